@@ -1,0 +1,138 @@
+//! What every channel offers to the flow.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
+use crate::event::Batch;
+
+/// Names a commit on the open channel that issued it. Later commits have tickets that are no lower.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// A transactional queue. Any number of threads may put and take at once.
+///
+/// `owner` names whose cursors are meant, such as `source:r1`.
+pub trait Channel: Any + Send + Sync {
+    /// Commits the events and cursors as one transaction, waiting for room up to `keep-alive`.
+    fn put_batch(&self, batch: &Batch, owner: &str, cursors: &[CursorUpdate])
+    -> Result<Ticket, ChannelError>;
+
+    /// Like [`put_batch`](Self::put_batch), but the commit only counts once [`wait`](Self::wait) returns.
+    /// Commits take effect in the order in which they were started.
+    fn start_put_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        self.put_batch(batch, owner, cursors)
+    }
+
+    /// Waits for a started commit, and all before it.
+    fn wait(&self, _ticket: Ticket) -> Result<(), ChannelError> {
+        Ok(())
+    }
+
+    /// Whether a crash can no longer lose what this put, and all before it, committed.
+    /// Only then may a source rename its file or commit its offset.
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError>;
+
+    /// Begins a take transaction.
+    fn start_take(&self) -> Box<dyn Take + '_>;
+
+    /// The owner's committed cursors, by key.
+    fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError>;
+
+    /// Commits cursors alone, even when the channel or its disk is full.
+    fn commit_cursors(&self, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+        self.start_take().commit(owner, cursors)
+    }
+
+    /// The most events in one transaction.
+    fn transaction_capacity(&self) -> usize;
+
+    /// A number that no other stored queue has, if the sequence numbers in [`Take::sequence`] outlive a restart.
+    fn id(&self) -> Option<u64> {
+        None
+    }
+
+    /// How the channel stands.
+    fn stats(&self) -> ChannelStats;
+
+    /// Fails once the channel must be opened again.
+    fn check(&self) -> Result<(), ChannelError>;
+
+    /// Finishes started commits, wakes all who wait, and releases the storage. A second call does nothing.
+    fn close(&self) -> Result<(), ChannelError>;
+}
+
+/// A take transaction. Dropping it rolls it back: its events return, ahead of untaken ones.
+pub trait Take {
+    /// Takes up to `max_events` more of what is ready, waiting up to `timeout` for the first, and returns
+    /// the count. It stops early at the transaction's capacity, or once this call has taken `max_bytes`.
+    fn fill(&mut self, max_events: usize, max_bytes: usize, timeout: Duration)
+    -> Result<usize, ChannelError>;
+
+    /// The events taken so far.
+    fn events(&self) -> &Batch;
+
+    /// The sequence number of an event in [`events`](Self::events), where the channel numbers them.
+    fn sequence(&self, _index: usize) -> Option<u64> {
+        None
+    }
+
+    /// Removes the events for good, and commits the cursors with that.
+    fn commit(self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError>;
+
+    /// Like [`commit`](Self::commit), but it only counts once [`Channel::wait`] returns.
+    fn start_commit(self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<Ticket, ChannelError> {
+        self.commit(owner, cursors).map(|()| Ticket::default())
+    }
+}
+
+/// How a channel stands. What a channel cannot know is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ChannelStats {
+    /// Events put and not yet removed by a committed take.
+    pub events: u64,
+    /// The room that those events take, in bytes.
+    pub bytes: Option<u64>,
+    /// The most events that it holds.
+    pub capacity: Option<u64>,
+    /// When the oldest event was put.
+    pub oldest: Option<SystemTime>,
+    /// Free bytes on the roomiest disk that it writes to.
+    pub free_space: Option<u64>,
+    /// Syncs since it was opened.
+    pub syncs: u64,
+    /// The time spent in those writes and syncs.
+    pub sync_time: Duration,
+    /// Events that damage has cost, over the channel's life.
+    pub lost_events: u64,
+}
+
+/// A configured channel that has not touched its storage yet.
+pub trait ChannelFactory: Send + Sync {
+    /// Opens the channel.
+    fn open(&self) -> Result<Arc<dyn Channel>, ComponentError>;
+
+    /// Opens the channel in place of `previous`, which was of the same type, keeping its events.
+    fn reopen(&self, previous: &Arc<dyn Channel>) -> Result<Arc<dyn Channel>, ComponentError> {
+        previous.close()?;
+        self.open()
+    }
+
+    /// The most events in one transaction.
+    fn transaction_capacity(&self) -> usize;
+
+    /// What a crash does to queued events.
+    fn guarantee(&self) -> Guarantee;
+
+    /// The local directories that it locks, the data directories first.
+    fn directories(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,19 @@
+//! The traits that channels, sources, sinks and interceptors implement, and what they share.
+
+mod channel;
+mod component;
+mod counters;
+mod crash_point;
+mod cursor;
+mod error;
+mod sink;
+mod source;
+
+pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
+pub use component::{Environment, Guarantee, Interceptor, LifecycleState, Waker};
+pub use counters::{Counter, Counters, Fate};
+pub use crash_point::{CrashPoint, crash_point};
+pub use cursor::{Cursor, CursorUpdate, CursorValue};
+pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
+pub use sink::{CursorStore, Delivery, Origin, Sink};
+pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};

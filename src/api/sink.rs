@@ -1,0 +1,88 @@
+//! Sinks. The runner owns the take transaction; a sink only writes.
+
+use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
+use crate::event::Batch;
+
+/// A destination. It has touched nothing until it is started.
+///
+/// The runner calls `write` for one or more takes, then `flush`, then commits those takes in order,
+/// each with the cursors of its own [`Delivery`]. After any error, the commit's included, it rolls
+/// back, calls `abort`, backs off and calls `start`, which undoes what the cursors do not cover.
+pub trait Sink: Send {
+    /// Connects or opens, and recovers from what the cursors say.
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError>;
+
+    /// Sends or buffers the events.
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError>;
+
+    /// Returns once all that was written is durable at the destination.
+    fn flush(&mut self) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    /// Rolls files and the like. Called when all that was written has committed: after each commit,
+    /// and several times a second when idle.
+    fn maintain(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    /// Finishes its output and disconnects. All that was written has committed.
+    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError>;
+
+    /// Drops its connections and buffers after a failure, changing nothing at the destination.
+    fn abort(&mut self);
+
+    /// What it promises when its channel is durable.
+    fn guarantee(&self) -> Guarantee;
+
+    /// The batch size that the user set. `None` means what is ready, within limits.
+    fn batch_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether `flush` is where the cost lies, so that several `write`s should share one.
+    fn shares_flushes(&self) -> bool {
+        false
+    }
+}
+
+/// A sink's own cursors in its channel.
+pub trait CursorStore {
+    /// The committed cursors.
+    fn load(&self) -> Result<Vec<Cursor>, ChannelError>;
+    /// Commits cursors now, apart from any take: to record a new file before writing to it, say.
+    fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError>;
+}
+
+/// Where events stand in a stored queue. An event that is delivered again has the same number.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin<'a> {
+    /// See [`Channel::id`](super::Channel::id).
+    pub channel: u64,
+    /// The sequence number of each event in the batch.
+    pub sequences: &'a [u64],
+}
+
+/// What a sink says about one batch besides success.
+pub struct Delivery<'a> {
+    /// The sink's cursors, for changes that cannot wait for the take.
+    pub store: &'a dyn CursorStore,
+    /// The events' numbers, where the channel has lasting ones.
+    pub origin: Option<Origin<'a>>,
+    /// Changes that commit atomically with the take.
+    pub cursors: Vec<CursorUpdate>,
+    /// Events to dead-letter: the index in the batch, and the reason.
+    pub rejected: Vec<(usize, String)>,
+}
+
+impl<'a> Delivery<'a> {
+    /// A delivery of which nothing has been said yet.
+    pub fn new(store: &'a dyn CursorStore, origin: Option<Origin<'a>>) -> Self {
+        Self { store, origin, cursors: Vec::new(), rejected: Vec::new() }
+    }
+
+    /// Dead-letters an event that can never be delivered. Never call it because of an outage.
+    pub fn reject(&mut self, index: usize, reason: impl Into<String>) {
+        self.rejected.push((index, reason.into()));
+    }
+}

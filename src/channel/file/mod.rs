@@ -1,0 +1,4 @@
+//! The `file` channel.
+
+/// The types that this module registers.
+pub const TYPES: &[crate::config::ChannelType] = &[];

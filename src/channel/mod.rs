@@ -1,0 +1,22 @@
+//! Channels: the queues between sources and sinks.
+
+pub mod file;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+pub mod memory;
+pub mod spillable;
+#[cfg(feature = "sql")]
+pub mod sql;
+
+use crate::config::ChannelType;
+
+/// Every built-in channel type in this build.
+pub const BUILT_IN: &[&[ChannelType]] = &[
+    file::TYPES,
+    memory::TYPES,
+    spillable::TYPES,
+    #[cfg(feature = "kafka")]
+    kafka::TYPES,
+    #[cfg(feature = "sql")]
+    sql::TYPES,
+];

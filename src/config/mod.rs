@@ -1,0 +1,13 @@
+//! Configuration: Java properties, and the typed view of them that a component is built from.
+
+mod component_type;
+mod context;
+mod diagnostic;
+mod settings;
+mod value;
+
+pub use component_type::{ChannelType, ComponentType, InterceptorType, SinkType, SourceType};
+pub use context::{Context, Property};
+pub use diagnostic::{ConfigError, Location};
+pub use settings::{Key, Setting, Table};
+pub use value::{Choice, Millis, Seconds, Secret, Value, Words, choose};

@@ -1,0 +1,1 @@
+//! Crash injection: workloads, the oracle and the crash drivers.

@@ -1,0 +1,1 @@
+//! Moving events: the channel processor, selectors, sink groups and runners.

@@ -1,0 +1,1 @@
+//! Reading, verifying and repairing channel directories.

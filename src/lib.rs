@@ -1,0 +1,50 @@
+//! A durable event queue, and a log agent around it that runs Apache Flume configurations.
+
+// Each group imports only from the groups above it.
+mod event;
+pub mod fs;
+mod varint;
+
+pub mod api;
+
+#[cfg(feature = "tool")]
+#[doc(hidden)]
+pub mod cli;
+pub mod config;
+#[cfg(feature = "inspect")]
+pub mod flume;
+#[cfg(feature = "agent")]
+pub mod java;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "network")]
+mod net;
+#[cfg(feature = "network")]
+pub mod rpc;
+#[cfg(feature = "sql")]
+mod sql;
+#[cfg(feature = "tls")]
+pub mod tls;
+
+pub mod channel;
+
+#[cfg(feature = "inspect")]
+pub mod inspect;
+
+#[cfg(feature = "agent")]
+pub mod interceptor;
+#[cfg(feature = "agent")]
+pub mod sink;
+#[cfg(feature = "agent")]
+pub mod source;
+
+#[cfg(feature = "agent")]
+pub mod flow;
+
+#[cfg(feature = "agent")]
+pub mod agent;
+
+#[cfg(feature = "crashtest")]
+pub mod crashtest;
+
+pub use event::{Batch, Event, EventRef, HeaderBuf, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};

@@ -1,0 +1,1 @@
+//! Listeners and limits that the network sources share.

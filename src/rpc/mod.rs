@@ -1,0 +1,1 @@
+//! Flume's Avro and Thrift protocols, and clients for them.

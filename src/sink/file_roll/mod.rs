@@ -1,0 +1,4 @@
+//! The `file_roll` sink.
+
+/// The types that this module registers.
+pub const TYPES: &[crate::config::SinkType] = &[];

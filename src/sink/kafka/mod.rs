@@ -1,0 +1,4 @@
+//! The `kafka` sink.
+
+/// The types that this module registers.
+pub const TYPES: &[crate::config::SinkType] = &[];

@@ -1,0 +1,35 @@
+//! Sinks: where events go.
+
+pub mod file_roll;
+#[cfg(feature = "hdfs")]
+pub mod hdfs;
+#[cfg(feature = "network")]
+pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+pub mod logger;
+pub mod null;
+#[cfg(feature = "network")]
+pub mod rpc;
+pub mod serializer;
+#[cfg(feature = "sql")]
+pub mod sql;
+
+use crate::config::SinkType;
+
+/// Every built-in sink type in this build.
+pub const BUILT_IN: &[&[SinkType]] = &[
+    file_roll::TYPES,
+    logger::TYPES,
+    null::TYPES,
+    #[cfg(feature = "network")]
+    rpc::TYPES,
+    #[cfg(feature = "network")]
+    http::TYPES,
+    #[cfg(feature = "hdfs")]
+    hdfs::TYPES,
+    #[cfg(feature = "kafka")]
+    kafka::TYPES,
+    #[cfg(feature = "sql")]
+    sql::TYPES,
+];

@@ -1,0 +1,4 @@
+//! The `rpc` sink.
+
+/// The types that this module registers.
+pub const TYPES: &[crate::config::SinkType] = &[];

@@ -1,0 +1,1 @@
+//! Turning events into the bytes of a file.

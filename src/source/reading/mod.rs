@@ -1,0 +1,1 @@
+//! Turning the bytes of files and pipes into events.

@@ -1,0 +1,4 @@
+//! The `spooldir` source.
+
+/// The types that this module registers.
+pub const TYPES: &[crate::config::SourceType] = &[];

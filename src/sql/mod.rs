@@ -1,0 +1,1 @@
+//! What the SQL channel and sink share.

@@ -1,0 +1,1 @@
+//! TLS settings, from PEM, PKCS12 or JKS stores.

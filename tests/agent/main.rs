@@ -1,0 +1,1 @@
+//! Configuration, flows and the command line.

@@ -1,0 +1,1 @@
+//! Interceptors, and the exec and generator sources.

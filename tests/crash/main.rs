@@ -1,0 +1,1 @@
+//! The file channel under crashes and bad disks.

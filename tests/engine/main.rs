@@ -1,0 +1,1 @@
+//! The file channel, through its public API on real files.

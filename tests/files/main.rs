@@ -1,0 +1,1 @@
+//! The file sources and sinks.

@@ -1,0 +1,1 @@
+//! The HDFS sink on local files.

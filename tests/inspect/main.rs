@@ -1,0 +1,1 @@
+//! channel-inspect and the takeover.

@@ -1,0 +1,1 @@
+//! The network sources, sinks and clients.

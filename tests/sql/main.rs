@@ -1,0 +1,1 @@
+//! The SQL channel and sink on SQLite.
