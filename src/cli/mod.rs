@@ -1,1 +1,11 @@
 //! What the three command-line tools share.
+
+mod escape;
+mod manuals;
+mod output;
+mod progress;
+
+pub use escape::{Escaped, escape, is_unsafe_on_terminal};
+pub use manuals::Manuals;
+pub use output::{print, print_error, print_json, unless_pipe_closed};
+pub use progress::{Progress, Unit};
