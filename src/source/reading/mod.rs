@@ -1,1 +1,7 @@
-//! Turning the bytes of files and pipes into events.
+//! What the sources that read lines share: character sets and line splitting.
+
+mod charset;
+mod lines;
+
+pub use charset::{Charset, DecodeErrorPolicy};
+pub use lines::{LineError, LineFormat, Lines};

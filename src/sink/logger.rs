@@ -1,0 +1,79 @@
+//! The `logger` sink.
+
+use crate::api::{ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use crate::config::SinkType;
+use crate::event::{Batch, EventRef};
+
+/// The types that this module registers.
+pub const TYPES: &[SinkType] = &[SinkType {
+    name: "logger",
+    aliases: &["org.apache.flume.sink.LoggerSink"],
+    summary: "Shows each event in the agent's log, at the level INFO. It is meant for trying out a flow.",
+    keys: &[LoggerSink::KEYS],
+    ignored: &[],
+    build: |context, _| Ok(Box::new(LoggerSink::read(context)?)),
+}];
+
+crate::settings! {
+    struct LoggerSink {
+        /// The most bytes of a body to show.
+        "maxBytesToLog" max_bytes: usize = "1024";
+    }
+}
+
+/// One line, with nothing in it that a terminal would act on.
+fn describe(event: EventRef<'_>, max_bytes: usize) -> String {
+    let headers = event.headers.iter().map(|(key, value)| escape(format!("{key}={value}").as_bytes()));
+    let headers = headers.collect::<Vec<_>>().join(", ");
+    let (shown, rest) = event.body.split_at(event.body.len().min(max_bytes));
+    let more = if rest.is_empty() { String::new() } else { format!("... ({} bytes)", event.body.len()) };
+    format!("Event: {{ headers:{{{headers}}} body: {}{more} }}", escape(shown))
+}
+
+fn escape(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\'' => text.push(character),
+                _ => text.extend(character.escape_debug()),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+impl Sink for LoggerSink {
+    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn write(&mut self, batch: &Batch, _: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        batch.iter().for_each(|event| log::info!("{}", describe(event, self.max_bytes)));
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn abort(&mut self) {}
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::CanLose("the logger sink only shows events, and keeps none")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Event;
+
+    #[test]
+    fn an_event_is_one_harmless_line() {
+        let event = Event::new(b"\"\xc3\xbc\"\x1b[2J\xff and more").with_header("k", "a\nb");
+        let expected = r#"Event: { headers:{k=a\nb} body: "ü"\u{1b}[2J\xff... (18 bytes) }"#;
+        assert_eq!(describe(event.view(), 9), expected);
+    }
+}

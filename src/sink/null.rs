@@ -1,0 +1,52 @@
+//! The `null` sink.
+
+use std::num::NonZeroUsize;
+
+use crate::api::{ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use crate::config::SinkType;
+use crate::event::Batch;
+
+/// The types that this module registers.
+pub const TYPES: &[SinkType] = &[SinkType {
+    name: "null",
+    aliases: &["org.apache.flume.sink.NullSink"],
+    summary: "Discards events.",
+    keys: &[NullSink::KEYS],
+    ignored: &[("logEveryNEvents", "the sink's counters say how many events it has discarded")],
+    build: |context, _| Ok(Box::new(NullSink::read(context)?)),
+}];
+
+crate::settings! {
+    struct NullSink {
+        /// The most events in a transaction; unset, what is ready.
+        "batchSize" batch_size: Option<NonZeroUsize>;
+    }
+}
+
+impl Sink for NullSink {
+    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn write(&mut self, _: &Batch, _: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn abort(&mut self) {}
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::CanLose("the null sink discards events")
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.batch_size.map(NonZeroUsize::get)
+    }
+
+    fn shares_flushes(&self) -> bool {
+        true
+    }
+}
