@@ -1,0 +1,176 @@
+//! The disk together with what a crash ends: locks, faults and the count of operations.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use fastrand::Rng;
+use rustix::io::Errno;
+
+use super::contents::Contents;
+use super::fault::Effect;
+use super::tree::{NodeId, Tree, steps};
+use super::{Crash, Damage, Fault, Op, Operation, SimDisk};
+use crate::fs::{BLOCK_BYTES, FileKind};
+
+type Observer = Box<dyn FnMut(&Operation<'_>, SimDisk) + Send>;
+
+/// 2026-01-01T00:00:00Z.
+const FIRST_MOMENT: Duration = Duration::from_secs(1_767_225_600);
+
+#[derive(Clone, Copy)]
+pub(super) enum Space {
+    Plenty,
+    /// The size of the volume.
+    Blocks(u64),
+    Hogged,
+}
+
+pub(super) struct Machine {
+    pub tree: Tree,
+    pub space: Space,
+    pub clock: SystemTime,
+    pub rng: Rng,
+    pub locks: BTreeSet<NodeId>,
+    pub operations: u64,
+    /// The number, from 1, of the first changing operation that does not happen.
+    pub halt_at: u64,
+    pub faults: Vec<Fault>,
+    pub faults_struck: u64,
+    pub observer: Option<Observer>,
+}
+
+/// Even odds alone would hardly ever lose just one sector of many, or keep just one.
+pub(super) fn survival_odds(rng: &mut Rng) -> f64 {
+    [0.0, 0.1, 0.5, 0.5, 0.9, 0.9, 1.0][rng.usize(..7)]
+}
+
+impl Machine {
+    pub fn new(seed: u64) -> Self {
+        let clock = SystemTime::UNIX_EPOCH + FIRST_MOMENT;
+        Self::boot(Tree::new(clock), Space::Plenty, clock, Rng::with_seed(seed))
+    }
+
+    fn boot(tree: Tree, space: Space, clock: SystemTime, rng: Rng) -> Self {
+        Self {
+            tree,
+            space,
+            clock,
+            rng,
+            locks: BTreeSet::new(),
+            operations: 0,
+            halt_at: u64::MAX,
+            faults: Vec::new(),
+            faults_struck: 0,
+            observer: None,
+        }
+    }
+
+    pub fn image(&self, crash: Crash, variant: u64) -> Self {
+        let moment = self.rng.clone().u64(..).wrapping_add(self.operations);
+        let mut rng = Rng::with_seed(Rng::with_seed(moment).u64(..) ^ Rng::with_seed(variant).u64(..));
+        let mut tree = self.tree.clone();
+        tree.release_all();
+        match crash {
+            Crash::Kill => {}
+            Crash::PowerCut => tree.cut_power(&mut rng, survival_odds),
+            Crash::PowerCutLosingAll => tree.cut_power(&mut rng, |_| 0.0),
+        }
+        Self::boot(tree, self.space, self.clock, rng)
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.operations >= self.halt_at
+    }
+
+    /// Counts and shows an operation, and returns what a fault does to it.
+    pub fn begin(&mut self, operation: &Operation<'_>) -> io::Result<Option<Effect>> {
+        if operation.op.changes() && !self.is_halted() {
+            if let Some(mut observer) = self.observer.take() {
+                observer(operation, SimDisk::running(self.image(Crash::Kill, 0)));
+                self.observer = Some(observer);
+            }
+            self.operations += 1;
+            self.clock += Duration::from_millis(1);
+        }
+        if self.is_halted() {
+            return Err(io::Error::other("the simulated machine has crashed"));
+        }
+        let effect = self.faults.iter_mut().find_map(|fault| fault.strike(operation, &mut self.rng));
+        self.faults_struck += u64::from(effect.is_some());
+        Ok(effect)
+    }
+
+    /// Begins an operation that changes nothing when it fails.
+    pub fn attempt(&mut self, op: Op, path: &Path) -> io::Result<Option<Effect>> {
+        match self.begin(&Operation { op, path, bytes: 0..0 })? {
+            Some(Effect::Fail(errno)) => Err(errno.into()),
+            effect => Ok(effect),
+        }
+    }
+
+    pub fn free_blocks(&self) -> u64 {
+        match self.space {
+            Space::Plenty => (1 << 40) / BLOCK_BYTES as u64,
+            Space::Blocks(size) => size.saturating_sub(self.tree.used_blocks()),
+            Space::Hogged => 0,
+        }
+    }
+
+    pub fn create(&mut self, path: &Path, kind: FileKind) -> io::Result<NodeId> {
+        self.attempt(Op::Create, path)?;
+        let entry = self.tree.entry(path)?;
+        if self.tree.get(&entry).is_none() && self.free_blocks() == 0 {
+            return Err(Errno::NOSPC.into());
+        }
+        self.tree.create(entry, kind, self.clock)
+    }
+
+    /// Edits a file and syncs it, with its whole path, which is created if need be.
+    pub fn edit_durably(&mut self, path: &Path, edit: impl FnOnce(&mut Contents)) -> io::Result<()> {
+        self.clock += Duration::from_millis(1);
+        let steps = steps(path);
+        for depth in 1..=steps.len() {
+            let entry = self.tree.entry(&steps[..depth].iter().collect::<PathBuf>())?;
+            if self.tree.get(&entry).is_none() {
+                let kind = if depth == steps.len() { FileKind::File } else { FileKind::Directory };
+                self.tree.create(entry.clone(), kind, self.clock)?;
+            }
+            self.tree.sync_entry(&entry);
+        }
+        let node = self.tree.find(path)?;
+        let file = self.tree.file_mut(node)?;
+        edit(file);
+        file.sync();
+        self.tree.touch(node, self.clock);
+        Ok(())
+    }
+
+    pub fn damage(&mut self, path: &Path, damage: Damage) -> io::Result<()> {
+        let node = self.tree.find(path)?;
+        let file = self.tree.file_mut(node)?;
+        file.sync();
+        match damage {
+            Damage::Flip { offset, mask } => {
+                let mut byte = [0];
+                let count = file.read(&mut byte, offset);
+                file.write(&[byte[0] ^ mask][..count], offset);
+            }
+            Damage::ZeroBlock(index) => {
+                let offset = index.saturating_mul(BLOCK_BYTES as u64);
+                let count = file.len().saturating_sub(offset).min(BLOCK_BYTES as u64);
+                file.write(&[0; BLOCK_BYTES][..count as usize], offset);
+            }
+            Damage::Cut(len) => file.set_len(len.min(file.len())),
+            Damage::Delete => {
+                let entry = self.tree.entry(path)?;
+                self.tree.remove(entry.clone(), self.clock)?;
+                self.tree.sync_entry(&entry);
+                return Ok(());
+            }
+        }
+        file.sync();
+        Ok(())
+    }
+}
