@@ -36,5 +36,51 @@ impl CrashPoint {
 }
 
 /// Marks a crash point. Without the `crash-points` feature it compiles to nothing.
+///
+/// With it, `LOGCHUTE_CRASH_POINT=NAME` kills the process (SIGKILL) when it first reaches that point,
+/// and `NAME:N` when it does so for the Nth time. A value that names no point ends it with status 2.
 #[inline]
-pub fn crash_point(_point: CrashPoint) {}
+pub fn crash_point(_point: CrashPoint) {
+    #[cfg(feature = "crash-points")]
+    armed::reach(_point);
+}
+
+#[cfg(feature = "crash-points")]
+mod armed {
+    use std::num::NonZeroU64;
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use rustix::process::{Signal, getpid, kill_process};
+
+    use super::CrashPoint;
+
+    const VARIABLE: &str = "LOGCHUTE_CRASH_POINT";
+
+    static CHOSEN: LazyLock<Option<(CrashPoint, NonZeroU64)>> = LazyLock::new(|| {
+        let value = std::env::var_os(VARIABLE).filter(|value| !value.is_empty())?;
+        // A misspelt point must not pass for a crash that was survived.
+        value.to_str().and_then(parse).or_else(|| {
+            let names = CrashPoint::ALL.map(|(_, name)| name).join(", ");
+            eprintln!("{VARIABLE} is {value:?}; use NAME or NAME:COUNT, with one of {names}");
+            std::process::exit(2)
+        })
+    });
+
+    static TIMES_REACHED: AtomicU64 = AtomicU64::new(0);
+
+    fn parse(value: &str) -> Option<(CrashPoint, NonZeroU64)> {
+        let (name, count) = value.split_once(':').unwrap_or((value, "1"));
+        let (point, _) = CrashPoint::ALL.into_iter().find(|(_, known)| *known == name)?;
+        Some((point, count.parse().ok()?))
+    }
+
+    pub fn reach(point: CrashPoint) {
+        let Some((chosen, count)) = *CHOSEN else { return };
+        if point == chosen && TIMES_REACHED.fetch_add(1, Ordering::Relaxed) + 1 >= count.get() {
+            let failure = kill_process(getpid(), Signal::KILL);
+            eprintln!("cannot die at a crash point: {failure:?}");
+            std::process::abort();
+        }
+    }
+}

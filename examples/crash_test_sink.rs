@@ -1,0 +1,3 @@
+//! Crash-tests a sink of your own.
+
+fn main() {}
