@@ -1,4 +1,254 @@
 //! The `memory` channel.
 
-/// The types that this module registers.
-pub const TYPES: &[crate::config::ChannelType] = &[];
+mod config;
+pub(super) mod cursors;
+pub(super) mod queue;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub use self::config::TYPES;
+use self::cursors::CursorTable;
+use self::queue::{Holder, Queue};
+use crate::api::{
+    Channel, ChannelError, ChannelFactory, ChannelStats, Cursor, CursorUpdate, Full, Limit, Take, Ticket,
+    check_event_size,
+};
+use crate::event::Batch;
+
+/// The limits of a [`MemoryChannel`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// The most events, counting those in open takes.
+    pub capacity: u64,
+    /// The most events in one transaction. It is never more than `capacity`.
+    pub transaction_capacity: usize,
+    /// The most bytes of headers and bodies. An empty channel accepts a larger batch, rather than never.
+    pub byte_capacity: u64,
+    /// How long a put waits for room.
+    pub keep_alive: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let keep_alive = Duration::from_secs(3);
+        Self { capacity: 100, transaction_capacity: 100, byte_capacity: 256 << 20, keep_alive }
+    }
+}
+
+impl Options {
+    /// Refuses a batch for which waiting would not help.
+    pub(super) fn check_size(&self, batch: &Batch) -> Result<(), Limit> {
+        let advice = "send smaller batches, or raise `transactionCapacity`";
+        Limit::check(
+            "events in a transaction",
+            batch.len() as u64,
+            self.transaction_capacity as u64,
+            advice,
+        )?;
+        batch.iter().try_for_each(check_event_size)
+    }
+
+    pub(super) fn check_room(&self, queue: &Queue, batch: &Batch) -> Result<(), Full> {
+        if batch.is_empty() || queue.events() == 0 {
+            Ok(())
+        } else if queue.events() + batch.len() as u64 > self.capacity {
+            Err(Full::Events { capacity: self.capacity })
+        } else if queue.bytes() + batch.size() as u64 > self.byte_capacity {
+            Err(Full::Bytes { capacity: self.byte_capacity })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A transactional queue in memory.
+///
+/// A put is [safe](Channel::is_safe) once all its events, and all earlier ones, have been taken and
+/// committed. So a source that can read again loses nothing when the process dies.
+///
+/// ```
+/// use logchute::api::Channel;
+/// use logchute::channel::memory::{MemoryChannel, Options};
+/// use logchute::{Batch, Event};
+///
+/// let channel = MemoryChannel::new(Options::default());
+/// let ticket = channel.put_batch(&Batch::from_iter([&Event::new("hello")]), "", &[])?;
+/// let mut take = channel.start_take();
+/// assert_eq!(take.fill(10, usize::MAX, std::time::Duration::ZERO)?, 1);
+/// take.commit("", &[])?;
+/// assert!(channel.is_safe(ticket)?);
+/// # Ok::<(), logchute::api::ChannelError>(())
+/// ```
+pub struct MemoryChannel {
+    shared: Arc<Shared>,
+    options: Options,
+    closed: AtomicBool,
+}
+
+/// What a reopened channel inherits.
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    arrived: Condvar,
+    left: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    queue: Queue,
+    cursors: CursorTable,
+}
+
+impl MemoryChannel {
+    /// An empty channel.
+    pub fn new(options: Options) -> Self {
+        Self::over(Arc::default(), options)
+    }
+
+    fn over(shared: Arc<Shared>, mut options: Options) -> Self {
+        options.transaction_capacity = options.transaction_capacity();
+        Self { shared, options, closed: AtomicBool::new(false) }
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, State>, ChannelError> {
+        let state = self.shared.state.lock();
+        self.check().map(|()| state)
+    }
+}
+
+/// A time to wait until, which need not fit on the clock.
+#[derive(Clone, Copy)]
+pub(super) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub(super) fn after(timeout: Duration) -> Self {
+        Self(Instant::now().checked_add(timeout))
+    }
+
+    /// Waits for a signal or the deadline. Returns false, at once, if that has already passed.
+    pub(super) fn wait<T>(self, signal: &Condvar, guard: &mut MutexGuard<'_, T>) -> bool {
+        match self.0 {
+            Some(deadline) if Instant::now() >= deadline => return false,
+            Some(deadline) => _ = signal.wait_until(guard, deadline),
+            None => signal.wait(guard),
+        }
+        true
+    }
+}
+
+impl Channel for MemoryChannel {
+    fn put_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        self.options.check_size(batch)?;
+        let deadline = Deadline::after(self.options.keep_alive);
+        let mut state = self.lock()?;
+        while let Err(full) = self.options.check_room(&state.queue, batch) {
+            if !deadline.wait(&self.shared.left, &mut state) {
+                return Err(full.into());
+            }
+            self.check()?;
+        }
+        state.queue.push(batch);
+        state.cursors.apply(owner, cursors);
+        self.shared.arrived.notify_all();
+        Ok(Ticket(state.queue.end()))
+    }
+
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
+        Ok(ticket.0 <= self.shared.state.lock().queue.low_water())
+    }
+
+    fn start_take(&self) -> Box<dyn Take + '_> {
+        Box::new(MemoryTake { channel: self, holder: None, events: Batch::new() })
+    }
+
+    fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
+        Ok(self.lock()?.cursors.of(owner))
+    }
+
+    fn transaction_capacity(&self) -> usize {
+        self.options.transaction_capacity
+    }
+
+    fn stats(&self) -> ChannelStats {
+        let queue = &self.shared.state.lock().queue;
+        ChannelStats {
+            events: queue.events(),
+            bytes: Some(queue.bytes()),
+            capacity: Some(self.options.capacity),
+            oldest: queue.oldest(),
+            ..ChannelStats::default()
+        }
+    }
+
+    fn check(&self) -> Result<(), ChannelError> {
+        if self.closed.load(Ordering::Relaxed) { Err(ChannelError::Closed) } else { Ok(()) }
+    }
+
+    fn close(&self) -> Result<(), ChannelError> {
+        // Under the lock, so that nobody starts to wait between the flag and the signals.
+        let _state = self.shared.state.lock();
+        self.closed.store(true, Ordering::Relaxed);
+        self.shared.arrived.notify_all();
+        self.shared.left.notify_all();
+        Ok(())
+    }
+}
+
+struct MemoryTake<'c> {
+    channel: &'c MemoryChannel,
+    holder: Option<Holder>,
+    events: Batch,
+}
+
+impl Take for MemoryTake<'_> {
+    fn fill(
+        &mut self,
+        max_events: usize,
+        max_bytes: usize,
+        timeout: Duration,
+    ) -> Result<usize, ChannelError> {
+        let max_events = max_events.min(self.channel.transaction_capacity() - self.events.len());
+        let deadline = Deadline::after(timeout);
+        let mut state = self.channel.lock()?;
+        let holder = *self.holder.get_or_insert_with(|| state.queue.new_holder());
+        loop {
+            let taken = state.queue.take(holder, max_events, max_bytes, &mut self.events);
+            if taken > 0 || max_events == 0 || !deadline.wait(&self.channel.shared.arrived, &mut state) {
+                return Ok(taken);
+            }
+            self.channel.check()?;
+        }
+    }
+
+    fn events(&self) -> &Batch {
+        &self.events
+    }
+
+    fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+        let mut state = self.channel.lock()?;
+        state.cursors.apply(owner, cursors);
+        if let Some(holder) = self.holder.take() {
+            state.queue.commit(holder);
+            self.channel.shared.left.notify_all();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for MemoryTake<'_> {
+    fn drop(&mut self) {
+        if let Some(holder) = self.holder.filter(|_| !self.events.is_empty()) {
+            self.channel.shared.state.lock().queue.roll_back(holder);
+            self.channel.shared.arrived.notify_all();
+        }
+    }
+}

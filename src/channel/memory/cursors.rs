@@ -1,0 +1,30 @@
+//! Cursors that are kept in memory.
+
+use std::collections::BTreeMap;
+
+use crate::api::{Cursor, CursorUpdate};
+
+/// Each owner's cursors, by key.
+#[derive(Default)]
+pub(crate) struct CursorTable(BTreeMap<String, BTreeMap<String, Cursor>>);
+
+impl CursorTable {
+    pub(crate) fn of(&self, owner: &str) -> Vec<Cursor> {
+        self.0.get(owner).map(|cursors| cursors.values().cloned().collect()).unwrap_or_default()
+    }
+
+    pub(crate) fn apply(&mut self, owner: &str, updates: &[CursorUpdate]) {
+        if updates.is_empty() {
+            return;
+        }
+        let cursors = self.0.entry(owner.to_owned()).or_default();
+        for CursorUpdate { key, value } in updates {
+            match value.clone() {
+                Some(value) => {
+                    cursors.insert(key.clone(), Cursor { key: key.clone(), value, suspect: false })
+                }
+                None => cursors.remove(key),
+            };
+        }
+    }
+}
