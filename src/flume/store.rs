@@ -1,0 +1,188 @@
+//! Finding a Flume channel's files.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::protobuf::{take_field, take_fixed32, take_fixed64};
+use super::{Backlog, Entries, Error, Events, checkpoint, replay};
+use crate::fs::{At, FileError, FileSystem, Open, if_found};
+use crate::varint;
+
+pub(super) const VERSION: u32 = 3;
+const MAX_META_BYTES: u64 = 64 << 10;
+
+/// What to do about a block that cannot be read even at the second try.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadErrors {
+    /// Stop with the error.
+    Fail,
+    /// Report it as damage, and read on.
+    AreDamage,
+}
+
+/// One `log-N` file.
+#[derive(Clone, Debug)]
+pub struct Log {
+    /// The number in its name.
+    pub number: u32,
+    /// Its path.
+    pub path: PathBuf,
+    /// Its length, filler included.
+    pub len: u64,
+    /// When it was last written.
+    pub modified: SystemTime,
+    /// Which of the data directories holds it.
+    pub(super) dir: usize,
+    /// How long it was at a checkpoint; `None` if its `.meta` file is missing or unreadable.
+    pub(super) checkpointed_len: Option<u32>,
+}
+
+/// The files of one Flume channel, as they stood when they were listed.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(super) fs: Arc<dyn FileSystem>,
+    pub(super) checkpoint_dir: PathBuf,
+    pub(super) dir_count: usize,
+    pub(super) read_errors: ReadErrors,
+    /// Another process, if one holds a lock on the data.
+    pub(super) holder: Option<u32>,
+    /// The highest number of a `.meta` file or log.
+    pub(super) last_number: u32,
+    logs: Arc<[Log]>,
+}
+
+impl Store {
+    /// Lists the logs in the data directories. `None` if there are neither logs nor a checkpoint with events.
+    pub fn find(
+        fs: Arc<dyn FileSystem>,
+        checkpoint_dir: &Path,
+        data_dirs: &[PathBuf],
+        read_errors: ReadErrors,
+    ) -> Result<Option<Self>, Error> {
+        let (mut logs, mut holder, mut last_number) = (Vec::new(), None, 0);
+        for (index, dir) in data_dirs.iter().enumerate() {
+            for name in if_found(fs.list_dir(dir)).at("list", dir)?.unwrap_or_default() {
+                let Some(name) = name.to_str() else { continue };
+                last_number = last_number.max(log_number(name.trim_end_matches(".meta")).unwrap_or(0));
+                if let Some(number) = log_number(name) {
+                    logs.extend(describe(&*fs, dir.join(name), number, index)?);
+                }
+            }
+            let lock = dir.join("in_use.lock");
+            // The lock file may be closed to a user who can read the logs.
+            holder = holder.or(match fs.lock_holder(&lock) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
+                other => other.at("test the lock on", &lock)?.filter(|pid| *pid != std::process::id()),
+            });
+        }
+        logs.sort_by_key(|log| log.number);
+        if let Some([one, other]) = logs.array_windows().find(|[one, other]| one.number == other.number) {
+            return Err(Error::SameNumber(one.path.clone(), other.path.clone()));
+        }
+        if logs.is_empty() && !checkpoint::lists_events(&*fs, checkpoint_dir)? {
+            return Ok(None);
+        }
+        let (checkpoint_dir, dir_count) = (checkpoint_dir.to_owned(), data_dirs.len());
+        Ok(Some(Self { fs, checkpoint_dir, dir_count, read_errors, holder, last_number, logs: logs.into() }))
+    }
+
+    /// The logs, by number.
+    pub fn logs(&self) -> &[Log] {
+        &self.logs
+    }
+
+    /// The log with this number.
+    pub fn log(&self, number: u32) -> Option<&Log> {
+        self.logs.binary_search_by_key(&number, |log| log.number).ok().map(|index| &self.logs[index])
+    }
+
+    /// Every record and damaged stretch.
+    pub fn entries(&self) -> Entries {
+        Entries::new(self, |_| Some(0))
+    }
+
+    /// A reader of single events.
+    pub fn events(&self) -> Events {
+        Events::new(self)
+    }
+
+    /// Reads every log and works out what is queued. `progress` hears how many more bytes are done;
+    /// they come to at most twice the length of the logs, unless the checkpoint proves wrong.
+    pub fn replay(&self, progress: &mut dyn FnMut(u64)) -> Result<Backlog, FileError> {
+        replay::replay(self, progress)
+    }
+}
+
+fn log_number(name: &str) -> Option<u32> {
+    let digits =
+        name.strip_prefix("log-").filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    digits.parse().ok()
+}
+
+/// `None` if a running Flume has just deleted the log.
+fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Result<Option<Log>, Error> {
+    let Some(file) = if_found(fs.open(&path, Open::Read)).at("open", &path)? else { return Ok(None) };
+    let metadata = file.metadata().at("examine", &path)?;
+    let mut meta = None;
+    // Flume replaces the file by way of these other names.
+    for extension in ["meta", "meta.tmp", "meta.old"] {
+        if meta.is_none() {
+            meta =
+                read_small(fs, &path.with_added_extension(extension))?.and_then(|bytes| Meta::decode(&bytes));
+        }
+    }
+    // What the log starts with outranks its `.meta` file, which has no checksum.
+    let mut first = [0; 7];
+    let readable = file.read_full_at(&mut first, 0).is_ok();
+    let in_clear = first.ends_with(&super::record::SIGNATURE);
+    match meta {
+        None if readable && first.starts_with(&2u32.to_be_bytes()) => {
+            Err(Error::Version { path, version: 2 })
+        }
+        Some(Meta { version, .. }) if version != VERSION && !in_clear => {
+            Err(Error::Version { path, version })
+        }
+        Some(Meta { encrypted: true, .. }) if !in_clear && metadata.len > 0 => Err(Error::Encrypted(path)),
+        _ => {
+            let checkpointed_len = meta.and_then(|meta| meta.checkpointed_len.try_into().ok());
+            Ok(Some(Log {
+                number,
+                path,
+                len: metadata.len,
+                modified: metadata.modified,
+                dir,
+                checkpointed_len,
+            }))
+        }
+    }
+}
+
+/// The contents of a file that should be small; `None` if it is missing or is not.
+fn read_small(fs: &dyn FileSystem, path: &Path) -> Result<Option<Vec<u8>>, FileError> {
+    match fs.read_file(path, MAX_META_BYTES) {
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => Ok(None),
+        other => if_found(other).at("read", path),
+    }
+}
+
+/// A `log-N.meta` file.
+struct Meta {
+    version: u32,
+    checkpointed_len: u64,
+    encrypted: bool,
+}
+
+impl Meta {
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        const ENCRYPTION_FIELD: u64 = 5;
+        let mut message = varint::take_bytes(&mut bytes)?;
+        let version = take_fixed32(&mut message, 1)?;
+        take_fixed32(&mut message, 2)?;
+        let checkpointed_len = take_fixed64(&mut message, 3)?;
+        let encrypted =
+            std::iter::from_fn(|| take_field(&mut message)).any(|(field, _)| field == ENCRYPTION_FIELD);
+        Some(Self { version, checkpointed_len, encrypted })
+    }
+}

@@ -1,0 +1,72 @@
+//! Buffered reading at any offset of a log.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::{Log, ReadErrors, Store};
+use crate::fs::{At, BLOCK_BYTES, File, FileError, Open};
+
+/// The least that is read at once.
+const WINDOW_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(super) struct Window {
+    file: Box<dyn File>,
+    path: PathBuf,
+    len: u64,
+    read_errors: ReadErrors,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    pub(super) fn open(store: &Store, log: &Log) -> Result<Self, FileError> {
+        let file = store.fs.open(&log.path, Open::Read).at("open", &log.path)?;
+        // Pointers cannot name anything further.
+        let len = log.len.min(u32::MAX.into());
+        Ok(Self {
+            file,
+            path: log.path.clone(),
+            len,
+            read_errors: store.read_errors,
+            start: 0,
+            bytes: Vec::new(),
+        })
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// At least `wanted` bytes from `offset` on, unless the log ends first.
+    pub(super) fn bytes_at(&mut self, offset: u64, wanted: usize) -> Result<&[u8], FileError> {
+        let available = self.len.saturating_sub(offset);
+        let end = offset + available.min(wanted as u64);
+        if offset < self.start || end > self.start + self.bytes.len() as u64 {
+            self.bytes.resize(available.min(wanted.max(WINDOW_BYTES) as u64) as usize, 0);
+            self.start = offset;
+            let count = self.fill().inspect_err(|_| self.bytes.clear()).at("read", &self.path)?;
+            self.bytes.truncate(count);
+        }
+        Ok(&self.bytes[(offset - self.start) as usize..])
+    }
+
+    fn fill(&mut self) -> io::Result<usize> {
+        if let Ok(count) = self.file.read_full_at(&mut self.bytes, self.start) {
+            return Ok(count);
+        }
+        // Try again by the block, so that a bad one costs no more than itself.
+        let (mut offset, mut rest) = (self.start, self.bytes.as_mut_slice());
+        while !rest.is_empty() {
+            let to_boundary = BLOCK_BYTES - (offset % BLOCK_BYTES as u64) as usize;
+            let (block, after) = rest.split_at_mut(to_boundary.min(rest.len()));
+            match self.file.read_full_at(block, offset) {
+                Ok(count) => block[count..].fill(0),
+                Err(_) if self.read_errors == ReadErrors::AreDamage => block.fill(0),
+                Err(error) => return Err(error),
+            }
+            (offset, rest) = (offset + block.len() as u64, after);
+        }
+        Ok(self.bytes.len())
+    }
+}
