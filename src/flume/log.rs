@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 
-use super::record::{HEAD_BYTES, Head, LIVE_MARKER, PREFIX_BYTES, SIGNATURE, claimed_len};
+use super::record::{HEAD_BYTES, Head, LIVE_MARKER, PREFIX_BYTES, SIGNATURE};
 use super::window::Window;
 use super::{Log, Operation, Pointer, Record, Store};
 use crate::fs::FileError;
@@ -97,14 +97,14 @@ impl LogReader {
         let first = self.window.bytes_at(start, HEAD_BYTES)?;
         let unused = first.iter().take(HEAD_BYTES).all(|byte| *byte == FILLER);
         let begun = first.first() == Some(&LIVE_MARKER);
-        let claimed_end = claimed_len(first).map_or(u64::MAX, |len| start + len as u64);
+        let whole_end = start + Head::decode(first).map_or(HEAD_BYTES, |head| head.len) as u64;
         let end = if unused { start } else { self.end_of_writing(start)? };
         Ok(if start < self.checkpointed_len {
             Some(self.entry(start, end.max(self.checkpointed_len), EntryKind::Damage))
         } else if unused {
             None
         } else {
-            let kind = if begun && end < claimed_end { EntryKind::TornTail } else { EntryKind::Damage };
+            let kind = if begun && end < whole_end { EntryKind::TornTail } else { EntryKind::Damage };
             Some(self.entry(start, end, kind))
         })
     }

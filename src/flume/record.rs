@@ -65,7 +65,7 @@ impl Head {
         Ok(head.filter(|head| offset + head.len as u64 <= window.len()))
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let marker = *bytes.first().filter(|marker| [LIVE_MARKER, STRUCK_MARKER].contains(marker))?;
         let len = claimed_len(bytes).filter(|len| *len <= MAX_RECORD_BYTES)?;
         let mut rest = &bytes[PREFIX_BYTES..bytes.len().min(HEAD_BYTES).min(len)];
@@ -76,7 +76,7 @@ impl Head {
         let operation_len = varint::take(&mut rest)?;
         let operation_start = head_len - rest.len();
         let struck = marker == STRUCK_MARKER;
-        // The footer is one byte.
+        // The footer is one byte, which says nothing.
         (operation_len.checked_add(operation_start as u64 + 1)? == len as u64).then_some(Self {
             len,
             kind,
@@ -89,7 +89,7 @@ impl Head {
 
     /// Decodes the whole record, which `bytes` starts with, and its event if that is intact.
     pub(super) fn record(self, bytes: &[u8]) -> Option<(Record, Option<StoredEvent<'_>>)> {
-        let (&footer, mut message) = bytes.get(self.operation_start..self.len)?.split_last()?;
+        let mut message = bytes.get(self.operation_start..self.len - 1)?;
         let mut event = None;
         let operation = match self.kind {
             _ if self.struck => Operation::Struck,
@@ -97,7 +97,6 @@ impl Head {
                 event = StoredEvent::decode(message);
                 if event.is_some() { Operation::Put } else { Operation::DamagedPut }
             }
-            _ if footer != 0 => return None,
             2 => {
                 let (log, offset) = (take_fixed32(&mut message, 1)?, take_fixed32(&mut message, 2)?);
                 Operation::Take(Pointer { log, offset })
@@ -115,7 +114,7 @@ impl Head {
 }
 
 /// The length of the whole record according to its prefix.
-pub(super) fn claimed_len(bytes: &[u8]) -> Option<usize> {
+fn claimed_len(bytes: &[u8]) -> Option<usize> {
     (u32::from_be_bytes(*bytes.get(1..)?.first_chunk()?) as usize).checked_add(PREFIX_BYTES)
 }
 

@@ -1,1 +1,4 @@
 //! channel-inspect and the takeover.
+
+mod fixture;
+mod flume_reader;
