@@ -1,6 +1,7 @@
-//! Notations that a Flume configuration borrows from Java: regular expressions, date patterns and zone ids.
+//! What a Flume configuration borrows from Java: regular expressions, date patterns, zone ids and host names.
 
 mod date;
+pub mod host;
 mod regex;
 mod zone;
 
