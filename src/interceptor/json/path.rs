@@ -1,0 +1,104 @@
+//! Paths into JSON, such as `user.roles[0]` or `$['log.level']`.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::config::Value;
+
+pub(super) struct Path(Vec<Step>);
+
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Value for Path {
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut rest = text.strip_prefix('$').filter(|rest| rest.starts_with(['.', '['])).unwrap_or(text);
+        let mut steps = Vec::new();
+        while !rest.is_empty() {
+            let step;
+            (step, rest) = next_step(rest).ok_or_else(|| {
+                format!("`{text}` is not the path of one field, such as `user.roles[0]` or `['log.level']`")
+            })?;
+            steps.push(step);
+        }
+        Ok(Self(steps))
+    }
+}
+
+fn next_step(text: &str) -> Option<(Step, &str)> {
+    for (open, close) in [("['", "']"), ("[\"", "\"]")] {
+        if let Some(quoted) = text.strip_prefix(open) {
+            return quoted.split_once(close).map(|(key, rest)| (Step::Key(key.to_owned()), rest));
+        }
+    }
+    if let Some(bracketed) = text.strip_prefix('[') {
+        let (index, rest) = bracketed.split_once(']')?;
+        return Some((Step::Index(index.parse().ok()?), rest));
+    }
+    let text = text.strip_prefix('.').unwrap_or(text);
+    let (key, rest) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
+    (!matches!(key, "" | "*")).then(|| (Step::Key(key.to_owned()), rest))
+}
+
+impl Path {
+    pub(super) fn find<'j>(&self, json: &'j RawValue) -> Option<&'j RawValue> {
+        self.0.iter().try_fold(json, |json, step| {
+            serde_json::Deserializer::from_str(json.get()).deserialize_any(step).ok()?
+        })
+    }
+}
+
+impl<'j> Visitor<'j> for &Step {
+    type Value = Option<&'j RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    /// The last of a repeated key wins.
+    fn visit_map<A: MapAccess<'j>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some(wanted) = map.next_key_seed(IsKey(self))? {
+            found = Some(map.next_value()?).filter(|_| wanted).or(found);
+        }
+        Ok(found)
+    }
+
+    fn visit_seq<A: SeqAccess<'j>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let (mut found, mut index) = (None, 0);
+        while let Some(item) = items.next_element()? {
+            if matches!(self, Step::Index(wanted) if *wanted == index) {
+                found = Some(item);
+            }
+            index += 1;
+        }
+        Ok(found)
+    }
+}
+
+/// Compares a key without copying it.
+struct IsKey<'s>(&'s Step);
+
+impl<'j> DeserializeSeed<'j> for IsKey<'_> {
+    type Value = bool;
+
+    fn deserialize<D: Deserializer<'j>>(self, key: D) -> Result<bool, D::Error> {
+        key.deserialize_bytes(self)
+    }
+}
+
+impl Visitor<'_> for IsKey<'_> {
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_bytes<E>(self, key: &[u8]) -> Result<bool, E> {
+        Ok(matches!(self.0, Step::Key(wanted) if wanted.as_bytes() == key))
+    }
+}
