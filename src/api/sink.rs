@@ -40,6 +40,11 @@ pub trait Sink: Send {
         None
     }
 
+    /// The most events for the next `write`, which may depend on the peer. Asked before every take.
+    fn take_limit(&self) -> Option<usize> {
+        self.batch_size()
+    }
+
     /// Whether `flush` is where the cost lies, so that several `write`s should share one.
     fn shares_flushes(&self) -> bool {
         false

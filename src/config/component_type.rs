@@ -28,3 +28,12 @@ pub type ChannelType = ComponentType<Box<dyn ChannelFactory>>;
 pub type SinkType = ComponentType<Box<dyn Sink>>;
 /// A kind of interceptor.
 pub type InterceptorType = ComponentType<Box<dyn Interceptor>>;
+
+// By hand, since deriving would ask the same of `T`.
+impl<T> Copy for ComponentType<T> {}
+
+impl<T> Clone for ComponentType<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}

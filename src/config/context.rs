@@ -29,6 +29,7 @@ pub struct Context {
 #[derive(Debug)]
 struct Shared {
     properties: BTreeMap<String, Property>,
+    system: BTreeMap<String, String>,
     asked: Mutex<BTreeSet<String>>,
     warnings: Mutex<Vec<ConfigError>>,
 }
@@ -36,8 +37,16 @@ struct Shared {
 impl Context {
     /// A context over all the properties. The last of a repeated key wins.
     pub fn new(properties: impl IntoIterator<Item = Property>) -> Self {
+        Self::with_system(properties, BTreeMap::new())
+    }
+
+    /// Like [`new`](Self::new), with the `-Dname=value` options of the command line.
+    pub fn with_system(
+        properties: impl IntoIterator<Item = Property>,
+        system: BTreeMap<String, String>,
+    ) -> Self {
         let properties = properties.into_iter().map(|property| (property.key.clone(), property)).collect();
-        let shared = Shared { properties, asked: Mutex::default(), warnings: Mutex::default() };
+        let shared = Shared { properties, system, asked: Mutex::default(), warnings: Mutex::default() };
         Self { prefix: String::new(), shared: Arc::new(shared) }
     }
 
@@ -66,6 +75,11 @@ impl Context {
         let value = self.shared.properties.get(&key).map(|property| property.value.trim());
         self.shared.asked.lock().insert(key);
         value.filter(|value| !value.is_empty())
+    }
+
+    /// What `-Dname=value` gave on the command line, such as `javax.net.ssl.keyStore`.
+    pub fn system_property(&self, name: &str) -> Option<&str> {
+        self.shared.system.get(name).map(String::as_str)
     }
 
     /// The value of a key, if it is set.
@@ -102,7 +116,8 @@ impl Context {
         std::mem::take(&mut self.shared.warnings.lock())
     }
 
-    fn properties(&self) -> impl Iterator<Item = &Property> {
+    /// Every property here. None counts as read.
+    pub fn properties(&self) -> impl Iterator<Item = &Property> {
         let from = (Bound::Included(self.prefix.as_str()), Bound::Unbounded);
         let properties = self.shared.properties.range::<str, _>(from).map(|(_, property)| property);
         properties.take_while(|property| property.key.starts_with(&self.prefix))

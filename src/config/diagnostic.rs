@@ -21,6 +21,13 @@ pub struct ConfigError {
     pub message: String,
 }
 
+impl ConfigError {
+    /// An error that belongs to no line.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { location: None, message: message.into() }
+    }
+}
+
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(Location { file, line }) = &self.location {

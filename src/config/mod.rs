@@ -3,11 +3,17 @@
 mod component_type;
 mod context;
 mod diagnostic;
+#[cfg(feature = "agent")]
+pub(crate) mod properties;
 mod settings;
+#[cfg(feature = "agent")]
+pub(crate) mod substitute;
 mod value;
 
 pub use component_type::{ChannelType, ComponentType, InterceptorType, SinkType, SourceType};
 pub use context::{Context, Property};
 pub use diagnostic::{ConfigError, Location};
+#[cfg(feature = "agent")]
+pub use properties::Properties;
 pub use settings::{Key, Setting, Table};
 pub use value::{Choice, Millis, Seconds, Secret, Value, Words, choose};
