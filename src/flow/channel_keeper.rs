@@ -1,0 +1,64 @@
+//! Keeps one channel open.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Link;
+use super::backoff::Backoff;
+use super::health::{Health, contain};
+use super::runner::{Orders, Phase, Runner, StartError, TICK};
+use crate::api::{ChannelFactory, ComponentError, Waker};
+
+const BACKOFF: Backoff =
+    Backoff::Linear { increment: Duration::from_millis(500), longest: Duration::from_secs(5) };
+
+#[derive(Clone)]
+pub(crate) struct ChannelKeeper {
+    pub(crate) factory: Arc<dyn ChannelFactory>,
+    pub(crate) link: Link,
+    pub(crate) health: Health,
+}
+
+impl ChannelKeeper {
+    /// Opens the channel, in place of the linked one if there is one, and watches it from a thread.
+    pub(crate) fn spawn(self) -> Result<Runner, StartError> {
+        let opened = self
+            .open()
+            .map(|()| true)
+            .or_else(|error| StartError::judge(&self.health, error).map(|()| false))?;
+        Runner::spawn(&self.health.label.clone(), Waker::default(), move |orders| self.watch(&orders, opened))
+    }
+
+    pub(crate) fn close(&self) {
+        let closed = self.link.channel().map_or(Ok(()), |channel| contain(|| Ok(channel.close()?)));
+        self.link.attach(None);
+        self.health.stopped(closed);
+    }
+
+    fn open(&self) -> Result<(), ComponentError> {
+        let channel = contain(|| match self.link.channel() {
+            Ok(previous) => self.factory.reopen(&previous),
+            Err(_) => self.factory.open(),
+        })?;
+        self.link.attach(Some(channel));
+        self.health.started();
+        self.health.working();
+        Ok(())
+    }
+
+    fn watch(&self, orders: &Orders, opened: bool) {
+        let mut failures = u32::from(!opened);
+        loop {
+            orders.rest(if failures == 0 { TICK } else { BACKOFF.pause(failures) });
+            if orders.phase() != Phase::Run {
+                return;
+            }
+            let result =
+                if failures == 0 { contain(|| Ok(self.link.channel()?.check()?)) } else { self.open() };
+            failures = result.map(|()| 0).unwrap_or_else(|error| {
+                self.health.failed(&error);
+                failures.saturating_add(1)
+            });
+        }
+    }
+}

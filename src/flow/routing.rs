@@ -1,0 +1,315 @@
+//! Interceptors and the channel selector: which events go to which of a source's channels.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::{DeadLetters, Link};
+use crate::api::Interceptor;
+use crate::config::{Choice, ConfigError, Context, Table, Value, Words, choose};
+use crate::event::{Batch, Event, EventRef};
+
+crate::settings! {
+    pub(crate) struct SelectorSettings {
+        /// `replicating` copies each event to every channel, `multiplexing` picks channels by a header,
+        /// and `load_balancing` picks one channel for each event.
+        "selector.type" kind: Kind = "replicating";
+    }
+}
+
+crate::settings! {
+    pub(crate) struct ReplicatingSettings {
+        /// Replicating: the channels whose failure does not fail the put.
+        "selector.optional" optional: Option<Words>;
+    }
+}
+
+crate::settings! {
+    pub(crate) struct MultiplexingSettings {
+        /// Multiplexing: the header to route by.
+        "selector.header" header: String = "flume.selector.header";
+        /// Multiplexing: the required channels for one value of the header.
+        "selector.mapping.*" mapping: Table<Words>;
+        /// Multiplexing: the optional channels for one value of the header.
+        "selector.optional.*" optional: Table<Words>;
+        /// Multiplexing: the required channels for any other value.
+        "selector.default" default: Option<Words>;
+        /// Multiplexing: `dead_letter` or `drop` an event that no channel is chosen for.
+        "selector.unmatched" unmatched: Unmatched = "dead_letter";
+    }
+}
+
+crate::settings! {
+    pub(crate) struct BalancingSettings {
+        /// Load balancing: `round_robin` or `random`.
+        "selector.policy" order: Order = "round_robin";
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Replicating,
+    Multiplexing,
+    Balancing,
+}
+
+impl Value for Kind {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.strip_prefix("org.apache.flume.channel.") {
+            Some("ReplicatingChannelSelector") => Ok(Self::Replicating),
+            Some("MultiplexingChannelSelector") => Ok(Self::Multiplexing),
+            Some("LoadBalancingChannelSelector") => Ok(Self::Balancing),
+            _ => choose(
+                text,
+                &[
+                    ("replicating", Self::Replicating),
+                    ("multiplexing", Self::Multiplexing),
+                    ("load_balancing", Self::Balancing),
+                ],
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unmatched {
+    DeadLetter,
+    Drop,
+}
+
+impl Choice for Unmatched {
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("dead_letter", Self::DeadLetter), ("drop", Self::Drop)];
+}
+
+/// How a load balancer picks.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    RoundRobin,
+    Random,
+}
+
+impl Choice for Order {
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("round_robin", Self::RoundRobin), ("random", Self::Random)];
+}
+
+/// A channel in one role. A channel that is required for some events and optional for others has two lanes.
+pub(crate) struct Lane {
+    pub(crate) link: Link,
+    pub(crate) required: bool,
+}
+
+/// Picks lanes, by index.
+enum Selector {
+    All,
+    ByHeader { header: String, routes: HashMap<String, Vec<usize>>, default: Vec<usize> },
+    One { order: Order, turn: AtomicUsize },
+}
+
+/// A source's interceptors, selector and channels.
+pub struct Routing {
+    pub(crate) lanes: Vec<Lane>,
+    interceptors: Vec<Box<dyn Interceptor>>,
+    selector: Selector,
+    pub(super) unmatched: Unmatched,
+    pub(super) dead_letters: Option<DeadLetters>,
+    /// Stands for the settings, so that a change of them is noticed after a restart.
+    fingerprint: u32,
+}
+
+/// The buffers for one batch on its way to the lanes.
+#[derive(Default)]
+pub(super) struct Sorted {
+    /// One batch for each lane, or a single one for all.
+    shares: Vec<Batch>,
+    pub(super) unmatched: Batch,
+    pub(super) filtered: u64,
+    event: Event,
+}
+
+impl Routing {
+    /// Copies every event to every channel.
+    pub fn replicating(links: Vec<Link>) -> Self {
+        Self {
+            lanes: links.into_iter().map(|link| Lane { link, required: true }).collect(),
+            interceptors: Vec::new(),
+            selector: Selector::All,
+            unmatched: Unmatched::DeadLetter,
+            dead_letters: None,
+            fingerprint: 0,
+        }
+    }
+
+    /// Routes as the `selector.*` keys of a source say.
+    pub fn configure(
+        source: &Context,
+        links: Vec<Link>,
+        interceptors: Vec<Box<dyn Interceptor>>,
+    ) -> Result<Self, ConfigError> {
+        let mut routing = Self { interceptors, fingerprint: fingerprint(source), ..Self::replicating(links) };
+        match SelectorSettings::read(source)?.kind {
+            Kind::Replicating => {
+                let optional = ReplicatingSettings::read(source)?.optional.unwrap_or_default();
+                for index in routing.find(source, "selector.optional", &optional)? {
+                    routing.lanes[index].required = false;
+                }
+            }
+            Kind::Multiplexing => routing.multiplex(source)?,
+            Kind::Balancing => {
+                let order = BalancingSettings::read(source)?.order;
+                routing.selector = Selector::One { order, turn: AtomicUsize::new(0) };
+            }
+        }
+        Ok(routing)
+    }
+
+    /// Keeps the events that match no route. Without this, a put that holds one fails.
+    #[must_use]
+    pub fn with_dead_letters(self, dead_letters: DeadLetters) -> Self {
+        Self { dead_letters: Some(dead_letters), ..self }
+    }
+
+    fn find(&self, source: &Context, key: &str, names: &Words) -> Result<BTreeSet<usize>, ConfigError> {
+        let find = |name: &String| {
+            let index = self.lanes.iter().position(|lane| lane.link.name() == name);
+            index.ok_or_else(|| source.error(key, format!("`{name}` is not among this source's `channels`")))
+        };
+        names.0.iter().map(find).collect()
+    }
+
+    fn multiplex(&mut self, source: &Context) -> Result<(), ConfigError> {
+        let settings = MultiplexingSettings::read(source)?;
+        let default = self.find(source, "selector.default", &settings.default.unwrap_or_default())?;
+        let mut lanes = Vec::new();
+        let mut route = |required: &BTreeSet<usize>, optional: &BTreeSet<usize>| -> Vec<usize> {
+            let roles = required.union(optional).map(|index| (*index, required.contains(index)));
+            let lane = |role| {
+                lanes.iter().position(|known| *known == role).unwrap_or_else(|| {
+                    lanes.push(role);
+                    lanes.len() - 1
+                })
+            };
+            roles.map(lane).collect()
+        };
+        let mut routes = HashMap::new();
+        for value in settings.mapping.0.keys().chain(settings.optional.0.keys()) {
+            let find = |table: &Table<Words>, key| {
+                let names = table.0.get(value);
+                names.map(|names| self.find(source, &format!("selector.{key}.{value}"), names)).transpose()
+            };
+            let (required, optional) =
+                (find(&settings.mapping, "mapping")?, find(&settings.optional, "optional")?);
+            routes.insert(
+                value.clone(),
+                route(required.as_ref().unwrap_or(&default), &optional.unwrap_or_default()),
+            );
+        }
+        let default = route(&default, &BTreeSet::new());
+        if default.is_empty() && source.text("selector.unmatched").is_none() {
+            let cause = "is not set, so events that match no mapping are dead-lettered; \
+                         name a channel, or set `selector.unmatched = drop`";
+            source.warn("selector.default", cause);
+        }
+        for (index, Lane { link, .. }) in self.lanes.iter().enumerate() {
+            if !lanes.iter().any(|(used, _)| *used == index) {
+                source.warn("channels", format!("the selector sends nothing to `{}`", link.name()));
+            }
+        }
+        let lane = |(index, required): (usize, bool)| Lane { link: self.lanes[index].link.clone(), required };
+        self.lanes = lanes.into_iter().map(lane).collect();
+        self.selector = Selector::ByHeader { header: settings.header, routes, default };
+        self.unmatched = settings.unmatched;
+        Ok(())
+    }
+
+    /// The settings' fingerprint, if an event that comes again is sure to take the same route.
+    pub(crate) fn fingerprint(&self) -> Option<u32> {
+        let unstable: Option<Vec<_>> = self.interceptors.iter().map(|each| each.unstable_headers()).collect();
+        let stable = match (&self.selector, unstable?.concat()) {
+            (Selector::All, _) => true,
+            (Selector::ByHeader { header, .. }, unstable) => !unstable.contains(header),
+            (Selector::One { .. }, _) => false,
+        };
+        stable.then_some(self.fingerprint)
+    }
+
+    /// Which events a lane gets, in words, unless it gets all.
+    pub(crate) fn condition(&self, lane: usize) -> Option<String> {
+        match &self.selector {
+            Selector::All => None,
+            Selector::One { .. } => Some("a share".into()),
+            Selector::ByHeader { header, routes, default } => {
+                let chosen = routes.iter().filter(|(_, lanes)| lanes.contains(&lane));
+                let values: BTreeSet<&str> = chosen.map(|(value, _)| value.as_str()).collect();
+                let values: Vec<&str> =
+                    values.into_iter().chain(default.contains(&lane).then_some("(default)")).collect();
+                Some(format!("{header} = {}", values.join(", ")))
+            }
+        }
+    }
+
+    /// Whether each lane gets a batch just as it comes.
+    pub(super) fn is_plain(&self) -> bool {
+        self.interceptors.is_empty() && matches!(self.selector, Selector::All)
+    }
+
+    pub(super) fn sort(&self, batch: &Batch, sorted: &mut Sorted) {
+        let Sorted { shares, unmatched, filtered, event: edited } = sorted;
+        shares.resize_with(
+            if matches!(self.selector, Selector::All) { 1 } else { self.lanes.len() },
+            Batch::new,
+        );
+        shares.iter_mut().chain([&mut *unmatched]).for_each(Batch::clear);
+        *filtered = 0;
+        for event in batch.iter() {
+            let Some(event) = self.intercept(event, edited) else {
+                *filtered += 1;
+                continue;
+            };
+            match &self.selector {
+                Selector::All => shares[0].push(event),
+                Selector::ByHeader { header, routes, default } => {
+                    let lanes =
+                        event.headers.get(header).and_then(|value| routes.get(value)).unwrap_or(default);
+                    lanes.iter().for_each(|lane| shares[*lane].push(event));
+                    if lanes.is_empty() {
+                        unmatched.push(event);
+                    }
+                }
+                Selector::One { order, turn } => {
+                    let turn = match order {
+                        Order::RoundRobin => turn.fetch_add(1, Ordering::Relaxed),
+                        Order::Random => fastrand::usize(..),
+                    };
+                    shares[turn % self.lanes.len()].push(event);
+                }
+            }
+        }
+    }
+
+    fn intercept<'a>(&self, event: EventRef<'a>, edited: &'a mut Event) -> Option<EventRef<'a>> {
+        if self.interceptors.is_empty() {
+            return Some(event);
+        }
+        edited.headers.assign(event.headers);
+        edited.body.clear();
+        edited.body.extend_from_slice(event.body);
+        self.interceptors.iter().all(|each| each.intercept(edited)).then(|| edited.view())
+    }
+}
+
+impl Sorted {
+    pub(super) fn share(&self, lane: usize) -> &Batch {
+        &self.shares[lane.min(self.shares.len() - 1)]
+    }
+}
+
+fn fingerprint(source: &Context) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for (key, property) in source.keys().zip(source.properties()) {
+        if key.starts_with("selector.") || key.starts_with("interceptors") {
+            hasher.update(format!("{key}={}\n", property.value.trim()).as_bytes());
+        }
+    }
+    hasher.finalize()
+}

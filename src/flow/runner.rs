@@ -1,0 +1,150 @@
+//! The thread that runs a source or a sink group, and the orders that it follows.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::health::Health;
+use crate::api::{ComponentError, Waker};
+
+/// How often a runner with nothing to do looks up.
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Run,
+    /// Sources take in nothing more, and failed sinks try again sooner.
+    WindDown,
+    Stop,
+}
+
+/// A component could not start, for a reason that a person must put right.
+#[derive(Debug, thiserror::Error)]
+#[error("{component} cannot start: {cause}")]
+pub struct StartError {
+    /// The component's role and name, such as `source r1`.
+    pub component: String,
+    /// Why.
+    pub cause: ComponentError,
+}
+
+impl StartError {
+    /// Records a failed first start. An outage is no error, since it may pass.
+    pub(crate) fn judge(health: &Health, cause: ComponentError) -> Result<(), Self> {
+        if matches!(cause, ComponentError::Setup(_) | ComponentError::File(_)) {
+            health.note(&cause);
+            return Err(Self { component: health.label.to_string(), cause });
+        }
+        health.failed(&cause);
+        Ok(())
+    }
+}
+
+struct Shared {
+    phase: Mutex<Phase>,
+    quiet: AtomicBool,
+    waker: Waker,
+}
+
+/// The thread's side of a [`Runner`].
+pub(crate) struct Orders {
+    shared: Arc<Shared>,
+    first_start: Option<Sender<StartError>>,
+}
+
+impl Orders {
+    pub(super) fn phase(&self) -> Phase {
+        *self.shared.phase.lock()
+    }
+
+    /// Waits until the component's waker is woken, or the phase changes.
+    pub(super) fn idle(&self, timeout: Duration) {
+        self.shared.waker.wait(timeout);
+    }
+
+    /// Waits out `pause`, unless the runner is told to wind down or stop.
+    pub(super) fn rest(&self, pause: Duration) {
+        let until = Instant::now() + pause;
+        while self.phase() == Phase::Run && Instant::now() < until {
+            self.idle(until.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    /// Records a failure. While the first start is awaited, that may be the agent's end.
+    pub(super) fn failed(&self, health: &Health, error: ComponentError) {
+        let Some(first_start) = &self.first_start else { return health.failed(&error) };
+        if let Err(fatal) = StartError::judge(health, error)
+            && let Err(unheard) = first_start.send(fatal)
+        {
+            health.failed(&unheard.0.cause);
+        }
+    }
+
+    pub(super) fn first_start_is_over(&mut self) {
+        self.first_start = None;
+    }
+
+    /// Says that no more events will come in, and waits for the order to stop.
+    pub(super) fn stand_by(&mut self) {
+        self.first_start_is_over();
+        self.shared.quiet.store(true, Ordering::Release);
+        while self.phase() != Phase::Stop {
+            self.idle(Duration::from_secs(60));
+        }
+    }
+}
+
+/// Dropping it stops the thread, and waits for it.
+pub(crate) struct Runner {
+    shared: Arc<Shared>,
+    first_start: Option<Receiver<StartError>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Runner {
+    pub(super) fn spawn(
+        label: &str,
+        waker: Waker,
+        run: impl FnOnce(Orders) + Send + 'static,
+    ) -> Result<Self, StartError> {
+        let shared = Arc::new(Shared { phase: Mutex::new(Phase::Run), quiet: AtomicBool::new(false), waker });
+        let (sender, receiver) = channel();
+        let orders = Orders { shared: Arc::clone(&shared), first_start: Some(sender) };
+        let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(orders));
+        let thread = thread
+            .map_err(|error| StartError { component: label.into(), cause: ComponentError::setup(error) })?;
+        Ok(Self { shared, first_start: Some(receiver), thread: Some(thread) })
+    }
+
+    /// Waits, no later than `deadline`, for the outcome of the first attempt to start.
+    pub(crate) fn await_first_start(&mut self, deadline: Instant) -> Result<(), StartError> {
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        self.first_start.take().and_then(|outcome| outcome.recv_timeout(timeout).ok()).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn order(&self, phase: Phase) {
+        *self.shared.phase.lock() = phase;
+        self.shared.waker.wake();
+    }
+
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.shared.quiet.load(Ordering::Acquire) || self.has_ended()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.order(Phase::Stop);
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            log::error!("a runner's thread ended in a panic, which is a bug");
+        }
+    }
+}
