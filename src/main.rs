@@ -1,3 +1,9 @@
-//! Command line.
+//! The `logchute` command.
 
-fn main() {}
+use std::process::ExitCode;
+
+use logchute::agent::{self, Registry};
+
+fn main() -> ExitCode {
+    agent::main(Registry::default())
+}

@@ -1,5 +1,29 @@
 //! The agent: builds flows from a configuration and keeps them running.
+//!
+//! [`Agent`] runs one inside a program, and [`main`] is the `logchute` command line.
+//! Both take a [`Registry`], to which a program can add its own component types.
 
+mod check;
+mod command;
+mod configuration;
+mod dead_letters;
+mod embedded;
+mod logging;
 #[cfg(feature = "network")]
 pub mod monitor;
+mod plan;
+mod reference;
+mod registry;
+mod status;
+mod supervisor;
 pub mod takeover;
+mod unread;
+
+pub use check::{AgentReport, Path, Report, Step};
+pub use command::main;
+pub use configuration::Configuration;
+pub use embedded::{Agent, AgentError};
+pub use registry::Registry;
+pub use status::{AgentStatus, ComponentStatus, Role};
+
+pub use crate::flow::runner::StartError;

@@ -1,0 +1,227 @@
+//! Checking a configuration, and saying what each of its flows guarantees.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::plan::{ChannelPlan, Extent, Plan, SourcePlan};
+use super::status::{AgentStatus, Part};
+use super::{Configuration, Registry};
+use crate::api::{Guarantee, Source};
+use crate::config::ConfigError;
+
+/// What a check found. It prints as the drawing of the flows.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// What keeps an agent from starting.
+    #[serde(serialize_with = "findings")]
+    pub errors: Vec<ConfigError>,
+    /// What is probably not meant, or is lacking on this host.
+    #[serde(serialize_with = "findings")]
+    pub warnings: Vec<ConfigError>,
+    /// The agents that have no errors.
+    pub agents: Vec<AgentReport>,
+}
+
+/// The flows of one agent.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AgentReport {
+    /// The agent's name.
+    pub name: String,
+    /// Every way that an event can take.
+    pub flows: Vec<Path>,
+}
+
+/// One way through an agent.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Path {
+    /// The source's name and type, unless nothing puts into the channel.
+    pub source: Option<Step>,
+    /// The channel's name and type.
+    pub channel: Step,
+    /// The sink's name and type, unless nothing takes from the channel.
+    pub sink: Option<Step>,
+    /// Which events go this way, unless all do.
+    pub selects: Option<String>,
+    /// The sink's group and its processor.
+    pub group: Option<String>,
+    /// `exactly once`, `at least once` or `can lose`.
+    pub guarantee: &'static str,
+    /// Why it is no better.
+    pub reasons: Vec<String>,
+}
+
+/// A component on a [`Path`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Step {
+    /// Its name.
+    pub name: String,
+    /// Its type.
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+}
+
+impl Configuration {
+    /// Checks the agent called `name`, or all of them. It opens no socket and writes nothing.
+    pub fn check(&self, registry: &Registry, name: Option<&str>) -> Report {
+        let mut report = Report { warnings: self.stray_lines(), ..Report::default() };
+        let mut agents = self.agents();
+        if name.is_some() || agents.is_empty() {
+            agents.retain(|agent| Some(*agent) == name);
+            report.errors.extend(self.choose(name).err());
+        }
+        for agent in agents {
+            let (plan, findings) = Plan::build(registry, self, &AgentStatus::new(agent), Extent::Whole);
+            if findings.errors.is_empty() {
+                report.agents.push(AgentReport { name: agent.to_owned(), flows: paths(&plan) });
+            }
+            report.errors.extend(findings.errors);
+            report.warnings.extend(findings.warnings.into_iter().chain(findings.unset));
+        }
+        for findings in [&mut report.errors, &mut report.warnings] {
+            findings.sort();
+            findings.dedup();
+        }
+        report
+    }
+}
+
+fn paths(plan: &Plan) -> Vec<Path> {
+    let mut paths = Vec::new();
+    for channel in &plan.channels {
+        let name = &channel.part.name;
+        let lanes = plan
+            .sources
+            .iter()
+            .flat_map(|source| (0..source.runner.routing.lanes.len()).map(move |lane| (source, lane)));
+        let feeds =
+            or_none(lanes.filter(|(source, lane)| source.runner.routing.lanes[*lane].link.name() == name));
+        let sinks = plan.groups.iter().flat_map(|group| group.parts.iter().map(move |sink| (sink, group)));
+        let sinks = or_none(sinks.filter(|(sink, _)| sink.channels.contains(name)));
+        for (feed, sink) in feeds.iter().flat_map(|feed| sinks.iter().map(move |sink| (feed, sink))) {
+            let mut promises = match feed {
+                Some((source, lane)) => intake_promises(plan, source, *lane, channel),
+                None => vec![(&channel.part, channel.part.guarantee.clone())],
+            };
+            promises.extend(sink.map(|(sink, _)| (sink, sink.guarantee.clone())));
+            if sinks.len() > 1 {
+                promises.push((
+                    &channel.part,
+                    Guarantee::AtLeastOnce("a batch that fails in one sink may go to another too"),
+                ));
+            }
+            let (guarantee, reasons) = weakest(&promises);
+            paths.push(Path {
+                source: feed.map(|(source, _)| Step::of(&source.part)),
+                channel: Step::of(&channel.part),
+                sink: sink.map(|(sink, _)| Step::of(sink)),
+                selects: feed.and_then(|(source, lane)| source.runner.routing.condition(lane)),
+                group: sink.and_then(|(_, group)| group.title.clone()),
+                guarantee,
+                reasons,
+            });
+        }
+    }
+    paths
+}
+
+fn or_none<T>(items: impl Iterator<Item = T>) -> Vec<Option<T>> {
+    let items: Vec<_> = items.map(Some).collect();
+    if items.is_empty() { vec![None] } else { items }
+}
+
+/// What holds from a source up to the far end of one of its channels.
+fn intake_promises<'a>(
+    plan: &'a Plan,
+    source: &'a SourcePlan,
+    lane: usize,
+    channel: &'a ChannelPlan,
+) -> Vec<(&'a Part, Guarantee)> {
+    let routing = &source.runner.routing;
+    let mut promises = vec![(&source.part, source.part.guarantee.clone())];
+    if !routing.lanes[lane].required {
+        promises.push((
+            &channel.part,
+            Guarantee::CanLose("it is optional, so it misses events while it is full or down"),
+        ));
+        return promises;
+    }
+    let replays = matches!(&source.runner.source, Source::Pollable(source) if source.replays());
+    let required = || routing.lanes.iter().filter(|lane| lane.required);
+    for ChannelPlan { part, .. } in
+        plan.channels.iter().filter(|each| required().any(|lane| lane.link.name() == each.part.name))
+    {
+        match &part.guarantee {
+            Guarantee::CanLose(_) if replays => {
+                promises
+                    .push((part, Guarantee::AtLeastOnce("what it loses in a crash, the source reads again")));
+            }
+            own if part.name == channel.part.name => promises.push((part, own.clone())),
+            _ => {}
+        }
+    }
+    if required().count() > 1 && routing.fingerprint().is_none() {
+        promises.push((
+            &source.part,
+            Guarantee::AtLeastOnce("an event that is read again may be routed differently"),
+        ));
+    }
+    promises
+}
+
+fn weakest(promises: &[(&Part, Guarantee)]) -> (&'static str, Vec<String>) {
+    let can_lose = promises.iter().any(|(_, promise)| matches!(promise, Guarantee::CanLose(_)));
+    let reason = |(part, promise): &(&Part, Guarantee)| match (promise, can_lose) {
+        (Guarantee::CanLose(why), _) | (Guarantee::AtLeastOnce(why), false) => {
+            Some(format!("{}: {why}", part.name))
+        }
+        _ => None,
+    };
+    let reasons: Vec<String> = promises.iter().filter_map(reason).collect();
+    let verdict = match (can_lose, reasons.is_empty()) {
+        (true, _) => "can lose",
+        (false, false) => "at least once",
+        (false, true) => "exactly once",
+    };
+    (verdict, reasons)
+}
+
+fn findings<S: Serializer>(findings: &[ConfigError], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(findings.iter().map(|ConfigError { location, message }| {
+        let (file, line) = location.as_ref().map(|at| (&*at.file, at.line)).unzip();
+        serde_json::json!({ "file": file, "line": line, "message": message })
+    }))
+}
+
+impl Step {
+    fn of(part: &Part) -> Self {
+        Self { name: part.name.clone(), kind: part.kind }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name, self.kind)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for AgentReport { name, flows } in &self.agents {
+            writeln!(f, "agent {name}")?;
+            for path in flows {
+                let shown =
+                    |step: &Option<Step>, none: &str| step.as_ref().map_or(none.to_owned(), Step::to_string);
+                let selects = path.selects.as_ref().map(|events| format!("-[{events}]")).unwrap_or_default();
+                let group = path.group.as_ref().map(|group| format!("-[{group}]")).unwrap_or_default();
+                let (source, sink) = (shown(&path.source, "(no source)"), shown(&path.sink, "(no sink)"));
+                writeln!(f, "  {source} {selects}-> {} {group}-> {sink}: {}", path.channel, path.guarantee)?;
+                path.reasons.iter().try_for_each(|reason| writeln!(f, "      {reason}"))?;
+            }
+        }
+        Ok(())
+    }
+}

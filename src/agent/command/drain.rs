@@ -1,0 +1,110 @@
+//! `logchute drain`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::run::{Signals, TICK};
+use super::{Outcome, Target};
+use crate::agent::plan::Extent;
+use crate::agent::{Agent, AgentStatus, ComponentStatus, Registry, Role};
+use crate::api::Fate;
+use crate::cli::{self, Progress, Unit};
+use crate::config::properties::read_file;
+
+#[derive(Args)]
+pub(super) struct DrainArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Gives up after this many seconds, and says what is left.
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u64>,
+}
+
+/// A channel that is not known to be empty.
+struct Backlog {
+    channel: String,
+    /// None while the channel cannot be read.
+    events: Option<u64>,
+    has_sink: bool,
+}
+
+pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArgs) -> Outcome {
+    target.launch.prepare()?;
+    let signals = Signals::register()?;
+    let began = Instant::now();
+    let configuration = target.parse(&read_file(&target.conf_file)?)?;
+    let status = AgentStatus::new(configuration.choose(target.name.as_deref())?);
+    let agent = Agent::start_with(registry, configuration, status.clone(), Extent::SinksOnly)?;
+
+    let progress = Progress::new("draining", Unit::Count("events"), Some(0));
+    let mut left = loop {
+        let components = status.components();
+        let (left, done) = (backlogs(&components), taken(&components));
+        progress.set_total(done + left.iter().filter_map(|backlog| backlog.events).sum::<u64>());
+        progress.set(done);
+        let is_late = timeout.is_some_and(|seconds| began.elapsed() >= Duration::from_secs(seconds));
+        if is_late || signals.should_stop() || !left.iter().any(|backlog| backlog.has_sink) {
+            break left
+                .into_iter()
+                .map(|backlog| (taken_from(&components, &backlog.channel), backlog))
+                .collect::<Vec<_>>();
+        }
+        std::thread::sleep(TICK);
+    };
+    progress.finish();
+    agent.stop();
+
+    // The sinks went on until they were stopped.
+    let components = status.components();
+    left.retain_mut(|(taken_before, backlog)| {
+        let since = taken_from(&components, &backlog.channel) - *taken_before;
+        backlog.events = backlog.events.map(|events| events.saturating_sub(since));
+        backlog.events != Some(0)
+    });
+    summarise(&components, left.iter().map(|(_, backlog)| backlog))?;
+    Ok(if left.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn backlogs(components: &[ComponentStatus]) -> Vec<Backlog> {
+    let backlog = |channel: &ComponentStatus| Backlog {
+        channel: channel.name.clone(),
+        events: channel.stats.as_ref().filter(|_| channel.failing_since.is_none()).map(|stats| stats.events),
+        has_sink: components.iter().any(|sink| sink.channels.contains(&channel.name)),
+    };
+    channels(components).map(backlog).filter(|backlog| backlog.events != Some(0)).collect()
+}
+
+fn channels(components: &[ComponentStatus]) -> impl Iterator<Item = &ComponentStatus> {
+    components.iter().filter(|component| component.role == Role::Channel)
+}
+
+fn taken_from(components: &[ComponentStatus], name: &str) -> u64 {
+    let channel = channels(components).find(|channel| channel.name == name);
+    channel.map_or(0, |channel| channel.counters.named("EventTakeSuccessCount").get())
+}
+
+fn taken(components: &[ComponentStatus]) -> u64 {
+    channels(components).map(|channel| taken_from(components, &channel.name)).sum()
+}
+
+fn summarise<'a>(
+    components: &[ComponentStatus],
+    left: impl Iterator<Item = &'a Backlog>,
+) -> std::io::Result<()> {
+    cli::print(format_args!("drained {} events", taken(components)))?;
+    for sink in components {
+        let dead = sink.counters.fate_values().into_iter().filter(|(fate, ..)| *fate == Fate::DeadLettered);
+        if let dead @ 1.. = dead.map(|(.., count)| count).sum::<u64>() {
+            cli::print(format_args!("sink {} dead-lettered {dead} of them", cli::escape(&sink.name)))?;
+        }
+    }
+    for Backlog { channel, events, has_sink } in left {
+        let state =
+            events.map_or("could not be read".into(), |events| format!("still holds {events} events"));
+        let why = if *has_sink { "" } else { ", and has no sink" };
+        cli::print(format_args!("channel {} {state}{why}", cli::escape(channel)))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! The `logchute` command line.
+
+mod drain;
+mod launcher;
+mod run;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use self::launcher::Launch;
+use super::{Configuration, Registry, Report};
+use crate::cli;
+
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+/// Moves logs and other events through durable channels, as an Apache Flume configuration describes.
+#[derive(Parser)]
+#[command(name = "logchute", version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs an agent until SIGTERM or SIGINT.
+    #[command(alias = "node")]
+    Agent(run::RunArgs),
+    /// Checks a configuration, and draws each flow with what it guarantees.
+    Check(CheckArgs),
+    /// Runs the sinks alone until the channels are empty.
+    Drain(drain::DrainArgs),
+    /// Prints the version.
+    Version,
+    /// Prints the reference of component types and keys, in Markdown.
+    #[command(hide = true)]
+    Reference,
+    /// Writes man pages and shell completions.
+    #[command(hide = true)]
+    Manuals(cli::Manuals),
+}
+
+/// Which agent, in which file.
+#[derive(Args)]
+struct Target {
+    /// The configuration file.
+    #[arg(short = 'f', long, value_name = "FILE")]
+    conf_file: PathBuf,
+    /// The agent's name in that file; needed only to choose among several.
+    #[arg(short, long)]
+    name: Option<String>,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+#[derive(Args)]
+struct CheckArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Prints one JSON document.
+    #[arg(long)]
+    json: bool,
+    /// Fails on warnings too.
+    #[arg(long)]
+    strict: bool,
+}
+
+/// Runs the `logchute` command line with the component types in `registry`.
+pub fn main(registry: Registry) -> ExitCode {
+    let outcome = launcher::arguments().map_err(Into::into).and_then(|arguments| {
+        match Cli::parse_from(arguments).command {
+            Command::Agent(arguments) => run::run(registry, &arguments),
+            Command::Check(arguments) => check(&registry, &arguments),
+            Command::Drain(arguments) => drain::drain(registry, &arguments),
+            Command::Version => print(Cli::command().render_version().trim_end()),
+            Command::Reference => print(registry.reference().trim_end()),
+            Command::Manuals(manuals) => Ok(manuals.write(Cli::command()).map(|()| ExitCode::SUCCESS)?),
+        }
+    });
+    outcome.unwrap_or_else(|error| {
+        for line in error.to_string().lines() {
+            match log::log_enabled!(log::Level::Error) {
+                true => log::error!(target: super::logging::UNLIMITED, "{line}"),
+                false => cli::print_error(format_args!("error: {line}")),
+            }
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn print(text: &str) -> Outcome {
+    cli::print(text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check(registry: &Registry, CheckArgs { target, json, strict }: &CheckArgs) -> Outcome {
+    let report = match Configuration::load(&target.conf_file) {
+        Ok(loaded) => {
+            loaded.with_system_properties(target.launch.properties()).check(registry, target.name.as_deref())
+        }
+        Err(error) => Report { errors: vec![error], ..Report::default() },
+    };
+    if *json {
+        cli::print_json(&report)?;
+    } else {
+        let warnings = report.warnings.iter().map(|warning| format!("warning: {warning}"));
+        let findings = warnings.chain(report.errors.iter().map(|error| format!("error: {error}")));
+        let count =
+            |count: usize, thing: &str| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
+        let summary =
+            format!("{}, {}", count(report.errors.len(), "error"), count(report.warnings.len(), "warning"));
+        for line in report.to_string().lines().map(str::to_owned).chain(findings).chain([summary]) {
+            cli::print(line.replace(cli::is_unsafe_on_terminal, "\u{fffd}"))?;
+        }
+    }
+    let passed = report.errors.is_empty() && (!strict || report.warnings.is_empty());
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

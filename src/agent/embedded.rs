@@ -1,0 +1,187 @@
+//! An agent inside a program.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::plan::{Extent, Plan};
+use super::supervisor::{Restart, Supervisor};
+use super::{AgentStatus, Configuration, Registry, Role, StartError};
+use crate::api::{ChannelError, ComponentError, EventDrivenSource, Guarantee, Intake, Source};
+use crate::config::{ConfigError, SourceType};
+use crate::event::Batch;
+
+/// Why an agent could not start, reload or take events.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AgentError {
+    /// The configuration has these errors.
+    #[error("{}", .0.iter().map(ConfigError::to_string).collect::<Vec<_>>().join("\n"))]
+    Config(Vec<ConfigError>),
+    /// A component needs a person's help.
+    #[error(transparent)]
+    Start(#[from] StartError),
+    /// A reload would have closed a memory channel that could not be drained.
+    #[error("channel {channel} holds {events} events in memory that no sink took; reload once it is empty")]
+    Undrained {
+        /// The channel's name.
+        channel: String,
+        /// The events in it.
+        events: u64,
+    },
+    /// There is no running `embedded` source of this name.
+    #[error("no source `{0}` of type `embedded` is running")]
+    NoSource(String),
+    /// A channel refused the events, or failed.
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+}
+
+impl From<ConfigError> for AgentError {
+    fn from(error: ConfigError) -> Self {
+        Self::Config(vec![error])
+    }
+}
+
+/// A running agent. It logs through the `log` crate and handles no signals. Dropping it stops it.
+///
+/// ```
+/// use logchute::agent::{Agent, Configuration, Registry};
+/// use logchute::{Batch, Event};
+///
+/// let flow = "
+///     a1.sources = app
+///     a1.channels = c1
+///     a1.sinks = k1
+///     a1.sources.app.type = embedded
+///     a1.sources.app.channels = c1
+///     a1.channels.c1.type = memory
+///     a1.sinks.k1.type = logger
+///     a1.sinks.k1.channel = c1
+/// ";
+/// let agent = Agent::start(Registry::default(), Configuration::parse("flow", flow)?, "a1")?;
+/// agent.put("app", &Batch::from_iter([&Event::new("hello")]))?;
+/// agent.stop();
+/// # Ok::<(), logchute::agent::AgentError>(())
+/// ```
+pub struct Agent {
+    registry: Registry,
+    configuration: Configuration,
+    extent: Extent,
+    status: AgentStatus,
+    supervisor: parking_lot::Mutex<Supervisor>,
+}
+
+impl Agent {
+    /// Starts the agent called `name`. A peer that is down does not fail this; it is tried again and again.
+    pub fn start(registry: Registry, configuration: Configuration, name: &str) -> Result<Self, AgentError> {
+        Self::start_with(registry, configuration, AgentStatus::new(name), Extent::Whole)
+    }
+
+    pub(super) fn start_with(
+        registry: Registry,
+        configuration: Configuration,
+        status: AgentStatus,
+        extent: Extent,
+    ) -> Result<Self, AgentError> {
+        let supervisor = Supervisor::new(status.clone()).into();
+        let mut agent = Self { registry, configuration, extent, status, supervisor };
+        let plan = agent.plan(&agent.configuration)?;
+        agent.supervisor.get_mut().apply(plan, Restart::Changed)?;
+        Ok(agent)
+    }
+
+    /// Commits events through a source of type `embedded`, from any thread.
+    pub fn put(&self, source: &str, batch: &Batch) -> Result<(), AgentError> {
+        let missing = || AgentError::NoSource(source.to_owned());
+        let inlet = self.status.find(Role::Source, source).ok_or_else(missing)?.inlet;
+        inlet.0.read().as_ref().ok_or_else(missing)?.put(batch, &[])?;
+        Ok(())
+    }
+
+    /// A view of the components and their counters.
+    pub fn status(&self) -> AgentStatus {
+        self.status.clone()
+    }
+
+    /// Changes to a new configuration, restarting only what differs. After an error the old one is running.
+    pub fn reload(&mut self, configuration: Configuration) -> Result<(), AgentError> {
+        self.reload_with(configuration, Restart::Changed)
+    }
+
+    pub(super) fn reload_with(
+        &mut self,
+        configuration: Configuration,
+        restart: Restart,
+    ) -> Result<(), AgentError> {
+        let plan = self.plan(&configuration)?;
+        let applied = self.supervisor.get_mut().apply(plan, restart);
+        if applied.is_ok() {
+            self.configuration = configuration;
+        } else if let Err(error) = self.restore() {
+            log::error!("cannot restore the old flow in full: {error}");
+        }
+        applied
+    }
+
+    fn restore(&mut self) -> Result<(), AgentError> {
+        let (plan, _) = Plan::build(&self.registry, &self.configuration, &self.status, self.extent);
+        self.supervisor.get_mut().apply(plan, Restart::Changed)
+    }
+
+    /// Stops the sources, drains the memory channels, stops the sinks and closes the channels.
+    pub fn stop(self) {}
+
+    fn plan(&self, configuration: &Configuration) -> Result<Plan, AgentError> {
+        configuration.choose(Some(self.status.name()))?;
+        let (plan, mut findings) = Plan::build(&self.registry, configuration, &self.status, self.extent);
+        findings.warnings.extend(configuration.stray_lines());
+        findings.warnings.sort();
+        findings
+            .warnings
+            .iter()
+            .for_each(|warning| log::warn!(target: super::logging::UNLIMITED, "{warning}"));
+        findings.errors.append(&mut findings.unset);
+        findings.errors.sort();
+        if findings.errors.is_empty() { Ok(plan) } else { Err(AgentError::Config(findings.errors)) }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.supervisor.get_mut().stop();
+    }
+}
+
+pub(super) const SOURCE: SourceType = SourceType {
+    name: "embedded",
+    aliases: &["org.apache.flume.agent.embedded.EmbeddedSource"],
+    summary: "Takes events from the program that embeds the agent, through `Agent::put`.",
+    keys: &[],
+    ignored: &[],
+    build: |_, _| Ok(Source::EventDriven(Box::new(Inlet::default()))),
+};
+
+/// The `embedded` source. Clones share the intake.
+#[derive(Clone, Default)]
+pub(super) struct Inlet(Arc<RwLock<Option<Arc<dyn Intake>>>>);
+
+impl EventDrivenSource for Inlet {
+    fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
+        *self.0.write() = Some(intake);
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<(), ComponentError> {
+        *self.0.write() = None;
+        Ok(())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::AtLeastOnce("a put whose outcome is unknown may be repeated")
+    }
+}

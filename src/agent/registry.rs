@@ -1,0 +1,152 @@
+//! The component types that a configuration can name.
+
+use super::{embedded, takeover};
+use crate::config::{
+    ChannelType, ComponentType, ConfigError, Context, InterceptorType, SinkType, SourceType,
+};
+use crate::{channel, interceptor, sink, source};
+
+/// Component types by name. The default holds the built-in ones; a later type replaces one of the same name.
+#[derive(Clone)]
+pub struct Registry {
+    pub(super) sources: Types<SourceType>,
+    pub(super) channels: Types<ChannelType>,
+    pub(super) sinks: Types<SinkType>,
+    pub(super) interceptors: Types<InterceptorType>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        let mut registry = Self {
+            sources: Types::new("source", source::BUILT_IN),
+            channels: Types::new("channel", channel::BUILT_IN),
+            sinks: Types::new("sink", sink::BUILT_IN),
+            interceptors: Types::new("interceptor", interceptor::BUILT_IN),
+        };
+        registry.sources.add(embedded::SOURCE);
+        takeover::TYPES.iter().for_each(|kind| registry.channels.add(*kind));
+        registry
+    }
+}
+
+impl Registry {
+    /// Adds a source type.
+    #[must_use]
+    pub fn with_source(mut self, kind: SourceType) -> Self {
+        self.sources.add(kind);
+        self
+    }
+
+    /// Adds a channel type.
+    #[must_use]
+    pub fn with_channel(mut self, kind: ChannelType) -> Self {
+        self.channels.add(kind);
+        self
+    }
+
+    /// Adds a sink type.
+    #[must_use]
+    pub fn with_sink(mut self, kind: SinkType) -> Self {
+        self.sinks.add(kind);
+        self
+    }
+
+    /// Adds an interceptor type.
+    #[must_use]
+    pub fn with_interceptor(mut self, kind: InterceptorType) -> Self {
+        self.interceptors.add(kind);
+        self
+    }
+}
+
+/// The types of one role.
+#[derive(Clone)]
+pub(super) struct Types<T> {
+    pub(super) role: &'static str,
+    pub(super) all: Vec<T>,
+}
+
+/// Words in the names of Java classes and of Flume's retired types, with the built-in that does most alike.
+const LIKENESSES: &[(&str, &[&str])] = &[
+    ("taildir", &["tail"]),
+    ("spooldir", &["spool"]),
+    ("jms", &["rabbit", "amqp", "activemq"]),
+    ("http", &["elastic", "solr", "rest", "influx", "opensearch"]),
+    ("hdfs", &["hive", "kite", "dataset", "parquet"]),
+    ("regex_extractor", &["extract", "type", "header"]),
+    ("regex_filter", &["filter"]),
+    ("search_replace", &["replace"]),
+];
+
+impl<T> Types<ComponentType<T>> {
+    fn new(role: &'static str, built_in: &[&[ComponentType<T>]]) -> Self {
+        let mut types = Self { role, all: Vec::new() };
+        built_in.iter().copied().flatten().for_each(|kind| types.add(*kind));
+        types
+    }
+
+    fn add(&mut self, kind: ComponentType<T>) {
+        match self.all.iter_mut().find(|known| known.name.eq_ignore_ascii_case(kind.name)) {
+            Some(known) => *known = kind,
+            None => self.all.push(kind),
+        }
+    }
+
+    /// The type that a component's `type` key names.
+    pub(super) fn find(&self, component: &Context) -> Result<ComponentType<T>, ConfigError> {
+        let Some(wanted) = component.text("type") else {
+            return Err(component.error("type", format!("must be set to one of: {}", self.names())));
+        };
+        let is_wanted = |kind: &&ComponentType<T>| {
+            kind.aliases.iter().chain([&kind.name]).any(|name| name.eq_ignore_ascii_case(wanted))
+        };
+        self.all
+            .iter()
+            .rev()
+            .find(is_wanted)
+            .copied()
+            .ok_or_else(|| component.error("type", self.unknown(wanted)))
+    }
+
+    fn unknown(&self, wanted: &str) -> String {
+        let (role, names) = (self.role, self.names());
+        let mut message = match wanted.contains('.') {
+            true => format!("`{wanted}` is a Java class, which logchute cannot load"),
+            false => format!("there is no {role} type `{wanted}`"),
+        };
+        if let Some(nearest) = self.nearest(wanted) {
+            message += &format!("; the nearest built-in is `{nearest}`");
+        }
+        format!("{message}. The {role} types are: {names}")
+    }
+
+    fn nearest(&self, wanted: &str) -> Option<&'static str> {
+        let plain = |name: &str| {
+            let class = name.rsplit('.').next().and_then(|class| class.split('$').next()).unwrap_or(name);
+            class.to_lowercase().replace(self.role, "").replace(['_', '-'], "")
+        };
+        let wanted = plain(wanted);
+        let spellings = self
+            .all
+            .iter()
+            .flat_map(|kind| kind.aliases.iter().chain([&kind.name]).map(|name| (kind.name, plain(name))));
+        let scored = spellings.filter(|(_, spelling)| !spelling.is_empty()).map(|(name, spelling)| {
+            let bonus = if wanted.contains(&spelling) { 1.0 } else { 0.0 };
+            (name, bonus + strsim::normalized_damerau_levenshtein(&wanted, &spelling))
+        });
+        let by_spelling = scored.filter(|(_, score)| *score >= 0.6).max_by(|a, b| a.1.total_cmp(&b.1));
+        by_spelling.map(|(name, _)| name).or_else(|| {
+            let known = LIKENESSES.iter().filter(|(name, _)| self.all.iter().any(|kind| kind.name == *name));
+            known
+                .into_iter()
+                .find(|(_, words)| words.iter().any(|word| wanted.contains(word)))
+                .map(|(name, _)| *name)
+        })
+    }
+
+    fn names(&self) -> String {
+        let mut names: Vec<&str> = self.all.iter().map(|kind| kind.name).collect();
+        names.sort_unstable();
+        names.join(", ")
+    }
+}
