@@ -191,8 +191,9 @@ impl Suites {
     }
 }
 
-fn global(_context: &Context, _property: &str, variable: &str) -> Option<String> {
-    std::env::var(format!("FLUME_SSL_{variable}")).ok().filter(|value| !value.is_empty())
+fn global(context: &Context, property: &str, variable: &str) -> Option<String> {
+    let value = context.system_property(property).map(str::to_owned);
+    value.or_else(|| std::env::var(format!("FLUME_SSL_{variable}")).ok()).filter(|value| !value.is_empty())
 }
 
 fn warn_of_unused_stores(context: &Context) {
