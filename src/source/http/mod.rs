@@ -1,4 +1,159 @@
 //! The `http` source.
 
+mod handler;
+mod json;
+
+use std::sync::Arc;
+
+use handler::{Handler, Refusal};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::{Method, Request, Response, StatusCode};
+#[doc(hidden)]
+pub use json::fuzz;
+
+use crate::api::{ChannelError, Environment, Source};
+use crate::config::{ConfigError, Context, Millis, SourceType};
+use crate::net::{
+    Buffer, Connection, Edge, FilterSettings, Hangup, Inlet, LimitSettings, Listen, Protocol, TcpSource, http,
+};
+use crate::tls::{ServerSettings, SuiteSettings};
+
 /// The types that this module registers.
-pub const TYPES: &[crate::config::SourceType] = &[];
+pub const TYPES: &[SourceType] = &[SourceType {
+    name: "http",
+    aliases: &["org.apache.flume.source.http.HTTPSource"],
+    summary: "Receives events in HTTP requests, as JSON or one in each body, and answers 200 once they have committed.",
+    keys: &[
+        Settings::KEYS,
+        handler::Settings::KEYS,
+        LimitSettings::KEYS,
+        FilterSettings::KEYS,
+        ServerSettings::KEYS,
+        SuiteSettings::KEYS,
+    ],
+    ignored: &[
+        ("QueuedThreadPool.*", NO_JETTY),
+        ("HttpConfiguration.*", NO_JETTY),
+        ("ServerConnector.*", NO_JETTY),
+    ],
+    build,
+}];
+
+const NO_JETTY: &str = "it tunes Jetty, which is not used";
+
+crate::settings! {
+    struct Settings {
+        /// The address to listen on.
+        "bind" bind: String = "0.0.0.0";
+        /// The port to listen on.
+        "port" port: u16;
+        /// Jetty's form of `idle-timeout`, in milliseconds.
+        "ServerConnector.idleTimeout" idle_timeout: Option<Millis>;
+    }
+}
+
+fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    if let Some(key) = context.keys().find(|key| key.starts_with("SslContextFactory.")) {
+        return Err(
+            context.error(key, "Jetty's TLS settings cannot be honoured; use `truststore` and `client-auth`")
+        );
+    }
+    let Settings { bind, port, idle_timeout } = Settings::read(context)?;
+    let listen =
+        Listen::read(context, bind, vec![port], idle_timeout.map_or(http::IDLE_TIMEOUT, |set| set.0))?;
+    Ok(TcpSource::source(listen, Http(Handler::read(context)?), env))
+}
+
+struct Http(Handler);
+
+impl Protocol for Http {
+    const BUSY: &'static str = http::BUSY;
+
+    async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
+        let (edge, peer) = (&Arc::clone(&connection.edge), connection.peer);
+        let answer = |request| async move {
+            let Err(refusal) = self.accept(request, edge, inlet).await else { return Response::default() };
+            let what = format!("answered {}: {}", refusal.0, refusal.1);
+            if refusal.0.is_client_error() {
+                edge.complain(peer, what)
+            } else {
+                edge.warn(peer, what)
+            }
+            respond(refusal)
+        };
+        http::converse(connection, answer).await
+    }
+}
+
+impl Http {
+    async fn accept(
+        &self,
+        request: Request<Incoming>,
+        edge: &Arc<Edge>,
+        inlet: &Inlet,
+    ) -> Result<(), Refusal> {
+        let (head, body) = request.into_parts();
+        if ![Method::POST, Method::GET].contains(&head.method) {
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "send events with POST".into()));
+        }
+        let body = read_body(body, self.0.max_bytes(), edge).await?;
+        let put = inlet
+            .run(|turn| self.0.events(&head, body.bytes(), &mut turn.batch).map(|()| turn.put()))
+            .await?;
+        edge.counters.named("AppendBatchReceivedCount").add(1);
+        put.map_err(|error| match error {
+            ChannelError::TooLarge(limit) => limit.into(),
+            // The details name this host's directories, which are none of the sender's business.
+            ChannelError::Full(_) => {
+                Refusal(StatusCode::SERVICE_UNAVAILABLE, "the channel is full; try again".into())
+            }
+            _ => Refusal(StatusCode::SERVICE_UNAVAILABLE, "the channel is unavailable; try again".into()),
+        })?;
+        edge.counters.named("AppendBatchAcceptedCount").add(1);
+        Ok(())
+    }
+}
+
+async fn read_body(mut body: Incoming, max_bytes: usize, edge: &Arc<Edge>) -> Result<Buffer, Refusal> {
+    let check = |size| {
+        crate::api::Limit::check("bytes in a request's body", size, max_bytes as u64, "send less at once")
+    };
+    check(body.size_hint().lower())?;
+    let mut buffer = Buffer::new(Arc::clone(edge));
+    while let Some(frame) = buffer.wait_for(body.frame()).await? {
+        let frame =
+            frame.map_err(|error| Refusal::bad(format_args!("the body did not arrive whole: {error}")))?;
+        if let Some(bytes) = frame.data_ref() {
+            check((buffer.bytes().len() + bytes.len()) as u64)?;
+            buffer.append(bytes).await?;
+        }
+    }
+    Ok(buffer)
+}
+
+impl From<Hangup> for Refusal {
+    fn from(hangup: Hangup) -> Self {
+        let late = matches!(hangup, Hangup::Idle(_) | Hangup::Slow(_));
+        Self(
+            if late { StatusCode::REQUEST_TIMEOUT } else { StatusCode::SERVICE_UNAVAILABLE },
+            hangup.to_string(),
+        )
+    }
+}
+
+fn respond(Refusal(status, why): Refusal) -> Response<String> {
+    let mut response = Response::new(why + "\n");
+    *response.status_mut() = status;
+    let extra = match status {
+        StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+        StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST, GET")),
+        StatusCode::REQUEST_TIMEOUT | StatusCode::PAYLOAD_TOO_LARGE => Some((CONNECTION, "close")),
+        _ => None,
+    };
+    for (name, value) in extra.into_iter().chain([(CONTENT_TYPE, "text/plain; charset=utf-8")]) {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

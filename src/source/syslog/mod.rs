@@ -1,4 +1,236 @@
-//! The `syslog` source.
+//! The `syslogtcp`, `multiport_syslogtcp` and `syslogudp` sources.
+
+mod custom;
+mod events;
+mod framing;
+mod header;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use custom::CustomFormat;
+use events::{Dialect, EventMaker, KeptFields};
+use framing::Frames;
+
+use super::reading::Charset;
+use crate::api::{Environment, Guarantee, Source};
+use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
+use crate::event::{Batch, HeaderBuf, MAX_BODY_BYTES};
+use crate::java::Zone;
+use crate::net::{
+    Connection, DatagramFormat, DatagramSettings, FilterSettings, Hangup, Inlet, LimitSettings, Listen,
+    Protocol, TcpSource, UdpSource, host_name, pump,
+};
+use crate::tls::{ServerSettings, SuiteSettings};
 
 /// The types that this module registers.
-pub const TYPES: &[crate::config::SourceType] = &[];
+pub const TYPES: &[SourceType] = &[
+    SourceType {
+        name: "syslogtcp",
+        aliases: &["org.apache.flume.source.SyslogTcpSource"],
+        summary: "Receives syslog messages (RFC 3164 and 5424) over TCP, in lines or counted frames.",
+        keys: &[
+            OnePort::KEYS,
+            Shared::KEYS,
+            TcpSettings::KEYS,
+            custom::Settings::KEYS,
+            LimitSettings::KEYS,
+            FilterSettings::KEYS,
+            ServerSettings::KEYS,
+            SuiteSettings::KEYS,
+        ],
+        ignored: &[],
+        build: build_tcp,
+    },
+    SourceType {
+        name: "multiport_syslogtcp",
+        aliases: &["org.apache.flume.source.MultiportSyslogTCPSource"],
+        summary: "Receives syslog messages over TCP on several ports.",
+        keys: &[
+            ManyPorts::KEYS,
+            Shared::KEYS,
+            TcpSettings::KEYS,
+            LimitSettings::KEYS,
+            FilterSettings::KEYS,
+            ServerSettings::KEYS,
+            SuiteSettings::KEYS,
+        ],
+        ignored: &[
+            ("numProcessors", "connections share a few threads"),
+            ("readBufferBytes", "each connection's buffer grows as it needs to"),
+        ],
+        build: build_multiport,
+    },
+    SourceType {
+        name: "syslogudp",
+        aliases: &["org.apache.flume.source.SyslogUDPSource"],
+        summary: "Receives syslog messages (RFC 3164 and 5424) over UDP, one in each datagram.",
+        keys: &[
+            OnePort::KEYS,
+            Shared::KEYS,
+            custom::Settings::KEYS,
+            DatagramSettings::KEYS,
+            FilterSettings::KEYS,
+        ],
+        ignored: &[],
+        build: build_udp,
+    },
+];
+
+crate::settings! {
+    struct OnePort {
+        /// The port to listen on.
+        "port" port: u16;
+    }
+}
+
+crate::settings! {
+    struct ManyPorts {
+        /// The ports to listen on, separated by spaces.
+        "ports" ports: Words;
+        /// A header to set to the port that a message came to.
+        "portHeader" port_header: Option<String>;
+        /// The senders' character set. A message that is not valid in it is kept whole, and marked `Invalid`.
+        "charset.default" charset: Charset = "UTF-8";
+        /// The character set on one port.
+        "charset.port.*" port_charsets: Table<Charset>;
+    }
+}
+
+crate::settings! {
+    struct Shared {
+        /// The address to listen on.
+        "host" | "bind" host: String = "0.0.0.0";
+        /// What the body keeps of the syslog header: `none`, `all`, or some of `priority`, `version`,
+        /// `timestamp` and `hostname`.
+        "keepFields" kept: KeptFields = "none";
+        /// A header to set to the sender's IP address.
+        "clientIPHeader" address_header: Option<String>;
+        /// A header to set to the sender's host name, which is looked up.
+        "clientHostnameHeader" name_header: Option<String>;
+        /// The zone of times that name none. Unset, this host's, but UTC for `multiport_syslogtcp`.
+        "timeZone" zone: Option<Zone>;
+    }
+}
+
+crate::settings! {
+    struct TcpSettings {
+        /// The most bytes in a message. A longer one becomes several events, marked `Incomplete`.
+        "eventSize" event_size: NonZeroUsize = "1048576";
+        /// The most events in a transaction; unset, what is ready.
+        "batchSize" batch_size: Option<NonZeroUsize>;
+    }
+}
+
+/// Makes events of messages, and adds the headers that say who sent them.
+struct Syslog {
+    maker: EventMaker,
+    address_header: Option<String>,
+    name_header: Option<String>,
+}
+
+impl Syslog {
+    fn read(context: &Context, dialect: Dialect) -> Result<(Self, String), ConfigError> {
+        let Shared { host, kept, address_header, name_header, zone } = Shared::read(context)?;
+        let (default_zone, custom) = match dialect {
+            Dialect::Single => (Zone::system(), CustomFormat::read(context)?),
+            Dialect::Multiport => (Zone(jiff::tz::TimeZone::UTC), None),
+        };
+        let maker = EventMaker { dialect, kept, zone: zone.unwrap_or(default_zone), custom };
+        Ok((Self { maker, address_header, name_header }, host))
+    }
+
+    /// This may wait for the name service.
+    fn sender_headers(&self, sender: SocketAddr) -> HeaderBuf {
+        let address = self.address_header.iter().map(|key| (key, sender.ip().to_string()));
+        address.chain(self.name_header.iter().map(|key| (key, host_name(sender.ip())))).collect()
+    }
+}
+
+struct Tcp {
+    syslog: Syslog,
+    settings: TcpSettings,
+    port_header: Option<String>,
+    /// Only the multiport source checks the text.
+    charsets: BTreeMap<u16, Charset>,
+}
+
+fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    let (port, (syslog, host)) = (OnePort::read(context)?.port, Syslog::read(context, Dialect::Single)?);
+    let tcp =
+        Tcp { syslog, settings: TcpSettings::read(context)?, port_header: None, charsets: BTreeMap::new() };
+    Ok(TcpSource::source(Listen::read(context, host, vec![port], Duration::ZERO)?, tcp, env))
+}
+
+fn build_multiport(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    let ManyPorts { ports, port_header, charset, port_charsets } = ManyPorts::read(context)?;
+    let mut charsets = BTreeMap::new();
+    for port in &ports.0 {
+        let number = u16::parse(port).map_err(|cause| context.error("ports", cause))?;
+        charsets.insert(number, port_charsets.0.get(port).copied().unwrap_or(charset));
+    }
+    for port in port_charsets.0.keys().filter(|port| !ports.0.contains(port)) {
+        context.warn(&format!("charset.port.{port}"), "has no effect, since that is not one of `ports`");
+    }
+    let (syslog, host) = Syslog::read(context, Dialect::Multiport)?;
+    let listen = Listen::read(context, host, charsets.keys().copied().collect(), Duration::ZERO)?;
+    Ok(TcpSource::source(
+        listen,
+        Tcp { syslog, settings: TcpSettings::read(context)?, port_header, charsets },
+        env,
+    ))
+}
+
+fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    let (port, (syslog, host)) = (OnePort::read(context)?.port, Syslog::read(context, Dialect::Single)?);
+    UdpSource::source(context, (host, port), syslog, env)
+}
+
+impl Protocol for Tcp {
+    async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
+        let (peer, port) = (connection.peer, connection.local.port());
+        let mut sender = match self.syslog.name_header {
+            Some(_) => connection.edge.look_up(|| self.syslog.sender_headers(peer)).await,
+            None => self.syslog.sender_headers(peer),
+        };
+        self.port_header.iter().for_each(|key| sender.set(key, &port.to_string()));
+        let max_bytes = self.settings.event_size.get().min(MAX_BODY_BYTES);
+        let frames =
+            Frames::new(&self.syslog.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
+        pump(connection, inlet, frames, &[]).await
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::CanLose("syslog has no acknowledgements, so a crash loses what is still on its way")
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.settings.batch_size.map(NonZeroUsize::get)
+    }
+}
+
+impl DatagramFormat for Syslog {
+    fn events(&self, datagram: &[u8], sender: SocketAddr, batch: &mut Batch) {
+        let (message, sender) = (framing::without_line_end(datagram), self.sender_headers(sender));
+        if !message.is_empty() {
+            self.maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
+        }
+    }
+}
+
+/// Reads `bytes` as a TCP stream, in pieces whose size the first byte chooses.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    let Some((choice, bytes)) = bytes.split_first() else { return };
+    let dialect = if choice & 1 == 0 { Dialect::Single } else { Dialect::Multiport };
+    let kept = Value::parse(if choice & 2 == 0 { "none" } else { "priority hostname" }).unwrap_or_default();
+    let maker = EventMaker { dialect, kept, zone: Zone(jiff::tz::TimeZone::UTC), custom: None };
+    let bodies = |step| -> Vec<Vec<u8>> {
+        let events =
+            crate::net::split_in_steps(Frames::new(&maker, Default::default(), None, 100), bytes, step);
+        events.iter().map(|event| event.body.to_vec()).collect()
+    };
+    assert_eq!(bodies(usize::from(choice >> 2) + 1), bodies(usize::MAX));
+}

@@ -1,0 +1,146 @@
+//! An accepted connection, with TLS and compression taken off.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::deflate::Inflating;
+use super::{Buffer, Edge};
+
+const TLS_RECORD: u8 = 0x16;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Why a server ended a connection.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Hangup {
+    #[error("the source is stopping")]
+    Stopping,
+    #[error("it was silent for {} s (`idle-timeout`)", .0.as_secs())]
+    Idle(Duration),
+    #[error("its request held memory that others needed for over {} s (`slow-sender-timeout`)", .0.as_secs())]
+    Slow(Duration),
+    #[error("it ended in the middle of a request")]
+    Cut,
+    #[error("{0}")]
+    Unacceptable(String),
+    #[error("the TLS handshake failed: {0}")]
+    Tls(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
+
+pub(crate) struct Connection {
+    pub(super) stream: Box<dyn Stream>,
+    pub input: Buffer,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub edge: Arc<Edge>,
+}
+
+impl Connection {
+    /// Does the handshake, if there is one. `None` if the peer only looked whether the port is open.
+    pub(super) async fn open(
+        socket: TcpStream,
+        peer: SocketAddr,
+        edge: Arc<Edge>,
+    ) -> Result<Option<Self>, Hangup> {
+        let local = socket.local_addr()?;
+        tune(&socket)?;
+        let (mut input, mut first) = (Buffer::new(Arc::clone(&edge)), [0]);
+        if input.wait_for(socket.peek(&mut first)).await?? == 0 {
+            return Ok(None);
+        }
+        // Flume 1.10 and 1.11 compress the TLS records; earlier releases compress inside TLS.
+        let deflate_outside = edge.listen.deflate && (edge.tls.is_none() || first != [TLS_RECORD]);
+        let mut stream: Box<dyn Stream> = Box::new(socket);
+        if deflate_outside {
+            stream = Box::new(Inflating::new(stream));
+        }
+        if let Some(acceptor) = &edge.tls {
+            let accepted = input.wait_for(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await?;
+            stream = Box::new(accepted.map_err(|late| Hangup::Tls(late.into()))?.map_err(Hangup::Tls)?);
+        }
+        if edge.listen.deflate && !deflate_outside {
+            stream = Box::new(Inflating::new(stream));
+        }
+        Ok(Some(Self { stream, input, peer, local, edge }))
+    }
+
+    /// Reads more into `input`, and says whether there was any before the stream's end.
+    pub async fn fill(&mut self) -> Result<bool, Hangup> {
+        self.input.fill(&mut self.stream).await
+    }
+
+    /// Reads until `input` has `len` bytes.
+    pub async fn need(&mut self, len: usize) -> Result<&[u8], Hangup> {
+        while self.input.bytes().len() < len {
+            if !self.fill().await? {
+                return Err(Hangup::Cut);
+            }
+        }
+        Ok(&self.input.bytes()[..len])
+    }
+
+    /// Reads and drops `len` bytes.
+    pub async fn skip(&mut self, mut len: usize) -> Result<(), Hangup> {
+        while len > 0 {
+            self.need(1).await?;
+            let here = len.min(self.input.bytes().len());
+            self.input.consume(here);
+            len -= here;
+        }
+        Ok(())
+    }
+
+    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), Hangup> {
+        let stream = &mut self.stream;
+        let mut sending = std::pin::pin!(async {
+            stream.write_all(bytes).await?;
+            stream.flush().await
+        });
+        // An answer that needs no wait goes out even when the limits have run out.
+        tokio::select! {
+            biased;
+            sent = &mut sending => return Ok(sent?),
+            () = std::future::ready(()) => {}
+        }
+        Ok(self.input.wait_for(sending).await??)
+    }
+
+    pub(super) async fn close(self) {
+        let Self { stream, input, .. } = self;
+        drop(input);
+        close(stream).await;
+    }
+}
+
+/// Closing with bytes unread would reset the connection, and the peer might never see the last answer.
+pub(super) async fn close(mut stream: impl Stream) {
+    let closing = async {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    if let Ok(Err(error)) = timeout(LINGER, closing).await {
+        log::debug!("a connection did not close in good order: {error}");
+    }
+}
+
+/// Lets the kernel find peers that have vanished, or that never read their answers.
+fn tune(socket: &TcpStream) -> io::Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(300);
+    let options = socket2::SockRef::from(socket);
+    options.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(PATIENCE))?;
+    #[cfg(target_os = "linux")]
+    options.set_tcp_user_timeout(Some(3 * PATIENCE))?;
+    socket.set_nodelay(true)
+}

@@ -1,0 +1,273 @@
+//! UDP sources. One thread empties the socket while another commits, and whatever is dropped is counted.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, UdpSocket};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::filter::IpFilter;
+use super::listen;
+use super::warnings::Warnings;
+use crate::api::{
+    ChannelError, ComponentError, Counters, Environment, EventDrivenSource, Fate, Guarantee, Intake, Source,
+};
+use crate::config::{ConfigError, Context};
+use crate::event::{Batch, EventRef};
+use crate::settings;
+
+settings! {
+    pub(crate) struct DatagramSettings {
+        /// The bytes of events that may wait for the channel. Past it, they are dropped and counted.
+        "max-buffered-bytes" max_buffered_bytes: NonZeroUsize = "33554432";
+    }
+}
+
+/// What to ask of the kernel, which grants no more than `net.core.rmem_max`.
+const SOCKET_BUFFER_BYTES: usize = 8 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
+/// What a batch spends on each event besides its bytes.
+const EVENT_OVERHEAD: usize = 24;
+const GLANCE: Duration = Duration::from_millis(200);
+/// How long after a stop it still reads and commits.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// How one kind of source finds events in datagrams.
+pub(crate) trait DatagramFormat: Send + Sync + 'static {
+    fn events(&self, datagram: &[u8], sender: SocketAddr, batch: &mut Batch);
+}
+
+pub(crate) struct UdpSource {
+    setup: Arc<Setup>,
+    running: Option<(Arc<Queue>, [Thread; 2])>,
+}
+
+type Thread = JoinHandle<io::Result<()>>;
+
+struct Setup {
+    name: String,
+    host: String,
+    port: u16,
+    filter: IpFilter,
+    format: Box<dyn DatagramFormat>,
+    max_buffered_bytes: usize,
+    counters: Counters,
+    warnings: Warnings,
+}
+
+#[derive(Default)]
+struct Queue {
+    state: Mutex<Waiting>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Waiting {
+    batches: VecDeque<Batch>,
+    bytes: usize,
+    stopped_at: Option<Instant>,
+    reader_done: bool,
+}
+
+impl UdpSource {
+    pub fn source(
+        context: &Context,
+        (host, port): (String, u16),
+        format: impl DatagramFormat,
+        env: &Environment,
+    ) -> Result<Source, ConfigError> {
+        if context.get("ssl")? == Some(true) {
+            return Err(context.error("ssl", "UDP cannot be encrypted; use a TCP source"));
+        }
+        let name = format!("source {}", env.name);
+        let setup = Setup {
+            filter: IpFilter::read(context)?,
+            format: Box::new(format),
+            max_buffered_bytes: DatagramSettings::read(context)?.max_buffered_bytes.get(),
+            counters: env.counters.clone(),
+            warnings: Warnings::new(&name),
+            name,
+            host,
+            port,
+        };
+        Ok(Source::EventDriven(Box::new(Self { setup: Arc::new(setup), running: None })))
+    }
+
+    fn spawn(&mut self, socket: socket2::Socket, intake: Arc<dyn Intake>) -> io::Result<()> {
+        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+        let (socket, queue, limit) = (UdpSocket::from(socket), Arc::<Queue>::default(), intake.batch_limit());
+        log::info!("{} listens on {} (UDP)", self.setup.name, socket.local_addr()?);
+        let thread = || std::thread::Builder::new().name(self.setup.name.replace('\0', ""));
+        let (setup, shared) = (Arc::clone(&self.setup), Arc::clone(&queue));
+        let reader = thread().spawn(move || setup.read(&socket, &shared, limit))?;
+        let (setup, shared) = (Arc::clone(&self.setup), Arc::clone(&queue));
+        let committer = thread().spawn(move || {
+            while let Some(batch) = shared.pop() {
+                setup.commit(&batch, &*intake, &shared);
+            }
+            Ok(())
+        });
+        let committer = committer.inspect_err(|_| queue.stop())?;
+        self.running = Some((queue, [reader, committer]));
+        Ok(())
+    }
+}
+
+impl EventDrivenSource for UdpSource {
+    fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
+        self.stop()?;
+        let socket = listen::bind(&self.setup.host, self.setup.port, socket2::Type::DGRAM)?;
+        self.spawn(socket, intake)
+            .map_err(|error| ComponentError::outage(format!("cannot start to read: {error}")))
+    }
+
+    fn check(&mut self) -> Result<(), ComponentError> {
+        let ended = self.running.iter().flat_map(|(_, threads)| threads).any(JoinHandle::is_finished);
+        if ended { self.stop() } else { Ok(()) }
+    }
+
+    fn stop(&mut self) -> Result<(), ComponentError> {
+        let Some((queue, [reader, committer])) = self.running.take() else { return Ok(()) };
+        queue.stop();
+        let read = reader.join();
+        queue.state.lock().reader_done = true;
+        queue.changed.notify_all();
+        let outcome =
+            committer.join().and(read).map_err(|_| ComponentError::outage("one of its threads panicked"))?;
+        outcome.map_err(|error| ComponentError::outage(format!("cannot read from its socket: {error}")))
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::CanLose("UDP has no acknowledgements")
+    }
+}
+
+impl Drop for UdpSource {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            self.setup.warnings.warn(error);
+        }
+    }
+}
+
+impl Setup {
+    fn read(&self, socket: &UdpSocket, queue: &Queue, batch_limit: usize) -> io::Result<()> {
+        let (mut datagram, mut events, local) = (vec![0; 1 << 16], Batch::new(), socket.local_addr()?);
+        let (mut drops, mut counted_at, mut drops_possible) = (0, Instant::now(), false);
+        loop {
+            let stopped_at = queue.state.lock().stopped_at;
+            let mut done = stopped_at.is_some_and(|at| at.elapsed() > GRACE);
+            match socket.recv_from(&mut datagram) {
+                Ok((len, sender)) => {
+                    let sender = SocketAddr::new(sender.ip().to_canonical(), sender.port());
+                    if self.filter.allows(sender.ip(), local.ip()) {
+                        events.clear();
+                        self.format.events(&datagram[..len], sender, &mut events);
+                        let kept = queue.push(events.iter(), batch_limit, self.max_buffered_bytes);
+                        self.lose(events.len() - kept, "channel_full", "the channel is full or too slow");
+                    } else {
+                        self.counters.fate(Fate::Filtered, "ip_filter").add(1);
+                    }
+                    drops_possible = true;
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock && stopped_at.is_some() => done = true,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => wait_for_datagram(socket)?,
+                Err(error) => return Err(error),
+            }
+            if drops_possible && (done || counted_at.elapsed() > 5 * GLANCE) {
+                let total = kernel_drops(socket, local).unwrap_or(drops).max(drops);
+                self.lose(total - drops, "socket_overflow", "the socket overflowed; raise net.core.rmem_max");
+                (drops, counted_at, drops_possible) = (total, Instant::now(), false);
+            }
+            if done {
+                return Ok(());
+            }
+        }
+    }
+
+    fn commit(&self, batch: &Batch, intake: &dyn Intake, queue: &Queue) {
+        loop {
+            if queue.state.lock().stopped_at.is_some_and(|at| at.elapsed() > 2 * GRACE) {
+                return self.lose(batch.len(), "channel_full", "the channel had no room before the stop");
+            }
+            match intake.put(batch, &[]) {
+                Ok(_) => return,
+                Err(ChannelError::TooLarge(limit)) if batch.len() == 1 => {
+                    return self.lose(1, "too_large", &limit.to_string());
+                }
+                Err(ChannelError::TooLarge(_)) => {
+                    self.commit(&batch.iter().take(batch.len() / 2).collect(), intake, queue);
+                    return self.commit(&batch.iter().skip(batch.len() / 2).collect(), intake, queue);
+                }
+                Err(_) => std::thread::sleep(GLANCE / 2),
+            }
+        }
+    }
+
+    fn lose(&self, count: usize, cause: &'static str, why: &str) {
+        if count > 0 {
+            self.counters.fate(Fate::Lost, cause).add(count as u64);
+            self.warnings.warn(format_args!("dropped {count} events: {why}"));
+        }
+    }
+}
+
+impl Queue {
+    /// Returns how many of the events there was room for.
+    fn push<'a>(
+        &self,
+        events: impl Iterator<Item = EventRef<'a>>,
+        batch_limit: usize,
+        max_bytes: usize,
+    ) -> usize {
+        let (mut waiting, mut kept) = (self.state.lock(), 0);
+        for event in events {
+            if waiting.bytes >= max_bytes {
+                break;
+            }
+            waiting.bytes += event.size() + EVENT_OVERHEAD;
+            match waiting.batches.back_mut() {
+                Some(last) if last.len() < batch_limit && last.size() < MAX_BATCH_BYTES => last.push(event),
+                _ => waiting.batches.push_back(Batch::from_iter([event])),
+            }
+            kept += 1;
+        }
+        self.changed.notify_one();
+        kept
+    }
+
+    /// Waits for a batch. `None` once there will be no more.
+    fn pop(&self) -> Option<Batch> {
+        let mut waiting = self.state.lock();
+        self.changed.wait_while(&mut waiting, |waiting| waiting.batches.is_empty() && !waiting.reader_done);
+        let batch = waiting.batches.pop_front()?;
+        waiting.bytes -= batch.size() + batch.len() * EVENT_OVERHEAD;
+        Some(batch)
+    }
+
+    fn stop(&self) {
+        self.state.lock().stopped_at = Some(Instant::now());
+    }
+}
+
+fn wait_for_datagram(socket: &UdpSocket) -> io::Result<()> {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    match poll(&mut [PollFd::new(socket, PollFlags::IN)], Timespec::try_from(GLANCE).ok().as_ref()) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// How many datagrams the kernel has dropped for this socket, where it tells.
+fn kernel_drops(socket: &UdpSocket, local: SocketAddr) -> Option<usize> {
+    const INODE_COLUMN: usize = 9;
+    let inode = rustix::fs::fstat(socket).ok()?.st_ino.to_string();
+    let table =
+        std::fs::read_to_string(if local.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" }).ok()?;
+    let row = table.lines().find(|row| row.split_whitespace().nth(INODE_COLUMN) == Some(&inode))?;
+    row.split_whitespace().last()?.parse().ok()
+}

@@ -1,0 +1,103 @@
+//! HTTP/1.1 on a connection.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
+
+use super::server::Handler;
+use super::{Connection, Hangup, Listen, Server};
+use crate::api::{ComponentError, Counters};
+
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The answer to a connection over the limit.
+pub(crate) const BUSY: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n\
+                               Content-Length: 21\r\n\r\ntoo many connections\n";
+/// The most bytes in a request's line and headers.
+const MAX_HEAD_BYTES: usize = 32 << 10;
+
+/// Answers a connection's requests until it ends.
+pub(crate) async fn converse<F>(
+    connection: &mut Connection,
+    answer: impl Fn(Request<Incoming>) -> F,
+) -> Result<(), Hangup>
+where
+    F: Future<Output = Response<String>>,
+{
+    let edge = Arc::clone(&connection.edge);
+    let service = service_fn(|request| {
+        let response = answer(request);
+        async { Ok::<_, Infallible>(response.await) }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(edge.listen.idle_timeout);
+    builder.max_buf_size(MAX_HEAD_BYTES).half_close(true);
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(&mut connection.stream), service));
+    let served = tokio::select! {
+        biased;
+        served = &mut serving => served,
+        () = edge.stopped() => {
+            serving.as_mut().graceful_shutdown();
+            tokio::time::timeout(Duration::from_secs(1), serving).await.map_err(|_| Hangup::Stopping)?
+        }
+    };
+    match served {
+        Err(error) if error.is_parse() => {
+            Err(Hangup::Unacceptable(format!("its request is not HTTP/1: {error}")))
+        }
+        Err(error) => {
+            log::debug!("{}: {error}", connection.peer);
+            Ok(())
+        }
+        Ok(()) => Ok(()),
+    }
+}
+
+/// Starts a small server of pages. `answer` may block.
+#[allow(dead_code, reason = "for the monitoring server")]
+pub(crate) fn serve(
+    name: &str,
+    host: &str,
+    port: u16,
+    answer: impl Fn(&Parts) -> Response<String> + Send + Sync + 'static,
+) -> Result<Server, ComponentError> {
+    let listen = Listen {
+        host: host.to_owned(),
+        ports: vec![port],
+        tls: None,
+        deflate: false,
+        filter: super::filter::IpFilter::default(),
+        max_connections: 128,
+        idle_timeout: Some(IDLE_TIMEOUT),
+        max_buffered_bytes: 0,
+        slow_sender_timeout: IDLE_TIMEOUT,
+    };
+    Server::start(name, listen, Counters::default(), Pages { answer, turns: Semaphore::new(4) })
+}
+
+struct Pages<A> {
+    answer: A,
+    turns: Semaphore,
+}
+
+impl<A: Fn(&Parts) -> Response<String> + Send + Sync + 'static> Handler for Pages<A> {
+    const BUSY: &'static str = BUSY;
+
+    async fn serve(&self, connection: &mut Connection) -> Result<(), Hangup> {
+        converse(connection, |request| async move {
+            let (head, _) = request.into_parts();
+            let _turn = self.turns.acquire().await;
+            block_in_place(|| (self.answer)(&head))
+        })
+        .await
+    }
+}

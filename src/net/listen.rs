@@ -1,0 +1,94 @@
+//! Where a server listens, and the limits that it sets.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+use super::filter::IpFilter;
+use crate::api::ComponentError;
+use crate::config::{ConfigError, Context, Seconds};
+use crate::{settings, tls};
+
+settings! {
+    pub(crate) struct LimitSettings {
+        /// The most connections at once. One more is closed.
+        "max-connections" max_connections: Option<NonZeroUsize>;
+        /// Seconds after which a silent connection is closed, or 0 for never. Unset, 60 for HTTP, 3600 for
+        /// Avro and Thrift, and never for netcat and syslog, whose senders would lose their next line.
+        "idle-timeout" idle_timeout: Option<Seconds>;
+        /// The bytes that all connections share for requests of more than 16 KiB. Past it, senders wait.
+        "max-buffered-bytes" max_buffered_bytes: NonZeroUsize = "33554432";
+        /// Seconds for which an unfinished request may hold shared bytes that others are waiting for.
+        "slow-sender-timeout" slow_sender_timeout: Seconds = "15";
+    }
+}
+
+const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
+
+/// All that a TCP server needs to start.
+#[derive(Clone, Debug)]
+pub(crate) struct Listen {
+    pub host: String,
+    pub ports: Vec<u16>,
+    pub tls: Option<tls::Server>,
+    pub deflate: bool,
+    pub filter: IpFilter,
+    pub max_connections: usize,
+    pub idle_timeout: Option<Duration>,
+    pub max_buffered_bytes: usize,
+    pub slow_sender_timeout: Duration,
+}
+
+impl Listen {
+    /// Reads [`LimitSettings`], the IP filter and the TLS keys. `idle` is the protocol's default.
+    pub fn read(
+        context: &Context,
+        host: String,
+        ports: Vec<u16>,
+        idle: Duration,
+    ) -> Result<Self, ConfigError> {
+        let limits = LimitSettings::read(context)?;
+        Ok(Self {
+            host,
+            ports,
+            tls: tls::Server::from_context(context)?,
+            deflate: false,
+            filter: IpFilter::read(context)?,
+            max_connections: limits.max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
+            idle_timeout: Some(limits.idle_timeout.map_or(idle, |set| set.0)).filter(|idle| !idle.is_zero()),
+            max_buffered_bytes: limits.max_buffered_bytes.get(),
+            slow_sender_timeout: limits.slow_sender_timeout.0,
+        })
+    }
+}
+
+/// Binds a socket to the host's first address, IPv4 before IPv6 as in Java.
+pub(super) fn bind(host: &str, port: u16, kind: Type) -> Result<Socket, ComponentError> {
+    let bound = resolve(host, port).and_then(|address| {
+        let socket = Socket::new(Domain::for_address(address), kind, None)?;
+        // On UDP this would let a second agent share the port, and take some of the events.
+        socket.set_reuse_address(kind == Type::STREAM)?;
+        socket.bind(&address.into())?;
+        if kind == Type::STREAM {
+            socket.listen(4096)?;
+        }
+        socket.set_nonblocking(true)?;
+        Ok(socket)
+    });
+    bound.map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
+            ErrorKind::PermissionDenied => "a port below 1024 needs CAP_NET_BIND_SERVICE",
+            _ => "name an address of this host, or 0.0.0.0 for all",
+        };
+        ComponentError::setup(format!("cannot listen on {host}:{port}: {error}; {advice}"))
+    })
+}
+
+fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
+    let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs()?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::Error::other("the name has no address"))
+}

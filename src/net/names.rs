@@ -1,0 +1,32 @@
+//! Senders' host names.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const KEPT_FOR: Duration = Duration::from_secs(60);
+const MAX_KEPT: usize = 10_000;
+
+static KNOWN: Mutex<BTreeMap<IpAddr, (Instant, String)>> = Mutex::new(BTreeMap::new());
+
+/// The name of an address, or the address as text if it has none. This may wait for the name service.
+pub(crate) fn host_name(address: IpAddr) -> String {
+    if let Some((_, name)) = KNOWN.lock().get(&address).filter(|(found, _)| found.elapsed() < KEPT_FOR) {
+        return name.clone();
+    }
+    let name = confirmed_name(address).unwrap_or_else(|| address.to_string());
+    let mut known = KNOWN.lock();
+    if known.len() >= MAX_KEPT {
+        known.clear();
+    }
+    known.insert(address, (Instant::now(), name.clone()));
+    name
+}
+
+/// Whoever owns an address can give it any name, so the name must lead back to it.
+fn confirmed_name(address: IpAddr) -> Option<String> {
+    let name = dns_lookup::lookup_addr(&address).ok()?;
+    (name.as_str(), 0).to_socket_addrs().ok()?.any(|found| found.ip() == address).then_some(name)
+}

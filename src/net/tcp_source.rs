@@ -1,0 +1,87 @@
+//! A source made of a server and a protocol.
+
+use std::sync::Arc;
+
+use super::server::Handler;
+use super::{Connection, Hangup, Inlet, Listen, Server};
+use crate::api::{ComponentError, Environment, EventDrivenSource, Guarantee, Intake, Source};
+
+/// How one kind of source talks to its senders.
+pub(crate) trait Protocol: Send + Sync + 'static {
+    /// What to say to a connection over the limit.
+    const BUSY: &'static str = "";
+
+    /// Serves a connection to its end.
+    fn serve(
+        &self,
+        connection: &mut Connection,
+        inlet: &Inlet,
+    ) -> impl Future<Output = Result<(), Hangup>> + Send;
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::AtLeastOnce("a sender that misses the answer sends again")
+    }
+
+    /// The batch size that the user set.
+    fn batch_size(&self) -> Option<usize> {
+        None
+    }
+}
+
+pub(crate) struct TcpSource<P> {
+    listen: Listen,
+    protocol: Arc<P>,
+    env: Environment,
+    server: Option<Server>,
+}
+
+impl<P: Protocol> TcpSource<P> {
+    pub fn source(listen: Listen, protocol: P, env: &Environment) -> Source {
+        Source::EventDriven(Box::new(Self {
+            listen,
+            protocol: Arc::new(protocol),
+            env: env.clone(),
+            server: None,
+        }))
+    }
+}
+
+struct Serving<P>(Arc<P>, Inlet);
+
+impl<P: Protocol> Handler for Serving<P> {
+    const BUSY: &'static str = P::BUSY;
+
+    fn serve(&self, connection: &mut Connection) -> impl Future<Output = Result<(), Hangup>> + Send {
+        self.0.serve(connection, &self.1)
+    }
+}
+
+impl<P: Protocol> EventDrivenSource for TcpSource<P> {
+    fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
+        self.server = None;
+        let serving = Serving(Arc::clone(&self.protocol), Inlet::new(intake, self.protocol.batch_size()));
+        let name = format!("source {}", self.env.name);
+        self.server = Some(Server::start(&name, self.listen.clone(), self.env.counters.clone(), serving)?);
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<(), ComponentError> {
+        match &self.server {
+            Some(server) if !server.is_serving() => Err(ComponentError::outage("its server has ended")),
+            _ => Ok(()),
+        }
+    }
+
+    fn stop(&mut self) -> Result<(), ComponentError> {
+        self.server = None;
+        Ok(())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.protocol.guarantee()
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.protocol.batch_size()
+    }
+}

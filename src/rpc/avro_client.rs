@@ -1,0 +1,170 @@
+//! `logchute avro-client`: sends each line of a file, a directory or standard input as an event.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use super::{Address, Client, Options, Protocol};
+use crate::config::{ConfigError, Context, Properties};
+use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::tls::TlsError;
+
+const SENT_SUFFIX: &str = ".COMPLETED";
+const READ_BYTES: usize = 1 << 20;
+
+/// Sends each line of a file, a directory or standard input to an Avro source.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The source's host
+    #[arg(short = 'H', long, required_unless_present = "rpc_props")]
+    host: Option<String>,
+    /// The source's port
+    #[arg(short, long, required_unless_present = "rpc_props")]
+    port: Option<u16>,
+    /// A properties file with an Avro sink's keys, for several hosts, TLS, compression or Thrift
+    #[arg(short = 'P', long = "rpcProps", value_name = "FILE")]
+    rpc_props: Option<PathBuf>,
+    /// The file to send, in place of standard input
+    #[arg(short = 'F', long, value_name = "FILE")]
+    filename: Option<PathBuf>,
+    /// A directory whose files to send, oldest first; each is then renamed to end in .COMPLETED
+    #[arg(long, value_name = "DIR", conflicts_with = "filename")]
+    dirname: Option<PathBuf>,
+    /// A properties file with headers for every event
+    #[arg(short = 'R', long = "headerFile", value_name = "FILE")]
+    header_file: Option<PathBuf>,
+}
+
+/// Why not all lines were sent.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A properties file is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A TLS store cannot be used.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    /// A file cannot be read or renamed.
+    #[error("{path}: {1}", path = .0.display())]
+    File(PathBuf, io::Error),
+    /// A line of an input was not delivered.
+    #[error("{path}: line {1} and those after it were not delivered: {2}", path = .0.display())]
+    Undelivered(PathBuf, usize, String),
+    /// No source could be reached.
+    #[error(transparent)]
+    Unreachable(super::Error),
+}
+
+/// Returns once every line is committed.
+pub fn run(args: &Args) -> Result<(), Error> {
+    let headers = args.header_file.as_deref().map(Properties::load).transpose()?;
+    let headers = headers.iter().flat_map(|file| &file.entries).map(|entry| (&entry.key, &entry.value));
+    let mut sender = Sender { client: Client::new(options(args)?)?, headers: headers.collect() };
+    sender.client.connect().map_err(Error::Unreachable)?;
+    match (&args.filename, &args.dirname) {
+        (Some(file), _) => sender.send_file(file),
+        (None, Some(dir)) => {
+            unsent_files(dir).map_err(at(dir))?.iter().try_for_each(|file| sender.spool(file))
+        }
+        (None, None) => sender.send(Path::new("standard input"), io::stdin()),
+    }
+}
+
+fn options(args: &Args) -> Result<Options, ConfigError> {
+    let Some(path) = &args.rpc_props else {
+        let address = args.host.as_ref().zip(args.port).map(|(host, port)| Address::new(host, port));
+        return Ok(Options::new(Protocol::Avro, address));
+    };
+    let given = [("hostname", args.host.clone()), ("port", args.port.map(|port| port.to_string()))];
+    let given = given.into_iter().filter_map(|(key, value)| {
+        Some(crate::config::Property { key: key.to_owned(), value: value?, location: None })
+    });
+    let context = Context::new(Properties::load(path)?.entries.into_iter().chain(given));
+    let options = Options::from_context(&context)?;
+    context.unread().iter().for_each(|property| context.warn(&property.key, "is not a key of the client"));
+    context
+        .take_warnings()
+        .iter()
+        .for_each(|warning| crate::cli::print_error(format_args!("warning: {warning}")));
+    Ok(options)
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::File(path.to_owned(), error)
+}
+
+fn unsent_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let name = entry.file_name().into_encoded_bytes();
+        if !name.starts_with(b".") && !name.ends_with(SENT_SUFFIX.as_bytes()) && entry.path().is_file() {
+            files.push((fs::metadata(entry.path())?.modified()?, entry.path()));
+        }
+    }
+    files.sort();
+    Ok(files.into_iter().map(|(_, path)| path).collect())
+}
+
+struct Sender {
+    client: Client,
+    headers: HeaderBuf,
+}
+
+impl Sender {
+    fn spool(&mut self, path: &Path) -> Result<(), Error> {
+        let mut sent = path.as_os_str().to_owned();
+        sent.push(SENT_SUFFIX);
+        if fs::exists(&sent).map_err(at(path))? {
+            return Err(at(path)(io::Error::other(
+                "a file of this name was sent before; rename one of the two",
+            )));
+        }
+        self.send_file(path)?;
+        fs::rename(path, sent).map_err(at(path))
+    }
+
+    fn send_file(&mut self, path: &Path) -> Result<(), Error> {
+        self.send(path, File::open(path).map_err(at(path))?)
+    }
+
+    fn send(&mut self, name: &Path, input: impl Read) -> Result<(), Error> {
+        let (mut input, mut line, mut batch, mut sent) =
+            (BufReader::with_capacity(READ_BYTES, input), Vec::new(), Batch::new(), 0);
+        let undelivered = |index: usize, why: String| Error::Undelivered(name.to_owned(), index + 1, why);
+        loop {
+            line.clear();
+            if input
+                .by_ref()
+                .take(MAX_BODY_BYTES as u64 + 8)
+                .read_until(b'\n', &mut line)
+                .map_err(at(name))?
+                == 0
+            {
+                return Ok(());
+            }
+            let mut body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
+            if sent + batch.len() == 0 {
+                if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = body {
+                    return Err(undelivered(
+                        0,
+                        "the text is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`".into(),
+                    ));
+                }
+                body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+            }
+            let event = EventRef { headers: self.headers.view(), body };
+            crate::api::check_event_size(event).map_err(|limit| undelivered(sent, limit.to_string()))?;
+            batch.push(event);
+            // What is ready goes out before a read that may have to wait, as one from `tail -f` does.
+            if batch.size() > READ_BYTES || memchr::memchr(b'\n', input.buffer()).is_none() {
+                self.client.append_batch(&batch).map_err(|error| match error {
+                    super::Error::Unavailable { delivered, cause } => undelivered(sent + delivered, cause),
+                    super::Error::Rejected { index, reason } => undelivered(sent + index, reason),
+                })?;
+                sent += batch.len();
+                batch.clear();
+            }
+        }
+    }
+}

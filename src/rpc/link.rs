@@ -1,0 +1,190 @@
+//! A client's connection to one source.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use byteorder::{BigEndian, ReadBytesExt};
+use rustix::net::{RecvFlags, recv};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use super::avro::{self, Match, Reply};
+use super::thrift::{self, Encoding};
+use super::wire::{Answer, WireError};
+use super::{Address, Options, Protocol};
+use crate::event::EventRef;
+use crate::net::Deflating;
+
+const MAX_REPLY_BYTES: usize = 1 << 20;
+const KEPT_REQUEST_BYTES: usize = 8 << 20;
+
+trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
+pub(super) struct Link {
+    socket: TcpStream,
+    stream: BufReader<Box<dyn Stream>>,
+    protocol: Protocol,
+    max_request_bytes: usize,
+    serial: u32,
+    request: Vec<u8>,
+    /// How many events the source commits atomically, if it said.
+    pub batch_limit: Option<usize>,
+}
+
+impl Link {
+    /// Connects and does the handshakes. With both TLS and compression, `deflate_outside` says which
+    /// wraps the other.
+    pub fn open(
+        address: &Address,
+        options: &Options,
+        tls: Option<&Arc<ClientConfig>>,
+        deflate_outside: bool,
+    ) -> io::Result<Self> {
+        let socket = connect(address, options.connect_timeout)?;
+        socket.set_nodelay(true)?;
+        set_timeouts(&socket, options.connect_timeout)?;
+        let deflate = |stream, here: bool| -> Box<dyn Stream> {
+            match options.deflate.filter(|_| here && options.protocol == Protocol::Avro) {
+                Some(level) => Box::new(Deflating::new(stream, level.min(9))),
+                None => stream,
+            }
+        };
+        let mut stream = deflate(Box::new(socket.try_clone()?), deflate_outside);
+        if let Some(config) = tls {
+            let name = crate::tls::server_name(&address.host).map_err(io::Error::other)?;
+            let mut session = ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?;
+            while session.is_handshaking() {
+                session.complete_io(&mut stream)?;
+            }
+            stream = Box::new(StreamOwned::new(session, stream));
+        }
+        let mut link = Self {
+            socket,
+            stream: BufReader::new(deflate(stream, !deflate_outside)),
+            protocol: options.protocol,
+            max_request_bytes: options.max_request_bytes,
+            serial: 0,
+            request: Vec::new(),
+            batch_limit: None,
+        };
+        if options.protocol == Protocol::Avro && !link.greet(false)? && !link.greet(true)? {
+            return Err(malformed("it does not accept Flume's Avro protocol"));
+        }
+        set_timeouts(&link.socket, options.request_timeout)?;
+        Ok(link)
+    }
+
+    /// Whether the source has closed it, or begun to, since the last call.
+    pub fn is_stale(&self) -> bool {
+        match recv(&self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+            Err(error) => error != rustix::io::Errno::AGAIN,
+            // Before the first call, these may be TLS session tickets.
+            Ok((count, _)) => count == 0 || self.serial > 0,
+        }
+    }
+
+    pub fn append<'a>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'a>>) -> io::Result<Answer> {
+        self.begin_request();
+        match self.protocol {
+            Protocol::Avro => avro::write_call(&mut self.request, self.serial, events),
+            Protocol::ThriftCompact => {
+                thrift::write_call(&mut self.request, Encoding::Compact, self.serial, events)
+            }
+            Protocol::ThriftBinary => {
+                thrift::write_call(&mut self.request, Encoding::Binary, self.serial, events)
+            }
+        }
+        let (size, limit) = (self.request.len(), self.max_request_bytes);
+        if size > limit {
+            return Ok(Answer::TooLarge(format!(
+                "it takes {size} bytes, and `max-request-bytes` is {limit}"
+            )));
+        }
+        self.send()?;
+        if self.protocol == Protocol::Avro {
+            return match avro::read_reply(&self.read_avro_frame()?, true)? {
+                Reply::Answer(answer) => Ok(answer),
+                Reply::Greeting(_) => Err(malformed("it answered a call with a handshake")),
+            };
+        }
+        let mut message = Vec::new();
+        self.read_buffer(&mut message)?;
+        let (serial, answer) = thrift::read_reply(&message)?;
+        self.check_serial(serial).map(|()| answer)
+    }
+
+    fn greet(&mut self, with_protocol: bool) -> io::Result<bool> {
+        self.begin_request();
+        avro::write_handshake(&mut self.request, self.serial, with_protocol);
+        self.send()?;
+        let Reply::Greeting(greeting) = avro::read_reply(&self.read_avro_frame()?, false)? else {
+            return Ok(false);
+        };
+        self.batch_limit = greeting.batch_limit;
+        Ok(greeting.matched != Match::None)
+    }
+
+    fn begin_request(&mut self) {
+        self.serial = self.serial % i32::MAX as u32 + 1;
+        self.request.clear();
+        self.request.shrink_to(KEPT_REQUEST_BYTES);
+    }
+
+    fn send(&mut self) -> io::Result<()> {
+        self.stream.get_mut().write_all(&self.request)?;
+        self.stream.get_mut().flush()
+    }
+
+    fn read_avro_frame(&mut self) -> io::Result<Vec<u8>> {
+        let serial = self.stream.read_u32::<BigEndian>()?;
+        self.check_serial(serial)?;
+        let (buffers, mut message) = (self.stream.read_u32::<BigEndian>()?, Vec::new());
+        if buffers > avro::MAX_BUFFERS {
+            return Err(malformed("its answer has too many parts"));
+        }
+        (0..buffers).try_for_each(|_| self.read_buffer(&mut message))?;
+        Ok(message)
+    }
+
+    fn read_buffer(&mut self, message: &mut Vec<u8>) -> io::Result<()> {
+        let (start, len) = (message.len(), self.stream.read_u32::<BigEndian>()? as usize);
+        if len > MAX_REPLY_BYTES - start {
+            return Err(malformed("its answer is not one of this protocol"));
+        }
+        message.resize(start + len, 0);
+        self.stream.read_exact(&mut message[start..])
+    }
+
+    fn check_serial(&self, serial: u32) -> io::Result<()> {
+        if serial == self.serial { Ok(()) } else { Err(malformed("its answer is not one to this request")) }
+    }
+}
+
+fn connect(address: &Address, timeout: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for candidate in (address.host.as_str(), address.port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+    }
+    outcome
+}
+
+fn set_timeouts(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))
+}
+
+fn malformed(what: &str) -> io::Error {
+    io::Error::new(
+        ErrorKind::InvalidData,
+        format!("{what}; both ends need the same type, `ssl` and `compression-type`"),
+    )
+}
+
+impl From<WireError> for io::Error {
+    fn from(error: WireError) -> Self {
+        malformed(&error.to_string())
+    }
+}

@@ -1,0 +1,133 @@
+//! The `avro` and `thrift` sinks.
+//!
+//! A take holds no more than one request does, and a source commits or refuses a request whole. So a
+//! full channel at the next hop causes no duplicates.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use crate::api::{ComponentError, Counters, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::config::{ConfigError, Context, Seconds, SinkType};
+use crate::event::Batch;
+use crate::rpc::{AvroSettings, Client, ClientSettings, Error, Options, ThriftSettings};
+use crate::tls;
+
+/// The types that this module registers.
+pub const TYPES: &[SinkType] = &[
+    SinkType {
+        name: "avro",
+        aliases: &["org.apache.flume.sink.AvroSink"],
+        summary: "Sends events to the Avro source of another agent, logchute's or Flume's.",
+        keys: &[
+            ClientSettings::KEYS,
+            Settings::KEYS,
+            AvroSettings::KEYS,
+            tls::ClientSettings::KEYS,
+            tls::SuiteSettings::KEYS,
+        ],
+        ignored: &[("maxIoWorkers", "the sink needs no more threads than its own")],
+        build: |context, env| build(context, env, false),
+    },
+    SinkType {
+        name: "thrift",
+        aliases: &["org.apache.flume.sink.ThriftSink"],
+        summary: "Sends events to the Thrift source of another agent. `kerberos = true` is refused.",
+        keys: &[
+            ClientSettings::KEYS,
+            Settings::KEYS,
+            ThriftSettings::KEYS,
+            tls::ClientSettings::KEYS,
+            tls::SuiteSettings::KEYS,
+        ],
+        ignored: &[
+            ("maxConnections", "the sink uses one connection"),
+            ("client-principal", ONLY_KERBEROS),
+            ("client-keytab", ONLY_KERBEROS),
+            ("server-principal", ONLY_KERBEROS),
+        ],
+        build: |context, env| build(context, env, true),
+    },
+];
+
+const ONLY_KERBEROS: &str = "only Kerberos uses it";
+
+crate::settings! {
+    struct Settings {
+        /// Seconds after which to connect anew, so that a load balancer can choose again; 0 for never.
+        "reset-connection-interval" | "connection-reset-interval" reset_interval: Seconds = "0";
+    }
+}
+
+fn build(context: &Context, env: &Environment, thrift: bool) -> Result<Box<dyn Sink>, ConfigError> {
+    Ok(Box::new(RpcSink {
+        options: Options::read(context, thrift)?,
+        reset_interval: Settings::read(context)?.reset_interval.0,
+        counters: env.counters.clone(),
+        client: None,
+        connected_at: Instant::now(),
+    }))
+}
+
+struct RpcSink {
+    options: Options,
+    reset_interval: Duration,
+    counters: Counters,
+    /// Kept across failures, for what it has learnt about its peers.
+    client: Option<Client>,
+    connected_at: Instant,
+}
+
+impl RpcSink {
+    fn client(&mut self) -> Result<&mut Client, ComponentError> {
+        self.client.as_mut().ok_or_else(|| ComponentError::outage("the sink is not started"))
+    }
+}
+
+impl Sink for RpcSink {
+    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        match &mut self.client {
+            Some(client) => client.read_stores()?,
+            None => self.client = Some(Client::counting(self.options.clone(), self.counters.clone())?),
+        }
+        self.connected_at = Instant::now();
+        self.client()?.connect().map_err(ComponentError::outage)
+    }
+
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        if !self.reset_interval.is_zero() && self.connected_at.elapsed() > self.reset_interval {
+            self.abort();
+            self.connected_at = Instant::now();
+        }
+        let mut start = 0;
+        loop {
+            match self.client()?.append_from(batch, start) {
+                Err(Error::Rejected { index, reason }) => {
+                    delivery.reject(index, reason);
+                    start = index + 1;
+                }
+                outcome => return outcome.map_err(ComponentError::outage),
+            }
+        }
+    }
+
+    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.abort();
+        Ok(())
+    }
+
+    fn abort(&mut self) {
+        self.client.iter_mut().for_each(Client::disconnect);
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::AtLeastOnce("a request whose answer is lost is sent again")
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.options.batch_size.map(NonZeroUsize::get)
+    }
+
+    fn take_limit(&self) -> Option<usize> {
+        self.client.as_ref().map(Client::batch_size)
+    }
+}

@@ -1,4 +1,0 @@
-//! The `rpc` sink.
-
-/// The types that this module registers.
-pub const TYPES: &[crate::config::SinkType] = &[];

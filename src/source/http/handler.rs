@@ -1,0 +1,119 @@
+//! The handlers, which find the events in a request.
+
+use std::borrow::Cow;
+use std::num::NonZeroUsize;
+
+use hyper::StatusCode;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use hyper::http::request::Parts;
+
+use super::json;
+use crate::api::{Limit, check_event_size};
+use crate::config::{ConfigError, Context, Value, choose};
+use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::net::MAX_REQUEST_BYTES;
+use crate::source::reading::Charset;
+
+crate::settings! {
+    pub(super) struct Settings {
+        /// `json` for an array of events with `headers` and `body`, or `blob` for one event whose headers are
+        /// the query's parameters. Flume's classes `JSONHandler`, `BLOBHandler` and `BlobHandler` work too.
+        "handler" kind: Kind = "json";
+        /// Parameters, separated by commas, without which a blob is refused.
+        "handler.mandatoryParameters" mandatory: Option<String>;
+        /// The most bytes in a request's body; a longer one is refused. Unset, the most that an event can hold.
+        "handler.maxBlobLength" max_bytes: Option<NonZeroUsize>;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Json,
+    Blob,
+    /// The one that came with Flume's Solr sink, which also keeps the content type.
+    TypedBlob,
+}
+
+impl Value for Kind {
+    fn parse(text: &str) -> Result<Self, String> {
+        let kinds = [
+            ("json", Self::Json),
+            ("blob", Self::Blob),
+            ("org.apache.flume.source.http.JSONHandler", Self::Json),
+            ("org.apache.flume.source.http.BLOBHandler", Self::Blob),
+            ("org.apache.flume.sink.solr.morphline.BlobHandler", Self::TypedBlob),
+        ];
+        choose(text, &kinds).map_err(|_| {
+            format!("`{text}` is not a built-in handler, and Java classes cannot run here; the nearest are `json` and `blob`")
+        })
+    }
+}
+
+/// Why a request gets no 200.
+#[derive(Debug)]
+pub(super) struct Refusal(pub StatusCode, pub String);
+
+impl Refusal {
+    pub fn bad(why: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, why.to_string())
+    }
+}
+
+impl From<Limit> for Refusal {
+    fn from(limit: Limit) -> Self {
+        Self(StatusCode::PAYLOAD_TOO_LARGE, limit.to_string())
+    }
+}
+
+pub(super) struct Handler(Settings);
+
+impl Handler {
+    pub fn read(context: &Context) -> Result<Self, ConfigError> {
+        Settings::read(context).map(Self)
+    }
+
+    pub fn max_bytes(&self) -> usize {
+        let most = if self.0.kind == Kind::Json { MAX_REQUEST_BYTES } else { MAX_BODY_BYTES };
+        self.0.max_bytes.map_or(most, |set| set.get().min(most))
+    }
+
+    pub fn events(&self, head: &Parts, body: &[u8], batch: &mut Batch) -> Result<(), Refusal> {
+        let content_type =
+            head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        if self.0.kind == Kind::Json {
+            if head.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+                return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the JSON uncompressed".into()));
+            }
+            return json::events(
+                body,
+                content_type.map_or(Ok(Charset::UTF_8), |text| charset(&text))?,
+                batch,
+            );
+        }
+        let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let mut pairs: Vec<(Cow<str>, Cow<str>)> = query.collect();
+        pairs.extend(
+            content_type.filter(|_| self.0.kind == Kind::TypedBlob).map(|text| ("Content-Type".into(), text)),
+        );
+        // Of a repeated parameter, the first counts.
+        let headers: HeaderBuf = pairs.into_iter().rev().collect();
+        let mut mandatory = self.0.mandatory.iter().flat_map(|names| names.split(',')).map(str::trim);
+        if let Some(name) = mandatory.find(|name| !name.is_empty() && headers.get(name).is_none()) {
+            return Err(Refusal::bad(format_args!("the query needs the parameter `{name}`")));
+        }
+        let event = EventRef { headers: headers.view(), body };
+        check_event_size(event)?;
+        batch.push(event);
+        Ok(())
+    }
+}
+
+fn charset(content_type: &str) -> Result<Charset, Refusal> {
+    let mut parameters = content_type.split(';').filter_map(|parameter| parameter.split_once('='));
+    let Some((_, name)) = parameters.find(|(key, _)| key.trim().eq_ignore_ascii_case("charset")) else {
+        return Ok(Charset::UTF_8);
+    };
+    Charset::parse(name.trim().trim_matches('"')).map_err(|_| {
+        Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the charset is not supported; use UTF-8".into())
+    })
+}

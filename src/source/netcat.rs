@@ -1,0 +1,210 @@
+//! The `netcat` and `netcatudp` sources: one event for each line.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use super::reading::{Charset, LineFormat};
+use crate::api::{Environment, Guarantee, Source};
+use crate::config::{ConfigError, Context, SourceType};
+use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::net::{
+    Connection, DatagramFormat, DatagramSettings, FilterSettings, Hangup, Inlet, LimitSettings, Listen,
+    Protocol, Splitter, TcpSource, UdpSource, pump,
+};
+use crate::tls::{ServerSettings, SuiteSettings};
+
+/// The types that this module registers.
+pub const TYPES: &[SourceType] = &[
+    SourceType {
+        name: "netcat",
+        aliases: &["org.apache.flume.source.NetcatSource"],
+        summary: "Turns each line on a TCP connection into an event, and answers `OK` once it has committed.",
+        keys: &[
+            TcpSettings::KEYS,
+            LimitSettings::KEYS,
+            FilterSettings::KEYS,
+            ServerSettings::KEYS,
+            SuiteSettings::KEYS,
+        ],
+        ignored: &[],
+        build: build_tcp,
+    },
+    SourceType {
+        name: "netcatudp",
+        aliases: &["org.apache.flume.source.NetcatUdpSource"],
+        summary: "Turns each line in a UDP datagram into an event.",
+        keys: &[UdpSettings::KEYS, DatagramSettings::KEYS, FilterSettings::KEYS],
+        ignored: &[],
+        build: build_udp,
+    },
+];
+
+crate::settings! {
+    struct TcpSettings {
+        /// The address to listen on, or 0.0.0.0 for all.
+        "bind" bind: String;
+        /// The port to listen on.
+        "port" port: u16;
+        /// The most characters in a line. A longer one is answered `FAILED`, and ends the connection.
+        "max-line-length" max_line_length: NonZeroUsize = "1048576";
+        /// Whether to answer each line with `OK`.
+        "ack-every-event" acknowledge: bool = "true";
+        /// The senders' character set. Bodies are UTF-8; bytes from UTF-8 senders are kept as they are.
+        "encoding" encoding: Charset = "UTF-8";
+    }
+}
+
+crate::settings! {
+    struct UdpSettings {
+        /// The address to listen on.
+        "bind" bind: String = "0.0.0.0";
+        /// The port to listen on.
+        "port" port: u16;
+        /// A header to set to the sender's address, as `/192.0.2.1:5000`.
+        "remoteAddress" | "remoteAddressHeader" address_header: Option<String>;
+    }
+}
+
+fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    let settings = TcpSettings::read(context)?;
+    let netcat = Netcat {
+        format: LineFormat { input: settings.encoding, ..LineFormat::default() },
+        max_chars: settings.max_line_length.get().min(MAX_BODY_BYTES),
+        acknowledge: settings.acknowledge,
+    };
+    Ok(TcpSource::source(
+        Listen::read(context, settings.bind, vec![settings.port], Duration::ZERO)?,
+        netcat,
+        env,
+    ))
+}
+
+fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    let UdpSettings { bind, port, address_header } = UdpSettings::read(context)?;
+    UdpSource::source(context, (bind, port), Datagrams { address_header }, env)
+}
+
+#[derive(Clone, Copy)]
+struct Netcat {
+    format: LineFormat,
+    max_chars: usize,
+    acknowledge: bool,
+}
+
+impl Netcat {
+    fn encode(&self, answer: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.format.input.encode(answer, &mut bytes);
+        bytes
+    }
+}
+
+impl Protocol for Netcat {
+    const BUSY: &'static str = "FAILED: too many connections\n";
+
+    async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
+        let lines = LineSplitter { netcat: *self, at_start: true, scanned: 0 };
+        let outcome =
+            pump(connection, inlet, lines, &self.encode(if self.acknowledge { "OK\n" } else { "" })).await;
+        if let Err(why @ (Hangup::Unacceptable(_) | Hangup::Idle(_) | Hangup::Slow(_))) = &outcome {
+            return connection.send(&self.encode(&format!("FAILED: {why}\n"))).await.and(outcome);
+        }
+        outcome
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        if self.acknowledge {
+            Guarantee::AtLeastOnce("for lines that were answered `OK`")
+        } else {
+            Guarantee::CanLose("without `ack-every-event` a sender cannot know which lines were stored")
+        }
+    }
+}
+
+#[derive(Clone)]
+struct LineSplitter {
+    netcat: Netcat,
+    at_start: bool,
+    /// How many bytes of the unfinished line are known to hold no line feed.
+    scanned: usize,
+}
+
+impl Splitter for LineSplitter {
+    fn split(
+        &mut self,
+        bytes: &[u8],
+        at_end: bool,
+        limit: usize,
+        batch: &mut Batch,
+    ) -> Result<usize, String> {
+        let mut used = 0;
+        if self.at_start {
+            if !at_end && matches!(bytes, [0xef] | [0xef, 0xbb] | [0xfe | 0xff]) {
+                return Ok(0);
+            }
+            (self.netcat.format, used) = self.netcat.format.after_mark(bytes);
+            self.at_start = false;
+        }
+        let (Netcat { format, max_chars, .. }, mut scratch) = (self.netcat, Default::default());
+        let too_long = || format!("a line has more than {max_chars} characters (`max-line-length`)");
+        while batch.len() < limit {
+            let rest = &bytes[used..];
+            let body = match format.split(rest, std::mem::take(&mut self.scanned), at_end) {
+                Some(line) => match format.body(&rest[..line.text], &mut scratch) {
+                    Ok(body) if body.len() > max_chars && count_chars(body) > max_chars => Err(too_long()),
+                    Ok(body) => Ok((body, line.whole)),
+                    Err(error) => Err(error.to_string()),
+                },
+                // No character takes more than four bytes.
+                None if rest.len() > (4 * (max_chars + 1)).min(MAX_BODY_BYTES + 4) => Err(too_long()),
+                None => {
+                    self.scanned = rest.len();
+                    break;
+                }
+            };
+            match body {
+                Ok((body, whole)) => {
+                    batch.push(EventRef::new(body));
+                    used += whole;
+                }
+                Err(why) if batch.is_empty() => return Err(why),
+                Err(_) => break,
+            }
+        }
+        Ok(used)
+    }
+}
+
+fn count_chars(text: &[u8]) -> usize {
+    text.utf8_chunks().map(|chunk| chunk.valid().chars().count() + chunk.invalid().len()).sum()
+}
+
+struct Datagrams {
+    address_header: Option<String>,
+}
+
+impl DatagramFormat for Datagrams {
+    fn events(&self, mut datagram: &[u8], sender: SocketAddr, batch: &mut Batch) {
+        let headers: HeaderBuf = self.address_header.iter().map(|key| (key, format!("/{sender}"))).collect();
+        while let Some(line) = LineFormat::default().split(datagram, 0, true) {
+            batch.push(EventRef { headers: headers.view(), body: &datagram[..line.text] });
+            datagram = &datagram[line.whole..];
+        }
+    }
+}
+
+/// Splits `bytes` into lines, in a character set that the first byte chooses.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    let Some((choice, bytes)) = bytes.split_first() else { return };
+    let name = ["UTF-8", "UTF-16", "UTF-16LE", "GBK"][usize::from(choice & 3)];
+    let format =
+        LineFormat { input: crate::config::Value::parse(name).unwrap_or_default(), ..Default::default() };
+    let lines = LineSplitter {
+        netcat: Netcat { format, max_chars: 40, acknowledge: false },
+        at_start: true,
+        scanned: 0,
+    };
+    crate::net::split_in_steps(lines, bytes, usize::from(choice >> 2) + 1);
+}

@@ -1,4 +1,0 @@
-//! The `thrift` source.
-
-/// The types that this module registers.
-pub const TYPES: &[crate::config::SourceType] = &[];
