@@ -1,1 +1,141 @@
-//! Metrics, health and the status page over HTTP.
+//! The monitoring server: Flume's JSON metrics, Prometheus metrics, a health check and a status page.
+
+mod flume;
+mod page;
+mod prometheus;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Response, StatusCode};
+
+use super::{AgentStatus, ComponentStatus};
+use crate::api::{ComponentError, Fate};
+use crate::config::Context;
+use crate::net::{Server, http};
+
+/// A component that has been failing for this long makes the agent unhealthy.
+const TOLERANCE: Duration = Duration::from_secs(10);
+const SERVER_TYPES: [&str; 2] = ["http", "org.apache.flume.instrumentation.http.HTTPMetricsServer"];
+const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json; charset=utf-8";
+
+crate::settings! {
+    struct Settings {
+        /// `http` switches monitoring on.
+        "flume.monitoring.type" kind: Option<String>;
+        /// The port to listen on.
+        "flume.monitoring.port" port: u16 = "41414";
+        /// The address to listen on.
+        "flume.monitoring.host" host: String = "0.0.0.0";
+    }
+}
+
+/// A running, read-only monitoring server. Dropping it stops it.
+pub struct Monitor(Server);
+
+impl Monitor {
+    /// Starts the server that the `flume.monitoring.*` properties ask for, if they ask for one.
+    pub fn start(
+        status: AgentStatus,
+        properties: &BTreeMap<String, String>,
+    ) -> Result<Option<Self>, ComponentError> {
+        let context = Context::from_pairs(properties);
+        let Settings { kind, port, host } = Settings::read(&context).map_err(ComponentError::setup)?;
+        match kind {
+            Some(kind) if SERVER_TYPES.iter().any(|known| known.eq_ignore_ascii_case(&kind)) => {
+                return Self::listen(status, &host, port).map(Some);
+            }
+            Some(kind) => log::warn!("monitoring is off: flume.monitoring.type must be `http`, not {kind:?}"),
+            None if context.text("flume.monitoring.port").is_some() => {
+                log::warn!("monitoring is off; add -Dflume.monitoring.type=http");
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+
+    /// Starts a server on an address. Port 0 picks a free one.
+    pub fn listen(status: AgentStatus, host: &str, port: u16) -> Result<Self, ComponentError> {
+        let since = Instant::now();
+        let server = http::serve("monitoring", host, port, move |request| answer(&status, since, request));
+        let advice = "see flume.monitoring.host and flume.monitoring.port";
+        server.map(Self).map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
+    }
+
+    /// Where it listens.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        self.0.addresses()
+    }
+}
+
+fn answer(status: &AgentStatus, since: Instant, request: &Parts) -> Response<String> {
+    if !matches!(request.method, Method::GET | Method::HEAD) {
+        let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "monitoring is read-only\n".into());
+        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return response;
+    }
+    match request.uri.path().trim_end_matches('/').to_ascii_lowercase().as_str() {
+        "" => respond(StatusCode::OK, "text/html; charset=utf-8", page::html()),
+        "/status" => respond(StatusCode::OK, JSON, page::status(status, since.elapsed()).to_string()),
+        "/health" => health(&status.components()),
+        "/metrics" => respond(StatusCode::OK, JSON, flume::metrics(&status.components()).to_string()),
+        "/metrics/prometheus" => match prometheus::metrics(status.components()) {
+            Ok(text) => respond(StatusCode::OK, prometheus::CONTENT_TYPE, text),
+            Err(cause) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{cause}\n")),
+        },
+        _ => respond(StatusCode::NOT_FOUND, TEXT, "try /, /health, /metrics or /metrics/prometheus\n".into()),
+    }
+}
+
+fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn health(components: &[ComponentStatus]) -> Response<String> {
+    let reasons = components.iter().filter(|component| is_unhealthy(component)).map(|component| {
+        let seconds = failing_for(component).unwrap_or_default().as_secs();
+        let cause = component.last_error.as_ref().map_or("", |(_, message)| message).replace('\n', " ");
+        format!("{} has been failing for {seconds} s: {cause}\n", label(component))
+    });
+    match reasons.collect::<String>() {
+        reasons if reasons.is_empty() => respond(StatusCode::OK, TEXT, "ok\n".into()),
+        reasons => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, reasons),
+    }
+}
+
+fn label(component: &ComponentStatus) -> String {
+    format!("{} {}", component.role.name(), component.name)
+}
+
+fn failing_for(component: &ComponentStatus) -> Option<Duration> {
+    component.failing_since.map(|since| since.elapsed())
+}
+
+fn is_unhealthy(component: &ComponentStatus) -> bool {
+    failing_for(component) >= Some(TOLERANCE)
+}
+
+/// The events that did not flow on: what became of them, why, and how many.
+fn fates(component: &ComponentStatus) -> Vec<(&'static str, &'static str, u64)> {
+    let damage = component.stats.as_ref().map(|stats| (Fate::Lost, "damage", stats.lost_events));
+    let name = |fate| match fate {
+        Fate::Lost => "lost",
+        Fate::DeadLettered => "dead_lettered",
+        Fate::Filtered => "filtered",
+        Fate::Refused => "refused",
+    };
+    let all = component.counters.fate_values().into_iter().chain(damage);
+    all.map(|(fate, cause, events)| (name(fate), cause, events)).collect()
+}

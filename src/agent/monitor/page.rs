@@ -1,0 +1,78 @@
+//! The status page, and the JSON that it draws. That JSON is the page's own, and may change with it.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use super::{failing_for, fates, is_unhealthy, label};
+use crate::agent::{AgentStatus, ComponentStatus, Role};
+use crate::api::{ChannelStats, LifecycleState};
+
+/// The page's policy lets only the style and the script that carry the nonce run.
+pub(super) fn html() -> String {
+    include_str!("page.html")
+        .replace("{nonce}", &uuid::Uuid::new_v4().simple().to_string())
+        .replace("{style}", include_str!("page.css"))
+        .replace("{script}", include_str!("page.js"))
+}
+
+pub(super) fn status(status: &AgentStatus, uptime: Duration) -> Value {
+    let components = status.components();
+    let mut errors: Vec<_> =
+        components.iter().filter_map(|it| Some((label(it), it.last_error.as_ref()?))).collect();
+    errors.sort_by_key(|(_, (time, _))| age(*time) as u64);
+    let errors =
+        errors.iter().map(|(of, (time, message))| json!({ "of": of, "age": age(*time), "message": message }));
+    json!({
+        "agent": status.name(),
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime": uptime.as_secs_f64(),
+        "healthy": !components.iter().any(is_unhealthy),
+        "components": components.iter().map(component).collect::<Value>(),
+        "errors": errors.collect::<Value>(),
+    })
+}
+
+fn component(component: &ComponentStatus) -> Value {
+    let [came, went] = match component.role {
+        Role::Source => ["EventReceivedCount", "EventAcceptedCount"],
+        Role::Channel => ["EventPutSuccessCount", "EventTakeSuccessCount"],
+        Role::Sink => ["EventDrainAttemptCount", "EventDrainSuccessCount"],
+    };
+    let counters = component.counters.named_values();
+    let count = |wanted| counters.iter().find(|(name, _)| *name == wanted).map_or(0, |(_, count)| *count);
+    let fates = fates(component).into_iter().filter(|(.., events)| *events > 0);
+    let fates = fates.map(|(fate, cause, events)| json!({ "fate": fate, "cause": cause, "events": events }));
+    json!({
+        "role": component.role.name(),
+        "name": component.name,
+        "type": component.kind,
+        "channels": component.channels,
+        "state": match component.state {
+            LifecycleState::Idle => "idle",
+            LifecycleState::Started => "running",
+            LifecycleState::Stopped => "stopped",
+            LifecycleState::Error => "failed",
+        },
+        "failingFor": failing_for(component).map(|time| time.as_secs()),
+        "in": count(came),
+        "out": count(went),
+        "fates": fates.collect::<Value>(),
+        "queue": component.stats.as_ref().map(queue),
+    })
+}
+
+fn queue(stats: &ChannelStats) -> Value {
+    json!({
+        "events": stats.events,
+        "capacity": stats.capacity,
+        "size": stats.bytes,
+        "oldest": stats.oldest.map(age),
+        "free": stats.free_space,
+        "sync": (stats.syncs > 0).then(|| stats.sync_time.as_secs_f64() / stats.syncs as f64),
+    })
+}
+
+fn age(time: SystemTime) -> f64 {
+    time.elapsed().unwrap_or_default().as_secs_f64()
+}
