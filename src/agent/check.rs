@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use super::plan::{ChannelPlan, Extent, Plan, SourcePlan};
 use super::status::{AgentStatus, Part};
 use super::{Configuration, Registry};
-use crate::api::{Guarantee, Source};
+use crate::api::Guarantee;
 use crate::config::ConfigError;
 
 /// What a check found. It prints as the drawing of the flows.
@@ -149,13 +149,13 @@ fn intake_promises<'a>(
         ));
         return promises;
     }
-    let replays = matches!(&source.runner.source, Source::Pollable(source) if source.replays());
+
     let required = || routing.lanes.iter().filter(|lane| lane.required);
     for ChannelPlan { part, .. } in
         plan.channels.iter().filter(|each| required().any(|lane| lane.link.name() == each.part.name))
     {
         match &part.guarantee {
-            Guarantee::CanLose(_) if replays => {
+            Guarantee::CanLose(_) if source.runner.replays() => {
                 promises
                     .push((part, Guarantee::AtLeastOnce("what it loses in a crash, the source reads again")));
             }

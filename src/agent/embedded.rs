@@ -106,14 +106,21 @@ impl Agent {
 
     /// Changes to a new configuration, restarting only what differs. After an error the old one is running.
     pub fn reload(&mut self, configuration: Configuration) -> Result<(), AgentError> {
-        self.reload_with(configuration, Restart::Changed)
+        self.reload_with(Ok(configuration), Restart::Changed)
     }
 
     pub(super) fn reload_with(
         &mut self,
-        configuration: Configuration,
+        parsed: Result<Configuration, ConfigError>,
         restart: Restart,
     ) -> Result<(), AgentError> {
+        let changed =
+            parsed.map_err(AgentError::from).and_then(|configuration| self.change(configuration, restart));
+        self.status.reloaded(changed.is_ok());
+        changed
+    }
+
+    fn change(&mut self, configuration: Configuration, restart: Restart) -> Result<(), AgentError> {
         let plan = self.plan(&configuration)?;
         let applied = self.supervisor.get_mut().apply(plan, restart);
         if applied.is_ok() {

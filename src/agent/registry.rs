@@ -73,6 +73,9 @@ const LIKENESSES: &[(&str, &[&str])] = &[
     ("jms", &["rabbit", "amqp", "activemq"]),
     ("http", &["elastic", "solr", "rest", "influx", "opensearch"]),
     ("hdfs", &["hive", "kite", "dataset", "parquet"]),
+    ("sql", &["jdbc", "postg", "database"]),
+    ("json_filter", &["etl", "valid"]),
+    ("json_extractor", &["json"]),
     ("regex_extractor", &["extract", "type", "header"]),
     ("regex_filter", &["filter"]),
     ("search_replace", &["replace"]),
@@ -116,6 +119,10 @@ impl<T> Types<ComponentType<T>> {
         };
         if let Some(nearest) = self.nearest(wanted) {
             message += &format!("; the nearest built-in is `{nearest}`");
+        }
+        if wanted.contains('.') && self.all.iter().any(|kind| kind.name == "json_extractor") {
+            // A class's name does not tell: most that are called after `timestamp` read it from the body.
+            message += ". If it copies JSON fields to headers, use `json_extractor`; if it drops bad JSON, `json_filter`";
         }
         format!("{message}. The {role} types are: {names}")
     }

@@ -93,6 +93,7 @@ pub struct ComponentStatus {
 pub struct AgentStatus {
     name: Arc<str>,
     parts: Arc<RwLock<Vec<Part>>>,
+    reload_failed: Arc<RwLock<Option<SystemTime>>>,
 }
 
 /// A configured component, as far as it is the same for every role.
@@ -119,7 +120,7 @@ pub(super) struct Lasting {
 
 impl AgentStatus {
     pub(super) fn new(name: &str) -> Self {
-        Self { name: name.into(), parts: Arc::default() }
+        Self { name: name.into(), parts: Arc::default(), reload_failed: Arc::default() }
     }
 
     /// The agent's name.
@@ -131,6 +132,15 @@ impl AgentStatus {
     pub fn components(&self) -> Vec<ComponentStatus> {
         let parts = self.parts.read().clone();
         parts.into_iter().map(Part::status).collect()
+    }
+
+    /// When the last reload failed, unless one has succeeded since. The log has the cause, which may quote the file.
+    pub fn reload_failed(&self) -> Option<SystemTime> {
+        *self.reload_failed.read()
+    }
+
+    pub(super) fn reloaded(&self, succeeded: bool) {
+        *self.reload_failed.write() = (!succeeded).then(SystemTime::now);
     }
 
     pub(super) fn publish(&self, parts: Vec<Part>) {

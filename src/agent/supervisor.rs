@@ -104,8 +104,7 @@ impl Supervisor {
             || self.channels.iter().filter(|open| open.plan.is_volatile() && open.successor(next).is_none());
         let has_sink =
             |open: &&OpenChannel| groups.iter().any(|group| group.channels.contains(&open.plan.part.name));
-        wait_until(STOP_PATIENCE, || sources.iter().all(|source| source.runner.is_quiet()));
-        self.drain(|| dropped().filter(has_sink).map(OpenChannel::events).sum());
+        self.drain(&sources, &dropped().filter(has_sink).collect::<Vec<_>>());
 
         groups.iter().for_each(|group| group.runner.order(Phase::Stop));
         drop(groups);
@@ -116,14 +115,18 @@ impl Supervisor {
         (sources, stranded.collect())
     }
 
-    /// Waits until nothing is `left`, or until that has not shrunk for the drain timeout.
-    fn drain(&self, left: impl Fn() -> u64) {
-        let mut fewest = left();
-        if fewest > 0 {
-            log::info!("draining {fewest} events from memory");
+    /// Waits until the sources are quiet and the channels are empty, or nothing has moved for the drain timeout.
+    fn drain(&self, sources: &[Running], channels: &[&OpenChannel]) {
+        let left = || channels.iter().map(|open| open.events()).sum::<u64>();
+        let taken = || channels.iter().map(|open| open.plan.keeper.link.taken()).sum::<u64>();
+        let is_done = || sources.iter().all(|source| source.runner.is_quiet()) && left() == 0;
+        if let events @ 1.. = left() {
+            log::info!("draining {events} events from memory");
         }
-        while fewest > 0 && wait_until(self.drain_timeout, || left() < fewest) {
-            fewest = left();
+        let mut before = taken();
+        while wait_until(self.drain_timeout, || is_done() || taken() > before) && !is_done() {
+            before = taken();
+            std::thread::sleep(POLL);
         }
     }
 

@@ -56,6 +56,11 @@ impl Link {
         *self.0.channel.write() = channel;
     }
 
+    /// The events that have left the channel so far.
+    pub(crate) fn taken(&self) -> u64 {
+        self.0.traffic.takes.get()
+    }
+
     pub(super) fn traffic(&self) -> &Traffic {
         &self.0.traffic
     }

@@ -23,6 +23,7 @@ const SPARE_BUFFERS: usize = 4;
 /// It is bound to the required channels as they are open now; make a new one after one is reopened.
 pub struct ChannelProcessor {
     owner: String,
+    label: String,
     routing: Arc<Routing>,
     /// In the order of commits, which must not depend on the order in the configuration.
     required: Vec<Required>,
@@ -89,6 +90,7 @@ impl ChannelProcessor {
         let batch_limit = required.iter().map(|each| each.channel.transaction_capacity()).min();
         Ok(Self {
             owner: format!("source:{}", source.name),
+            label: format!("source {}", source.name),
             routing,
             required,
             optional,
@@ -169,7 +171,7 @@ impl ChannelProcessor {
                 if kept.iter().eq(events.iter().take(kept.len())) { kept.len() } else { 0 }
             });
         if kept < events.len() {
-            dead_letters.keep(&self.owner, events.iter().skip(kept).map(|event| (event, reason)))?;
+            dead_letters.keep(&self.label, events.iter().skip(kept).map(|event| (event, reason)))?;
         }
         Ok(())
     }
@@ -261,7 +263,7 @@ impl ChannelProcessor {
             Until::Committed => to.channel.put_batch(events, &self.owner, cursors),
         };
         let ticket = ticket
-            .inspect_err(|error| log::warn!("{} cannot put into {}: {error}", self.owner, to.link.name()))?;
+            .inspect_err(|error| log::warn!("{} cannot put into {}: {error}", self.label, to.link.name()))?;
         to.link.traffic().puts.add(events.len() as u64);
         to.last_ticket.fetch_max(ticket.0, Relaxed);
         Ok(ticket)
@@ -291,7 +293,7 @@ impl ChannelProcessor {
         to.was_full.store(matches!(result, Err(ChannelError::Full(_))), Relaxed);
         if let Err(error) = result {
             self.tally.all.fate(Fate::Lost, "optional_channel").add(left);
-            log::warn!("{}: the optional channel {} misses events: {error}", self.owner, to.link.name());
+            log::warn!("{}: the optional channel {} misses events: {error}", self.label, to.link.name());
         }
     }
 

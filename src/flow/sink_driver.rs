@@ -214,7 +214,7 @@ impl SinkDriver {
             )));
         };
         let count = letters.clone().count();
-        dead_letters.keep(&self.owner, letters)?;
+        dead_letters.keep(&self.owner.replacen(':', " ", 1), letters)?;
         self.tally.all.fate(Fate::DeadLettered, "rejected").add(count as u64);
         Ok(count)
     }

@@ -27,6 +27,10 @@ impl SourceRunner {
         Runner::spawn(&self.health.label.clone(), self.environment.waker.clone(), |orders| self.run(orders))
     }
 
+    pub(crate) fn replays(&self) -> bool {
+        matches!(&self.source, Source::Pollable(source) if source.replays())
+    }
+
     fn run(mut self, mut orders: Orders) {
         let mut failures = 0_u32;
         while orders.phase() == Phase::Run {
@@ -94,9 +98,9 @@ impl SourceRunner {
         Ok(())
     }
 
-    /// A pollable source stops after the sinks, so that it can act on what their draining made safe.
+    /// A source that replays stops after the sinks, so that it can act on what their draining made safe.
     fn finish(mut self, intake: &ChannelProcessor, orders: &mut Orders) {
-        if matches!(self.source, Source::Pollable(_)) {
+        if self.replays() {
             orders.stand_by();
         }
         let stopped = self.stop(intake);

@@ -33,6 +33,14 @@ enum Command {
     Check(CheckArgs),
     /// Runs the sinks alone until the channels are empty.
     Drain(drain::DrainArgs),
+    /// Sends lines to an Avro source.
+    #[cfg(feature = "network")]
+    AvroClient {
+        #[command(flatten)]
+        client: crate::rpc::avro_client::Args,
+        #[command(flatten)]
+        launch: Launch,
+    },
     /// Prints the version.
     Version,
     /// Prints the reference of component types and keys, in Markdown.
@@ -75,6 +83,8 @@ pub fn main(registry: Registry) -> ExitCode {
             Command::Agent(arguments) => run::run(registry, &arguments),
             Command::Check(arguments) => check(&registry, &arguments),
             Command::Drain(arguments) => drain::drain(registry, &arguments),
+            #[cfg(feature = "network")]
+            Command::AvroClient { client, launch } => avro_client(client, &launch),
             Command::Version => print(Cli::command().render_version().trim_end()),
             Command::Reference => print(registry.reference().trim_end()),
             Command::Manuals(manuals) => Ok(manuals.write(Cli::command()).map(|()| ExitCode::SUCCESS)?),
@@ -93,6 +103,13 @@ pub fn main(registry: Registry) -> ExitCode {
 
 fn print(text: &str) -> Outcome {
     cli::print(text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(feature = "network")]
+fn avro_client(client: crate::rpc::avro_client::Args, launch: &Launch) -> Outcome {
+    launch.prepare()?;
+    crate::rpc::avro_client::run(&client)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -78,6 +78,8 @@ pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
     let signals = Signals::register()?;
     let status = AgentStatus::new(&name);
     let mut agent = Agent::start_with(registry, configuration, status, Extent::Whole)?;
+    #[cfg(feature = "network")]
+    let _monitor = crate::agent::monitor::Monitor::start(agent.status(), &target.launch.properties())?;
     log::info!("agent {name} is running");
     notify(NotifyState::Ready);
 
@@ -105,10 +107,7 @@ type Contents = Result<Vec<u8>, ConfigError>;
 fn reload(agent: &mut Agent, target: &Target, contents: &Contents, restart: Restart) {
     let file = target.conf_file.display();
     let configuration = contents.clone().and_then(|contents| target.parse(&contents));
-    match configuration
-        .map_err(AgentError::from)
-        .and_then(|configuration| agent.reload_with(configuration, restart))
-    {
+    match agent.reload_with(configuration, restart) {
         Ok(()) => log::info!("reloaded {file}"),
         Err(error) => {
             error.to_string().lines().for_each(|line| log::error!(target: UNLIMITED, "{line}"));
