@@ -1,5 +1,6 @@
 //! `logchute avro-client`: sends each line of a file, a directory or standard input as an event.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -33,6 +34,9 @@ pub struct Args {
     /// A properties file with headers for every event
     #[arg(short = 'R', long = "headerFile", value_name = "FILE")]
     header_file: Option<PathBuf>,
+    /// The `-Dname=value` options, for `javax.net.ssl.*`.
+    #[arg(skip)]
+    pub system: BTreeMap<String, String>,
 }
 
 /// Why not all lines were sent.
@@ -79,7 +83,8 @@ fn options(args: &Args) -> Result<Options, ConfigError> {
     let given = given.into_iter().filter_map(|(key, value)| {
         Some(crate::config::Property { key: key.to_owned(), value: value?, location: None })
     });
-    let context = Context::new(Properties::load(path)?.entries.into_iter().chain(given));
+    let context =
+        Context::with_system(Properties::load(path)?.entries.into_iter().chain(given), args.system.clone());
     let options = Options::from_context(&context)?;
     context.unread().iter().for_each(|property| context.warn(&property.key, "is not a key of the client"));
     context
