@@ -125,15 +125,18 @@ impl Agent {
         let applied = self.supervisor.get_mut().apply(plan, restart);
         if applied.is_ok() {
             self.configuration = configuration;
-        } else if let Err(error) = self.restore() {
-            log::error!("cannot restore the old flow in full: {error}");
+        } else if let Err(error) = self.force(&self.configuration) {
+            // The new flow has queued events that going back would lose.
+            log::error!("the new flow stays, since the old one cannot be restored: {error}");
+            self.configuration = configuration;
+            return self.force(&self.configuration);
         }
         applied
     }
 
-    fn restore(&mut self) -> Result<(), AgentError> {
-        let (plan, _) = Plan::build(&self.registry, &self.configuration, &self.status, self.extent);
-        self.supervisor.get_mut().apply(plan, Restart::Changed)
+    fn force(&self, configuration: &Configuration) -> Result<(), AgentError> {
+        let (plan, _) = Plan::build(&self.registry, configuration, &self.status, self.extent);
+        self.supervisor.lock().apply(plan, Restart::Regardless)
     }
 
     /// Stops the sources, drains the memory channels, stops the sinks and closes the channels.

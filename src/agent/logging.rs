@@ -56,7 +56,9 @@ impl Log for Logger {
             return;
         }
         let mut message = record.args().to_string();
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        if record.level() <= Level::Warn {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        }
         if record.level() <= Level::Warn && record.target() != UNLIMITED {
             let site = (record.file_static().unwrap_or_default(), record.line().unwrap_or_default());
             match self.repeats.lock().admit(site, &message, Instant::now()) {

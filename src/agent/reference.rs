@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use super::plan::{AgentSettings, GROUP_KEYS, SINK_KEYS, SOURCE_KEYS};
+use super::plan::keys::{AgentSettings, GROUP_KEYS, SINK_KEYS, SOURCE_KEYS};
 use super::registry::{Registry, Types};
 use crate::config::{ComponentType, Key};
 

@@ -9,18 +9,23 @@ use super::plan::{ChannelPlan, Plan, Signature};
 use super::status::{AgentStatus, Part};
 use crate::flow::runner::{Phase, Runner};
 
-/// How long the sources wait for the sinks to start, and the agent for the sources.
+/// How long the sources wait for the sinks to start.
+const SINK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a start waits for a component, which then goes on trying by itself.
 const START_PATIENCE: Duration = Duration::from_secs(30);
-const SINK_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a source that is stuck in a put may hold up a stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(5);
 
-/// Which sources and sinks a change restarts.
+/// How to go about a change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Restart {
+    /// Restart the sources and sinks that differ.
     Changed,
+    /// Restart them all.
     All,
+    /// Like `Changed`, with nothing to fall back on: what cannot start keeps trying.
+    Regardless,
 }
 
 /// The thread of a source, or of a sink group.
@@ -65,7 +70,7 @@ impl Supervisor {
         self.release_channels(&plan);
         self.status.publish(plan.parts().cloned().collect());
         self.drain_timeout = plan.drain_timeout;
-        self.start(plan)
+        self.start(plan, restart != Restart::Regardless)
     }
 
     pub(super) fn stop(&mut self) {
@@ -156,25 +161,31 @@ impl Supervisor {
         }
     }
 
-    fn start(&mut self, plan: Plan) -> Result<(), AgentError> {
+    fn start(&mut self, plan: Plan, may_fail: bool) -> Result<(), AgentError> {
         for channel in plan.channels {
             let name = &channel.part.name;
             if !self.channels.iter().any(|open| open.plan.part.name == *name && open.keeper.is_some()) {
                 self.channels.retain(|open| open.plan.part.name != *name);
                 let mut open = OpenChannel { plan: channel, keeper: None };
-                let spawned = open.plan.keeper.clone().spawn().map(|keeper| open.keeper = Some(keeper));
+                let spawned =
+                    open.plan.keeper.clone().spawn(may_fail).map(|keeper| open.keeper = Some(keeper));
                 self.channels.push(open);
                 spawned?;
             }
         }
         for group in plan.groups {
-            add(&mut self.groups, group.signature, &group.parts, || group.group.spawn())?;
+            add(&mut self.groups, group.signature, &group.parts, || group.group.spawn(may_fail))?;
         }
-        await_first_starts(&mut self.groups, SINK_PATIENCE)?;
+        let began = Instant::now();
+        self.groups.iter().try_for_each(|group| group.runner.await_first_start(began + SINK_PATIENCE))?;
         for source in plan.sources {
-            add(&mut self.sources, source.signature, &[source.part], || source.runner.spawn())?;
+            add(&mut self.sources, source.signature, &[source.part], || source.runner.spawn(may_fail))?;
         }
-        await_first_starts(&mut self.sources, START_PATIENCE)
+        for running in self.sources.iter().chain(&self.groups) {
+            running.runner.await_first_start(began + START_PATIENCE)?;
+        }
+        self.sources.iter_mut().chain(&mut self.groups).for_each(|running| running.runner.stop_awaiting());
+        Ok(())
     }
 }
 
@@ -206,11 +217,6 @@ fn add(
         running.push(Running { signature, channels, runner: spawn()? });
     }
     Ok(())
-}
-
-fn await_first_starts(running: &mut [Running], patience: Duration) -> Result<(), AgentError> {
-    let deadline = Instant::now() + patience;
-    running.iter_mut().try_for_each(|running| Ok(running.runner.await_first_start(deadline)?))
 }
 
 fn wait_until(patience: Duration, done: impl Fn() -> bool) -> bool {

@@ -21,12 +21,17 @@ pub(crate) struct ChannelKeeper {
 
 impl ChannelKeeper {
     /// Opens the channel, in place of the linked one if there is one, and watches it from a thread.
-    pub(crate) fn spawn(self) -> Result<Runner, StartError> {
-        let opened = self
-            .open()
-            .map(|()| true)
-            .or_else(|error| StartError::judge(&self.health, error).map(|()| false))?;
-        Runner::spawn(&self.health.label.clone(), Waker::default(), move |orders| self.watch(&orders, opened))
+    pub(crate) fn spawn(self, may_fail: bool) -> Result<Runner, StartError> {
+        let opened = self.open();
+        let failures = u32::from(opened.is_err());
+        match opened {
+            Err(error) if may_fail => StartError::judge(&self.health, error)?,
+            Err(error) => self.health.failed(&error),
+            Ok(()) => {}
+        }
+        Runner::spawn(&self.health.label.clone(), Waker::default(), false, move |orders| {
+            self.watch(&orders, failures)
+        })
     }
 
     pub(crate) fn close(&self) {
@@ -46,8 +51,7 @@ impl ChannelKeeper {
         Ok(())
     }
 
-    fn watch(&self, orders: &Orders, opened: bool) {
-        let mut failures = u32::from(!opened);
+    fn watch(&self, orders: &Orders, mut failures: u32) {
         loop {
             orders.rest(if failures == 0 { TICK } else { BACKOFF.pause(failures) });
             if orders.phase() != Phase::Run {

@@ -158,9 +158,11 @@ impl Group {
         Ok(Self { members, balance, turn: 0 })
     }
 
-    pub(crate) fn spawn(self) -> Result<Runner, StartError> {
+    pub(crate) fn spawn(self, may_fail: bool) -> Result<Runner, StartError> {
         let names: Vec<&str> = self.members.iter().map(|member| member.name.as_str()).collect();
-        Runner::spawn(&format!("sink {}", names.join(" ")), Waker::default(), |orders| self.run(orders))
+        Runner::spawn(&format!("sink {}", names.join(" ")), Waker::default(), may_fail, |orders| {
+            self.run(orders)
+        })
     }
 
     fn run(mut self, mut orders: Orders) {

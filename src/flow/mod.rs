@@ -35,6 +35,7 @@ pub(crate) mod routing;
 pub(crate) mod runner;
 mod sink_driver;
 pub(crate) mod source_runner;
+mod tally;
 
 pub use dead_letters::DeadLetters;
 pub use link::Link;

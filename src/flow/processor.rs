@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::health::contain;
 use super::ledger::{Ledger, Resumption, Share};
 use super::routing::{Sorted, Unmatched};
+use super::tally::Tally;
 use super::{Link, Routing};
 use crate::api::{
-    Channel, ChannelError, ComponentError, Counter, Counters, CrashPoint, Cursor, CursorUpdate, Environment,
-    Fate, Intake, Receipt, Ticket, crash_point,
+    Channel, ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, Full, Intake,
+    Receipt, Ticket, crash_point,
 };
 use crate::event::Batch;
 
@@ -49,13 +51,6 @@ struct Optional {
     lane: usize,
     link: Link,
     was_full: AtomicBool,
-}
-
-struct Tally {
-    all: Counters,
-    received: Counter,
-    accepted: Counter,
-    write_failures: Counter,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,14 +137,18 @@ impl ChannelProcessor {
             return self.commit(&|_| batch, cursors, !batch.is_empty(), until);
         }
         let mut sorted = self.spare.lock().pop().unwrap_or_default();
-        self.routing.sort(batch, &mut sorted);
+        contain(|| {
+            self.routing.sort(batch, &mut sorted);
+            Ok(())
+        })
+        .map_err(|panic| ChannelError::Unavailable(Arc::new(panic)))?;
         self.keep_unmatched(&sorted.unmatched)?;
         let result = self.commit(&|lane| sorted.share(lane), cursors, !batch.is_empty(), until);
         if !sorted.unmatched.is_empty() {
             *self.already_dead.lock() = result.is_err().then(|| sorted.unmatched.clone());
         }
         if result.is_ok() {
-            self.count_diverted(&sorted);
+            self.tally.count_diverted(&sorted, self.routing.unmatched);
         }
         let mut spare = self.spare.lock();
         if spare.len() < SPARE_BUFFERS {
@@ -174,17 +173,6 @@ impl ChannelProcessor {
             dead_letters.keep(&self.label, events.iter().skip(kept).map(|event| (event, reason)))?;
         }
         Ok(())
-    }
-
-    fn count_diverted(&self, sorted: &Sorted) {
-        if sorted.filtered > 0 {
-            self.tally.all.fate(Fate::Filtered, "interceptor").add(sorted.filtered);
-        }
-        if !sorted.unmatched.is_empty() {
-            let fate =
-                if self.routing.unmatched == Unmatched::Drop { Fate::Filtered } else { Fate::DeadLettered };
-            self.tally.all.fate(fate, "no_route").add(sorted.unmatched.len() as u64);
-        }
     }
 
     fn commit<'a>(
@@ -282,7 +270,7 @@ impl ChannelProcessor {
                 if let Some(capacity) =
                     stats.capacity.filter(|capacity| stats.events + left.min(*capacity) > *capacity)
                 {
-                    return Err(crate::api::Full::Events { capacity }.into());
+                    return Err(Full::Events { capacity }.into());
                 }
             }
             parts(events, channel.transaction_capacity().max(1)).try_for_each(|part| {
@@ -292,7 +280,7 @@ impl ChannelProcessor {
         to.link.traffic().puts.add(events.len() as u64 - left);
         to.was_full.store(matches!(result, Err(ChannelError::Full(_))), Relaxed);
         if let Err(error) = result {
-            self.tally.all.fate(Fate::Lost, "optional_channel").add(left);
+            self.tally.count_missed(left);
             log::warn!("{}: the optional channel {} misses events: {error}", self.label, to.link.name());
         }
     }
@@ -355,31 +343,6 @@ impl Intake for ChannelProcessor {
 
     fn batch_limit(&self) -> usize {
         self.batch_limit
-    }
-}
-
-impl Tally {
-    fn new(counters: &Counters) -> Self {
-        Self {
-            all: counters.clone(),
-            received: counters.named("EventReceivedCount"),
-            accepted: counters.named("EventAcceptedCount"),
-            write_failures: counters.named("ChannelWriteFail"),
-        }
-    }
-
-    fn count(&self, events: u64, error: Option<&ChannelError>) {
-        self.received.add(events);
-        let Some(error) = error else {
-            return self.accepted.add(events);
-        };
-        let cause = match error {
-            ChannelError::Full(_) => "channel_full",
-            ChannelError::TooLarge(_) => "too_large",
-            _ => "channel_failed",
-        };
-        self.write_failures.add(1);
-        self.all.fate(Fate::Refused, cause).add(events);
     }
 }
 

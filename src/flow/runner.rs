@@ -54,6 +54,7 @@ struct Shared {
 pub(crate) struct Orders {
     shared: Arc<Shared>,
     first_start: Option<Sender<StartError>>,
+    may_fail: bool,
 }
 
 impl Orders {
@@ -76,7 +77,9 @@ impl Orders {
 
     /// Records a failure. While the first start is awaited, that may be the agent's end.
     pub(super) fn failed(&self, health: &Health, error: ComponentError) {
-        let Some(first_start) = &self.first_start else { return health.failed(&error) };
+        let Some(first_start) = self.first_start.as_ref().filter(|_| self.may_fail) else {
+            return health.failed(&error);
+        };
         if let Err(fatal) = StartError::judge(health, error)
             && let Err(unheard) = first_start.send(fatal)
         {
@@ -106,14 +109,16 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
+    /// With `may_fail`, a first start that needs a person is reported rather than just logged.
     pub(super) fn spawn(
         label: &str,
         waker: Waker,
+        may_fail: bool,
         run: impl FnOnce(Orders) + Send + 'static,
     ) -> Result<Self, StartError> {
         let shared = Arc::new(Shared { phase: Mutex::new(Phase::Run), quiet: AtomicBool::new(false), waker });
         let (sender, receiver) = channel();
-        let orders = Orders { shared: Arc::clone(&shared), first_start: Some(sender) };
+        let orders = Orders { shared: Arc::clone(&shared), first_start: Some(sender), may_fail };
         let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(orders));
         let thread = thread
             .map_err(|error| StartError { component: label.into(), cause: ComponentError::setup(error) })?;
@@ -121,9 +126,13 @@ impl Runner {
     }
 
     /// Waits, no later than `deadline`, for the outcome of the first attempt to start.
-    pub(crate) fn await_first_start(&mut self, deadline: Instant) -> Result<(), StartError> {
+    pub(crate) fn await_first_start(&self, deadline: Instant) -> Result<(), StartError> {
         let timeout = deadline.saturating_duration_since(Instant::now());
-        self.first_start.take().and_then(|outcome| outcome.recv_timeout(timeout).ok()).map_or(Ok(()), Err)
+        self.first_start.as_ref().and_then(|outcome| outcome.recv_timeout(timeout).ok()).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn stop_awaiting(&mut self) {
+        self.first_start = None;
     }
 
     pub(crate) fn order(&self, phase: Phase) {

@@ -23,8 +23,10 @@ pub(crate) struct SourceRunner {
 }
 
 impl SourceRunner {
-    pub(crate) fn spawn(self) -> Result<Runner, StartError> {
-        Runner::spawn(&self.health.label.clone(), self.environment.waker.clone(), |orders| self.run(orders))
+    pub(crate) fn spawn(self, may_fail: bool) -> Result<Runner, StartError> {
+        Runner::spawn(&self.health.label.clone(), self.environment.waker.clone(), may_fail, |orders| {
+            self.run(orders)
+        })
     }
 
     pub(crate) fn replays(&self) -> bool {

@@ -107,8 +107,9 @@ fn print(text: &str) -> Outcome {
 }
 
 #[cfg(feature = "network")]
-fn avro_client(client: crate::rpc::avro_client::Args, launch: &Launch) -> Outcome {
+fn avro_client(mut client: crate::rpc::avro_client::Args, launch: &Launch) -> Outcome {
     launch.prepare()?;
+    client.system = launch.properties();
     crate::rpc::avro_client::run(&client)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,9 +14,9 @@ use signal_hook::flag;
 
 use super::{Outcome, Target};
 use crate::agent::logging::UNLIMITED;
-use crate::agent::plan::Extent;
+
 use crate::agent::supervisor::Restart;
-use crate::agent::{Agent, AgentError, AgentStatus, Configuration, Registry};
+use crate::agent::{Agent, AgentError, Configuration, Registry};
 use crate::config::ConfigError;
 use crate::config::properties::read_file;
 
@@ -64,6 +64,7 @@ impl Signals {
 pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
     let target = &arguments.target;
     target.launch.prepare()?;
+    let signals = Signals::register()?;
     let contents = read_file(&target.conf_file)?;
     let configuration = target.parse(&contents)?;
     let name = configuration.choose(target.name.as_deref())?.to_owned();
@@ -75,9 +76,8 @@ pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
             Err(AgentError::Config(report.errors).into())
         };
     }
-    let signals = Signals::register()?;
-    let status = AgentStatus::new(&name);
-    let mut agent = Agent::start_with(registry, configuration, status, Extent::Whole)?;
+
+    let mut agent = Agent::start(registry, configuration, &name)?;
     #[cfg(feature = "network")]
     let _monitor = crate::agent::monitor::Monitor::start(agent.status(), &target.launch.properties())?;
     log::info!("agent {name} is running");

@@ -1,140 +1,33 @@
-//! Builds an agent's components from its configuration, without starting any.
+//! Builds a plan, and gathers all that is wrong with it on the way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::configuration::{Configuration, Findings};
-use super::dead_letters::{self, DeadLetterSettings};
-use super::embedded;
-use super::registry::{Registry, Types};
-use super::status::{AgentStatus, Lasting, Part, Role};
-use super::unread::{self, Scope, Scopes, likely};
-use crate::api::{ChannelFactory, Environment, Guarantee, Source};
-use crate::config::{ComponentType, ConfigError, Context, Key, Seconds, Words};
+use super::keys::{
+    AgentSettings, ChainSettings, GROUP_KEYS, GroupSettings, Keys, SINK_KEYS, SOURCE_KEYS, SinkSettings,
+    SourceSettings, TYPE_KEY,
+};
+use super::{ChannelPlan, Extent, GroupPlan, Plan, Signature, SourcePlan};
+use crate::agent::configuration::{Configuration, Findings};
+use crate::agent::registry::{Registry, Types};
+use crate::agent::status::{AgentStatus, Lasting, Part, Role};
+use crate::agent::unread::{self, Scope, Scopes, likely};
+use crate::agent::{dead_letters, embedded};
+use crate::api::{ChannelFactory, Environment, Interceptor, Source};
+use crate::config::{ComponentType, ConfigError, Context, Key, Words};
 use crate::flow::backoff::BackoffSettings;
 use crate::flow::channel_keeper::ChannelKeeper;
-use crate::flow::group::{self, Group, Member};
+use crate::flow::group::{Group, Member};
 use crate::flow::source_runner::SourceRunner;
-use crate::flow::{DeadLetters, Routing, SinkDriver, routing};
+use crate::flow::{DeadLetters, Routing, SinkDriver};
 
 /// The most names in one list.
 const MAX_LISTED: usize = 1000;
 
-crate::settings! {
-    pub(super) struct AgentSettings {
-        /// The names of the sources, separated by spaces.
-        "sources" sources: Option<Words>;
-        /// The names of the channels.
-        "channels" channels: Option<Words>;
-        /// The names of the sinks.
-        "sinks" sinks: Option<Words>;
-        /// The names of the sink groups.
-        "sinkgroups" groups: Option<Words>;
-        /// Seconds without progress after which a stop gives up on draining the memory channels.
-        "drainTimeout" drain_timeout: Seconds = "10";
-    }
-}
-
-crate::settings! {
-    struct SourceSettings {
-        /// The channels that it puts into, separated by spaces.
-        "channels" channels: Words;
-    }
-}
-
-crate::settings! {
-    struct ChainSettings {
-        /// The names of its interceptors, in order. Each is configured under `interceptors.NAME.`.
-        "interceptors" interceptors: Option<Words>;
-    }
-}
-
-crate::settings! {
-    struct SinkSettings {
-        /// The channel that it takes from.
-        "channel" channel: String;
-    }
-}
-
-crate::settings! {
-    struct GroupSettings {
-        /// The sinks in the group, separated by spaces.
-        "sinks" sinks: Words;
-    }
-}
-
-type Keys = &'static [&'static [Key]];
-
-const TYPE_KEY: &Key = &Key { names: &["type"], default: None, optional: false, doc: "" };
-pub(super) const SOURCE_KEYS: Keys = &[
-    SourceSettings::KEYS,
-    ChainSettings::KEYS,
-    routing::SelectorSettings::KEYS,
-    routing::ReplicatingSettings::KEYS,
-    routing::MultiplexingSettings::KEYS,
-    routing::BalancingSettings::KEYS,
-    BackoffSettings::KEYS,
-    DeadLetterSettings::KEYS,
-];
-pub(super) const SINK_KEYS: Keys = &[SinkSettings::KEYS, BackoffSettings::KEYS, DeadLetterSettings::KEYS];
-pub(super) const GROUP_KEYS: Keys = &[
-    GroupSettings::KEYS,
-    group::ProcessorSettings::KEYS,
-    group::FailoverSettings::KEYS,
-    group::BalanceSettings::KEYS,
-];
-
-/// All the settings behind one runner. While they stay the same, a reload leaves it alone.
-pub(super) type Signature = Vec<(String, String)>;
-
-/// Whether to build the sources.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Extent {
-    Whole,
-    SinksOnly,
-}
-
-#[derive(Default)]
-pub(super) struct Plan {
-    pub(super) channels: Vec<ChannelPlan>,
-    pub(super) sources: Vec<SourcePlan>,
-    pub(super) groups: Vec<GroupPlan>,
-    pub(super) drain_timeout: Duration,
-}
-
-#[derive(Clone)]
-pub(super) struct ChannelPlan {
-    pub(super) part: Part,
-    pub(super) signature: Signature,
-    pub(super) keeper: ChannelKeeper,
-}
-
-pub(super) struct SourcePlan {
-    pub(super) part: Part,
-    pub(super) signature: Signature,
-    pub(super) runner: SourceRunner,
-}
-
-pub(super) struct GroupPlan {
-    /// Such as `g1, failover`; none for a sink on its own.
-    pub(super) title: Option<String>,
-    pub(super) parts: Vec<Part>,
-    pub(super) signature: Signature,
-    pub(super) group: Group,
-}
-
-impl ChannelPlan {
-    /// Whether closing it loses its events.
-    pub(super) fn is_volatile(&self) -> bool {
-        matches!(self.part.guarantee, Guarantee::CanLose(_)) && self.keeper.factory.directories().is_empty()
-    }
-}
-
 impl Plan {
     /// Builds what it can of the agent that `status` names. The plan may only run if there are no errors.
-    pub(super) fn build(
+    pub(in crate::agent) fn build(
         registry: &Registry,
         configuration: &Configuration,
         status: &AgentStatus,
@@ -162,12 +55,6 @@ impl Plan {
         findings.errors.retain(|error| !unset.contains(&error.location));
         findings.warnings.retain(|warning| !unset.contains(&warning.location));
         (plan, findings)
-    }
-
-    pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {
-        let (sources, channels) =
-            (self.sources.iter().map(|each| &each.part), self.channels.iter().map(|each| &each.part));
-        sources.chain(channels).chain(self.groups.iter().flat_map(|group| &group.parts))
     }
 }
 
@@ -203,6 +90,10 @@ impl Builder<'_> {
         let sources = names(agent, "sources", settings.sources)?;
         let sinks = names(agent, "sinks", settings.sinks)?;
         let groups = names(agent, "sinkgroups", settings.groups)?;
+        if agent.text("configfilters").is_some() {
+            return Err(agent
+                .error("configfilters", "these are not supported; pass secrets in through `${env:NAME}`"));
+        }
         if channels.is_empty() {
             return Err(agent.error("channels", "must name at least one channel"));
         }
@@ -371,7 +262,7 @@ impl Builder<'_> {
         source: &Context,
         name: &str,
         environment: &Environment,
-    ) -> Option<Box<dyn crate::api::Interceptor>> {
+    ) -> Option<Box<dyn Interceptor>> {
         let context = source.child("interceptors").child(name);
         let built = self.find_type(&self.registry.interceptors, &context, &[]).and_then(|kind| {
             (kind.build)(&context, &Environment { name: name.into(), ..environment.clone() })
