@@ -293,6 +293,17 @@ impl Batch {
         self.bytes.shrink_to(KEPT_BYTES);
     }
 
+    /// Each event's headers and body as one slice, after the length of the headers.
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.bounds
+            .iter()
+            .map(|bounds| (bounds.body - bounds.headers, &self.bytes[bounds.headers..bounds.end]))
+    }
+
+    pub(crate) fn capacity_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     #[inline]
     fn event(&self, bounds: &Bounds) -> EventRef<'_> {
         EventRef {

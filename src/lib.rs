@@ -16,7 +16,8 @@ pub mod flume;
 #[cfg(feature = "agent")]
 pub mod java;
 #[cfg(feature = "kafka")]
-mod kafka;
+#[doc(hidden)]
+pub mod kafka;
 #[cfg(feature = "network")]
 mod net;
 #[cfg(feature = "network")]
@@ -47,4 +48,5 @@ pub mod agent;
 #[cfg(feature = "crashtest")]
 pub mod crashtest;
 
+pub use channel::file::FileChannel;
 pub use event::{Batch, Event, EventRef, HeaderBuf, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};

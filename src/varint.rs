@@ -1,12 +1,22 @@
 //! LEB128 integers and length-prefixed strings. Readers advance a slice and never panic.
 
 #[inline]
-pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
+pub(crate) fn put(out: &mut Vec<u8>, value: u64) {
+    let mut bytes = [0; 10];
+    let len = write(&mut bytes, value);
+    out.extend_from_slice(&bytes[..len]);
+}
+
+/// Writes at the start of `out`, which has room, and returns the length.
+#[inline]
+pub(crate) fn write(out: &mut [u8], mut value: u64) -> usize {
+    let mut len = 0;
     while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
+        out[len] = value as u8 | 0x80;
+        (value, len) = (value >> 7, len + 1);
     }
-    out.push(value as u8);
+    out[len] = value as u8;
+    len + 1
 }
 
 pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {

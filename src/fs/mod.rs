@@ -71,6 +71,8 @@ pub struct Metadata {
     pub len: u64,
     /// When its contents last changed.
     pub modified: SystemTime,
+    /// When it was made, where the file system records that. It tells a reused inode from the old file.
+    pub created: Option<SystemTime>,
 }
 
 /// A held lock, released when dropped.

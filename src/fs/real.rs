@@ -145,7 +145,13 @@ fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
         FileKind::Other
     };
     let id = FileId { device: metadata.dev(), inode: metadata.ino() };
-    Ok(Metadata { kind, id, len: metadata.len(), modified: metadata.modified()? })
+    Ok(Metadata {
+        kind,
+        id,
+        len: metadata.len(),
+        modified: metadata.modified()?,
+        created: metadata.created().ok(),
+    })
 }
 
 #[derive(Debug)]

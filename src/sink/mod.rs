@@ -1,5 +1,7 @@
 //! Sinks: where events go.
 
+#[cfg(any(feature = "hdfs", feature = "kafka"))]
+mod escapes;
 pub mod file_roll;
 #[cfg(feature = "hdfs")]
 pub mod hdfs;

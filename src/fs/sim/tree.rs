@@ -158,7 +158,13 @@ impl Tree {
         let node = &self.nodes[&id];
         let (kind, len) =
             node.contents.as_ref().map_or((FileKind::Directory, 0), |file| (FileKind::File, file.len()));
-        Metadata { kind, id: FileId { device: 1, inode: node.inode }, len, modified: node.modified }
+        Metadata {
+            kind,
+            id: FileId { device: 1, inode: node.inode },
+            len,
+            modified: node.modified,
+            created: None,
+        }
     }
 
     pub fn file(&self, id: NodeId) -> io::Result<&Contents> {

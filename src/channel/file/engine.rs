@@ -1,0 +1,163 @@
+//! What the threads of an open channel share.
+//!
+//! Locks are taken in this order: `checkpointed`, `dispenser`, `pool`, `log`, `segments`.
+//! Nothing touches a file while it holds `log`.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::appender::Appender;
+use super::dispenser::Dispenser;
+use super::layout::{SegmentFile, Segments};
+use super::options::Options;
+use super::pool::{Pool, Prepared};
+use super::queue::{Span, Spans};
+use super::snapshot::Position;
+use super::sync::{Condvar, Mutex};
+use crate::api::{ChannelError, Waker};
+use crate::fs::FileError;
+
+pub(super) struct Engine {
+    pub options: Arc<Options>,
+    /// Where the last checkpoint was taken.
+    pub checkpointed: Mutex<Option<Position>>,
+    pub dispenser: Mutex<Dispenser>,
+    pub pool: Mutex<Pool>,
+    pub log: Mutex<Log>,
+    pub segments: Mutex<Segments>,
+    /// A write has ended.
+    pub flushed: Condvar,
+    /// There are new events to take.
+    pub arrived: Condvar,
+    /// A take has made room.
+    pub vacated: Condvar,
+    /// The flusher thread has work.
+    pub flusher_needed: Condvar,
+    /// The housekeeper thread has work.
+    pub housekeeper_needed: Waker,
+}
+
+/// The end of the log, and how far it has got. Transactions are counted by their tickets, from 1.
+pub(super) struct Log {
+    pub appender: Appender,
+    pub appended: u64,
+    pub written: u64,
+    pub synced: u64,
+    /// Nobody waits for this ticket, so the flusher thread should write it.
+    pub requested: u64,
+    /// The last ticket that needs no further Mark.
+    pub settled: u64,
+    /// Whether some thread is writing.
+    pub flushing: bool,
+    pub flusher_parked: bool,
+    /// Puts that may not be taken until their tickets are committed.
+    pub uncommitted: VecDeque<(u64, Span)>,
+    /// Committed puts that the dispenser has not collected.
+    pub fresh: Spans,
+    /// Changes whenever there may be more to take.
+    pub arrivals: u64,
+    pub successor: Option<Prepared>,
+    pub space: Space,
+    /// The segment size that the transaction behind the last roll needed, and when that was.
+    pub last_roll: Option<(u64, Instant)>,
+    pub syncs: u64,
+    pub sync_time: Duration,
+    pub closing: bool,
+    /// Whether the directories are unlocked, so that no file may be touched.
+    pub released: bool,
+    pub failure: Option<Arc<FileError>>,
+}
+
+/// What housekeeping last saw of the disk.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Space {
+    pub spares: usize,
+    pub free_bytes: u64,
+    pub roomiest_dir: PathBuf,
+}
+
+impl Log {
+    pub fn new(appender: Appender) -> Self {
+        Self {
+            fresh: appender.state.live.clone(),
+            appender,
+            appended: 0,
+            written: 0,
+            synced: 0,
+            requested: 0,
+            settled: 0,
+            flushing: false,
+            flusher_parked: false,
+            uncommitted: VecDeque::new(),
+            arrivals: 0,
+            successor: None,
+            space: Space::default(),
+            last_roll: None,
+            syncs: 0,
+            sync_time: Duration::ZERO,
+            closing: false,
+            released: false,
+            failure: None,
+        }
+    }
+
+    /// Refuses new work once the channel is closing or has failed.
+    pub fn check_open(&self) -> Result<(), ChannelError> {
+        if self.closing || self.failure.is_some() { Err(ChannelError::Closed) } else { Ok(()) }
+    }
+}
+
+impl Engine {
+    pub fn new(options: Arc<Options>, appender: Appender, pool: Pool, segments: Segments) -> Self {
+        Self {
+            checkpointed: Mutex::new(None),
+            dispenser: Mutex::new(Dispenser::new(Arc::clone(&options.fs))),
+            pool: Mutex::new(pool),
+            log: Mutex::new(Log::new(appender)),
+            segments: Mutex::new(segments),
+            flushed: Condvar::new(),
+            arrived: Condvar::new(),
+            vacated: Condvar::new(),
+            flusher_needed: Condvar::new(),
+            housekeeper_needed: Waker::default(),
+            options,
+        }
+    }
+
+    /// The first segment whose number is at least `number`.
+    pub fn find_segment(&self, number: u64) -> Option<SegmentFile> {
+        self.segments.lock().range(number..).next().map(|(_, file)| file.clone())
+    }
+
+    /// Stops the channel for good. A second sync could report success for data that is gone,
+    /// so only a new open, which writes the doubtful bytes again, may go on.
+    pub fn fail(&self, log: &mut Log, error: FileError) -> Arc<FileError> {
+        if log.failure.is_none() {
+            log::error!("{error}; the file channel has stopped, and must be opened again");
+        }
+        self.wake_all();
+        Arc::clone(log.failure.get_or_insert(Arc::new(error)))
+    }
+
+    /// Waits for all work on files to end, and lets none begin.
+    pub fn release(&self) {
+        let (_checkpointed, mut dispenser, _pool) =
+            (self.checkpointed.lock(), self.dispenser.lock(), self.pool.lock());
+        // Emptied, it sends takers to the log, which tells them that the channel is closed.
+        *dispenser = Dispenser::new(Arc::clone(&self.options.fs));
+        let mut log = self.log.lock();
+        while log.flushing {
+            self.flushed.wait(&mut log);
+        }
+        log.released = true;
+    }
+
+    pub fn wake_all(&self) {
+        for waiters in [&self.flushed, &self.arrived, &self.vacated, &self.flusher_needed] {
+            waiters.notify_all();
+        }
+        self.housekeeper_needed.wake();
+    }
+}

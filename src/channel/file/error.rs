@@ -1,0 +1,93 @@
+//! Why a channel's files cannot be opened or read.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::snapshot::FORMAT_VERSION;
+use crate::api::{ChannelError, ComponentError};
+use crate::fs::FileError;
+
+/// Why a channel's files cannot be opened or read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// A file operation failed.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// Another channel has the directory.
+    #[error(
+        "{} is locked by {}; stop that agent (logchute or Flume), or give this channel directories of its own",
+        dir.display(),
+        holder.filter(|pid| *pid != 0).map_or("another process".into(), |pid| format!("process {pid}"))
+    )]
+    Locked {
+        /// The directory.
+        dir: PathBuf,
+        /// The id of the process that has it, if that can be told.
+        holder: Option<u32>,
+    },
+    /// The directory holds a Flume channel.
+    #[error("{} is one of Flume's files; `logchute agent` takes over its backlog, and `channel-inspect` reads it", path.display())]
+    FlumeFiles {
+        /// One of the files.
+        path: PathBuf,
+    },
+    /// A later version wrote the file.
+    #[error("{} has {feature}; open it with the version of logchute that wrote it", path.display())]
+    Unsupported {
+        /// The file.
+        path: PathBuf,
+        /// What is not understood.
+        feature: Unsupported,
+    },
+    /// The log should go on in a directory that shows no sign of it.
+    #[error(
+        "the channel's log should be in {}, but is not; mount that disk or correct `dataDirs`. \
+         If it is gone for good, `channel-inspect repair` goes on without it",
+        dir.display()
+    )]
+    LogMissing {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// The files of two channels, or two copies of one, are mixed.
+    #[error("{} and {} cannot belong to one log; correct `dataDirs`, or move one away", one.display(), other.display())]
+    Conflict {
+        /// One segment.
+        one: PathBuf,
+        /// The other.
+        other: PathBuf,
+    },
+    /// The channel failed as it prepared its first segments.
+    #[error(transparent)]
+    Start(ChannelError),
+    /// The options make no sense.
+    #[error("{0}")]
+    Options(&'static str),
+}
+
+/// Something in a stored file that this version does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsupported {
+    /// The format's version.
+    #[error("format version {0}, and this build reads version {FORMAT_VERSION}")]
+    Version(u64),
+    /// Mandatory flags.
+    #[error("unknown mandatory flags {0:#x}")]
+    Flags(u64),
+    /// A mandatory kind of record.
+    #[error("a record of unknown kind {0}")]
+    Record(u8),
+}
+
+impl From<OpenError> for ChannelError {
+    fn from(error: OpenError) -> Self {
+        Self::Unavailable(Arc::new(error))
+    }
+}
+
+impl From<OpenError> for ComponentError {
+    fn from(error: OpenError) -> Self {
+        Self::setup(error)
+    }
+}

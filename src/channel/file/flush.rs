@@ -1,0 +1,103 @@
+//! Group commit: whoever waits for a ticket while nobody is writing writes and syncs for all.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::appender::Write;
+use super::engine::{Engine, Log};
+use super::sync::MutexGuard;
+use crate::api::{ChannelError, CrashPoint, crash_point};
+use crate::fs::FileError;
+
+/// How far a ticket must get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Written,
+    Synced,
+}
+
+impl Engine {
+    /// The stage at which a commit counts.
+    pub fn commit_stage(&self) -> Stage {
+        if self.options.sync_interval.is_some() { Stage::Written } else { Stage::Synced }
+    }
+
+    /// Returns once the ticket has reached the stage.
+    pub fn wait(&self, log: &mut MutexGuard<'_, Log>, ticket: u64, stage: Stage) -> Result<(), ChannelError> {
+        loop {
+            if ticket <= if stage == Stage::Synced { log.synced } else { log.written } {
+                return Ok(());
+            }
+            if let Some(failure) = &log.failure {
+                return Err(ChannelError::Unknown(Arc::clone(failure) as _));
+            }
+            if log.flushing {
+                self.flushed.wait(log);
+            } else {
+                self.flush(log, stage);
+            }
+        }
+    }
+
+    /// Returns once all that has been appended is synced.
+    pub fn sync(&self, log: &mut MutexGuard<'_, Log>) -> Result<(), ChannelError> {
+        let ticket = log.appended;
+        self.wait(log, ticket, Stage::Synced)
+    }
+
+    /// Has the flusher thread write a ticket that nobody waits for yet.
+    pub fn request(&self, log: &mut Log, ticket: u64) {
+        log.requested = ticket;
+        self.flusher_needed.notify_one();
+    }
+
+    fn flush(&self, log: &mut MutexGuard<'_, Log>, stage: Stage) {
+        let (ticket, (sealed, write)) = (log.appended, log.appender.hand_out());
+        let rolled = sealed.is_some();
+        // A new segment is synced at once, so that its successor can be prepared.
+        let sync = stage == Stage::Synced || rolled;
+        log.flushing = true;
+        let (outcome, time) = MutexGuard::unlocked(log, || {
+            let start = Instant::now();
+            (write_out(sealed, &write, sync), start.elapsed())
+        });
+        log.flushing = false;
+        if let Err(error) = outcome {
+            self.fail(log, error);
+            return;
+        }
+        log.appender.finish(write, sync);
+        log.written = ticket;
+        if sync {
+            (log.synced, log.syncs, log.sync_time) = (ticket, log.syncs + 1, log.sync_time + time);
+        }
+        if rolled {
+            self.housekeeper_needed.wake();
+        }
+        self.publish(log);
+        self.flushed.notify_all();
+    }
+
+    /// Lets takers see the puts that have committed.
+    fn publish(&self, log: &mut Log) {
+        let (committed, before) = (log.written, log.arrivals);
+        while let Some((_, span)) = log.uncommitted.pop_front_if(|(ticket, _)| *ticket <= committed) {
+            log.fresh.push(span);
+            log.arrivals += 1;
+        }
+        if log.arrivals != before {
+            self.arrived.notify_all();
+        }
+    }
+}
+
+fn write_out(sealed: Option<Write>, head: &Write, sync: bool) -> Result<(), FileError> {
+    if let Some(sealed) = sealed {
+        sealed.write()?;
+        sealed.sync()?;
+        crash_point(CrashPoint::LogAfterSeal);
+    }
+    head.write()?;
+    crash_point(CrashPoint::LogAfterWrite);
+    if sync { head.sync() } else { Ok(()) }
+}

@@ -1,0 +1,280 @@
+//! Pre-written files that wait to become segments. Syncing into them changes no metadata and needs no space.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::aligned::{AlignedBuf, block_ceil, block_floor};
+use super::layout::{SegmentFile, SegmentKind, spare_name};
+use super::options::Options;
+use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
+
+/// Files that no put may use. With no space left they take turns to hold takes, so the queue can drain.
+pub(super) const RESERVE: usize = 2;
+/// Consumed segments that are kept for reuse while the channel is busy.
+const RECYCLED: usize = 8;
+/// Segments start this small, so that an idle channel is.
+const FIRST_SEGMENT_BYTES: u64 = 256 << 10;
+/// Segments grow no further, since a restart reads the whole of the last one.
+const LARGEST_SEGMENT_BYTES: u64 = 16 << 20;
+const ZERO_FILL_BYTES: u64 = 1 << 20;
+
+/// A segment that is open for writing.
+#[derive(Debug)]
+pub(super) struct Writable {
+    pub name: SegmentFile,
+    pub file: Box<dyn File>,
+}
+
+/// A segment, and how many of its bytes are pre-written.
+#[derive(Clone, Debug)]
+pub(super) struct Prepared {
+    pub segment: Arc<Writable>,
+    pub size: u64,
+}
+
+/// How large the next segment should be.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sizes {
+    /// Less is of no use.
+    pub least: u64,
+    /// As much as this, if the disk has more than `minimum_required_space` to spare.
+    pub wanted: u64,
+}
+
+impl Sizes {
+    /// The size of a reserve file and of a first segment: at least as much room for records as for snapshots.
+    pub fn smallest(options: &Options, snapshot_bytes: usize) -> Self {
+        let copies = 2 * snapshot_bytes as u64;
+        let least = block_ceil(block_ceil(copies) + copies + BLOCK_BYTES as u64 / 2);
+        Self { least, wanted: least.max(FIRST_SEGMENT_BYTES.min(largest(options))) }
+    }
+
+    /// The size for the successor of a segment that filled `previous` bytes.
+    pub fn after(self, options: &Options, previous: u64) -> Self {
+        Self { wanted: self.wanted.max((4 * previous).min(largest(options))), ..self }
+    }
+
+    pub fn at_least(self, bytes: u64) -> Self {
+        Self { least: self.least.max(block_ceil(bytes)), wanted: self.wanted.max(block_ceil(bytes)) }
+    }
+}
+
+fn largest(options: &Options) -> u64 {
+    block_floor(options.max_file_size.min(LARGEST_SEGMENT_BYTES))
+}
+
+/// A file that holds nothing of value.
+#[derive(Debug)]
+pub(super) struct Spare {
+    pub path: PathBuf,
+    pub size: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Pool {
+    options: Arc<Options>,
+    spares: Vec<Spare>,
+}
+
+impl Pool {
+    pub fn new(options: Arc<Options>) -> Self {
+        Self { options, spares: Vec::new() }
+    }
+
+    /// How many spares have at least `size` bytes.
+    pub fn count(&self, size: u64) -> usize {
+        self.spares.iter().filter(|spare| spare.size >= size).count()
+    }
+
+    /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
+    pub fn adopt(&mut self, path: PathBuf) -> Result<(), FileError> {
+        let Some(metadata) = if_found(self.fs().metadata(&path)).at("examine", &path)? else { return Ok(()) };
+        let in_data_dir = self.options.data_dirs.iter().any(|dir| dir == dir_of(&path));
+        if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
+            return self.fs().remove_file(&path).at("remove", &path);
+        }
+        self.spares.push(Spare { path, size: block_floor(metadata.len) });
+        Ok(())
+    }
+
+    /// Renames the spares that still have a segment's name.
+    pub fn disown(&mut self) -> Result<(), FileError> {
+        let fs = &*self.options.fs;
+        for spare in &mut self.spares {
+            let name = spare.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            if SegmentFile::parse(Path::new(""), name).is_some() {
+                let path = new_spare_path(fs, dir_of(&spare.path))?;
+                if unless_full(fs.rename(&spare.path, &path).at("rename", &spare.path))?.is_some() {
+                    spare.path = path;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes spares beyond the reserve and, if `busy`, a few for reuse.
+    pub fn trim(&mut self, busy: bool, reserve_size: u64) -> Result<(), FileError> {
+        // The reserve is the smallest that will do. Of the others the largest are of most use.
+        self.spares.sort_by_key(|spare| (spare.size < reserve_size, spare.size));
+        while self.spares.len() > RESERVE + if busy { RECYCLED } else { 0 } {
+            let spare = self.spares.remove(RESERVE);
+            if_found(self.fs().remove_file(&spare.path)).at("remove", &spare.path)?;
+        }
+        Ok(())
+    }
+
+    /// Brings the reserve up to its number and size, as far as there is space.
+    pub fn fill_reserve(&mut self, sizes: Sizes, turn: u64) -> Result<(), FileError> {
+        while self.count(sizes.least) < RESERVE {
+            let short = self.spares.iter().position(|spare| spare.size < sizes.least);
+            let spare = match short {
+                Some(index) => self.grow(index, sizes.wanted, 0)?.then(|| self.spares.swap_remove(index)),
+                None => self.create(sizes.wanted, 0, turn)?,
+            };
+            let Some(spare) = spare else { break };
+            self.spares.push(spare);
+        }
+        Ok(())
+    }
+
+    /// A file of at least `sizes.least` bytes; the reserve's, if there is no other. `None` if there is no space.
+    pub fn obtain(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
+        let margin = self.options.minimum_required_space;
+        if self.spares.len() <= RESERVE
+            && let Some(spare) = self.create(sizes.wanted, margin, turn)?
+        {
+            return Ok(Some(spare));
+        }
+        let turn_dir = self.dirs_from(turn).next().cloned();
+        let fit = |spare: &Spare| {
+            let elsewhere = Some(dir_of(&spare.path)) != turn_dir.as_deref();
+            (sizes.wanted.saturating_sub(spare.size), elsewhere, spare.size)
+        };
+        let Some(index) = (0..self.spares.len()).min_by_key(|index| fit(&self.spares[*index])) else {
+            return self.create(sizes.least, 0, turn);
+        };
+        if !self.grow(index, sizes.wanted, margin)? && !self.grow(index, sizes.least, 0)? {
+            return self.create(sizes.least, 0, turn);
+        }
+        let mut spare = self.spares.swap_remove(index);
+        let most = sizes.wanted.max(largest(&self.options));
+        if spare.size > most {
+            let file = self.fs().open(&spare.path, Open::Write).at("open", &spare.path)?;
+            file.set_len(most).at("shorten", &spare.path)?;
+            spare.size = most;
+        }
+        Ok(Some(spare))
+    }
+
+    /// Gives the spare a fresh salt, and opens it. It keeps its old name until it is [`publish`](Self::publish)ed.
+    pub fn open(&self, spare: &Spare, number: u64, channel_id: u64) -> Result<Prepared, FileError> {
+        let salt = self.fs().random().at("draw a salt for", &spare.path)?;
+        let name = SegmentFile {
+            dir: dir_of(&spare.path).to_owned(),
+            number,
+            channel_id,
+            salt,
+            kind: SegmentKind::Normal,
+        };
+        let file = self.fs().open(&spare.path, Open::WriteDirect).at("open", &spare.path)?;
+        Ok(Prepared { segment: Arc::new(Writable { name, file }), size: spare.size })
+    }
+
+    /// Makes the file, and all that was written to it, durable under its segment's name.
+    pub fn publish(&self, spare: &Spare, segment: &Writable) -> Result<(), FileError> {
+        // Even with nothing written: its length may be one that was never synced.
+        segment.file.sync().at("sync", &spare.path)?;
+        self.fs().rename(&spare.path, &segment.name.path()).at("rename", &spare.path)?;
+        self.fs().sync_dir(&segment.name.dir).at("sync", &segment.name.dir)
+    }
+
+    /// Lengthens a segment, and says whether there was space.
+    pub fn lengthen(&self, prepared: &Prepared, size: u64) -> Result<bool, FileError> {
+        let Writable { name, file } = &*prepared.segment;
+        Ok(self.has_room(&name.dir, size - prepared.size)?
+            && zero_fill(&**file, &name.path(), prepared.size, size)?)
+    }
+
+    /// The free bytes in the roomiest data directory, and that directory.
+    pub fn free_space(&self) -> Result<(u64, PathBuf), FileError> {
+        let mut roomiest = (0, PathBuf::new());
+        for dir in &self.options.data_dirs {
+            roomiest = roomiest.max((self.fs().available_space(dir).at("measure", dir)?, dir.clone()));
+        }
+        Ok(roomiest)
+    }
+
+    fn create(&self, size: u64, margin: u64, turn: u64) -> Result<Option<Spare>, FileError> {
+        for dir in self.dirs_from(turn) {
+            if !self.has_room(dir, size.saturating_add(margin))? {
+                continue;
+            }
+            let path = new_spare_path(self.fs(), dir)?;
+            if unless_full(self.fs().open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path))?
+                .is_some()
+            {
+                if zero_fill(&*self.fs().open(&path, Open::WriteDirect).at("open", &path)?, &path, 0, size)? {
+                    return Ok(Some(Spare { path, size }));
+                }
+                self.fs().remove_file(&path).at("remove", &path)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes a spare at least `size` long if that leaves `margin` bytes free, and says whether it is.
+    fn grow(&mut self, index: usize, size: u64, margin: u64) -> Result<bool, FileError> {
+        let Spare { path, size: old } = &self.spares[index];
+        if *old < size && self.has_room(dir_of(path), (size - old).saturating_add(margin))? {
+            let file = self.fs().open(path, Open::WriteDirect).at("open", path)?;
+            if zero_fill(&*file, path, *old, size)? {
+                self.spares[index].size = size;
+            }
+        }
+        Ok(self.spares[index].size >= size)
+    }
+
+    fn has_room(&self, dir: &Path, bytes: u64) -> Result<bool, FileError> {
+        Ok(self.fs().available_space(dir).at("measure", dir)? >= bytes)
+    }
+
+    /// The data directories, starting with the one whose turn it is.
+    fn dirs_from(&self, turn: u64) -> impl Iterator<Item = &PathBuf> {
+        let dirs = &self.options.data_dirs;
+        dirs.iter().cycle().skip((turn % dirs.len() as u64) as usize).take(dirs.len())
+    }
+
+    fn fs(&self) -> &dyn FileSystem {
+        &*self.options.fs
+    }
+}
+
+fn dir_of(path: &Path) -> &Path {
+    parent_dir(path).unwrap_or(path)
+}
+
+fn new_spare_path(fs: &dyn FileSystem, dir: &Path) -> Result<PathBuf, FileError> {
+    Ok(dir.join(spare_name(fs.random().at("name a file in", dir)?)))
+}
+
+/// Writes and syncs zeros from `from` to `to`. If the disk fills, it cuts them off again and says `false`.
+fn zero_fill(file: &dyn File, path: &Path, from: u64, to: u64) -> Result<bool, FileError> {
+    let zeros = AlignedBuf::zeros(ZERO_FILL_BYTES.min(to - from) as usize);
+    let mut offsets = (from..to).step_by(zeros.len());
+    let written =
+        offsets.try_for_each(|at| file.write_all_at(&zeros[..zeros.len().min((to - at) as usize)], at));
+    let fitted = unless_full(written.at("write", path))?.is_some();
+    if fitted { file.sync().at("sync", path) } else { file.set_len(from).at("shorten", path) }?;
+    Ok(fitted)
+}
+
+/// Turns "no space" into `None`.
+pub(super) fn unless_full<T>(result: Result<T, FileError>) -> Result<Option<T>, FileError> {
+    match result {
+        Err(error) if matches!(error.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,1 @@
+//! The escapes in paths and topics.

@@ -1,0 +1,117 @@
+//! A few named cases on real files. `tests/crash` sweeps every byte, block and file on the simulated disk.
+
+use logchute::api::{Channel, CursorUpdate};
+use logchute::channel::file::LossCause;
+use tempfile::tempdir;
+
+use super::*;
+
+/// The file and offset of a numbered event's body.
+fn locate(dir: &Path, number: u64) -> (PathBuf, usize) {
+    let body = numbered(number).body;
+    let find =
+        |path: PathBuf| memchr::memmem::find(&fs::read(&path).unwrap(), &body).map(|offset| (path, offset));
+    files(&dir.join("data")).into_iter().find_map(find).unwrap()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+fn lost(channel: &FileChannel) -> Vec<u64> {
+    channel.losses().into_iter().flat_map(|loss| loss.events).collect()
+}
+
+#[test]
+fn a_damaged_event_costs_only_itself_and_its_segment_is_kept() {
+    let dir = tempdir().unwrap();
+    let channel = open(&small(dir.path()));
+    put(&channel, 0..200);
+    let (path, offset) = locate(dir.path(), 106);
+    edit(&path, |bytes| bytes[offset] ^= 1);
+    assert_eq!(drain(&channel), [range(0..106), range(107..200)].concat());
+    drop(channel);
+    let channel = open(&small(dir.path()));
+    assert_eq!((lost(&channel), channel.stats().lost_events), (vec![106], 1));
+    assert!(path.with_extension("damaged").exists());
+}
+
+#[test]
+fn a_missing_segment_is_reported_by_its_events() {
+    let dir = tempdir().unwrap();
+    put(&open(&small(dir.path())), 0..500);
+    fs::remove_file(locate(dir.path(), 250).0).unwrap();
+    let channel = open(&small(dir.path()));
+    let mut all = [drain(&channel), lost(&channel)].concat();
+    all.sort_unstable();
+    assert!(lost(&channel).contains(&250) && lost(&channel).len() < 120);
+    assert_eq!(all, range(0..500));
+}
+
+#[test]
+fn a_missing_newest_segment_is_reported_even_without_a_checkpoint() {
+    let dir = tempdir().unwrap();
+    put(&open(&small(dir.path())), 0..10);
+    put(&open(&small(dir.path())), 10..20);
+    fs::remove_file(locate(dir.path(), 15).0).unwrap();
+    fs::remove_dir_all(dir.path().join("checkpoint")).unwrap();
+    let channel = open(&small(dir.path()));
+    assert_eq!(channel.losses().iter().map(|loss| loss.cause).collect::<Vec<_>>(), [LossCause::Missing]);
+    assert_eq!(drain(&channel), range(0..10));
+}
+
+#[test]
+fn a_torn_transaction_is_left_out_whole_and_saved() {
+    let (dir, killed) = (tempdir().unwrap(), tempdir().unwrap());
+    let channel = open(&small(dir.path()));
+    put(&channel, 0..30);
+    copy_channel(dir.path(), killed.path());
+    let (path, offset) = locate(killed.path(), 25);
+    edit(&path, |bytes| bytes[offset..offset + 50].fill(0));
+    let channel = open(&small(killed.path()));
+    assert_eq!(drain(&channel), range(0..20));
+    assert_eq!((channel.losses()[0].cause, lost(&channel)), (LossCause::DiscardedTail, range(20..30)));
+    let saved =
+        files(&killed.path().join("data")).into_iter().find(|path| path.extension().unwrap() == "tail");
+    assert!(memchr::memmem::find(&fs::read(saved.unwrap()).unwrap(), &numbered(29).body).is_some());
+}
+
+#[test]
+fn damage_under_a_mark_is_no_tear_and_makes_cursors_suspect() {
+    let (dir, killed) = (tempdir().unwrap(), tempdir().unwrap());
+    let channel = open(&small(dir.path()));
+    channel.commit_cursors("sink", &[CursorUpdate::set("file", 1, "length")]).unwrap();
+    put(&channel, 0..30);
+    channel.maintain().unwrap();
+    copy_channel(dir.path(), killed.path());
+    let (path, offset) = locate(killed.path(), 25);
+    edit(&path, |bytes| bytes[offset] ^= 1);
+    drop(open(&small(killed.path())));
+    let channel = open(&small(killed.path()));
+    assert!(channel.cursors("sink").unwrap()[0].suspect);
+    assert_eq!((drain(&channel), lost(&channel)), ([range(0..25), range(26..30)].concat(), vec![25]));
+}
+
+#[test]
+fn events_keep_their_numbers_after_a_hole_wider_than_their_stamps() {
+    let dir = tempdir().unwrap();
+    let options = Options { transaction_capacity: 200_000, ..small(dir.path()) };
+    let channel = open(&options);
+    let mut put = channel.begin_put();
+    (0..100_000u32).for_each(|number| put.put(&Event::new(number.to_be_bytes())).unwrap());
+    put.commit().unwrap();
+    let path = files(&dir.path().join("data"))
+        .into_iter()
+        .max_by_key(|path| fs::read(path).unwrap().iter().filter(|byte| **byte != 0).count());
+    edit(&path.unwrap(), |bytes| bytes[20_000..1_200_000].fill(0));
+    let (mut take, mut count) = (channel.begin_take(), 0);
+    while let Some(event) = take.take().unwrap() {
+        let number = u32::from_be_bytes(event.body.try_into().unwrap());
+        assert_eq!(take.last_sequence(), Some(number.into()));
+        count += 1;
+    }
+    assert!(count > 8000);
+    assert_eq!(count + channel.stats().lost_events, 100_000);
+}
