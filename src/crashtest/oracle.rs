@@ -1,0 +1,285 @@
+//! The judge. It knows what was asked and what was acknowledged, and nothing of how the channel works.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::specimen::{CursorChange, CursorName, OWNERS, Specimen, read_cursor};
+use super::{Violation, ensure};
+use crate::api::{Channel, CursorUpdate, Take};
+
+pub(super) type Cursors = BTreeMap<CursorName, Specimen>;
+
+/// An event as a take gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Delivered {
+    pub event: Specimen,
+    pub sequence: u64,
+}
+
+/// The events of a take from index `first` on.
+pub(super) fn delivered(take: &dyn Take, first: usize) -> Result<Vec<Delivered>, Violation> {
+    let read = |(index, event)| {
+        let sequence = take.sequence(index).ok_or_else(|| Violation::new("an event has no number"))?;
+        Ok(Delivered { event: Specimen::of_event(event)?, sequence })
+    };
+    take.events().iter().enumerate().skip(first).map(read).collect()
+}
+
+/// All that a channel holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Holdings {
+    pub events: Vec<Delivered>,
+    pub cursors: Vec<(CursorName, Specimen)>,
+    pub suspect_cursors: Vec<CursorName>,
+}
+
+impl Holdings {
+    /// The channel's cursors, and no events yet.
+    pub fn cursors_of(channel: &dyn Channel) -> Result<Self, Violation> {
+        let mut holdings = Self::default();
+        for (owner, name) in OWNERS.iter().enumerate() {
+            for cursor in channel.cursors(name).map_err(Violation::failed("reading cursors"))? {
+                let (key, value) = read_cursor(&cursor)?;
+                holdings.cursors.push(((owner, key), value));
+                holdings.suspect_cursors.extend(cursor.suspect.then_some((owner, key)));
+            }
+        }
+        Ok(holdings)
+    }
+}
+
+/// A transaction that is about to be committed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Commit {
+    /// Commits in one lane start one after another, and so take effect in that order.
+    pub lane: usize,
+    /// Rises within a lane.
+    pub number: u64,
+    pub puts: Vec<Specimen>,
+    pub takes: Vec<Specimen>,
+    pub owner: usize,
+    pub cursors: Vec<CursorChange>,
+}
+
+impl Commit {
+    pub fn cursor_updates(&self) -> Vec<CursorUpdate> {
+        self.cursors.iter().map(|change| change.update()).collect()
+    }
+
+    fn change_cursors(&self, cursors: &mut Cursors) {
+        for change in &self.cursors {
+            match change.value {
+                Some(value) => cursors.insert((self.owner, change.key), value),
+                None => cursors.remove(&(self.owner, change.key)),
+            };
+        }
+    }
+
+    /// Whether the events that are `present` say that this commit happened, or that it did not.
+    fn fits(&self, happened: bool, present: &BTreeSet<Specimen>) -> bool {
+        self.puts.iter().all(|event| present.contains(event) == happened)
+            && self.takes.iter().all(|event| present.contains(event) != happened)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Queued {
+    lane: usize,
+    started: u64,
+    acknowledged: u64,
+    sequence: Option<u64>,
+}
+
+/// What a channel must hold, and the commits that it may or may not have made.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Oracle {
+    queue: BTreeMap<Specimen, Queued>,
+    cursors: Cursors,
+    /// With the moment at which each started.
+    in_doubt: Vec<(u64, Commit)>,
+    moment: u64,
+    highest_sequence: Option<u64>,
+}
+
+impl Oracle {
+    pub fn start(&mut self, commit: Commit) {
+        self.moment += 1;
+        self.in_doubt.push((self.moment, commit));
+    }
+
+    pub fn refuse(&mut self, lane: usize, number: u64) {
+        self.in_doubt.retain(|(_, commit)| (commit.lane, commit.number) != (lane, number));
+    }
+
+    /// Acknowledges a commit and all before it in its lane.
+    pub fn acknowledge(&mut self, lane: usize, number: u64) {
+        self.moment += 1;
+        let covered = |(_, commit): &mut (u64, Commit)| commit.lane == lane && commit.number <= number;
+        for (started, commit) in self.in_doubt.extract_if(.., covered) {
+            let queued = Queued { lane, started, acknowledged: self.moment, sequence: None };
+            self.queue.extend(commit.puts.iter().map(|event| (*event, queued)));
+            for event in &commit.takes {
+                self.queue.remove(event);
+            }
+            commit.change_cursors(&mut self.cursors);
+        }
+    }
+
+    /// Notes what a take gave. A sink will act on it, so that acknowledges its put.
+    pub fn deliver(&mut self, events: &[Delivered]) -> Result<(), Violation> {
+        for Delivered { event, sequence } in events {
+            if let Some((_, put)) = self.in_doubt.iter().find(|(_, commit)| commit.puts.contains(event)) {
+                self.acknowledge(put.lane, put.number);
+            }
+            let serial = event.serial;
+            ensure!(!self.is_leaving(event), "event {serial} was given to two takes at once");
+            let queued = self.queue.get_mut(event).ok_or_else(|| {
+                Violation::new(format!(
+                    "event {serial} was delivered, but it was taken, refused or never put"
+                ))
+            })?;
+            let known = *queued.sequence.get_or_insert(*sequence);
+            ensure!(known == *sequence, "event {serial} had number {known}, and now has {sequence}");
+            self.highest_sequence = self.highest_sequence.max(Some(*sequence));
+        }
+        Ok(())
+    }
+
+    /// The acknowledged events that no commit is removing, oldest first where there is one lane.
+    pub fn queued(&self) -> impl Iterator<Item = Specimen> {
+        self.queue.keys().copied().filter(|event| !self.is_leaving(event))
+    }
+
+    fn is_leaving(&self, event: &Specimen) -> bool {
+        self.in_doubt.iter().any(|(_, commit)| commit.takes.contains(event))
+    }
+
+    /// The most events that the channel can be holding.
+    pub fn most_events(&self) -> usize {
+        self.queue.len() + self.in_doubt.iter().map(|(_, commit)| commit.puts.len()).sum::<usize>()
+    }
+
+    /// Judges what was found after a crash on an undamaged disk. What was found then counts as acknowledged.
+    pub fn judge(&mut self, found: &Holdings) -> Result<(), Violation> {
+        let present: BTreeSet<Specimen> = found.events.iter().map(|found| found.event).collect();
+        ensure!(present.len() == found.events.len(), "an event is in the queue twice");
+        ensure!(found.suspect_cursors.is_empty(), "cursors are suspect on an undamaged disk");
+        let cursors: Cursors = found.cursors.iter().copied().collect();
+        while let Some((_, commit)) = self.in_doubt.first() {
+            self.settle(commit.lane, &present, &cursors)?;
+        }
+        if let Some(lost) = self.queue.keys().find(|event| !present.contains(event)) {
+            let count = self.queue.keys().filter(|event| !present.contains(event)).count();
+            return Err(Violation::new(format!(
+                "{count} acknowledged events are lost, from {}",
+                lost.serial
+            )));
+        }
+        self.deliver(&found.events)?;
+        ensure!(cursors == self.cursors, "the cursors are {cursors:?}, not {:?}", self.cursors);
+        self.check_order(&found.events)
+    }
+
+    /// Decides how many of a lane's commits in doubt happened: some first ones wholly, the rest not at all.
+    fn settle(
+        &mut self,
+        lane: usize,
+        present: &BTreeSet<Specimen>,
+        found: &Cursors,
+    ) -> Result<(), Violation> {
+        let commits: Vec<&Commit> =
+            self.in_doubt.iter().map(|(_, it)| it).filter(|it| it.lane == lane).collect();
+        let explains = |count: &usize| {
+            let mut cursors = self.cursors.clone();
+            commits[..*count].iter().for_each(|commit| commit.change_cursors(&mut cursors));
+            commits.iter().enumerate().all(|(index, commit)| {
+                let mut names = commit.cursors.iter().map(|change| (commit.owner, change.key));
+                commit.fits(index < *count, present)
+                    && names.all(|name| cursors.get(&name) == found.get(&name))
+            })
+        };
+        let count = (0..=commits.len()).find(explains).ok_or_else(|| {
+            let numbers: Vec<u64> = commits.iter().map(|commit| commit.number).collect();
+            Violation::new(format!(
+                "commits {numbers:?} happened in part or out of order, or undid earlier ones"
+            ))
+        })?;
+        if let Some(last) = commits[..count].last() {
+            self.acknowledge(lane, last.number);
+        }
+        self.in_doubt.retain(|(_, commit)| commit.lane != lane);
+        Ok(())
+    }
+
+    fn check_order(&self, events: &[Delivered]) -> Result<(), Violation> {
+        ensure!(events.is_sorted_by(|a, b| a.sequence < b.sequence), "the events' numbers do not rise");
+        let (mut latest_start, mut last_in_lane) = (0, BTreeMap::new());
+        for Delivered { event, .. } in events {
+            let queued = self.queue[event];
+            let in_order =
+                last_in_lane.insert(queued.lane, event) < Some(event) && latest_start < queued.acknowledged;
+            ensure!(in_order, "event {} comes after one that was put later", event.serial);
+            latest_start = latest_start.max(queued.started);
+        }
+        Ok(())
+    }
+
+    /// The highest number that was ever delivered. A new event must get a higher one.
+    pub fn highest_sequence(&self) -> Option<u64> {
+        self.highest_sequence
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn specimens(serials: &[u64]) -> Vec<Specimen> {
+        serials.iter().map(|&serial| Specimen { serial, len: 10 }).collect()
+    }
+
+    /// 1 was taken, 2 and 3 are queued. In doubt: a put of 4 and 5 with a cursor, then a take of 2.
+    fn verdict(serials: &[u64], cursor: bool) -> Result<(), Violation> {
+        let change = CursorChange::set(0, 9);
+        let mut oracle = Oracle::default();
+        oracle.start(Commit { number: 1, puts: specimens(&[1, 2, 3]), ..Commit::default() });
+        oracle.start(Commit { number: 2, takes: specimens(&[1]), ..Commit::default() });
+        oracle.acknowledge(0, 2);
+        oracle.start(Commit {
+            number: 3,
+            puts: specimens(&[4, 5]),
+            cursors: vec![change],
+            ..Commit::default()
+        });
+        oracle.start(Commit { number: 4, takes: specimens(&[2]), ..Commit::default() });
+        let events =
+            specimens(serials).into_iter().zip(0..).map(|(event, sequence)| Delivered { event, sequence });
+        let cursors = change.value.filter(|_| cursor).map(|value| ((0, 0), value)).into_iter().collect();
+        oracle.judge(&Holdings { events: events.collect(), cursors, suspect_cursors: Vec::new() })
+    }
+
+    #[test]
+    fn any_first_commits_in_doubt_may_have_happened() {
+        for (serials, cursor) in [(&[2, 3][..], false), (&[2, 3, 4, 5], true), (&[3, 4, 5], true)] {
+            verdict(serials, cursor).unwrap();
+        }
+    }
+
+    #[test]
+    fn everything_else_is_a_violation() {
+        for (serials, cursor, why) in [
+            (&[2][..], false, "lost"),
+            (&[1, 2, 3], false, "was taken"),
+            (&[2, 3, 3], false, "twice"),
+            (&[3, 2], false, "put later"),
+            (&[2, 3, 4], true, "in part"),
+            (&[2, 3, 4, 5], false, "in part"),
+            (&[2, 3], true, "in part"),
+            (&[3], false, "out of order"),
+        ] {
+            let violation = verdict(serials, cursor).unwrap_err().to_string();
+            assert!(violation.contains(why), "{serials:?}: {violation}");
+        }
+    }
+}

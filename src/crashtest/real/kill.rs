@@ -1,0 +1,44 @@
+//! SIGKILL at random moments, on the user's own storage.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::driver::{Rig, drive};
+use super::{SetupError, Worker};
+use crate::crashtest::{Plan, Report};
+use crate::fs::At;
+
+/// Kills a worker again and again, in a new folder inside `dir`. The folder is kept only after a violation.
+pub fn kill(dir: &Path, worker: &Worker, plan: &Plan) -> Result<Report, SetupError> {
+    std::fs::read_dir(dir).at("open the folder", dir)?;
+    let folder =
+        tempfile::Builder::new().prefix("crashtest-").tempdir_in(dir).at("create a folder in", dir)?;
+    let mut report = drive(&mut Folder(folder.path().to_owned()), worker, plan)?;
+    match &mut report.violation {
+        Some(finding) => finding.message += &format!("; the channel is kept in {}", folder.keep().display()),
+        None => folder.close().at("remove the test's folder in", dir)?,
+    }
+    Ok(report)
+}
+
+struct Folder(PathBuf);
+
+impl Rig for Folder {
+    fn boot(&mut self) -> Result<PathBuf, SetupError> {
+        Ok(self.0.clone())
+    }
+
+    fn crash_soon(&mut self, worker: &mut Child, rng: &mut Rng) -> io::Result<()> {
+        // So that the kill does not always follow a line of output.
+        std::thread::sleep(Duration::from_micros(rng.u64(..500)));
+        worker.kill()
+    }
+
+    fn shut_down(&mut self) -> Result<(), SetupError> {
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! Real crashes of a real process: kills on any storage, and power cuts under ext4 or xfs.
+
+#[cfg(target_os = "linux")]
+mod device;
+mod driver;
+mod kill;
+#[cfg(target_os = "linux")]
+mod power_cut;
+mod worker;
+
+pub use kill::kill;
+#[cfg(target_os = "linux")]
+pub use power_cut::{Format, power_cut};
+pub use worker::{Worker, work};
+
+use crate::fs::FileError;
+
+/// Why a test could not be run. This says nothing about the channel.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    /// The machine lacks something.
+    #[error("power cuts need {0}")]
+    Lacks(String),
+    /// A program failed.
+    #[error("`{program}` failed: {message}")]
+    Program {
+        /// Its name.
+        program: String,
+        /// What it said.
+        message: String,
+    },
+    /// A file operation failed.
+    #[error(transparent)]
+    File(#[from] FileError),
+}

@@ -1,0 +1,68 @@
+//! Scripted workloads on the simulated disk, crashed at any operation and judged by the oracle.
+//!
+//! One thread interleaves the transactions of several putters and takers, so a seed repeats a run exactly.
+
+mod audit;
+mod damage;
+mod forgery;
+mod run;
+mod script;
+mod session;
+
+use std::time::Instant;
+
+pub use audit::Scrutiny;
+pub use damage::{Cost, Sample};
+#[doc(hidden)]
+pub use forgery::{forge_checkpoint, forge_segment};
+pub use script::{Script, Space, Step, Trouble};
+
+use super::{Finding, Plan, Report};
+
+/// Runs the random scripts of `plan.seed`, `plan.seed + 1` and so on, and shrinks the first that fails.
+pub fn random_runs(plan: &Plan) -> Report {
+    let (mut report, mut seed, started) = (Report::default(), plan.seed, Instant::now());
+    while plan.goes_on(&report, started) {
+        let script = Script::random(seed);
+        if script.run_into(&mut report).is_err() {
+            report.violation = Some(shrink(script));
+        }
+        seed = seed.wrapping_add(1);
+    }
+    report
+}
+
+/// Leaves out ever smaller runs of steps, as long as the script still fails.
+fn shrink(mut script: Script) -> Finding {
+    let mut length = script.steps.len();
+    while length > 0 {
+        let before = script.steps.len();
+        for start in (0..before).step_by(length).rev() {
+            let mut shorter = script.clone();
+            shorter.steps.drain(start..script.steps.len().min(start + length));
+            if shorter.run().is_err() {
+                script = shorter;
+            }
+        }
+        if length > 1 || script.steps.len() == before {
+            length /= 2;
+        }
+    }
+    let message =
+        script.run().map_or_else(|violation| violation.to_string(), |_| "a run did not repeat".into());
+    let steps = script.steps.iter().map(|step| format!("{step:?}")).collect();
+    Finding { message: format!("{message}, with {:?}", script.layout), seed: script.seed, steps }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fs::sim::Fault;
+
+    #[test]
+    fn a_failing_script_shrinks_to_a_few_steps() {
+        let script = Script { lies: vec![Fault::dropped_syncs()], ..Script::random(1) };
+        assert!(script.steps.len() > 10 && script.run().is_err());
+        assert!(shrink(script).steps.len() <= 2);
+    }
+}

@@ -1,0 +1,88 @@
+//! Events and cursors whose every byte follows from two numbers, so that a wrong one is always noticed.
+
+use serde::{Deserialize, Serialize};
+
+use super::Violation;
+use crate::api::{Cursor, CursorUpdate};
+use crate::{Event, EventRef};
+
+/// The owners of cursors in every workload.
+pub(super) const OWNERS: [&str; 4] = ["source:a", "source:b", "sink:a", "sink:b"];
+
+const SERIAL_BYTES: usize = 8;
+
+/// Stands for an event or a cursor's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Specimen {
+    pub serial: u64,
+    pub len: usize,
+}
+
+impl Specimen {
+    fn bytes(self) -> Vec<u8> {
+        // Zeros look like a hole, a tear or the end of a log.
+        let pattern = match self.serial % 7 {
+            0 => 0,
+            1 => u64::MAX,
+            _ => fastrand::Rng::with_seed(self.serial).u64(..),
+        };
+        // The period is odd, so that a sector or block in the wrong place shows.
+        let mut bytes = pattern.to_le_bytes()[..7].repeat(self.len.div_ceil(7));
+        bytes.truncate(self.len);
+        if let Some(head) = bytes.first_chunk_mut() {
+            *head = self.serial.to_le_bytes();
+        }
+        bytes
+    }
+
+    pub fn event(self) -> Event {
+        let event = Event::new(self.bytes());
+        let labelled = self.len < SERIAL_BYTES || self.serial.is_multiple_of(3);
+        if labelled { event.with_header("n", &self.serial.to_string()) } else { event }
+    }
+
+    pub fn of_event(event: EventRef<'_>) -> Result<Self, Violation> {
+        let serial = serial_in(event.body).or_else(|| event.headers.get("n")?.parse().ok());
+        let specimen = serial.map(|serial| Self { serial, len: event.body.len() });
+        specimen.filter(|specimen| specimen.event().view() == event).ok_or_else(|| {
+            Violation::new(format!("a damaged event of {} bytes was delivered", event.body.len()))
+        })
+    }
+}
+
+fn serial_in(bytes: &[u8]) -> Option<u64> {
+    bytes.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+/// Names a cursor: an index into [`OWNERS`], and a key.
+pub(super) type CursorName = (usize, u8);
+
+/// Sets a cursor, or deletes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct CursorChange {
+    pub key: u8,
+    pub value: Option<Specimen>,
+}
+
+impl CursorChange {
+    pub fn set(key: u8, serial: u64) -> Self {
+        Self { key, value: Some(Specimen { serial, len: SERIAL_BYTES + serial as usize % 24 }) }
+    }
+
+    pub fn update(self) -> CursorUpdate {
+        match self.value {
+            Some(value) => CursorUpdate::set(self.key.to_string(), value.serial as u8, value.bytes()),
+            None => CursorUpdate::delete(self.key.to_string()),
+        }
+    }
+}
+
+/// The key and value that a stored cursor stands for.
+pub(super) fn read_cursor(cursor: &Cursor) -> Result<(u8, Specimen), Violation> {
+    let read = || {
+        let (key, serial) = (cursor.key.parse().ok()?, serial_in(&cursor.value.bytes)?);
+        let change = CursorChange::set(key, serial);
+        (change.update().value? == cursor.value).then_some((key, change.value?))
+    };
+    read().ok_or_else(|| Violation::new(format!("a damaged cursor was returned: {cursor:?}")))
+}

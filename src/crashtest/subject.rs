@@ -1,0 +1,103 @@
+//! Opening the channel under test, and reading all that it holds.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::oracle::{Holdings, delivered};
+use super::{Violation, ensure};
+use crate::FileChannel;
+use crate::api::Channel;
+use crate::channel::file::{LossCause, Options};
+use crate::fs::sim::SimDisk;
+
+/// The settings of a channel under `/channel` on a simulated disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// How many data directories it has.
+    pub data_dirs: usize,
+    /// `maxFileSize`.
+    pub segment_bytes: u64,
+    /// `capacity`.
+    pub capacity: u64,
+    /// `checkpointOnClose`.
+    pub checkpoint_on_close: bool,
+    /// `useDualCheckpoints`.
+    pub dual_checkpoints: bool,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            data_dirs: 1,
+            segment_bytes: 16 << 10,
+            capacity: 1_000_000,
+            checkpoint_on_close: true,
+            dual_checkpoints: false,
+        }
+    }
+}
+
+impl Layout {
+    pub(super) fn random(rng: &mut Rng) -> Self {
+        Self {
+            data_dirs: rng.usize(1..=3),
+            segment_bytes: [16, 16, 24, 64][rng.usize(..4)] << 10,
+            capacity: [40, 300, 300, 300][rng.usize(..4)],
+            checkpoint_on_close: rng.bool(),
+            dual_checkpoints: rng.u8(..4) == 0,
+        }
+    }
+
+    /// Options that start no thread and never wait, so that a run is deterministic.
+    pub fn options(&self, disk: &SimDisk) -> Options {
+        let mut options = Options::new("/channel");
+        options.fs = disk.fs();
+        options.background = false;
+        options.keep_alive = Duration::ZERO;
+        options.minimum_required_space = 0;
+        options.transaction_capacity = 1_000_000;
+        options.data_dirs = (0..self.data_dirs).map(|n| format!("/channel/data-{n}").into()).collect();
+        options.max_file_size = self.segment_bytes;
+        options.capacity = self.capacity;
+        options.checkpoint_on_close = self.checkpoint_on_close;
+        options.backup_checkpoint_dir = self.dual_checkpoints.then(|| "/channel/checkpoint-backup".into());
+        options
+    }
+
+    /// Opens the channel.
+    pub fn open(&self, disk: &SimDisk) -> Result<FileChannel, Violation> {
+        FileChannel::open_with(self.options(disk)).map_err(Violation::failed("opening"))
+    }
+}
+
+/// A crash may leave a torn tail, and nothing worse.
+pub(super) fn check_undamaged(channel: &FileChannel) -> Result<(), Violation> {
+    if let Some(loss) = channel.losses().iter().find(|loss| loss.cause != LossCause::DiscardedTail) {
+        return Err(Violation::new(format!("damage is reported on an undamaged disk: {loss}")));
+    }
+    ensure!(channel.stats().lost_events == 0, "events are counted as lost on an undamaged disk");
+    Ok(())
+}
+
+/// Reads all that the channel holds, which must fit one transaction, and rolls back.
+pub(super) fn peek(channel: &dyn Channel) -> Result<Holdings, Violation> {
+    let mut take = channel.start_take();
+    while take.fill(usize::MAX, usize::MAX, Duration::ZERO).map_err(Violation::failed("a take"))? > 0 {}
+    Ok(Holdings { events: delivered(&*take, 0)?, ..Holdings::cursors_of(channel)? })
+}
+
+/// Takes all that the channel holds, in several commits.
+pub(super) fn drain(channel: &dyn Channel) -> Result<Holdings, Violation> {
+    let mut events = Vec::new();
+    loop {
+        let mut take = channel.start_take();
+        if take.fill(64, usize::MAX, Duration::ZERO).map_err(Violation::failed("a take"))? == 0 {
+            let left = channel.stats().events;
+            ensure!(left == 0, "{left} events are counted as queued, and none can be taken");
+            return Ok(Holdings { events, ..Holdings::cursors_of(channel)? });
+        }
+        events.extend(delivered(&*take, 0)?);
+        take.commit("", &[]).map_err(Violation::failed("a take's commit"))?;
+    }
+}
