@@ -62,7 +62,7 @@ impl SegmentFile {
     }
 
     /// Keeps the file from being recycled. A file that is gone needs no keeping.
-    pub(super) fn set_aside(&mut self, fs: &dyn FileSystem) -> Result<(), FileError> {
+    pub(crate) fn set_aside(&mut self, fs: &dyn FileSystem) -> Result<(), FileError> {
         let aside = Self { kind: SegmentKind::SetAside, ..self.clone() };
         if *self != aside
             && if_found(fs.rename(&self.path(), &aside.path())).at("rename", &self.path())?.is_some()

@@ -130,7 +130,7 @@ pub(super) fn claim(options: &Options) -> Result<Vec<Lock>, OpenError> {
     distinct(fs, options.dirs())?.iter().map(|dir| lock(fs, dir)).collect()
 }
 
-pub(super) fn lock(fs: &dyn FileSystem, dir: &Path) -> Result<Lock, OpenError> {
+pub(crate) fn lock(fs: &dyn FileSystem, dir: &Path) -> Result<Lock, OpenError> {
     let path = dir.join(LOCK_FILE);
     let lock = match fs.lock(&path) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => {

@@ -79,7 +79,7 @@ impl Scanner {
             (offset, next_seq, if offset == 0 { u64::MAX } else { 0 });
     }
 
-    pub(super) fn inherit(&mut self, other: Self) {
+    pub(crate) fn inherit(&mut self, other: Self) {
         self.window.inherit(other.window);
     }
 

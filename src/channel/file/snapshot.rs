@@ -40,7 +40,7 @@ impl State {
     }
 
     /// An upper bound for what [`write_preamble`](Self::write_preamble) writes.
-    pub(super) fn preamble_bytes(&self) -> u64 {
+    pub(crate) fn preamble_bytes(&self) -> u64 {
         let copy = self.snapshot_bytes() as u64;
         block_ceil(copy + SMALL_RECORD_BYTES as u64) + copy
     }

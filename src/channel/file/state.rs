@@ -77,7 +77,7 @@ impl State {
     }
 
     /// Whether this finding adds nothing to those remembered.
-    pub(super) fn knows(&self, loss: &Loss) -> bool {
+    pub(crate) fn knows(&self, loss: &Loss) -> bool {
         loss.events.is_empty() && self.losses.iter().any(|known| same_place(known, loss))
     }
 }
