@@ -1,6 +1,7 @@
 //! The `logger` sink.
 
 use crate::api::{ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use crate::cli::escape;
 use crate::config::SinkType;
 use crate::event::{Batch, EventRef};
 
@@ -23,25 +24,11 @@ crate::settings! {
 
 /// One line, with nothing in it that a terminal would act on.
 fn describe(event: EventRef<'_>, max_bytes: usize) -> String {
-    let headers = event.headers.iter().map(|(key, value)| escape(format!("{key}={value}").as_bytes()));
+    let headers = event.headers.iter().map(|(key, value)| format!("{}={}", escape(key), escape(value)));
     let headers = headers.collect::<Vec<_>>().join(", ");
     let (shown, rest) = event.body.split_at(event.body.len().min(max_bytes));
     let more = if rest.is_empty() { String::new() } else { format!("... ({} bytes)", event.body.len()) };
     format!("Event: {{ headers:{{{headers}}} body: {}{more} }}", escape(shown))
-}
-
-fn escape(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '"' | '\'' => text.push(character),
-                _ => text.extend(character.escape_debug()),
-            }
-        }
-        text.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    text
 }
 
 impl Sink for LoggerSink {
