@@ -1,4 +1,127 @@
 //! The `taildir` source.
+//!
+//! A *survey* compares names on disk with the files being followed, and decides which file is which.
+//! The files that it finds changed are then read in turns, oldest first. Each has a cursor.
+
+mod flume_positions;
+mod followed;
+mod groups;
+mod hints;
+mod position_file;
+mod rotation;
+mod survey;
+mod tailer;
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use flume_positions::{FlumePosition, parse_flume_positions};
+
+use self::groups::Groups;
+use self::tailer::Tailer;
+use super::reading::{Charset, DecodeErrorPolicy};
+use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
+use crate::config::{ConfigError, Context, Millis, SourceType, Table, Words};
 
 /// The types that this module registers.
-pub const TYPES: &[crate::config::SourceType] = &[];
+pub const TYPES: &[SourceType] = &[SourceType {
+    name: "taildir",
+    aliases: &["org.apache.flume.source.taildir.TaildirSource"],
+    summary: "Follows files as they grow and rotate, and makes an event of each line, exactly once.",
+    keys: &[Settings::KEYS],
+    ignored: &[("cachePatternMatching", "the system says which files have changed")],
+    build,
+}];
+
+crate::settings! {
+    struct Settings {
+        /// The names of the file groups.
+        "filegroups" groups: Words;
+        /// Each group's files: a directory, then a regular expression for whole file names.
+        "filegroups.*" patterns: Table;
+        /// Headers for a group's events, as `headers.<group>.<key>`.
+        "headers.*" headers: Table;
+        /// Where positions are copied to, in Flume's format. It is read only when the channel has none.
+        /// Unset, `~/.flume/taildir_position.json`.
+        "positionFile" position_file: Option<PathBuf>;
+        /// Milliseconds between writes of the position file.
+        "writePosInterval" write_interval: Millis = "3000";
+        /// Whether to pass over what the files hold when the source starts for the first time.
+        "skipToEnd" skip_to_end: bool = "false";
+        /// Milliseconds after which a file that does not grow is closed.
+        "idleTimeout" idle_timeout: Millis = "120000";
+        /// The most events in a transaction; unset, what is ready.
+        "batchSize" batch_size: Option<NonZeroUsize>;
+        /// The most transactions from one file before the next has its turn; unset, what it held when its
+        /// turn began.
+        "maxBatchCount" max_batch_count: Option<NonZeroU64>;
+        /// Whether events get a header with their file's path.
+        "fileHeader" file_header: bool = "false";
+        /// That header's key.
+        "fileHeaderKey" file_header_key: String = "file";
+        /// Whether events get a `byteoffset` header, with the offset of their line.
+        "byteOffsetHeader" offset_header: bool = "false";
+        /// The files' character set, which is converted to UTF-8.
+        "inputCharset" charset: Charset = "UTF-8";
+        /// What to do with bytes that are not text: `FAIL`, `REPLACE` or `IGNORE`. Unset, UTF-8 passes
+        /// through unchecked, and other character sets fail.
+        "decodeErrorPolicy" on_error: Option<DecodeErrorPolicy>;
+        /// The number of characters after which a line goes on in the next event; unset, lines stay whole.
+        "maxLineLength" max_chars: Option<NonZeroUsize>;
+        /// Whether to sync a file before reading what was added. Without this, a power cut that shortens
+        /// a file makes the source read it again from its start.
+        "syncInput" sync_input: bool = "true";
+    }
+}
+
+/// All that stays the same from one start to the next.
+struct Plan {
+    settings: Settings,
+    groups: Groups,
+    position_file: Option<PathBuf>,
+    environment: Environment,
+}
+
+fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+    let settings = Settings::read(context)?;
+    let groups = Groups::new(&settings, context, &*environment.fs)?;
+    let in_home = || Some(std::env::home_dir()?.join(".flume/taildir_position.json"));
+    let position_file = settings.position_file.clone().or_else(in_home);
+    let plan = Plan { settings, groups, position_file, environment: environment.clone() };
+    Ok(Source::Pollable(Box::new(Taildir { plan: Arc::new(plan), tailer: None })))
+}
+
+struct Taildir {
+    plan: Arc<Plan>,
+    tailer: Option<Tailer>,
+}
+
+impl PollableSource for Taildir {
+    fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
+        self.tailer = None;
+        self.tailer = Some(Tailer::start(Arc::clone(&self.plan), intake)?);
+        Ok(())
+    }
+
+    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
+        let tailer = self.tailer.as_mut().ok_or_else(|| ComponentError::outage("it has not been started"))?;
+        Ok(tailer.poll(intake)?)
+    }
+
+    fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
+        Ok(self.tailer.take().map_or(Ok(()), |tailer| tailer.stop(intake))?)
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
+    }
+
+    fn replays(&self) -> bool {
+        true
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.plan.settings.batch_size.map(NonZeroUsize::get)
+    }
+}

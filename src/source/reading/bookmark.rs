@@ -1,0 +1,179 @@
+//! Where a source stands in a file, and what tells that file from any other.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::fs::{File, Metadata};
+use crate::varint;
+
+/// How many bytes at the start of a file are checked. Part of the stored format.
+pub(super) const HEAD_BYTES: usize = 1024;
+/// How many bytes before the offset are checked. Part of the stored format.
+pub(super) const TAIL_BYTES: usize = 4096;
+
+/// A time, in nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp(pub u64);
+
+impl Stamp {
+    pub fn of(time: SystemTime) -> Self {
+        let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self(since.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
+
+    /// When a file was created, where its file system says.
+    pub fn of_birth(metadata: &Metadata) -> Option<Self> {
+        metadata.created.map(Self::of)
+    }
+
+    /// The time between the two, whichever is first, so that a clock that is set back stalls nothing.
+    pub fn distance(self, other: Self) -> Duration {
+        Duration::from_nanos(self.0.abs_diff(other.0))
+    }
+}
+
+/// An offset, with checksums of the file's first bytes and of those just before the offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub offset: u64,
+    head: u32,
+    tail: u32,
+}
+
+impl Position {
+    /// `head` begins the file and `before` ends at `offset`; each is as long as is checked, or longer.
+    pub(super) fn new(offset: u64, head: &[u8], before: &[u8]) -> Self {
+        let head = &head[..offset.min(head.len().min(HEAD_BYTES) as u64) as usize];
+        let tail = &before[before.len().saturating_sub(TAIL_BYTES)..];
+        Self { offset, head: crc32fast::hash(head), tail: crc32fast::hash(tail) }
+    }
+
+    /// The position at `offset`, unless the file is shorter.
+    pub fn capture(file: &dyn File, offset: u64) -> io::Result<Option<Self>> {
+        let (mut head, mut tail) = ([0; HEAD_BYTES], [0; TAIL_BYTES]);
+        let tail = &mut tail[..offset.min(TAIL_BYTES as u64) as usize];
+        let head_len = file.read_full_at(&mut head, 0)?;
+        let is_whole = file.read_full_at(tail, offset - tail.len() as u64)? == tail.len();
+        Ok(is_whole.then(|| Self::new(offset, &head[..head_len], tail)))
+    }
+
+    /// Whether the file has the bytes that this position was taken after.
+    pub fn fits(self, file: &dyn File) -> io::Result<bool> {
+        Ok(Self::capture(file, self.offset)? == Some(self))
+    }
+
+    /// Whether it follows too many bytes for another file to have the same by chance, as with a CSV header.
+    pub fn is_distinctive(self) -> bool {
+        self.offset >= HEAD_BYTES as u64
+    }
+}
+
+/// The contents of a file's cursor. It has no device number, since those change at a reboot.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Bookmark {
+    pub path: PathBuf,
+    pub inode: u64,
+    pub created: Option<Stamp>,
+    pub modified: Stamp,
+    pub position: Position,
+    /// How many records of the block at the position have been read, in a format that has blocks.
+    pub records: u64,
+    /// Whether its writer has moved on to another file.
+    pub rotated: bool,
+}
+
+impl Bookmark {
+    /// Version 1: the path, then the numbers as varints, in the order of [`encode`](Self::encode).
+    pub const VERSION: u8 = 1;
+
+    /// The start of a file.
+    pub fn new(path: PathBuf, metadata: &Metadata) -> Self {
+        let mut bookmark = Self { path, ..Self::default() };
+        bookmark.identify(metadata);
+        bookmark
+    }
+
+    pub fn identify(&mut self, metadata: &Metadata) {
+        self.inode = metadata.id.inode;
+        self.created = Stamp::of_birth(metadata);
+        self.modified = Stamp::of(metadata.modified);
+    }
+
+    /// Whether the file was created when the marked one was, where the file system can say.
+    pub fn same_birth(&self, metadata: &Metadata) -> Option<bool> {
+        Some(self.created? == Stamp::of_birth(metadata)?)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.path.as_os_str().len() + 56);
+        varint::put_bytes(&mut bytes, self.path.as_os_str().as_bytes());
+        let Position { offset, head, tail } = self.position;
+        let identity = [self.inode, self.created.unwrap_or_default().0, self.modified.0];
+        let place = [offset, head.into(), tail.into(), self.records, self.rotated.into()];
+        identity.into_iter().chain(place).for_each(|number| varint::put(&mut bytes, number));
+        bytes
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let path = OsStr::from_bytes(varint::take_bytes(&mut bytes)?).into();
+        let mut next = || varint::take(&mut bytes);
+        Some(Self {
+            path,
+            inode: next()?,
+            created: Some(Stamp(next()?)).filter(|created| created.0 > 0),
+            modified: Stamp(next()?),
+            position: Position {
+                offset: next()?,
+                head: next()?.try_into().ok()?,
+                tail: next()?.try_into().ok()?,
+            },
+            records: next()?,
+            rotated: next()? == 1,
+        })
+    }
+
+    pub fn cursor(&self, key: impl Into<String>) -> CursorUpdate {
+        CursorUpdate::set(key, Self::VERSION, self.encode())
+    }
+
+    /// Reads a cursor whose key `parse_key` understands. A suspect one serves like any other,
+    /// since going on from an old position only repeats events.
+    pub fn from_cursor<K>(
+        cursor: &Cursor,
+        parse_key: impl FnOnce(&str) -> Option<K>,
+    ) -> Result<(K, Self), ComponentError> {
+        let bookmark = Self::decode(&cursor.value.bytes).filter(|_| cursor.value.version == Self::VERSION);
+        parse_key(&cursor.key).zip(bookmark).ok_or_else(|| {
+            ComponentError::setup(format!(
+                "its cursor `{}` is from a newer logchute or another type of source; run that, or rename this source",
+                cursor.key
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_layout() {
+        let bookmark = Bookmark {
+            path: "/a".into(),
+            inode: 300,
+            created: Some(Stamp(1)),
+            modified: Stamp(2),
+            position: Position::new(2, b"x\nmore", b"x\n"),
+            records: 3,
+            rotated: true,
+        };
+        let check = b"\x9f\x90\xa8\xb7\x04";
+        let stored = [&b"\x02/a\xac\x02\x01\x02\x02"[..], check, check, b"\x03\x01"].concat();
+        assert_eq!(bookmark.encode(), stored);
+        assert_eq!(Bookmark::decode(&stored), Some(bookmark));
+    }
+}

@@ -1,0 +1,173 @@
+//! Putting a file's events, each batch with the bookmark after it, while earlier puts are still syncing.
+
+use std::io;
+use std::num::NonZeroUsize;
+
+use super::{Bookmark, Position};
+use crate::api::{ChannelError, CursorUpdate, Intake, Receipt};
+use crate::event::{Batch, EventRef, Headers};
+use crate::fs::File;
+
+/// About the most bytes in one read, in one batch, and between two waits.
+pub(super) const CHUNK_BYTES: usize = 2 << 20;
+
+/// A file to read from, for one turn.
+pub(crate) struct Input<'a> {
+    pub file: &'a dyn File,
+    /// Where to stop.
+    pub len: u64,
+    /// Whether nothing will follow `len`, so that an unfinished line counts.
+    pub at_end: bool,
+    /// An offset before which, from the bookmark on, no line is known to end.
+    pub scanned_to: u64,
+    pub headers: Headers<'a>,
+    /// The key of the file's cursor, if it has one.
+    pub key: Option<&'a str>,
+    /// Moves on with each put.
+    pub bookmark: &'a mut Bookmark,
+    /// Counts down with each put.
+    pub puts_left: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    More,
+    CaughtUp,
+}
+
+/// Why reading stopped at the bookmark.
+#[derive(Debug)]
+pub(crate) enum ReadError {
+    /// The channel wants smaller batches; read again.
+    Again,
+    /// The file no longer has the bytes before the bookmark.
+    Changed,
+    /// What follows can never become an event under these settings: why, and what to do.
+    Content(String),
+    Io(io::Error),
+    Channel(ChannelError),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub(crate) struct Feeder {
+    batch: Batch,
+    max_events: usize,
+    max_bytes: usize,
+    latest: Receipt,
+    /// The put to wait for when another chunk has been started.
+    earlier: Option<Receipt>,
+    bytes_since_earlier: usize,
+    is_settled: bool,
+    /// All the bytes sent, for callers that bound their work.
+    sent_bytes: u64,
+}
+
+impl Feeder {
+    /// `resumed` is the receipt that came with the cursors.
+    pub fn new(intake: &dyn Intake, batch_size: Option<NonZeroUsize>, resumed: Receipt) -> Self {
+        Self {
+            batch: Batch::new(),
+            max_events: batch_size.map_or(usize::MAX, NonZeroUsize::get).min(intake.batch_limit()),
+            max_bytes: CHUNK_BYTES,
+            latest: resumed,
+            earlier: None,
+            bytes_since_earlier: 0,
+            is_settled: true,
+            sent_bytes: 0,
+        }
+    }
+
+    /// The receipt that covers all that was sent.
+    pub fn receipt(&self) -> &Receipt {
+        &self.latest
+    }
+
+    /// A test for whether one poll, beginning now, has sent its share.
+    pub fn share(&self) -> impl Fn(&Self) -> bool + use<> {
+        let before = self.sent_bytes;
+        move |feeder| feeder.sent_bytes - before >= CHUNK_BYTES as u64 / 2
+    }
+
+    /// Adds an event to the batch, and says whether that is full.
+    #[inline]
+    pub fn push(&mut self, event: EventRef<'_>) -> bool {
+        self.batch.push(event);
+        self.batch.len() >= self.max_events || self.batch.size() >= self.max_bytes
+    }
+
+    /// Drops the events that were pushed and not sent.
+    pub fn discard(&mut self) {
+        self.batch.clear();
+    }
+
+    /// Puts the batch, and moves the bookmark to `position` and `records` if that succeeds.
+    pub fn send(
+        &mut self,
+        intake: &dyn Intake,
+        input: &mut Input<'_>,
+        position: Position,
+        records: u64,
+    ) -> Result<(), ReadError> {
+        let bookmark = &mut *input.bookmark;
+        let before = (bookmark.position, bookmark.records);
+        (bookmark.position, bookmark.records) = (position, records);
+        let (count, size) = (self.batch.len(), self.batch.size());
+        let cursor = input.key.map(|key| bookmark.cursor(key));
+        let Err(error) = self.put(intake, cursor.as_slice()) else {
+            input.puts_left = input.puts_left.saturating_sub(1);
+            return Ok(());
+        };
+        (bookmark.position, bookmark.records) = before;
+        Err(match error {
+            ChannelError::TooLarge(_) if count > 1 => {
+                self.max_bytes = self.max_bytes.min(size) / 2;
+                ReadError::Again
+            }
+            ChannelError::TooLarge(limit) => {
+                self.max_bytes = CHUNK_BYTES;
+                ReadError::Content(limit.to_string())
+            }
+            other => ReadError::Channel(other),
+        })
+    }
+
+    /// Puts cursors alone.
+    pub fn send_cursors(
+        &mut self,
+        intake: &dyn Intake,
+        cursors: &[CursorUpdate],
+    ) -> Result<(), ChannelError> {
+        const PER_PUT: usize = 1000;
+        self.discard();
+        cursors.chunks(PER_PUT).try_for_each(|cursors| self.put(intake, cursors))
+    }
+
+    /// Waits for all that was sent. A source does this before it rests.
+    pub fn settle(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+        if !self.is_settled {
+            intake.wait(&self.latest)?;
+            (self.earlier, self.bytes_since_earlier, self.is_settled) = (None, 0, true);
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, intake: &dyn Intake, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+        // Empty events and cursors take room too.
+        let size = self.batch.size() + 8 * self.batch.len() + 128 * cursors.len();
+        let started = intake.start_put(&self.batch, cursors);
+        self.discard();
+        (self.latest, self.is_settled) = (started?, false);
+        self.sent_bytes += size as u64;
+        self.bytes_since_earlier += size;
+        if self.bytes_since_earlier < CHUNK_BYTES {
+            return Ok(());
+        }
+        self.bytes_since_earlier = 0;
+        self.earlier.replace(self.latest.clone()).map_or(Ok(()), |earlier| intake.wait(&earlier))
+    }
+}

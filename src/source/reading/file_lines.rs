@@ -1,0 +1,237 @@
+//! Reading a file's lines from a bookmark.
+//!
+//! One buffer serves all files, and nothing is kept between reads. Each read begins a little before the
+//! bookmark and checks those bytes, so a file that was cut and has grown again is never misread.
+
+use std::io::{self, Write};
+
+use super::bookmark::{HEAD_BYTES, TAIL_BYTES};
+use super::feeder::CHUNK_BYTES;
+use super::lines::Scratch;
+use super::{Feeder, Input, LineError, LineFormat, Position, Progress, ReadError};
+use crate::api::Intake;
+use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::fs::File;
+
+/// The largest line, with room for a byte order mark and a line end.
+const MAX_READ_BYTES: usize = MAX_BODY_BYTES + 8;
+
+/// How files of gzip, zstd, xz, zip, LZ4 and bzip2 begin.
+const COMPRESSED: [&[u8]; 6] =
+    [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"PK\x03\x04", b"\x04\x22\x4d\x18", b"BZh91AY&SY"];
+
+pub(crate) struct LineReader {
+    buffer: Vec<u8>,
+    splitter: Splitter,
+}
+
+struct Splitter {
+    format: LineFormat,
+    /// The key that lets a line be split, for messages.
+    length_key: &'static str,
+    offset_header: bool,
+    skips_holes: bool,
+    headers: HeaderBuf,
+    scratch: Scratch,
+}
+
+/// The result of one read.
+struct Chunk<'a> {
+    head: &'a [u8],
+    /// The file's bytes from `base` on.
+    bytes: &'a [u8],
+    base: u64,
+    /// Where the bookmark is in `bytes`.
+    start: usize,
+}
+
+impl Chunk<'_> {
+    fn position(&self, index: usize) -> Position {
+        Position::new(self.base + index as u64, self.head, &self.bytes[..index])
+    }
+}
+
+impl LineReader {
+    pub fn new(format: LineFormat, length_key: &'static str) -> Self {
+        let (headers, scratch) = Default::default();
+        let splitter =
+            Splitter { format, length_key, offset_header: false, skips_holes: false, headers, scratch };
+        Self { buffer: Vec::new(), splitter }
+    }
+
+    /// Prepares for files that are being written, and says whether lines get the `byteoffset` header.
+    pub fn tailing(self, offset_header: bool) -> Self {
+        Self { splitter: Splitter { offset_header, skips_holes: true, ..self.splitter }, ..self }
+    }
+
+    /// Sends about one chunk of lines.
+    pub fn read(
+        &mut self,
+        input: &mut Input<'_>,
+        feeder: &mut Feeder,
+        intake: &dyn Intake,
+    ) -> Result<Progress, ReadError> {
+        if self.is_still_unfinished(input)? {
+            return Ok(Progress::CaughtUp);
+        }
+        let progress = self.read_growing(input, feeder, intake);
+        if self.buffer.len() > 2 * CHUNK_BYTES {
+            (self.buffer, self.splitter.scratch) = Default::default();
+        }
+        progress
+    }
+
+    /// The position after the last whole line. Where that is far back, the end will do.
+    pub fn last_line_start(&mut self, file: &dyn File, len: u64) -> io::Result<Option<Position>> {
+        const SEARCHED_BYTES: u64 = 1 << 16;
+        let mut head = [0; 4];
+        let count = file.read_full_at(&mut head, 0)?;
+        let format = self.splitter.format.after_mark(&head[..count]).0;
+        let base = len.saturating_sub(SEARCHED_BYTES) & !1;
+        let bytes = sized(&mut self.buffer, (len - base) as usize);
+        let count = file.read_full_at(bytes, base)?;
+        let next = |from: &usize| Some(format.find_line_feed(&bytes[..count], *from)? + format.unit());
+        let start = std::iter::successors(Some(0), next).last().unwrap_or(0);
+        Position::capture(file, if start == 0 && base > 0 { len } else { base + start as u64 })
+    }
+
+    /// Looks only at what was added to a long unfinished line, so that it is not read again and again.
+    fn is_still_unfinished(&mut self, input: &Input<'_>) -> io::Result<bool> {
+        let (offset, added) = (input.bookmark.position.offset, input.len.saturating_sub(input.scanned_to));
+        let is_long =
+            input.scanned_to > offset + TAIL_BYTES as u64 && input.len <= offset + MAX_BODY_BYTES as u64;
+        if !is_long || input.at_end || added > CHUNK_BYTES as u64 || self.splitter.format.max_chars.is_some()
+        {
+            return Ok(false);
+        }
+        // One byte back, for a UTF-16 line feed that was half written.
+        let bytes = sized(&mut self.buffer, added as usize + 1);
+        let count = input.file.read_full_at(bytes, input.scanned_to - 1)?;
+        Ok(memchr::memchr(b'\n', &bytes[..count]).is_none())
+    }
+
+    fn read_growing(
+        &mut self,
+        input: &mut Input<'_>,
+        feeder: &mut Feeder,
+        intake: &dyn Intake,
+    ) -> Result<Progress, ReadError> {
+        let (from, mut wanted) = (input.bookmark.position.offset, CHUNK_BYTES);
+        loop {
+            let mut head = [0; HEAD_BYTES];
+            let chunk = load(input, wanted, &mut head, &mut self.buffer)?;
+            self.splitter.send_lines(&chunk, input, feeder, intake)?;
+            let (end, offset) = (chunk.base + chunk.bytes.len() as u64, input.bookmark.position.offset);
+            if end - offset >= MAX_READ_BYTES as u64 {
+                return Err(self.splitter.explain(LineError::TooLong(MAX_BODY_BYTES)));
+            }
+            let is_last = end >= input.len || end - from < wanted as u64;
+            if is_last && (input.puts_left > 0 || offset == end) {
+                return Ok(Progress::CaughtUp);
+            }
+            if offset > from {
+                return Ok(Progress::More);
+            }
+            wanted = (wanted * 4).min(MAX_READ_BYTES);
+        }
+    }
+}
+
+fn sized(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        *buffer = vec![0; len.next_power_of_two().min(len + CHUNK_BYTES / 8)];
+    }
+    &mut buffer[..len]
+}
+
+fn load<'a>(
+    input: &Input<'_>,
+    wanted: usize,
+    head: &'a mut [u8],
+    buffer: &'a mut Vec<u8>,
+) -> Result<Chunk<'a>, ReadError> {
+    let position = input.bookmark.position;
+    let start = position.offset.min(TAIL_BYTES as u64) as usize;
+    let base = position.offset - start as u64;
+    let bytes = sized(buffer, start + input.len.saturating_sub(position.offset).min(wanted as u64) as usize);
+    let count = input.file.read_full_at(bytes, base)?;
+    let bytes = &bytes[..count];
+    let head = match base {
+        0 => bytes,
+        _ => input.file.read_full_at(head, 0).map(|count| &head[..count])?,
+    };
+    let chunk = Chunk { head, bytes, base, start };
+    if count < start || chunk.position(start) != position {
+        return Err(ReadError::Changed);
+    }
+    if position.offset == 0 && COMPRESSED.iter().any(|magic| head.starts_with(magic)) {
+        return Err(ReadError::Content("it is compressed; unpack it, or leave it out of the pattern".into()));
+    }
+    Ok(chunk)
+}
+
+impl Splitter {
+    fn send_lines(
+        &mut self,
+        chunk: &Chunk<'_>,
+        input: &mut Input<'_>,
+        feeder: &mut Feeder,
+        intake: &dyn Intake,
+    ) -> Result<(), ReadError> {
+        let (format, mark_len) = self.format.after_mark(chunk.head);
+        let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
+        let mut next =
+            (chunk.start + self.hole_len(chunk, &format)).max(if chunk.base == 0 { mark_len } else { 0 });
+        let mut outcome = Ok(());
+        while input.puts_left > 0
+            && let Some(line) = format.split(&chunk.bytes[next..], 0, at_end)
+        {
+            let body = match format.body(&chunk.bytes[next..next + line.text], &mut self.scratch) {
+                Ok(body) if body.len() <= MAX_BODY_BYTES => body,
+                failed => {
+                    outcome = Err(failed.err().unwrap_or(LineError::TooLong(MAX_BODY_BYTES)));
+                    break;
+                }
+            };
+            let mut headers = input.headers;
+            if self.offset_header {
+                self.headers.assign(headers);
+                self.headers.set("byteoffset", decimal(chunk.base + next as u64, &mut [0; 20]));
+                headers = self.headers.view();
+            }
+            next += line.whole;
+            if feeder.push(EventRef { headers, body }) {
+                feeder.send(intake, input, chunk.position(next), 0)?;
+            }
+        }
+        if chunk.base + next as u64 > input.bookmark.position.offset {
+            feeder.send(intake, input, chunk.position(next), 0)?;
+        }
+        outcome.map_err(|error| self.explain(error))
+    }
+
+    /// After a copytruncate, a writer that does not append leaves zeros up to its old offset.
+    fn hole_len(&self, chunk: &Chunk<'_>, format: &LineFormat) -> usize {
+        if !self.skips_holes || format.unit() > 1 || !chunk.head.starts_with(&[0; 4]) {
+            return 0;
+        }
+        chunk.bytes.iter().take_while(|byte| **byte == 0).count().saturating_sub(chunk.start)
+    }
+
+    fn explain(&self, error: LineError) -> ReadError {
+        ReadError::Content(match error {
+            LineError::TooLong(_) => format!("{error}; set `{}` to split such lines", self.length_key),
+            LineError::Malformed(_) => format!("{error}; check `inputCharset`, or set `decodeErrorPolicy`"),
+            LineError::Unmappable(_) => {
+                format!("{error}; change `outputCharset`, or set `decodeErrorPolicy`")
+            }
+        })
+    }
+}
+
+fn decimal(number: u64, digits: &mut [u8; 20]) -> &str {
+    let mut unused = &mut digits[..];
+    write!(unused, "{number}").expect("twenty digits hold any u64");
+    let len = 20 - unused.len();
+    std::str::from_utf8(&digits[..len]).expect("digits are text")
+}

@@ -1,0 +1,97 @@
+//! File groups: which names are followed, and the headers of their events.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Settings;
+use crate::config::{ConfigError, Context};
+use crate::event::HeaderBuf;
+use crate::fs::FileSystem;
+use crate::java::Regex;
+use crate::source::reading::{absolute, warn_if_missing};
+
+pub(super) struct Groups {
+    /// The patterns in each directory, each with the number of its group.
+    patterns: BTreeMap<PathBuf, Vec<(usize, Regex)>>,
+    headers: Vec<HeaderBuf>,
+}
+
+impl Groups {
+    pub fn new(settings: &Settings, context: &Context, fs: &dyn FileSystem) -> Result<Self, ConfigError> {
+        let mut groups = Self { patterns: BTreeMap::new(), headers: Vec::new() };
+        for (number, name) in settings.groups.0.iter().enumerate() {
+            let key = format!("filegroups.{name}");
+            let path = settings.patterns.0.get(name);
+            let path = path.ok_or_else(|| context.error(&key, "must be set, since `filegroups` names it"))?;
+            let (dir, pattern) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            let pattern = compile(pattern).map_err(|cause| context.error(&key, cause))?;
+            let dir = absolute(fs, dir.as_ref(), context, &key)?;
+            warn_if_missing(fs, &dir, context, &key);
+            if resembles_glob(pattern.as_str()) {
+                context.warn(
+                    &key,
+                    "is a regular expression, in which `.*` stands for any text, and `*` does not",
+                );
+            }
+            groups.patterns.entry(dir).or_default().push((number, pattern));
+            let headers = settings.headers.0.iter();
+            groups
+                .headers
+                .push(headers.filter_map(|(key, value)| Some((header_of(key, name)?, value))).collect());
+        }
+        warn_of_unlisted(settings, context);
+        Ok(groups)
+    }
+
+    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+        self.patterns.keys().map(PathBuf::as_path)
+    }
+
+    /// The first group that `path` is in.
+    pub fn find(&self, path: &Path) -> Option<usize> {
+        let (patterns, name) = (self.patterns.get(path.parent()?)?, path.file_name()?);
+        let matches = |pattern: &Regex| {
+            pattern.matches(name.as_bytes()).unwrap_or_else(|error| {
+                log::warn!("{} is left out: {error}", path.display());
+                false
+            })
+        };
+        patterns.iter().find(|(_, pattern)| matches(pattern)).map(|(number, _)| *number)
+    }
+
+    pub fn headers(&self, group: usize) -> &HeaderBuf {
+        &self.headers[group]
+    }
+}
+
+fn compile(pattern: &str) -> Result<Regex, String> {
+    if pattern.is_empty() {
+        return Err("names a directory; add a pattern for its files, such as `.*`".into());
+    }
+    let hint =
+        if pattern.starts_with('*') { " (this is a regular expression: write `.*` for `*`)" } else { "" };
+    Regex::new(pattern).map_err(|error| format!("{error}{hint}"))
+}
+
+fn resembles_glob(pattern: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    pattern.as_bytes().windows(3).any(|three| three[0] != b'\\' && is_plain(three[1]) && three[2] == b'*')
+}
+
+fn header_of<'a>(key: &'a str, group: &str) -> Option<&'a str> {
+    key.strip_prefix(group)?.strip_prefix('.')
+}
+
+fn warn_of_unlisted(settings: &Settings, context: &Context) {
+    const CAUSE: &str = "has no effect, since `filegroups` does not name its group";
+    let listed = &settings.groups.0;
+    for name in settings.patterns.0.keys().filter(|name| !listed.contains(name)) {
+        context.warn(&format!("filegroups.{name}"), CAUSE);
+    }
+    for key in
+        settings.headers.0.keys().filter(|key| listed.iter().all(|name| header_of(key, name).is_none()))
+    {
+        context.warn(&format!("headers.{key}"), CAUSE);
+    }
+}

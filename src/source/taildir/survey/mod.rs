@@ -1,0 +1,252 @@
+//! Deciding which file on disk is which followed file.
+//!
+//! A survey looks at some names. A followed file that is no longer under its name is *missing*, and a
+//! file that is not the one followed under its name is a *stranger*. The steps in [`matching`] then pair
+//! them up, and follow the strangers that remain.
+
+mod matching;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Plan;
+use super::followed::{Files, Key};
+use super::rotation::{Age, origins};
+use crate::fs::{FileKind, FileSystem, Metadata, if_found};
+use crate::source::reading::{Problems, Stamp};
+
+/// A stranger that so far repeats a followed file, as the first half of a copytruncate does.
+pub(super) struct Duplicate {
+    origin: PathBuf,
+    metadata: Metadata,
+    since: Stamp,
+}
+
+/// What lasts from one survey to the next.
+pub(super) struct Knowledge {
+    pub files: Files,
+    pub problems: Problems,
+    /// Names to look at again at once, since they changed while they were being looked at.
+    pub doubtful: BTreeSet<PathBuf>,
+    /// Directories to sync before cursors record what happened in them.
+    pub unsynced: BTreeSet<PathBuf>,
+    /// Directories that could not be listed.
+    pub unlisted: BTreeSet<PathBuf>,
+    duplicates: HashMap<PathBuf, Duplicate>,
+    /// Names whose file was rotated out of its group, and has no successor yet.
+    vacancies: HashMap<PathBuf, Gap>,
+}
+
+impl Knowledge {
+    pub fn new(plan: &Plan) -> Self {
+        let (doubtful, unsynced, unlisted, duplicates, vacancies) = Default::default();
+        let problems = Problems::new(&plan.environment);
+        Self { files: Files::new(), problems, doubtful, unsynced, unlisted, duplicates, vacancies }
+    }
+}
+
+/// Says that a log may have generations newer than `after` that were never seen.
+#[derive(Clone, Copy)]
+struct Gap {
+    group: Option<usize>,
+    after: Age,
+    evidence: Evidence,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evidence {
+    /// The log has changed, and so little of it was read that a copytruncate would leave no other trace.
+    Changed,
+    /// The log has gone, moved or been cut.
+    Replaced,
+    /// The log has moved to a name like `app.1.log`, so other such names count too.
+    MovedToInfix,
+}
+
+pub(super) struct Survey<'a> {
+    plan: &'a Plan,
+    fs: &'a dyn FileSystem,
+    known: &'a mut Knowledge,
+    now: Stamp,
+    /// The names looked at, and whether their contents were checked regardless of length and time.
+    seen: HashMap<PathBuf, bool>,
+    strangers: BTreeMap<PathBuf, Metadata>,
+    /// Missing files whose inodes now hold something else.
+    overwritten: BTreeSet<Key>,
+    gaps: HashMap<PathBuf, Gap>,
+}
+
+impl<'a> Survey<'a> {
+    /// Surveys the `changed` names, and with `everything` all others too.
+    pub fn run(plan: &'a Plan, known: &'a mut Knowledge, mut changed: BTreeSet<PathBuf>, everything: bool) {
+        changed.append(&mut known.doubtful);
+        let (seen, strangers, overwritten, gaps) = Default::default();
+        let fs = &*plan.environment.fs;
+        let mut survey =
+            Self { plan, fs, known, now: Stamp::of(fs.now()), seen, strangers, overwritten, gaps };
+        changed.into_iter().for_each(|path| survey.look(path, true));
+        if everything {
+            survey.look_at_everything();
+        }
+        if everything || !survey.strangers.is_empty() || !survey.gaps.is_empty() {
+            survey.recall_vacancies();
+            survey.search(everything);
+            survey.match_strangers();
+        }
+    }
+
+    fn look_at_everything(&mut self) {
+        let plan = self.plan;
+        self.known.unlisted.clear();
+        let mut paths: Vec<PathBuf> = plan.groups.directories().flat_map(|dir| self.list(dir)).collect();
+        paths.retain(|path| self.known.files.at(path).is_none() && plan.groups.find(path).is_some());
+        paths.extend(self.known.files.iter().filter_map(|(_, file)| file.path().map(Path::to_owned)));
+        paths.extend(self.known.duplicates.keys().cloned());
+        paths.into_iter().for_each(|path| self.look(path, false));
+        self.known.files.missing().into_iter().for_each(|key| self.measure_nameless(key));
+    }
+
+    /// A successor may not be the first: others can have come and gone since the name fell vacant.
+    fn recall_vacancies(&mut self) {
+        for path in self.strangers.keys() {
+            if let Some(gap) = self.known.vacancies.remove(path) {
+                self.gaps.entry(path.clone()).or_insert(gap);
+            }
+        }
+    }
+
+    /// Looks at all names near the missing files. A file that was only deleted can wait for a rescan;
+    /// one that has a successor must be found first, to keep the lines in order.
+    fn search(&mut self, everything: bool) {
+        let files = &self.known.files;
+        let missing = files.missing().into_iter().map(|key| &files[key].bookmark.path);
+        let was_cut = |path: &Path| {
+            files.at(path).is_some()
+                && self.gaps.get(path).is_some_and(|gap| gap.evidence != Evidence::Changed)
+        };
+        let wanted = missing.chain(self.gaps.keys());
+        let wanted = wanted.filter(|path| everything || self.strangers.contains_key(*path) || was_cut(path));
+        let wanted: BTreeSet<&Path> = wanted.filter_map(|path| path.parent()).collect();
+        let dirs: Vec<&Path> = self.plan.groups.directories().filter(|dir| wanted.contains(dir)).collect();
+        for dir in dirs {
+            self.list(dir).into_iter().for_each(|path| self.look(path, false));
+        }
+    }
+
+    fn list(&mut self, dir: &Path) -> Vec<PathBuf> {
+        let Some(names) = self.known.problems.check("list", dir, self.fs.list_dir(dir)) else {
+            self.known.unlisted.insert(dir.to_owned());
+            return Vec::new();
+        };
+        self.known.problems.clear(dir);
+        names.into_iter().map(|name| dir.join(name)).collect()
+    }
+
+    /// Looks at a name and, if it is a stranger's, at the followed files that it may have come from.
+    fn look(&mut self, path: PathBuf, closely: bool) {
+        let mut pending = vec![(path, closely)];
+        while let Some((path, closely)) = pending.pop() {
+            if self.seen.get(&path).is_some_and(|was_close| *was_close || !closely) {
+                continue;
+            }
+            self.seen.insert(path.clone(), closely);
+            let Some(metadata) = self.find_stranger(&path, closely) else { continue };
+            let files = &self.known.files;
+            let by_name = origins(&path).into_iter().filter_map(|(origin, _)| files.at(&origin));
+            let related = files.with_inode(metadata.id.inode).into_iter().chain(by_name);
+            pending.extend(related.filter_map(|key| Some((files[key].path()?.to_owned(), true))));
+            self.strangers.insert(path, metadata);
+        }
+    }
+
+    fn find_stranger(&mut self, path: &Path, closely: bool) -> Option<Metadata> {
+        let followed = self.known.files.at(path);
+        let found = if_found(self.fs.metadata(path));
+        if found.is_err() && followed.is_none() && self.plan.groups.find(path).is_none() {
+            return None;
+        }
+        let found =
+            self.known.problems.check("examine", path, found)?.filter(|found| found.kind == FileKind::File);
+        if found.is_none() {
+            self.known.problems.clear(path);
+            self.known.duplicates.remove(path);
+        }
+        let Some(key) = followed else { return found };
+        match found.filter(|found| Some(found.id) == self.known.files[key].id) {
+            Some(same) => {
+                let is_intact = self.check_in_place(key, &same, closely);
+                if self.known.problems.check("read", path, is_intact)? {
+                    return None;
+                }
+                self.known.files.detach(key, self.now);
+                self.overwrite(key);
+            }
+            None => {
+                self.known.files.detach(key, self.now);
+                self.measure_nameless(key);
+            }
+        }
+        self.note_gap(key, self.known.files[key].bookmark.modified, Evidence::Replaced);
+        found
+    }
+
+    /// Whether the inode under a followed name still has what was read from it.
+    fn check_in_place(&mut self, key: Key, metadata: &Metadata, closely: bool) -> io::Result<bool> {
+        let files = &mut self.known.files;
+        let file = &files[key];
+        let (position, before) = (file.bookmark.position, file.bookmark.modified);
+        if !closely && !file.retry && file.len == metadata.len && before == Stamp::of(metadata.modified) {
+            return Ok(true);
+        }
+        if !position.is_distinctive() && file.bookmark.same_birth(metadata) == Some(false) {
+            return Ok(false);
+        }
+
+        let Some(handle) = files.open(key, self.fs)? else {
+            self.known.doubtful.insert(files[key].name().to_owned());
+            return Ok(true);
+        };
+        if !position.fits(&*handle)? {
+            return Ok(false);
+        }
+        let was_cut = !position.is_distinctive() && !files[key].glimpse.fits(&*handle)?;
+        files.note(key, metadata, self.now);
+        files[key].take_glimpse(&*handle)?;
+        if was_cut {
+            (files[key].synced_len, files[key].scanned_to) = (0, 0);
+            self.note_gap(key, Stamp(before.0.saturating_sub(1)), Evidence::Replaced);
+        } else if !position.is_distinctive() && before != Stamp::of(metadata.modified) {
+            self.note_gap(key, before, Evidence::Changed);
+        }
+        Ok(true)
+    }
+
+    /// A deleted file, or one moved far away, can still grow while it is open.
+    fn measure_nameless(&mut self, key: Key) {
+        let file = &self.known.files[key];
+        let Some(handle) = file.handle() else { return };
+        if let Some(metadata) = self.known.problems.check("examine", file.name(), handle.metadata()) {
+            self.known.files.note(key, &metadata, self.now);
+        }
+    }
+
+    fn overwrite(&mut self, key: Key) {
+        let file = &self.known.files[key];
+        // Were a power cut to bring the old contents back, they would have no cursor.
+        if let Some(handle) = file.handle() {
+            self.known.problems.synced(file.name(), handle.sync());
+        }
+        self.known.files.close(key);
+        self.overwritten.insert(key);
+    }
+
+    /// Only a log's current file can say what was missed: those after an older one have been dealt with.
+    fn note_gap(&mut self, key: Key, after: Stamp, evidence: Evidence) {
+        let file = &self.known.files[key];
+        if !file.bookmark.rotated {
+            let gap = Gap { group: file.group, after: Age::at(after), evidence };
+            self.gaps.entry(file.bookmark.path.clone()).or_insert(gap);
+        }
+    }
+}
