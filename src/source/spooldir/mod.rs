@@ -1,4 +1,176 @@
 //! The `spooldir` source.
+//!
+//! A file is read, with a cursor, once it has stopped changing. When the channel calls its last put safe
+//! it is renamed, deleted or marked; when that is durable, its cursor is deleted.
+
+mod avro;
+mod completion;
+mod deserializer;
+mod flume_tracker;
+mod listing;
+mod spooler;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[doc(hidden)]
+pub use avro::count_avro_records;
+pub use flume_tracker::{FlumeTracker, parse_flume_tracker};
+
+use self::deserializer::{DeserializerKind, SchemaHeader};
+use self::spooler::Spooler;
+use super::reading::{Charset, DecodeErrorPolicy, absolute, warn_if_missing};
+use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
+use crate::config::{Choice, ConfigError, Context, Millis, SourceType};
+use crate::java::Regex;
 
 /// The types that this module registers.
-pub const TYPES: &[crate::config::SourceType] = &[];
+pub const TYPES: &[SourceType] = &[SourceType {
+    name: "spooldir",
+    aliases: &["org.apache.flume.source.SpoolDirectorySource"],
+    summary: "Reads each file that is put in a directory, exactly once, and then renames or deletes it.",
+    keys: &[Settings::KEYS],
+    ignored: &[
+        ("maxBackoff", "the source goes on as soon as the channel has room"),
+        ("bufferMaxLines", "Flume ignores it too"),
+    ],
+    build,
+}];
+
+crate::settings! {
+    struct Settings {
+        /// The directory to read files from.
+        "spoolDir" directory: PathBuf;
+        /// Whether to read its subdirectories too.
+        "recursiveDirectorySearch" recursive: bool = "false";
+        /// A regular expression for the whole names of the files to read; unset, all that are not hidden.
+        "includePattern" include: Option<Regex>;
+        /// A regular expression for the whole names of files and subdirectories to leave alone.
+        "ignorePattern" ignore: Option<Regex>;
+        /// Which file is read first: `oldest`, `youngest` or `random`.
+        "consumeOrder" order: Order = "oldest";
+        /// Milliseconds between looks for new files.
+        "pollDelay" poll_delay: Millis = "500";
+        /// Milliseconds for which a file must not have changed before it is read.
+        "quietPeriod" quiet_period: Millis = "1000";
+        /// What is added to the name of a file that has been read.
+        "fileSuffix" suffix: String = ".COMPLETED";
+        /// When a file that has been read is deleted: `never` or `immediate`.
+        "deletePolicy" delete: DeletePolicy = "never";
+        /// How a file that is kept is marked as read: `rename`, or by a file in `tracker_dir`.
+        "trackingPolicy" tracking: TrackingPolicy = "rename";
+        /// The directory for those marks, where Flume's tracker is looked for too; relative to `spoolDir`.
+        "trackerDir" tracker_dir: PathBuf = ".flumespool";
+        /// The most events in a transaction; unset, what is ready.
+        "batchSize" batch_size: Option<NonZeroUsize>;
+        /// Whether events get a header with their file's path.
+        "fileHeader" file_header: bool = "false";
+        /// That header's key.
+        "fileHeaderKey" file_header_key: String = "file";
+        /// Whether events get a header with their file's name.
+        "basenameHeader" basename_header: bool = "false";
+        /// That header's key.
+        "basenameHeaderKey" basename_header_key: String = "basename";
+        /// What becomes an event: each `line`, each record of an `avro` file, or the whole file as a `blob`.
+        "deserializer" deserializer: DeserializerKind = "line";
+        /// The character set of lines in the files.
+        "inputCharset" input_charset: Charset = "UTF-8";
+        /// The character set of lines in events.
+        "deserializer.outputCharset" output_charset: Charset = "UTF-8";
+        /// What to do with bytes that are not text: `FAIL`, `REPLACE` or `IGNORE`. Unset, UTF-8 passes
+        /// through unchecked, and other character sets fail.
+        "decodeErrorPolicy" on_error: Option<DecodeErrorPolicy>;
+        /// The number of characters after which a line goes on in the next event; unset, lines stay whole.
+        "deserializer.maxLineLength" | "bufferMaxLineLength" max_chars: Option<NonZeroUsize>;
+        /// The header that names an Avro record's schema: `hash` (`flume.avro.schema.hash`) or `literal`
+        /// (`flume.avro.schema.literal`).
+        "deserializer.schemaType" schema_header: SchemaHeader = "hash";
+        /// The number of bytes after which a blob goes on in the next event; unset, files stay whole.
+        "deserializer.maxBlobLength" max_blob_bytes: Option<NonZeroUsize>;
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Order {
+    Oldest,
+    Youngest,
+    Random,
+}
+
+impl Choice for Order {
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("oldest", Self::Oldest), ("youngest", Self::Youngest), ("random", Self::Random)];
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DeletePolicy {
+    Never,
+    Immediate,
+}
+
+impl Choice for DeletePolicy {
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("never", Self::Never), ("immediate", Self::Immediate)];
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TrackingPolicy {
+    Rename,
+    TrackerDir,
+}
+
+impl Choice for TrackingPolicy {
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("rename", Self::Rename), ("tracker_dir", Self::TrackerDir)];
+}
+
+/// All that stays the same from one start to the next. Its directories are absolute.
+struct Plan {
+    settings: Settings,
+    environment: Environment,
+}
+
+fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+    let mut settings = Settings::read(context)?;
+    if settings.suffix.contains('/') {
+        return Err(context.error("fileSuffix", "is part of a file's name, and cannot have a `/`"));
+    }
+    settings.directory = absolute(&*environment.fs, &settings.directory, context, "spoolDir")?;
+    settings.tracker_dir = settings.directory.join(&settings.tracker_dir).components().collect();
+    warn_if_missing(&*environment.fs, &settings.directory, context, "spoolDir");
+    let plan = Plan { settings, environment: environment.clone() };
+    Ok(Source::Pollable(Box::new(Spooldir { plan: Arc::new(plan), spooler: None })))
+}
+
+struct Spooldir {
+    plan: Arc<Plan>,
+    spooler: Option<Spooler>,
+}
+
+impl PollableSource for Spooldir {
+    fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
+        self.spooler = Some(Spooler::start(Arc::clone(&self.plan), intake)?);
+        Ok(())
+    }
+
+    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
+        self.spooler.as_mut().ok_or_else(|| ComponentError::outage("it has not been started"))?.poll(intake)
+    }
+
+    fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
+        Ok(self.spooler.take().map_or(Ok(()), |mut spooler| spooler.rest(intake))?)
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
+    }
+
+    fn replays(&self) -> bool {
+        true
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.plan.settings.batch_size.map(NonZeroUsize::get)
+    }
+}

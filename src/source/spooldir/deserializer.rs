@@ -1,0 +1,150 @@
+//! Turning a spooled file into events: by line, by Avro record, or whole.
+
+use std::num::NonZeroUsize;
+
+use super::Settings;
+use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MARKER_BYTES, MAX_FILE_HEADER_BYTES};
+use crate::api::Intake;
+use crate::config::Choice;
+use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::source::reading::{Feeder, Input, LineFormat, LineReader, Position, Progress, ReadError};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DeserializerKind {
+    Line,
+    Avro,
+    Blob,
+}
+
+impl Choice for DeserializerKind {
+    const CHOICES: &'static [(&'static str, Self)] = &[
+        ("line", Self::Line),
+        ("avro", Self::Avro),
+        ("blob", Self::Blob),
+        ("org.apache.flume.serialization.LineDeserializer$Builder", Self::Line),
+        ("org.apache.flume.serialization.AvroEventDeserializer$Builder", Self::Avro),
+        ("org.apache.flume.sink.solr.morphline.BlobDeserializer$Builder", Self::Blob),
+    ];
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum SchemaHeader {
+    Hash,
+    Literal,
+}
+
+impl Choice for SchemaHeader {
+    const CHOICES: &'static [(&'static str, Self)] = &[("hash", Self::Hash), ("literal", Self::Literal)];
+}
+
+pub(super) enum Deserializer {
+    Line(LineReader),
+    Avro(SchemaHeader),
+    Blob(Option<NonZeroUsize>),
+}
+
+impl Deserializer {
+    pub fn new(settings: &Settings) -> Self {
+        let Settings { input_charset: input, output_charset: output, on_error, max_chars, .. } = *settings;
+        let format = LineFormat { input, output, on_error, max_chars };
+        match settings.deserializer {
+            DeserializerKind::Line => Self::Line(LineReader::new(format, "deserializer.maxLineLength")),
+            DeserializerKind::Avro => Self::Avro(settings.schema_header),
+            DeserializerKind::Blob => Self::Blob(settings.max_blob_bytes),
+        }
+    }
+
+    /// The offset to go on from, given Flume's. In an Avro file, Flume's is that of the marker before a block.
+    pub fn offset_from_flume(&self, offset: u64) -> u64 {
+        if matches!(self, Self::Avro(_)) && offset > 0 {
+            offset.saturating_add(MARKER_BYTES as u64)
+        } else {
+            offset
+        }
+    }
+
+    /// Sends the next part of the file.
+    pub fn read(
+        &mut self,
+        input: &mut Input<'_>,
+        feeder: &mut Feeder,
+        intake: &dyn Intake,
+    ) -> Result<Progress, ReadError> {
+        if input.bookmark.position.offset < input.len {
+            match self {
+                Self::Line(reader) => return reader.read(input, feeder, intake),
+                Self::Avro(header) => read_avro(*header, input, feeder, intake)?,
+                Self::Blob(max_bytes) => read_blob(*max_bytes, input, feeder, intake)?,
+            }
+        }
+        Ok(if input.bookmark.position.offset < input.len { Progress::More } else { Progress::CaughtUp })
+    }
+}
+
+/// Up to `len` bytes from `offset` on.
+fn read_range(input: &Input<'_>, offset: u64, len: usize) -> Result<Vec<u8>, ReadError> {
+    let mut bytes = vec![0; input.len.saturating_sub(offset).min(len as u64) as usize];
+    if input.file.read_full_at(&mut bytes, offset)? < bytes.len() {
+        Err(ReadError::Changed)
+    } else {
+        Ok(bytes)
+    }
+}
+
+fn position_at(input: &Input<'_>, offset: u64) -> Result<Position, ReadError> {
+    Position::capture(input.file, offset)?.ok_or(ReadError::Changed)
+}
+
+fn read_blob(
+    max_bytes: Option<NonZeroUsize>,
+    input: &mut Input<'_>,
+    feeder: &mut Feeder,
+    intake: &dyn Intake,
+) -> Result<(), ReadError> {
+    let offset = input.bookmark.position.offset;
+    let len = (input.len - offset).min(max_bytes.map_or(u64::MAX, |max| max.get() as u64));
+    if len > MAX_BODY_BYTES as u64 {
+        let advice = "set `deserializer.maxBlobLength` to no more than that, to split it";
+        return Err(ReadError::Content(format!("an event can have {MAX_BODY_BYTES} bytes; {advice}")));
+    }
+    let (body, end) = (read_range(input, offset, len as usize)?, position_at(input, offset + len)?);
+    feeder.push(EventRef { headers: input.headers, body: &body });
+    feeder.send(intake, input, end, 0)
+}
+
+/// Sends blocks until the poll has had its share.
+fn read_avro(
+    schema_header: SchemaHeader,
+    input: &mut Input<'_>,
+    feeder: &mut Feeder,
+    intake: &dyn Intake,
+) -> Result<(), ReadError> {
+    let container =
+        Container::parse(&read_range(input, 0, MAX_FILE_HEADER_BYTES)?).map_err(ReadError::Content)?;
+    let mut headers = HeaderBuf::new();
+    headers.assign(input.headers);
+    match schema_header {
+        SchemaHeader::Hash => headers.set("flume.avro.schema.hash", &container.schema_hash()),
+        SchemaHeader::Literal => {
+            headers.set("flume.avro.schema.literal", container.header.get("avro.schema").unwrap_or_default());
+        }
+    }
+    if input.bookmark.position.offset < container.header.len as u64 {
+        feeder.send(intake, input, position_at(input, container.header.len as u64)?, 0)?;
+    }
+    let is_spent = feeder.share();
+    while input.bookmark.position.offset < input.len && !is_spent(feeder) {
+        let start = input.bookmark.position;
+        let len = avro::block_len(&read_range(input, start.offset, BLOCK_PREFIX_BYTES)?)
+            .map_err(ReadError::Content)?;
+        let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
+        let (end, count) = (position_at(input, start.offset + len as u64)?, block.records().len());
+        for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {
+            if feeder.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
+                feeder.send(intake, input, start, index as u64 + 1)?;
+            }
+        }
+        feeder.send(intake, input, end, 0)?;
+    }
+    Ok(())
+}

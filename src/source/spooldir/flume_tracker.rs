@@ -1,0 +1,61 @@
+//! Flume's tracker: the file that it was reading, and how far.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Plan;
+use super::avro::{Header, take_long};
+use crate::fs::if_found;
+use crate::source::reading::Problems;
+
+const NAME: &str = ".flumespool-main.meta";
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// What Flume's `.flumespool-main.meta` says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FlumeTracker {
+    /// The absolute path of the file being read.
+    pub file: PathBuf,
+    /// The offset after the last event that was committed.
+    pub offset: u64,
+}
+
+/// Reads Flume's tracker, an Avro file of offsets in which the last whole block counts.
+pub fn parse_flume_tracker(bytes: &[u8]) -> Option<FlumeTracker> {
+    let header =
+        Header::parse(bytes).filter(|header| header.get("avro.codec").is_none_or(|codec| codec == "null"))?;
+    let (mut rest, mut offset) = (&bytes[header.len..], 0);
+    while let Some((_, mut block)) = header.take_block(&mut rest) {
+        while !block.is_empty() {
+            offset = take_long(&mut block)?.try_into().ok()?;
+        }
+    }
+    Some(FlumeTracker { file: Path::new(header.get("file")?).components().collect(), offset })
+}
+
+impl Plan {
+    /// Flume's tracker, if there is one for a file in this spool.
+    pub(super) fn flume_tracker(&self, problems: &mut Problems) -> Option<FlumeTracker> {
+        let path = self.settings.tracker_dir.join(NAME);
+        let bytes = problems.check(
+            "read",
+            &path,
+            if_found(self.environment.fs.read_file(&path, MAX_FILE_BYTES)),
+        )??;
+        let tracker = parse_flume_tracker(&bytes);
+        if tracker.is_none() {
+            log::warn!(
+                "{} is empty or damaged, so the file that Flume was reading is read again",
+                path.display()
+            );
+        }
+        tracker.filter(|tracker| tracker.file.starts_with(&self.settings.directory))
+    }
+
+    /// Sets Flume's tracker aside, so that it cannot be applied to a later file of the same name.
+    pub(super) fn retire_flume_tracker(&self) -> io::Result<()> {
+        let (fs, dir) = (&*self.environment.fs, &self.settings.tracker_dir);
+        if_found(fs.rename(&dir.join(NAME), &dir.join(NAME).with_added_extension("adopted")))?;
+        fs.sync_dir(dir)
+    }
+}
