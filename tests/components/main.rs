@@ -1,1 +1,8 @@
-//! Interceptors, and the exec and generator sources.
+//! The interceptors, and the sources that read neither files nor sockets.
+
+mod exec;
+mod generator;
+mod harness;
+mod interceptors;
+#[path = "../support/mod.rs"]
+mod support;
