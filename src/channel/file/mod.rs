@@ -47,6 +47,7 @@ pub use config::TYPES;
 pub use error::{OpenError, Unsupported};
 pub use loss::{Loss, LossCause};
 pub use options::Options;
+pub(crate) use transaction::ParkedTake;
 pub use transaction::{PendingCommit, PutTransaction, TakeTransaction};
 
 fn report(options: &Options, loss: &Loss) {

@@ -37,20 +37,25 @@ impl<'a> PutTransaction<'a> {
 
     /// Returns once the events are on disk.
     pub fn commit(self) -> Result<(), ChannelError> {
-        self.channel.finish(self.append()?).map(drop)
+        self.channel.finish(self.append(Admission::Put)?).map(drop)
+    }
+
+    /// Commits whatever the capacities and `minimum_required_space` say.
+    pub(crate) fn commit_regardless(self) -> Result<(), ChannelError> {
+        self.channel.finish(self.append(Admission::Import)?).map(drop)
     }
 
     /// Fixes the events' place in the queue, and returns before they are on disk.
     pub fn start_commit(self) -> Result<PendingCommit<'a>, ChannelError> {
-        Ok(PendingCommit { channel: self.channel, ticket: self.channel.leave(self.append()?) })
+        Ok(PendingCommit { channel: self.channel, ticket: self.channel.leave(self.append(Admission::Put)?) })
     }
 
     /// Forgets the events, as dropping the transaction does.
     pub fn rollback(self) {}
 
-    fn append(&self) -> Result<Appended<'a>, ChannelError> {
+    fn append(&self, admission: Admission) -> Result<Appended<'a>, ChannelError> {
         let cursors = self.cursors.iter().map(|(owner, update)| (owner.as_str(), update));
-        self.channel.engine.append_put(&self.batch, cursors, Admission::Put)
+        self.channel.engine.append_put(&self.batch, cursors, admission)
     }
 }
 
@@ -122,6 +127,11 @@ impl<'a> TakeTransaction<'a> {
     /// Returns the events to the head of the queue, as dropping the transaction does.
     pub fn rollback(self) {}
 
+    /// Keeps holding the events, without borrowing the channel.
+    pub(crate) fn park(mut self) -> ParkedTake {
+        ParkedTake(std::mem::take(&mut self.taken))
+    }
+
     fn append(&mut self, owner: &str, more: &[CursorUpdate]) -> Result<Appended<'a>, ChannelError> {
         let own = self.cursors.iter().map(|(owner, update)| (owner.as_str(), update));
         let cursors = own.chain(more.iter().map(|update| (owner, update)));
@@ -175,6 +185,15 @@ impl Drop for TakeTransaction<'_> {
             self.channel.engine.roll_back(std::mem::take(&mut self.taken.spans));
         }
         self.channel.return_batch(std::mem::take(&mut self.taken.batch));
+    }
+}
+
+/// The events of a parked take. They stay held until it is resumed, or the channel closes.
+pub(crate) struct ParkedTake(Taken);
+
+impl ParkedTake {
+    pub(crate) fn resume(self, channel: &FileChannel) -> TakeTransaction<'_> {
+        TakeTransaction { channel, taken: self.0, cursors: Vec::new() }
     }
 }
 
