@@ -76,7 +76,8 @@ impl ChannelFactory for Options {
 
     fn reopen(&self, previous: &Arc<dyn Channel>) -> Result<Arc<dyn Channel>, ComponentError> {
         let memory = (previous.as_ref() as &dyn Any).downcast_ref::<MemoryChannel>();
-        let memory = memory.ok_or_else(|| ComponentError::setup("it was not a memory channel before"))?;
+        let memory = memory
+            .ok_or_else(|| ComponentError::setup("it had a disk before; restart the agent to do without"))?;
         previous.close()?;
         Ok(Arc::new(MemoryChannel::over(Arc::clone(&memory.shared), self.clone())))
     }

@@ -1,6 +1,6 @@
 //! The `memory` channel.
 
-mod config;
+pub(super) mod config;
 pub(super) mod cursors;
 pub(super) mod queue;
 
@@ -52,7 +52,7 @@ impl Options {
         batch.iter().try_for_each(check_event_size)
     }
 
-    pub(super) fn check_room(&self, queue: &Queue, batch: &Batch) -> Result<(), Full> {
+    fn check_room(&self, queue: &Queue, batch: &Batch) -> Result<(), Full> {
         if batch.is_empty() || queue.events() == 0 {
             Ok(())
         } else if queue.events() + batch.len() as u64 > self.capacity {

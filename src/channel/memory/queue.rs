@@ -12,7 +12,7 @@ const BLOCK_BYTES: usize = 64 << 10;
 const BLOCK_AGE: Duration = Duration::from_secs(1);
 
 /// Names a take transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Holder(u64);
 
 /// Events are numbered as they come, and stay in their blocks until a take of them commits.
@@ -61,6 +61,25 @@ impl Queue {
     /// All events with lower numbers have left.
     pub(crate) fn low_water(&self) -> u64 {
         self.spans.front().map_or(self.end, |span| span.numbers.start)
+    }
+
+    /// Every event, held or not, in order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = EventRef<'_>> {
+        self.spans.iter().flat_map(|span| self.among(span.numbers.clone()))
+    }
+
+    /// Who holds the events, in order, and how many in a row.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (Option<Holder>, usize)> {
+        self.spans.iter().map(|span| (span.holder, (span.numbers.end - span.numbers.start) as usize))
+    }
+
+    pub(crate) fn is_held_by(&self, holder: Holder) -> bool {
+        self.spans.iter().any(|span| span.holder == Some(holder))
+    }
+
+    /// Removes every event. The numbering of events and holders goes on.
+    pub(crate) fn clear(&mut self) {
+        *self = Self { end: self.end, holders: self.holders, ..Self::default() };
     }
 
     pub(crate) fn new_holder(&mut self) -> Holder {
@@ -137,15 +156,18 @@ impl Queue {
     /// Copies events until `out` has reached `full`'s count or size, and returns how many.
     fn copy(&self, numbers: Range<u64>, full: (usize, usize), out: &mut Batch) -> u64 {
         let before = out.len();
-        let blocks = self.blocks.range(self.block_of(numbers.start)..);
-        let blocks = blocks.take_while(|block| block.first < numbers.end);
-        for event in blocks.flat_map(|block| block.among(&numbers)) {
+        for event in self.among(numbers) {
             if out.len() >= full.0 || out.size() >= full.1 {
                 break;
             }
             out.push(event);
         }
         (out.len() - before) as u64
+    }
+
+    fn among(&self, numbers: Range<u64>) -> impl Iterator<Item = EventRef<'_>> {
+        let (blocks, end) = (self.blocks.range(self.block_of(numbers.start)..), numbers.end);
+        blocks.take_while(move |block| block.first < end).flat_map(move |block| block.among(&numbers))
     }
 
     fn free(&mut self, numbers: Range<u64>) {

@@ -1,4 +1,213 @@
-//! The `spillable` channel.
+//! The `spillablememory` channel: a memory channel that turns into a file channel when it is full.
+//!
+//! Its events are all in memory or all on disk, never some of each. A spill moves what is in memory to
+//! disk, cursors included, and puts follow it there until the disk is empty again. So order is kept, and
+//! no cursor on disk is ever ahead of an event that only memory holds.
 
-/// The types that this module registers.
-pub const TYPES: &[crate::config::ChannelType] = &[];
+mod config;
+mod store;
+mod take;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub use self::config::TYPES;
+use self::store::{Margin, Store};
+use self::take::SpillableTake;
+use super::file::{self, FileChannel, MAX_TRANSACTION_BYTES, OpenError};
+use super::memory::queue::Queue;
+use super::memory::{self, Deadline};
+use crate::api::{Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Take, Ticket};
+use crate::event::Batch;
+
+#[derive(Clone)]
+struct Options {
+    /// Its `keep_alive` is how long a put waits for memory before it spills.
+    memory: memory::Options,
+    /// Its capacity is that of the whole channel, and one transaction may fill it.
+    disk: file::Options,
+}
+
+impl Options {
+    /// Memory never holds more than a spill can write in one transaction.
+    fn fits(&self, queue: &Queue, batch: &Batch) -> bool {
+        let most_bytes = self.memory.byte_capacity.min(MAX_TRANSACTION_BYTES as u64);
+        queue.events() + batch.len() as u64 <= self.memory.capacity
+            && queue.bytes() + batch.size() as u64 <= most_bytes
+    }
+}
+
+/// A put's ticket is the number of events that have entered memory, plus the disk's last ticket for a put.
+/// Both only grow, and the disk is synced whenever the events change places, so the sum can be taken apart.
+struct SpillableChannel {
+    options: Options,
+    disk: FileChannel,
+    store: Mutex<Store>,
+    arrived: Condvar,
+    left: Condvar,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its {events} events in memory could not be written to disk: {cause}")]
+struct Unsaved {
+    events: u64,
+    cause: ChannelError,
+}
+
+impl SpillableChannel {
+    fn open(options: Options) -> Result<Self, OpenError> {
+        let disk = FileChannel::open_with(options.disk.clone())?;
+        let store = Mutex::new(Store::on_disk());
+        Ok(Self { options, disk, store, arrived: Condvar::new(), left: Condvar::new() })
+    }
+
+    /// Takes over what a closed channel could not write to disk.
+    fn inherit(&self, previous: &Self) -> Result<(), ChannelError> {
+        let mut store = self.store.lock();
+        *store = previous.store.lock().copy_of_memory();
+        match store.spill(&self.disk, Margin::Use) {
+            Err(cause) if self.disk.is_empty() => log::warn!("{}", Unsaved::of(&store, cause)),
+            Err(cause) => {
+                // `previous` still has them, for the next attempt.
+                *store = Store::on_disk();
+                return Err(cause);
+            }
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, Store>, ChannelError> {
+        let store = self.store.lock();
+        self.check_open(&store).map(|()| store)
+    }
+
+    fn check_open(&self, store: &Store) -> Result<(), ChannelError> {
+        // A spill that failed may have reached the disk all the same, so memory must not move on from it.
+        if store.closed || self.disk.check().is_err() { Err(ChannelError::Closed) } else { Ok(()) }
+    }
+
+    /// Brings the events to where `batch` can join them.
+    fn make_room(&self, store: &mut MutexGuard<'_, Store>, batch: &Batch) -> Result<(), ChannelError> {
+        let could_fit = self.options.fits(&Queue::default(), batch);
+        let deadline =
+            Deadline::after(if could_fit { self.options.memory.keep_alive } else { Duration::ZERO });
+        if could_fit && !batch.is_empty() {
+            store.return_to_memory(&self.disk)?;
+        }
+        while !store.spilled && !batch.is_empty() && !self.options.fits(&store.queue, batch) {
+            if !deadline.wait(&self.left, store) {
+                let spilled = store.spill(&self.disk, Margin::Keep);
+                self.left.notify_all();
+                return spilled;
+            }
+            self.check_open(store)?;
+        }
+        Ok(())
+    }
+}
+
+impl Unsaved {
+    fn of(store: &Store, cause: ChannelError) -> Self {
+        Self { events: store.queue.events(), cause }
+    }
+}
+
+impl Channel for SpillableChannel {
+    fn put_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        self.options.memory.check_size(batch)?;
+        let mut store = self.lock()?;
+        self.make_room(&mut store, batch)?;
+        let on_disk = if store.spilled {
+            store.puts_under_way += 1;
+            let ticket = MutexGuard::unlocked(&mut store, || self.disk.put_batch(batch, owner, cursors));
+            store.puts_under_way -= 1;
+            ticket?
+        } else {
+            store.update_cursors(&self.disk, owner, cursors)?;
+            store.queue.push(batch);
+            store.last_put
+        };
+        store.last_put = store.last_put.max(on_disk);
+        self.arrived.notify_all();
+        Ok(Ticket(store.queue.end() + store.last_put.0))
+    }
+
+    /// Only takes are ever left in flight, and they reach the disk in order.
+    fn wait(&self, _: Ticket) -> Result<(), ChannelError> {
+        let last_take = self.store.lock().last_take;
+        self.disk.wait(last_take)
+    }
+
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
+        let store = self.store.lock();
+        let on_disk = Ticket(ticket.0.saturating_sub(store.queue.low_water()));
+        Ok(on_disk <= store.last_put && self.disk.is_safe(on_disk)?)
+    }
+
+    fn start_take(&self) -> Box<dyn Take + '_> {
+        Box::new(SpillableTake::new(self))
+    }
+
+    fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
+        let store = self.lock()?;
+        if store.cursors.has(owner) { Ok(store.cursors.of(owner)) } else { self.disk.cursors(owner) }
+    }
+
+    fn commit_cursors(&self, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+        let mut store = self.lock()?;
+        if store.spilled {
+            self.disk.commit_cursors(owner, cursors)
+        } else {
+            store.update_cursors(&self.disk, owner, cursors)
+        }
+    }
+
+    fn transaction_capacity(&self) -> usize {
+        self.options.memory.transaction_capacity
+    }
+
+    fn stats(&self) -> ChannelStats {
+        let (store, disk) = (self.store.lock(), self.disk.stats());
+        match &store.queue {
+            _ if store.spilled => disk,
+            queue => ChannelStats {
+                events: queue.events(),
+                bytes: Some(queue.bytes()),
+                oldest: queue.oldest(),
+                ..disk
+            },
+        }
+    }
+
+    fn check(&self) -> Result<(), ChannelError> {
+        self.disk.check()
+    }
+
+    fn close(&self) -> Result<(), ChannelError> {
+        let mut store = self.store.lock();
+        if std::mem::replace(&mut store.closed, true) {
+            return Ok(());
+        }
+        self.arrived.notify_all();
+        self.left.notify_all();
+        let saved = store.spill(&self.disk, Margin::Use);
+        let closed = self.disk.close();
+        saved.map_err(|cause| ChannelError::Unavailable(Arc::new(Unsaved::of(&store, cause)))).and(closed)
+    }
+}
+
+impl Drop for SpillableChannel {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            log::error!("the spillable channel did not close cleanly: {error}");
+        }
+    }
+}
