@@ -95,9 +95,18 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(kind: &str, settings: Vec<(&str, String)>, resources: impl Any) -> Self {
+        Self::within(&Environment::new("c1"), kind, settings, resources)
+    }
+
+    pub fn within(
+        environment: &Environment,
+        kind: &str,
+        settings: Vec<(&str, String)>,
+        resources: impl Any,
+    ) -> Self {
         let mut types = logchute::channel::BUILT_IN.iter().copied().flatten();
         let kind = types.find(|known| known.name == kind).expect("a built-in type");
-        let factory = (kind.build)(&Context::from_pairs(settings), &Environment::new("c1")).unwrap();
+        let factory = (kind.build)(&Context::from_pairs(settings), environment).unwrap();
         Self { factory, _resources: Box::new(resources) }
     }
 
