@@ -96,6 +96,19 @@ fn it_is_read_only_and_follows_a_reload() {
 }
 
 #[test]
+fn a_failed_reload_shows_without_the_files_text() {
+    let watched = Watched::start(FLOW);
+    let failed = || sample(&watched.get("/metrics/prometheus").body, r#"reload_failed{name="a1"}"#);
+    assert_eq!(failed(), 0.0);
+    std::fs::write(watched.dir.path().join("flume.conf"), format!("{FLOW}a1.sinks.k1.type = hunter2"))
+        .unwrap();
+    watched.agent.signal(rustix::process::Signal::HUP);
+    watched.agent.wait_until("the reload has failed", || failed() == 1.0);
+    let status = watched.get("/status").body;
+    assert!(status.contains("the file was not applied") && !status.contains("hunter2"), "{status}");
+}
+
+#[test]
 fn a_lasting_failure_makes_it_unhealthy_and_nothing_private_shows() {
     let watched = Watched::start(&failing_flow());
     watched.agent.wait_until("it is unhealthy", || watched.get("/health").status == 503);

@@ -83,7 +83,7 @@ fn answer(status: &AgentStatus, since: Instant, request: &Parts) -> Response<Str
         "/status" => respond(StatusCode::OK, JSON, page::status(status, since.elapsed()).to_string()),
         "/health" => health(&status.components()),
         "/metrics" => respond(StatusCode::OK, JSON, flume::metrics(&status.components()).to_string()),
-        "/metrics/prometheus" => match prometheus::metrics(status.components()) {
+        "/metrics/prometheus" => match prometheus::metrics(status) {
             Ok(text) => respond(StatusCode::OK, prometheus::CONTENT_TYPE, text),
             Err(cause) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{cause}\n")),
         },

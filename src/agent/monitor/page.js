@@ -42,7 +42,7 @@ function duration(seconds) {
 
 function remember(status) {
   histories = new Map(status.components.map((component) => {
-    const sample = { at: status.uptime, in: component.in, out: component.out, queued: component.queue?.events };
+    const sample = { at: status.uptime, in: component.in, out: component.out, queued: component.queue?.events ?? 0 };
     // Counts start again when the agent or the component does.
     const earlier = (histories.get(label(component)) ?? []).filter((old) => old.at < sample.at && old.in <= sample.in && old.out <= sample.out);
     return [label(component), [...earlier, sample].slice(-SAMPLES)];
@@ -58,8 +58,9 @@ function rate(component, field) {
 
 function sparkline(values) {
   const top = Math.max(...values, 1);
-  const points = values.map((value, index) => `${(100 * index) / Math.max(values.length - 1, 1)},${24 - (24 * value) / top}`);
-  return drawing("svg", { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": true }, drawing("polyline", { points: points.join(" ") }));
+  const points = values.map((value, index) => `${(100 * index) / Math.max(values.length - 1, 1)},${24 - (22 * value) / top}`).join(" ");
+  const shapes = values.length > 1 ? [drawing("polygon", { points: `0,24 ${points} 100,24` }), drawing("polyline", { points })] : [];
+  return drawing("svg", { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": true }, ...shapes);
 }
 
 const fact = (name, value, tone = "") => (value == null ? null : element("div", "", element("dt", "", name), element("dd", tone, value)));
@@ -71,15 +72,19 @@ function figure(value, unit, trend) {
 function channelDetails(channel) {
   const { events, capacity, size, oldest, free, sync } = channel.queue;
   const share = capacity ? Math.min(events / capacity, 1) : 0;
+  const samples = histories.get(label(channel));
+  const growth = slope(samples[0], samples.at(-1), "queued");
+  const fullIn = capacity > events && growth > 0 ? (capacity - events) / growth : Infinity;
   const level = element("div", "");
   level.style.width = `${100 * share}%`;
   return {
     top: [
-      figure(count(events), "queued", histories.get(label(channel)).map((sample) => sample.queued ?? 0)),
+      figure(count(events), "queued", samples.map((sample) => sample.queued)),
       capacity ? element("div", `fill ${share >= 0.9 ? "bad" : share >= 0.7 ? "warn" : ""}`, level) : null,
     ],
     facts: [
       fact("Fill", capacity ? `${Math.floor(100 * share)}% of ${count(capacity)}` : null),
+      fact("Full at this rate in", fullIn < 3600 && samples.length >= SAMPLES / 6 ? duration(fullIn) : null, "warn"),
       fact("In / out per second", `${perSecond(rate(channel, "in"))} / ${perSecond(rate(channel, "out"))}`),
       fact("Backlog", size == null ? null : bytes(size)),
       fact("Oldest event", oldest == null ? null : duration(oldest)),
@@ -99,9 +104,15 @@ function endDetails(component) {
   };
 }
 
+function condition({ failingFor, queue, state }) {
+  if (failingFor != null) return [`failing for ${duration(failingFor)}`, "bad"];
+  if (queue?.capacity && queue.events >= queue.capacity) return ["full", "bad"];
+  return [state, state === "running" ? "good" : "quiet"];
+}
+
 function card(component) {
   const failing = component.failingFor != null;
-  const [state, tone] = failing ? [`failing for ${duration(component.failingFor)}`, "bad"] : [component.state, component.state === "running" ? "good" : "quiet"];
+  const [state, tone] = condition(component);
   const { top, facts } = component.role !== "channel" ? endDetails(component) : component.queue ? channelDetails(component) : { top: [], facts: [] };
   const fates = component.fates.map(({ fate, cause, events }) => fact(`${FATES[fate][0]}: ${cause.replaceAll("_", " ")}`, count(events), FATES[fate][1]));
   const title = element("div", "row", element("h3", "", component.name), element("span", "type quiet", component.type), element("span", `state ${tone}`, state));
@@ -126,10 +137,13 @@ function drawLinks() {
   byId("links").replaceChildren(...paths);
 }
 
+const eventsThatWere = (kind, components) =>
+  sum(components.flatMap((component) => component.fates).filter(({ fate }) => fate === kind).map(({ events }) => events));
+
 function drawTotals(components, withRole) {
   const flow = (role) => perSecond(sum(withRole(role).map((component) => rate(component, "out"))));
   const fates = Object.entries(FATES).map(([kind, [name, tone]]) => {
-    const events = sum(components.flatMap((component) => component.fates).filter(({ fate }) => fate === kind).map(({ events }) => events));
+    const events = eventsThatWere(kind, components);
     return fact(name, count(events), events ? tone : "");
   });
   const queued = count(sum(withRole("channel").map((channel) => channel.queue?.events ?? 0)));
@@ -141,7 +155,8 @@ function drawErrors(errors) {
     element("tr", "", element("td", "", element("b", "", of)), element("td", "quiet", `${duration(age)} ago`), element("td", "", message)));
   // Redrawing would undo the selection of someone who is copying a message.
   if (!getSelection().isCollapsed && byId("errors").contains(getSelection().anchorNode)) return;
-  byId("errors").replaceChildren(...(rows.length ? rows : [element("tr", "", element("td", "quiet", "None"))]));
+  byId("errors").replaceChildren(...rows);
+  byId("trouble").hidden = !rows.length;
 }
 
 function announce(text, tone) {
@@ -154,7 +169,10 @@ function draw(status) {
   byId("agent").textContent = status.agent;
   byId("version").textContent = `logchute ${status.version}, up for ${duration(status.uptime)}`;
   const failing = status.components.filter((component) => component.failingFor != null).map(label);
+  const lost = eventsThatWere("lost", status.components);
   if (failing.length) announce(`Failing: ${failing.join(", ")}`, status.healthy ? "warn" : "bad");
+  else if (status.reloadFailed) announce("Running on an older configuration", "warn");
+  else if (lost) announce(`Running, with ${count(lost)} lost`, "warn");
   else announce("Healthy", "good");
   drawTotals(status.components, withRole);
   for (const role of ["source", "channel", "sink"]) byId(role).replaceChildren(...withRole(role).map(card));

@@ -18,8 +18,11 @@ pub(super) fn html() -> String {
 
 pub(super) fn status(status: &AgentStatus, uptime: Duration) -> Value {
     let components = status.components();
-    let mut errors: Vec<_> =
-        components.iter().filter_map(|it| Some((label(it), it.last_error.as_ref()?))).collect();
+    // The cause may quote the file, so it stays in the log.
+    let reload =
+        status.reload_failed().map(|time| (time, "the file was not applied; the log says why".into()));
+    let errors = components.iter().map(|it| (label(it), &it.last_error)).chain([("reload".into(), &reload)]);
+    let mut errors: Vec<_> = errors.filter_map(|(of, error)| Some((of, error.as_ref()?))).collect();
     errors.sort_by_key(|(_, (time, _))| age(*time) as u64);
     let errors =
         errors.iter().map(|(of, (time, message))| json!({ "of": of, "age": age(*time), "message": message }));
@@ -28,6 +31,7 @@ pub(super) fn status(status: &AgentStatus, uptime: Duration) -> Value {
         "version": env!("CARGO_PKG_VERSION"),
         "uptime": uptime.as_secs_f64(),
         "healthy": !components.iter().any(is_unhealthy),
+        "reloadFailed": reload.is_some(),
         "components": components.iter().map(component).collect::<Value>(),
         "errors": errors.collect::<Value>(),
     })

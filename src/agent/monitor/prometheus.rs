@@ -12,7 +12,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::{failing_for, fates};
-use crate::agent::ComponentStatus;
+use crate::agent::{AgentStatus, ComponentStatus};
 use crate::api::{ChannelStats, LifecycleState};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -32,9 +32,12 @@ struct Family {
     samples: Vec<(Labels, f64)>,
 }
 
-pub(super) fn metrics(components: Vec<ComponentStatus>) -> Result<String, fmt::Error> {
+pub(super) fn metrics(status: &AgentStatus) -> Result<String, fmt::Error> {
     let mut families = Families::default();
-    for component in &components {
+    let reload_failed = u8::from(status.reload_failed().is_some()).into();
+    let help = "Whether the last reload failed, so that an older configuration runs.";
+    families.add("reload_failed", Gauge, help, &[("name", status.name())], reload_failed);
+    for component in &status.components() {
         families.add_condition(component);
         families.add_counters(component);
         component.stats.iter().for_each(|stats| families.add_channel(&component.name, stats));

@@ -49,7 +49,10 @@ fn it_draws_the_flow_and_its_fill() {
         a1.sources.load.maxEventsPerSecond = 2000
         a1.sources.load.channels = c1"
     )));
-    assert_shows(&page, &[">Healthy<", "25% of 360", "width: 25%", "Filtered: interceptor", ">None<"]);
+    assert_shows(
+        &page,
+        &[">Healthy<", "25% of 360", "width: 25%", "Filtered: interceptor", r#""trouble" hidden"#],
+    );
     assert_eq!((page.matches("<article").count(), page.matches("<path").count()), (5, 4), "{page}");
 }
 
