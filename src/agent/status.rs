@@ -78,7 +78,8 @@ pub struct ComponentStatus {
     pub started: Option<SystemTime>,
     /// When it stopped, unless it has started since.
     pub stopped: Option<SystemTime>,
-    /// Since when it has not worked, across the attempts to restart it.
+    /// Since when it has not worked, across the attempts to restart it. That includes a channel that
+    /// refuses puts for lack of room while nothing leaves it.
     pub failing_since: Option<Instant>,
     /// Its last error, which stays after it has recovered.
     pub last_error: Option<(SystemTime, String)>,
@@ -175,7 +176,10 @@ impl Part {
     fn status(self) -> ComponentStatus {
         let Self { role, name, kind, channels, guarantee, lasting: Lasting { counters, health, link, .. } } =
             self;
-        let Condition { state, started, stopped, failing_since, last_error } = health.condition();
+        let Condition { state, started, stopped, mut failing_since, mut last_error } = health.condition();
+        if let Some(jam) = link.jam().filter(|_| failing_since.is_none() && stopped.is_none()) {
+            (failing_since, last_error) = (Some(jam.since), Some(jam.error));
+        }
         let stats = link.channel().ok().map(|channel| channel.stats());
         ComponentStatus {
             role,

@@ -1,10 +1,14 @@
 //! A named channel, as its sources and sinks see it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::api::{Channel, ChannelError, Counter, Counters};
+
+/// Without another put to tell, a channel is taken to have room again this long after it refused one.
+const REFUSAL_LAPSE: Duration = Duration::from_secs(30);
 
 /// A channel with its name and counters. Clones share them, and follow the channel when it is reopened.
 #[derive(Clone)]
@@ -14,14 +18,31 @@ struct Shared {
     name: String,
     channel: RwLock<Option<Arc<dyn Channel>>>,
     traffic: Traffic,
+    jam: Mutex<Option<Jam>>,
+}
+
+/// A channel has refused puts for lack of room, and no event has gone in or out since.
+#[derive(Clone)]
+pub(crate) struct Jam {
+    pub(crate) since: Instant,
+    latest: Instant,
+    pub(crate) error: (SystemTime, String),
 }
 
 /// Flume's counters of a channel.
 pub(super) struct Traffic {
     pub(super) put_attempts: Counter,
-    pub(super) puts: Counter,
+    puts: Counter,
+    put_errors: Counter,
     pub(super) take_attempts: Counter,
-    pub(super) takes: Counter,
+    takes: Counter,
+    pub(super) take_errors: Counter,
+}
+
+impl Jam {
+    fn is_current(&self) -> bool {
+        self.latest.elapsed() < REFUSAL_LAPSE
+    }
 }
 
 impl Link {
@@ -36,10 +57,17 @@ impl Link {
         let traffic = Traffic {
             put_attempts: counters.named("EventPutAttemptCount"),
             puts: counters.named("EventPutSuccessCount"),
+            put_errors: counters.named("EventPutErrorCount"),
+            take_errors: counters.named("EventTakeErrorCount"),
             take_attempts: counters.named("EventTakeAttemptCount"),
             takes: counters.named("EventTakeSuccessCount"),
         };
-        Self(Arc::new(Shared { name: name.to_owned(), channel: RwLock::new(None), traffic }))
+        Self(Arc::new(Shared {
+            name: name.to_owned(),
+            channel: RwLock::new(None),
+            traffic,
+            jam: Mutex::new(None),
+        }))
     }
 
     /// The channel's name.
@@ -59,6 +87,38 @@ impl Link {
     /// The events that have left the channel so far.
     pub(crate) fn taken(&self) -> u64 {
         self.0.traffic.takes.get()
+    }
+
+    pub(super) fn count_put(&self, events: u64) {
+        self.count_moved(&self.0.traffic.puts, events);
+    }
+
+    pub(super) fn count_taken(&self, events: u64) {
+        self.count_moved(&self.0.traffic.takes, events);
+    }
+
+    fn count_moved(&self, counter: &Counter, events: u64) {
+        if events > 0 {
+            counter.add(events);
+            *self.0.jam.lock() = None;
+        }
+    }
+
+    pub(super) fn put_failed(&self, error: &ChannelError) {
+        match error {
+            ChannelError::Full(_) => {
+                let latest = Instant::now();
+                let mut jam = self.0.jam.lock();
+                let since = jam.take().filter(Jam::is_current).map_or(latest, |jam| jam.since);
+                *jam = Some(Jam { since, latest, error: (SystemTime::now(), error.to_string()) });
+            }
+            ChannelError::Unavailable(_) | ChannelError::Unknown(_) => self.0.traffic.put_errors.add(1),
+            ChannelError::TooLarge(_) | ChannelError::Closed => {}
+        }
+    }
+
+    pub(crate) fn jam(&self) -> Option<Jam> {
+        self.0.jam.lock().clone().filter(Jam::is_current)
     }
 
     pub(super) fn traffic(&self) -> &Traffic {

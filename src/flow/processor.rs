@@ -250,9 +250,11 @@ impl ChannelProcessor {
             Until::Started => to.channel.start_put_batch(events, &self.owner, cursors),
             Until::Committed => to.channel.put_batch(events, &self.owner, cursors),
         };
-        let ticket = ticket
-            .inspect_err(|error| log::warn!("{} cannot put into {}: {error}", self.label, to.link.name()))?;
-        to.link.traffic().puts.add(events.len() as u64);
+        let ticket = ticket.inspect_err(|error| {
+            to.link.put_failed(error);
+            log::warn!("{} cannot put into {}: {error}", self.label, to.link.name());
+        })?;
+        to.link.count_put(events.len() as u64);
         to.last_ticket.fetch_max(ticket.0, Relaxed);
         Ok(ticket)
     }
@@ -277,9 +279,10 @@ impl ChannelProcessor {
                 channel.put_batch(&part, &self.owner, &[]).map(|_| left -= part.len() as u64)
             })
         });
-        to.link.traffic().puts.add(events.len() as u64 - left);
+        to.link.count_put(events.len() as u64 - left);
         to.was_full.store(matches!(result, Err(ChannelError::Full(_))), Relaxed);
         if let Err(error) = result {
+            to.link.put_failed(&error);
             self.tally.count_missed(left);
             log::warn!("{}: the optional channel {} misses events: {error}", self.label, to.link.name());
         }

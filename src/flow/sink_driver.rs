@@ -114,6 +114,11 @@ impl SinkDriver {
             self.attempt(|driver, channel| driver.deliver(channel, timeout)).inspect_err(|error| {
                 let ours = matches!(error, ComponentError::Channel(_));
                 self.tally.all.named(if ours { "ChannelReadFail" } else { "EventWriteFail" }).add(1);
+                if let ComponentError::Channel(ChannelError::Unavailable(_) | ChannelError::Unknown(_)) =
+                    error
+                {
+                    self.link.traffic().take_errors.add(1);
+                }
             })?;
         self.maintain().map(|()| delivered)
     }
@@ -172,7 +177,7 @@ impl SinkDriver {
         let rejected = self.keep_rejected(&in_flight)?;
         self.commit(channel, in_flight)?;
         crash_point(CrashPoint::SinkAfterCommit);
-        self.link.traffic().takes.add(events as u64);
+        self.link.count_taken(events as u64);
         self.tally.drained.add((events - rejected) as u64);
         Ok(events)
     }
