@@ -1,10 +1,13 @@
 //! Where a component's dead letters live.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::api::{ComponentError, Environment};
+use crate::FileChannel;
+use crate::api::ComponentError;
 use crate::config::{ConfigError, Context};
 use crate::flow::DeadLetters;
+use crate::fs::At;
 
 use super::status::Role;
 
@@ -34,13 +37,18 @@ pub(super) fn directory(
 }
 
 pub(super) fn in_directory(dir: PathBuf) -> DeadLetters {
-    DeadLetters::new(dir.display().to_string(), move || {
-        let [checkpoint, data] = ["checkpoint", "data"].map(|name| dir.join(name).display().to_string());
-        let context = Context::from_pairs([("checkpointDir", checkpoint), ("dataDirs", data)]);
-        let kind =
-            crate::channel::file::TYPES.first().ok_or_else(|| ComponentError::setup("no file channel"))?;
-        (kind.build)(&context, &Environment::new("dead-letters")).map_err(ComponentError::setup)?.open()
-    })
+    DeadLetters::new(dir.display().to_string(), move || Ok(Arc::new(FileChannel::open(&dir)?)))
+}
+
+/// The number of dead letters in `dir`, which no component may be using.
+pub(super) fn count(dir: &Path) -> Result<u64, ComponentError> {
+    if !dir.join("data").try_exists().at("look for", dir)? {
+        return Ok(0);
+    }
+    let channel = FileChannel::open(dir)?;
+    let count = channel.len();
+    channel.close()?;
+    Ok(count)
 }
 
 /// Keeps a name from being read as a path.

@@ -1,5 +1,6 @@
 //! `logchute drain`.
 
+use std::error::Error;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -7,11 +8,11 @@ use clap::Args;
 
 use super::run::{Signals, TICK};
 use super::{Outcome, Target};
-use crate::agent::plan::Extent;
-use crate::agent::{Agent, AgentStatus, ComponentStatus, Registry, Role};
-use crate::api::Fate;
+use crate::agent::plan::{Extent, Plan};
+use crate::agent::{Agent, AgentStatus, ComponentStatus, Registry, Role, dead_letters};
 use crate::cli::{self, Progress, Unit};
 use crate::config::properties::read_file;
+use crate::fs::At;
 
 #[derive(Args)]
 pub(super) struct DrainArgs {
@@ -36,6 +37,11 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     let began = Instant::now();
     let configuration = target.parse(&read_file(&target.conf_file)?)?;
     let status = AgentStatus::new(configuration.choose(target.name.as_deref())?);
+    let (plan, findings) = Plan::build(&registry, &configuration, &status, Extent::Whole);
+    // With an unset variable in it a path means nothing, and the start reports that.
+    if findings.unset.is_empty() {
+        expect_directories(&plan)?;
+    }
     let agent = Agent::start_with(registry, configuration, status.clone(), Extent::SinksOnly)?;
 
     let progress = Progress::new("draining", Unit::Count("events"), Some(0));
@@ -64,7 +70,32 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
         backlog.events != Some(0)
     });
     summarise(&components, left.iter().map(|(_, backlog)| backlog))?;
-    Ok(if left.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut is_empty = left.is_empty();
+    for dir in &plan.dead_letters {
+        if let count @ 1.. = dead_letters::count(dir)? {
+            let dir = dir.to_string_lossy();
+            cli::print(format_args!(
+                "{} holds {count} dead letters; see channel-inspect",
+                cli::escape(&*dir)
+            ))?;
+            is_empty = false;
+        }
+    }
+    Ok(if is_empty { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Opening a channel in the wrong place would create an empty one, and call the real one drained.
+fn expect_directories(plan: &Plan) -> Result<(), Box<dyn Error>> {
+    for channel in &plan.channels {
+        if let Some(dir) = channel.keeper.factory.directories().first()
+            && !dir.try_exists().at("look for", dir)?
+        {
+            let (name, dir) = (&channel.part.name, std::path::absolute(dir)?);
+            let advice = "run `drain` as the agent's user, in the agent's working directory";
+            return Err(format!("channel {name} is not in {}; {advice}", dir.display()).into());
+        }
+    }
+    Ok(())
 }
 
 fn backlogs(components: &[ComponentStatus]) -> Vec<Backlog> {
@@ -94,12 +125,6 @@ fn summarise<'a>(
     left: impl Iterator<Item = &'a Backlog>,
 ) -> std::io::Result<()> {
     cli::print(format_args!("drained {} events", taken(components)))?;
-    for sink in components {
-        let dead = sink.counters.fate_values().into_iter().filter(|(fate, ..)| *fate == Fate::DeadLettered);
-        if let dead @ 1.. = dead.map(|(.., count)| count).sum::<u64>() {
-            cli::print(format_args!("sink {} dead-lettered {dead} of them", cli::escape(&sink.name)))?;
-        }
-    }
     for Backlog { channel, events, has_sink } in left {
         let state =
             events.map_or("could not be read".into(), |events| format!("still holds {events} events"));

@@ -27,11 +27,18 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Runs an agent until SIGTERM or SIGINT.
+    ///
+    /// It logs to standard error, and reloads when the file changes or on SIGHUP. It exits with 0 after a
+    /// stop, and with 1 if it cannot start. Called as flume-ng, it takes that script's options too.
     #[command(alias = "node")]
     Agent(run::RunArgs),
     /// Checks a configuration, and draws each flow with what it guarantees.
+    ///
+    /// It opens no socket and writes nothing. It exits with 1 if there is an error.
     Check(CheckArgs),
     /// Runs the sinks alone until the channels are empty.
+    ///
+    /// Stop the agent first, and run this as its user. It exits with 1 if events or dead letters are left.
     Drain(drain::DrainArgs),
     /// Sends lines to an Avro source.
     #[cfg(feature = "network")]

@@ -359,6 +359,7 @@ impl Builder<'_> {
             self.claim(own, part.lasting.health.label.to_string())
                 .map_err(|cause| context.error("deadLetterDir", cause))?;
         }
+        self.plan.dead_letters.push(dir.clone());
         Ok(dead_letters::in_directory(dir))
     }
 

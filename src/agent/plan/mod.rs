@@ -3,6 +3,7 @@
 mod builder;
 pub(super) mod keys;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::status::Part;
@@ -26,6 +27,8 @@ pub(super) struct Plan {
     pub(super) channels: Vec<ChannelPlan>,
     pub(super) sources: Vec<SourcePlan>,
     pub(super) groups: Vec<GroupPlan>,
+    /// Where each source and sink keeps its dead letters, once it has any.
+    pub(super) dead_letters: Vec<PathBuf>,
     pub(super) drain_timeout: Duration,
 }
 
