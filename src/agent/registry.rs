@@ -120,7 +120,8 @@ impl<T> Types<ComponentType<T>> {
         if let Some(nearest) = self.nearest(wanted) {
             message += &format!("; the nearest built-in is `{nearest}`");
         }
-        if wanted.contains('.') && self.all.iter().any(|kind| kind.name == "json_extractor") {
+        let has_json = self.all.iter().any(|kind| kind.name == "json_extractor");
+        if wanted.contains('.') && has_json && !message.contains("`json_") {
             // A class's name does not tell: most that are called after `timestamp` read it from the body.
             message += ". If it copies JSON fields to headers, use `json_extractor`; if it drops bad JSON, `json_filter`";
         }

@@ -66,6 +66,14 @@ impl Properties {
                          or write `\\#`";
             self.warnings.push(at(format!("{key}: {cause}")));
         }
+        if ['"', '\''].iter().any(|quote| raw.starts_with(*quote) && raw.trim_end()[1..].ends_with(*quote)) {
+            let cause = "the quotes are part of the value; remove them, or put a backslash before the first";
+            self.warnings.push(at(format!("{key}: {cause}")));
+        }
+        if raw.starts_with("~/") && !key.ends_with(".command") {
+            let cause = "`~` names a directory called `~`; for the home directory write `${sys:user.home}`";
+            self.warnings.push(at(format!("{key}: {cause}")));
+        }
         self.entries.push(Property { key, value, location: Some(location) });
         Ok(())
     }
