@@ -38,11 +38,15 @@ pub fn free_port() -> u16 {
 
 /// The contents of the visible files in `dir`, joined in name order.
 pub fn read_output(dir: &Path) -> Vec<u8> {
-    let mut paths: Vec<PathBuf> = fs::read_dir(dir).into_iter().flatten().map(|e| e.unwrap().path()).collect();
+    let mut paths: Vec<PathBuf> =
+        fs::read_dir(dir).into_iter().flatten().map(|e| e.unwrap().path()).collect();
     paths.retain(|path| path.is_file() && !path.file_name().unwrap().as_encoded_bytes().starts_with(b"."));
     paths.sort();
     // A running sink may remove an empty file between the listing and the read.
-    paths.iter().flat_map(|path| logchute::fs::if_found(fs::read(path)).unwrap().unwrap_or_default()).collect()
+    paths
+        .iter()
+        .flat_map(|path| logchute::fs::if_found(fs::read(path)).unwrap().unwrap_or_default())
+        .collect()
 }
 
 /// The `logchute` binary, with `dir` as its working and home directory.
