@@ -1,1 +1,15 @@
-//! Configuration, flows and the command line.
+//! Configuration, the flow, and the agent around them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod check;
+mod command;
+mod docs;
+mod fan_out;
+mod kit;
+mod lifecycle;
+mod reload;
+mod routing;
+mod sinks;
+mod syntax;

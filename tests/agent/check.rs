@@ -1,0 +1,186 @@
+//! What a check says about a configuration.
+
+use logchute::agent::{Configuration, Registry, Report};
+use logchute::config::ConfigError;
+
+use crate::kit::a1;
+
+/// Eight lines, so that what a test adds starts at line 9.
+const BASE: &str = "
+    sources = r1
+    channels = c1
+    sinks = k1
+    sources.r1.type = SEQ
+    sources.r1.channels = c1
+    channels.c1.type = org.apache.flume.channel.MemoryChannel
+    sinks.k1.type = null
+    sinks.k1.channel = c1
+";
+
+fn check_text(text: &str) -> Report {
+    Configuration::parse("f", text).unwrap().check(&Registry::default(), None)
+}
+
+fn check(more: &str) -> Report {
+    check_text(&(a1(BASE) + &a1(more)))
+}
+
+#[track_caller]
+fn assert_says(findings: &[ConfigError], line: usize, text: &str) {
+    let is_it = |finding: &ConfigError| {
+        finding.location.as_ref().is_some_and(|at| at.line == line) && finding.message.contains(text)
+    };
+    assert!(findings.iter().any(is_it), "nothing at line {line} says {text:?}: {findings:#?}");
+}
+
+#[test]
+fn a_good_file_has_no_findings() {
+    let report = check("");
+    assert_eq!((report.errors, report.warnings), (vec![], vec![]));
+}
+
+#[test]
+fn a_line_that_does_nothing_is_a_warning() {
+    for (more, text) in [
+        ("channels.c1.transactionCapactiy = 5", "did you mean `transactionCapacity`?"),
+        ("channels.c1.keepalive = 5", "did you mean `keep-alive`?"),
+        ("source.r1.type = seq", "did you mean `sources.r1.type`?"),
+        ("sources.r1.intercepts.i1.key = k", "did you mean `interceptors.i1.key`?"),
+        ("sinks.k2.type = null\nsinks.k2.channel = c1", "`k2` is not listed in `a1.sinks`"),
+        ("sources.r1.interceptors.i1.type = host", "`i1` is not listed in `a1.sources.r1.interceptors`"),
+        ("sources.r1.selector.header = h", "has no effect with the other settings"),
+        ("channels.c1.capacity = 500\nchannels.c1.capacity = 600", "line 10 sets it again"),
+        ("sources.r1.batchSize = 5000\nchannels.c1.transactionCapacity = 50", "cut to 50"),
+        ("sinks.k1.ssl = false", "has no such key"),
+        ("sinks.k1.classloader = x", "has no such key"),
+    ] {
+        let report = check(more);
+        assert_says(&report.warnings, 9, text);
+        assert_eq!((report.errors.len(), report.warnings.len()), (0, 1), "{more}: {report:?}");
+    }
+}
+
+#[test]
+fn a_stray_line_is_a_warning_that_shows_no_value() {
+    let report = check_text(
+        &(a1(BASE)
+            + "// hunter2\nal.sinks.k1.password = hunter2\nbase = x\n"
+            + &a1("sinks = ${sink}")
+            + "sink = k1"),
+    );
+    assert_says(&report.warnings, 9, "a comment starts with `#`");
+    assert_says(&report.warnings, 10, "did you mean `a1`?");
+    assert_says(&report.warnings, 11, "no setting of any agent");
+    assert!(
+        report
+            .warnings
+            .iter()
+            .all(|warning| !warning.message.contains("hunter2") && !warning.message.starts_with("sink:"))
+    );
+}
+
+#[test]
+fn a_value_that_is_not_what_it_seems_is_a_warning() {
+    let interceptor = "sources.r1.interceptors = i\nsources.r1.interceptors.i.type = regex_filter";
+    for (value, text) in [
+        (r"\d+", "single backslash"),
+        ("x # digits", "part of the value"),
+        ("\"x\" ", "quotes are part"),
+        ("~/x", "home directory"),
+    ] {
+        assert_says(
+            &check(&format!("sources.r1.interceptors.i.regex = {value}\n{interceptor}")).warnings,
+            9,
+            text,
+        );
+    }
+}
+
+#[test]
+fn what_cannot_run_is_an_error_at_its_line() {
+    let group = "\nsinkgroups = g1\nsinks = k1 k2\nsinks.k2.type = null\nsinks.k2.channel = c1";
+    for (more, text) in [
+        ("channels.c1.type = memroy", "the nearest built-in is `memory`"),
+        (
+            "sources.r1.type = com.example.MyExecSource",
+            "Java class, which logchute cannot load; the nearest built-in is `exec`",
+        ),
+        (
+            "sources.r1.interceptors.i.type = a.TimestampInterceptor$Builder\nsources.r1.interceptors = i",
+            "`json_extractor`",
+        ),
+        ("sources.r1.interceptors = i", "type: must be set"),
+        ("sinks.k1.channel = c2", "`c2` is not listed in `a1.channels`"),
+        ("sinks.k1.channel = c1 c2", "takes from one channel"),
+        ("sinks = k1 k2", "`k2` has no settings"),
+        ("sinks = k1, k2", "separated by spaces"),
+        ("channels.c1.capacity = 1000 # events", "starts a comment only"),
+        ("sources.r1.selector.optional = c2", "not among this source's `channels`"),
+        ("channels.c1.encryption.activeKey = k", "guards data"),
+        ("sinks.k1.useSSL = true", "guards data"),
+        (&format!("sinkgroups.g1.sinks = k1 k2{group}"), "`failover` or `load_balance`"),
+        (&format!("sinkgroups.g1.sinks = k3{group}"), "`k3` is not listed"),
+    ] {
+        let report = check(more);
+        assert_says(&report.errors, 9, text);
+        assert!(report.agents.is_empty());
+    }
+}
+
+#[test]
+fn two_channels_may_not_share_a_directory() {
+    let report = check("channels.c2.type = file\nchannels = c1 c2\nchannels.c1.type = file");
+    assert_says(&report.errors, 9, "channel c1 uses the directory");
+}
+
+#[test]
+fn a_variable_that_this_host_lacks_is_only_a_warning() {
+    let report = check("channels.c1.capacity = ${env:LOGCHUTE_UNSET}");
+    assert_says(&report.warnings, 9, "LOGCHUTE_UNSET is not set");
+    assert_eq!(report.errors, []);
+}
+
+#[test]
+fn every_agent_is_checked_unless_one_is_named() {
+    let configuration = Configuration::parse("f", a1(BASE) + "a2.channels = c1").unwrap();
+    let errors = |name| configuration.check(&Registry::default(), name).errors;
+    assert_eq!((errors(None).len(), errors(Some("a1")).len()), (1, 0));
+    assert_eq!(errors(Some("a3"))[0].message, "f: there is no agent `a3`; the file defines: a1, a2");
+    assert!(check_text("").errors[0].message.contains("no agent is defined"));
+}
+
+#[test]
+fn each_path_says_what_it_guarantees() {
+    let flow = "
+        channels = c1 c2
+        sinks = k1 k2
+        sources.r1.type = spooldir
+        sources.r1.spoolDir = in
+        sources.r1.channels = c1 c2
+        channels.c1.type = file
+        channels.c2.type = file
+        channels.c2.checkpointDir = c2/checkpoint
+        channels.c2.dataDirs = c2/data
+        sinks.k1.type = file_roll
+        sinks.k1.sink.directory = out1
+        sinks.k2.type = file_roll
+        sinks.k2.sink.directory = out2
+        sinks.k2.channel = c2
+    ";
+    let by_time = "sources.r1.selector.type = multiplexing\nsources.r1.selector.header = timestamp
+        sources.r1.selector.default = c1 c2\nsources.r1.interceptors = i\nsources.r1.interceptors.i.type = timestamp";
+    for (change, expected) in [
+        ("", ["exactly once", "exactly once"]),
+        ("channels.c2.type = memory", ["at least once", "at least once"]),
+        ("channels.c2.type = memory\nsources.r1.type = embedded", ["at least once", "can lose"]),
+        ("sources.r1.selector.optional = c2", ["exactly once", "can lose"]),
+        ("sources.r1.selector.type = load_balancing", ["at least once", "at least once"]),
+        (by_time, ["at least once", "at least once"]),
+    ] {
+        let report = check(&format!("{flow}\n{change}"));
+        assert_eq!(report.errors, []);
+        let flows = &report.agents[0].flows;
+        assert_eq!(flows.iter().map(|path| path.guarantee).collect::<Vec<_>>(), expected, "{change}");
+        assert!(flows.iter().all(|path| path.reasons.is_empty() == (path.guarantee == "exactly once")));
+    }
+}

@@ -1,0 +1,330 @@
+//! The `logchute` binary.
+
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::process::Command;
+
+use logchute::api::Channel;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
+use serde_json::Value;
+
+use crate::kit::{a1, batch};
+use crate::support::{Agent, PATIENCE, logchute, read_output};
+
+const TO_LOG: &str = "
+    sources = r1
+    channels = c1
+    sinks = k1
+    sources.r1.type = seq
+    sources.r1.totalEvents = 3
+    sources.r1.channels = c1
+    channels.c1.type = memory
+    sinks.k1.type = logger
+    sinks.k1.channel = c1
+";
+
+const TO_DISK: &str = "
+    sources = r1
+    channels = c1
+    sources.r1.type = spooldir
+    sources.r1.spoolDir = in
+    sources.r1.channels = c1
+    channels.c1.type = file
+    channels.c1.checkpointDir = c1/checkpoint
+    channels.c1.dataDirs = c1/data
+";
+
+const TO_FILES: &str =
+    "sinks = k1\nsinks.k1.type = file_roll\nsinks.k1.sink.directory = out1\nsinks.k1.channel = c1";
+
+/// Runs `logchute` on `config` to its end, and returns its exit code and all that it printed.
+fn run(dir: &Path, config: &str, arguments: &[&str]) -> (i32, String) {
+    fs::write(dir.join("run.conf"), config).unwrap();
+    let output = logchute(dir).args(arguments).args(["-f", "run.conf"]).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn spool(dir: &Path, lines: &str) {
+    fs::create_dir(dir.join("in")).unwrap();
+    fs::write(dir.join("in/a.log"), lines).unwrap();
+}
+
+#[test]
+fn check_draws_the_flow_and_writes_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = a1(TO_DISK) + &a1(TO_FILES) + "a1.channels.c1.capacty = 5";
+    let (code, text) = run(dir.path(), &config, &["check"]);
+    assert_eq!(code, 0, "{text}");
+    assert!(
+        text.starts_with("agent a1\n  r1 (spooldir) -> c1 (file) -> k1 (file_roll): exactly once\n"),
+        "{text}"
+    );
+    assert!(text.contains("warning: run.conf:13: a1.channels.c1.capacty"), "{text}");
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+
+    let (code, text) = run(dir.path(), &config, &["check", "--json", "--strict"]);
+    let report: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(code, 1);
+    assert_eq!(report["agents"][0]["flows"][0]["sink"]["type"], "file_roll");
+    assert_eq!(report["warnings"].as_array().unwrap().last().unwrap()["line"], 13);
+}
+
+#[test]
+fn a_bad_configuration_ends_with_file_line_and_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    for command in ["agent", "check", "drain"] {
+        let (code, text) = run(dir.path(), &(a1(TO_LOG) + "a1.channels.c1.capacity = lots"), &[command]);
+        assert!(code == 1 && text.contains("run.conf:10: a1.channels.c1.capacity: `lots` is not"), "{text}");
+    }
+    let (code, text) =
+        run(dir.path(), &(a1(TO_LOG) + "a1.sinks.k1.maxBytesToLog = ${env:LOGCHUTE_UNSET}"), &["agent"]);
+    assert!(code == 1 && text.contains("LOGCHUTE_UNSET is not set"), "{text}");
+}
+
+#[test]
+fn a_flume_start_script_works_unchanged() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name: &str| dir.path().join(name);
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_logchute"), path("flume-ng")).unwrap();
+    fs::write(path("flume-env.sh"), "export ONE=1\nJAVA_OPTS=\"-Xmx1g -Dtwo=2\"\n").unwrap();
+    fs::write(
+        path("f.conf"),
+        a1(TO_LOG).replace("k1", "k123").replace("= k123", "= k${env:ONE}${sys:two}${sys:three}"),
+    )
+    .unwrap();
+    let arguments = "agent --conf . -conf-file f.conf -name a1 -Dthree=3 -Dflume.root.logger=INFO,console -Xms20m -XX:+UseG1GC \
+                     -javaagent:x.jar --classpath lib --plugins-path plugins.d --no-reload-conf --dryrun";
+    let output =
+        Command::new(path("flume-ng")).current_dir(&dir).args(arguments.split_whitespace()).output().unwrap();
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stdout).contains("k123 (logger)"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn it_tells_the_service_manager_logs_json_and_stops_on_sigint() {
+    let dir = tempfile::tempdir().unwrap();
+    let manager = UnixDatagram::bind(dir.path().join("notify")).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut agent = Agent::start_with(dir.path(), &a1(TO_LOG), |command| {
+        command.args(["--log-format", "json"]).env("NOTIFY_SOCKET", dir.path().join("notify"));
+    });
+    let mut message = [0; 100];
+    let length = manager.recv(&mut message).unwrap();
+    assert_eq!(message[..length].trim_ascii(), b"READY=1");
+    agent.signal(Signal::INT);
+    assert!(agent.exit_status().success());
+    let records: Vec<Value> = agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        records.iter().any(|record| record["level"] == "INFO" && record["message"] == "agent a1 is running")
+    );
+}
+
+#[test]
+fn flume_root_logger_sets_the_level() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = a1(TO_LOG) + "stray";
+    let (code, text) = run(dir.path(), &config, &["drain", "-Dflume.root.logger=WARN,console"]);
+    assert!(code == 0 && text.contains("WARN  run.conf:10: stray"), "{text}");
+    assert_eq!(
+        run(dir.path(), &config, &["drain", "-Dflume.root.logger=ERROR,console"]).1,
+        "drained 0 events\n"
+    );
+}
+
+#[test]
+fn it_reloads_when_the_file_changes_and_on_sighup() {
+    let dir = tempfile::tempdir().unwrap();
+    let agent = Agent::start_with(dir.path(), &a1(TO_LOG), |command| _ = command.args(["-i", "0"])).ready();
+    fs::write(dir.path().join("flume.conf"), a1(TO_LOG) + "a1.sinks.k1.type = nonsense").unwrap();
+    agent.wait_for_log("cannot reload flume.conf; the old flow keeps running");
+    let second =
+        "sources = r2\nsources.r2.type = exec\nsources.r2.command = echo second\nsources.r2.channels = c1";
+    fs::write(dir.path().join("flume.conf"), a1(TO_LOG) + &a1(second)).unwrap();
+    let seen = |times| {
+        agent.wait_until("the new source ran", || agent.log().matches("body: second").count() == times)
+    };
+    seen(1);
+    agent.signal(Signal::HUP);
+    seen(2);
+    agent.stop();
+}
+
+#[test]
+fn drain_empties_the_channels_or_says_what_is_left() {
+    let dir = tempfile::tempdir().unwrap();
+    spool(dir.path(), "one\ntwo\n");
+    let agent = Agent::start(dir.path(), &a1(TO_DISK)).ready();
+    agent.wait_until("the file is read", || dir.path().join("in/a.log.COMPLETED").exists());
+    let (code, text) = run(dir.path(), &a1(TO_DISK), &["drain"]);
+    assert!(code == 1 && text.contains("channel c1 cannot start") && text.contains("c1/"), "{text}");
+    agent.stop();
+
+    fs::write(dir.path().join("in/b.log"), "no source runs\n").unwrap();
+    let (code, text) = run(dir.path(), &a1(TO_DISK), &["drain"]);
+    assert!(code == 1 && text.contains("channel c1 still holds 2 events, and has no sink"), "{text}");
+    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain", "--timeout", "120"]);
+    assert!(code == 0 && text.contains("drained 2 events"), "{text}");
+    assert_eq!(read_output(&dir.path().join("out1")), b"one\ntwo\n");
+}
+
+#[test]
+fn drain_does_not_call_a_channel_empty_that_it_cannot_find() {
+    let dir = tempfile::tempdir().unwrap();
+    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
+    assert!(code == 1 && text.contains("channel c1 is not in"), "{text}");
+    assert!(!dir.path().join("c1").exists());
+}
+
+#[test]
+fn drain_gives_up_at_its_timeout_and_counts_dead_letters_as_left() {
+    let dir = tempfile::tempdir().unwrap();
+    for queue in ["c1", "c1/data/dead-letters/source-r1"] {
+        let channel = logchute::FileChannel::open(dir.path().join(queue)).unwrap();
+        channel.put_batch(&batch(&["a", "b", "c"]), "", &[]).unwrap();
+    }
+    #[cfg(feature = "network")]
+    {
+        // It accepts connections and never answers.
+        let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let sink = format!(
+            "sinks = k1\nsinks.k1.type = avro\nsinks.k1.channel = c1\nsinks.k1.hostname = 127.0.0.1
+             sinks.k1.port = {}\nsinks.k1.connect-timeout = 1000\nsinks.k1.request-timeout = 1000",
+            peer.local_addr().unwrap().port()
+        );
+        let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(&sink)), &["drain", "--timeout", "1"]);
+        assert!(code == 1 && text.contains("channel c1 still holds 3 events\n"), "{text}");
+    }
+    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
+    assert!(
+        code == 1 && text.contains("drained 3 events") && text.contains("r1 holds 3 dead letters"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_start_up_mistake_ends_the_agent_with_its_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    let expect = |more: &str, arguments: &[&str], causes: &[&str]| {
+        let config = a1(TO_DISK) + &a1(TO_FILES) + &a1(more);
+        let (code, text) = run(dir.path(), &config, &[&["agent"], arguments].concat());
+        assert!(code == 1 && causes.iter().all(|cause| text.contains(cause)), "{more}: {text}");
+    };
+    spool(dir.path(), "");
+    expect("", &["-n", "a2"], &["there is no agent `a2`"]);
+    expect("", &["-z", "zk:2181"], &["must be a local file"]);
+    // Unlike a missing permission, these stop root too.
+    expect("channels.c1.dataDirs = run.conf/data", &[], &["channel c1 cannot start", "run.conf/data"]);
+    expect("sinks.k1.sink.directory = run.conf/out", &[], &["sink k1 cannot start", "Not a directory"]);
+    #[cfg(feature = "network")]
+    {
+        let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = taken.local_addr().unwrap().port().to_string();
+        let source =
+            format!("sources.r1.type = netcat\nsources.r1.bind = 127.0.0.1\nsources.r1.port = {port}");
+        expect(&source, &[], &["source r1 cannot start", &port, "in use"]);
+        let on_port = format!("-Dflume.monitoring.port={port}");
+        let monitoring = ["-Dflume.monitoring.type=http", "-Dflume.monitoring.host=127.0.0.1", &on_port];
+        expect("", &monitoring, &["monitoring", &port, "in use"]);
+    }
+    let _holder = logchute::FileChannel::open(dir.path().join("c1")).unwrap();
+    expect("", &[], &["channel c1 cannot start", "lock"]);
+}
+
+#[test]
+fn with_no_reload_conf_only_sighup_reloads() {
+    let dir = tempfile::tempdir().unwrap();
+    let arguments = ["--no-reload-conf", "-i", "0"];
+    let agent = Agent::start_with(dir.path(), &a1(TO_LOG), |command| _ = command.args(arguments)).ready();
+    fs::write(dir.path().join("flume.conf"), a1(TO_LOG) + "a1.channels.c1.capacity = 500").unwrap();
+    // Longer than a change takes to settle.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(!agent.log().contains("reloaded"));
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("reloaded flume.conf");
+    agent.stop();
+}
+
+#[test]
+fn a_file_channel_whose_writes_fail_is_opened_again_and_loses_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    spool(dir.path(), "");
+    let agent = Agent::start(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES))).ready();
+    let limit_files_to = |current| {
+        let limit = Rlimit { current, ..getrlimit(Resource::Fsize) };
+        prlimit(Pid::from_raw(agent.pid() as i32), Resource::Fsize, limit).unwrap();
+    };
+    limit_files_to(Some(50_000));
+    let lines: String = (0..20_000).map(|n| format!("line {n}\n")).collect();
+    fs::write(dir.path().join("b.log"), &lines).unwrap();
+    fs::rename(dir.path().join("b.log"), dir.path().join("in/b.log")).unwrap();
+    agent.wait_for_log("channel c1 failed");
+    limit_files_to(getrlimit(Resource::Fsize).current);
+    agent.wait_until("all has arrived", || read_output(&dir.path().join("out1")).len() >= lines.len());
+    assert!(agent.stop().contains("channel c1 works again"));
+    assert!(read_output(&dir.path().join("out1")) == lines.as_bytes(), "the output differs from the input");
+}
+
+#[test]
+fn a_reload_keeps_the_backlog_of_a_file_channel() {
+    let dir = tempfile::tempdir().unwrap();
+    spool(dir.path(), "one\ntwo\n");
+    let agent = Agent::start_with(dir.path(), &a1(TO_DISK), |command| _ = command.args(["-i", "0"])).ready();
+    agent.wait_until("the file is read", || dir.path().join("in/a.log.COMPLETED").exists());
+    fs::write(dir.path().join("flume.conf"), a1(TO_DISK) + &a1(TO_FILES) + "a1.channels.c1.capacity = 1")
+        .unwrap();
+    agent.wait_until("it has arrived", || read_output(&dir.path().join("out1")) == b"one\ntwo\n");
+    agent.stop();
+}
+
+/// `LOGCHUTE_KILLS` raises the number of kills, and the input with it.
+#[test]
+fn fan_out_from_file_to_file_is_exactly_once_across_kills_and_a_full_channel() {
+    let kills: usize = std::env::var("LOGCHUTE_KILLS").map_or(4, |kills| kills.parse().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let lines: String = (0..kills * 1000).map(|n| format!("line {n}\n")).collect();
+    spool(dir.path(), &lines);
+    let second = "
+        channels = c1 c2
+        sinks = k1 k2
+        sources.r1.channels = c1 c2
+        sources.r1.batchSize = 100
+        channels.c2.type = file
+        channels.c2.checkpointDir = c2/checkpoint
+        channels.c2.dataDirs = c2/data
+        channels.c2.capacity = 150
+        channels.c2.transactionCapacity = 100
+        channels.c2.keep-alive = 0
+        sinks.k2.type = file_roll
+        sinks.k2.sink.directory = out2
+        sinks.k2.channel = c2
+    ";
+    let config = [TO_DISK, TO_FILES, second].map(a1).concat();
+    let output = |name: &str| read_output(&dir.path().join(name));
+    for kill in 1..=kills {
+        let agent = Agent::start(dir.path(), &config);
+        agent.wait_until("more has arrived", || output("out2").len() >= lines.len() * kill / (kills + 1));
+        agent.kill();
+    }
+    let agent = Agent::start(dir.path(), &config).ready();
+    agent.wait_until("all has arrived", || {
+        ["out1", "out2"].iter().all(|name| output(name).len() >= lines.len())
+    });
+    agent.stop();
+    assert!(
+        output("out1") == lines.as_bytes() && output("out2") == lines.as_bytes(),
+        "the output differs from the input"
+    );
+}
+
+#[test]
+fn it_writes_its_manuals() {
+    let dir = tempfile::tempdir().unwrap();
+    assert!(logchute(dir.path()).args(["manuals", "."]).status().unwrap().success());
+    assert!(
+        dir.path().join("man/logchute-drain.1").exists()
+            && dir.path().join("completions/logchute.bash").exists()
+    );
+}

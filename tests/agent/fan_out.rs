@@ -1,0 +1,193 @@
+//! One source's cursors across several channels.
+
+use std::sync::Arc;
+
+use logchute::api::{Channel, ChannelError, CursorUpdate, Environment, Intake};
+use logchute::config::Context;
+use logchute::flow::{ChannelProcessor, Link, Routing};
+use logchute::{Batch, Event};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::kit::{Faulty, Put, batch, bodies, memory, take_all};
+
+const BY_PARITY: &[(&str, &str)] = &[
+    ("selector.type", "multiplexing"),
+    ("selector.header", "parity"),
+    ("selector.mapping.0", "c0 c2"),
+    ("selector.default", "c1 c2"),
+];
+
+fn processor<C: Channel>(channels: &[Arc<C>], selector: &[(&str, &str)]) -> ChannelProcessor {
+    let links = channels.iter().enumerate().map(|(n, channel)| Link::new(&format!("c{n}"), channel.clone()));
+    let routing =
+        Routing::configure(&Context::from_pairs(selector.iter().copied()), links.collect(), Vec::new());
+    ChannelProcessor::with_routing(&Environment::new("r1"), Arc::new(routing.unwrap())).unwrap()
+}
+
+fn at(key: &str, position: usize) -> [CursorUpdate; 1] {
+    [CursorUpdate::set(key, 7, position.to_string())]
+}
+
+fn position(intake: &dyn Intake, key: &str) -> Option<usize> {
+    let cursor = intake.cursors().unwrap().0.into_iter().find(|cursor| cursor.key == key)?;
+    assert_eq!(cursor.value.version, 7);
+    Some(String::from_utf8(cursor.value.bytes).unwrap().parse().unwrap())
+}
+
+fn contents(channel: &Faulty) -> String {
+    bodies(&take_all(channel)).concat()
+}
+
+/// Both channels have `a`, and the first has `b` and `c` too.
+fn one_put_ahead() -> [Arc<Faulty>; 2] {
+    let channels = [Faulty::new(), Faulty::new()];
+    let intake = processor(&channels, &[]);
+    intake.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    channels[1].next_put(Put::DiesBefore);
+    intake.put(&batch(&["b", "c"]), &at("file", 3)).unwrap_err();
+    channels
+}
+
+#[test]
+fn a_channel_that_is_ahead_skips_what_it_has() {
+    let channels = one_put_ahead();
+    let intake = processor(&channels, &[]);
+    assert_eq!(position(&intake, "file"), Some(1));
+    intake.put(&batch(&["b", "c", "d"]), &at("file", 4)).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["abcd", "abcd"]);
+}
+
+#[test]
+fn nothing_is_skipped_if_the_stream_has_changed() {
+    let channels = one_put_ahead();
+    processor(&channels, &[]).put(&batch(&["b", "x"]), &at("file", 3)).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["abcbx", "abx"]);
+}
+
+#[test]
+fn nothing_is_skipped_if_the_routing_has_changed() {
+    let channels = one_put_ahead();
+    let selector = [("selector.type", "multiplexing"), ("selector.default", "c0 c1")];
+    processor(&channels, &selector).put(&batch(&["b", "c"]), &at("file", 3)).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["abcbc", "abc"]);
+}
+
+#[test]
+fn a_channel_that_is_added_does_not_send_the_source_back() {
+    let channels = [Faulty::new(), Faulty::new()];
+    processor(&channels[..1], &[]).put(&batch(&["a"]), &at("file", 1)).unwrap();
+    assert_eq!(position(&processor(&channels, &[]), "file"), Some(1));
+}
+
+#[test]
+fn a_memory_channel_that_lost_its_events_sends_the_source_back() {
+    let durable = Link::new("c0", Faulty::new());
+    let intake = || {
+        let links = vec![durable.clone(), Link::new("c1", memory(10, 10))];
+        ChannelProcessor::new(&Environment::new("r1"), links).unwrap()
+    };
+    let before_crash = intake();
+    let receipt = before_crash.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    assert!(!before_crash.is_safe(&receipt).unwrap());
+    assert_eq!(position(&intake(), "file"), None);
+}
+
+#[test]
+fn cursors_in_a_memory_channel_are_not_safe_for_the_next_processor_until_it_drains() {
+    let channel = memory(10, 10);
+    let intake =
+        || ChannelProcessor::new(&Environment::new("r1"), vec![Link::new("c1", channel.clone())]).unwrap();
+    intake().put(&batch(&["a"]), &at("file", 1)).unwrap();
+    let after_reload = intake();
+    let (cursors, receipt) = after_reload.cursors().unwrap();
+    assert_eq!((cursors.len(), after_reload.is_safe(&receipt).unwrap()), (1, false));
+    take_all(&*channel);
+    assert!(after_reload.is_safe(&receipt).unwrap());
+}
+
+#[test]
+fn a_deletion_that_was_cut_short_is_finished() {
+    let channels = [Faulty::new(), Faulty::new()];
+    let intake = processor(&channels, &[]);
+    intake.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    channels[1].next_put(Put::DiesBefore);
+    intake.put(&Batch::new(), &[CursorUpdate::delete("file")]).unwrap_err();
+
+    let intake = processor(&channels, &[]);
+    assert_eq!(position(&intake, "file"), None);
+    assert_eq!(channels[1].cursors("source:r1").unwrap(), []);
+    intake.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "aa"]);
+}
+
+#[test]
+fn version_1_of_the_stored_envelope_is_read_and_a_later_one_is_refused() {
+    let channels = [Faulty::new()];
+    let store = |version| {
+        let envelope = [5, 0, 0, 0, 1, 99, 7, b'4', b'2'];
+        channels[0].commit_cursors("source:r1", &[CursorUpdate::set("file", version, envelope)]).unwrap();
+        processor(&channels, &[])
+    };
+    assert_eq!(position(&store(1), "file"), Some(42));
+    assert!(store(2).cursors().unwrap_err().to_string().contains("version 2"));
+}
+
+#[test]
+fn a_sender_that_retries_does_not_fill_the_other_channel() {
+    let channels = [Faulty::new(), Faulty::new()];
+    let intake = processor(&channels, &[]);
+    for _ in 0..5 {
+        channels[1].next_put(Put::IsRefused);
+        intake.put(&batch(&["a"]), &[]).unwrap_err();
+    }
+    intake.put(&batch(&["a"]), &[]).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "a"]);
+}
+
+fn put_outcome() -> impl Strategy<Value = Put> {
+    prop_oneof![5 => Just(Put::Commits), 1 => Just(Put::IsRefused), 1 => Just(Put::DiesBefore), 1 => Just(Put::DiesAfter)]
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    /// Two files grow while a source reads all that is there, and only stores its position when there is nothing.
+    #[test]
+    fn every_channel_gets_each_event_once(
+        multiplexed: bool,
+        scripts in prop::array::uniform3(prop::collection::vec(put_outcome(), 0..30)),
+        turns in prop::collection::vec((0..2_usize, 0..4_usize, prop::bool::weighted(0.2)), 0..40),
+    ) {
+        let channels = scripts.map(|script| {
+            let channel = Faulty::new();
+            channel.script.lock().unwrap().extend(script);
+            channel
+        });
+        let selector = if multiplexed { BY_PARITY } else { &[] };
+        let line = |file: usize, n: usize| Event::new(format!("{file}:{n}")).with_header("parity", &(n % 2).to_string());
+        let mut intake = processor(&channels, selector);
+        let (mut length, mut read) = ([0; 2], [0; 2]);
+        let to_the_end = (0..200).map(|turn| (turn % 2, 0, false));
+        for (file, growth, only_position) in turns.into_iter().chain(to_the_end) {
+            length[file] += growth;
+            let end = if only_position { read[file] } else { length[file] };
+            let events: Vec<Event> = (read[file]..end).map(|n| line(file, n)).collect();
+            match intake.put(&Batch::from_iter(&events), &at(&file.to_string(), end)) {
+                Ok(_) => read[file] = end,
+                Err(ChannelError::Full(_)) => {}
+                Err(_) => {
+                    intake = processor(&channels, selector);
+                    read = ["0", "1"].map(|key| position(&intake, key).unwrap_or(0));
+                }
+            }
+        }
+        for (index, channel) in channels.iter().enumerate() {
+            let mut got = bodies(&take_all(&**channel));
+            got.sort_by_key(|body| body.starts_with('1'));
+            let wanted = |n: &usize| !multiplexed || index == 2 || n % 2 == index;
+            let expected = (0..2).flat_map(|file| (0..length[file]).filter(wanted).map(move |n| format!("{file}:{n}")));
+            prop_assert_eq!(got, expected.collect::<Vec<_>>(), "channel {}", index);
+        }
+    }
+}
