@@ -50,3 +50,7 @@ pub mod crashtest;
 
 pub use channel::file::FileChannel;
 pub use event::{Batch, Event, EventRef, HeaderBuf, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct ExamplesInTheManual;

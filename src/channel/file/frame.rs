@@ -131,6 +131,7 @@ fn scramble(mut value: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use super::super::record::Record;
     use super::*;
 
     fn is_valid(bytes: &[u8], salt: u64, offset: u64) -> bool {
@@ -153,6 +154,22 @@ mod tests {
         assert!(is_valid(&sample(), 7, 100));
         assert!(!is_valid(&sample(), 8, 100));
         assert!(!is_valid(&sample(), 7, 101));
+    }
+
+    #[test]
+    fn the_manual_shows_the_bytes_that_are_written() {
+        let manual = include_str!("../../../docs/format.md");
+        let listing = manual.split("```hex").nth(1).unwrap().split("```").next().unwrap();
+        let digits = listing.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
+        let shown: Vec<u8> = digits.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+
+        let (mut buffer, mut commit, put) = (AlignedBuf::default(), Vec::new(), b"\x04host\x04web1hello");
+        let mut writer = FrameWriter { buffer: &mut buffer, salt: 0x0123_4567_89ab_cdef, offset: &mut 5000 };
+        writer.put(7, 10, put, crc32fast::hash(put));
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_700_000_000);
+        Record::Commit { events: 1, time, durable: 5000 }.encode(&mut commit, 8, *writer.offset);
+        writer.control(&commit);
+        assert_eq!(*buffer, shown);
     }
 
     #[test]
