@@ -98,6 +98,13 @@ impl Pool {
         Ok(())
     }
 
+    /// Makes the spares' lengths durable, which a killed process may not have got to.
+    pub fn sync(&self) -> Result<(), FileError> {
+        self.spares.iter().try_for_each(|Spare { path, .. }| {
+            self.fs().open(path, Open::Write).at("open", path)?.sync().at("sync", path)
+        })
+    }
+
     /// Renames the spares that still have a segment's name.
     pub fn disown(&mut self) -> Result<(), FileError> {
         let fs = &*self.options.fs;
@@ -133,6 +140,9 @@ impl Pool {
                 None => self.create(sizes.wanted, 0, turn)?,
             };
             let Some(spare) = spare else { break };
+            // On a disk that has filled since, a reserve that a power cut took could not be made again.
+            let dir = dir_of(&spare.path);
+            self.fs().sync_dir(dir).at("sync", dir)?;
             self.spares.push(spare);
         }
         Ok(())

@@ -143,6 +143,7 @@ fn gather_spares(options: &Arc<Options>, listing: &mut Listing, replay: &Replay)
     };
     let unneeded = listing.segments.extract_if(.., is_spare).map(|(_, file)| file.path());
     listing.spares.drain(..).chain(unneeded).try_for_each(|path| pool.adopt(path))?;
+    pool.sync()?;
     Ok(pool)
 }
 
