@@ -49,6 +49,14 @@ impl Moments {
         }
         Self(moments)
     }
+
+    /// A kill and a power cut at each moment seen so far, with a description.
+    pub fn images(&self, mut rng: Rng) -> impl Iterator<Item = (Crash, String, SimDisk)> {
+        self.0.try_iter().flat_map(move |(operation, fork)| {
+            [Crash::Kill, Crash::PowerCut]
+                .map(|crash| (crash, format!("{crash:?} before {operation}"), fork.image(crash, rng.u64(..))))
+        })
+    }
 }
 
 pub(super) struct Auditor<'a> {
@@ -67,14 +75,11 @@ impl Auditor<'_> {
         oracle: &Oracle,
         deeper: Option<f64>,
     ) -> Result<(), Violation> {
-        for (operation, fork) in moments.0.try_iter() {
-            for crash in [Crash::Kill, Crash::PowerCut] {
-                self.report.crashes += 1;
-                self.report.crashes_in_recovery += u64::from(deeper.is_none());
-                let image = fork.image(crash, self.rng.u64(..));
-                self.audit(&image, &mut oracle.clone(), deeper, crash == Crash::Kill && deeper.is_some())
-                    .map_err(|violation| violation.during(format_args!("{crash:?} before {operation}")))?;
-            }
+        for (crash, moment, image) in moments.images(self.rng.fork()) {
+            self.report.crashes += 1;
+            self.report.crashes_in_recovery += u64::from(deeper.is_none());
+            self.audit(&image, &mut oracle.clone(), deeper, crash == Crash::Kill && deeper.is_some())
+                .map_err(|violation| violation.during(moment))?;
         }
         Ok(())
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Script;
-use super::audit::check_next_put;
+use super::audit::{Moments, check_next_put};
 use super::run::Run;
 use crate::api::Channel;
 use crate::channel::file::{Loss, LossCause};
@@ -71,6 +71,30 @@ impl Sample {
     pub fn harm(&self, path: &Path, damage: Damage) -> Result<Cost, Violation> {
         self.try_harm(path, damage)
             .map_err(|violation| violation.during(format_args!("{damage:?} in {}", path.display())))
+    }
+
+    /// Harms a copy, and crashes at every operation of finding that out. No crash may change the outcome.
+    /// Returns the number of crashes.
+    pub fn harm_and_crash(&self, path: &Path, damage: Damage) -> Result<u64, Violation> {
+        let outcome = |disk: &SimDisk| {
+            let channel = self.layout.open(disk)?;
+            let found = subject::peek(&channel)?;
+            let is_evidence =
+                |path: &PathBuf| path.extension().is_some_and(|it| it == "damaged" || it == "tail");
+            let evidence: Vec<_> = disk.files().into_iter().filter(is_evidence).collect();
+            disk.halt_after(0);
+            Ok((channel.stats().lost_events, channel.losses().is_empty(), evidence, found))
+        };
+        let disk = self.disk.fork();
+        disk.damage(path, damage).map_err(Violation::failed("harming the file"))?;
+        let moments = Moments::watch(&disk, 1.0, 0);
+        let expected = outcome(&disk)?;
+        moments.images(fastrand::Rng::with_seed(0)).try_fold(0, |crashes, (_, moment, image)| {
+            let context = format!("{damage:?} in {}, then {moment}", path.display());
+            let found = outcome(&image).map_err(|violation: Violation| violation.during(&context))?;
+            ensure!(found == expected, "{context}: the outcome is {found:?}, not {expected:?}");
+            Ok(crashes + 1)
+        })
     }
 
     fn try_harm(&self, path: &Path, damage: Damage) -> Result<Cost, Violation> {
