@@ -1,1 +1,28 @@
 //! The file channel under crashes and bad disks.
+//!
+//! By default the slower suites try an even share of their cases. `LOGCHUTE_THOROUGH=1` tries all.
+
+mod crashes;
+mod damage;
+mod faults;
+mod fixture;
+mod forgeries;
+mod lies;
+mod scenarios;
+mod tool;
+mod workloads;
+
+#[cfg(all(feature = "agent", feature = "crash-points"))]
+mod crash_points;
+#[cfg(all(feature = "agent", feature = "crash-points"))]
+#[path = "../support/mod.rs"]
+mod support;
+
+fn is_thorough() -> bool {
+    std::env::var_os("LOGCHUTE_THOROUGH").is_some()
+}
+
+/// Every `stride`th case, or all of them in a thorough run.
+fn share<T>(cases: impl IntoIterator<Item = T>, stride: usize) -> impl Iterator<Item = T> {
+    cases.into_iter().step_by(if is_thorough() { 1 } else { stride })
+}

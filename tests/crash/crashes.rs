@@ -1,0 +1,58 @@
+//! A crash at every file operation, and a second one at every operation of the recovery.
+
+use logchute::crashtest::Plan;
+use logchute::crashtest::simulated::{Script, Scrutiny, random_runs};
+
+use crate::is_thorough;
+use crate::workloads::{self, pass};
+
+fn crash_everywhere(script: Script) {
+    let quick = Scrutiny { recovery_operations: 0.02, ..Scrutiny::EVERY_OPERATION };
+    let (scrutiny, seeds) = if is_thorough() { (Scrutiny::EVERY_PAIR, 0..5) } else { (quick, 0..1) };
+    for seed in seeds {
+        let report = pass(&Script { seed, scrutiny, ..script.clone() });
+        assert!(report.crashes > 100 && report.crashes_in_recovery > 10, "{report:?}");
+    }
+}
+
+#[test]
+fn while_rolling() {
+    crash_everywhere(workloads::rolling());
+}
+
+#[test]
+fn while_recycling() {
+    crash_everywhere(workloads::recycling());
+}
+
+#[test]
+fn while_checkpointing() {
+    crash_everywhere(workloads::checkpointing());
+}
+
+#[test]
+fn across_several_directories() {
+    crash_everywhere(workloads::several_directories());
+}
+
+#[test]
+fn with_commits_in_flight() {
+    crash_everywhere(workloads::groups());
+}
+
+#[test]
+fn between_restarts() {
+    crash_everywhere(workloads::restarts());
+}
+
+#[test]
+fn in_random_runs() {
+    let report = random_runs(&Plan::new(1, if is_thorough() { 30_000 } else { 500 }));
+    assert_eq!(report.violation, None);
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    let script = Script { scrutiny: Scrutiny::SAMPLED, ..workloads::restarts() };
+    assert_eq!(pass(&script), pass(&script));
+}

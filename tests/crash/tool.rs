@@ -1,0 +1,149 @@
+//! `channel-crashtest`, as a user runs it, and the real crashes that it drives.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+const TOOL: &str = env!("CARGO_BIN_EXE_channel-crashtest");
+
+fn tool(arguments: &[&str]) -> Command {
+    let mut command = Command::new(TOOL);
+    command.args(arguments);
+    command
+}
+
+#[track_caller]
+fn summary(output: Output, status: i32) -> Value {
+    assert_eq!(output.status.code(), Some(status), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn sim_gives_the_same_summary_for_the_same_seed() {
+    let run = || summary(tool(&["sim", "--seed", "3", "--count", "1", "--json"]).output().unwrap(), 0);
+    let (first, second) = (run(), run());
+    assert!(first["violation"].is_null() && first["crashes"].as_u64() > Some(0), "{first}");
+    assert_eq!((&first["crashes"], &first["commits"]), (&second["crashes"], &second["commits"]));
+}
+
+#[test]
+fn kill_finds_no_violation_and_leaves_the_folder_as_it_was() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("mine"), "kept").unwrap();
+    let report =
+        summary(tool(&["kill", "--seed", "1", "-n", "5", "--json"]).arg(dir.path()).output().unwrap(), 0);
+    assert_eq!(report["crashes"], 5);
+    assert_eq!(
+        fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(),
+        ["mine"]
+    );
+}
+
+#[test]
+fn a_test_that_cannot_run_says_why_and_is_no_violation() {
+    let dir = tempfile::tempdir().unwrap();
+    let missing = dir.path().join("missing");
+    for (mut command, why) in [
+        (tool(&["kill", missing.to_str().unwrap()]), "check the path"),
+        (tool(&["sim", "--time", "10"]), "such as 90s"),
+        #[cfg(target_os = "linux")]
+        (tool(&["power-cut"]), "power cuts need "),
+    ] {
+        let output = command.env("PATH", &missing).output().unwrap();
+        assert!(
+            output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(why),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root, FUSE, loop devices, mkfs.ext4 and mkfs.xfs"]
+fn power_cuts_lose_nothing_unless_syncs_are_off() {
+    for format in ["ext4", "xfs"] {
+        let cut =
+            |more| tool(&["power-cut", "--fs", format, "--seed", "1", "--json"]).args(more).output().unwrap();
+        assert_eq!(summary(cut(["--count", "10"]), 0)["crashes"], 10);
+        assert!(summary(cut(["--no-fsync", "-n100"]), 1)["violation"]["message"].is_string());
+    }
+}
+
+#[test]
+#[ignore = "needs root, FUSE, loop devices and mkfs.ext4"]
+fn an_interrupted_power_cut_test_unmounts_what_it_made() {
+    let dir = tempfile::tempdir().unwrap();
+    let mounts =
+        || fs::read_to_string("/proc/self/mounts").unwrap().matches(dir.path().to_str().unwrap()).count();
+    let mut command = tool(&["power-cut", "--time", "1h", "--json"]);
+    let mut child = command.env("TMPDIR", dir.path()).stdout(Stdio::piped()).spawn().unwrap();
+    while mounts() < 2 {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::yield_now();
+    }
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_eq!(summary(child.wait_with_output().unwrap(), 130)["interrupted"], true);
+    assert_eq!((mounts(), fs::read_dir(&dir).unwrap().count()), (0, 0));
+}
+
+/// A system call, with the lines of the trace on which it began and ended.
+struct Call {
+    text: String,
+    began: usize,
+    ended: usize,
+}
+
+impl Call {
+    fn descriptor(&self) -> &str {
+        self.text.split(['(', ',', ')', ' ']).nth(1).unwrap()
+    }
+}
+
+fn calls(trace: &str) -> Vec<Call> {
+    let (mut calls, mut unfinished) = (Vec::new(), HashMap::new());
+    for (index, line) in trace.lines().enumerate() {
+        let (thread, text) = line.split_once(' ').unwrap();
+        let (began, start) = unfinished.remove(thread).unwrap_or((index, ""));
+        if text.ends_with("<unfinished ...>") {
+            unfinished.insert(thread, (index, text));
+        } else {
+            calls.push(Call { text: format!("{start}{text}").trim_start().to_owned(), began, ended: index });
+        }
+    }
+    calls
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn no_acknowledgement_precedes_the_sync_that_covers_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut strace = Command::new("strace");
+    strace.args(["-f", "-x", "-s", "9999999", "-e", "trace=pwrite64,fdatasync,write", "-o", "trace", TOOL]);
+    strace.args(["worker", r#"{"seed":1,"round":305419896,"sync":true}"#]).current_dir(&dir);
+    let mut child = strace.stdout(Stdio::piped()).spawn().unwrap();
+    let facts = BufReader::new(child.stdout.take().unwrap()).lines();
+    let facts = facts.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let numbers: Vec<u64> =
+        facts.filter_map(|fact| fact["Acknowledged"]["number"].as_u64()).take(60).collect();
+    child.wait().unwrap();
+    assert_eq!(numbers.len(), 60);
+
+    let calls = calls(&fs::read_to_string(dir.path().join("trace")).unwrap());
+    let first = |name: &str, text: &str| {
+        calls.iter().find(|call| call.text.starts_with(name) && call.text.contains(text))
+    };
+    for number in numbers {
+        // Each commit sets a cursor to its own number.
+        let stored: String = number.to_le_bytes().iter().map(|byte| format!("\\x{byte:02x}")).collect();
+        let write = first("pwrite64(", &stored).unwrap();
+        let acknowledgement = first("write(1,", &format!("{number}}}}}\\n")).unwrap();
+        let covers = |sync: &Call| {
+            let between = write.ended < sync.began && sync.ended < acknowledgement.began;
+            between && sync.text.starts_with("fdatasync(") && sync.descriptor() == write.descriptor()
+        };
+        assert!(calls.iter().any(covers), "commit {number} was acknowledged before its sync");
+    }
+}
