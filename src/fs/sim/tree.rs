@@ -25,6 +25,7 @@ type Names = BTreeMap<Entry, NodeId>;
 #[derive(Clone)]
 struct Node {
     inode: u64,
+    created: SystemTime,
     modified: SystemTime,
     /// `None` for a directory.
     contents: Option<Arc<Contents>>,
@@ -93,7 +94,7 @@ fn children(names: &Names, dir: NodeId) -> impl Iterator<Item = (&OsString, Node
 
 impl Tree {
     pub fn new(now: SystemTime) -> Self {
-        let root = Node { inode: ROOT, modified: now, contents: None, named: true, handles: 0 };
+        let root = Node { inode: ROOT, created: now, modified: now, contents: None, named: true, handles: 0 };
         Self {
             nodes: BTreeMap::from([(ROOT, root)]),
             cached: Arc::default(),
@@ -163,7 +164,7 @@ impl Tree {
             id: FileId { device: 1, inode: node.inode },
             len,
             modified: node.modified,
-            created: None,
+            created: Some(node.created),
         }
     }
 
@@ -207,7 +208,7 @@ impl Tree {
         self.last_id += 1;
         let (id, inode) = (self.last_id, self.free_inode());
         let contents = (kind == FileKind::File).then(Arc::default);
-        self.nodes.insert(id, Node { inode, modified: now, contents, named: true, handles: 0 });
+        self.nodes.insert(id, Node { inode, created: now, modified: now, contents, named: true, handles: 0 });
         self.record(Move { node: id, from: None, to: Some(entry), inode: Some(inode) }, now);
         Ok(id)
     }
