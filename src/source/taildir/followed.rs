@@ -205,6 +205,26 @@ impl Files {
         self.unsaved.insert(key);
     }
 
+    /// Gives a file the highest key, so that it is read after all others.
+    pub fn move_to_back(&mut self, key: Key) {
+        let Some(file) = self.all.remove(&key) else { return };
+        let new = self.next_key;
+        self.next_key += 1;
+        self.by_inode.remove(&(file.bookmark.inode, key));
+        self.by_inode.insert((file.bookmark.inode, new));
+        self.by_path.extend(file.path.clone().map(|path| (path, new)));
+        for keys in [&mut self.missing, &mut self.open, &mut self.ready] {
+            if keys.remove(&key) {
+                keys.insert(new);
+            }
+        }
+        if file.has_unread() {
+            self.ready.insert(new);
+        }
+        self.all.insert(new, file);
+        self.unsaved.extend([key, new]);
+    }
+
     /// The open file; `None` if it is missing, or its path now names another.
     pub fn open(&mut self, key: Key, fs: &dyn FileSystem) -> io::Result<Option<Arc<dyn File>>> {
         let file = &self[key];

@@ -11,10 +11,10 @@ use super::flume_positions::{FlumePosition, Generations, parse_flume_positions};
 use super::followed::{Files, Key};
 use crate::api::ComponentError;
 use crate::fs::{At, FileSystem, Privacy, if_found, parent_dir};
-use crate::source::reading::{Bookmark, Problems};
+use crate::source::reading::{Bookmark, Problems, Stamp};
 use crate::varint;
 
-/// The companion is this, the bookmarks' version, each key and bookmark, and a CRC-32 of all that.
+/// The companion is this, the bookmarks' version, the snapshot's time, each key and bookmark, and a CRC-32 of all that.
 const MAGIC: &[u8] = b"logchute positions\n";
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -25,8 +25,10 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(files: &Files) -> Self {
+    /// `files` has all that there were at the time `taken`.
+    pub fn of(files: &Files, taken: Stamp) -> Self {
         let mut companion = [MAGIC, &[Bookmark::VERSION]].concat();
+        varint::put(&mut companion, taken.0);
         let mut entries = Vec::new();
         for (key, file) in files.iter() {
             varint::put(&mut companion, key);
@@ -43,8 +45,12 @@ impl Snapshot {
     }
 }
 
-/// Bookmarks, with their keys if they have any.
-pub(super) type Loaded = Vec<(Option<Key>, Bookmark)>;
+/// Flume's file has no time and no keys.
+#[derive(Default)]
+pub(super) struct Loaded {
+    pub taken: Option<Stamp>,
+    pub bookmarks: Vec<(Option<Key>, Bookmark)>,
+}
 
 pub(super) struct PositionFile {
     path: PathBuf,
@@ -99,7 +105,7 @@ impl PositionFile {
                 path,
                 format!("{} is damaged ({cause}), so files are read from their start", path.display()),
             );
-            Some(Vec::new())
+            Some(Loaded::default())
         }))
     }
 
@@ -120,7 +126,10 @@ impl PositionFile {
         let entry = |rest: &mut &[u8]| {
             Some((Some(varint::take(rest)?), Bookmark::decode(varint::take_bytes(rest)?)?))
         };
-        Ok(std::iter::from_fn(|| (!rest.is_empty()).then(|| entry(&mut rest))).collect())
+        let taken = varint::take(&mut rest).map(Stamp);
+        let bookmarks: Option<_> =
+            std::iter::from_fn(|| (!rest.is_empty()).then(|| entry(&mut rest))).collect();
+        Ok(bookmarks.map(|bookmarks| Loaded { taken, bookmarks }))
     }
 
     fn adopt(&self, entries: &[FlumePosition], plan: &Plan, problems: &mut Problems) -> Option<Loaded> {
@@ -143,6 +152,9 @@ impl PositionFile {
             adopted.len(),
             ours.len()
         );
-        Some(adopted.into_iter().map(|bookmark| (None, bookmark)).collect())
+        Some(Loaded {
+            taken: None,
+            bookmarks: adopted.into_iter().map(|bookmark| (None, bookmark)).collect(),
+        })
     }
 }

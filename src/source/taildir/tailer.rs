@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::Plan;
 use super::followed::Key;
 use super::hints::Hints;
-use super::position_file::{PositionFile, Snapshot};
+use super::position_file::{Loaded, PositionFile, Snapshot};
 use super::survey::{Knowledge, Survey};
 use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Intake, Receipt, Status};
 use crate::event::HeaderBuf;
@@ -18,8 +18,10 @@ use crate::fs::At;
 use crate::source::reading::{
     Bookmark, Feeder, Input, LineFormat, LineReader, Position, Progress, ReadError, Stamp,
 };
+use crate::varint;
 
 /// The key of the cursor which says that the others are complete, even if there are none.
+/// It holds the time at which they first were, as a varint.
 const STARTED: &str = "taildir";
 const TURNS_PER_POLL: usize = 256;
 const SECOND_LOOK: Duration = Duration::from_millis(10);
@@ -94,7 +96,10 @@ impl Tailer {
         let stored = cursors.iter().filter(|cursor| cursor.key != STARTED);
         let stored = stored.map(|cursor| Bookmark::from_cursor(cursor, |key| key.parse().ok()));
         let stored: Vec<(Key, Bookmark)> = stored.collect::<Result<_, _>>()?;
-        if stored.len() < cursors.len() {
+        if let Some(started) = cursors.iter().find(|cursor| cursor.key == STARTED) {
+            let started = varint::take(&mut &started.value.bytes[..]).map(Stamp);
+            self.known.absent_since =
+                stored.iter().map(|(_, bookmark)| bookmark.modified).chain(started).max();
             stored.into_iter().for_each(|(key, bookmark)| _ = self.restore(Some(key), bookmark));
             self.rescan(BTreeSet::new());
             return Ok(());
@@ -108,7 +113,9 @@ impl Tailer {
         let loaded = self.position_file.as_ref().map(|file| file.load(&self.plan, &mut self.known.problems));
         let loaded = loaded.transpose()?.flatten();
         let skips = is_blank && loaded.is_none() && self.plan.settings.skip_to_end;
-        for (key, bookmark) in loaded.unwrap_or_default() {
+        let (Loaded { taken, bookmarks }, now) = (loaded.unwrap_or_default(), self.now());
+        self.known.absent_since = taken;
+        for (key, bookmark) in bookmarks {
             let key = self.restore(key, bookmark);
             self.known.files.mark_unsaved(key);
         }
@@ -117,9 +124,11 @@ impl Tailer {
             self.skip_to_end();
         }
         // No event lies behind these positions, so they are safe at once.
-        self.write_positions(&Snapshot::of(&self.known.files));
+        self.write_positions(&Snapshot::of(&self.known.files, now));
         self.save_cursors(intake)?;
-        Ok(self.feeder.send_cursors(intake, &[CursorUpdate::set(STARTED, Bookmark::VERSION, [])])?)
+        let mut started = Vec::new();
+        varint::put(&mut started, now.0);
+        Ok(self.feeder.send_cursors(intake, &[CursorUpdate::set(STARTED, Bookmark::VERSION, started)])?)
     }
 
     fn restore(&mut self, key: Option<Key>, bookmark: Bookmark) -> Key {
@@ -334,7 +343,8 @@ impl Tailer {
     }
 
     fn take_snapshot(&mut self) {
-        self.unwritten = Some((Snapshot::of(&self.known.files), self.feeder.receipt().clone()));
+        self.unwritten =
+            Some((Snapshot::of(&self.known.files, self.rescanned), self.feeder.receipt().clone()));
         (self.snapshot_taken, self.has_moved) = (self.now(), false);
     }
 

@@ -23,9 +23,6 @@ impl Survey<'_> {
     pub(super) fn match_strangers(&mut self) {
         self.match_inodes();
         self.match_copies();
-        for key in std::mem::take(&mut self.overwritten) {
-            self.known.give_up(key);
-        }
         self.recall_vacancies();
         self.follow_the_rest();
         self.known.vacancies.retain(|path, _| self.known.files.at(path).is_none());
@@ -43,7 +40,7 @@ impl Survey<'_> {
         }
         pairs.sort();
         for (.., path, key) in pairs {
-            let is_missing = self.known.files[key].path().is_none() && !self.overwritten.contains(&key);
+            let is_missing = self.known.files[key].path().is_none() && !self.known.overwritten.contains(&key);
             if let Some(metadata) = self.strangers.get(&path).copied().filter(|_| is_missing) {
                 self.match_inode(key, path, &metadata);
             }
@@ -65,8 +62,7 @@ impl Survey<'_> {
         let is_likely =
             is_held || position.is_distinctive() || bookmark.same_birth(metadata).unwrap_or_else(by_name);
         let Some(fits) = self.examine(&path, metadata, |file| position.fits(file)) else {
-            self.known.files[key].active = self.now;
-            return;
+            return self.leave_undecided(key);
         };
         if fits && is_likely {
             if !was_seen && !position.is_distinctive() && Stamp::of(metadata.modified) != before {
@@ -97,11 +93,15 @@ impl Survey<'_> {
         for key in missing {
             let Some(named) = by_origin.get(&self.known.files[key].bookmark.path) else { continue };
             for (path, metadata) in self.possible_copies(key, named) {
-                if let Some(position) = self.position_in_copy(key, &path, &metadata) {
+                let position = self.position_in_copy(key, &path, &metadata);
+                if !self.strangers.contains_key(&path) {
+                    self.leave_undecided(key);
+                }
+                if let Some(position) = position {
                     let synced = self.fs.open(&path, Open::Read).and_then(|file| file.sync());
                     self.known.problems.synced(&path, synced);
                     self.known.files[key].bookmark.position = position;
-                    self.overwritten.remove(&key);
+                    self.known.overwritten.remove(&key);
                     self.take_over(key, path, &metadata);
                     break;
                 }
@@ -109,11 +109,16 @@ impl Survey<'_> {
         }
     }
 
+    fn leave_undecided(&mut self, key: Key) {
+        self.known.files[key].active = self.now;
+        self.undecided.insert(key);
+    }
+
     /// Of the strangers named after a missing file, those that may be its copy, likeliest first.
     fn possible_copies(&self, key: Key, named: &[(PathBuf, Style)]) -> Vec<(PathBuf, Metadata)> {
         let file = &self.known.files[key];
         let Bookmark { position, modified, .. } = file.bookmark;
-        let was_cut = self.overwritten.contains(&key) && position.offset > 0;
+        let was_cut = self.known.overwritten.contains(&key) && position.offset > 0;
         let named =
             named.iter().filter(|(_, style)| position.is_distinctive() || was_cut && *style != Style::Loose);
         let mut copies: Vec<_> =
@@ -152,10 +157,12 @@ impl Survey<'_> {
             let styles = origins(&path);
             let infix = styles.contains(&(before.path.clone(), Style::Infix));
             let after = Age::of(&path, Stamp::of(metadata.modified));
+            let earlier = self.gaps.get(&before.path).filter(|_| before.position.offset == 0);
+            let unseen_after = earlier.map_or(after, |earlier| earlier.after.min(after));
             let evidence = if infix { Evidence::MovedToInfix } else { Evidence::Replaced };
             let gap = Gap { group: file.group, after, evidence };
             if !before.rotated {
-                self.gaps.insert(before.path.clone(), gap);
+                self.gaps.insert(before.path.clone(), Gap { after: unseen_after, ..gap });
             }
             let group = self.plan.groups.find(&path);
             if group.is_none()
@@ -193,24 +200,45 @@ impl Survey<'_> {
             let age = || Age::of(&path, Stamp::of(metadata.modified));
             let name = match self.plan.groups.find(&path) {
                 Some(group) => Some((path.clone(), group)),
-                None if self.gaps.is_empty() => None,
+                None if self.gaps.is_empty() && self.known.absent_since.is_none() => None,
                 None => self.missed_origin(&path, &metadata),
             };
             new.extend(name.map(|name| (age(), path.clone(), name, metadata)));
         }
         new.sort_by(|one, other| (one.0, &one.1).cmp(&(other.0, &other.1)));
         self.strangers = new.iter().map(|(_, path, _, metadata)| (path.clone(), *metadata)).collect();
-        for (_, path, (name, group), metadata) in new {
+        let (mut unbegun, mut found_any) = (self.unbegun_newest_first(), false);
+        for (age, path, (name, group), metadata) in new {
+            while let Some((_, key)) = unbegun.pop_if(|(other, _)| *other < age) {
+                if found_any {
+                    self.known.files.move_to_back(key);
+                }
+            }
             if !self.is_followed(&metadata) && !self.must_wait(&path, &metadata) {
                 self.follow(path, Bookmark::new(name, &metadata), group, &metadata);
+                found_any = true;
             }
         }
+        if found_any {
+            unbegun.into_iter().rev().for_each(|(_, key)| self.known.files.move_to_back(key));
+        }
+    }
+
+    /// These take their places among the new files, so that a copy is read before the file that it was cut from.
+    fn unbegun_newest_first(&self) -> Vec<(Age, Key)> {
+        let age = |key: &Key| {
+            let file = &self.known.files[*key];
+            Some((Age::of(file.path()?, file.bookmark.modified), *key))
+        };
+        let mut unbegun: Vec<_> = self.unbegun.iter().filter_map(age).collect();
+        unbegun.sort_by(|one, other| other.cmp(one));
+        unbegun
     }
 
     /// The name and group that a file outside all groups had, if it is a generation that was missed.
     fn missed_origin(&self, path: &Path, metadata: &Metadata) -> Option<(PathBuf, usize)> {
         origins(path).into_iter().find_map(|(origin, style)| {
-            let gap = self.gaps.get(&origin)?;
+            let gap = self.gaps.get(&origin).copied().or_else(|| self.gap_of_unknown_log(&origin))?;
             // A neighbour that is merely being written to is no copy.
             let born = Stamp::of_birth(metadata).filter(|_| gap.evidence == Evidence::Changed);
             let is_newer = Age::of(path, born.unwrap_or(Stamp::of(metadata.modified))) > gap.after;
@@ -218,6 +246,11 @@ impl Survey<'_> {
                 style == Style::Suffix || (style, gap.evidence) == (Style::Infix, Evidence::MovedToInfix);
             (is_newer && is_named).then_some((origin, gap.group?))
         })
+    }
+
+    fn gap_of_unknown_log(&self, log: &Path) -> Option<Gap> {
+        let since = self.known.absent_since.filter(|_| self.known.files.at(log).is_none())?;
+        Some(Gap { group: self.plan.groups.find(log), after: Age::at(since), evidence: Evidence::Changed })
     }
 
     fn follow(&mut self, path: PathBuf, mut bookmark: Bookmark, group: usize, metadata: &Metadata) {
@@ -328,6 +361,7 @@ impl super::Knowledge {
         }
         self.unsynced.extend(file.bookmark.path.parent().map(Path::to_owned));
         self.vacancies.remove(&file.bookmark.path);
+        self.overwritten.remove(&key);
         self.files.forget(key);
     }
 }

@@ -36,13 +36,28 @@ pub(super) struct Knowledge {
     duplicates: HashMap<PathBuf, Duplicate>,
     /// Names whose file was rotated out of its group, and has no successor yet.
     vacancies: HashMap<PathBuf, Gap>,
+    /// Missing files whose inodes now hold something else.
+    overwritten: BTreeSet<Key>,
+    /// After an I/O error, the gaps that stay open until a whole survey has gone well.
+    open_gaps: Option<HashMap<PathBuf, Gap>>,
+    /// Until the first survey has gone well: logs that began after this may have been rotated unseen.
+    pub absent_since: Option<Stamp>,
 }
 
 impl Knowledge {
     pub fn new(plan: &Plan) -> Self {
-        let (doubtful, unsynced, unlisted, duplicates, vacancies) = Default::default();
-        let problems = Problems::new(&plan.environment);
-        Self { files: Files::new(), problems, doubtful, unsynced, unlisted, duplicates, vacancies }
+        Self {
+            files: Files::new(),
+            problems: Problems::new(&plan.environment),
+            doubtful: BTreeSet::new(),
+            unsynced: BTreeSet::new(),
+            unlisted: BTreeSet::new(),
+            duplicates: HashMap::new(),
+            vacancies: HashMap::new(),
+            overwritten: BTreeSet::new(),
+            open_gaps: None,
+            absent_since: None,
+        }
     }
 }
 
@@ -72,19 +87,23 @@ pub(super) struct Survey<'a> {
     /// The names looked at, and whether their contents were checked regardless of length and time.
     seen: HashMap<PathBuf, bool>,
     strangers: BTreeMap<PathBuf, Metadata>,
-    /// Missing files whose inodes now hold something else.
-    overwritten: BTreeSet<Key>,
     gaps: HashMap<PathBuf, Gap>,
+    /// Files with a gap, of which nothing has been read: the gap may lie before their contents.
+    unbegun: BTreeSet<Key>,
+    /// Missing files that a stranger which could not be read may continue.
+    undecided: BTreeSet<Key>,
 }
 
 impl<'a> Survey<'a> {
     /// Surveys the `changed` names, and with `everything` all others too.
     pub fn run(plan: &'a Plan, known: &'a mut Knowledge, mut changed: BTreeSet<PathBuf>, everything: bool) {
         changed.append(&mut known.doubtful);
-        let (seen, strangers, overwritten, gaps) = Default::default();
+        let (seen, strangers, unbegun, undecided) = Default::default();
+        let (problems, was_unsettled) = (known.problems.count(), known.open_gaps.is_some());
+        let gaps = known.open_gaps.take().unwrap_or_default();
         let fs = &*plan.environment.fs;
         let mut survey =
-            Self { plan, fs, known, now: Stamp::of(fs.now()), seen, strangers, overwritten, gaps };
+            Self { plan, fs, known, now: Stamp::of(fs.now()), seen, strangers, gaps, unbegun, undecided };
         changed.into_iter().for_each(|path| survey.look(path, true));
         if everything {
             survey.look_at_everything();
@@ -94,6 +113,19 @@ impl<'a> Survey<'a> {
             survey.search(everything);
             survey.match_strangers();
         }
+        if survey.known.problems.count() > problems || was_unsettled && !everything {
+            survey.known.open_gaps = Some(survey.gaps);
+        } else {
+            survey.settle();
+        }
+    }
+
+    /// Concludes that what was not found is gone.
+    fn settle(self) {
+        for key in &self.known.overwritten - &self.undecided {
+            self.known.give_up(key);
+        }
+        self.known.absent_since = None;
     }
 
     fn look_at_everything(&mut self) {
@@ -128,7 +160,8 @@ impl<'a> Survey<'a> {
         let wanted = missing.chain(self.gaps.keys());
         let wanted = wanted.filter(|path| everything || self.strangers.contains_key(*path) || was_cut(path));
         let wanted: BTreeSet<&Path> = wanted.filter_map(|path| path.parent()).collect();
-        let dirs: Vec<&Path> = self.plan.groups.directories().filter(|dir| wanted.contains(dir)).collect();
+        let is_wanted = |dir: &&Path| wanted.contains(dir) || everything && self.known.absent_since.is_some();
+        let dirs: Vec<&Path> = self.plan.groups.directories().filter(is_wanted).collect();
         for dir in dirs {
             self.list(dir).into_iter().for_each(|path| self.look(path, false));
         }
@@ -163,7 +196,9 @@ impl<'a> Survey<'a> {
     fn find_stranger(&mut self, path: &Path, closely: bool) -> Option<Metadata> {
         let followed = self.known.files.at(path);
         let found = if_found(self.fs.metadata(path));
-        if found.is_err() && followed.is_none() && self.plan.groups.find(path).is_none() {
+        let is_ours = |path: &Path| self.plan.groups.find(path).is_some();
+        let is_related = || is_ours(path) || origins(path).iter().any(|(origin, _)| is_ours(origin));
+        if found.is_err() && followed.is_none() && !is_related() {
             return None;
         }
         let found =
@@ -173,6 +208,7 @@ impl<'a> Survey<'a> {
             self.known.duplicates.remove(path);
         }
         let Some(key) = followed else { return found };
+        let last_seen = self.known.files[key].bookmark.modified;
         match found.filter(|found| Some(found.id) == self.known.files[key].id) {
             Some(same) => {
                 let is_intact = self.check_in_place(key, &same, closely);
@@ -187,7 +223,7 @@ impl<'a> Survey<'a> {
                 self.measure_nameless(key);
             }
         }
-        self.note_gap(key, self.known.files[key].bookmark.modified, Evidence::Replaced);
+        self.note_gap(key, last_seen, Evidence::Replaced);
         found
     }
 
@@ -238,7 +274,7 @@ impl<'a> Survey<'a> {
             self.known.problems.synced(file.name(), handle.sync());
         }
         self.known.files.close(key);
-        self.overwritten.insert(key);
+        self.known.overwritten.insert(key);
     }
 
     /// Only a log's current file can say what was missed: those after an older one have been dealt with.
@@ -247,6 +283,9 @@ impl<'a> Survey<'a> {
         if !file.bookmark.rotated {
             let gap = Gap { group: file.group, after: Age::at(after), evidence };
             self.gaps.entry(file.bookmark.path.clone()).or_insert(gap);
+            if file.bookmark.position.offset == 0 {
+                self.unbegun.insert(key);
+            }
         }
     }
 }
