@@ -1,0 +1,226 @@
+//! The real agent on real files.
+//!
+//! `LOGCHUTE_KILLS`, `LOGCHUTE_KILL_BYTES`, `LOGCHUTE_KILL_BINARY` and `LOGCHUTE_KILL_LOGS` (a directory whose
+//! lines make the input, such as /var/log) scale the random kills up, and `LOGCHUTE_FILES` the many files.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use crate::rig::{count_from_env, text};
+use crate::support::{Agent, PATIENCE, read_output};
+
+const TAILDIR: &str = "type = taildir\nfilegroups = g\nfilegroups.g = in/.*log";
+const SPOOLDIR: &str = "type = spooldir\nspoolDir = in\nquietPeriod = 0\npollDelay = 20";
+
+fn config(source: &str) -> String {
+    let source: String = source.lines().map(|line| format!("a1.sources.r1.{line}\n")).collect();
+    format!(
+        "a1.sources = r1\na1.channels = c1\na1.sinks = k1\n{source}a1.sources.r1.channels = c1
+        a1.channels.c1.type = file\na1.channels.c1.checkpointDir = checkpoint\na1.channels.c1.dataDirs = data
+        a1.channels.c1.minimumRequiredSpace = 0
+        a1.sinks.k1.type = file_roll\na1.sinks.k1.channel = c1\na1.sinks.k1.sink.directory = out"
+    )
+}
+
+fn scratch() -> tempfile::TempDir {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs::create_dir(dir.path().join("in")).unwrap();
+    dir
+}
+
+fn sorted_files(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    paths.sort_by_key(|path| {
+        let (series, count) = path.to_str().unwrap().rsplit_once('-').unwrap();
+        (series.to_owned(), count.len(), count.to_owned())
+    });
+    paths
+}
+
+fn output_len(dir: &Path) -> u64 {
+    sorted_files(&dir.join("out")).iter().map(|path| fs::metadata(path).map_or(0, |found| found.len())).sum()
+}
+
+/// Lines to make input from: those of the plain logs in a directory, or else a sample.
+fn sample_lines() -> Vec<Vec<u8>> {
+    let bytes = match std::env::var_os("LOGCHUTE_KILL_LOGS") {
+        None => include_bytes!("flume/access-1.log").to_vec(),
+        Some(dir) => {
+            let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+            paths
+                .filter(|path| path.extension().is_some_and(|end| end == "log"))
+                .flat_map(|path| fs::read(path).unwrap())
+                .collect()
+        }
+    };
+    bytes.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::to_vec).collect()
+}
+
+/// Writes numbered lines, and a copy of them to compare the output with.
+struct Producer {
+    samples: Vec<Vec<u8>>,
+    expected: BufWriter<File>,
+    lines: usize,
+    bytes: u64,
+}
+
+impl Producer {
+    fn next(&mut self, size: u64) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        while (bytes.len() as u64) < size {
+            write!(bytes, "{} ", self.lines).unwrap();
+            bytes.extend(&self.samples[self.lines % self.samples.len()]);
+            bytes.push(b'\n');
+            self.lines += 1;
+        }
+        self.expected.write_all(&bytes).unwrap();
+        self.bytes += bytes.len() as u64;
+        bytes
+    }
+}
+
+fn append(path: &Path, bytes: &[u8]) {
+    File::options().create(true).append(true).open(path).unwrap().write_all(bytes).unwrap();
+}
+
+fn start(dir: &Path, source: &str) -> Agent {
+    Agent::start_with(dir, &config(source), |command| {
+        let Some(binary) = std::env::var_os("LOGCHUTE_KILL_BINARY") else { return };
+        let log = File::options().append(true).open(dir.join("agent.log")).unwrap();
+        let mut other = Command::new(fs::canonicalize(binary).unwrap());
+        other.args(command.get_args()).current_dir(dir).env("HOME", dir).stderr(log);
+        *command = other;
+    })
+}
+
+/// Each round adds input, starts the agent, and kills it once the output has reached a random length.
+/// The input runs two rounds ahead, so that kills find the agent at work.
+fn survives_kills(source: &str, add: impl Fn(&Path, u64, &[u8])) {
+    let kills = count_from_env("LOGCHUTE_KILLS", 8);
+    let round_bytes = count_from_env("LOGCHUTE_KILL_BYTES", 16_000_000) / kills;
+    let scratch = scratch();
+    let dir = scratch.path();
+    let expected = BufWriter::new(File::create(dir.join("expected")).unwrap());
+    let mut producer = Producer { samples: sample_lines(), expected, lines: 0, bytes: 0 };
+    let mut interrupted = 0;
+    for round in 0..kills {
+        let target = round * round_bytes + 1 + fastrand::u64(0..round_bytes);
+        let size = (kills.min(round + 3) * round_bytes).saturating_sub(producer.bytes);
+        add(&dir.join("in"), round, &producer.next(size.max(1)));
+        let agent = start(dir, source);
+        // Every fourth kill comes during the start, and so during recovery.
+        if round % 4 != 3 {
+            let deadline = Instant::now() + PATIENCE;
+            while output_len(dir) < target {
+                assert!(
+                    Instant::now() < deadline,
+                    "the output stays short of {target} bytes:\n{}",
+                    agent.log()
+                );
+                std::thread::sleep(Duration::from_micros(500));
+            }
+        }
+        std::thread::sleep(Duration::from_micros(fastrand::u64(0..5000)));
+        agent.kill();
+        interrupted += u64::from(output_len(dir) < producer.bytes);
+    }
+    add(&dir.join("in"), kills, &producer.next(1));
+    let agent = start(dir, source).ready();
+    agent.wait_until("all of the input has come out", || output_len(dir) >= producer.bytes);
+    agent.stop();
+    println!(
+        "{} lines, {} bytes, {kills} kills, {interrupted} with input left",
+        producer.lines, producer.bytes
+    );
+    drop(producer);
+
+    let files = sorted_files(&dir.join("out"));
+    assert!(files.iter().all(|path| fs::metadata(path).unwrap().len() > 0), "a file was abandoned");
+    let join = |all: Box<dyn Read>, path| Box::new(all.chain(File::open(path).unwrap())) as Box<dyn Read>;
+    let output = files.iter().fold(Box::new(std::io::empty()) as Box<dyn Read>, join);
+    let mut output = BufReader::new(output).split(b'\n').map(Result::unwrap);
+    for line in BufReader::new(File::open(dir.join("expected")).unwrap()).split(b'\n') {
+        assert_eq!(output.next(), Some(line.unwrap()));
+    }
+    assert_eq!(output.next(), None);
+}
+
+#[test]
+fn taildir_survives_kills_and_rotation() {
+    survives_kills(TAILDIR, |dir, round, bytes| {
+        let (log, rotated) = (dir.join("app.log"), dir.join(format!("app.log-{round}")));
+        match round % 6 {
+            2 => fs::rename(&log, rotated).unwrap(),
+            4 => fs::copy(&log, rotated).and_then(|_| fs::write(&log, "")).unwrap(),
+            _ => {}
+        }
+        append(&log, bytes);
+    });
+}
+
+#[test]
+fn spooldir_survives_kills() {
+    survives_kills(SPOOLDIR, |dir, round, bytes| append(&dir.join(format!("{round:06}.log")), bytes));
+}
+
+#[test]
+fn a_running_agent_follows_rotation_and_links() {
+    let scratch = scratch();
+    let (dir, log) = (scratch.path(), scratch.path().join("in/app.log"));
+    append(&log, b"");
+    std::os::unix::fs::symlink("app.log", dir.join("in/current.log")).unwrap();
+    let agent = Agent::start(dir, &config(TAILDIR)).ready();
+    let mut expected = String::new();
+    for round in 0..12 {
+        let (lines, rotated) = (text(&format!("r{round}"), 0..60), dir.join(format!("in/app.log.{round}")));
+        lines.as_bytes().chunks(700).for_each(|part| append(&log, part));
+        expected += &lines;
+        match round % 2 {
+            0 => fs::rename(&log, rotated).unwrap(),
+            _ => fs::copy(&log, rotated).and_then(|_| fs::write(&log, "")).unwrap(),
+        }
+        agent.wait_until("the lines have come out", || output_len(dir) >= expected.len() as u64);
+    }
+    agent.stop();
+    assert_eq!(String::from_utf8(read_output(&dir.join("out"))).unwrap(), expected);
+}
+
+#[test]
+fn more_files_than_descriptors_are_followed() {
+    let (scratch, count) = (scratch(), count_from_env("LOGCHUTE_FILES", 1100) as usize);
+    let dir = scratch.path();
+    let agent = Agent::start(dir, &config(TAILDIR));
+    let limit = Rlimit { current: Some(1024), maximum: Some(1024) };
+    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    let mut expected = Vec::new();
+    for round in 0..2 {
+        for number in 0..count {
+            expected.push(format!("{number} {round}\n"));
+            append(&dir.join(format!("in/{number}.log")), expected.last().unwrap().as_bytes());
+        }
+        let len = expected.concat().len() as u64;
+        agent.wait_until("every file has been read", || output_len(dir) >= len);
+    }
+    let log = agent.stop();
+    assert!(!log.contains("ERROR"), "{log}");
+    let output = String::from_utf8(read_output(&dir.join("out"))).unwrap();
+    let mut output: Vec<_> = output.split_inclusive('\n').collect();
+    output.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(output, expected);
+}
+
+#[test]
+fn the_quickstart_example_runs() {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/quickstart/run");
+    let output = Command::new(script).env("LOGCHUTE", env!("CARGO_BIN_EXE_logchute")).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(printed.contains("none lost, none repeated"), "{printed}");
+}

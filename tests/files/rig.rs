@@ -1,0 +1,189 @@
+//! A source on the simulated disk, stepped by hand into a memory channel.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use logchute::api::{
+    Channel, ChannelError, ComponentError, Environment, PollableSource, Sink, Source, Status,
+};
+use logchute::channel::memory::{MemoryChannel, Options};
+use logchute::config::Context;
+use logchute::flow::{ChannelProcessor, Link};
+use logchute::fs::sim::SimDisk;
+use logchute::{Event, EventRef};
+
+pub type Settings<'a> = &'a [(&'a str, &'a str)];
+
+pub fn source(kind: &str, settings: Settings<'_>, environment: &Environment) -> Box<dyn PollableSource> {
+    let kind = logchute::source::BUILT_IN.iter().copied().flatten().find(|each| each.name == kind).unwrap();
+    let context = Context::from_pairs(settings.iter().copied());
+    let Source::Pollable(source) = (kind.build)(&context, environment).unwrap() else {
+        panic!("not pollable")
+    };
+    assert!(context.unread().is_empty(), "{:?}", context.unread());
+    source
+}
+
+pub fn file_roll(settings: Settings<'_>, environment: &Environment) -> Box<dyn Sink> {
+    let directory =
+        Some(("sink.directory", "/out")).filter(|(key, _)| settings.iter().all(|set| set.0 != *key));
+    let context = Context::from_pairs(settings.iter().copied().chain(directory));
+    let sink = (logchute::sink::file_roll::TYPES[0].build)(&context, environment).unwrap();
+    assert!(context.unread().is_empty(), "{:?}", context.unread());
+    sink
+}
+
+pub fn memory_channel(capacity: u64) -> Arc<dyn Channel> {
+    let keep_alive = Duration::ZERO;
+    Arc::new(MemoryChannel::new(Options {
+        capacity,
+        transaction_capacity: 1000,
+        keep_alive,
+        ..Options::default()
+    }))
+}
+
+/// Lines such as `a-7`, each padded to 40 bytes with its line feed.
+pub fn text(name: &str, numbers: Range<usize>) -> String {
+    numbers.map(|number| format!("{:.<39}\n", format!("{name}-{number}"))).collect()
+}
+
+pub fn count_from_env(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |count| count.parse().unwrap())
+}
+
+/// The paths under `dir`, relative to it and sorted.
+pub fn names(disk: &SimDisk, dir: &str) -> Vec<String> {
+    disk.files().iter().filter_map(|path| Some(path.strip_prefix(dir).ok()?.to_str()?.to_owned())).collect()
+}
+
+pub struct Rig {
+    pub disk: SimDisk,
+    pub environment: Environment,
+    pub channel: Arc<dyn Channel>,
+    source: Box<dyn PollableSource>,
+    /// `Some` while the source is started.
+    intake: Option<ChannelProcessor>,
+}
+
+impl Rig {
+    pub fn taildir(pattern: &str, more: Settings<'_>) -> Self {
+        let pattern = format!("/in/{pattern}");
+        let base =
+            [("filegroups", "g"), ("filegroups.g", &pattern), ("positionFile", "/state/positions.json")];
+        Self::new("taildir", &[&base, more].concat())
+    }
+
+    pub fn spooldir(more: Settings<'_>) -> Self {
+        Self::new("spooldir", &[&[("spoolDir", "/in")], more].concat())
+    }
+
+    fn new(kind: &str, settings: Settings<'_>) -> Self {
+        let disk = SimDisk::new(1);
+        disk.fs().create_dirs("/in".as_ref(), logchute::fs::Privacy::Umask).unwrap();
+        let environment = Environment::on("r1", disk.fs());
+        let source = source(kind, settings, &environment);
+        Self { disk, environment, channel: memory_channel(1_000_000), source, intake: None }
+    }
+
+    pub fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        self.wait_millis(2);
+        self.disk.append(format!("/in/{name}"), bytes).unwrap();
+    }
+
+    /// Replaces a file's contents, keeping its inode.
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        self.wait_millis(2);
+        self.disk.write(format!("/in/{name}"), bytes).unwrap();
+    }
+
+    pub fn copy(&self, from: &str, to: &str) {
+        self.write(to, self.disk.read(format!("/in/{from}")).unwrap());
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        self.disk.fs().rename(format!("/in/{from}").as_ref(), format!("/in/{to}").as_ref()).unwrap();
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.disk.fs().remove_file(format!("/in/{name}").as_ref()).unwrap();
+    }
+
+    pub fn inode(&self, name: &str) -> u64 {
+        self.disk.fs().metadata(format!("/in/{name}").as_ref()).unwrap().id.inode
+    }
+
+    pub fn wait_millis(&self, millis: u64) {
+        self.disk.advance_clock(Duration::from_millis(millis));
+    }
+
+    /// Starts the source if need be, and polls it until it is idle or its channel is full.
+    pub fn poll(&mut self) {
+        let intake = self.intake.get_or_insert_with(|| {
+            let intake =
+                ChannelProcessor::new(&self.environment, vec![Link::new("c1", self.channel.clone())])
+                    .unwrap();
+            self.source.start(&intake).unwrap();
+            intake
+        });
+        for _ in 0..10_000 {
+            match self.source.poll(intake) {
+                Ok(Status::Ready) => {}
+                Ok(Status::Idle(_)) | Err(ComponentError::Channel(ChannelError::Full(_))) => return,
+                Err(error) => panic!("{error}"),
+            }
+        }
+        panic!("the source never rests");
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(intake) = self.intake.take() {
+            self.source.stop(&intake).unwrap();
+        }
+    }
+
+    /// Ends the source without a word, and loses the channel with its events and cursors.
+    pub fn lose_memory(&mut self) {
+        (self.intake, self.channel) = (None, memory_channel(1_000_000));
+    }
+
+    pub fn take(&self) -> Vec<Event> {
+        let mut events = Vec::new();
+        loop {
+            let mut take = self.channel.start_take();
+            if take.fill(usize::MAX, usize::MAX, Duration::ZERO).unwrap() == 0 {
+                return events;
+            }
+            events.extend(take.events().iter().map(EventRef::to_event));
+            take.commit("sink:test", &[]).unwrap();
+        }
+    }
+
+    /// All the events that come, once files have been quiet for a second.
+    pub fn events(&mut self) -> Vec<Event> {
+        self.wait_millis(1000);
+        let (mut events, mut empty_rounds) = (Vec::new(), 0);
+        while empty_rounds < 2 {
+            self.poll();
+            let taken = self.take();
+            empty_rounds = if taken.is_empty() { empty_rounds + 1 } else { 0 };
+            events.extend(taken);
+        }
+        events
+    }
+
+    /// Those events' bodies, each with a line feed.
+    pub fn read(&mut self) -> String {
+        self.events().into_iter().map(|event| String::from_utf8(event.body).unwrap() + "\n").collect()
+    }
+
+    /// How many files have a cursor.
+    pub fn cursors(&self) -> usize {
+        self.channel.cursors("source:r1").unwrap().iter().filter(|cursor| cursor.key != "taildir").count()
+    }
+
+    pub fn problems(&self) -> u64 {
+        self.environment.counters.named("EventReadFail").get()
+    }
+}
