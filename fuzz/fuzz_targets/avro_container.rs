@@ -1,0 +1,7 @@
+//! Avro container files, as spooldir reads them.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = logchute::source::spooldir::count_avro_records(bytes);
+});

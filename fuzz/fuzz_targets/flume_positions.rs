@@ -1,0 +1,7 @@
+//! Flume's taildir position file.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = logchute::source::taildir::parse_flume_positions(bytes);
+});

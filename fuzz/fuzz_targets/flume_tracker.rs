@@ -1,0 +1,7 @@
+//! Flume's spooldir tracker.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = logchute::source::spooldir::parse_flume_tracker(bytes);
+});
