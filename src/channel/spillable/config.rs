@@ -5,8 +5,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Options, SpillableChannel};
+use super::{OpenDisk, Options, SpillableChannel};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
+use crate::channel::file::FileChannel;
 use crate::channel::file::config::{IGNORED_KEYS, StorageSettings};
 use crate::channel::memory::MemoryChannel;
 use crate::channel::memory::config::ByteSettings;
@@ -20,7 +21,7 @@ pub const TYPES: &[ChannelType] = &[ChannelType {
     summary: "Queues events in memory, and moves them to a file channel when memory is full or the agent stops.",
     keys: &[Settings::KEYS, ByteSettings::KEYS, StorageSettings::KEYS],
     ignored: &ALL_IGNORED,
-    build,
+    build: |context, environment| factory(context, environment, |disk| Ok(FileChannel::open_with(disk)?)),
 }];
 
 const OWN_IGNORED: &[(&str, &str)] = &[
@@ -52,7 +53,12 @@ crate::settings! {
     }
 }
 
-fn build(context: &Context, environment: &Environment) -> Result<Box<dyn ChannelFactory>, ConfigError> {
+/// Reads the channel's keys.
+pub(crate) fn factory(
+    context: &Context,
+    environment: &Environment,
+    open_disk: OpenDisk,
+) -> Result<Box<dyn ChannelFactory>, ConfigError> {
     let settings = Settings::read(context)?;
     let capacity = settings.memory_capacity.saturating_add(settings.overflow_capacity);
     if capacity == 0 {
@@ -75,14 +81,19 @@ fn build(context: &Context, environment: &Environment) -> Result<Box<dyn Channel
         keep_alive: settings.keep_alive.0,
         ..file::Options::storage_from_context(context, environment)?
     };
-    Ok(if settings.overflow_capacity == 0 { Box::new(memory) } else { Box::new(Options { memory, disk }) })
+    Ok(if settings.overflow_capacity == 0 {
+        Box::new(memory)
+    } else {
+        Box::new(Options { memory, disk, open_disk })
+    })
 }
 
 impl ChannelFactory for Options {
     fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
         if self.memory.capacity == 0 {
-            return file::Options { transaction_capacity: self.transaction_capacity(), ..self.disk.clone() }
-                .open();
+            let disk =
+                file::Options { transaction_capacity: self.transaction_capacity(), ..self.disk.clone() };
+            return Ok(Arc::new((self.open_disk)(disk)?));
         }
         Ok(Arc::new(SpillableChannel::open(self.clone())?))
     }

@@ -4,7 +4,7 @@
 //! disk, cursors included, and puts follow it there until the disk is empty again. So order is kept, and
 //! no cursor on disk is ever ahead of an event that only memory holds.
 
-mod config;
+pub(crate) mod config;
 mod store;
 mod take;
 
@@ -16,11 +16,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 pub use self::config::TYPES;
 use self::store::{Margin, Store};
 use self::take::SpillableTake;
-use super::file::{self, FileChannel, MAX_TRANSACTION_BYTES, OpenError};
+use super::file::{self, FileChannel, MAX_TRANSACTION_BYTES};
 use super::memory::queue::Queue;
 use super::memory::{self, Deadline};
-use crate::api::{Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Take, Ticket};
+use crate::api::{Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Take, Ticket};
 use crate::event::Batch;
+
+/// Opens the file channel that takes the overflow.
+type OpenDisk = fn(file::Options) -> Result<FileChannel, ComponentError>;
 
 #[derive(Clone)]
 struct Options {
@@ -28,6 +31,7 @@ struct Options {
     memory: memory::Options,
     /// Its capacity is that of the whole channel, and one transaction may fill it.
     disk: file::Options,
+    open_disk: OpenDisk,
 }
 
 impl Options {
@@ -57,8 +61,8 @@ struct Unsaved {
 }
 
 impl SpillableChannel {
-    fn open(options: Options) -> Result<Self, OpenError> {
-        let disk = FileChannel::open_with(options.disk.clone())?;
+    fn open(options: Options) -> Result<Self, ComponentError> {
+        let disk = (options.open_disk)(options.disk.clone())?;
         let store = Mutex::new(Store::on_disk());
         Ok(Self { options, disk, store, arrived: Condvar::new(), left: Condvar::new() })
     }
