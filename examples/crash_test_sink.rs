@@ -1,3 +1,107 @@
-//! Crash-tests a sink of your own.
+//! Crash-tests a sink of your own: `cargo run --example crash_test_sink`.
+//!
+//! The sink appends lines to one file and keeps the file's length in a cursor, which makes it exactly
+//! once. The kit then shows what happens when it leaves out its sync, or does not cut the file back.
 
-fn main() {}
+use std::path::Path;
+use std::sync::Arc;
+
+use logchute::Batch;
+use logchute::api::{ComponentError, CursorStore, CursorUpdate, Delivery, Guarantee, Sink};
+use logchute::crashtest::{SinkTest, Violation};
+use logchute::fs::sim::SimDisk;
+use logchute::fs::{At, File, FileSystem, Open, Privacy};
+
+const OUTPUT: &str = "/lines.txt";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Bug {
+    NoSync,
+    NoDirectorySync,
+    NoCuttingBack,
+}
+
+struct LineSink {
+    fs: Arc<dyn FileSystem>,
+    file: Option<Box<dyn File>>,
+    len: u64,
+    bug: Option<Bug>,
+}
+
+impl LineSink {
+    fn file(&self) -> &dyn File {
+        self.file.as_deref().expect("the sink is started")
+    }
+}
+
+impl Sink for LineSink {
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        let path = Path::new(OUTPUT);
+        let exists = self.fs.exists(path).at("find", path)?;
+        let mode = if exists { Open::Write } else { Open::CreateNew(Privacy::Umask) };
+        let file = self.fs.open(path, mode).at("open", path)?;
+        if self.bug != Some(Bug::NoDirectorySync) {
+            self.fs.sync_dir(Path::new("/")).at("sync the folder of", path)?;
+        }
+        // Whatever lies past the committed length will be delivered again.
+        let committed = cursors.load()?.first().and_then(|cursor| cursor.value.bytes.first_chunk().copied());
+        self.len = match self.bug {
+            Some(Bug::NoCuttingBack) => file.metadata().at("measure", path)?.len,
+            _ => committed.map_or(0, u64::from_le_bytes),
+        };
+        file.set_len(self.len).at("cut", path)?;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        let lines = batch.iter().flat_map(|event| [event.body, b"\n"]).collect::<Vec<_>>().concat();
+        self.file().write_all_at(&lines, self.len).at("write", Path::new(OUTPUT))?;
+        self.len += lines.len() as u64;
+        delivery.cursors.push(CursorUpdate::set("length", 1, self.len.to_le_bytes()));
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), ComponentError> {
+        if self.bug != Some(Bug::NoSync) {
+            self.file().sync().at("sync", Path::new(OUTPUT))?;
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.abort();
+        Ok(())
+    }
+
+    fn abort(&mut self) {
+        self.file = None;
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
+    }
+}
+
+fn read_lines(disk: &SimDisk) -> Vec<Vec<u8>> {
+    let bytes = disk.read(OUTPUT).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).lines().map(Vec::from).collect()
+}
+
+fn crash_test(bug: Option<Bug>) -> Result<u64, Violation> {
+    let build = |fs| LineSink { fs, file: None, len: 0, bug };
+    SinkTest { build, read_output: read_lines, events: 50, seed: 1 }.run()
+}
+
+fn main() -> Result<(), Violation> {
+    println!("The sink came through {} crashes.", crash_test(None)?);
+    for bug in [Bug::NoSync, Bug::NoDirectorySync, Bug::NoCuttingBack] {
+        println!("{bug:?} is caught: {}", crash_test(Some(bug)).expect_err("the kit catches this bug"));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_right_sink_passes_and_each_bug_is_caught() {
+    main().unwrap();
+}
