@@ -212,6 +212,9 @@ impl File for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        // Other threads run between a write and its sync.
+        #[cfg(shuttle)]
+        shuttle::thread::yield_now();
         let machine = &mut *self.disk.0.lock();
         match machine.begin(&Operation { op: Op::Sync, path: &self.path, bytes: 0..0 })? {
             None => machine.tree.file_mut(self.node)?.sync(),
