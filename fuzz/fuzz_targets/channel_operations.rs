@@ -1,0 +1,12 @@
+//! Any sequence of operations, faults and crashes keeps the channel's promises.
+
+#![no_main]
+
+use logchute::crashtest::simulated::Script;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let script = Script::from_bytes(input);
+    if let Err(violation) = script.run() {
+        panic!("{violation}\n{script:#?}");
+    }
+});

@@ -1,0 +1,5 @@
+//! A segment with any contents is replayed or refused.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| logchute::crashtest::simulated::forge_segment(input));
