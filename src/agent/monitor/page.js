@@ -160,7 +160,9 @@ function drawErrors(errors) {
 }
 
 function announce(text, tone) {
-  if (byId("verdict").textContent !== text) Object.assign(byId("verdict"), { textContent: text, className: tone });
+  // A screen reader says the text again whenever it is set.
+  if (byId("verdict").textContent !== text) byId("verdict").textContent = text;
+  byId("verdict").className = tone;
   document.title = `${text} · ${latest?.agent ?? ""} · logchute`;
 }
 
