@@ -1,6 +1,7 @@
 //! What a Flume channel holds, and reading it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
 use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -39,6 +40,30 @@ impl Problem {
     /// Whether it takes more than a crash to explain this.
     pub fn is_damage(&self) -> bool {
         !matches!(self, Self::TornTail { .. } | Self::Uncommitted { .. })
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable { at, len } => write!(f, "{len} bytes at {at} hold no record"),
+            Self::DamagedPut { at, .. } => write!(f, "the event at {at} is damaged"),
+            Self::PresumedCommit { at, events } => {
+                write!(
+                    f,
+                    "damage may hide the commit of {events} put(s) from {at} on, so they count as queued"
+                )
+            }
+            Self::MissingLogs(logs) if logs.start() == logs.end() => {
+                write!(f, "log-{} is missing", logs.start())
+            }
+            Self::MissingLogs(logs) => write!(f, "log-{} to log-{} are missing", logs.start(), logs.end()),
+            Self::NoMeta(log) => write!(f, "log-{log}.meta is missing or damaged, which costs no event"),
+            Self::TornTail { at, .. } => write!(f, "the last record, at {at}, is unfinished"),
+            Self::Uncommitted { at, events } => {
+                write!(f, "{events} put(s) from {at} on were never committed")
+            }
+        }
     }
 }
 

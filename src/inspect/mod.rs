@@ -1,1 +1,54 @@
-//! Reading, verifying and repairing channel directories.
+//! Seeing into, repairing and moving a file channel, or reading Flume's: what `channel-inspect` does.
+//!
+//! ```
+//! use logchute::channel::file::Options;
+//! use logchute::inspect::{Filter, Input, Inspector, Origin};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let inspector = Inspector::new(Options::new(dir.path()))?.creating();
+//! inspector.import(Input::Stream(&mut &br#"{"body": "hello"}"#[..]))?;
+//! assert!(inspector.verify()?.findings.is_empty());
+//! inspector.export(Origin::Queue, &Filter::default(), |seq, event| {
+//!     assert_eq!((seq, event.body), (0, &b"hello"[..]));
+//!     Ok(())
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+// What the commands share.
+pub(crate) mod cursor;
+mod error;
+mod filter;
+mod finding;
+mod inspector;
+mod jsonl;
+mod ledger;
+mod log;
+mod queue;
+mod survey;
+mod units;
+
+// The commands.
+mod dump;
+mod export;
+mod flume;
+pub(crate) mod import;
+mod remove;
+mod repair;
+mod salvage;
+mod stat;
+mod verify;
+
+pub use dump::{Details, RecordType, Row};
+pub use error::Error;
+pub use export::{Exported, Origin};
+pub use filter::Filter;
+pub use finding::{Finding, FindingKind};
+pub use import::{Imported, Input};
+pub use inspector::{Format, Inspector};
+pub use jsonl::{JsonEvent, JsonLines};
+pub use remove::{DeadLetterHeaders, Selection};
+pub use repair::{Repair, Tails};
+pub use stat::{CursorStat, SegmentStat, Stat};
+pub use units::{Numbers, Time, count};
+pub use verify::Verdict;

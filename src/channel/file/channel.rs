@@ -183,7 +183,6 @@ impl FileChannel {
 
 /// What `channel-inspect` and the takeover do to a channel.
 #[cfg(feature = "inspect")]
-#[allow(dead_code)]
 impl FileChannel {
     /// Puts whatever the capacities and `minimum_required_space` say. It is refused only if the disk is full.
     pub(crate) fn import(
@@ -196,16 +195,11 @@ impl FileChannel {
     }
 
     /// Consumes the events in spans that a `SpanReader` marked out. `false` if some are not free to take.
-    pub(crate) fn remove(
-        &self,
-        spans: Vec<super::queue::Span>,
-        owner: &str,
-        cursors: &[CursorUpdate],
-    ) -> Result<bool, ChannelError> {
+    pub(crate) fn remove(&self, spans: Vec<super::queue::Span>) -> Result<bool, ChannelError> {
         if !self.engine.withdraw(&spans) {
             return Ok(false);
         }
-        match self.engine.append_take(spans.clone(), cursors.iter().map(|update| (owner, update))) {
+        match self.engine.append_take(spans.clone(), std::iter::empty()) {
             Ok(appended) => self.finish(appended).map(|_| true),
             Err(error) => {
                 self.engine.roll_back(spans);

@@ -1,0 +1,269 @@
+//! `dump`: every record, as it lies in the files.
+
+use std::io;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::inspector::{Contents, Meter};
+use super::log::Log;
+use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, queue};
+use crate::api::CursorValue;
+use crate::channel::file::layout::SegmentFile;
+use crate::channel::file::record::Record;
+use crate::channel::file::scanner::{Content, Scanner};
+use crate::event::EventRef;
+
+/// What a stretch of a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "docs/format.md describes the records")]
+pub enum RecordType {
+    Put,
+    Take,
+    Commit,
+    Rollback,
+    Cursor,
+    Mark,
+    Seal,
+    Loss,
+    Snapshot,
+    /// Padding, a record that Flume has struck out, or one from a later version.
+    Ignorable,
+    /// Damage or a torn write.
+    Gap,
+}
+
+/// One record or gap.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row<'a> {
+    /// The file's name.
+    pub file: &'a str,
+    /// The number of the segment or Flume log.
+    pub segment: u64,
+    /// Where the record starts.
+    pub offset: u64,
+    /// Its length.
+    pub bytes: u64,
+    /// What it is.
+    #[serde(rename = "type")]
+    pub record_type: RecordType,
+    /// Its transaction: the segment and offset of the first record, or Flume's id.
+    pub transaction: Option<&'a str>,
+    /// The events that it concerns. In Flume's files, its write order.
+    pub seq: Numbers,
+    /// When its transaction committed, or when it was written.
+    pub time: Option<Time>,
+    /// What else it says.
+    #[serde(flatten)]
+    pub details: Details<'a>,
+}
+
+/// What only some types of record say.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Details<'a> {
+    /// An intact put.
+    Event {
+        /// Whether the event waits to be delivered. It is not worked out for Flume's files.
+        queued: Option<bool>,
+        /// The event.
+        #[serde(flatten)]
+        event: JsonEvent<'a>,
+    },
+    /// Anything else.
+    Text {
+        /// In words.
+        detail: String,
+    },
+}
+
+/// Passes on the rows that are asked for.
+pub(super) struct Printer<'a> {
+    types: &'a [RecordType],
+    pub filter: &'a Filter,
+    visit: &'a mut dyn FnMut(&Row<'_>) -> io::Result<()>,
+}
+
+impl Printer<'_> {
+    pub fn offer(&mut self, row: &Row<'_>) -> Result<(), Error> {
+        let filter = self.filter;
+        let admitted = (self.types.is_empty() || self.types.contains(&row.record_type))
+            && filter.numbers.as_ref().is_none_or(|numbers| row.seq.runs().any(|run| numbers.overlaps(run)))
+            && filter.admits_time(row.time)
+            && match row.details {
+                Details::Event { event, .. } => filter.admits_event(event.0),
+                Details::Text { .. } => !filter.needs_event(),
+            };
+        if admitted { (self.visit)(row).map_err(Error::Output) } else { Ok(()) }
+    }
+}
+
+impl Inspector {
+    /// Hands `visit` the records of `types`, or of all types if that is empty. Returns the number of gaps
+    /// that are damage, shown or not.
+    pub fn dump(
+        &self,
+        types: &[RecordType],
+        filter: &Filter,
+        mut visit: impl FnMut(&Row<'_>) -> io::Result<()>,
+    ) -> Result<u64, Error> {
+        let mut printer = Printer { types, filter, visit: &mut visit };
+        let log = match self.contents()? {
+            Contents::Flume(store) => return flume::dump(self, &store, &mut printer),
+            Contents::Log(log) => log,
+        };
+        let (meter, live) = (self.meter(log.file_bytes(log.segments().values())?), log.queue().numbers());
+        let ledger = super::ledger::Ledger::read(log.state())?;
+        let mut has_gaps = false;
+        for file in log.segments().values() {
+            has_gaps |= dump_segment(&log, file, &live, &meter, &mut printer)?;
+        }
+        // Only a survey tells damage from a torn write, and from what is settled.
+        let gaps =
+            if has_gaps && log.holder.is_none() { self.survey(&log)?.0.gaps(&log) } else { Vec::new() };
+        Ok(gaps.iter().filter(|gap| !ledger.has_gap(gap)).count() as u64)
+    }
+}
+
+/// The transaction that is being read.
+struct Transaction {
+    name: String,
+    end: u64,
+    time: Option<Time>,
+    events: Numbers,
+}
+
+impl Transaction {
+    fn starting_at(ahead: &mut Scanner, segment: u64, offset: u64) -> Result<Self, Error> {
+        let mut transaction = Self {
+            name: format!("{segment}:{offset}"),
+            end: u64::MAX,
+            time: None,
+            events: Numbers::default(),
+        };
+        ahead.seek(offset, 0);
+        while let Some((offsets, _, record)) = ahead.next_record(u64::MAX)? {
+            if let Record::Commit { time, .. } = record {
+                transaction.time = Some(Time(time));
+            }
+            if record.ends_transaction() {
+                transaction.end = offsets.end;
+                break;
+            }
+        }
+        Ok(transaction)
+    }
+}
+
+/// Says whether the segment has a gap between its records.
+fn dump_segment(
+    log: &Log,
+    file: &SegmentFile,
+    live: &Numbers,
+    meter: &Meter,
+    printer: &mut Printer<'_>,
+) -> Result<bool, Error> {
+    let Some((mut scanner, mut ahead)) = log.scanner(file)?.zip(log.scanner(file)?) else { return Ok(false) };
+    let (name, segment, file_end) = (file.name(), file.number, scanner.end());
+    let (mut open, mut has_gaps) = (None::<Transaction>, false);
+    while let Some(item) = scanner.next(u64::MAX)? {
+        let Range { start: offset, end } = item.offsets;
+        meter.add(end - offset);
+        let (record_type, mut seq, mut time, details) = match item.content {
+            Content::Put { seq, event } => put(seq, event, live),
+            Content::Record { record, next_seq } => describe(record, next_seq),
+            // The unused end.
+            Content::Gap if end == file_end => break,
+            Content::Gap => (RecordType::Gap, Numbers::default(), None, text("no intact record".into())),
+        };
+        has_gaps |= record_type == RecordType::Gap;
+        let is_member = matches!(
+            record_type,
+            RecordType::Put | RecordType::Take | RecordType::Cursor | RecordType::Commit
+        );
+        if is_member && open.as_ref().is_none_or(|transaction| transaction.end <= offset) {
+            open = Some(Transaction::starting_at(&mut ahead, segment, offset)?);
+        }
+        let mut transaction = None;
+        if let Some(open) = open.as_mut().filter(|_| is_member) {
+            seq.runs().for_each(|run| open.events.insert(run));
+            if record_type == RecordType::Commit {
+                seq = std::mem::take(&mut open.events);
+            }
+            (transaction, time) = (Some(&*open.name), open.time);
+        }
+        let bytes = end - offset;
+        printer.offer(&Row {
+            file: &name,
+            segment,
+            offset,
+            bytes,
+            record_type,
+            transaction,
+            seq,
+            time,
+            details,
+        })?;
+        if record_type == RecordType::Seal {
+            break;
+        }
+    }
+    meter.add(file_end - scanner.offset());
+    Ok(has_gaps)
+}
+
+type Description<'a> = (RecordType, Numbers, Option<Time>, Details<'a>);
+
+fn put<'a>(seq: u64, event: EventRef<'a>, live: &Numbers) -> Description<'a> {
+    let details = Details::Event { queued: Some(live.contains(seq)), event: JsonEvent(event) };
+    (RecordType::Put, (seq..seq + 1).into(), None, details)
+}
+
+fn describe(record: Record, next_seq: u64) -> Description<'static> {
+    let (mut seq, mut when) = (Numbers::default(), None);
+    let (record_type, detail) = match record {
+        Record::Snapshot(snapshot) => {
+            let (queued, cursors) = (snapshot.state.live.events(), snapshot.state.cursors.iter().len());
+            (RecordType::Snapshot, format!("queued={queued} cursors={cursors} next_seq={next_seq}"))
+        }
+        Record::Take { spans, low_water } => {
+            seq = queue::numbers(&spans);
+            (RecordType::Take, format!("low_water={}", low_water.seq))
+        }
+        Record::Cursor { owner, update } => {
+            let value = update.value.as_ref().map_or("deleted".into(), cursor_text);
+            (RecordType::Cursor, format!("{owner} {} = {value}", update.key))
+        }
+        Record::Commit { events, durable, .. } => {
+            (RecordType::Commit, format!("events={events} durable={durable}"))
+        }
+        Record::Rollback { spans, time } => {
+            (seq, when) = (queue::numbers(&spans), Some(Time(time)));
+            (RecordType::Rollback, String::new())
+        }
+        Record::Mark { durable, low_water, closing } => {
+            let stop = if closing { " clean stop" } else { "" };
+            (RecordType::Mark, format!("durable={durable} low_water={}{stop}", low_water.seq))
+        }
+        Record::Seal { next_salt } => (RecordType::Seal, format!("next_salt={next_salt:016x}")),
+        Record::Loss { loss, .. } => {
+            (seq, when) = (loss.events.clone().into(), Some(Time(loss.time)));
+            (RecordType::Loss, loss.to_string())
+        }
+        Record::Ignorable { kind } => (RecordType::Ignorable, format!("kind={kind}")),
+    };
+    (record_type, seq, when, text(detail))
+}
+
+pub(super) fn text(detail: String) -> Details<'static> {
+    Details::Text { detail }
+}
+
+/// A cursor's value: as it is if it is plain text, or else in hex.
+pub(super) fn cursor_text(value: &CursorValue) -> String {
+    match str::from_utf8(&value.bytes) {
+        Ok(text) if !text.contains(char::is_control) => text.to_owned(),
+        _ => value.bytes.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02x}")),
+    }
+}

@@ -1,0 +1,85 @@
+//! Why a command could not run.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::api::ChannelError;
+use crate::channel::file::OpenError;
+use crate::fs::FileError;
+
+/// Why a command could not run. Damage is no error: it is in the command's result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file operation failed.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The channel's files cannot be read, or it cannot be opened.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    /// Flume's files cannot be read.
+    #[error(transparent)]
+    Flume(#[from] crate::flume::Error),
+    /// The open channel refused or failed.
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+    /// The caller's visitor failed.
+    #[error("cannot write the output: {0}")]
+    Output(#[source] io::Error),
+    /// The input cannot be read.
+    #[error("cannot read the input: {0}")]
+    Input(#[source] io::Error),
+    /// This data directory holds no channel.
+    #[error(
+        "there is no channel in {}; name the folder that holds `checkpoint` and `data`, or use --data-dir",
+        .0.display()
+    )]
+    NoChannel(PathBuf),
+    /// This data directory holds none of Flume's files.
+    #[error("there are no Flume files in {}; leave out --flume", .0.display())]
+    NoFlumeFiles(PathBuf),
+    /// Events were to be put in a channel that does not exist.
+    #[error("there is no channel in {}; check the path, or add --create", .0.display())]
+    NotCreated(PathBuf),
+    /// Flume's files were to be changed.
+    #[error(
+        "{} holds a Flume channel, which is never changed; start `logchute agent` on it to take it over, \
+         or `export` its events and `import` them elsewhere",
+        .0.display()
+    )]
+    FlumeIsReadOnly(PathBuf),
+    /// What was asked for is not stored there.
+    #[error("{0}")]
+    NotStored(&'static str),
+    /// A line of the input is no event.
+    #[error("line {line}: {cause}; {}", match imported {
+        0 => "nothing was imported".into(),
+        _ => format!("all before it was imported ({})", super::count(*imported, "event")),
+    })]
+    Line {
+        /// Its number, from 1.
+        line: u64,
+        /// What is wrong with it.
+        cause: String,
+        /// The events that were imported before it.
+        imported: u64,
+    },
+    /// The last import was of the same file.
+    #[error("this file has been imported already; add --again to queue its events a second time")]
+    AlreadyImported,
+    /// The removal would leave the queue in more runs than this.
+    #[error(
+        "that would split the queue into more than {0} runs; narrow it with --seq, \
+         or `export` the events to keep and `import` them into a new channel"
+    )]
+    TooScattered(u64),
+    /// The source and the destination of a move are one channel, or copies of one.
+    #[error("the source and the destination are the same channel, or copies of one")]
+    SameChannel,
+    /// The queue did not hold what was just read from it.
+    #[error("the queue changed while it was locked; run `verify`, then try again")]
+    Changed,
+    /// A cursor with this key has an unknown layout.
+    #[error("the cursor `{0}` comes from a later version of logchute; use that version")]
+    Cursor(String),
+}

@@ -1,0 +1,119 @@
+//! `export`: the events, in order.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::finding::list;
+use super::inspector::Contents;
+use super::log::Log;
+use super::queue::Step;
+use super::{Error, Filter, Finding, Inspector, flume, salvage};
+use crate::channel::file::layout::SegmentKind;
+use crate::event::EventRef;
+
+/// Which events to export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Origin {
+    /// Those that wait to be delivered.
+    Queue,
+    /// The intact ones in torn tails.
+    Tails,
+    /// All the intact ones in `.damaged` segments, delivered or not.
+    SetAside,
+}
+
+/// What `export` did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Exported {
+    /// The events that it gave.
+    pub events: u64,
+    /// The damage that it read past.
+    pub findings: Vec<Finding>,
+}
+
+pub(super) type Visit<'a> = &'a mut dyn FnMut(u64, EventRef<'_>) -> Result<(), Error>;
+
+impl Inspector {
+    /// Hands `visit` each event with its number. Flume's events are numbered by their place in the queue.
+    pub fn export(
+        &self,
+        origin: Origin,
+        filter: &Filter,
+        mut visit: impl FnMut(u64, EventRef<'_>) -> io::Result<()>,
+    ) -> Result<Exported, Error> {
+        let mut events = 0;
+        let visit: Visit<'_> = &mut |seq, event| {
+            events += 1;
+            visit(seq, event).map_err(Error::Output)
+        };
+        let findings = match (self.contents()?, origin) {
+            (Contents::Flume(store), Origin::Queue) => flume::export(self, &store, filter, visit)?,
+            (Contents::Flume(_), _) => {
+                return Err(Error::NotStored(
+                    "Flume saves no tails and sets nothing aside; `dump` shows every put",
+                ));
+            }
+            (Contents::Log(log), Origin::Queue) => self.export_queue(&log, filter, visit)?,
+            (Contents::Log(log), _) => export_remains(&log, origin, filter, visit).map(|()| Vec::new())?,
+        };
+        Ok(Exported { events, findings })
+    }
+
+    fn export_queue(&self, log: &Log, filter: &Filter, visit: Visit<'_>) -> Result<Vec<Finding>, Error> {
+        let (queue, mut findings) = (log.queue(), Vec::from_iter(log.missing_directory()));
+        queue.walk(filter, &self.meter(queue.bytes()), |step| {
+            match step {
+                Step::Event(seq, event) => visit(seq, event)?,
+                Step::Obstacle(obstacle) if !log.state().knows(&obstacle.loss) => {
+                    list(&mut findings, Finding::of_loss(log, &obstacle.loss));
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        if log.holder.is_some() && !findings.is_empty() {
+            // The agent recycles what it has delivered.
+            let live = self.log()?.queue().numbers();
+            findings.retain(|finding| finding.events.runs().any(|run| live.overlaps(run)));
+        }
+        let unrecorded =
+            log.losses().filter(|loss| !super::log::is_tail(loss)).map(|loss| Finding::of_loss(log, loss));
+        for finding in unrecorded.filter(|finding| finding.recorded.is_none()) {
+            if findings.iter().all(|known| known.place() != finding.place()) {
+                list(&mut findings, finding);
+            }
+        }
+        Ok(findings)
+    }
+}
+
+fn export_remains(log: &Log, origin: Origin, filter: &Filter, visit: Visit<'_>) -> Result<(), Error> {
+    if filter.needs_time() {
+        return Err(Error::NotStored(
+            "events outside the queue may have no commit, and so cannot be chosen by time",
+        ));
+    }
+    let mut files = Vec::new();
+    if origin == Origin::Tails {
+        for loss in log.tails() {
+            files.extend(salvage::files_of(log, loss).into_iter().map(|file| (file, Some(loss))));
+        }
+        // The channel forgets old losses, but keeps their files.
+        let is_forgotten = |file: &&_| log.tails().all(|loss| log.saved_tail(loss) != Some(*file));
+        files.extend(log.found.listing.tails.iter().filter(is_forgotten).map(|file| (file, None)));
+        files.sort_by_key(|(file, _)| file.number);
+    } else {
+        files.extend(
+            log.segments()
+                .values()
+                .filter(|file| file.kind == SegmentKind::SetAside)
+                .map(|file| (file, None)),
+        );
+    }
+    files.into_iter().try_for_each(|(file, loss)| {
+        salvage::each_put(log, file, loss, |seq, event| {
+            if filter.admits_number(seq) && filter.admits_event(event) { visit(seq, event) } else { Ok(()) }
+        })
+    })
+}

@@ -1,0 +1,160 @@
+//! `import`: JSON Lines into a channel.
+
+use std::io::Read;
+
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+use super::jsonl::EventReader;
+use super::{Error, Inspector, cursor};
+use crate::api::CursorUpdate;
+use crate::channel::file::FileChannel;
+use crate::event::{Batch, EventRef};
+
+const OWNER: &str = "import";
+const BATCH_EVENTS: usize = 10_000;
+const BATCH_BYTES: usize = 2 << 20;
+
+/// What to import.
+pub enum Input<'a> {
+    /// The contents of a file. Every line is checked before any is imported, and an import that was
+    /// cut off goes on where it stopped.
+    File {
+        /// The contents.
+        bytes: &'a [u8],
+        /// Whether to import it even though the last import did.
+        again: bool,
+    },
+    /// Lines that can be read only once. Those before a bad one are imported.
+    Stream(&'a mut dyn Read),
+}
+
+/// What `import` did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Imported {
+    /// The events that it put.
+    pub events: u64,
+    /// The events that an earlier, unfinished import of the file had put.
+    pub skipped_events: u64,
+    /// The events in the queue afterwards.
+    pub queued_events: u64,
+}
+
+/// How far the import of a file has got. Its key is the file's digest.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Place {
+    events: u64,
+    finished: bool,
+}
+
+impl Inspector {
+    /// Puts the events at the end of the queue, whatever its capacity.
+    pub fn import(&self, input: Input<'_>) -> Result<Imported, Error> {
+        self.log_to_fill()?;
+        let (imported, channel) = match input {
+            Input::File { bytes, again } => {
+                let (key, channel) = (self.check_file(bytes)?, self.open()?);
+                (self.import_file(&channel, bytes, &key, again)?, channel)
+            }
+            Input::Stream(stream) => {
+                let channel = self.open()?;
+                (self.import_stream(&channel, stream)?, channel)
+            }
+        };
+        let queued_events = channel.len();
+        channel.close()?;
+        Ok(Imported { queued_events, ..imported })
+    }
+
+    /// Checks every line, and returns the file's digest.
+    fn check_file(&self, bytes: &[u8]) -> Result<String, Error> {
+        let (mut reader, meter) = (EventReader::new(bytes), self.meter(bytes.len() as u64));
+        while let Some((_, line_bytes)) = reader.next()? {
+            meter.add(line_bytes);
+        }
+        Ok(Md5::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    fn import_file(
+        &self,
+        channel: &FileChannel,
+        bytes: &[u8],
+        key: &str,
+        again: bool,
+    ) -> Result<Imported, Error> {
+        let (mut skipped_events, mut last_updates) = (0, Vec::new());
+        for earlier in channel.cursors(OWNER)? {
+            let place: Place = cursor::decode(&earlier.key, &earlier.value)?;
+            match (earlier.key == key, place.finished) {
+                (true, true) if !again => return Err(Error::AlreadyImported),
+                (true, false) => skipped_events = place.events,
+                (false, true) => last_updates.push(CursorUpdate::delete(earlier.key)),
+                _ => {}
+            }
+        }
+        let (mut reader, meter) = (EventReader::new(bytes), self.meter(bytes.len() as u64));
+        let (mut importer, mut place) = (Importer::new(channel, OWNER), Place::default());
+        while let Some((event, line_bytes)) = reader.next()? {
+            meter.add(line_bytes);
+            place.events += 1;
+            if place.events > skipped_events && importer.push(event.view()) {
+                importer.commit(&[cursor::encode(key, &place)])?;
+            }
+        }
+        last_updates.push(cursor::encode(key, &Place { finished: true, ..place }));
+        importer.commit(&last_updates)?;
+        Ok(Imported { events: importer.committed, skipped_events, queued_events: 0 })
+    }
+
+    fn import_stream(&self, channel: &FileChannel, stream: &mut dyn Read) -> Result<Imported, Error> {
+        let (mut reader, meter) = (EventReader::new(stream), self.meter(0));
+        let mut importer = Importer::new(channel, OWNER);
+        let end = loop {
+            let (event, line_bytes) = match reader.next() {
+                Ok(Some(next)) => next,
+                end => break end,
+            };
+            meter.add(line_bytes);
+            if importer.push(event.view()) {
+                importer.commit(&[])?;
+            }
+        };
+        importer.commit(&[])?;
+        match end {
+            Err(Error::Line { line, cause, .. }) => {
+                Err(Error::Line { line, cause, imported: importer.committed })
+            }
+            end => end.map(|_| Imported { events: importer.committed, ..Imported::default() }),
+        }
+    }
+}
+
+/// Gathers events into transactions that no capacity holds back.
+pub(crate) struct Importer<'a> {
+    channel: &'a FileChannel,
+    owner: &'static str,
+    batch: Batch,
+    batch_events: usize,
+    pub committed: u64,
+}
+
+impl<'a> Importer<'a> {
+    pub fn new(channel: &'a FileChannel, owner: &'static str) -> Self {
+        let batch_events = crate::api::Channel::transaction_capacity(channel).min(BATCH_EVENTS);
+        Self { channel, owner, batch: Batch::new(), batch_events, committed: 0 }
+    }
+
+    /// Adds an event, and says whether it is time to commit.
+    #[must_use]
+    pub fn push(&mut self, event: EventRef<'_>) -> bool {
+        self.batch.push(event);
+        self.batch.len() >= self.batch_events || self.batch.size() >= BATCH_BYTES
+    }
+
+    pub fn commit(&mut self, cursors: &[CursorUpdate]) -> Result<(), Error> {
+        self.channel.import(&self.batch, self.owner, cursors)?;
+        self.committed += self.batch.len() as u64;
+        self.batch.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! `drop` and `move`: taking chosen events out of the queue, once they are safe elsewhere.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::import::Importer;
+use super::queue::{self, Queue, Step};
+use super::{Error, Filter, Inspector, JsonLines, Numbers, cursor};
+use crate::api::{Channel, CursorUpdate};
+use crate::channel::file::FileChannel;
+use crate::channel::file::queue::Span;
+use crate::event::{Event, EventRef, HeaderBuf};
+use crate::fs::{At, File, Open, Privacy, parent_dir};
+
+/// Every segment opens with a list of the queue's runs.
+const MAX_RUNS: u64 = 50_000;
+const SAMPLE_EVENTS: usize = 5;
+const SAMPLE_BODY_BYTES: usize = 200;
+const MOVE_OWNER: &str = "move";
+/// What the flow puts before the headers that say why an event was dead-lettered.
+const DEAD_LETTER_PREFIX: &str = "logchute.dead.";
+
+/// The queued events that a filter admits.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Selection {
+    /// How many there are.
+    pub events: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// Their numbers.
+    pub numbers: Numbers,
+    /// The events that stay in the queue.
+    pub remaining_events: u64,
+    /// The first few, with their bodies cut short.
+    #[serde(skip)]
+    pub sample: Vec<(u64, Event)>,
+    #[serde(skip)]
+    spans: Vec<Span>,
+}
+
+/// What a move does with the headers that say why an event was dead-lettered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadLetterHeaders {
+    /// Removes them, so that the event is as it was.
+    Remove,
+    /// Keeps them.
+    Keep,
+}
+
+impl Inspector {
+    /// The events that a drop or a move would take.
+    pub fn select(&self, filter: &Filter) -> Result<Selection, Error> {
+        self.gather(&self.log()?.queue(), filter, |_, _| Ok(()))
+    }
+
+    /// Saves the events in a new JSON Lines file, then removes them in one transaction.
+    /// If there are none, no file is made.
+    pub fn drop_events(&self, filter: &Filter, save: &Path) -> Result<Selection, Error> {
+        self.log()?;
+        let (fs, channel) = (&*self.options.fs, self.open()?);
+        let file = fs.open(save, Open::CreateNew(Privacy::Owner)).at("create", save)?;
+        let mut out = JsonLines(BufWriter::with_capacity(256 << 10, Appender { file: &*file, offset: 0 }));
+        let queue = Queue::of(&channel, &self.options.fs);
+        let saved = self.gather(&queue, filter, |seq, event| Ok(out.event(seq, event).at("write", save)?));
+        let saved = saved.and_then(|selection| {
+            out.0.flush().and_then(|()| file.sync()).at("write", save)?;
+            Ok(selection)
+        });
+        if !saved.as_ref().is_ok_and(|selection| selection.events > 0) {
+            fs.remove_file(save).at("remove", save)?;
+        }
+        let (mut selection, dir) = (saved?, parent_dir(save).unwrap_or(save));
+        fs.sync_dir(dir).at("sync", dir)?;
+        remove(&channel, std::mem::take(&mut selection.spans))?;
+        close(&channel)?;
+        Ok(selection)
+    }
+
+    /// Checks that [`move_events`](Self::move_events) could put events in `destination`, and selects them.
+    pub fn plan_move(&self, filter: &Filter, destination: &Self) -> Result<Selection, Error> {
+        self.check_destination(destination)?;
+        self.select(filter)
+    }
+
+    /// Moves the events to the end of another channel. If it is cut off and run again, each arrives once.
+    pub fn move_events(
+        &self,
+        filter: &Filter,
+        destination: &Self,
+        headers: DeadLetterHeaders,
+    ) -> Result<Selection, Error> {
+        let key = format!("{:016x}", self.check_destination(destination)?);
+        let (from, to) = (self.open()?, destination.open()?);
+        let select =
+            |filter: &Filter| self.gather(&Queue::of(&from, &self.options.fs), filter, |_, _| Ok(()));
+        // The destination notes each batch as it takes it in, so the last may be in both channels.
+        if let Some(arrived) = to.cursors(MOVE_OWNER)?.iter().find(|cursor| cursor.key == key) {
+            let numbers = Some(cursor::decode(&key, &arrived.value)?);
+            remove(&from, select(&Filter { numbers, ..Filter::default() })?.spans)?;
+        }
+        let selection = select(filter)?;
+
+        let (mut importer, mut spans, mut is_due) = (Importer::new(&to, MOVE_OWNER), Vec::new(), false);
+        let commit = |importer: &mut Importer<'_>, spans: Vec<Span>| {
+            importer.commit(&[cursor::encode(&key, &queue::numbers(&spans))])?;
+            remove(&from, spans)
+        };
+        let (queue, mut kept) = (Queue::of(&from, &self.options.fs), HeaderBuf::new());
+        queue.walk(filter, &self.meter(queue.bytes()), |step| {
+            match step {
+                Step::Event(_, event) if headers == DeadLetterHeaders::Keep => is_due = importer.push(event),
+                Step::Event(_, event) => {
+                    let own = event.headers.iter().filter(|(key, _)| !key.starts_with(DEAD_LETTER_PREFIX));
+                    kept.assign_pairs(&Vec::from_iter(own));
+                    is_due = importer.push(EventRef { headers: kept.view(), ..event });
+                }
+                Step::Passed(span) => {
+                    extend(&mut spans, span);
+                    if is_due {
+                        commit(&mut importer, std::mem::take(&mut spans))?;
+                    }
+                }
+                Step::Obstacle(_) => {}
+            }
+            Ok(())
+        })?;
+        commit(&mut importer, spans)?;
+        to.commit_cursors(MOVE_OWNER, &[CursorUpdate::delete(&key)])?;
+        to.close()?;
+        close(&from)?;
+        Ok(selection)
+    }
+
+    /// Returns this channel's id.
+    fn check_destination(&self, destination: &Self) -> Result<u64, Error> {
+        let id = self.log()?.state().channel_id;
+        match destination.log_to_fill()? {
+            Some(log) if log.state().channel_id == id => Err(Error::SameChannel),
+            _ => Ok(id),
+        }
+    }
+
+    fn gather(
+        &self,
+        queue: &Queue,
+        filter: &Filter,
+        mut visit: impl FnMut(u64, EventRef<'_>) -> Result<(), Error>,
+    ) -> Result<Selection, Error> {
+        let mut selection = Selection::default();
+        queue.walk(filter, &self.meter(queue.bytes()), |step| {
+            match step {
+                Step::Event(seq, event) => {
+                    selection.events += 1;
+                    selection.bytes += event.size() as u64;
+                    if selection.sample.len() < SAMPLE_EVENTS {
+                        let body = &event.body[..event.body.len().min(SAMPLE_BODY_BYTES)];
+                        selection.sample.push((seq, EventRef { body, ..event }.to_event()));
+                    }
+                    visit(seq, event)?;
+                }
+                Step::Passed(span) => extend(&mut selection.spans, span),
+                Step::Obstacle(_) => {}
+            }
+            let is_scattered = selection.spans.len() as u64 > MAX_RUNS;
+            if is_scattered { Err(Error::TooScattered(MAX_RUNS)) } else { Ok(()) }
+        })?;
+        // Only a run from the middle of another adds one.
+        let live = queue.numbers();
+        let splits = |span: &&Span| {
+            span.start.seq.checked_sub(1).is_some_and(|seq| live.contains(seq)) && live.contains(span.end.seq)
+        };
+        let added = selection.spans.iter().filter(splits).count();
+        if added > 0 && (queue.spans.len() + added) as u64 > MAX_RUNS {
+            return Err(Error::TooScattered(MAX_RUNS));
+        }
+        let (numbers, remaining_events) = (queue::numbers(&selection.spans), live.len() - selection.events);
+        Ok(Selection { numbers, remaining_events, ..selection })
+    }
+}
+
+fn extend(spans: &mut Vec<Span>, span: Span) {
+    match spans.last_mut() {
+        Some(last) if last.end == span.start => last.end = span.end,
+        _ => spans.push(span),
+    }
+}
+
+fn remove(channel: &FileChannel, spans: Vec<Span>) -> Result<(), Error> {
+    channel.remove(spans)?.then_some(()).ok_or(Error::Changed)
+}
+
+/// Closes the channel, having given back the space of emptied segments.
+fn close(channel: &FileChannel) -> Result<(), Error> {
+    channel.maintain()?;
+    Ok(channel.close()?)
+}
+
+struct Appender<'a> {
+    file: &'a dyn File,
+    offset: u64,
+}
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(bytes, self.offset).inspect(|count| self.offset += *count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
