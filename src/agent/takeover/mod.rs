@@ -1,4 +1,167 @@
 //! Taking over the backlog in a Flume channel directory.
+//!
+//! The backlog is copied into the file channel as that opens, before any source can put. Each batch
+//! commits with cursors that say how far the copy has got, and Flume's files are only ever read.
+
+mod progress;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use progress::Progress;
+
+use crate::api::{Channel, ChannelFactory, ComponentError, Guarantee, check_event_size};
+use crate::channel::file::layout::{LOCK_FILE, Listing};
+use crate::channel::file::{self, FileChannel, OpenError, Options};
+use crate::config::ChannelType;
+use crate::flume::{self, Backlog, Fetched, ReadErrors, Store};
+use crate::fs::{At, FileError};
+use crate::inspect::import::Importer;
+use crate::inspect::{self, count};
 
 /// Channel types that replace the built-in ones of the same name.
-pub const TYPES: &[crate::config::ChannelType] = &[];
+pub const TYPES: &[ChannelType] = &[ChannelType {
+    summary: "A queue on a write-ahead log. A commit returns once it is on disk. \
+              It takes over a backlog that Flume left in its directories.",
+    build: |context, environment| Ok(Box::new(Factory(Options::from_context(context, environment)?))),
+    ..file::TYPES[0]
+}];
+
+/// The log names no more than this many of the problems in Flume's files.
+const LOGGED_PROBLEMS: usize = 10;
+
+/// Why a channel could not be opened with Flume's backlog in it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The channel could not be opened. Flume may still be running.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    /// Flume's files are of a kind that cannot be read.
+    #[error(transparent)]
+    Flume(#[from] flume::Error),
+    /// Reading Flume's files failed.
+    #[error(
+        "cannot take over Flume's backlog: {0}. If that lasts, `channel-inspect export --flume` reads past bad blocks"
+    )]
+    Read(#[from] FileError),
+    /// Putting the events failed.
+    #[error("cannot take over Flume's backlog: {0}. The next start goes on where this one stopped")]
+    Copy(#[from] inspect::Error),
+    /// Flume's checkpoint needs logs that may be on a disk that is not mounted.
+    #[error(
+        "Flume's backlog has events in logs that are missing, and {} holds no log; mount that disk or correct \
+         `dataDirs`. If the logs are gone for good, remove Flume's checkpoint",
+        .0.display()
+    )]
+    EmptyDirectory(PathBuf),
+}
+
+/// Opens a file channel, having put in it what Flume left queued in the same directories.
+pub fn open(options: Options) -> Result<FileChannel, Error> {
+    let Options { fs, checkpoint_dir, data_dirs, .. } = options.clone();
+    for dir in options.dirs() {
+        if let holder @ Some(_) =
+            fs.lock_holder(&dir.join(LOCK_FILE)).at("examine", dir).map_err(OpenError::from)?
+        {
+            return Err(OpenError::Locked { dir: dir.clone(), holder }.into());
+        }
+    }
+    // A read error may pass, and going on would count the events as delivered.
+    let find = || Store::find(Arc::clone(&fs), &checkpoint_dir, &data_dirs, ReadErrors::Fail);
+    if let Some(store) = find()? {
+        check_mounted(&options, &store)?;
+    }
+    let channel = FileChannel::open_with(Options { beside_flume: true, ..options })?;
+    // Only under the locks is it certain that Flume adds nothing.
+    if let Some(store) = find()? {
+        take_over(&channel, &store, &data_dirs[0].display().to_string())?;
+    }
+    Ok(channel)
+}
+
+/// Looks before the channel creates anything: an empty mount point must stay empty.
+fn check_mounted(options: &Options, store: &Store) -> Result<(), Error> {
+    let has_logs = |dir: &&PathBuf| store.logs().iter().any(|log| log.path.parent() == Some(dir));
+    let Some(empty) = options.data_dirs.iter().find(|dir| !has_logs(dir)) else { return Ok(()) };
+    if !Listing::read(&*options.fs, &options.data_dirs)?.segments.is_empty() {
+        return Ok(());
+    }
+    let backlog = store.replay(&mut |_| {})?;
+    let lacks_logs = backlog.problems.iter().any(|problem| matches!(problem, flume::Problem::MissingLogs(_)));
+    if lacks_logs && backlog.lost_events > 0 { Err(Error::EmptyDirectory(empty.clone())) } else { Ok(()) }
+}
+
+fn take_over(channel: &FileChannel, store: &Store, dir: &str) -> Result<(), Error> {
+    let mut progress = Progress::read(channel)?;
+    if !progress.has_finished(store) {
+        log::info!("reading the Flume channel in {dir}");
+        let backlog = store.replay(&mut |_| {})?;
+        let events = copy(channel, store, &backlog, &mut progress)?;
+        log::info!("took over {} from Flume in {dir}", count(events, "event"));
+    }
+    if progress.is_whole() {
+        log::info!(
+            "Flume's backlog in {dir} has been taken over, so its files can be deleted: `log-*` in the data \
+             directories, and `checkpoint`, `checkpoint.meta` and `inflight*` in the checkpoint directory"
+        );
+    } else {
+        log::warn!(
+            "Flume's files in {dir} are damaged or hold events that are too large, so only the other events were \
+             taken over; look at `channel-inspect verify --flume` before deleting them"
+        );
+    }
+    Ok(())
+}
+
+/// Returns the number of events that this call put.
+fn copy(
+    channel: &FileChannel,
+    store: &Store,
+    backlog: &Backlog,
+    progress: &mut Progress,
+) -> Result<u64, Error> {
+    // What is left of files that were being deleted is no new damage.
+    if progress.begin(backlog) && backlog.is_damaged() {
+        for problem in backlog.problems.iter().filter(|problem| problem.is_damage()).take(LOGGED_PROBLEMS) {
+            log::error!("in Flume's files, {problem}");
+        }
+        log::error!("that damage is known to have cost {}", count(backlog.lost_events, "queued event"));
+        progress.leave_behind();
+    }
+    let (mut queue, mut importer) = (backlog.events(), Importer::new(channel, progress::OWNER));
+    while let Some((at, fetched)) = queue.next_event()? {
+        let (true, Fetched::Event(event)) = (progress.pass(backlog, at), fetched) else { continue };
+        if let Err(limit) = check_event_size(event) {
+            log::error!("Flume's event at {at} cannot be taken over: {limit}");
+            progress.leave_behind();
+        } else if importer.push(event) {
+            importer.commit(&progress.updates())?;
+        }
+    }
+    progress.finish(store, backlog);
+    importer.commit(&progress.updates())?;
+    // Whatever `fsyncPerTransaction` says: the log is about to tell people to delete the originals.
+    channel.maintain().map_err(inspect::Error::from)?;
+    Ok(importer.committed)
+}
+
+struct Factory(Options);
+
+impl ChannelFactory for Factory {
+    fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
+        Ok(Arc::new(open(self.0.clone()).map_err(ComponentError::setup)?))
+    }
+
+    fn transaction_capacity(&self) -> usize {
+        self.0.transaction_capacity()
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.0.guarantee()
+    }
+
+    fn directories(&self) -> Vec<PathBuf> {
+        self.0.directories()
+    }
+}
