@@ -3,6 +3,7 @@
 //! [`Agent`] runs one inside a program, and [`main`] is the `logchute` command line.
 //! Both take a [`Registry`], to which a program can add its own component types.
 
+mod channel_dirs;
 mod check;
 mod command;
 mod configuration;

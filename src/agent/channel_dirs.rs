@@ -1,0 +1,39 @@
+//! Finding a channel's directories in a configuration, for `channel-inspect`.
+
+use super::configuration::Findings;
+use super::{Configuration, Registry};
+use crate::api::Environment;
+use crate::channel::file::Options;
+use crate::config::ConfigError;
+
+impl Configuration {
+    /// Where a channel keeps its files. The agent and the channel need no name if there is only one.
+    pub fn channel_options(
+        &self,
+        agent: Option<&str>,
+        channel: Option<&str>,
+    ) -> Result<Options, ConfigError> {
+        let mut findings = Findings::default();
+        let agent = self.context(self.choose(agent)?, &mut findings);
+        let listed: Vec<&str> = agent.text("channels").unwrap_or_default().split_whitespace().collect();
+        let name = match (channel, &listed[..]) {
+            (Some(name), _) if listed.contains(&name) => name,
+            (None, [only]) => only,
+            _ => {
+                let cause = format!("choose one with --channel: {}", listed.join(", "));
+                return Err(agent.error("channels", cause));
+            }
+        };
+        let context = agent.child("channels").child(name);
+        // A variable that only some sink needs may well be unset here.
+        let mut faults = findings.errors.into_iter().chain(findings.unset);
+        if let Some(fault) = faults.find(|fault| fault.message.starts_with(&context.full_key(""))) {
+            return Err(fault);
+        }
+        let (kind, environment) = (Registry::default().channels.find(&context)?, Environment::new(name));
+        if !kind.keys.iter().copied().flatten().any(|key| key.names.contains(&"dataDirs")) {
+            return Err(context.error("type", format!("a {} channel has no files to inspect", kind.name)));
+        }
+        Options::storage_from_context(&context, &environment)
+    }
+}
