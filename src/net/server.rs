@@ -213,11 +213,15 @@ async fn accept<H: Handler>(listener: TcpListener, edge: Arc<Edge>, handler: Arc
                 };
                 let (handler, task) = (Arc::clone(&handler), task.clone());
                 tokio::spawn(async move {
-                    let unclosed = converse(socket, peer, &slot.0, &*handler).await;
-                    drop(task);
-                    if let Some(connection) = unclosed {
-                        connection.close().await;
+                    if let Some(connection) = converse(socket, peer, &slot.0, &*handler).await {
+                        // A stop does not wait for this. It is a new task, since one that has blocked in place
+                        // may run on past the runtime's end, where a timer panics.
+                        tokio::spawn(async move {
+                            connection.close().await;
+                            drop(slot);
+                        });
                     }
+                    drop(task);
                 });
             }
             Err(error) => {
