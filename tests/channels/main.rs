@@ -2,6 +2,9 @@
 
 mod conformance;
 mod file;
+#[allow(dead_code, reason = "the tests of `channel-inspect` use the rest")]
+#[path = "../inspect/fixture.rs"]
+mod fixture;
 mod memory;
 mod spillable;
 #[path = "../support/mod.rs"]

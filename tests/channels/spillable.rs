@@ -8,7 +8,8 @@ use logchute::{Batch, Event};
 use crate::conformance::{
     self, Limits, Subject, assert_nothing_ready, deliver, numbered, numbers, put, take,
 };
-use crate::support::Agent;
+use crate::fixture::Fixture;
+use crate::support::{Agent, read_output};
 
 fn subject(limits: &Limits, in_memory: usize) -> Subject {
     let mut settings = limits.settings();
@@ -225,14 +226,15 @@ fn no_power_cut_loses_an_event_whose_source_can_read_it_again() {
     }
 }
 
+const CHANNEL: &str = "
+    a1.channels = c1
+    a1.channels.c1.type = SPILLABLEMEMORY
+    a1.channels.c1.checkpointDir = checkpoint
+    a1.channels.c1.dataDirs = data
+";
+
 #[test]
 fn an_agent_keeps_what_was_in_memory_across_a_stop() {
-    const CHANNEL: &str = "
-        a1.channels = c1
-        a1.channels.c1.type = SPILLABLEMEMORY
-        a1.channels.c1.checkpointDir = checkpoint
-        a1.channels.c1.dataDirs = data
-    ";
     let dir = tempfile::tempdir().unwrap();
     let source = "
         a1.sources = r1
@@ -244,4 +246,23 @@ fn an_agent_keeps_what_was_in_memory_across_a_stop() {
     agent.stop();
     let sink = "a1.sinks = k1\na1.sinks.k1.type = logger\na1.sinks.k1.channel = c1";
     Agent::start(dir.path(), &format!("{CHANNEL}{sink}")).wait_for_log("precious");
+}
+
+#[test]
+fn an_agent_takes_over_flumes_overflow() {
+    let (dir, fixture) = (tempfile::tempdir().unwrap(), Fixture::load("clean-stop"));
+    for (path, bytes) in &fixture.files {
+        std::fs::create_dir_all(dir.path().join(path).parent().unwrap()).unwrap();
+        std::fs::write(dir.path().join(path), bytes).unwrap();
+    }
+    let sink = "
+        a1.sinks = k1
+        a1.sinks.k1.type = file_roll
+        a1.sinks.k1.sink.directory = out
+        a1.sinks.k1.channel = c1";
+    let agent = Agent::start(dir.path(), &format!("{CHANNEL}{sink}"));
+    let lines: Vec<u8> =
+        fixture.expected.iter().flat_map(|event| [&event.body[..], b"\n"].concat()).collect();
+    assert!(!lines.is_empty());
+    agent.wait_until("the backlog is delivered", || read_output(&dir.path().join("out")) == lines);
 }

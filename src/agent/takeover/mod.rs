@@ -13,6 +13,7 @@ use progress::Progress;
 use crate::api::{Channel, ChannelFactory, ComponentError, Guarantee, check_event_size};
 use crate::channel::file::layout::{LOCK_FILE, Listing};
 use crate::channel::file::{self, FileChannel, OpenError, Options};
+use crate::channel::spillable;
 use crate::config::ChannelType;
 use crate::flume::{self, Backlog, Fetched, ReadErrors, Store};
 use crate::fs::{At, FileError};
@@ -20,12 +21,20 @@ use crate::inspect::import::Importer;
 use crate::inspect::{self, count};
 
 /// Channel types that replace the built-in ones of the same name.
-pub const TYPES: &[ChannelType] = &[ChannelType {
-    summary: "A queue on a write-ahead log. A commit returns once it is on disk. \
+pub const TYPES: &[ChannelType] = &[
+    ChannelType {
+        summary: "A queue on a write-ahead log. A commit returns once it is on disk. \
               It takes over a backlog that Flume left in its directories.",
-    build: |context, environment| Ok(Box::new(Factory(Options::from_context(context, environment)?))),
-    ..file::TYPES[0]
-}];
+        build: |context, environment| Ok(Box::new(Factory(Options::from_context(context, environment)?))),
+        ..file::TYPES[0]
+    },
+    ChannelType {
+        build: |context, environment| {
+            spillable::config::factory(context, environment, |disk| open(disk).map_err(ComponentError::setup))
+        },
+        ..spillable::TYPES[0]
+    },
+];
 
 /// The log names no more than this many of the problems in Flume's files.
 const LOGGED_PROBLEMS: usize = 10;
