@@ -1,1 +1,260 @@
-//! The escapes in paths and topics.
+//! The escapes in paths and topics: `%Y`, `%{header}`, `%[localhost]`.
+
+use std::fmt::Write;
+
+use jiff::{Timestamp, ZonedDateTime};
+
+use crate::config::Choice;
+use crate::event::Headers;
+use crate::java::{self, Zone};
+
+/// Each letter that is a calendar field, with the `strftime` pattern that writes it as Java does.
+const FIELDS: &[(char, &str)] = &[
+    ('a', "%a"),
+    ('A', "%A"),
+    ('b', "%b"),
+    ('B', "%B"),
+    ('c', "%a %b %-d %H%%3A%M%%3A%S %Y"),
+    ('d', "%d"),
+    ('e', "%-d"),
+    ('H', "%H"),
+    ('I', "%I"),
+    ('j', "%j"),
+    ('k', "%-H"),
+    ('l', "%-I"),
+    ('m', "%m"),
+    ('M', "%M"),
+    ('n', "%-m"),
+    ('p', "%p"),
+    ('s', "%s"),
+    ('S', "%S"),
+    ('y', "%y"),
+    ('Y', "%Y"),
+    ('z', "%z"),
+];
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Header(String),
+    Field(&'static str),
+    Millis,
+    /// Empty until it is looked up, which may need the network.
+    Host(fn() -> String),
+}
+
+/// Text with escapes that is not a path, such as a topic. Times are in the host's zone.
+#[cfg(feature = "kafka")]
+pub(super) struct Template {
+    name: Name,
+    clock: Clock,
+}
+
+#[cfg(feature = "kafka")]
+impl Template {
+    /// `unknown` is told of letters that stand for nothing.
+    pub fn parse(text: &str, unknown: impl FnMut(char)) -> Result<Self, String> {
+        let [name] =
+            Name::parse_path(text, unknown)?.try_into().map_err(|_| "must have no `/` and no `%D`")?;
+        Ok(Self { name, clock: Clock { zone: Zone::system(), rounding: None, use_local_time: false } })
+    }
+
+    /// Fills in `%[localhost]` and its like, which may need the network: call it at the start.
+    pub fn look_up_host(&mut self) {
+        self.name.look_up_host();
+    }
+
+    /// Sets `out` to the text for an event, or says why it has none. A missing header is empty.
+    pub fn fill(&self, headers: Headers<'_>, out: &mut String) -> Result<(), String> {
+        let time = self.name.needs_time().then(|| self.clock.time_of(headers, 0)).transpose()?;
+        out.clear();
+        self.name.render(headers, time.as_ref(), out).map_err(|_| "its time cannot be written".into())
+    }
+}
+
+/// One name in a path, with its escapes.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Name(Vec<Piece>);
+
+impl Name {
+    /// Splits a path into its names. `unknown` is told of letters that stand for nothing.
+    pub fn parse_path(path: &str, mut unknown: impl FnMut(char)) -> Result<Vec<Self>, String> {
+        let mut names = Vec::new();
+        let mut name = Self::default();
+        let mut rest = path;
+        while let Some(next) = rest.chars().next() {
+            rest = &rest[next.len_utf8()..];
+            match next {
+                '/' => names.push(std::mem::take(&mut name)),
+                '%' if rest.starts_with('D') => {
+                    rest = &rest[1..];
+                    name.0.push(Piece::Field("%m"));
+                    names.extend([name, Self(vec![Piece::Field("%d")])]);
+                    name = Self(vec![Piece::Field("%y")]);
+                }
+                '%' => name.0.extend(take_escape(&mut rest, &mut unknown)?),
+                other => name.push_char(other),
+            }
+        }
+        names.push(name);
+        Ok(names)
+    }
+
+    fn push_char(&mut self, next: char) {
+        match self.0.last_mut() {
+            Some(Piece::Text(text)) => text.push(next),
+            _ => self.0.push(Piece::Text(next.into())),
+        }
+    }
+
+    pub fn look_up_host(&mut self) {
+        for piece in &mut self.0 {
+            if let Piece::Host(look_up) = piece {
+                *piece = Piece::Text(look_up().replace(':', "%3A"));
+            }
+        }
+    }
+
+    pub fn needs_time(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Field(_) | Piece::Millis))
+    }
+
+    /// Appends the name. Header values cannot make it more than one name, nor a name that leads elsewhere.
+    pub fn render(
+        &self,
+        headers: Headers<'_>,
+        time: Option<&EventTime>,
+        out: &mut String,
+    ) -> std::fmt::Result {
+        let start = out.len();
+        let mut has_header = false;
+        for piece in &self.0 {
+            match (piece, time) {
+                (Piece::Text(text), _) => out.push_str(text),
+                (Piece::Host(_), _) => {}
+                (Piece::Header(key), _) => {
+                    has_header = true;
+                    push_encoded(headers.get(key).unwrap_or_default(), out)?;
+                }
+                (Piece::Field(pattern), Some(time)) => write!(out, "{}", time.rounded.strftime(pattern))?,
+                (Piece::Millis, Some(time)) => write!(out, "{}", time.millis)?,
+                (Piece::Field(_) | Piece::Millis, None) => return Err(std::fmt::Error),
+            }
+        }
+        if has_header && matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") {
+            out.replace_range(start..=start, "%2E");
+        }
+        Ok(())
+    }
+}
+
+/// Percent-encodes what HDFS refuses in a name, or a shell would stumble on, as Hive does in partition values.
+fn push_encoded(value: &str, out: &mut String) -> std::fmt::Result {
+    value.chars().try_for_each(|next| match next {
+        '/' | ':' | '\0'..='\x1f' | '\x7f' => write!(out, "%{:02X}", u32::from(next)),
+        _ => out.write_char(next),
+    })
+}
+
+/// Reads what follows a `%`. Where that is no escape, the `%` is plain text.
+fn take_escape(rest: &mut &str, unknown: &mut impl FnMut(char)) -> Result<Option<Piece>, String> {
+    let is_word = |next: char| next.is_ascii_alphanumeric() || next == '_';
+    if let Some(key) = take_enclosed(rest, '{', '}', |next| is_word(next) || next == '.' || next == '-') {
+        return Ok(Some(Piece::Header(key.to_owned())));
+    }
+    if let Some(key) = take_enclosed(rest, '[', ']', is_word) {
+        return host_detail(key).map(|look_up| Some(Piece::Host(look_up)));
+    }
+    let Some(letter) = rest.chars().next().filter(|next| is_word(*next) || *next == '%') else {
+        return Ok(Some(Piece::Text("%".into())));
+    };
+    *rest = &rest[1..];
+    Ok(match (letter, FIELDS.iter().find(|(known, _)| *known == letter)) {
+        ('%', _) => Some(Piece::Text("%".into())),
+        ('t', _) => Some(Piece::Millis),
+        (_, Some((_, pattern))) => Some(Piece::Field(pattern)),
+        (_, None) => {
+            unknown(letter);
+            None
+        }
+    })
+}
+
+fn take_enclosed<'a>(
+    rest: &mut &'a str,
+    open: char,
+    close: char,
+    allowed: impl Fn(char) -> bool,
+) -> Option<&'a str> {
+    let inside = rest.strip_prefix(open)?;
+    let (key, after) = inside.split_at(inside.find(|next| !allowed(next))?);
+    *rest = after.strip_prefix(close).filter(|_| !key.is_empty())?;
+    Some(key)
+}
+
+fn host_detail(key: &str) -> Result<fn() -> String, String> {
+    match key.to_ascii_lowercase().as_str() {
+        "localhost" => Ok(java::host::name),
+        "fqdn" => Ok(java::host::canonical_name),
+        "ip" => Ok(|| java::host::address().to_string()),
+        _ => Err(format!("`%[{key}]` is not one of `%[localhost]`, `%[IP]` and `%[FQDN]`")),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum RoundUnit {
+    Second,
+    Minute,
+    Hour,
+}
+
+impl Choice for RoundUnit {
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("second", Self::Second), ("minute", Self::Minute), ("hour", Self::Hour)];
+}
+
+/// The time that an event's escapes show.
+pub(super) struct EventTime {
+    millis: i64,
+    rounded: ZonedDateTime,
+}
+
+/// How an event's time is found.
+pub(super) struct Clock {
+    pub zone: Zone,
+    /// A positive step to round down to.
+    pub rounding: Option<(i8, RoundUnit)>,
+    /// Whether the time is now, and not the `timestamp` header's.
+    pub use_local_time: bool,
+}
+
+impl Clock {
+    /// The event's time, or why it has none.
+    pub fn time_of(&self, headers: Headers<'_>, now_millis: i64) -> Result<EventTime, String> {
+        if self.use_local_time {
+            return self.at(now_millis).map_err(|error| format!("the clock's time is unusable: {error}"));
+        }
+        let text = headers.get("timestamp").ok_or(
+            "an escape needs a time, and the event has no `timestamp` header; add the timestamp interceptor",
+        )?;
+        text.parse().ok().and_then(|millis| self.at(millis).ok()).ok_or_else(|| {
+            let shown: String = text.chars().take(40).collect();
+            format!("its `timestamp` header, {shown:?}, is not a time in milliseconds since 1970")
+        })
+    }
+
+    pub fn at(&self, millis: i64) -> Result<EventTime, jiff::Error> {
+        let time = Timestamp::from_second(millis.div_euclid(1000))?.to_zoned_datetime(self.zone.0.clone());
+        let rounded = match self.rounding {
+            None => time,
+            Some((step, RoundUnit::Second)) => time.with().second(time.second() / step * step).build()?,
+            Some((step, RoundUnit::Minute)) => {
+                time.with().minute(time.minute() / step * step).second(0).build()?
+            }
+            Some((step, RoundUnit::Hour)) => {
+                time.with().hour(time.hour() / step * step).minute(0).second(0).build()?
+            }
+        };
+        Ok(EventTime { millis, rounded })
+    }
+}
