@@ -1,0 +1,126 @@
+//! One file in use: its events are encoded in memory, and written out at the next flush.
+
+use std::time::Instant;
+
+use super::format::FileEncoder;
+use super::record::Record;
+use super::settings::Rolling;
+use super::store::{Store, Writer};
+use crate::api::ComponentError;
+use crate::event::EventRef;
+use crate::sink::serializer::Refusal;
+
+enum State {
+    Planned,
+    Open(Box<dyn Writer>),
+    Closed,
+    Published,
+}
+
+pub(super) struct OutputFile {
+    /// Its length counts the unwritten bytes too.
+    pub record: Record,
+    /// Whether the journal has the record as well as the channel.
+    pub is_journaled: bool,
+    state: State,
+    encoder: FileEncoder,
+    unwritten: Vec<u8>,
+    in_batch: bool,
+    events: u64,
+    body_bytes: u64,
+    opened: Instant,
+    last_write: Instant,
+    /// The count of the sink's events at this file's last.
+    pub last_event: u64,
+}
+
+impl OutputFile {
+    pub fn new(record: Record, encoder: FileEncoder, is_journaled: bool) -> Self {
+        let now = Instant::now();
+        Self {
+            record,
+            is_journaled,
+            state: State::Planned,
+            encoder,
+            unwritten: Vec::new(),
+            in_batch: false,
+            events: 0,
+            body_bytes: 0,
+            opened: now,
+            last_write: now,
+            last_event: 0,
+        }
+    }
+
+    pub fn push(&mut self, event: EventRef<'_>, now_millis: i64, count: u64) -> Result<(), Refusal> {
+        self.encoder.push(event, now_millis)?;
+        self.in_batch = true;
+        self.events += 1;
+        self.body_bytes += event.body.len() as u64;
+        self.last_event = count;
+        Ok(())
+    }
+
+    /// Whether events were pushed since the last [`end_batch`](Self::end_batch).
+    pub fn is_in_batch(&self) -> bool {
+        self.in_batch
+    }
+
+    /// Moves the record's length to a point at which the file may end.
+    pub fn end_batch(&mut self) -> Result<(), ComponentError> {
+        let before = self.unwritten.len();
+        self.encoder.end_batch(&mut self.unwritten).map_err(ComponentError::outage)?;
+        self.record.length += (self.unwritten.len() - before) as u64;
+        self.in_batch = false;
+        self.last_write = Instant::now();
+        Ok(())
+    }
+
+    pub fn is_full(&self, rolling: &Rolling) -> bool {
+        rolling.is_full(self.events, self.body_bytes)
+    }
+
+    pub fn is_due(&self, rolling: &Rolling, now: Instant) -> bool {
+        rolling.is_due(now - self.opened, now - self.last_write)
+    }
+
+    pub fn needs_flush(&self) -> bool {
+        !self.unwritten.is_empty() || matches!(self.state, State::Planned)
+    }
+
+    pub fn is_published(&self) -> bool {
+        matches!(self.state, State::Published)
+    }
+
+    /// Creates the file if need be, and makes all its bytes durable.
+    pub fn flush(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+        if let State::Planned = self.state {
+            self.state = State::Open(store.create(&self.record.in_use)?);
+        }
+        match &mut self.state {
+            State::Open(writer) if !self.unwritten.is_empty() => {
+                writer.append_durably(std::mem::take(&mut self.unwritten))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn close(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+        if matches!(self.state, State::Planned | State::Open(_)) {
+            self.unwritten.extend_from_slice(&self.record.trailer);
+            self.flush(store)?;
+        }
+        match std::mem::replace(&mut self.state, State::Closed) {
+            State::Open(writer) => writer.close(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Closes and renames the file. All its events must have committed.
+    pub fn publish(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+        self.close(store)?;
+        self.record.publish(store)?;
+        self.state = State::Published;
+        Ok(())
+    }
+}

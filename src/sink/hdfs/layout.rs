@@ -1,0 +1,205 @@
+//! Which file an event belongs in, and what files are called.
+
+use super::record::{FinalName, Record};
+use super::settings::Settings;
+use crate::config::{ConfigError, Context};
+use crate::event::{Event, Headers};
+use crate::sink::escapes::{Clock, EventTime, Name};
+
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 3000;
+/// What lies between the prefix and the suffix of a file in use: `.1700000000000-0123456789abcdef`.
+const NUMBER_AND_TOKEN_BYTES: usize = 31;
+
+pub(super) struct Layout {
+    absolute: bool,
+    directories: Vec<Name>,
+    prefix: Name,
+    needs_time: bool,
+    clock: Clock,
+    suffix: String,
+    in_use_prefix: String,
+    in_use_suffix: String,
+}
+
+impl Layout {
+    pub fn read(
+        context: &Context,
+        settings: &Settings,
+        directory: &str,
+        extension: &str,
+    ) -> Result<Self, ConfigError> {
+        let parse = |key, text| {
+            let unknown = |letter| context.warn(key, format!("`%{letter}` is no escape, and is left out"));
+            Name::parse_path(text, unknown).map_err(|cause| context.error(key, cause))
+        };
+        let mut directories = parse("hdfs.path", directory)?;
+        directories.extend(parse("hdfs.filePrefix", &settings.prefix)?);
+        let needs_time = directories.iter().any(Name::needs_time);
+        let in_use_suffix = if settings.empty_in_use_suffix { "" } else { &settings.in_use_suffix };
+        let layout = Self {
+            absolute: directory.starts_with('/'),
+            prefix: directories.pop().unwrap_or_default(),
+            directories,
+            needs_time,
+            clock: settings.clock(context)?,
+            suffix: settings.suffix.as_deref().unwrap_or(extension).to_owned(),
+            in_use_prefix: settings.in_use_prefix.clone().unwrap_or_default(),
+            in_use_suffix: in_use_suffix.to_owned(),
+        };
+        // Otherwise every event would be dead-lettered for a fault of the configuration.
+        let any_time = layout.clock.at(0).ok();
+        let trial = layout.render(Headers::default(), any_time.as_ref(), &mut String::new());
+        trial.map(|()| layout).map_err(|cause| context.error("hdfs.path", cause))
+    }
+
+    pub fn look_up_host(&mut self) {
+        self.directories.iter_mut().chain([&mut self.prefix]).for_each(Name::look_up_host);
+    }
+
+    /// Sets `bucket` to the path that the event's file begins with, or says why no file can hold the event.
+    pub fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String> {
+        let time = self.needs_time.then(|| self.clock.time_of(headers, now_millis)).transpose()?;
+        self.render(headers, time.as_ref(), bucket)
+    }
+
+    fn render(
+        &self,
+        headers: Headers<'_>,
+        time: Option<&EventTime>,
+        path: &mut String,
+    ) -> Result<(), String> {
+        let append = |name: &Name, added: usize, path: &mut String| {
+            let start = path.len();
+            name.render(headers, time, path).map_err(|_| "its time cannot be written in a path")?;
+            match path.len() - start {
+                len if len + added > MAX_NAME_BYTES || path.len() > MAX_PATH_BYTES => Err(format!(
+                    "the file's path would be too long: a name may have {MAX_NAME_BYTES} bytes, \
+                     and the whole {MAX_PATH_BYTES}"
+                )),
+                len => Ok(len),
+            }
+        };
+        path.clear();
+        path.extend(self.absolute.then_some('/'));
+        for name in &self.directories {
+            if append(name, 0, path)? > 0 {
+                path.push('/');
+            }
+        }
+        let affixes = self.in_use_prefix.len() + self.suffix.len() + self.in_use_suffix.len();
+        if append(&self.prefix, NUMBER_AND_TOKEN_BYTES + affixes, path)? == 0 {
+            // A name that began with the dot would be hidden from Hadoop's readers.
+            path.push_str("FlumeData");
+        }
+        Ok(())
+    }
+
+    /// Names a new file. The random `token` makes it certain that no other writer has the name in use.
+    pub fn name_file(&self, bucket: &str, number: u64, token: u64) -> Record {
+        let (directory, prefix) = bucket.split_at(bucket.rfind('/').map_or(0, |slash| slash + 1));
+        let Self { suffix, in_use_prefix, in_use_suffix, .. } = self;
+        let is_renamed = !in_use_prefix.is_empty() || !in_use_suffix.is_empty();
+        let key = format!("{token:016x}");
+        Record {
+            in_use: format!("{directory}{in_use_prefix}{prefix}.{number}-{key}{suffix}{in_use_suffix}"),
+            final_name: is_renamed.then(|| FinalName {
+                bucket: bucket.into(),
+                number,
+                suffix: suffix.clone(),
+            }),
+            key,
+            ..Record::default()
+        }
+    }
+}
+
+/// Parses a path and fills it from a header. Panics if the header changes the directory's depth.
+pub fn fuzz_path(path: &str, header: &str) {
+    let context = Context::from_pairs([("hdfs.path", "/"), ("hdfs.timeZone", "UTC"), ("hdfs.round", "true")]);
+    let layout = Settings::read(&context).and_then(|settings| Layout::read(&context, &settings, path, ""));
+    let Ok(layout) = layout else { return };
+    let bucket = |value: &str| {
+        let (event, mut bucket) = (Event::default().with_header("h", value), String::new());
+        let event = event.with_header("timestamp", header);
+        layout.bucket(event.headers.view(), 0, &mut bucket).ok().map(|()| bucket)
+    };
+    let shape = |bucket: String| {
+        (bucket.split('/').count(), bucket.split('/').filter(|name| matches!(*name, "." | "..")).count())
+    };
+    if let (false, Some(given), Some(plain)) = (header.is_empty(), bucket(header), bucket("x")) {
+        assert_eq!(shape(given), shape(plain));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::settings::Plan;
+    use super::*;
+
+    /// Thursday 3 March 2005, 23:05:25.678 UTC.
+    const THURSDAY: &str = "1109891125678";
+
+    fn bucket(path: &str, settings: &[(&str, &str)], headers: &[(&str, &str)]) -> Result<String, String> {
+        let path = format!("file://{path}");
+        let defaults = [("hdfs.path", path.as_str()), ("hdfs.timeZone", "UTC"), ("hdfs.filePrefix", "f")];
+        let plan = Plan::read(&Context::from_pairs(defaults.iter().chain(settings).copied())).unwrap();
+        let (headers, mut bucket) = (crate::HeaderBuf::from_iter(headers.iter().copied()), String::new());
+        plan.layout.bucket(headers.view(), 0, &mut bucket).map(|()| bucket)
+    }
+
+    #[test]
+    fn every_time_escape_is_written_as_in_flume() {
+        let at = |path| bucket(path, &[], &[("timestamp", THURSDAY)]).unwrap();
+        assert_eq!(at("/%a %A %b %B/%c"), "/Thu Thursday Mar March/Thu Mar 3 23%3A05%3A25 2005/f");
+        assert_eq!(at("/%d %e x%Dy %j %m %n %y %Y"), "/03 3 x03/03/05y 062 03 3 05 2005/f");
+        assert_eq!(at("/%H %I %k %l %M %S %p %z"), "/23 11 23 11 05 25 PM +0000/f");
+        assert_eq!(at("/%s %t 100%% %-%{ %q."), "/1109891125 1109891125678 100% %-%{ ./f");
+    }
+
+    #[test]
+    fn times_are_rounded_on_the_zones_own_clock() {
+        let at = |zone, value, unit| {
+            let rounding = [("hdfs.round", "true"), ("hdfs.roundValue", value), ("hdfs.roundUnit", unit)];
+            let settings = [&rounding[..], &[("hdfs.timeZone", zone)]].concat();
+            bucket("/%d-%H%M%S%z-%t", &settings, &[("timestamp", THURSDAY)]).unwrap()
+        };
+        assert_eq!(at("UTC", "10", "second"), format!("/03-230520+0000-{THURSDAY}/f"));
+        assert_eq!(at("GMT+5:30", "20", "minute"), format!("/04-042000+0530-{THURSDAY}/f"));
+        assert_eq!(at("GMT-8", "6", "hour"), format!("/03-120000-0800-{THURSDAY}/f"));
+    }
+
+    #[test]
+    fn an_event_needs_a_timestamp_only_if_the_path_shows_it() {
+        assert_eq!(bucket("/logs", &[], &[]).unwrap(), "/logs/f");
+        assert_eq!(bucket("/%Y", &[("hdfs.useLocalTimeStamp", "true")], &[]).unwrap(), "/1970/f");
+        assert!(bucket("/%Y", &[], &[]).unwrap_err().contains("no `timestamp` header"));
+        for bad in ["", "noon", "1.5", "9223372036854775807"] {
+            assert!(bucket("/%Y", &[], &[("timestamp", bad)]).unwrap_err().contains("is not a time"));
+        }
+    }
+
+    #[test]
+    fn a_header_value_stays_one_name() {
+        let with = |path, value| bucket(path, &[], &[("h", value)]);
+        assert_eq!(with("/logs/%{h}", "../../etc").unwrap(), "/logs/..%2F..%2Fetc/f");
+        assert_eq!(with("/logs/%{h}", "..").unwrap(), "/logs/%2E./f");
+        assert_eq!(with("/logs/%{h}%{h}", ".").unwrap(), "/logs/%2E./f");
+        assert_eq!(with("/logs/%{h}", "a:b\0\nü").unwrap(), "/logs/a%3Ab%00%0Aü/f");
+        assert_eq!(with("/logs/%{missing}/x", "").unwrap(), "/logs/x/f");
+        assert!(with("/logs/%{h}", &"x".repeat(256)).unwrap_err().contains("too long"));
+        assert_eq!(bucket("/logs", &[("hdfs.filePrefix", "%{h}")], &[]).unwrap(), "/logs/FlumeData");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_header_changes_the_shape_of_a_path(path in r"(%\{h\}|[%/.{}DYü]){0,12}", header in "[./a0-9]{0,4}") {
+            fuzz_path(&path, &header);
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! `hdfs://` and `viewfs://`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hdfs_native::file::FileWriter;
+use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Reclaimed, Record, Store, Writer};
+use crate::api::ComponentError;
+use crate::java::host;
+
+/// The most that one call moves, so that `hdfs.callTimeout` measures a stall and not a size.
+const CHUNK_BYTES: usize = 4 << 20;
+/// A NameNode offers a dead DataNode for ten minutes, and the client cannot ask for another.
+/// A new file gets other DataNodes, so one that fails at once is created again, this often at most.
+const PLACEMENTS: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Login {
+    /// The principal and its keytab.
+    pub kerberos: Option<(String, String)>,
+    pub proxy_user: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {url}: {}{}", first_line(cause), advice(cause))]
+struct ClusterError {
+    action: &'static str,
+    url: String,
+    cause: HdfsError,
+}
+
+/// Leaves out the server's stack trace.
+fn first_line(cause: &HdfsError) -> String {
+    cause.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+fn advice(cause: &HdfsError) -> &'static str {
+    match cause {
+        HdfsError::PermissionDenied(_) => "; give this user access to the directory",
+        HdfsError::NoSASLMechanism | HdfsError::SASLError(_) | HdfsError::GSSAPIError(..) => {
+            "; check the Kerberos principal and keytab, that the KDC is up, that libgssapi_krb5 is installed, \
+             and that the cluster uses Kerberos"
+        }
+        HdfsError::IOError(_) => "; check that the cluster is up and can be reached",
+        _ => "",
+    }
+}
+
+/// Runs the client's calls, with a time limit. Dropping it ends the client's tasks, lease renewal included.
+struct Caller {
+    client: Client,
+    runtime: Option<Runtime>,
+    root: String,
+    timeout: Duration,
+}
+
+impl Caller {
+    fn try_call<T>(&self, call: impl Future<Output = Result<T, HdfsError>>) -> Result<T, HdfsError> {
+        let runtime = self.runtime.as_ref().expect("the runtime is only taken on drop");
+        if self.timeout.is_zero() {
+            return runtime.block_on(call);
+        }
+        runtime.block_on(async { tokio::time::timeout(self.timeout, call).await }).unwrap_or_else(|_| {
+            let message = format!("no answer within `hdfs.callTimeout`, {} ms", self.timeout.as_millis());
+            Err(std::io::Error::new(std::io::ErrorKind::TimedOut, message).into())
+        })
+    }
+
+    fn call<T>(
+        &self,
+        action: &'static str,
+        path: &str,
+        call: impl Future<Output = Result<T, HdfsError>>,
+    ) -> Result<T, ComponentError> {
+        self.try_call(call).map_err(|cause| self.error(action, path, cause))
+    }
+
+    fn error(&self, action: &'static str, path: &str, cause: HdfsError) -> ComponentError {
+        let home = if path.starts_with('/') { "" } else { "/~/" };
+        ComponentError::outage(ClusterError { action, url: format!("{}{home}{path}", self.root), cause })
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        // A plain drop would wait for a name lookup or a KDC that hangs.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+pub struct Cluster {
+    caller: Arc<Caller>,
+}
+
+impl Cluster {
+    pub fn connect(
+        root: String,
+        mut config: HashMap<String, String>,
+        login: &Login,
+        timeout: Duration,
+    ) -> Result<Self, ComponentError> {
+        let runtime =
+            Builder::new_multi_thread().worker_threads(2).thread_name("hdfs-io").enable_all().build();
+        let runtime = runtime.map_err(ComponentError::outage)?;
+        let mut builder = ClientBuilder::new().with_url(&root).with_io_runtime(runtime.handle().clone());
+        if let Some((principal, keytab)) = &login.kerberos {
+            // Without this, the client would not use the principal and would not say so.
+            config.insert("hadoop.security.authentication".into(), "kerberos".into());
+            let principal = match principal.split_once("/_HOST") {
+                Some((user, realm)) => format!("{user}/{}{realm}", host::canonical_name().to_lowercase()),
+                None => principal.clone(),
+            };
+            builder = builder.with_kerberos_principal(principal).with_kerberos_keytab(keytab);
+        }
+        if let Some(user) = &login.proxy_user {
+            builder = builder.with_user(user);
+        }
+        // The sink's runner retries too, and unlike the client it can be told to stop.
+        config.entry("dfs.client.failover.max.attempts".into()).or_insert_with(|| "4".into());
+        // `config` is complete, and the client must not mix another directory's files into it.
+        let client = builder.with_config_dir("/dev/null").with_config(config).build();
+        let client = client.map_err(|cause| ComponentError::setup(format!("cannot use {root}: {cause}")))?;
+        let caller = Arc::new(Caller { client, runtime: Some(runtime), root, timeout });
+        caller.call("reach", "/", caller.client.get_file_info("/"))?;
+        Ok(Self { caller })
+    }
+}
+
+impl Store for Cluster {
+    fn root(&self) -> &str {
+        &self.caller.root
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn Writer>, ComponentError> {
+        Ok(Box::new(ClusterWriter::create(&self.caller, path, false)?))
+    }
+
+    fn reclaim(&self, path: &str) -> Result<Reclaimed, ComponentError> {
+        // Asked first, since recovering a file that was never created can fail for other reasons.
+        match self.caller.try_call(self.caller.client.get_file_info(path)) {
+            Err(HdfsError::FileNotFound(_)) => return Ok(Reclaimed::Missing),
+            found => found.map_err(|cause| self.caller.error("find", path, cause))?,
+        };
+        if !self.caller.call("recover the lease of", path, self.caller.client.recover_lease(path))? {
+            return Ok(Reclaimed::NotYet);
+        }
+        let status = self.caller.call("find", path, self.caller.client.get_file_info(path))?;
+        Ok(Reclaimed::Closed { length: status.length as u64 })
+    }
+
+    /// The client cannot truncate, so a hidden copy of the committed part replaces the file.
+    fn cut(&self, record: &Record) -> Result<(), ComponentError> {
+        let (path, length) = (record.in_use.as_str(), record.length as usize);
+        let copy = format!("{}.cut-{}", &path[..path.rfind('/').map_or(0, |slash| slash + 1)], record.key);
+        let reader = self.caller.call("open", path, self.caller.client.read(path))?;
+        if reader.file_length() < length {
+            return Err(self.caller.error("read", path, HdfsError::OperationFailed("it has shrunk".into())));
+        }
+        let mut writer = ClusterWriter::create(&self.caller, &copy, true)?;
+        for offset in (0..length).step_by(CHUNK_BYTES) {
+            let mut chunk = vec![0; CHUNK_BYTES.min(length - offset)];
+            self.caller.call("read", path, reader.read_range_buf(&mut chunk, offset))?;
+            writer.append_durably(chunk)?;
+        }
+        writer.append_durably(record.trailer.clone())?;
+        Box::new(writer).close()?;
+        self.caller.call("replace", path, self.caller.client.rename(&copy, path, true))
+    }
+
+    fn rename_new(&self, from: &str, to: &str) -> Result<bool, ComponentError> {
+        match self.caller.try_call(self.caller.client.rename(from, to, false)) {
+            Ok(()) => Ok(true),
+            Err(HdfsError::AlreadyExists(_)) => Ok(false),
+            Err(cause) => Err(self.caller.error("rename", from, cause)),
+        }
+    }
+
+    fn remove(&self, path: &str) -> Result<(), ComponentError> {
+        self.caller.call("remove", path, self.caller.client.delete(path, false)).map(drop)
+    }
+}
+
+struct ClusterWriter {
+    file: FileWriter,
+    path: String,
+    block_bytes: u64,
+    length: u64,
+    synced: u64,
+    caller: Arc<Caller>,
+}
+
+impl ClusterWriter {
+    fn create(caller: &Arc<Caller>, path: &str, overwrite: bool) -> Result<Self, ComponentError> {
+        let options = WriteOptions::default().overwrite(overwrite);
+        let file = caller.call("create", path, caller.client.create(path, options))?;
+        let status = caller.call("create", path, caller.client.get_file_info(path))?;
+        let block_bytes = status.blocksize.filter(|bytes| *bytes > 0).ok_or_else(|| {
+            caller.error("create", path, HdfsError::OperationFailed("it has no block size".into()))
+        })?;
+        Ok(Self { file, path: path.to_owned(), block_bytes, length: 0, synced: 0, caller: caller.clone() })
+    }
+
+    /// `hsync` covers only the current block, and ending a block syncs nothing. So each block
+    /// is synced when it is full, before the byte that would begin the next.
+    fn append(&mut self, mut bytes: Bytes) -> Result<(), ComponentError> {
+        while !bytes.is_empty() {
+            let room = self.block_bytes - self.length % self.block_bytes;
+            let chunk = bytes.split_to(room.min(bytes.len().min(CHUNK_BYTES) as u64) as usize);
+            self.length += chunk.len() as u64;
+            self.caller.call("write", &self.path, self.file.write_bytes(chunk))?;
+            if self.length.is_multiple_of(self.block_bytes) {
+                self.sync()?;
+            }
+        }
+        self.sync()
+    }
+
+    fn sync(&mut self) -> Result<(), ComponentError> {
+        if self.synced < self.length {
+            self.caller.call("sync", &self.path, self.file.hsync())?;
+            self.synced = self.length;
+        }
+        Ok(())
+    }
+}
+
+impl Writer for ClusterWriter {
+    fn append_durably(&mut self, bytes: Vec<u8>) -> Result<(), ComponentError> {
+        let (bytes, is_new, started) = (Bytes::from(bytes), self.length == 0, Instant::now());
+        let timeout = self.caller.timeout;
+        let mut appended = self.append(bytes.clone());
+        for _ in 1..PLACEMENTS {
+            if appended.is_ok() || !is_new || (!timeout.is_zero() && started.elapsed() >= timeout) {
+                break;
+            }
+            *self = Self::create(&self.caller, &self.path, true)?;
+            appended = self.append(bytes.clone());
+        }
+        appended
+    }
+
+    fn close(mut self: Box<Self>) -> Result<(), ComponentError> {
+        self.caller.call("close", &self.path, self.file.close())
+    }
+}
