@@ -1,1 +1,170 @@
-//! What the SQL channel and sink share.
+//! What the SQL channel and sink share: one small client over SQLite and PostgreSQL.
+
+mod address;
+mod error;
+mod postgres;
+mod sqlite;
+
+pub(crate) use address::{Address, Credentials};
+pub(crate) use error::{Kind, SqlError};
+
+/// Both databases allow more in one statement.
+const MAX_PARAMETERS: usize = 4000;
+const MAX_STATEMENT_BYTES: usize = 8 << 20;
+
+/// A bound value. Statements number theirs `$1`, `$2` and so on, in order of first use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Param<'a> {
+    Null,
+    Integer(i64),
+    /// Text, which the database converts to the column's type.
+    Text(&'a str),
+    /// The same, but a date or time column reads digits as milliseconds since 1970.
+    Timestamp(&'a str),
+    Bytes(&'a [u8]),
+    /// Bytes that are text where the column is.
+    Body(&'a [u8]),
+}
+
+impl Param<'_> {
+    fn size(&self) -> usize {
+        match self {
+            Self::Null | Self::Integer(_) => 8,
+            Self::Text(text) | Self::Timestamp(text) => text.len(),
+            Self::Bytes(bytes) | Self::Body(bytes) => bytes.len(),
+        }
+    }
+}
+
+pub(crate) trait Row {
+    fn integer(&self, column: usize) -> Result<i64, SqlError>;
+    fn bytes(&self, column: usize) -> Result<&[u8], SqlError>;
+}
+
+pub(crate) type RowReader<'a> = &'a mut dyn FnMut(&dyn Row) -> Result<(), SqlError>;
+
+/// A table's column.
+pub(crate) struct Column {
+    pub name: String,
+    pub is_binary: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    /// The type of a column of bytes.
+    pub fn binary(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BLOB",
+            Self::Postgres => "BYTEA",
+        }
+    }
+}
+
+/// A session whose commits are durable.
+pub(crate) trait Connection: Send {
+    fn dialect(&self) -> Dialect;
+    /// Runs statements that have no parameters.
+    fn run(&mut self, sql: &str) -> Result<(), SqlError>;
+    /// Runs one statement, and passes on the rows that it returns.
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError>;
+    /// The columns of a table, by its quoted name, if it exists.
+    fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError>;
+    /// Begins a transaction that will write.
+    fn begin(&mut self) -> Result<(), SqlError>;
+    /// Ends the transaction, if the database has not done so itself.
+    fn rollback(&mut self) -> Result<(), SqlError>;
+}
+
+impl dyn Connection + '_ {
+    pub fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<(), SqlError> {
+        self.query(sql, params, &mut |_| Ok(()))
+    }
+
+    /// The `N` whole numbers in each row.
+    pub fn integers<const N: usize>(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<[i64; N]>, SqlError> {
+        let mut rows = Vec::new();
+        self.query(sql, params, &mut |row| {
+            let mut values = [0; N];
+            for (column, value) in values.iter_mut().enumerate() {
+                *value = row.integer(column)?;
+            }
+            rows.push(values);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Commits what `work` does, or rolls it back.
+    pub fn transaction<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, SqlError>,
+    ) -> Result<T, SqlError> {
+        self.begin()?;
+        let outcome =
+            work(self).and_then(|value| self.run("COMMIT").map(|()| value).map_err(SqlError::in_commit));
+        match outcome {
+            Err(error) if error.kind != Kind::Broken => Err(match self.rollback() {
+                Ok(()) => error,
+                Err(_) => SqlError { kind: Kind::Broken, ..error },
+            }),
+            other => other,
+        }
+    }
+
+    /// Creates a table, by its quoted name. If it exists, no right to create tables is needed.
+    pub fn ensure_table(&mut self, table: &str, columns: &str) -> Result<(), SqlError> {
+        if self.columns(table)?.is_some() {
+            return Ok(());
+        }
+        let created = self.run(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns})"));
+        // PostgreSQL fails one of two sessions that create a table at once.
+        created.or_else(|error| self.columns(table)?.map(drop).ok_or(error))
+    }
+
+    /// Inserts rows of `width` values each into `target`, a table with its list of columns.
+    pub fn insert(&mut self, target: &str, width: usize, values: &[Param<'_>]) -> Result<(), SqlError> {
+        let most_rows = match self.dialect() {
+            // It has no round trips to save.
+            Dialect::Sqlite => 1,
+            Dialect::Postgres => (MAX_PARAMETERS / width).max(1),
+        };
+        let (mut rest, mut sql, mut sql_rows) = (values, String::new(), 0);
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fits = |row: &&[Param<'_>]| {
+                let before = bytes;
+                bytes += row.iter().map(Param::size).sum::<usize>();
+                before < MAX_STATEMENT_BYTES
+            };
+            let rows = rest.chunks(width).take(most_rows).take_while(fits).count();
+            if rows != sql_rows {
+                (sql, sql_rows) = (insert_statement(target, width, rows), rows);
+            }
+            let (now, later) = rest.split_at(rows * width);
+            self.execute(&sql, now)?;
+            rest = later;
+        }
+        Ok(())
+    }
+}
+
+fn insert_statement(target: &str, width: usize, rows: usize) -> String {
+    let row = |row: usize| {
+        (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",")
+    };
+    format!("INSERT INTO {target} VALUES ({})", (0..rows).map(row).collect::<Vec<_>>().join("),("))
+}
+
+/// Quotes a name, so that it is nothing but a name.
+pub(crate) fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

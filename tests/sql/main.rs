@@ -1,1 +1,124 @@
-//! The SQL channel and sink on SQLite.
+//! The `jdbc` channel and the `sql` sink on SQLite. `tests/interop/postgres` runs the same on PostgreSQL.
+
+#[path = "../channels/conformance.rs"]
+mod conformance;
+#[path = "../hdfs/rig.rs"]
+mod rig;
+mod sink;
+
+use logchute::api::{ChannelError, Environment, Full};
+use logchute::config::Context;
+use rusqlite::types::ValueRef;
+use tempfile::{TempDir, tempdir};
+
+use crate::conformance::{Limits, Subject};
+
+/// A new, empty database.
+struct Database(TempDir);
+
+impl Database {
+    fn new() -> Self {
+        Self(tempdir().unwrap())
+    }
+
+    fn url(&self) -> String {
+        format!("jdbc:sqlite:{}", self.0.path().join("test.db").display())
+    }
+
+    /// The rows that a statement returns, with `|` between their values.
+    fn sql(&self, sql: &str) -> Vec<String> {
+        let connection = rusqlite::Connection::open(self.0.path().join("test.db")).unwrap();
+        let mut statement = connection.prepare(sql).unwrap();
+        let columns = statement.column_count();
+        let show = |value: ValueRef<'_>| match value {
+            ValueRef::Null => String::new(),
+            ValueRef::Integer(number) => number.to_string(),
+            ValueRef::Text(bytes) => String::from_utf8(bytes.to_vec()).unwrap(),
+            ValueRef::Blob(bytes) => {
+                format!("\\x{}", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+            }
+            ValueRef::Real(number) => number.to_string(),
+        };
+        let mut rows = statement.query([]).unwrap();
+        let mut shown = Vec::new();
+        while let Some(row) = rows.next().unwrap() {
+            shown.push(
+                (0..columns).map(|column| show(row.get_ref_unwrap(column))).collect::<Vec<_>>().join("|"),
+            );
+        }
+        shown
+    }
+}
+
+fn subject(limits: &Limits) -> Subject {
+    let database = Database::new();
+    let more = [("driver.url", database.url()), ("minimumRequiredSpace", "0".into())];
+    Subject::new("jdbc", [limits.settings(), more.into()].concat(), database)
+}
+
+conformance::suite!(sqlite, subject, [queue, shared, bounded, cursors, durable]);
+
+#[test]
+fn by_default_the_queue_is_a_private_file_that_one_agent_uses() {
+    use std::os::unix::fs::PermissionsExt;
+    let home = tempdir().unwrap();
+    let subject = Subject::new("jdbc", vec![("sysprop.user.home", home.path().display().to_string())], ());
+    let _first = subject.open();
+    let file = home.path().join(".flume/jdbc-channel/c1.sqlite");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0);
+    assert!(subject.factory.open().map(drop).unwrap_err().to_string().contains("the queue `c1` is in use"));
+}
+
+#[test]
+fn a_full_disk_stops_puts_and_not_takes() {
+    let database = Database::new();
+    let keeping_free = |bytes: u64| {
+        Subject::new(
+            "jdbc",
+            vec![("driver.url", database.url()), ("minimumRequiredSpace", bytes.to_string())],
+            (),
+        )
+    };
+    conformance::put(&*keeping_free(0).open(), 0..3);
+    let channel = keeping_free(u64::MAX).open();
+    let refused = channel.put_batch(&conformance::numbered(3..4), "", &[]);
+    assert!(matches!(refused, Err(ChannelError::Full(Full::Disk { .. }))));
+    conformance::deliver(&*channel, 0..3);
+}
+
+#[test]
+fn numbers_are_not_given_out_again_and_foreign_deletions_are_survived() {
+    let database = Database::new();
+    let subject =
+        Subject::new("jdbc", vec![("driver.url", database.url()), ("minimumRequiredSpace", "0".into())], ());
+    let first = subject.open();
+    conformance::put(&*first, 0..2);
+    conformance::deliver(&*first, 0..2);
+    let second = subject.factory.reopen(&first).unwrap();
+    conformance::put(&*second, 2..5);
+    assert_eq!((second.id(), conformance::take(&*second, 1).sequence(0)), (first.id(), Some(2)));
+
+    database.sql("DELETE FROM logchute_event WHERE sequence = 3");
+    second.start_take().fill(9, usize::MAX, conformance::PATIENCE).unwrap_err();
+    second.check().unwrap_err();
+    conformance::deliver(&*subject.factory.reopen(&second).unwrap(), [2, 4]);
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_without_showing_the_password() {
+    for (key, value, expected) in [
+        ("driver.url", "jdbc:derby:/var/db;password=hunter2", "drain it with Flume"),
+        ("driver.url", "jdbc:mysql://host/db?password=hunter2", "neither SQLite nor PostgreSQL"),
+        ("driver.url", "jdbc:sqlite::memory:", "must name a file"),
+        ("driver.url", "postgresql://user:hunter2@host:port/db", "not of the form"),
+        ("driver.url", "jdbc:postgresql://host/db?password=a&hunter2", "has an option other than"),
+        ("driver.url", "jdbc:postgresql://host/db?ssl=true&sslmode=disable", "allows plain text"),
+        ("db.type", "POSTGRESQL", "needs a `driver.url`"),
+        ("connection.properties.file", "db.properties", "is not read"),
+    ] {
+        let context = Context::from_pairs([(key, value), ("sysprop.user.home", "home")]);
+        let built = (logchute::channel::sql::TYPES[0].build)(&context, &Environment::new("c1"));
+        let message = built.map(drop).unwrap_err().to_string();
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{value}: {message}");
+    }
+}

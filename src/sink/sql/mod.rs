@@ -1,4 +1,165 @@
-//! The `sql` sink.
+//! The `sql` sink: one row for each event, written once.
+
+mod position;
+mod table;
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
+
+use self::position::{Ledger, Position};
+use self::table::{Mapping, Target};
+use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::config::{ConfigError, Context, Secret, SinkType, Table};
+use crate::event::Batch;
+use crate::fs::Privacy;
+use crate::sql::{Address, Connection, Credentials, Kind, SqlError};
+
+crate::settings! {
+    struct Settings {
+        /// The database: `jdbc:sqlite:/path/to/file` or `jdbc:postgresql://host:5432/database`.
+        "url" url: Secret;
+        /// The user, in place of the URL's.
+        "user" user: Option<String>;
+        /// The password, in place of the URL's.
+        "password" password: Option<Secret>;
+        /// The table, or `schema.table`. Letter case counts.
+        "table" table: String;
+        /// The column for the body, or `none`.
+        "bodyColumn" body_column: String = "body";
+        /// The column for all headers as a JSON object, or `none`; unset, `headers` if the table has it.
+        "headersColumn" headers_column: Option<String>;
+        /// `columns.<column> = <header>` puts a header in a column, and NULL if the event lacks it.
+        "columns.*" columns: Table;
+        /// Whether to create the table if it is missing.
+        "createTable" create_table: bool = "true";
+        /// Events per transaction; unset, what is ready.
+        "batchSize" batch_size: Option<NonZeroUsize>;
+        /// Seconds to wait for the database to answer.
+        "timeout" timeout: NonZeroU32 = "60";
+    }
+}
 
 /// The types that this module registers.
-pub const TYPES: &[crate::config::SinkType] = &[];
+pub const TYPES: &[SinkType] = &[SinkType {
+    name: "sql",
+    aliases: &["jdbc"],
+    summary: "Inserts a row for each event into a table of SQLite or PostgreSQL, with headers in columns.",
+    keys: &[Settings::KEYS],
+    ignored: &[],
+    build,
+}];
+
+fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
+    let settings = Settings::read(context)?;
+    let credentials = Credentials { user: settings.user.clone(), password: settings.password.clone() };
+    let address = Address::parse(context, "url", &settings.url, credentials)?;
+    Ok(Box::new(SqlSink {
+        mapping: Mapping::read(context, &settings, &address)?,
+        address,
+        env: env.clone(),
+        batch_size: settings.batch_size.map(NonZeroUsize::get),
+        timeout: Duration::from_secs(settings.timeout.get().into()),
+        session: None,
+    }))
+}
+
+struct SqlSink {
+    address: Address,
+    mapping: Mapping,
+    env: Environment,
+    batch_size: Option<usize>,
+    timeout: Duration,
+    session: Option<Session>,
+}
+
+struct Session {
+    connection: Box<dyn Connection>,
+    target: Target,
+    ledger: Ledger,
+}
+
+impl Session {
+    /// Commits the rows at `indexes` that are not there yet, together with the position.
+    fn commit(
+        &mut self,
+        batch: &Batch,
+        indexes: &[usize],
+        position: Option<&Position>,
+    ) -> Result<(), SqlError> {
+        self.connection.transaction(|connection| match position {
+            Some(position) => {
+                let fresh = self.ledger.advance(connection, position, indexes)?;
+                self.target.insert(connection, batch, &fresh)
+            }
+            None => self.target.insert(connection, batch, indexes),
+        })
+    }
+
+    /// Commits the rows in order. Where the database refuses values, halving finds the rows at fault.
+    fn commit_or_reject(
+        &mut self,
+        batch: &Batch,
+        indexes: &[usize],
+        position: Option<&Position>,
+        delivery: &mut Delivery<'_>,
+    ) -> Result<(), SqlError> {
+        match (self.commit(batch, indexes, position), indexes) {
+            (Err(error), [index]) if error.kind == Kind::Row => {
+                delivery.reject(*index, error.to_string());
+                Ok(())
+            }
+            (Err(error), [_, _, ..]) if error.kind == Kind::Row => {
+                let (first, second) = indexes.split_at(indexes.len() / 2);
+                self.commit_or_reject(batch, first, position, delivery)?;
+                self.commit_or_reject(batch, second, position, delivery)
+            }
+            (outcome, _) => outcome,
+        }
+    }
+}
+
+impl Sink for SqlSink {
+    fn start(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        let connected = self.address.connect(&*self.env.fs, Privacy::Umask, self.timeout);
+        let mut connection =
+            connected.inspect_err(|_| self.env.counters.named("ConnectionFailedCount").add(1))?;
+        let target = self.mapping.open(&mut *connection, &self.address)?;
+        self.session = Some(Session { connection, target, ledger: self.mapping.ledger(&self.address) });
+        self.env.counters.named("ConnectionCreatedCount").add(1);
+        Ok(())
+    }
+
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        let session =
+            self.session.as_mut().ok_or_else(|| ComponentError::setup("the sink is not started"))?;
+        let position = Position::of(batch, delivery)?;
+        if let Some(position) = &position {
+            session.ledger.ensure_table(&mut *session.connection)?;
+            delivery.cursors.push(position.to_cursor());
+        }
+        let indexes: Vec<usize> = (0..batch.len()).collect();
+        session.commit_or_reject(batch, &indexes, position.as_ref(), delivery)?;
+        if delivery.rejected.len() == batch.len() {
+            // No transaction has committed, so none has forgotten the take before this one.
+            session.commit(batch, &[], position.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.abort();
+        Ok(())
+    }
+
+    fn abort(&mut self) {
+        self.env.counters.named("ConnectionClosedCount").add(self.session.take().is_some().into());
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.batch_size
+    }
+}

@@ -1,0 +1,268 @@
+//! The channel's tables, and the one session that owns a queue in them.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use super::{Options, file_name};
+use crate::api::{ComponentError, Cursor, CursorUpdate, CursorValue};
+use crate::event::{Batch, EventRef, Headers};
+use crate::fs::{At, Lock, Privacy};
+use crate::sql::{Address, Connection, Kind, Param, SqlError};
+
+const VERSION: i64 = 1;
+/// How long PostgreSQL may take to notice that the queue's last session is gone.
+const HANDOVER: Duration = Duration::from_secs(3);
+
+/// `{bytes}` is the type of a column of bytes. Headers are stored as [`Headers::encoded`] gives them.
+const TABLES: [(&str, &str); 3] = [
+    (
+        "logchute_queue",
+        "name TEXT PRIMARY KEY, version BIGINT NOT NULL, id BIGINT NOT NULL, next_sequence BIGINT NOT NULL",
+    ),
+    (
+        "logchute_event",
+        "queue BIGINT NOT NULL, sequence BIGINT NOT NULL, put_millis BIGINT NOT NULL, \
+         headers {bytes} NOT NULL, body {bytes} NOT NULL, PRIMARY KEY (queue, sequence)",
+    ),
+    (
+        "logchute_cursor",
+        "queue BIGINT NOT NULL, owner {bytes} NOT NULL, name {bytes} NOT NULL, version BIGINT NOT NULL, \
+         value {bytes} NOT NULL, PRIMARY KEY (queue, owner, name)",
+    ),
+];
+const IN_RANGE: &str = "FROM logchute_event WHERE queue = $1 AND sequence >= $2 AND sequence < $3";
+
+/// The number of the first stored event, and when it was put.
+pub(super) type Oldest = (u64, SystemTime);
+
+/// A stretch of consecutive events.
+pub(super) struct Run {
+    pub sequences: Range<u64>,
+    pub bytes: u64,
+}
+
+pub(super) struct Tables {
+    connection: Box<dyn Connection>,
+    database: Arc<str>,
+    pub id: i64,
+    next_sequence: u64,
+    /// After the connection, so that it is released last.
+    _lock: Option<Lock>,
+}
+
+impl Tables {
+    pub fn open(options: &Options) -> Result<Self, ComponentError> {
+        let mut connection = options.address.connect(&*options.fs, Privacy::Owner, options.timeout)?;
+        if options.create_schema {
+            let bytes = connection.dialect().binary();
+            for (table, columns) in TABLES {
+                connection.ensure_table(table, &columns.replace("{bytes}", bytes))?;
+            }
+        }
+        let name = Param::Text(&options.queue);
+        let new_id = options.fs.random().map_err(ComponentError::outage)? as i64;
+        let register =
+            format!("INSERT INTO logchute_queue VALUES ($1, {VERSION}, $2, 0) ON CONFLICT DO NOTHING");
+        connection.execute(&register, &[name, Param::Integer(new_id)])?;
+
+        let database = options.address.describe();
+        let read = |connection: &mut dyn Connection| {
+            let sql = "SELECT version, id, next_sequence FROM logchute_queue WHERE name = $1";
+            match connection.integers(sql, &[name])?[..] {
+                [[VERSION, id, next_sequence]] => Ok((id, next_sequence as u64)),
+                _ => Err(SqlError::new(
+                    Kind::Setup,
+                    &database,
+                    "the queue is of a later release; use that one",
+                )),
+            }
+        };
+        let (id, _) = read(&mut *connection)?;
+        let _lock = lock(options, &mut *connection, id)?;
+        // The last owner may have gone on until the lock was ours.
+        let (_, next_sequence) = read(&mut *connection)?;
+        Ok(Self { connection, database, id, next_sequence, _lock })
+    }
+
+    fn bounds(&self, range: &Range<u64>) -> [Param<'static>; 3] {
+        [self.id, range.start as i64, range.end as i64].map(Param::Integer)
+    }
+
+    /// All the stored events.
+    pub fn runs(&mut self) -> Result<Vec<Run>, SqlError> {
+        /// Each query has its own time limit, and a backlog may be of any size.
+        const STEP: u64 = 200_000;
+        let sql = format!(
+            "SELECT min(sequence), max(sequence), CAST(sum(size) AS BIGINT) FROM (SELECT sequence, \
+             length(headers) + length(body) AS size, sequence - row_number() OVER (ORDER BY sequence) AS run \
+             {IN_RANGE}) AS numbered GROUP BY run ORDER BY 1"
+        );
+        let (mut runs, mut from) = (Vec::new(), 0);
+        while let Some((first, _)) = self.first_from(from)? {
+            from = first + STEP;
+            let found = self.connection.integers(&sql, &self.bounds(&(first..from)))?.into_iter();
+            runs.extend(found.map(|[first, last, bytes]| Run {
+                sequences: first as u64..last as u64 + 1,
+                bytes: bytes as u64,
+            }));
+        }
+        Ok(runs)
+    }
+
+    pub fn first_from(&mut self, from: u64) -> Result<Option<Oldest>, SqlError> {
+        first_from(&mut *self.connection, self.id, from)
+    }
+
+    /// Commits a put, and returns its events' numbers.
+    pub fn put(
+        &mut self,
+        batch: &Batch,
+        now: SystemTime,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Range<u64>, SqlError> {
+        let (id, sequences) = (self.id, self.next_sequence..self.next_sequence + batch.len() as u64);
+        let millis = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let values = batch.iter().zip(sequences.clone()).flat_map(|(event, sequence)| {
+            let [id, sequence, millis] = [id, sequence as i64, millis].map(Param::Integer);
+            [id, sequence, millis, Param::Bytes(event.headers.encoded()), Param::Bytes(event.body)]
+        });
+        self.connection.transaction(|connection| {
+            let columns = "logchute_event (queue, sequence, put_millis, headers, body)";
+            connection.insert(columns, 5, &values.collect::<Vec<_>>())?;
+            let advance = "UPDATE logchute_queue SET next_sequence = $1 WHERE id = $2";
+            connection.execute(advance, &[sequences.end as i64, id].map(Param::Integer))?;
+            update_cursors(connection, id, owner, cursors)
+        })?;
+        self.next_sequence = sequences.end;
+        Ok(sequences)
+    }
+
+    /// Appends the first events of `range` to `batch`, until they have `max_bytes`, and returns how many.
+    pub fn read(&mut self, range: &Range<u64>, max_bytes: usize, batch: &mut Batch) -> Result<u64, SqlError> {
+        let sql =
+            format!("SELECT CAST(length(headers) + length(body) AS BIGINT) {IN_RANGE} ORDER BY sequence");
+        let sizes = self.connection.integers(&sql, &self.bounds(range))?;
+        let mut bytes = 0;
+        let fits = |[size]: &&[i64; 1]| {
+            let before = bytes;
+            bytes += *size as usize;
+            before < max_bytes
+        };
+        let wanted = range.start..range.start + sizes.iter().take_while(fits).count() as u64;
+
+        let (before, bounds) = (batch.len(), self.bounds(&wanted));
+        // Opening the queue again counts what is really there.
+        let changed =
+            |what| SqlError::new(Kind::Broken, &self.database, format!("another program has {what}"));
+        self.connection.query(
+            &format!("SELECT headers, body {IN_RANGE} ORDER BY sequence"),
+            &bounds,
+            &mut |row| {
+                let headers = Headers::from_encoded(row.bytes(0)?);
+                let headers = headers
+                    .ok_or_else(|| changed("damaged the headers in the first rows of logchute_event"))?;
+                batch.push(EventRef { headers, body: row.bytes(1)? });
+                Ok(())
+            },
+        )?;
+        let count = (batch.len() - before) as u64;
+        if sizes.len() as u64 != range.end - range.start || count != wanted.end - wanted.start {
+            return Err(changed("deleted rows from logchute_event"));
+        }
+        Ok(count)
+    }
+
+    /// Commits a take, and returns the oldest event that is left. None was below `lowest`.
+    pub fn remove(
+        &mut self,
+        ranges: &[Range<u64>],
+        lowest: u64,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Option<Oldest>, SqlError> {
+        let (id, bounds): (_, Vec<_>) = (self.id, ranges.iter().map(|range| self.bounds(range)).collect());
+        self.connection.transaction(|connection| {
+            bounds.iter().try_for_each(|bounds| connection.execute(&format!("DELETE {IN_RANGE}"), bounds))?;
+            update_cursors(connection, id, owner, cursors)?;
+            first_from(connection, id, lowest)
+        })
+    }
+
+    pub fn cursors(&mut self, owner: &str) -> Result<Vec<Cursor>, SqlError> {
+        let sql =
+            "SELECT name, version, value FROM logchute_cursor WHERE queue = $1 AND owner = $2 ORDER BY name";
+        let mut cursors = Vec::new();
+        self.connection.query(
+            sql,
+            &[Param::Integer(self.id), Param::Bytes(owner.as_bytes())],
+            &mut |row| {
+                let value = CursorValue { version: row.integer(1)? as u8, bytes: row.bytes(2)?.to_vec() };
+                cursors.push(Cursor {
+                    key: String::from_utf8_lossy(row.bytes(0)?).into_owned(),
+                    value,
+                    suspect: false,
+                });
+                Ok(())
+            },
+        )?;
+        Ok(cursors)
+    }
+}
+
+fn first_from(connection: &mut dyn Connection, id: i64, from: u64) -> Result<Option<Oldest>, SqlError> {
+    let sql = format!("SELECT sequence, put_millis {IN_RANGE} ORDER BY sequence LIMIT 1");
+    let first = connection.integers(&sql, &[id, from as i64, i64::MAX].map(Param::Integer))?.pop();
+    Ok(first.map(|[sequence, millis]| {
+        (sequence as u64, UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64))
+    }))
+}
+
+fn update_cursors(
+    connection: &mut dyn Connection,
+    id: i64,
+    owner: &str,
+    cursors: &[CursorUpdate],
+) -> Result<(), SqlError> {
+    cursors.iter().try_for_each(|cursor| {
+        let key = [Param::Integer(id), Param::Bytes(owner.as_bytes()), Param::Bytes(cursor.key.as_bytes())];
+        let Some(value) = &cursor.value else {
+            return connection
+                .execute("DELETE FROM logchute_cursor WHERE queue = $1 AND owner = $2 AND name = $3", &key);
+        };
+        connection.execute(
+            "INSERT INTO logchute_cursor VALUES ($1, $2, $3, $4, $5) ON CONFLICT (queue, owner, name) \
+             DO UPDATE SET version = excluded.version, value = excluded.value",
+            &[key[0], key[1], key[2], Param::Integer(value.version.into()), Param::Bytes(&value.bytes)],
+        )
+    })
+}
+
+/// Takes the queue for this session alone: with a file beside an SQLite database, or a lock in PostgreSQL.
+fn lock(options: &Options, connection: &mut dyn Connection, id: i64) -> Result<Option<Lock>, ComponentError> {
+    let in_use = format!(
+        "{}: the queue `{}` is in use; stop the other agent, or give this channel another `queue`",
+        options.address.describe(),
+        options.queue
+    );
+    if let Address::Sqlite(path) = &options.address {
+        let path = options.fs.canonicalize(path).at("find", path)?;
+        let path = path.with_added_extension(format!("{}.lock", file_name(&options.queue)));
+        return match options.fs.lock(&path) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(ComponentError::setup(in_use)),
+            locked => Ok(Some(locked.at("lock", &path)?)),
+        };
+    }
+    let deadline = Instant::now() + HANDOVER;
+    while connection.integers("SELECT pg_try_advisory_lock($1)::int::bigint", &[Param::Integer(id)])? != [[1]]
+    {
+        if Instant::now() > deadline {
+            // It may be the session of an agent whose host died, which the server will end.
+            return Err(ComponentError::outage(in_use));
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(None)
+}

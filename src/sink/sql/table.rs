@@ -1,0 +1,152 @@
+//! Which part of an event goes in which column.
+
+use std::collections::BTreeMap;
+
+use super::Settings;
+use super::position::Ledger;
+use crate::config::{ConfigError, Context};
+use crate::event::{Batch, EventRef};
+use crate::sql::{Address, Column, Connection, Dialect, Kind, Param, SqlError, quote};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Part {
+    Body,
+    /// The body, for a column of bytes.
+    RawBody,
+    Headers,
+    Header(String),
+}
+
+/// The table and columns that the settings name.
+pub(super) struct Mapping {
+    /// The quoted schema and its dot, or nothing.
+    schema: String,
+    name: String,
+    columns: Vec<(String, Part)>,
+    /// Whether the table may lack the column for all headers.
+    headers_are_optional: bool,
+    create: bool,
+}
+
+impl Mapping {
+    pub fn read(context: &Context, settings: &Settings, address: &Address) -> Result<Self, ConfigError> {
+        let (schema, name) = match (address, settings.table.split_once('.')) {
+            (Address::Postgres(_), Some((schema, name))) => (format!("{}.", quote(schema)), name),
+            _ => (String::new(), settings.table.as_str()),
+        };
+        let mapped = &settings.columns.0;
+        let unless_taken =
+            (!mapped.contains_key("headers") && settings.body_column != "headers").then_some("headers");
+        let whole = [(Some(settings.body_column.as_str()), Part::Body)].into_iter();
+        let whole = whole.chain([(settings.headers_column.as_deref().or(unless_taken), Part::Headers)]);
+        let mut columns: Vec<_> = whole
+            .filter_map(|(name, part)| Some((name.filter(|name| *name != "none")?.to_owned(), part)))
+            .collect();
+        columns.extend(mapped.iter().map(|(column, header)| (column.clone(), Part::Header(header.clone()))));
+
+        for (index, (column, _)) in columns.iter().enumerate() {
+            if columns[..index].iter().any(|(earlier, _)| earlier == column) {
+                return Err(
+                    context.error("columns", format!("two things are to go in the column `{column}`"))
+                );
+            }
+        }
+        let is_unfit = |name: &str| name.is_empty() || name.contains('\0');
+        if columns.is_empty()
+            || is_unfit(name)
+            || is_unfit(&settings.table)
+            || columns.iter().any(|(name, _)| is_unfit(name))
+        {
+            return Err(context
+                .error("table", "needs a column to write, and names that are not empty and have no NUL"));
+        }
+        let (headers_are_optional, create) = (settings.headers_column.is_none(), settings.create_table);
+        Ok(Self { schema, name: name.to_owned(), columns, headers_are_optional, create })
+    }
+
+    pub fn ledger(&self, address: &Address) -> Ledger {
+        Ledger::new(&self.schema, &self.name, address.describe())
+    }
+
+    /// Finds or creates the table, and checks that it has the columns.
+    pub fn open(&self, connection: &mut dyn Connection, address: &Address) -> Result<Target, SqlError> {
+        let table = format!("{}{}", self.schema, quote(&self.name));
+        let dialect = connection.dialect();
+        if self.create {
+            connection.ensure_table(&table, &self.definition(dialect))?;
+        }
+        let unfit = |cause: String| SqlError::new(Kind::Setup, &address.describe(), cause);
+        let present = connection.columns(&table)?;
+        let present = present.ok_or_else(|| unfit(format!("there is no table {table}; create it")))?;
+        let (mut names, mut parts) = (Vec::new(), Vec::new());
+        for (name, part) in &self.columns {
+            let is_it = |column: &&Column| match dialect {
+                Dialect::Sqlite => column.name.eq_ignore_ascii_case(name),
+                Dialect::Postgres => column.name == *name,
+            };
+            parts.push(match (present.iter().find(is_it), part) {
+                (None, Part::Headers) if self.headers_are_optional => continue,
+                (None, _) => {
+                    let known: Vec<_> = present.iter().map(|column| column.name.as_str()).collect();
+                    return Err(unfit(format!("{table} has no column `{name}`, only: {}", known.join(", "))));
+                }
+                (Some(column), Part::Body) if column.is_binary => Part::RawBody,
+                (Some(_), part) => part.clone(),
+            });
+            names.push(quote(name));
+        }
+        if parts.is_empty() {
+            return Err(unfit(format!("no column of {table} is to be written; set `bodyColumn`")));
+        }
+        Ok(Target { table_and_columns: format!("{table} ({})", names.join(", ")), parts })
+    }
+
+    /// Columns that take any body.
+    fn definition(&self, dialect: Dialect) -> String {
+        let column = |(name, part): &(String, Part)| {
+            let kind = match (dialect, part) {
+                (Dialect::Postgres, Part::Body) => "BYTEA",
+                (Dialect::Postgres, Part::Headers) => "JSON",
+                _ => "TEXT",
+            };
+            format!("{} {kind}", quote(name))
+        };
+        self.columns.iter().map(column).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The table as it was found.
+pub(super) struct Target {
+    table_and_columns: String,
+    parts: Vec<Part>,
+}
+
+impl Target {
+    pub fn insert(
+        &self,
+        connection: &mut dyn Connection,
+        batch: &Batch,
+        indexes: &[usize],
+    ) -> Result<(), SqlError> {
+        let events = indexes.iter().filter_map(|index| batch.get(*index));
+        let wants_json = self.parts.contains(&Part::Headers);
+        let json: Vec<_> = events.clone().map(|event| wants_json.then(|| headers_as_json(event))).collect();
+        let values = events.zip(&json).flat_map(|(event, json)| {
+            self.parts.iter().map(move |part| match part {
+                Part::Body => Param::Body(event.body),
+                Part::RawBody => Param::Bytes(event.body),
+                Part::Headers => json.as_deref().map_or(Param::Null, Param::Text),
+                Part::Header(key) if key == "timestamp" => {
+                    event.headers.get(key).map_or(Param::Null, Param::Timestamp)
+                }
+                Part::Header(key) => event.headers.get(key).map_or(Param::Null, Param::Text),
+            })
+        });
+        connection.insert(&self.table_and_columns, self.parts.len(), &values.collect::<Vec<_>>())
+    }
+}
+
+fn headers_as_json(event: EventRef<'_>) -> String {
+    let headers: BTreeMap<_, _> = event.headers.iter().collect();
+    serde_json::to_string(&headers).expect("a map of strings is valid JSON")
+}

@@ -1,0 +1,206 @@
+//! The client's PostgreSQL side. It drives the async client itself, so that every wait has a limit.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::types::{self, Format, IsNull, ToSql, Type};
+use tokio_postgres::{Client, Config, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{Column, Connection, Dialect, Kind, Param, Row, RowReader, SqlError};
+use crate::tls::rustls::ClientConfig;
+
+const CACHED_STATEMENTS: usize = 32;
+
+pub(super) struct Postgres {
+    client: Client,
+    statements: HashMap<String, Statement>,
+    driver: Driver,
+}
+
+struct Driver {
+    runtime: Option<Runtime>,
+    database: Arc<str>,
+    timeout: Duration,
+}
+
+impl Driver {
+    fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, SqlError> {
+        let runtime = self.runtime.as_ref().expect("the runtime is only taken on drop");
+        match runtime.block_on(async { tokio::time::timeout(self.timeout, call).await }) {
+            Ok(answer) => answer.map_err(|error| classify(&self.database, &error)),
+            Err(_) => {
+                let cause = format!("no answer within `timeout`, {} seconds", self.timeout.as_secs());
+                Err(SqlError::new(Kind::Broken, &self.database, cause))
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // A plain drop would wait for a name lookup that hangs.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+fn classify(database: &Arc<str>, error: &tokio_postgres::Error) -> SqlError {
+    let Some(refusal) = error.as_db_error() else {
+        let cause = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+        return SqlError::new(Kind::Broken, database, cause);
+    };
+    let code = refusal.code().code();
+    let kind = match code.get(..2).unwrap_or_default() {
+        // A sequence that has run out is no fault of the row's.
+        _ if code == "2200H" => Kind::Setup,
+        // Bad data, a constraint, a view's check, a value too large or too deep, a trigger's exception.
+        "22" | "23" | "44" => Kind::Row,
+        _ if ["54001", "P0001"].contains(&code) => Kind::Row,
+        _ if code == "54000" && refusal.routine() != Some("GetNewTransactionId") => Kind::Row,
+        // The login, the database, the schema, a table or a right.
+        "28" | "3D" | "3F" | "42" => Kind::Setup,
+        _ if refusal.parsed_severity() == Some(tokio_postgres::error::Severity::Error) => Kind::Refused,
+        _ => Kind::Broken,
+    };
+    // The message may quote a value of any size.
+    let message: String = refusal.message().chars().take(300).collect();
+    SqlError::new(kind, database, format!("{} (SQLSTATE {code})", message.replace(char::is_control, " ")))
+}
+
+impl Postgres {
+    pub fn connect(
+        mut config: Config,
+        tls: &ClientConfig,
+        database: Arc<str>,
+        timeout: Duration,
+    ) -> Result<Self, SqlError> {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| SqlError::new(Kind::Broken, &database, error))?;
+        let handle = runtime.handle().clone();
+        let driver = Driver { runtime: Some(runtime), database, timeout };
+        config.connect_timeout(timeout / config.get_hosts().len().max(1) as u32);
+        config.target_session_attrs(tokio_postgres::config::TargetSessionAttrs::ReadWrite);
+        let (client, connection) = driver.wait(config.connect(MakeRustlsConnect::new(tls.clone())))?;
+        handle.spawn(async {
+            if let Err(error) = connection.await {
+                log::debug!("a PostgreSQL connection ended: {error}");
+            }
+        });
+        let mut session = Self { client, statements: HashMap::new(), driver };
+        // Commits must be durable, and the server must soon free the locks of an agent whose host died.
+        session.run(
+            "SELECT set_config('synchronous_commit', 'on', false) \
+                 WHERE current_setting('synchronous_commit') = 'off'; \
+             SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3",
+        )?;
+        Ok(session)
+    }
+
+    fn prepare(&mut self, sql: &str) -> Result<Statement, SqlError> {
+        if let Some(statement) = self.statements.get(sql) {
+            return Ok(statement.clone());
+        }
+        if self.statements.len() == CACHED_STATEMENTS {
+            self.statements.clear();
+        }
+        let statement = self.driver.wait(self.client.prepare(sql))?;
+        self.statements.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+}
+
+impl Connection for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn run(&mut self, sql: &str) -> Result<(), SqlError> {
+        self.driver.wait(self.client.batch_execute(sql))
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError> {
+        let statement = self.prepare(sql)?;
+        let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+        let rows = self.driver.wait(self.client.query(&statement, &params))?;
+        rows.into_iter().try_for_each(|row| each(&PostgresRow { row, database: &self.driver.database }))
+    }
+
+    fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError> {
+        let sql = "SELECT convert_to(attname, 'UTF8'), (atttypid = 'bytea'::regtype)::int::bigint \
+                   FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
+        let mut columns = Vec::new();
+        self.query(sql, &[Param::Text(table)], &mut |row| {
+            let name = String::from_utf8_lossy(row.bytes(0)?).into_owned();
+            columns.push(Column { name, is_binary: row.integer(1)? == 1 });
+            Ok(())
+        })?;
+        Ok((!columns.is_empty()).then_some(columns))
+    }
+
+    fn begin(&mut self) -> Result<(), SqlError> {
+        self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
+    }
+
+    fn rollback(&mut self) -> Result<(), SqlError> {
+        self.run("ROLLBACK")
+    }
+}
+
+struct PostgresRow<'a> {
+    row: tokio_postgres::Row,
+    database: &'a Arc<str>,
+}
+
+impl Row for PostgresRow<'_> {
+    fn integer(&self, column: usize) -> Result<i64, SqlError> {
+        self.row.try_get(column).map_err(|error| SqlError::new(Kind::Setup, self.database, error))
+    }
+
+    fn bytes(&self, column: usize) -> Result<&[u8], SqlError> {
+        self.row.try_get(column).map_err(|error| SqlError::new(Kind::Setup, self.database, error))
+    }
+}
+
+fn base_type(of: &Type) -> &Type {
+    match of.kind() {
+        types::Kind::Domain(inner) => base_type(inner),
+        _ => of,
+    }
+}
+
+/// Values travel as text, which the server reads as whatever the column holds. Only `bytea` gets them raw.
+impl ToSql for Param<'_> {
+    fn to_sql(&self, of: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        let is_time = || [Type::TIMESTAMPTZ, Type::TIMESTAMP, Type::DATE].contains(base_type(of));
+        match *self {
+            Self::Null => return Ok(IsNull::Yes),
+            Self::Integer(value) => write!(out, "{value}")?,
+            Self::Timestamp(text) if is_time() => {
+                match text.parse().ok().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok()) {
+                    Some(time) => write!(out, "{time}")?,
+                    None => out.extend_from_slice(text.as_bytes()),
+                }
+            }
+            Self::Text(text) | Self::Timestamp(text) => out.extend_from_slice(text.as_bytes()),
+            Self::Bytes(bytes) | Self::Body(bytes) => out.extend_from_slice(bytes),
+        }
+        Ok(IsNull::No)
+    }
+
+    fn encode_format(&self, of: &Type) -> Format {
+        if *base_type(of) == Type::BYTEA { Format::Binary } else { Format::Text }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    types::to_sql_checked!();
+}

@@ -1,0 +1,117 @@
+//! The client's SQLite side.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags, ToSql};
+
+use super::{Column, Connection, Dialect, Kind, Param, Row, RowReader, SqlError};
+
+pub(super) struct Sqlite {
+    connection: rusqlite::Connection,
+    database: Arc<str>,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path, database: Arc<str>, timeout: Duration) -> Result<Self, SqlError> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let open = || {
+            let connection = rusqlite::Connection::open_with_flags(path, flags)?;
+            connection.busy_timeout(timeout.min(Duration::from_millis(i32::MAX as u64)))?;
+            // EXTRA also syncs the removal of a rollback journal, which is the commit in that mode.
+            connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")?;
+            // A database that is somebody's already keeps its journal mode.
+            if connection.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))? == 0 {
+                connection.execute_batch(
+                    "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864",
+                )?;
+            }
+            Ok(connection)
+        };
+        Ok(Self { connection: open().map_err(|error| classify(&database, error))?, database })
+    }
+}
+
+fn classify(database: &Arc<str>, error: rusqlite::Error) -> SqlError {
+    let kind = match error.sqlite_error_code() {
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig) => Kind::Row,
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::DiskFull) => Kind::Refused,
+        Some(ErrorCode::SystemIoFailure | ErrorCode::OutOfMemory | ErrorCode::FileLockingProtocolFailed) => {
+            Kind::Broken
+        }
+        _ => Kind::Setup,
+    };
+    SqlError::new(kind, database, error)
+}
+
+impl Connection for Sqlite {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn run(&mut self, sql: &str) -> Result<(), SqlError> {
+        self.connection.execute_batch(sql).map_err(|error| classify(&self.database, error))
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError> {
+        let failed = |error| classify(&self.database, error);
+        let mut statement = self.connection.prepare_cached(sql).map_err(failed)?;
+        let mut rows = statement.query(rusqlite::params_from_iter(params)).map_err(failed)?;
+        while let Some(row) = rows.next().map_err(failed)? {
+            each(&SqliteRow { row, database: &self.database })?;
+        }
+        Ok(())
+    }
+
+    fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError> {
+        let mut columns = Vec::new();
+        self.query(&format!("PRAGMA table_info({table})"), &[], &mut |row| {
+            let name = String::from_utf8_lossy(row.bytes(1)?).into_owned();
+            columns.push(Column { name, is_binary: row.bytes(2)?.eq_ignore_ascii_case(b"blob") });
+            Ok(())
+        })?;
+        Ok((!columns.is_empty()).then_some(columns))
+    }
+
+    fn begin(&mut self) -> Result<(), SqlError> {
+        self.run("BEGIN IMMEDIATE")
+    }
+
+    fn rollback(&mut self) -> Result<(), SqlError> {
+        if self.connection.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
+    }
+}
+
+struct SqliteRow<'a, 'statement> {
+    row: &'a rusqlite::Row<'statement>,
+    database: &'a Arc<str>,
+}
+
+impl Row for SqliteRow<'_, '_> {
+    fn integer(&self, column: usize) -> Result<i64, SqlError> {
+        self.row.get(column).map_err(|error| classify(self.database, error))
+    }
+
+    fn bytes(&self, column: usize) -> Result<&[u8], SqlError> {
+        let value = self.row.get_ref(column).map_err(|error| classify(self.database, error))?;
+        value.as_bytes().map_err(|error| SqlError::new(Kind::Setup, self.database, error))
+    }
+}
+
+impl ToSql for Param<'_> {
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        let value = match *self {
+            Self::Null => ValueRef::Null,
+            Self::Integer(value) => ValueRef::Integer(value),
+            Self::Text(text) | Self::Timestamp(text) => ValueRef::Text(text.as_bytes()),
+            // SQLite's functions and its shell end a text at a NUL.
+            Self::Body(bytes) if str::from_utf8(bytes).is_ok() && !bytes.contains(&0) => {
+                ValueRef::Text(bytes)
+            }
+            Self::Bytes(bytes) | Self::Body(bytes) => ValueRef::Blob(bytes),
+        };
+        value.to_sql(slot)
+    }
+}

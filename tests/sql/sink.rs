@@ -1,0 +1,150 @@
+//! The `sql` sink, on the `Database` of the test binary that includes this file.
+
+use logchute::api::{ComponentError, Environment};
+use logchute::channel::memory::{self, MemoryChannel};
+use logchute::{Event, FileChannel};
+use tempfile::{TempDir, tempdir};
+
+use crate::Database;
+use crate::rig::{Rig, Settings, lines, numbered, put};
+
+pub struct Site {
+    pub database: Database,
+    pub channel: FileChannel,
+    dir: TempDir,
+}
+
+impl Site {
+    /// With a table `logs` of these columns, if there are any.
+    pub fn new(columns: &str) -> Self {
+        let (database, dir) = (Database::new(), tempdir().unwrap());
+        if !columns.is_empty() {
+            database.sql(&format!("CREATE TABLE logs ({columns})"));
+        }
+        Self { database, channel: FileChannel::open(dir.path().join("channel")).unwrap(), dir }
+    }
+
+    pub fn try_sink(&self, name: &str, settings: Settings) -> Result<Rig<'_>, ComponentError> {
+        let url = self.database.url();
+        let settings = [&[("url", url.as_str()), ("table", "logs")], settings].concat();
+        Rig::try_start("sql", &settings, &self.channel, &Environment::new(name))
+    }
+
+    pub fn sink(&self, settings: Settings) -> Rig<'_> {
+        self.try_sink("k1", settings).unwrap()
+    }
+
+    pub fn bodies(&self) -> Vec<String> {
+        self.database.sql("SELECT body FROM logs ORDER BY body")
+    }
+}
+
+#[test]
+fn the_default_table_keeps_any_body_and_all_headers() {
+    let site = Site::new("");
+    put(
+        &site.channel,
+        &[Event::new([0xff, 0, b'\'']).with_header("host", "wéb\"1").with_header("nul", "\0")],
+    );
+    site.sink(&[("columns.machine", "host"), ("columns.absent", "absent")]).drain(9).unwrap();
+    assert_eq!(
+        site.database.sql("SELECT body, headers, machine, CAST(absent IS NULL AS INTEGER) FROM logs"),
+        [r#"\xff0027|{"host":"wéb\"1","nul":"\u0000"}|wéb"1|1"#]
+    );
+}
+
+#[test]
+fn names_and_values_are_never_taken_for_sql() {
+    let site = Site::new("body TEXT");
+    let hostile = "x'); DROP TABLE logs; -- $1 ?";
+    put(&site.channel, &[Event::new("").with_header("h", hostile)]);
+    let names =
+        [("table", "a\"; DROP TABLE logs; --"), ("columns.select \" $2", "h"), ("bodyColumn", "none")];
+    site.sink(&names).drain(9).unwrap();
+    assert_eq!(site.database.sql(r#"SELECT "select "" $2" FROM "a""; DROP TABLE logs; --""#), [hostile]);
+    assert_eq!(site.bodies(), [""; 0]);
+}
+
+#[test]
+fn a_row_is_written_once_whatever_the_batches_after_a_crash() {
+    let site = Site::new("body TEXT");
+    put(&site.channel, &numbered(0..100));
+    for (committed, uncommitted) in [(10, 40), (7, 3), (25, 50)] {
+        let mut sink = site.sink(&[]);
+        sink.step(committed, true).unwrap();
+        sink.step(uncommitted, false).unwrap();
+    }
+    site.sink(&[]).drain(19).unwrap();
+    assert_eq!(site.bodies(), lines(0..100));
+    assert_eq!(
+        site.database.sql("SELECT length(written) FROM logchute_position"),
+        ["9"],
+        "only the last take"
+    );
+}
+
+#[test]
+fn sinks_that_share_a_table_neither_repeat_nor_skip() {
+    let site = Site::new("body TEXT");
+    put(&site.channel, &numbered(0..30));
+    let (mut first, mut second) = (site.sink(&[]), site.try_sink("k2", &[]).unwrap());
+    first.step(5, false).unwrap();
+    let held = crate::conformance::take(&site.channel, 10);
+    second.drain(9).unwrap();
+    drop(held);
+    second.drain(9).unwrap();
+    assert_eq!(site.bodies(), lines(0..30));
+}
+
+#[test]
+fn other_events_under_the_same_numbers_are_not_skipped() {
+    let mut site = Site::new("body TEXT");
+    logchute::api::Channel::close(&site.channel).unwrap();
+    let [original, copy] = ["channel", "copy"].map(|name| site.dir.path().join(name));
+    assert!(std::process::Command::new("cp").arg("-a").args([&original, &copy]).status().unwrap().success());
+    for (dir, numbers) in [(original, 0..5), (copy, 5..10)] {
+        site.channel = FileChannel::open(dir).unwrap();
+        put(&site.channel, &numbered(numbers));
+        site.sink(&[]).drain(9).unwrap();
+    }
+    assert_eq!(site.bodies(), lines(0..10));
+}
+
+#[test]
+fn refused_rows_are_rejected_and_the_rest_written_once() {
+    let site = Site::new("body TEXT CHECK (body NOT IN ('event 000000', 'event 000500', 'event 000501'))");
+    put(&site.channel, &numbered(0..1000));
+    site.sink(&[]).step(700, false).unwrap();
+    let mut sink = site.sink(&[]);
+    sink.step(1, true).unwrap();
+    sink.drain(1000).unwrap();
+    let rejected: Vec<_> = sink.rejected.iter().map(|(body, _)| body.escape_ascii().to_string()).collect();
+    assert_eq!(rejected, [lines(0..1), lines(500..502)].concat());
+    assert!(sink.rejected[0].1.contains("constraint"), "{}", sink.rejected[0].1);
+    assert_eq!(site.bodies(), [lines(1..500), lines(502..1000)].concat());
+}
+
+#[test]
+fn a_missing_table_or_column_rejects_nothing() {
+    let site = Site::new("body TEXT");
+    let failure = |settings| site.try_sink("k1", settings).map(drop).unwrap_err().to_string();
+    assert!(failure(&[("columns.host", "host")]).contains("has no column `host`, only: body"));
+    assert!(failure(&[("table", "other"), ("createTable", "false")]).contains("there is no table \"other\""));
+
+    put(&site.channel, &numbered(0..3));
+    let mut sink = site.sink(&[]);
+    site.database.sql("ALTER TABLE logs RENAME TO away");
+    sink.drain(9).unwrap_err();
+    site.database.sql("ALTER TABLE away RENAME TO logs");
+    sink.restart().unwrap();
+    sink.drain(9).unwrap();
+    assert_eq!((site.bodies(), sink.rejected), (lines(0..3), vec![]));
+}
+
+#[test]
+fn a_channel_without_numbers_needs_no_position() {
+    let (site, channel) = (Site::new("body TEXT"), MemoryChannel::new(memory::Options::default()));
+    put(&channel, &numbered(0..3));
+    Rig::start("sql", &[("url", &site.database.url()), ("table", "logs")], &channel).drain(9).unwrap();
+    assert_eq!(site.bodies(), lines(0..3));
+}
