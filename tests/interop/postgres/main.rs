@@ -1,1 +1,167 @@
-//! Tests against real postgres peers.
+//! The `jdbc` channel and the `sql` sink against real PostgreSQL, read back by `psql`.
+
+#[path = "../../channels/conformance.rs"]
+mod conformance;
+#[path = "../hdfs/feed.rs"]
+mod feed;
+#[path = "../../hdfs/rig.rs"]
+mod rig;
+mod server;
+#[path = "../../sql/sink.rs"]
+mod sink;
+#[path = "../../support/mod.rs"]
+mod support;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use logchute::Event;
+use logchute::api::ComponentError;
+
+use crate::conformance::{Limits, Subject};
+use crate::feed::{Feed, assert_each_once};
+use crate::rig::{lines, numbered, put};
+use crate::server::Server;
+use crate::sink::Site;
+use crate::support::Agent;
+
+/// A new, empty schema, on a server that the tests running now share.
+struct Database {
+    server: Arc<Server>,
+    schema: String,
+}
+
+impl Database {
+    fn new() -> Self {
+        static SHARED: Mutex<Weak<Server>> = Mutex::new(Weak::new());
+        static SCHEMAS: AtomicU32 = AtomicU32::new(0);
+        let mut shared = SHARED.lock().unwrap();
+        let server = shared.upgrade().unwrap_or_else(|| Arc::new(Server::new()));
+        *shared = Arc::downgrade(&server);
+        drop(shared);
+        let schema = format!("test{}", SCHEMAS.fetch_add(1, Ordering::Relaxed));
+        server.sql(&format!("CREATE SCHEMA {schema}"));
+        Self { server, schema }
+    }
+
+    fn url(&self) -> String {
+        format!("{}&currentSchema={}", self.server.url(), self.schema)
+    }
+
+    fn sql(&self, sql: &str) -> Vec<String> {
+        self.server.sql(&format!("SET search_path = {}; {sql}", self.schema))
+    }
+}
+
+fn subject(limits: &Limits) -> Subject {
+    let database = Database::new();
+    Subject::new("jdbc", [limits.settings(), vec![("driver.url", database.url())]].concat(), database)
+}
+
+conformance::suite!(postgres, subject, [queue, shared, bounded, cursors, durable]);
+
+#[test]
+fn a_queue_has_one_agent_and_a_database_many_queues() {
+    let database = Database::new();
+    let queue =
+        |name: &str| Subject::new("jdbc", vec![("driver.url", database.url()), ("queue", name.into())], ());
+    let (one, two) = (queue("one").open(), queue("two").open());
+    assert!(queue("one").factory.open().map(drop).unwrap_err().to_string().contains("is in use"));
+    conformance::put(&*one, 0..3);
+    conformance::put(&*two, 7..9);
+    conformance::deliver(&*two, 7..9);
+    conformance::deliver(&*one, 0..3);
+}
+
+#[test]
+fn values_take_their_columns_types_or_are_rejected() {
+    let site = Site::new("body JSONB, status INTEGER UNIQUE DEFERRABLE INITIALLY DEFERRED, at TIMESTAMPTZ");
+    let event =
+        |body: &[u8], status| Event::new(body).with_header("status", status).with_header("timestamp", "1500");
+    let bad = [event(b"{", "1"), event(b"\"\xff\"", "2"), event(b"3", "three"), event(b"4", "200")];
+    put(&site.channel, &[&[event(b"{\"a\":1}", "200")], &bad[..]].concat());
+    let table = format!("{}.logs", site.database.schema);
+    let mut sink = site.sink(&[("columns.status", "status"), ("columns.at", "timestamp"), ("table", &table)]);
+    sink.drain(9).unwrap();
+    assert_eq!(site.database.sql("SELECT * FROM logs"), ["{\"a\": 1}|200|1970-01-01 00:00:01.5+00"]);
+    assert!(sink.rejected.iter().map(|(body, _)| body).eq(bad.iter().map(|event| &event.body)));
+}
+
+#[test]
+fn a_commit_that_outlives_its_session_is_not_repeated() {
+    let site = Site::new("body TEXT");
+    site.database.sql(
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(2); RETURN NULL; END'; \
+         CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON logs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall()",
+    );
+    put(&site.channel, &numbered(0..1));
+    let impatient = site.try_sink("k1", &[("timeout", "1")]).and_then(|mut sink| sink.drain(9));
+    assert!(matches!(impatient, Err(ComponentError::Outage(_))));
+    site.sink(&[]).drain(9).unwrap();
+    assert_eq!(site.bodies(), lines(0..1));
+}
+
+#[test]
+fn the_server_and_the_password_are_checked() {
+    let site = Site::new("body TEXT");
+    let server = &site.database.server;
+    let connect = |host: &str, options: &str| {
+        let url = format!("{}&{options}", site.database.url().replace("127.0.0.1", host));
+        site.try_sink("k1", &[("url", &url)]).map(drop).map_err(|error| error.to_string())
+    };
+    let [own, other] =
+        ["data/server.crt", "stranger.crt"].map(|name| format!("sslrootcert={}", server.file(name)));
+    connect("localhost", &format!("sslmode=verify-full&{own}")).unwrap();
+    connect("127.0.0.1", &format!("sslmode=verify-ca&{own}")).unwrap();
+    assert!(connect("127.0.0.1", &format!("ssl=true&{own}")).unwrap_err().contains("certificate"));
+    assert!(connect("localhost", &format!("sslmode=require&{other}")).unwrap_err().contains("certificate"));
+    let refused = connect("127.0.0.1", "password=hunter2").unwrap_err();
+    assert!(refused.contains("password authentication failed") && !refused.contains("hunter2"), "{refused}");
+}
+
+/// Sends 100,000 events to the server's table `logs`, killing the agent three times and then the server twice.
+fn kill_agent_and_server(what: &str, channel: impl Fn(&Server) -> String) {
+    let (mut server, feed) = (Server::new(), Feed::new());
+    server.sql("CREATE TABLE logs (body TEXT)");
+    let config = |server: &Server, batch: u64| {
+        feed.config(
+            &channel(server),
+            &format!("type = sql\ntable = logs\nurl = {}\nbatchSize = {batch}", server.url()),
+        )
+    };
+    let rows = |server: &Server| server.sql("SELECT count(*) FROM logs")[0].parse::<u64>().unwrap();
+    let mut agent = Agent::start(feed.dir(), &config(&server, 100));
+    for round in 0..5 {
+        let before = rows(&server);
+        feed.send(round * 20_000..(round + 1) * 20_000);
+        agent.wait_until("more rows are written", || rows(&server) > before + 500);
+        if round < 3 {
+            agent.kill();
+            agent = Agent::start(feed.dir(), &config(&server, 170 + round * 111));
+        } else {
+            server.kill();
+            server.start();
+        }
+    }
+    let last = format!("SELECT 1 FROM logs WHERE body = '{}'", lines(99_999..100_000)[0]);
+    agent.wait_until("the last row is written", || !server.sql(&last).is_empty());
+    agent.stop();
+    assert_each_once(what, server.sql("SELECT body FROM logs").iter().map(String::as_str), 100_000);
+}
+
+#[test]
+fn every_row_arrives_once_from_a_file_channel_though_agent_and_server_are_killed() {
+    kill_agent_and_server("file channel to PostgreSQL", |_| "type = file".into());
+}
+
+#[test]
+fn every_row_arrives_once_from_a_postgres_channel_though_agent_and_server_are_killed() {
+    kill_agent_and_server("PostgreSQL channel to PostgreSQL", |server| {
+        format!("type = jdbc\ndriver.url = {}", server.url())
+    });
+}
+
+#[test]
+fn every_row_arrives_once_from_an_sqlite_channel_though_agent_and_server_are_killed() {
+    kill_agent_and_server("SQLite channel to PostgreSQL", |_| "type = jdbc\nminimumRequiredSpace = 0".into());
+}
