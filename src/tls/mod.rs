@@ -3,6 +3,7 @@
 //! [`Client`] and [`Server`] only name files. They read them each time a configuration is asked for, so
 //! a component that restarts picks up a renewed certificate.
 
+mod jks_bounds;
 mod settings;
 mod store;
 mod suites;

@@ -117,18 +117,21 @@ impl Store {
         })
     }
 
-    fn jks(&self, bytes: &[u8]) -> Result<jks::KeyStore, TlsError> {
+    fn jks(&self, bytes: &[u8], may_skip_seal: bool) -> Result<jks::KeyStore, TlsError> {
+        if !super::jks_bounds::lengths_fit(bytes) {
+            return Err(self.unusable("it is not a valid JKS file: it is cut short or damaged"));
+        }
         let mut store = jks::KeyStore::new();
         match store.load(bytes, &latin1(self.password.as_ref())) {
             Ok(()) => Ok(store),
-            // Java reads certificates without the password, which only seals the file.
-            Err(jks::KeyStoreError::InvalidDigest) if self.password.is_none() => Ok(store),
+            Err(jks::KeyStoreError::InvalidDigest) if may_skip_seal => Ok(store),
             Err(error) => Err(self.jks_error(&error)),
         }
     }
 
     fn jks_identity(&self, bytes: &[u8]) -> Result<Identity, TlsError> {
-        let store = self.jks(bytes)?;
+        // The library can panic on a damaged key, so the seal must hold.
+        let store = self.jks(bytes, false)?;
         let keys = store.aliases().into_iter().filter(|alias| store.is_private_key_entry(alias));
         let alias = self.choose(keys.map(|alias| (alias.clone(), alias)).collect())?;
         let password = latin1(self.key_password.as_ref().or(self.password.as_ref()));
@@ -138,7 +141,8 @@ impl Store {
     }
 
     fn jks_certificates(&self, bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-        let store = self.jks(bytes)?;
+        // Java reads certificates without the password, which only seals the file.
+        let store = self.jks(bytes, self.password.is_none())?;
         let certificate = |alias: &String| match store.get_trusted_certificate_entry(alias) {
             Ok(entry) => Some(entry.certificate.content.clone()),
             Err(_) => {
