@@ -117,17 +117,19 @@ impl Connection {
         Ok(self.input.wait_for(sending).await??)
     }
 
-    pub(super) async fn close(self) {
+    pub(super) async fn close(self, held: impl Send) {
         let Self { stream, input, .. } = self;
         drop(input);
-        close(stream).await;
+        close(stream, held).await;
     }
 }
 
 /// Closing with bytes unread would reset the connection, and the peer might never see the last answer.
-pub(super) async fn close(mut stream: impl Stream) {
+/// `held` is dropped as soon as the peer has been told.
+pub(super) async fn close(mut stream: impl Stream, held: impl Send) {
     let closing = async {
         stream.shutdown().await?;
+        drop(held);
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     };
     if let Ok(Err(error)) = timeout(LINGER, closing).await {

@@ -22,8 +22,8 @@ pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The answer to a connection over the limit.
 pub(crate) const BUSY: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n\
                                Content-Length: 21\r\n\r\ntoo many connections\n";
-/// The most bytes in a request's line and headers.
-const MAX_HEAD_BYTES: usize = 32 << 10;
+/// The most bytes in a request's line and headers: twice Flume's. It also sizes each connection's buffer.
+const MAX_HEAD_BYTES: usize = 16 << 10;
 
 /// Answers a connection's requests until it ends.
 pub(crate) async fn converse<F>(
@@ -63,7 +63,6 @@ where
 }
 
 /// Starts a small server of pages. `answer` may block.
-#[allow(dead_code, reason = "for the monitoring server")]
 pub(crate) fn serve(
     name: &str,
     host: &str,

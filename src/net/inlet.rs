@@ -11,7 +11,11 @@ use crate::api::{ChannelError, Intake};
 use crate::event::Batch;
 
 /// The most puts under way. Each has a thread, and they share the channel's syncs.
-const MAX_PUTS: usize = 64;
+pub(super) const MAX_PUTS: usize = 64;
+/// A put copies its request, so a large one takes a turn for every so many bytes.
+const TURN_BYTES: usize = 32 << 10;
+/// So many puts may be under way however large they are.
+const MIN_PUTS: usize = 4;
 const SPARE_BATCHES: usize = 4;
 
 pub(crate) struct Inlet {
@@ -42,10 +46,12 @@ impl Inlet {
         self.intake.batch_limit().min(self.batch_size.unwrap_or(usize::MAX)).max(1)
     }
 
-    /// Runs `work` on a thread that has handed its async duties to another. It cannot be cancelled.
-    pub async fn run<T>(&self, work: impl FnOnce(&mut Turn<'_>) -> T) -> T {
-        let queued = (self.turns.available_permits() == 0).then(Instant::now);
-        let _turn = self.turns.acquire().await;
+    /// Runs `work` on about `bytes` of input, on a thread that has handed its async duties to another.
+    /// It cannot be cancelled.
+    pub async fn run<T>(&self, bytes: usize, work: impl FnOnce(&mut Turn<'_>) -> T) -> T {
+        let turns = (bytes / TURN_BYTES).clamp(1, MAX_PUTS / MIN_PUTS);
+        let queued = (self.turns.available_permits() < turns).then(Instant::now);
+        let _turns = self.turns.acquire_many(turns as u32).await;
         let mut turn = Turn { batch: self.spares.lock().pop().unwrap_or_default(), inlet: self, queued };
         let outcome = block_in_place(|| work(&mut turn));
         turn.batch.clear();

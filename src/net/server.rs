@@ -16,6 +16,7 @@ use tokio::task::block_in_place;
 use tokio_rustls::TlsAcceptor;
 
 use super::budget::Budget;
+use super::inlet::MAX_PUTS;
 use super::warnings::Warnings;
 use super::{Connection, Hangup, Listen, connection, listen};
 use crate::api::{ComponentError, Counter, Counters};
@@ -25,6 +26,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Only a put that hangs makes a stop take this long.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_WORKERS: usize = 4;
+const MAX_LOOKUPS: usize = 16;
 /// The most refused connections that are kept open for a moment, to be told why.
 const MAX_TOLD: usize = 32;
 
@@ -139,7 +141,7 @@ impl Server {
             open: Mutex::new(0),
             open_count: counters.named("OpenConnectionCount"),
             told: Arc::new(Semaphore::new(MAX_TOLD)),
-            lookups: Semaphore::new(16),
+            lookups: Semaphore::new(MAX_LOOKUPS),
             warnings: Warnings::new(name),
             stopped_at: OnceLock::new(),
             stop: Notify::new(),
@@ -161,6 +163,8 @@ impl Server {
     ) -> io::Result<Self> {
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let mut builder = tokio::runtime::Builder::new_multi_thread();
+        // No more can block at once. On a busy machine, short blocks would otherwise start hundreds.
+        builder.max_blocking_threads(MAX_PUTS + MAX_LOOKUPS);
         let runtime =
             builder.worker_threads(workers).thread_name(name.replace('\0', "")).enable_all().build()?;
         let (task, tasks) = mpsc::channel();
@@ -214,14 +218,13 @@ async fn accept<H: Handler>(listener: TcpListener, edge: Arc<Edge>, handler: Arc
                 let (handler, task) = (Arc::clone(&handler), task.clone());
                 tokio::spawn(async move {
                     if let Some(connection) = converse(socket, peer, &slot.0, &*handler).await {
-                        // A stop does not wait for this. It is a new task, since one that has blocked in place
+                        // A stop waits only for its start. It is a new task, since one that has blocked in place
                         // may run on past the runtime's end, where a timer panics.
                         tokio::spawn(async move {
-                            connection.close().await;
+                            connection.close(task).await;
                             drop(slot);
                         });
                     }
-                    drop(task);
                 });
             }
             Err(error) => {
@@ -246,7 +249,7 @@ fn turn_away(mut socket: TcpStream, peer: SocketAddr, edge: &Edge, answer: &'sta
     {
         tokio::spawn(async move {
             if socket.write_all(answer.as_bytes()).await.is_ok() {
-                connection::close(socket).await;
+                connection::close(socket, ()).await;
             }
             drop(turn);
         });

@@ -60,7 +60,7 @@ impl<S: Splitter> Pump<'_, S> {
     /// Says whether there may be more to put without reading.
     async fn put_some(&mut self, at_end: bool) -> Result<bool, Hangup> {
         let (mut ahead, bytes, limit) = (self.splitter.clone(), self.connection.input.bytes(), self.limit);
-        let attempt = self.inlet.run(|turn| {
+        let attempt = self.inlet.run(bytes.len(), |turn| {
             let used = ahead.split(bytes, at_end, limit, &mut turn.batch)?;
             Ok((used, turn.batch.len(), turn.put()))
         });

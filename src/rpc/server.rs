@@ -121,7 +121,8 @@ async fn commit(
         Method::AppendBatch => ("AppendBatchReceivedCount", "AppendBatchAcceptedCount"),
     };
     connection.edge.counters.named(received).add(1);
-    match inlet.run(|turn| decode(&mut turn.batch).map(|()| turn.put())).await {
+    match inlet.run(connection.input.bytes().len(), |turn| decode(&mut turn.batch).map(|()| turn.put())).await
+    {
         Ok(Ok(())) => {
             connection.edge.counters.named(accepted).add(1);
             Answer::Committed

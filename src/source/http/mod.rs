@@ -100,7 +100,9 @@ impl Http {
         }
         let body = read_body(body, self.0.max_bytes(), edge).await?;
         let put = inlet
-            .run(|turn| self.0.events(&head, body.bytes(), &mut turn.batch).map(|()| turn.put()))
+            .run(body.bytes().len(), |turn| {
+                self.0.events(&head, body.bytes(), &mut turn.batch).map(|()| turn.put())
+            })
             .await?;
         edge.counters.named("AppendBatchReceivedCount").add(1);
         put.map_err(|error| match error {
