@@ -18,7 +18,7 @@ mod warnings;
 pub(crate) use buffer::Buffer;
 pub(crate) use connection::{Connection, Hangup};
 pub(crate) use datagram::{DatagramFormat, DatagramSettings, UdpSource};
-pub(crate) use deflate::{Compression, Deflating};
+pub(crate) use deflate::{Compression, Deflating, inflate_some};
 pub(crate) use filter::FilterSettings;
 pub(crate) use inlet::Inlet;
 pub(crate) use listen::{LimitSettings, Listen};

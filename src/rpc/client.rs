@@ -129,7 +129,9 @@ impl Client {
         let configured = self.options.batch_size;
         let (peer, sent) = self.with_a_link(|link| {
             let count = events.len().min(batch_size(configured, Some(link)));
-            match link.append(batch.iter().skip(events.start).take(count))? {
+            // Skipping to the start would take longer with every request.
+            let event = |index| batch.get(index).expect("the range is within the batch");
+            match link.append(events.clone().take(count).map(event))? {
                 Answer::Committed => Ok(Sent::Committed(count)),
                 Answer::TooLarge(reason) => Ok(Sent::TooLarge(count, reason)),
                 Answer::Failed => Err(io::Error::other(format!(

@@ -25,9 +25,16 @@ pub use options::{Address, Options, Protocol, Strategy};
 pub(crate) use options::{AvroSettings, ClientSettings, ThriftSettings, refuse_kerberos};
 pub(crate) use server::{AvroServer, ThriftServer};
 
-/// Runs both protocols' decoders of calls and replies over `bytes`.
+/// Runs both protocols' decoders of calls and replies over `bytes`, as they are and inflated.
 #[doc(hidden)]
 pub fn fuzz(bytes: &[u8]) {
+    decode_all_ways(bytes);
+    if bytes.first() == Some(&0x78) {
+        decode_all_ways(&crate::net::inflate_some(bytes, 1 << 20));
+    }
+}
+
+fn decode_all_ways(bytes: &[u8]) {
     let mut batch = crate::Batch::new();
     for greeted in [false, true] {
         if let Ok(call) = avro::Call::read(bytes, greeted) {
