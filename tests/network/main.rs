@@ -1,1 +1,19 @@
 //! The network sources, sinks and clients.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod captures;
+mod command_line;
+#[cfg(target_os = "linux")]
+mod crowd;
+mod harness;
+mod http_sink;
+mod http_source;
+mod limits;
+mod netcat;
+mod rpc;
+mod syslog;
+mod tls;
+mod topologies;
+mod udp;

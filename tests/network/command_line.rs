@@ -1,0 +1,68 @@
+//! `logchute avro-client`.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use logchute::Event;
+
+use crate::harness::{Listener, text};
+use crate::support::logchute;
+
+fn avro_client(dir: &Path, source: &Listener, arguments: &str) -> Command {
+    let mut command = logchute(dir);
+    command
+        .args(["avro-client", "-H", "127.0.0.1", "-p", &source.port.to_string()])
+        .args(arguments.split_whitespace());
+    command
+}
+
+#[test]
+fn a_file_is_sent_with_headers() {
+    let (dir, source) = (tempfile::tempdir().unwrap(), Listener::start("avro", ""));
+    fs::write(dir.path().join("in.log"), b"\xef\xbb\xbfone\r\n\n\xfflast").unwrap();
+    fs::write(dir.path().join("headers"), "city = Zürich\n").unwrap();
+    assert!(avro_client(dir.path(), &source, "--conf conf -F in.log -R headers").status().unwrap().success());
+    let expected =
+        [b"one".as_slice(), b"", b"\xfflast"].map(|body| Event::new(body).with_header("city", "Zürich"));
+    assert_eq!(source.events(), expected);
+}
+
+#[test]
+fn standard_input_is_sent_as_it_comes() {
+    let (dir, source) = (tempfile::tempdir().unwrap(), Listener::start("thrift", ""));
+    fs::write(dir.path().join("rpc"), "client.type = thrift\n").unwrap();
+    let mut client =
+        avro_client(dir.path(), &source, "--rpcProps rpc").stdin(Stdio::piped()).spawn().unwrap();
+    client.stdin.as_ref().unwrap().write_all(b"one\ntw").unwrap();
+    source.wait_for(1);
+    client.stdin.take().unwrap().write_all(b"o\n").unwrap();
+    assert!(client.wait().unwrap().success());
+    assert_eq!(source.bodies(), ["one", "two"]);
+}
+
+#[test]
+fn a_file_is_renamed_only_once_it_is_delivered() {
+    let (dir, source) = (tempfile::tempdir().unwrap(), Listener::start("avro", ""));
+    for (name, lines) in
+        [("a.log", "a\n"), ("b.log", "b\npoison\nc\n"), (".hidden", "no\n"), ("c.COMPLETED", "no\n")]
+    {
+        fs::write(dir.path().join(name), lines).unwrap();
+    }
+    let output = avro_client(dir.path(), &source, "--dirname .").output().unwrap();
+    assert!(
+        !output.status.success() && text(&output.stderr).contains("b.log: line 2 and those after it"),
+        "{output:?}"
+    );
+    assert_eq!(source.bodies(), ["a", "b"]);
+    assert!(dir.path().join("a.log.COMPLETED").exists() && dir.path().join("b.log").exists());
+}
+
+#[test]
+fn a_source_that_is_down_is_a_failure() {
+    let (dir, mut source) = (tempfile::tempdir().unwrap(), Listener::start("avro", ""));
+    source.source.stop().unwrap();
+    let output = avro_client(dir.path(), &source, "").output().unwrap();
+    assert!(!output.status.success() && text(output.stderr).contains("cannot send to 127.0.0.1"));
+}

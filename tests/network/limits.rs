@@ -1,0 +1,139 @@
+//! One sender that passes a limit is refused, and the others go on.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use logchute::Event;
+use logchute::api::{ComponentError, Environment, Source};
+
+use crate::harness::{self, Listener, batch, read_to_end, source_error, text};
+use crate::support::wait_until;
+
+fn say_ok(stream: &mut TcpStream, line: &[u8]) {
+    let mut answer = [0; 3];
+    stream.write_all(line).and_then(|()| stream.read_exact(&mut answer)).unwrap();
+    assert_eq!(&answer, b"OK\n");
+}
+
+#[test]
+fn a_connection_over_the_limit_is_told_so() {
+    for (kind, refusal) in
+        [("netcat", "FAILED: too many connections\n"), ("http", "HTTP/1.1 503"), ("avro", "")]
+    {
+        let source = Listener::start(kind, "max-connections = 2");
+        let open = [source.connect(), source.connect()];
+        wait_until("both are open", || source.count("OpenConnectionCount") == 2);
+        assert!(text(read_to_end(&mut source.connect())).starts_with(refusal));
+        drop(open);
+        wait_until("both are closed", || source.count("OpenConnectionCount") == 0);
+        let _again = source.connect();
+        wait_until("there is room again", || source.count("OpenConnectionCount") == 1);
+        assert_eq!(source.count("ConnectionRefusedCount"), 1);
+    }
+}
+
+#[test]
+fn a_silent_connection_is_closed() {
+    let cases = [
+        ("avro", "", ""),
+        ("http", "POST / HT", ""),
+        ("http", "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\n[", "HTTP/1.1 408"),
+        ("netcat", "half a li", "FAILED: it was silent for 1 s"),
+    ];
+    let sources = cases.map(|(kind, ..)| Listener::start(kind, "idle-timeout = 1"));
+    let mut streams = sources.each_ref().map(Listener::connect);
+    streams
+        .iter_mut()
+        .zip(cases)
+        .for_each(|(stream, (_, sent, _))| stream.write_all(sent.as_bytes()).unwrap());
+    for (stream, (kind, _, answer)) in streams.iter_mut().zip(cases) {
+        let answered = text(read_to_end(stream));
+        // On a busy machine the time can run out before the first byte is sent.
+        assert!(answered.starts_with(answer) || answered.is_empty(), "{kind}: {answered}");
+    }
+    assert!(sources.iter().all(|source| source.events().is_empty()));
+}
+
+#[test]
+fn a_slow_sender_cannot_keep_the_shared_memory() {
+    let source = Listener::start("netcat", "max-buffered-bytes = 1; slow-sender-timeout = 0");
+    let line = [vec![b'x'; 40_000], b"\n".to_vec()].concat();
+    let (mut slow, mut small) = (source.connect(), source.connect());
+    slow.write_all(&line[..40_000]).unwrap();
+    say_ok(&mut small, b"small lines never wait\n");
+    // Until the source has read the slow sender's bytes, the others find the memory free.
+    wait_until("the slow sender is cut off", || {
+        source.exchange(&line);
+        source.count("EventReadFail") > 0
+    });
+    wait_until("large lines flow again", || source.exchange(&line) == b"OK\n");
+    assert!(text(read_to_end(&mut slow)).contains("`slow-sender-timeout`"));
+}
+
+#[test]
+fn large_requests_all_finish_within_a_small_budget() {
+    let source = Listener::start("avro", "max-buffered-bytes = 100000; slow-sender-timeout = 120");
+    std::thread::scope(|scope| {
+        for mut client in (0..12).map(|_| source.client("")) {
+            scope.spawn(move || (0..3).for_each(|_| client.append(&Event::new(vec![7; 500_000])).unwrap()));
+        }
+    });
+    assert_eq!(source.events().len(), 36);
+}
+
+#[test]
+fn what_inflates_past_the_limit_is_refused() {
+    let source = Listener::start("avro", "compression-type = deflate");
+    let mut client = source.client("compression-type = deflate; compression-level = 1");
+    let swollen = Event::new("x").with_header("k", &"0".repeat(1 << 20));
+    assert!(client.append(&swollen).unwrap_err().to_string().contains("bytes in an event's headers"));
+    client.append(&Event::new("next")).unwrap();
+    assert_eq!(source.bodies(), ["next"]);
+}
+
+#[test]
+fn a_sender_of_something_else_is_closed_and_counted() {
+    for kind in ["avro", "thrift"] {
+        let source = Listener::start(kind, "");
+        let strangers =
+            [b"GET / HTTP/1.1\r\nHost: example\r\nAccept: */*\r\n\r\n".as_slice(), &[0; 64], &[0xff; 64]];
+        for bytes in strangers {
+            let mut stream = source.connect();
+            stream.write_all(bytes).unwrap();
+            assert_eq!(read_to_end(&mut stream), b"");
+        }
+        assert_eq!(source.exchange(b""), b"");
+        assert_eq!(source.count("EventReadFail"), 3);
+    }
+}
+
+#[test]
+fn the_ip_filter_decides_who_may_send() {
+    for (rules, allowed) in
+        [("allow:name:localhost,deny:ip:*", true), ("allow:ip:192.0.2.*,deny:ip:127.0.0.0/8", false)]
+    {
+        let source = Listener::start("avro", &format!("ipFilter = true; ipFilterRules = {rules}"));
+        assert_eq!(source.client("").append_batch(&batch(["x"])).is_ok(), allowed);
+        assert_eq!(
+            (source.events().len(), source.count("ConnectionRefusedCount")),
+            (allowed.into(), (!allowed).into())
+        );
+    }
+    assert!(source_error("avro", "bind = localhost; port = 1; ipFilter = true").contains("ipFilterRules"));
+}
+
+#[test]
+fn a_port_in_use_is_a_mistake_of_the_setup() {
+    for kind in ["avro", "syslogudp"] {
+        let first = Listener::start(kind, "");
+        let settings = format!("bind = 127.0.0.1; port = {}", first.port);
+        let built =
+            harness::build(logchute::source::BUILT_IN, kind, &settings, &Environment::new("r2")).unwrap();
+        let Source::EventDriven(mut second) = built else { unreachable!() };
+        let error = second.start(first.channel.clone()).unwrap_err();
+        assert!(
+            matches!(error, ComponentError::Setup(_)) && error.to_string().contains("stop the program"),
+            "{error}"
+        );
+    }
+}
