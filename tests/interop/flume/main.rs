@@ -1,1 +1,13 @@
-//! Tests against real flume peers.
+//! The network sources, sinks and clients against real peers. Run it with `tests/interop/run flume`.
+
+#[path = "../../network/harness.rs"]
+mod harness;
+#[path = "../../support/mod.rs"]
+mod support;
+
+mod agents;
+mod clients;
+mod parity;
+mod peers;
+mod stores;
+mod tools;
