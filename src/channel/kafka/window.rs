@@ -1,0 +1,137 @@
+//! The records that have been read and not yet delivered. Kafka keeps one offset for a partition,
+//! so that offset moves only past an unbroken run of delivered records.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::event::Event;
+
+/// A record on its way through a take.
+pub(super) struct Record {
+    /// Its place in the order of reading.
+    arrival: u64,
+    partition: i32,
+    offset: i64,
+    pub event: Event,
+}
+
+struct Lane {
+    /// Records that arrived before this belong to an earlier assignment.
+    first_arrival: u64,
+    undelivered: BTreeSet<i64>,
+    read_up_to: i64,
+    committed: i64,
+}
+
+impl Lane {
+    fn delivered_up_to(&self) -> i64 {
+        self.undelivered.first().copied().unwrap_or(self.read_up_to)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Window {
+    lanes: BTreeMap<i32, Lane>,
+    /// Records of takes that rolled back, by arrival.
+    returned: BTreeMap<u64, Record>,
+    arrivals: u64,
+}
+
+impl Window {
+    pub fn assign(&mut self, partition: i32, start: i64) {
+        let lane = Lane {
+            first_arrival: self.arrivals,
+            undelivered: BTreeSet::new(),
+            read_up_to: start,
+            committed: start,
+        };
+        self.lanes.insert(partition, lane);
+    }
+
+    /// The partition's next reader gets all that is undelivered.
+    pub fn revoke(&mut self, partition: i32) {
+        self.lanes.remove(&partition);
+        self.returned.retain(|_, record| record.partition != partition);
+    }
+
+    /// Notes a record that a take is about to get.
+    pub fn admit(&mut self, partition: i32, offset: i64, event: Event) -> Record {
+        if let Some(lane) = self.lanes.get_mut(&partition) {
+            lane.undelivered.insert(offset);
+            lane.read_up_to = offset + 1;
+        }
+        self.arrivals += 1;
+        Record { arrival: self.arrivals - 1, partition, offset, event }
+    }
+
+    pub fn take_returned(&mut self) -> Option<Record> {
+        self.returned.pop_first().map(|(_, record)| record)
+    }
+
+    fn lane(&mut self, record: &Record) -> Option<&mut Lane> {
+        self.lanes.get_mut(&record.partition).filter(|lane| record.arrival >= lane.first_arrival)
+    }
+
+    pub fn deliver(&mut self, record: &Record) {
+        if let Some(lane) = self.lane(record) {
+            lane.undelivered.remove(&record.offset);
+        }
+    }
+
+    pub fn roll_back(&mut self, record: Record) {
+        if self.lane(&record).is_some() {
+            self.returned.insert(record.arrival, record);
+        }
+    }
+
+    /// Whether an open take holds a record.
+    pub fn is_busy(&self) -> bool {
+        self.lanes.values().map(|lane| lane.undelivered.len()).sum::<usize>() > self.returned.len()
+    }
+
+    /// Each partition whose offset has moved since it was committed.
+    pub fn due(&self) -> impl Iterator<Item = (i32, i64)> {
+        let moved = self.lanes.iter().filter(|(_, lane)| lane.delivered_up_to() != lane.committed);
+        moved.map(|(partition, lane)| (*partition, lane.delivered_up_to()))
+    }
+
+    /// Notes that all that was due has been committed.
+    pub fn committed(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.committed = lane.delivered_up_to());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(window: &mut Window, offset: i64) -> Record {
+        window.admit(0, offset, Event::default())
+    }
+
+    #[test]
+    fn the_offset_waits_for_the_oldest_undelivered_record() {
+        let mut window = Window::default();
+        window.assign(0, 5);
+        let [first, second] = [5, 9].map(|offset| read(&mut window, offset));
+        window.deliver(&second);
+        window.roll_back(first);
+        assert_eq!((window.due().count(), window.is_busy()), (0, false));
+        let again = window.take_returned().unwrap();
+        assert!(window.is_busy());
+        window.deliver(&again);
+        assert_eq!(Vec::from_iter(window.due()), [(0, 10)]);
+    }
+
+    #[test]
+    fn a_take_from_before_a_rebalance_changes_nothing() {
+        let mut window = Window::default();
+        window.assign(0, 0);
+        let [delivered, rolled_back] = [0, 1].map(|offset| read(&mut window, offset));
+        window.revoke(0);
+        window.assign(0, 0);
+        let _read_again = read(&mut window, 0);
+        window.deliver(&delivered);
+        window.roll_back(rolled_back);
+        assert!(window.due().next().is_none() && window.take_returned().is_none());
+    }
+}

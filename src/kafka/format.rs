@@ -1,0 +1,142 @@
+//! Events as records: a bare body, or Flume's Avro datum of a string map and bytes.
+
+use rdkafka::Message;
+
+use crate::api::{Counter, Counters};
+use crate::event::{Event, EventRef, MAX_HEADER_BYTES};
+use crate::varint;
+
+/// The header that holds a record's key.
+pub(super) const KEY_HEADER: &str = "key";
+/// Marks a record that should have been a Flume event, and is passed on as it was.
+const UNPARSED_HEADER: &str = "logchute.unparsed";
+
+/// Turns records into events.
+pub(crate) struct Decoder {
+    flume_format: bool,
+    unparsed: Counter,
+}
+
+impl Decoder {
+    pub fn new(flume_format: bool, counters: &Counters) -> Self {
+        Self { flume_format, unparsed: counters.named("KafkaUnparsedCount") }
+    }
+
+    /// Replaces `event` with the record's value and key.
+    pub fn decode(&self, record: &impl Message, event: &mut Event) {
+        let mut body = record.payload().unwrap_or_default();
+        event.headers.clear();
+        if self.flume_format {
+            if let Some((headers, inner)) = parse(body) {
+                event.headers.assign_pairs(&headers);
+                body = inner;
+            } else {
+                event.headers.set(UNPARSED_HEADER, "true");
+                self.report_unparsed(record);
+            }
+        }
+        body.clone_into(&mut event.body);
+        if let Some(key) = record.key() {
+            event.headers.set(KEY_HEADER, &String::from_utf8_lossy(key));
+        }
+    }
+
+    fn report_unparsed(&self, record: &impl Message) {
+        self.unparsed.add(1);
+        let count = self.unparsed.get();
+        if count.is_power_of_two() {
+            let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+            log::warn!(
+                "offset {offset} of {topic}-{partition} is not a Flume event, and is passed on whole with \
+                 the header `{UNPARSED_HEADER}` ({count} so far); if the topic holds bare bodies, set \
+                 `parseAsFlumeEvent` or `useFlumeEventFormat` to false"
+            );
+        }
+    }
+}
+
+type Pairs<'a> = Vec<(&'a str, &'a str)>;
+
+/// The headers and body, if `bytes` are exactly one datum.
+pub(super) fn parse(bytes: &[u8]) -> Option<(Pairs<'_>, &[u8])> {
+    let (mut rest, mut headers) = (bytes, Vec::new());
+    loop {
+        let count = take_long(&mut rest)?;
+        if count == 0 {
+            break;
+        }
+        if count < 0 {
+            let _block_bytes = take_long(&mut rest)?;
+        }
+        for _ in 0..count.unsigned_abs() {
+            let mut text = || std::str::from_utf8(take_bytes(&mut rest)?).ok();
+            headers.push((text()?, text()?));
+            if bytes.len() - rest.len() > MAX_HEADER_BYTES + (64 << 10) {
+                return None;
+            }
+        }
+    }
+    let body = take_bytes(&mut rest)?;
+    rest.is_empty().then_some((headers, body))
+}
+
+fn take_long(rest: &mut &[u8]) -> Option<i64> {
+    varint::take(rest).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = usize::try_from(take_long(rest)?).ok()?;
+    rest.split_off(..len)
+}
+
+/// Appends the event as a datum.
+pub(super) fn write(out: &mut Vec<u8>, event: EventRef<'_>) {
+    if !event.headers.is_empty() {
+        put_count(out, event.headers.iter().count());
+    }
+    for (key, value) in event.headers.iter() {
+        put_bytes(out, key.as_bytes());
+        put_bytes(out, value.as_bytes());
+    }
+    put_count(out, 0);
+    put_bytes(out, event.body);
+}
+
+fn put_count(out: &mut Vec<u8>, count: usize) {
+    varint::put(out, (count as u64) << 1);
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_count(out, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DATUM: &[u8] = b"\x02\x02k\x04\xc3\xa9\x00\x04hi";
+
+    #[test]
+    fn an_event_is_an_avro_map_and_bytes() {
+        let mut out = Vec::new();
+        write(&mut out, Event::new("hi").with_header("k", "é").view());
+        assert_eq!(out, DATUM);
+        assert_eq!(parse(DATUM), Some((vec![("k", "é")], &b"hi"[..])));
+    }
+
+    #[test]
+    fn a_map_block_may_state_its_size() {
+        assert_eq!(parse(b"\x01\x08\x02k\x02v\x00\x00"), Some((vec![("k", "v")], &b""[..])));
+    }
+
+    #[test]
+    fn anything_but_one_whole_datum_is_refused() {
+        for len in 0..DATUM.len() {
+            assert_eq!(parse(&DATUM[..len]), None, "{len}");
+        }
+        assert_eq!(parse(&[DATUM, b"x"].concat()), None);
+        assert_eq!(parse(b"a plain line of a log"), None);
+        assert_eq!(parse(b"\xfe\xff\xff\xff\xff\xff\xff\xff\xff\x01\x00\x00"), None);
+    }
+}

@@ -1,4 +1,0 @@
-//! The `kafka` sink.
-
-/// The types that this module registers.
-pub const TYPES: &[crate::config::SinkType] = &[];
