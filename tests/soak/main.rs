@@ -2,7 +2,8 @@
 //!
 //! The edge follows two logs and sends them by Avro to the collector, which writes files. Every line must
 //! arrive unchanged, and neither agent may grow. A restart would hide a leak, so each agent is spared for
-//! one half of the run, and is measured then, while the other is killed.
+//! one half of the run, and is measured then, while the other is killed. A reload would hide a leak in a
+//! component, so the end of that half spares it those too.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -24,7 +25,7 @@ use self::node::Node;
 use self::usage::Usage;
 use crate::support::{PATIENCE, free_port};
 
-const SHORTEST_RUN_SECONDS: u64 = 60;
+const SHORTEST_RUN_SECONDS: u64 = 180;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,11 +38,11 @@ enum Fault {
     Freeze,
     /// The collector's sink has a file where its directory should be.
     BlockOutput,
-    /// SIGHUP, for both agents.
+    /// SIGHUP.
     Hangup,
-    /// Both files change, and with them the channels.
+    /// The file changes, and with it the channel.
     Resize,
-    /// Both files have an error for a while.
+    /// The file has an error for a while.
     BadFile,
 }
 
@@ -95,7 +96,8 @@ fn main() {
                 }
                 let (fault, pause) = (due.pop().unwrap(), Duration::from_millis(rng.u64(500..3000)));
                 *inflicted.entry(fault).or_default() += 1;
-                inflict(fault, pause, &mut nodes, 1 - spared, &traffic);
+                let reloads_both = began.elapsed() < half * 3 / 5;
+                inflict(fault, pause, &mut nodes, 1 - spared, reloads_both, &traffic);
                 sleep(Duration::from_millis(rng.u64(0..3000)));
             }
         });
@@ -139,7 +141,15 @@ fn repeat_during(mut tick: impl FnMut() + Send, main: impl FnOnce()) {
     });
 }
 
-fn inflict(fault: Fault, pause: Duration, nodes: &mut [Node; 2], victim: usize, traffic: &Mutex<Traffic>) {
+fn inflict(
+    fault: Fault,
+    pause: Duration,
+    nodes: &mut [Node; 2],
+    victim: usize,
+    reloads_both: bool,
+    traffic: &Mutex<Traffic>,
+) {
+    let reloaded = if reloads_both { 0..2 } else { victim..victim + 1 };
     match fault {
         Fault::Kill => nodes[victim].restart(Signal::KILL, pause),
         Fault::Restart => nodes[victim].restart(Signal::TERM, pause),
@@ -149,8 +159,8 @@ fn inflict(fault: Fault, pause: Duration, nodes: &mut [Node; 2], victim: usize, 
             sleep(pause);
             traffic.lock().unwrap().toggle_obstacle();
         }
-        Fault::Hangup => nodes.iter_mut().for_each(Node::hang_up),
-        Fault::Resize => nodes.iter_mut().for_each(Node::resize),
-        Fault::BadFile => nodes.iter_mut().for_each(Node::spoil_and_mend),
+        Fault::Hangup => nodes[reloaded].iter_mut().for_each(Node::hang_up),
+        Fault::Resize => nodes[reloaded].iter_mut().for_each(Node::resize),
+        Fault::BadFile => nodes[reloaded].iter_mut().for_each(Node::spoil_and_mend),
     }
 }

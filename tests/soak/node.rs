@@ -41,6 +41,7 @@ impl Node {
             "a1.sources.r1.type = taildir
              a1.sources.r1.filegroups = all
              a1.sources.r1.filegroups.all = {}/logs/.*[.]log[.0-9]*
+             a1.sources.r1.idleTimeout = 5000
              a1.sources.r1.positionFile = state/positions.json
              a1.sinks.k1.type = avro
              a1.sinks.k1.hostname = 127.0.0.1
