@@ -64,8 +64,10 @@ impl<T: Choice> Value for T {
 pub fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     chosen.map(|(_, value)| *value).ok_or_else(|| {
-        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-        unexpected(text, format_args!("one of: {}", names.join(", ")))
+        let is_class = |name: &str| name.matches('.').count() > 1 && name.starts_with(char::is_alphabetic);
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).filter(|name| !is_class(name)).collect();
+        let hint = if is_class(text) { " (logchute cannot load a Java class)" } else { "" };
+        unexpected(text, format_args!("one of: {}{hint}", names.join(", ")))
     })
 }
 
