@@ -110,6 +110,10 @@ fn what_cannot_run_is_an_error_at_its_line() {
             "`json_extractor`",
         ),
         ("sources.r1.interceptors = i", "type: must be set"),
+        (
+            "sources.r1.selector.type = com.example.Selector",
+            "load_balancing (logchute cannot load a Java class)",
+        ),
         ("sinks.k1.channel = c2", "`c2` is not listed in `a1.channels`"),
         ("sinks.k1.channel = c1 c2", "takes from one channel"),
         ("sinks = k1 k2", "`k2` has no settings"),

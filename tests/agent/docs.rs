@@ -1,12 +1,11 @@
 //! The manual and the examples say what the code does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use logchute::agent::{Agent, Configuration};
-use logchute::config::Properties;
 
 use crate::kit::{PROBE, Probe, a1};
 
@@ -41,46 +40,63 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// The lines that a part of agent `a1` leaves out: the lists, the wiring, and types for what has none.
-fn surroundings(part: &str) -> String {
-    let entries = Properties::parse("part", part.as_bytes()).unwrap().entries;
-    let value = |key: &str| entries.iter().find(|entry| entry.key == format!("a1.{key}")).map(|e| &e.value);
+/// Each list, with the usual name in it, a type that needs no settings, and the key that names its channel.
+const ROLES: [(&str, &str, &str, Option<&str>); 3] = [
+    ("sources", "r1", "seq", Some("channels")),
+    ("channels", "c1", "memory", None),
+    ("sinks", "k1", "null", Some("channel")),
+];
+
+/// Each setting as its agent, the rest of its key, and its value as written.
+fn settings(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    text.lines().filter(|line| line.starts_with(char::is_alphabetic)).filter_map(|line| {
+        let (key, value) = line.split_once('=')?;
+        let (agent, key) = key.trim().split_once('.')?;
+        ROLES.iter().any(|(list, ..)| key.starts_with(list)).then_some((agent, key, value.trim()))
+    })
+}
+
+/// The lines that a block leaves out. A component with no type is the first of its name on the page.
+fn surroundings(block: &str, page: &str) -> String {
     let mut lines = String::new();
-    for (list, usual, kind, wire) in [
-        ("sources", "r1", "seq", "channels"),
-        ("channels", "c1", "memory", ""),
-        ("sinks", "k1", "null", "channel"),
-    ] {
-        let prefix = format!("a1.{list}.");
-        let named = entries.iter().filter_map(|entry| entry.key.strip_prefix(&prefix)?.split('.').next());
-        let names: BTreeSet<&str> = named.chain([usual]).collect();
-        let mut add = |key: String, default: &str| {
-            if value(&key).is_none() {
-                lines += &format!("a1.{key} = {default}\n");
+    for agent in BTreeSet::from_iter(settings(block).map(|(agent, ..)| agent)) {
+        let own: BTreeMap<&str, &str> = settings(block)
+            .filter(|(owner, ..)| *owner == agent)
+            .map(|(_, key, value)| (key, value))
+            .collect();
+        let mut added = BTreeMap::new();
+        for (list, usual, plain, wire) in ROLES {
+            let named = own.keys().filter_map(|key| key.strip_prefix(list)?.split('.').nth(1));
+            let listed = own.get(list).map(|names| names.split_whitespace().collect());
+            let names: BTreeSet<&str> = listed.unwrap_or_else(|| named.chain([usual]).collect());
+            for name in &names {
+                let (prefix, kind) = (format!("{list}.{name}."), format!("{list}.{name}.type"));
+                if !own.contains_key(&*kind) && own.keys().any(|key| key.starts_with(&prefix)) {
+                    let first = page.split("```").find(|block| block.contains(&kind)).unwrap_or_default();
+                    let inherited = settings(first).filter(|(_, key, _)| key.starts_with(&prefix));
+                    added.extend(inherited.map(|(_, key, value)| (key.to_owned(), value.to_owned())));
+                }
+                added.entry(kind).or_insert(plain.into());
+                added.extend(wire.map(|key| (prefix + key, "c1".into())));
             }
-        };
-        let names = value(list).map_or(Vec::from_iter(names), |names| names.split_whitespace().collect());
-        add(list.into(), &names.join(" "));
-        for name in names {
-            add(format!("{list}.{name}.type"), kind);
-            if !wire.is_empty() {
-                add(format!("{list}.{name}.{wire}"), "c1");
-            }
+            added.insert(list.into(), Vec::from_iter(names).join(" "));
         }
+        added.retain(|key, _| !own.contains_key(&**key));
+        lines.extend(added.iter().map(|(key, value)| format!("{agent}.{key} = {value}\n")));
     }
     lines
 }
 
-/// The configurations in an example or a page of the manual.
+/// The agents' configurations in an example or a page of the manual.
 fn configurations(path: &Path) -> Vec<String> {
-    let text = || fs::read_to_string(path).unwrap();
-    let complete = |rest: &str| {
-        let block = rest.split("```").next().unwrap();
-        if block.contains("a1.") { block.to_owned() + &surroundings(block) } else { block.to_owned() }
-    };
     match path.extension().and_then(OsStr::to_str) {
-        Some("conf") => vec![text()],
-        Some("md") => text().split("```properties\n").skip(1).map(complete).collect(),
+        Some("conf") => vec![fs::read_to_string(path).unwrap()],
+        Some("md") => {
+            let page = fs::read_to_string(path).unwrap();
+            let blocks = page.split("```").filter_map(|block| block.strip_prefix("properties\n"));
+            let blocks = blocks.filter(|block| settings(block).next().is_some());
+            blocks.map(|block| block.to_owned() + &surroundings(block, &page)).collect()
+        }
         _ => Vec::new(),
     }
 }
