@@ -46,10 +46,10 @@ impl Engine {
             self.install(&pool, &head, successor, sizes);
             pool.fill_reserve(sizes, turn)?;
             let has_space = pool.free_space()?.0 >= self.options.minimum_required_space.max(sizes.wanted);
-            pool.trim(last_roll.is_some() && has_space, sizes.least)?;
+            pool.trim(last_roll.is_some() && has_space, sizes.reserve)?;
             pool.disown()?;
             let (free_bytes, roomiest_dir) = pool.free_space()?;
-            self.log.lock().space = Space { spares: pool.count(sizes.least), free_bytes, roomiest_dir };
+            self.log.lock().space = Space { spares: pool.count(sizes.reserve), free_bytes, roomiest_dir };
             Ok(())
         };
         chores().map_err(|error| ChannelError::Unavailable(self.fail(&mut self.log.lock(), error)))
@@ -115,7 +115,7 @@ impl Engine {
     /// Offers the successor to the log, unless that has rolled into it meanwhile.
     fn install(&self, pool: &Pool, head: &Prepared, successor: Option<Prepared>, sizes: Sizes) {
         let mut log = self.log.lock();
-        log.space.spares = pool.count(sizes.least);
+        log.space.spares = pool.count(sizes.reserve);
         if Arc::ptr_eq(&log.appender.head().segment, &head.segment) {
             log.successor = successor;
         }

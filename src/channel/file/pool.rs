@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::aligned::{AlignedBuf, block_ceil, block_floor};
 use super::layout::{SegmentFile, SegmentKind, spare_name};
 use super::options::Options;
+use super::record::SMALL_RECORD_BYTES;
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
 
 /// Files that no put may use. With no space left they take turns to hold takes, so the queue can drain.
@@ -38,6 +39,9 @@ pub(super) struct Prepared {
 pub(super) struct Sizes {
     /// Less is of no use.
     pub least: u64,
+    /// Less does not count for the reserve. It is about twice `least`, so that the reserve still
+    /// serves if the cursors grow and the disk fills before it is next seen to.
+    pub reserve: u64,
     /// As much as this, if the disk has more than `minimum_required_space` to spare.
     pub wanted: u64,
 }
@@ -45,9 +49,10 @@ pub(super) struct Sizes {
 impl Sizes {
     /// The size of a reserve file and of a first segment: at least as much room for records as for snapshots.
     pub fn smallest(options: &Options, snapshot_bytes: usize) -> Self {
-        let copies = 2 * snapshot_bytes as u64;
-        let least = block_ceil(block_ceil(copies) + copies + BLOCK_BYTES as u64 / 2);
-        Self { least, wanted: least.max(FIRST_SEGMENT_BYTES.min(largest(options))) }
+        let copy = snapshot_bytes as u64;
+        let to_hold = |each: u64| block_ceil(block_ceil(each) + each + BLOCK_BYTES as u64 / 2);
+        let (least, reserve) = (to_hold(copy + SMALL_RECORD_BYTES as u64), to_hold(2 * copy));
+        Self { least, reserve, wanted: reserve.max(FIRST_SEGMENT_BYTES.min(largest(options))) }
     }
 
     /// The size for the successor of a segment that filled `previous` bytes.
@@ -56,7 +61,7 @@ impl Sizes {
     }
 
     pub fn at_least(self, bytes: u64) -> Self {
-        Self { least: self.least.max(block_ceil(bytes)), wanted: self.wanted.max(block_ceil(bytes)) }
+        Self { least: self.least.max(block_ceil(bytes)), wanted: self.wanted.max(block_ceil(bytes)), ..self }
     }
 }
 
@@ -133,8 +138,8 @@ impl Pool {
 
     /// Brings the reserve up to its number and size, as far as there is space.
     pub fn fill_reserve(&mut self, sizes: Sizes, turn: u64) -> Result<(), FileError> {
-        while self.count(sizes.least) < RESERVE {
-            let short = self.spares.iter().position(|spare| spare.size < sizes.least);
+        while self.count(sizes.reserve) < RESERVE {
+            let short = self.spares.iter().position(|spare| spare.size < sizes.reserve);
             let spare = match short {
                 Some(index) => self.grow(index, sizes.wanted, 0)?.then(|| self.spares.swap_remove(index)),
                 None => self.create(sizes.wanted, 0, turn)?,
