@@ -8,7 +8,9 @@ mod faults;
 mod fixture;
 mod forgeries;
 mod lies;
+mod recovery;
 mod scenarios;
+mod space;
 mod tool;
 mod workloads;
 
