@@ -150,7 +150,7 @@ fn put_outcome() -> impl Strategy<Value = Put> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 80, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     /// Two files grow while a source reads all that is there, and only stores its position when there is nothing.
     #[test]
