@@ -62,6 +62,7 @@ impl Scanner {
         self.window.end
     }
 
+    #[cfg(feature = "inspect")]
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -99,6 +100,26 @@ impl Scanner {
         let content =
             if prefix.is_put { self.put(start, prefix, limit)? } else { self.record(start, prefix)? };
         Ok(Some(content).map(|content| Item { offsets: start..start + prefix.frame_bytes() as u64, content }))
+    }
+
+    /// Steps over the intact Puts that are already read, and counts them: faster than `next` for checking alone.
+    #[cfg(feature = "inspect")]
+    pub fn skip_puts(&mut self, limit: u64) -> Result<u64, FileError> {
+        let (mut bytes, mut count) = (self.window.bytes(self.offset, MAX_PREFIX_BYTES, limit)?, 0);
+        while self.unseen == 0
+            && let Some(prefix) = Prefix::parse(bytes, self.salt, self.offset)
+            && let Some(payload) = bytes.get(prefix.prefix_bytes..prefix.frame_bytes())
+            && prefix.is_put
+            && prefix.stamp == self.next_seq as u16
+            && prefix.matches(payload)
+            && Headers::from_encoded(&payload[..prefix.header_bytes]).is_some()
+        {
+            bytes = &bytes[prefix.frame_bytes()..];
+            self.offset += prefix.frame_bytes() as u64;
+            self.next_seq += 1;
+            count += 1;
+        }
+        Ok(count)
     }
 
     /// The next record other than Put, found by its stamp: much faster than reading all between.
