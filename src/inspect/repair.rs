@@ -79,6 +79,8 @@ impl Inspector {
             importer.commit(&[Ledger::note_salvaged(&salvaged)])?;
         }
 
+        // The salvage may have rolled the log, and recycled a segment.
+        let log = Log::read_locked(&this.options, this.mode)?;
         let gaps = this.survey(&log)?.0.gaps(&log);
         channel.commit_cursors(ledger::OWNER, &[Ledger::settle(log.losses(), &gaps)])?;
         let queued_events = channel.len();
@@ -125,8 +127,10 @@ impl Inspector {
                 Some((last, numbers)) if *last == source => numbers.insert(run),
                 _ => sources.push((source, run.into())),
             }
-            // Recovery makes a copy of a tail.
-            troubled.extend((!is_tail(find.loss)).then_some(find.file.number));
+            // Recovery makes a copy of a tail that it has not met before.
+            let has_copy = is_tail(find.loss)
+                && (log.saved_tail(find.loss).is_some() || !log.state().losses.contains(find.loss));
+            troubled.extend((!has_copy).then_some(find.file.number));
             Ok(())
         })?;
         let salvaged: Numbers = sources.iter().flat_map(|(_, numbers)| numbers.runs()).collect();
