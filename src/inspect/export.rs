@@ -30,6 +30,8 @@ pub struct Exported {
     pub events: u64,
     /// The damage that it read past.
     pub findings: Vec<Finding>,
+    /// Whether Flume's files lie beside those that it read. An unfinished takeover leaves events there.
+    pub beside_flume: bool,
 }
 
 pub(super) type Visit<'a> = &'a mut dyn FnMut(u64, EventRef<'_>) -> Result<(), Error>;
@@ -47,7 +49,9 @@ impl Inspector {
             events += 1;
             visit(seq, event).map_err(Error::Output)
         };
-        let findings = match (self.contents()?, origin) {
+        let contents = self.contents()?;
+        let beside_flume = matches!(contents, Contents::Log(_)) && self.has_flume_files()?;
+        let findings = match (contents, origin) {
             (Contents::Flume(store), Origin::Queue) => flume::export(self, &store, filter, visit)?,
             (Contents::Flume(_), _) => {
                 return Err(Error::NotStored(
@@ -57,7 +61,7 @@ impl Inspector {
             (Contents::Log(log), Origin::Queue) => self.export_queue(&log, filter, visit)?,
             (Contents::Log(log), _) => export_remains(&log, origin, filter, visit).map(|()| Vec::new())?,
         };
-        Ok(Exported { events, findings })
+        Ok(Exported { events, findings, beside_flume })
     }
 
     fn export_queue(&self, log: &Log, filter: &Filter, visit: Visit<'_>) -> Result<Vec<Finding>, Error> {

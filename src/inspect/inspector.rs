@@ -98,7 +98,15 @@ impl Inspector {
         }
     }
 
-    pub(super) fn flume_store(&self) -> Result<Option<Store>, crate::flume::Error> {
+    /// Whether Flume has files here, readable or not.
+    pub(super) fn has_flume_files(&self) -> Result<bool, Error> {
+        match self.flume_store() {
+            Err(crate::flume::Error::File(error)) => Err(error.into()),
+            store => Ok(!matches!(store, Ok(None))),
+        }
+    }
+
+    fn flume_store(&self) -> Result<Option<Store>, crate::flume::Error> {
         let Options { fs, checkpoint_dir, data_dirs, .. } = &self.options;
         Store::find(Arc::clone(fs), checkpoint_dir, data_dirs, ReadErrors::AreDamage)
     }

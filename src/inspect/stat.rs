@@ -106,10 +106,6 @@ impl Inspector {
             value: cursor_text(value),
             suspect,
         });
-        let beside_flume = match self.flume_store() {
-            Err(crate::flume::Error::File(error)) => return Err(error.into()),
-            store => !matches!(store, Ok(None)),
-        };
         Ok(Stat {
             queued_events: state.live.events(),
             queued_bytes: state.live.bytes(),
@@ -131,7 +127,7 @@ impl Inspector {
                 .values()
                 .map(|file| stat_segment(log, file))
                 .collect::<Result<_, _>>()?,
-            beside_flume,
+            beside_flume: self.has_flume_files()?,
             ..Stat::default()
         })
     }

@@ -111,10 +111,11 @@ impl Surveys {
 fn survey(log: &Log, file: &SegmentFile, scanner: &mut Scanner) -> Result<Survey, OpenError> {
     let segment = file.number;
     let tail = log.tails().find(|loss| *loss.segments.start() == segment).map(|loss| loss.offset);
+    let limit = tail.unwrap_or(u64::MAX);
     let (mut survey, mut first_gap, mut size) = (Survey::default(), None, 0);
-    while let Some(item) = scanner.next(tail.unwrap_or(u64::MAX))? {
+    while let Some(item) = scanner.next(limit)? {
         match item.content {
-            Content::Put { .. } => survey.records += 1,
+            Content::Put { .. } => survey.records += 1 + scanner.skip_puts(limit)?,
             Content::Record { record, .. } => {
                 survey.records += 1;
                 survey.trailing.drain(..).for_each(|gap| push(&mut survey.gaps, gap));

@@ -64,6 +64,9 @@ impl Inspector {
             verdict.queued_events += by_chance;
         }
         verdict.advice = self.advise(&log, &verdict);
+        if self.has_flume_files()? {
+            verdict.advice.push("Flume's files are here too, and were not read; --flume reads them.".into());
+        }
         Ok(verdict)
     }
 

@@ -117,6 +117,9 @@ impl Session {
         })?;
         out.0.flush().map_err(Error::Output)?;
         exported.findings.iter().for_each(|finding| self.warn(&finding.message));
+        if exported.beside_flume {
+            self.warn("Flume's files are here too, and were not read; --flume reads them");
+        }
         Ok(Outcome::of(&exported.findings))
     }
 

@@ -52,7 +52,7 @@ pub fn verdict(verdict: &Verdict) -> Vec<String> {
         (count(verdict.records, "record"), count(verdict.files, "file"), ByteSize(verdict.bytes));
     let mut lines = vec![format!("Read {records} in {files} of {}'s ({size}).", writer(verdict.format))];
     section(&mut lines, "Damage", verdict.findings.iter().map(finding));
-    section(&mut lines, "Torn tails (no damage)", verdict.torn_tails.iter().map(finding));
+    section(&mut lines, "Unfinished writes (no damage)", verdict.torn_tails.iter().map(finding));
     section(&mut lines, "History (repaired)", verdict.history.iter().map(finding));
     section(&mut lines, "Advice", verdict.advice.iter().map(|advice| escape(advice).to_string()));
     let (queued, lost) = (count(verdict.queued_events, "intact event"), count(verdict.lost_events, "event"));

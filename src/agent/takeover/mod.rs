@@ -112,7 +112,7 @@ fn take_over(channel: &FileChannel, store: &Store, dir: &str) -> Result<(), Erro
     if progress.is_whole() {
         log::info!(
             "Flume's backlog in {dir} has been taken over, so its files can be deleted: `log-*` in the data \
-             directories, and `checkpoint`, `checkpoint.meta` and `inflight*` in the checkpoint directory"
+             directories, and `checkpoint*`, `inflight*` and `queueset` in the checkpoint directory"
         );
     } else {
         log::warn!(
