@@ -1,4 +1,13 @@
 //! channel-inspect and the takeover.
 
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agreement;
+mod changes;
 mod fixture;
 mod flume_reader;
+mod reading;
+mod specimen;
+mod takeover;
+mod tool;
