@@ -191,6 +191,35 @@ fn a_running_agent_follows_rotation_and_links() {
     assert_eq!(String::from_utf8(read_output(&dir.join("out"))).unwrap(), expected);
 }
 
+/// The agent surveys while generations are being renumbered, and often finds several that it has not seen.
+#[test]
+fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
+    let scratch = scratch();
+    let (dir, log) = (scratch.path(), scratch.path().join("in/app.log"));
+    let numbered = |number: u64| dir.join(format!("in/app.log.{number}"));
+    let mut expected = text("first", 0..1);
+    append(&log, expected.as_bytes());
+    let agent = Agent::start(dir, &config(TAILDIR));
+    agent.wait_until("the first line has come out", || output_len(dir) > 0);
+    for generations in 0..count_from_env("LOGCHUTE_ROTATIONS", 100) {
+        (1..=generations)
+            .rev()
+            .for_each(|number| fs::rename(numbered(number), numbered(number + 1)).unwrap());
+        fs::rename(&log, numbered(1)).unwrap();
+        let lines = text(&format!("g{generations:04}"), 0..30);
+        append(&log, lines.as_bytes());
+        expected += &lines;
+        std::thread::sleep(Duration::from_millis(fastrand::u64(0..20)));
+    }
+    agent.wait_until("every generation has come out", || output_len(dir) >= expected.len() as u64);
+    agent.stop();
+    let output = String::from_utf8(read_output(&dir.join("out"))).unwrap();
+    let (mut output, mut expected): (Vec<_>, Vec<_>) = (output.lines().collect(), expected.lines().collect());
+    output.sort_unstable();
+    expected.sort_unstable();
+    assert!(output == expected, "{} lines for {}", output.len(), expected.len());
+}
+
 #[test]
 fn more_files_than_descriptors_are_followed() {
     let (scratch, count) = (scratch(), count_from_env("LOGCHUTE_FILES", 1100) as usize);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::rotation::next_name;
 use crate::api::CursorUpdate;
 use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
 use crate::source::reading::{Bookmark, Position, Stamp};
@@ -274,10 +275,18 @@ impl Files {
     }
 }
 
-/// Opens `path` if it still names the file `id`.
+/// Opens the file `id`, if it is still at `path` or has just been renumbered.
 pub(super) fn open_as(fs: &dyn FileSystem, path: &Path, id: FileId) -> io::Result<Option<Arc<dyn File>>> {
-    let Some(file) = if_found(fs.open(path, Open::Read))? else { return Ok(None) };
-    Ok((file.metadata()?.id == id).then(|| file.into()))
+    for path in std::iter::successors(Some(path.to_owned()), |path| next_name(path)).take(3) {
+        // Opening anything else could block, as a pipe does.
+        if if_found(fs.metadata(&path))?.is_some_and(|found| found.id == id)
+            && let Some(file) = if_found(fs.open(&path, Open::Read))?
+            && file.metadata()?.id == id
+        {
+            return Ok(Some(file.into()));
+        }
+    }
+    Ok(None)
 }
 
 impl std::ops::Index<Key> for Files {

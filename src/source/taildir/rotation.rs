@@ -45,6 +45,15 @@ pub(super) fn is_same_log(path: &Path, earlier: &Path) -> bool {
     path == earlier || derives_from(path, earlier) || origins(earlier).iter().any(is_sibling)
 }
 
+/// The name that a numbered generation gets at the next rotation: `app.log.2` or `app.2.log` after 1.
+pub(super) fn next_name(path: &Path) -> Option<PathBuf> {
+    let next = |path: &Path| {
+        let number: u16 = path.extension()?.to_str()?.parse().ok()?;
+        Some(path.with_extension(number.checked_add(1)?.to_string()))
+    };
+    next(path).or_else(|| Some(next(&path.with_extension(""))?.with_added_extension(path.extension()?)))
+}
+
 fn is_generation(text: &[u8]) -> bool {
     let is_number_or_time = text.first().is_some_and(u8::is_ascii_digit)
         && text.iter().all(|byte| byte.is_ascii_digit() || b".-_:TZ".contains(byte));
@@ -66,6 +75,11 @@ impl Age {
         Self { modified, is_current, count: Reverse(count) }
     }
 
+    /// All files of the same time are newer than this. Names cannot break ties once they may have changed.
+    pub fn before_ties(self) -> Self {
+        Self::at(Stamp(self.modified.0.saturating_sub(1)))
+    }
+
     /// Only files modified after `time` are newer than this.
     pub fn at(time: Stamp) -> Self {
         Self { modified: time, is_current: true, count: Reverse(0) }
@@ -85,6 +99,12 @@ mod tests {
         for name in ["app.log", "app2.log", "app-error.log", "app.log.1.gz", "app.log.lck", "app.logs.1"] {
             assert!(!derives(name), "{name}");
         }
+    }
+
+    #[test]
+    fn numbered_generations_have_a_next_name() {
+        let next = ["a.log.9", "a.1.log", "a.log", "a.log-1"].map(|name| next_name(name.as_ref()));
+        assert_eq!(next, [Some("a.log.10".into()), Some("a.2.log".into()), None, None]);
     }
 
     #[test]

@@ -217,6 +217,14 @@ impl Tailer {
             if is_readable && file.has_unread() && file.is_finished(now, timeout) {
                 self.known.files.ready.insert(key);
             } else if is_open && idle >= timeout && !file.has_unseen() {
+                if file.has_unread() {
+                    log::warn!(
+                        "source {}: the last {} bytes of {} wait for a line feed",
+                        self.known.problems.source(),
+                        file.len - file.bookmark.position.offset,
+                        file.name().display()
+                    );
+                }
                 self.known.files.close(key);
             }
             let file = &self.known.files[key];

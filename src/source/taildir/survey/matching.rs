@@ -168,7 +168,7 @@ impl Survey<'_> {
             if group.is_none()
                 && self.known.vacancies.get(&before.path).is_none_or(|other| other.after < after)
             {
-                self.known.vacancies.insert(before.path.clone(), gap);
+                self.known.vacancies.insert(before.path.clone(), Gap { after: after.before_ties(), ..gap });
             }
             file.bookmark.rotated = group.is_none() || styles.iter().any(|(_, style)| *style != Style::Loose);
             if group.is_some() {
@@ -299,11 +299,9 @@ impl Survey<'_> {
         let followed = self.known.files.at(origin).map(|key| &self.known.files[key]);
         let id = followed.map_or_else(|| self.strangers.get(origin).map(|found| found.id), |file| file.id);
         let Some(id) = id else { return Ok(Some(false)) };
-        let (Some(copy), Some(original)) =
-            (open_as(self.fs, path, metadata.id)?, open_as(self.fs, origin, id)?)
-        else {
-            return Ok(None);
-        };
+        // A file that has been renamed is not about to be cut.
+        let Some(original) = open_as(self.fs, origin, id)? else { return Ok(Some(false)) };
+        let Some(copy) = open_as(self.fs, path, metadata.id)? else { return Ok(None) };
         let Some(end) = Position::capture(&*copy, metadata.len)? else { return Ok(None) };
         if end.fits(&*original)? {
             return Ok(Some(true));

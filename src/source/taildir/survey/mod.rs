@@ -13,8 +13,11 @@ use std::path::{Path, PathBuf};
 use super::Plan;
 use super::followed::{Files, Key};
 use super::rotation::{Age, origins};
-use crate::fs::{FileKind, FileSystem, Metadata, if_found};
+use crate::fs::{FileId, FileKind, FileSystem, Metadata, if_found};
 use crate::source::reading::{Problems, Stamp};
+
+/// How often a survey looks at names that keep changing before it goes on with what it has.
+const MOST_LOOKS: usize = 20;
 
 /// A stranger that so far repeats a followed file, as the first half of a copytruncate does.
 pub(super) struct Duplicate {
@@ -38,7 +41,7 @@ pub(super) struct Knowledge {
     vacancies: HashMap<PathBuf, Gap>,
     /// Missing files whose inodes now hold something else.
     overwritten: BTreeSet<Key>,
-    /// After an I/O error, the gaps that stay open until a whole survey has gone well.
+    /// After an I/O error or an unsteady view, the gaps that stay open until a whole survey has gone well.
     open_gaps: Option<HashMap<PathBuf, Gap>>,
     /// Until the first survey has gone well: logs that began after this may have been rotated unseen.
     pub absent_since: Option<Stamp>,
@@ -79,13 +82,20 @@ enum Evidence {
     MovedToInfix,
 }
 
+/// A look at a name.
+#[derive(Clone, Copy)]
+struct Sighting {
+    id: Option<FileId>,
+    /// Whether the contents were checked regardless of length and time.
+    closely: bool,
+}
+
 pub(super) struct Survey<'a> {
     plan: &'a Plan,
     fs: &'a dyn FileSystem,
     known: &'a mut Knowledge,
     now: Stamp,
-    /// The names looked at, and whether their contents were checked regardless of length and time.
-    seen: HashMap<PathBuf, bool>,
+    seen: HashMap<PathBuf, Sighting>,
     strangers: BTreeMap<PathBuf, Metadata>,
     gaps: HashMap<PathBuf, Gap>,
     /// Files with a gap, of which nothing has been read: the gap may lie before their contents.
@@ -108,12 +118,16 @@ impl<'a> Survey<'a> {
         if everything {
             survey.look_at_everything();
         }
+        let mut is_steady = true;
         if everything || !survey.strangers.is_empty() || !survey.gaps.is_empty() {
             survey.recall_vacancies();
-            survey.search(everything);
+            let dirs = survey.search(everything);
+            is_steady = (0..MOST_LOOKS).any(|_| survey.look_again(&dirs));
             survey.match_strangers();
         }
-        if survey.known.problems.count() > problems || was_unsettled && !everything {
+        let went_well =
+            is_steady && survey.known.doubtful.is_empty() && survey.known.problems.count() == problems;
+        if !went_well || was_unsettled && !everything {
             survey.known.open_gaps = Some(survey.gaps);
         } else {
             survey.settle();
@@ -149,8 +163,8 @@ impl<'a> Survey<'a> {
     }
 
     /// Looks at all names near the missing files. A file that was only deleted can wait for a rescan;
-    /// one that has a successor must be found first, to keep the lines in order.
-    fn search(&mut self, everything: bool) {
+    /// one that has a successor must be found first, to keep the lines in order. Returns the directories.
+    fn search(&mut self, everything: bool) -> Vec<&'a Path> {
         let files = &self.known.files;
         let missing = files.missing().into_iter().map(|key| &files[key].bookmark.path);
         let was_cut = |path: &Path| {
@@ -162,9 +176,38 @@ impl<'a> Survey<'a> {
         let wanted: BTreeSet<&Path> = wanted.filter_map(|path| path.parent()).collect();
         let is_wanted = |dir: &&Path| wanted.contains(dir) || everything && self.known.absent_since.is_some();
         let dirs: Vec<&Path> = self.plan.groups.directories().filter(is_wanted).collect();
-        for dir in dirs {
+        for dir in &dirs {
             self.list(dir).into_iter().for_each(|path| self.look(path, false));
         }
+        dirs
+    }
+
+    /// A rotation that is under way can hide a generation from one pass over the names. This makes
+    /// another over the logs with gaps, and says whether it agrees with the last.
+    fn look_again(&mut self, dirs: &[&Path]) -> bool {
+        let is_first = self.known.absent_since.is_some();
+        if dirs.is_empty() || self.gaps.is_empty() && !is_first {
+            return true;
+        }
+        let mut paths: BTreeSet<PathBuf> = dirs.iter().flat_map(|dir| self.list(dir)).collect();
+        paths.extend(self.seen.keys().cloned());
+        let has_gap =
+            |log: &Path| self.gaps.contains_key(log) || is_first && self.plan.groups.find(log).is_some();
+        paths.retain(|path| {
+            let differs = |found: Option<Metadata>| {
+                found.map(|found| found.id) != self.seen.get(path).and_then(|seen| seen.id)
+            };
+            // A name that cannot be examined has been reported by the first pass.
+            (self.gaps.contains_key(path) || origins(path).iter().any(|(log, _)| has_gap(log)))
+                && if_found(self.fs.metadata(path)).is_ok_and(differs)
+        });
+        for path in &paths {
+            self.seen.remove(path);
+            self.strangers.remove(path);
+        }
+        let agrees = paths.is_empty();
+        paths.into_iter().for_each(|path| self.look(path, true));
+        agrees
     }
 
     fn list(&mut self, dir: &Path) -> Vec<PathBuf> {
@@ -180,11 +223,13 @@ impl<'a> Survey<'a> {
     fn look(&mut self, path: PathBuf, closely: bool) {
         let mut pending = vec![(path, closely)];
         while let Some((path, closely)) = pending.pop() {
-            if self.seen.get(&path).is_some_and(|was_close| *was_close || !closely) {
+            if self.seen.get(&path).is_some_and(|seen| seen.closely || !closely) {
                 continue;
             }
-            self.seen.insert(path.clone(), closely);
-            let Some(metadata) = self.find_stranger(&path, closely) else { continue };
+            let found = if_found(self.fs.metadata(&path));
+            let id = if let Ok(Some(found)) = &found { Some(found.id) } else { None };
+            self.seen.insert(path.clone(), Sighting { id, closely });
+            let Some(metadata) = self.find_stranger(&path, found, closely) else { continue };
             let files = &self.known.files;
             let by_name = origins(&path).into_iter().filter_map(|(origin, _)| files.at(&origin));
             let related = files.with_inode(metadata.id.inode).into_iter().chain(by_name);
@@ -193,9 +238,13 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn find_stranger(&mut self, path: &Path, closely: bool) -> Option<Metadata> {
+    fn find_stranger(
+        &mut self,
+        path: &Path,
+        found: io::Result<Option<Metadata>>,
+        closely: bool,
+    ) -> Option<Metadata> {
         let followed = self.known.files.at(path);
-        let found = if_found(self.fs.metadata(path));
         let is_ours = |path: &Path| self.plan.groups.find(path).is_some();
         let is_related = || is_ours(path) || origins(path).iter().any(|(origin, _)| is_ours(origin));
         if found.is_err() && followed.is_none() && !is_related() {
