@@ -45,6 +45,9 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// One that fits no file: at this offset both checksums would be of the same byte.
+    pub const NOWHERE: Self = Self { offset: 1, head: 0, tail: 1 };
+
     /// `head` begins the file and `before` ends at `offset`; each is as long as is checked, or longer.
     pub(super) fn new(offset: u64, head: &[u8], before: &[u8]) -> Self {
         let head = &head[..offset.min(head.len().min(HEAD_BYTES) as u64) as usize];

@@ -57,9 +57,14 @@ impl Followed {
 
     pub fn take_glimpse(&mut self, file: &dyn File) -> io::Result<()> {
         if !self.bookmark.position.is_distinctive() {
-            self.glimpse = Position::capture(file, self.len)?.unwrap_or_default();
+            self.glimpse = Position::capture(file, self.len)?.unwrap_or(Position::NOWHERE);
         }
         Ok(())
+    }
+
+    /// Whether the glimpse shows a truncation that the bookmark cannot.
+    pub fn was_cut(&self, file: &dyn File) -> io::Result<bool> {
+        Ok(!self.bookmark.position.is_distinctive() && !self.glimpse.fits(file)?)
     }
 
     pub fn has_unread(&self) -> bool {

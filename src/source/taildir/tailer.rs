@@ -289,6 +289,9 @@ impl Tailer {
             self.known.problems.synced(file.name(), handle.sync());
             file.synced_len = file.len;
         }
+        if file.was_cut(&*handle)? {
+            return Err(ReadError::Changed);
+        }
         self.headers
             .assign(file.group.map(|group| self.plan.groups.headers(group).view()).unwrap_or_default());
         if settings.file_header {

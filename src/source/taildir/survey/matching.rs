@@ -19,6 +19,9 @@ const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 10 << 20;
 /// How much older than the last write to a file a copy of it may be.
 const COPY_SLACK: Duration = Duration::from_secs(60);
 
+/// How far a creation time, which comes from a coarser clock, can lag behind a time of modification.
+const TICK_NANOS: u64 = 20_000_000;
+
 impl Survey<'_> {
     pub(super) fn match_strangers(&mut self) {
         self.match_inodes();
@@ -241,7 +244,9 @@ impl Survey<'_> {
             let gap = self.gaps.get(&origin).copied().or_else(|| self.gap_of_unknown_log(&origin))?;
             // A neighbour that is merely being written to is no copy.
             let born = Stamp::of_birth(metadata).filter(|_| gap.evidence == Evidence::Changed);
-            let is_newer = Age::of(path, born.unwrap_or(Stamp::of(metadata.modified))) > gap.after;
+            let modified = Stamp::of(metadata.modified);
+            let time = born.map_or(modified, |born| modified.min(Stamp(born.0.saturating_add(TICK_NANOS))));
+            let is_newer = Age::of(path, time) > gap.after;
             let is_named =
                 style == Style::Suffix || (style, gap.evidence) == (Style::Infix, Evidence::MovedToInfix);
             (is_newer && is_named).then_some((origin, gap.group?))

@@ -41,7 +41,7 @@ pub(super) struct Knowledge {
     vacancies: HashMap<PathBuf, Gap>,
     /// Missing files whose inodes now hold something else.
     overwritten: BTreeSet<Key>,
-    /// After an I/O error or an unsteady view, the gaps that stay open until a whole survey has gone well.
+    /// After an error or a doubt, the gaps that stay open until a whole survey has gone well.
     open_gaps: Option<HashMap<PathBuf, Gap>>,
     /// Until the first survey has gone well: logs that began after this may have been rotated unseen.
     pub absent_since: Option<Stamp>,
@@ -127,7 +127,8 @@ impl<'a> Survey<'a> {
         }
         let went_well =
             is_steady && survey.known.doubtful.is_empty() && survey.known.problems.count() == problems;
-        if !went_well || was_unsettled && !everything {
+        // The hint of a copy can come after the change to the file that it was cut from.
+        if !went_well || !everything && (was_unsettled || !survey.unbegun.is_empty()) {
             survey.known.open_gaps = Some(survey.gaps);
         } else {
             survey.settle();
@@ -295,7 +296,7 @@ impl<'a> Survey<'a> {
         if !position.fits(&*handle)? {
             return Ok(false);
         }
-        let was_cut = !position.is_distinctive() && !files[key].glimpse.fits(&*handle)?;
+        let was_cut = files[key].was_cut(&*handle)?;
         files.note(key, metadata, self.now);
         files[key].take_glimpse(&*handle)?;
         if was_cut {
