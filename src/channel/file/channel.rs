@@ -148,7 +148,7 @@ impl FileChannel {
 
     /// Waits for an appended transaction.
     pub(super) fn finish(&self, (mut log, ticket): Appended<'_>) -> Result<Ticket, ChannelError> {
-        self.engine.wait(&mut log, ticket, self.engine.commit_stage()).map(|()| Ticket(ticket))
+        self.engine.commit(&mut log, ticket).map(|()| Ticket(ticket))
     }
 
     /// Leaves an appended transaction in flight.

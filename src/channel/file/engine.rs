@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::appender::Appender;
 use super::dispenser::Dispenser;
+use super::flush::Group;
 use super::layout::{SegmentFile, Segments};
 use super::options::Options;
 use super::pool::{Pool, Prepared};
@@ -43,6 +44,7 @@ pub(super) struct Engine {
 pub(super) struct Log {
     pub appender: Appender,
     pub appended: u64,
+    pub handed_out: u64,
     pub written: u64,
     pub synced: u64,
     /// Nobody waits for this ticket, so the flusher thread should write it.
@@ -51,6 +53,7 @@ pub(super) struct Log {
     pub settled: u64,
     /// Whether some thread is writing.
     pub flushing: bool,
+    pub group: Group,
     pub flusher_parked: bool,
     /// Puts that may not be taken until their tickets are committed.
     pub uncommitted: VecDeque<(u64, Span)>,
@@ -84,11 +87,13 @@ impl Log {
             fresh: appender.state.live.clone(),
             appender,
             appended: 0,
+            handed_out: 0,
             written: 0,
             synced: 0,
             requested: 0,
             settled: 0,
             flushing: false,
+            group: Group::default(),
             flusher_parked: false,
             uncommitted: VecDeque::new(),
             arrivals: 0,

@@ -1,13 +1,36 @@
 //! Group commit: whoever waits for a ticket while nobody is writing writes and syncs for all.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::appender::Write;
 use super::engine::{Engine, Log};
-use super::sync::MutexGuard;
+use super::sync::{MutexGuard, doze};
 use crate::api::{ChannelError, CrashPoint, crash_point};
 use crate::fs::FileError;
+
+/// One slow sync must not make the next group wait as long.
+const MOST_PATIENCE: Duration = Duration::from_millis(1);
+
+/// The committers who will share the next write.
+///
+/// Without this the first thread back from a sync would write alone, and the rest would wait for two syncs.
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    joined: usize,
+    /// How many were waiting when the last write ended. A lone writer never waits for others.
+    expected: usize,
+    /// How long to wait for them.
+    patience: Duration,
+    /// Whether one of the group will write when patience runs out.
+    has_timekeeper: bool,
+}
+
+impl Group {
+    fn is_short(&self) -> bool {
+        self.joined < self.expected
+    }
+}
 
 /// How far a ticket must get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +62,24 @@ impl Engine {
         }
     }
 
+    /// Waits for a commit, first giving the threads of the last group a moment to come back and share the sync.
+    pub fn commit(&self, log: &mut MutexGuard<'_, Log>, ticket: u64) -> Result<(), ChannelError> {
+        if ticket > log.handed_out {
+            log.group.joined += 1;
+        }
+        while ticket > log.handed_out && log.failure.is_none() && (log.flushing || log.group.is_short()) {
+            if log.flushing || log.group.has_timekeeper {
+                self.flushed.wait(log);
+                continue;
+            }
+            log.group.has_timekeeper = true;
+            let patience = log.group.patience;
+            doze(&self.flushed, log, patience);
+            break;
+        }
+        self.wait(log, ticket, self.commit_stage())
+    }
+
     /// Returns once all that has been appended is synced.
     pub fn sync(&self, log: &mut MutexGuard<'_, Log>) -> Result<(), ChannelError> {
         let ticket = log.appended;
@@ -56,7 +97,8 @@ impl Engine {
         let rolled = sealed.is_some();
         // A new segment is synced at once, so that its successor can be prepared.
         let sync = stage == Stage::Synced || rolled;
-        log.flushing = true;
+        let members = std::mem::take(&mut log.group).joined;
+        (log.flushing, log.handed_out) = (true, ticket);
         let (outcome, time) = MutexGuard::unlocked(log, || {
             let start = Instant::now();
             (write_out(sealed, &write, sync), start.elapsed())
@@ -68,6 +110,7 @@ impl Engine {
         }
         log.appender.finish(write, sync);
         log.written = ticket;
+        (log.group.expected, log.group.patience) = (members + log.group.joined, time.min(MOST_PATIENCE));
         if sync {
             (log.synced, log.syncs, log.sync_time) = (ticket, log.syncs + 1, log.sync_time + time);
         }

@@ -5,6 +5,15 @@ pub(super) use modelled::{Condvar, Mutex, MutexGuard};
 #[cfg(not(shuttle))]
 pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
 
+/// A wait that is meant to time out.
+pub(super) fn doze<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, time: std::time::Duration) {
+    if cfg!(shuttle) {
+        MutexGuard::unlocked(guard, || ());
+    } else {
+        condvar.wait_for(guard, time);
+    }
+}
+
 /// Shuttle's locks, in the shape of `parking_lot`'s. `shuttle-parking_lot` has no `Condvar`.
 #[cfg(shuttle)]
 mod modelled {
