@@ -312,12 +312,12 @@ fn delete(disk: &SimDisk, parts: &[&str]) {
 }
 
 #[test]
-fn only_a_needed_directory_with_no_sign_of_use_counts_as_unmounted() {
+fn only_a_directory_with_no_sign_of_use_counts_as_unmounted() {
     for (transactions, deleted, events_left) in [
         (10, &["data-1/"][..], None),
         (10, &["data-1/0"], Some(80)),
         (10, &["data-1/in_use.lock", "/0000000001-"], Some(140)),
-        (1, &["data-0/"], Some(20)),
+        (1, &["data-0/"], None),
     ] {
         let (disk, layout) = spread(transactions);
         delete(&disk, deleted);

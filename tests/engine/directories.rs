@@ -83,6 +83,29 @@ fn an_unmounted_data_directory_is_refused_until_it_is_back() {
 }
 
 #[test]
+fn an_unmounted_data_directory_is_refused_even_if_the_checkpoint_went_with_it() {
+    for (restarts, gone) in (1..4).flat_map(|restarts| [(restarts, "a"), (restarts, "b")]) {
+        let dir = tempdir().unwrap();
+        let options = Options {
+            checkpoint_dir: dir.path().join(gone).join("checkpoint"),
+            ..in_dirs(dir.path(), &["a", "b"])
+        };
+        put(&open(&options), 0..150);
+        for _ in 0..restarts {
+            let channel = open(&options);
+            take(&channel, 40);
+            put(&channel, 0..100);
+        }
+        fs::remove_dir_all(dir.path().join(gone)).unwrap();
+        let outcome = FileChannel::open_with(options);
+        assert!(
+            matches!(outcome, Err(OpenError::LogMissing { .. })),
+            "{restarts} restarts, {gone}: {outcome:?}"
+        );
+    }
+}
+
+#[test]
 fn the_logs_of_two_channels_are_never_mixed() {
     let dir = tempdir().unwrap();
     put(&open(&small(&dir.path().join("one"))), 0..10);

@@ -76,8 +76,12 @@ impl Found {
         if self.listing.segments.is_empty() && self.replay.used_checkpoint {
             return Ok(self.known_dirs(options).iter().chain(&options.data_dirs).next().cloned());
         }
-        for dir in self.known_dirs(options) {
-            if !was_used(&*options.fs, dir)? && self.listing.segments.values().all(|file| file.dir != *dir) {
+        // Even with no segment missing: the newest ones may all be there, with the checkpoint.
+        let still_listed = self.replay.state.data_dirs.iter().filter(|dir| options.data_dirs.contains(dir));
+        for dir in still_listed.chain(self.known_dirs(options)) {
+            let has_files = self.listing.segments.values().any(|file| file.dir == *dir)
+                || self.listing.spares.iter().any(|spare| spare.parent() == Some(dir));
+            if !has_files && !was_used(&*options.fs, dir)? {
                 return Ok(Some(dir.clone()));
             }
         }
