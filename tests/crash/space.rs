@@ -57,7 +57,8 @@ fn consumed_segments_are_reused_while_there_is_traffic_and_room_and_else_deleted
         traffic();
         disk.set_free_space(free_kib << 10);
         assert_eq!(drain(&channel).len(), 750);
-        channel.maintain().unwrap();
+        // The first may roll, to make room for its witness.
+        (0..2).for_each(|_| channel.maintain().unwrap());
         assert_eq!((sizes(&disk, SEGMENTS).len(), sizes(&disk, SPARES).len()), (2, spares));
         if spares > 2 {
             disk.inject(Fault::denied(Op::Create));

@@ -115,3 +115,35 @@ fn events_keep_their_numbers_after_a_hole_wider_than_their_stamps() {
     assert!(count > 8000);
     assert_eq!(count + channel.stats().lost_events, 100_000);
 }
+
+#[test]
+fn stepping_over_a_large_damaged_event_costs_none_that_come_later() {
+    let dir = tempdir().unwrap();
+    let channel = open(&Options { max_file_size: 16 << 20, ..small(dir.path()) });
+    for large in [1 << 20, 600_000] {
+        let mut put = channel.begin_put();
+        put.put(&Event::new([numbered(large).body, vec![0; large as usize]].concat())).unwrap();
+        put.put(&numbered(0)).unwrap();
+        put.commit().unwrap();
+        let (path, offset) = locate(dir.path(), large);
+        edit(&path, |bytes| bytes[offset] ^= 1);
+        assert_eq!(drain(&channel), [0]);
+    }
+    put(&channel, 1..100);
+    assert_eq!(drain(&channel), range(1..100));
+}
+
+#[test]
+fn losing_the_last_block_of_a_quiet_log_is_reported_by_its_events() {
+    let (dir, killed) = (tempdir().unwrap(), tempdir().unwrap());
+    let channel = open(&small(dir.path()));
+    put(&channel, 0..50);
+    channel.maintain().unwrap();
+    copy_channel(dir.path(), killed.path());
+    let (path, offset) = locate(killed.path(), 49);
+    edit(&path, |bytes| bytes[offset / 4096 * 4096..][..4096].fill(0));
+    let channel = open(&small(killed.path()));
+    let delivered = drain(&channel);
+    assert!((25..49).contains(&delivered.len()), "{delivered:?}");
+    assert_eq!([delivered, lost(&channel)].concat(), range(0..50));
+}

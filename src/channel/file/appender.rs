@@ -9,8 +9,9 @@ use super::queue::Span;
 use super::record::{Record, SMALL_RECORD_BYTES};
 use super::snapshot::Position;
 use super::state::State;
+use super::witness::{self, Witness};
 use crate::event::Batch;
-use crate::fs::{At, FileError};
+use crate::fs::{At, BLOCK_BYTES, FileError};
 
 /// Kept free at a segment's end, for a last Mark and the Seal.
 const TRAILER_BYTES: u64 = 2 * SMALL_RECORD_BYTES as u64;
@@ -78,6 +79,8 @@ pub(super) struct Appender {
     handed_out: u64,
     /// The end of the previous segment, until it is handed out.
     sealed: Option<Write>,
+    /// To go with the next write.
+    witness: Option<Witness>,
     idle_buffer: AlignedBuf,
     payload: Vec<u8>,
 }
@@ -85,9 +88,20 @@ pub(super) struct Appender {
 impl Appender {
     pub fn new(state: State, head: Prepared) -> Self {
         let (buffer, idle_buffer, payload) = Default::default();
-        let (offset, durable, marked, handed_out, sealed) = (0, 0, 0, 0, None);
-        let mut appender =
-            Self { state, head, offset, durable, marked, buffer, handed_out, sealed, idle_buffer, payload };
+        let (offset, durable, marked, handed_out, sealed, witness) = (0, 0, 0, 0, None, None);
+        let mut appender = Self {
+            state,
+            head,
+            offset,
+            durable,
+            marked,
+            buffer,
+            handed_out,
+            sealed,
+            witness,
+            idle_buffer,
+            payload,
+        };
         appender.begin_segment();
         appender
     }
@@ -153,6 +167,12 @@ impl Appender {
         self.append(Record::Mark { durable: self.durable, low_water: self.state.low_water(), closing });
     }
 
+    /// Adds a witness to the next write, if all so far is synced and the block after it is free.
+    pub fn call_witness(&mut self) {
+        let (durable, next_seq, low_water) = (self.durable, self.state.next_seq, self.state.low_water());
+        self.witness = (durable == self.offset).then_some(Witness { durable, next_seq, low_water });
+    }
+
     /// Marks all so far as durable, in a file that will be synced before it gets its name.
     pub fn vouch(&mut self) {
         self.durable = self.offset;
@@ -199,6 +219,15 @@ impl Appender {
         next.extend(&self.buffer[(block_floor(self.offset) - offset) as usize..]);
         let mut blocks = std::mem::replace(&mut self.buffer, next);
         blocks.resize(if unchanged { 0 } else { (block_ceil(self.offset) - offset) as usize });
+        let (mut free, salt) = (offset + blocks.len() as u64, self.head.segment.name.salt);
+        if let Some(witness) = self.witness.take().filter(|_| !unchanged && free < self.head.size) {
+            let len = blocks.len();
+            blocks.resize(len + witness::OFFSET_IN_BLOCK as usize);
+            free += witness::OFFSET_IN_BLOCK;
+            witness.encode(&mut self.payload);
+            FrameWriter { buffer: &mut blocks, salt, offset: &mut free }.control(&self.payload);
+            blocks.resize(len + BLOCK_BYTES);
+        }
         self.handed_out = self.offset;
         Write { segment: Arc::clone(&self.head.segment), offset, blocks, end: self.offset }
     }

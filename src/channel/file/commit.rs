@@ -11,6 +11,7 @@ use super::record::{Record, SMALL_RECORD_BYTES};
 use super::sync::MutexGuard;
 use crate::api::{ChannelError, CursorUpdate, Full, Limit, check_event_size};
 use crate::event::Batch;
+use crate::fs::BLOCK_BYTES;
 
 /// The most bytes of headers and bodies in one put transaction: 1 GiB.
 pub const MAX_TRANSACTION_BYTES: usize = 1 << 30;
@@ -121,11 +122,13 @@ impl Engine {
         if log.settled >= covered && !closing {
             return Ok(());
         }
-        self.make_room(
-            log,
-            SMALL_RECORD_BYTES,
-            if closing { Admission::Closing } else { Admission::Bookkeeping },
-        )?;
+        let admission = if closing { Admission::Closing } else { Admission::Bookkeeping };
+        match self.make_room(log, SMALL_RECORD_BYTES + BLOCK_BYTES, admission) {
+            // With no space for a witness, the Mark goes alone.
+            Err(ChannelError::Full(_)) => self.make_room(log, SMALL_RECORD_BYTES, admission)?,
+            other => other?,
+        }
+        log.appender.call_witness();
         log.appender.append_mark(closing);
         log.appended += 1;
         let (ticket, nothing_between) = (log.appended, log.appended == covered + 1);

@@ -126,7 +126,9 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn loss(&mut self) -> Option<Loss> {
-        let (cause, time) = (*CAUSES.get(usize::from(self.byte()?))?, self.time()?);
+        // A later version may tell more kinds of damage apart.
+        let (cause, time) =
+            (*CAUSES.get(usize::from(self.byte()?)).unwrap_or(&LossCause::Damage), self.time()?);
         let (segments, offset, first) = (self.number()?..=self.number()?, self.number()?, self.number()?);
         Some(Loss { time, cause, segments, offset, events: first..first + self.number()? })
     }

@@ -15,6 +15,7 @@ pub(crate) mod queue;
 pub(crate) mod record;
 pub(crate) mod snapshot;
 pub(crate) mod state;
+mod witness;
 
 // Reading it.
 pub(crate) mod locate;

@@ -19,6 +19,7 @@ use super::record::Record;
 use super::scanner::{Content, Scanner};
 use super::snapshot::{Position, Snapshot};
 use super::state::State;
+use super::witness::Witness;
 use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
 
 /// Sinks remember numbers, so those that missing segments may have used are never given out again.
@@ -58,6 +59,8 @@ struct Survey {
     records_end: u64,
     next_seq: u64,
     seal_end: Option<u64>,
+    /// Unless a record in the log vouches for more.
+    witness: Option<Witness>,
 }
 
 impl Replay {
@@ -161,7 +164,14 @@ impl<'a> Replayer<'a> {
             scanner = Scanner::open(self.fs, file, self.mode)?;
         }
         let end = whole_transactions_end(&mut scanner, mark, survey.records_end)?;
-        self.apply(&mut scanner, file.number, from..end)?;
+        let last_gap = self.apply(&mut scanner, file.number, from..end)?;
+        if let Some((start, witness)) = last_gap.zip(survey.witness) {
+            let state = &mut self.replay.state;
+            if witness.next_seq > state.next_seq {
+                state.add_events(witness.next_seq, 0, file.number, [start, end]);
+            }
+            state.live.remove_before(witness.low_water);
+        }
         if end > 0 {
             let first = self.replay.sources.as_ref().map_or(file.number, |sources| *sources.start());
             self.replay.sources = Some(first..=file.number);
@@ -182,7 +192,13 @@ impl<'a> Replayer<'a> {
         Ok(sealed)
     }
 
-    fn apply(&mut self, scanner: &mut Scanner, segment: u64, offsets: Range<u64>) -> Result<(), OpenError> {
+    /// Returns where a gap starts that reaches the end of `offsets`.
+    fn apply(
+        &mut self,
+        scanner: &mut Scanner,
+        segment: u64,
+        offsets: Range<u64>,
+    ) -> Result<Option<u64>, OpenError> {
         scanner.seek(offsets.start, self.replay.state.next_seq);
         // Events lost in a gap stay in the queue, so that the reader comes to them and reports them.
         let mut gap_start = None;
@@ -209,7 +225,7 @@ impl<'a> Replayer<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(gap_start)
     }
 
     fn find_tail(
@@ -323,6 +339,8 @@ fn survey(scanner: &mut Scanner, from: u64) -> Result<Survey, OpenError> {
             break;
         }
     }
+    survey.witness = scanner.witness().filter(|witness| witness.durable >= survey.mark);
+    survey.mark = survey.witness.map_or(survey.mark, |witness| witness.durable);
     Ok(survey)
 }
 

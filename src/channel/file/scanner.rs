@@ -9,6 +9,7 @@ use super::frame::{MAX_PREFIX_BYTES, MIN_FRAME_BYTES, Prefix, STAMP_OFFSET, cont
 use super::layout::{SegmentFile, SegmentKind};
 use super::record::Record;
 use super::window::Window;
+use super::witness::Witness;
 use crate::event::{EventRef, Headers};
 use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open};
 
@@ -46,6 +47,8 @@ pub(crate) struct Scanner {
     next_seq: u64,
     /// How many Puts may have gone unseen since `next_seq` was known.
     unseen: u64,
+    /// The latest one that it has stepped over.
+    witness: Option<Witness>,
 }
 
 impl Scanner {
@@ -54,7 +57,7 @@ impl Scanner {
         let path = segment.path();
         let offset = if let SegmentKind::Tail { offset } = segment.kind { offset } else { 0 };
         let window = Window::new(fs.open(&path, mode).at("open", &path)?, path, offset)?;
-        Ok(Self { window, salt: segment.salt, offset, next_seq: 0, unseen: u64::MAX })
+        Ok(Self { window, salt: segment.salt, offset, next_seq: 0, unseen: u64::MAX, witness: None })
     }
 
     /// The offset after the file's last byte.
@@ -82,6 +85,10 @@ impl Scanner {
 
     pub(crate) fn inherit(&mut self, other: Self) {
         self.window.inherit(other.window);
+    }
+
+    pub(super) fn witness(&self) -> Option<Witness> {
+        self.witness
     }
 
     pub(super) fn window(&mut self) -> &mut Window {
@@ -156,9 +163,21 @@ impl Scanner {
         Ok(begun.map_or(offset, |prefix| end.min(offset + prefix.frame_bytes() as u64)))
     }
 
-    /// The prefix of the intact frame at `offset`, whose bytes the window then holds.
+    /// The prefix of the log's intact frame at `offset`, whose bytes the window then holds.
     #[inline]
     fn frame_at(&mut self, offset: u64, limit: u64) -> Result<Option<Prefix>, FileError> {
+        let prefix = self.any_frame_at(offset, limit)?;
+        if let Some(prefix) = prefix.filter(|prefix| !prefix.is_put)
+            && let Some(witness) = Witness::decode(self.payload(offset, prefix))
+        {
+            self.witness = Some(witness).filter(|witness| witness.durable <= offset);
+            return Ok(None);
+        }
+        Ok(prefix)
+    }
+
+    #[inline]
+    fn any_frame_at(&mut self, offset: u64, limit: u64) -> Result<Option<Prefix>, FileError> {
         let bytes = self.window.bytes(offset, MAX_PREFIX_BYTES, limit)?;
         let Some(prefix) = Prefix::parse(bytes, self.salt, offset) else { return Ok(None) };
         if let Some(payload) = bytes.get(prefix.prefix_bytes..prefix.frame_bytes()) {
@@ -181,7 +200,9 @@ impl Scanner {
     fn put(&mut self, start: u64, prefix: Prefix, limit: u64) -> Result<Content<'_>, OpenError> {
         let mut seq = self.next_seq + u64::from(prefix.stamp.wrapping_sub(self.next_seq as u16));
         if self.unseen >= STAMP_RANGE {
-            seq = seq.max(self.count_back(prefix.stamp)?);
+            let counted = self.count_back(prefix.stamp);
+            self.window.forget();
+            seq = seq.max(counted?);
             if self.frame_at(start, limit)?.is_none() {
                 return Ok(Content::Gap);
             }

@@ -46,6 +46,11 @@ impl Window {
         (self.buffer, self.read_bytes) = (other.buffer, other.read_bytes);
     }
 
+    /// Lets go of the bytes that it holds, after a look past what had been written.
+    pub fn forget(&mut self) {
+        self.held = self.base..self.base;
+    }
+
     /// The bytes from `offset` on: at least `wanted`, unless `limit` or the file ends first.
     /// Nothing past `limit` is kept, since it may not have been written yet.
     #[inline]
@@ -73,7 +78,7 @@ impl Window {
         let end = needed.end.max(limit.min(needed.start + self.read_bytes)) - self.base;
         let len = (block_ceil(end) - start) as usize;
         self.read_bytes = LARGEST_READ_BYTES.min(self.read_bytes * 2);
-        self.held = self.base..self.base;
+        self.forget();
         if self.buffer.len() < len || (self.buffer.is_swollen() && self.buffer.len() > 2 * len) {
             self.buffer = AlignedBuf::zeros(len);
         }

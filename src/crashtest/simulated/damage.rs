@@ -18,8 +18,6 @@ use crate::{Batch, FileChannel};
 
 /// The most bytes that frame an event.
 const FRAME_BYTES: u64 = 16;
-/// More than a Commit and a Mark take.
-const ENDING_BYTES: u64 = 100;
 const LAST_EVENT: Specimen = Specimen { serial: u64::MAX - 1, len: 30 };
 
 /// A stored channel whose contents are known.
@@ -106,14 +104,9 @@ impl Sample {
         let found = subject::drain(&channel)?;
         let reported = channel.losses().into_iter().filter(|loss| loss.time >= since).collect();
         let cost = self.count(&found, reported)?;
-        // With the log's last block gone, nothing can show that it was ever written.
-        let looks_torn = !self.end_is_recorded && !wound.is_flip() && wound.touches(LAST_EVENT, ENDING_BYTES);
-        if !looks_torn {
-            self.check_events(&wound, &found, &cost)?;
-            self.check_cursors(&found, &cost)?;
-        }
-        let highest = self.holdings.events.last().filter(|_| !looks_torn).map(|last| last.sequence);
-        check_next_put(&channel, highest)?;
+        self.check_events(&wound, &found, &cost)?;
+        self.check_cursors(&found, &cost)?;
+        check_next_put(&channel, self.holdings.events.last().map(|last| last.sequence))?;
         self.check_aftermath(&channel, &disk.crash(Crash::PowerCutLosingAll), &found)?;
         Ok(cost)
     }
@@ -136,7 +129,14 @@ impl Sample {
         for Delivered { event, sequence } in
             self.holdings.events.iter().filter(|it| lost.contains(&it.sequence))
         {
-            ensure!(wound.touches(*event, 0), "event {sequence} was not touched, and is lost: {reported:?}");
+            // A cut takes the last Commit and its witness with it. The rest of that transaction is then a saved tail.
+            let is_tail =
+                |loss: &Loss| loss.cause == LossCause::DiscardedTail && loss.events.contains(sequence);
+            let cut_short = missing && !self.end_is_recorded && reported.iter().any(is_tail);
+            ensure!(
+                wound.touches(*event) || cut_short,
+                "event {sequence} was not touched, and is lost: {reported:?}"
+            );
             // Numbers that went with the end of the log are unknown.
             let at_the_end = found.events.last().is_none_or(|last| last.sequence < *sequence);
             let unknown = missing && at_the_end && !self.end_is_recorded;
@@ -201,12 +201,12 @@ impl Wound {
         }
     }
 
-    /// Whether it covers part of the stored event, or of the bytes `after` it.
-    fn touches(&self, event: Specimen, after: u64) -> bool {
+    /// Whether it covers part of the stored event.
+    fn touches(&self, event: Specimen) -> bool {
         let event = event.event();
         let (stored, wound) = ([event.headers.view().encoded(), &event.body].concat(), self.bytes());
         memchr::memmem::find_iter(&self.file, &stored).map(|start| start as u64).any(|start| {
-            start.saturating_sub(FRAME_BYTES) < wound.end && wound.start < start + stored.len() as u64 + after
+            start.saturating_sub(FRAME_BYTES) < wound.end && wound.start < start + stored.len() as u64
         })
     }
 }
