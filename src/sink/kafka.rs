@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
+use super::escapes::Template;
 use crate::api::{ComponentError, Counter, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{ConfigError, Context, SinkType, Table, Value};
-use crate::event::{Batch, Headers};
+use crate::event::{Batch, HeaderBuf, Headers};
 use crate::kafka::{Client, Layout, Publisher, Role, Route, Servers, Topic};
 
 /// The types that this module registers.
@@ -27,8 +28,8 @@ crate::settings! {
     struct Settings {
         /// The brokers to ask first, as `host:port` with commas between.
         "kafka.bootstrap.servers" | "brokerList" servers: Servers;
-        /// The topic. `%{name}` in it stands for the header `name`.
-        "kafka.topic" | "topic" topic: Template = "default-flume-topic";
+        /// The topic. It may hold escapes, such as `%{header}`, `%Y` and `%[localhost]`.
+        "kafka.topic" | "topic" topic: String = "default-flume-topic";
         /// The most events in one transaction. Unset, what is ready.
         "flumeBatchSize" | "batchSize" batch_size: Option<NonZeroUsize>;
         /// Whether the header `topicHeader`, where an event has it, names the topic.
@@ -52,44 +53,36 @@ crate::settings! {
     }
 }
 
-/// A topic's name, with the headers that complete it.
-#[derive(Debug)]
-struct Template {
-    start: String,
-    /// Each header, and the text after it.
-    parts: Vec<(String, String)>,
+/// Where events go that name no topic of their own.
+enum Destination {
+    Fixed(String),
+    Escaped(Template),
 }
 
-impl Value for Template {
+impl Destination {
     fn parse(text: &str) -> Result<Self, String> {
-        let mut pieces = text.split("%{");
-        let start = pieces.next().unwrap_or_default().to_owned();
-        let parts =
-            pieces.map(|piece| piece.split_once('}').map(|(name, after)| (name.into(), after.into())));
-        let template = Self { start, parts: parts.collect::<Option<_>>().ok_or("a `%{` has no `}`")? };
-        let sample = template.render(|_| "x");
-        if sample.contains('%') {
-            return Err("the only escape in a topic is `%{header}`".into());
+        if !text.contains('%') {
+            return Topic::parse(text).map(|topic| Self::Fixed(topic.0));
         }
-        Topic::check(&sample)?;
-        Ok(template)
-    }
-}
-
-impl Template {
-    fn render<'h>(&self, header: impl Fn(&str) -> &'h str) -> Cow<'_, str> {
-        let mut name = Cow::Borrowed(self.start.as_str());
-        for (key, after) in &self.parts {
-            name.to_mut().extend([header(key), after]);
+        let mut unknown = None;
+        let template = Template::parse(text, |letter| unknown = Some(letter))?;
+        if let Some(letter) = unknown {
+            return Err(format!("`%{letter}` is not an escape"));
         }
-        name
+        let mut sample = String::new();
+        template.fill(HeaderBuf::from_iter([("timestamp", "0")]).view(), &mut sample)?;
+        // The letter stands for the headers, which are empty here.
+        Topic::check(&(sample + "x"))?;
+        Ok(Self::Escaped(template))
     }
 }
 
 struct KafkaSink {
     client: Client,
     layout: Layout,
-    topic: Template,
+    topic: Destination,
+    /// If not, a topic that is missing is no event's fault: today's may not have been made yet.
+    topic_has_header: bool,
     topic_header: Option<String>,
     batch_size: Option<usize>,
     send_millis: Counter,
@@ -103,6 +96,7 @@ impl KafkaSink {
     fn new(context: &Context, env: &Environment) -> Result<Self, ConfigError> {
         Servers::check_keys(context, &["kafka.producer."])?;
         let settings = Settings::read(context)?;
+        let topic_key = if context.keys().any(|key| key == "kafka.topic") { "kafka.topic" } else { "topic" };
         let older = [("acks", settings.acks.as_deref())];
         Ok(Self {
             client: Client::new(context, Role::Producer, &settings.servers, settings.producer, &older)?,
@@ -113,7 +107,8 @@ impl KafkaSink {
                 timestamp_header: settings.timestamp_header,
                 headers: settings.headers.0,
             },
-            topic: settings.topic,
+            topic: Destination::parse(&settings.topic).map_err(|cause| context.error(topic_key, cause))?,
+            topic_has_header: settings.topic.contains("%{"),
             topic_header: settings.allow_override.then_some(settings.topic_header),
             batch_size: settings.batch_size.map(NonZeroUsize::get),
             send_millis: env.counters.named("KafkaEventSendTimer"),
@@ -122,18 +117,29 @@ impl KafkaSink {
         })
     }
 
-    fn route<'a>(&'a self, index: usize, headers: Headers<'a>) -> Route<'a> {
-        let topic = match self.topic_header.as_ref().and_then(|header| headers.get(header)) {
-            Some(topic) => Cow::Borrowed(topic),
-            None => self.topic.render(|key| headers.get(key).unwrap_or_default()),
+    fn route<'a>(&'a self, index: usize, headers: Headers<'a>) -> Result<Route<'a>, String> {
+        let topic = match (self.topic_header.as_ref().and_then(|header| headers.get(header)), &self.topic) {
+            (Some(topic), _) => Cow::Borrowed(topic),
+            (None, Destination::Fixed(topic)) => Cow::Borrowed(topic.as_str()),
+            (None, Destination::Escaped(template)) => {
+                let mut topic = String::new();
+                template.fill(headers, &mut topic)?;
+                Cow::Owned(topic)
+            }
         };
-        let own_topic = !self.topic.parts.is_empty() || topic != self.topic.start;
-        Route { index, topic, own_topic }
+        let own_topic = match &self.topic {
+            Destination::Fixed(fixed) => topic != **fixed,
+            Destination::Escaped(_) => matches!(topic, Cow::Borrowed(_)) || self.topic_has_header,
+        };
+        Ok(Route { index, topic, own_topic })
     }
 }
 
 impl Sink for KafkaSink {
     fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+        if let Destination::Escaped(template) = &mut self.topic {
+            template.look_up_host();
+        }
         self.publisher = Some(Publisher::new(&self.client, self.layout.clone())?);
         Ok(())
     }
@@ -145,8 +151,15 @@ impl Sink for KafkaSink {
             |index: usize| origin.and_then(|from| Some((from.channel, *from.sequences.get(index)?)));
         let is_due = |index: usize| !identity(index).is_some_and(|event| self.arrived.contains(&event));
         let due = batch.iter().enumerate().filter(|(index, _)| is_due(*index));
+        let (mut routes, mut rejected) = (Vec::with_capacity(batch.len()), Vec::new());
+        for (index, event) in due {
+            match self.route(index, event.headers) {
+                Ok(route) => routes.push(route),
+                Err(reason) => rejected.push((index, reason)),
+            }
+        }
         let started = Instant::now();
-        let outcome = publisher.publish(batch, due.map(|(index, event)| self.route(index, event.headers)));
+        let outcome = publisher.publish(batch, routes);
         self.send_millis.add(started.elapsed().as_millis() as u64);
 
         // Earlier events have left the channel, by this sink or another.
@@ -157,7 +170,9 @@ impl Sink for KafkaSink {
             self.arrived.extend(outcome.delivered.into_iter().filter_map(identity));
             return Err(outage.into());
         }
-        delivery.rejected.extend(outcome.rejected);
+        rejected.extend(outcome.rejected);
+        rejected.sort();
+        delivery.rejected.extend(rejected);
         Ok(())
     }
 
@@ -182,7 +197,6 @@ impl Sink for KafkaSink {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::HeaderBuf;
 
     fn sink(lines: &[(&str, &str)]) -> Result<KafkaSink, ConfigError> {
         let lines = [("brokerList", "broker.invalid:1")].iter().chain(lines).copied();
@@ -191,7 +205,7 @@ mod tests {
 
     fn topic_of(lines: &[(&str, &str)], headers: &[(&str, &str)]) -> (String, bool) {
         let (sink, headers) = (sink(lines).unwrap(), HeaderBuf::from_iter(headers.iter().copied()));
-        let route = sink.route(0, headers.view());
+        let route = sink.route(0, headers.view()).unwrap();
         (route.topic.into_owned(), route.own_topic)
     }
 
@@ -203,11 +217,13 @@ mod tests {
         assert_eq!(topic_of(&[fixed], &chosen), ("other".into(), true));
         assert_eq!(topic_of(&[fixed, ("allowTopicOverride", "false")], &chosen), ("logs".into(), false));
         assert_eq!(topic_of(&[("topic", "a.%{app}.b%{none}")], &chosen[1..]), ("a.web.b".into(), true));
+        let mid_2001 = [("timestamp", "994000000000")];
+        assert_eq!(topic_of(&[("topic", "logs-%Y")], &mid_2001), ("logs-2001".into(), false));
     }
 
     #[test]
     fn a_topic_that_could_never_work_is_refused() {
-        for topic in ["logs-%Y", "logs-%{app", "two words", "logs # all"] {
+        for topic in ["logs-%Q", "logs-%{app", "a %{b}", "two words", "logs # all"] {
             assert!(sink(&[("kafka.topic", topic)]).is_err(), "{topic}");
         }
     }
