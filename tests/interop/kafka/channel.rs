@@ -1,0 +1,73 @@
+//! The channel: the rules for all channels, and agents that share one.
+
+use logchute::{Batch, Event, FileChannel};
+
+use crate::broker::BROKER;
+use crate::conformance::{self, Limits, Subject, deliver, put};
+use crate::peer::{component, distinct, duplicates, file_sink, output};
+use crate::support::{Agent, wait_until};
+use crate::{append, tail_source};
+
+fn settings(topic: &str, state: &tempfile::TempDir) -> Vec<(&'static str, String)> {
+    vec![
+        ("kafka.bootstrap.servers", BROKER.plain.clone()),
+        ("kafka.topic", topic.into()),
+        ("kafka.consumer.group.id", topic.into()),
+        ("kafka.consumer.fetch.max.wait.ms", "20".into()),
+        ("stateDir", state.path().display().to_string()),
+    ]
+}
+
+fn subject(limits: &Limits) -> Subject {
+    let (topic, state) = (format!("conformance-{}", fastrand::u64(..)), tempfile::tempdir().unwrap());
+    BROKER.ask(&format!("create {topic} 1"));
+    Subject::new("kafka", [limits.settings(), settings(&topic, &state)].concat(), state)
+}
+
+conformance::suite!(conforms, subject, [queue, shared, cursors, durable]);
+
+#[test]
+fn its_size_is_what_the_group_has_not_delivered() {
+    let state = tempfile::tempdir().unwrap();
+    BROKER.ask("create sized 1");
+    let channel = Subject::new("kafka", settings("sized", &state), ()).open();
+    put(&*channel, 0..10);
+    deliver(&*channel, 0..3);
+    wait_until("the size is known", || channel.stats().events == 7);
+}
+
+#[test]
+fn what_the_broker_will_never_take_is_set_aside() {
+    let state = tempfile::tempdir().unwrap();
+    BROKER.ask("create narrow 1 max.message.bytes 1000");
+    let channel = Subject::new("kafka", settings("narrow", &state), ()).open();
+    let events = [Event::new("1"), Event::new([0; 2000])];
+    channel.put_batch(&Batch::from_iter(&events), "", &[]).unwrap();
+    deliver(&*channel, [1]);
+    channel.close().unwrap();
+    let aside = FileChannel::open(state.path()).unwrap();
+    assert_eq!(conformance::take(&aside, 1).events().get(0), Some(events[1].view()));
+}
+
+#[test]
+fn an_agent_takes_over_from_one_that_is_lost() {
+    BROKER.ask("create shared 2");
+    let channel = component("channels.c1", &BROKER.channel("shared"));
+    let dirs = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let [feeder_dir, lost_dir, survivor_dir] = dirs.each_ref().map(|dir| dir.path());
+    let feeder = Agent::start(feeder_dir, &(tail_source() + &channel));
+    let [lost, survivor] =
+        [lost_dir, survivor_dir].map(|dir| Agent::start(dir, &(channel.clone() + &file_sink(""))));
+    let delivered = || [output(lost_dir), output(survivor_dir)].concat();
+    let mut fed = 0;
+    while output(lost_dir).is_empty() || output(survivor_dir).is_empty() {
+        append(feeder_dir, fed..fed + 500);
+        fed += 500;
+        survivor.wait_until("they arrive", || distinct(&delivered()) == fed);
+    }
+    append(feeder_dir, fed..fed + 5000);
+    lost.kill();
+    survivor.wait_until("the rest arrive", || distinct(&delivered()) == fed + 5000);
+    println!("kafka channel, taken over: {} duplicates", duplicates(&delivered(), fed + 5000));
+    assert!(!feeder.stop().contains("reading shared"), "an agent that only puts was given partitions");
+}

@@ -1,0 +1,108 @@
+//! The sink, driven a batch at a time.
+
+use logchute::api::{ChannelError, Cursor, CursorStore, CursorUpdate, Delivery, Environment, Origin, Sink};
+use logchute::{Batch, Event};
+
+use crate::broker::BROKER;
+use crate::context;
+
+struct NoCursors;
+
+impl CursorStore for NoCursors {
+    fn load(&self) -> Result<Vec<Cursor>, ChannelError> {
+        Ok(Vec::new())
+    }
+
+    fn store(&self, _: &[CursorUpdate]) -> Result<(), ChannelError> {
+        unreachable!("the Kafka sink keeps no cursors")
+    }
+}
+
+pub fn sink(settings: &str) -> Box<dyn Sink> {
+    (logchute::sink::kafka::TYPES[0].build)(&context(settings), &Environment::new("k1")).unwrap()
+}
+
+/// Starts the sink, writes the events and stops it. Returns the indexes that it rejected.
+pub fn write(sink: &mut dyn Sink, events: &[Event]) -> Result<Vec<usize>, String> {
+    let sequences = Vec::from_iter(0..events.len() as u64);
+    let mut delivery = Delivery::new(&NoCursors, Some(Origin { channel: 1, sequences: &sequences }));
+    sink.start(&NoCursors).unwrap();
+    let written = sink.write(&Batch::from_iter(events), &mut delivery).and_then(|()| sink.flush());
+    sink.abort();
+    written.map_err(|error| error.to_string())?;
+    Ok(delivery.rejected.into_iter().map(|(index, _)| index).collect())
+}
+
+/// The events that match the records of `Broker::produce`.
+fn numbered(count: u64) -> Vec<Event> {
+    let event = |n: u64| {
+        let keyed = Event::new(n.to_string()).with_header("key", &format!("k{n}"));
+        keyed.with_header("time", &(1000 + n).to_string()).with_header("id", &format!("t{n}"))
+    };
+    (0..count).map(event).collect()
+}
+
+fn sorted(mut lines: Vec<String>) -> Vec<String> {
+    lines.sort();
+    lines
+}
+
+const SOON_UNKNOWN: &str = "kafka.producer.topic.metadata.propagation.max.ms = 1000";
+
+#[test]
+fn records_and_their_partitions_are_those_of_javas_producer() {
+    BROKER.ask("create by-java 7");
+    BROKER.produce("by-java", 0..500);
+    let expected = sorted(BROKER.ask("read by-java whole"));
+    assert_eq!(expected.len(), 500);
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        BROKER.ask(&format!("create by-{codec} 7"));
+        let more =
+            format!("timestampHeader = time\nheader.id = trace\nkafka.producer.compression.type = {codec}");
+        assert_eq!(
+            write(&mut *sink(&(BROKER.sink(&format!("by-{codec}")) + &more)), &numbered(500)),
+            Ok(vec![])
+        );
+        assert_eq!(sorted(BROKER.ask(&format!("read by-{codec} whole"))), expected, "{codec}");
+    }
+}
+
+#[test]
+fn java_reads_the_flume_event_format() {
+    BROKER.ask("create wrapped 1");
+    let events = [Event::new("one").with_header("host", "é"), Event::new("")];
+    write(&mut *sink(&(BROKER.sink("wrapped") + "useFlumeEventFormat = true")), &events).unwrap();
+    let expected = [r#"{"headers": {"host": "é"}, "body": "one"}"#, r#"{"headers": {}, "body": ""}"#];
+    assert_eq!(BROKER.ask("read wrapped avro"), expected);
+}
+
+#[test]
+fn only_what_the_broker_will_never_take_is_rejected() {
+    BROKER.ask("create strict 1 max.message.bytes 5000 cleanup.policy compact");
+    let mut events = numbered(1000);
+    events[100].body = vec![b'x'; 6000];
+    events[200].headers.remove("key");
+    events[300].headers.set("topic", "not a name");
+    events[400].headers.set("topic", "nowhere");
+    events[500].headers.set("part", "first");
+    events[600].headers.set("part", "9");
+    events[700].body = vec![b'x'; 3 << 20];
+    let settings = BROKER.sink("strict") + "partitionIdHeader = part\n" + SOON_UNKNOWN;
+    let rejected = [100, 200, 300, 400, 500, 600, 700];
+    assert_eq!(write(&mut *sink(&settings), &events).unwrap(), rejected);
+    let others = (0..1000).filter(|n| !rejected.contains(n)).map(|n| n.to_string());
+    assert_eq!(sorted(BROKER.bodies("strict")), sorted(others.collect()));
+}
+
+#[test]
+fn a_missing_topic_is_an_outage_that_does_not_make_the_others_grow() {
+    BROKER.ask("create early 1");
+    let events = [Event::new("a").with_header("topic", "early"), Event::new("b")];
+    let mut sink = sink(&(BROKER.sink("late") + SOON_UNKNOWN));
+    for _ in 0..2 {
+        assert!(write(&mut *sink, &events).unwrap_err().contains("create the topic"));
+    }
+    BROKER.ask("create late 1");
+    assert_eq!(write(&mut *sink, &events), Ok(vec![]));
+    assert_eq!([BROKER.bodies("early"), BROKER.bodies("late")], [["a"], ["b"]]);
+}

@@ -1,0 +1,209 @@
+//! The source, polled by hand into an intake whose safety the test decides.
+
+use std::collections::BTreeMap;
+
+use logchute::api::{
+    ChannelError, Cursor, CursorUpdate, Environment, Full, Intake, PollableSource, Receipt, Source, Ticket,
+};
+use logchute::{Batch, Event, EventRef};
+use parking_lot::Mutex;
+
+use crate::broker::BROKER;
+use crate::context;
+use crate::peer::duplicates;
+use crate::support::wait_until;
+
+#[derive(Default)]
+struct Held {
+    events: Vec<Event>,
+    cursors: BTreeMap<String, Cursor>,
+    refusals: usize,
+    is_full: bool,
+    is_volatile: bool,
+}
+
+#[derive(Default)]
+struct Recorder(Mutex<Held>);
+
+impl Intake for Recorder {
+    fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        let mut held = self.0.lock();
+        if held.is_full {
+            held.refusals += 1;
+            return Err(Full::Events { capacity: 0 }.into());
+        }
+        assert!(batch.len() <= self.batch_limit());
+        held.events.extend(batch.iter().map(EventRef::to_event));
+        for CursorUpdate { key, value } in cursors.iter().cloned() {
+            held.cursors.insert(key.clone(), Cursor { key, value: value.unwrap(), suspect: false });
+        }
+        Ok(Receipt(vec![Ticket(0)]))
+    }
+
+    fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        self.put(batch, cursors)
+    }
+
+    fn wait(&self, _: &Receipt) -> Result<(), ChannelError> {
+        Ok(())
+    }
+
+    fn is_safe(&self, _: &Receipt) -> Result<bool, ChannelError> {
+        Ok(!self.0.lock().is_volatile)
+    }
+
+    fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
+        Ok((self.0.lock().cursors.values().cloned().collect(), Receipt::default()))
+    }
+
+    fn batch_limit(&self) -> usize {
+        30
+    }
+}
+
+struct Rig {
+    source: Box<dyn PollableSource>,
+    intake: Recorder,
+}
+
+impl Rig {
+    fn start(settings: &str) -> Self {
+        let built = (logchute::source::kafka::TYPES[0].build)(&context(settings), &Environment::new("r1"));
+        let Ok(Source::Pollable(mut source)) = built else { panic!("not a pollable source") };
+        let intake = Recorder::default();
+        source.start(&intake).unwrap();
+        Self { source, intake }
+    }
+
+    /// Polls as the agent would, and returns the number of events put so far.
+    fn poll(&mut self) -> usize {
+        if self.source.poll(&self.intake).is_err() && !self.intake.0.lock().is_full {
+            self.restart(|| {});
+        }
+        self.intake.0.lock().events.len()
+    }
+
+    fn read(&mut self, count: usize) {
+        wait_until("the events arrive", || self.poll() >= count);
+    }
+
+    fn restart(&mut self, meanwhile: impl FnOnce()) {
+        self.source.stop(&self.intake).unwrap();
+        meanwhile();
+        self.source.start(&self.intake).unwrap();
+    }
+
+    fn bodies(&self) -> Vec<String> {
+        self.intake
+            .0
+            .lock()
+            .events
+            .iter()
+            .map(|event| String::from_utf8(event.body.clone()).unwrap())
+            .collect()
+    }
+}
+
+fn event(body: &str, headers: &[(&str, &str)]) -> Event {
+    Event { headers: headers.iter().copied().collect(), body: body.into() }
+}
+
+#[test]
+fn events_carry_flumes_headers() {
+    BROKER.ask("create headed 1");
+    BROKER.ask("produce headed 7 8 avro");
+    BROKER.produce("headed", 8..9);
+    let mut rig = Rig::start(&(BROKER.source("headed") + "useFlumeEventFormat = true\nheader.id = trace"));
+    rig.read(2);
+    let place = [("topic", "headed"), ("partition", "0")];
+    let wrapped = [("offset", "0"), ("key", "k7"), ("id", "t7"), ("timestamp", "5"), ("inner", "é")];
+    let bare =
+        [("offset", "1"), ("key", "k8"), ("id", "t8"), ("timestamp", "1008"), ("logchute.unparsed", "true")];
+    let expected = [event("7", &[&place[..], &wrapped].concat()), event("8", &[&place[..], &bare].concat())];
+    assert_eq!(rig.intake.0.lock().events, expected);
+}
+
+#[test]
+fn a_java_pattern_finds_topics_as_they_appear() {
+    for topic in ["app-1", "app-1-old"] {
+        BROKER.ask(&format!("create {topic} 1"));
+        BROKER.produce(topic, 0..1);
+    }
+    let more = "kafka.topics.regex = app-\\d+\nkafka.consumer.metadata.max.age.ms = 500";
+    let mut rig = Rig::start(&(BROKER.source("unused") + more));
+    rig.read(1);
+    BROKER.ask("create app-22 1");
+    BROKER.produce("app-22", 1..2);
+    rig.read(2);
+    assert_eq!(rig.bodies(), ["0", "1"]);
+}
+
+#[test]
+fn the_cursor_resumes_what_the_group_was_not_told_but_yields_to_a_reset() {
+    BROKER.ask("create resumed 1");
+    BROKER.produce("resumed", 0..100);
+    let mut rig = Rig::start(&BROKER.source("resumed"));
+    rig.intake.0.lock().is_volatile = true;
+    rig.read(100);
+    rig.restart(|| BROKER.produce("resumed", 100..110));
+    rig.read(110);
+    assert_eq!((duplicates(&rig.bodies(), 110), BROKER.committed("resumed")), (0, 0));
+
+    rig.intake.0.lock().is_volatile = false;
+    rig.restart(|| {
+        assert_eq!(BROKER.committed("resumed"), 110);
+        BROKER.ask("reset resumed 107");
+    });
+    rig.read(113);
+    assert_eq!(rig.bodies()[110..], ["107", "108", "109"]);
+}
+
+#[test]
+fn latest_skips_only_what_came_before_the_first_start() {
+    BROKER.ask("create latest 1");
+    BROKER.produce("latest", 0..5);
+    let mut rig = Rig::start(&(BROKER.source("latest") + "kafka.consumer.auto.offset.reset = latest"));
+    wait_until("the start is committed", || rig.poll() == 0 && BROKER.committed("latest") == 5);
+    rig.restart(|| BROKER.produce("latest", 5..6));
+    rig.read(1);
+    assert_eq!(rig.bodies(), ["5"]);
+}
+
+#[test]
+fn a_rebalance_hands_over_all_that_is_not_safe() {
+    BROKER.ask("create unsafe 2");
+    BROKER.produce("unsafe", 0..100);
+    let mut first = Rig::start(&BROKER.source("unsafe"));
+    first.intake.0.lock().is_volatile = true;
+    first.read(100);
+    BROKER.produce("unsafe", 100..200);
+    first.intake.0.lock().is_full = true;
+    wait_until("the channel refuses", || first.poll() == 100 && first.intake.0.lock().refusals > 0);
+
+    let mut second = Rig::start(&BROKER.source("unsafe"));
+    wait_until("the second has a share", || first.poll() == 100 && second.poll() > 0);
+    first.source.stop(&first.intake).unwrap();
+    second.read(200);
+    assert_eq!(duplicates(&second.bodies(), 200), 0);
+}
+
+#[test]
+fn a_rebalance_repeats_nothing_that_is_safe() {
+    for (topic, more) in [
+        ("eager", ""),
+        ("cooperative", "kafka.consumer.partition.assignment.strategy = CooperativeStickyAssignor"),
+    ] {
+        BROKER.ask(&format!("create {topic} 2"));
+        BROKER.produce(topic, 0..100);
+        let mut first = Rig::start(&(BROKER.source(topic) + more));
+        first.read(100);
+        wait_until("the group knows", || first.poll() == 100 && BROKER.committed(topic) == 100);
+        let (mut second, mut fed) = (Rig::start(&(BROKER.source(topic) + more)), 100);
+        while second.poll() == 0 {
+            BROKER.produce(topic, fed..fed + 10);
+            fed += 10;
+            wait_until("they are read", || (first.poll() + second.poll()) as u64 >= fed);
+        }
+        assert_eq!(duplicates(&[first.bodies(), second.bodies()].concat(), fed), 0, "{topic}");
+    }
+}
