@@ -6,13 +6,13 @@ use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use logchute::FileChannel;
-use logchute::api::CursorUpdate;
+use logchute::api::{Channel, CursorUpdate};
 use logchute::channel::file::LossCause::{self, Damage as Damaged, DiscardedTail, Missing, Unreadable};
 use logchute::channel::file::{OpenError, Options};
 use logchute::crashtest::Layout;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::fs::{BLOCK_BYTES, FileSystem};
+use logchute::{Event, FileChannel};
 
 use crate::scenarios::{all_but, backlog, body, drain, files_ending, flip, locate, open, put, take};
 
@@ -353,4 +353,82 @@ fn a_channel_that_cannot_open_gives_the_true_reason() {
     }
     disk.inject(Fault::denied(Op::Create).on("in_use.lock"));
     assert!(matches!(FileChannel::open_with(options()), Err(OpenError::File(_))));
+}
+
+#[test]
+fn a_checkpoint_shows_that_all_before_it_was_durable() {
+    let (disk, channel) = backlog();
+    channel.checkpoint().unwrap();
+    let disk = disk.crash(Crash::PowerCut);
+    flip(&disk, 190);
+    let channel = open(&disk);
+    assert_eq!((drain(&channel), findings(&channel)), (all_but(190..191), vec![(Damaged, 4..=4, 190..191)]));
+}
+
+#[test]
+fn with_both_snapshots_damaged_replay_starts_a_segment_earlier_and_trusts_its_seal() {
+    let (disk, channel) = backlog();
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::PowerCut);
+    for offset in [20, BLOCK_BYTES as u64 + 20] {
+        disk.damage(segment(&disk, 4), Damage::Flip { offset, mask: 1 }).unwrap();
+    }
+    flip(&disk, 170);
+    assert_eq!(drain(&open(&disk)), all_but(170..171));
+}
+
+#[test]
+fn a_segment_that_seems_unused_is_suspect_only_if_its_start_will_not_read() {
+    for (index, expected) in [(0, vec![(Unreadable, 5..=5, 0..0)]), (2, vec![])] {
+        let (disk, channel) = backlog();
+        channel.maintain().unwrap();
+        let disk = disk.crash(Crash::PowerCut);
+        bad_block(&disk, 5, index);
+        assert_eq!(findings(&open(&disk)), expected);
+    }
+}
+
+#[test]
+fn the_last_commit_is_found_where_it_straddles_two_reads() {
+    let layout = Layout { segment_bytes: 64 << 10, ..Layout::default() };
+    let stored = |len| {
+        let disk = SimDisk::new(1);
+        let channel = layout.open(&disk).unwrap();
+        let mut put = channel.begin_put();
+        put.put(&Event::new([vec![1; len], body(0).into_bytes()].concat())).unwrap();
+        put.commit().unwrap();
+        disk.crash(Crash::PowerCut)
+    };
+    let overhead = locate(&stored(20_000), 0).1 as usize + body(0).len() - 20_000;
+    for commit_start in (8..12).flat_map(|block| block * BLOCK_BYTES - 8..block * BLOCK_BYTES - 5) {
+        assert_eq!(layout.open(&stored(commit_start - overhead)).unwrap().len(), 1, "{commit_start}");
+    }
+}
+
+#[test]
+fn an_empty_event_is_found_behind_two_damaged_ones() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    let mut put = channel.begin_put();
+    [body(0), body(1), String::new()].into_iter().for_each(|body| put.put(&Event::new(body)).unwrap());
+    put.commit().unwrap();
+    (0..2).for_each(|number| flip(&disk, number));
+    let mut take = channel.begin_take();
+    assert_eq!(take.take().unwrap().map(|event| event.body.len()), Some(0));
+    assert_eq!(findings(&channel), [(Damaged, 1..=1, 0..2)]);
+}
+
+#[test]
+fn a_segment_is_recycled_only_once_damage_to_its_take_cannot_bring_its_events_back() {
+    let (disk, channel) = backlog();
+    let inside_the_take = records_end(&disk, 4) + 8;
+    take(&channel, 190);
+    let first = segment(&disk, 1);
+    let (sender, moments) = std::sync::mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap_or_default());
+    channel.maintain().unwrap();
+    let disk = moments.try_iter().find(|disk| disk.read(&first).is_err()).unwrap();
+    disk.damage(segment(&disk, 4), Damage::Flip { offset: inside_the_take, mask: 1 }).unwrap();
+    let channel = open(&disk);
+    assert_eq!((drain(&channel), channel.stats().lost_events), (all_but(0..190), 0));
 }

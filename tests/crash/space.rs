@@ -101,12 +101,21 @@ fn a_put_may_use_the_last_of_the_disk() {
 
 #[test]
 fn the_reserve_grows_with_the_cursors() {
+    drain_a_full_disk_with_large_cursors(|channel| channel.maintain().unwrap());
+}
+
+#[test]
+fn the_reserve_serves_though_the_cursors_grew_since_it_was_seen_to() {
+    drain_a_full_disk_with_large_cursors(|_| {});
+}
+
+fn drain_a_full_disk_with_large_cursors(before_it_fills: impl FnOnce(&FileChannel)) {
     let (disk, channel) = backlog();
     let cursor = |key: usize| CursorUpdate::set(format!("{key:0200}"), 1, [1; 200]);
     for key in 0..60 {
         channel.commit_cursors(&"o".repeat(200), &[cursor(key)]).unwrap();
     }
-    put(&channel, 200..201).unwrap();
+    before_it_fills(&channel);
     disk.fill();
     let disk = disk.crash(Crash::PowerCut);
     for round in 0..4 {
@@ -186,6 +195,7 @@ fn without_a_sync_per_commit_a_put_survives_a_kill_and_is_safe_only_after_a_sync
     let disk = SimDisk::new(1);
     let channel = open_with(&disk, |options| options.sync_interval = Some(Duration::from_secs(5)));
     let ticket = channel.put_batch(&kib(1), "", &[]).unwrap();
+    assert_eq!(channel.stats().syncs, 0);
     let left = |crash| open(&disk.image(crash, 0)).len();
     assert_eq!(
         (channel.is_safe(ticket).unwrap(), left(Crash::Kill), left(Crash::PowerCutLosingAll)),
@@ -199,6 +209,7 @@ fn without_a_sync_per_commit_a_put_survives_a_kill_and_is_safe_only_after_a_sync
     }
     channel.maintain().unwrap();
     assert_eq!((channel.is_safe(ticket).unwrap(), left(Crash::PowerCutLosingAll)), (true, 2));
+    assert!(channel.stats().syncs > 0);
 }
 
 #[test]
@@ -242,4 +253,41 @@ fn a_data_directory_that_is_dropped_empties_as_it_drains() {
     assert_eq!(drain(&channel), all_but(0..0));
     channel.maintain().unwrap();
     assert_eq!(sizes(&disk, "data-1"), [] as [u64; 0]);
+}
+
+#[test]
+fn no_commit_writes_past_the_end_of_its_segment() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    for round in 0..40 {
+        channel.put_batch(&Batch::from_iter([EventRef::new(b""); 300]), "", &[]).unwrap();
+        let cursor = CursorUpdate::set("key", 1, vec![1; 1_000 + round]);
+        channel.commit_cursors("owner", &[cursor.clone(), cursor]).unwrap();
+    }
+    assert!(sizes(&disk, SEGMENTS).iter().all(|kib| *kib == 16));
+}
+
+#[test]
+fn a_put_of_any_size_gets_a_segment_that_holds_it_on_a_disk_that_then_fills() {
+    for bytes in (11_600..12_400).chain(15_700..16_500).step_by(23) {
+        let disk = SimDisk::new(1);
+        let channel = open(&disk);
+        let batch = Batch::from_iter([EventRef::new(&vec![1; bytes])]);
+        channel.start_put_batch(&batch, "", &[]).unwrap();
+        disk.fill();
+        channel.close().unwrap();
+    }
+}
+
+#[test]
+fn the_spares_that_are_kept_are_large_enough_for_the_reserve() {
+    let (disk, channel) = backlog();
+    (0..4).for_each(|_| put(&channel, 0..50).unwrap());
+    drain(&channel);
+    channel.commit_cursors("owner", &[CursorUpdate::set("key", 1, [1; 6_000])]).unwrap();
+    channel.maintain().unwrap();
+    assert!(sizes(&disk, SPARES).contains(&16));
+    disk.fill();
+    channel.maintain().unwrap();
+    assert!(matches!(sizes(&disk, SPARES)[..], [(24..), (24..)]));
 }
