@@ -16,9 +16,9 @@ const OUTPUT: &str = "/lines.txt";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Bug {
-    NoSync,
-    NoDirectorySync,
-    NoCuttingBack,
+    SkipsSync,
+    ForgetsDirectory,
+    NeverCutsBack,
 }
 
 struct LineSink {
@@ -40,13 +40,13 @@ impl Sink for LineSink {
         let exists = self.fs.exists(path).at("find", path)?;
         let mode = if exists { Open::Write } else { Open::CreateNew(Privacy::Umask) };
         let file = self.fs.open(path, mode).at("open", path)?;
-        if self.bug != Some(Bug::NoDirectorySync) {
+        if self.bug != Some(Bug::ForgetsDirectory) {
             self.fs.sync_dir(Path::new("/")).at("sync the folder of", path)?;
         }
         // Whatever lies past the committed length will be delivered again.
         let committed = cursors.load()?.first().and_then(|cursor| cursor.value.bytes.first_chunk().copied());
         self.len = match self.bug {
-            Some(Bug::NoCuttingBack) => file.metadata().at("measure", path)?.len,
+            Some(Bug::NeverCutsBack) => file.metadata().at("measure", path)?.len,
             _ => committed.map_or(0, u64::from_le_bytes),
         };
         file.set_len(self.len).at("cut", path)?;
@@ -63,7 +63,7 @@ impl Sink for LineSink {
     }
 
     fn flush(&mut self) -> Result<(), ComponentError> {
-        if self.bug != Some(Bug::NoSync) {
+        if self.bug != Some(Bug::SkipsSync) {
             self.file().sync().at("sync", Path::new(OUTPUT))?;
         }
         Ok(())
@@ -95,7 +95,7 @@ fn crash_test(bug: Option<Bug>) -> Result<u64, Violation> {
 
 fn main() -> Result<(), Violation> {
     println!("The sink came through {} crashes.", crash_test(None)?);
-    for bug in [Bug::NoSync, Bug::NoDirectorySync, Bug::NoCuttingBack] {
+    for bug in [Bug::SkipsSync, Bug::ForgetsDirectory, Bug::NeverCutsBack] {
         println!("{bug:?} is caught: {}", crash_test(Some(bug)).expect_err("the kit catches this bug"));
     }
     Ok(())
