@@ -83,15 +83,18 @@ fn finish(record: &Record, suspect: bool, store: &dyn Store) -> Result<bool, Com
         );
         return Ok(true);
     }
+    let holds_nothing = *committed == 0 && !suspect;
     let length = match store.reclaim(in_use)? {
         Reclaimed::Missing => return Ok(true),
+        // The recovery of a block that no DataNode has received may never end.
+        Reclaimed::NotYet if holds_nothing => 0,
         Reclaimed::NotYet => return Ok(false),
         Reclaimed::Closed { length } => length,
     };
     if length < *committed {
         log::error!("{root}{in_use} has {length} bytes where {committed} were synced: events have been lost");
     }
-    if length == 0 || (*committed == 0 && !suspect) {
+    if length == 0 || holds_nothing {
         store.remove(in_use)?;
         return Ok(true);
     }

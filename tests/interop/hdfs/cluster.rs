@@ -9,7 +9,7 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::{free_port, wait_until};
 
-pub const BLOCK_BYTES: usize = 64 << 10;
+pub const BLOCK_BYTES: usize = 256 << 10;
 
 /// A process that ends with the test.
 pub struct Owned(Child);

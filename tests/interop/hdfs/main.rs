@@ -124,20 +124,27 @@ fn what_cannot_be_synced_or_encrypted_stays_in_the_channel(cluster: &mut Cluster
     let dir = tempdir().unwrap();
     let channel = FileChannel::open(dir.path()).unwrap();
     put(&channel, &numbered(0..1));
-    for (command, expected) in [("erasure-code", "erasure-coded"), ("encrypt", "encryption zone")] {
+    // Erasure coding needs larger blocks than the cluster's.
+    let blocks = "<property><name>dfs.blocksize</name><value>1048576</value></property>";
+    std::fs::write(dir.path().join("core-site.xml"), format!("<configuration>{blocks}</configuration>"))
+        .unwrap();
+    for (command, expected) in [("erasure-code", "replication policy"), ("encrypt", "outside the zone")] {
         let path = format!("/{command}");
         cluster.ask(&format!("{command} {path}"));
-        let mut sink = Rig::start("hdfs", &[("hdfs.path", &path), ("hdfs.confDir", cluster.dir())], &channel);
+        let url = format!("{}{path}", cluster.url);
+        let place = [("hdfs.path", url.as_str()), ("hdfs.confDir", dir.path().to_str().unwrap())];
+        let mut sink = Rig::start("hdfs", &place, &channel);
         let failure = sink.drain(9).unwrap_err().to_string();
         assert!(failure.contains(expected) && channel.stats().events == 1, "{failure}");
-        wait_until("the file is removed", || sink.restart().is_ok() && sink.cursor_count() == 0);
-        assert_eq!(cluster.list(&path), []);
+        sink.restart().unwrap();
+        assert_eq!((cluster.list(&path), sink.cursor_count()), (vec![], 0));
     }
 }
 
 /// Half of the pipelines lose a node, and the NameNode goes on offering it for new files.
-fn the_loss_of_a_datanode_is_survived(cluster: &mut Cluster) {
-    let dir = tempdir().unwrap();
+#[test]
+fn the_loss_of_a_datanode_is_survived() {
+    let (mut cluster, dir) = (Cluster::replicated(), tempdir().unwrap());
     let channel = FileChannel::open(dir.path()).unwrap();
     let spread = |numbers, buckets: usize| {
         let events = numbered(numbers).into_iter().enumerate();
@@ -145,14 +152,18 @@ fn the_loss_of_a_datanode_is_survived(cluster: &mut Cluster) {
             .map(|(index, event)| event.with_header("b", &(index % buckets).to_string()))
             .collect::<Vec<_>>()
     };
-    let place = [("hdfs.path", "/spread/%{b}"), ("hdfs.confDir", cluster.dir())];
+    let place =
+        [("hdfs.path", "/spread/%{b}"), ("hdfs.callTimeout", "8000"), ("hdfs.confDir", cluster.dir())];
     let mut sink = Rig::start("hdfs", &[NEVER_ROLL, &place].concat(), &channel);
-    put(&channel, &spread(0..100, 8));
-    sink.drain(1000).unwrap();
+    let mut deliver = |events: Vec<Event>| {
+        put(&channel, &events);
+        wait_until("all is delivered", || sink.drain(1000).inspect_err(|_| sink.restart().unwrap()).is_ok());
+    };
+    deliver(spread(0..100, 8));
     cluster.ask("stop-datanode");
-    put(&channel, &spread(100..400, 30));
-    wait_until("all is delivered", || sink.drain(1000).inspect_err(|_| sink.restart().unwrap()).is_ok());
-    wait_until("all files are finished", || sink.restart().is_ok() && sink.cursor_count() == 0);
+    deliver(spread(100..400, 30));
+    sink.restart().unwrap();
+    wait_until("all files are finished", || sink.drain(1).is_ok() && sink.cursor_count() == 0);
     let read = String::from_utf8(cluster.read("/spread")).unwrap();
     assert_each_once("hdfs with a DataNode lost", read.lines(), 400);
 }
@@ -164,7 +175,6 @@ fn hadoop_reads_what_the_sink_writes() {
     flumes_defaults_give_small_files_behind_a_mount_table(&mut cluster);
     every_format_is_read_back_after_a_kill(&mut cluster);
     what_cannot_be_synced_or_encrypted_stays_in_the_channel(&mut cluster);
-    the_loss_of_a_datanode_is_survived(&mut cluster);
 }
 
 const GZIP_FILES: &str = "type = hdfs\nhdfs.path = /logs\nhdfs.fileType = CompressedStream\nhdfs.codeC = gzip

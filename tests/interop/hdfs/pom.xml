@@ -11,5 +11,11 @@
       <artifactId>hadoop-client-minicluster</artifactId>
       <version>3.4.1</version>
     </dependency>
+    <!-- For the NameNode's key store. -->
+    <dependency>
+      <groupId>org.bouncycastle</groupId>
+      <artifactId>bcprov-jdk18on</artifactId>
+      <version>1.79</version>
+    </dependency>
   </dependencies>
 </project>

@@ -47,6 +47,9 @@ fn advice(cause: &HdfsError) -> &'static str {
              and that the cluster uses Kerberos"
         }
         HdfsError::IOError(_) => "; check that the cluster is up and can be reached",
+        // The client has no types for these two.
+        _ if first_line(cause).contains("erasure-coded") => "; give the directory the replication policy",
+        _ if first_line(cause).contains("encryption zone") => "; write outside the zone",
         _ => "",
     }
 }
@@ -61,12 +64,20 @@ struct Caller {
 
 impl Caller {
     fn try_call<T>(&self, call: impl Future<Output = Result<T, HdfsError>>) -> Result<T, HdfsError> {
+        self.within(self.timeout, call)
+    }
+
+    fn within<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = Result<T, HdfsError>>,
+    ) -> Result<T, HdfsError> {
         let runtime = self.runtime.as_ref().expect("the runtime is only taken on drop");
-        if self.timeout.is_zero() {
+        if timeout.is_zero() {
             return runtime.block_on(call);
         }
-        runtime.block_on(async { tokio::time::timeout(self.timeout, call).await }).unwrap_or_else(|_| {
-            let message = format!("no answer within `hdfs.callTimeout`, {} ms", self.timeout.as_millis());
+        runtime.block_on(async { tokio::time::timeout(timeout, call).await }).unwrap_or_else(|_| {
+            let message = format!("no answer within `hdfs.callTimeout`, {} ms", timeout.as_millis());
             Err(std::io::Error::new(std::io::ErrorKind::TimedOut, message).into())
         })
     }
@@ -209,22 +220,24 @@ impl ClusterWriter {
 
     /// `hsync` covers only the current block, and ending a block syncs nothing. So each block
     /// is synced when it is full, before the byte that would begin the next.
-    fn append(&mut self, mut bytes: Bytes) -> Result<(), ComponentError> {
+    fn append(&mut self, mut bytes: Bytes, timeout: Duration) -> Result<(), ComponentError> {
         while !bytes.is_empty() {
             let room = self.block_bytes - self.length % self.block_bytes;
             let chunk = bytes.split_to(room.min(bytes.len().min(CHUNK_BYTES) as u64) as usize);
             self.length += chunk.len() as u64;
-            self.caller.call("write", &self.path, self.file.write_bytes(chunk))?;
+            let written = self.caller.within(timeout, self.file.write_bytes(chunk));
+            written.map_err(|cause| self.caller.error("write", &self.path, cause))?;
             if self.length.is_multiple_of(self.block_bytes) {
-                self.sync()?;
+                self.sync(timeout)?;
             }
         }
-        self.sync()
+        self.sync(timeout)
     }
 
-    fn sync(&mut self) -> Result<(), ComponentError> {
+    fn sync(&mut self, timeout: Duration) -> Result<(), ComponentError> {
         if self.synced < self.length {
-            self.caller.call("sync", &self.path, self.file.hsync())?;
+            let synced = self.caller.within(timeout, self.file.hsync());
+            synced.map_err(|cause| self.caller.error("sync", &self.path, cause))?;
             self.synced = self.length;
         }
         Ok(())
@@ -233,17 +246,27 @@ impl ClusterWriter {
 
 impl Writer for ClusterWriter {
     fn append_durably(&mut self, bytes: Vec<u8>) -> Result<(), ComponentError> {
-        let (bytes, is_new, started) = (Bytes::from(bytes), self.length == 0, Instant::now());
-        let timeout = self.caller.timeout;
-        let mut appended = self.append(bytes.clone());
+        let (bytes, timeout) = (Bytes::from(bytes), self.caller.timeout);
+        if self.length > 0 {
+            return self.append(bytes, timeout);
+        }
+        // The client hangs where the dead node is not the first, so the early tries are short.
+        let mut patience = timeout / 8;
         for _ in 1..PLACEMENTS {
-            if appended.is_ok() || !is_new || (!timeout.is_zero() && started.elapsed() >= timeout) {
-                break;
+            let started = Instant::now();
+            match self.append(bytes.clone(), patience) {
+                Ok(()) => return Ok(()),
+                Err(error) => log::debug!("{error}; creating the file again"),
             }
             *self = Self::create(&self.caller, &self.path, true)?;
-            appended = self.append(bytes.clone());
+            if !timeout.is_zero() && started.elapsed() >= patience {
+                patience *= 2;
+                if patience > timeout / 2 {
+                    break;
+                }
+            }
         }
-        appended
+        self.append(bytes, timeout)
     }
 
     fn close(mut self: Box<Self>) -> Result<(), ComponentError> {
