@@ -119,6 +119,30 @@ fn the_server_and_the_password_are_checked() {
     assert!(refused.contains("password authentication failed") && !refused.contains("hunter2"), "{refused}");
 }
 
+#[test]
+fn a_client_certificate_logs_in() {
+    let site = Site::new("");
+    let server = &site.database.server;
+    server.sql("CREATE ROLE localhost LOGIN SUPERUSER");
+    let connect = |options: &str| {
+        let url = format!("{}&user=localhost{options}", site.database.url());
+        site.try_sink("k1", &[("url", &url)]).map(drop).map_err(|error| error.to_string())
+    };
+    assert!(connect("").unwrap_err().contains("client certificate"));
+    connect(&format!("&sslcert={0}.crt&sslkey={0}.key", server.file("stranger"))).unwrap();
+}
+
+#[test]
+fn the_next_host_is_tried_and_may_be_a_unix_socket() {
+    let site = Site::new("body TEXT");
+    let server = &site.database.server;
+    let url = site.database.url().replace(&format!("127.0.0.1:{}", server.port), "");
+    let url = format!("{url}&host={}&host={}&port={}", server.file("none"), server.file("data"), server.port);
+    put(&site.channel, &numbered(0..3));
+    site.sink(&[("url", &url)]).drain(9).unwrap();
+    assert_eq!(site.bodies(), lines(0..3));
+}
+
 /// Sends 100,000 events to the server's table `logs`, killing the agent three times and then the server twice.
 fn kill_agent_and_server(what: &str, channel: impl Fn(&Server) -> String) {
     let (mut server, feed) = (Server::new(), Feed::new());

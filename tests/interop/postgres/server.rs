@@ -50,6 +50,10 @@ impl Server {
             );
             succeed(server.command("openssl".into()).args(request.split(' ')));
         }
+        // The user `localhost` logs in with the stranger's certificate, which has that name.
+        let rules = server.file("data/pg_hba.conf");
+        let others = fs::read_to_string(&rules).unwrap();
+        fs::write(rules, format!("hostssl all localhost 127.0.0.1/32 cert\n{others}")).unwrap();
         server.start();
         server
     }
@@ -70,9 +74,10 @@ impl Server {
     pub fn start(&mut self) {
         // Asynchronous commits, which the agent must turn off, lose rows at a kill.
         let options = format!(
-            "-D data -h 127.0.0.1 -p {} -c unix_socket_directories= -c ssl=on -c shared_buffers=16MB \
+            "-D data -h 127.0.0.1 -p {} -k {} -c ssl=on -c ssl_ca_file=../stranger.crt -c shared_buffers=16MB \
              -c shared_memory_type=mmap -c dynamic_shared_memory_type=mmap -c synchronous_commit=off",
-            self.port
+            self.port,
+            self.file("data")
         );
         let log = File::create(self.file("server.log")).unwrap();
         self.process =
