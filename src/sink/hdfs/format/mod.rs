@@ -90,6 +90,7 @@ impl Format {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each open file")]
 pub(super) enum FileEncoder {
     Stream(Stream),
     Sequence(SequenceFile),
