@@ -31,6 +31,7 @@ pub(crate) mod health;
 mod ledger;
 mod link;
 mod processor;
+mod retries;
 pub(crate) mod routing;
 pub(crate) mod runner;
 mod sink_driver;

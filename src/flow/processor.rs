@@ -1,13 +1,14 @@
 //! The channel processor: a source's way into its channels.
 
 use std::borrow::Cow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::health::contain;
 use super::ledger::{Ledger, Resumption, Share};
+use super::retries::{Attempt, Retries};
 use super::routing::{Sorted, Unmatched};
 use super::tally::Tally;
 use super::{Link, Routing};
@@ -19,6 +20,8 @@ use crate::event::Batch;
 
 /// How many sets of sorting buffers are kept between puts.
 const SPARE_BUFFERS: usize = 4;
+/// A cursor that is never set. Deleting it shows whether a channel takes cursors.
+const PROBE_KEY: &str = "logchute.probe";
 
 /// Runs a source's events through its interceptors and selector, and commits them to its channels.
 ///
@@ -32,10 +35,9 @@ pub struct ChannelProcessor {
     optional: Vec<Optional>,
     batch_limit: usize,
     ledger: Mutex<Option<Ledger>>,
-    /// The required channel that refused last. It is asked first, so that retries do not pile up in the others.
-    reluctant: AtomicUsize,
-    /// The unmatched events of a put that then failed, and will come again.
-    already_dead: Mutex<Option<Batch>>,
+    /// Whether an event that comes again is sure to take the same route.
+    is_repeatable: bool,
+    retries: Mutex<Retries>,
     spare: Mutex<Vec<Sorted>>,
     tally: Tally,
 }
@@ -45,12 +47,42 @@ struct Required {
     link: Link,
     channel: Arc<dyn Channel>,
     last_ticket: AtomicU64,
+    /// It has taken no events since it refused a put. It is asked first, so that retries do not pile up in the others.
+    is_reluctant: AtomicBool,
 }
 
 struct Optional {
     lane: usize,
     link: Link,
-    was_full: AtomicBool,
+    refusal: Mutex<Option<Refusal>>,
+}
+
+/// How an optional channel stood when it was last waited for in vain.
+#[derive(Clone)]
+struct Refusal {
+    full: Full,
+    channel: Weak<dyn Channel>,
+    taken: u64,
+    events: u64,
+}
+
+impl Optional {
+    /// Why a put of `count` events would only wait and be refused again, if it would.
+    fn still_full(&self, channel: &Arc<dyn Channel>, count: u64) -> Option<Full> {
+        let refusal = self.refusal.lock().clone()?;
+        let stats = channel.stats();
+        if let Some(capacity) =
+            stats.capacity.filter(|capacity| stats.events + count.min(*capacity) > *capacity)
+        {
+            return Some(Full::Events { capacity });
+        }
+        // A full disk refuses without waiting, and can get room without a take.
+        let stands = matches!(refusal.full, Full::Bytes { .. })
+            && refusal.channel.ptr_eq(&Arc::downgrade(channel))
+            && self.link.taken() == refusal.taken
+            && stats.events >= refusal.events.max(1);
+        stands.then_some(refusal.full)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,9 +108,10 @@ impl ChannelProcessor {
                     channel: link.channel()?,
                     link,
                     last_ticket: AtomicU64::new(0),
+                    is_reluctant: AtomicBool::new(false),
                 });
             } else {
-                optional.push(Optional { lane, link, was_full: AtomicBool::new(false) });
+                optional.push(Optional { lane, link, refusal: Mutex::new(None) });
             }
         }
         required.sort_by_key(|each| (each.channel.id().is_some(), each.link.name().to_owned()));
@@ -86,13 +119,13 @@ impl ChannelProcessor {
         Ok(Self {
             owner: format!("source:{}", source.name),
             label: format!("source {}", source.name),
+            is_repeatable: routing.fingerprint().is_some(),
             routing,
             required,
             optional,
             batch_limit: batch_limit.unwrap_or(10_000).max(1),
             ledger: Mutex::new(None),
-            reluctant: AtomicUsize::new(0),
-            already_dead: Mutex::new(None),
+            retries: Mutex::default(),
             spare: Mutex::default(),
             tally: Tally::new(&source.counters),
         })
@@ -142,13 +175,13 @@ impl ChannelProcessor {
             Ok(())
         })
         .map_err(|panic| ChannelError::Unavailable(Arc::new(panic)))?;
-        self.keep_unmatched(&sorted.unmatched)?;
+        let attempt = Attempt { batch, stream: cursors.first().map(|cursor| cursor.key.as_str()) };
+        let kept_any = self.keep_unmatched(attempt, &sorted.unmatched)?;
         let result = self.commit(&|lane| sorted.share(lane), cursors, !batch.is_empty(), until);
-        if !sorted.unmatched.is_empty() {
-            *self.already_dead.lock() = result.is_err().then(|| sorted.unmatched.clone());
-        }
         if result.is_ok() {
             self.tally.count_diverted(&sorted, self.routing.unmatched);
+        } else if kept_any {
+            self.retries.lock().remember(attempt, Share::of(&sorted.unmatched));
         }
         let mut spare = self.spare.lock();
         if spare.len() < SPARE_BUFFERS {
@@ -157,22 +190,24 @@ impl ChannelProcessor {
         result
     }
 
-    fn keep_unmatched(&self, events: &Batch) -> Result<(), ChannelError> {
+    /// Says whether the events are now among the dead letters.
+    fn keep_unmatched(&self, attempt: Attempt<'_>, events: &Batch) -> Result<bool, ChannelError> {
         if events.is_empty() || self.routing.unmatched == Unmatched::Drop {
-            return Ok(());
+            return Ok(false);
         }
         let reason = "the selector chose no channel for it";
         let Some(dead_letters) = &self.routing.dead_letters else {
             return Err(ChannelError::Unavailable(Arc::new(ComponentError::setup(reason))));
         };
-        let kept =
-            self.already_dead.lock().as_ref().map_or(0, |kept| {
-                if kept.iter().eq(events.iter().take(kept.len())) { kept.len() } else { 0 }
-            });
+        let earlier = self.retries.lock().claim(attempt, events);
+        let kept = earlier.map_or(0, |earlier| earlier.events);
         if kept < events.len() {
-            dead_letters.keep(&self.label, events.iter().skip(kept).map(|event| (event, reason)))?;
+            let letters = events.iter().skip(kept).map(|event| (event, reason));
+            dead_letters.keep(&self.label, letters).inspect_err(|_| {
+                earlier.into_iter().for_each(|earlier| self.retries.lock().remember(attempt, earlier));
+            })?;
         }
-        Ok(())
+        Ok(true)
     }
 
     fn commit<'a>(
@@ -195,15 +230,13 @@ impl ChannelProcessor {
         share: &dyn Fn(usize) -> &'a Batch,
         until: Until,
     ) -> Result<Receipt, ChannelError> {
-        let (count, first) = (self.required.len(), self.reluctant.load(Relaxed));
+        let (count, first) = (self.required.len(), self.reluctant().collect::<Vec<_>>());
         let mut tickets = vec![Ticket::default(); count];
-        for index in (first..count).chain(0..first) {
+        for index in first.iter().copied().chain((0..count).filter(|index| !first.contains(index))) {
             let each = &self.required[index];
             tickets[index] = match share(each.lane) {
                 events if events.is_empty() => Ticket(each.last_ticket.load(Relaxed)),
-                events => self
-                    .put_into(each, events, &[], until)
-                    .inspect_err(|_| self.reluctant.store(index, Relaxed))?,
+                events => self.put_into(each, events, &[], until)?,
             };
         }
         Ok(Receipt(tickets))
@@ -224,9 +257,14 @@ impl ChannelProcessor {
         // The ledger relies on one channel having committed before the next one starts.
         let until = if self.required.len() > 1 { Until::Committed } else { until };
         let stream = &cursors[0].key;
+        let served = self.serve_reluctant(share, brought_events)?;
         let mut tickets = Vec::with_capacity(self.required.len());
         for (index, each) in self.required.iter().enumerate() {
-            let mut events = Cow::Borrowed(share(each.lane));
+            let mut events = if served.contains(&index) {
+                Cow::Owned(Batch::new())
+            } else {
+                Cow::Borrowed(share(each.lane))
+            };
             let whole: Option<Share> = brought_events.then(|| ledger.share(&events));
             if let Some(lead) = ledger.lead(stream, index).filter(|lead| lead.begins(&events)) {
                 events = Cow::Owned(events.iter().skip(lead.events).collect());
@@ -236,6 +274,33 @@ impl ChannelProcessor {
         }
         ledger.advance(cursors, brought_events);
         Ok(Receipt(tickets))
+    }
+
+    /// Where the ledger cannot tell a retry, the channels that refused get their events before any other does.
+    /// Their cursors follow in the usual order. Returns their places.
+    fn serve_reluctant<'a>(
+        &self,
+        share: &dyn Fn(usize) -> &'a Batch,
+        brought_events: bool,
+    ) -> Result<Vec<usize>, ChannelError> {
+        if self.is_repeatable || !brought_events {
+            return Ok(Vec::new());
+        }
+        let reluctant: Vec<usize> = self.reluctant().collect();
+        // The first channel is asked first in any case.
+        if reluctant.iter().all(|index| *index == 0) {
+            return Ok(Vec::new());
+        }
+        for each in reluctant.iter().map(|index| &self.required[*index]) {
+            let events = share(each.lane);
+            let probe = events.is_empty().then(|| CursorUpdate::delete(PROBE_KEY));
+            self.put_into(each, events, probe.as_slice(), Until::Committed)?;
+        }
+        Ok(reluctant)
+    }
+
+    fn reluctant(&self) -> impl Iterator<Item = usize> {
+        (0..self.required.len()).filter(|index| self.required[*index].is_reluctant.load(Relaxed))
     }
 
     fn put_into(
@@ -252,8 +317,12 @@ impl ChannelProcessor {
         };
         let ticket = ticket.inspect_err(|error| {
             to.link.put_failed(error);
+            to.is_reluctant.store(true, Relaxed);
             log::warn!("{} cannot put into {}: {error}", self.label, to.link.name());
         })?;
+        if !events.is_empty() {
+            to.is_reluctant.store(false, Relaxed);
+        }
         to.link.count_put(events.len() as u64);
         to.last_ticket.fetch_max(ticket.0, Relaxed);
         Ok(ticket)
@@ -267,20 +336,24 @@ impl ChannelProcessor {
         to.link.traffic().put_attempts.add(events.len() as u64);
         let mut left = events.len() as u64;
         let result = to.link.channel().and_then(|channel| {
-            if to.was_full.load(Relaxed) {
-                let stats = channel.stats();
-                if let Some(capacity) =
-                    stats.capacity.filter(|capacity| stats.events + left.min(*capacity) > *capacity)
-                {
-                    return Err(Full::Events { capacity }.into());
-                }
+            if let Some(full) = to.still_full(&channel, left) {
+                return Err(full.into());
             }
-            parts(events, channel.transaction_capacity().max(1)).try_for_each(|part| {
+            let result = parts(events, channel.transaction_capacity().max(1)).try_for_each(|part| {
                 channel.put_batch(&part, &self.owner, &[]).map(|_| left -= part.len() as u64)
-            })
+            });
+            *to.refusal.lock() = match &result {
+                Err(ChannelError::Full(full)) => Some(Refusal {
+                    full: full.clone(),
+                    channel: Arc::downgrade(&channel),
+                    taken: to.link.taken(),
+                    events: channel.stats().events,
+                }),
+                _ => None,
+            };
+            result
         });
         to.link.count_put(events.len() as u64 - left);
-        to.was_full.store(matches!(result, Err(ChannelError::Full(_))), Relaxed);
         if let Err(error) = result {
             to.link.put_failed(&error);
             self.tally.count_missed(left);

@@ -145,6 +145,50 @@ fn a_sender_that_retries_does_not_fill_the_other_channel() {
     assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "a"]);
 }
 
+const BALANCED: &[(&str, &str)] = &[("selector.type", "load_balancing")];
+
+#[test]
+fn a_balanced_source_that_retries_does_not_fill_the_other_channel() {
+    // With one event, the refusing channel's share is at times only the cursor.
+    for (events, expected) in [(&["a", "b"][..], ["aa", "b"]), (&["a"], ["a", "a"])] {
+        let channels = [Faulty::new(), Faulty::new()];
+        let intake = processor(&channels, BALANCED);
+        for _ in 0..5 {
+            channels[1].next_put(Put::IsRefused);
+            intake.put(&batch(events), &at("file", 2)).unwrap_err();
+        }
+        assert_eq!(position(&intake, "file"), None);
+        intake.put(&batch(events), &at("file", 2)).unwrap();
+        assert_eq!(position(&processor(&channels, BALANCED), "file"), Some(2));
+        assert_eq!(channels.map(|channel| contents(&channel)), expected);
+    }
+}
+
+#[test]
+fn a_sender_that_two_channels_refuse_in_turn_does_not_fill_the_third() {
+    let channels = [Faulty::new(), Faulty::new(), Faulty::new()];
+    let intake = processor(&channels, BALANCED);
+    for _ in 0..30 {
+        channels[1..].iter().for_each(|channel| channel.next_put(Put::IsRefused));
+        intake.put(&batch(&["a", "b"]), &[]).unwrap_err();
+    }
+    assert!(channels[0].stats().events <= 2);
+}
+
+#[test]
+fn an_optional_channel_that_is_full_by_bytes_is_not_asked_until_events_leave() {
+    let channels = [Faulty::new(), Faulty::new()];
+    let intake = processor(&channels, &[("selector.optional", "c1")]);
+    intake.put(&batch(&["a"]), &[]).unwrap();
+    channels[1].next_put(Put::LacksBytes);
+    for body in ["b", "c", "d"] {
+        intake.put(&batch(&[body]), &[]).unwrap();
+    }
+    assert_eq!(contents(&channels[1]), "a");
+    intake.put(&batch(&["e"]), &[]).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["abcde", "e"]);
+}
+
 fn put_outcome() -> impl Strategy<Value = Put> {
     prop_oneof![5 => Just(Put::Commits), 1 => Just(Put::IsRefused), 1 => Just(Put::DiesBefore), 1 => Just(Put::DiesAfter)]
 }

@@ -231,6 +231,7 @@ impl Sink for Probe {
 pub enum Put {
     Commits,
     IsRefused,
+    LacksBytes,
     DiesBefore,
     DiesAfter,
 }
@@ -276,6 +277,7 @@ impl Channel for Faulty {
         match is_put.then(|| self.script.lock().unwrap().pop_front()).flatten().unwrap_or(Put::Commits) {
             Put::Commits => self.store.put_batch(batch, owner, cursors),
             Put::IsRefused => Err(Full::Events { capacity: 0 }.into()),
+            Put::LacksBytes => Err(Full::Bytes { capacity: 0 }.into()),
             Put::DiesBefore => Err(power_cut()),
             Put::DiesAfter => self.store.put_batch(batch, owner, cursors).and(Err(power_cut())),
         }

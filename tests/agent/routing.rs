@@ -158,3 +158,37 @@ fn interceptors_run_in_order_before_the_selector() {
     assert_eq!((rig.fate(Fate::Filtered), rig.intake.cursors().unwrap().0.len()), (2, 1));
     assert_eq!(rig.source.counters.named("EventAcceptedCount").get(), 4);
 }
+
+fn stamp() -> Box<dyn Interceptor> {
+    Box::new(Edit(|event| {
+        event.headers.set("timestamp", &fastrand::u64(..).to_string());
+        true
+    }))
+}
+
+#[test]
+fn retries_with_new_time_stamps_are_dead_lettered_once_even_in_turns() {
+    for cursors in [&[][..], &[CursorUpdate::set("file", 1, [1])]] {
+        let rig = Rig::new(&MULTIPLEXING, vec![stamp()]);
+        rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
+        for letters in ["bx", "by", "bx", "by", "bxz"] {
+            rig.intake.put(&tagged(letters), cursors).unwrap_err();
+        }
+        take_all(&*rig.channels[1]);
+        for letters in ["bxz", "by", "by"] {
+            rig.intake.put(&tagged(letters), cursors).unwrap();
+        }
+        assert_eq!(bodies(&take_all(&*rig.dead)), ["x", "y", "z", "y"]);
+    }
+}
+
+#[test]
+fn another_senders_event_with_the_same_body_is_not_taken_for_a_retry() {
+    let rig = Rig::new(&MULTIPLEXING, vec![stamp()]);
+    rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
+    for host in ["web1", "web2"] {
+        let events = [Event::new("b").with_header("h", "b"), Event::new("up").with_header("host", host)];
+        rig.intake.put(&Batch::from_iter(&events), &[]).unwrap_err();
+    }
+    assert_eq!(rig.dead.stats().events, 2);
+}
