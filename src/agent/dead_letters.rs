@@ -1,5 +1,6 @@
 //! Where a component's dead letters live.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,9 +8,11 @@ use crate::FileChannel;
 use crate::api::ComponentError;
 use crate::config::{ConfigError, Context};
 use crate::flow::DeadLetters;
-use crate::fs::At;
+use crate::fs::{At, FileError};
 
 use super::status::Role;
+
+const PARENT: &str = "dead-letters";
 
 crate::settings! {
     pub(super) struct DeadLetterSettings {
@@ -27,13 +30,34 @@ pub(super) fn directory(
     channel_dir: Option<PathBuf>,
 ) -> Result<PathBuf, ConfigError> {
     Ok(DeadLetterSettings::read(component)?.dir.unwrap_or_else(|| {
-        let home = || std::env::home_dir().unwrap_or_default().join(".flume").join(file_name(agent));
-        channel_dir.unwrap_or_else(home).join("dead-letters").join(format!(
-            "{}-{}",
-            role.name(),
-            file_name(name)
-        ))
+        let base = channel_dir.unwrap_or_else(|| home(agent));
+        base.join(PARENT).join(format!("{}-{}", role.name(), file_name(name)))
     }))
+}
+
+/// The directories in the default places, including those of components that were renamed or removed.
+pub(super) fn find(
+    agent: &str,
+    channel_dirs: impl Iterator<Item = PathBuf>,
+) -> Result<Vec<PathBuf>, FileError> {
+    let mut found = Vec::new();
+    for parent in channel_dirs.chain([home(agent)]).map(|base| base.join(PARENT)) {
+        let entries = match std::fs::read_dir(&parent) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
+            other => other.at("list", &parent)?,
+        };
+        for entry in entries {
+            let entry = entry.at("list", &parent)?;
+            if !entry.file_type().at("list", &parent)?.is_file() {
+                found.push(entry.path());
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn home(agent: &str) -> PathBuf {
+    std::env::home_dir().unwrap_or_default().join(".flume").join(file_name(agent))
 }
 
 pub(super) fn in_directory(dir: PathBuf) -> DeadLetters {

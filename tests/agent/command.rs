@@ -205,6 +205,41 @@ fn drain_gives_up_at_its_timeout_and_counts_dead_letters_as_left() {
 }
 
 #[test]
+fn drain_counts_the_dead_letters_of_components_that_are_gone() {
+    let dir = tempfile::tempdir().unwrap();
+    for queue in ["c1", "c1/data/dead-letters/sink-old", ".flume/a1/dead-letters/source-gone"] {
+        let channel = logchute::FileChannel::open(dir.path().join(queue)).unwrap();
+        channel.put_batch(&batch(&["a"]), "", &[]).unwrap();
+    }
+    fs::write(dir.path().join("c1/data/dead-letters/export.jsonl"), "").unwrap();
+    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
+    assert!(code == 1 && text.contains("sink-old holds 1") && text.contains("source-gone holds 1"), "{text}");
+}
+
+#[test]
+#[cfg(feature = "network")]
+fn drain_does_not_call_a_channel_empty_on_an_estimate() {
+    use std::io::{Read, Write};
+
+    let dir = tempfile::tempdir().unwrap();
+    logchute::FileChannel::open(dir.path().join("c1")).unwrap().put_batch(&batch(&["a"]), "", &[]).unwrap();
+    let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let sink = format!(
+        "sinks = k1\nsinks.k1.type = http\nsinks.k1.channel = c1\nsinks.k1.endpoint = http://{}/",
+        peer.local_addr().unwrap()
+    );
+    // It answers well after the timeout, so the last take commits during the stop.
+    std::thread::spawn(move || {
+        let mut stream = peer.accept().unwrap().0;
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+    });
+    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(&sink)), &["drain", "--timeout", "1"]);
+    assert!(code == 1 && text.contains("still hold"), "{text}");
+}
+
+#[test]
 fn a_start_up_mistake_ends_the_agent_with_its_cause() {
     let dir = tempfile::tempdir().unwrap();
     let expect = |more: &str, arguments: &[&str], causes: &[&str]| {

@@ -1,5 +1,6 @@
 //! `logchute drain`.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -62,16 +63,18 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     progress.finish();
     agent.stop();
 
-    // The sinks went on until they were stopped.
+    // The sinks went on until they were stopped. A take that was syncing is in neither `events` nor
+    // `taken_before`, so this can fall short, and never proves a channel empty.
     let components = status.components();
-    left.retain_mut(|(taken_before, backlog)| {
+    for (taken_before, backlog) in &mut left {
         let since = taken_from(&components, &backlog.channel) - *taken_before;
         backlog.events = backlog.events.map(|events| events.saturating_sub(since));
-        backlog.events != Some(0)
-    });
+    }
     summarise(&components, left.iter().map(|(_, backlog)| backlog))?;
     let mut is_empty = left.is_empty();
-    for dir in &plan.dead_letters {
+    let channel_dirs = plan.channels.iter().flat_map(|channel| channel.keeper.factory.directories());
+    let found = dead_letters::find(status.name(), channel_dirs)?;
+    for dir in plan.dead_letters.iter().chain(&found).collect::<BTreeSet<_>>() {
         if let count @ 1.. = dead_letters::count(dir)? {
             let dir = dir.to_string_lossy();
             cli::print(format_args!(
@@ -126,8 +129,11 @@ fn summarise<'a>(
 ) -> std::io::Result<()> {
     cli::print(format_args!("drained {} events", taken(components)))?;
     for Backlog { channel, events, has_sink } in left {
-        let state =
-            events.map_or("could not be read".into(), |events| format!("still holds {events} events"));
+        let state = match events {
+            None => "could not be read".into(),
+            Some(0) => "may still hold events; run `drain` again".into(),
+            Some(events) => format!("still holds {events} events"),
+        };
         let why = if *has_sink { "" } else { ", and has no sink" };
         cli::print(format_args!("channel {} {state}{why}", cli::escape(channel)))?;
     }
