@@ -206,3 +206,47 @@ fn a_damaged_avro_file_gives_its_whole_blocks_and_is_kept() {
     assert_eq!(events[0].headers.get("flume.avro.schema.literal"), Some("\"int\""));
     assert_eq!(names(&rig.disk, "/in"), ["cut", "text"]);
 }
+
+#[test]
+fn a_completed_file_that_grows_for_minutes_is_followed_however_many_files_pass() {
+    let mut rig = Rig::spooldir(&[]);
+    rig.append("a", text("a", 0..1));
+    assert_eq!(rig.read(), text("a", 0..1));
+    for number in 1..200 {
+        rig.append("a.COMPLETED", text("a", number..number + 1));
+        rig.append(&format!("empty-{number}"), "");
+        rig.wait_millis(500);
+        rig.poll();
+    }
+    assert_eq!(rig.read(), text("a", 1..200));
+}
+
+#[test]
+fn a_late_addition_that_grows_behind_a_full_channel_is_read_to_its_end() {
+    let mut rig = Rig::spooldir(&[("batchSize", "5")]);
+    rig.channel = memory_channel(10);
+    rig.append("a", text("a", 0..1));
+    assert_eq!(rig.read(), text("a", 0..1));
+    rig.append("a.COMPLETED", text("a", 1..30));
+    rig.wait_millis(1000);
+    rig.poll();
+    rig.append("a.COMPLETED", text("a", 30..40));
+    assert_eq!(rig.read() + &rig.read(), text("a", 1..40));
+}
+
+#[test]
+fn a_completed_file_that_is_overwritten_is_reported_and_given_up() {
+    let mut rig = Rig::spooldir(&[]);
+    rig.append("a", "one\n");
+    assert_eq!(rig.read(), "one\n");
+    rig.write("a.COMPLETED", "something else\n");
+    assert_eq!((rig.read(), rig.problems()), (String::new(), 1));
+}
+
+#[test]
+fn the_source_rests_when_unreadable_files_fill_a_poll_exactly() {
+    let mut rig = Rig::spooldir(&[]);
+    (0..256).for_each(|number| rig.append(&format!("closed-{number}"), "x\n"));
+    rig.disk.inject(Fault::denied(Op::Open).on("closed"));
+    assert_eq!((rig.read(), rig.problems()), (String::new(), 256));
+}

@@ -32,6 +32,22 @@ struct Reading {
     key: Option<String>,
 }
 
+impl Reading {
+    /// Describes the file if it is longer than `metadata` says.
+    fn grown(&self) -> io::Result<Option<Metadata>> {
+        match self.file.metadata() {
+            // Over NFS, a handle dies with its file.
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => Ok(None),
+            other => other.map(|now| (now.len > self.metadata.len).then_some(now)),
+        }
+    }
+
+    /// Whether it may have bytes that only this handle can reach. `late_addition` reports an error.
+    fn is_owed(&self) -> bool {
+        self.key.is_none() && !matches!(self.grown(), Ok(None))
+    }
+}
+
 pub(super) struct Spooler {
     plan: Arc<Plan>,
     feeder: Feeder,
@@ -135,7 +151,7 @@ impl Spooler {
         {
             self.retire_flume_tracker(&flume.file.clone());
         }
-        self.lingering.retain(|(_, since)| self.listed.distance(*since) < LINGER);
+        self.lingering.retain(|(reading, since)| self.listed.distance(*since) < LINGER || reading.is_owed());
         self.current = self.late_addition();
         Ok(())
     }
@@ -188,14 +204,7 @@ impl Spooler {
 
     /// Describes a file if it has grown, is quiet again, and is no longer under the name it was read by.
     fn grown_elsewhere(&self, reading: &Reading) -> io::Result<Option<Metadata>> {
-        let now = match reading.file.metadata() {
-            // Over NFS, a handle dies with its file.
-            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => return Ok(None),
-            other => other?,
-        };
-        if now.len <= reading.metadata.len || !self.is_quiet(&now) {
-            return Ok(None);
-        }
+        let Some(now) = reading.grown()?.filter(|now| self.is_quiet(now)) else { return Ok(None) };
         let there = if_found(self.fs().metadata(&reading.bookmark.path))?;
         Ok(there.is_none_or(|there| there.id != now.id).then_some(now))
     }
@@ -213,10 +222,10 @@ impl Spooler {
                 return Ok(Progress::CaughtUp);
             }
             if is_spent(&self.feeder) {
-                break;
+                return Ok(Progress::More);
             }
         }
-        Ok(Progress::More)
+        Ok(if self.current.is_none() && self.queue.is_empty() { Progress::CaughtUp } else { Progress::More })
     }
 
     /// Opens a file at the place to go on from. `None` if there is nothing to do with it now.
@@ -302,19 +311,54 @@ impl Spooler {
         match outcome {
             Ok(Progress::CaughtUp) if position.offset == reading.metadata.len => self.finish(reading),
             Ok(Progress::More) | Err(ReadError::Again) => self.current = Some(reading),
+            Ok(Progress::CaughtUp) | Err(ReadError::Changed) if reading.key.is_none() => {
+                self.break_off_late_addition(reading);
+            }
             // It is listed again once it is quiet.
             Ok(Progress::CaughtUp) | Err(ReadError::Changed) => {}
             Err(ReadError::Content(cause)) => {
                 self.problems.stuck(path, position.offset, &cause);
                 self.pass(path, reading.metadata);
             }
-            Err(ReadError::Io(error)) => _ = self.problems.check::<()>("read", path, Err(error)),
+            Err(ReadError::Io(error)) => {
+                self.problems.check::<()>("read", path, Err(error));
+                if reading.key.is_none() {
+                    self.linger(reading);
+                }
+            }
             Err(ReadError::Channel(error)) => {
                 self.current = Some(reading);
                 return Err(error);
             }
         }
         Ok(())
+    }
+
+    /// No listing finds a completed file, so it waits among the lingering ones until it is quiet again.
+    fn break_off_late_addition(&mut self, reading: Reading) {
+        let Bookmark { path, position, .. } = &reading.bookmark;
+        if self.problems.check("examine", path, reading.file.metadata()) == Some(reading.metadata) {
+            self.problems.stuck(path, position.offset, "it was overwritten after it was completed");
+        } else {
+            self.linger(reading);
+        }
+    }
+
+    /// Keeps a file open, with the length that has been read.
+    fn linger(&mut self, mut reading: Reading) {
+        reading.metadata.len = reading.bookmark.position.offset;
+        self.lingering.retain(|(earlier, _)| earlier.metadata.id != reading.metadata.id);
+        self.lingering.push_back((reading, self.now()));
+        if self.lingering.len() > MAX_LINGERING {
+            let idle = self.lingering.iter().position(|(reading, _)| !reading.is_owed());
+            if let (Some((Reading { bookmark, .. }, _)), None) =
+                (self.lingering.remove(idle.unwrap_or(0)), idle)
+            {
+                let cause =
+                    "too many files grew after they were completed; write files elsewhere and move them in";
+                self.problems.stuck(&bookmark.path, bookmark.position.offset, cause);
+            }
+        }
     }
 
     fn finish(&mut self, reading: Reading) {
@@ -327,9 +371,7 @@ impl Spooler {
             ));
         }
         if self.plan.settings.deserializer == DeserializerKind::Line && !self.plan.uses_markers() {
-            self.lingering.retain(|(earlier, _)| earlier.metadata.id != reading.metadata.id);
-            self.lingering.push_back((reading, self.now()));
-            self.lingering.drain(..self.lingering.len().saturating_sub(MAX_LINGERING));
+            self.linger(reading);
         }
     }
 
