@@ -168,3 +168,25 @@ fn recovery_cuts_only_its_own_file_and_only_on_a_sound_cursor() {
     assert_eq!(recover_after(replace).unwrap(), ["kept\nand added\n"]);
     assert_eq!(recover_after(|_, cursor| cursor.value.version = 2), None);
 }
+
+#[test]
+fn recovery_leaves_more_than_one_step_can_have_written() {
+    let extend = |disk: &SimDisk, _: &mut Cursor| {
+        disk.fs().open(&disk.files()[0], logchute::fs::Open::Write).unwrap().set_len(81 << 20).unwrap();
+    };
+    assert_eq!(recover_after(extend).unwrap()[0].len(), 81 << 20);
+}
+
+#[test]
+fn a_failed_disk_stops_the_sink_only_until_it_is_given_another_directory() {
+    let (disk, cursors) = (SimDisk::new(1), Cursors::default());
+    let sink_in = |directory| file_roll(&[("sink.directory", directory)], &Environment::on("k1", disk.fs()));
+    let mut sink = sink_in("/out/old");
+    sink.start(&cursors).unwrap();
+    sink.write(&Batch::from_iter([&Event::new("a")]), &mut Delivery::new(&cursors, None)).unwrap();
+    disk.inject(Fault::io_error(Op::Open).on("/out/old/"));
+    assert!(sink.start(&cursors).is_err());
+    assert_eq!(cursors.load().unwrap().len(), 1);
+    sink_in("/out").start(&cursors).unwrap();
+    assert_eq!(cursors.load().unwrap(), []);
+}

@@ -93,6 +93,13 @@ struct FileRoll {
 }
 
 impl FileRoll {
+    fn path(&self) -> PathBuf {
+        let prefix = self.settings.prefix.as_deref().unwrap_or_default();
+        let extension = self.settings.extension.as_ref().map(|text| format!(".{text}")).unwrap_or_default();
+        let name = format!("{prefix}{}-{}{extension}", self.series, self.count);
+        self.directory.join(name.trim_start_matches('/'))
+    }
+
     fn next_path(&mut self) -> Result<PathBuf, ComponentError> {
         if let Naming::RollTime = self.settings.naming {
             let now = jiff::Timestamp::try_from(self.fs.now()).map_err(ComponentError::outage)?;
@@ -102,12 +109,9 @@ impl FileRoll {
                 (self.series, self.count) = (second, 0);
             }
         }
-        let prefix = self.settings.prefix.as_deref().unwrap_or_default();
-        let extension = self.settings.extension.as_ref().map(|text| format!(".{text}")).unwrap_or_default();
         loop {
             self.count += 1;
-            let name = format!("{prefix}{}-{}{extension}", self.series, self.count);
-            let path = self.directory.join(name.trim_start_matches('/'));
+            let path = self.path();
             if !self.fs.exists(&path).at("look for", &path)? {
                 return Ok(path);
             }
@@ -152,7 +156,7 @@ impl Sink for FileRoll {
         self.fs.create_dirs(directory, Privacy::Umask).at("create", directory)?;
         self.directory = self.fs.canonicalize(directory).at("resolve", directory)?;
         for cursor in cursors.load()? {
-            record::recover(&*self.fs, &cursor)?;
+            record::recover(&*self.fs, &cursor, &self.path())?;
             cursors.store(&[CursorUpdate::delete(cursor.key)])?;
         }
         let started = self.fs.now().duration_since(UNIX_EPOCH).unwrap_or_default();

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::event::MAX_BODY_BYTES;
 use crate::fs::{At, File, FileError, FileSystem, Open, if_found, parent_dir};
 use crate::varint;
 
@@ -13,6 +14,8 @@ use crate::varint;
 /// and CRC-32 of the bytes before that length.
 const VERSION: u8 = 1;
 const CHECKED_BYTES: usize = 1024;
+/// More than one step can write: 2 MiB of events and then the largest one, with headers and framing.
+const MAX_UNCOMMITTED_BYTES: u64 = MAX_BODY_BYTES as u64 + (16 << 20);
 
 pub(super) struct Record {
     pub path: PathBuf,
@@ -87,10 +90,24 @@ impl Record {
             );
             return Ok(());
         }
-        if self.len == 0 {
+        let (name, len) = (path.display(), self.len);
+        let excess = file.metadata().at("examine", path)?.len.saturating_sub(len);
+        if excess > MAX_UNCOMMITTED_BYTES {
+            log::warn!(
+                "{name} stays as it is, since the {excess} bytes after byte {len} are more than a crash leaves: \
+                 another program added to it, or the channel is an old copy; some events may be written again"
+            );
+            return Ok(());
+        }
+        if excess > 0 {
+            log::warn!(
+                "cutting {name} back to {len} bytes, since no committed take covers the last {excess}"
+            );
+        }
+        if len == 0 {
             return fs.remove_file(path).at("remove", path);
         }
-        if file.metadata().at("examine", path)?.len > self.len {
+        if excess > 0 {
             fs.open(path, Open::Write).and_then(|file| file.set_len(self.len)).at("cut back", path)?;
         }
         // Also where the length is right: a process that was killed may have cut without syncing.
@@ -98,8 +115,8 @@ impl Record {
     }
 }
 
-/// Durably removes from a file what no committed take covers.
-pub(super) fn recover(fs: &dyn FileSystem, cursor: &Cursor) -> Result<(), ComponentError> {
+/// Durably removes from a file what no committed take covers. `next` is where the sink would write now.
+pub(super) fn recover(fs: &dyn FileSystem, cursor: &Cursor, next: &Path) -> Result<(), ComponentError> {
     let record = Record::decode(&cursor.value.bytes).filter(|_| cursor.value.version == VERSION);
     let record = record.ok_or_else(|| {
         let key = &cursor.key;
@@ -107,7 +124,16 @@ pub(super) fn recover(fs: &dyn FileSystem, cursor: &Cursor) -> Result<(), Compon
             "its cursor `{key}` is from a newer logchute or another type of sink; run that, or rename this sink"
         ))
     })?;
-    record.cut(fs, cursor.suspect)?;
-    if_found(fs.sync_dir(record.directory())).at("sync", record.directory())?;
-    Ok(())
+    let sync = |()| if_found(fs.sync_dir(record.directory())).at("sync", record.directory());
+    match record.cut(fs, cursor.suspect).and_then(sync) {
+        // The sink may have been moved off a disk that will never work again.
+        Err(error) if record.path.parent() != next.parent() => {
+            let path = record.path.display();
+            log::warn!(
+                "giving up on {path}, in a former directory; its last events may be written again: {error}"
+            );
+            Ok(())
+        }
+        other => Ok(other.map(drop)?),
+    }
 }
