@@ -4,8 +4,7 @@ use super::failures::Failures;
 use crate::api::{Environment, Interceptor};
 use crate::config::{ConfigError, Context, InterceptorType};
 use crate::event::Event;
-use crate::java::{Regex, Replacement, TooComplex};
-use crate::source::reading::{Charset, DecodeErrorPolicy};
+use crate::java::{Charset, DecodeErrorPolicy, Regex, Replacement, TooComplex};
 
 pub(super) const TYPES: &[InterceptorType] = &[InterceptorType {
     name: "search_replace",

@@ -1,10 +1,13 @@
-//! What a Flume configuration borrows from Java: regular expressions, date patterns, zone ids and host names.
+//! What a Flume configuration borrows from Java: regular expressions, date patterns, zone ids, character
+//! sets and host names.
 
+mod charset;
 mod date;
-pub mod host;
+pub(crate) mod host;
 mod regex;
 mod zone;
 
+pub use charset::{Charset, DecodeErrorPolicy};
 pub use date::{DateError, DatePattern};
 pub use regex::{Groups, Regex, Replacement, TooComplex};
 pub use zone::Zone;

@@ -2,15 +2,15 @@
 //! files, bookmarks and the way from a file into the intake.
 
 mod bookmark;
-mod charset;
 mod feeder;
 mod file_lines;
 mod lines;
 mod support;
 
 pub(super) use bookmark::{Bookmark, Position, Stamp};
-pub use charset::{Charset, DecodeErrorPolicy};
 pub(super) use feeder::{Feeder, Input, Progress, ReadError};
 pub(super) use file_lines::LineReader;
 pub use lines::{LineError, LineFormat, Lines};
 pub(super) use support::{Problems, absolute, warn_if_missing};
+
+pub use crate::java::{Charset, DecodeErrorPolicy};

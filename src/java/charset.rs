@@ -92,7 +92,7 @@ impl Charset {
     }
 
     /// The character set of a stream that begins with `head`, and the length of its byte order mark.
-    pub(super) fn after_mark(self, head: &[u8]) -> (Self, usize) {
+    pub(crate) fn after_mark(self, head: &[u8]) -> (Self, usize) {
         match (self.0, Encoding::for_bom(head)) {
             (Kind::Ascii | Kind::Latin1 | Kind::Other(_), _) | (_, None) => (self, 0),
             (_, Some((encoding, len))) => (Self::of(encoding), len),
@@ -101,7 +101,7 @@ impl Charset {
 
     /// The bytes of CR LF.
     #[inline]
-    pub(super) fn line_end(self) -> &'static [u8] {
+    pub(crate) fn line_end(self) -> &'static [u8] {
         match self.0 {
             Kind::Utf16 | Kind::Utf16Be => b"\0\r\0\n",
             Kind::Utf16Le => b"\r\0\n\0",
@@ -110,7 +110,7 @@ impl Charset {
     }
 
     /// The bytes that the first `count` characters of `text` take.
-    pub(super) fn prefix_len(self, text: &[u8], count: usize) -> usize {
+    pub(crate) fn prefix_len(self, text: &[u8], count: usize) -> usize {
         if self.0 == Kind::Utf8 {
             let lengths = text.utf8_chunks().flat_map(|chunk| {
                 chunk
