@@ -20,7 +20,19 @@ pub fn address() -> IpAddr {
     RESOLVED.unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
 
-/// Its fully qualified name, or else its own name.
+/// Its own name with the domain that a reverse lookup adds, if that adds one.
 pub fn canonical_name() -> String {
-    name()
+    static CANONICAL: LazyLock<String> = LazyLock::new(|| {
+        let own = name();
+        // An address that is shared with another name, such as `localhost`, may lead to that one.
+        let qualified = |found: &String| found.starts_with(&format!("{own}."));
+        RESOLVED.and_then(confirmed_name).filter(qualified).unwrap_or(own)
+    });
+    CANONICAL.clone()
+}
+
+/// Whoever owns an address can give it any name, so the name must lead back to it.
+pub fn confirmed_name(address: IpAddr) -> Option<String> {
+    let name = dns_lookup::lookup_addr(&address).ok()?;
+    (name.as_str(), 0).to_socket_addrs().ok()?.any(|found| found.ip() == address).then_some(name)
 }

@@ -1,10 +1,12 @@
 //! Senders' host names.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::java::host::confirmed_name;
 
 const KEPT_FOR: Duration = Duration::from_secs(60);
 const MAX_KEPT: usize = 10_000;
@@ -23,10 +25,4 @@ pub(crate) fn host_name(address: IpAddr) -> String {
     }
     known.insert(address, (Instant::now(), name.clone()));
     name
-}
-
-/// Whoever owns an address can give it any name, so the name must lead back to it.
-fn confirmed_name(address: IpAddr) -> Option<String> {
-    let name = dns_lookup::lookup_addr(&address).ok()?;
-    (name.as_str(), 0).to_socket_addrs().ok()?.any(|found| found.ip() == address).then_some(name)
 }
