@@ -14,6 +14,7 @@ pub mod config;
 #[cfg(feature = "inspect")]
 pub mod flume;
 #[cfg(feature = "agent")]
+#[doc(hidden)]
 pub mod java;
 #[cfg(feature = "kafka")]
 #[doc(hidden)]

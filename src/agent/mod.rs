@@ -11,7 +11,7 @@ mod dead_letters;
 mod embedded;
 mod logging;
 #[cfg(feature = "network")]
-pub mod monitor;
+mod monitor;
 mod plan;
 mod reference;
 mod registry;

@@ -4,7 +4,7 @@ pub mod file;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod memory;
-pub mod spillable;
+pub(crate) mod spillable;
 #[cfg(feature = "sql")]
 pub mod sql;
 

@@ -93,7 +93,7 @@ impl SinkDriver {
     }
 
     /// Whether the sink has started, and has neither failed nor stopped since.
-    pub fn is_started(&self) -> bool {
+    pub(crate) fn is_started(&self) -> bool {
         self.bound.is_some()
     }
 

@@ -11,8 +11,7 @@
 //! ```
 
 mod avro;
-#[doc(hidden)]
-pub mod avro_client;
+pub(crate) mod avro_client;
 mod client;
 mod link;
 mod options;

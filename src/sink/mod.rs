@@ -2,18 +2,19 @@
 
 #[cfg(any(feature = "hdfs", feature = "kafka"))]
 mod escapes;
+#[doc(hidden)]
 pub mod file_roll;
 #[cfg(feature = "hdfs")]
 pub mod hdfs;
 #[cfg(feature = "network")]
-pub mod http;
+mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
-pub mod logger;
-pub mod null;
+mod logger;
+mod null;
 #[cfg(feature = "network")]
-pub mod rpc;
-pub mod serializer;
+mod rpc;
+mod serializer;
 #[cfg(feature = "sql")]
 pub mod sql;
 

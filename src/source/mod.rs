@@ -1,24 +1,31 @@
 //! Sources: where events come from.
 
+// The hidden modules are public for the tests and fuzz targets alone.
 #[cfg(feature = "network")]
-pub mod avro;
-pub mod exec;
-pub mod generator;
+mod avro;
+mod exec;
+mod generator;
 #[cfg(feature = "network")]
+#[doc(hidden)]
 pub mod http;
 #[cfg(feature = "jms")]
 pub mod jms;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "network")]
+#[doc(hidden)]
 pub mod netcat;
+#[doc(hidden)]
 pub mod reading;
+#[doc(hidden)]
 pub mod spooldir;
 #[cfg(feature = "network")]
+#[doc(hidden)]
 pub mod syslog;
+#[doc(hidden)]
 pub mod taildir;
 #[cfg(feature = "network")]
-pub mod thrift;
+mod thrift;
 
 use crate::config::SourceType;
 

@@ -5,7 +5,6 @@ mod page;
 mod prometheus;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use hyper::header::{self, HeaderValue};
@@ -35,7 +34,9 @@ crate::settings! {
 }
 
 /// A running, read-only monitoring server. Dropping it stops it.
-pub struct Monitor(Server);
+pub(super) struct Monitor {
+    _server: Server,
+}
 
 impl Monitor {
     /// Starts the server that the `flume.monitoring.*` properties ask for, if they ask for one.
@@ -59,16 +60,13 @@ impl Monitor {
     }
 
     /// Starts a server on an address. Port 0 picks a free one.
-    pub fn listen(status: AgentStatus, host: &str, port: u16) -> Result<Self, ComponentError> {
+    fn listen(status: AgentStatus, host: &str, port: u16) -> Result<Self, ComponentError> {
         let since = Instant::now();
         let server = http::serve("monitoring", host, port, move |request| answer(&status, since, request));
         let advice = "see flume.monitoring.host and flume.monitoring.port";
-        server.map(Self).map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
-    }
-
-    /// Where it listens.
-    pub fn addresses(&self) -> &[SocketAddr] {
-        self.0.addresses()
+        server
+            .map(|_server| Self { _server })
+            .map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
     }
 }
 
