@@ -124,6 +124,43 @@ fn every_example_and_every_configuration_in_the_manual_passes_check() {
     assert!(checked > 5 && faults.is_empty(), "with lines counted from the start of each block: {faults:#?}");
 }
 
+/// A page without its fenced blocks.
+fn prose(page: &Path) -> String {
+    fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// The anchor that GitHub gives a line, if it is a heading.
+fn anchor(line: &str) -> Option<String> {
+    let title = line.strip_prefix('#')?.trim_start_matches('#').trim();
+    Some(
+        title
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', ""),
+    )
+}
+
+#[test]
+fn every_relative_link_in_the_manual_resolves() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = files_under(&root.join("docs")).into_iter().chain([root.join("README.md")]);
+    let (mut checked, mut broken) = (0, Vec::new());
+    for page in pages.filter(|path| path.extension() == Some(OsStr::new("md"))) {
+        let text = prose(&page);
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let has_heading = || prose(&target).lines().filter_map(anchor).any(|found| found == heading);
+            if !(target.exists() && (heading.is_empty() || has_heading())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 50 && broken.is_empty(), "{broken:#?}");
+}
+
 #[test]
 fn a_programs_own_types_are_checked_documented_and_run() {
     let text = include_str!("../../examples/custom_agent.conf");
