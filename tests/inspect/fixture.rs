@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use logchute::Event;
-use logchute::channel::file::Options;
 use logchute::fs::sim::SimDisk;
 use serde_json::Value;
 
@@ -58,10 +57,6 @@ impl Fixture {
     pub fn data_dirs(&self, root: impl AsRef<Path>) -> Vec<PathBuf> {
         let names: &[&str] = if self.name == "multi-dir" { &["data/d1", "data/d2"] } else { &["data"] };
         names.iter().map(|name| root.as_ref().join(name)).collect()
-    }
-
-    pub fn options(&self, disk: &SimDisk) -> Options {
-        Options { data_dirs: self.data_dirs("/q"), ..crate::specimen::options(disk, "/q") }
     }
 
     pub fn unpack(&self, root: &Path) {

@@ -10,6 +10,8 @@ use logchute::fs::sim::{Crash, SimDisk};
 use logchute::inspect::{Filter, Inspector, Numbers, Origin, RecordType};
 use logchute::{Event, FileChannel};
 
+use crate::fixture::Fixture;
+
 pub fn options(disk: &SimDisk, dir: &str) -> Options {
     Options {
         fs: disk.fs(),
@@ -19,6 +21,12 @@ pub fn options(disk: &SimDisk, dir: &str) -> Options {
         keep_alive: Duration::ZERO,
         background: false,
         ..Options::new(dir)
+    }
+}
+
+impl Fixture {
+    pub fn options(&self, disk: &SimDisk) -> Options {
+        Options { data_dirs: self.data_dirs("/q"), ..options(disk, "/q") }
     }
 }
 
