@@ -15,6 +15,7 @@ use crate::fs::{At, BLOCK_BYTES, FileError};
 
 /// Kept free at a segment's end, for a last Mark and the Seal.
 const TRAILER_BYTES: u64 = 2 * SMALL_RECORD_BYTES as u64;
+const BUSY_SEGMENT_BYTES: u64 = 4 << 20;
 
 /// Events, with the checksums that were worked out before the log was locked.
 pub(super) struct Puts<'a> {
@@ -216,6 +217,8 @@ impl Appender {
         let (offset, unchanged) = (block_floor(self.handed_out), self.backlog_bytes() == 0);
         let mut next = std::mem::take(&mut self.idle_buffer);
         next.resize(0);
+        // Only a busy channel gets such segments, so an idle one stays small.
+        next.reserve(if self.head.size >= BUSY_SEGMENT_BYTES { AlignedBuf::LARGE_BYTES } else { 0 });
         next.extend(&self.buffer[(block_floor(self.offset) - offset) as usize..]);
         let mut blocks = std::mem::replace(&mut self.buffer, next);
         blocks.resize(if unchanged { 0 } else { (block_ceil(self.offset) - offset) as usize });

@@ -37,6 +37,7 @@ pub(super) enum Admission {
 pub(super) type Appended<'a> = (MutexGuard<'a, Log>, u64);
 
 impl Engine {
+    #[inline]
     pub fn check_put_size(&self, events: usize, bytes: usize) -> Result<(), Limit> {
         let (limit, advice) =
             (self.options.events_per_transaction(), "commit sooner, or raise `transactionCapacity`");

@@ -101,17 +101,17 @@ impl FrameWriter<'_> {
     fn frame(&mut self, tag: u64, stamp: u16, header_bytes: u64, payload: &[u8], crc: u32) {
         let word = (payload.len() as u64) << 2 | tag;
         let mix = mix(self.salt, *self.offset, stamp, word, header_bytes);
-        let mut prefix = [0; MAX_PREFIX_BYTES];
-        LittleEndian::write_u32(&mut prefix, crc ^ (mix >> 32) as u32);
-        LittleEndian::write_u16(&mut prefix[4..], mix as u16);
-        LittleEndian::write_u16(&mut prefix[6..], stamp);
-        let mut len = FIXED_BYTES + varint::write(&mut prefix[FIXED_BYTES..], word);
-        if tag == PUT_WITH_HEADERS {
-            len += varint::write(&mut prefix[len..], header_bytes);
-        }
-        self.buffer.extend(&prefix[..len]);
-        self.buffer.extend(payload);
-        *self.offset += (len + payload.len()) as u64;
+        *self.offset += self.buffer.extend_with(MAX_PREFIX_BYTES + payload.len(), |frame| {
+            LittleEndian::write_u32(frame, crc ^ (mix >> 32) as u32);
+            LittleEndian::write_u16(&mut frame[4..], mix as u16);
+            LittleEndian::write_u16(&mut frame[6..], stamp);
+            let mut len = FIXED_BYTES + varint::write(&mut frame[FIXED_BYTES..], word);
+            if tag == PUT_WITH_HEADERS {
+                len += varint::write(&mut frame[len..], header_bytes);
+            }
+            frame[len..len + payload.len()].copy_from_slice(payload);
+            len + payload.len()
+        }) as u64;
     }
 }
 

@@ -79,6 +79,7 @@ impl Options {
         self.data_dirs.iter().chain(self.checkpoint_dirs())
     }
 
+    #[inline]
     pub(crate) fn events_per_transaction(&self) -> usize {
         self.transaction_capacity.min(self.capacity.try_into().unwrap_or(usize::MAX))
     }

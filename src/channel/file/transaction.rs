@@ -22,6 +22,7 @@ impl<'a> PutTransaction<'a> {
     }
 
     /// Adds an event. One that is refused leaves the transaction as it was.
+    #[inline]
     pub fn put<'e>(&mut self, event: impl Into<EventRef<'e>>) -> Result<(), ChannelError> {
         let event = event.into();
         check_event_size(event)?;

@@ -7,18 +7,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use logchute::fs::BLOCK_BYTES;
+use memmap2::{Advice, MmapMut};
 use rustix::fs::OFlags;
 
 use super::{Contender, Queue};
 
 const FILE_BYTES: u64 = 128 << 20;
 const LARGEST_WRITE: usize = 4 << 20;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub const CONTENDER: Contender = Contender { name: "limit", open: |dir, _| Ok(Box::new(Disk::open(dir)?)) };
 
 pub struct Disk {
     file: File,
-    memory: Vec<u8>,
+    memory: MmapMut,
     written: AtomicU64,
 }
 
@@ -27,8 +29,11 @@ impl Disk {
         let flags = (OFlags::DIRECT | OFlags::DSYNC).bits() as i32;
         let file =
             OpenOptions::new().write(true).create_new(true).custom_flags(flags).open(dir.join("limit"))?;
-        let disk =
-            Self { file, memory: crate::load::body(0, LARGEST_WRITE + BLOCK_BYTES), written: 0.into() };
+        // Direct writes are fastest from huge pages, so the limit gets them as logchute does.
+        let mut memory = MmapMut::map_anon(LARGEST_WRITE + HUGE_PAGE_BYTES)?;
+        memory.advise(Advice::HugePage)?;
+        memory.copy_from_slice(&crate::load::body(0, LARGEST_WRITE + HUGE_PAGE_BYTES));
+        let disk = Self { file, memory, written: 0.into() };
         for _ in 0..FILE_BYTES >> 20 {
             disk.write(1 << 20)?;
         }
@@ -36,7 +41,7 @@ impl Disk {
     }
 
     fn write(&self, bytes: usize) -> Result<()> {
-        let blocks = &self.memory[self.memory.as_ptr().align_offset(BLOCK_BYTES)..];
+        let blocks = &self.memory[self.memory.as_ptr().align_offset(HUGE_PAGE_BYTES)..];
         let blocks = &blocks[..bytes.next_multiple_of(BLOCK_BYTES)];
         let offset = self.written.fetch_add(blocks.len() as u64, Ordering::Relaxed) % FILE_BYTES;
         Ok(self.file.write_all_at(blocks, offset.min(FILE_BYTES - blocks.len() as u64))?)
