@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use super::appender::Appender;
@@ -30,6 +31,8 @@ pub(super) struct Engine {
     pub segments: Mutex<Segments>,
     /// A write has ended.
     pub flushed: Condvar,
+    /// The same, for those who look without the lock.
+    pub writes_ended: AtomicU64,
     /// There are new events to take.
     pub arrived: Condvar,
     /// A take has made room.
@@ -54,6 +57,8 @@ pub(super) struct Log {
     /// Whether some thread is writing.
     pub flushing: bool,
     pub group: Group,
+    /// Whether the last write was quick, and many waited for it.
+    pub is_crowded: bool,
     pub flusher_parked: bool,
     /// Puts that may not be taken until their tickets are committed.
     pub uncommitted: VecDeque<(u64, Span)>,
@@ -94,6 +99,7 @@ impl Log {
             settled: 0,
             flushing: false,
             group: Group::default(),
+            is_crowded: false,
             flusher_parked: false,
             uncommitted: VecDeque::new(),
             arrivals: 0,
@@ -123,6 +129,7 @@ impl Engine {
             log: Mutex::new(Log::new(appender)),
             segments: Mutex::new(segments),
             flushed: Condvar::new(),
+            writes_ended: AtomicU64::new(0),
             arrived: Condvar::new(),
             vacated: Condvar::new(),
             flusher_needed: Condvar::new(),

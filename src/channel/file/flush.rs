@@ -1,6 +1,7 @@
 //! Group commit: whoever waits for a ticket while nobody is writing writes and syncs for all.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::appender::Write;
@@ -11,6 +12,10 @@ use crate::fs::FileError;
 
 /// One slow sync must not make the next group wait as long.
 const MOST_PATIENCE: Duration = Duration::from_millis(1);
+const LARGE_WRITE_BYTES: u64 = 128 << 10;
+/// Waking this many committers takes about as long as a sync this quick, so they stay awake instead.
+const CROWD: usize = 8;
+const QUICK_SYNC: Duration = Duration::from_micros(200);
 
 /// The committers who will share the next write.
 ///
@@ -26,9 +31,12 @@ pub(super) struct Group {
     has_timekeeper: bool,
 }
 
-impl Group {
-    fn is_short(&self) -> bool {
-        self.joined < self.expected
+impl Log {
+    /// On a fast disk a large write had better start, while the others fill the next one.
+    fn awaits_company(&self) -> bool {
+        let is_worth_writing =
+            self.appender.backlog_bytes() >= LARGE_WRITE_BYTES && self.group.patience < MOST_PATIENCE;
+        self.group.joined < self.group.expected && !is_worth_writing
     }
 }
 
@@ -67,17 +75,35 @@ impl Engine {
         if ticket > log.handed_out {
             log.group.joined += 1;
         }
-        while ticket > log.handed_out && log.failure.is_none() && (log.flushing || log.group.is_short()) {
-            if log.flushing || log.group.has_timekeeper {
+        let mut may_spin = true;
+        while ticket > log.written && log.failure.is_none() && (log.flushing || log.awaits_company()) {
+            if log.is_crowded && may_spin {
+                may_spin = self.spin(log);
+                if !may_spin && !log.flushing {
+                    break;
+                }
+            } else if log.flushing || log.group.has_timekeeper {
                 self.flushed.wait(log);
-                continue;
+            } else {
+                log.group.has_timekeeper = true;
+                let patience = log.group.patience;
+                doze(&self.flushed, log, patience);
+                break;
             }
-            log.group.has_timekeeper = true;
-            let patience = log.group.patience;
-            doze(&self.flushed, log, patience);
-            break;
         }
         self.wait(log, ticket, self.commit_stage())
+    }
+
+    /// Yields to other threads until a write ends, and says whether one did in time.
+    fn spin(&self, log: &mut MutexGuard<'_, Log>) -> bool {
+        let (start, before) = (Instant::now(), self.writes_ended.load(Ordering::Relaxed));
+        let has_ended = || self.writes_ended.load(Ordering::Relaxed) != before;
+        MutexGuard::unlocked(log, || {
+            while !has_ended() && start.elapsed() < 2 * QUICK_SYNC {
+                std::thread::yield_now();
+            }
+        });
+        has_ended()
     }
 
     /// Returns once all that has been appended is synced.
@@ -111,6 +137,8 @@ impl Engine {
         log.appender.finish(write, sync);
         log.written = ticket;
         (log.group.expected, log.group.patience) = (members + log.group.joined, time.min(MOST_PATIENCE));
+        log.is_crowded = !cfg!(shuttle) && log.group.expected >= CROWD && time < QUICK_SYNC;
+        self.writes_ended.fetch_add(1, Ordering::Relaxed);
         if sync {
             (log.synced, log.syncs, log.sync_time) = (ticket, log.syncs + 1, log.sync_time + time);
         }
