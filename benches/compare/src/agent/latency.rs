@@ -45,7 +45,8 @@ pub fn idle(arguments: &Arguments) -> Result<()> {
 
 pub fn restart(arguments: &Arguments) -> Result<()> {
     const ROOM: &str = "channels.c.capacity = 1000000000\n";
-    const BUSY_SOURCE: &str = "sources = r\nsources.r.channels = c\nsources.r.type = seq";
+    const BUSY_SOURCE: &str =
+        "sources = r\nsources.r.channels = c\nsources.r.type = stress\nsources.r.size = 200";
     let columns =
         ["Queued", "Start to first delivery, ms", "Peak MiB", "Disk bytes per event beyond its body"];
     report::table("After a kill in the middle of putting; 200-byte events, batch 100", &columns);
