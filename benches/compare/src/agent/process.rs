@@ -15,7 +15,7 @@ pub const FILE_ROLL: &str =
     "sinks = k\nsinks.k.channel = c\nsinks.k.type = file_roll\nsinks.k.sink.directory = out\n";
 
 pub fn taildir(input: &Path) -> String {
-    let keys = "sources.r.type = TAILDIR\nsources.r.positionFile = position.json\nsources.r.filegroups = f";
+    let keys = "sources.r.type = TAILDIR\nsources.r.positionFile = ./position.json\nsources.r.filegroups = f";
     format!(
         "sources = r\nsources.r.channels = c\n{keys}\nsources.r.filegroups.f = {}/.*log\n",
         input.display()
