@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Counters;
-use crate::event::Event;
+use super::{Counters, Stalls};
 use crate::fs::{FileSystem, RealFs};
 
 /// Where a component is in its life.
@@ -43,6 +42,8 @@ pub struct Environment {
     pub fs: Arc<dyn FileSystem>,
     /// The component's counters.
     pub counters: Counters,
+    /// Where the component says what it cannot move just now.
+    pub stalls: Stalls,
     /// Ends the wait of the component's runner.
     pub waker: Waker,
 }
@@ -55,7 +56,8 @@ impl Environment {
 
     /// An environment on the given file system.
     pub fn on(name: impl Into<String>, fs: Arc<dyn FileSystem>) -> Self {
-        Self { name: name.into(), fs, counters: Counters::default(), waker: Waker::default() }
+        let (counters, stalls, waker) = Default::default();
+        Self { name: name.into(), fs, counters, stalls, waker }
     }
 }
 
@@ -75,17 +77,5 @@ impl Waker {
         let mut woken = self.0.0.lock();
         self.0.1.wait_while_for(&mut woken, |woken| !*woken, timeout);
         std::mem::take(&mut *woken)
-    }
-}
-
-/// Changes or drops events on their way from a source to its channels.
-pub trait Interceptor: Send + Sync {
-    /// Edits the event in place, and says whether to keep it. The caller reuses the event's buffers.
-    fn intercept(&self, event: &mut Event) -> bool;
-
-    /// The headers whose values may differ when the same event comes again, such as a time stamp.
-    /// `None` if anything may, including whether the event is kept.
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        None
     }
 }

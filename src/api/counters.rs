@@ -48,6 +48,7 @@ pub struct Counters(Arc<Mutex<Table>>);
 struct Table {
     named: BTreeMap<&'static str, Counter>,
     fates: BTreeMap<(Fate, &'static str), Counter>,
+    lost_bytes: BTreeMap<&'static str, Counter>,
 }
 
 impl Counters {
@@ -59,6 +60,16 @@ impl Counters {
     /// The counter of events that met `fate` for a `cause` in snake case, such as `channel_full`.
     pub fn fate(&self, fate: Fate, cause: &'static str) -> Counter {
         self.0.lock().fates.entry((fate, cause)).or_default().clone()
+    }
+
+    /// The counter of input that is gone unread, in bytes, for when its events cannot be known.
+    pub fn lost_bytes(&self, cause: &'static str) -> Counter {
+        self.0.lock().lost_bytes.entry(cause).or_default().clone()
+    }
+
+    /// Every cause of lost bytes, with its count.
+    pub fn lost_byte_values(&self) -> Vec<(&'static str, u64)> {
+        self.0.lock().lost_bytes.iter().map(|(cause, counter)| (*cause, counter.get())).collect()
     }
 
     /// Every named counter.

@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::api::{ComponentError, LifecycleState};
+use crate::api::{ComponentError, LifecycleState, Stalls};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
@@ -21,16 +21,23 @@ pub(crate) struct Condition {
 pub(crate) struct Health {
     /// Such as `sink k1`.
     pub(crate) label: Arc<str>,
+    pub(crate) stalls: Stalls,
     condition: Arc<Mutex<Condition>>,
 }
 
 impl Health {
     pub(crate) fn new(label: &str) -> Self {
-        Self { label: label.into(), condition: Arc::default() }
+        Self { label: label.into(), stalls: Stalls::default(), condition: Arc::default() }
     }
 
     pub(crate) fn condition(&self) -> Condition {
-        self.condition.lock().clone()
+        let mut condition = self.condition.lock().clone();
+        if let (None, Some((stall, count))) = (condition.failing_since, self.stalls.oldest()) {
+            let others = if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
+            condition.failing_since = Some(stall.since);
+            condition.last_error = Some((stall.reported, stall.message + &others));
+        }
+        condition
     }
 
     /// It has started, which does not yet show that it works.
@@ -67,6 +74,7 @@ impl Health {
             log::error!("{} did not stop cleanly: {error}", self.label);
             self.note(&error);
         }
+        self.stalls.clear_all();
         let mut condition = self.condition.lock();
         condition.state = LifecycleState::Stopped;
         condition.stopped = Some(SystemTime::now());

@@ -83,6 +83,11 @@ impl Families {
             let labels = [("role", role), ("name", name), ("cause", cause)];
             self.add(&format!("events_{fate}"), Counter, &help, &labels, events as f64);
         }
+        for (cause, bytes) in component.counters.lost_byte_values() {
+            let help = "Input that was lost unread, where its events cannot be counted.";
+            let labels = [("role", role), ("name", name), ("cause", cause)];
+            self.add("bytes_lost", Counter, help, &labels, bytes as f64);
+        }
     }
 
     fn add_channel(&mut self, name: &str, stats: &ChannelStats) {

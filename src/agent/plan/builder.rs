@@ -179,7 +179,8 @@ impl Builder<'_> {
 
     fn lasting(&self, role: Role, name: &str) -> (Lasting, Environment) {
         let lasting = self.status.find(role, name).unwrap_or_else(|| Lasting::new(role, name));
-        let environment = Environment { counters: lasting.counters.clone(), ..Environment::new(name) };
+        let (counters, stalls) = (lasting.counters.clone(), lasting.health.stalls.clone());
+        let environment = Environment { counters, stalls, ..Environment::new(name) };
         (lasting, environment)
     }
 
