@@ -60,6 +60,11 @@ pub trait EventDrivenSource: Send {
     fn batch_size(&self) -> Option<usize> {
         None
     }
+    /// Who can send to it, if it listens: a phrase such as "programs on this host (127.0.0.1:4141)".
+    /// It goes by the settings, and touches no network.
+    fn audience(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Names one put on each of a source's channels.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::audience::audience;
 use super::filter::IpFilter;
 use super::listen;
 use super::warnings::Warnings;
@@ -143,6 +144,10 @@ impl EventDrivenSource for UdpSource {
 
     fn guarantee(&self) -> Guarantee {
         Guarantee::CanLose("UDP has no acknowledgements")
+    }
+
+    fn audience(&self) -> Option<String> {
+        Some(audience(&self.setup.host, &[self.setup.port], &self.setup.filter, None))
     }
 }
 

@@ -26,6 +26,14 @@ pub(crate) struct IpFilter(Vec<Rule>);
 struct Rule {
     allows: bool,
     senders: Senders,
+    /// As it was written.
+    pattern: String,
+}
+
+/// Whom a filter lets in at the most, in its rules' own patterns.
+pub(super) enum Admitted<'a> {
+    Only(Vec<&'a str>),
+    AllBut(Vec<&'a str>),
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +59,17 @@ impl IpFilter {
         };
         context.warn("ipFilterRules", warning);
         Ok(Self::default())
+    }
+
+    pub(super) fn admitted(&self) -> Admitted<'_> {
+        let last = self.0.iter().position(|rule| rule.pattern == "*").unwrap_or(self.0.len());
+        let patterns = |allows| {
+            self.0[..last].iter().filter(|rule| rule.allows == allows).map(|rule| &*rule.pattern).collect()
+        };
+        match self.0.get(last) {
+            Some(Rule { allows: false, .. }) => Admitted::Only(patterns(true)),
+            _ => Admitted::AllBut(patterns(false)),
+        }
     }
 
     /// Whether [`allows`](Self::allows) may wait for the name service.
@@ -94,7 +113,8 @@ impl Value for IpFilter {
 fn parse_rule(text: &str) -> Option<Rule> {
     let mut parts = text.splitn(3, ':').map(str::trim);
     let allows = crate::config::choose(parts.next()?, &[("allow", true), ("deny", false)]).ok()?;
-    let senders = match (parts.next()?, parts.next()?) {
+    let (kind, pattern) = (parts.next()?, parts.next()?);
+    let senders = match (kind, pattern) {
         // Rules that lack a comma between them would otherwise match nobody, and so allow all.
         (_, pattern) if pattern.is_empty() || pattern.contains([' ', '\t', ';', '#', '"']) => return None,
         ("ip", network) if network.contains('/') => Senders::Network(network.parse().ok()?),
@@ -103,7 +123,7 @@ fn parse_rule(text: &str) -> Option<Rule> {
         ("name", pattern) => Senders::Name(wildcard(pattern)?),
         _ => return None,
     };
-    Some(Rule { allows, senders })
+    Some(Rule { allows, senders, pattern: pattern.to_owned() })
 }
 
 /// As in Flume, what is neither a dot nor a wildcard keeps its meaning in a regular expression.

@@ -1,5 +1,6 @@
 //! The network edge: listening, the limits on senders, and the way from a socket into the channels.
 
+mod audience;
 mod budget;
 mod buffer;
 mod connection;

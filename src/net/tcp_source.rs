@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::audience::audience;
 use super::server::Handler;
 use super::{Connection, Hangup, Inlet, Listen, Server};
 use crate::api::{ComponentError, Environment, EventDrivenSource, Guarantee, Intake, Source};
@@ -83,5 +84,10 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
 
     fn batch_size(&self) -> Option<usize> {
         self.protocol.batch_size()
+    }
+
+    fn audience(&self) -> Option<String> {
+        let Listen { host, ports, filter, tls, .. } = &self.listen;
+        Some(audience(host, ports, filter, tls.as_ref()))
     }
 }

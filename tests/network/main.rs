@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod audience;
 mod captures;
 mod command_line;
 #[cfg(target_os = "linux")]
