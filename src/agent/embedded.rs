@@ -1,6 +1,7 @@
 //! An agent inside a program.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::RwLock;
 
@@ -84,7 +85,18 @@ impl Agent {
         status: AgentStatus,
         extent: Extent,
     ) -> Result<Self, AgentError> {
-        let supervisor = Supervisor::new(status.clone()).into();
+        Self::start_unless(Arc::default(), registry, configuration, status, extent)
+    }
+
+    /// Once `is_stopping` is set, neither this nor a reload waits for components to start.
+    pub(super) fn start_unless(
+        is_stopping: Arc<AtomicBool>,
+        registry: Registry,
+        configuration: Configuration,
+        status: AgentStatus,
+        extent: Extent,
+    ) -> Result<Self, AgentError> {
+        let supervisor = Supervisor::new(status.clone(), is_stopping).into();
         let mut agent = Self { registry, configuration, extent, status, supervisor };
         let plan = agent.plan(&agent.configuration)?;
         agent.supervisor.get_mut().apply(plan, Restart::Changed)?;
@@ -189,6 +201,10 @@ impl EventDrivenSource for Inlet {
     fn stop(&mut self) -> Result<(), ComponentError> {
         *self.0.write() = None;
         Ok(())
+    }
+
+    fn outlasts_reloads(&self) -> bool {
+        true
     }
 
     fn guarantee(&self) -> Guarantee {

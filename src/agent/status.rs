@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use super::embedded::Inlet;
 use crate::api::{ChannelStats, Counters, Guarantee, LifecycleState};
 use crate::flow::Link;
-use crate::flow::health::{Condition, Health};
+use crate::flow::health::{Condition, Health, STUCK_AFTER};
 
 /// What a component is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,8 +78,8 @@ pub struct ComponentStatus {
     pub started: Option<SystemTime>,
     /// When it stopped, unless it has started since.
     pub stopped: Option<SystemTime>,
-    /// Since when it has not worked, across the attempts to restart it. That includes a channel that
-    /// refuses puts for lack of room while nothing leaves it.
+    /// Since when it has not worked, across the attempts to restart it. That includes work that waits
+    /// while nothing moves: a full channel that nothing leaves, a sink that is stuck, a stopped file.
     pub failing_since: Option<Instant>,
     /// Its last error, which stays after it has recovered.
     pub last_error: Option<(SystemTime, String)>,
@@ -94,6 +94,8 @@ pub struct ComponentStatus {
 pub struct AgentStatus {
     name: Arc<str>,
     parts: Arc<RwLock<Vec<Part>>>,
+    /// Components that a reload removed, and whose threads are stuck in a call.
+    lingering: Arc<RwLock<Vec<Part>>>,
     reload_failed: Arc<RwLock<Option<SystemTime>>>,
 }
 
@@ -121,7 +123,8 @@ pub(super) struct Lasting {
 
 impl AgentStatus {
     pub(super) fn new(name: &str) -> Self {
-        Self { name: name.into(), parts: Arc::default(), reload_failed: Arc::default() }
+        let (parts, lingering, reload_failed) = Default::default();
+        Self { name: name.into(), parts, lingering, reload_failed }
     }
 
     /// The agent's name.
@@ -132,7 +135,7 @@ impl AgentStatus {
     /// The sources, then the channels, then the sinks.
     pub fn components(&self) -> Vec<ComponentStatus> {
         let parts = self.parts.read().clone();
-        parts.into_iter().map(Part::status).collect()
+        parts.iter().map(|part| part.clone().status(&parts)).collect()
     }
 
     /// When the last reload failed, unless one has succeeded since. The log has the cause, which may quote the file.
@@ -145,15 +148,18 @@ impl AgentStatus {
     }
 
     pub(super) fn publish(&self, parts: Vec<Part>) {
-        *self.parts.write() = parts;
+        let is_gone = |old: &Part| !parts.iter().any(|new| new.role == old.role && new.name == old.name);
+        let mut lingering = self.lingering.write();
+        lingering.extend(std::mem::replace(&mut *self.parts.write(), parts.clone()));
+        lingering.retain(|old| is_gone(old) && old.lasting.health.is_running());
     }
 
     pub(super) fn find(&self, role: Role, name: &str) -> Option<Lasting> {
-        self.parts
-            .read()
-            .iter()
-            .find(|part| part.role == role && part.name == name)
-            .map(|part| part.lasting.clone())
+        let among = |parts: &RwLock<Vec<Part>>| {
+            let parts = parts.read();
+            parts.iter().find(|part| part.role == role && part.name == name).map(|part| part.lasting.clone())
+        };
+        among(&self.parts).or_else(|| among(&self.lingering))
     }
 }
 
@@ -173,13 +179,26 @@ impl Lasting {
 }
 
 impl Part {
-    fn status(self) -> ComponentStatus {
-        let Self { role, name, kind, channels, guarantee, lasting: Lasting { counters, health, link, .. } } =
-            self;
-        let Condition { state, started, stopped, mut failing_since, mut last_error } = health.condition();
-        if let Some(jam) = link.jam().filter(|_| failing_since.is_none() && stopped.is_none()) {
-            (failing_since, last_error) = (Some(jam.since), Some(jam.error));
+    fn condition(&self, all: &[Part]) -> Condition {
+        let mut condition = self.lasting.health.condition();
+        if let Some(jam) = self.lasting.link.jam() {
+            condition.or_failing(jam.since, jam.error);
         }
+        let is_its_channel = |part: &&Part| part.role == Role::Channel && self.channels.contains(&part.name);
+        if self.role == Role::Sink
+            && let Some(channel) = all.iter().find(is_its_channel)
+            && let (Some(waiting), Some(started)) = (channel.lasting.link.standing_since(), condition.started)
+            && waiting.elapsed().min(started.elapsed().unwrap_or_default()) >= STUCK_AFTER
+        {
+            condition
+                .or_failing(waiting, format!("events are waiting in {}, and none leaves it", channel.name));
+        }
+        condition
+    }
+
+    fn status(self, all: &[Part]) -> ComponentStatus {
+        let Condition { state, started, stopped, failing_since, last_error } = self.condition(all);
+        let Self { role, name, kind, channels, guarantee, lasting: Lasting { counters, link, .. } } = self;
         let stats = link.channel().ok().map(|channel| channel.stats());
         ComponentStatus {
             role,

@@ -40,6 +40,16 @@ pub trait PollableSource: Send {
     fn replays(&self) -> bool {
         false
     }
+    /// Whether it keeps running through a reload that leaves its own settings alone, and while its channels
+    /// are reopened, because a restart would lose input. Its intake then calls no receipt safe.
+    fn outlasts_reloads(&self) -> bool {
+        false
+    }
+    /// What a source that outlasts reloads does on SIGHUP in place of a restart, such as to read its
+    /// certificates again. After an error it runs on as it was.
+    fn refresh(&mut self) -> Result<(), ComponentError> {
+        Ok(())
+    }
     /// The batch size that the user set, if any.
     fn batch_size(&self) -> Option<usize> {
         None
@@ -56,6 +66,16 @@ pub trait EventDrivenSource: Send {
     fn stop(&mut self) -> Result<(), ComponentError>;
     /// What it promises when its channel is durable.
     fn guarantee(&self) -> Guarantee;
+    /// Whether it keeps running through a reload that leaves its own settings alone, and while its channels
+    /// are reopened, because a restart would lose input. Its intake then calls no receipt safe.
+    fn outlasts_reloads(&self) -> bool {
+        false
+    }
+    /// What a source that outlasts reloads does on SIGHUP in place of a restart, such as to read its
+    /// certificates again. After an error it runs on as it was.
+    fn refresh(&mut self) -> Result<(), ComponentError> {
+        Ok(())
+    }
     /// The batch size that the user set, if any.
     fn batch_size(&self) -> Option<usize> {
         None

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -17,8 +17,6 @@ pub struct Stalls(Arc<Mutex<BTreeMap<String, Stall>>>);
 pub struct Stall {
     /// When it was first reported.
     pub since: Instant,
-    /// When it was last reported.
-    pub reported: SystemTime,
     /// What waits, why, and what to do.
     pub message: String,
 }
@@ -28,7 +26,7 @@ impl Stalls {
     pub fn report(&self, subject: &str, message: impl Into<String>) -> bool {
         let (mut stalls, message) = (self.0.lock(), message.into());
         let since = stalls.get(subject).map_or_else(Instant::now, |stall| stall.since);
-        let stall = Stall { since, reported: SystemTime::now(), message: message.clone() };
+        let stall = Stall { since, message: message.clone() };
         stalls.insert(subject.to_owned(), stall).is_none_or(|earlier| earlier.message != message)
     }
 

@@ -1,7 +1,7 @@
 //! Keeps one channel open.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Link;
 use super::backoff::Backoff;
@@ -11,6 +11,8 @@ use crate::api::{ChannelFactory, ComponentError, Waker};
 
 const BACKOFF: Backoff =
     Backoff::Linear { increment: Duration::from_millis(500), longest: Duration::from_secs(5) };
+/// How often it looks whether events are waiting.
+const OBSERVATION_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct ChannelKeeper {
@@ -37,6 +39,7 @@ impl ChannelKeeper {
     pub(crate) fn close(&self) {
         let closed = self.link.channel().map_or(Ok(()), |channel| contain(|| Ok(channel.close()?)));
         self.link.attach(None);
+        self.link.observe(false);
         self.health.stopped(closed);
     }
 
@@ -51,14 +54,27 @@ impl ChannelKeeper {
         Ok(())
     }
 
+    fn check(&self, observed: &mut Instant) -> Result<(), ComponentError> {
+        let check = || {
+            let channel = self.link.channel()?;
+            channel.check()?;
+            if observed.elapsed() >= OBSERVATION_INTERVAL {
+                *observed = Instant::now();
+                self.link.observe(channel.stats().events > 0);
+            }
+            Ok(())
+        };
+        self.health.watch(|| contain(check))
+    }
+
     fn watch(&self, orders: &Orders, mut failures: u32) {
+        let mut observed = Instant::now();
         loop {
             orders.rest(if failures == 0 { TICK } else { BACKOFF.pause(failures) });
             if orders.phase() != Phase::Run {
                 return;
             }
-            let result =
-                if failures == 0 { contain(|| Ok(self.link.channel()?.check()?)) } else { self.open() };
+            let result = if failures == 0 { self.check(&mut observed) } else { self.open() };
             failures = result.map(|()| 0).unwrap_or_else(|error| {
                 self.health.failed(&error);
                 failures.saturating_add(1)

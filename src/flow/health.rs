@@ -2,11 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::api::{ComponentError, LifecycleState, Stalls};
+
+/// Work that has not moved for this long is stuck, though nothing has reported an error.
+pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
@@ -17,27 +20,77 @@ pub(crate) struct Condition {
     pub(crate) last_error: Option<(SystemTime, String)>,
 }
 
+impl Condition {
+    /// Counts the component as failing since `since`, unless it is failing already.
+    pub(crate) fn or_failing(&mut self, since: Instant, message: impl Into<String>) {
+        if self.failing_since.is_none() && self.stopped.is_none() {
+            (self.failing_since, self.last_error) = (Some(since), Some((SystemTime::now(), message.into())));
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Health {
     /// Such as `sink k1`.
     pub(crate) label: Arc<str>,
     pub(crate) stalls: Stalls,
     condition: Arc<Mutex<Condition>>,
+    calls: Arc<Mutex<Option<Calls>>>,
+    /// Held by the thread that runs the component, which can outlast the reload that replaced it.
+    running: Arc<Mutex<()>>,
+}
+
+/// The calls that are under way in a component.
+#[derive(Debug)]
+struct Calls {
+    count: usize,
+    /// When one last returned, or the first began.
+    moved: Instant,
 }
 
 impl Health {
     pub(crate) fn new(label: &str) -> Self {
-        Self { label: label.into(), stalls: Stalls::default(), condition: Arc::default() }
+        let (stalls, condition, calls, running) = Default::default();
+        Self { label: label.into(), stalls, condition, calls, running }
     }
 
     pub(crate) fn condition(&self) -> Condition {
         let mut condition = self.condition.lock().clone();
-        if let (None, Some((stall, count))) = (condition.failing_since, self.stalls.oldest()) {
+        if let Some((stall, count)) = self.stalls.oldest() {
             let others = if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
-            condition.failing_since = Some(stall.since);
-            condition.last_error = Some((stall.reported, stall.message + &others));
+            condition.or_failing(stall.since, stall.message + &others);
+        }
+        if let Some(calls) = self.calls.lock().as_ref().filter(|calls| calls.moved.elapsed() >= STUCK_AFTER) {
+            condition
+                .or_failing(calls.moved, "it is stuck, waiting for a peer or a disk that does not answer");
         }
         condition
+    }
+
+    /// Makes a call that should return soon. The component is failing while such calls hang.
+    pub(crate) fn watch<T>(&self, call: impl FnOnce() -> T) -> T {
+        struct UnderWay<'a>(&'a Mutex<Option<Calls>>);
+
+        impl Drop for UnderWay<'_> {
+            fn drop(&mut self) {
+                let mut calls = self.0.lock();
+                let count = calls.as_ref().map_or(0, |calls| calls.count - 1);
+                *calls = (count > 0).then(|| Calls { count, moved: Instant::now() });
+            }
+        }
+
+        self.calls.lock().get_or_insert_with(|| Calls { count: 0, moved: Instant::now() }).count += 1;
+        let _under_way = UnderWay(&self.calls);
+        call()
+    }
+
+    /// The right to run the component, unless a thread that a reload left behind still has it.
+    pub(crate) fn try_run(&self, patience: Duration) -> Option<MutexGuard<'_, ()>> {
+        self.running.try_lock_for(patience)
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.running.is_locked()
     }
 
     /// It has started, which does not yet show that it works.

@@ -1,7 +1,7 @@
 //! A named channel, as its sources and sinks see it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -19,6 +19,13 @@ struct Shared {
     channel: RwLock<Option<Arc<dyn Channel>>>,
     traffic: Traffic,
     jam: Mutex<Option<Jam>>,
+    standstill: Mutex<Option<Standstill>>,
+}
+
+/// Events have been waiting in a channel, and none has left it since.
+struct Standstill {
+    since: Instant,
+    taken: u64,
 }
 
 /// A channel has refused puts for lack of room, and no event has gone in or out since.
@@ -26,7 +33,7 @@ struct Shared {
 pub(crate) struct Jam {
     pub(crate) since: Instant,
     latest: Instant,
-    pub(crate) error: (SystemTime, String),
+    pub(crate) error: String,
 }
 
 /// Flume's counters of a channel.
@@ -67,6 +74,7 @@ impl Link {
             channel: RwLock::new(None),
             traffic,
             jam: Mutex::new(None),
+            standstill: Mutex::new(None),
         }))
     }
 
@@ -110,7 +118,7 @@ impl Link {
                 let latest = Instant::now();
                 let mut jam = self.0.jam.lock();
                 let since = jam.take().filter(Jam::is_current).map_or(latest, |jam| jam.since);
-                *jam = Some(Jam { since, latest, error: (SystemTime::now(), error.to_string()) });
+                *jam = Some(Jam { since, latest, error: error.to_string() });
             }
             ChannelError::Unavailable(_) | ChannelError::Unknown(_) => self.0.traffic.put_errors.add(1),
             ChannelError::TooLarge(_) | ChannelError::Closed => {}
@@ -119,6 +127,18 @@ impl Link {
 
     pub(crate) fn jam(&self) -> Option<Jam> {
         self.0.jam.lock().clone().filter(Jam::is_current)
+    }
+
+    /// Notes whether events are waiting just now. Call it about once a second.
+    pub(super) fn observe(&self, has_events: bool) {
+        let (mut standstill, taken) = (self.0.standstill.lock(), self.taken());
+        let since = standstill.take().filter(|it| it.taken == taken).map_or_else(Instant::now, |it| it.since);
+        *standstill = has_events.then_some(Standstill { since, taken });
+    }
+
+    /// Since when events have waited with none leaving.
+    pub(crate) fn standing_since(&self) -> Option<Instant> {
+        self.0.standstill.lock().as_ref().filter(|it| it.taken == self.taken()).map(|it| it.since)
     }
 
     pub(super) fn traffic(&self) -> &Traffic {

@@ -31,6 +31,7 @@ pub(crate) mod health;
 mod ledger;
 mod link;
 mod processor;
+pub(crate) mod reloadable_intake;
 mod retries;
 pub(crate) mod routing;
 pub(crate) mod runner;

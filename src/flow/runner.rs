@@ -1,12 +1,12 @@
-//! The thread that runs a source or a sink group, and the orders that it follows.
+//! The thread that runs a source or a sink, and the orders that it follows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::health::Health;
 use crate::api::{ComponentError, Waker};
@@ -47,6 +47,7 @@ impl StartError {
 struct Shared {
     phase: Mutex<Phase>,
     quiet: AtomicBool,
+    refresh: AtomicBool,
     waker: Waker,
 }
 
@@ -62,6 +63,11 @@ impl Orders {
         *self.shared.phase.lock()
     }
 
+    /// Whether the component was told, since the last call, to read its certificates again.
+    pub(super) fn should_refresh(&self) -> bool {
+        self.shared.refresh.swap(false, Ordering::Relaxed)
+    }
+
     /// Waits until the component's waker is woken, or the phase changes.
     pub(super) fn idle(&self, timeout: Duration) {
         self.shared.waker.wait(timeout);
@@ -73,6 +79,20 @@ impl Orders {
         while self.phase() == Phase::Run && Instant::now() < until {
             self.idle(until.saturating_duration_since(Instant::now()));
         }
+    }
+
+    /// Waits until the component's previous instance has ended, since two would undo each other's work.
+    /// Gives `None` if this one is told to stop first.
+    pub(super) fn take_over<'a>(&mut self, health: &'a Health) -> Option<MutexGuard<'a, ()>> {
+        if let Some(running) = health.try_run(Duration::ZERO) {
+            return Some(running);
+        }
+        self.first_start_is_over();
+        log::warn!("{} starts again once the call that it is stuck in has returned", health.label);
+        std::iter::repeat_with(|| health.try_run(TICK))
+            .take_while(|_| self.phase() != Phase::Stop)
+            .flatten()
+            .next()
     }
 
     /// Records a failure. While the first start is awaited, that may be the agent's end.
@@ -116,7 +136,8 @@ impl Runner {
         may_fail: bool,
         run: impl FnOnce(Orders) + Send + 'static,
     ) -> Result<Self, StartError> {
-        let shared = Arc::new(Shared { phase: Mutex::new(Phase::Run), quiet: AtomicBool::new(false), waker });
+        let (quiet, refresh) = Default::default();
+        let shared = Arc::new(Shared { phase: Mutex::new(Phase::Run), quiet, refresh, waker });
         let (sender, receiver) = channel();
         let orders = Orders { shared: Arc::clone(&shared), first_start: Some(sender), may_fail };
         let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(orders));
@@ -125,10 +146,13 @@ impl Runner {
         Ok(Self { shared, first_start: Some(receiver), thread: Some(thread) })
     }
 
-    /// Waits, no later than `deadline`, for the outcome of the first attempt to start.
-    pub(crate) fn await_first_start(&self, deadline: Instant) -> Result<(), StartError> {
-        let timeout = deadline.saturating_duration_since(Instant::now());
-        self.first_start.as_ref().and_then(|outcome| outcome.recv_timeout(timeout).ok()).map_or(Ok(()), Err)
+    /// Whether the first attempt to start is over. It is an error if that needs a person.
+    pub(crate) fn has_tried_to_start(&self) -> Result<bool, StartError> {
+        match self.first_start.as_ref().map(Receiver::try_recv) {
+            Some(Ok(error)) => Err(error),
+            Some(Err(TryRecvError::Empty)) => Ok(false),
+            Some(Err(TryRecvError::Disconnected)) | None => Ok(true),
+        }
     }
 
     pub(crate) fn stop_awaiting(&mut self) {
@@ -140,12 +164,22 @@ impl Runner {
         self.shared.waker.wake();
     }
 
+    pub(crate) fn order_refresh(&self) {
+        self.shared.refresh.store(true, Ordering::Relaxed);
+        self.shared.waker.wake();
+    }
+
     pub(crate) fn is_quiet(&self) -> bool {
         self.shared.quiet.load(Ordering::Acquire) || self.has_ended()
     }
 
     pub(crate) fn has_ended(&self) -> bool {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Stops the thread without waiting for it.
+    pub(crate) fn abandon(mut self) {
+        self.thread.take_if(|thread| !thread.is_finished());
     }
 }
 

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
 use super::health::{Health, contain};
+use super::reloadable_intake::ReloadableIntake;
 use super::runner::{Orders, Phase, Runner, StartError, TICK};
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, ComponentError, Environment, Source, Status};
+use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status};
 
 /// A source counts as working once it has run this long, so that one that keeps dying stays "failing".
 const PROBATION: Duration = Duration::from_secs(1);
 /// Keeps a source from spinning on a full channel whose `keep-alive` is 0.
 const FULL_PAUSE: Duration = Duration::from_millis(10);
 
+/// A source with all that it needs to run.
 pub(crate) struct SourceRunner {
     pub(crate) source: Source,
     pub(crate) environment: Environment,
@@ -23,28 +25,103 @@ pub(crate) struct SourceRunner {
 }
 
 impl SourceRunner {
-    pub(crate) fn spawn(self, may_fail: bool) -> Result<Runner, StartError> {
-        Runner::spawn(&self.health.label.clone(), self.environment.waker.clone(), may_fail, |orders| {
-            self.run(orders)
-        })
+    /// Starts its thread. For a source that outlasts reloads, it also gives the intake to redirect.
+    pub(crate) fn spawn(self, may_fail: bool) -> Result<(Runner, Option<Arc<ReloadableIntake>>), StartError> {
+        let replays = self.replays();
+        let Self { source, environment, routing, backoff, health } = self;
+        let (label, waker) = (health.label.clone(), environment.waker.clone());
+        let outlasts_reloads = match &source {
+            Source::Pollable(source) => source.outlasts_reloads(),
+            Source::EventDriven(source) => source.outlasts_reloads(),
+        };
+        let (route, intake) = if outlasts_reloads {
+            let intake = Arc::new(ReloadableIntake::new(environment.clone(), health.clone(), routing));
+            (Route::Reloadable(Arc::clone(&intake)), Some(intake))
+        } else {
+            (Route::Fixed(routing), None)
+        };
+        let thread = SourceThread { source, replays, environment, route, backoff, health };
+        Ok((Runner::spawn(&label, waker, may_fail, |orders| thread.run(orders))?, intake))
     }
 
     pub(crate) fn replays(&self) -> bool {
         matches!(&self.source, Source::Pollable(source) if source.replays())
     }
+}
 
+enum Route {
+    Fixed(Arc<Routing>),
+    Reloadable(Arc<ReloadableIntake>),
+}
+
+/// What a started source puts into.
+enum Connected {
+    /// The source is started again when one of these channels is replaced.
+    Fixed(Arc<ChannelProcessor>),
+    Reloadable(Arc<ReloadableIntake>),
+}
+
+impl Route {
+    fn connect(&self, environment: &Environment) -> Result<Connected, ChannelError> {
+        Ok(match self {
+            Self::Fixed(routing) => {
+                Connected::Fixed(Arc::new(ChannelProcessor::with_routing(environment, Arc::clone(routing))?))
+            }
+            Self::Reloadable(intake) => {
+                intake.follow_channels()?;
+                Connected::Reloadable(Arc::clone(intake))
+            }
+        })
+    }
+}
+
+impl Connected {
+    fn intake(&self) -> Arc<dyn Intake> {
+        match self {
+            Self::Fixed(processor) => processor.clone(),
+            Self::Reloadable(intake) => intake.clone(),
+        }
+    }
+
+    /// Fails once the source must be started again.
+    fn check(&self) -> Result<(), ChannelError> {
+        match self {
+            Self::Fixed(processor) => processor.check(),
+            // A channel is briefly absent during a reload. If that lasts, it and the puts report it.
+            Self::Reloadable(intake) => intake.follow_channels().or(Ok(())),
+        }
+    }
+
+    fn wait_for_puts(&self) -> Result<(), ChannelError> {
+        match self {
+            Self::Fixed(processor) => processor.settle().map(drop),
+            Self::Reloadable(_) => Ok(()),
+        }
+    }
+}
+
+struct SourceThread {
+    source: Source,
+    replays: bool,
+    environment: Environment,
+    route: Route,
+    backoff: Backoff,
+    health: Health,
+}
+
+impl SourceThread {
     fn run(mut self, mut orders: Orders) {
+        let health = self.health.clone();
+        let Some(_running) = orders.take_over(&health) else { return };
         let mut failures = 0_u32;
         while orders.phase() == Phase::Run {
-            let intake =
-                ChannelProcessor::with_routing(&self.environment, Arc::clone(&self.routing)).map(Arc::new);
-            let error = match intake {
+            let error = match self.route.connect(&self.environment) {
                 Err(error) => error.into(),
-                Ok(intake) => match self.serve(&intake, &mut orders, &mut failures) {
-                    Ok(()) => return self.finish(&intake, &mut orders),
+                Ok(connected) => match self.serve(&connected, &mut orders, &mut failures) {
+                    Ok(()) => return self.finish(&connected, &mut orders),
                     Err(error) => {
-                        if let Err(also) = self.stop(&intake) {
-                            log::debug!("{} did not stop cleanly after failing: {also}", self.health.label);
+                        if let Err(also) = self.stop(&connected) {
+                            log::debug!("{} did not stop cleanly after failing: {also}", health.label);
                         }
                         error
                     }
@@ -53,34 +130,40 @@ impl SourceRunner {
             if !matches!(error, ComponentError::Channel(_)) {
                 self.environment.counters.named("GenericProcessingFail").add(1);
             }
-            orders.failed(&self.health, error);
+            orders.failed(&health, error);
+            health.stalls.clear_all();
             orders.first_start_is_over();
             failures = failures.saturating_add(1);
             orders.rest(self.backoff.pause(failures));
         }
-        self.health.stopped(Ok(()));
+        health.stopped(Ok(()));
     }
 
     /// Starts the source, and runs it until it fails or is told to wind down.
     fn serve(
         &mut self,
-        intake: &Arc<ChannelProcessor>,
+        connected: &Connected,
         orders: &mut Orders,
         failures: &mut u32,
     ) -> Result<(), ComponentError> {
-        contain(|| match &mut self.source {
-            Source::Pollable(source) => source.start(&**intake),
-            Source::EventDriven(source) => source.start(intake.clone()),
+        let intake = connected.intake();
+        self.call(|source| match source {
+            Source::Pollable(source) => source.start(&*intake),
+            Source::EventDriven(source) => source.start(Arc::clone(&intake)),
         })?;
         self.health.started();
         orders.first_start_is_over();
         let started = Instant::now();
         while orders.phase() == Phase::Run {
-            intake.check()?;
-            let status = contain(|| match &mut self.source {
-                Source::Pollable(source) => source.poll(&**intake),
-                Source::EventDriven(source) => source.check().map(|()| Status::Idle(TICK)),
-            });
+            connected.check()?;
+            if orders.should_refresh() {
+                self.refresh();
+            }
+            let status = match &mut self.source {
+                Source::Pollable(source) => self.health.watch(|| contain(|| source.poll(&*intake))),
+                // Not watched, since its returns would pass for progress of puts that hang.
+                Source::EventDriven(source) => contain(|| source.check()).map(|()| Status::Idle(TICK)),
+            };
             match status {
                 Ok(Status::Ready) => {}
                 Ok(Status::Idle(pause)) => {
@@ -100,21 +183,39 @@ impl SourceRunner {
         Ok(())
     }
 
+    fn refresh(&mut self) {
+        let refreshed = self.call(|source| match source {
+            Source::Pollable(source) => source.refresh(),
+            Source::EventDriven(source) => source.refresh(),
+        });
+        if let Err(error) = refreshed {
+            log::error!("{} runs on as it was: {error}", self.health.label);
+            self.health.note(&error);
+        }
+    }
+
     /// A source that replays stops after the sinks, so that it can act on what their draining made safe.
-    fn finish(mut self, intake: &ChannelProcessor, orders: &mut Orders) {
-        if self.replays() {
+    fn finish(mut self, connected: &Connected, orders: &mut Orders) {
+        if self.replays {
             orders.stand_by();
         }
-        let stopped = self.stop(intake);
+        let stopped = self.stop(connected);
         self.health.stopped(stopped);
     }
 
-    fn stop(&mut self, intake: &ChannelProcessor) -> Result<(), ComponentError> {
-        let stopped = contain(|| match &mut self.source {
-            Source::Pollable(source) => source.stop(intake),
+    fn stop(&mut self, connected: &Connected) -> Result<(), ComponentError> {
+        let stopped = self.call(|source| match source {
+            Source::Pollable(source) => source.stop(&*connected.intake()),
             Source::EventDriven(source) => source.stop(),
         });
-        let settled = intake.settle();
-        stopped.and(settled.map(drop).map_err(Into::into))
+        let settled = connected.wait_for_puts();
+        stopped.and(settled.map_err(Into::into))
+    }
+
+    fn call(
+        &mut self,
+        call: impl FnOnce(&mut Source) -> Result<(), ComponentError>,
+    ) -> Result<(), ComponentError> {
+        self.health.watch(|| contain(|| call(&mut self.source)))
     }
 }

@@ -128,6 +128,8 @@ pub struct ProbeState {
     pub down: bool,
     /// Fails `start` as only a person can mend.
     pub misconfigured: bool,
+    /// Keeps `start` and `flush` from returning.
+    pub frozen: bool,
     pub panics: usize,
     pub batch_size: Option<usize>,
     pub shares_flushes: bool,
@@ -155,6 +157,13 @@ impl Probe {
             .concat()
     }
 
+    fn record_and_hang(&self, call: &str) {
+        self.state().calls.push(call.into());
+        while self.state().frozen {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
     pub fn count(&self, call: &str) -> usize {
         self.state().calls.iter().filter(|made| *made == call).count()
     }
@@ -168,9 +177,8 @@ impl Probe {
 
 impl Sink for Probe {
     fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        let mut state = self.state();
-        state.calls.push("start".into());
-        if state.misconfigured { Err(ComponentError::setup("its port is in use")) } else { Ok(()) }
+        self.record_and_hang("start");
+        if self.state().misconfigured { Err(ComponentError::setup("its port is in use")) } else { Ok(()) }
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
@@ -193,8 +201,8 @@ impl Sink for Probe {
     }
 
     fn flush(&mut self) -> Result<(), ComponentError> {
+        self.record_and_hang("flush");
         let state = &mut *self.state();
-        state.calls.push("flush".into());
         if state.down {
             return Err(ComponentError::outage("its peer is down"));
         }

@@ -12,4 +12,5 @@ mod lifecycle;
 mod reload;
 mod routing;
 mod sinks;
+mod stuck;
 mod syntax;

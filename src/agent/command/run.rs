@@ -14,9 +14,9 @@ use signal_hook::flag;
 
 use super::{Outcome, Target};
 use crate::agent::logging::UNLIMITED;
-
+use crate::agent::plan::Extent;
 use crate::agent::supervisor::Restart;
-use crate::agent::{Agent, AgentError, Configuration, Registry};
+use crate::agent::{Agent, AgentError, AgentStatus, Configuration, Registry};
 use crate::config::ConfigError;
 use crate::config::properties::read_file;
 
@@ -77,7 +77,8 @@ pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
         };
     }
 
-    let mut agent = Agent::start(registry, configuration, &name)?;
+    let (is_stopping, status) = (Arc::clone(&signals.stop), AgentStatus::new(&name));
+    let mut agent = Agent::start_unless(is_stopping, registry, configuration, status, Extent::Whole)?;
     #[cfg(feature = "network")]
     let _monitor = crate::agent::monitor::Monitor::start(agent.status(), &target.launch.properties())?;
     log::info!("agent {name} is running");

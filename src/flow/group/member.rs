@@ -1,0 +1,106 @@
+//! Keeps one sink running.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::turns::{Standing, Turns};
+use crate::api::{ComponentError, Waker};
+use crate::flow::SinkDriver;
+use crate::flow::backoff::Backoff;
+use crate::flow::health::Health;
+use crate::flow::runner::{Orders, Phase, Runner, StartError, TICK};
+
+/// The longest that a failed sink rests while the agent waits for it to drain a channel.
+const HURRIED_PAUSE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Member {
+    pub(super) name: String,
+    pub(super) backoff: Backoff,
+    driver: SinkDriver,
+    health: Health,
+    failures: u32,
+    failed_at: Option<Instant>,
+}
+
+impl Member {
+    pub(crate) fn new(name: &str, driver: SinkDriver, backoff: Backoff, health: Health) -> Self {
+        Self { name: name.to_owned(), driver, health, backoff, failures: 0, failed_at: None }
+    }
+
+    /// Runs the sink that has this `place` in its group.
+    pub(super) fn spawn(self, turns: Arc<Turns>, place: usize, may_fail: bool) -> Result<Runner, StartError> {
+        Runner::spawn(&self.health.label.clone(), Waker::default(), may_fail, move |orders| {
+            self.run(&turns, place, orders)
+        })
+    }
+
+    fn run(mut self, turns: &Turns, place: usize, mut orders: Orders) {
+        let health = self.health.clone();
+        if health.is_running() {
+            turns.end(place, Standing::Away, true);
+        }
+        let Some(_running) = orders.take_over(&health) else { return };
+        self.start(&orders);
+        orders.first_start_is_over();
+        while orders.phase() != Phase::Stop {
+            if self.driver.is_started() {
+                self.step(turns, place, &orders);
+                continue;
+            }
+            turns.end(place, Standing::Away, false);
+            match self.rest_left(orders.phase()) {
+                Duration::ZERO => self.start(&orders),
+                rest => orders.idle(rest),
+            }
+        }
+        turns.end(place, Standing::Away, true);
+        health.stopped(health.watch(|| self.driver.stop()));
+    }
+
+    fn start(&mut self, orders: &Orders) {
+        self.health.stalls.clear_all();
+        if self.attempt(orders, SinkDriver::start).is_some() {
+            self.health.started();
+        }
+    }
+
+    fn step(&mut self, turns: &Turns, place: usize, orders: &Orders) {
+        let standing = if self.failed_at.is_some() { Standing::OnTrial } else { Standing::Working };
+        if !turns.wait(place, standing, TICK) {
+            // A standby gets no batch to prove itself with, so starting must do.
+            if self.attempt(orders, SinkDriver::maintain).is_some() && turns.is_standby(place) {
+                self.works();
+            }
+        } else if let Some(events) = self.attempt(orders, |driver| driver.step(TICK)) {
+            self.works();
+            turns.end(place, Standing::Working, events == 0);
+        }
+    }
+
+    fn rest_left(&self, phase: Phase) -> Duration {
+        let longest = if phase == Phase::Run { Duration::MAX } else { HURRIED_PAUSE };
+        let pause = self.backoff.pause(self.failures).min(longest);
+        self.failed_at.map_or(Duration::ZERO, |at| pause.saturating_sub(at.elapsed()))
+    }
+
+    /// Makes the call, and records a failure.
+    fn attempt<T>(
+        &mut self,
+        orders: &Orders,
+        call: impl FnOnce(&mut SinkDriver) -> Result<T, ComponentError>,
+    ) -> Option<T> {
+        let outcome = self.health.watch(|| call(&mut self.driver));
+        let failed = |error| {
+            orders.failed(&self.health, error);
+            self.failures = self.failures.saturating_add(1);
+            self.failed_at = Some(Instant::now());
+        };
+        outcome.map_err(failed).ok()
+    }
+
+    fn works(&mut self) {
+        self.failed_at = None;
+        self.failures = 0;
+        self.health.working();
+    }
+}

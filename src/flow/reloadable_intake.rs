@@ -1,0 +1,133 @@
+//! The intake of a source that keeps running while its channels, interceptors and selector are replaced.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::health::Health;
+use super::{ChannelProcessor, Routing};
+use crate::api::{ChannelError, Cursor, CursorUpdate, Environment, Intake, Receipt};
+use crate::event::Batch;
+
+/// How long puts wait for a closed channel to be opened again. After that they fail at once until it is.
+const REOPEN_PATIENCE: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(10);
+
+/// Puts through whichever channels are open now. Receipts would not outlast a change, so it gives none.
+pub(crate) struct ReloadableIntake {
+    environment: Environment,
+    health: Health,
+    state: Mutex<State>,
+    resumed: Condvar,
+}
+
+struct State {
+    routing: Arc<Routing>,
+    processor: Option<Arc<ChannelProcessor>>,
+    batch_limit: usize,
+    is_paused: bool,
+    puts_under_way: usize,
+    closed_since: Option<Instant>,
+}
+
+impl ReloadableIntake {
+    pub(super) fn new(environment: Environment, health: Health, routing: Arc<Routing>) -> Self {
+        let state = State {
+            routing,
+            processor: None,
+            batch_limit: 1,
+            is_paused: false,
+            puts_under_way: 0,
+            closed_since: None,
+        };
+        Self { environment, health, state: Mutex::new(state), resumed: Condvar::new() }
+    }
+
+    /// Makes new puts wait.
+    pub(crate) fn pause(&self) {
+        self.state.lock().is_paused = true;
+    }
+
+    /// Whether it is paused, and a put is still under way.
+    pub(crate) fn is_pausing(&self) -> bool {
+        let state = self.state.lock();
+        state.is_paused && state.puts_under_way > 0
+    }
+
+    pub(crate) fn resume(&self) {
+        let mut state = self.state.lock();
+        (state.is_paused, state.closed_since) = (false, None);
+        self.resumed.notify_all();
+    }
+
+    /// Lets puts go on by a new route.
+    pub(crate) fn redirect(&self, routing: Arc<Routing>) {
+        let mut state = self.state.lock();
+        (state.routing, state.processor) = (routing, None);
+        drop(state);
+        self.resume();
+    }
+
+    /// Follows a channel that was opened again. Fails while one is not open.
+    pub(super) fn follow_channels(&self) -> Result<(), ChannelError> {
+        self.processor(&mut self.state.lock()).map(drop)
+    }
+
+    fn processor(&self, state: &mut State) -> Result<Arc<ChannelProcessor>, ChannelError> {
+        let processor = match state.processor.take().filter(|processor| processor.check().is_ok()) {
+            Some(processor) => processor,
+            None => Arc::new(ChannelProcessor::with_routing(&self.environment, Arc::clone(&state.routing))?),
+        };
+        state.batch_limit = processor.batch_limit();
+        Ok(Arc::clone(state.processor.insert(processor)))
+    }
+}
+
+impl Intake for ReloadableIntake {
+    fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        let mut state = self.state.lock();
+        let mut refused_by: Option<Arc<ChannelProcessor>> = None;
+        loop {
+            self.resumed.wait_while(&mut state, |state| state.is_paused);
+            // Putting again through the same channels would only repeat the shares of those that are open.
+            let is_new = |new: &_| !refused_by.as_ref().is_some_and(|old| Arc::ptr_eq(old, new));
+            if let Some(processor) = self.processor(&mut state).ok().filter(is_new) {
+                state.puts_under_way += 1;
+                let outcome =
+                    MutexGuard::unlocked(&mut state, || self.health.watch(|| processor.put(batch, cursors)));
+                state.puts_under_way -= 1;
+                if !matches!(outcome, Err(ChannelError::Closed)) {
+                    state.closed_since = None;
+                    return outcome.map(|_| Receipt::default());
+                }
+                refused_by = Some(processor);
+            }
+            if state.closed_since.get_or_insert_with(Instant::now).elapsed() >= REOPEN_PATIENCE {
+                return Err(ChannelError::Closed);
+            }
+            self.resumed.wait_for(&mut state, POLL);
+        }
+    }
+
+    fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        self.put(batch, cursors)
+    }
+
+    fn wait(&self, _: &Receipt) -> Result<(), ChannelError> {
+        Ok(())
+    }
+
+    fn is_safe(&self, _: &Receipt) -> Result<bool, ChannelError> {
+        Ok(false)
+    }
+
+    fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
+        let processor = self.processor(&mut self.state.lock())?;
+        Ok((processor.cursors()?.0, Receipt::default()))
+    }
+
+    fn batch_limit(&self) -> usize {
+        self.state.lock().batch_limit
+    }
+}
