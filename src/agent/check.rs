@@ -1,14 +1,19 @@
 //! Checking a configuration, and saying what each of its flows guarantees.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use super::configuration::key_of;
 use super::plan::{ChannelPlan, Extent, Plan, SourcePlan};
 use super::status::{AgentStatus, Part};
 use super::{Configuration, Registry};
-use crate::api::Guarantee;
+use crate::api::{Guarantee, Source};
 use crate::config::ConfigError;
+
+/// How often a check builds the flow again, to find the errors behind the first.
+const MAX_ROUNDS: usize = 8;
 
 /// What a check found. It prints as the drawing of the flows.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -32,6 +37,18 @@ pub struct AgentReport {
     pub name: String,
     /// Every way that an event can take.
     pub flows: Vec<Path>,
+    /// The sources that open a port.
+    pub listeners: Vec<Listener>,
+}
+
+/// A source that opens a port.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listener {
+    /// Its name and type.
+    pub source: Step,
+    /// Who can send to it.
+    pub audience: String,
 }
 
 /// One way through an agent.
@@ -76,8 +93,13 @@ impl Configuration {
         for agent in agents {
             let (plan, findings) = Plan::build(registry, self, &AgentStatus::new(agent), Extent::Whole);
             if findings.errors.is_empty() {
-                report.agents.push(AgentReport { name: agent.to_owned(), flows: paths(&plan) });
+                report.agents.push(AgentReport {
+                    name: agent.to_owned(),
+                    flows: paths(&plan),
+                    listeners: listeners(&plan),
+                });
             }
+            report.errors.extend(self.hidden_errors(registry, agent, &findings.errors));
             report.errors.extend(findings.errors);
             report.warnings.extend(findings.warnings.into_iter().chain(findings.unset));
         }
@@ -87,6 +109,34 @@ impl Configuration {
         }
         report
     }
+
+    /// A component reports its first error only. Without the lines at fault, it gets to the next.
+    fn hidden_errors(&self, registry: &Registry, agent: &str, first: &[ConfigError]) -> Vec<ConfigError> {
+        let mut all = first.to_vec();
+        for _ in 0..MAX_ROUNDS {
+            let Some(rest) = self.without_lines_of(&all) else { break };
+            let (_, findings) = Plan::build(registry, &rest, &AgentStatus::new(agent), Extent::Whole);
+            // A complaint that a key is missing may come from the removal.
+            let (set, known) = (rest.keys(), BTreeSet::from_iter(all.iter().map(key_of)));
+            let is_new = |error: &ConfigError| set.contains(key_of(error)) && !known.contains(key_of(error));
+            let new: Vec<ConfigError> = findings.errors.into_iter().filter(is_new).collect();
+            if new.is_empty() {
+                break;
+            }
+            all.extend(new);
+        }
+        all.split_off(first.len())
+    }
+}
+
+fn listeners(plan: &Plan) -> Vec<Listener> {
+    let listener = |source: &SourcePlan| match &source.runner.source {
+        Source::EventDriven(server) => {
+            Some(Listener { source: Step::of(&source.part), audience: server.audience()? })
+        }
+        Source::Pollable(_) => None,
+    };
+    plan.sources.iter().filter_map(listener).collect()
 }
 
 fn paths(plan: &Plan) -> Vec<Path> {
@@ -210,7 +260,7 @@ impl fmt::Display for Step {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for AgentReport { name, flows } in &self.agents {
+        for AgentReport { name, flows, listeners } in &self.agents {
             writeln!(f, "agent {name}")?;
             for path in flows {
                 let shown =
@@ -220,6 +270,9 @@ impl fmt::Display for Report {
                 let (source, sink) = (shown(&path.source, "(no source)"), shown(&path.sink, "(no sink)"));
                 writeln!(f, "  {source} {selects}-> {} {group}-> {sink}: {}", path.channel, path.guarantee)?;
                 path.reasons.iter().try_for_each(|reason| writeln!(f, "      {reason}"))?;
+            }
+            for Listener { source, audience } in listeners {
+                writeln!(f, "  {source} takes events from {audience}")?;
             }
         }
         Ok(())

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::unread::{LISTS, likely};
-use crate::config::substitute::{Substitution, Unexpanded};
+use super::unread::{LISTS, guards_data, likely};
+use crate::config::substitute::Substitution;
 use crate::config::{ConfigError, Context, Properties, Property};
 
 /// A Flume configuration, which may describe several agents.
@@ -20,8 +20,25 @@ pub struct Configuration {
 pub(super) struct Findings {
     pub(super) errors: Vec<ConfigError>,
     pub(super) warnings: Vec<ConfigError>,
-    /// Errors that come only from a variable that is not set here.
+    /// Errors that come only from a variable or a file that is lacking here.
     pub(super) unset: Vec<ConfigError>,
+    /// The values that came from files, each with its line.
+    secrets: Vec<(String, Property)>,
+}
+
+impl Findings {
+    /// Puts `${file:PATH}` back where a message quotes what it stood for.
+    pub(super) fn hide_secrets(&mut self) {
+        for ConfigError { location, message } in self.errors.iter_mut().chain(&mut self.warnings) {
+            let cause_at = message.find(": ").unwrap_or(0);
+            for (secret, written) in self.secrets.iter().filter(|(_, written)| written.location == *location)
+            {
+                let (cause, written) = (message.split_off(cause_at), written.value.trim());
+                let quoted = secret.escape_debug().to_string();
+                *message += &cause.replace(if cause.contains(&quoted) { &quoted } else { secret }, written);
+            }
+        }
+    }
 }
 
 impl Configuration {
@@ -87,11 +104,25 @@ impl Configuration {
         let mut substitution = self.substitution();
         let mut expand = |property: &Property| {
             let value = substitution.expand(&property.value).unwrap_or_else(|cause| {
-                let is_unset = matches!(cause, Unexpanded::Variable(_) | Unexpanded::Property(_));
-                (if is_unset { &mut findings.unset } else { &mut findings.errors })
+                (if cause.is_lacking_here() { &mut findings.unset } else { &mut findings.errors })
                     .push(about(property, cause));
                 property.value.clone()
             });
+            if substitution.read_a_file {
+                findings.secrets.push((value.trim().to_owned(), property.clone()));
+            }
+            if substitution.kept.iter().any(|reference| is_meant_for_us(&property.key, reference)) {
+                let cause = "its `${...}` stays as it is written, since it names no key, variable or lookup; \
+                             use `${env:NAME}`, `${sys:name}` or `${file:PATH}`, or write `$${` to keep it";
+                findings.warnings.push(about(property, cause));
+            }
+            if let Some(home) = &substitution.javas_home {
+                let cause = format!(
+                    "`user.home` is $HOME here, and {} in Flume; choose with -Duser.home",
+                    home.display()
+                );
+                findings.warnings.push(about(property, cause));
+            }
             Property { value, ..property.clone() }
         };
         let properties: Vec<Property> = last.into_values().map(&mut expand).collect();
@@ -131,11 +162,44 @@ impl Configuration {
         self.properties.entries.iter().filter_map(stray).collect()
     }
 
+    /// The keys that the file sets.
+    pub(super) fn keys(&self) -> BTreeSet<&str> {
+        self.properties.entries.iter().map(|property| property.key.as_str()).collect()
+    }
+
+    /// A copy without the keys that the errors are about, if there are any. Types and lists stay.
+    pub(super) fn without_lines_of(&self, errors: &[ConfigError]) -> Option<Self> {
+        let keys = errors.iter().map(key_of);
+        let shapes_the_flow = |key: &str| {
+            key.rsplit('.')
+                .next()
+                .is_some_and(|last| last == "type" || last == "interceptors" || LISTS.contains(&last))
+        };
+        let faulty: BTreeSet<&str> = keys.filter(|key| !shapes_the_flow(key)).collect();
+        let mut rest = self.clone();
+        rest.properties.entries.retain(|property| !faulty.contains(property.key.as_str()));
+        (rest.properties.entries.len() < self.properties.entries.len()).then_some(rest)
+    }
+
     fn substitution(&self) -> Substitution<'_> {
         let keys =
             self.properties.entries.iter().map(|property| (property.key.as_str(), property.value.as_str()));
         Substitution::new(keys.collect(), &self.system)
     }
+}
+
+/// Whether a reference that meant nothing was probably meant to be expanded, and not left to a shell.
+fn is_meant_for_us(key: &str, reference: &str) -> bool {
+    let is_lookup = reference.split_once(':').is_some_and(|(lookup, argument)| {
+        lookup.chars().all(|c| c.is_ascii_alphanumeric())
+            && argument.starts_with(|c: char| c.is_alphabetic() || c == '/')
+    });
+    !key.ends_with(".command") && (is_lookup || guards_data(key))
+}
+
+/// The key that a finding is about.
+pub(super) fn key_of(finding: &ConfigError) -> &str {
+    finding.message.split(": ").next().unwrap_or_default()
 }
 
 /// A finding about one line. It shows the key, and never the value, which may be a secret.

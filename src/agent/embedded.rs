@@ -165,6 +165,7 @@ impl Agent {
             .for_each(|warning| log::warn!(target: super::logging::UNLIMITED, "{warning}"));
         findings.errors.append(&mut findings.unset);
         findings.errors.sort();
+        findings.errors.dedup();
         if findings.errors.is_empty() { Ok(plan) } else { Err(AgentError::Config(findings.errors)) }
     }
 }

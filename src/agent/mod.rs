@@ -20,7 +20,7 @@ mod supervisor;
 pub mod takeover;
 mod unread;
 
-pub use check::{AgentReport, Path, Report, Step};
+pub use check::{AgentReport, Listener, Path, Report, Step};
 pub use command::main;
 pub use configuration::Configuration;
 pub use embedded::{Agent, AgentError};

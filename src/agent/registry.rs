@@ -81,6 +81,12 @@ const LIKENESSES: &[(&str, &[&str])] = &[
     ("search_replace", &["replace"]),
 ];
 
+/// Whether a type has the form `package.Class`.
+fn is_class(name: &str) -> bool {
+    name.contains('.')
+        && name.split('.').all(|word| word.starts_with(|c: char| c.is_alphabetic() || c == '_'))
+}
+
 impl<T> Types<ComponentType<T>> {
     fn new(role: &'static str, built_in: &[&[ComponentType<T>]]) -> Self {
         let mut types = Self { role, all: Vec::new() };
@@ -113,16 +119,20 @@ impl<T> Types<ComponentType<T>> {
 
     fn unknown(&self, wanted: &str) -> String {
         let (role, names) = (self.role, self.names());
-        let mut message = match wanted.contains('.') {
+        let mut message = match is_class(wanted) {
             true => format!("`{wanted}` is a Java class, which logchute cannot load"),
             false => format!("there is no {role} type `{wanted}`"),
         };
-        if let Some(nearest) = self.nearest(wanted) {
+        let nearest = self.nearest(wanted);
+        if nearest == Some("timestamp") && is_class(wanted) {
+            // Such classes read the time from the body, and `timestamp` would give the time of arrival.
+            message += "; to take the `timestamp` header from the event's body, use `json_extractor` or \
+                        `regex_extractor` with a date pattern";
+        } else if let Some(nearest) = nearest {
             message += &format!("; the nearest built-in is `{nearest}`");
         }
         let has_json = self.all.iter().any(|kind| kind.name == "json_extractor");
-        if wanted.contains('.') && has_json && !message.contains("`json_") {
-            // A class's name does not tell: most that are called after `timestamp` read it from the body.
+        if is_class(wanted) && has_json && !message.contains("`json_") {
             message += ". If it copies JSON fields to headers, use `json_extractor`; if it drops bad JSON, `json_filter`";
         }
         format!("{message}. The {role} types are: {names}")
@@ -130,7 +140,12 @@ impl<T> Types<ComponentType<T>> {
 
     fn nearest(&self, wanted: &str) -> Option<&'static str> {
         let plain = |name: &str| {
-            let class = name.rsplit('.').next().and_then(|class| class.split('$').next()).unwrap_or(name);
+            let class = name
+                .trim_matches('.')
+                .rsplit('.')
+                .next()
+                .and_then(|class| class.split('$').next())
+                .unwrap_or(name);
             class.to_lowercase().replace(self.role, "").replace(['_', '-'], "")
         };
         let wanted = plain(wanted);

@@ -11,9 +11,23 @@ pub(super) const LISTS: [&str; 4] = ["sources", "channels", "sinks", "sinkgroups
 /// Keys that people use for one another.
 const MIX_UPS: &[&[&str]] = &[&["bind", "host", "hostname"], &["port", "ports"]];
 /// A key with one of these in its name guards data.
-const GUARDS: &[&str] = &["encrypt", "keystore", "truststore", "kerberos", "keytab", "password", "ipfilter"];
+const GUARDS: &[&str] = &[
+    "encrypt",
+    "keystore",
+    "truststore",
+    "kerberos",
+    "keytab",
+    "password",
+    "ipfilter",
+    "authorization",
+    "credential",
+    "apikey",
+    "accesskey",
+    "secretkey",
+];
 /// The same, for words that are too short to look for inside others.
-const SHORT_GUARDS: &[&str] = &["ssl", "tls", "sasl", "auth", "authentication", "jaas", "security"];
+const SHORT_GUARDS: &[&str] =
+    &["ssl", "tls", "sasl", "auth", "authentication", "jaas", "security", "secret", "token", "bearer"];
 
 /// What is known about the keys of one component.
 #[derive(Default)]
@@ -119,7 +133,7 @@ fn covers(name: &str, key: &str) -> bool {
     name.split_once('*').map_or(name == key, |(start, end)| key.starts_with(start) && key.ends_with(end))
 }
 
-fn guards_data(key: &str) -> bool {
+pub(super) fn guards_data(key: &str) -> bool {
     let mut words = String::new();
     for (before, c) in " ".chars().chain(key.chars()).zip(key.chars()) {
         if c.is_uppercase() && before.is_lowercase() {

@@ -32,6 +32,7 @@ struct Shared {
     system: BTreeMap<String, String>,
     asked: Mutex<BTreeSet<String>>,
     warnings: Mutex<Vec<ConfigError>>,
+    errors: Mutex<Vec<ConfigError>>,
 }
 
 impl Context {
@@ -46,7 +47,8 @@ impl Context {
         system: BTreeMap<String, String>,
     ) -> Self {
         let properties = properties.into_iter().map(|property| (property.key.clone(), property)).collect();
-        let shared = Shared { properties, system, asked: Mutex::default(), warnings: Mutex::default() };
+        let (asked, warnings, errors) = Default::default();
+        let shared = Shared { properties, system, asked, warnings, errors };
         Self { prefix: String::new(), shared: Arc::new(shared) }
     }
 
@@ -114,6 +116,18 @@ impl Context {
     /// Removes and returns the warnings recorded so far, anywhere in the file.
     pub fn take_warnings(&self) -> Vec<ConfigError> {
         std::mem::take(&mut self.shared.warnings.lock())
+    }
+
+    /// Keeps the errors of settings that were read together, of which only the first can be returned.
+    #[doc(hidden)]
+    pub fn note_errors<const N: usize>(&self, errors: [Option<&ConfigError>; N]) {
+        self.shared.errors.lock().extend(errors.into_iter().flatten().cloned());
+    }
+
+    /// Removes and returns the errors noted so far, anywhere in the file.
+    #[cfg(feature = "agent")]
+    pub(crate) fn take_errors(&self) -> Vec<ConfigError> {
+        std::mem::take(&mut self.shared.errors.lock())
     }
 
     /// Every property here. None counts as read.

@@ -3,6 +3,7 @@
 mod component_type;
 mod context;
 mod diagnostic;
+pub(crate) mod home;
 #[cfg(feature = "agent")]
 pub(crate) mod properties;
 mod settings;

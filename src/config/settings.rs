@@ -139,7 +139,9 @@ macro_rules! settings {
                 context: &$crate::config::Context,
             ) -> ::std::result::Result<Self, $crate::config::ConfigError> {
                 let [$($field),*] = ::std::array::from_fn(|index| &Self::KEYS[index]);
-                Ok(Self { $($field: $crate::config::Setting::read(context, $field)?),* })
+                $(let $field = <$type as $crate::config::Setting>::read(context, $field);)*
+                context.note_errors([$($field.as_ref().err()),*]);
+                Ok(Self { $($field: $field?),* })
             }
         }
     };

@@ -1,6 +1,10 @@
 //! `${...}` in values.
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::home;
 
 /// How deep one key may refer to another, which also ends a cycle.
 const MAX_DEPTH: usize = 8;
@@ -8,6 +12,8 @@ const MAX_DEPTH: usize = 8;
 const MAX_REFERENCES: usize = 1000;
 /// The most bytes that references may add to a whole file.
 const MAX_ADDED_BYTES: usize = 16 << 20;
+/// The largest file that `${file:PATH}` reads.
+const MAX_SECRET_BYTES: u64 = 1 << 20;
 
 /// Why a value could not be expanded.
 #[derive(Debug, thiserror::Error)]
@@ -16,13 +22,28 @@ pub(crate) enum Unexpanded {
     Variable(String),
     #[error("the property {0} is not set; pass -D{0}=..., or write `${{sys:{0}:-default}}`")]
     Property(String),
-    #[error("`${{{0}:...}}` is not supported; pass the value in through `${{env:NAME}}`")]
+    #[error("`${{{0}:...}}` is not supported; pass the value in through `${{env:NAME}}` or `${{file:PATH}}`")]
     Lookup(String),
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: String, cause: std::io::Error },
+    #[error("{path} {fault}; it should hold just the value, as UTF-8 text")]
+    NoSecret { path: String, fault: &'static str },
     #[error("its `${{...}}` references form a cycle, or expand beyond all reason")]
     Endless,
 }
 
-/// Expands `${env:NAME}`, `${sys:name}` and `${NAME}`, each with an optional `:-default`.
+impl Unexpanded {
+    /// Whether another host or user may well have what is missing here.
+    pub(crate) fn is_lacking_here(&self) -> bool {
+        matches!(self, Self::Variable(_) | Self::Property(_) | Self::Unreadable { .. })
+    }
+
+    fn is_absent_file(&self) -> bool {
+        matches!(self, Self::Unreadable { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound)
+    }
+}
+
+/// Expands `${env:NAME}`, `${sys:name}`, `${file:PATH}` and `${NAME}`, each with an optional `:-default`.
 pub(crate) struct Substitution<'a> {
     keys: BTreeMap<&'a str, &'a str>,
     system: &'a BTreeMap<String, String>,
@@ -30,15 +51,23 @@ pub(crate) struct Substitution<'a> {
     added_bytes: usize,
     /// The keys of the file that a value has referred to.
     pub(crate) used_keys: Vec<&'a str>,
+    /// Whether the last value took text from a file.
+    pub(crate) read_a_file: bool,
+    /// The references in the last value that meant nothing, and stayed as they were written.
+    pub(crate) kept: Vec<String>,
+    /// What Java would have given for a `${sys:user.home}` in the last value, where that differs.
+    pub(crate) javas_home: Option<PathBuf>,
 }
 
 impl<'a> Substitution<'a> {
     pub(crate) fn new(keys: BTreeMap<&'a str, &'a str>, system: &'a BTreeMap<String, String>) -> Self {
-        Self { keys, system, references: 0, added_bytes: 0, used_keys: Vec::new() }
+        let (used_keys, kept, javas_home) = Default::default();
+        Self { keys, system, references: 0, added_bytes: 0, used_keys, read_a_file: false, kept, javas_home }
     }
 
     pub(crate) fn expand(&mut self, value: &str) -> Result<String, Unexpanded> {
-        self.references = 0;
+        (self.references, self.read_a_file, self.javas_home) = (0, false, None);
+        self.kept.clear();
         self.expand_at(value, 0)
     }
 
@@ -62,7 +91,10 @@ impl<'a> Substitution<'a> {
                     out.push_str(&value);
                 }
                 // It may be meant for a shell or an SQL template.
-                None => out.extend(["${", &after[..=end]]),
+                None => {
+                    self.kept.push(after[..end].to_owned());
+                    out.extend(["${", &after[..=end]]);
+                }
             }
             rest = &after[end + 1..];
         }
@@ -75,6 +107,15 @@ impl<'a> Substitution<'a> {
         let found = match name.split_once(':') {
             Some(("env", name)) => std::env::var(name).map_err(|_| Some(Unexpanded::Variable(name.into()))),
             Some(("sys", name)) => self.system_property(name).ok_or(Some(Unexpanded::Property(name.into()))),
+            Some(("file", path)) => match read_secret(path.trim()) {
+                Ok(secret) => {
+                    self.read_a_file = true;
+                    Ok(secret)
+                }
+                Err(absent) if absent.is_absent_file() => Err(Some(absent)),
+                // A default must not stand in for a secret that is there.
+                Err(fault) => return Err(fault),
+            },
             Some((lookup @ ("java" | "date"), _)) => return Err(Unexpanded::Lookup(lookup.into())),
             _ => match self.keys.get_key_value(name.as_str()) {
                 Some((&key, &value)) => {
@@ -91,14 +132,40 @@ impl<'a> Substitution<'a> {
         }
     }
 
-    fn system_property(&self, name: &str) -> Option<String> {
+    fn system_property(&mut self, name: &str) -> Option<String> {
         self.system.get(name).cloned().or_else(|| match name {
-            "user.home" => std::env::home_dir()?.into_os_string().into_string().ok(),
+            "user.home" => {
+                let own = std::env::home_dir()?;
+                self.javas_home = home::account_home().filter(|of_account| *of_account != own);
+                own.into_os_string().into_string().ok()
+            }
             "user.dir" => std::env::current_dir().ok()?.into_os_string().into_string().ok(),
-            "user.name" => std::env::var("USER").ok(),
+            "user.name" => std::env::var("USER").ok().or_else(home::account_name),
             "java.io.tmpdir" => std::env::temp_dir().into_os_string().into_string().ok(),
             _ => None,
         })
+    }
+}
+
+/// A file's text, trimmed like any value. References in it are not expanded.
+fn read_secret(path: &str) -> Result<String, Unexpanded> {
+    let unreadable = |cause| Unexpanded::Unreadable { path: path.into(), cause };
+    let no_secret = |fault| Err(Unexpanded::NoSecret { path: path.into(), fault });
+    // Opening a pipe could wait for ever.
+    if !std::fs::metadata(path).map_err(unreadable)?.is_file() {
+        return no_secret("is not a regular file");
+    }
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    if file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > MAX_SECRET_BYTES
+    {
+        return no_secret("is larger than 1 MiB");
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (_, _, true) => no_secret("is not text"),
+        // An empty value would count as unset, and so switch a guard off.
+        (text, ..) if text.trim().is_empty() => no_secret("is empty"),
+        (text, ..) => Ok(text.trim().to_owned()),
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::tz::{Offset, TimeZone};
 
 use super::SyntaxError;
-use crate::config::Value;
+use crate::config::{ConfigError, Context, Value};
 
 /// The old three-letter ids that are not in the zone database.
 const SHORT_IDS: &[(&str, &str)] = &[
@@ -52,6 +52,14 @@ impl Zone {
             "give an id such as `Asia/Shanghai` or `GMT+8`; names need the system's `tzdata` package";
         let zone = TimeZone::get(long).ok().filter(|zone| !zone.is_unknown());
         zone.map(Self).ok_or_else(|| SyntaxError::new(id, "a known time zone", advice))
+    }
+
+    /// The zone of a component that is given none: that of `-Duser.timezone`, or else this host's.
+    pub fn default_of(context: &Context) -> Result<Self, ConfigError> {
+        let Some(id) = context.system_property("user.timezone").filter(|id| !id.is_empty()) else {
+            return Ok(Self::system());
+        };
+        Self::new(id).map_err(|cause| context.error("type", format!("-Duser.timezone: {cause}")))
     }
 
     /// This host's zone.

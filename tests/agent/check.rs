@@ -122,6 +122,8 @@ fn what_cannot_run_is_an_error_at_its_line() {
         ("sources.r1.selector.optional = c2", "not among this source's `channels`"),
         ("channels.c1.encryption.activeKey = k", "guards data"),
         ("sinks.k1.useSSL = true", "guards data"),
+        ("sinks.k1.headers.Authorization = Bearer x", "guards data"),
+        ("sinks.k1.apiToken = x", "guards data"),
         (&format!("sinkgroups.g1.sinks = k1 k2{group}"), "`failover` or `load_balance`"),
         (&format!("sinkgroups.g1.sinks = k3{group}"), "`k3` is not listed"),
     ] {
@@ -187,4 +189,77 @@ fn each_path_says_what_it_guarantees() {
         assert_eq!(flows.iter().map(|path| path.guarantee).collect::<Vec<_>>(), expected, "{change}");
         assert!(flows.iter().all(|path| path.reasons.is_empty() == (path.guarantee == "exactly once")));
     }
+}
+
+#[test]
+fn one_error_of_a_component_hides_no_other() {
+    let report = check(
+        "sinks.k1.sink.rollInterval = hourly
+         sinks.k1.sink.batchSize = many
+         sinks.k1.sink.serializer = xml
+         sinks.k1.maxBackoffSleep = long
+         sinks.k1.type = file_roll
+         sinks.k1.sink.directory = out",
+    );
+    for (line, text) in (9..).zip(["hourly", "many", "xml", "long"]) {
+        assert_says(&report.errors, line, text);
+    }
+    assert_eq!(report.errors.len(), 4, "{report:?}");
+
+    let report = check("sinks.k1.channel = c9\nsinks.k1.type = file_roll");
+    assert_says(&report.errors, 9, "`c9` is not listed");
+    assert_says(&report.errors, 10, "sink.directory: must be set");
+}
+
+#[test]
+fn the_hint_for_an_unknown_type_does_not_mislead() {
+    let slip = check("sources.r1.type = spooldir.").errors.remove(0).message;
+    assert!(slip.contains("the nearest built-in is `spooldir`") && !slip.contains("Java"), "{slip}");
+    let own_class =
+        "sources.r1.interceptors.i.type = a.TimestampInterceptor$Builder\nsources.r1.interceptors = i";
+    let hint = check(own_class).errors.remove(0).message;
+    assert!(hint.contains("from the event's body") && !hint.contains("nearest"), "{hint}");
+}
+
+#[test]
+#[cfg(feature = "network")]
+fn it_says_who_can_send_to_each_listener() {
+    let report = check("sources.r1.type = netcat\nsources.r1.bind = 0.0.0.0\nsources.r1.port = 4141");
+    assert!(report.to_string().contains("r1 (netcat) takes events from anyone"), "{report}");
+    assert!(check("").agents[0].listeners.is_empty());
+}
+
+#[test]
+fn a_secret_comes_from_a_file_and_no_message_shows_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let with = |key: &str, contents: &[u8]| {
+        std::fs::write(dir.path().join("secret"), contents).unwrap();
+        check(&format!("{key} = ${{file:{}/secret}}", dir.path().display()))
+    };
+    for saved in [&b"logger"[..], b"logger\n", b"\xef\xbb\xbflogger\r\n", b"\xff\xfel\0o\0g\0g\0e\0r\0"] {
+        assert_eq!(with("sinks.k1.type", saved).agents[0].flows[0].sink.as_ref().unwrap().kind, "logger");
+    }
+    for (contents, text) in [
+        (&b"hunter\"2\n"[..], "`${file:"),
+        (b"\n", "is empty"),
+        (b"hunter\xff", "is not text"),
+        (&[b'1'; 2 << 20], "larger than 1 MiB"),
+    ] {
+        let errors = with("channels.c1.capacity", contents).errors;
+        assert_says(&errors, 9, text);
+        assert!(errors.iter().all(|error| !error.message.contains("hunter")), "{errors:?}");
+    }
+    let absent = format!("channels.c1.capacity = ${{file:{}/absent", dir.path().display());
+    assert_says(&check(&format!("{absent}}}")).warnings, 9, "cannot read");
+    assert_eq!(check(&format!("{absent}:-500}}")).warnings, []);
+}
+
+#[test]
+fn a_lookup_that_stays_as_written_is_a_warning_outside_a_command() {
+    let value = "sources.r1.interceptors.i.value = ${vault:logs/token}
+        sources.r1.interceptors = i\nsources.r1.interceptors.i.type = static";
+    assert_says(&check(value).warnings, 9, "stays as it is written");
+    let command =
+        check("sources.r1.type = exec\nsources.r1.shell = /bin/sh -c\nsources.r1.command = echo ${v:n}");
+    assert!(command.warnings.iter().all(|warning| !warning.message.contains("stays")), "{command:?}");
 }

@@ -53,6 +53,8 @@ pub fn read_output(dir: &Path) -> Vec<u8> {
 pub fn logchute(dir: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_logchute"));
     command.current_dir(dir).env("HOME", dir).stdin(Stdio::null());
+    // Or it would take over a backlog that Flume has left in the account's real home.
+    command.env("FLUME_JAVA_OPTS", format!("-Duser.home={}", dir.display()));
     command
 }
 

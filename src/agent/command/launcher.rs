@@ -58,10 +58,11 @@ pub(super) fn arguments() -> Result<Vec<OsString>, String> {
 }
 
 impl Launch {
-    /// The `-D` options, after those in the variables that `flume-ng` passes to Java.
+    /// The `-D` options, after those in the variables that Java reads or `flume-ng` passes to it.
     pub(super) fn properties(&self) -> BTreeMap<String, String> {
-        let inherited =
-            ["JAVA_OPTS", "FLUME_JAVA_OPTS"].map(|name| std::env::var(name).unwrap_or_default()).join(" ");
+        let inherited = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS", "FLUME_JAVA_OPTS"]
+            .map(|name| std::env::var(name).unwrap_or_default())
+            .join(" ");
         let inherited = inherited.split_whitespace().filter_map(|option| option.strip_prefix("-D"));
         let all = inherited.chain(self.define.iter().map(String::as_str));
         all.map(|option| option.split_once('=').unwrap_or((option, "")))

@@ -54,6 +54,7 @@ impl Plan {
         let unset: BTreeSet<_> = findings.unset.iter().map(|error| error.location.clone()).collect();
         findings.errors.retain(|error| !unset.contains(&error.location));
         findings.warnings.retain(|warning| !unset.contains(&warning.location));
+        findings.hide_secrets();
         (plan, findings)
     }
 }
@@ -146,6 +147,9 @@ impl Builder<'_> {
             ),
         });
         self.completed(&context, built.is_ok());
+        let noted = context.take_errors().into_iter();
+        let is_further = |error: &ConfigError| built.as_ref().is_err_and(|first| first != error);
+        self.findings.errors.extend(noted.filter(|error| error.location.is_some() && is_further(error)));
         self.keep(built)
     }
 
@@ -228,15 +232,17 @@ impl Builder<'_> {
         let interceptors: Vec<_> =
             listed.iter().map(|name| self.interceptor(context, name, &environment)).collect();
         let kind = self.find_type(&self.registry.sources, context, SOURCE_KEYS)?;
+        let source = match kind.name == embedded::SOURCE.name {
+            true => Ok(Source::EventDriven(Box::new(lasting.inlet.clone()))),
+            false => (kind.build)(context, &environment),
+        };
+        context.note_errors([source.as_ref().err()]);
         let channels = names(context, "channels", Some(SourceSettings::read(context)?.channels))?;
         let links = channels
             .iter()
             .map(|channel| Ok(self.listed_channel(context, "channels", channel)?.link.clone()));
         let links = links.collect::<Result<_, ConfigError>>()?;
-        let source = match kind.name == embedded::SOURCE.name {
-            true => Source::EventDriven(Box::new(lasting.inlet.clone())),
-            false => (kind.build)(context, &environment)?,
-        };
+        let source = source?;
         let (guarantee, batch_size) = match &source {
             Source::Pollable(source) => (source.guarantee(), source.batch_size()),
             Source::EventDriven(source) => (source.guarantee(), source.batch_size()),
@@ -276,12 +282,13 @@ impl Builder<'_> {
     fn sink(&mut self, name: &str, context: &Context) -> Result<LooseSink, ConfigError> {
         let (lasting, environment) = self.lasting(Role::Sink, name);
         let kind = self.find_type(&self.registry.sinks, context, SINK_KEYS)?;
+        let sink = (kind.build)(context, &environment);
+        context.note_errors([sink.as_ref().err()]);
         let channel = SinkSettings::read(context)?.channel;
         if channel.contains(char::is_whitespace) {
             return Err(context.error("channel", "must be a single name; a sink takes from one channel"));
         }
-        let link = self.listed_channel(context, "channel", &channel)?.link.clone();
-        let sink = (kind.build)(context, &environment)?;
+        let (link, sink) = (self.listed_channel(context, "channel", &channel)?.link.clone(), sink?);
         let (channels, guarantee) = (vec![channel], sink.guarantee());
         self.check_batch_size(context, sink.batch_size(), &channels);
         let part =
