@@ -89,3 +89,20 @@ fn a_memory_channel_is_only_removed_once_it_is_empty() {
     agent.put("r1", &batch(&["d"])).unwrap();
     probe.expect(&["a", "b", "c", "d"]);
 }
+
+#[test]
+fn a_source_that_outlasts_reloads_follows_its_new_channel_and_interceptors() {
+    let probe = Probe::default();
+    let flow = simple_flow(&probe);
+    let mut agent = start(&flow);
+    let started = component(&agent, "r1").started;
+    agent.put("r1", &batch(&["a"])).unwrap();
+    let filter = "
+        sources.r1.interceptors = i
+        sources.r1.interceptors.i.type = regex_filter
+        sources.r1.interceptors.i.regex = c";
+    agent.reload(parse(&(flow.replace("c1", "c2") + filter))).unwrap();
+    agent.put("r1", &batch(&["b", "c"])).unwrap();
+    probe.expect(&["a", "c"]);
+    assert_eq!(component(&agent, "r1").started, started);
+}

@@ -144,3 +144,23 @@ fn another_kind_of_monitoring_is_a_warning() {
         Agent::start_with(dir.path(), FLOW, |command| _ = command.arg("-Dflume.monitoring.type=ganglia"));
     assert!(agent.ready().stop().contains("monitoring is off"));
 }
+
+#[test]
+fn a_sink_that_hangs_makes_it_unhealthy_and_does_not_hold_up_the_stop() {
+    // The kernel accepts the connection, and nobody answers.
+    let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
+    let watched = Watched::start(&format!(
+        "{FLOW}
+        a1.drainTimeout = 0
+        a1.sinks = k1 k2
+        a1.sinks.k2.type = http
+        a1.sinks.k2.channel = held
+        a1.sinks.k2.endpoint = http://{}/
+        a1.sinks.k2.requestTimeout = 3600000",
+        frozen.local_addr().unwrap()
+    ));
+    watched.agent.wait_until("it is unhealthy", || watched.get("/health").status == 503);
+    let reason = watched.get("/health").body;
+    assert!(reason.starts_with("sink k2 has been failing") && reason.lines().count() == 1, "{reason}");
+    assert!(watched.agent.stop().contains("sink k2 is stuck"));
+}

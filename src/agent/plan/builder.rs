@@ -92,8 +92,10 @@ impl Builder<'_> {
         let sinks = names(agent, "sinks", settings.sinks)?;
         let groups = names(agent, "sinkgroups", settings.groups)?;
         if agent.text("configfilters").is_some() {
-            return Err(agent
-                .error("configfilters", "these are not supported; pass secrets in through `${env:NAME}`"));
+            return Err(agent.error(
+                "configfilters",
+                "these are not supported; pass secrets in through `${file:PATH}` or `${env:NAME}`",
+            ));
         }
         if channels.is_empty() {
             return Err(agent.error("channels", "must name at least one channel"));
