@@ -19,7 +19,7 @@ pub use crash_point::{CrashPoint, crash_point};
 pub use cursor::{Cursor, CursorUpdate, CursorValue};
 pub use descriptors::{DescriptorPermit, DescriptorShare};
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
-pub use interceptor::Interceptor;
+pub use interceptor::{Interceptor, Verdict};
 pub use sink::{CursorStore, Delivery, Origin, Sink};
 pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};
 pub use stalls::{Stall, Stalls};

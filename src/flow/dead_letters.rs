@@ -5,12 +5,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::api::{Channel, ChannelError, ComponentError};
-use crate::event::{Batch, EventRef, HeaderBuf, MAX_HEADER_BYTES};
+use crate::api::{Channel, ChannelError, ComponentError, check_event_size};
+use crate::event::{Batch, EventRef, HeaderBuf, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
 
 const REASON_HEADER: &str = "logchute.dead.reason";
 const ORIGIN_HEADER: &str = "logchute.dead.from";
+/// Says which piece of an event a dead letter is, if the event is too large to be kept whole.
+const PIECE_HEADER: &str = "logchute.dead.piece";
 const MAX_REASON_BYTES: usize = 1000;
+/// More than the three headers above take.
+const OWN_HEADER_BYTES: usize = 4096;
 /// An unused channel is closed after this long, so that `channel-inspect` can lock it.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -91,19 +95,42 @@ fn put<'a>(
 ) -> Result<(usize, &'a str), ChannelError> {
     let (mut batch, mut headers) = (Batch::new(), HeaderBuf::new());
     let (mut count, mut last_reason) = (0, "");
-    for (event, reason) in letters {
-        if batch.len() == channel.transaction_capacity() {
-            channel.put_batch(&batch, origin, &[])?;
-            batch.clear();
-        }
+    for (whole, reason) in letters {
         last_reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
-        headers.assign(event.headers);
-        headers.set(REASON_HEADER, last_reason);
-        headers.set(ORIGIN_HEADER, origin);
-        let has_room = headers.view().encoded().len() <= MAX_HEADER_BYTES;
-        batch.push(if has_room { EventRef { headers: headers.view(), ..event } } else { event });
+        for (event, piece) in pieces(whole) {
+            if batch.len() == channel.transaction_capacity() || batch.size() >= MAX_BODY_BYTES {
+                channel.put_batch(&batch, origin, &[])?;
+                batch.clear();
+            }
+            headers.assign(event.headers);
+            headers.set(REASON_HEADER, last_reason);
+            headers.set(ORIGIN_HEADER, origin);
+            piece.iter().for_each(|piece| headers.set(PIECE_HEADER, piece));
+            let has_room = headers.view().encoded().len() <= MAX_HEADER_BYTES;
+            batch.push(if has_room { EventRef { headers: headers.view(), ..event } } else { event });
+        }
         count += 1;
     }
     channel.put_batch(&batch, origin, &[])?;
     Ok((count, last_reason))
+}
+
+/// The event itself if a channel can hold it. Otherwise the pieces of its body, each with a label, and
+/// before them its encoded headers if those are too large to go along.
+fn pieces(event: EventRef<'_>) -> Vec<(EventRef<'_>, Option<String>)> {
+    if check_event_size(event).is_ok() {
+        return vec![(event, None)];
+    }
+    let (headers, apart) = match event.headers.encoded() {
+        encoded if encoded.len() + OWN_HEADER_BYTES > MAX_HEADER_BYTES => (Headers::default(), encoded),
+        _ => (event.headers, &[][..]),
+    };
+    let mut pieces = Vec::new();
+    for (part, bytes) in [("headers", apart), ("body", event.body)] {
+        let count = bytes.len().div_ceil(MAX_BODY_BYTES);
+        for (body, number) in bytes.chunks(MAX_BODY_BYTES).zip(1..) {
+            pieces.push((EventRef { headers, body }, Some(format!("{part} {number}/{count}"))));
+        }
+    }
+    pieces
 }

@@ -3,7 +3,8 @@
 //! A put commits to one channel after another, always in the same order, so a crash or a full channel
 //! leaves some of them one put ahead. The source resumes from the channel that is furthest behind.
 //! A channel that is ahead remembers its share of that put, and skips it only if the very same
-//! events come first again under the same routing. In every other case it gets duplicates.
+//! events come first again under the same routing. Every other retry is left to `retries`, which does
+//! not outlive a crash.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -128,9 +129,9 @@ impl Ledger {
         Ok(resumption)
     }
 
-    /// A channel's share of a put, where that is worth remembering.
-    pub(super) fn share(&self, events: &Batch) -> Share {
-        self.routing.map(|_| Share::of(events)).unwrap_or_default()
+    /// Whether a channel can be ahead of another, and may then skip its share.
+    pub(super) fn may_skip(&self) -> bool {
+        self.routing.is_some()
     }
 
     /// What `channel` holds of the stream `key` beyond the others.

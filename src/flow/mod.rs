@@ -28,14 +28,18 @@ pub(crate) mod channel_keeper;
 mod dead_letters;
 pub(crate) mod group;
 pub(crate) mod health;
+mod interceptors;
 mod ledger;
 mod link;
+mod optional;
 mod processor;
 pub(crate) mod reloadable_intake;
+mod required;
 mod retries;
 pub(crate) mod routing;
 pub(crate) mod runner;
 mod sink_driver;
+mod sorting;
 pub(crate) mod source_runner;
 mod tally;
 

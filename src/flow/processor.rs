@@ -1,94 +1,45 @@
 //! The channel processor: a source's way into its channels.
 
-use std::borrow::Cow;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::health::contain;
-use super::ledger::{Ledger, Resumption, Share};
-use super::retries::{Attempt, Retries};
-use super::routing::{Sorted, Unmatched};
+use super::interceptors::Watchdog;
+use super::optional::OptionalChannel;
+use super::required::{Commit, RequiredChannels, Until};
+use super::retries::{Attempt, Places, Progress};
+use super::sorting::{Cause, Sorted, slice};
 use super::tally::Tally;
-use super::{Link, Routing};
+use super::{DeadLetters, Link, Routing};
 use crate::api::{
-    Channel, ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, Full, Intake,
-    Receipt, Ticket, crash_point,
+    ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, Intake, Receipt, Ticket,
+    check_event_size, crash_point,
 };
-use crate::event::Batch;
+use crate::event::{Batch, MAX_HEADER_BYTES};
 
 /// How many sets of sorting buffers are kept between puts.
 const SPARE_BUFFERS: usize = 4;
-/// A cursor that is never set. Deleting it shows whether a channel takes cursors.
-const PROBE_KEY: &str = "logchute.probe";
 
 /// Runs a source's events through its interceptors and selector, and commits them to its channels.
 ///
 /// It is bound to the required channels as they are open now; make a new one after one is reopened.
 pub struct ChannelProcessor {
-    owner: String,
-    label: String,
     routing: Arc<Routing>,
-    /// In the order of commits, which must not depend on the order in the configuration.
-    required: Vec<Required>,
-    optional: Vec<Optional>,
+    required: RequiredChannels,
+    optional: Vec<OptionalChannel>,
     batch_limit: usize,
-    ledger: Mutex<Option<Ledger>>,
-    /// Whether an event that comes again is sure to take the same route.
-    is_repeatable: bool,
-    retries: Mutex<Retries>,
+    watchdog: Watchdog,
     spare: Mutex<Vec<Sorted>>,
     tally: Tally,
 }
 
-struct Required {
-    lane: usize,
-    link: Link,
-    channel: Arc<dyn Channel>,
-    last_ticket: AtomicU64,
-    /// It has taken no events since it refused a put. It is asked first, so that retries do not pile up in the others.
-    is_reluctant: AtomicBool,
-}
-
-struct Optional {
-    lane: usize,
-    link: Link,
-    refusal: Mutex<Option<Refusal>>,
-}
-
-/// How an optional channel stood when it was last waited for in vain.
-#[derive(Clone)]
-struct Refusal {
-    full: Full,
-    channel: Weak<dyn Channel>,
-    taken: u64,
-    events: u64,
-}
-
-impl Optional {
-    /// Why a put of `count` events would only wait and be refused again, if it would.
-    fn still_full(&self, channel: &Arc<dyn Channel>, count: u64) -> Option<Full> {
-        let refusal = self.refusal.lock().clone()?;
-        let stats = channel.stats();
-        if let Some(capacity) =
-            stats.capacity.filter(|capacity| stats.events + count.min(*capacity) > *capacity)
-        {
-            return Some(Full::Events { capacity });
-        }
-        // A full disk refuses without waiting, and can get room without a take.
-        let stands = matches!(refusal.full, Full::Bytes { .. })
-            && refusal.channel.ptr_eq(&Arc::downgrade(channel))
-            && self.link.taken() == refusal.taken
-            && stats.events >= refusal.events.max(1);
-        stands.then_some(refusal.full)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Until {
-    Started,
-    Committed,
+/// As much of a put as fits into one transaction.
+struct Part<'a> {
+    attempt: Attempt<'a>,
+    range: Range<usize>,
+    until: Until,
 }
 
 impl ChannelProcessor {
@@ -99,89 +50,105 @@ impl ChannelProcessor {
 
     /// Intercepts and selects as `routing` says. Fails if a required channel is not open.
     pub fn with_routing(source: &Environment, routing: Arc<Routing>) -> Result<Self, ChannelError> {
-        let (mut required, mut optional) = (Vec::new(), Vec::new());
-        for (lane, each) in routing.lanes.iter().enumerate() {
-            let link = each.link.clone();
-            if each.required {
-                required.push(Required {
-                    lane,
-                    channel: link.channel()?,
-                    link,
-                    last_ticket: AtomicU64::new(0),
-                    is_reluctant: AtomicBool::new(false),
-                });
-            } else {
-                optional.push(Optional { lane, link, refusal: Mutex::new(None) });
-            }
-        }
-        required.sort_by_key(|each| (each.channel.id().is_some(), each.link.name().to_owned()));
-        let batch_limit = required.iter().map(|each| each.channel.transaction_capacity()).min();
+        let required = RequiredChannels::bind(&source.name, Arc::clone(&routing))?;
+        let optional = routing.lanes.iter().enumerate().filter(|(_, each)| !each.required);
         Ok(Self {
-            owner: format!("source:{}", source.name),
-            label: format!("source {}", source.name),
-            is_repeatable: routing.fingerprint().is_some(),
+            optional: optional.map(|(lane, each)| OptionalChannel::new(lane, each.link.clone())).collect(),
+            batch_limit: required.transaction_capacity().unwrap_or(10_000).max(1),
             routing,
             required,
-            optional,
-            batch_limit: batch_limit.unwrap_or(10_000).max(1),
-            ledger: Mutex::new(None),
-            retries: Mutex::default(),
+            watchdog: Watchdog::new(source.stalls.clone()),
             spare: Mutex::default(),
             tally: Tally::new(&source.counters),
         })
     }
 
+    /// Once `is_stopping` holds, the interceptors get `grace` more in all. After that a put with cursors fails,
+    /// since its source will read the events again, and any other put dead-letters what they have not reached.
+    #[must_use]
+    pub fn with_stop_signal(
+        mut self,
+        grace: Duration,
+        is_stopping: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.watchdog.watch_for_stop(grace, Box::new(is_stopping));
+        self
+    }
+
     /// Fails once a required channel has been closed or replaced. Call it now and then.
     pub(super) fn check(&self) -> Result<(), ChannelError> {
-        self.routing.dead_letters.iter().for_each(super::DeadLetters::close_if_idle);
-        self.required.iter().try_for_each(|each| {
-            if Arc::ptr_eq(&each.link.channel()?, &each.channel) { Ok(()) } else { Err(ChannelError::Closed) }
-        })
+        self.routing.dead_letters.iter().for_each(DeadLetters::close_if_idle);
+        self.required.check()
     }
 
     /// Waits for every started put.
     pub(super) fn settle(&self) -> Result<Receipt, ChannelError> {
-        let receipt =
-            Receipt(self.required.iter().map(|each| Ticket(each.last_ticket.load(Relaxed))).collect());
+        let receipt = self.required.latest();
         self.wait(&receipt).map(|()| receipt)
     }
 
-    fn process(
-        &self,
-        batch: &Batch,
-        cursors: &[CursorUpdate],
-        until: Until,
-    ) -> Result<Receipt, ChannelError> {
+    fn process(&self, attempt: Attempt<'_>, until: Until) -> Result<Receipt, ChannelError> {
         crash_point(CrashPoint::SourceBeforePut);
-        let mut parts = parts(batch, self.batch_limit).peekable();
-        let mut result = Ok(Receipt::default());
-        while let (Ok(_), Some(part)) = (&result, parts.next()) {
-            result = self.route(&part, if parts.peek().is_some() { &[] } else { cursors }, until);
-        }
-        self.tally.count(batch.len() as u64, result.as_ref().err());
+        let mut earlier = self.routing.retries.claim(attempt);
+        let mut progress = earlier.as_mut().map_or_else(Progress::default, |record| {
+            record.take_progress(self.required.adopt(&record.channels))
+        });
+        let result = self.put_parts(attempt, until, &mut progress);
+        self.routing
+            .retries
+            .remember(attempt, result.is_ok(), earlier, progress, || self.required.snapshot());
+        self.tally.count(attempt.batch.len() as u64, result.as_ref().err());
         if result.is_ok() && until == Until::Committed {
             crash_point(CrashPoint::SourceAfterPut);
         }
         result
     }
 
-    fn route(&self, batch: &Batch, cursors: &[CursorUpdate], until: Until) -> Result<Receipt, ChannelError> {
-        if self.routing.is_plain() {
-            return self.commit(&|_| batch, cursors, !batch.is_empty(), until);
+    fn put_parts(
+        &self,
+        attempt: Attempt<'_>,
+        until: Until,
+        progress: &mut Progress,
+    ) -> Result<Receipt, ChannelError> {
+        let count = attempt.batch.len();
+        let mut start = progress.complete().min(count);
+        loop {
+            let end = count.min(start.saturating_add(self.batch_limit));
+            match self.put_part(&Part { attempt, range: start..end, until }, progress) {
+                Ok(_) if end < count => start = end,
+                Ok(receipt) => return Ok(receipt),
+                Err(error) => {
+                    (0..start).for_each(|index| progress.add(index, Places::EVERYWHERE));
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn put_part(&self, part: &Part<'_>, progress: &mut Progress) -> Result<Receipt, ChannelError> {
+        let (batch, range) = (part.attempt.batch, || part.range.clone());
+        let is_resumed = progress.any_reached(range(), Places::LANES);
+        if self.routing.is_plain() && !is_resumed && !progress.any_reached(range(), Places::DEAD_LETTERS) {
+            let events = slice(batch, range());
+            if events.size() <= MAX_HEADER_BYTES || events.iter().all(|event| check_event_size(event).is_ok())
+            {
+                let (result, reached) = self.commit(part, is_resumed, &|_| &events, &mut || Ok(()));
+                return result.inspect_err(|_| range().for_each(|index| progress.add(index, reached)));
+            }
         }
         let mut sorted = self.spare.lock().pop().unwrap_or_default();
-        contain(|| {
-            self.routing.sort(batch, &mut sorted);
-            Ok(())
-        })
-        .map_err(|panic| ChannelError::Unavailable(Arc::new(panic)))?;
-        let attempt = Attempt { batch, stream: cursors.first().map(|cursor| cursor.key.as_str()) };
-        let kept_any = self.keep_unmatched(attempt, &sorted.unmatched)?;
-        let result = self.commit(&|lane| sorted.share(lane), cursors, !batch.is_empty(), until);
-        if result.is_ok() {
-            self.tally.count_diverted(&sorted, self.routing.unmatched);
-        } else if kept_any {
-            self.retries.lock().remember(attempt, Share::of(&sorted.unmatched));
+        sorted.fill(&self.routing, (batch, range()), progress, &self.watchdog);
+        let is_cut_short = sorted.causes.iter().any(|(_, cause)| matches!(cause, Cause::Stopping));
+        if is_cut_short && !part.attempt.cursors.is_empty() {
+            let message =
+                "it had to stop while its interceptors were busy with a batch, which it will read again";
+            return Err(unavailable(message));
+        }
+        let keep_dead_letters = &mut || self.keep_dead_letters(&sorted, progress);
+        let (result, reached) = self.commit(part, is_resumed, &|lane| sorted.share(lane), keep_dead_letters);
+        match result {
+            Ok(_) => self.tally.count_filtered(&sorted),
+            Err(_) => sorted.routes.iter().for_each(|(index, route)| progress.add(*index, *route & reached)),
         }
         let mut spare = self.spare.lock();
         if spare.len() < SPARE_BUFFERS {
@@ -190,209 +157,67 @@ impl ChannelProcessor {
         result
     }
 
-    /// Says whether the events are now among the dead letters.
-    fn keep_unmatched(&self, attempt: Attempt<'_>, events: &Batch) -> Result<bool, ChannelError> {
-        if events.is_empty() || self.routing.unmatched == Unmatched::Drop {
-            return Ok(false);
-        }
-        let reason = "the selector chose no channel for it";
-        let Some(dead_letters) = &self.routing.dead_letters else {
-            return Err(ChannelError::Unavailable(Arc::new(ComponentError::setup(reason))));
-        };
-        let earlier = self.retries.lock().claim(attempt, events);
-        let kept = earlier.map_or(0, |earlier| earlier.events);
-        if kept < events.len() {
-            let letters = events.iter().skip(kept).map(|event| (event, reason));
-            dead_letters.keep(&self.label, letters).inspect_err(|_| {
-                earlier.into_iter().for_each(|earlier| self.retries.lock().remember(attempt, earlier));
-            })?;
-        }
-        Ok(true)
-    }
-
+    /// Also returns the lanes that have their shares, whatever the outcome.
     fn commit<'a>(
         &self,
-        share: &dyn Fn(usize) -> &'a Batch,
-        cursors: &[CursorUpdate],
-        brought_events: bool,
-        until: Until,
-    ) -> Result<Receipt, ChannelError> {
-        let receipt = match cursors {
-            [] => self.commit_events(share, until)?,
-            _ => self.commit_with_cursors(share, cursors, brought_events, until)?,
+        Part { attempt: Attempt { batch, cursors }, range, until }: &Part<'a>,
+        is_resumed: bool,
+        share: &'a dyn Fn(usize) -> &'a Batch,
+        keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
+    ) -> (Result<Receipt, ChannelError>, Places) {
+        let mut commit = Commit {
+            share,
+            keep_dead_letters,
+            cursors: if range.end == batch.len() { cursors } else { &[] },
+            brought_events: !batch.is_empty(),
+            is_whole: range.len() == batch.len() && !is_resumed,
+            until: *until,
+            reached: Places::NONE,
         };
-        self.optional.iter().for_each(|optional| self.offer(optional, share(optional.lane)));
-        Ok(receipt)
-    }
-
-    fn commit_events<'a>(
-        &self,
-        share: &dyn Fn(usize) -> &'a Batch,
-        until: Until,
-    ) -> Result<Receipt, ChannelError> {
-        let (count, first) = (self.required.len(), self.reluctant().collect::<Vec<_>>());
-        let mut tickets = vec![Ticket::default(); count];
-        for index in first.iter().copied().chain((0..count).filter(|index| !first.contains(index))) {
-            let each = &self.required[index];
-            tickets[index] = match share(each.lane) {
-                events if events.is_empty() => Ticket(each.last_ticket.load(Relaxed)),
-                events => self.put_into(each, events, &[], until)?,
-            };
-        }
-        Ok(Receipt(tickets))
-    }
-
-    fn commit_with_cursors<'a>(
-        &self,
-        share: &dyn Fn(usize) -> &'a Batch,
-        cursors: &[CursorUpdate],
-        brought_events: bool,
-        until: Until,
-    ) -> Result<Receipt, ChannelError> {
-        let mut ledger = self.ledger.lock();
-        let ledger = match &mut *ledger {
-            Some(ledger) => ledger,
-            unread => unread.insert(self.resume()?.ledger),
-        };
-        // The ledger relies on one channel having committed before the next one starts.
-        let until = if self.required.len() > 1 { Until::Committed } else { until };
-        let stream = &cursors[0].key;
-        let served = self.serve_reluctant(share, brought_events)?;
-        let mut tickets = Vec::with_capacity(self.required.len());
-        for (index, each) in self.required.iter().enumerate() {
-            let mut events = if served.contains(&index) {
-                Cow::Owned(Batch::new())
-            } else {
-                Cow::Borrowed(share(each.lane))
-            };
-            let whole: Option<Share> = brought_events.then(|| ledger.share(&events));
-            if let Some(lead) = ledger.lead(stream, index).filter(|lead| lead.begins(&events)) {
-                events = Cow::Owned(events.iter().skip(lead.events).collect());
-            }
-            tickets.push(self.put_into(each, &events, &ledger.wrap(cursors, index, whole), until)?);
-            whole.into_iter().for_each(|whole| ledger.ran_ahead(stream, index, whole));
-        }
-        ledger.advance(cursors, brought_events);
-        Ok(Receipt(tickets))
-    }
-
-    /// Where the ledger cannot tell a retry, the channels that refused get their events before any other does.
-    /// Their cursors follow in the usual order. Returns their places.
-    fn serve_reluctant<'a>(
-        &self,
-        share: &dyn Fn(usize) -> &'a Batch,
-        brought_events: bool,
-    ) -> Result<Vec<usize>, ChannelError> {
-        if self.is_repeatable || !brought_events {
-            return Ok(Vec::new());
-        }
-        let reluctant: Vec<usize> = self.reluctant().collect();
-        // The first channel is asked first in any case.
-        if reluctant.iter().all(|index| *index == 0) {
-            return Ok(Vec::new());
-        }
-        for each in reluctant.iter().map(|index| &self.required[*index]) {
-            let events = share(each.lane);
-            let probe = events.is_empty().then(|| CursorUpdate::delete(PROBE_KEY));
-            self.put_into(each, events, probe.as_slice(), Until::Committed)?;
-        }
-        Ok(reluctant)
-    }
-
-    fn reluctant(&self) -> impl Iterator<Item = usize> {
-        (0..self.required.len()).filter(|index| self.required[*index].is_reluctant.load(Relaxed))
-    }
-
-    fn put_into(
-        &self,
-        to: &Required,
-        events: &Batch,
-        cursors: &[CursorUpdate],
-        until: Until,
-    ) -> Result<Ticket, ChannelError> {
-        to.link.traffic().put_attempts.add(events.len() as u64);
-        let ticket = match until {
-            Until::Started => to.channel.start_put_batch(events, &self.owner, cursors),
-            Until::Committed => to.channel.put_batch(events, &self.owner, cursors),
-        };
-        let ticket = ticket.inspect_err(|error| {
-            to.link.put_failed(error);
-            to.is_reluctant.store(true, Relaxed);
-            log::warn!("{} cannot put into {}: {error}", self.label, to.link.name());
-        })?;
-        if !events.is_empty() {
-            to.is_reluctant.store(false, Relaxed);
-        }
-        to.link.count_put(events.len() as u64);
-        to.last_ticket.fetch_max(ticket.0, Relaxed);
-        Ok(ticket)
-    }
-
-    /// Puts into an optional channel, or counts the loss. Once it is full, it is not waited for until it has room.
-    fn offer(&self, to: &Optional, events: &Batch) {
-        if events.is_empty() {
-            return;
-        }
-        to.link.traffic().put_attempts.add(events.len() as u64);
-        let mut left = events.len() as u64;
-        let result = to.link.channel().and_then(|channel| {
-            if let Some(full) = to.still_full(&channel, left) {
-                return Err(full.into());
-            }
-            let result = parts(events, channel.transaction_capacity().max(1)).try_for_each(|part| {
-                channel.put_batch(&part, &self.owner, &[]).map(|_| left -= part.len() as u64)
-            });
-            *to.refusal.lock() = match &result {
-                Err(ChannelError::Full(full)) => Some(Refusal {
-                    full: full.clone(),
-                    channel: Arc::downgrade(&channel),
-                    taken: to.link.taken(),
-                    events: channel.stats().events,
-                }),
-                _ => None,
-            };
-            result
-        });
-        to.link.count_put(events.len() as u64 - left);
-        if let Err(error) = result {
-            to.link.put_failed(&error);
-            self.tally.count_missed(left);
-            log::warn!("{}: the optional channel {} misses events: {error}", self.label, to.link.name());
-        }
-    }
-
-    fn resume(&self) -> Result<Resumption, ChannelError> {
-        let identity = |each: &Required| {
-            each.channel.id().unwrap_or_else(|| crc32fast::hash(each.link.name().as_bytes()).into())
-        };
-        let stored =
-            self.required.iter().map(|each| each.channel.cursors(&self.owner)).collect::<Result<_, _>>()?;
-        let resumption =
-            Ledger::resume(self.required.iter().map(identity).collect(), self.routing.fingerprint(), stored)?;
-        for (each, deletions) in self.required.iter().zip(&resumption.overdue) {
-            if !deletions.is_empty() {
-                each.channel.commit_cursors(&self.owner, deletions)?;
+        let result = self.required.commit(&mut commit);
+        for each in self.optional.iter().filter(|_| result.is_ok()) {
+            if let Err((missed, error)) = each.offer(share(each.lane), &self.required.owner) {
+                self.tally.count_missed(missed);
+                let (source, channel) = (&self.required.label, each.link.name());
+                log::warn!("{source}: the optional channel {channel} misses events: {error}");
             }
         }
-        Ok(resumption)
+        (result, commit.reached)
     }
 
-    fn tickets<'a>(&'a self, receipt: &'a Receipt) -> impl Iterator<Item = (&'a dyn Channel, Ticket)> {
-        self.required.iter().map(|each| &*each.channel).zip(receipt.0.iter().copied())
+    fn keep_dead_letters(&self, sorted: &Sorted, progress: &mut Progress) -> Result<(), ChannelError> {
+        let dead_letters = match (&self.routing.dead_letters, sorted.causes.first()) {
+            (_, None) => return Ok(()),
+            (Some(dead_letters), _) => dead_letters,
+            (None, Some((_, Cause::TooLarge(limit)))) => return Err(limit.clone().into()),
+            (None, Some((_, cause))) => return Err(unavailable(&cause.to_string())),
+        };
+        let reasons: Vec<String> = sorted.causes.iter().map(|(_, cause)| cause.to_string()).collect();
+        dead_letters
+            .keep(&self.required.label, sorted.dead.iter().zip(reasons.iter().map(String::as_str)))?;
+        for (index, cause) in &sorted.causes {
+            progress.add(*index, Places::DEAD_LETTERS);
+            self.tally.count_dead_letter(cause);
+        }
+        Ok(())
     }
+}
+
+fn unavailable(message: &str) -> ChannelError {
+    ChannelError::Unavailable(Arc::new(ComponentError::outage(message)))
 }
 
 impl Intake for ChannelProcessor {
     fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
-        self.process(batch, cursors, Until::Committed)
+        self.process(Attempt { batch, cursors }, Until::Committed)
     }
 
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
-        self.process(batch, cursors, Until::Started)
+        self.process(Attempt { batch, cursors }, Until::Started)
     }
 
     fn wait(&self, receipt: &Receipt) -> Result<(), ChannelError> {
-        self.tickets(receipt).try_for_each(|(channel, ticket)| channel.wait(ticket))?;
+        self.required.tickets(receipt).try_for_each(|(channel, ticket)| channel.wait(ticket))?;
         if receipt.0.iter().any(|ticket| *ticket != Ticket::default()) {
             crash_point(CrashPoint::SourceAfterPut);
         }
@@ -400,36 +225,15 @@ impl Intake for ChannelProcessor {
     }
 
     fn is_safe(&self, receipt: &Receipt) -> Result<bool, ChannelError> {
-        self.tickets(receipt).try_fold(true, |safe, (channel, ticket)| Ok(safe && channel.is_safe(ticket)?))
+        let mut tickets = self.required.tickets(receipt);
+        tickets.try_fold(true, |safe, (channel, ticket)| Ok(safe && channel.is_safe(ticket)?))
     }
 
     fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
-        let mut ledger = self.ledger.lock();
-        let mut receipt = self.settle()?;
-        let resumption = self.resume()?;
-        *ledger = Some(resumption.ledger);
-        if !resumption.cursors.is_empty() {
-            // An earlier processor may have put them, and only a new ticket is sure to come after its puts.
-            for (each, ticket) in self.required.iter().zip(&mut receipt.0) {
-                *ticket = self.put_into(each, &Batch::new(), &[], Until::Committed)?;
-            }
-        }
-        Ok((resumption.cursors, receipt))
+        self.required.cursors().inspect(|(cursors, _)| self.routing.retries.forget_committed(cursors))
     }
 
     fn batch_limit(&self) -> usize {
         self.batch_limit
     }
-}
-
-/// The batch itself if it is within `limit`, and copies of its parts otherwise.
-fn parts(batch: &Batch, limit: usize) -> impl Iterator<Item = Cow<'_, Batch>> {
-    let mut events = batch.iter();
-    (0..batch.len().div_ceil(limit).max(1)).map(move |_| {
-        if batch.len() <= limit {
-            Cow::Borrowed(batch)
-        } else {
-            Cow::Owned(events.by_ref().take(limit).collect())
-        }
-    })
 }

@@ -1,12 +1,13 @@
 //! Interceptors and the channel selector: which events go to which of a source's channels.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use super::interceptors::Chain;
+use super::retries::Retries;
 use super::{DeadLetters, Link};
 use crate::api::Interceptor;
 use crate::config::{Choice, ConfigError, Context, Table, Value, Words, choose};
-use crate::event::{Batch, Event, EventRef};
 
 crate::settings! {
     pub(crate) struct SelectorSettings {
@@ -97,10 +98,18 @@ impl Choice for Order {
 pub(crate) struct Lane {
     pub(crate) link: Link,
     pub(crate) required: bool,
+    /// It has taken no events since it refused a put. It is asked first, so that retries do not pile up elsewhere.
+    pub(super) has_refused: AtomicBool,
+}
+
+impl Lane {
+    fn new(link: Link, required: bool) -> Self {
+        Self { link, required, has_refused: AtomicBool::new(false) }
+    }
 }
 
 /// Picks lanes, by index.
-enum Selector {
+pub(super) enum Selector {
     All,
     ByHeader { header: String, routes: HashMap<String, Vec<usize>>, default: Vec<usize> },
     One { order: Order, turn: AtomicUsize },
@@ -109,33 +118,26 @@ enum Selector {
 /// A source's interceptors, selector and channels.
 pub struct Routing {
     pub(crate) lanes: Vec<Lane>,
-    interceptors: Vec<Box<dyn Interceptor>>,
-    selector: Selector,
+    pub(super) interceptors: Chain,
+    pub(super) selector: Selector,
     pub(super) unmatched: Unmatched,
     pub(super) dead_letters: Option<DeadLetters>,
+    /// Kept here because a source that fails gets a new processor, and then tries the same put again.
+    pub(super) retries: Retries,
     /// Stands for the settings, so that a change of them is noticed after a restart.
     fingerprint: u32,
-}
-
-/// The buffers for one batch on its way to the lanes.
-#[derive(Default)]
-pub(super) struct Sorted {
-    /// One batch for each lane, or a single one for all.
-    shares: Vec<Batch>,
-    pub(super) unmatched: Batch,
-    pub(super) filtered: u64,
-    event: Event,
 }
 
 impl Routing {
     /// Copies every event to every channel.
     pub fn replicating(links: Vec<Link>) -> Self {
         Self {
-            lanes: links.into_iter().map(|link| Lane { link, required: true }).collect(),
-            interceptors: Vec::new(),
+            lanes: links.into_iter().map(|link| Lane::new(link, true)).collect(),
+            interceptors: Chain::default(),
             selector: Selector::All,
             unmatched: Unmatched::DeadLetter,
             dead_letters: None,
+            retries: Retries::default(),
             fingerprint: 0,
         }
     }
@@ -146,6 +148,7 @@ impl Routing {
         links: Vec<Link>,
         interceptors: Vec<Box<dyn Interceptor>>,
     ) -> Result<Self, ConfigError> {
+        let interceptors = Chain::new(source.text("interceptors").unwrap_or_default(), interceptors);
         let mut routing = Self { interceptors, fingerprint: fingerprint(source), ..Self::replicating(links) };
         match SelectorSettings::read(source)?.kind {
             Kind::Replicating => {
@@ -163,7 +166,8 @@ impl Routing {
         Ok(routing)
     }
 
-    /// Keeps the events that match no route. Without this, a put that holds one fails.
+    /// Keeps the events that an interceptor fails on, that match no route, or that no channel can hold.
+    /// Without this, a put that holds one fails.
     #[must_use]
     pub fn with_dead_letters(self, dead_letters: DeadLetters) -> Self {
         Self { dead_letters: Some(dead_letters), ..self }
@@ -215,7 +219,7 @@ impl Routing {
                 source.warn("channels", format!("the selector sends nothing to `{}`", link.name()));
             }
         }
-        let lane = |(index, required): (usize, bool)| Lane { link: self.lanes[index].link.clone(), required };
+        let lane = |(index, required): (usize, bool)| Lane::new(self.lanes[index].link.clone(), required);
         self.lanes = lanes.into_iter().map(lane).collect();
         self.selector = Selector::ByHeader { header: settings.header, routes, default };
         self.unmatched = settings.unmatched;
@@ -224,8 +228,7 @@ impl Routing {
 
     /// The settings' fingerprint, if an event that comes again is sure to take the same route.
     pub(crate) fn fingerprint(&self) -> Option<u32> {
-        let unstable: Option<Vec<_>> = self.interceptors.iter().map(|each| each.unstable_headers()).collect();
-        let stable = match (&self.selector, unstable?.concat()) {
+        let stable = match (&self.selector, self.interceptors.unstable_headers()?) {
             (Selector::All, _) => true,
             (Selector::ByHeader { header, .. }, unstable) => !unstable.contains(header),
             (Selector::One { .. }, _) => false,
@@ -251,56 +254,6 @@ impl Routing {
     /// Whether each lane gets a batch just as it comes.
     pub(super) fn is_plain(&self) -> bool {
         self.interceptors.is_empty() && matches!(self.selector, Selector::All)
-    }
-
-    pub(super) fn sort(&self, batch: &Batch, sorted: &mut Sorted) {
-        let Sorted { shares, unmatched, filtered, event: edited } = sorted;
-        shares.resize_with(
-            if matches!(self.selector, Selector::All) { 1 } else { self.lanes.len() },
-            Batch::new,
-        );
-        shares.iter_mut().chain([&mut *unmatched]).for_each(Batch::clear);
-        *filtered = 0;
-        for event in batch.iter() {
-            let Some(event) = self.intercept(event, edited) else {
-                *filtered += 1;
-                continue;
-            };
-            match &self.selector {
-                Selector::All => shares[0].push(event),
-                Selector::ByHeader { header, routes, default } => {
-                    let lanes =
-                        event.headers.get(header).and_then(|value| routes.get(value)).unwrap_or(default);
-                    lanes.iter().for_each(|lane| shares[*lane].push(event));
-                    if lanes.is_empty() {
-                        unmatched.push(event);
-                    }
-                }
-                Selector::One { order, turn } => {
-                    let turn = match order {
-                        Order::RoundRobin => turn.fetch_add(1, Ordering::Relaxed),
-                        Order::Random => fastrand::usize(..),
-                    };
-                    shares[turn % self.lanes.len()].push(event);
-                }
-            }
-        }
-    }
-
-    fn intercept<'a>(&self, event: EventRef<'a>, edited: &'a mut Event) -> Option<EventRef<'a>> {
-        if self.interceptors.is_empty() {
-            return Some(event);
-        }
-        edited.headers.assign(event.headers);
-        edited.body.clear();
-        edited.body.extend_from_slice(event.body);
-        self.interceptors.iter().all(|each| each.intercept(edited)).then(|| edited.view())
-    }
-}
-
-impl Sorted {
-    pub(super) fn share(&self, lane: usize) -> &Batch {
-        &self.shares[lane.min(self.shares.len() - 1)]
     }
 }
 

@@ -1,6 +1,6 @@
 //! What is counted of a source's puts.
 
-use super::routing::{Sorted, Unmatched};
+use super::sorting::{Cause, Sorted};
 use crate::api::{ChannelError, Counter, Counters, Fate};
 
 pub(super) struct Tally {
@@ -34,14 +34,25 @@ impl Tally {
         self.all.fate(Fate::Refused, cause).add(events);
     }
 
-    pub(super) fn count_diverted(&self, sorted: &Sorted, unmatched: Unmatched) {
-        if sorted.filtered > 0 {
-            self.all.fate(Fate::Filtered, "interceptor").add(sorted.filtered);
+    pub(super) fn count_filtered(&self, sorted: &Sorted) {
+        for (cause, events) in [("interceptor", sorted.filtered), ("no_route", sorted.unrouted)] {
+            if events > 0 {
+                self.all.fate(Fate::Filtered, cause).add(events);
+            }
         }
-        if !sorted.unmatched.is_empty() {
-            let fate = if unmatched == Unmatched::Drop { Fate::Filtered } else { Fate::DeadLettered };
-            self.all.fate(fate, "no_route").add(sorted.unmatched.len() as u64);
-        }
+    }
+
+    pub(super) fn count_dead_letter(&self, cause: &Cause) {
+        let cause = match cause {
+            Cause::NoRoute => "no_route",
+            Cause::TooLarge(_) => "too_large",
+            Cause::Stopping => "stopping",
+            Cause::Interceptor(_) => {
+                self.all.named("InterceptorFailCount").add(1);
+                "interceptor"
+            }
+        };
+        self.all.fate(Fate::DeadLettered, cause).add(1);
     }
 
     pub(super) fn count_missed(&self, events: u64) {

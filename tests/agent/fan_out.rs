@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use logchute::api::{Channel, ChannelError, CursorUpdate, Environment, Intake};
+use logchute::api::{
+    Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Environment, Intake, Take, Ticket,
+};
 use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, Link, Routing};
 use logchute::{Batch, Event};
@@ -18,11 +20,20 @@ const BY_PARITY: &[(&str, &str)] = &[
     ("selector.default", "c1 c2"),
 ];
 
-fn processor<C: Channel>(channels: &[Arc<C>], selector: &[(&str, &str)]) -> ChannelProcessor {
+fn routing<C: Channel>(channels: &[Arc<C>], selector: &[(&str, &str)]) -> Arc<Routing> {
     let links = channels.iter().enumerate().map(|(n, channel)| Link::new(&format!("c{n}"), channel.clone()));
-    let routing =
-        Routing::configure(&Context::from_pairs(selector.iter().copied()), links.collect(), Vec::new());
-    ChannelProcessor::with_routing(&Environment::new("r1"), Arc::new(routing.unwrap())).unwrap()
+    let context = Context::from_pairs(selector.iter().copied());
+    Arc::new(Routing::configure(&context, links.collect(), Vec::new()).unwrap())
+}
+
+/// The intake of a source that has been started again within one agent.
+fn restart(routing: &Arc<Routing>) -> ChannelProcessor {
+    ChannelProcessor::with_routing(&Environment::new("r1"), Arc::clone(routing)).unwrap()
+}
+
+/// The intake of a source in a new agent.
+fn processor<C: Channel>(channels: &[Arc<C>], selector: &[(&str, &str)]) -> ChannelProcessor {
+    restart(&routing(channels, selector))
 }
 
 fn at(key: &str, position: usize) -> [CursorUpdate; 1] {
@@ -142,15 +153,37 @@ fn a_sender_that_retries_does_not_fill_the_other_channel() {
         intake.put(&batch(&["a"]), &[]).unwrap_err();
     }
     intake.put(&batch(&["a"]), &[]).unwrap();
-    assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "a"]);
+    assert_eq!(channels.map(|channel| contents(&channel)), ["a", "a"]);
+}
+
+#[test]
+fn a_sender_whose_retries_differ_does_not_fill_the_other_channel() {
+    let channels = [Faulty::new(), Faulty::new()];
+    let routing = routing(&channels, &[]);
+    for attempt in 0..5 {
+        channels[1].next_put(Put::IsRefused);
+        restart(&routing).put(&batch(&[attempt.to_string()]), &[]).unwrap_err();
+    }
+    assert_eq!(contents(&channels[0]), "0");
+}
+
+#[test]
+fn a_source_that_reads_less_each_time_does_not_fill_the_other_channel() {
+    let channels = [Faulty::new(), Faulty::new()];
+    let routing = routing(&channels, &[]);
+    for length in (1..=5).rev() {
+        channels[1].next_put(Put::IsRefused);
+        restart(&routing).put(&batch(&["a", "b", "c", "d", "e"][..length]), &at("file", length)).unwrap_err();
+    }
+    assert_eq!(contents(&channels[0]), "abcde");
 }
 
 const BALANCED: &[(&str, &str)] = &[("selector.type", "load_balancing")];
 
 #[test]
-fn a_balanced_source_that_retries_does_not_fill_the_other_channel() {
+fn a_balanced_source_that_retries_gives_each_event_to_one_channel() {
     // With one event, the refusing channel's share is at times only the cursor.
-    for (events, expected) in [(&["a", "b"][..], ["aa", "b"]), (&["a"], ["a", "a"])] {
+    for events in [&["a", "b"][..], &["a"]] {
         let channels = [Faulty::new(), Faulty::new()];
         let intake = processor(&channels, BALANCED);
         for _ in 0..5 {
@@ -160,7 +193,7 @@ fn a_balanced_source_that_retries_does_not_fill_the_other_channel() {
         assert_eq!(position(&intake, "file"), None);
         intake.put(&batch(events), &at("file", 2)).unwrap();
         assert_eq!(position(&processor(&channels, BALANCED), "file"), Some(2));
-        assert_eq!(channels.map(|channel| contents(&channel)), expected);
+        assert_eq!(channels.map(|channel| contents(&channel)).concat(), events.concat());
     }
 }
 
@@ -168,11 +201,22 @@ fn a_balanced_source_that_retries_does_not_fill_the_other_channel() {
 fn a_sender_that_two_channels_refuse_in_turn_does_not_fill_the_third() {
     let channels = [Faulty::new(), Faulty::new(), Faulty::new()];
     let intake = processor(&channels, BALANCED);
-    for _ in 0..30 {
+    for attempt in 0..30 {
         channels[1..].iter().for_each(|channel| channel.next_put(Put::IsRefused));
-        intake.put(&batch(&["a", "b"]), &[]).unwrap_err();
+        intake.put(&batch(&["a", &attempt.to_string()]), &[]).unwrap_err();
     }
     assert!(channels[0].stats().events <= 2);
+}
+
+#[test]
+fn a_put_that_committed_although_it_failed_excuses_no_later_event() {
+    let channels = [Faulty::new(), Faulty::new()];
+    let intake = processor(&channels, BALANCED);
+    channels[1].next_put(Put::DiesAfter);
+    intake.put(&batch(&["a", "a"]), &at("file", 2)).unwrap_err();
+    assert_eq!(position(&intake, "file"), Some(2));
+    intake.put(&batch(&["a", "a"]), &at("file", 4)).unwrap();
+    assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "aa"]);
 }
 
 #[test]
@@ -189,12 +233,65 @@ fn an_optional_channel_that_is_full_by_bytes_is_not_asked_until_events_leave() {
     assert_eq!(channels.map(|channel| contents(&channel)), ["abcde", "e"]);
 }
 
+/// A channel that takes four events at a time.
+struct Narrow(Arc<Faulty>);
+
+impl Narrow {
+    fn new(channel: Arc<Faulty>) -> Arc<Self> {
+        Arc::new(Self(channel))
+    }
+}
+
+impl Channel for Narrow {
+    fn transaction_capacity(&self) -> usize {
+        4
+    }
+
+    fn put_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        self.0.put_batch(batch, owner, cursors)
+    }
+
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
+        self.0.is_safe(ticket)
+    }
+
+    fn start_take(&self) -> Box<dyn Take + '_> {
+        self.0.start_take()
+    }
+
+    fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
+        self.0.cursors(owner)
+    }
+
+    fn stats(&self) -> ChannelStats {
+        self.0.stats()
+    }
+
+    fn check(&self) -> Result<(), ChannelError> {
+        self.0.check()
+    }
+
+    fn close(&self) -> Result<(), ChannelError> {
+        self.0.close()
+    }
+}
+
 fn put_outcome() -> impl Strategy<Value = Put> {
     prop_oneof![5 => Just(Put::Commits), 1 => Just(Put::IsRefused), 1 => Just(Put::DiesBefore), 1 => Just(Put::DiesAfter)]
 }
 
+/// `PROPTEST_CASES` asks for a longer run.
+fn cases() -> u32 {
+    std::env::var("PROPTEST_CASES").map_or(80, |count| count.parse().unwrap())
+}
+
 proptest! {
-    #![proptest_config(Config { cases: 80, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: cases(), rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     /// Two files grow while a source reads all that is there, and only stores its position when there is nothing.
     #[test]
@@ -232,6 +329,71 @@ proptest! {
             let wanted = |n: &usize| !multiplexed || index == 2 || n % 2 == index;
             let expected = (0..2).flat_map(|file| (0..length[file]).filter(wanted).map(move |n| format!("{file}:{n}")));
             prop_assert_eq!(got, expected.collect::<Vec<_>>(), "channel {}", index);
+        }
+    }
+
+    /// Senders retry in turns, while channels refuse. Their batches are alike, and often larger than a transaction.
+    #[test]
+    fn senders_that_retry_lose_nothing_and_repeat_nothing(
+        selector in prop::sample::select(vec![&[][..], BY_PARITY, BALANCED]),
+        refusals in prop::array::uniform3(prop::collection::vec(prop::bool::weighted(0.4), 0..20)),
+        mut waiting in prop::collection::vec((0..2_usize, prop::sample::select(vec![2, 3, 5, 11])), 1..5),
+    ) {
+        let channels = refusals.map(|refusals| {
+            let channel = Faulty::new();
+            refusals.into_iter().for_each(|refuses| channel.next_put(if refuses { Put::IsRefused } else { Put::Commits }));
+            channel
+        });
+        let line = |(kind, count): (usize, usize), n: usize| {
+            Event::new(format!("{kind}:{count}:{n}")).with_header("parity", ["0", "1"][n % 2])
+        };
+        let lines = |sent: (usize, usize)| (0..sent.1).map(|n| line(sent, n)).collect::<Vec<_>>();
+        let sent: Vec<Event> = waiting.iter().copied().flat_map(lines).collect();
+        let routing = routing(&channels.clone().map(Narrow::new), selector);
+        while !waiting.is_empty() {
+            waiting.retain(|each| restart(&routing).put(&Batch::from_iter(&lines(*each)), &[]).is_err());
+        }
+        let sorted = |mut bodies: Vec<String>| { bodies.sort(); bodies };
+        let got = channels.map(|channel| bodies(&take_all(&*channel)));
+        if selector == BALANCED {
+            prop_assert!(sorted(got.concat()) == sorted(bodies(&Batch::from_iter(&sent))));
+        } else {
+            for (index, got) in got.into_iter().enumerate() {
+                let wanted = |event: &&Event| selector.is_empty() || index == 2 || event.headers.get("parity") == Some(["0", "1"][index]);
+                prop_assert!(sorted(got) == sorted(bodies(&sent.iter().filter(wanted).collect())), "channel {}", index);
+            }
+        }
+    }
+
+    /// Every line of a file is the same, so that any skip looks right, and a retry reads any number of them.
+    #[test]
+    fn no_line_is_skipped_for_being_like_another(
+        balanced: bool,
+        scripts in prop::array::uniform3(prop::collection::vec(put_outcome(), 0..20)),
+        turns in prop::collection::vec((prop::sample::select(vec![0, 1, 2, 3, 4, 6, 9]), prop::bool::weighted(0.1)), 0..30),
+    ) {
+        let channels = scripts.map(|script| {
+            let channel = Faulty::new();
+            channel.script.lock().unwrap().extend(script);
+            channel
+        });
+        let selector = if balanced { BALANCED } else { &[] };
+        let channels = channels.map(Narrow::new);
+        let mut shared = routing(&channels, selector);
+        let (mut intake, mut read) = (restart(&shared), 0);
+        for (count, crashes) in turns {
+            match intake.put(&batch(&vec!["same"; count]), &at("file", read + count)) {
+                Ok(_) => read += count,
+                Err(ChannelError::Full(_)) if !crashes => {}
+                Err(_) => {
+                    shared = if crashes { routing(&channels, selector) } else { shared };
+                    intake = restart(&shared);
+                    read = position(&intake, "file").unwrap_or(0);
+                }
+            }
+            let held = channels.iter().map(|channel| channel.stats().events as usize);
+            let held = if balanced { held.sum() } else { held.min().unwrap() };
+            prop_assert!(read <= held);
         }
     }
 }

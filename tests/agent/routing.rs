@@ -1,11 +1,12 @@
 //! Interceptors and selectors in the channel processor.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use logchute::api::{Channel, CursorUpdate, Environment, Fate, Intake, Interceptor};
 use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
-use logchute::{Batch, Event};
+use logchute::{Batch, Event, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
 
 use crate::kit::{batch, bodies, fate, memory, take_all};
 
@@ -136,11 +137,109 @@ impl Interceptor for Edit {
 }
 
 #[test]
-fn an_interceptor_that_panics_only_fails_the_put() {
-    let rig = Rig::new(&[], vec![Box::new(Edit(|event| event.body[0] > 0))]);
-    assert!(rig.intake.put(&batch(&["a", ""]), &[]).unwrap_err().is_refused());
-    rig.intake.put(&batch(&["b"]), &[]).unwrap();
-    assert_eq!(rig.contents(), ["b", "b"]);
+fn an_event_that_makes_an_interceptor_panic_is_dead_lettered_once_as_it_came() {
+    let panics_half_way = Edit(|event| {
+        event.body.push(b'!');
+        assert!(event.body != b"x!", "on purpose");
+        true
+    });
+    let rig = Rig::new(&[], vec![Box::new(panics_half_way)]);
+    rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
+    for _ in 0..3 {
+        rig.intake.put(&tagged("axb"), &[]).unwrap_err();
+    }
+    take_all(&*rig.channels[1]);
+    rig.intake.put(&tagged("axb"), &[]).unwrap();
+    assert_eq!(rig.contents(), ["a!b!", "a!b!"]);
+    let dead = take_all(&*rig.dead);
+    assert_eq!((bodies(&dead).concat().as_str(), rig.fate(Fate::DeadLettered)), ("x", 1));
+    assert!(dead.get(0).unwrap().headers.get("logchute.dead.reason").unwrap().contains("on purpose"));
+}
+
+#[test]
+fn an_event_that_an_interceptor_makes_too_large_is_dead_lettered_as_it_came() {
+    let inflate = Edit(|event| {
+        if event.body == b"x" {
+            event.headers.set("huge", &"x".repeat(MAX_HEADER_BYTES));
+        }
+        true
+    });
+    let rig = Rig::new(&[], vec![Box::new(inflate)]);
+    rig.intake.put(&tagged("axb"), &[]).unwrap();
+    assert_eq!(rig.contents(), ["ab", "ab"]);
+    assert_eq!(bodies(&take_all(&*rig.dead)), ["x"]);
+}
+
+#[test]
+fn an_event_that_no_channel_can_hold_is_dead_lettered_in_pieces() {
+    let wide = Event::new("wide").with_header("huge", &"x".repeat(MAX_HEADER_BYTES));
+    let long = Event::new(vec![b'x'; MAX_BODY_BYTES + 1]).with_header("h", "long");
+    let events = Batch::from_iter([&Event::new("a"), &wide, &long, &Event::new("b")]);
+    let rig = Rig::new(&[], vec![]);
+    rig.intake.put(&events, &[CursorUpdate::set("file", 1, [4])]).unwrap();
+    assert_eq!((rig.contents(), rig.fate(Fate::DeadLettered)), (["ab".into(), "ab".into()], 2));
+
+    let dead = take_all(&*rig.dead);
+    let pieces: Vec<_> = dead.iter().map(|piece| piece.headers.get("logchute.dead.piece").unwrap()).collect();
+    assert_eq!(pieces, ["headers 1/1", "body 1/1", "body 1/2", "body 2/2"]);
+    let piece = |index| dead.get(index).unwrap();
+    assert!(Headers::from_encoded(piece(0).body) == Some(wide.headers.view()) && piece(1).body == b"wide");
+    assert!(
+        [piece(2).body, piece(3).body].concat() == long.body && piece(3).headers.get("h") == Some("long")
+    );
+}
+
+#[test]
+fn interceptors_that_a_stop_cuts_short_pass_nothing_and_lose_nothing() {
+    let mut rig = Rig::new(&[], vec![stamp()]);
+    rig.intake = rig.intake.with_stop_signal(Duration::ZERO, || true);
+    assert!(rig.intake.put(&tagged("ab"), &[CursorUpdate::set("file", 1, [2])]).unwrap_err().is_refused());
+    assert_eq!(rig.intake.cursors().unwrap().0, []);
+    rig.intake.put(&tagged("cd"), &[]).unwrap();
+    assert_eq!((rig.contents().concat(), bodies(&take_all(&*rig.dead)).concat()), ("".into(), "cd".into()));
+}
+
+#[test]
+fn a_retried_batch_goes_on_after_the_parts_that_were_committed() {
+    let stream = [CursorUpdate::set("file", 1, [10])];
+    for (settings, cursors) in [(&[][..], &[][..]), (&[], &stream), (&[("selector.optional", "c1")], &[])] {
+        let (rig, mut drained) = (Rig::new(settings, vec![stamp()]), String::new());
+        for expected in ["abcd", "efgh"] {
+            for _ in 0..3 {
+                rig.intake.put(&tagged("abcdefghij"), cursors).unwrap_err();
+            }
+            let taken = bodies(&take_all(&*rig.channels[1])).concat();
+            assert_eq!(taken, expected);
+            drained += &taken;
+        }
+        rig.intake.put(&tagged("abcdefghijk"), cursors).unwrap();
+        let [first, second] = rig.contents();
+        assert_eq!([first, drained + &second], ["abcdefghijk", "abcdefghijk"]);
+    }
+}
+
+#[test]
+fn dead_letters_in_the_first_parts_of_a_retried_batch_are_not_repeated() {
+    let rig = Rig::new(&MULTIPLEXING, vec![]);
+    rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
+    for _ in 0..3 {
+        rig.intake.put(&tagged("axaayb"), &[]).unwrap_err();
+    }
+    assert_eq!(bodies(&take_all(&*rig.dead)), ["x", "y"]);
+    assert_eq!(rig.contents()[0], "aaab");
+}
+
+#[test]
+fn a_batch_that_only_looks_like_a_retry_costs_no_event() {
+    let rig = Rig::new(&[], vec![]);
+    rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
+    rig.intake.put(&tagged("ab"), &[]).unwrap_err();
+    take_all(&*rig.channels[1]);
+    // Another sender has the same events, and gets in before the first one tries again.
+    for _ in 0..2 {
+        rig.intake.put(&tagged("ab"), &[]).unwrap();
+    }
+    assert_eq!(rig.contents(), ["abab", "abab"]);
 }
 
 #[test]
@@ -168,17 +267,21 @@ fn stamp() -> Box<dyn Interceptor> {
 
 #[test]
 fn retries_with_new_time_stamps_are_dead_lettered_once_even_in_turns() {
-    for cursors in [&[][..], &[CursorUpdate::set("file", 1, [1])]] {
+    for has_streams in [false, true] {
+        let cursors =
+            |letters: &str| Vec::from_iter(has_streams.then(|| CursorUpdate::set(&letters[..2], 1, [1])));
         let rig = Rig::new(&MULTIPLEXING, vec![stamp()]);
         rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
         for letters in ["bx", "by", "bx", "by", "bxz"] {
-            rig.intake.put(&tagged(letters), cursors).unwrap_err();
+            rig.intake.put(&tagged(letters), &cursors(letters)).unwrap_err();
         }
         take_all(&*rig.channels[1]);
         for letters in ["bxz", "by", "by"] {
-            rig.intake.put(&tagged(letters), cursors).unwrap();
+            rig.intake.put(&tagged(letters), &cursors(letters)).unwrap();
         }
-        assert_eq!(bodies(&take_all(&*rig.dead)), ["x", "y", "z", "y"]);
+        let mut dead = bodies(&take_all(&*rig.dead));
+        dead.sort();
+        assert_eq!(dead, ["x", "y", "y", "z"]);
     }
 }
 
@@ -186,9 +289,11 @@ fn retries_with_new_time_stamps_are_dead_lettered_once_even_in_turns() {
 fn another_senders_event_with_the_same_body_is_not_taken_for_a_retry() {
     let rig = Rig::new(&MULTIPLEXING, vec![stamp()]);
     rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
-    for host in ["web1", "web2"] {
-        let events = [Event::new("b").with_header("h", "b"), Event::new("up").with_header("host", host)];
-        rig.intake.put(&Batch::from_iter(&events), &[]).unwrap_err();
-    }
-    assert_eq!(rig.dead.stats().events, 2);
+    let from = |host| {
+        Batch::from_iter(&[Event::new("b").with_header("h", "b"), Event::new("up").with_header("host", host)])
+    };
+    rig.intake.put(&from("web1"), &[]).unwrap_err();
+    take_all(&*rig.channels[1]);
+    rig.intake.put(&from("web2"), &[]).unwrap();
+    assert_eq!((rig.dead.stats().events, rig.contents()), (2, ["bb".into(), "b".into()]));
 }
