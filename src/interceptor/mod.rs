@@ -1,6 +1,6 @@
 //! Interceptors: edits and filters between a source and its channels.
 
-mod failures;
+mod extraction;
 mod json;
 mod regex_extractor;
 mod regex_filter;

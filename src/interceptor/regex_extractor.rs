@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::failures::Failures;
-use crate::api::{Environment, Interceptor};
+use super::extraction::Misses;
+use crate::api::{Environment, Interceptor, Verdict};
 use crate::config::{Choice, ConfigError, Context, InterceptorType, Key, Words};
 use crate::event::Event;
 use crate::java::{DateError, DatePattern, Regex, Zone};
@@ -89,7 +89,7 @@ impl Serializer {
 struct RegexExtractor {
     regex: Regex,
     serializers: Vec<Serializer>,
-    failures: Failures,
+    misses: Misses,
 }
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
@@ -100,23 +100,29 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, C
     }
     let serializers = labels.iter().map(|label| Serializer::read(&context.child("serializers").child(label)));
     let serializers = serializers.collect::<Result<_, _>>()?;
-    Ok(Box::new(RegexExtractor { regex, serializers, failures: Failures::new(env) }))
+    Ok(Box::new(RegexExtractor { regex, serializers, misses: Misses::new(env) }))
 }
 
 impl Interceptor for RegexExtractor {
     fn intercept(&self, event: &mut Event) -> bool {
-        match self.regex.groups(&event.body) {
-            Ok(Some(groups)) => {
-                for (serializer, group) in self.serializers.iter().zip(1..) {
-                    if let Some(value) = groups.get(group).map(|group| serializer.value(group)) {
-                        self.failures.set_header(&mut event.headers, &serializer.header, value.as_deref());
-                    }
-                }
+        self.decide(event) == Verdict::Keep
+    }
+
+    fn decide(&self, event: &mut Event) -> Verdict {
+        let groups = match self.regex.groups(&event.body) {
+            Ok(Some(groups)) => groups,
+            Ok(None) => return Verdict::Keep,
+            Err(cause) => return Verdict::DeadLetter(cause.to_string()),
+        };
+        for (serializer, group) in self.serializers.iter().zip(1..) {
+            if let Some(value) = groups.get(group).map(|group| serializer.value(group))
+                && let Err(cause) =
+                    self.misses.set_header(&mut event.headers, &serializer.header, value.as_deref())
+            {
+                return Verdict::DeadLetter(cause.to_string());
             }
-            Ok(None) => {}
-            Err(cause) => self.failures.pass_unchecked(event, cause),
         }
-        true
+        Verdict::Keep
     }
 
     fn unstable_headers(&self) -> Option<Vec<String>> {

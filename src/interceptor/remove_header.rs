@@ -1,10 +1,9 @@
 //! The `remove_header` interceptor.
 
-use super::failures::Failures;
-use crate::api::{Environment, Interceptor};
+use crate::api::{Environment, Interceptor, Verdict};
 use crate::config::{ConfigError, Context, InterceptorType};
 use crate::event::Event;
-use crate::java::{Regex, TooComplex};
+use crate::java::Regex;
 
 pub(super) const TYPES: &[InterceptorType] = &[InterceptorType {
     name: "remove_header",
@@ -31,10 +30,9 @@ crate::settings! {
 struct RemoveHeader {
     names: Vec<String>,
     matching: Option<Regex>,
-    failures: Failures,
 }
 
-fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
+fn build(context: &Context, _: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
     let Settings { name, list, separator, matching } = Settings::read(context)?;
     let listed = separator.split(list.as_deref().unwrap_or_default());
     let listed = listed.map_err(|cause| context.error("fromListSeparator", cause))?;
@@ -42,25 +40,29 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, C
     if names.is_empty() && matching.is_none() {
         context.warn("type", "removes nothing; set `withName`, `fromList` or `matching`");
     }
-    Ok(Box::new(RemoveHeader { names, matching, failures: Failures::new(env) }))
+    Ok(Box::new(RemoveHeader { names, matching }))
 }
 
 impl Interceptor for RemoveHeader {
     fn intercept(&self, event: &mut Event) -> bool {
+        self.decide(event) == Verdict::Keep
+    }
+
+    fn decide(&self, event: &mut Event) -> Verdict {
         for name in &self.names {
             event.headers.remove(name);
         }
-        let Some(regex) = &self.matching else { return true };
-        let mut gave_up: Option<TooComplex> = None;
-        let mut stays =
-            |key: &str| regex.matches(key).inspect_err(|cause| gave_up = Some(*cause)) != Ok(true);
-        if !event.headers.view().iter().all(|(key, _)| stays(key)) {
-            event.headers = event.headers.view().iter().filter(|(key, _)| stays(key)).collect();
+        let (Some(regex), headers) = (&self.matching, event.headers.view()) else { return Verdict::Keep };
+        match regex.matches_among(headers.iter().map(|(key, _)| key)) {
+            Ok(matching) if matching.is_empty() => {}
+            Ok(matching) => {
+                let mut matching = matching.into_iter().peekable();
+                event.headers =
+                    headers.iter().filter(|(key, _)| matching.next_if_eq(key).is_none()).collect();
+            }
+            Err(cause) => return Verdict::DeadLetter(cause.to_string()),
         }
-        if let Some(cause) = gave_up {
-            self.failures.pass_unchecked(event, cause);
-        }
-        true
+        Verdict::Keep
     }
 
     fn unstable_headers(&self) -> Option<Vec<String>> {

@@ -1,7 +1,6 @@
 //! The `search_replace` interceptor.
 
-use super::failures::Failures;
-use crate::api::{Environment, Interceptor};
+use crate::api::{Environment, Interceptor, Verdict};
 use crate::config::{ConfigError, Context, InterceptorType};
 use crate::event::Event;
 use crate::java::{Charset, DecodeErrorPolicy, Regex, Replacement, TooComplex};
@@ -30,18 +29,17 @@ struct SearchReplace {
     pattern: Regex,
     replacement: Replacement,
     charset: Charset,
-    failures: Failures,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error(transparent)]
     TooComplex(#[from] TooComplex),
-    #[error("its body is not {0} text")]
+    #[error("the body is not {0} text; check `charset`")]
     Charset(&'static str),
 }
 
-fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
+fn build(context: &Context, _: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
     let Settings { pattern, replacement, charset } = Settings::read(context)?;
     let text = replacement.unwrap_or_default();
     if !charset.encode(&text, &mut Vec::new()) {
@@ -49,7 +47,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, C
     }
     let replacement =
         Replacement::new(&text, &pattern).map_err(|cause| context.error("replaceString", cause))?;
-    Ok(Box::new(SearchReplace { pattern, replacement, charset, failures: Failures::new(env) }))
+    Ok(Box::new(SearchReplace { pattern, replacement, charset }))
 }
 
 impl SearchReplace {
@@ -72,12 +70,16 @@ impl SearchReplace {
 
 impl Interceptor for SearchReplace {
     fn intercept(&self, event: &mut Event) -> bool {
+        self.decide(event) == Verdict::Keep
+    }
+
+    fn decide(&self, event: &mut Event) -> Verdict {
         match self.replace(&event.body) {
             Ok(Some(body)) => event.body = body,
             Ok(None) => {}
-            Err(cause) => self.failures.pass_unchecked(event, cause),
+            Err(cause) => return Verdict::DeadLetter(cause.to_string()),
         }
-        true
+        Verdict::Keep
     }
 
     fn unstable_headers(&self) -> Option<Vec<String>> {

@@ -145,7 +145,9 @@ impl Charset {
             }
             return true;
         }
-        let mut decoder = self.encoding().new_decoder_without_bom_handling();
+        let is_swapped = self.0 == Kind::Utf16 && bytes.starts_with(b"\xff\xfe");
+        let mut decoder =
+            if is_swapped { UTF_16LE } else { self.encoding() }.new_decoder_without_bom_handling();
         loop {
             out.reserve(bytes.len() + 16);
             let (result, read) = decoder.decode_to_string_without_replacement(bytes, out, true);

@@ -1,9 +1,9 @@
 use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use logchute::Event;
 use logchute::api::{Environment, Interceptor};
 use logchute::interceptor::BUILT_IN;
-use logchute::{Event, MAX_HEADER_BYTES};
 
 use crate::harness::build;
 
@@ -95,8 +95,7 @@ fn search_replace_changes_only_what_matches() {
     assert_eq!(replaced(&[("searchPattern", "^ +")], b"  x"), Some(Event::new("x")));
     let chinese = [("searchPattern", "中"), ("replaceString", "文"), ("charset", "GBK")];
     assert_eq!(replaced(&chinese, b"a\xd6\xd0"), Some(Event::new(*b"a\xce\xc4")));
-    let marked = Event::new(*b"\xd6\xd0\xff").with_header("logchute.unchecked", "true");
-    assert_eq!(replaced(&chinese, b"\xd6\xd0\xff"), Some(marked));
+    assert_eq!(replaced(&chinese, b"\xd6\xd0\xff"), None);
     assert!(
         refusal("search_replace", &[("searchPattern", "a"), ("replaceString", "$1")]).contains("no group 1")
     );
@@ -109,13 +108,6 @@ fn regex_filter_keeps_or_drops_matches() {
     let except = interceptor("regex_filter", &[("regex", "^#"), ("excludeEvents", "true")]);
     assert!(!except.keeps("# note") && except.keeps("a # b"));
     assert!(refusal("regex_filter", &[("excludeEvents", "true")]).contains("every event"));
-}
-
-#[test]
-fn a_filter_that_gives_up_keeps_the_event_and_says_so() {
-    let filter = interceptor("regex_filter", &[("regex", r"^(?:(a)|\1b)*(?!a)c")]);
-    assert_eq!(filter.headers("a".repeat(1_100_000) + "c"), "logchute.unchecked=true");
-    assert_eq!(filter.failures(), 1);
 }
 
 #[test]
@@ -142,8 +134,6 @@ fn regex_extractor_copies_groups_and_reads_times() {
     assert_eq!(built.headers("[2012-10-18 18:47] GET/"), "timestamp=1350582420000 verb=GET rest=/");
     assert_eq!((built.headers("no match").as_str(), built.failures()), ("", 0));
     assert_eq!((built.headers("[never] x").as_str(), built.failures()), ("rest=x", 1));
-    let huge = format!("[2012-10-18 18:47] {}", "x".repeat(MAX_HEADER_BYTES));
-    assert_eq!((built.headers(huge).as_str(), built.failures()), ("timestamp=1350582420000", 2));
     assert!(built.unstable().is_empty());
     assert_eq!(with_pattern("MMM d HH:mm").unstable(), ["timestamp"]);
 }

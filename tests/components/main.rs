@@ -2,6 +2,7 @@
 
 mod exec;
 mod generator;
+mod guards;
 mod harness;
 mod interceptors;
 #[path = "../support/mod.rs"]

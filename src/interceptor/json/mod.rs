@@ -4,13 +4,15 @@ mod path;
 mod time;
 
 use std::borrow::Cow;
+use std::fmt;
 
+use serde::de::{Deserializer, Visitor};
 use serde_json::value::RawValue;
 
 use self::path::Path;
 use self::time::TimeFormat;
-use super::failures::Failures;
-use crate::api::{Environment, Interceptor};
+use super::extraction::Misses;
+use crate::api::{Environment, Interceptor, Verdict};
 use crate::config::{ConfigError, Context, InterceptorType, Table};
 use crate::event::Event;
 use crate::java::Zone;
@@ -59,8 +61,13 @@ crate::settings! {
 }
 
 /// Checks the whole body, at any depth and without building a tree.
-fn parse(body: &[u8]) -> Option<&RawValue> {
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()
+fn parse(body: &str) -> Option<&RawValue> {
+    serde_json::from_str(body.strip_prefix('\u{feff}').unwrap_or(body)).ok()
+}
+
+/// Bytes that are not UTF-8 become U+FFFD, and only then is the text owned.
+fn decode(body: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Cow::Borrowed)
 }
 
 /// A string's contents, or another value as it is written. `null` counts as absent.
@@ -69,13 +76,39 @@ fn text(value: &RawValue) -> Option<Cow<'_, str>> {
         "null" => None,
         json if !json.starts_with('"') => Some(json.into()),
         json if !json.contains('\\') => Some(json[1..json.len() - 1].into()),
-        json => serde_json::from_str::<String>(json).ok().map(Cow::Owned),
+        json => serde_json::Deserializer::from_str(json).deserialize_bytes(LossyText).ok().map(Cow::Owned),
+    }
+}
+
+/// Reads a string even if it holds half a surrogate pair, as one that was cut short can.
+struct LossyText;
+
+impl Visitor<'_> for LossyText {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 }
 
 impl Interceptor for Filter {
     fn intercept(&self, event: &mut Event) -> bool {
-        parse(&event.body).is_some_and(|json| !self.objects_only || json.get().starts_with('{'))
+        self.decide(event) == Verdict::Keep
+    }
+
+    fn decide(&self, event: &mut Event) -> Verdict {
+        let body = decode(&event.body);
+        let is_json = parse(&body).is_some_and(|json| !self.objects_only || json.get().starts_with('{'));
+        match body {
+            Cow::Owned(_) if is_json => Verdict::DeadLetter(
+                "the body looks like JSON, but is not UTF-8; set the source's character set".into(),
+            ),
+            _ => Verdict::keep_if(is_json),
+        }
     }
 
     fn unstable_headers(&self) -> Option<Vec<String>> {
@@ -87,7 +120,7 @@ struct Extractor {
     fields: Vec<Field>,
     zone: Zone,
     preserve: bool,
-    failures: Failures,
+    misses: Misses,
 }
 
 struct Field {
@@ -112,14 +145,19 @@ fn extractor(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor
         (None, None) => {}
     }
     let zone = settings.zone.unwrap_or_else(Zone::system);
-    Ok(Box::new(Extractor { fields, zone, preserve: settings.preserve, failures: Failures::new(env) }))
+    Ok(Box::new(Extractor { fields, zone, preserve: settings.preserve, misses: Misses::new(env) }))
 }
 
 impl Interceptor for Extractor {
     fn intercept(&self, event: &mut Event) -> bool {
-        let Some(json) = parse(&event.body) else {
-            self.failures.note("a body is not JSON");
-            return true;
+        self.decide(event) == Verdict::Keep
+    }
+
+    fn decide(&self, event: &mut Event) -> Verdict {
+        let body = decode(&event.body);
+        let Some(json) = parse(&body) else {
+            self.misses.note("a body is not JSON");
+            return Verdict::Keep;
         };
         for Field { header, path, time } in &self.fields {
             if self.preserve && event.headers.get(header).is_some() {
@@ -131,9 +169,11 @@ impl Interceptor for Extractor {
                 (None, Some(_)) => Err("the body has no `timeField`".into()),
                 (Some(text), Some(time)) => time.millis(&text, &self.zone).map(|at| at.to_string().into()),
             };
-            self.failures.set_header(&mut event.headers, header, value.as_deref());
+            if let Err(cause) = self.misses.set_header(&mut event.headers, header, value.as_deref()) {
+                return Verdict::DeadLetter(cause.to_string());
+            }
         }
-        true
+        Verdict::Keep
     }
 
     fn unstable_headers(&self) -> Option<Vec<String>> {

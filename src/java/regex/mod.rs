@@ -1,9 +1,11 @@
 //! Regular expressions with the meaning of `java.util.regex`, over bytes that need not be UTF-8.
 
+mod budget;
 mod classes;
 mod engine;
 mod escape;
 mod replacement;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -13,6 +15,7 @@ use std::fmt;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use self::budget::Budget;
 use self::engine::{Engine, Spans};
 pub use self::replacement::Replacement;
 use self::text::Text;
@@ -27,12 +30,17 @@ pub enum TooComplex {
     /// It took too many steps.
     #[error("the regular expression backtracks too much; use fewer look-arounds and back-references")]
     Backtracking,
+    /// It took too much processor time.
+    #[error("the regular expression takes too long on this text; anchor it, or bound its repeats")]
+    Time,
     /// The replacements made the text larger than an event may be.
     #[error("the result of the replacement is larger than an event may be")]
     Result,
 }
 
 /// A compiled Java regular expression. Clones share it.
+///
+/// Each call has a budget of steps and of processor time, which grows with the text, and gives up past it.
 ///
 /// Bytes that are not UTF-8 match as U+FFFD does, and are left as they are in groups and replacements.
 #[derive(Clone)]
@@ -93,13 +101,27 @@ impl Regex {
     /// Whether it matches anywhere in the text, as `Matcher.find` says.
     pub fn find(&self, text: impl AsRef<[u8]>) -> Result<bool, TooComplex> {
         let text = Text::new(text.as_ref());
-        self.0.search.pick(&text).is_match(text.as_str())
+        self.0.search.pick(&text).is_match(text.as_str(), &Budget::new(text.as_str().len()))
     }
 
     /// Whether it matches the whole text, as `Matcher.matches` says.
     pub fn matches(&self, text: impl AsRef<[u8]>) -> Result<bool, TooComplex> {
         let text = Text::new(text.as_ref());
-        self.0.whole.pick(&text).is_match(text.as_str())
+        self.0.whole.pick(&text).is_match(text.as_str(), &Budget::new(text.as_str().len()))
+    }
+
+    /// Those of the texts that it [`matches`](Self::matches), found on one budget.
+    pub fn matches_among<'t>(
+        &self,
+        texts: impl Iterator<Item = &'t str> + Clone,
+    ) -> Result<Vec<&'t str>, TooComplex> {
+        let (budget, mut matching) = (Budget::new(texts.clone().map(str::len).sum()), Vec::new());
+        for text in texts {
+            if self.0.whole.pick(&Text::new(text.as_bytes())).is_match(text, &budget)? {
+                matching.push(text);
+            }
+        }
+        Ok(matching)
     }
 
     /// The groups of the first match anywhere in the text.
@@ -151,8 +173,8 @@ impl Regex {
     ) -> Result<(), TooComplex> {
         let text = Text::new(bytes);
         let (engine, mut offsets) = (self.0.search.pick(&text), text.offsets());
-        let (mut spans, mut from) = (Spans::new(), 0);
-        while let Some(whole) = engine.search(text.as_str(), from, with_groups, &mut spans)? {
+        let (mut spans, mut from, budget) = (Spans::new(), 0, Budget::new(text.as_str().len()));
+        while let Some(whole) = engine.search(text.as_str(), from, with_groups, &mut spans, &budget)? {
             offsets.restore(&mut spans);
             if visit(&spans).is_break() {
                 break;

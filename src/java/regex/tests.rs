@@ -182,3 +182,55 @@ fn nested_repeats_need_no_backtracking() {
 fn splitting_gives_the_pieces() {
     assert_eq!(Regex::new(r"\s*,\s*").unwrap().split("a , b,,c,").unwrap(), ["a", "b", "c"]);
 }
+
+#[test]
+fn skipping_to_line_starts_changes_no_match() {
+    let leads =
+        [".*", ".+", ".*?", "(.*)", "(?=.*a)", "(?=.*a)(?=.*b)", "(?=.*a)b", "(?!.*a)", "(.*)?", "(?>.*?)"];
+    let more = ["(?:.*a|b)", "(?:.*a|.*b)", "(?=.*a).*", ".{2,}", ".{0,2}", "(?:(?=.*a))b", "(?=(?=.*a)b)"];
+    let tails = ["", "$", "(?<!a)", "b(?!a)", "(?<=^a)", r"(b?)\1(?!a)", r"\G(?!c)", "(?!a)|b"];
+    let (mut rng, mut skipping) = (fastrand::Rng::with_seed(1), 0);
+    for (lead, tail) in leads.iter().chain(&more).flat_map(|lead| tails.map(|tail| (lead, tail))) {
+        let pattern = format!("{}{lead}{tail}", ["", "", "(?s)", "(?d)"][rng.usize(..4)]);
+        let translated = translate(&pattern, Subject::AnyText).unwrap().0;
+        let starts = starts::Starts::of(&translated);
+        if starts == starts::Starts::Anywhere {
+            continue;
+        }
+        skipping += 1;
+        let (engine, plain) =
+            (Engine::new(&translated).unwrap(), fancy_regex::Regex::new(&translated).unwrap());
+        for _ in 0..25 {
+            let text: String = (0..rng.usize(..7))
+                .filter_map(|_| rng.choice(['a', 'b', 'c', '\n', '\r', '\u{85}']))
+                .collect();
+            let from = text.floor_char_boundary(rng.usize(..3));
+            let found = engine.search(&text, from, true, &mut Spans::new(), &Budget::new(text.len()));
+            let expected = plain.find_from_pos(&text, from).unwrap().map(|found| found.range());
+            assert_eq!(found, Ok(expected), "{pattern} on {text:?} from {from}");
+        }
+    }
+    assert!(skipping > 30, "{skipping}");
+}
+
+/// How the search for all matches ends, on a budget of `steps` and of `millis` of processor time.
+fn search_all(pattern: &str, text: &str, steps: u64, millis: u64) -> Result<(), TooComplex> {
+    let budget = Budget::with_limits(text.len(), steps, std::time::Duration::from_millis(millis));
+    let (engine, mut from) = (Engine::new(pattern).unwrap(), 0);
+    while let Some(found) = engine.search(text, from, false, &mut Spans::new(), &budget)? {
+        from = found.end;
+    }
+    Ok(())
+}
+
+#[test]
+fn every_kind_of_slow_search_runs_out_of_its_budget() {
+    let text = "A".repeat(1 << 20);
+    // A scan within each step, a scan for each match, and a comparison within each step.
+    for pattern in ["A(?=.*x)(?!y)", ".*[^A-Z]|[A-Z]", r"(?i)(A{99}A{0,500000})\1x"] {
+        assert_eq!(search_all(pattern, &text, u64::MAX, 20), Err(TooComplex::Time), "{pattern}");
+    }
+    // The steps of all searches add up.
+    assert_eq!(search_all("(?<!x)A", &text[..1000], 999, 60_000), Err(TooComplex::Backtracking));
+    assert_eq!(search_all("(?<!x)A", &text[..1000], 20_000, 60_000), Ok(()));
+}

@@ -8,6 +8,10 @@ use super::escape::Escape;
 const MAX_PATTERN_CHARS: usize = 100_000;
 const MAX_NESTING: usize = 40;
 const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
+/// What `.` becomes: by default, with `(?d)` and with `(?s)`.
+pub(super) const DOT: &str = r"[^\n\r\x{85}\x{2028}\x{2029}]";
+pub(super) const UNIX_DOT: &str = r"[^\n]";
+pub(super) const DOT_ALL: &str = "(?s:.)";
 
 /// What the translation may assume of the text that it is run on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -128,9 +132,9 @@ impl Translator {
         Ok(Some(match c {
             '(' => return self.group(),
             '[' => self.nested(Self::class).map(|class| self.with_unicode_case(class))?,
-            '.' if self.flags.dot_all => "(?s:.)".into(),
-            '.' if self.flags.unix_lines => r"[^\n]".into(),
-            '.' => format!("[^{LINE_ENDS}]"),
+            '.' if self.flags.dot_all => DOT_ALL.into(),
+            '.' if self.flags.unix_lines => UNIX_DOT.into(),
+            '.' => DOT.into(),
             '^' => self.line_start(),
             '$' => self.line_end(self.flags.multiline),
             '*' | '+' | '?' | '{' => {
