@@ -1,18 +1,28 @@
 //! Avro container files, block by block, so that a file is valid after every transaction.
 
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::{Codec, DeflateSettings, Schema};
+mod layout;
+mod location;
+mod schema;
+#[cfg(test)]
+mod tests;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use apache_avro::{Codec, DeflateSettings};
+
+use self::schema::Schema;
 use super::{Refusal, Serializer};
 use crate::config::{Value, choose};
-use crate::event::{EventRef, MAX_HEADER_BYTES};
-use crate::fs::{FileSystem, RealFs};
+use crate::event::EventRef;
 use crate::varint;
 
 const EVENT_SCHEMA: &str = concat!(
     r#"{"type":"record","name":"Event","fields":["#,
     r#"{"name":"headers","type":{"type":"map","values":"string"}},{"name":"body","type":"bytes"}]}"#
 );
+const URL_HEADER: &str = "flume.avro.schema.url";
+const LITERAL_HEADER: &str = "flume.avro.schema.literal";
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
 pub(super) struct CodecName(pub Codec);
@@ -28,20 +38,21 @@ impl Value for CodecName {
 #[derive(Debug)]
 pub(super) struct ConfiguredSchema {
     url: String,
-    text: String,
+    schema: Arc<Schema>,
 }
 
 impl ConfiguredSchema {
     pub fn load(url: String) -> Result<Self, String> {
-        let path = url.strip_prefix("file://").or(url.strip_prefix("file:")).unwrap_or(&url);
-        if path.contains("://") {
-            return Err("only a local file is supported; copy the schema to this host".into());
-        }
-        let bytes = (&RealFs as &dyn FileSystem).read_file(path.as_ref(), MAX_HEADER_BYTES as u64);
-        let bytes = bytes.map_err(|cause| format!("cannot read {path}: {cause}"))?;
-        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
-        Schema::parse_str(&text).map_err(|cause| format!("{path} is not an Avro schema: {cause}"))?;
-        Ok(Self { url, text })
+        let path = match location::local_path(&url) {
+            Some(path) => path,
+            None if url.contains("://") => {
+                return Err("only a local file is supported; copy the schema to this host".into());
+            }
+            None => PathBuf::from(&url),
+        };
+        let text = location::read(&path).map_err(|cause| format!("cannot read {url}: {cause}"))?;
+        let schema = Schema::parse(&text).map_err(|cause| format!("{url} is not an Avro schema: {cause}"))?;
+        Ok(Self { url, schema: Arc::new(schema) })
     }
 }
 
@@ -52,7 +63,9 @@ pub(super) struct Container {
     marker: [u8; 16],
     has_header: bool,
     /// The schema in the header, where it came with the first record.
-    schema: Option<(String, Schema)>,
+    schema: Option<Arc<Schema>>,
+    /// The URL and literal headers that last led to that schema. Events with the same ones need no reading.
+    named_by: [Option<String>; 2],
     block: Vec<u8>,
     records: usize,
 }
@@ -65,6 +78,7 @@ impl Container {
             marker: random.to_le_bytes(),
             has_header: false,
             schema: None,
+            named_by: [None, None],
             block: Vec::new(),
             records: 0,
         }
@@ -86,18 +100,20 @@ impl Container {
         configured: Option<&ConfiguredSchema>,
         out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
-        let text = schema_text(event, configured)?;
+        let names = [URL_HEADER, LITERAL_HEADER].map(|key| event.headers.get(key));
         match &self.schema {
-            Some((current, schema)) if current == text => check_record(schema, event.body)?,
-            _ => {
-                let schema = Schema::parse_str(text)
-                    .map_err(|cause| Refusal::Invalid(format!("its Avro schema is not valid: {cause}")))?;
+            Some(schema) if names == self.named_by.each_ref().map(Option::as_deref) => {
+                check_record(schema, event.body)?;
+            }
+            current => {
+                let schema = find_schema(names, configured).map_err(Refusal::Invalid)?;
                 check_record(&schema, event.body)?;
-                if self.has_header {
-                    return Err(Refusal::NeedsNewFile);
+                match current {
+                    Some(current) if current.json == schema.json => {}
+                    Some(_) => return Err(Refusal::NeedsNewFile),
+                    None => self.put_header(&schema.json, out),
                 }
-                self.put_header(text, out);
-                self.schema = Some((text.to_owned(), schema));
+                (self.schema, self.named_by) = (Some(schema), names.map(|name| name.map(str::to_owned)));
             }
         }
         self.block.extend_from_slice(event.body);
@@ -131,31 +147,47 @@ impl Container {
     }
 }
 
-/// A URL in a header is never fetched: whoever sends events must not choose what this host reads.
-fn schema_text<'a>(
-    event: EventRef<'a>,
-    configured: Option<&'a ConfiguredSchema>,
-) -> Result<&'a str, Refusal> {
-    let url = event.headers.get("flume.avro.schema.url");
-    let configured = configured.filter(|schema| url.is_none_or(|url| url == schema.url));
-    event.headers.get("flume.avro.schema.literal").or(configured.map(|schema| &*schema.text)).ok_or_else(
-        || {
-            Refusal::Invalid(
-            "it has no Avro schema: set the `flume.avro.schema.literal` header, or `serializer.schemaURL` \
-             (which must equal any `flume.avro.schema.url` header)"
-                .into(),
-        )
-        },
-    )
+/// Goes by the URL header, else the literal header, else the configuration, as Flume does.
+///
+/// Senders set the headers. So a URL leads to no other host, and nothing of a file but a schema reaches the
+/// output or a message. A configured schema never stands in for another URL, since it may differ.
+fn find_schema(
+    [url, literal]: [Option<&str>; 2],
+    configured: Option<&ConfiguredSchema>,
+) -> Result<Arc<Schema>, String> {
+    let from_url = url.map(|url| {
+        if let Some(configured) = configured.filter(|configured| configured.url == url) {
+            return Ok(Arc::clone(&configured.schema));
+        }
+        let path = location::local_path(url).ok_or_else(|| {
+            "it is not a file on this host; copy the schema here, and set the header to its path with a `static` \
+             interceptor"
+                .to_owned()
+        })?;
+        let text = location::read(&path).map_err(|cause| cause.to_string())?;
+        Schema::parse(&text).map(Arc::new).map_err(|_| "the file is not an Avro schema".to_owned())
+    });
+    match (from_url, literal, configured) {
+        (Some(Ok(schema)), ..) => Ok(schema),
+        (_, Some(literal), _) => Schema::parse(literal)
+            .map(Arc::new)
+            .map_err(|cause| format!("its Avro schema is not valid: {cause}")),
+        (Some(Err(cause)), ..) => {
+            Err(format!("cannot read the schema that its `{URL_HEADER}` header names: {cause}"))
+        }
+        (None, None, Some(configured)) => Ok(Arc::clone(&configured.schema)),
+        (None, None, None) => Err(format!(
+            "it has no Avro schema: set the `{LITERAL_HEADER}` or `{URL_HEADER}` header, or `serializer.schemaURL`"
+        )),
+    }
 }
 
 /// One bad record would make the rest of its block unreadable.
 fn check_record(schema: &Schema, mut body: &[u8]) -> Result<(), Refusal> {
-    let read = GenericDatumReader::builder(schema).build().and_then(|reader| reader.read_value(&mut body));
-    match read {
+    match schema.layout.skip_record(&mut body) {
         Err(cause) => Err(Refusal::Invalid(format!("its body is not a record of its Avro schema: {cause}"))),
-        Ok(_) if !body.is_empty() => Err(Refusal::Invalid("its body goes on after its Avro record".into())),
-        Ok(_) => Ok(()),
+        Ok(()) if !body.is_empty() => Err(Refusal::Invalid("its body goes on after its Avro record".into())),
+        Ok(()) => Ok(()),
     }
 }
 

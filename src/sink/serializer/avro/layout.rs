@@ -1,0 +1,131 @@
+//! Finds the end of an Avro record, without building its values and without recursion.
+
+use crate::varint;
+
+/// How deep a record's values may nest, which only a schema that refers to itself allows.
+const MAX_DEPTH: usize = 100_000;
+/// Values can take no bytes, so a record's size alone does not bound their number.
+const MAX_VALUES: usize = 100_000;
+const MAX_VALUES_PER_BYTE: usize = 16;
+
+/// A place in [`Layout::types`].
+pub(super) type TypeId = usize;
+
+#[derive(Debug)]
+pub(super) enum Type {
+    /// This many bytes.
+    Fixed(usize),
+    Int,
+    Long,
+    Bytes,
+    /// One of this many symbols.
+    Enum(usize),
+    Union(Vec<TypeId>),
+    Array(TypeId),
+    Map(TypeId),
+    Record(Vec<TypeId>),
+}
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) types: Vec<Type>,
+    pub(super) root: TypeId,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum RecordError {
+    #[error("it ends in the middle of a value")]
+    Short,
+    #[error("a number, a length or the index of a union or an enum is out of range")]
+    Range,
+    #[error("it nests more than {MAX_DEPTH} deep, or has too many values that take no bytes")]
+    Endless,
+}
+
+/// A value that has been begun.
+enum Open<'a> {
+    /// The fields that are left.
+    Record(&'a [TypeId]),
+    /// An array or a map, with the items that are left in its current block.
+    Items { item: TypeId, has_keys: bool, left: u64 },
+}
+
+impl Layout {
+    /// Advances `rest` past one record.
+    pub(super) fn skip_record(&self, rest: &mut &[u8]) -> Result<(), RecordError> {
+        let (mut open, mut next) = (Vec::new(), self.root);
+        for _ in 0..MAX_VALUES + MAX_VALUES_PER_BYTE * rest.len() {
+            match &self.types[next] {
+                Type::Fixed(len) => skip(rest, *len)?,
+                Type::Int => drop(take_int(rest)?),
+                Type::Long => drop(take_long(rest)?),
+                Type::Bytes => skip_bytes(rest)?,
+                Type::Enum(symbols) => drop(take_index(rest, *symbols)?),
+                Type::Union(members) => {
+                    next = members[take_index(rest, members.len())?];
+                    continue;
+                }
+                _ if open.len() == MAX_DEPTH => break,
+                Type::Array(item) => open.push(Open::Items { item: *item, has_keys: false, left: 0 }),
+                Type::Map(item) => open.push(Open::Items { item: *item, has_keys: true, left: 0 }),
+                Type::Record(fields) => open.push(Open::Record(fields)),
+            }
+            next = loop {
+                let Some(innermost) = open.last_mut() else { return Ok(()) };
+                match innermost.next(rest)? {
+                    Some(next) => break next,
+                    None => open.pop(),
+                };
+            };
+        }
+        Err(RecordError::Endless)
+    }
+}
+
+impl Open<'_> {
+    /// Advances to its next member, and gives that one's type.
+    fn next(&mut self, rest: &mut &[u8]) -> Result<Option<TypeId>, RecordError> {
+        let (item, has_keys, left) = match self {
+            Self::Record(fields) => return Ok(fields.split_off_first().copied()),
+            Self::Items { item, has_keys, left } => (*item, *has_keys, left),
+        };
+        if *left == 0 {
+            let count = take_long(rest)?;
+            if count == 0 {
+                return Ok(None);
+            } else if count < 0 {
+                // The block's size in bytes.
+                take_long(rest)?;
+            }
+            *left = count.unsigned_abs();
+        }
+        *left -= 1;
+        if has_keys {
+            skip_bytes(rest)?;
+        }
+        Ok(Some(item))
+    }
+}
+
+fn take_long(rest: &mut &[u8]) -> Result<i64, RecordError> {
+    let zigzag = varint::take(rest).ok_or(RecordError::Short)?;
+    Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn take_int(rest: &mut &[u8]) -> Result<i32, RecordError> {
+    let before = rest.len();
+    take_long(rest)?.try_into().ok().filter(|_| before - rest.len() <= 5).ok_or(RecordError::Range)
+}
+
+fn take_index(rest: &mut &[u8], count: usize) -> Result<usize, RecordError> {
+    take_int(rest)?.try_into().ok().filter(|index| *index < count).ok_or(RecordError::Range)
+}
+
+fn skip(rest: &mut &[u8], len: usize) -> Result<(), RecordError> {
+    rest.split_off(..len).map(drop).ok_or(RecordError::Short)
+}
+
+fn skip_bytes(rest: &mut &[u8]) -> Result<(), RecordError> {
+    let len = take_long(rest)?.try_into().map_err(|_| RecordError::Range)?;
+    skip(rest, len)
+}

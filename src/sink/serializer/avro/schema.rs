@@ -1,0 +1,227 @@
+//! Reads an Avro schema for the one thing that a writer needs of it: how a record's bytes are laid out.
+//!
+//! It accepts what Java's Avro accepts in a file's header. So any name will do, and defaults and logical types,
+//! which change no byte of a record, are not looked at. The `apache-avro` crate is stricter in all three.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::layout::{Layout, Type, TypeId};
+
+/// How deep types may nest. An optional record takes two levels.
+const MAX_DEPTH: usize = 256;
+/// A namespace is copied into every name within it.
+const MAX_NAME_BYTES: usize = 1024;
+/// They have these places in every layout.
+const PRIMITIVES: [(&str, Type); 8] = [
+    ("null", Type::Fixed(0)),
+    ("boolean", Type::Fixed(1)),
+    ("int", Type::Int),
+    ("long", Type::Long),
+    ("float", Type::Fixed(4)),
+    ("double", Type::Fixed(8)),
+    ("bytes", Type::Bytes),
+    ("string", Type::Bytes),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SchemaError {
+    #[error("it is not JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("`{0}` is missing or has the wrong kind of value")]
+    Attribute(&'static str),
+    #[error("`{0:.100}` is not a type, or is defined only later")]
+    Undefined(String),
+    #[error("`{0:.100}` is there twice")]
+    Repeated(String),
+    #[error("a union holds another union")]
+    NestedUnion,
+    #[error("it nests more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("a type's full name is longer than {MAX_NAME_BYTES} bytes")]
+    LongName,
+}
+
+#[derive(Debug)]
+pub(super) struct Schema {
+    /// Plain JSON, for a file's header.
+    pub(super) json: String,
+    pub(super) layout: Layout,
+}
+
+impl Schema {
+    pub(super) fn parse(text: &str) -> Result<Self, SchemaError> {
+        let text = without_comments(text);
+        // Java ignores whatever follows the first value.
+        let json = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(&text))?;
+        let types = PRIMITIVES.into_iter().map(|(name, kind)| (name.to_owned(), kind)).collect();
+        let mut parser = Parser { types, names: HashMap::new() };
+        let root = parser.read(json, "", 0)?;
+        let layout = Layout { types: parser.types.into_iter().map(|(_, kind)| kind).collect(), root };
+        Ok(Self { json: json.get().to_owned(), layout })
+    }
+}
+
+/// One level of a JSON object. Reading level by level lets the depth be limited here, and leaves defaults unread.
+struct Object<'j>(HashMap<String, &'j RawValue>);
+
+impl<'j> Object<'j> {
+    fn parse(json: &'j RawValue, within: &'static str) -> Result<Self, SchemaError> {
+        serde_json::from_str(json.get()).map(Self).map_err(|_| SchemaError::Attribute(within))
+    }
+
+    fn get<T: Deserialize<'j>>(&self, key: &'static str) -> Result<T, SchemaError> {
+        self.0
+            .get(key)
+            .and_then(|json| serde_json::from_str(json.get()).ok())
+            .ok_or(SchemaError::Attribute(key))
+    }
+
+    /// Fails if an attribute that means nothing here would stop a reader.
+    fn check<T: Deserialize<'j>>(
+        &self,
+        key: &'static str,
+        is_valid: fn(T) -> bool,
+    ) -> Result<(), SchemaError> {
+        let is_valid = !self.0.contains_key(key) || is_valid(self.get(key)?);
+        is_valid.then_some(()).ok_or(SchemaError::Attribute(key))
+    }
+}
+
+struct Parser {
+    /// Each with the name that tells it apart in a union.
+    types: Vec<(String, Type)>,
+    /// The named types, by their full names.
+    names: HashMap<String, TypeId>,
+}
+
+impl Parser {
+    fn read(&mut self, json: &RawValue, space: &str, depth: usize) -> Result<TypeId, SchemaError> {
+        if depth == MAX_DEPTH {
+            return Err(SchemaError::TooDeep);
+        }
+        if json.get().starts_with('"') {
+            let name: String = serde_json::from_str(json.get())?;
+            return self.find(&name, space).or_else(|_| self.find(&name, ""));
+        }
+        if json.get().starts_with('[') {
+            return self.union(serde_json::from_str(json.get())?, space, depth);
+        }
+        let object = Object::parse(json, "type")?;
+        let kind: String = object.get("type")?;
+        let laid_out = match kind.as_str() {
+            "record" | "error" | "enum" | "fixed" => return self.named(&kind, &object, space, depth),
+            "array" => Type::Array(self.read(object.get("items")?, space, depth + 1)?),
+            "map" => Type::Map(self.read(object.get("values")?, space, depth + 1)?),
+            name => return self.find(name, space),
+        };
+        Ok(self.add(kind, laid_out))
+    }
+
+    fn union(&mut self, members: Vec<&RawValue>, space: &str, depth: usize) -> Result<TypeId, SchemaError> {
+        let members = members.into_iter().map(|member| self.read(member, space, depth + 1));
+        let members = members.collect::<Result<Vec<_>, _>>()?;
+        if members.iter().any(|member| matches!(self.types[*member].1, Type::Union(_))) {
+            return Err(SchemaError::NestedUnion);
+        }
+        check_distinct(members.iter().map(|member| &self.types[*member].0))?;
+        Ok(self.add(String::new(), Type::Union(members)))
+    }
+
+    fn named(
+        &mut self,
+        kind: &str,
+        object: &Object<'_>,
+        space: &str,
+        depth: usize,
+    ) -> Result<TypeId, SchemaError> {
+        object.check("aliases", |_: Vec<String>| true)?;
+        let space = object.get("namespace").unwrap_or_else(|_| space.to_owned());
+        let name = full_name(&object.get::<String>("name")?, &space);
+        if name.len() > MAX_NAME_BYTES {
+            return Err(SchemaError::LongName);
+        }
+        if self.find(&name, "").is_ok() {
+            return Err(SchemaError::Repeated(name));
+        }
+        // A record's fields may name it.
+        let id = self.add(name.clone(), Type::Fixed(0));
+        self.names.insert(name.clone(), id);
+        self.types[id].1 = match kind {
+            "fixed" => Type::Fixed(object.get::<u32>("size")? as usize),
+            "enum" => {
+                let symbols: Vec<String> = object.get("symbols")?;
+                check_distinct(symbols.iter())?;
+                Type::Enum(symbols.len())
+            }
+            _ => self.record(
+                object.get("fields")?,
+                name.rsplit_once('.').map_or("", |(space, _)| space),
+                depth,
+            )?,
+        };
+        Ok(id)
+    }
+
+    fn record(&mut self, fields: Vec<&RawValue>, space: &str, depth: usize) -> Result<Type, SchemaError> {
+        let (mut names, mut types) = (Vec::<String>::new(), Vec::new());
+        for field in fields {
+            let field = Object::parse(field, "fields")?;
+            field.check("aliases", |_: Vec<String>| true)?;
+            field.check("order", |order: String| {
+                ["ascending", "descending", "ignore"].contains(&order.to_lowercase().as_str())
+            })?;
+            names.push(field.get("name")?);
+            types.push(self.read(field.get("type")?, space, depth + 1)?);
+        }
+        check_distinct(names.iter())?;
+        Ok(Type::Record(types))
+    }
+
+    fn find(&self, name: &str, space: &str) -> Result<TypeId, SchemaError> {
+        let primitive = PRIMITIVES.iter().position(|(known, _)| *known == name);
+        let found = primitive.or_else(|| self.names.get(&full_name(name, space)).copied());
+        found.ok_or_else(|| SchemaError::Undefined(name.to_owned()))
+    }
+
+    fn add(&mut self, name: String, kind: Type) -> TypeId {
+        self.types.push((name, kind));
+        self.types.len() - 1
+    }
+}
+
+fn full_name(name: &str, space: &str) -> String {
+    match name.rsplit_once('.').unwrap_or((space, name)) {
+        ("", name) => name.to_owned(),
+        (space, name) => format!("{space}.{name}"),
+    }
+}
+
+fn check_distinct<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), SchemaError> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| Err(SchemaError::Repeated(name.clone())))
+}
+
+/// Java allows `//` and `/* */` in a schema, and other readers do not.
+fn without_comments(text: &str) -> String {
+    let (mut out, mut rest, mut in_string) = (String::with_capacity(text.len()), text.chars(), false);
+    while let Some(c) = rest.next() {
+        let end = match (in_string, c, rest.as_str().as_bytes().first()) {
+            (false, '/', Some(b'/')) => "\n",
+            (false, '/', Some(b'*')) => "*/",
+            _ => {
+                out.push(c);
+                in_string ^= c == '"';
+                if in_string && c == '\\' {
+                    out.extend(rest.next());
+                }
+                continue;
+            }
+        };
+        rest = rest.as_str()[1..].split_once(end).map_or("", |(_, after)| after).chars();
+        out.push(' ');
+    }
+    out
+}

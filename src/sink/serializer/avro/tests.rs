@@ -1,0 +1,121 @@
+//! The `avro` serializer writes what Java's Avro can read back, and nothing else.
+
+use crate::Event;
+use crate::config::Context;
+use crate::sink::serializer::{Refusal, Serializer};
+
+const LITERAL: &str = "flume.avro.schema.literal";
+const URL: &str = "flume.avro.schema.url";
+
+/// The file that holds only this event.
+fn write_with(settings: &[(&str, &str)], event: &Event) -> Result<Vec<u8>, String> {
+    let context = Context::from_pairs(settings.iter().copied().chain([("serializer", "avro")]));
+    let (mut encoder, mut out) = (Serializer::read(&context).unwrap().begin_file(7), Vec::new());
+    match encoder.push(event.view(), &mut out) {
+        Err(Refusal::Invalid(reason)) => return Err(reason),
+        other => other.unwrap(),
+    }
+    encoder.end_batch(&mut out);
+    assert!(out[..out.len() - 16].ends_with(&event.body));
+    Ok(out)
+}
+
+fn write(schema: &str, body: &[u8]) -> Result<Vec<u8>, String> {
+    write_with(&[], &Event::new(body).with_header(LITERAL, schema))
+}
+
+fn holds(file: &[u8], text: &str) -> bool {
+    file.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+/// Each line is `reads` or `fails`, a record in hex and a schema. The verdicts are those of Avro 1.11.0.
+#[test]
+fn a_record_is_written_if_java_can_read_it() {
+    let mut wrong = Vec::new();
+    for line in include_str!("cases.txt").lines() {
+        let [verdict, hex, schema] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+        let body: Vec<u8> = (1..hex.len()).step_by(2).map(byte).collect();
+        let written = write(schema, &body);
+        if written.is_ok() != (verdict == "reads") {
+            wrong.push(format!("{line}: {:?}", written.err()));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+fn nested(depth: usize) -> String {
+    (0..depth).fold(r#""null""#.to_owned(), |inner, n| {
+        format!(r#"["int",{{"type":"record","name":"R{n}","fields":[{{"name":"f","type":{inner}}}]}}]"#)
+    })
+}
+
+#[test]
+fn deeply_nested_records_are_written() {
+    for depth in [16, 100] {
+        write(&nested(depth), &vec![2; depth]).unwrap();
+    }
+    let list = r#"{"type":"record","name":"L","fields":[{"name":"next","type":["null","L"]}]}"#;
+    write(list, &[vec![2; 10_000], vec![0]].concat()).unwrap();
+}
+
+#[test]
+fn endless_schemas_and_records_are_refused() {
+    assert!(write(&nested(300), &[0]).unwrap_err().contains("nests"));
+    let endless = r#"{"type":"record","name":"A","fields":[{"name":"a","type":"A"}]}"#;
+    write(endless, &[0; 100]).unwrap_err();
+    let most = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f, 0];
+    write(r#"{"type":"array","items":"null"}"#, &most).unwrap_err();
+}
+
+#[test]
+fn comments_stay_out_of_the_files_schema() {
+    let file = write("/* one */ {\"type\": \"int\", // two\n \"doc\": \"a\\\"//b\"}", &[2]).unwrap();
+    assert!(!holds(&file, "one") && !holds(&file, "two") && holds(&file, "//b"));
+}
+
+#[test]
+fn a_url_header_names_a_local_schema_and_outranks_the_others() {
+    let dir = tempfile::tempdir().unwrap();
+    let [named, configured] =
+        ["a b.avsc", "other.avsc"].map(|name| dir.path().join(name).display().to_string());
+    std::fs::write(&named, r#""long""#).unwrap();
+    std::fs::write(&configured, r#""int""#).unwrap();
+    let escaped = named.replace(' ', "%20");
+    for url in
+        [format!("file://{escaped}"), format!("FILE:{named}"), format!("file://localhost{escaped}"), named]
+    {
+        let event = Event::new([2]).with_header(URL, &url);
+        for event in [event.clone(), event.with_header(LITERAL, r#""int""#)] {
+            let file = write_with(&[("serializer.schemaURL", &configured)], &event).unwrap();
+            assert!(holds(&file, "long"), "{url}");
+        }
+    }
+}
+
+#[test]
+fn a_url_header_reveals_only_a_schema_and_never_waits() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name: &str| dir.path().join(name);
+    std::fs::write(path("token"), r#"{"type":"hunter2"}"#).unwrap();
+    std::fs::write(path("huge"), " ".repeat(1 << 20) + r#""long""#).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(path("pipe")).status().unwrap().success());
+    for name in ["token", "huge", "pipe", "missing", ""] {
+        let event = Event::new([2]).with_header(URL, &format!("file://{}", path(name).display()));
+        let reason = write_with(&[], &event).unwrap_err();
+        assert!(reason.contains(URL) && !reason.contains("hunter2"), "{reason}");
+    }
+}
+
+#[test]
+fn a_url_header_makes_no_connection() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    for scheme in ["http", "hdfs", "file"] {
+        let url = format!("{scheme}://{}/a.avsc", server.local_addr().unwrap());
+        let event = Event::new([2]).with_header(URL, &url);
+        assert!(write_with(&[], &event).unwrap_err().contains("this host"));
+        write_with(&[], &event.with_header(LITERAL, r#""long""#)).unwrap();
+    }
+    assert_eq!(server.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
