@@ -258,3 +258,34 @@ impl RequiredChannels {
         Ok(resumption)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::api::{Environment, Intake};
+    use crate::channel::memory::{MemoryChannel, Options};
+    use crate::event::EventRef;
+    use crate::flow::ChannelProcessor;
+
+    #[test]
+    fn a_channel_that_was_replaced_gets_the_whole_retry() {
+        let options = Options {
+            capacity: 1,
+            transaction_capacity: 1,
+            keep_alive: Duration::ZERO,
+            ..Options::default()
+        };
+        let link = Link::new("c1", Arc::new(MemoryChannel::new(options)));
+        let routing = Arc::new(Routing::replicating(vec![link.clone()]));
+        let put = || {
+            let intake = ChannelProcessor::with_routing(&Environment::new("r1"), Arc::clone(&routing))?;
+            intake.put(&Batch::from_iter([b"a", b"b"].map(|body| EventRef::new(body))), &[])
+        };
+        put().unwrap_err();
+        link.attach(Some(Arc::new(MemoryChannel::new(Options::default()))));
+        put().unwrap();
+        assert_eq!(link.channel().unwrap().stats().events, 2);
+    }
+}
