@@ -18,6 +18,8 @@ const TIME: Duration = Duration::from_secs(1);
 const TIME_PER_MIB: Duration = Duration::from_millis(250);
 /// The wall clock is read whenever this much could have been scanned, so a short search never reads it.
 const BYTES_BETWEEN_READINGS: usize = 8 << 20;
+/// On a large text, a reading for every step would cost more than the step.
+const MIN_STEPS_BETWEEN_READINGS: usize = 8;
 /// The thread's own clock costs a system call, and is read at most this often.
 const PROCESSOR_CLOCK_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -39,7 +41,7 @@ impl Budget {
     }
 
     pub(super) fn with_limits(text_bytes: usize, steps: u64, time: Duration) -> Self {
-        let stride = (BYTES_BETWEEN_READINGS / text_bytes.max(1)).max(1) as u64;
+        let stride = (BYTES_BETWEEN_READINGS / text_bytes.max(1)).max(MIN_STEPS_BETWEEN_READINGS) as u64;
         let ready = stride.min(steps);
         Self {
             time,
