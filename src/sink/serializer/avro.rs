@@ -160,8 +160,8 @@ fn find_schema(
             return Ok(Arc::clone(&configured.schema));
         }
         let path = location::local_path(url).ok_or_else(|| {
-            "it is not a file on this host; copy the schema here, and set the header to its path with a `static` \
-             interceptor"
+            "it is not a file on this host; copy the schema here, and overwrite the header with its path in a \
+             `static` interceptor"
                 .to_owned()
         })?;
         let text = location::read(&path).map_err(|cause| cause.to_string())?;

@@ -1,7 +1,7 @@
 //! Reads an Avro schema for the one thing that a writer needs of it: how a record's bytes are laid out.
 //!
 //! It accepts what Java's Avro accepts in a file's header. So any name will do, and defaults and logical types,
-//! which change no byte of a record, are not looked at. The `apache-avro` crate is stricter in all three.
+//! which change no byte of a record, are hardly looked at. The `apache-avro` crate is stricter in all three.
 
 use std::collections::{HashMap, HashSet};
 
@@ -150,10 +150,15 @@ impl Parser {
         let id = self.add(name.clone(), Type::Fixed(0));
         self.names.insert(name.clone(), id);
         self.types[id].1 = match kind {
-            "fixed" => Type::Fixed(object.get::<u32>("size")? as usize),
+            "fixed" => Type::Fixed(
+                object.get::<i32>("size")?.try_into().map_err(|_| SchemaError::Attribute("size"))?,
+            ),
             "enum" => {
                 let symbols: Vec<String> = object.get("symbols")?;
                 check_distinct(symbols.iter())?;
+                if object.get::<String>("default").is_ok_and(|default| !symbols.contains(&default)) {
+                    return Err(SchemaError::Attribute("default"));
+                }
                 Type::Enum(symbols.len())
             }
             _ => self.record(
@@ -174,7 +179,17 @@ impl Parser {
                 ["ascending", "descending", "ignore"].contains(&order.to_lowercase().as_str())
             })?;
             names.push(field.get("name")?);
-            types.push(self.read(field.get("type")?, space, depth + 1)?);
+            let id = self.read(field.get("type")?, space, depth + 1)?;
+            // A reader turns such a default into a number even if it validates nothing.
+            let is_no_number = |default: String| {
+                default.trim().trim_end_matches(['f', 'F', 'd', 'D']).parse::<f64>().is_err()
+            };
+            if matches!(self.types[id].0.as_str(), "float" | "double")
+                && field.get("default").is_ok_and(is_no_number)
+            {
+                return Err(SchemaError::Attribute("default"));
+            }
+            types.push(id);
         }
         check_distinct(names.iter())?;
         Ok(Type::Record(types))
