@@ -48,7 +48,7 @@ impl Homes {
 }
 
 impl Context {
-    /// The default of `key`: `relative` in `.flume` in the home directory.
+    /// The default of `key`, which is Flume's too: `relative` in `.flume` in the home directory.
     pub(crate) fn default_path(&self, key: &str, relative: impl AsRef<Path>) -> Result<PathBuf, ConfigError> {
         match Homes::of(self).choose(relative.as_ref()) {
             Place::Clear(path) => Ok(path),
@@ -71,16 +71,13 @@ impl Context {
         }
     }
 
-    /// Every place that [`default_path`](Self::default_path) can give for `relative`.
+    /// Like [`default_path`](Self::default_path), for something that Flume never stores.
     #[cfg(feature = "agent")]
-    pub(crate) fn default_paths(&self, relative: impl AsRef<Path>) -> Vec<PathBuf> {
-        let Homes { given, account, variable } = Homes::of(self);
-        given
-            .or(account)
-            .into_iter()
-            .chain(variable)
-            .map(|home| home.join(".flume").join(&relative))
-            .collect()
+    pub(crate) fn own_default_path(&self, relative: impl AsRef<Path>) -> Option<PathBuf> {
+        match (Homes { account: None, ..Homes::of(self) }).choose(relative.as_ref()) {
+            Place::Clear(path) | Place::InSpiteOf(path, _) | Place::Ambiguous(_, path) => Some(path),
+            Place::NoHome => None,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Link;
 use super::backoff::Backoff;
 use super::health::{Health, contain};
-use super::runner::{Orders, Phase, Runner, StartError, TICK};
+use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 use crate::api::{ChannelFactory, ComponentError, Waker};
 
 const BACKOFF: Backoff =
@@ -31,7 +31,7 @@ impl ChannelKeeper {
             Err(error) => self.health.failed(&error),
             Ok(()) => {}
         }
-        Runner::spawn(&self.health.label.clone(), Waker::default(), false, move |orders| {
+        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), false, move |orders| {
             self.watch(&orders, failures)
         })
     }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::health::Health;
+use super::source_runner::Processors;
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, Cursor, CursorUpdate, Environment, Intake, Receipt};
+use crate::api::{ChannelError, Cursor, CursorUpdate, Intake, Receipt};
 use crate::event::Batch;
 
 /// How long puts wait for a closed channel to be opened again. After that they fail at once until it is.
@@ -16,7 +17,7 @@ const POLL: Duration = Duration::from_millis(10);
 
 /// Puts through whichever channels are open now. Receipts would not outlast a change, so it gives none.
 pub(crate) struct ReloadableIntake {
-    environment: Environment,
+    processors: Processors,
     health: Health,
     state: Mutex<State>,
     resumed: Condvar,
@@ -32,7 +33,7 @@ struct State {
 }
 
 impl ReloadableIntake {
-    pub(super) fn new(environment: Environment, health: Health, routing: Arc<Routing>) -> Self {
+    pub(super) fn new(processors: Processors, health: Health, routing: Arc<Routing>) -> Self {
         let state = State {
             routing,
             processor: None,
@@ -41,7 +42,7 @@ impl ReloadableIntake {
             puts_under_way: 0,
             closed_since: None,
         };
-        Self { environment, health, state: Mutex::new(state), resumed: Condvar::new() }
+        Self { processors, health, state: Mutex::new(state), resumed: Condvar::new() }
     }
 
     /// Makes new puts wait.
@@ -77,7 +78,7 @@ impl ReloadableIntake {
     fn processor(&self, state: &mut State) -> Result<Arc<ChannelProcessor>, ChannelError> {
         let processor = match state.processor.take().filter(|processor| processor.check().is_ok()) {
             Some(processor) => processor,
-            None => Arc::new(ChannelProcessor::with_routing(&self.environment, Arc::clone(&state.routing))?),
+            None => self.processors.make(&state.routing)?,
         };
         state.batch_limit = processor.batch_limit();
         Ok(Arc::clone(state.processor.insert(processor)))

@@ -44,11 +44,23 @@ impl StartError {
     }
 }
 
-struct Shared {
+/// What a [`Runner`] and its thread share.
+pub(super) struct Shared {
     phase: Mutex<Phase>,
     quiet: AtomicBool,
     refresh: AtomicBool,
     waker: Waker,
+}
+
+impl Shared {
+    pub(super) fn new(waker: Waker) -> Arc<Self> {
+        let (quiet, refresh) = Default::default();
+        Arc::new(Self { phase: Mutex::new(Phase::Run), quiet, refresh, waker })
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        *self.phase.lock() != Phase::Run
+    }
 }
 
 /// The thread's side of a [`Runner`].
@@ -132,12 +144,10 @@ impl Runner {
     /// With `may_fail`, a first start that needs a person is reported rather than just logged.
     pub(super) fn spawn(
         label: &str,
-        waker: Waker,
+        shared: Arc<Shared>,
         may_fail: bool,
         run: impl FnOnce(Orders) + Send + 'static,
     ) -> Result<Self, StartError> {
-        let (quiet, refresh) = Default::default();
-        let shared = Arc::new(Shared { phase: Mutex::new(Phase::Run), quiet, refresh, waker });
         let (sender, receiver) = channel();
         let orders = Orders { shared: Arc::clone(&shared), first_start: Some(sender), may_fail };
         let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(orders));

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use super::backoff::Backoff;
 use super::health::{Health, contain};
 use super::reloadable_intake::ReloadableIntake;
-use super::runner::{Orders, Phase, Runner, StartError, TICK};
+use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status};
+use crate::api::{ChannelError, ComponentError, Counters, Environment, Intake, Source, Status};
 
 /// A source counts as working once it has run this long, so that one that keeps dying stays "failing".
 const PROBATION: Duration = Duration::from_secs(1);
 /// Keeps a source from spinning on a full channel whose `keep-alive` is 0.
 const FULL_PAUSE: Duration = Duration::from_millis(10);
+/// How long a source's interceptors may go on working once it has been told to stop.
+const INTERCEPTOR_GRACE: Duration = Duration::from_secs(2);
 
 /// A source with all that it needs to run.
 pub(crate) struct SourceRunner {
@@ -29,19 +31,21 @@ impl SourceRunner {
     pub(crate) fn spawn(self, may_fail: bool) -> Result<(Runner, Option<Arc<ReloadableIntake>>), StartError> {
         let replays = self.replays();
         let Self { source, environment, routing, backoff, health } = self;
-        let (label, waker) = (health.label.clone(), environment.waker.clone());
+        let (label, shared) = (health.label.clone(), Shared::new(environment.waker.clone()));
+        let counters = environment.counters.clone();
+        let processors = Processors { environment, runner: Arc::clone(&shared) };
         let outlasts_reloads = match &source {
             Source::Pollable(source) => source.outlasts_reloads(),
             Source::EventDriven(source) => source.outlasts_reloads(),
         };
         let (route, intake) = if outlasts_reloads {
-            let intake = Arc::new(ReloadableIntake::new(environment.clone(), health.clone(), routing));
+            let intake = Arc::new(ReloadableIntake::new(processors, health.clone(), routing));
             (Route::Reloadable(Arc::clone(&intake)), Some(intake))
         } else {
-            (Route::Fixed(routing), None)
+            (Route::Fixed(processors, routing), None)
         };
-        let thread = SourceThread { source, replays, environment, route, backoff, health };
-        Ok((Runner::spawn(&label, waker, may_fail, |orders| thread.run(orders))?, intake))
+        let thread = SourceThread { source, replays, counters, route, backoff, health };
+        Ok((Runner::spawn(&label, shared, may_fail, |orders| thread.run(orders))?, intake))
     }
 
     pub(crate) fn replays(&self) -> bool {
@@ -49,8 +53,22 @@ impl SourceRunner {
     }
 }
 
+/// Makes the processors of one running source.
+pub(super) struct Processors {
+    environment: Environment,
+    runner: Arc<Shared>,
+}
+
+impl Processors {
+    pub(super) fn make(&self, routing: &Arc<Routing>) -> Result<Arc<ChannelProcessor>, ChannelError> {
+        let processor = ChannelProcessor::with_routing(&self.environment, Arc::clone(routing))?;
+        let runner = Arc::clone(&self.runner);
+        Ok(Arc::new(processor.with_stop_signal(INTERCEPTOR_GRACE, move || runner.is_stopping())))
+    }
+}
+
 enum Route {
-    Fixed(Arc<Routing>),
+    Fixed(Processors, Arc<Routing>),
     Reloadable(Arc<ReloadableIntake>),
 }
 
@@ -62,11 +80,9 @@ enum Connected {
 }
 
 impl Route {
-    fn connect(&self, environment: &Environment) -> Result<Connected, ChannelError> {
+    fn connect(&self) -> Result<Connected, ChannelError> {
         Ok(match self {
-            Self::Fixed(routing) => {
-                Connected::Fixed(Arc::new(ChannelProcessor::with_routing(environment, Arc::clone(routing))?))
-            }
+            Self::Fixed(processors, routing) => Connected::Fixed(processors.make(routing)?),
             Self::Reloadable(intake) => {
                 intake.follow_channels()?;
                 Connected::Reloadable(Arc::clone(intake))
@@ -103,7 +119,7 @@ impl Connected {
 struct SourceThread {
     source: Source,
     replays: bool,
-    environment: Environment,
+    counters: Counters,
     route: Route,
     backoff: Backoff,
     health: Health,
@@ -115,7 +131,7 @@ impl SourceThread {
         let Some(_running) = orders.take_over(&health) else { return };
         let mut failures = 0_u32;
         while orders.phase() == Phase::Run {
-            let error = match self.route.connect(&self.environment) {
+            let error = match self.route.connect() {
                 Err(error) => error.into(),
                 Ok(connected) => match self.serve(&connected, &mut orders, &mut failures) {
                     Ok(()) => return self.finish(&connected, &mut orders),
@@ -128,7 +144,7 @@ impl SourceThread {
                 },
             };
             if !matches!(error, ComponentError::Channel(_)) {
-                self.environment.counters.named("GenericProcessingFail").add(1);
+                self.counters.named("GenericProcessingFail").add(1);
             }
             orders.failed(&health, error);
             health.stalls.clear_all();

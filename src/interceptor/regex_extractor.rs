@@ -75,8 +75,9 @@ struct Serializer {
 impl Serializer {
     fn read(context: &Context) -> Result<Self, ConfigError> {
         let SerializerSettings { header, kind } = SerializerSettings::read(context)?;
-        let time = matches!(kind, Kind::Millis).then(|| TimeSettings::read(context)).transpose()?;
-        Ok(Self { header, time: time.map(|time| (time.pattern, time.zone.unwrap_or_else(Zone::system))) })
+        let Kind::Millis = kind else { return Ok(Self { header, time: None }) };
+        let TimeSettings { pattern, zone } = TimeSettings::read(context)?;
+        Ok(Self { header, time: Some((pattern, Zone::or_default(zone, context)?)) })
     }
 
     fn value<'t>(&self, group: &'t [u8]) -> Result<Cow<'t, str>, DateError> {

@@ -54,8 +54,11 @@ impl Zone {
         zone.map(Self).ok_or_else(|| SyntaxError::new(id, "a known time zone", advice))
     }
 
-    /// The zone of a component that is given none: that of `-Duser.timezone`, or else this host's.
-    pub fn default_of(context: &Context) -> Result<Self, ConfigError> {
+    /// The zone that a component's key names, or else that of `-Duser.timezone`, or else this host's.
+    pub fn or_default(named: Option<Self>, context: &Context) -> Result<Self, ConfigError> {
+        if let Some(zone) = named {
+            return Ok(zone);
+        }
         let Some(id) = context.system_property("user.timezone").filter(|id| !id.is_empty()) else {
             return Ok(Self::system());
         };

@@ -8,7 +8,7 @@ use crate::api::{ComponentError, Waker};
 use crate::flow::SinkDriver;
 use crate::flow::backoff::Backoff;
 use crate::flow::health::Health;
-use crate::flow::runner::{Orders, Phase, Runner, StartError, TICK};
+use crate::flow::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 
 /// The longest that a failed sink rests while the agent waits for it to drain a channel.
 const HURRIED_PAUSE: Duration = Duration::from_millis(500);
@@ -29,7 +29,7 @@ impl Member {
 
     /// Runs the sink that has this `place` in its group.
     pub(super) fn spawn(self, turns: Arc<Turns>, place: usize, may_fail: bool) -> Result<Runner, StartError> {
-        Runner::spawn(&self.health.label.clone(), Waker::default(), may_fail, move |orders| {
+        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), may_fail, move |orders| {
             self.run(&turns, place, orders)
         })
     }

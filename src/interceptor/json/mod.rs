@@ -144,7 +144,7 @@ fn extractor(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor
         }
         (None, None) => {}
     }
-    let zone = settings.zone.unwrap_or_else(Zone::system);
+    let zone = Zone::or_default(settings.zone, context)?;
     Ok(Box::new(Extractor { fields, zone, preserve: settings.preserve, misses: Misses::new(env) }))
 }
 
