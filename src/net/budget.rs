@@ -1,26 +1,44 @@
 //! The memory that a server's connections share.
 //!
-//! Requests grow as their bytes arrive, so all of the budget could end up in halves of requests. One
-//! connection at a time may therefore overdraw it, up to the size of a request, and so always finishes.
+//! Nobody waits for memory that depends on another sender's pace. So it has two parts:
+//!
+//! - Three quarters are for requests that are still arriving. One that finds no room there goes on in the
+//!   [overflow file](super::overflow).
+//! - One quarter is for whole requests that come back from that file. They wait their turn, but only for puts.
+//!
+//! If the file cannot be used, all of the first part could end up in halves of requests. One connection at a
+//! time may then overdraw it, up to the size of a request, and so always finishes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// Its semaphores are never closed, so no wait for one fails.
 #[derive(Debug)]
 pub(super) struct Budget {
-    kibibytes: Arc<Semaphore>,
+    arriving: Pool,
+    loading: Pool,
     overdraft: Arc<Semaphore>,
-    waiting: AtomicUsize,
+    overdraft_waiters: AtomicUsize,
+}
+
+#[derive(Debug)]
+struct Pool {
+    free_kib: Arc<Semaphore>,
+    total_kib: u32,
 }
 
 /// One connection's part. Dropping it gives it back.
 #[derive(Debug, Default)]
 pub(super) struct Lease {
-    kibibytes: Vec<OwnedSemaphorePermit>,
+    arriving: Vec<OwnedSemaphorePermit>,
+    loaded: Option<OwnedSemaphorePermit>,
     overdraft: Option<OwnedSemaphorePermit>,
 }
+
+/// Leave to exceed the budget.
+pub(super) struct Overdraft(Option<OwnedSemaphorePermit>);
 
 struct Waiting<'a>(&'a AtomicUsize);
 
@@ -30,47 +48,71 @@ impl Drop for Waiting<'_> {
     }
 }
 
+impl Pool {
+    fn new(bytes: usize) -> Self {
+        let total_kib = kibibytes(bytes).max(1);
+        Self { free_kib: Arc::new(Semaphore::new(total_kib as usize)), total_kib }
+    }
+}
+
 impl Budget {
     pub fn new(bytes: usize) -> Self {
         Self {
-            kibibytes: Arc::new(Semaphore::new(kibibytes(bytes) as usize)),
+            arriving: Pool::new(bytes - bytes / 4),
+            loading: Pool::new(bytes / 4),
             overdraft: Arc::new(Semaphore::new(1)),
-            waiting: AtomicUsize::new(0),
+            overdraft_waiters: AtomicUsize::new(0),
         }
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.waiting.load(Ordering::Relaxed) > 0
+    /// Whether a request can go on neither in memory nor in the file.
+    pub fn is_exhausted(&self) -> bool {
+        self.overdraft_waiters.load(Ordering::Relaxed) > 0
     }
 
-    /// Adds to the lease if that needs no wait.
+    /// Whether those whose senders pause should make room.
+    pub fn is_tight(&self) -> bool {
+        self.arriving.free_kib.available_permits() < self.arriving.total_kib as usize / 4
+    }
+
+    /// Adds to the lease of a request that is arriving, if there is room.
     pub fn try_extend(&self, lease: &mut Lease, bytes: usize) -> bool {
-        let permit = Arc::clone(&self.kibibytes).try_acquire_many_owned(kibibytes(bytes));
-        permit.map(|permit| lease.kibibytes.push(permit)).is_ok()
+        let permit = Arc::clone(&self.arriving.free_kib).try_acquire_many_owned(kibibytes(bytes));
+        lease.overdraft.is_some() || permit.map(|permit| lease.arriving.push(permit)).is_ok()
     }
 
-    pub async fn extend(&self, lease: &mut Lease, bytes: usize) {
-        if lease.is_overdrawn() || self.try_extend(lease, bytes) {
-            return;
+    /// Waits for room to load a request. One that is larger than all of that room is loaded alone.
+    pub async fn load(&self, lease: &mut Lease, bytes: usize) {
+        if lease.overdraft.is_none() {
+            let Pool { free_kib, total_kib } = &self.loading;
+            lease.loaded = None;
+            lease.loaded =
+                Arc::clone(free_kib).acquire_many_owned(kibibytes(bytes).min(*total_kib)).await.ok();
         }
-        self.waiting.fetch_add(1, Ordering::Relaxed);
-        let _waiting = Waiting(&self.waiting);
-        // The semaphores are never closed, so neither fails.
-        tokio::select! {
-            biased;
-            permit = Arc::clone(&self.kibibytes).acquire_many_owned(kibibytes(bytes)) => lease.kibibytes.extend(permit),
-            permit = Arc::clone(&self.overdraft).acquire_owned() => lease.overdraft = permit.ok(),
-        }
+    }
+
+    pub async fn overdraft(&self) -> Overdraft {
+        self.overdraft_waiters.fetch_add(1, Ordering::Relaxed);
+        let _waiting = Waiting(&self.overdraft_waiters);
+        Overdraft(Arc::clone(&self.overdraft).acquire_owned().await.ok())
     }
 }
 
 impl Lease {
     pub fn is_empty(&self) -> bool {
-        self.kibibytes.is_empty() && !self.is_overdrawn()
+        self.arriving.is_empty() && !self.is_loaded() && !self.is_overdrawn()
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.loaded.is_some()
     }
 
     pub fn is_overdrawn(&self) -> bool {
         self.overdraft.is_some()
+    }
+
+    pub fn overdraw(&mut self, overdraft: Overdraft) {
+        self.overdraft = overdraft.0;
     }
 }
 

@@ -1,88 +1,150 @@
-//! One connection's received bytes, and the limits on waiting for more.
+//! One connection's received bytes.
+//!
+//! The reader looks at the *fresh* bytes, and either consumes them or *holds* them, as the beginning of a
+//! request that is not yet whole. Held bytes may move to the overflow file. Loading makes them fresh again.
 
-use std::future::{Future, pending};
+use std::future::Future;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::time::sleep;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
 
 use super::budget::Lease;
+use super::overflow::Spilled;
+use super::socket::Socket;
+use super::timeouts::{GLANCE, Timeouts};
 use super::{Edge, Hangup};
 
 /// What each connection may hold without the budget, so that small requests never wait for large ones.
 const OWN_BYTES: usize = 16 << 10;
-/// A sender that fills its buffer gets a larger one, up to this, so that its commits are fewer.
+/// A sender that fills its buffer gets a larger one, up to this, so that its commits are fewer. It is also
+/// the most by which a buffer grows at once.
 const STREAMING_BYTES: usize = 1 << 20;
-/// The most by which a buffer outgrows its bytes.
-const MAX_STEP_BYTES: usize = 4 << 20;
-/// How often a connection that holds shared bytes looks whether it should give them up.
-const GLANCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Buffer {
+    /// The first of the held bytes.
+    spilled: Spilled,
     bytes: Vec<u8>,
-    start: usize,
+    /// The rest of the held bytes. It ends at or before `fresh_at`.
+    held: Range<usize>,
+    fresh_at: usize,
     lease: Lease,
-    /// How long it has waited for the sender, holding shared bytes, since it last consumed any.
-    held_for: Duration,
+    pub(super) timeouts: Timeouts,
     edge: Arc<Edge>,
 }
 
 impl Buffer {
-    pub fn new(edge: Arc<Edge>) -> Self {
-        Self { bytes: Vec::new(), start: 0, lease: Lease::default(), held_for: Duration::ZERO, edge }
+    pub(super) fn new(edge: Arc<Edge>, socket: Arc<Socket>) -> Self {
+        Self::with(Timeouts::new(socket), edge)
     }
 
+    /// An empty buffer for the same connection.
+    pub fn another(&self) -> Self {
+        Self::with(self.timeouts.anew(), Arc::clone(&self.edge))
+    }
+
+    fn with(timeouts: Timeouts, edge: Arc<Edge>) -> Self {
+        let (spilled, bytes, lease) = Default::default();
+        Self { spilled, bytes, held: 0..0, fresh_at: 0, lease, timeouts, edge }
+    }
+
+    /// The fresh bytes.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes[self.start..]
+        &self.bytes[self.fresh_at..]
     }
 
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.start..]
+    pub fn held_len(&self) -> usize {
+        self.spilled.len() + self.held.len()
     }
 
-    /// Drops bytes from the front.
+    pub(super) fn is_spilled(&self) -> bool {
+        !self.spilled.is_empty()
+    }
+
+    /// Drops the first of the fresh bytes.
     pub fn consume(&mut self, count: usize) {
-        self.start += count;
-        if count > 0 {
-            self.held_for = Duration::ZERO;
-            if self.lease.is_overdrawn() || self.edge.budget.is_wanted() {
+        self.fresh_at += count;
+        if count > 0 && self.held_len() == 0 {
+            self.timeouts.note_progress();
+            if self.lease.is_loaded() || self.lease.is_overdrawn() || self.edge.budget.is_tight() {
                 self.give_back();
             }
         }
     }
 
-    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), Hangup> {
-        while self.bytes.capacity() - self.bytes.len() < bytes.len() {
-            self.grow().await?;
+    /// Adds the first of the fresh bytes to the held ones.
+    pub fn hold(&mut self, count: usize) {
+        if self.held.is_empty() {
+            self.held = self.fresh_at..self.fresh_at;
+        } else if self.held.end < self.fresh_at {
+            self.bytes.copy_within(self.fresh_at..self.fresh_at + count, self.held.end);
         }
-        self.bytes.extend_from_slice(bytes);
+        self.held.end += count;
+        self.fresh_at += count;
+    }
+
+    /// Holds bytes that came some other way. There must be no fresh ones.
+    pub async fn append(&mut self, mut bytes: &[u8]) -> Result<(), Hangup> {
+        while !bytes.is_empty() {
+            self.make_room().await?;
+            let (now, later) = bytes.split_at(bytes.len().min(self.bytes.capacity() - self.bytes.len()));
+            self.bytes.extend_from_slice(now);
+            self.hold(now.len());
+            bytes = later;
+        }
         Ok(())
+    }
+
+    /// Puts the held bytes back in front of the fresh ones. Consume them before waiting for the sender.
+    pub async fn load(&mut self) -> Result<(), Hangup> {
+        if self.is_spilled() {
+            self.compact();
+            self.edge.budget.load(&mut self.lease, self.spilled.len() + self.bytes.len()).await;
+            self.bytes = block_in_place(|| self.spilled.read_with(&self.bytes)).map_err(Hangup::Overflow)?;
+            self.fresh_at = 0;
+        } else if !self.held.is_empty() {
+            self.bytes.drain(self.held.end..self.fresh_at);
+            self.fresh_at = self.held.start;
+        }
+        (self.spilled, self.held) = Default::default();
+        Ok(())
+    }
+
+    /// Forgets the held bytes.
+    pub fn drop_held(&mut self) {
+        (self.spilled, self.held) = Default::default();
+        self.give_back();
     }
 
     /// Reads more, and says whether there was any before the stream's end.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<bool, Hangup> {
-        let (capacity, was_full) = (self.bytes.capacity(), self.bytes.len() == self.bytes.capacity());
-        self.compact();
-        if self.bytes.len() == capacity {
-            self.grow().await?;
-        } else if was_full
-            && capacity < STREAMING_BYTES
+        if self.lease.is_loaded() {
+            self.spill();
+        }
+        let capacity = self.bytes.capacity();
+        if self.bytes.len() == capacity
+            && (OWN_BYTES..STREAMING_BYTES).contains(&capacity)
+            && !self.is_spilled()
             && self.edge.budget.try_extend(&mut self.lease, capacity)
         {
-            self.bytes.reserve_exact(2 * capacity - self.bytes.len());
+            self.bytes.reserve_exact(capacity);
         }
         let began = Instant::now();
         loop {
-            let (edge, holds) = (&self.edge, !self.lease.is_empty());
+            self.make_room().await?;
+            let (lease, is_spilled) = (&self.lease, self.is_spilled());
             let mut room = bytes::BufMut::limit(&mut self.bytes, STREAMING_BYTES);
-            match glance(edge, holds, &mut self.held_for, began, stream.read_buf(&mut room)).await? {
+            let reading = stream.read_buf(&mut room);
+            match self.timeouts.wait(&self.edge, lease, is_spilled, began, reading).await? {
                 Some(Ok(count)) => return Ok(count > 0),
                 // Many TLS clients close without saying so first.
                 Some(Err(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Ok(false),
                 Some(Err(error)) => return Err(error.into()),
-                None => self.give_back(),
+                None => self.shrink(),
             }
         }
     }
@@ -91,69 +153,75 @@ impl Buffer {
     pub async fn wait_for<T>(&mut self, sender: impl Future<Output = T>) -> Result<T, Hangup> {
         let (began, mut sender) = (Instant::now(), pin!(sender));
         loop {
-            match glance(&self.edge, !self.lease.is_empty(), &mut self.held_for, began, &mut sender).await? {
+            let is_spilled = self.is_spilled();
+            match self.timeouts.wait(&self.edge, &self.lease, is_spilled, began, &mut sender).await? {
                 Some(done) => return Ok(done),
-                None => self.give_back(),
+                None => self.shrink(),
             }
         }
     }
 
-    async fn grow(&mut self) -> Result<(), Hangup> {
-        let capacity = self.bytes.capacity();
-        let step = capacity.clamp(OWN_BYTES, MAX_STEP_BYTES);
-        if capacity > 0 {
-            tokio::select! {
-                biased;
-                () = self.edge.budget.extend(&mut self.lease, step) => {}
-                () = self.edge.stopped() => return Err(Hangup::Stopping),
+    /// Makes room for at least one more byte.
+    async fn make_room(&mut self) -> Result<(), Hangup> {
+        self.compact();
+        if self.bytes.len() < self.bytes.capacity() {
+            return Ok(());
+        }
+        let (edge, step) = (Arc::clone(&self.edge), self.bytes.len().clamp(OWN_BYTES, STREAMING_BYTES));
+        let mut overdraft = pin!(edge.budget.overdraft());
+        while !self.bytes.is_empty() && !self.lease.is_overdrawn() {
+            if !self.is_spilled() && edge.budget.try_extend(&mut self.lease, step) {
+                break;
+            }
+            if self.spill() {
+                return Ok(());
+            }
+            match timeout(GLANCE, &mut overdraft).await {
+                Ok(overdraft) => self.lease.overdraw(overdraft),
+                Err(_) if edge.is_past_deadline() => return Err(Hangup::Closing),
+                Err(_) => {}
             }
         }
-        self.bytes.reserve_exact(capacity + step - self.bytes.len());
+        self.bytes.reserve_exact(step);
         Ok(())
     }
 
     fn compact(&mut self) {
-        self.bytes.drain(..std::mem::take(&mut self.start));
+        self.bytes.drain(self.held.end..self.fresh_at);
+        self.bytes.drain(..self.held.start);
+        (self.held, self.fresh_at) = (0..self.held.len(), self.held.len());
+    }
+
+    /// Gives back what it can do without while the sender pauses.
+    fn shrink(&mut self) {
+        self.give_back();
+        if !self.lease.is_empty() && !self.lease.is_overdrawn() && self.edge.budget.is_tight() {
+            self.spill();
+        }
+    }
+
+    /// Moves the held bytes to the overflow file, and says whether that has made room.
+    fn spill(&mut self) -> bool {
+        if self.held.is_empty() {
+            return false;
+        }
+        if let Err(error) = self.edge.overflow.append(&mut self.spilled, &self.bytes[self.held.clone()]) {
+            self.edge.warnings.warn(format_args!("large requests must wait for the overflow file: {error}"));
+            return false;
+        }
+        self.held = 0..0;
+        self.compact();
+        self.give_back();
+        true
     }
 
     fn give_back(&mut self) {
-        if !self.lease.is_empty() && self.bytes().len() < OWN_BYTES {
+        if !self.lease.is_empty() && self.held.len() + self.bytes().len() < OWN_BYTES {
             let mut own = Vec::with_capacity(OWN_BYTES);
+            own.extend_from_slice(&self.bytes[self.held.clone()]);
             own.extend_from_slice(self.bytes());
-            (self.bytes, self.start, self.lease, self.held_for) = (own, 0, Lease::default(), Duration::ZERO);
+            (self.held, self.fresh_at) = (0..self.held.len(), self.held.len());
+            (self.bytes, self.lease) = (own, Lease::default());
         }
     }
-}
-
-/// Waits for the sender, but only for a moment if the connection `holds` shared bytes.
-async fn glance<T>(
-    edge: &Edge,
-    holds: bool,
-    held_for: &mut Duration,
-    began: Instant,
-    sender: impl Future<Output = T>,
-) -> Result<Option<T>, Hangup> {
-    if *held_for > edge.listen.slow_sender_timeout.max(2 * GLANCE) && edge.budget.is_wanted() {
-        return Err(Hangup::Slow(edge.listen.slow_sender_timeout));
-    }
-    if edge.is_past_grace() {
-        return Err(Hangup::Stopping);
-    }
-    let idle = async {
-        let Some(limit) = edge.listen.idle_timeout else { return pending().await };
-        sleep(limit.saturating_sub(began.elapsed())).await;
-        limit
-    };
-    let now = Instant::now();
-    let outcome = tokio::select! {
-        biased;
-        done = sender => Ok(Some(done)),
-        limit = idle => Err(Hangup::Idle(limit)),
-        () = sleep(GLANCE), if holds => Ok(None),
-        () = async { edge.stopped().await; sleep(GLANCE).await } => Err(Hangup::Stopping),
-    };
-    if holds {
-        *held_for += now.elapsed();
-    }
-    outcome
 }

@@ -6,27 +6,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::deflate::Inflating;
+use super::socket::{Socket, SocketStream};
+use super::timeouts::GLANCE;
 use super::{Buffer, Edge};
 
 const TLS_RECORD: u8 = 0x16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
-const LINGER: Duration = Duration::from_secs(1);
+/// How long a connection is still read after its last answer.
+pub(super) const LINGER: Duration = Duration::from_secs(1);
 
 /// Why a server ended a connection.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Hangup {
-    #[error("the source is stopping")]
-    Stopping,
+    #[error("the source is stopping, or needs the connection's place")]
+    Closing,
     #[error("it was silent for {} s (`idle-timeout`)", .0.as_secs())]
     Idle(Duration),
     #[error("its request held memory that others needed for over {} s (`slow-sender-timeout`)", .0.as_secs())]
     Slow(Duration),
     #[error("it ended in the middle of a request")]
     Cut,
+    #[error("its request cannot be read back from the overflow file: {0}")]
+    Overflow(io::Error),
     #[error("{0}")]
     Unacceptable(String),
     #[error("the TLS handshake failed: {0}")]
@@ -41,6 +45,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
 
 pub(crate) struct Connection {
     pub(super) stream: Box<dyn Stream>,
+    pub(super) socket: Arc<Socket>,
     pub input: Buffer,
     pub peer: SocketAddr,
     pub local: SocketAddr,
@@ -50,19 +55,19 @@ pub(crate) struct Connection {
 impl Connection {
     /// Does the handshake, if there is one. `None` if the peer only looked whether the port is open.
     pub(super) async fn open(
-        socket: TcpStream,
+        socket: Arc<Socket>,
         peer: SocketAddr,
         edge: Arc<Edge>,
     ) -> Result<Option<Self>, Hangup> {
-        let local = socket.local_addr()?;
-        tune(&socket)?;
-        let (mut input, mut first) = (Buffer::new(Arc::clone(&edge)), [0]);
-        if input.wait_for(socket.peek(&mut first)).await?? == 0 {
-            return Ok(None);
-        }
+        let local = socket.tcp.local_addr()?;
+        socket.set_options()?;
+        let mut input = Buffer::new(Arc::clone(&edge), Arc::clone(&socket));
+        let Some(first) = input.wait_for(socket.first_byte()).await?? else {
+            return Ok(socket.set_resets(false).map(|()| None)?);
+        };
         // Flume 1.10 and 1.11 compress the TLS records; earlier releases compress inside TLS.
-        let deflate_outside = edge.listen.deflate && (edge.tls.is_none() || first != [TLS_RECORD]);
-        let mut stream: Box<dyn Stream> = Box::new(socket);
+        let deflate_outside = edge.listen.deflate && (edge.tls.is_none() || first != TLS_RECORD);
+        let mut stream: Box<dyn Stream> = Box::new(SocketStream(Arc::clone(&socket)));
         if deflate_outside {
             stream = Box::new(Inflating::new(stream));
         }
@@ -73,7 +78,7 @@ impl Connection {
         if edge.listen.deflate && !deflate_outside {
             stream = Box::new(Inflating::new(stream));
         }
-        Ok(Some(Self { stream, input, peer, local, edge }))
+        Ok(Some(Self { stream, socket, input, peer, local, edge }))
     }
 
     /// Reads more into `input`, and says whether there was any before the stream's end.
@@ -81,7 +86,7 @@ impl Connection {
         self.input.fill(&mut self.stream).await
     }
 
-    /// Reads until `input` has `len` bytes.
+    /// Reads until `input` has `len` fresh bytes, which must be few.
     pub async fn need(&mut self, len: usize) -> Result<&[u8], Hangup> {
         while self.input.bytes().len() < len {
             if !self.fill().await? {
@@ -91,12 +96,21 @@ impl Connection {
         Ok(&self.input.bytes()[..len])
     }
 
+    /// Reads `len` bytes, and holds them in `input`.
+    pub async fn gather(&mut self, len: usize) -> Result<(), Hangup> {
+        self.pass(len, Buffer::hold).await
+    }
+
     /// Reads and drops `len` bytes.
-    pub async fn skip(&mut self, mut len: usize) -> Result<(), Hangup> {
+    pub async fn skip(&mut self, len: usize) -> Result<(), Hangup> {
+        self.pass(len, Buffer::consume).await
+    }
+
+    async fn pass(&mut self, mut len: usize, take: fn(&mut Buffer, usize)) -> Result<(), Hangup> {
         while len > 0 {
             self.need(1).await?;
             let here = len.min(self.input.bytes().len());
-            self.input.consume(here);
+            take(&mut self.input, here);
             len -= here;
         }
         Ok(())
@@ -117,32 +131,19 @@ impl Connection {
         Ok(self.input.wait_for(sending).await??)
     }
 
+    /// Closing with bytes unread would reset the connection, and the peer might never see the last answer.
+    /// `held` is dropped as soon as the peer has been told.
     pub(super) async fn close(self, held: impl Send) {
-        let Self { stream, input, .. } = self;
+        let Self { mut stream, socket, input, .. } = self;
         drop(input);
-        close(stream, held).await;
+        let linger = if socket.state().closing_since.is_some() { GLANCE } else { LINGER };
+        let closing = async {
+            stream.shutdown().await?;
+            drop(held);
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        if let Ok(Err(error)) = timeout(linger, closing).await {
+            log::debug!("a connection did not close in good order: {error}");
+        }
     }
-}
-
-/// Closing with bytes unread would reset the connection, and the peer might never see the last answer.
-/// `held` is dropped as soon as the peer has been told.
-pub(super) async fn close(mut stream: impl Stream, held: impl Send) {
-    let closing = async {
-        stream.shutdown().await?;
-        drop(held);
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-    };
-    if let Ok(Err(error)) = timeout(LINGER, closing).await {
-        log::debug!("a connection did not close in good order: {error}");
-    }
-}
-
-/// Lets the kernel find peers that have vanished, or that never read their answers.
-fn tune(socket: &TcpStream) -> io::Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(300);
-    let options = socket2::SockRef::from(socket);
-    options.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(PATIENCE))?;
-    #[cfg(target_os = "linux")]
-    options.set_tcp_user_timeout(Some(3 * PATIENCE))?;
-    socket.set_nodelay(true)
 }

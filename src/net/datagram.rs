@@ -12,8 +12,8 @@ use parking_lot::{Condvar, Mutex};
 
 use super::audience::audience;
 use super::filter::IpFilter;
-use super::listen;
 use super::warnings::Warnings;
+use super::{STOP_DEADLINE, listen};
 use crate::api::{
     ChannelError, ComponentError, Counters, Environment, EventDrivenSource, Fate, Guarantee, Intake, Source,
 };
@@ -34,8 +34,6 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 /// What a batch spends on each event besides its bytes.
 const EVENT_OVERHEAD: usize = 24;
 const GLANCE: Duration = Duration::from_millis(200);
-/// How long after a stop it still reads and commits.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// How one kind of source finds events in datagrams.
 pub(crate) trait DatagramFormat: Send + Sync + 'static {
@@ -163,16 +161,34 @@ impl Setup {
     fn read(&self, socket: &UdpSocket, queue: &Queue, batch_limit: usize) -> io::Result<()> {
         let (mut datagram, mut events, local) = (vec![0; 1 << 16], Batch::new(), socket.local_addr()?);
         let (mut drops, mut counted_at, mut drops_possible) = (0, Instant::now(), false);
+        let mut is_shut = false;
         loop {
             let stopped_at = queue.state.lock().stopped_at;
-            let mut done = stopped_at.is_some_and(|at| at.elapsed() > GRACE);
+            if stopped_at.is_some() && !is_shut {
+                // A connected socket keeps what it has and takes nothing new, so it can be read to its end.
+                if let Err(error) = socket.connect(local) {
+                    self.warnings
+                        .warn(format_args!("datagrams that come during the stop may go uncounted: {error}"));
+                }
+                is_shut = true;
+            }
+            let mut done = stopped_at.is_some_and(|at| at.elapsed() > 2 * STOP_DEADLINE);
+            let is_late = stopped_at.is_some_and(|at| at.elapsed() > STOP_DEADLINE);
+            // What the socket holds at a stop has nowhere else to wait.
+            let max_bytes =
+                self.max_buffered_bytes.saturating_add(usize::from(is_shut) * 2 * SOCKET_BUFFER_BYTES);
             match socket.recv_from(&mut datagram) {
+                Ok((len, _)) if is_late => {
+                    self.counters.lost_bytes("stopped").add(len as u64);
+                    self.warnings
+                        .warn(format_args!("dropped {len} bytes that were not read before the stop"));
+                }
                 Ok((len, sender)) => {
                     let sender = SocketAddr::new(sender.ip().to_canonical(), sender.port());
                     if self.filter.allows(sender.ip(), local.ip()) {
                         events.clear();
                         self.format.events(&datagram[..len], sender, &mut events);
-                        let kept = queue.push(events.iter(), batch_limit, self.max_buffered_bytes);
+                        let kept = queue.push(events.iter(), batch_limit, max_bytes);
                         self.lose(events.len() - kept, "channel_full", "the channel is full or too slow");
                     } else {
                         self.counters.fate(Fate::Filtered, "ip_filter").add(1);
@@ -196,7 +212,7 @@ impl Setup {
 
     fn commit(&self, batch: &Batch, intake: &dyn Intake, queue: &Queue) {
         loop {
-            if queue.state.lock().stopped_at.is_some_and(|at| at.elapsed() > 2 * GRACE) {
+            if queue.state.lock().stopped_at.is_some_and(|at| at.elapsed() > STOP_DEADLINE) {
                 return self.lose(batch.len(), "channel_full", "the channel had no room before the stop");
             }
             match intake.put(batch, &[]) {

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -15,13 +14,10 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 use super::server::Handler;
-use super::{Connection, Hangup, Listen, Server};
-use crate::api::{ComponentError, Counters};
+use super::{Connection, Exchange, Hangup, Listen, Server};
+use crate::api::{ComponentError, Environment};
 
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// The answer to a connection over the limit.
-pub(crate) const BUSY: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n\
-                               Content-Length: 21\r\n\r\ntoo many connections\n";
 /// The most bytes in a request's line and headers: twice Flume's. It also sizes each connection's buffer.
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
@@ -33,21 +29,20 @@ pub(crate) async fn converse<F>(
 where
     F: Future<Output = Response<String>>,
 {
-    let edge = Arc::clone(&connection.edge);
     let service = service_fn(|request| {
         let response = answer(request);
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(edge.listen.idle_timeout);
+    builder.timer(TokioTimer::new()).header_read_timeout(connection.edge.listen.idle_timeout);
     builder.max_buf_size(MAX_HEAD_BYTES).half_close(true);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(&mut connection.stream), service));
     let served = tokio::select! {
         biased;
         served = &mut serving => served,
-        () = edge.stopped() => {
+        _ = connection.socket.closing() => {
             serving.as_mut().graceful_shutdown();
-            tokio::time::timeout(Duration::from_secs(1), serving).await.map_err(|_| Hangup::Stopping)?
+            tokio::time::timeout(Duration::from_secs(1), serving).await.map_err(|_| Hangup::Closing)?
         }
     };
     match served {
@@ -78,9 +73,11 @@ pub(crate) fn serve(
         max_connections: 128,
         idle_timeout: Some(IDLE_TIMEOUT),
         max_buffered_bytes: 0,
+        overflow_directory: None,
+        max_overflow_bytes: 0,
         slow_sender_timeout: IDLE_TIMEOUT,
     };
-    Server::start(name, listen, Counters::default(), Pages { answer, turns: Semaphore::new(4) })
+    Server::start(name, listen, &Environment::new(name), Pages { answer, turns: Semaphore::new(4) })
 }
 
 struct Pages<A> {
@@ -89,7 +86,9 @@ struct Pages<A> {
 }
 
 impl<A: Fn(&Parts) -> Response<String> + Send + Sync + 'static> Handler for Pages<A> {
-    const BUSY: &'static str = BUSY;
+    fn exchange(&self) -> Exchange {
+        Exchange::Requests
+    }
 
     async fn serve(&self, connection: &mut Connection) -> Result<(), Hangup> {
         converse(connection, |request| async move {

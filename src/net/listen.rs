@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
@@ -14,14 +15,20 @@ use crate::{settings, tls};
 
 settings! {
     pub(crate) struct LimitSettings {
-        /// The most connections at once. One more is closed.
+        /// The most connections at once; unset, 10000. One more waits until an idle one has been closed for it.
         "max-connections" max_connections: Option<NonZeroUsize>;
         /// Seconds after which a silent connection is closed, or 0 for never. Unset, 60 for HTTP, 3600 for
         /// Avro and Thrift, and never for netcat and syslog, whose senders would lose their next line.
         "idle-timeout" idle_timeout: Option<Seconds>;
-        /// The bytes that all connections share for requests of more than 16 KiB. Past it, senders wait.
+        /// The memory that all connections share for requests of more than 16 KiB. Past it, unfinished requests
+        /// go on in a temporary overflow file.
         "max-buffered-bytes" max_buffered_bytes: NonZeroUsize = "33554432";
-        /// Seconds for which an unfinished request may hold shared bytes that others are waiting for.
+        /// The directory of the overflow file. Unset, the first that can be written of `$TMPDIR`, `/var/tmp`,
+        /// `/tmp` and the working directory.
+        "overflow-directory" overflow_directory: Option<PathBuf>;
+        /// The most bytes in the overflow file. Past it, senders of large requests wait.
+        "max-overflow-bytes" max_overflow_bytes: u64 = "1073741824";
+        /// Seconds for which an unfinished request may hold memory or overflow space that others are waiting for.
         "slow-sender-timeout" slow_sender_timeout: Seconds = "15";
     }
 }
@@ -39,6 +46,8 @@ pub(crate) struct Listen {
     pub max_connections: usize,
     pub idle_timeout: Option<Duration>,
     pub max_buffered_bytes: usize,
+    pub overflow_directory: Option<PathBuf>,
+    pub max_overflow_bytes: u64,
     pub slow_sender_timeout: Duration,
 }
 
@@ -60,6 +69,8 @@ impl Listen {
             max_connections: limits.max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
             idle_timeout: Some(limits.idle_timeout.map_or(idle, |set| set.0)).filter(|idle| !idle.is_zero()),
             max_buffered_bytes: limits.max_buffered_bytes.get(),
+            overflow_directory: limits.overflow_directory,
+            max_overflow_bytes: limits.max_overflow_bytes,
             slow_sender_timeout: limits.slow_sender_timeout.0,
         })
     }

@@ -1,46 +1,43 @@
-//! Accepting connections, and ending them in good order.
+//! A TCP server: what its connections share, its start and its stop.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::block_in_place;
 use tokio_rustls::TlsAcceptor;
 
+use super::accept::accept;
 use super::budget::Budget;
 use super::inlet::MAX_PUTS;
+use super::overflow::Overflow;
+use super::slots::Slots;
 use super::warnings::Warnings;
-use super::{Connection, Hangup, Listen, connection, listen};
-use crate::api::{ComponentError, Counter, Counters};
+use super::{Connection, Exchange, Hangup, Listen, STOP_DEADLINE, listen};
+use crate::api::{ComponentError, Counters, Environment, Stalls};
 
-/// How long after a stop the connections still read what has been sent to them.
-const GRACE: Duration = Duration::from_secs(2);
 /// Only a put that hangs makes a stop take this long.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_WORKERS: usize = 4;
 const MAX_LOOKUPS: usize = 16;
-/// The most refused connections that are kept open for a moment, to be told why.
-const MAX_TOLD: usize = 32;
 
 /// What the connections of one server share.
 pub(crate) struct Edge {
     pub listen: Listen,
     pub counters: Counters,
+    pub(super) stalls: Stalls,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) budget: Budget,
-    open: Mutex<usize>,
-    open_count: Counter,
-    told: Arc<Semaphore>,
+    pub(super) overflow: Overflow,
+    pub(super) slots: Slots,
+    pub(super) warnings: Warnings,
     lookups: Semaphore,
-    warnings: Warnings,
     stopped_at: OnceLock<Instant>,
     stop: Notify,
 }
@@ -60,8 +57,14 @@ impl Edge {
         self.stopped_at.get().is_some()
     }
 
-    pub(super) fn is_past_grace(&self) -> bool {
-        self.stopped_at.get().is_some_and(|at| at.elapsed() > GRACE)
+    /// Whether a stop has no more time to store what has arrived.
+    pub(super) fn is_past_deadline(&self) -> bool {
+        self.stopped_at.get().is_some_and(|at| at.elapsed() > STOP_DEADLINE)
+    }
+
+    /// Whether it has no more time even to count it.
+    pub(super) fn is_long_past_deadline(&self) -> bool {
+        self.stopped_at.get().is_some_and(|at| at.elapsed() > 2 * STOP_DEADLINE)
     }
 
     pub(super) async fn stopped(&self) {
@@ -77,38 +80,15 @@ impl Edge {
         block_in_place(lookup)
     }
 
-    fn refuse(&self, peer: SocketAddr, why: impl Display) {
-        self.counters.named("ConnectionRefusedCount").add(1);
-        self.warn(peer, format_args!("refused, since {why}"));
-    }
-}
-
-/// One of the connections that `max-connections` allows.
-struct Slot(Arc<Edge>);
-
-impl Slot {
-    fn take(edge: &Arc<Edge>) -> Option<Self> {
-        let mut open = edge.open.lock();
-        (*open < edge.listen.max_connections).then(|| {
-            *open += 1;
-            edge.open_count.set(*open as u64);
-            Self(Arc::clone(edge))
-        })
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        let mut open = self.0.open.lock();
-        *open -= 1;
-        self.0.open_count.set(*open as u64);
+    pub(super) fn lose_bytes(&self, peer: SocketAddr, count: u64) {
+        self.counters.lost_bytes("connection_ended").add(count);
+        self.warn(peer, format_args!("the connection ended with {count} bytes that were not read"));
     }
 }
 
 /// What a server does with its connections.
 pub(super) trait Handler: Send + Sync + 'static {
-    /// What to say to a connection over the limit.
-    const BUSY: &'static str;
+    fn exchange(&self) -> Exchange;
 
     fn serve(&self, connection: &mut Connection) -> impl Future<Output = Result<(), Hangup>> + Send;
 }
@@ -125,28 +105,26 @@ pub(crate) struct Server {
 impl Server {
     pub(super) fn start(
         name: &str,
-        mut listen: Listen,
-        counters: Counters,
+        listen: Listen,
+        env: &Environment,
         handler: impl Handler,
     ) -> Result<Self, ComponentError> {
         let sockets =
             listen.ports.iter().map(|port| listen::bind(&listen.host, *port, socket2::Type::STREAM));
         let sockets = sockets.collect::<Result<Vec<_>, _>>()?;
-        // Connections must leave the channels some descriptors for their files.
-        let descriptors = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
-        listen.max_connections = listen.max_connections.min(descriptors.unwrap_or(usize::MAX) / 4 * 3);
+        let open_count = env.counters.named("OpenConnectionCount");
         let edge = Arc::new(Edge {
             tls: listen.tls.as_ref().map(|tls| tls.config()).transpose()?.map(TlsAcceptor::from),
             budget: Budget::new(listen.max_buffered_bytes),
-            open: Mutex::new(0),
-            open_count: counters.named("OpenConnectionCount"),
-            told: Arc::new(Semaphore::new(MAX_TOLD)),
+            overflow: Overflow::new(listen.overflow_directory.clone(), listen.max_overflow_bytes),
+            slots: Slots::new(listen.max_connections, handler.exchange(), open_count),
             lookups: Semaphore::new(MAX_LOOKUPS),
             warnings: Warnings::new(name),
             stopped_at: OnceLock::new(),
             stop: Notify::new(),
             listen,
-            counters,
+            counters: env.counters.clone(),
+            stalls: env.stalls.clone(),
         });
         let server = Self::spawn(name, sockets, edge, Arc::new(handler));
         let server =
@@ -172,8 +150,9 @@ impl Server {
         for socket in sockets {
             let _inside = runtime.enter();
             let listener = TcpListener::from_std(socket.into())?;
-            addresses.push(listener.local_addr()?);
-            runtime.spawn(accept(listener, Arc::clone(&edge), Arc::clone(&handler), task.clone()));
+            let address = listener.local_addr()?;
+            addresses.push(address);
+            runtime.spawn(accept(listener, address, Arc::clone(&edge), Arc::clone(&handler), task.clone()));
         }
         Ok(Self { runtime: Some(runtime), addresses, edge, tasks: Mutex::new(tasks) })
     }
@@ -192,6 +171,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.edge.stopped_at.get_or_init(Instant::now);
         self.edge.stop.notify_waiters();
+        self.edge.slots.close_all();
         if self.tasks.lock().recv_timeout(STOP_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
             self.edge.warnings.warn("stopping with requests unanswered, since the channel does not respond");
         }
@@ -199,83 +179,4 @@ impl Drop for Server {
             runtime.shutdown_background();
         }
     }
-}
-
-async fn accept<H: Handler>(listener: TcpListener, edge: Arc<Edge>, handler: Arc<H>, task: mpsc::Sender<()>) {
-    while !edge.is_past_grace() {
-        let accepted = tokio::select! {
-            biased;
-            accepted = listener.accept() => accepted,
-            () = edge.stopped() => break,
-        };
-        match accepted {
-            Ok((socket, peer)) => {
-                let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                let Some(slot) = Slot::take(&edge) else {
-                    turn_away(socket, peer, &edge, H::BUSY);
-                    continue;
-                };
-                let (handler, task) = (Arc::clone(&handler), task.clone());
-                tokio::spawn(async move {
-                    if let Some(connection) = converse(socket, peer, &slot.0, &*handler).await {
-                        // A stop waits only for its start. It is a new task, since one that has blocked in place
-                        // may run on past the runtime's end, where a timer panics.
-                        tokio::spawn(async move {
-                            connection.close(task).await;
-                            drop(slot);
-                        });
-                    }
-                });
-            }
-            Err(error) => {
-                edge.warnings.warn(format_args!("cannot accept a connection: {error}"));
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
-    // The port must be free by the time that the stop returns.
-    drop(listener);
-}
-
-fn turn_away(mut socket: TcpStream, peer: SocketAddr, edge: &Edge, answer: &'static str) {
-    let limit = edge.listen.max_connections;
-    edge.refuse(
-        peer,
-        format_args!("{limit} connections are open; raise `max-connections` and the limit on open files"),
-    );
-    if edge.tls.is_none()
-        && !answer.is_empty()
-        && let Ok(turn) = Arc::clone(&edge.told).try_acquire_owned()
-    {
-        tokio::spawn(async move {
-            if socket.write_all(answer.as_bytes()).await.is_ok() {
-                connection::close(socket, ()).await;
-            }
-            drop(turn);
-        });
-    }
-}
-
-async fn converse(
-    socket: TcpStream,
-    peer: SocketAddr,
-    edge: &Arc<Edge>,
-    handler: &impl Handler,
-) -> Option<Connection> {
-    let report = |hangup: Hangup| match hangup {
-        Hangup::Stopping | Hangup::Idle(_) => log::debug!("{peer}: closed, since {hangup}"),
-        Hangup::Io(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
-            log::debug!("{peer}: {error}");
-        }
-        _ => edge.complain(peer, format_args!("closed, since {hangup}")),
-    };
-    let local = socket.local_addr().map_err(|error| report(error.into())).ok()?.ip().to_canonical();
-    let (filter, allows) = (&edge.listen.filter, || edge.listen.filter.allows(peer.ip(), local));
-    if !(if filter.looks_up_names() { edge.look_up(allows).await } else { allows() }) {
-        edge.refuse(peer, "`ipFilterRules` deny it");
-        return None;
-    }
-    let mut connection = Connection::open(socket, peer, Arc::clone(edge)).await.map_err(report).ok()??;
-    handler.serve(&mut connection).await.unwrap_or_else(report);
-    Some(connection)
 }

@@ -3,8 +3,15 @@
 //! They would not send a refused message again. So while the channel is full nothing more is read, and
 //! TCP holds them back.
 
-use std::time::Duration;
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+
+use super::answers::{Answering, Answers};
+use super::connection::LINGER;
 use super::{Connection, Hangup, Inlet};
 use crate::api::{ChannelError, Fate};
 use crate::event::Batch;
@@ -14,26 +21,52 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Finds the events in one connection's bytes. A clone remembers how far it had come.
 pub(crate) trait Splitter: Clone + Send + Sync {
     /// Adds up to `limit` events from the front of `bytes`, and returns how many bytes it is done with.
-    /// It fails only if it has added none.
+    /// It fails only on the message at the very front.
     fn split(&mut self, bytes: &[u8], at_end: bool, limit: usize, batch: &mut Batch)
     -> Result<usize, String>;
+
+    /// Whether `split` could get further, now that `fresh` follows the `left_over` bytes of its last call.
+    fn may_advance(&self, left_over: usize, fresh: &[u8]) -> bool;
+
+    /// Makes `split` pass over the message that it has just failed on.
+    fn skip_message(&mut self) {}
+
+    /// Says that the stream's end, when it comes, is not where the sender meant to stop.
+    fn cut_off(&mut self) {}
+
+    /// What to tell the sender after each event has committed.
+    fn acknowledgement(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// What to tell the sender when its connection is ended.
+    fn farewell(&self, _why: &Hangup) -> Vec<u8> {
+        Vec::new()
+    }
 }
 
-/// Moves a connection's events into the channels, and writes `answer` after each has committed.
+/// Moves a connection's events into the channels. However it ends, all that has arrived is stored or counted.
 pub(crate) async fn pump(
     connection: &mut Connection,
     inlet: &Inlet,
     splitter: impl Splitter,
-    answer: &[u8],
 ) -> Result<(), Hangup> {
-    let mut pump = Pump { connection, inlet, splitter, answer, limit: inlet.batch_limit() };
-    let outcome = pump.run().await;
-    let Connection { edge, input, peer, .. } = pump.connection;
-    if outcome.is_err() && !input.bytes().is_empty() && !matches!(outcome, Err(Hangup::Unacceptable(_))) {
-        let unread = input.bytes();
-        let lines = memchr::memchr_iter(b'\n', unread).count() + usize::from(!unread.ends_with(b"\n"));
-        edge.counters.fate(Fate::Lost, "connection_ended").add(lines as u64);
-        edge.warn(*peer, format_args!("the connection ended with {lines} lines that were not stored"));
+    let (answers, limit) = (Answers::new(splitter.acknowledgement()), inlet.batch_limit());
+    let mut pump = Pump { connection, inlet, splitter, answers, limit, dropping_since: None, dropped: 0 };
+    let mut outcome = pump.run().await;
+    if outcome.is_ok() {
+        outcome = pump.finish().await;
+    }
+    if let Err(why) = &outcome {
+        pump.break_off(why).await;
+    }
+    let Pump { connection: Connection { edge, input, peer, .. }, dropped, .. } = pump;
+    if dropped > 0 {
+        edge.counters.fate(Fate::Lost, "connection_ended").add(dropped as u64);
+        edge.warn(*peer, format_args!("the connection ended with {dropped} events that were not stored"));
+    }
+    if let unread @ 1.. = input.held_len() + input.bytes().len() {
+        edge.lose_bytes(*peer, unread as u64);
     }
     outcome
 }
@@ -42,19 +75,82 @@ struct Pump<'a, S> {
     connection: &'a mut Connection,
     inlet: &'a Inlet,
     splitter: S,
-    answer: &'a [u8],
+    answers: Answers,
     limit: usize,
+    /// Since when events can no longer be stored, and are only counted.
+    dropping_since: Option<Instant>,
+    dropped: usize,
 }
 
 impl<S: Splitter> Pump<'_, S> {
+    /// Goes on to the end of the stream.
     async fn run(&mut self) -> Result<(), Hangup> {
-        loop {
-            let at_end = !self.connection.fill().await?;
-            while !self.connection.input.bytes().is_empty() && self.put_some(at_end).await? {}
-            if at_end {
-                return Ok(());
+        while self.dropping_since.is_none_or(|since| since.elapsed() < LINGER) {
+            let Connection { input, stream, .. } = &mut *self.connection;
+            input.hold(input.bytes().len());
+            if !input.fill(&mut Answering(stream, &mut self.answers)).await? {
+                return self.put_all(true).await;
+            }
+            if !input.is_spilled() || self.splitter.may_advance(input.held_len(), input.bytes()) {
+                self.put_all(false).await?;
             }
         }
+        Err(Hangup::Closing)
+    }
+
+    /// Ends a connection whose sender has finished.
+    async fn finish(&mut self) -> Result<(), Hangup> {
+        let Connection { input, stream, socket, .. } = &mut *self.connection;
+        input.wait_for(poll_fn(|context| self.answers.poll_send(stream, context))).await?;
+        Ok(socket.set_resets(false)?)
+    }
+
+    /// Ends a connection whose sender may still be writing.
+    async fn break_off(&mut self, why: &Hangup) {
+        let (farewell, Connection { input, stream, peer, .. }) =
+            (self.splitter.farewell(why), &mut *self.connection);
+        let peer = *peer;
+        if self.answers.are_given() || !farewell.is_empty() {
+            let telling = timeout(LINGER, async {
+                poll_fn(|context| self.answers.poll_send(stream, context)).await;
+                stream.write_all(&farewell).await?;
+                stream.shutdown().await
+            });
+            if let Err(error) = telling.await.unwrap_or_else(|late| Err(late.into())) {
+                log::debug!("{peer}: cannot be told that its connection ends: {error}");
+            }
+        }
+        input.timeouts.linger();
+        // A sender that gets answers has been told that nothing more is stored.
+        if self.answers.are_given() {
+            self.dropping_since.get_or_insert_with(Instant::now);
+        }
+        self.splitter.cut_off();
+        let rest = async {
+            self.put_all(false).await?;
+            let read = self.run().await;
+            self.put_all(true).await.and(read)
+        };
+        if let Err(error) = rest.await {
+            log::debug!("{peer}: not read to its end, since {error}");
+        }
+    }
+
+    async fn put_all(&mut self, at_end: bool) -> Result<(), Hangup> {
+        self.connection.input.load().await?;
+        while !self.connection.input.bytes().is_empty() {
+            if self.connection.edge.is_past_deadline() {
+                self.dropping_since.get_or_insert_with(Instant::now);
+            }
+            let goes_on = match self.dropping_since {
+                None => self.put_some(at_end).await?,
+                Some(_) => self.drop_some(at_end),
+            };
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Says whether there may be more to put without reading.
@@ -64,20 +160,21 @@ impl<S: Splitter> Pump<'_, S> {
             let used = ahead.split(bytes, at_end, limit, &mut turn.batch)?;
             Ok((used, turn.batch.len(), turn.put()))
         });
-        let (used, count, outcome) = attempt.await.map_err(Hangup::Unacceptable)?;
-        let Connection { edge, peer, .. } = &*self.connection;
+        let (used, count, outcome) = match attempt.await {
+            Ok(attempt) => attempt,
+            Err(why) => {
+                self.refuse("unreadable", why)?;
+                self.splitter.skip_message();
+                return Ok(true);
+            }
+        };
         match outcome {
             Ok(()) => self.limit = limit.saturating_mul(2).min(self.inlet.batch_limit()),
             Err(ChannelError::TooLarge(_)) if count > 1 => {
                 self.limit = count / 2;
                 return Ok(true);
             }
-            Err(ChannelError::TooLarge(limit)) if self.answer.is_empty() => {
-                edge.counters.fate(Fate::Lost, "too_large").add(1);
-                edge.complain(*peer, format_args!("dropped an event: {limit}"));
-            }
-            Err(ChannelError::TooLarge(limit)) => return Err(Hangup::Unacceptable(limit.to_string())),
-            Err(_) if edge.is_past_grace() => return Err(Hangup::Stopping),
+            Err(ChannelError::TooLarge(limit)) => self.refuse("too_large", limit.to_string())?,
             Err(_) => {
                 tokio::time::sleep(RETRY_PAUSE).await;
                 return Ok(true);
@@ -85,18 +182,40 @@ impl<S: Splitter> Pump<'_, S> {
         }
         self.splitter = ahead;
         self.connection.input.consume(used);
-        if count > 0 && !self.answer.is_empty() {
-            match self.connection.send(&self.answer.repeat(count)).await {
-                // A sender that has closed wants no answers, but its last lines may still be here to read.
-                Err(Hangup::Io(_)) => self.answer = &[],
-                sent => sent?,
-            }
-        }
+        self.answers.owe(count);
+        // Those that the sender has room for go now, since the next put may take long.
+        _ = poll_fn(|context| Poll::Ready(self.answers.poll_send(&mut self.connection.stream, context)))
+            .await;
         Ok(used > 0)
+    }
+
+    /// A sender that gets answers is told, by the end of its connection. Any other loses this one event.
+    fn refuse(&self, cause: &'static str, why: String) -> Result<(), Hangup> {
+        if self.answers.are_given() {
+            return Err(Hangup::Unacceptable(why));
+        }
+        let Connection { edge, peer, .. } = &*self.connection;
+        edge.counters.fate(Fate::Lost, cause).add(1);
+        edge.complain(*peer, format_args!("dropped an event: {why}"));
+        Ok(())
+    }
+
+    /// Counts events in place of storing them, and says whether there may be more without reading.
+    fn drop_some(&mut self, at_end: bool) -> bool {
+        let (input, mut events) = (&mut self.connection.input, Batch::new());
+        let Ok(used) = self.splitter.split(input.bytes(), at_end, self.inlet.batch_limit(), &mut events)
+        else {
+            self.dropped += 1;
+            self.splitter.skip_message();
+            return true;
+        };
+        self.dropped += events.len();
+        input.consume(used);
+        used > 0
     }
 }
 
-/// The events that a splitter finds when `bytes` arrive `step` at a time, up to its first refusal.
+/// The events that a splitter finds when `bytes` arrive `step` at a time, without the messages that it refuses.
 pub(crate) fn split_in_steps(mut splitter: impl Splitter, bytes: &[u8], step: usize) -> Batch {
     let (mut batch, mut start) = (Batch::new(), 0);
     let ends = (step..bytes.len()).step_by(step).map(|end| (end, false));
@@ -105,7 +224,7 @@ pub(crate) fn split_in_steps(mut splitter: impl Splitter, bytes: &[u8], step: us
             match splitter.split(&bytes[start..end], at_end, usize::MAX, &mut batch) {
                 Ok(0) => break,
                 Ok(used) => start += used,
-                Err(_) => return batch,
+                Err(_) => splitter.skip_message(),
             }
         }
     }

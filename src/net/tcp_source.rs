@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::audience::audience;
 use super::server::Handler;
-use super::{Connection, Hangup, Inlet, Listen, Server};
+use super::{Connection, Exchange, Hangup, Inlet, Listen, Server};
 use crate::api::{ComponentError, Environment, EventDrivenSource, Guarantee, Intake, Source};
 
 /// How one kind of source talks to its senders.
 pub(crate) trait Protocol: Send + Sync + 'static {
-    /// What to say to a connection over the limit.
-    const BUSY: &'static str = "";
+    fn exchange(&self) -> Exchange {
+        Exchange::Requests
+    }
 
     /// Serves a connection to its end.
     fn serve(
@@ -50,7 +51,9 @@ impl<P: Protocol> TcpSource<P> {
 struct Serving<P>(Arc<P>, Inlet);
 
 impl<P: Protocol> Handler for Serving<P> {
-    const BUSY: &'static str = P::BUSY;
+    fn exchange(&self) -> Exchange {
+        self.0.exchange()
+    }
 
     fn serve(&self, connection: &mut Connection) -> impl Future<Output = Result<(), Hangup>> + Send {
         self.0.serve(connection, &self.1)
@@ -62,7 +65,7 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
         self.server = None;
         let serving = Serving(Arc::clone(&self.protocol), Inlet::new(intake, self.protocol.batch_size()));
         let name = format!("source {}", self.env.name);
-        self.server = Some(Server::start(&name, self.listen.clone(), self.env.counters.clone(), serving)?);
+        self.server = Some(Server::start(&name, self.listen.clone(), &self.env, serving)?);
         Ok(())
     }
 

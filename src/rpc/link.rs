@@ -14,7 +14,7 @@ use super::thrift::{self, Encoding};
 use super::wire::{Answer, WireError};
 use super::{Address, Options, Protocol};
 use crate::event::EventRef;
-use crate::net::Deflating;
+use crate::net::{Deflating, limit_unsent_bytes};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const KEPT_REQUEST_BYTES: usize = 8 << 20;
@@ -45,6 +45,7 @@ impl Link {
     ) -> io::Result<Self> {
         let socket = connect(address, options.connect_timeout)?;
         socket.set_nodelay(true)?;
+        limit_unsent_bytes(&socket2::SockRef::from(&socket))?;
         set_timeouts(&socket, options.connect_timeout)?;
         let deflate = |stream, here: bool| -> Box<dyn Stream> {
             match options.deflate.filter(|_| here && options.protocol == Protocol::Avro) {

@@ -20,10 +20,10 @@ impl Protocol for AvroServer {
             }
             connection.input.consume(8);
             let (greeting, answer) = match join_buffers(connection, buffers).await? {
-                Ok((message, frame_len)) => {
+                Ok(len) => {
                     let reply =
-                        run_avro(connection, inlet, &connection.input.bytes()[message], greeted).await?;
-                    connection.input.consume(frame_len);
+                        run_avro(connection, inlet, &connection.input.bytes()[..len], greeted).await?;
+                    connection.input.consume(len);
                     reply
                 }
                 Err(limit) => {
@@ -40,31 +40,23 @@ impl Protocol for AvroServer {
     }
 }
 
-type Joined = (std::ops::Range<usize>, usize);
-
-/// Reads a frame's buffers and moves them together. Returns where the message is, and the frame's length.
+/// Reads a frame's buffers, and leaves their message at the front of the input. Returns its length.
 /// A frame that is too large is read and dropped, so that it can be answered.
-async fn join_buffers(connection: &mut Connection, buffers: u32) -> Result<Result<Joined, Limit>, Hangup> {
-    let (mut joined, mut read) = (4_usize, 0_usize);
-    for unread in (0..buffers).rev() {
-        let len = word_at(connection, read).await? as usize;
-        if let Err(limit) = check_request_size((joined - 4).saturating_add(len)) {
-            connection.skip((read + 4).saturating_add(len)).await?;
-            for _ in 0..unread {
-                let len = word_at(connection, 0).await? as usize;
-                connection.skip(len.saturating_add(4)).await?;
-            }
-            return Ok(Err(limit));
+async fn join_buffers(connection: &mut Connection, buffers: u32) -> Result<Result<usize, Limit>, Hangup> {
+    let mut joined = Ok(0_usize);
+    for _ in 0..buffers {
+        let len = word_at(connection, 0).await? as usize;
+        connection.input.consume(4);
+        joined =
+            joined.map(|sum| sum.saturating_add(len)).and_then(|sum| check_request_size(sum).map(|()| sum));
+        if joined.is_ok() {
+            connection.gather(len).await?;
+        } else {
+            connection.input.drop_held();
+            connection.skip(len).await?;
         }
-        let buffer = read + 4..read + 4 + len;
-        read = buffer.end;
-        connection.need(read).await?;
-        if buffer.start != joined {
-            connection.input.bytes_mut().copy_within(buffer, joined);
-        }
-        joined += len;
     }
-    Ok(Ok((4..joined, read)))
+    connection.input.load().await.map(|()| joined)
 }
 
 async fn run_avro(
@@ -93,7 +85,10 @@ impl Protocol for ThriftServer {
                 return Err(foreign(connection, "a call of Flume's in framed Thrift"));
             }
             let size = check_request_size(len);
-            connection.need(4 + if size.is_ok() { len } else { HEAD_BYTES }).await?;
+            if size.is_ok() {
+                connection.gather(4 + len).await?;
+                connection.input.load().await?;
+            }
             let message = &connection.input.bytes()[4..];
             let call = thrift::Call::read(&message[..len.min(message.len())]);
             let call = call.map_err(|error| Hangup::Unacceptable(error.to_string()))?;

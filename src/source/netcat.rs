@@ -9,8 +9,8 @@ use crate::api::{Environment, Guarantee, Source};
 use crate::config::{ConfigError, Context, SourceType};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::net::{
-    Connection, DatagramFormat, DatagramSettings, FilterSettings, Hangup, Inlet, LimitSettings, Listen,
-    Protocol, Splitter, TcpSource, UdpSource, pump,
+    Connection, DatagramFormat, DatagramSettings, Exchange, FilterSettings, Hangup, Inlet, LimitSettings,
+    Listen, Protocol, Splitter, TcpSource, UdpSource, pump,
 };
 use crate::tls::{ServerSettings, SuiteSettings};
 
@@ -47,6 +47,7 @@ crate::settings! {
         /// The port to listen on.
         "port" port: u16;
         /// The most characters in a line. A longer one is answered `FAILED`, and ends the connection.
+        /// Without `ack-every-event` it is dropped and counted.
         "max-line-length" max_line_length: NonZeroUsize = "1048576";
         /// Whether to answer each line with `OK`.
         "ack-every-event" acknowledge: bool = "true";
@@ -101,16 +102,12 @@ impl Netcat {
 }
 
 impl Protocol for Netcat {
-    const BUSY: &'static str = "FAILED: too many connections\n";
+    fn exchange(&self) -> Exchange {
+        if self.acknowledge { Exchange::AnsweredStream } else { Exchange::OneWayStream }
+    }
 
     async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
-        let lines = LineSplitter { netcat: *self, at_start: true, scanned: 0 };
-        let outcome =
-            pump(connection, inlet, lines, &self.encode(if self.acknowledge { "OK\n" } else { "" })).await;
-        if let Err(why @ (Hangup::Unacceptable(_) | Hangup::Idle(_) | Hangup::Slow(_))) = &outcome {
-            return connection.send(&self.encode(&format!("FAILED: {why}\n"))).await.and(outcome);
-        }
-        outcome
+        pump(connection, inlet, LineSplitter::new(*self)).await
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -128,6 +125,18 @@ struct LineSplitter {
     at_start: bool,
     /// How many bytes of the unfinished line are known to hold no line feed.
     scanned: usize,
+    is_skipping: bool,
+}
+
+impl LineSplitter {
+    fn new(netcat: Netcat) -> Self {
+        Self { netcat, at_start: true, scanned: 0, is_skipping: false }
+    }
+
+    /// No character takes more than four bytes.
+    fn max_line_bytes(&self) -> usize {
+        (4 * (self.netcat.max_chars + 1)).min(MAX_BODY_BYTES + 4)
+    }
 }
 
 impl Splitter for LineSplitter {
@@ -147,6 +156,13 @@ impl Splitter for LineSplitter {
             self.at_start = false;
         }
         let (Netcat { format, max_chars, .. }, mut scratch) = (self.netcat, Default::default());
+        if self.is_skipping {
+            let rest = &bytes[used..];
+            let Some(line) = format.split(rest, 0, at_end) else {
+                return Ok(bytes.len() - rest.len() % format.unit());
+            };
+            (used, self.is_skipping) = (used + line.whole, false);
+        }
         let too_long = || format!("a line has more than {max_chars} characters (`max-line-length`)");
         while batch.len() < limit {
             let rest = &bytes[used..];
@@ -156,8 +172,7 @@ impl Splitter for LineSplitter {
                     Ok(body) => Ok((body, line.whole)),
                     Err(error) => Err(error.to_string()),
                 },
-                // No character takes more than four bytes.
-                None if rest.len() > (4 * (max_chars + 1)).min(MAX_BODY_BYTES + 4) => Err(too_long()),
+                None if rest.len() > self.max_line_bytes() => Err(too_long()),
                 None => {
                     self.scanned = rest.len();
                     break;
@@ -168,11 +183,31 @@ impl Splitter for LineSplitter {
                     batch.push(EventRef::new(body));
                     used += whole;
                 }
-                Err(why) if batch.is_empty() => return Err(why),
+                Err(why) if used == 0 => return Err(why),
                 Err(_) => break,
             }
         }
         Ok(used)
+    }
+
+    fn may_advance(&self, left_over: usize, fresh: &[u8]) -> bool {
+        // In UTF-16LE, a zero completes a line feed.
+        fresh.contains(&b'\n') || fresh.starts_with(&[0]) || left_over + fresh.len() > self.max_line_bytes()
+    }
+
+    fn skip_message(&mut self) {
+        (self.scanned, self.is_skipping) = (0, true);
+    }
+
+    fn acknowledgement(&self) -> Vec<u8> {
+        self.netcat.encode(if self.netcat.acknowledge { "OK\n" } else { "" })
+    }
+
+    fn farewell(&self, why: &Hangup) -> Vec<u8> {
+        match why {
+            Hangup::Closing | Hangup::Io(_) => Vec::new(),
+            _ => self.netcat.encode(&format!("FAILED: {why}\n")),
+        }
     }
 }
 
@@ -201,10 +236,6 @@ pub fn fuzz(bytes: &[u8]) {
     let name = ["UTF-8", "UTF-16", "UTF-16LE", "GBK"][usize::from(choice & 3)];
     let format =
         LineFormat { input: crate::config::Value::parse(name).unwrap_or_default(), ..Default::default() };
-    let lines = LineSplitter {
-        netcat: Netcat { format, max_chars: 40, acknowledge: false },
-        at_start: true,
-        scanned: 0,
-    };
+    let lines = LineSplitter::new(Netcat { format, max_chars: 40, acknowledge: false });
     crate::net::split_in_steps(lines, bytes, usize::from(choice >> 2) + 1);
 }

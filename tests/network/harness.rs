@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use logchute::api::{
     ChannelError, ComponentError, Counters, Cursor, CursorStore, CursorUpdate, Delivery, Environment,
-    EventDrivenSource, Fate, Full, Intake, Limit, Receipt, Sink, Source,
+    EventDrivenSource, Fate, Full, Intake, Limit, Receipt, Sink, Source, Stalls,
 };
 use logchute::config::{ComponentType, ConfigError, Context, Properties};
 use logchute::rpc::{Client, Options};
@@ -102,6 +102,7 @@ pub struct Listener {
     pub source: Box<dyn EventDrivenSource>,
     pub channel: Arc<Recorder>,
     pub counters: Counters,
+    pub stalls: Stalls,
 }
 
 impl Listener {
@@ -117,7 +118,7 @@ impl Listener {
             let built = build(logchute::source::BUILT_IN, kind, &settings, &env).unwrap();
             let Source::EventDriven(mut source) = built else { panic!("{kind} does not listen") };
             match source.start(channel.clone()) {
-                Ok(()) => return Self { port, source, channel, counters: env.counters },
+                Ok(()) => return Self { port, source, channel, counters: env.counters, stalls: env.stalls },
                 Err(error) => assert!(error.to_string().contains("in use"), "{error}"),
             }
         }

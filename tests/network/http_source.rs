@@ -68,7 +68,7 @@ fn a_bad_request_stores_nothing_and_is_told_why() {
         post(&source, "/", "", b"[{\"body\":\"\xe9\"}]"),
         (400, "the body is not valid UTF-8\n".into())
     );
-    assert_eq!(post(&source, "/", "Content-Encoding: gzip\r\n", "[]").0, 415);
+    assert_eq!(post(&source, "/", "Content-Encoding: br\r\n", "[]").0, 415);
     assert_eq!(post(&source, "/", &format!("Cookie: {}\r\n", "x".repeat(100_000)), "[]").0, 431);
     assert_eq!(status(source.exchange(b"TRACE / HTTP/1.1\r\nHost: h\r\n\r\n")).0, 405);
     assert_eq!(source.events(), []);
@@ -117,6 +117,37 @@ fn a_blob_over_the_limit_is_refused_and_not_cut() {
     assert_eq!(status(source.exchange(format!("{chunked}2\r\nde\r\n0\r\n\r\n").as_bytes())).0, 413);
     assert_eq!(status(source.exchange(format!("{chunked}1\r\nd\r\n0\r\n\r\n").as_bytes())).0, 200);
     assert_eq!(source.events(), [Event::new("abcd").with_header("Content-Type", "a/b")]);
+}
+
+const GZIP: &str = "Content-Encoding: gzip\r\n";
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).and_then(|()| encoder.finish()).unwrap()
+}
+
+#[test]
+fn a_gzip_body_is_unpacked() {
+    let (json, blob) = (Listener::start("http", ""), Listener::start("http", "handler = blob"));
+    assert_eq!(post(&json, "/", GZIP, gzip(r#"[{"body": "order 1"}]"#)).0, 200);
+    assert_eq!(json.bodies(), ["order 1"]);
+    let long = "line\n".repeat(50_000);
+    assert_eq!(post(&blob, "/", GZIP, [gzip(&long), gzip("and a second member")].concat()).0, 200);
+    assert!(blob.bodies() == [long + "and a second member"]);
+}
+
+#[test]
+fn a_packed_body_that_is_damaged_unknown_or_too_large_stores_nothing() {
+    let source = Listener::start("http", "handler = blob; handler.maxBlobLength = 100000");
+    let whole = gzip("order 1");
+    for cut in 0..whole.len() {
+        assert_eq!(post(&source, "/", GZIP, &whole[..cut]).0, 400, "{cut}");
+    }
+    assert_eq!(post(&source, "/", GZIP, [&whole[..], b"junk"].concat()).0, 400);
+    assert_eq!(post(&source, "/", GZIP, gzip([0; 100_001])).0, 413);
+    assert_eq!(post(&source, "/", "Content-Encoding: zstd\r\n", "x").0, 415);
+    assert_eq!(post(&source, "/", &GZIP.repeat(2), gzip(whole)).0, 415);
+    assert_eq!(source.events(), []);
 }
 
 #[test]

@@ -16,23 +16,6 @@ fn say_ok(stream: &mut TcpStream, line: &[u8]) {
 }
 
 #[test]
-fn a_connection_over_the_limit_is_told_so() {
-    for (kind, refusal) in
-        [("netcat", "FAILED: too many connections\n"), ("http", "HTTP/1.1 503"), ("avro", "")]
-    {
-        let source = Listener::start(kind, "max-connections = 2");
-        let open = [source.connect(), source.connect()];
-        wait_until("both are open", || source.count("OpenConnectionCount") == 2);
-        assert!(text(read_to_end(&mut source.connect())).starts_with(refusal));
-        drop(open);
-        wait_until("both are closed", || source.count("OpenConnectionCount") == 0);
-        let _again = source.connect();
-        wait_until("there is room again", || source.count("OpenConnectionCount") == 1);
-        assert_eq!(source.count("ConnectionRefusedCount"), 1);
-    }
-}
-
-#[test]
 fn a_silent_connection_is_closed() {
     let cases = [
         ("avro", "", ""),
@@ -55,8 +38,9 @@ fn a_silent_connection_is_closed() {
 }
 
 #[test]
-fn a_slow_sender_cannot_keep_the_shared_memory() {
-    let source = Listener::start("netcat", "max-buffered-bytes = 1; slow-sender-timeout = 0");
+fn without_overflow_space_a_slow_sender_cannot_keep_the_shared_memory() {
+    let source =
+        Listener::start("netcat", "max-buffered-bytes = 1; max-overflow-bytes = 0; slow-sender-timeout = 0");
     let line = [vec![b'x'; 40_000], b"\n".to_vec()].concat();
     let (mut slow, mut small) = (source.connect(), source.connect());
     slow.write_all(&line[..40_000]).unwrap();
@@ -72,13 +56,20 @@ fn a_slow_sender_cannot_keep_the_shared_memory() {
 
 #[test]
 fn large_requests_all_finish_within_a_small_budget() {
-    let source = Listener::start("avro", "max-buffered-bytes = 100000; slow-sender-timeout = 120");
-    std::thread::scope(|scope| {
-        for mut client in (0..12).map(|_| source.client("")) {
-            scope.spawn(move || (0..3).for_each(|_| client.append(&Event::new(vec![7; 500_000])).unwrap()));
-        }
-    });
-    assert_eq!(source.events().len(), 36);
+    for overflow in ["", "max-overflow-bytes = 700000", "overflow-directory = /dev/null"] {
+        let settings = format!("max-buffered-bytes = 100000; slow-sender-timeout = 120; {overflow}");
+        let source = Listener::start("avro", &settings);
+        std::thread::scope(|scope| {
+            for (byte, mut client) in (0..12).map(|byte| (byte, source.client(""))) {
+                scope.spawn(move || {
+                    (0..3).for_each(|_| client.append(&Event::new(vec![byte; 500_000])).unwrap())
+                });
+            }
+        });
+        let mut bodies: Vec<_> = source.events().into_iter().map(|event| event.body).collect();
+        bodies.sort();
+        assert!(bodies.into_iter().eq((0..36).map(|n| vec![n / 3; 500_000])), "{overflow}");
+    }
 }
 
 #[test]

@@ -47,6 +47,32 @@ fn a_line_that_cannot_be_stored_ends_the_connection_with_the_reason() {
 }
 
 #[test]
+fn the_lines_behind_a_refused_one_are_counted() {
+    let source = Listener::start("netcat", "max-line-length = 6");
+    source.exchange(b"a\n1234567\nb\nc\n");
+    assert_eq!((source.bodies().concat(), source.lost("connection_ended")), ("a".to_owned(), 3));
+}
+
+#[test]
+fn without_answers_a_line_that_is_too_long_costs_no_other() {
+    let source = Listener::start("netcat", "max-line-length = 6; ack-every-event = false");
+    source.exchange(format!("a\n1234567\nb\n{}\nc\n", "x".repeat(100_000)).as_bytes());
+    assert_eq!((source.bodies().concat(), source.lost("unreadable")), ("abc".to_owned(), 2));
+}
+
+/// `LOGCHUTE_UNREAD_ANSWERS=3000000` is more than any default socket buffer holds.
+#[test]
+fn a_sender_that_does_not_read_its_answers_is_not_held_back() {
+    let lines = std::env::var("LOGCHUTE_UNREAD_ANSWERS").map_or(100_000, |count| count.parse().unwrap());
+    let source = Listener::start("netcat", "");
+    let mut stream = source.connect();
+    stream.write_all(&b"\n".repeat(lines)).unwrap();
+    source.wait_for(lines);
+    stream.shutdown(Shutdown::Write).unwrap();
+    assert!(read_to_end(&mut stream) == b"OK\n".repeat(lines));
+}
+
+#[test]
 fn a_full_channel_holds_the_sender_back_and_loses_nothing() {
     let source = Listener::start("netcat", "");
     source.set_full(true);

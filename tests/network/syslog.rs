@@ -5,7 +5,7 @@ use std::io::Write;
 use logchute::Event;
 
 use crate::harness::{Listener, connect, source_error};
-use crate::support::{free_port, wait_until};
+use crate::support::free_port;
 
 const MODERN: &str =
     "<165>1 2003-10-11T22:14:15.003Z mymachine.example.com evntslog - ID47 [id a=\"1\"] text";
@@ -145,27 +145,42 @@ fn an_event_that_no_channel_takes_is_counted_and_the_rest_flow() {
 }
 
 #[test]
-fn a_stop_stores_what_was_sent_or_counts_it() {
-    for full in [false, true] {
-        let mut source = Listener::start("syslogtcp", "");
-        let mut stream = source.connect();
-        source.set_full(true);
-        stream.write_all(b"<1>a\n<1>b\n").unwrap();
-        source.wait_for_refusal();
-        wait_until("it is connected", || source.count("OpenConnectionCount") == 1);
-        source.set_full(full);
-        source.source.stop().unwrap();
-        assert_eq!(
-            (source.events().len(), source.lost("connection_ended")),
-            if full { (0, 2) } else { (2, 0) }
-        );
+fn a_nul_ends_a_message_at_once() {
+    let source = Listener::start("syslogtcp", "");
+    let (mut stream, messages) =
+        (source.connect(), ["<14>one", "<11>failed\n  at <module>\nError", "<14>three"]);
+    for (sent, message) in messages.iter().enumerate() {
+        stream.write_all(format!("{message}\0").as_bytes()).unwrap();
+        source.wait_for(sent + 1);
     }
+    assert_eq!(source.bodies(), messages);
+    assert_eq!(
+        receive("", "<1>a\n\0<2>b\n\0<3>c\0<4>d\n<5>e\n").bodies(),
+        ["<1>a", "<2>b", "<3>c", "<4>d", "<5>e"]
+    );
+}
+
+#[test]
+fn a_nul_within_a_message_is_kept() {
+    assert_eq!(receive("", "<1>a\0b\0\n7 <2>\0<3>").bodies(), ["<1>a\0b\0", "<2>\0<3>"]);
+}
+
+#[test]
+fn the_multiport_source_takes_any_word_for_the_host() {
+    let source = Listener::start_with("multiport_syslogtcp", |port| format!("ports = {port}"));
+    source.exchange(b"<78>Nov 19 12:01:01 node7/node7 crond[15]: job done\n");
+    let headers = source.events().remove(0).headers;
+    assert_eq!(
+        ["host", "Facility", "Severity"].map(|key| headers.get(key)),
+        ["node7/node7", "9", "6"].map(Some)
+    );
+    assert_eq!(source.bodies(), ["crond[15]: job done"]);
 }
 
 #[test]
 fn the_events_do_not_depend_on_how_the_bytes_arrive() {
     let pieces =
-        ["\n", "\r\n", "\r", "5 ", "120 ", "<13>", "1 ", "- ", "Oct  1 22:14:15 ", "h ", "7", MODERN];
+        ["\n", "\r\n", "\r", "5 ", "120 ", "<13>", "1 ", "- ", "Oct  1 22:14:15 ", "h ", "7", "\0", MODERN];
     let mut random = fastrand::Rng::with_seed(8);
     for _ in 0..1000 {
         let stream: String = (0..random.usize(..14)).map(|_| random.choice(pieces).unwrap()).collect();

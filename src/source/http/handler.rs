@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use hyper::StatusCode;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 
 use super::json;
@@ -21,7 +21,8 @@ crate::settings! {
         "handler" kind: Kind = "json";
         /// Parameters, separated by commas, without which a blob is refused.
         "handler.mandatoryParameters" mandatory: Option<String>;
-        /// The most bytes in a request's body; a longer one is refused. Unset, the most that an event can hold.
+        /// The most bytes in a request's body, once unpacked; a longer one is refused. Unset, the most that an
+        /// event can hold.
         "handler.maxBlobLength" max_bytes: Option<NonZeroUsize>;
     }
 }
@@ -81,9 +82,6 @@ impl Handler {
         let content_type =
             head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
         if self.0.kind == Kind::Json {
-            if head.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-                return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the JSON uncompressed".into()));
-            }
             return json::events(
                 body,
                 content_type.map_or(Ok(Charset::UTF_8), |text| charset(&text))?,

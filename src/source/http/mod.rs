@@ -1,13 +1,13 @@
 //! The `http` source.
 
+mod body;
 mod handler;
 mod json;
 
 use std::sync::Arc;
 
 use handler::{Handler, Refusal};
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Method, Request, Response, StatusCode};
 #[doc(hidden)]
@@ -69,12 +69,13 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
 struct Http(Handler);
 
 impl Protocol for Http {
-    const BUSY: &'static str = http::BUSY;
-
     async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
         let (edge, peer) = (&Arc::clone(&connection.edge), connection.peer);
+        let blank = &connection.input.another();
         let answer = |request| async move {
-            let Err(refusal) = self.accept(request, edge, inlet).await else { return Response::default() };
+            let Err(refusal) = self.accept(request, blank.another(), edge, inlet).await else {
+                return Response::default();
+            };
             let what = format!("answered {}: {}", refusal.0, refusal.1);
             if refusal.0.is_client_error() {
                 edge.complain(peer, what)
@@ -91,14 +92,15 @@ impl Http {
     async fn accept(
         &self,
         request: Request<Incoming>,
-        edge: &Arc<Edge>,
+        mut body: Buffer,
+        edge: &Edge,
         inlet: &Inlet,
     ) -> Result<(), Refusal> {
-        let (head, body) = request.into_parts();
+        let (head, incoming) = request.into_parts();
         if ![Method::POST, Method::GET].contains(&head.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "send events with POST".into()));
         }
-        let body = read_body(body, self.0.max_bytes(), edge).await?;
+        body::read(&head, incoming, self.0.max_bytes(), &mut body).await?;
         let put = inlet
             .run(body.bytes().len(), |turn| {
                 self.0.events(&head, body.bytes(), &mut turn.batch).map(|()| turn.put())
@@ -116,23 +118,6 @@ impl Http {
         edge.counters.named("AppendBatchAcceptedCount").add(1);
         Ok(())
     }
-}
-
-async fn read_body(mut body: Incoming, max_bytes: usize, edge: &Arc<Edge>) -> Result<Buffer, Refusal> {
-    let check = |size| {
-        crate::api::Limit::check("bytes in a request's body", size, max_bytes as u64, "send less at once")
-    };
-    check(body.size_hint().lower())?;
-    let mut buffer = Buffer::new(Arc::clone(edge));
-    while let Some(frame) = buffer.wait_for(body.frame()).await? {
-        let frame =
-            frame.map_err(|error| Refusal::bad(format_args!("the body did not arrive whole: {error}")))?;
-        if let Some(bytes) = frame.data_ref() {
-            check((buffer.bytes().len() + bytes.len()) as u64)?;
-            buffer.append(bytes).await?;
-        }
-    }
-    Ok(buffer)
 }
 
 impl From<Hangup> for Refusal {

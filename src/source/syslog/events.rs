@@ -112,7 +112,7 @@ impl Events<'_> {
         let priority = header::priority(message).and_then(|(digits, _)| header::number(digits));
         let fields = (priority.is_some() && (part == Part::First || self.is_text(message))).then(|| {
             let own = custom.as_ref().and_then(|custom| custom.parse(message, zone));
-            own.or_else(|| header::parse(message, &zone.0, self.now))
+            own.or_else(|| header::parse(message, *dialect, &zone.0, self.now))
         });
         let (fields, single) = (fields.flatten(), *dialect == Dialect::Single);
         if single || fields.is_some() {

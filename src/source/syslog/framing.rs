@@ -1,6 +1,13 @@
 //! The two framings of syslog over TCP (RFC 6587). Each message shows which it has.
+//!
+//! A message without a count ends at a line feed or, from senders such as Python's, at a NUL. Either may also
+//! be part of a message, so:
+//!
+//! - A NUL ends a message if another begins behind it, or if the sender has written nothing more.
+//! - After a message that a NUL has ended, a line feed ends the next one only if another begins behind it.
 
 use super::events::{EventMaker, Part};
+use super::header;
 use crate::event::{Batch, Headers};
 use crate::net::Splitter;
 use crate::source::reading::Charset;
@@ -16,12 +23,15 @@ pub(super) struct Frames<'a> {
     state: State,
     /// Whether the message under way has already given an event, because it is too long for one.
     continued: bool,
+    /// Whether the sender is expected to end the message under way with a NUL.
+    expects_nul: bool,
+    is_cut_off: bool,
 }
 
 #[derive(Clone, Copy)]
 enum State {
     Between,
-    /// In a message that a line feed ends, of which so many bytes are known to hold none.
+    /// In a message without a count, of which so many bytes are known not to end it.
     Line {
         scanned: usize,
     },
@@ -41,21 +51,39 @@ impl<'a> Frames<'a> {
         charset: Option<Charset>,
         max_bytes: usize,
     ) -> Self {
-        Self { maker, sender, charset, max_bytes, state: State::Between, continued: false }
+        Self {
+            maker,
+            sender,
+            charset,
+            max_bytes,
+            state: State::Between,
+            continued: false,
+            expects_nul: false,
+            is_cut_off: false,
+        }
     }
 
     fn line<'b>(&mut self, rest: &'b [u8], scanned: usize, at_end: bool) -> Option<Piece<'b>> {
         let window = &rest[..rest.len().min(self.max_bytes + 2)];
-        let end = memchr::memchr(b'\n', &window[scanned..]).map(|at| scanned + at + 1);
+        let mut candidates = memchr::memchr2_iter(b'\n', 0, &window[scanned..]).map(|at| scanned + at + 1);
+        let end = candidates.find(|end| match (rest[end - 1], &rest[*end..]) {
+            (0, next) => matches!(next, [] | [b'<'] | [b'<', b'0'..=b'9', ..]),
+            (_, next) => !self.expects_nul || header::priority(next).is_some(),
+        });
         if end.is_none() && !at_end && window.len() < self.max_bytes + 2 {
-            self.state = State::Line { scanned: window.len() };
+            // A line feed among the last bytes may yet turn out to have a message behind it.
+            self.state = State::Line { scanned: window.len().saturating_sub("\n<191".len()) };
             return None;
         }
         let line = &window[..end.unwrap_or(window.len())];
+        let before_nul = line.strip_suffix(b"\0").filter(|_| end.is_some());
         self.state = State::Line { scanned: 0 };
-        Some(match without_line_end(line) {
+        Some(match without_line_end(before_nul.unwrap_or(line)) {
             text if text.len() > self.max_bytes => Piece(&text[..self.max_bytes], self.max_bytes, false),
-            text => Piece(text, line.len(), true),
+            text => {
+                self.expects_nul = before_nul.is_some();
+                Piece(text, line.len(), end.is_some() || !self.is_cut_off)
+            }
         })
     }
 
@@ -85,6 +113,7 @@ impl Splitter for Frames<'_> {
                 State::Counted { left } => self.counted(rest, left, at_end),
                 State::Between => {
                     let Some((state, used)) = begin(rest, at_end) else { break };
+                    self.expects_nul &= rest.starts_with(b"<");
                     (self.state, rest) = (state, &rest[used..]);
                     continue;
                 }
@@ -100,6 +129,18 @@ impl Splitter for Frames<'_> {
             }
         }
         Ok(bytes.len() - rest.len())
+    }
+
+    fn may_advance(&self, left_over: usize, fresh: &[u8]) -> bool {
+        let len = left_over + fresh.len();
+        match self.state {
+            State::Counted { left } => len >= left.min(self.max_bytes),
+            _ => len > self.max_bytes || memchr::memchr2(b'\n', 0, fresh).is_some(),
+        }
+    }
+
+    fn cut_off(&mut self) {
+        self.is_cut_off = true;
     }
 }
 

@@ -5,6 +5,8 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use super::events::Dialect;
+
 const MAX_HOST_BYTES: usize = 255;
 const MONTHS: [&[u8]; 12] =
     [b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec"];
@@ -31,7 +33,12 @@ pub(super) fn number(digits: &[u8]) -> Option<u16> {
     str::from_utf8(digits).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
 }
 
-pub(super) fn parse<'a>(message: &'a [u8], zone: &TimeZone, now: Timestamp) -> Option<Fields<'a>> {
+pub(super) fn parse<'a>(
+    message: &'a [u8],
+    dialect: Dialect,
+    zone: &TimeZone,
+    now: Timestamp,
+) -> Option<Fields<'a>> {
     let (priority, rest) = priority(message)?;
     let (version, rest) = match rest {
         [b'0'..=b'9', b' ', after @ ..] => (&rest[..1], after),
@@ -43,7 +50,7 @@ pub(super) fn parse<'a>(message: &'a [u8], zone: &TimeZone, now: Timestamp) -> O
         _ => bsd_time(rest, zone, now).map(|(stamp, time)| (stamp, Some(time)))?,
     };
     let rest = rest[stamp.len()..].strip_prefix(b" ")?;
-    let host = Some(word(rest)).filter(|host| is_host(host))?;
+    let host = Some(word(rest)).filter(|host| is_host(host, dialect))?;
     Some(Fields { priority, version, stamp, time, host, text: rest[host.len()..].strip_prefix(b" ")? })
 }
 
@@ -51,11 +58,14 @@ fn word(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(b' ', bytes).unwrap_or(bytes.len())]
 }
 
-/// Many senders leave the host out, and their tag (`su:`, `cron[7]:`) must then not pass for one.
-fn is_host(word: &[u8]) -> bool {
-    (1..=MAX_HOST_BYTES).contains(&word.len())
-        && !word.ends_with(b":")
-        && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-@:".contains(byte))
+/// Flume's multiport source takes any word, such as a relay's `node7/node7`. Its others take only a name, so
+/// that the tag (`su:`, `cron[7]:`) of a sender that leaves the host out does not pass for one.
+fn is_host(word: &[u8], dialect: Dialect) -> bool {
+    let is_name = || {
+        !word.ends_with(b":")
+            && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-@:".contains(byte))
+    };
+    (1..=MAX_HOST_BYTES).contains(&word.len()) && (dialect == Dialect::Multiport || is_name())
 }
 
 /// `2003-10-11T22:14:15.003Z`
@@ -89,7 +99,7 @@ mod tests {
 
     fn time(stamp: &str, now: &str) -> Option<String> {
         let (message, zone) = (format!("<13>{stamp} host text"), TimeZone::fixed(jiff::tz::offset(2)));
-        Some(parse(message.as_bytes(), &zone, now.parse().unwrap())?.time?.to_string())
+        Some(parse(message.as_bytes(), Dialect::Single, &zone, now.parse().unwrap())?.time?.to_string())
     }
 
     #[test]

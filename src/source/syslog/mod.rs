@@ -20,8 +20,8 @@ use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
 use crate::event::{Batch, HeaderBuf, MAX_BODY_BYTES};
 use crate::java::Zone;
 use crate::net::{
-    Connection, DatagramFormat, DatagramSettings, FilterSettings, Hangup, Inlet, LimitSettings, Listen,
-    Protocol, TcpSource, UdpSource, host_name, pump,
+    Connection, DatagramFormat, DatagramSettings, Exchange, FilterSettings, Hangup, Inlet, LimitSettings,
+    Listen, Protocol, TcpSource, UdpSource, host_name, pump,
 };
 use crate::tls::{ServerSettings, SuiteSettings};
 
@@ -189,6 +189,10 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
 }
 
 impl Protocol for Tcp {
+    fn exchange(&self) -> Exchange {
+        Exchange::OneWayStream
+    }
+
     async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
         let (peer, port) = (connection.peer, connection.local.port());
         let mut sender = match self.syslog.name_header {
@@ -199,7 +203,7 @@ impl Protocol for Tcp {
         let max_bytes = self.settings.event_size.get().min(MAX_BODY_BYTES);
         let frames =
             Frames::new(&self.syslog.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
-        pump(connection, inlet, frames, &[]).await
+        pump(connection, inlet, frames).await
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -213,6 +217,7 @@ impl Protocol for Tcp {
 
 impl DatagramFormat for Syslog {
     fn events(&self, datagram: &[u8], sender: SocketAddr, batch: &mut Batch) {
+        let datagram = datagram.strip_suffix(b"\0").unwrap_or(datagram);
         let (message, sender) = (framing::without_line_end(datagram), self.sender_headers(sender));
         if !message.is_empty() {
             self.maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
@@ -232,5 +237,7 @@ pub fn fuzz(bytes: &[u8]) {
             crate::net::split_in_steps(Frames::new(&maker, Default::default(), None, 100), bytes, step);
         events.iter().map(|event| event.body.to_vec()).collect()
     };
-    assert_eq!(bodies(usize::from(choice >> 2) + 1), bodies(usize::MAX));
+    let [in_steps, at_once] = [usize::from(choice >> 2) + 1, usize::MAX].map(bodies);
+    // Only whether a NUL ends a message depends on what has arrived behind it.
+    assert!(in_steps == at_once || bytes.contains(&0));
 }

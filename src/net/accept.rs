@@ -1,0 +1,162 @@
+//! Accepting connections, and giving each a place and a task.
+//!
+//! None is refused for want of a place: a sender that gets no answers would lose what it has written. It
+//! waits, with its bytes in the kernel, while idle connections are closed.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::server::Handler;
+use super::socket::Socket;
+use super::timeouts::GLANCE;
+use super::{Connection, Edge, Hangup};
+
+const MAX_EVICTIONS_AT_ONCE: usize = 256;
+/// A sender that has no place after so long is reported as a stall.
+const STALL_AFTER: Duration = Duration::from_secs(3);
+
+/// A connection's place. It must outlive the connection.
+struct Slot {
+    edge: Arc<Edge>,
+    id: u64,
+    peer: SocketAddr,
+    /// Let go before the place is, so that the descriptor is free by then.
+    socket: Option<Arc<Socket>>,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let reset = self.socket.take().filter(|socket| socket.state().resets);
+        if let Some(unread @ 1..) = reset.map(|socket| socket.unread_bytes()) {
+            self.edge.lose_bytes(self.peer, unread);
+        }
+        self.edge.slots.remove(self.id);
+    }
+}
+
+/// Serves a port until the server stops. Every task holds a clone of `task` while a stop must wait for it.
+pub(super) async fn accept(
+    listener: TcpListener,
+    address: SocketAddr,
+    edge: Arc<Edge>,
+    handler: Arc<impl Handler>,
+    task: mpsc::Sender<()>,
+) {
+    // It doubles for as long as more senders are waiting.
+    let mut evictions_at_once = 1;
+    loop {
+        let was_stopping = edge.is_stopping();
+        let accepted = match accept_now(&listener) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && was_stopping => break,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                evictions_at_once = 1;
+                tokio::select! {
+                    accepted = listener.accept() => accepted,
+                    () = edge.stopped() => continue,
+                }
+            }
+            accepted => accepted,
+        };
+        match accepted {
+            Ok((tcp, peer)) => {
+                let (id, socket) = find_place(tcp, address, &edge, &mut evictions_at_once).await;
+                let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+                let slot = Slot { edge: Arc::clone(&edge), id, peer, socket: Some(Arc::clone(&socket)) };
+                tokio::spawn(serve(socket, slot, Arc::clone(&handler), task.clone()));
+            }
+            Err(error) => {
+                edge.warnings.warn(format_args!("cannot accept a connection: {error}"));
+                sleep(GLANCE).await;
+            }
+        }
+        if edge.is_long_past_deadline() {
+            edge.warnings.warn("stopping while senders still wait to connect; their connections are reset");
+            break;
+        }
+    }
+    // The port must be free by the time that the stop returns.
+    drop(listener);
+}
+
+/// Asks the kernel, which may know of a connection before the runtime does.
+fn accept_now(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    let (socket, peer) = socket2::SockRef::from(listener).accept()?;
+    socket.set_nonblocking(true)?;
+    Ok((TcpStream::from_std(socket.into())?, peer.as_socket().ok_or(ErrorKind::InvalidData)?))
+}
+
+async fn find_place(
+    mut tcp: TcpStream,
+    address: SocketAddr,
+    edge: &Edge,
+    evictions_at_once: &mut usize,
+) -> (u64, Arc<Socket>) {
+    let (began, slots) = (Instant::now(), &edge.slots);
+    loop {
+        let freed = slots.freed.notified();
+        tcp = match slots.try_insert(tcp) {
+            Ok(place) if began.elapsed() <= STALL_AFTER => return place,
+            Ok(place) => {
+                edge.stalls.clear(&address.to_string());
+                return place;
+            }
+            Err(tcp) => tcp,
+        };
+        if let count @ 1.. = slots.evict(*evictions_at_once) {
+            *evictions_at_once = (2 * count).min(MAX_EVICTIONS_AT_ONCE);
+            let why = slots.why_full();
+            edge.warnings.warn(format_args!("closing {count} idle connections to let new ones in: {why}"));
+        } else if began.elapsed() > STALL_AFTER {
+            let message =
+                format!("new connections to {address} wait, since none is idle: {}", slots.why_full());
+            if edge.stalls.report(&address.to_string(), &message) {
+                edge.warnings.warn(message);
+            }
+        }
+        // Silence sends no signal, and neither does another component that frees a descriptor.
+        drop(timeout(GLANCE, freed).await);
+    }
+}
+
+async fn serve(socket: Arc<Socket>, slot: Slot, handler: Arc<impl Handler>, task: mpsc::Sender<()>) {
+    let connection = converse(socket, slot.peer, &slot.edge, &*handler).await;
+    let Some(connection) = connection.filter(|connection| !connection.socket.state().resets) else {
+        return drop(slot);
+    };
+    // A stop waits only for its start. It is a new task, since one that has blocked in place may run on past
+    // the runtime's end, where a timer panics.
+    tokio::spawn(async move {
+        connection.close(task).await;
+        drop(slot);
+    });
+}
+
+async fn converse(
+    socket: Arc<Socket>,
+    peer: SocketAddr,
+    edge: &Arc<Edge>,
+    handler: &impl Handler,
+) -> Option<Connection> {
+    let report = |hangup: Hangup| match hangup {
+        Hangup::Closing | Hangup::Idle(_) => log::debug!("{peer}: closed, since {hangup}"),
+        Hangup::Io(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
+            log::debug!("{peer}: {error}");
+        }
+        _ => edge.complain(peer, format_args!("closed, since {hangup}")),
+    };
+    let local = socket.tcp.local_addr().map_err(|error| report(error.into())).ok()?.ip().to_canonical();
+    let (filter, allows) = (&edge.listen.filter, || edge.listen.filter.allows(peer.ip(), local));
+    if !(if filter.looks_up_names() { edge.look_up(allows).await } else { allows() }) {
+        edge.counters.named("ConnectionRefusedCount").add(1);
+        edge.warn(peer, "refused, since `ipFilterRules` deny it");
+        return None;
+    }
+    let mut connection = Connection::open(socket, peer, Arc::clone(edge)).await.map_err(report).ok()??;
+    handler.serve(&mut connection).await.unwrap_or_else(report);
+    Some(connection)
+}

@@ -1,0 +1,101 @@
+//! A server's open connections, within `max-connections` and its share of the process's descriptors.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+
+use super::socket::{Exchange, Socket};
+use crate::api::{Counter, DescriptorShare};
+
+/// How long a connection must have been silent to lose its place, if it has never sent a byte and if it has.
+const MIN_SILENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
+/// A connection that has been closing for longer is not expected to make room soon.
+const CLOSING_TIME: Duration = Duration::from_millis(1500);
+
+pub(super) struct Slots {
+    max_connections: usize,
+    exchange: Exchange,
+    descriptors: DescriptorShare,
+    table: Mutex<Table>,
+    open_count: Counter,
+    pub freed: Notify,
+}
+
+#[derive(Default)]
+struct Table {
+    sockets: BTreeMap<u64, Arc<Socket>>,
+    next_id: u64,
+    is_closed: bool,
+}
+
+impl Slots {
+    pub fn new(max_connections: usize, exchange: Exchange, open_count: Counter) -> Self {
+        let (table, freed) = Default::default();
+        Self { max_connections, exchange, descriptors: DescriptorShare::join(), table, open_count, freed }
+    }
+
+    /// Gives the connection a place and its number, or hands it back.
+    pub fn try_insert(&self, tcp: TcpStream) -> Result<(u64, Arc<Socket>), TcpStream> {
+        let mut table = self.table.lock();
+        let has_room = table.sockets.len() < self.max_connections;
+        let Some(permit) = has_room.then(|| self.descriptors.try_acquire()).flatten() else {
+            return Err(tcp);
+        };
+        let (id, socket) = (table.next_id, Arc::new(Socket::new(tcp, self.exchange, permit)));
+        if table.is_closed {
+            socket.begin_to_close();
+        }
+        table.next_id += 1;
+        table.sockets.insert(id, Arc::clone(&socket));
+        self.open_count.set(table.sockets.len() as u64);
+        Ok((id, socket))
+    }
+
+    pub fn remove(&self, id: u64) {
+        let mut table = self.table.lock();
+        table.sockets.remove(&id);
+        self.open_count.set(table.sockets.len() as u64);
+        self.freed.notify_waiters();
+    }
+
+    /// Begins to close up to `most` idle connections, unless some are about to close, and says how many.
+    /// Those that never sent a byte go first, and then those that have been silent longest.
+    pub fn evict(&self, most: usize) -> usize {
+        let (table, mut silent) = (self.table.lock(), Vec::new());
+        for socket in table.sockets.values() {
+            let state = socket.state();
+            match (state.closing_since, state.silent_since) {
+                (Some(since), _) if since.elapsed() < CLOSING_TIME => return 0,
+                (None, Some(since)) => silent.push((state.has_sent, since, socket)),
+                _ => {}
+            }
+        }
+        silent.sort_unstable_by_key(|(has_sent, since, _)| (*has_sent, *since));
+        silent.truncate(most);
+        let idle = silent
+            .iter()
+            .take_while(|(has_sent, since, _)| since.elapsed() >= MIN_SILENCE[usize::from(*has_sent)]);
+        idle.map(|(.., socket)| socket.evict()).count()
+    }
+
+    /// Begins to close every connection, also those that are yet to be inserted.
+    pub fn close_all(&self) {
+        let mut table = self.table.lock();
+        table.is_closed = true;
+        table.sockets.values().for_each(|socket| socket.begin_to_close());
+    }
+
+    /// Which limit has been reached, and what to do.
+    pub fn why_full(&self) -> String {
+        match self.table.lock().sockets.len() {
+            open if open >= self.max_connections => format!("{open} are open; raise `max-connections`"),
+            open => format!(
+                "{open} are open, which is all its share of descriptors; raise the limit on open files"
+            ),
+        }
+    }
+}
