@@ -1,30 +1,49 @@
 //! The `http` sink.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 
 use logchute::Event;
 
 use crate::harness::{Listener, Sender, batch, sink_error};
 
-/// Answers each request with the status that its body names, and reports the request's head.
-fn server() -> (u16, mpsc::Receiver<String>) {
+/// Gives each request's head to `answer`, which may read the body, and reports the head.
+fn server_with(
+    answer: impl Fn(&str, &mut BufReader<TcpStream>) -> (String, String) + Send + 'static,
+) -> (u16, mpsc::Receiver<String>) {
     let (listener, (report, heads)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for stream in listener.incoming() {
-            let (mut stream, mut head, mut status) = (BufReader::new(stream.unwrap()), String::new(), [0; 3]);
+            let (mut stream, mut head) = (BufReader::new(stream.unwrap()), String::new());
+            stream.get_ref().set_nodelay(true).unwrap();
             while !head.ends_with("\r\n\r\n") {
                 assert!(stream.read_line(&mut head).unwrap() > 0);
             }
-            stream.read_exact(&mut status).unwrap();
+            let (status, body) = answer(&head, &mut stream);
             report.send(head).unwrap();
-            let rest = b" X\r\nLocation: /moved\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
-            stream.get_mut().write_all(&[b"HTTP/1.1 ".as_slice(), &status, rest].concat()).unwrap();
+            let headers = format!("Location: /moved\r\nConnection: close\r\nContent-Length: {}", body.len());
+            stream
+                .get_mut()
+                .write_all(format!("HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}").as_bytes())
+                .unwrap();
         }
     });
     (port, heads)
+}
+
+fn read_body(head: &str, stream: &mut impl Read) -> String {
+    let length = head.split("content-length: ").nth(1).unwrap().lines().next().unwrap();
+    std::io::read_to_string(stream.take(length.parse().unwrap())).unwrap()
+}
+
+/// Answers each request with the status that its body begins with, and the rest of that body.
+fn server() -> (u16, mpsc::Receiver<String>) {
+    server_with(|head, stream| {
+        let body = read_body(head, stream);
+        (body[..3].to_owned(), body[3..].to_owned())
+    })
 }
 
 fn sink(port: u16, settings: &str) -> Sender {
@@ -47,7 +66,7 @@ fn fate(sink: &mut Sender, status: &str) -> &'static str {
 #[test]
 fn each_body_is_posted() {
     let source = Listener::start("http", "handler = org.apache.flume.sink.solr.morphline.BlobHandler");
-    let bodies = [b"one".to_vec(), Vec::new(), vec![0xff; 600_000]];
+    let bodies = [b"one".to_vec(), vec![0xff; 600_000]];
     assert_eq!(sink(source.port, "contentTypeHeader = a/b").send(&batch(&bodies)).unwrap(), []);
     assert_eq!(
         source.events(),
@@ -105,11 +124,72 @@ fn credentials_are_sent_and_never_shown() {
 }
 
 #[test]
+fn an_empty_body_is_skipped() {
+    let source = Listener::start("http", "handler = blob");
+    assert_eq!(sink(source.port, "").send(&batch(["", "next"])).unwrap(), []);
+    assert_eq!(source.bodies(), ["next"]);
+}
+
+#[test]
+fn a_server_that_refuses_to_be_asked_first_is_not_asked_again() {
+    let (port, heads) = server_with(|head, stream| {
+        let is_whole = !head.contains("expect:") && read_body(head, stream).len() == 600_000;
+        (if is_whole { "200" } else { "417" }.into(), String::new())
+    });
+    assert_eq!(sink(port, "").send(&batch(vec![vec![b'x'; 600_000]; 2])).unwrap(), []);
+    assert_eq!(
+        heads.try_iter().map(|head| head.contains("expect:")).collect::<Vec<_>>(),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn an_answer_that_cuts_the_request_short_is_heard_but_is_no_delivery() {
+    for (status, expected) in [("413", "dead"), ("200", "again")] {
+        let (port, _heads) = server_with(move |_, stream| {
+            stream.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+            stream.read_exact(&mut [0; 1000]).unwrap();
+            (status.into(), String::new())
+        });
+        assert_eq!(fate(&mut sink(port, ""), &"x".repeat(16 << 20)), expected);
+    }
+}
+
+#[test]
+fn the_servers_explanation_is_shown_without_secrets() {
+    let (port, _heads) = server();
+    let mut sink = sink(port, "headers.Authorization = Bearer t0ps3cret");
+    let rejected = sink.send(&batch(["400no field\n`id`\x1b"])).unwrap();
+    assert!(rejected[0].1.ends_with("answered 400 Bad Request: no field `id`"), "{rejected:?}");
+    let outage = sink.outage(&batch([format!("401t0ps3cret has expired{}", "!".repeat(9000))]));
+    assert!(outage.contains("Unauthorized: (secret) has expired!") && outage.len() < 500, "{outage}");
+}
+
+#[test]
+fn request_headers_are_sent_as_written() {
+    let (port, heads) = server();
+    let headers = "headers.Authorization = Bearer a+b%20=; headers.X-App = %{app}, é; headers.accept = a/b";
+    assert_eq!(fate(&mut sink(port, headers), "200"), "delivered");
+    let head = heads.recv().unwrap();
+    for line in ["authorization: Bearer a+b%20=\r\n", "x-app: %{app}, é\r\n", "accept: a/b\r\n"] {
+        assert!(head.contains(line) && !head.contains("accept: text"), "{head}");
+    }
+    for (key, value) in
+        [("X-Key", r"hidden\r\nX: y"), ("X(Key", "hidden"), ("Content-Length", "1"), ("X-Key", "")]
+    {
+        let error = sink_error("http", &format!("endpoint = http://localhost/; headers.{key} = {value}"));
+        assert!(error.contains(key) && !error.contains("hidden"), "{error}");
+    }
+    let both = sink_error("http", "endpoint = http://me:pw@localhost/; headers.Authorization = x");
+    assert!(both.contains("`endpoint`"), "{both}");
+}
+
+#[test]
 fn a_silent_server_times_out() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    assert!(
-        sink(silent.local_addr().unwrap().port(), "requestTimeout = 50")
-            .outage(&batch(["x"]))
-            .contains("timeout")
-    );
+    let port = silent.local_addr().unwrap().port();
+    for len in [1, 16 << 20] {
+        let outage = sink(port, "requestTimeout = 50").outage(&batch([vec![b'x'; len]]));
+        assert!(outage.contains("timeout"), "{outage}");
+    }
 }

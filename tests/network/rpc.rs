@@ -8,7 +8,7 @@ use logchute::rpc::Error;
 use logchute::{Batch, Event};
 
 use crate::harness::{
-    BATCH_LIMIT, Listener, Sender, assorted_events, batch, client, sink_error, source_error,
+    BATCH_LIMIT, Listener, Sender, assorted_events, batch, client, read_to_end, sink_error, source_error,
 };
 use crate::support::wait_until;
 
@@ -150,6 +150,35 @@ fn a_silent_peer_times_out() {
             });
         }
     });
+}
+
+#[test]
+fn a_peer_that_freezes_after_the_handshake_times_out() {
+    let source = Listener::start("avro", "");
+    let _frozen = source.channel.gate.lock();
+    let outage = sink("avro", source.port, "request-timeout = 1000").outage(&batch(["x"]));
+    assert!(outage.contains("in time"), "{outage}");
+}
+
+/// Otherwise a slow link would pass for a frozen peer, and the same request be sent for ever.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_wait_for_an_answer_begins_once_the_request_has_left() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    socket2::SockRef::from(&server).set_recv_buffer_size(16 << 10).unwrap();
+    let port = server.local_addr().unwrap().port();
+    let endpoint = format!("endpoint = http://127.0.0.1:{port}/; requestTimeout = 1000");
+    let sinks = [sink("thrift", port, "request-timeout = 1000"), Sender::new("http", &endpoint)];
+    std::thread::scope(|scope| {
+        for mut sink in sinks {
+            scope.spawn(move || sink.outage(&batch([vec![b'x'; 500_000]])));
+        }
+    });
+    // The sinks have given up, so all that arrives is what their kernel had taken.
+    for stream in server.incoming().take(2) {
+        let taken = read_to_end(&mut stream.unwrap()).len();
+        assert!(taken < 300_000, "{taken}");
+    }
 }
 
 #[test]

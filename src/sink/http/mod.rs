@@ -1,20 +1,22 @@
 //! The `http` sink: one POST for each event's body.
 
+mod target;
+mod tcp;
 mod tls;
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use base64::Engine;
+use target::Target;
+use tcp::{FailedWrite, TcpConnector};
 use ureq::Agent;
-use ureq::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, EXPECT};
-use ureq::http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use ureq::http::StatusCode;
+use ureq::http::header::EXPECT;
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{Connector, TcpConnector};
-use url::Url;
+use ureq::unversioned::transport::Connector;
 
-use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{ComponentError, CursorStore, Delivery, Environment, Fate, Guarantee, Sink};
 use crate::config::{ConfigError, Context, Secret, SinkType, Table};
 use crate::event::Batch;
 use crate::tls::{Client, ClientSettings, SuiteSettings};
@@ -23,7 +25,7 @@ use crate::tls::{Client, ClientSettings, SuiteSettings};
 pub const TYPES: &[SinkType] = &[SinkType {
     name: "http",
     aliases: &["org.apache.flume.sink.http.HttpSink"],
-    summary: "Posts each event's body to a URL. Its headers are not sent.",
+    summary: "Posts each event's body to a URL. Its headers are not sent, and an empty body is skipped.",
     keys: &[Settings::KEYS, ClientSettings::KEYS, SuiteSettings::KEYS],
     ignored: &[
         ("defaultBackoff", BACKS_OFF),
@@ -38,7 +40,7 @@ const BACKS_OFF: &str = "the sink backs off exactly when it will send the event 
 const COUNTS: &str = "the sink counts each event that was delivered";
 /// These say that the event is at fault. Other refusals may be the server's or the configuration's.
 const NEVER_ACCEPTED: [u16; 3] = [400, 413, 422];
-/// A server that refuses a body while it is being sent looks like an outage, so for one this large we ask first.
+/// For a body this large we ask first, since a refusal while it is being sent may never reach us.
 const ASK_FIRST_BYTES: usize = 512 << 10;
 const MAX_RESPONSE_BYTES: u64 = 1 << 20;
 
@@ -54,6 +56,8 @@ crate::settings! {
         "contentTypeHeader" content_type: String = "text/plain";
         /// The `Accept` header.
         "acceptHeader" accept: String = "text/plain";
+        /// A header for every request, such as `headers.Authorization`. Its value is sent as written, and never logged.
+        "headers.*" headers: Table<Secret>;
         /// Whether to send an event again after a status other than 2XX, rather than dead-letter it.
         /// Unset, it is sent again unless the status is 400, 413 or 422.
         "defaultRollback" default_rollback: Option<bool>;
@@ -64,25 +68,18 @@ crate::settings! {
 
 struct HttpSink {
     settings: Settings,
-    uri: Uri,
-    /// The endpoint without what may be secret.
-    origin: String,
-    headers: HeaderMap,
+    target: Target,
     tls: Option<Client>,
     agent: Option<Agent>,
+    failed_write: FailedWrite,
+    /// False once the server has refused to be asked.
+    asks_first: bool,
+    env: Environment,
 }
 
-fn build(context: &Context, _: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
+fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
     let settings = Settings::read(context)?;
-    let not_url = |cause: &dyn std::fmt::Display| {
-        context.error("endpoint", format!("is not an http or https URL: {cause}"))
-    };
-    let mut url = Url::parse(&settings.endpoint.0).map_err(|cause| not_url(&cause))?;
-    match (url.scheme(), context.get("ssl")?) {
-        ("http", Some(true)) => return Err(context.error("ssl", "needs an `https` endpoint")),
-        ("http" | "https", _) => {}
-        _ => return Err(not_url(&"it must begin with http:// or https://")),
-    }
+    let target = Target::read(context, &settings)?;
     let is_status = |key: &&String| {
         matches!(key.as_bytes(), [b'1'..=b'5', b'X', b'X'] | [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'])
     };
@@ -92,54 +89,60 @@ fn build(context: &Context, _: &Environment) -> Result<Box<dyn Sink>, ConfigErro
             "has no effect; name a status such as 409, or a class such as 4XX",
         );
     }
-    let value = |key, text: &str| {
-        HeaderValue::from_str(text).map_err(|_| context.error(key, "cannot be in an HTTP header"))
-    };
-    let mut headers = HeaderMap::new();
-    headers.insert(CONTENT_TYPE, value("contentTypeHeader", &settings.content_type)?);
-    headers.insert(ACCEPT, value("acceptHeader", &settings.accept)?);
-    if let Some(credentials) = take_credentials(&mut url) {
-        let mut secret = value("endpoint", &credentials)?;
-        secret.set_sensitive(true);
-        headers.insert(AUTHORIZATION, secret);
-    }
     Ok(Box::new(HttpSink {
-        uri: url.as_str().parse().map_err(|cause| not_url(&cause))?,
-        origin: url.origin().ascii_serialization(),
-        tls: Client::from_context(context, url.scheme() == "https")?,
+        tls: Client::from_context(context, target.uri.scheme_str() == Some("https"))?,
         agent: None,
-        headers,
+        failed_write: FailedWrite::default(),
+        asks_first: true,
+        env: env.clone(),
+        target,
         settings,
     }))
 }
 
-fn take_credentials(url: &mut Url) -> Option<String> {
-    let user = Some(url.username()).filter(|user| !user.is_empty() || url.password().is_some())?;
-    // This decoder is for forms, in which three more characters have a meaning.
-    let pair =
-        format!("{user}:{}", url.password().unwrap_or_default()).replace('+', "%2B").replace('&', "%26");
-    let pair = url::form_urlencoded::parse(pair.replace('=', "%3D").as_bytes()).next()?.0.into_owned();
-    url.set_password(None).and(url.set_username("")).ok()?;
-    Some(format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(pair)))
-}
-
 impl HttpSink {
-    fn post(&self, body: &[u8]) -> Result<StatusCode, ureq::Error> {
-        let mut request = self.agent.as_ref().ok_or(ureq::Error::ConnectionFailed)?.post(&self.uri);
-        for (name, value) in &self.headers {
+    /// Returns the status and the body of the answer.
+    fn post(&mut self, body: &[u8]) -> Result<(StatusCode, Vec<u8>), ureq::Error> {
+        let asks_first = self.asks_first && body.len() > ASK_FIRST_BYTES;
+        let answer = self.exchange(body, asks_first);
+        let failed_write = self.failed_write.lock().take();
+        match (answer, failed_write) {
+            (Ok((StatusCode::EXPECTATION_FAILED, _)), _) if asks_first => {
+                self.asks_first = false;
+                self.post(body)
+            }
+            (Ok(answer), Some(_)) if !answer.0.is_success() => Ok(answer),
+            (_, Some(error)) => Err(error),
+            (answer, None) => answer,
+        }
+    }
+
+    fn exchange(&self, body: &[u8], asks_first: bool) -> Result<(StatusCode, Vec<u8>), ureq::Error> {
+        let mut request = self.agent.as_ref().ok_or(ureq::Error::ConnectionFailed)?.post(&self.target.uri);
+        for (name, value) in &self.target.headers {
             request = request.header(name, value);
         }
-        if body.len() > ASK_FIRST_BYTES {
+        if asks_first {
             request = request.header(EXPECT, "100-continue");
         }
-        let mut response = request.send(body)?;
-        // The status has said all; reading on only lets the connection be used again.
-        if let Err(error) =
-            io::copy(&mut response.body_mut().as_reader().take(MAX_RESPONSE_BYTES), &mut io::sink())
-        {
-            log::debug!("{}: the rest of an answer did not arrive: {error}", self.origin);
+        let (mut response, mut text) = (request.send(body)?, Vec::new());
+        // The status decides; the rest only explains it, and lets the connection be used again.
+        if let Err(error) = response.body_mut().as_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut text) {
+            log::debug!("{}: the rest of an answer did not arrive: {error}", self.target.origin);
         }
-        Ok(response.status())
+        Ok((response.status(), text))
+    }
+
+    /// As in Flume. Many servers refuse an empty body, with a status that would have it sent for ever.
+    fn skip_empty(&self) {
+        let skipped = self.env.counters.fate(Fate::Filtered, "empty_body");
+        if skipped.get() == 0 {
+            log::warn!(
+                "sink {}: skipped an event with an empty body; the next are only counted",
+                self.env.name
+            );
+        }
+        skipped.add(1);
     }
 
     fn sends_again(&self, status: StatusCode) -> bool {
@@ -162,7 +165,7 @@ impl Sink for HttpSink {
         let config =
             config.timeout_per_write(request).timeout_recv_response(request).timeout_recv_body(request);
         let config = config.user_agent(concat!("logchute/", env!("CARGO_PKG_VERSION"))).build();
-        let (plain, resolver) = (().chain(TcpConnector::default()), DefaultResolver::default());
+        let (plain, resolver) = (TcpConnector(self.failed_write.clone()), DefaultResolver::default());
         self.agent = Some(match &self.tls {
             Some(client) => {
                 Agent::with_parts(config, plain.chain(tls::TlsConnector(client.config()?)), resolver)
@@ -174,11 +177,17 @@ impl Sink for HttpSink {
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         for (index, event) in batch.iter().enumerate() {
-            let posted = self.post(event.body);
-            let status = posted.map_err(|error| {
-                ComponentError::outage(format!("cannot post to {}: {error}", self.origin))
-            })?;
-            let answer = || format!("{} answered {status}", self.origin);
+            if event.body.is_empty() {
+                self.skip_empty();
+                continue;
+            }
+            let (posted, origin) = (self.post(event.body), &self.target.origin);
+            let (status, text) = posted
+                .map_err(|error| ComponentError::outage(format!("cannot post to {origin}: {error}")))?;
+            let answer = || match self.target.quote(&text) {
+                quote if quote.is_empty() => format!("{origin} answered {status}"),
+                quote => format!("{origin} answered {status}: {quote}"),
+            };
             if self.sends_again(status) {
                 return Err(ComponentError::outage(answer()));
             }

@@ -1,0 +1,110 @@
+//! Where requests go and the headers that they carry, of which much may be secret.
+
+use base64::Engine;
+use ureq::http::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING, UPGRADE,
+};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use url::Url;
+
+use super::Settings;
+use crate::config::{ConfigError, Context};
+
+/// These say how the body is sent, which the sink decides.
+const RESERVED: [HeaderName; 4] = [CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE];
+/// Hiding anything shorter would make an answer unreadable.
+const MIN_SECRET_BYTES: usize = 4;
+/// A shorter part of a path is taken for a word, and a longer one for a token.
+const MIN_TOKEN_BYTES: usize = 12;
+const MAX_QUOTED_CHARS: usize = 300;
+
+pub(super) struct Target {
+    pub uri: Uri,
+    /// The endpoint without what may be secret.
+    pub origin: String,
+    pub headers: HeaderMap,
+    /// The longest first, so that none is left in pieces.
+    secrets: Vec<String>,
+}
+
+impl Target {
+    pub fn read(context: &Context, settings: &Settings) -> Result<Self, ConfigError> {
+        let not_url = |cause: &dyn std::fmt::Display| {
+            context.error("endpoint", format!("is not an http or https URL: {cause}"))
+        };
+        let mut url = Url::parse(&settings.endpoint.0).map_err(|cause| not_url(&cause))?;
+        match (url.scheme(), context.get("ssl")?) {
+            ("http", Some(true)) => return Err(context.error("ssl", "needs an `https` endpoint")),
+            ("http" | "https", _) => {}
+            _ => return Err(not_url(&"it must begin with http:// or https://")),
+        }
+        let mut secrets = secrets_in(&url);
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, header_value(context, "contentTypeHeader", &settings.content_type)?);
+        headers.insert(ACCEPT, header_value(context, "acceptHeader", &settings.accept)?);
+        for name in context.child("headers").keys() {
+            let key = format!("headers.{name}");
+            // A secret that came out empty must not turn into a request without it.
+            let text = &settings.headers.0.get(name).ok_or_else(|| context.error(&key, "has no value"))?.0;
+            headers.insert(header_name(context, &key, name)?, header_value(context, &key, text)?);
+            secrets.extend(
+                text.split([' ', '=', ';']).next_back().into_iter().chain([&**text]).map(String::from),
+            );
+        }
+        if let Some(credentials) = take_credentials(&mut url) {
+            let encoded = base64::prelude::BASE64_STANDARD.encode(&credentials);
+            let value = header_value(context, "endpoint", &format!("Basic {encoded}"))?;
+            if headers.insert(AUTHORIZATION, value).is_some() {
+                let cause = "cannot be sent along with the user and password in `endpoint`; remove one";
+                return Err(context.error("headers.Authorization", cause));
+            }
+            secrets.extend(credentials.split_once(':').map(|(_, password)| password.to_owned()));
+            secrets.push(encoded);
+        }
+        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let uri = url.as_str().parse().map_err(|cause| not_url(&cause))?;
+        Ok(Self { uri, origin: url.origin().ascii_serialization(), headers, secrets })
+    }
+
+    /// The beginning of a server's answer, as one line that is safe to log. Servers repeat what they were sent.
+    pub fn quote(&self, answer: &[u8]) -> String {
+        let text = String::from_utf8_lossy(answer).into_owned();
+        let text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, "(secret)"));
+        let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+        words.flat_map(|word| " ".chars().chain(word.chars())).skip(1).take(MAX_QUOTED_CHARS).collect()
+    }
+}
+
+fn header_name(context: &Context, key: &str, name: &str) -> Result<HeaderName, ConfigError> {
+    match HeaderName::try_from(name) {
+        Ok(name) if RESERVED.contains(&name) => Err(context.error(key, "is set by the sink; remove it")),
+        parsed => parsed.map_err(|_| context.error(key, "does not end in the name of an HTTP header")),
+    }
+}
+
+fn header_value(context: &Context, key: &str, text: &str) -> Result<HeaderValue, ConfigError> {
+    let cause = "has a line break or another control character, which an HTTP header cannot hold";
+    let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| context.error(key, cause))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The query's values, as written and decoded, and the long parts of the path.
+fn secrets_in(url: &Url) -> Vec<String> {
+    let written = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.splitn(2, '=').last());
+    let tokens = url.path().split('/').filter(|part| part.len() >= MIN_TOKEN_BYTES);
+    let decoded = url.query_pairs().map(|(_, value)| value.into_owned());
+    written.chain(tokens).map(String::from).chain(decoded).collect()
+}
+
+/// Removes `user:password` from the URL, and decodes it.
+fn take_credentials(url: &mut Url) -> Option<String> {
+    let user = Some(url.username()).filter(|user| !user.is_empty() || url.password().is_some())?;
+    // This decoder is for forms, in which three more characters have a meaning.
+    let pair =
+        format!("{user}:{}", url.password().unwrap_or_default()).replace('+', "%2B").replace('&', "%26");
+    let pair = url::form_urlencoded::parse(pair.replace('=', "%3D").as_bytes()).next()?.0.into_owned();
+    url.set_password(None).and(url.set_username("")).ok()?;
+    Some(pair)
+}
