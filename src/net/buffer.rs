@@ -70,7 +70,7 @@ impl Buffer {
         self.fresh_at += count;
         if count > 0 && self.held_len() == 0 {
             self.timeouts.note_progress();
-            if self.lease.is_loaded() || self.lease.is_overdrawn() || self.edge.budget.is_tight() {
+            if self.lease.is_loaded() || self.lease.is_overdrawn() {
                 self.give_back();
             }
         }

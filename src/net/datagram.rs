@@ -131,12 +131,14 @@ impl EventDrivenSource for UdpSource {
 
     fn stop(&mut self) -> Result<(), ComponentError> {
         let Some((queue, [reader, committer])) = self.running.take() else { return Ok(()) };
-        queue.stop();
-        let read = reader.join();
-        queue.state.lock().reader_done = true;
-        queue.changed.notify_all();
-        let outcome =
-            committer.join().and(read).map_err(|_| ComponentError::outage("one of its threads panicked"))?;
+        let joined = self.setup.warnings.sum_up_losses(&self.setup.counters, || {
+            queue.stop();
+            let read = reader.join();
+            queue.state.lock().reader_done = true;
+            queue.changed.notify_all();
+            committer.join().and(read)
+        });
+        let outcome = joined.map_err(|_| ComponentError::outage("one of its threads panicked"))?;
         outcome.map_err(|error| ComponentError::outage(format!("cannot read from its socket: {error}")))
     }
 

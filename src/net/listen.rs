@@ -22,7 +22,7 @@ settings! {
         "idle-timeout" idle_timeout: Option<Seconds>;
         /// The memory that all connections share for requests of more than 16 KiB. Past it, unfinished requests
         /// go on in a temporary overflow file.
-        "max-buffered-bytes" max_buffered_bytes: NonZeroUsize = "33554432";
+        "max-buffered-bytes" max_buffered_bytes: NonZeroUsize = "16777216";
         /// The directory of the overflow file. Unset, the first that can be written of `$TMPDIR`, `/var/tmp`,
         /// `/tmp` and the working directory.
         "overflow-directory" overflow_directory: Option<PathBuf>;

@@ -169,10 +169,14 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.edge.stopped_at.get_or_init(Instant::now);
-        self.edge.stop.notify_waiters();
-        self.edge.slots.close_all();
-        if self.tasks.lock().recv_timeout(STOP_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let Self { edge, tasks, .. } = &*self;
+        let ended = edge.warnings.sum_up_losses(&edge.counters, || {
+            edge.stopped_at.get_or_init(Instant::now);
+            edge.stop.notify_waiters();
+            edge.slots.close_all();
+            tasks.lock().recv_timeout(STOP_TIMEOUT)
+        });
+        if ended == Err(mpsc::RecvTimeoutError::Timeout) {
             self.edge.warnings.warn("stopping with requests unanswered, since the channel does not respond");
         }
         if let Some(runtime) = self.runtime.take() {

@@ -49,7 +49,8 @@ pub(super) struct State {
 
 impl Socket {
     pub fn new(tcp: TcpStream, exchange: Exchange, permit: DescriptorPermit) -> Self {
-        Self { tcp, exchange, state: Mutex::default(), closing: Notify::new(), _permit: permit }
+        let state = Mutex::new(State { silent_since: Some(Instant::now()), ..State::default() });
+        Self { tcp, exchange, state, closing: Notify::new(), _permit: permit }
     }
 
     pub fn set_options(&self) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 
 use crate::harness::{Listener, read_to_end, text};
+use crate::support::wait_until;
 
 #[test]
 fn each_line_is_an_event_and_gets_an_ok() {
@@ -50,6 +51,7 @@ fn a_line_that_cannot_be_stored_ends_the_connection_with_the_reason() {
 fn the_lines_behind_a_refused_one_are_counted() {
     let source = Listener::start("netcat", "max-line-length = 6");
     source.exchange(b"a\n1234567\nb\nc\n");
+    wait_until("they are counted", || source.lost("connection_ended") > 0);
     assert_eq!((source.bodies().concat(), source.lost("connection_ended")), ("a".to_owned(), 3));
 }
 

@@ -149,15 +149,11 @@ fn a_silent_peer_times_out() {
                 assert!(sink(kind, port, &format!("{key} = 1000")).outage(&batch(["x"])).contains("in time"))
             });
         }
+        let past_the_handshake = Listener::start("avro", "");
+        let _frozen = past_the_handshake.channel.gate.lock();
+        let outage = sink("avro", past_the_handshake.port, "request-timeout = 1000").outage(&batch(["x"]));
+        assert!(outage.contains("in time"), "{outage}");
     });
-}
-
-#[test]
-fn a_peer_that_freezes_after_the_handshake_times_out() {
-    let source = Listener::start("avro", "");
-    let _frozen = source.channel.gate.lock();
-    let outage = sink("avro", source.port, "request-timeout = 1000").outage(&batch(["x"]));
-    assert!(outage.contains("in time"), "{outage}");
 }
 
 /// Otherwise a slow link would pass for a frozen peer, and the same request be sent for ever.

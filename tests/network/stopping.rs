@@ -25,6 +25,14 @@ fn lines_that_wait_in_the_kernel_are_stored_or_counted() {
                 assert_eq!(fates, if full { (0, LINES) } else { (LINES, 0) }, "{kind} {settings}");
             });
         }
+        let mut source = Listener::start("netcatudp", "");
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        source.set_full(true);
+        for _ in 0..50 {
+            socket.send_to(b"one\ntwo", ("127.0.0.1", source.port)).unwrap();
+        }
+        source.source.stop().unwrap();
+        assert_eq!(source.lost("channel_full"), 100);
     });
 }
 

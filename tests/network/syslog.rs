@@ -148,7 +148,7 @@ fn an_event_that_no_channel_takes_is_counted_and_the_rest_flow() {
 fn a_nul_ends_a_message_at_once() {
     let source = Listener::start("syslogtcp", "");
     let (mut stream, messages) =
-        (source.connect(), ["<14>one", "<11>failed\n  at <module>\nError", "<14>three"]);
+        (source.connect(), ["<14>one\nand more", "<11>failed\n  at <module>\nError", "<14>three"]);
     for (sent, message) in messages.iter().enumerate() {
         stream.write_all(format!("{message}\0").as_bytes()).unwrap();
         source.wait_for(sent + 1);

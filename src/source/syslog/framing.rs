@@ -4,7 +4,8 @@
 //! be part of a message, so:
 //!
 //! - A NUL ends a message if another begins behind it, or if the sender has written nothing more.
-//! - After a message that a NUL has ended, a line feed ends the next one only if another begins behind it.
+//! - Where a NUL is expected, a line feed ends a message only if another begins behind it. One is expected if a
+//!   NUL ended the message before, or for the first message, if one ends all that has arrived.
 
 use super::events::{EventMaker, Part};
 use super::header;
@@ -25,6 +26,7 @@ pub(super) struct Frames<'a> {
     continued: bool,
     /// Whether the sender is expected to end the message under way with a NUL.
     expects_nul: bool,
+    is_first: bool,
     is_cut_off: bool,
 }
 
@@ -59,6 +61,7 @@ impl<'a> Frames<'a> {
             state: State::Between,
             continued: false,
             expects_nul: false,
+            is_first: true,
             is_cut_off: false,
         }
     }
@@ -113,6 +116,7 @@ impl Splitter for Frames<'_> {
                 State::Counted { left } => self.counted(rest, left, at_end),
                 State::Between => {
                     let Some((state, used)) = begin(rest, at_end) else { break };
+                    self.expects_nul |= std::mem::take(&mut self.is_first) && rest.ends_with(b"\0");
                     self.expects_nul &= rest.starts_with(b"<");
                     (self.state, rest) = (state, &rest[used..]);
                     continue;

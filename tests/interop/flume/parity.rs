@@ -16,6 +16,10 @@ const SYSLOG: &[&str] = &[
     "<165>1 2003-08-24T05:14:15-07:00 192.0.2.1 myproc 8710 - - offset\n",
     "<0>2012-04-13T11:11:11-08:00 ubuntu-11.example.com no version\n",
 ];
+const CHAINED_HOSTS: &[&str] = &[
+    "<78>1 2005-11-19T12:01:01Z node7/node7 crond[15]: job done\n",
+    "<78>1 2005-11-19T12:01:01Z su: no host\n",
+];
 const LINES: &[&str] = &["one\n", " two, with spaces \n", "Zürich 東京\n"];
 const JSON: &[&str] = &[
     r#"[{"headers": {"n": 1.50, "ok": true, "k\u00e9": "\ud83d\ude42"}, "body": "a\nb"}]"#,
@@ -64,6 +68,7 @@ fn the_sources_make_flumes_events() {
         ("syslogudp", "", SYSLOG),
         ("multiport_syslogtcp", "", SYSLOG),
         ("multiport_syslogtcp", "keepFields = all", SYSLOG),
+        ("multiport_syslogtcp", "", CHAINED_HOSTS),
         ("netcat", "", LINES),
         ("netcatudp", "remoteAddress = from", LINES),
         ("http", "", JSON),

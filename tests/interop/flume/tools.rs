@@ -62,6 +62,28 @@ fn rsyslog_forwards_over_udp_tcp_and_tls() {
     }
 }
 
+#[test]
+fn rsyslog_loses_no_line_when_its_idle_connection_is_closed() {
+    let (source, port) = (Listener::start("syslogtcp", "max-connections = 1"), free_port());
+    let config = format!(
+        r#"module(load="imtcp")
+           input(type="imtcp" address="127.0.0.1" port="{port}" ruleset="relay")
+           ruleset(name="relay") {{
+               action(type="omfwd" target="127.0.0.1" port="{}" protocol="tcp" action.resumeRetryCount="-1"
+                      action.resumeInterval="1")
+           }}
+        "#,
+        source.port
+    );
+    let _rsyslog = Peer::start(command("/usr/sbin/rsyslogd -n -iNONE -f peer.conf"), &config);
+    wait_for_port(port);
+    for (n, port) in [port, source.port, port].into_iter().enumerate() {
+        connect(port).write_all(format!("<156>Oct 11 22:14:15 web1 shop: order {n}\n").as_bytes()).unwrap();
+        source.wait_for(n + 1);
+    }
+    assert_eq!(source.bodies(), ["shop: order 0", "shop: order 1", "shop: order 2"]);
+}
+
 fn curl(options: &str, url: String, body: impl AsRef<[u8]>) -> String {
     let curl = "curl -sS --noproxy * -o /dev/null -w %{http_code} --data-binary @-";
     run(&mut command(&format!("{curl} {options} {url}")), body)
