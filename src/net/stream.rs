@@ -52,7 +52,16 @@ pub(crate) async fn pump(
     splitter: impl Splitter,
 ) -> Result<(), Hangup> {
     let (answers, limit) = (Answers::new(splitter.acknowledgement()), inlet.batch_limit());
-    let mut pump = Pump { connection, inlet, splitter, answers, limit, dropping_since: None, dropped: 0 };
+    let mut pump = Pump {
+        connection,
+        inlet,
+        splitter,
+        answers,
+        limit,
+        dropping_since: None,
+        dropped: 0,
+        is_cut_off: false,
+    };
     let mut outcome = pump.run().await;
     if outcome.is_ok() {
         outcome = pump.finish().await;
@@ -80,6 +89,7 @@ struct Pump<'a, S> {
     /// Since when events can no longer be stored, and are only counted.
     dropping_since: Option<Instant>,
     dropped: usize,
+    is_cut_off: bool,
 }
 
 impl<S: Splitter> Pump<'_, S> {
@@ -121,10 +131,11 @@ impl<S: Splitter> Pump<'_, S> {
             }
         }
         input.timeouts.linger();
-        // A sender that gets answers has been told that nothing more is stored.
-        if self.answers.are_given() {
+        if self.answers.are_given() && !farewell.is_empty() {
+            // The sender has been told that nothing more is stored.
             self.dropping_since.get_or_insert_with(Instant::now);
         }
+        self.is_cut_off = true;
         self.splitter.cut_off();
         let rest = async {
             self.put_all(false).await?;
@@ -138,8 +149,10 @@ impl<S: Splitter> Pump<'_, S> {
 
     async fn put_all(&mut self, at_end: bool) -> Result<(), Hangup> {
         self.connection.input.load().await?;
+        // A sender that misses an answer sends the whole line again, so a part of it is of no use.
+        let is_useless = at_end && self.is_cut_off && self.answers.are_given();
         while !self.connection.input.bytes().is_empty() {
-            if self.connection.edge.is_past_deadline() {
+            if is_useless || self.connection.edge.is_past_deadline() {
                 self.dropping_since.get_or_insert_with(Instant::now);
             }
             let goes_on = match self.dropping_since {
