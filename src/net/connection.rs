@@ -66,12 +66,13 @@ impl Connection {
             return Ok(socket.set_resets(false).map(|()| None)?);
         };
         // Flume 1.10 and 1.11 compress the TLS records; earlier releases compress inside TLS.
-        let deflate_outside = edge.listen.deflate && (edge.tls.is_none() || first != TLS_RECORD);
+        let tls = edge.tls.lock().clone();
+        let deflate_outside = edge.listen.deflate && (tls.is_none() || first != TLS_RECORD);
         let mut stream: Box<dyn Stream> = Box::new(SocketStream(Arc::clone(&socket)));
         if deflate_outside {
             stream = Box::new(Inflating::new(stream));
         }
-        if let Some(acceptor) = &edge.tls {
+        if let Some(acceptor) = tls {
             let accepted = input.wait_for(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await?;
             stream = Box::new(accepted.map_err(|late| Hangup::Tls(late.into()))?.map_err(Hangup::Tls)?);
         }

@@ -146,6 +146,10 @@ impl EventDrivenSource for UdpSource {
         Guarantee::CanLose("UDP has no acknowledgements")
     }
 
+    fn outlasts_reloads(&self) -> bool {
+        true
+    }
+
     fn audience(&self) -> Option<String> {
         Some(audience(&self.setup.host, &[self.setup.port], &self.setup.filter, None))
     }

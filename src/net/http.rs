@@ -1,6 +1,7 @@
 //! HTTP/1.1 on a connection.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -57,12 +58,12 @@ where
     }
 }
 
-/// Starts a small server of pages. `answer` may block.
+/// Starts a small server of pages. `answer` is also told who asks, and may block.
 pub(crate) fn serve(
     name: &str,
     host: &str,
     port: u16,
-    answer: impl Fn(&Parts) -> Response<String> + Send + Sync + 'static,
+    answer: impl Fn(&Parts, SocketAddr) -> Response<String> + Send + Sync + 'static,
 ) -> Result<Server, ComponentError> {
     let listen = Listen {
         host: host.to_owned(),
@@ -85,16 +86,17 @@ struct Pages<A> {
     turns: Semaphore,
 }
 
-impl<A: Fn(&Parts) -> Response<String> + Send + Sync + 'static> Handler for Pages<A> {
+impl<A: Fn(&Parts, SocketAddr) -> Response<String> + Send + Sync + 'static> Handler for Pages<A> {
     fn exchange(&self) -> Exchange {
         Exchange::Requests
     }
 
     async fn serve(&self, connection: &mut Connection) -> Result<(), Hangup> {
+        let peer = connection.peer;
         converse(connection, |request| async move {
             let (head, _) = request.into_parts();
             let _turn = self.turns.acquire().await;
-            block_in_place(|| (self.answer)(&head))
+            block_in_place(|| (self.answer)(&head, peer))
         })
         .await
     }

@@ -32,7 +32,7 @@ pub(crate) struct Edge {
     pub listen: Listen,
     pub counters: Counters,
     pub(super) stalls: Stalls,
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Mutex<Option<TlsAcceptor>>,
     pub(super) budget: Budget,
     pub(super) overflow: Overflow,
     pub(super) slots: Slots,
@@ -114,7 +114,7 @@ impl Server {
         let sockets = sockets.collect::<Result<Vec<_>, _>>()?;
         let open_count = env.counters.named("OpenConnectionCount");
         let edge = Arc::new(Edge {
-            tls: listen.tls.as_ref().map(|tls| tls.config()).transpose()?.map(TlsAcceptor::from),
+            tls: Mutex::new(acceptor(&listen)?),
             budget: Budget::new(listen.max_buffered_bytes),
             overflow: Overflow::new(listen.overflow_directory.clone(), listen.max_overflow_bytes),
             slots: Slots::new(listen.max_connections, handler.exchange(), open_count),
@@ -161,10 +161,20 @@ impl Server {
         &self.addresses
     }
 
+    /// Reads its stores again, for the connections to come.
+    pub(super) fn renew_certificates(&self) -> Result<(), ComponentError> {
+        *self.edge.tls.lock() = acceptor(&self.edge.listen)?;
+        Ok(())
+    }
+
     /// False if its tasks have all ended, which only a bug can cause.
     pub(super) fn is_serving(&self) -> bool {
         self.tasks.lock().try_recv() != Err(mpsc::TryRecvError::Disconnected)
     }
+}
+
+fn acceptor(listen: &Listen) -> Result<Option<TlsAcceptor>, ComponentError> {
+    Ok(listen.tls.as_ref().map(|tls| tls.config()).transpose()?.map(TlsAcceptor::from))
 }
 
 impl Drop for Server {

@@ -188,7 +188,7 @@ impl<S: Splitter> Pump<'_, S> {
                 return Ok(true);
             }
             Err(ChannelError::TooLarge(limit)) => self.refuse("too_large", limit.to_string())?,
-            // Only a restart of the source reaches the channel again.
+            // A stop does not wait for a failed channel to be opened again.
             Err(ChannelError::Closed) if self.connection.edge.is_stopping() => {
                 self.dropping_since = Some(Instant::now());
                 return Ok(true);

@@ -89,6 +89,14 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
         self.protocol.batch_size()
     }
 
+    fn outlasts_reloads(&self) -> bool {
+        true
+    }
+
+    fn refresh(&mut self) -> Result<(), ComponentError> {
+        self.server.iter().try_for_each(Server::renew_certificates)
+    }
+
     fn audience(&self) -> Option<String> {
         let Listen { host, ports, filter, tls, .. } = &self.listen;
         Some(audience(host, ports, filter, tls.as_ref()))

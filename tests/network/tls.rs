@@ -221,3 +221,22 @@ fn flumes_global_settings_stand_in() {
     start(stores.0.path(), None, "server.pem");
     start(stores.0.path(), Some("-Djavax.net.ssl.keyStore=server.pem"), "own.pem");
 }
+
+#[test]
+fn a_refresh_renews_the_certificate_and_keeps_the_connections() {
+    let stores = Stores::new();
+    std::fs::copy(stores.path("own.pem"), stores.path("current.pem")).unwrap();
+    let mut source = stores.listen("avro", "keystore = @current.pem");
+    let mut connected = stores.sink("avro", &source, "truststore = @own.crt");
+    connected.send(&batch(["a"])).unwrap();
+
+    std::fs::write(stores.path("current.pem"), "half written").unwrap();
+    source.source.refresh().unwrap_err();
+    stores.sink("avro", &source, "truststore = @own.crt").send(&batch(["b"])).unwrap();
+
+    std::fs::copy(stores.path("server.pem"), stores.path("current.pem")).unwrap();
+    source.source.refresh().unwrap();
+    stores.sink("avro", &source, "truststore = @ca.crt").send(&batch(["c"])).unwrap();
+    connected.send(&batch(["d"])).unwrap();
+    assert_eq!(source.bodies(), ["a", "b", "c", "d"]);
+}

@@ -5,6 +5,7 @@ mod page;
 mod prometheus;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use hyper::header::{self, HeaderValue};
@@ -19,6 +20,8 @@ use crate::net::{Server, http};
 /// A component that has been failing for this long makes the agent unhealthy.
 const TOLERANCE: Duration = Duration::from_secs(10);
 const SERVER_TYPES: [&str; 2] = ["http", "org.apache.flume.instrumentation.http.HTTPMetricsServer"];
+const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
+const WITHHELD: &str = "the cause is in the log; set flume.monitoring.host to show it to other hosts";
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json; charset=utf-8";
 
@@ -28,8 +31,8 @@ crate::settings! {
         "flume.monitoring.type" kind: Option<String>;
         /// The port to listen on.
         "flume.monitoring.port" port: u16 = "41414";
-        /// The address to listen on.
-        "flume.monitoring.host" host: String = "0.0.0.0";
+        /// The address to listen on. Unset, it is all of them, and only this host is shown error messages.
+        "flume.monitoring.host" host: Option<String>;
     }
 }
 
@@ -48,7 +51,7 @@ impl Monitor {
         let Settings { kind, port, host } = Settings::read(&context).map_err(ComponentError::setup)?;
         match kind {
             Some(kind) if SERVER_TYPES.iter().any(|known| known.eq_ignore_ascii_case(&kind)) => {
-                return Self::listen(status, &host, port).map(Some);
+                return Self::listen(status, host, port).map(Some);
             }
             Some(kind) => log::warn!("monitoring is off: flume.monitoring.type must be `http`, not {kind:?}"),
             None if context.text("flume.monitoring.port").is_some() => {
@@ -60,9 +63,11 @@ impl Monitor {
     }
 
     /// Starts a server on an address. Port 0 picks a free one.
-    fn listen(status: AgentStatus, host: &str, port: u16) -> Result<Self, ComponentError> {
-        let since = Instant::now();
-        let server = http::serve("monitoring", host, port, move |request| answer(&status, since, request));
+    fn listen(status: AgentStatus, host: Option<String>, port: u16) -> Result<Self, ComponentError> {
+        let pages = Pages { status, since: Instant::now(), shows_errors_to_all: host.is_some() };
+        let host = host.as_deref().unwrap_or("0.0.0.0");
+        let server =
+            http::serve("monitoring", host, port, move |request, peer| pages.answer(request, peer.ip()));
         let advice = "see flume.monitoring.host and flume.monitoring.port";
         server
             .map(|_server| Self { _server })
@@ -70,22 +75,52 @@ impl Monitor {
     }
 }
 
-fn answer(status: &AgentStatus, since: Instant, request: &Parts) -> Response<String> {
-    if !matches!(request.method, Method::GET | Method::HEAD) {
-        let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "monitoring is read-only\n".into());
-        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return response;
+struct Pages {
+    status: AgentStatus,
+    since: Instant,
+    shows_errors_to_all: bool,
+}
+
+impl Pages {
+    fn answer(&self, request: &Parts, client: IpAddr) -> Response<String> {
+        if !matches!(request.method, Method::GET | Method::HEAD) {
+            let mut response =
+                respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "monitoring is read-only\n".into());
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        let (status, components) = (&self.status, || self.components_for(request, client));
+        match request.uri.path().trim_end_matches('/').to_ascii_lowercase().as_str() {
+            "" => respond(StatusCode::OK, "text/html; charset=utf-8", page::html()),
+            "/status" => respond(
+                StatusCode::OK,
+                JSON,
+                page::status(status, &components(), self.since.elapsed()).to_string(),
+            ),
+            "/health" => health(&components()),
+            "/metrics" => respond(StatusCode::OK, JSON, flume::metrics(&components()).to_string()),
+            "/metrics/prometheus" => match prometheus::metrics(status) {
+                Ok(text) => respond(StatusCode::OK, prometheus::CONTENT_TYPE, text),
+                Err(cause) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{cause}\n")),
+            },
+            _ => respond(
+                StatusCode::NOT_FOUND,
+                TEXT,
+                "try /, /health, /metrics or /metrics/prometheus\n".into(),
+            ),
+        }
     }
-    match request.uri.path().trim_end_matches('/').to_ascii_lowercase().as_str() {
-        "" => respond(StatusCode::OK, "text/html; charset=utf-8", page::html()),
-        "/status" => respond(StatusCode::OK, JSON, page::status(status, since.elapsed()).to_string()),
-        "/health" => health(&status.components()),
-        "/metrics" => respond(StatusCode::OK, JSON, flume::metrics(&status.components()).to_string()),
-        "/metrics/prometheus" => match prometheus::metrics(status) {
-            Ok(text) => respond(StatusCode::OK, prometheus::CONTENT_TYPE, text),
-            Err(cause) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{cause}\n")),
-        },
-        _ => respond(StatusCode::NOT_FOUND, TEXT, "try /, /health, /metrics or /metrics/prometheus\n".into()),
+
+    /// The components as this client may see them. Error messages name hosts and paths.
+    fn components_for(&self, request: &Parts, client: IpAddr) -> Vec<ComponentStatus> {
+        let mut components = self.status.components();
+        let is_relayed = PROXY_HEADERS.iter().any(|name| request.headers.contains_key(*name));
+        if !self.shows_errors_to_all && (is_relayed || !client.to_canonical().is_loopback()) {
+            for (_, message) in components.iter_mut().filter_map(|component| component.last_error.as_mut()) {
+                *message = WITHHELD.into();
+            }
+        }
+        components
     }
 }
 
@@ -136,4 +171,36 @@ fn fates(component: &ComponentStatus) -> Vec<(&'static str, &'static str, u64)> 
     };
     let all = component.counters.fate_values().into_iter().chain(damage);
     all.map(|(fate, cause, events)| (name(fate), cause, events)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::Request;
+
+    use super::*;
+    use crate::agent::{Agent, Configuration, Registry, Role};
+
+    #[test]
+    fn error_messages_stay_on_this_host_unless_an_address_is_chosen() {
+        let flow = Configuration::parse("flow", "a1.channels = c1\na1.channels.c1.type = memory").unwrap();
+        let agent = Agent::start(Registry::default(), flow, "a1").unwrap();
+        let channel = agent.status().find(Role::Channel, "c1").unwrap();
+        channel.health.failed(&ComponentError::outage("db.internal is down"));
+        for (client, header, shows_errors_to_all, is_shown) in [
+            ("127.0.0.1", "accept", false, true),
+            ("::ffff:127.0.0.1", "accept", false, true),
+            ("127.0.0.1", "x-forwarded-for", false, false),
+            ("192.0.2.7", "accept", false, false),
+            ("192.0.2.7", "accept", true, true),
+        ] {
+            let pages = Pages { status: agent.status(), since: Instant::now(), shows_errors_to_all };
+            let (request, ()) = Request::get("/status").header(header, "x").body(()).unwrap().into_parts();
+            let body = pages.answer(&request, client.parse().unwrap()).into_body();
+            assert_eq!(
+                (body.contains("db.internal"), body.contains(WITHHELD)),
+                (is_shown, !is_shown),
+                "{client}"
+            );
+        }
+    }
 }

@@ -16,8 +16,7 @@ pub(super) fn html() -> String {
         .replace("{script}", include_str!("page.js"))
 }
 
-pub(super) fn status(status: &AgentStatus, uptime: Duration) -> Value {
-    let components = status.components();
+pub(super) fn status(status: &AgentStatus, components: &[ComponentStatus], uptime: Duration) -> Value {
     // The cause may quote the file, so it stays in the log.
     let reload =
         status.reload_failed().map(|time| (time, "the file was not applied; the log says why".into()));

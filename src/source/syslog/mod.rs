@@ -134,11 +134,11 @@ struct Syslog {
 impl Syslog {
     fn read(context: &Context, dialect: Dialect) -> Result<(Self, String), ConfigError> {
         let Shared { host, kept, address_header, name_header, zone } = Shared::read(context)?;
-        let (default_zone, custom) = match dialect {
-            Dialect::Single => (Zone::system(), CustomFormat::read(context)?),
-            Dialect::Multiport => (Zone(jiff::tz::TimeZone::UTC), None),
+        let (zone, custom) = match dialect {
+            Dialect::Single => (Zone::or_default(zone, context)?, CustomFormat::read(context)?),
+            Dialect::Multiport => (zone.unwrap_or(Zone(jiff::tz::TimeZone::UTC)), None),
         };
-        let maker = EventMaker { dialect, kept, zone: zone.unwrap_or(default_zone), custom };
+        let maker = EventMaker { dialect, kept, zone, custom };
         Ok((Self { maker, address_header, name_header }, host))
     }
 
