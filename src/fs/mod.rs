@@ -1,14 +1,18 @@
 //! The one door to files, so that a simulated disk can stand under channels, sources and sinks.
 
+mod lock;
 mod real;
 #[cfg(any(test, feature = "sim"))]
 pub mod sim;
+mod writers;
 
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+use rustix::io::Errno;
 
 pub use real::RealFs;
 
@@ -104,9 +108,19 @@ pub trait FileSystem: Debug + Send + Sync {
     /// The bytes that an ordinary user may still write under `dir`.
     fn available_space(&self, dir: &Path) -> io::Result<u64>;
     /// Locks a file, creating it if need be, against both logchute and Flume; `WouldBlock` if it is held.
+    /// A directory can be locked too. Flume does not see that lock, but nobody can delete it.
     fn lock(&self, path: &Path) -> io::Result<Lock>;
     /// The id of the process that holds the lock on `path`, if any does. Changes nothing.
     fn lock_holder(&self, path: &Path) -> io::Result<Option<u32>>;
+    /// The id of a process that has one of these files open for writing; 0 if its id cannot be seen
+    /// from here. `Unsupported` if none is seen and there may be one all the same. Changes nothing.
+    fn find_writer(&self, _paths: &[PathBuf]) -> io::Result<Option<u32>> {
+        Err(ErrorKind::Unsupported.into())
+    }
+    /// Lets time pass, between two tries.
+    fn pause(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
     /// The time.
     fn now(&self) -> SystemTime;
     /// Bits that nobody can predict.
@@ -125,6 +139,16 @@ pub trait File: Debug + Send + Sync {
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Describes the file.
     fn metadata(&self) -> io::Result<Metadata>;
+
+    /// Where the first hole starts, or else the length. A write before that needs no space.
+    fn first_hole(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len)
+    }
+
+    /// Drops what the page cache holds of the file and has no need to write, so that reads go to the disk.
+    fn drop_cache(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Fills `buffer`, or as much of it as the file has, and returns the count.
     fn read_full_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -234,8 +258,20 @@ pub struct FileError {
     pub cause: io::Error,
 }
 
+impl FileError {
+    /// Whether the device failed, as opposed to descriptors, permissions or the mount. That may pass by itself.
+    pub fn is_media_error(&self) -> bool {
+        is_media_error(&self.cause)
+    }
+}
+
+pub(crate) fn is_media_error(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG | Errno::NODATA | Errno::ILSEQ))
+}
+
 fn advice(cause: &io::Error) -> &'static str {
     match cause.kind() {
+        _ if is_media_error(cause) => "; check that disk",
         ErrorKind::PermissionDenied => "; give this user access to it",
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; free some space on that volume",
         ErrorKind::ReadOnlyFilesystem => "; mount that volume for writing",

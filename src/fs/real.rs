@@ -1,6 +1,5 @@
 //! The operating system's files.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -8,20 +7,14 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-use rustix::fs::{CWD, FlockOperation, OFlags, RenameFlags};
+use rustix::fs::{CWD, OFlags, RenameFlags};
 use rustix::io::Errno;
-use rustix::process::{Flock, FlockType};
 
-use super::{File, FileId, FileKind, FileSystem, Lock, Metadata, Open, Privacy, if_found};
+use super::{File, FileId, FileKind, FileSystem, Lock, Metadata, Open, Privacy, if_found, lock, writers};
 
 /// The real file system.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RealFs;
-
-/// Lock files that this process holds. Closing any descriptor of a file drops its fcntl lock,
-/// so these must not be opened a second time.
-static HELD_LOCKS: Mutex<BTreeSet<FileId>> = Mutex::new(BTreeSet::new());
 
 #[cfg(target_os = "linux")]
 const DIRECT: OFlags = OFlags::DIRECT;
@@ -38,14 +31,12 @@ impl FileSystem for RealFs {
         // Without NONBLOCK, opening a named pipe would hang.
         let mut open =
             |flags: OFlags| options.custom_flags((flags | OFlags::NONBLOCK).bits() as i32).open(path);
-        let file = match mode {
-            Open::ReadDirect | Open::WriteDirect => match open(DIRECT) {
-                Err(error) if error.kind() == ErrorKind::InvalidInput => open(OFlags::empty()),
-                other => other,
-            },
-            _ => open(OFlags::empty()),
+        let wants_direct = matches!(mode, Open::ReadDirect | Open::WriteDirect);
+        let file = match open(if wants_direct { DIRECT } else { OFlags::empty() }) {
+            Err(error) if wants_direct && error.kind() == ErrorKind::InvalidInput => open(OFlags::empty()),
+            other => other,
         };
-        Ok(Box::new(RealFile(file?)))
+        Ok(Box::new(RealFile { file: file?, wants_direct }))
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
@@ -92,32 +83,15 @@ impl FileSystem for RealFs {
     }
 
     fn lock(&self, path: &Path) -> io::Result<Lock> {
-        let mut held = HELD_LOCKS.lock();
-        if if_found(self.metadata(path))?.is_some_and(|file| held.contains(&file.id)) {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        // Java's lock is an fcntl lock, and that and flock do not see each other.
-        fs2::FileExt::try_lock_exclusive(&file)?;
-        match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::ACCESS) => return Err(ErrorKind::WouldBlock.into()),
-            other => other?,
-        }
-        let id = describe(&file.metadata()?)?.id;
-        held.insert(id);
-        Ok(Box::new(HeldLock { file: Some(file), id }))
+        lock::take(path)
     }
 
     fn lock_holder(&self, path: &Path) -> io::Result<Option<u32>> {
-        let held = HELD_LOCKS.lock();
-        let Some(file) = if_found(self.metadata(path))? else { return Ok(None) };
-        if held.contains(&file.id) {
-            return Ok(Some(std::process::id()));
-        }
-        let conflict =
-            rustix::process::fcntl_getlk(fs::File::open(path)?, &Flock::from(FlockType::WriteLock))?;
-        // A holder in another pid namespace shows as 0.
-        Ok(conflict.map(|lock| lock.pid.map_or(0, |pid| pid.as_raw_nonzero().get().unsigned_abs())))
+        lock::holder(path)
+    }
+
+    fn find_writer(&self, paths: &[PathBuf]) -> io::Result<Option<u32>> {
+        writers::find(paths)
     }
 
     fn now(&self) -> SystemTime {
@@ -136,6 +110,10 @@ fn permissions(privacy: Privacy) -> u32 {
     }
 }
 
+pub(super) fn id_of(metadata: &fs::Metadata) -> FileId {
+    FileId { device: metadata.dev(), inode: metadata.ino() }
+}
+
 fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
     let kind = if metadata.is_file() {
         FileKind::File
@@ -144,10 +122,9 @@ fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
     } else {
         FileKind::Other
     };
-    let id = FileId { device: metadata.dev(), inode: metadata.ino() };
     Ok(Metadata {
         kind,
-        id,
+        id: id_of(metadata),
         len: metadata.len(),
         modified: metadata.modified()?,
         created: metadata.created().ok(),
@@ -155,43 +132,83 @@ fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
 }
 
 #[derive(Debug)]
-struct HeldLock {
-    file: Option<fs::File>,
-    id: FileId,
+struct RealFile {
+    file: fs::File,
+    wants_direct: bool,
 }
 
-impl Drop for HeldLock {
-    fn drop(&mut self) {
-        let mut held = HELD_LOCKS.lock();
-        // Closing is not enough: a child between fork and exec shares the flock.
-        if let Some(Err(error)) = self.file.take().map(|file| fs2::FileExt::unlock(&file)) {
-            log::warn!("cannot release a directory lock: {error}");
+impl RealFile {
+    /// A volume whose sectors are larger than a block opens a file for direct I/O, and then refuses
+    /// each transfer that is not made of whole sectors. From then on the file goes through the cache.
+    #[inline]
+    fn transfer(&self, mut transfer: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+        match transfer() {
+            Err(error) if self.wants_direct && error.kind() == ErrorKind::InvalidInput => {
+                rustix::fs::fcntl_setfl(&self.file, rustix::fs::fcntl_getfl(&self.file)? - DIRECT)?;
+                transfer()
+            }
+            other => other,
         }
-        held.remove(&self.id);
     }
 }
-
-#[derive(Debug)]
-struct RealFile(fs::File);
 
 impl File for RealFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.0.read_at(buffer, offset)
+        self.transfer(|| self.file.read_at(buffer, offset))
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        self.0.write_at(bytes, offset)
+        self.transfer(|| self.file.write_at(bytes, offset))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.0.set_len(len)
+        self.file.set_len(len)
     }
 
     fn metadata(&self) -> io::Result<Metadata> {
-        describe(&self.0.metadata()?)
+        describe(&self.file.metadata()?)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn first_hole(&self) -> io::Result<u64> {
+        match rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Hole(0)) {
+            // The file is empty, or its file system knows no holes.
+            Err(Errno::NXIO | Errno::INVAL) => Ok(self.file.metadata()?.len()),
+            other => Ok(other?),
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn drop_cache(&self) -> io::Result<()> {
+        Ok(rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No disk has sectors this small, so it is refused as a block is by one with sectors of 16 KiB.
+    #[test]
+    fn a_direct_transfer_of_less_than_a_sector_goes_through_the_cache() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, mut read) = (dir.path().join("file"), [0; 5]);
+        fs::write(&path, [0; 8192]).unwrap();
+        RealFs.open(&path, Open::WriteDirect).unwrap().write_all_at(b"hello", 3).unwrap();
+        RealFs.open(&path, Open::ReadDirect).unwrap().read_full_at(&mut read, 3).unwrap();
+        assert_eq!(&read, b"hello");
+    }
+
+    #[test]
+    fn a_hole_is_found() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = RealFs.open(&dir.path().join("file"), Open::CreateNew(Privacy::Owner)).unwrap();
+        assert_eq!(file.first_hole().unwrap(), 0);
+        file.write_all_at(&vec![1; 256 << 10], 0).and_then(|()| file.set_len(8 << 20)).unwrap();
+        assert!((256 << 10..8 << 20).contains(&file.first_hole().unwrap()));
     }
 }

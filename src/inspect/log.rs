@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::queue::Queue;
 use super::{Error, Finding, FindingKind};
 use crate::channel::file::checkpoint::Checkpoint;
-use crate::channel::file::layout::{LOCK_FILE, SegmentFile, SegmentKind, Segments};
+use crate::channel::file::layout::{SegmentFile, SegmentKind, Segments};
 use crate::channel::file::locate::Found;
 use crate::channel::file::scanner::Scanner;
 use crate::channel::file::state::State;
-use crate::channel::file::{Loss, LossCause, OpenError, Options};
+use crate::channel::file::{Loss, LossCause, OpenError, Options, locks};
 use crate::fs::{At, FileError, FileSystem, Open, if_found};
 
 /// A running agent renames segments and writes the last, so a reading can go wrong by chance.
@@ -99,7 +99,7 @@ impl Log {
 
     /// `None` if a running agent has recycled the segment.
     pub fn scanner(&self, file: &SegmentFile) -> Result<Option<Scanner>, OpenError> {
-        match Scanner::open(&*self.fs, file, self.mode) {
+        match Scanner::open(&self.fs, file, self.mode) {
             Err(error) if error.cause.kind() == ErrorKind::NotFound && self.holder.is_some() => Ok(None),
             other => Ok(Some(other?)),
         }
@@ -118,13 +118,5 @@ pub(super) fn is_tail(loss: &Loss) -> bool {
 }
 
 pub(super) fn lock_holder(options: &Options) -> Result<Option<u32>, FileError> {
-    for path in options.dirs().map(|dir| dir.join(LOCK_FILE)) {
-        match options.fs.lock_holder(&path) {
-            // The lock file may be closed to a user who can read the log.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-            Ok(None) => {}
-            other => return other.at("test the lock on", &path),
-        }
-    }
-    Ok(None)
+    options.dirs().find_map(|dir| locks::holder(&*options.fs, dir).transpose()).transpose()
 }

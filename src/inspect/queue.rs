@@ -150,7 +150,7 @@ impl<'a> Clock<'a> {
                 return Ok(None);
             };
             self.next_segment = file.number + 1;
-            self.scanner = match Scanner::open(&*self.queue.fs, &file, self.queue.mode) {
+            self.scanner = match Scanner::open(&self.queue.fs, &file, self.queue.mode) {
                 // The reader reports a segment that is gone.
                 Err(error) if error.cause.kind() == std::io::ErrorKind::NotFound => None,
                 other => Some(other?),

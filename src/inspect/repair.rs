@@ -4,6 +4,7 @@
 //! settled last, so a repair that is cut off still shows them and can be run again.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::Serialize;
@@ -16,7 +17,8 @@ use super::{Error, Finding, FindingKind, Inspector, Numbers, count, salvage};
 use crate::api::Channel;
 use crate::channel::file::checkpoint::Checkpoint;
 use crate::channel::file::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
-use crate::channel::file::{FileChannel, OpenError, Options, locate};
+use crate::channel::file::locks::DirLock;
+use crate::channel::file::{FileChannel, OpenError, Options, evidence};
 use crate::fs::{At, if_found};
 
 /// What a repair does with the intact events in torn tails.
@@ -97,9 +99,13 @@ impl Inspector {
             );
         }
         let dirs: BTreeSet<&Path> = log.segments().values().map(|file| &*file.dir).collect();
-        let _locks = dirs.into_iter().map(|dir| locate::lock(fs, dir)).collect::<Result<Vec<_>, _>>()?;
+        let _locks = dirs.into_iter().map(|dir| DirLock::take(fs, dir)).collect::<Result<Vec<_>, _>>()?;
         let mut plan = self.plan(&Log::read_locked(&self.options, self.mode)?, tails)?;
-        plan.set_aside.iter_mut().try_for_each(|file| file.set_aside(fs))?;
+        for file in &mut plan.set_aside {
+            if !file.set_aside(fs)? {
+                return Ok(Err(ErrorKind::StorageFull.into()).at("rename", &file.path())?);
+            }
+        }
         for (dir, path) in self.options.checkpoint_dirs().map(|dir| (dir, dir.join(CHECKPOINT_FILE))) {
             let name = Some(path.display().to_string());
             if plan
@@ -116,8 +122,13 @@ impl Inspector {
 
     fn plan(&self, log: &Log, tails: Tails) -> Result<Repair, Error> {
         let verdict = self.audit(log)?;
-        let mut troubled: BTreeSet<u64> =
-            verdict.findings.iter().filter_map(|finding| finding.segment).collect();
+        let mut troubled = BTreeSet::new();
+        for number in verdict.findings.iter().filter_map(|finding| finding.segment) {
+            if !evidence::is_needed_as_reserve(&self.options, &log.found.listing, &log.found.replay, number)?
+            {
+                troubled.insert(number);
+            }
+        }
         let mut sources: Vec<(String, Numbers)> = Vec::new();
         salvage::each(log, tails, &mut Ledger::read(log.state())?.salvaged, |find, _| {
             let what = if is_tail(find.loss) { "the torn tail in " } else { "" };

@@ -197,8 +197,7 @@ fn agrees_with_log(log: &Log, checkpoint: &Checkpoint) -> Result<bool, Error> {
     if log.holder.is_some() || log.segments().is_empty() {
         return Ok(true);
     }
-    let replay =
-        |checkpoints| Replay::run(&*log.fs, log.mode, &log.found.listing, checkpoints, &mut |_, _| Ok(()));
+    let replay = |checkpoints| Replay::run(&log.fs, log.mode, &log.found.listing, checkpoints, None);
     let (with, without) = (replay(std::slice::from_ref(checkpoint))?, replay(&[])?);
     let facts = |state: &State| {
         let cursors = state

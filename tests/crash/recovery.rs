@@ -20,7 +20,7 @@ const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
 /// Recovery leaves out this many numbers if it cannot tell which were used.
 const SKIPPED: u64 = 1 << 32;
 
-fn segment(disk: &SimDisk, number: u64) -> PathBuf {
+pub fn segment(disk: &SimDisk, number: u64) -> PathBuf {
     let prefix = format!("/{number:010}-");
     disk.files().into_iter().find(|path| path.to_str().unwrap().contains(&prefix)).unwrap()
 }
@@ -38,7 +38,7 @@ fn next_number(channel: &FileChannel) -> u64 {
 }
 
 /// Where the records in a segment end, give or take their last zeros.
-fn records_end(disk: &SimDisk, number: u64) -> u64 {
+pub fn records_end(disk: &SimDisk, number: u64) -> u64 {
     disk.read(segment(disk, number)).unwrap().iter().rposition(|byte| *byte != 0).unwrap() as u64
 }
 

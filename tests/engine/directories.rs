@@ -126,3 +126,27 @@ fn a_copy_never_reaches_into_the_original() {
     assert!(drain(&open(&small(copy.path()))).len() < 500);
     assert_eq!(drain(&open(&small(original.path()))), range(0..500));
 }
+
+#[test]
+fn deleting_the_lock_files_lets_no_second_writer_in_and_they_come_back() {
+    let dir = tempdir().unwrap();
+    let (options, locks) =
+        (small(dir.path()), ["data", "checkpoint"].map(|it| dir.path().join(it).join("in_use.lock")));
+    let channel = open(&options);
+    locks.iter().for_each(|path| fs::remove_file(path).unwrap());
+    assert!(matches!(FileChannel::open_with(options.clone()), Err(OpenError::Locked { .. })));
+    channel.maintain().unwrap();
+    for path in &locks {
+        assert_eq!(options.fs.lock_holder(path).unwrap(), Some(std::process::id()));
+    }
+}
+
+#[test]
+fn a_missing_segment_is_stepped_over_though_the_lock_file_is_gone_too() {
+    let dir = tempdir().unwrap();
+    let (channel, data) = (open(&small(dir.path())), dir.path().join("data"));
+    put(&channel, 0..300);
+    let first = files(&data).into_iter().find(|path| path.extension().is_some_and(|it| it == "wal")).unwrap();
+    [first, data.join("in_use.lock")].iter().for_each(|path| fs::remove_file(path).unwrap());
+    assert_eq!(drain(&channel).last(), Some(&299));
+}

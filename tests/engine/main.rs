@@ -66,9 +66,10 @@ fn range(numbers: std::ops::Range<u64>) -> Vec<u64> {
     numbers.collect()
 }
 
-/// The files in `dir`, by name.
+/// The visible files in `dir`, by name.
 fn files(dir: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| !path.file_name().unwrap().as_encoded_bytes().starts_with(b"."));
     paths.sort();
     paths
 }

@@ -18,7 +18,7 @@ pub(super) fn spawn(engine: &Arc<Engine>, threads: &mut Vec<JoinHandle<()>>) -> 
         let engine = Arc::clone(engine);
         threads.push(Builder::new().name(name.into()).spawn(move || {
             // A failure has been logged and has closed the channel, whose users hear of it from their next call.
-            if let Err(error) = job(&engine) {
+            if let Err(error) = engine.catch(|| job(&engine)) {
                 log::debug!("{name} ends: {error}");
             }
         })?);
@@ -66,6 +66,7 @@ fn keep_house(engine: &Engine) -> Result<(), ChannelError> {
         engine.housekeeper_needed.wait(HOUSEKEEPING_INTERVAL.min(interval));
         engine.prepare_segments(0)?;
         engine.release_reader();
+        engine.renew_locks();
         if last_checkpoint.elapsed() >= interval {
             engine.checkpoint_or_warn();
             last_checkpoint = Instant::now();

@@ -14,7 +14,7 @@ use super::transaction::{PutTransaction, TakeTransaction};
 use super::{background, recovery};
 use crate::api::{Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Full, Take, Ticket};
 use crate::event::Batch;
-use crate::fs::{At, Lock};
+use crate::fs::At;
 
 /// Buffers that are kept for the next transactions.
 const IDLE_BATCHES: usize = 256;
@@ -45,13 +45,8 @@ const IDLE_BATCH_BYTES: usize = 8 << 20;
 pub struct FileChannel {
     pub(super) engine: Arc<Engine>,
     /// `None` once the channel is closed.
-    held: Mutex<Option<Held>>,
+    threads: Mutex<Option<Vec<JoinHandle<()>>>>,
     idle_batches: Mutex<Vec<Batch>>,
-}
-
-struct Held {
-    threads: Vec<JoinHandle<()>>,
-    _locks: Vec<Lock>,
 }
 
 impl FileChannel {
@@ -62,17 +57,14 @@ impl FileChannel {
 
     /// Like [`open`](Self::open), with other options.
     pub fn open_with(options: Options) -> Result<Self, OpenError> {
-        let (engine, _locks) = recovery::open(options)?;
+        let engine = recovery::open(options)?;
         engine.prepare_segments(0).map_err(OpenError::Start)?;
         engine.checkpoint_or_warn();
         let (engine, mut threads) = (Arc::new(engine), Vec::new());
         let spawned =
             if engine.options.background { background::spawn(&engine, &mut threads) } else { Ok(()) };
-        let channel = Self {
-            engine,
-            held: Mutex::new(Some(Held { threads, _locks })),
-            idle_batches: Mutex::new(Vec::new()),
-        };
+        let channel =
+            Self { engine, threads: Mutex::new(Some(threads)), idle_batches: Mutex::new(Vec::new()) };
         spawned.at("start a thread for", &channel.engine.options.data_dirs[0])?;
         Ok(channel)
     }
@@ -116,6 +108,7 @@ impl FileChannel {
     pub fn maintain(&self) -> Result<(), ChannelError> {
         self.engine.prepare_segments(0)?;
         self.engine.release_reader();
+        self.engine.renew_locks();
         self.engine.settle(&mut self.engine.log.lock(), false)
     }
 
@@ -128,8 +121,8 @@ impl FileChannel {
     /// Finishes started commits, wakes all who wait, and unlocks the directories. Dropping the
     /// channel does the same, but can only log an error.
     pub fn close(&self) -> Result<(), ChannelError> {
-        let (engine, mut held) = (&self.engine, self.held.lock());
-        let Some(Held { threads, _locks }) = held.take() else { return Ok(()) };
+        let (engine, mut held) = (&self.engine, self.threads.lock());
+        let Some(threads) = held.take() else { return Ok(()) };
         engine.log.lock().closing = true;
         engine.wake_all();
         for thread in threads {
@@ -298,7 +291,7 @@ impl Channel for FileChannel {
     fn check(&self) -> Result<(), ChannelError> {
         let log = self.engine.log.lock();
         match &log.failure {
-            Some(failure) => Err(ChannelError::Unavailable(Arc::clone(failure) as _)),
+            Some(failure) => Err(ChannelError::Unavailable(Arc::clone(failure))),
             None => log.check_open(),
         }
     }

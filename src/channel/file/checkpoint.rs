@@ -1,6 +1,7 @@
 //! The checkpoint: one snapshot in a file. It only saves time, so one that is bad is just not used.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::aligned::AlignedBuf;
 use super::error::{OpenError, Unsupported};
@@ -13,6 +14,7 @@ use crate::fs::{At, FileError, FileSystem, Privacy, if_found};
 /// There is no earlier use of the file to tell it from.
 const SALT: u64 = u64::from_le_bytes(*b"snapshot");
 const MAX_FILE_BYTES: u64 = 66 << 20;
+const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(10);
 
 /// What a directory has for a checkpoint.
 #[derive(Clone, Debug)]
@@ -25,6 +27,16 @@ pub(crate) enum Checkpoint {
 
 impl Checkpoint {
     pub fn read(fs: &dyn FileSystem, dir: &Path) -> Result<Self, OpenError> {
+        match Self::read_once(fs, dir)? {
+            Self::Damaged(_) => {
+                fs.pause(PAUSE_BEFORE_REREADING);
+                Self::read_once(fs, dir)
+            }
+            checkpoint => Ok(checkpoint),
+        }
+    }
+
+    fn read_once(fs: &dyn FileSystem, dir: &Path) -> Result<Self, OpenError> {
         let path = dir.join(CHECKPOINT_FILE);
         match if_found(fs.read_file(&path, MAX_FILE_BYTES)).at("read", &path) {
             Ok(None) => Ok(Self::Absent),

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::appender::Puts;
 use super::engine::{Engine, Log};
-use super::fields::MAX_SPAN_BYTES;
-use super::pool::RESERVE;
+use super::fields::{MAX_SPAN_BYTES, span_bytes};
 use super::queue::Span;
 use super::record::{Record, SMALL_RECORD_BYTES};
+use super::reserve::{Change, RESERVE};
 use super::sync::MutexGuard;
 use crate::api::{ChannelError, CursorUpdate, Full, Limit, check_event_size};
 use crate::event::Batch;
@@ -19,6 +19,10 @@ pub const MAX_TRANSACTION_BYTES: usize = 1 << 30;
 pub const MAX_CURSOR_BYTES: usize = 32 << 20;
 /// Commits that nobody waits for may hold this much memory. Beyond it, the next one waits.
 const MAX_UNWRITTEN_BYTES: u64 = 4 << 20;
+/// A take of more spans is recorded as briefly as can be, so that the reserve holds it however scattered the queue is.
+const FEW_SPANS: usize = 16;
+/// Other threads roll and trim while one waits for the reserve to grow, so one look is not enough.
+const ATTEMPTS_TO_GROW_RESERVE: usize = 3;
 
 /// What a transaction must leave free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +35,12 @@ pub(super) enum Admission {
     Bookkeeping,
     /// Nothing, and it is let in while the channel closes.
     Closing,
+}
+
+impl Admission {
+    pub fn adds_events(self) -> bool {
+        matches!(self, Self::Put | Self::Import)
+    }
 }
 
 /// An appended transaction's ticket, with the log still locked.
@@ -60,28 +70,30 @@ impl Engine {
         batch.iter().try_for_each(check_event_size)?;
         let (puts, records) = (Puts::new(batch), cursor_records(cursors.clone()));
         let bytes = puts.max_bytes() + transaction_bytes(&records);
-        let mut deadline = None;
         let mut log = self.log.lock();
-        loop {
-            self.make_room(&mut log, bytes, admission)?;
-            let Err(full) = self.check_capacity(&log, batch, admission) else { break };
-            let keep_alive = self.options.keep_alive;
-            let waited = deadline.get_or_insert_with(Instant::now).elapsed();
-            if waited >= keep_alive {
-                return Err(full.into());
+        let ticket = self.catch_locked(&mut log, |log| {
+            let mut deadline = None;
+            loop {
+                self.admit(log, bytes, Change { admission, taken: &[], cursors: &records }, cursors.clone())?;
+                let Err(full) = self.check_capacity(log, batch, admission) else { break };
+                let keep_alive = self.options.keep_alive;
+                let waited = deadline.get_or_insert_with(Instant::now).elapsed();
+                if waited >= keep_alive {
+                    return Err(full.into());
+                }
+                self.vacated.wait_for(log, keep_alive - waited);
             }
-            self.vacated.wait_for(&mut log, keep_alive - waited);
-        }
-        check_cursor_bytes(&log, cursors)?;
-        let span = log.appender.append_puts(&puts);
-        let ticket = self.append_commit(&mut log, records, span.events());
-        log.uncommitted.push_back((ticket, span));
+            let span = log.appender.append_puts(&puts);
+            let ticket = self.append_commit(log, records, span.events());
+            log.uncommitted.push_back((ticket, span));
+            Ok(ticket)
+        })?;
         Ok((log, ticket))
     }
 
     pub fn append_take<'u>(
         &self,
-        spans: Vec<Span>,
+        mut spans: Vec<Span>,
         cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)> + Clone,
     ) -> Result<Appended<'_>, ChannelError> {
         let records = cursor_records(cursors.clone());
@@ -91,33 +103,45 @@ impl Engine {
             let ticket = log.appended;
             return log.check_open().map(|()| (log, ticket));
         }
-        let bytes = SMALL_RECORD_BYTES + spans.len() * MAX_SPAN_BYTES + transaction_bytes(&records);
-        self.make_room(&mut log, bytes, Admission::Bookkeeping)?;
-        check_cursor_bytes(&log, cursors)?;
-        let events = spans.iter().map(Span::events).sum();
-        if !spans.is_empty() {
-            let oldest_segment = log.appender.state.low_water().segment;
-            log.appender.append_take(spans);
-            self.vacated.notify_all();
-            if oldest_segment != log.appender.position().segment
-                && !log.appender.state.live.touches(oldest_segment)
-            {
-                self.housekeeper_needed.wake();
+        let ticket = self.catch_locked(&mut log, |log| {
+            let (events, mut bytes) = (spans.iter().map(Span::events).sum(), spans.len() * MAX_SPAN_BYTES);
+            if spans.len() > FEW_SPANS {
+                spans = log.appender.state.live.bridge(std::mem::take(&mut spans));
+                bytes = span_bytes(spans.iter());
             }
-        }
-        let ticket = self.append_commit(&mut log, records, events);
+            bytes += SMALL_RECORD_BYTES + transaction_bytes(&records);
+            let change = Change { admission: Admission::Bookkeeping, taken: &spans, cursors: &records };
+            self.admit(log, bytes, change, cursors)?;
+            if !spans.is_empty() {
+                let oldest_segment = log.appender.state.low_water().segment;
+                log.appender.append_take(spans);
+                self.vacated.notify_all();
+                if oldest_segment != log.appender.position().segment
+                    && !log.appender.state.live.touches(oldest_segment)
+                {
+                    self.housekeeper_needed.wake();
+                }
+            }
+            Ok(self.append_commit(log, records, events))
+        })?;
         Ok((log, ticket))
     }
 
     /// Appends a record that is a transaction by itself.
     pub fn append_record(&self, log: &mut MutexGuard<'_, Log>, record: Record) -> Result<u64, ChannelError> {
-        self.make_room(log, record.max_bytes(), Admission::Bookkeeping)?;
-        log.appender.append(record);
-        Ok(self.issue_ticket(log))
+        self.catch_locked(log, |log| {
+            self.make_room(log, record.max_bytes(), Admission::Bookkeeping)?;
+            log.appender.append(record);
+            Ok(self.issue_ticket(log))
+        })
     }
 
     /// Syncs the log, then syncs a Mark that says so. From then on, damage there cannot pass for a tear.
     pub fn settle(&self, log: &mut MutexGuard<'_, Log>, closing: bool) -> Result<(), ChannelError> {
+        self.catch_locked(log, |log| self.sync_and_mark(log, closing))
+    }
+
+    fn sync_and_mark(&self, log: &mut MutexGuard<'_, Log>, closing: bool) -> Result<(), ChannelError> {
         let covered = log.appended;
         self.sync(log)?;
         if log.settled >= covered && !closing {
@@ -170,6 +194,25 @@ impl Engine {
         }
     }
 
+    /// Returns with `bytes` free in the head, and a reserve that holds the snapshot after the change.
+    /// It may unlock the log on the way.
+    #[inline]
+    fn admit<'u>(
+        &self,
+        log: &mut MutexGuard<'_, Log>,
+        bytes: usize,
+        change: Change<'_>,
+        cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)> + Clone,
+    ) -> Result<(), ChannelError> {
+        for _ in 0..=ATTEMPTS_TO_GROW_RESERVE {
+            self.make_room(log, bytes, change.admission)?;
+            check_cursor_bytes(log, cursors.clone())?;
+            let Some(snapshot_bytes) = log.outgrows_reserve(change) else { return Ok(()) };
+            MutexGuard::unlocked(log, || self.prepare_for(0, snapshot_bytes))?;
+        }
+        Err(Full::Disk { dir: log.space.roomiest_dir.clone() }.into())
+    }
+
     /// Returns with `bytes` free in the head, rolling if need be. It may unlock the log on the way.
     fn make_room(
         &self,
@@ -218,8 +261,7 @@ impl Engine {
     /// Whether the transaction leaves enough behind. `size` is that of the segment it needs, or 0 if it fits the head.
     fn disk_allows(&self, log: &Log, admission: Admission, size: u64) -> bool {
         let unused_files = log.space.spares + usize::from(log.successor.is_some() && size == 0);
-        let adds_events = matches!(admission, Admission::Put | Admission::Import);
-        !adds_events || (unused_files >= RESERVE && self.has_margin(log, admission, size))
+        !admission.adds_events() || (unused_files >= RESERVE && self.has_margin(log, admission, size))
     }
 
     fn has_margin(&self, log: &Log, admission: Admission, size: u64) -> bool {

@@ -9,7 +9,7 @@ use super::queue::{Span, Spans};
 use super::reader::{Obstacle, SpanReader};
 use super::record::Record;
 use crate::api::ChannelError;
-use crate::event::Batch;
+use crate::event::{Batch, EventRef};
 use crate::fs::{FileSystem, Open};
 
 pub(super) struct Dispenser {
@@ -62,7 +62,9 @@ impl Engine {
         let most_bytes = taken.batch.size().saturating_add(max_bytes.max(1));
         let mut start = None;
         loop {
-            let Some(arrivals) = self.take_ready(taken, most_events, most_bytes)? else { break };
+            let Some(arrivals) = self.catch(|| self.take_ready(taken, most_events, most_bytes))? else {
+                break;
+            };
             if taken.events > before || timeout.is_zero() {
                 break;
             }
@@ -99,12 +101,15 @@ impl Engine {
                 continue;
             };
             let (mut rest, mut wanted) = (first, most_events - taken.events);
-            let outcome =
-                dispenser.reader.read(&|number| self.find_segment(number), &mut rest, |_, event| {
-                    taken.batch.push(event);
-                    wanted -= 1;
-                    wanted > 0 && taken.batch.size() < most_bytes
-                });
+            let visit = |_, event: EventRef<'_>| {
+                taken.batch.push(event);
+                wanted -= 1;
+                wanted > 0 && taken.batch.size() < most_bytes
+            };
+            // Whatever stops it, the events that it has handed out must be noted.
+            let outcome = self.catch(|| {
+                Ok(dispenser.reader.read(&|number| self.find_segment(number), &mut rest, visit)?)
+            });
             taken.add(Span { start: first.start, end: rest.start });
             dispenser.available.advance(rest.start);
             if let Some(obstacle) = outcome? {
@@ -118,15 +123,11 @@ impl Engine {
 
     /// Sets the segments aside and makes the loss durable, before anyone steps over it.
     pub fn record_loss(&self, Obstacle { loss, skipped }: Obstacle) -> Result<(), ChannelError> {
-        let pool = self.pool.lock();
+        let mut pool = self.pool.lock();
         self.log.lock().check_open()?;
-        let affected: Vec<_> =
-            self.segments.lock().range(loss.segments.clone()).map(|(_, file)| file.clone()).collect();
-        for mut file in affected {
-            let outcome = file.set_aside(&*self.options.fs);
-            self.segments.lock().insert(file.number, file);
-            outcome?;
-        }
+        let affected =
+            Vec::from_iter(self.segments.lock().range(loss.segments.clone()).map(|(number, _)| *number));
+        affected.into_iter().try_for_each(|number| self.set_aside(&mut pool, number))?;
         drop(pool);
         let mut log = self.log.lock();
         if !log.appender.state.knows(&loss) {
@@ -145,14 +146,15 @@ impl Engine {
         if log.released {
             return;
         }
-        spans.iter().for_each(|span| dispenser.available.restore(*span));
-        drop(dispenser);
-        log.arrivals += 1;
-        self.arrived.notify_all();
-        // The events are back whether or not this is written: replay needs no Rollback.
-        if let Err(error) =
-            self.append_record(&mut log, Record::Rollback { spans, time: self.options.fs.now() })
-        {
+        let recorded = self.catch_locked(&mut log, |log| {
+            spans.iter().for_each(|span| dispenser.available.restore(*span));
+            drop(dispenser);
+            log.arrivals += 1;
+            self.arrived.notify_all();
+            self.append_record(log, Record::Rollback { spans, time: self.options.fs.now() })
+        });
+        // The events are back whether or not that is written: replay needs no Rollback.
+        if let Err(error) = recorded {
             log::debug!("a rollback goes unrecorded: {error}");
         }
     }
@@ -179,11 +181,13 @@ impl Engine {
         let uncommitted = log.uncommitted.front().map_or(u64::MAX, |(_, span)| span.start.seq);
         let oldest = log.appender.state.live.first().filter(|span| span.start.seq < uncommitted)?;
         drop(log);
-        let mut reader = SpanReader::new(Arc::clone(&self.options.fs), Open::ReadDirect);
+        let mut reader = SpanReader::impatient(Arc::clone(&self.options.fs));
         // The segment may be recycled under us, and a taker reports any real trouble with it.
-        reader.commit_time(&|number| self.find_segment(number), oldest).unwrap_or_else(|error| {
-            log::debug!("the oldest event's age is unknown: {error}");
-            None
-        })
+        self.catch(|| Ok(reader.commit_time(&|number| self.find_segment(number), oldest)?)).unwrap_or_else(
+            |error| {
+                log::debug!("the oldest event's age is unknown: {error}");
+                None
+            },
+        )
     }
 }

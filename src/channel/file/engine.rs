@@ -1,9 +1,10 @@
 //! What the threads of an open channel share.
 //!
-//! Locks are taken in this order: `checkpointed`, `dispenser`, `pool`, `log`, `segments`.
+//! Locks are taken in this order: `dir_locks`, `checkpointed`, `dispenser`, `pool`, `log`, `segments`.
 //! Nothing touches a file while it holds `log`.
 
 use std::collections::VecDeque;
+use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,16 +14,21 @@ use super::appender::Appender;
 use super::dispenser::Dispenser;
 use super::flush::Group;
 use super::layout::{SegmentFile, Segments};
+use super::locks::DirLock;
 use super::options::Options;
 use super::pool::{Pool, Prepared};
 use super::queue::{Span, Spans};
+use super::reserve::RESERVE;
 use super::snapshot::Position;
 use super::sync::{Condvar, Mutex};
 use crate::api::{ChannelError, Waker};
-use crate::fs::FileError;
+
+pub(super) type Failure = Arc<dyn Error + Send + Sync>;
 
 pub(super) struct Engine {
     pub options: Arc<Options>,
+    /// Empty once the channel is closed.
+    pub dir_locks: Mutex<Vec<DirLock>>,
     /// Where the last checkpoint was taken.
     pub checkpointed: Mutex<Option<Position>>,
     pub dispenser: Mutex<Dispenser>,
@@ -75,13 +81,15 @@ pub(super) struct Log {
     pub closing: bool,
     /// Whether the directories are unlocked, so that no file may be touched.
     pub released: bool,
-    pub failure: Option<Arc<FileError>>,
+    pub failure: Option<Failure>,
 }
 
 /// What housekeeping last saw of the disk.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Space {
+    /// The spares that are large enough for the reserve.
     pub spares: usize,
+    pub largest_spares: [u64; RESERVE],
     pub free_bytes: u64,
     pub roomiest_dir: PathBuf,
 }
@@ -121,8 +129,15 @@ impl Log {
 }
 
 impl Engine {
-    pub fn new(options: Arc<Options>, appender: Appender, pool: Pool, segments: Segments) -> Self {
+    pub fn new(
+        options: Arc<Options>,
+        appender: Appender,
+        pool: Pool,
+        segments: Segments,
+        dir_locks: Vec<DirLock>,
+    ) -> Self {
         Self {
+            dir_locks: Mutex::new(dir_locks),
             checkpointed: Mutex::new(None),
             dispenser: Mutex::new(Dispenser::new(Arc::clone(&options.fs))),
             pool: Mutex::new(pool),
@@ -145,16 +160,19 @@ impl Engine {
 
     /// Stops the channel for good. A second sync could report success for data that is gone,
     /// so only a new open, which writes the doubtful bytes again, may go on.
-    pub fn fail(&self, log: &mut Log, error: FileError) -> Arc<FileError> {
-        if log.failure.is_none() {
-            log::error!("{error}; the file channel has stopped, and must be opened again");
-        }
+    pub fn fail(&self, log: &mut Log, error: impl Error + Send + Sync + 'static) -> Failure {
+        let is_first = log.failure.is_none();
+        let failure = Arc::clone(log.failure.get_or_insert(Arc::new(error)));
         self.wake_all();
-        Arc::clone(log.failure.get_or_insert(Arc::new(error)))
+        if is_first {
+            log::error!("{failure}; the file channel has stopped, and must be opened again");
+        }
+        failure
     }
 
-    /// Waits for all work on files to end, and lets none begin.
+    /// Waits for all work on files to end, lets none begin, and unlocks the directories.
     pub fn release(&self) {
+        let mut dir_locks = self.dir_locks.lock();
         let (_checkpointed, mut dispenser, _pool) =
             (self.checkpointed.lock(), self.dispenser.lock(), self.pool.lock());
         // Emptied, it sends takers to the log, which tells them that the channel is closed.
@@ -164,6 +182,8 @@ impl Engine {
             self.flushed.wait(&mut log);
         }
         log.released = true;
+        drop(log);
+        dir_locks.clear();
     }
 
     pub fn wake_all(&self) {

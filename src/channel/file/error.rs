@@ -66,6 +66,13 @@ pub enum OpenError {
     Options(&'static str),
 }
 
+impl OpenError {
+    /// Whether the disk failed, which may pass by itself.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::File(error) if error.is_media_error())
+    }
+}
+
 /// Something in a stored file that this version does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsupported {
@@ -88,6 +95,6 @@ impl From<OpenError> for ChannelError {
 
 impl From<OpenError> for ComponentError {
     fn from(error: OpenError) -> Self {
-        Self::setup(error)
+        if error.is_outage() { Self::outage(error) } else { Self::setup(error) }
     }
 }

@@ -18,6 +18,16 @@ const NUMBER_LIMIT: u64 = 1 << 61;
 const CAUSES: [LossCause; 4] =
     [LossCause::Damage, LossCause::Unreadable, LossCause::Missing, LossCause::DiscardedTail];
 
+/// The bytes that these spans take.
+pub(super) fn span_bytes<'a>(spans: impl Iterator<Item = &'a Span>) -> usize {
+    let mut bytes = Vec::new();
+    let measure = |span| {
+        bytes.clear();
+        Encoder(&mut bytes).span(span).0.len()
+    };
+    spans.map(measure).sum()
+}
+
 pub(super) struct Encoder<'a>(pub &'a mut Vec<u8>);
 
 impl Encoder<'_> {

@@ -60,12 +60,15 @@ impl Engine {
                 return Ok(());
             }
             if let Some(failure) = &log.failure {
-                return Err(ChannelError::Unknown(Arc::clone(failure) as _));
+                return Err(ChannelError::Unknown(Arc::clone(failure)));
             }
             if log.flushing {
                 self.flushed.wait(log);
             } else {
-                self.flush(log, stage);
+                let outcome = self.catch_locked(log, |log| self.flush(log, stage));
+                // Also after a panic, or closing would wait for this write for ever.
+                log.flushing = false;
+                outcome?;
             }
         }
     }
@@ -118,7 +121,7 @@ impl Engine {
         self.flusher_needed.notify_one();
     }
 
-    fn flush(&self, log: &mut MutexGuard<'_, Log>, stage: Stage) {
+    fn flush(&self, log: &mut MutexGuard<'_, Log>, stage: Stage) -> Result<(), ChannelError> {
         let (ticket, (sealed, write)) = (log.appended, log.appender.hand_out());
         let rolled = sealed.is_some();
         // A new segment is synced at once, so that its successor can be prepared.
@@ -129,11 +132,7 @@ impl Engine {
             let start = Instant::now();
             (write_out(sealed, &write, sync), start.elapsed())
         });
-        log.flushing = false;
-        if let Err(error) = outcome {
-            self.fail(log, error);
-            return;
-        }
+        outcome.map_err(|error| ChannelError::Unknown(self.fail(log, error)))?;
         log.appender.finish(write, sync);
         log.written = ticket;
         (log.group.expected, log.group.patience) = (members + log.group.joined, time.min(MOST_PATIENCE));
@@ -147,6 +146,7 @@ impl Engine {
         }
         self.publish(log);
         self.flushed.notify_all();
+        Ok(())
     }
 
     /// Lets takers see the puts that have committed.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::checkpoint;
 use super::engine::{Engine, Space};
 use super::layout::{SegmentFile, SegmentKind};
-use super::pool::{Pool, Prepared, Sizes, unless_full};
+use super::pool::{Pool, Prepared, unless_full};
+use super::reserve::Sizes;
+use super::{checkpoint, rename};
 use crate::api::{ChannelError, CrashPoint, crash_point};
 use crate::fs::FileError;
 
@@ -17,42 +18,62 @@ impl Engine {
     /// Recycles consumed segments, sees to a successor of at least `size` bytes and to the reserve,
     /// and measures the disk. Lack of space is no error: it shows in what the log then has.
     pub fn prepare_segments(&self, size: u64) -> Result<(), ChannelError> {
+        self.prepare_for(size, 0)
+    }
+
+    /// Like `prepare_segments`, for a snapshot that is about to grow to `snapshot_bytes`.
+    pub fn prepare_for(&self, size: u64, snapshot_bytes: usize) -> Result<(), ChannelError> {
         // Before the pool is locked, since this may roll and so come back here.
         let consumed = self.consumed_segments(size == 0)?;
         let mut pool = self.pool.lock();
-        let (head, sizes, successor, last_roll) = {
-            let mut log = self.log.lock();
-            // A successor proves to recovery that the head had records, so it must have.
-            while log.successor.is_none() && !log.appender.head_is_begun() && log.failure.is_none() {
-                self.sync(&mut log).map_err(|_| ChannelError::Closed)?;
-            }
-            if log.failure.is_some() || (log.closing && size == 0) || log.released {
-                return Err(ChannelError::Closed);
-            }
-            let sizes = Sizes::smallest(&self.options, log.appender.state.snapshot_bytes());
-            (log.appender.head().clone(), sizes, log.successor.clone(), log.last_roll)
-        };
-        let last_roll = last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
-        let next_sizes = match last_roll {
-            Some((needed, _)) => {
-                Sizes { least: sizes.least, ..sizes.after(&self.options, head.size).at_least(needed) }
-            }
-            None => sizes,
-        };
+        self.catch(|| self.prepare_in(&mut pool, consumed, size, snapshot_bytes))
+    }
+
+    fn prepare_in(
+        &self,
+        pool: &mut Pool,
+        consumed: Vec<u64>,
+        size: u64,
+        snapshot_bytes: usize,
+    ) -> Result<(), ChannelError> {
+        let mut log = self.log.lock();
+        // A successor proves to recovery that the head had records, so it must have.
+        while log.successor.is_none() && !log.appender.head_is_begun() && log.failure.is_none() {
+            self.sync(&mut log).map_err(|_| ChannelError::Closed)?;
+        }
+        if log.failure.is_some() || (log.closing && size == 0) || log.released {
+            return Err(ChannelError::Closed);
+        }
+        let (options, state) = (&*self.options, &log.appender.state);
+        let snapshot_bytes = snapshot_bytes.max(state.snapshot_bytes());
+        let sizes = Sizes::smallest(options, snapshot_bytes);
+        let ample = Sizes::ample(options, snapshot_bytes, state.live.events());
+        let (head, successor) = (log.appender.head().clone(), log.successor.clone());
+        let last_roll = log.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
+        drop(log);
+
+        let busy_sizes = last_roll.map(|(needed, _)| ample.after(options, head.size).at_least(needed));
+        let next_sizes = Sizes { least: sizes.least, ..busy_sizes.unwrap_or(ample) }.at_least(size);
         let chores = || {
-            self.recycle(&mut pool, consumed)?;
-            let successor = self.next_segment(&mut pool, &head, successor, next_sizes.at_least(size))?;
-            let turn = head.segment.name.number;
-            self.install(&pool, &head, successor, sizes);
-            pool.fill_reserve(sizes, turn)?;
-            let has_space = pool.free_space()?.0 >= self.options.minimum_required_space.max(sizes.wanted);
-            pool.trim(last_roll.is_some() && has_space, sizes.reserve)?;
+            options.data_dirs.iter().try_for_each(|dir| rename::keep_room(&*options.fs, dir))?;
+            self.recycle(pool, consumed)?;
+            let successor = match successor {
+                Some(successor) => Some(lengthened(pool, successor, next_sizes, sizes.reserve)?),
+                None => self.next_segment(pool, &head, next_sizes)?,
+            };
+            self.install(pool, &head, successor, sizes);
+            [sizes, ample]
+                .into_iter()
+                .try_for_each(|sizes| pool.fill_reserve(sizes, head.segment.name.number))?;
+            let has_space = pool.free_space()?.0 >= options.minimum_required_space.max(sizes.wanted);
+            pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
             pool.disown()?;
             let (free_bytes, roomiest_dir) = pool.free_space()?;
-            self.log.lock().space = Space { spares: pool.count(sizes.reserve), free_bytes, roomiest_dir };
+            let (spares, largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
+            self.log.lock().space = Space { spares, largest_spares, free_bytes, roomiest_dir };
             Ok(())
         };
-        chores().map_err(|error| ChannelError::Unavailable(self.fail(&mut self.log.lock(), error)))
+        chores().map_err(|error: FileError| ChannelError::Unavailable(self.fail(&mut self.log.lock(), error)))
     }
 
     /// The segments that hold nothing of value any more. If `settle`, only once a Mark covers the takes
@@ -83,39 +104,48 @@ impl Engine {
 
     fn recycle(&self, pool: &mut Pool, consumed: Vec<u64>) -> Result<(), FileError> {
         for number in consumed {
-            let file = self.segments.lock().remove(&number);
-            file.map_or(Ok(()), |file| pool.adopt(file.path()))?;
+            if pool.unrenamed.contains(&number) {
+                self.set_aside(pool, number)?;
+            } else {
+                let file = self.segments.lock().remove(&number);
+                file.map_or(Ok(()), |file| pool.adopt(file.path()))?;
+            }
         }
         Ok(())
     }
 
-    /// The successor, made or lengthened if need be. `None` if there is no space for one.
+    /// Keeps a damaged segment from being recycled.
+    pub fn set_aside(&self, pool: &mut Pool, number: u64) -> Result<(), FileError> {
+        let Some(mut file) = self.segments.lock().get(&number).cloned() else { return Ok(()) };
+        let outcome = file.set_aside(&*self.options.fs);
+        self.segments.lock().insert(number, file);
+        if outcome? {
+            pool.unrenamed.remove(&number);
+        } else {
+            pool.unrenamed.insert(number);
+        }
+        Ok(())
+    }
+
+    /// A new successor. `None` if there is no space for one.
     fn next_segment(
         &self,
         pool: &mut Pool,
         head: &Prepared,
-        successor: Option<Prepared>,
         sizes: Sizes,
     ) -> Result<Option<Prepared>, FileError> {
-        if let Some(successor) = successor {
-            let grown = successor.size < sizes.least && pool.lengthen(&successor, sizes.least)?;
-            return Ok(Some(Prepared {
-                size: if grown { sizes.least } else { successor.size },
-                ..successor
-            }));
+        let SegmentFile { number, channel_id, .. } = head.segment.name;
+        let prepared = pool.make_segment(sizes, number + 1, channel_id, |prepared| Ok(prepared.clone()))?;
+        if let Some(prepared) = &prepared {
+            self.segments.lock().insert(number + 1, prepared.segment.name.clone());
         }
-        let number = head.segment.name.number + 1;
-        let Some(spare) = pool.obtain(sizes, number)? else { return Ok(None) };
-        let prepared = pool.open(&spare, number, head.segment.name.channel_id)?;
-        pool.publish(&spare, &prepared.segment)?;
-        self.segments.lock().insert(number, prepared.segment.name.clone());
-        Ok(Some(prepared))
+        Ok(prepared)
     }
 
     /// Offers the successor to the log, unless that has rolled into it meanwhile.
     fn install(&self, pool: &Pool, head: &Prepared, successor: Option<Prepared>, sizes: Sizes) {
         let mut log = self.log.lock();
-        log.space.spares = pool.count(sizes.reserve);
+        (log.space.spares, log.space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
         if Arc::ptr_eq(&log.appender.head().segment, &head.segment) {
             log.successor = successor;
         }
@@ -123,6 +153,10 @@ impl Engine {
 
     /// Writes the checkpoint, unless nothing has changed, and says whether there was space for it.
     pub fn checkpoint(&self) -> Result<bool, ChannelError> {
+        self.catch(|| self.write_checkpoint())
+    }
+
+    fn write_checkpoint(&self) -> Result<bool, ChannelError> {
         let mut checkpointed = self.checkpointed.lock();
         let mut log = self.log.lock();
         if log.released || log.failure.is_some() {
@@ -153,10 +187,30 @@ impl Engine {
         }
     }
 
+    /// Makes deleted lock files again.
+    pub fn renew_locks(&self) {
+        self.dir_locks.lock().iter_mut().for_each(|lock| lock.renew(&*self.options.fs));
+    }
+
     /// Closes the segment that the reader has open, if it is consumed.
     pub fn release_reader(&self) {
         if let Some(mut dispenser) = self.dispenser.try_lock() {
             dispenser.release(|segment| self.segments.lock().contains_key(&segment));
         }
     }
+}
+
+/// The successor is part of the reserve, so it grows with that, as far as there is space.
+fn lengthened(
+    pool: &Pool,
+    successor: Prepared,
+    sizes: Sizes,
+    smallest_reserve: u64,
+) -> Result<Prepared, FileError> {
+    for size in [sizes.reserve, smallest_reserve, sizes.least].map(|size| size.max(sizes.least)) {
+        if size > successor.size && pool.lengthen(&successor, size)? {
+            return Ok(Prepared { size, ..successor });
+        }
+    }
+    Ok(successor)
 }

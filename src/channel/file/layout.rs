@@ -1,10 +1,12 @@
 //! The names of a channel's files, and what its data directories hold.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::error::OpenError;
+use super::rename::rename;
 use crate::fs::{At, FileError, FileKind, FileSystem, if_found};
 
 /// Flume locks the same name.
@@ -61,16 +63,19 @@ impl SegmentFile {
         (file.name() == name).then_some(file)
     }
 
-    /// Keeps the file from being recycled. A file that is gone needs no keeping.
-    pub(crate) fn set_aside(&mut self, fs: &dyn FileSystem) -> Result<(), FileError> {
+    /// Keeps the file from being recycled; `false` if there is no room for its new name.
+    /// A file that is gone needs no keeping.
+    pub(crate) fn set_aside(&mut self, fs: &dyn FileSystem) -> Result<bool, FileError> {
         let aside = Self { kind: SegmentKind::SetAside, ..self.clone() };
-        if *self != aside
-            && if_found(fs.rename(&self.path(), &aside.path())).at("rename", &self.path())?.is_some()
-        {
-            *self = aside;
+        if *self != aside {
+            match rename(fs, &self.path(), &aside.path()) {
+                Err(error) if error.cause.kind() == ErrorKind::NotFound => return Ok(true),
+                Ok(true) => *self = aside,
+                other => return other,
+            }
             fs.sync_dir(&self.dir).at("sync", &self.dir)?;
         }
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -82,6 +87,9 @@ pub(crate) type Segments = BTreeMap<u64, SegmentFile>;
 pub(crate) struct Listing {
     pub segments: Segments,
     pub tails: Vec<SegmentFile>,
+    /// Copies that were put back beside a segment that is set aside. They may be older than it,
+    /// so they are no part of the log, and only `repair` reads them.
+    pub copies: Vec<SegmentFile>,
     /// Pre-written files that wait to become segments.
     pub spares: Vec<PathBuf>,
 }
@@ -103,6 +111,11 @@ impl Listing {
         Ok(listing)
     }
 
+    /// Whether the directories could be empty mount points.
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.spares.is_empty()
+    }
+
     /// The runs of numbers in `wanted` that have no file.
     pub fn absent(&self, wanted: RangeInclusive<u64>) -> Vec<RangeInclusive<u64>> {
         if wanted.is_empty() {
@@ -122,6 +135,12 @@ impl Listing {
 
     fn add(&mut self, file: SegmentFile) -> Result<(), OpenError> {
         let foreign = self.segments.values().next().filter(|other| other.channel_id != file.channel_id);
+        let is_twin = |other: &&SegmentFile| other.salt == file.salt && other.kind != file.kind;
+        if foreign.is_none() && self.segments.get(&file.number).filter(is_twin).is_some() {
+            let is_copy = file.kind == SegmentKind::Normal;
+            self.copies.extend(if is_copy { Some(file) } else { self.segments.insert(file.number, file) });
+            return Ok(());
+        }
         if let Some(other) = foreign.or(self.segments.get(&file.number)) {
             return Err(OpenError::Conflict { one: other.path(), other: file.path() });
         }
@@ -139,19 +158,22 @@ fn is_spare_name(name: &str) -> bool {
     hex.and_then(|hex| u64::from_str_radix(hex, 16).ok()).is_some_and(|random| spare_name(random) == name)
 }
 
-/// One of the files that Flume's file channel keeps, if `dir` has any.
-pub(super) fn find_flume_file(fs: &dyn FileSystem, dir: &Path) -> Result<Option<PathBuf>, FileError> {
+/// The files in `dir` that Flume's file channel keeps.
+pub(super) fn flume_files(fs: &dyn FileSystem, dir: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let mut files = Vec::new();
     for name in names(fs, dir)? {
         let log_id = name.strip_prefix("log-").map(|rest| rest.trim_end_matches(".meta"));
         let is_log = log_id.is_some_and(|id| id.parse::<u32>().is_ok());
         let path = dir.join(&name);
         if (is_log || matches!(&*name, "checkpoint" | "checkpoint.meta" | "inflightputs" | "inflighttakes"))
-            && fs.metadata(&path).at("examine", &path)?.kind == FileKind::File
+            && if_found(fs.metadata(&path))
+                .at("examine", &path)?
+                .is_some_and(|file| file.kind == FileKind::File)
         {
-            return Ok(Some(path));
+            files.push(path);
         }
     }
-    Ok(None)
+    Ok(files)
 }
 
 fn names(fs: &dyn FileSystem, dir: &Path) -> Result<Vec<String>, FileError> {

@@ -1,14 +1,14 @@
 //! Finds and locks a channel's directories, and refuses those that it must not touch.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::Checkpoint;
 use super::error::OpenError;
-use super::layout::{LOCK_FILE, Listing, find_flume_file};
+use super::layout::{LOCK_FILE, Listing, flume_files};
+use super::locks::{self, DirLock};
 use super::options::Options;
 use super::replay::{Replay, Secure};
-use crate::fs::{At, FileSystem, Lock, Open, Privacy, if_found};
+use crate::fs::{At, FileSystem, Open, Privacy, if_found};
 
 /// A channel's files, and what they add up to.
 #[derive(Clone, Debug)]
@@ -26,10 +26,10 @@ pub(crate) struct Found {
 impl Found {
     /// Reads the channel, changing nothing. `options` must be [`normalized`].
     pub fn read(options: &Options, mode: Open) -> Result<Self, OpenError> {
-        let found = Self::read_from(options, Vec::new(), mode, &mut |_, _| Ok(()))?;
+        let found = Self::read_from(options, Vec::new(), mode, None)?;
         match found.dirs_to_add(options)? {
             former_dirs if former_dirs.is_empty() => Ok(found),
-            former_dirs => Self::read_from(options, former_dirs, mode, &mut |_, _| Ok(())),
+            former_dirs => Self::read_from(options, former_dirs, mode, None),
         }
     }
 
@@ -37,13 +37,13 @@ impl Found {
         options: &Options,
         former_dirs: Vec<PathBuf>,
         mode: Open,
-        secure: Secure<'_>,
+        secure: Option<Secure>,
     ) -> Result<Self, OpenError> {
         let fs = &*options.fs;
         let listing = Listing::read(fs, &[&options.data_dirs[..], &former_dirs].concat())?;
         let checkpoints =
             options.checkpoint_dirs().map(|dir| Checkpoint::read(fs, dir)).collect::<Result<Vec<_>, _>>()?;
-        let replay = Replay::run(fs, mode, &listing, &checkpoints, secure)?;
+        let replay = Replay::run(&options.fs, mode, &listing, &checkpoints, secure)?;
         let mut found = Self { listing, checkpoints, replay, former_dirs, vanished_dir: None };
         found.vanished_dir = found.find_vanished_dir(options)?;
         Ok(found)
@@ -112,14 +112,12 @@ pub(crate) fn normalized(mut options: Options) -> Result<Options, OpenError> {
 }
 
 /// Refuses what must not be opened, then creates and locks the directories.
-pub(super) fn claim(options: &Options) -> Result<Vec<Lock>, OpenError> {
+pub(super) fn claim(options: &Options) -> Result<Vec<DirLock>, OpenError> {
     let fs = &*options.fs;
     let mut all_were_used = true;
     for dir in options.dirs() {
-        if let Some(holder) = fs.lock_holder(&dir.join(LOCK_FILE)).at("examine", dir)? {
-            return Err(OpenError::Locked { dir: dir.clone(), holder: Some(holder) });
-        }
-        if let Some(path) = find_flume_file(fs, dir)?.filter(|_| !options.beside_flume) {
+        locks::check_unused(fs, dir)?;
+        if let Some(path) = flume_files(fs, dir)?.into_iter().next().filter(|_| !options.beside_flume) {
             return Err(OpenError::FlumeFiles { path });
         }
         all_were_used &= was_used(fs, dir)?;
@@ -131,23 +129,7 @@ pub(super) fn claim(options: &Options) -> Result<Vec<Lock>, OpenError> {
     for dir in options.dirs() {
         fs.create_dirs(dir, Privacy::Owner).at("create", dir)?;
     }
-    distinct(fs, options.dirs())?.iter().map(|dir| lock(fs, dir)).collect()
-}
-
-pub(crate) fn lock(fs: &dyn FileSystem, dir: &Path) -> Result<Lock, OpenError> {
-    let path = dir.join(LOCK_FILE);
-    let lock = match fs.lock(&path) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            return Err(OpenError::Locked {
-                dir: dir.to_owned(),
-                holder: fs.lock_holder(&path).at("examine", &path)?,
-            });
-        }
-        other => other.at("lock", &path)?,
-    };
-    // A killed process may have left names that are not durable yet, and recovery builds on them.
-    fs.sync_dir(dir).at("sync", dir)?;
-    Ok(lock)
+    distinct(fs, options.dirs())?.iter().map(|dir| DirLock::take(fs, dir)).collect()
 }
 
 fn was_used(fs: &dyn FileSystem, dir: &Path) -> Result<bool, OpenError> {

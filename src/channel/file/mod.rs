@@ -18,11 +18,13 @@ pub(crate) mod state;
 mod witness;
 
 // Reading it.
+mod bad_block;
 pub(crate) mod locate;
+pub(crate) mod locks;
 pub(crate) mod reader;
 pub(crate) mod replay;
 pub(crate) mod scanner;
-mod window;
+pub(crate) mod window;
 
 // The open channel.
 mod appender;
@@ -31,10 +33,14 @@ mod channel;
 mod commit;
 mod dispenser;
 mod engine;
+pub(crate) mod evidence;
 mod flush;
 mod housekeeping;
+mod panic;
 mod pool;
 mod recovery;
+mod rename;
+mod reserve;
 mod sync;
 mod transaction;
 

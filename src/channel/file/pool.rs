@@ -1,23 +1,22 @@
 //! Pre-written files that wait to become segments. Syncing into them changes no metadata and needs no space.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::aligned::{AlignedBuf, block_ceil, block_floor};
+use super::aligned::{AlignedBuf, block_floor};
 use super::layout::{SegmentFile, SegmentKind, spare_name};
 use super::options::Options;
-use super::record::SMALL_RECORD_BYTES;
+use super::rename::rename;
+use super::reserve::{RESERVE, Sizes, largest};
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
 
-/// Files that no put may use. With no space left they take turns to hold takes, so the queue can drain.
-pub(super) const RESERVE: usize = 2;
 /// Consumed segments that are kept for reuse while the channel is busy.
 const RECYCLED: usize = 8;
-/// Segments start this small, so that an idle channel is.
-const FIRST_SEGMENT_BYTES: u64 = 256 << 10;
-/// Segments grow no further, since a restart reads the whole of the last one.
-const LARGEST_SEGMENT_BYTES: u64 = 16 << 20;
+/// A large directory files a name by its hash, so where one finds no room another may.
+const SALTS_TO_TRY: usize = 32;
 const ZERO_FILL_BYTES: u64 = 1 << 20;
 
 /// A segment that is open for writing.
@@ -34,62 +33,37 @@ pub(super) struct Prepared {
     pub size: u64,
 }
 
-/// How large the next segment should be.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Sizes {
-    /// Less is of no use.
-    pub least: u64,
-    /// Less does not count for the reserve. It is about twice `least`, so that the reserve still
-    /// serves if the cursors grow and the disk fills before it is next seen to.
-    pub reserve: u64,
-    /// As much as this, if the disk has more than `minimum_required_space` to spare.
-    pub wanted: u64,
-}
-
-impl Sizes {
-    /// The size of a reserve file and of a first segment: at least as much room for records as for snapshots.
-    pub fn smallest(options: &Options, snapshot_bytes: usize) -> Self {
-        let copy = snapshot_bytes as u64;
-        let to_hold = |each: u64| block_ceil(block_ceil(each) + each + BLOCK_BYTES as u64 / 2);
-        let (least, reserve) = (to_hold(copy + SMALL_RECORD_BYTES as u64), to_hold(2 * copy));
-        Self { least, reserve, wanted: reserve.max(FIRST_SEGMENT_BYTES.min(largest(options))) }
-    }
-
-    /// The size for the successor of a segment that filled `previous` bytes.
-    pub fn after(self, options: &Options, previous: u64) -> Self {
-        Self { wanted: self.wanted.max((4 * previous).min(largest(options))), ..self }
-    }
-
-    pub fn at_least(self, bytes: u64) -> Self {
-        Self { least: self.least.max(block_ceil(bytes)), wanted: self.wanted.max(block_ceil(bytes)), ..self }
-    }
-}
-
-fn largest(options: &Options) -> u64 {
-    block_floor(options.max_file_size.min(LARGEST_SEGMENT_BYTES))
-}
-
 /// A file that holds nothing of value.
 #[derive(Debug)]
-pub(super) struct Spare {
-    pub path: PathBuf,
-    pub size: u64,
+struct Spare {
+    path: PathBuf,
+    /// How many bytes from its start are pre-written.
+    size: u64,
 }
 
 #[derive(Debug)]
 pub(super) struct Pool {
     options: Arc<Options>,
     spares: Vec<Spare>,
+    /// Damaged segments that are not to be recycled, but whose directory had no room to say so in their names.
+    pub unrenamed: BTreeSet<u64>,
 }
 
 impl Pool {
     pub fn new(options: Arc<Options>) -> Self {
-        Self { options, spares: Vec::new() }
+        Self { options, spares: Vec::new(), unrenamed: BTreeSet::new() }
     }
 
     /// How many spares have at least `size` bytes.
     pub fn count(&self, size: u64) -> usize {
         self.spares.iter().filter(|spare| spare.size >= size).count()
+    }
+
+    /// The sizes of the largest spares, with 0 for those that it lacks.
+    pub fn largest_sizes(&self) -> [u64; RESERVE] {
+        let mut sizes = Vec::from_iter(self.spares.iter().map(|spare| spare.size));
+        sizes.sort_unstable();
+        std::array::from_fn(|_| sizes.pop().unwrap_or(0))
     }
 
     /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
@@ -99,14 +73,19 @@ impl Pool {
         if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
             return self.fs().remove_file(&path).at("remove", &path);
         }
-        self.spares.push(Spare { path, size: block_floor(metadata.len) });
+        // A sparse copy or a failed sync leaves holes, and writing into those needs space.
+        let written =
+            self.fs().open(&path, Open::Read).and_then(|file| file.first_hole()).at("examine", &path)?;
+        self.spares.push(Spare { path, size: block_floor(written) });
         Ok(())
     }
 
     /// Makes the spares' lengths durable, which a killed process may not have got to.
     pub fn sync(&self) -> Result<(), FileError> {
-        self.spares.iter().try_for_each(|Spare { path, .. }| {
-            self.fs().open(path, Open::Write).at("open", path)?.sync().at("sync", path)
+        self.spares.iter().try_for_each(|Spare { path, size }| {
+            let file = self.fs().open(path, Open::Write).at("open", path)?;
+            // The next sync would succeed, and leave holes where this one gave blocks up.
+            file.sync().or_else(|error| write_zeros(&*file, 0, *size).and(Err(error))).at("sync", path)
         })
     }
 
@@ -127,8 +106,8 @@ impl Pool {
 
     /// Deletes spares beyond the reserve and, if `busy`, a few for reuse.
     pub fn trim(&mut self, busy: bool, reserve_size: u64) -> Result<(), FileError> {
-        // The reserve is the smallest that will do. Of the others the largest are of most use.
-        self.spares.sort_by_key(|spare| (spare.size < reserve_size, spare.size));
+        // The reserve is the smallest that will do, or else the largest. Of the others the largest are of most use.
+        self.spares.sort_by_key(|spare| (spare.size < reserve_size, spare.size.abs_diff(reserve_size)));
         while self.spares.len() > RESERVE + if busy { RECYCLED } else { 0 } {
             let spare = self.spares.remove(RESERVE);
             if_found(self.fs().remove_file(&spare.path)).at("remove", &spare.path)?;
@@ -139,6 +118,7 @@ impl Pool {
     /// Brings the reserve up to its number and size, as far as there is space.
     pub fn fill_reserve(&mut self, sizes: Sizes, turn: u64) -> Result<(), FileError> {
         while self.count(sizes.reserve) < RESERVE {
+            self.spares.sort_by_key(|spare| Reverse(spare.size));
             let short = self.spares.iter().position(|spare| spare.size < sizes.reserve);
             let spare = match short {
                 Some(index) => self.grow(index, sizes.wanted, 0)?.then(|| self.spares.swap_remove(index)),
@@ -154,7 +134,7 @@ impl Pool {
     }
 
     /// A file of at least `sizes.least` bytes; the reserve's, if there is no other. `None` if there is no space.
-    pub fn obtain(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
+    fn obtain(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
         let margin = self.options.minimum_required_space;
         if self.spares.len() <= RESERVE
             && let Some(spare) = self.create(sizes.wanted, margin, turn)?
@@ -182,33 +162,45 @@ impl Pool {
         Ok(Some(spare))
     }
 
-    /// Gives the spare a fresh salt, and opens it. It keeps its old name until it is [`publish`](Self::publish)ed.
-    pub fn open(&self, spare: &Spare, number: u64, channel_id: u64) -> Result<Prepared, FileError> {
-        let salt = self.fs().random().at("draw a salt for", &spare.path)?;
-        let name = SegmentFile {
-            dir: dir_of(&spare.path).to_owned(),
-            number,
-            channel_id,
-            salt,
-            kind: SegmentKind::Normal,
-        };
-        let file = self.fs().open(&spare.path, Open::WriteDirect).at("open", &spare.path)?;
-        Ok(Prepared { segment: Arc::new(Writable { name, file }), size: spare.size })
-    }
-
-    /// Makes the file, and all that was written to it, durable under its segment's name.
-    pub fn publish(&self, spare: &Spare, segment: &Writable) -> Result<(), FileError> {
-        // Even with nothing written: its length may be one that was never synced.
-        segment.file.sync().at("sync", &spare.path)?;
-        self.fs().rename(&spare.path, &segment.name.path()).at("rename", &spare.path)?;
-        self.fs().sync_dir(&segment.name.dir).at("sync", &segment.name.dir)
+    /// Turns a file into a segment, durable under its name with all that `begin` writes to it, and returns
+    /// what `begin` did. `None` if there is no space.
+    pub fn make_segment<T>(
+        &mut self,
+        sizes: Sizes,
+        number: u64,
+        channel_id: u64,
+        begin: impl Fn(&Prepared) -> Result<T, FileError>,
+    ) -> Result<Option<T>, FileError> {
+        let Some(spare) = self.obtain(sizes, number)? else { return Ok(None) };
+        let (fs, path, dir) = (self.fs(), &spare.path, dir_of(&spare.path));
+        for _ in 0..SALTS_TO_TRY {
+            let salt = fs.random().at("draw a salt for", path)?;
+            let name =
+                SegmentFile { dir: dir.to_owned(), number, channel_id, salt, kind: SegmentKind::Normal };
+            let file = fs.open(path, Open::WriteDirect).at("open", path)?;
+            let prepared = Prepared { segment: Arc::new(Writable { name, file }), size: spare.size };
+            let begun = begin(&prepared)?;
+            // Even with nothing written: its length may be one that was never synced.
+            prepared.segment.file.sync().at("sync", path)?;
+            if rename(fs, path, &prepared.segment.name.path())? {
+                return fs.sync_dir(dir).at("sync", dir).map(|()| Some(begun));
+            }
+        }
+        self.spares.push(spare);
+        Ok(None)
     }
 
     /// Lengthens a segment, and says whether there was space.
     pub fn lengthen(&self, prepared: &Prepared, size: u64) -> Result<bool, FileError> {
-        let Writable { name, file } = &*prepared.segment;
+        // The log may roll into it meanwhile, and a failed sync is reported only once to each descriptor.
+        let (name, path) = (&prepared.segment.name, prepared.segment.name.path());
         Ok(self.has_room(&name.dir, size - prepared.size)?
-            && zero_fill(&**file, &name.path(), prepared.size, size)?)
+            && zero_fill(
+                &*self.fs().open(&path, Open::WriteDirect).at("open", &path)?,
+                &path,
+                prepared.size,
+                size,
+            )?)
     }
 
     /// The free bytes in the roomiest data directory, and that directory.
@@ -275,13 +267,20 @@ fn new_spare_path(fs: &dyn FileSystem, dir: &Path) -> Result<PathBuf, FileError>
 
 /// Writes and syncs zeros from `from` to `to`. If the disk fills, it cuts them off again and says `false`.
 fn zero_fill(file: &dyn File, path: &Path, from: u64, to: u64) -> Result<bool, FileError> {
+    let outcome = unless_full(write_zeros(file, from, to).at("write", path))
+        .and_then(|written| written.map(|()| file.sync().at("sync", path)).transpose());
+    if !matches!(outcome, Ok(Some(()))) {
+        // After a failed sync too: the cache would go on showing blocks where the disk has holes.
+        let cut = file.set_len(from).at("shorten", path);
+        return outcome.and(cut).map(|()| false);
+    }
+    Ok(true)
+}
+
+fn write_zeros(file: &dyn File, from: u64, to: u64) -> std::io::Result<()> {
     let zeros = AlignedBuf::zeros(ZERO_FILL_BYTES.min(to - from) as usize);
-    let mut offsets = (from..to).step_by(zeros.len());
-    let written =
-        offsets.try_for_each(|at| file.write_all_at(&zeros[..zeros.len().min((to - at) as usize)], at));
-    let fitted = unless_full(written.at("write", path))?.is_some();
-    if fitted { file.sync().at("sync", path) } else { file.set_len(from).at("shorten", path) }?;
-    Ok(fitted)
+    let mut offsets = (from..to).step_by(ZERO_FILL_BYTES as usize);
+    offsets.try_for_each(|at| file.write_all_at(&zeros[..zeros.len().min((to - at) as usize)], at))
 }
 
 /// Turns "no space" into `None`.

@@ -69,6 +69,20 @@ impl Spans {
         self.spans.get(index).is_some_and(|span| span.start.segment <= segment)
     }
 
+    /// Fewer spans whose removal removes the same events: neighbours with nothing left between them are one.
+    pub(super) fn bridge(&self, mut taken: Vec<Span>) -> Vec<Span> {
+        taken.sort_unstable_by_key(|span| span.start.seq);
+        taken.dedup_by(|next, last| {
+            let following = self.spans.get(self.spans.partition_point(|span| span.end.seq <= last.end.seq));
+            let is_joined = following.is_none_or(|span| span.start.seq.max(last.end.seq) >= next.start.seq);
+            if is_joined {
+                last.end = next.end;
+            }
+            is_joined
+        });
+        taken
+    }
+
     /// Adds events that are newer than all the others.
     pub(super) fn push(&mut self, span: Span) {
         match self.spans.back().copied() {
@@ -153,6 +167,16 @@ mod tests {
             [0, 1, 2, 3, 4, 5].map(|segment| spans.touches(segment)),
             [false, true, true, false, true, false]
         );
+    }
+
+    #[test]
+    fn spans_are_bridged_only_over_events_that_are_gone() {
+        let mut spans = Spans::default();
+        [span(0, 2, 1), span(4, 9, 1), span(10, 11, 1), span(12, 14, 1)]
+            .into_iter()
+            .for_each(|s| spans.push(s));
+        let taken = vec![span(4, 5, 1), span(1, 2, 1), span(5, 6, 1), span(7, 9, 1), span(12, 13, 1)];
+        assert_eq!(spans.bridge(taken), [span(1, 6, 1), span(7, 9, 1), span(12, 13, 1)]);
     }
 
     #[test]

@@ -1,17 +1,25 @@
 //! Reads the events of a span across segments, and says exactly which of them are lost.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::error::OpenError;
-use super::layout::{LOCK_FILE, SegmentFile};
+use super::layout::{LOCK_FILE, Listing, SegmentFile};
 use super::loss::{Loss, LossCause};
 use super::queue::{Point, Span};
 use super::record::Record;
 use super::scanner::{Content, Scanner};
+use super::window::Care;
 use crate::event::EventRef;
 use crate::fs::{At, FileSystem, Open};
+
+/// Bytes that fail their checks are read again after each of these, before their events count as lost.
+const PAUSES_BEFORE_REREADING: [Duration; 3] =
+    [Duration::ZERO, Duration::from_millis(10), Duration::from_millis(100)];
+/// Damage that looks different at each of this many readings is taken as the last one shows it.
+const MOST_READINGS: usize = 16;
 
 /// Finds the first segment whose number is at least the given one.
 pub(crate) type FindSegment<'a> = &'a dyn Fn(u64) -> Option<SegmentFile>;
@@ -27,7 +35,10 @@ pub(crate) struct Obstacle {
 pub(crate) struct SpanReader {
     fs: Arc<dyn FileSystem>,
     mode: Open,
+    care: Care,
     open: Option<(u64, Scanner)>,
+    /// The segment where damage was last confirmed. More of it is read again without a pause.
+    damaged: Option<u64>,
 }
 
 /// How the reading of one segment ended.
@@ -52,7 +63,12 @@ impl Trouble {
 impl SpanReader {
     /// `mode` is `Read` or `ReadDirect`.
     pub fn new(fs: Arc<dyn FileSystem>, mode: Open) -> Self {
-        Self { fs, mode, open: None }
+        Self { fs, mode, care: Care::Patient, open: None, damaged: None }
+    }
+
+    /// A reader that waits for no disk.
+    pub(super) fn impatient(fs: Arc<dyn FileSystem>) -> Self {
+        Self { care: Care::Impatient, ..Self::new(fs, Open::ReadDirect) }
     }
 
     /// Hands the span's events to `visit` and moves `span.start` past each, until `visit` says
@@ -62,6 +78,33 @@ impl SpanReader {
         find: FindSegment<'_>,
         span: &mut Span,
         mut visit: impl FnMut(u64, EventRef<'_>) -> bool,
+    ) -> Result<Option<Obstacle>, OpenError> {
+        let (mut last, mut agreeing, mut readings) = (None, 0, 0);
+        loop {
+            let Some(obstacle) = self.read_once(find, span, &mut visit)? else { return Ok(None) };
+            let segment = Some(*obstacle.loss.segments.start());
+            let before = last.replace(obstacle.skipped);
+            agreeing = if before == last { agreeing + 1 } else { 0 };
+            readings = if before.is_some_and(|it: Span| it.start == span.start) { readings + 1 } else { 1 };
+            match PAUSES_BEFORE_REREADING.get(agreeing) {
+                Some(pause) if obstacle.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
+                    self.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
+                    self.open.iter_mut().try_for_each(|(_, scanner)| scanner.window().refresh())?;
+                }
+                _ => {
+                    self.damaged = segment;
+                    return Ok(Some(obstacle));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn read_once(
+        &mut self,
+        find: FindSegment<'_>,
+        span: &mut Span,
+        visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
     ) -> Result<Option<Obstacle>, OpenError> {
         let (mut segment, mut offset, mut trouble) =
             (span.start.segment, span.start.offset, Trouble::default());
@@ -75,7 +118,7 @@ impl SpanReader {
                 (segment, offset) = (found, 0);
             }
             scanner.seek(offset, span.start.seq);
-            match read_segment(scanner, segment, span, &mut trouble, &mut visit)? {
+            match read_segment(scanner, segment, span, &mut trouble, visit)? {
                 Stop::Enough => return Ok(None),
                 Stop::Resume(seq, offset) if seq < span.end.seq => {
                     let volume = estimate_volume(span, seq);
@@ -129,24 +172,26 @@ impl SpanReader {
         while first > last || self.open.as_ref().is_none_or(|(open, _)| *open != first) {
             let Some(file) = find(first).filter(|file| file.number <= last) else { return Ok(None) };
             first = file.number;
-            match Scanner::open(&*self.fs, &file, self.mode) {
+            match Scanner::open(&self.fs, &file, self.mode) {
                 Ok(mut scanner) => {
                     if let Some((_, previous)) = self.open.take() {
                         scanner.inherit(previous);
                     }
-                    self.open = Some((first, scanner));
+                    self.open = Some((first, scanner.with_care(self.care)));
                 }
-                // If the lock file is gone too then the whole directory is, and that may yet come back.
-                Err(error)
-                    if error.cause.kind() == ErrorKind::NotFound
-                        && self.fs.exists(&file.dir.join(LOCK_FILE)).at("examine", &file.dir)? =>
-                {
-                    first += 1;
+                // If the whole directory is gone, it may yet come back.
+                Err(error) if error.cause.kind() == ErrorKind::NotFound && self.is_mounted(file.dir)? => {
+                    first += 1
                 }
                 Err(error) => return Err(error.into()),
             }
         }
         Ok(self.open.as_mut().map(|(segment, scanner)| (*segment, scanner)))
+    }
+
+    fn is_mounted(&self, dir: PathBuf) -> Result<bool, OpenError> {
+        Ok(self.fs.exists(&dir.join(LOCK_FILE)).at("examine", &dir)?
+            || !Listing::read(&*self.fs, &[dir])?.is_empty())
     }
 
     fn obstacle(&self, trouble: Trouble, span: &Span, resume: Point) -> Obstacle {

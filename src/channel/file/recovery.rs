@@ -5,25 +5,33 @@
 
 use std::io::ErrorKind;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::aligned::{AlignedBuf, block_ceil, block_floor};
 use super::appender::Appender;
 use super::checkpoint::Checkpoint;
 use super::engine::Engine;
 use super::error::OpenError;
-use super::layout::{Listing, SegmentFile, SegmentKind, Segments};
+use super::evidence;
+use super::layout::{Listing, SegmentFile, SegmentKind};
 use super::locate::{self, Found};
-use super::loss::LossCause;
+use super::locks::DirLock;
+use super::loss::{Loss, LossCause};
 use super::options::Options;
-use super::pool::{Pool, Sizes, unless_full};
-use super::replay::{Replay, Tail};
+use super::pool::{Pool, Prepared};
+use super::replay::Replay;
+use super::reserve::Sizes;
 use super::scanner::Scanner;
-use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Lock, Open, Privacy, if_found};
+use super::window::Care;
+use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open};
 
 const COPY_BYTES: usize = 256 << 10;
+const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(100);
+const MOST_REREADINGS: usize = 4;
 
-pub(super) fn open(options: Options) -> Result<(Engine, Vec<Lock>), OpenError> {
+pub(super) fn open(options: Options) -> Result<Engine, OpenError> {
     let options = Arc::new(locate::normalized(options)?);
     let mut locks = locate::claim(&options)?;
     let Found { mut listing, checkpoints, mut replay, former_dirs, .. } =
@@ -33,8 +41,9 @@ pub(super) fn open(options: Options) -> Result<(Engine, Vec<Lock>), OpenError> {
             log::warn!("{reason}; the log holds the same facts, so nothing is lost");
         }
     }
-    keep_evidence(&options, &mut listing.segments, &replay)?;
-    let mut pool = gather_spares(&options, &mut listing, &replay)?;
+    let mut pool = Pool::new(Arc::clone(&options));
+    pool.unrenamed = evidence::keep(&options, &mut listing, &replay)?;
+    gather_spares(&options, &mut pool, &mut listing, &replay)?;
 
     let state = &mut replay.state;
     if replay.last_number == 0 {
@@ -52,15 +61,11 @@ pub(super) fn open(options: Options) -> Result<(Engine, Vec<Lock>), OpenError> {
     let appender = start_segment(&options, &mut pool, replay)?;
     let head = appender.head().segment.name.clone();
     listing.segments.insert(head.number, head);
-    Ok((Engine::new(options, appender, pool, listing.segments), locks))
+    Ok(Engine::new(options, appender, pool, listing.segments, locks))
 }
 
-fn read_securely(options: &Options, locks: &mut Vec<Lock>) -> Result<Found, OpenError> {
-    let fs = &*options.fs;
-    let read = |dirs| {
-        Found::read_from(options, dirs, Open::ReadDirect, &mut |file, offsets| rewrite(fs, file, offsets))
-    };
-    let mut found = read(Vec::new())?;
+fn read_securely(options: &Options, locks: &mut Vec<DirLock>) -> Result<Found, OpenError> {
+    let mut found = read_until_confirmed(options, &[])?;
     let former_dirs = found.dirs_to_add(options)?;
     if !former_dirs.is_empty() {
         for dir in &former_dirs {
@@ -68,19 +73,45 @@ fn read_securely(options: &Options, locks: &mut Vec<Lock>) -> Result<Found, Open
                 "{} is no longer a data directory; its events are delivered all the same",
                 dir.display()
             );
-            locks.push(locate::lock(fs, dir)?);
+            locks.push(DirLock::take(&*options.fs, dir)?);
         }
-        found = read(former_dirs)?;
+        found = read_until_confirmed(options, &former_dirs)?;
     }
     found.check_complete(options)?;
     Ok(found)
 }
 
+/// Bytes that fail their checks are written off only if they do so again after a pause.
+fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<Found, OpenError> {
+    let read = || Found::read_from(options, former_dirs.to_vec(), Open::ReadDirect, Some(rewrite));
+    let bad_places = |found: &Found| -> Vec<_> {
+        let is_bad = |loss: &&Loss| matches!(loss.cause, LossCause::Damage | LossCause::DiscardedTail);
+        found
+            .replay
+            .findings
+            .iter()
+            .filter(is_bad)
+            .map(|loss| (*loss.segments.start(), loss.offset))
+            .collect()
+    };
+    let (mut found, mut before) = (read()?, Vec::new());
+    for _ in 0..MOST_REREADINGS {
+        let places = bad_places(&found);
+        if places.is_empty() || places == before {
+            break;
+        }
+        options.fs.pause(PAUSE_BEFORE_REREADING);
+        (found, before) = (read()?, places);
+    }
+    Ok(found)
+}
+
 /// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed
 /// one the cache holds bytes that the disk lacks. Unlike a copy, this needs no space.
-fn rewrite(fs: &dyn FileSystem, segment: &SegmentFile, offsets: Range<u64>) -> Result<(), FileError> {
+fn rewrite(fs: &Arc<dyn FileSystem>, segment: &SegmentFile, offsets: Range<u64>) -> Result<(), FileError> {
     let path = segment.path();
-    let (mut scanner, mut blocks) = (Scanner::open(fs, segment, Open::ReadDirect)?, AlignedBuf::default());
+    let mut scanner = Scanner::open(fs, segment, Open::ReadDirect)?.with_care(Care::ReadTwice);
+    let mut blocks = AlignedBuf::default();
     let file = fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut offset, end) = (block_floor(offsets.start), block_ceil(offsets.end));
     while offset < end {
@@ -97,67 +128,37 @@ fn rewrite(fs: &dyn FileSystem, segment: &SegmentFile, offsets: Range<u64>) -> R
     file.sync().at("sync", &path)
 }
 
-/// Saves discarded tails, and sets aside every segment that `repair` may get more out of.
-fn keep_evidence(options: &Options, segments: &mut Segments, replay: &Replay) -> Result<(), FileError> {
-    let fs = &*options.fs;
-    let mut keep = Vec::new();
-    for tail in &replay.tails {
-        // With no space for a copy the whole segment stays, unless it may be the reserve: that holds no events.
-        if unless_full(save_tail(fs, tail))?.is_none() && !tail.events.is_empty() {
-            keep.push(tail.segment.number..=tail.segment.number);
-        }
-    }
-    let damage = replay.findings.iter().filter(|loss| loss.cause != LossCause::DiscardedTail);
-    // A segment that was given up as missing may have been restored since.
-    let once_missing = replay.state.losses.iter().filter(|loss| loss.cause == LossCause::Missing);
-    keep.extend(damage.chain(once_missing).map(|loss| loss.segments.clone()));
-    for numbers in keep.into_iter().filter(|numbers| !numbers.is_empty()) {
-        segments.range_mut(numbers).try_for_each(|(_, file)| file.set_aside(fs))?;
-    }
-    Ok(())
-}
-
-fn save_tail(fs: &dyn FileSystem, Tail { segment, offsets, .. }: &Tail) -> Result<(), FileError> {
-    let path = SegmentFile { kind: SegmentKind::Tail { offset: offsets.start }, ..segment.clone() }.path();
-    let mut scanner = Scanner::open(fs, segment, Open::ReadDirect)?;
-    if_found(fs.remove_file(&path)).at("remove", &path)?;
-    let file = fs.open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path)?;
-    for offset in offsets.clone().step_by(COPY_BYTES) {
-        let bytes = scanner.window().bytes(offset, COPY_BYTES, offsets.end)?;
-        if let Err(error) = file.write_all_at(&bytes[..bytes.len().min(COPY_BYTES)], offset - offsets.start) {
-            fs.remove_file(&path).at("remove", &path)?;
-            return Err(error).at("write", &path);
-        }
-    }
-    file.sync().at("sync", &path)?;
-    fs.sync_dir(&segment.dir).at("sync", &segment.dir)
-}
-
 /// Pools the spares, and the segments that neither the queue nor a repeat of this recovery needs.
-fn gather_spares(options: &Arc<Options>, listing: &mut Listing, replay: &Replay) -> Result<Pool, FileError> {
-    let mut pool = Pool::new(Arc::clone(options));
+fn gather_spares(
+    options: &Options,
+    pool: &mut Pool,
+    listing: &mut Listing,
+    replay: &Replay,
+) -> Result<(), FileError> {
     let is_spare = |number: &u64, file: &mut SegmentFile| {
         let is_source = replay.sources.as_ref().is_some_and(|sources| sources.contains(number));
         let stays_in_use = options.data_dirs.contains(&file.dir);
-        file.kind == SegmentKind::Normal && stays_in_use && !is_source && !replay.state.live.touches(*number)
+        let is_evidence = file.kind != SegmentKind::Normal || pool.unrenamed.contains(number);
+        !is_evidence && stays_in_use && !is_source && !replay.state.live.touches(*number)
     };
-    let unneeded = listing.segments.extract_if(.., is_spare).map(|(_, file)| file.path());
+    let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file.path()));
     listing.spares.drain(..).chain(unneeded).try_for_each(|path| pool.adopt(path))?;
-    pool.sync()?;
-    Ok(pool)
+    pool.sync()
 }
 
 fn start_segment(options: &Options, pool: &mut Pool, replay: Replay) -> Result<Appender, FileError> {
     let (number, sizes) = (replay.last_number + 1, Sizes::smallest(options, replay.state.snapshot_bytes()));
-    let Some(spare) = pool.obtain(sizes, number)? else {
+    let begin = |head: &Prepared| {
+        let mut appender = Appender::new(replay.state.clone(), head.clone());
+        appender.vouch();
+        let (_, write) = appender.hand_out();
+        write.write()?;
+        Ok((appender, write))
+    };
+    let Some((mut appender, write)) = pool.make_segment(sizes, number, replay.state.channel_id, begin)?
+    else {
         return Err(ErrorKind::StorageFull.into()).at("start a segment in", &options.data_dirs[0]);
     };
-    let head = pool.open(&spare, number, replay.state.channel_id)?;
-    let mut appender = Appender::new(replay.state, head);
-    appender.vouch();
-    let (_, write) = appender.hand_out();
-    write.write()?;
-    pool.publish(&spare, &appender.head().segment)?;
     appender.finish(write, true);
     Ok(appender)
 }

@@ -10,6 +10,7 @@
 //! | A Seal, the checkpoint or a prepared file points past the last segment | The newest segments are missing. |
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
 use super::error::OpenError;
@@ -19,6 +20,7 @@ use super::record::Record;
 use super::scanner::{Content, Scanner};
 use super::snapshot::{Position, Snapshot};
 use super::state::State;
+use super::window::Care;
 use super::witness::Witness;
 use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
 
@@ -26,7 +28,7 @@ use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
 const NUMBERS_SKIPPED_AFTER_MISSING: u64 = 1 << 32;
 
 /// Called with the bytes above the mark before they are believed, to make them durable.
-pub(crate) type Secure<'a> = &'a mut dyn FnMut(&SegmentFile, Range<u64>) -> Result<(), FileError>;
+pub(crate) type Secure = fn(&Arc<dyn FileSystem>, &SegmentFile, Range<u64>) -> Result<(), FileError>;
 
 /// Bytes after the last whole transaction.
 #[derive(Clone, Debug)]
@@ -64,13 +66,14 @@ struct Survey {
 }
 
 impl Replay {
-    /// Replays the log. `mode` is `Read` or `ReadDirect`.
+    /// Replays the log. `mode` is `Read` or `ReadDirect`. With `secure` the outcome is going to be acted on,
+    /// so all is read twice.
     pub fn run(
-        fs: &dyn FileSystem,
+        fs: &Arc<dyn FileSystem>,
         mode: Open,
         listing: &Listing,
         checkpoints: &[Checkpoint],
-        secure: Secure<'_>,
+        secure: Option<Secure>,
     ) -> Result<Self, OpenError> {
         let mut replayer = Replayer { fs, mode, listing, secure, replay: Self::default() };
         let (start, segments) = replayer.find_start(newest_checkpoint(listing, checkpoints))?;
@@ -107,14 +110,19 @@ fn newest_checkpoint<'a>(listing: &Listing, checkpoints: &'a [Checkpoint]) -> Op
 }
 
 struct Replayer<'a> {
-    fs: &'a dyn FileSystem,
+    fs: &'a Arc<dyn FileSystem>,
     mode: Open,
     listing: &'a Listing,
-    secure: Secure<'a>,
+    secure: Option<Secure>,
     replay: Replay,
 }
 
 impl<'a> Replayer<'a> {
+    fn open(&self, file: &SegmentFile) -> Result<Scanner, FileError> {
+        let care = if self.secure.is_some() { Care::ReadTwice } else { Care::Patient };
+        Ok(Scanner::open(self.fs, file, self.mode)?.with_care(care))
+    }
+
     /// Loads the newest snapshot. Returns its position, and the segments from there on that have records.
     fn find_start(
         &mut self,
@@ -128,7 +136,7 @@ impl<'a> Replayer<'a> {
                 segments.push(file);
                 break;
             }
-            let mut scanner = Scanner::open(self.fs, file, self.mode)?;
+            let mut scanner = self.open(file)?;
             let (has_records, snapshot) = read_preamble(&mut scanner)?;
             if has_records || scanner.unreadable_in(0..u64::MAX).is_some_and(|block| block == 0) {
                 segments.push(file);
@@ -156,12 +164,12 @@ impl<'a> Replayer<'a> {
         has_successor: bool,
     ) -> Result<bool, OpenError> {
         let from = start.map_or(0, |position| position.offset);
-        let mut scanner = Scanner::open(self.fs, file, self.mode)?;
+        let mut scanner = self.open(file)?;
         let survey = survey(&mut scanner, from)?;
         let mark = survey.seal_end.filter(|_| has_successor).unwrap_or(survey.mark);
-        if mark < survey.records_end {
-            (self.secure)(file, mark..survey.records_end)?;
-            scanner = Scanner::open(self.fs, file, self.mode)?;
+        if let Some(secure) = self.secure.filter(|_| mark < survey.records_end) {
+            secure(self.fs, file, mark..survey.records_end)?;
+            scanner.window().forget();
         }
         let end = whole_transactions_end(&mut scanner, mark, survey.records_end)?;
         let last_gap = self.apply(&mut scanner, file.number, from..end)?;
@@ -293,7 +301,7 @@ impl<'a> Replayer<'a> {
     /// Whether a segment without records is long enough to be one that was prepared and never written.
     fn is_whole(&self, segment: u64) -> Result<bool, FileError> {
         let Some(file) = self.listing.segments.get(&segment) else { return Ok(false) };
-        Ok(Scanner::open(self.fs, file, self.mode)?.end() > BLOCK_BYTES as u64)
+        Ok(self.open(file)?.end() > BLOCK_BYTES as u64)
     }
 
     fn find_missing_live(&mut self) {

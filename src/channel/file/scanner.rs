@@ -1,6 +1,7 @@
 //! Reads a segment's records, and reads on past bytes that are none. It reports; its caller decides.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use memchr::memmem::Finder;
 
@@ -8,10 +9,10 @@ use super::error::OpenError;
 use super::frame::{MAX_PREFIX_BYTES, MIN_FRAME_BYTES, Prefix, STAMP_OFFSET, control_stamp};
 use super::layout::{SegmentFile, SegmentKind};
 use super::record::Record;
-use super::window::Window;
+use super::window::{Care, Window};
 use super::witness::Witness;
 use crate::event::{EventRef, Headers};
-use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open};
+use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
 
 /// The numbers that a Put's 16-bit stamp tells apart.
 const STAMP_RANGE: u64 = 1 << 16;
@@ -53,11 +54,15 @@ pub(crate) struct Scanner {
 
 impl Scanner {
     /// Opens a segment at its start. `mode` is `Read` or `ReadDirect`.
-    pub fn open(fs: &dyn FileSystem, segment: &SegmentFile, mode: Open) -> Result<Self, FileError> {
-        let path = segment.path();
+    pub fn open(fs: &Arc<dyn FileSystem>, segment: &SegmentFile, mode: Open) -> Result<Self, FileError> {
         let offset = if let SegmentKind::Tail { offset } = segment.kind { offset } else { 0 };
-        let window = Window::new(fs.open(&path, mode).at("open", &path)?, path, offset)?;
+        let window = Window::open(fs, segment.path(), mode, offset)?;
         Ok(Self { window, salt: segment.salt, offset, next_seq: 0, unseen: u64::MAX, witness: None })
+    }
+
+    pub fn with_care(mut self, care: Care) -> Self {
+        self.window.care = care;
+        self
     }
 
     /// The offset after the file's last byte.
@@ -73,7 +78,7 @@ impl Scanner {
     /// The first block in `offsets` that would not read, among those tried so far.
     pub fn unreadable_in(&self, offsets: Range<u64>) -> Option<u64> {
         let first_block = offsets.start.saturating_sub(BLOCK_BYTES as u64 - 1);
-        self.window.unreadable.range(first_block..).next().copied().filter(|block| *block < offsets.end)
+        self.window.bad_block_from(first_block).filter(|block| *block < offsets.end)
     }
 
     /// Moves to a record's start, after which the next Put has the number `next_seq`.

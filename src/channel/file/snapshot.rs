@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use super::aligned::block_ceil;
 use super::error::Unsupported;
-use super::fields::{Decoder, Encoder, MAX_SPAN_BYTES};
+use super::fields::{Decoder, Encoder, MAX_SPAN_BYTES, span_bytes};
 use super::frame::{FrameWriter, MIN_FRAME_BYTES};
+use super::queue::Spans;
 use super::record::{PADDING, SMALL_RECORD_BYTES, SNAPSHOT};
 use super::state::State;
 
@@ -32,11 +33,32 @@ pub(crate) struct Snapshot {
 }
 
 impl State {
-    /// An upper bound for a snapshot's frame.
+    /// An upper bound for a snapshot's frame, which is quick to work out.
+    #[inline]
+    pub(super) fn max_snapshot_bytes(&self) -> usize {
+        self.fixed_bytes()
+            + (self.live.iter().len() + self.losses.len()) * MAX_SPAN_BYTES
+            + self.cursors.bytes()
+    }
+
+    /// A close upper bound for a snapshot's frame. Taking the oldest events never raises it.
     pub(super) fn snapshot_bytes(&self) -> usize {
+        self.snapshot_bytes_with(&self.live, self.cursors.bytes())
+    }
+
+    /// The same, with another queue and other cursors.
+    pub(super) fn snapshot_bytes_with(&self, live: &Spans, cursor_bytes: usize) -> usize {
+        let mut losses = Vec::new();
+        self.losses.iter().for_each(|loss| _ = Encoder(&mut losses).loss(loss));
+        // The first span's numbers grow longer as it is taken from.
+        let spans = live.first().map_or(0, |_| MAX_SPAN_BYTES + span_bytes(live.iter().skip(1)));
+        self.fixed_bytes() + spans + losses.len() + cursor_bytes
+    }
+
+    #[inline]
+    fn fixed_bytes(&self) -> usize {
         let paths = self.data_dirs.iter().chain([&self.checkpoint_dir]).map(|dir| dir.as_os_str().len() + 3);
-        let spans = (self.live.iter().len() + self.losses.len()) * MAX_SPAN_BYTES;
-        2 * SMALL_RECORD_BYTES + paths.sum::<usize>() + spans + self.cursors.bytes()
+        2 * SMALL_RECORD_BYTES + paths.sum::<usize>()
     }
 
     /// An upper bound for what [`write_preamble`](Self::write_preamble) writes.

@@ -134,6 +134,20 @@ impl Cursors {
         self.bytes + growth.sum::<usize>()
     }
 
+    /// What [`bytes`](Self::bytes) would be after these records, exactly.
+    pub(super) fn bytes_with(&self, records: &[Record]) -> usize {
+        let mut last_values = BTreeMap::new();
+        for record in records {
+            if let Record::Cursor { owner, update } = record {
+                last_values.insert((owner.clone(), update.key.clone()), update.value.as_ref());
+            }
+        }
+        last_values.into_iter().fold(self.bytes, |bytes, (name, value)| {
+            let size = |value| stored_bytes(name.0.len() + name.1.len(), value);
+            bytes + value.map_or(0, size) - self.table.get(&name).map_or(0, |(old, _)| size(old))
+        })
+    }
+
     pub(super) fn insert(&mut self, owner: String, key: String, entry: Option<(CursorValue, bool)>) {
         let name_bytes = owner.len() + key.len();
         self.bytes += entry.as_ref().map_or(0, |(value, _)| stored_bytes(name_bytes, value));

@@ -3,16 +3,31 @@
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::io::Errno;
 
 use super::aligned::{AlignedBuf, block_ceil, block_floor};
-use crate::fs::{At, BLOCK_BYTES, File, FileError};
+use super::bad_block::BadBlocks;
+use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, is_media_error};
 
-const READ_ATTEMPTS: usize = 3;
+/// Bytes that differ this often from those of the read before count as unreadable.
+const COMPARISONS: usize = 4;
 /// Reads start small, for those who want one record, and double while they run on.
 const FIRST_READ_BYTES: u64 = 32 << 10;
 const LARGEST_READ_BYTES: u64 = 1 << 20;
+
+/// How much trouble a reader takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Care {
+    /// The first read error is the answer.
+    Impatient,
+    /// Read errors are waited out.
+    Patient,
+    /// Likewise, and bytes count only once two reads agree on them. This is for files that nobody writes, and
+    /// for readers to whom wrong bytes could look like the end of the log.
+    ReadTwice,
+}
 
 #[derive(Debug)]
 pub(super) struct Window {
@@ -26,15 +41,39 @@ pub(super) struct Window {
     /// The offsets that the buffer holds.
     held: Range<u64>,
     read_bytes: u64,
-    /// The offsets of blocks that would not read, and so show as zeros.
-    pub unreadable: std::collections::BTreeSet<u64>,
+    pub care: Care,
+    bad_blocks: BadBlocks,
 }
 
 impl Window {
-    pub fn new(file: Box<dyn File>, path: PathBuf, base: u64) -> Result<Self, FileError> {
+    pub fn open(fs: &Arc<dyn FileSystem>, path: PathBuf, mode: Open, base: u64) -> Result<Self, FileError> {
+        let file = fs.open(&path, mode).at("open", &path)?;
         let end = base + file.metadata().at("examine", &path)?.len;
-        let (buffer, unreadable) = Default::default();
-        Ok(Self { file, path, base, end, buffer, held: base..base, read_bytes: FIRST_READ_BYTES, unreadable })
+        let (buffer, care, bad_blocks) =
+            (AlignedBuf::default(), Care::Patient, BadBlocks::new(Arc::clone(fs)));
+        Ok(Self {
+            file,
+            path,
+            base,
+            end,
+            buffer,
+            held: base..base,
+            read_bytes: FIRST_READ_BYTES,
+            care,
+            bad_blocks,
+        })
+    }
+
+    /// The first block from `offset` on that would not read, and so shows as zeros.
+    pub fn bad_block_from(&self, offset: u64) -> Option<u64> {
+        self.bad_blocks.first_from(offset.saturating_sub(self.base)).map(|block| self.base + block)
+    }
+
+    /// Has the next bytes come from the disk, and not from any cache.
+    pub fn refresh(&mut self) -> Result<(), FileError> {
+        self.forget();
+        self.read_bytes = FIRST_READ_BYTES;
+        self.file.drop_cache().at("drop the cache of", &self.path)
     }
 
     pub fn path(&self) -> &Path {
@@ -82,8 +121,10 @@ impl Window {
         if self.buffer.len() < len || (self.buffer.is_swollen() && self.buffer.len() > 2 * len) {
             self.buffer = AlignedBuf::zeros(len);
         }
-        let count = match read_blocks(&*self.file, &mut self.buffer[..len], start) {
-            Err(error) if is_media_error(&error) => self.load_block_by_block(start, len),
+        let count = match self.care.read(&*self.file, &mut self.buffer[..len], start) {
+            Err(error) if is_media_error(&error) && self.care != Care::Impatient => {
+                self.load_block_by_block(start, (block_ceil(needed.end - self.base) - start) as usize)
+            }
             other => other,
         };
         let count = count.at("read", &self.path)?;
@@ -91,32 +132,41 @@ impl Window {
         Ok(())
     }
 
+    /// Reads only the blocks that are needed, so that none is given up before its turn. Bad ones show as zeros.
     #[cold]
     fn load_block_by_block(&mut self, start: u64, len: usize) -> io::Result<usize> {
+        self.read_bytes = FIRST_READ_BYTES;
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;
-            match read_block_patiently(&*self.file, block, offset)? {
+            let read = || self.care.read(&*self.file, block, offset);
+            match self.bad_blocks.read((&*self.file, &self.path), offset, read)? {
                 Some(count) if count < BLOCK_BYTES => return Ok(index * BLOCK_BYTES + count),
-                Some(_) => self.unreadable.remove(&(self.base + offset)),
-                None => {
-                    block.fill(0);
-                    self.unreadable.insert(self.base + offset)
-                }
-            };
+                Some(_) => {}
+                None => block.fill(0),
+            }
         }
         Ok(len)
     }
 }
 
-/// Reads one block, retrying; `None` if the disk keeps failing on it.
-fn read_block_patiently(file: &dyn File, block: &mut [u8], offset: u64) -> io::Result<Option<usize>> {
-    for _ in 0..READ_ATTEMPTS {
-        match read_blocks(file, block, offset) {
-            Err(error) if is_media_error(&error) => {}
-            other => return other.map(Some),
+impl Care {
+    fn read(self, file: &dyn File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut count = read_blocks(file, buffer, offset)?;
+        if self != Self::ReadTwice {
+            return Ok(count);
         }
+        let mut again = AlignedBuf::zeros(buffer.len());
+        for _ in 0..COMPARISONS {
+            file.drop_cache()?;
+            let recount = read_blocks(file, &mut again, offset)?;
+            if buffer[..count] == again[..recount] {
+                return Ok(count);
+            }
+            buffer.copy_from_slice(&again);
+            count = recount;
+        }
+        Err(Errno::IO.into())
     }
-    Ok(None)
 }
 
 /// Like `read_full_at`, but it stays aligned: it takes a partial block for the end only where the file does end.
@@ -134,9 +184,4 @@ fn read_blocks(file: &dyn File, buffer: &mut [u8], offset: u64) -> io::Result<us
         }
     }
     Ok(filled)
-}
-
-/// Whether the error is about these blocks, and not about descriptors, permissions or the mount.
-fn is_media_error(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG | Errno::NODATA | Errno::ILSEQ))
 }

@@ -108,6 +108,11 @@ impl Contents {
         self.cached.blocks.iter().flatten().count() as u64
     }
 
+    pub fn first_hole(&self) -> u64 {
+        let whole = self.cached.blocks.iter().take_while(|block| block.is_some()).count();
+        self.len().min((whole * BLOCK_BYTES) as u64)
+    }
+
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> usize {
         let count = self.len().saturating_sub(offset).min(buffer.len() as u64) as usize;
         let mut done = 0;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
 
@@ -61,6 +62,9 @@ pub(super) enum Effect {
     Fail(Errno),
     Short,
     Ignore,
+    /// Zeros in place of the bytes between these offsets.
+    Blank(u64, u64),
+    Panic,
 }
 
 /// A rule that makes operations of one kind go wrong: all of them, unless it is narrowed.
@@ -76,11 +80,14 @@ pub struct Fault {
     spared: u64,
     left: u64,
     chance: f64,
+    lasts: Duration,
+    first_strike: Option<SystemTime>,
 }
 
 impl Fault {
     fn new(op: Op, effect: Effect) -> Self {
-        Self { op, effect, path: String::new(), bytes: None, spared: 0, left: u64::MAX, chance: 1.0 }
+        let (path, lasts, first_strike) = (String::new(), Duration::MAX, None);
+        Self { op, effect, path, bytes: None, spared: 0, left: u64::MAX, chance: 1.0, lasts, first_strike }
     }
 
     /// `EIO`. A failed write may have written a part. A failed file sync gives up some or all of the
@@ -107,6 +114,16 @@ impl Fault {
     /// Reads give only a part of their bytes. Direct ones give whole blocks.
     pub fn short_reads() -> Self {
         Self::new(Op::Read, Effect::Short)
+    }
+
+    /// Reads report success, and give zeros for these bytes. What is stored stays as it is.
+    pub fn wrong_reads(bytes: Range<u64>) -> Self {
+        Self::new(Op::Read, Effect::Blank(bytes.start, bytes.end)).within(bytes)
+    }
+
+    /// The calling thread panics, before the operation has done anything.
+    pub fn panic(op: Op) -> Self {
+        Self::new(op, Effect::Panic)
     }
 
     /// File syncs report success and do nothing. A suite that passes with this proves nothing.
@@ -144,12 +161,23 @@ impl Fault {
         Self { chance, ..self }
     }
 
-    pub(super) fn strike(&mut self, operation: &Operation<'_>, rng: &mut fastrand::Rng) -> Option<Effect> {
+    /// Passes this long after its first strike, by the disk's clock.
+    pub fn lasting(self, time: Duration) -> Self {
+        Self { lasts: time, ..self }
+    }
+
+    pub(super) fn strike(
+        &mut self,
+        operation: &Operation<'_>,
+        now: SystemTime,
+        rng: &mut fastrand::Rng,
+    ) -> Option<Effect> {
         let overlaps = |bad: &Range<u64>| bad.start < operation.bytes.end && operation.bytes.start < bad.end;
         let matches = self.op == operation.op
             && self.bytes.as_ref().is_none_or(overlaps)
             && operation.path.to_string_lossy().contains(&self.path);
-        if !matches || self.left == 0 {
+        let age = self.first_strike.and_then(|first| now.duration_since(first).ok());
+        if !matches || self.left == 0 || age.is_some_and(|age| age >= self.lasts) {
             return None;
         }
         if self.spared > 0 {
@@ -158,6 +186,7 @@ impl Fault {
         }
         (rng.f64() < self.chance).then(|| {
             self.left -= 1;
+            self.first_strike.get_or_insert(now);
             self.effect
         })
     }

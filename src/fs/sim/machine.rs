@@ -97,8 +97,10 @@ impl Machine {
         if self.is_halted() {
             return Err(io::Error::other("the simulated machine has crashed"));
         }
-        let effect = self.faults.iter_mut().find_map(|fault| fault.strike(operation, &mut self.rng));
+        let effect =
+            self.faults.iter_mut().find_map(|fault| fault.strike(operation, self.clock, &mut self.rng));
         self.faults_struck += u64::from(effect.is_some());
+        assert!(effect != Some(Effect::Panic), "a panic was injected at {operation}");
         Ok(effect)
     }
 
@@ -124,6 +126,7 @@ impl Machine {
         if self.tree.get(&entry).is_none() && self.free_blocks() == 0 {
             return Err(Errno::NOSPC.into());
         }
+        self.tree.make_room_for(&entry, true);
         self.tree.create(entry, kind, self.clock)
     }
 

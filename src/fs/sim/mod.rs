@@ -138,7 +138,8 @@ impl SimDisk {
     }
 
     /// Leaves `bytes` free. Files use whole 4 KiB blocks, holes none, and deleting gives space back.
-    /// With no block free, creating a file or directory fails too. A new disk has 1 TiB.
+    /// With no block free, creating a file or directory fails too, and so does a rename in a directory
+    /// that has no room for the new name beside the old. A new disk has 1 TiB.
     pub fn set_free_space(&self, bytes: u64) {
         let mut machine = self.0.lock();
         machine.space = Space::Blocks(machine.tree.used_blocks() + bytes / BLOCK_BYTES as u64);
@@ -149,13 +150,20 @@ impl SimDisk {
         self.0.lock().space = Space::Hogged;
     }
 
+    /// Makes directories grow by this many bytes of names at a time, and not by 4 KiB, so that a few
+    /// files fill one. A name takes 8 bytes more than its length.
+    pub fn set_directory_block(&self, bytes: usize) {
+        self.0.lock().tree.directory_block_bytes = bytes.max(1);
+    }
+
     /// Whether a new file gets the lowest free inode number, as at first, or one never used.
     /// A file that reuses a number never survives without the removal that freed it.
     pub fn reuse_inodes(&self, reuse: bool) {
         self.0.lock().tree.reuse_inodes = reuse;
     }
 
-    /// Moves the clock on. By itself it moves a millisecond for each changing operation.
+    /// Moves the clock on. By itself it moves a millisecond for each changing operation, and
+    /// by the length of each [`pause`](FileSystem::pause), which takes no real time.
     pub fn advance_clock(&self, by: Duration) {
         self.0.lock().clock += by;
     }

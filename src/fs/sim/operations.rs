@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use rustix::io::Errno;
@@ -104,6 +104,15 @@ impl FileSystem for SimDisk {
         Ok(if_found(machine.tree.find(path))?.filter(|node| machine.locks.contains(node)).map(|_| 1))
     }
 
+    /// There is only the one process.
+    fn find_writer(&self, _: &[PathBuf]) -> io::Result<Option<u32>> {
+        Ok(None)
+    }
+
+    fn pause(&self, time: Duration) {
+        self.advance_clock(time);
+    }
+
     fn now(&self) -> SystemTime {
         self.0.lock().clock
     }
@@ -125,6 +134,10 @@ fn rename(machine: &mut Machine, from: &Path, to: &Path, replace: bool) -> io::R
     }
     if source != target && steps(to).starts_with(&steps(from)) {
         return Err(Errno::INVAL.into());
+    }
+    if machine.tree.get(&source).is_some() && !machine.tree.make_room_for(&target, machine.free_blocks() > 0)
+    {
+        return Err(Errno::NOSPC.into());
     }
     machine.tree.rename(source, target, machine.clock)
 }
@@ -185,6 +198,12 @@ impl File for SimFile {
         }
         let count = match machine.begin(&self.transfer(Op::Read, buffer, offset)?)? {
             Some(Effect::Fail(errno)) => return Err(errno.into()),
+            Some(Effect::Blank(start, end)) => {
+                let count = machine.tree.file(self.node)?.read(buffer, offset);
+                let index = |at: u64| at.saturating_sub(offset).min(count as u64) as usize;
+                buffer[index(start)..index(end)].fill(0);
+                return Ok(count);
+            }
             Some(_) => self.part(buffer.len(), &mut machine.rng),
             None => buffer.len(),
         };
@@ -241,6 +260,12 @@ impl File for SimFile {
         let mut machine = self.disk.0.lock();
         machine.attempt(Op::Stat, &self.path)?;
         Ok(machine.tree.metadata(self.node))
+    }
+
+    fn first_hole(&self) -> io::Result<u64> {
+        let mut machine = self.disk.0.lock();
+        machine.attempt(Op::Stat, &self.path)?;
+        Ok(machine.tree.file(self.node)?.first_hole())
     }
 }
 

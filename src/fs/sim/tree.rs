@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use rustix::io::Errno;
 
 use super::contents::Contents;
-use crate::fs::{FileId, FileKind, Metadata};
+use crate::fs::{BLOCK_BYTES, FileId, FileKind, Metadata};
 
 /// Names a file or directory for good, as an inode number does not.
 pub(super) type NodeId = u64;
@@ -31,9 +31,15 @@ struct Node {
     contents: Option<Arc<Contents>>,
     named: bool,
     handles: usize,
+    /// The bytes that a directory has for names. As on ext4, it never shrinks.
+    room: usize,
 }
 
 impl Node {
+    fn new(inode: u64, contents: Option<Arc<Contents>>, now: SystemTime) -> Self {
+        Self { inode, created: now, modified: now, contents, named: true, handles: 0, room: 0 }
+    }
+
     fn is_live(&self) -> bool {
         self.named || self.handles > 0
     }
@@ -73,6 +79,7 @@ pub(super) struct Tree {
     unsynced: Vec<Move>,
     last_id: NodeId,
     pub reuse_inodes: bool,
+    pub directory_block_bytes: usize,
 }
 
 /// The names that lead from the root to `path`.
@@ -94,14 +101,14 @@ fn children(names: &Names, dir: NodeId) -> impl Iterator<Item = (&OsString, Node
 
 impl Tree {
     pub fn new(now: SystemTime) -> Self {
-        let root = Node { inode: ROOT, created: now, modified: now, contents: None, named: true, handles: 0 };
         Self {
-            nodes: BTreeMap::from([(ROOT, root)]),
+            nodes: BTreeMap::from([(ROOT, Node::new(ROOT, None, now))]),
             cached: Arc::default(),
             durable: Arc::default(),
             unsynced: Vec::new(),
             last_id: ROOT,
             reuse_inodes: true,
+            directory_block_bytes: BLOCK_BYTES,
         }
     }
 
@@ -208,9 +215,24 @@ impl Tree {
         self.last_id += 1;
         let (id, inode) = (self.last_id, self.free_inode());
         let contents = (kind == FileKind::File).then(Arc::default);
-        self.nodes.insert(id, Node { inode, created: now, modified: now, contents, named: true, handles: 0 });
+        self.nodes.insert(id, Node::new(inode, contents, now));
         self.record(Move { node: id, from: None, to: Some(entry), inode: Some(inode) }, now);
         Ok(id)
+    }
+
+    /// Says whether the directory has room for the name, having grown if it must and may.
+    pub fn make_room_for(&mut self, entry: &Entry, may_grow: bool) -> bool {
+        if self.get(entry).is_some() {
+            return true;
+        }
+        let names = children(&self.cached, entry.0).map(|(name, _)| name).chain([&entry.1]);
+        let needed: usize = names.map(|name| 8 + name.len().next_multiple_of(4)).sum();
+        let block = self.directory_block_bytes;
+        let dir = self.node_mut(entry.0);
+        if may_grow {
+            dir.room = dir.room.max(needed.next_multiple_of(block));
+        }
+        needed <= dir.room.max(block)
     }
 
     fn free_inode(&self) -> u64 {

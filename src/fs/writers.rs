@@ -1,0 +1,81 @@
+//! Finds out whether a process has a file open for writing.
+//!
+//! The kernel grants a read lease only on a file that nobody has open for writing, in whatever container.
+//! Only the file's owner and root may ask. `/proc` names the process, and stands in where asking is refused.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::real::id_of;
+use super::{FileId, if_found, lock};
+
+pub(super) fn find(paths: &[PathBuf]) -> io::Result<Option<u32>> {
+    let (mut doubtful, mut refusal) = (Vec::new(), None);
+    for path in paths {
+        let Some(id) = if_found(fs::metadata(path))?.map(|metadata| id_of(&metadata)) else { continue };
+        match lock::unless_held(id, || if_found(is_open_for_writing(path))) {
+            None | Some(Ok(None | Some(false))) => {}
+            Some(Ok(Some(true))) => return Ok(Some(search_processes(&[(path, id)]).unwrap_or(0))),
+            Some(Err(error)) => {
+                doubtful.push((&**path, id));
+                refusal = Some(format!("cannot take a lease on {}: {error}", path.display()));
+            }
+        }
+    }
+    let Some(refusal) = refusal else { return Ok(None) };
+    search_processes(&doubtful).map(Some).ok_or_else(|| io::Error::new(ErrorKind::Unsupported, refusal))
+}
+
+#[cfg(target_os = "linux")]
+fn is_open_for_writing(path: &Path) -> io::Result<bool> {
+    use std::ffi::c_int;
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{Mode, OFlags};
+
+    const F_SETSIG: c_int = 10;
+    const F_SETLEASE: c_int = 1024;
+    const F_RDLCK: c_int = 0;
+    const F_UNLCK: c_int = 2;
+
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+    #[allow(unsafe_code)]
+    let control = |command: c_int, argument: c_int| {
+        unsafe extern "C" {
+            fn fcntl(descriptor: c_int, command: c_int, ...) -> c_int;
+        }
+        // SAFETY: the descriptor is open, and these commands take an integer and touch no memory.
+        let result = unsafe { fcntl(file.as_raw_fd(), command, argument) };
+        if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    };
+    // A writer that comes meanwhile would raise SIGIO, which ends a process. This one is ignored.
+    control(F_SETSIG, rustix::process::Signal::URG.as_raw())?;
+    match control(F_SETLEASE, F_RDLCK) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(true),
+        granted => granted.and_then(|()| control(F_SETLEASE, F_UNLCK)).map(|()| false),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_open_for_writing(_: &Path) -> io::Result<bool> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// Processes that end meanwhile, or are closed to this user, cannot be seen and are passed over.
+fn search_processes(files: &[(&Path, FileId)]) -> Option<u32> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let writes_to_one = |descriptor: fs::DirEntry| {
+        // By name first, since a look at a file on a dead mount would hang.
+        let target = fs::read_link(descriptor.path()).ok()?;
+        let mut namesakes = files.iter().filter(|(path, _)| path.file_name() == target.file_name());
+        let is_writable = || Some(descriptor.metadata().ok()?.permissions().mode() & 0o200 != 0);
+        let is_same = |id| fs::metadata(descriptor.path()).is_ok_and(|metadata| id_of(&metadata) == id);
+        (namesakes.any(|(_, id)| is_same(*id)) && is_writable()?).then_some(())
+    };
+    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
+        let pid = process.file_name().to_str()?.parse().ok()?;
+        fs::read_dir(process.path().join("fd")).ok()?.flatten().find_map(writes_to_one).map(|()| pid)
+    })
+}
