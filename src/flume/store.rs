@@ -46,7 +46,7 @@ pub struct Store {
     pub(super) checkpoint_dir: PathBuf,
     pub(super) dir_count: usize,
     pub(super) read_errors: ReadErrors,
-    /// Another process, if one holds a lock on the data.
+    /// The process that is writing the logs, if there is one.
     pub(super) holder: Option<u32>,
     /// The highest number of a `.meta` file or log.
     pub(super) last_number: u32,
@@ -61,7 +61,7 @@ impl Store {
         data_dirs: &[PathBuf],
         read_errors: ReadErrors,
     ) -> Result<Option<Self>, Error> {
-        let (mut logs, mut holder, mut last_number) = (Vec::new(), None, 0);
+        let (mut logs, mut last_number) = (Vec::<Log>::new(), 0);
         for (index, dir) in data_dirs.iter().enumerate() {
             for name in if_found(fs.list_dir(dir)).at("list", dir)?.unwrap_or_default() {
                 let Some(name) = name.to_str() else { continue };
@@ -70,13 +70,12 @@ impl Store {
                     logs.extend(describe(&*fs, dir.join(name), number, index)?);
                 }
             }
-            let lock = dir.join("in_use.lock");
-            // The lock file may be closed to a user who can read the logs.
-            holder = holder.or(match fs.lock_holder(&lock) {
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
-                other => other.at("test the lock on", &lock)?.filter(|pid| *pid != std::process::id()),
-            });
         }
+        // A running Flume holds no lock, but keeps its newest logs open for writing.
+        let holder = match fs.find_writer(&Vec::from_iter(logs.iter().map(|log| log.path.clone()))) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => None,
+            other => other.at("tell whether Flume runs in", checkpoint_dir)?,
+        };
         logs.sort_by_key(|log| log.number);
         if let Some([one, other]) = logs.array_windows().find(|[one, other]| one.number == other.number) {
             return Err(Error::SameNumber(one.path.clone(), other.path.clone()));
@@ -106,6 +105,13 @@ impl Store {
     /// A reader of single events.
     pub fn events(&self) -> Events {
         Events::new(self)
+    }
+
+    /// Has the next reads of the logs go to the disk.
+    pub fn drop_caches(&self) -> Result<(), FileError> {
+        let drop_cache =
+            |path| self.fs.open(path, Open::Read).and_then(|file| file.drop_cache()).at("open", path);
+        self.logs.iter().try_for_each(|log| drop_cache(&log.path))
     }
 
     /// Reads every log and works out what is queued. `progress` hears how many more bytes are done;

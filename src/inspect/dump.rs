@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::inspector::{Contents, Meter};
 use super::log::Log;
-use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, queue};
+use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, queue};
 use crate::api::CursorValue;
 use crate::channel::file::layout::SegmentFile;
 use crate::channel::file::record::Record;
@@ -262,8 +262,8 @@ pub(super) fn text(detail: String) -> Details<'static> {
 
 /// A cursor's value: as it is if it is plain text, or else in hex.
 pub(super) fn cursor_text(value: &CursorValue) -> String {
-    match str::from_utf8(&value.bytes) {
-        Ok(text) if !text.contains(char::is_control) => text.to_owned(),
-        _ => value.bytes.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02x}")),
+    match positions::text(&value.bytes) {
+        Some(text) => text.to_owned(),
+        None => value.bytes.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02x}")),
     }
 }

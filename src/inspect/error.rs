@@ -64,6 +64,16 @@ pub enum Error {
         /// The events that were imported before it.
         imported: u64,
     },
+    /// An import failed after it had begun.
+    #[error("{cause}. The import stopped after {}", super::import::progress_text(*imported, *is_resumable))]
+    Stopped {
+        /// Why.
+        cause: Box<Error>,
+        /// How many events from the start of the input are in the channel.
+        imported: u64,
+        /// Whether the input is a file, so that the same import goes on from there.
+        is_resumable: bool,
+    },
     /// The last import was of the same file.
     #[error("this file has been imported already; add --again to queue its events a second time")]
     AlreadyImported,
@@ -73,6 +83,12 @@ pub enum Error {
          or `export` the events to keep and `import` them into a new channel"
     )]
     TooScattered(u64),
+    /// The disk has no room for the list of the runs that the queue would be left in.
+    #[error(
+        "the disk is too full to record so scattered a removal, and nothing was dropped; free some space, \
+         or drop the oldest events with --seq"
+    )]
+    NoRoomToScatter,
     /// The source and the destination of a move are one channel, or copies of one.
     #[error("the source and the destination are the same channel, or copies of one")]
     SameChannel,

@@ -3,10 +3,11 @@
 use std::io::Read;
 
 use md5::{Digest, Md5};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::jsonl::EventReader;
-use super::{Error, Inspector, cursor};
+use super::{Error, Inspector, count, cursor};
 use crate::api::CursorUpdate;
 use crate::channel::file::FileChannel;
 use crate::event::{Batch, EventRef};
@@ -40,6 +41,35 @@ pub struct Imported {
     pub queued_events: u64,
 }
 
+/// How far an import has got, for a thread that is about to end the process.
+#[derive(Debug, Default)]
+pub struct Tally(Mutex<Count>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Count {
+    /// How many events from the start of the input are in the channel.
+    events: u64,
+    is_resumable: bool,
+}
+
+impl Tally {
+    /// Tells `stop` in words what is imported. No commit is under way while it runs.
+    pub fn hold<T>(&self, stop: impl FnOnce(String) -> T) -> T {
+        let count = self.0.lock();
+        stop(progress_text(count.events, count.is_resumable))
+    }
+
+    fn commit(&self, importer: &mut Importer<'_>, cursors: &[CursorUpdate]) -> Result<(), Error> {
+        let (mut count, events) = (self.0.lock(), importer.batch.len() as u64);
+        importer.commit(cursors).map(|()| count.events += events)
+    }
+}
+
+pub(super) fn progress_text(events: u64, is_resumable: bool) -> String {
+    let rest = if is_resumable { "the same command goes on from there" } else { "the rest is not imported" };
+    format!("the first {} of the input; {rest}", count(events, "event"))
+}
+
 /// How far the import of a file has got. Its key is the file's digest.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Place {
@@ -50,20 +80,32 @@ struct Place {
 impl Inspector {
     /// Puts the events at the end of the queue, whatever its capacity.
     pub fn import(&self, input: Input<'_>) -> Result<Imported, Error> {
+        self.import_tallied(input, &Tally::default())
+    }
+
+    /// Like [`import`](Self::import), keeping `tally` up to date for another thread.
+    pub fn import_tallied(&self, input: Input<'_>, tally: &Tally) -> Result<Imported, Error> {
         self.log_to_fill()?;
-        let (imported, channel) = match input {
+        let (outcome, channel) = match input {
             Input::File { bytes, again } => {
+                tally.0.lock().is_resumable = true;
                 let (key, channel) = (self.check_file(bytes)?, self.open()?);
-                (self.import_file(&channel, bytes, &key, again)?, channel)
+                (self.import_file(&channel, bytes, &key, again, tally), channel)
             }
             Input::Stream(stream) => {
                 let channel = self.open()?;
-                (self.import_stream(&channel, stream)?, channel)
+                (self.import_stream(&channel, stream, tally), channel)
             }
         };
         let queued_events = channel.len();
-        channel.close()?;
-        Ok(Imported { queued_events, ..imported })
+        match outcome.and_then(|imported| Ok(channel.close().map(|()| imported)?)) {
+            Ok(imported) => Ok(Imported { queued_events, ..imported }),
+            Err(cause @ (Error::Channel(_) | Error::Input(_))) => {
+                let Count { events, is_resumable } = *tally.0.lock();
+                Err(Error::Stopped { cause: Box::new(cause), imported: events, is_resumable })
+            }
+            Err(other) => Err(other),
+        }
     }
 
     /// Checks every line, and returns the file's digest.
@@ -81,6 +123,7 @@ impl Inspector {
         bytes: &[u8],
         key: &str,
         again: bool,
+        tally: &Tally,
     ) -> Result<Imported, Error> {
         let (mut skipped_events, mut last_updates) = (0, Vec::new());
         for earlier in channel.cursors(OWNER)? {
@@ -92,21 +135,27 @@ impl Inspector {
                 _ => {}
             }
         }
+        tally.0.lock().events = skipped_events;
         let (mut reader, meter) = (EventReader::new(bytes), self.meter(bytes.len() as u64));
         let (mut importer, mut place) = (Importer::new(channel, OWNER), Place::default());
         while let Some((event, line_bytes)) = reader.next()? {
             meter.add(line_bytes);
             place.events += 1;
             if place.events > skipped_events && importer.push(event.view()) {
-                importer.commit(&[cursor::encode(key, &place)])?;
+                tally.commit(&mut importer, &[cursor::encode(key, &place)])?;
             }
         }
         last_updates.push(cursor::encode(key, &Place { finished: true, ..place }));
-        importer.commit(&last_updates)?;
+        tally.commit(&mut importer, &last_updates)?;
         Ok(Imported { events: importer.committed, skipped_events, queued_events: 0 })
     }
 
-    fn import_stream(&self, channel: &FileChannel, stream: &mut dyn Read) -> Result<Imported, Error> {
+    fn import_stream(
+        &self,
+        channel: &FileChannel,
+        stream: &mut dyn Read,
+        tally: &Tally,
+    ) -> Result<Imported, Error> {
         let (mut reader, meter) = (EventReader::new(stream), self.meter(0));
         let mut importer = Importer::new(channel, OWNER);
         let end = loop {
@@ -116,10 +165,10 @@ impl Inspector {
             };
             meter.add(line_bytes);
             if importer.push(event.view()) {
-                importer.commit(&[])?;
+                tally.commit(&mut importer, &[])?;
             }
         };
-        importer.commit(&[])?;
+        tally.commit(&mut importer, &[])?;
         match end {
             Err(Error::Line { line, cause, .. }) => {
                 Err(Error::Line { line, cause, imported: importer.committed })

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::import::Importer;
 use super::queue::{self, Queue, Step};
 use super::{Error, Filter, Inspector, JsonLines, Numbers, cursor};
-use crate::api::{Channel, CursorUpdate};
+use crate::api::{Channel, ChannelError, CursorUpdate};
 use crate::channel::file::FileChannel;
 use crate::channel::file::queue::Span;
 use crate::event::{Event, EventRef, HeaderBuf};
@@ -73,7 +73,14 @@ impl Inspector {
         }
         let (mut selection, dir) = (saved?, parent_dir(save).unwrap_or(save));
         fs.sync_dir(dir).at("sync", dir)?;
-        remove(&channel, std::mem::take(&mut selection.spans))?;
+        match remove(&channel, std::mem::take(&mut selection.spans)) {
+            // The events are still queued, so importing the file would repeat them.
+            Err(Error::Channel(ChannelError::Full(_))) => {
+                fs.remove_file(save).at("remove", save)?;
+                return Err(Error::NoRoomToScatter);
+            }
+            other => other?,
+        }
         close(&channel)?;
         Ok(selection)
     }

@@ -70,7 +70,7 @@ impl Inspector {
         let log = Log::read_locked(&this.options, this.mode)?;
         let (mut salvaged, mut importer) =
             (Ledger::read(log.state())?.salvaged, Importer::new(&channel, ledger::OWNER));
-        salvage::each(&log, tails, &mut salvaged, |find, salvaged| {
+        salvage::each(&log, &[], tails, &mut salvaged, |find, salvaged| {
             if importer.push(find.event) {
                 importer.commit(&[Ledger::note_salvaged(salvaged)])
             } else {
@@ -130,7 +130,15 @@ impl Inspector {
             }
         }
         let mut sources: Vec<(String, Numbers)> = Vec::new();
-        salvage::each(log, tails, &mut Ledger::read(log.state())?.salvaged, |find, _| {
+        let mut ahead = Vec::new();
+        if !log.found.listing.copies.is_empty() {
+            let queue = log.queue();
+            queue.obstacles(&self.meter(queue.bytes()), |obstacle| {
+                ahead.push(obstacle.loss);
+                Ok(())
+            })?;
+        }
+        salvage::each(log, &ahead, tails, &mut Ledger::read(log.state())?.salvaged, |find, _| {
             let what = if is_tail(find.loss) { "the torn tail in " } else { "" };
             let source = format!("{what}{}", find.file.path().display());
             let run = find.seq..find.seq + 1;

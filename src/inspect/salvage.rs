@@ -7,6 +7,7 @@ use super::{Error, Numbers, Tails};
 use crate::channel::file::layout::SegmentFile;
 use crate::channel::file::record::Record;
 use crate::channel::file::scanner::Content;
+use crate::channel::file::window::Care;
 use crate::channel::file::{Loss, LossCause};
 use crate::event::EventRef;
 
@@ -14,14 +15,18 @@ use crate::event::EventRef;
 const SKIP_SIGN: u64 = 1 << 31;
 
 /// Visits each event that is not in `salvaged`, in the log's order, having added it there.
+/// `ahead` is the damage among the queued events, which the channel has not come to yet.
 pub(super) fn each(
     log: &Log,
+    ahead: &[Loss],
     tails: Tails,
     salvaged: &mut Numbers,
     mut visit: impl FnMut(Find<'_>, &Numbers) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let live = log.queue().numbers();
-    let mut losses: Vec<_> = log.losses().filter(|loss| tails == Tails::PutBack || !is_tail(loss)).collect();
+    let is_deliverable = |seq| live.contains(seq) && !ahead.iter().any(|loss| loss.events.contains(&seq));
+    let mut losses: Vec<_> =
+        log.losses().chain(ahead).filter(|loss| tails == Tails::PutBack || !is_tail(loss)).collect();
     losses.sort_by_key(|loss| (*loss.segments.start(), loss.offset));
     for loss in losses {
         let unseen = unseen_numbers(log, loss)?;
@@ -31,7 +36,7 @@ pub(super) fn each(
         for file in files_of(log, loss) {
             each_put(log, file, Some(loss), |seq, event| {
                 let was_lost = loss.events.contains(&seq) || unseen.contains(&seq);
-                if !was_lost || live.contains(seq) || salvaged.contains(seq) {
+                if !was_lost || is_deliverable(seq) || salvaged.contains(seq) {
                     return Ok(());
                 }
                 salvaged.insert(seq..seq + 1);
@@ -55,7 +60,14 @@ pub(super) fn files_of<'a>(log: &'a Log, loss: &Loss) -> Vec<&'a SegmentFile> {
     match log.saved_tail(loss) {
         Some(file) => vec![file],
         None if loss.segments.is_empty() => Vec::new(),
-        None => log.segments().range(loss.segments.clone()).map(|(_, file)| file).collect(),
+        None => {
+            let copies = log.found.listing.copies.iter().filter(|file| loss.segments.contains(&file.number));
+            let mut files = Vec::from_iter(
+                copies.chain(log.segments().range(loss.segments.clone()).map(|(_, file)| file)),
+            );
+            files.sort_by_key(|file| file.number);
+            files
+        }
     }
 }
 
@@ -66,7 +78,9 @@ pub(super) fn each_put(
     loss: Option<&Loss>,
     mut visit: impl FnMut(u64, EventRef<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let Some(mut scanner) = log.scanner(file)? else { return Ok(()) };
+    let Some(scanner) = log.scanner(file)? else { return Ok(()) };
+    // What is passed over here counts as lost for good. A running agent may be writing the file.
+    let mut scanner = scanner.with_care(if log.holder.is_some() { Care::Patient } else { Care::ReadTwice });
     let loss = loss.filter(|loss| *loss.segments.start() == file.number);
     if let Some(tail) = loss.filter(|loss| is_tail(loss)) {
         scanner.seek(tail.offset, tail.events.start);

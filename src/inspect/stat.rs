@@ -1,6 +1,7 @@
 //! `stat`: what a channel holds, from its last segment alone.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -8,7 +9,8 @@ use super::dump::cursor_text;
 use super::inspector::Contents;
 use super::ledger::Ledger;
 use super::log::{Log, is_tail};
-use super::{Error, Finding, Format, Inspector, Numbers, Time, flume};
+use super::{Error, Finding, Format, Inspector, Numbers, Time, flume, positions};
+use crate::channel::file::Options;
 use crate::channel::file::checkpoint::Checkpoint;
 use crate::channel::file::layout::SegmentFile;
 use crate::fs::{At, if_found};
@@ -44,8 +46,8 @@ pub struct Stat {
     pub cursors: Vec<CursorStat>,
     /// The segments, or Flume's logs.
     pub segments: Vec<SegmentStat>,
-    /// The folders of dead-letter channels that are kept in this one's.
-    pub dead_letter_dirs: Vec<String>,
+    /// The dead-letter channels that are kept in this one's folder.
+    pub dead_letters: Vec<DeadLetters>,
     /// Whether Flume's files lie beside logchute's.
     pub beside_flume: bool,
 }
@@ -59,8 +61,21 @@ pub struct CursorStat {
     pub key: String,
     /// Its value, in hex unless it is text.
     pub value: String,
+    /// What that means, in words.
+    pub description: String,
     /// Whether damage may have hidden a newer value.
     pub suspect: bool,
+}
+
+/// One dead-letter channel.
+#[derive(Clone, Debug, Serialize)]
+pub struct DeadLetters {
+    /// Its folder.
+    pub dir: String,
+    /// The events in it; `None` if it cannot be read.
+    pub events: Option<u64>,
+    /// Why it cannot be read.
+    pub error: Option<String>,
 }
 
 /// One segment or Flume log.
@@ -85,14 +100,19 @@ impl Inspector {
             Contents::Flume(store) => flume::stat(self, &store)?,
             Contents::Log(log) => self.stat_log(&log)?,
         };
-        let mut dead_letter_dirs = Vec::new();
         let dir = self.options.data_dirs[0].join("dead-letters");
-        for name in if_found(self.options.fs.list_dir(&dir)).at("list", &dir)?.unwrap_or_default() {
-            dead_letter_dirs.push(dir.join(name).display().to_string());
-        }
-        dead_letter_dirs.sort();
+        let mut names = if_found(self.options.fs.list_dir(&dir)).at("list", &dir)?.unwrap_or_default();
+        names.sort();
+        let dead_letters = names.into_iter().map(|name| self.dead_letters(&dir.join(name))).collect();
         let data_dirs = self.options.data_dirs.iter().map(|dir| dir.display().to_string()).collect();
-        Ok(Stat { data_dirs, dead_letter_dirs, ..stat })
+        Ok(Stat { data_dirs, dead_letters, ..stat })
+    }
+
+    fn dead_letters(&self, dir: &Path) -> DeadLetters {
+        let log = Log::read(&Options { fs: self.options.fs.clone(), ..Options::new(dir) }, self.mode);
+        let events = log.map(|log| log.map_or(0, |log| log.state().live.events()));
+        let error = events.as_ref().err().map(Error::to_string);
+        DeadLetters { dir: dir.display().to_string(), events: events.ok(), error }
     }
 
     fn stat_log(&self, log: &Log) -> Result<Stat, Error> {
@@ -104,6 +124,7 @@ impl Inspector {
             owner: owner.to_owned(),
             key: key.to_owned(),
             value: cursor_text(value),
+            description: positions::describe(owner, key, value),
             suspect,
         });
         Ok(Stat {

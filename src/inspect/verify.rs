@@ -9,7 +9,7 @@ use super::inspector::Contents;
 use super::ledger::Ledger;
 use super::log::{Log, is_tail};
 use super::survey::{Gap, Surveys};
-use super::{Error, Finding, FindingKind, Format, Inspector, flume, queue};
+use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume, queue, salvage};
 use crate::channel::file::Loss;
 use crate::channel::file::checkpoint::Checkpoint;
 use crate::channel::file::layout::{CHECKPOINT_FILE, SegmentKind};
@@ -63,7 +63,7 @@ impl Inspector {
             verdict.lost_events -= by_chance;
             verdict.queued_events += by_chance;
         }
-        verdict.advice = self.advise(&log, &verdict);
+        verdict.advice = self.advise(&log, &verdict)?;
         if self.has_flume_files()? {
             verdict.advice.push("Flume's files are here too, and were not read; --flume reads them.".into());
         }
@@ -138,12 +138,21 @@ impl Inspector {
         Ok(findings)
     }
 
-    fn advise(&self, log: &Log, verdict: &Verdict) -> Vec<String> {
+    fn advise(&self, log: &Log, verdict: &Verdict) -> Result<Vec<String>, Error> {
+        let mut salvageable = 0;
+        salvage::each(log, &[], Tails::Leave, &mut Ledger::read(log.state())?.salvaged, |_, _| {
+            salvageable += 1;
+            Ok(())
+        })?;
         let found = |kind| verdict.findings.iter().any(|finding| finding.kind == kind);
         let is_done_with = |kind, number| kind == SegmentKind::SetAside && !log.needs(number);
         let spent = log.segments().values().filter(|file| is_done_with(file.kind, file.number));
+        let copies = log.found.listing.copies.iter().filter(|file| !log.needs(file.number));
+        let spent = spent.chain(copies).filter(|_| verdict.findings.is_empty() && salvageable == 0);
         let spent =
             spent.map(|file| format!("{} holds no queued event, and can be deleted.", file.path().display()));
+        let regained = (salvageable > 0)
+            .then(|| format!("`channel-inspect repair` can put back {}.", count(salvageable, "lost event")));
         let cases = [
             (
                 found(FindingKind::MissingDirectory),
@@ -174,7 +183,7 @@ impl Inspector {
             ),
         ];
         let advice = cases.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned());
-        advice.chain(spent.filter(|_| verdict.findings.is_empty())).collect()
+        Ok(advice.chain(regained).chain(spent).collect())
     }
 }
 

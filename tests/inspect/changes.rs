@@ -134,7 +134,8 @@ fn dead_letters_go_back_once_and_as_they_were_whatever_crashes() {
     let letters: Vec<_> =
         (60..75).map(|seq| event(seq).with_header("logchute.dead.reason", "too big")).collect();
     dead(&disk).creating().import(Input::Stream(&mut &lines(&letters)[..])).unwrap();
-    assert_eq!(inspector(&disk).stat().unwrap().dead_letter_dirs, ["/q/data/dead-letters/sink-k1"]);
+    let [listed] = &inspector(&disk).stat().unwrap().dead_letters[..] else { panic!("one is listed") };
+    assert_eq!((&*listed.dir, listed.events), ("/q/data/dead-letters/sink-k1", Some(15)));
     let put_back = |disk: &SimDisk| {
         dead(disk).move_events(&Filter::default(), &inspector(disk), DeadLetterHeaders::Remove).unwrap();
     };

@@ -8,6 +8,8 @@ mod changes;
 mod fixture;
 mod flume_reader;
 mod reading;
+mod runbook;
 mod specimen;
 mod takeover;
 mod tool;
+mod troubles;

@@ -2,6 +2,7 @@
 
 use logchute::Event;
 use logchute::agent::takeover::{self, Error};
+use logchute::api::ComponentError;
 use logchute::channel::file::{OpenError, Options};
 use logchute::fs::sim::{Damage, Fault, Op, SimDisk};
 use logchute::inspect::Inspector;
@@ -132,6 +133,44 @@ fn a_running_flume_is_detected_by_its_lock() {
     let disk = fixture.disk();
     let _lock = disk.fs().lock("/q/checkpoint/in_use.lock".as_ref()).unwrap();
     assert!(matches!(takeover::open(options(&fixture, &disk)), Err(Error::Open(OpenError::Locked { .. }))));
+}
+
+#[test]
+fn a_running_flume_is_noticed_though_it_has_dropped_its_lock() {
+    // The lock file may have been deleted too.
+    for name in ["data/in_use.lock", "checkpoint/checkpoint"] {
+        let (fixture, dir) = (Fixture::load("clean-stop"), tempfile::tempdir().unwrap());
+        fixture.unpack(dir.path());
+        let _open = std::fs::File::options().append(true).create(true).open(dir.path().join(name)).unwrap();
+        let mut agent = Agent::start(dir.path(), CONFIG);
+        agent.wait_until("it says either", || {
+            ["locked by", "is running"].iter().any(|it| agent.log().contains(it))
+        });
+        assert!(
+            agent.log().contains(&format!("locked by process {}", std::process::id())),
+            "{}",
+            agent.log()
+        );
+        assert!(!agent.exit_status().success() && !agent.log().contains("can be deleted"));
+    }
+}
+
+#[test]
+fn no_one_wrong_read_costs_an_event() {
+    let fixture = Fixture::load("interleaved").trimmed();
+    for spared in 0.. {
+        let disk = fixture.disk();
+        disk.inject(Fault::wrong_reads(2_000..2_100).on("log-").after(spared).times(1));
+        let outcome = takeover::open(options(&fixture, &disk)).map(drop).map_err(ComponentError::from);
+        assert!(matches!(outcome, Ok(()) | Err(ComponentError::Outage(_))), "{outcome:?}");
+        let has_struck = disk.faults_struck() > 0;
+        disk.clear_faults();
+        fixture.assert_delivered(&deliver(&fixture, &disk));
+        if !has_struck {
+            assert!(spared > 0);
+            break;
+        }
+    }
 }
 
 const CONFIG: &str = "

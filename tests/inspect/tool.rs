@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::fixture::{Fixture, parse_events, parse_lines};
 use crate::specimen::{events, put, take};
 
-fn command(dir: &TempDir, arguments: &str) -> Command {
+pub fn command(dir: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_channel-inspect"));
     command.args(arguments.split(' ')).current_dir(dir).stdin(Stdio::null());
     command
@@ -20,7 +20,7 @@ fn command(dir: &TempDir, arguments: &str) -> Command {
 
 /// Standard output, or standard error if the command could not run.
 #[track_caller]
-fn run(dir: &TempDir, arguments: &str, code: i32) -> String {
+pub fn run(dir: &TempDir, arguments: &str, code: i32) -> String {
     let output = command(dir, arguments).output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert_eq!(output.status.code(), Some(code), "{arguments}: {out}{errors}");
@@ -28,7 +28,7 @@ fn run(dir: &TempDir, arguments: &str, code: i32) -> String {
 }
 
 #[track_caller]
-fn expect(dir: &TempDir, arguments: &str, code: i32, text: &str) {
+pub fn expect(dir: &TempDir, arguments: &str, code: i32, text: &str) {
     let output = run(dir, arguments, code);
     assert!(output.contains(text), "{arguments}: {output}");
 }
@@ -39,7 +39,7 @@ fn json(dir: &TempDir, arguments: &str, code: i32) -> Value {
 }
 
 /// Events 2 to 19 in `q`.
-fn channel() -> TempDir {
+pub fn channel() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let channel = FileChannel::open(dir.path().join("q")).unwrap();
     put(&channel, 0..20);

@@ -10,13 +10,16 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, StdoutLock, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use args::{Cli, Command, Reading};
 use clap::{CommandFactory, Parser};
 use logchute::channel::file::Options;
 use logchute::cli::{self, Progress, Unit};
 use logchute::fs::At;
-use logchute::inspect::{DeadLetterHeaders, Error, Finding, Imported, Input, Inspector, JsonLines, Tails};
+use logchute::inspect::{
+    DeadLetterHeaders, Error, Finding, Imported, Input, Inspector, JsonLines, Tails, Tally,
+};
 use serde::Serialize;
 
 type Failure = Box<dyn std::error::Error>;
@@ -136,12 +139,34 @@ impl Session {
 
     fn import(&self, args: &args::Import) -> Result<Outcome, Failure> {
         let inspector = self.inspector(args.target.to_change()?, args.create)?;
+        let tally = Arc::new(Tally::default());
+        #[cfg(feature = "agent")]
+        self.report_at_signal(Arc::clone(&tally))?;
         let imported = match args.input.as_deref().filter(|path| *path != Path::new("-")) {
-            Some(path) => import_file(&inspector, path, args.again)?,
-            None => inspector.import(Input::Stream(&mut io::stdin().lock()))?,
+            Some(path) => import_file(&inspector, path, args.again, &tally)?,
+            None => inspector.import_tallied(Input::Stream(&mut io::stdin().lock()), &tally)?,
         };
         self.print(&imported, report::imported(&imported))?;
         Ok(Outcome::Clean)
+    }
+
+    /// The import may be waiting for input, so a signal ends the process from another thread, between two commits.
+    #[cfg(feature = "agent")]
+    fn report_at_signal(&self, tally: Arc<Tally>) -> io::Result<()> {
+        use signal_hook::consts::{SIGINT, SIGTERM};
+
+        let (mut signals, bar) = (signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?, self.bar.clone());
+        let report = move || {
+            signals.forever().next();
+            tally.hold(|progress| {
+                bar.finish();
+                cli::print_error(format_args!(
+                    "channel-inspect: a signal stopped the import after {progress}"
+                ));
+                std::process::exit(2)
+            })
+        };
+        std::thread::Builder::new().spawn(report).map(drop::<std::thread::JoinHandle<()>>)
     }
 
     fn drop_events(&self, args: args::Drop) -> Result<Outcome, Failure> {
@@ -206,15 +231,15 @@ fn buffered_stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
-fn import_file(inspector: &Inspector, path: &Path, again: bool) -> Result<Imported, Failure> {
+fn import_file(inspector: &Inspector, path: &Path, again: bool, tally: &Tally) -> Result<Imported, Failure> {
     let mut file = File::open(path).at("open", path)?;
     let metadata = file.metadata().at("examine", path)?;
     if !metadata.is_file() || metadata.len() == 0 {
-        return Ok(inspector.import(Input::Stream(&mut file))?);
+        return Ok(inspector.import_tallied(Input::Stream(&mut file), tally)?);
     }
     // SAFETY: the input is not meant to change while it is imported. Its bytes are copied out before they
     // are parsed, and a SIGBUS from a cut file or a bad disk is a crash like any other, which an import survives.
     #[allow(unsafe_code)]
     let bytes = unsafe { memmap2::Mmap::map(&file) }.at("map", path)?;
-    Ok(inspector.import(Input::File { bytes: &bytes, again })?)
+    Ok(inspector.import_tallied(Input::File { bytes: &bytes, again }, tally)?)
 }

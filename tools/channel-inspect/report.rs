@@ -8,7 +8,7 @@ use crate::{map, rows};
 
 /// `--json` has the rest of a longer list.
 const LISTED: usize = 20;
-const CURSOR_VALUE_BYTES: usize = 80;
+const CURSOR_VALUE_BYTES: usize = 240;
 
 pub fn stat(stat: &Stat) -> Vec<String> {
     let numbers =
@@ -34,15 +34,19 @@ pub fn stat(stat: &Stat) -> Vec<String> {
     let mut lines: Vec<_> =
         fields.into_iter().filter_map(|(name, value)| Some(format!("{name:<11} {}", value?))).collect();
     let cursors = stat.cursors.iter().map(|cursor| {
-        let shown = &cursor.value[..cursor.value.floor_char_boundary(CURSOR_VALUE_BYTES)];
-        let cut = if shown.len() < cursor.value.len() { "..." } else { "" };
+        let shown = &cursor.description[..cursor.description.floor_char_boundary(CURSOR_VALUE_BYTES)];
+        let cut = if shown.len() < cursor.description.len() { "..." } else { "" };
         let suspect = if cursor.suspect { " (suspect)" } else { "" };
         format!("{} {} = {}{cut}{suspect}", escape(&cursor.owner), escape(&cursor.key), escape(shown))
     });
     section(&mut lines, "Cursors", cursors);
     section(&mut lines, "Damage (run `verify`)", stat.findings.iter().map(finding));
     section(&mut lines, "History", stat.history.iter().map(finding));
-    section(&mut lines, "Dead letters", stat.dead_letter_dirs.iter().map(|dir| escape(dir).to_string()));
+    let dead_letters = stat.dead_letters.iter().map(|letters| {
+        let error = || escape(letters.error.as_deref().unwrap_or_default()).to_string();
+        format!("{}: {}", escape(&letters.dir), letters.events.map_or_else(error, |it| count(it, "event")))
+    });
+    section(&mut lines, "Dead letters", dead_letters);
     section(&mut lines, &format!("Segments ({})", map::LEGEND), map::rows(stat).into_iter());
     lines
 }

@@ -5,18 +5,19 @@
 
 mod progress;
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use progress::Progress;
 
 use crate::api::{Channel, ChannelFactory, ComponentError, Guarantee, check_event_size};
-use crate::channel::file::layout::{LOCK_FILE, Listing};
-use crate::channel::file::{self, FileChannel, OpenError, Options};
+use crate::channel::file::layout::Listing;
+use crate::channel::file::{self, FileChannel, OpenError, Options, locks};
 use crate::channel::spillable;
 use crate::config::ChannelType;
 use crate::flume::{self, Backlog, Fetched, ReadErrors, Store};
-use crate::fs::{At, FileError};
+use crate::fs::FileError;
 use crate::inspect::import::Importer;
 use crate::inspect::{self, count};
 
@@ -30,7 +31,7 @@ pub const TYPES: &[ChannelType] = &[
     },
     ChannelType {
         build: |context, environment| {
-            spillable::config::factory(context, environment, |disk| open(disk).map_err(ComponentError::setup))
+            spillable::config::factory(context, environment, |disk| Ok(open(disk)?))
         },
         ..spillable::TYPES[0]
     },
@@ -54,6 +55,9 @@ pub enum Error {
         "cannot take over Flume's backlog: {0}. If that lasts, `channel-inspect export --flume` reads past bad blocks"
     )]
     Read(#[from] FileError),
+    /// Two readings of Flume's files differ.
+    #[error("cannot take over Flume's backlog, since its files did not read the same twice; check the disk")]
+    Unsteady,
     /// Putting the events failed.
     #[error("cannot take over Flume's backlog: {0}. The next start goes on where this one stopped")]
     Copy(#[from] inspect::Error),
@@ -66,25 +70,31 @@ pub enum Error {
     EmptyDirectory(PathBuf),
 }
 
+impl From<Error> for ComponentError {
+    fn from(error: Error) -> Self {
+        let may_pass = match &error {
+            Error::Open(error) => error.is_outage(),
+            Error::Read(error) | Error::Flume(flume::Error::File(error)) => error.is_media_error(),
+            Error::Unsteady => true,
+            _ => false,
+        };
+        if may_pass { Self::outage(error) } else { Self::setup(error) }
+    }
+}
+
 /// Opens a file channel, having put in it what Flume left queued in the same directories.
 pub fn open(options: Options) -> Result<FileChannel, Error> {
     let Options { fs, checkpoint_dir, data_dirs, .. } = options.clone();
-    for dir in options.dirs() {
-        if let holder @ Some(_) =
-            fs.lock_holder(&dir.join(LOCK_FILE)).at("examine", dir).map_err(OpenError::from)?
-        {
-            return Err(OpenError::Locked { dir: dir.clone(), holder }.into());
-        }
-    }
+    options.dirs().try_for_each(|dir| locks::check_unused(&*fs, dir))?;
     // A read error may pass, and going on would count the events as delivered.
     let find = || Store::find(Arc::clone(&fs), &checkpoint_dir, &data_dirs, ReadErrors::Fail);
     if let Some(store) = find()? {
         check_mounted(&options, &store)?;
     }
-    let channel = FileChannel::open_with(Options { beside_flume: true, ..options })?;
+    let channel = FileChannel::open_with(Options { beside_flume: true, ..options.clone() })?;
     // Only under the locks is it certain that Flume adds nothing.
     if let Some(store) = find()? {
-        take_over(&channel, &store, &data_dirs[0].display().to_string())?;
+        take_over(&channel, &store, &options)?;
     }
     Ok(channel)
 }
@@ -101,18 +111,52 @@ fn check_mounted(options: &Options, store: &Store) -> Result<(), Error> {
     if lacks_logs && backlog.lost_events > 0 { Err(Error::EmptyDirectory(empty.clone())) } else { Ok(()) }
 }
 
-fn take_over(channel: &FileChannel, store: &Store, dir: &str) -> Result<(), Error> {
-    let mut progress = Progress::read(channel)?;
+/// Fails if Flume runs. Where that cannot be told, it returns why not.
+fn check_stopped(options: &Options) -> Result<Option<FileError>, OpenError> {
+    let mut doubt = None;
+    for dir in options.dirs() {
+        match locks::running_flume(&*options.fs, dir) {
+            Ok(None) => {}
+            Ok(holder) => return Err(OpenError::Locked { dir: dir.clone(), holder }),
+            Err(error) if error.cause.kind() == ErrorKind::Unsupported => doubt = Some(error),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(doubt)
+}
+
+/// Whatever looks like damage or an unfinished write is believed only if a second reading shows the same.
+fn read_backlog(store: &Store) -> Result<Backlog, Error> {
+    let backlog = store.replay(&mut |_| {})?;
+    if backlog.is_damaged() || !backlog.problems.is_empty() {
+        store.drop_caches()?;
+        let again = store.replay(&mut |_| {})?;
+        if (again.digest, again.events, &again.problems)
+            != (backlog.digest, backlog.events, &backlog.problems)
+        {
+            return Err(Error::Unsteady);
+        }
+    }
+    Ok(backlog)
+}
+
+fn take_over(channel: &FileChannel, store: &Store, options: &Options) -> Result<(), Error> {
+    let (mut progress, dir) = (Progress::read(channel)?, options.data_dirs[0].display());
     if !progress.has_finished(store) {
         log::info!("reading the Flume channel in {dir}");
-        let backlog = store.replay(&mut |_| {})?;
-        let events = copy(channel, store, &backlog, &mut progress)?;
+        let events = copy(channel, store, &read_backlog(store)?, &mut progress)?;
         log::info!("took over {} from Flume in {dir}", count(events, "event"));
     }
-    if progress.is_whole() {
+    // Flume may have started between the first look and the locks.
+    if let Some(doubt) = check_stopped(options)?.filter(|_| progress.is_whole()) {
+        log::warn!(
+            "{doubt}. The backlog that Flume had in {dir} has been taken over, but keep its files unless \
+             you know that it had stopped before this agent started"
+        );
+    } else if progress.is_whole() {
         log::info!(
             "Flume's backlog in {dir} has been taken over, so its files can be deleted: `log-*` in the data \
-             directories, and `checkpoint*`, `inflight*` and `queueset` in the checkpoint directory"
+             directories, and `checkpoint*`, `inflight*` and the folder `queueset` in the checkpoint directory"
         );
     } else {
         log::warn!(
@@ -139,7 +183,13 @@ fn copy(
         progress.leave_behind();
     }
     let (mut queue, mut importer) = (backlog.events(), Importer::new(channel, progress::OWNER));
+    let mut lost_events = 0;
     while let Some((at, fetched)) = queue.next_event()? {
+        lost_events += u64::from(matches!(fetched, Fetched::Lost));
+        if lost_events > backlog.lost_events {
+            store.drop_caches()?;
+            return Err(Error::Unsteady);
+        }
         let (true, Fetched::Event(event)) = (progress.pass(backlog, at), fetched) else { continue };
         if let Err(limit) = check_event_size(event) {
             log::error!("Flume's event at {at} cannot be taken over: {limit}");
@@ -159,7 +209,7 @@ struct Factory(Options);
 
 impl ChannelFactory for Factory {
     fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
-        Ok(Arc::new(open(self.0.clone()).map_err(ComponentError::setup)?))
+        Ok(Arc::new(open(self.0.clone())?))
     }
 
     fn transaction_capacity(&self) -> usize {

@@ -10,4 +10,5 @@ mod clients;
 mod parity;
 mod peers;
 mod stores;
+mod takeover;
 mod tools;
