@@ -118,6 +118,19 @@ fn the_reserve_grows_before_a_commit_that_would_outgrow_it() {
 }
 
 #[test]
+fn a_large_backlog_has_a_reserve_for_a_sink_that_opens_many_files() {
+    let (disk, layout) = (SimDisk::new(1), Layout { segment_bytes: 16 << 20, ..Layout::default() });
+    let channel = layout.open(&disk).unwrap();
+    let megabyte = Batch::from_iter([EventRef::new(&vec![1; 1 << 20])]);
+    (0..9).for_each(|_| _ = channel.put_batch(&megabyte, "", &[]).unwrap());
+    channel.maintain().unwrap();
+    disk.fill();
+    let cursors = Vec::from_iter((0..1_000).map(|key| CursorUpdate::set(key.to_string(), 1, [1; 200])));
+    (0..8).for_each(|_| channel.commit_cursors("sink", &cursors).unwrap());
+    assert_drains(layout, disk, 9);
+}
+
+#[test]
 fn cursors_that_grow_on_a_full_disk_are_refused_before_they_stop_the_channel() {
     let (disk, channel) = backlog();
     disk.fill();

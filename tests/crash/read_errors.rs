@@ -66,6 +66,16 @@ fn while_nothing_reads_takes_fail_and_nothing_is_written_off() {
 }
 
 #[test]
+fn spare_files_that_read_are_no_proof_that_the_disk_does() {
+    let (disk, channel) = backlog();
+    let fault = Fault::io_error(Op::Read).on("/0000");
+    disk.inject(fault.clone());
+    assert!(channel.begin_take().take().is_err());
+    disk.clear_faults();
+    assert_whole(&disk, &channel, &fault);
+}
+
+#[test]
 fn while_nothing_reads_opening_is_an_outage() {
     let disk = backlog().0.crash(Crash::Kill);
     let fault = Fault::io_error(Op::Read);

@@ -115,8 +115,10 @@ impl BadBlocks {
         };
         // The file may have been set aside since it was opened.
         let segments = listing.segments.values().rev().map(SegmentFile::path);
-        let others =
-            listing.spares.iter().cloned().chain(segments).filter(|it| it.file_stem() != path.file_stem());
+        let mut segments = segments.filter(|other| other.file_stem() != path.file_stem()).peekable();
+        // A spare is the weaker proof: some volumes give its zeros without reading anything.
+        let spares = if segments.peek().is_none() { &listing.spares[..] } else { &[] };
+        let others = segments.chain(spares.iter().cloned());
         let mut others = others.take(OTHER_FILES).peekable();
         others.peek()?;
         self.control = others.find(opens_and_reads);

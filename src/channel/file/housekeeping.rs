@@ -47,7 +47,7 @@ impl Engine {
         let (options, state) = (&*self.options, &log.appender.state);
         let snapshot_bytes = snapshot_bytes.max(state.snapshot_bytes());
         let sizes = Sizes::smallest(options, snapshot_bytes);
-        let ample = Sizes::ample(options, snapshot_bytes, state.live.events());
+        let ample = Sizes::ample(options, snapshot_bytes, &state.live);
         let (head, successor) = (log.appender.head().clone(), log.successor.clone());
         let last_roll = log.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
         drop(log);
@@ -57,15 +57,22 @@ impl Engine {
         let chores = || {
             options.data_dirs.iter().try_for_each(|dir| rename::keep_room(&*options.fs, dir))?;
             self.recycle(pool, consumed)?;
+            // The ample reserve must not take the last space, which a sink on this disk may need.
+            let (margin, turn) = (options.minimum_required_space, head.segment.name.number);
             let successor = match successor {
-                Some(successor) => Some(lengthened(pool, successor, next_sizes, sizes.reserve)?),
+                // It is part of the reserve, and grows with that.
+                Some(mut successor) => {
+                    for (size, margin) in [(ample.reserve, margin), (sizes.reserve, 0), (0, 0)] {
+                        pool.lengthen(&mut successor, size.max(next_sizes.least), margin)?;
+                    }
+                    Some(successor)
+                }
                 None => self.next_segment(pool, &head, next_sizes)?,
             };
             self.install(pool, &head, successor, sizes);
-            [sizes, ample]
-                .into_iter()
-                .try_for_each(|sizes| pool.fill_reserve(sizes, head.segment.name.number))?;
-            let has_space = pool.free_space()?.0 >= options.minimum_required_space.max(sizes.wanted);
+            pool.fill_reserve(sizes, 0, turn)?;
+            pool.fill_reserve(ample, margin, turn)?;
+            let has_space = pool.free_space()?.0 >= margin.max(sizes.wanted);
             pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
             pool.disown()?;
             let (free_bytes, roomiest_dir) = pool.free_space()?;
@@ -198,19 +205,4 @@ impl Engine {
             dispenser.release(|segment| self.segments.lock().contains_key(&segment));
         }
     }
-}
-
-/// The successor is part of the reserve, so it grows with that, as far as there is space.
-fn lengthened(
-    pool: &Pool,
-    successor: Prepared,
-    sizes: Sizes,
-    smallest_reserve: u64,
-) -> Result<Prepared, FileError> {
-    for size in [sizes.reserve, smallest_reserve, sizes.least].map(|size| size.max(sizes.least)) {
-        if size > successor.size && pool.lengthen(&successor, size)? {
-            return Ok(Prepared { size, ..successor });
-        }
-    }
-    Ok(successor)
 }

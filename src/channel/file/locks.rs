@@ -80,7 +80,9 @@ pub(crate) fn holder(fs: &dyn FileSystem, dir: &Path) -> Result<Option<u32>, Fil
         }
     }
     match running_flume(fs, dir) {
-        Err(error) if error.cause.kind() == ErrorKind::Unsupported => Ok(None),
+        Err(error) if matches!(error.cause.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied) => {
+            Ok(None)
+        }
         other => other,
     }
 }

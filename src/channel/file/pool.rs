@@ -115,14 +115,16 @@ impl Pool {
         Ok(())
     }
 
-    /// Brings the reserve up to its number and size, as far as there is space.
-    pub fn fill_reserve(&mut self, sizes: Sizes, turn: u64) -> Result<(), FileError> {
+    /// Brings the reserve up to its number and size, as far as that leaves `margin` bytes free.
+    pub fn fill_reserve(&mut self, sizes: Sizes, margin: u64, turn: u64) -> Result<(), FileError> {
         while self.count(sizes.reserve) < RESERVE {
             self.spares.sort_by_key(|spare| Reverse(spare.size));
             let short = self.spares.iter().position(|spare| spare.size < sizes.reserve);
             let spare = match short {
-                Some(index) => self.grow(index, sizes.wanted, 0)?.then(|| self.spares.swap_remove(index)),
-                None => self.create(sizes.wanted, 0, turn)?,
+                Some(index) => {
+                    self.grow(index, sizes.wanted, margin)?.then(|| self.spares.swap_remove(index))
+                }
+                None => self.create(sizes.wanted, margin, turn)?,
             };
             let Some(spare) = spare else { break };
             // On a disk that has filled since, a reserve that a power cut took could not be made again.
@@ -190,17 +192,18 @@ impl Pool {
         Ok(None)
     }
 
-    /// Lengthens a segment, and says whether there was space.
-    pub fn lengthen(&self, prepared: &Prepared, size: u64) -> Result<bool, FileError> {
-        // The log may roll into it meanwhile, and a failed sync is reported only once to each descriptor.
-        let (name, path) = (&prepared.segment.name, prepared.segment.name.path());
-        Ok(self.has_room(&name.dir, size - prepared.size)?
-            && zero_fill(
-                &*self.fs().open(&path, Open::WriteDirect).at("open", &path)?,
-                &path,
-                prepared.size,
-                size,
-            )?)
+    /// Makes a segment at least `size` long, if that leaves `margin` bytes free.
+    pub fn lengthen(&self, prepared: &mut Prepared, size: u64, margin: u64) -> Result<(), FileError> {
+        let name = &prepared.segment.name;
+        if size > prepared.size && self.has_room(&name.dir, (size - prepared.size).saturating_add(margin))? {
+            // The log may roll into it meanwhile, and a failed sync is reported only once to each descriptor.
+            let path = name.path();
+            let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
+            if zero_fill(&*file, &path, prepared.size, size)? {
+                prepared.size = size;
+            }
+        }
+        Ok(())
     }
 
     /// The free bytes in the roomiest data directory, and that directory.

@@ -69,6 +69,18 @@ impl Spans {
         self.spans.get(index).is_some_and(|span| span.start.segment <= segment)
     }
 
+    /// Whether a put in this segment, from this number on, would only lengthen the last span.
+    pub(super) fn ends_in(&self, segment: u64, seq: u64) -> bool {
+        let start = Point { seq, segment, ..Point::default() };
+        self.spans.back().is_some_and(|last| last.leads_to(&Span { start, end: start }))
+    }
+
+    /// Whether removing these events would leave a span in two parts.
+    pub(super) fn is_split_by(&self, gone: &Span) -> bool {
+        let around = self.spans.get(self.spans.partition_point(|span| span.end.seq <= gone.start.seq));
+        around.is_some_and(|span| span.start.seq < gone.start.seq && gone.end.seq < span.end.seq)
+    }
+
     /// Fewer spans whose removal removes the same events: neighbours with nothing left between them are one.
     pub(super) fn bridge(&self, mut taken: Vec<Span>) -> Vec<Span> {
         taken.sort_unstable_by_key(|span| span.start.seq);

@@ -8,7 +8,7 @@ use super::commit::Admission;
 use super::engine::Log;
 use super::fields::MAX_SPAN_BYTES;
 use super::options::Options;
-use super::queue::Span;
+use super::queue::{Span, Spans};
 use super::record::{Record, SMALL_RECORD_BYTES};
 use crate::fs::BLOCK_BYTES;
 
@@ -21,6 +21,8 @@ const LARGEST_SEGMENT_BYTES: u64 = 16 << 20;
 /// The most spans that the reserve makes room for in advance, and what one takes in a long-lived channel.
 const MOST_EXPECTED_SPANS: u64 = 10_000;
 const USUAL_SPAN_BYTES: u64 = 24;
+/// This keeps each reserve file to about a sixteenth of the backlog.
+const QUEUED_BYTES_PER_CURSOR_BYTE: u64 = 64;
 
 /// How large the next segment should be.
 #[derive(Clone, Copy, Debug)]
@@ -41,15 +43,15 @@ impl Sizes {
         Self { least, reserve, wanted: reserve.max(FIRST_SEGMENT_BYTES.min(largest(options))) }
     }
 
-    /// Like `smallest`, with room for the spans that two takers leave if they take the queued events in turns.
-    pub fn ample(options: &Options, snapshot_bytes: usize, queued_events: u64) -> Self {
-        let most = MOST_EXPECTED_SPANS.min(options.events_per_transaction() as u64);
+    /// Like `smallest`, with room for what draining the queue may add to the snapshot: the spans that two
+    /// takers leave if they take turns, or the cursors of a sink that writes to many files.
+    pub fn ample(options: &Options, snapshot_bytes: usize, queue: &Spans) -> Self {
+        let most_spans = MOST_EXPECTED_SPANS.min(options.events_per_transaction() as u64);
         // In steps, so that the reserve of a growing queue is seldom lengthened.
-        let spans = (queued_events / 2).min(most).next_power_of_two().min(most);
-        Self::smallest(
-            options,
-            snapshot_bytes + (spans * USUAL_SPAN_BYTES).min(largest(options) / 32) as usize,
-        )
+        let step = |amount: u64, most: u64| amount.min(most).next_power_of_two().min(most);
+        let spans = step(queue.events() / 2, most_spans) * USUAL_SPAN_BYTES;
+        let cursors = step(queue.bytes() / QUEUED_BYTES_PER_CURSOR_BYTE, LARGEST_SEGMENT_BYTES);
+        Self::smallest(options, snapshot_bytes + spans.max(cursors).min(largest(options) / 16) as usize)
     }
 
     /// The size for the successor of a segment that filled `previous` bytes.
@@ -102,13 +104,20 @@ impl Log {
     #[cold]
     fn outgrows_exactly(&self, change: Change<'_>, cursor_bytes: usize, sizes: &[u64]) -> Option<usize> {
         let state = &self.appender.state;
+        let is_new_span = change.admission.adds_events()
+            && !state.live.ends_in(self.appender.position().segment, state.next_seq);
+        let adds_spans = is_new_span || change.taken.iter().any(|span| state.live.is_split_by(span));
+        let cursors_after = state.cursors.bytes_with(change.cursors);
+        // Most commits end here, so that a scattered queue is not measured at each.
+        if !adds_spans && cursors_after <= state.cursors.bytes() {
+            return None;
+        }
         let mut live = state.live.clone();
         change.taken.iter().for_each(|span| live.remove(*span));
-        let new_span = if change.admission.adds_events() { MAX_SPAN_BYTES } else { 0 };
         let before = state.snapshot_bytes();
-        let after = state.snapshot_bytes_with(&live, state.cursors.bytes_with(change.cursors)) + new_span;
+        let after =
+            state.snapshot_bytes_with(&live, cursors_after) + usize::from(is_new_span) * MAX_SPAN_BYTES;
         // New spans leave room for a sink's cursors, and those leave room for losses, which cannot be refused.
-        let adds_spans = new_span > 0 || live.iter().len() > state.live.iter().len();
         let needed = least_for(after + cursor_bytes / 2 + after / if adds_spans { 2 } else { 8 });
         // Refusing does nothing for a file that is too small already.
         let outgrows = after > before && sizes.iter().any(|size| (least_for(before)..needed).contains(size));
