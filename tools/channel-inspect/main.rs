@@ -140,7 +140,6 @@ impl Session {
     fn import(&self, args: &args::Import) -> Result<Outcome, Failure> {
         let inspector = self.inspector(args.target.to_change()?, args.create)?;
         let tally = Arc::new(Tally::default());
-        #[cfg(feature = "agent")]
         self.report_at_signal(Arc::clone(&tally))?;
         let imported = match args.input.as_deref().filter(|path| *path != Path::new("-")) {
             Some(path) => import_file(&inspector, path, args.again, &tally)?,
@@ -151,7 +150,6 @@ impl Session {
     }
 
     /// The import may be waiting for input, so a signal ends the process from another thread, between two commits.
-    #[cfg(feature = "agent")]
     fn report_at_signal(&self, tally: Arc<Tally>) -> io::Result<()> {
         use signal_hook::consts::{SIGINT, SIGTERM};
 

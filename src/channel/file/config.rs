@@ -103,10 +103,7 @@ impl Options {
             return Err(context.error(key, format!("the file channel cannot encrypt its log; {advice}")));
         }
         let settings = StorageSettings::read(context)?;
-        let default_dir = |key: &str, name: &str| match std::env::home_dir() {
-            Some(home) => Ok(home.join(".flume/file-channel").join(name)),
-            None => Err(context.error(key, "must be set, since this user has no home directory")),
-        };
+        let default_dir = |key: &str, name: &str| context.default_path(key, format!("file-channel/{name}"));
         let listed = settings.data_dirs.iter().flat_map(|dirs| dirs.split(',')).map(str::trim);
         let mut data_dirs: Vec<PathBuf> = listed.filter(|dir| !dir.is_empty()).map(PathBuf::from).collect();
         if data_dirs.is_empty() {
