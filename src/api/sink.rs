@@ -1,18 +1,26 @@
 //! Sinks. The runner owns the take transaction; a sink only writes.
 
 use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
-use crate::event::Batch;
+use crate::event::{Batch, EventRef};
 
 /// A destination. It has touched nothing until it is started.
 ///
 /// The runner calls `write` for one or more takes, then `flush`, then commits those takes in order,
 /// each with the cursors of its own [`Delivery`]. After any error, the commit's included, it rolls
-/// back, calls `abort`, backs off and calls `start`, which undoes what the cursors do not cover.
+/// back, calls `abort`, backs off and calls `start`. That may undo what was written for takes that did
+/// not commit, and nothing else: the channel may be an old copy, whose cursors lag behind what was delivered.
 pub trait Sink: Send {
     /// Connects or opens, and recovers from what the cursors say.
     fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError>;
 
-    /// Sends or buffers the events.
+    /// Says why an event cannot be written just now, although others can. Asked before every `write`, perhaps
+    /// more than once. The event stays in the channel, and the runner passes over it.
+    fn postpones(&mut self, _event: EventRef<'_>) -> Option<&str> {
+        None
+    }
+
+    /// Sends or buffers the events. If it fails because the channel has no room for its cursors, the runner
+    /// tries again with fewer events.
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError>;
 
     /// Returns once all that was written is durable at the destination.
@@ -57,6 +65,10 @@ pub trait CursorStore {
     fn load(&self) -> Result<Vec<Cursor>, ChannelError>;
     /// Commits cursors now, apart from any take: to record a new file before writing to it, say.
     fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError>;
+    /// See [`Channel::id`](super::Channel::id).
+    fn channel_id(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// Where events stand in a stored queue. An event that is delivered again has the same number.
@@ -74,6 +86,8 @@ pub struct Delivery<'a> {
     pub store: &'a dyn CursorStore,
     /// The events' numbers, where the channel has lasting ones.
     pub origin: Option<Origin<'a>>,
+    /// Whether another `write` comes before the `flush`, so that this one may leave shared work to it.
+    pub more_follows: bool,
     /// Changes that commit atomically with the take.
     pub cursors: Vec<CursorUpdate>,
     /// Events to dead-letter: the index in the batch, and the reason.
@@ -83,7 +97,7 @@ pub struct Delivery<'a> {
 impl<'a> Delivery<'a> {
     /// A delivery of which nothing has been said yet.
     pub fn new(store: &'a dyn CursorStore, origin: Option<Origin<'a>>) -> Self {
-        Self { store, origin, cursors: Vec::new(), rejected: Vec::new() }
+        Self { store, origin, more_follows: false, cursors: Vec::new(), rejected: Vec::new() }
     }
 
     /// Dead-letters an event that can never be delivered. Never call it because of an outage.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use super::subject::Layout;
@@ -38,14 +39,10 @@ where
 {
     /// Runs the test, and returns the number of crashes that the sink came through.
     pub fn run(&self) -> Result<u64, Violation> {
-        let bodies: Vec<_> =
-            (0..self.events).map(|n| format!("event {n} {}", "x".repeat(n % 97)).into_bytes()).collect();
+        let bodies = self.bodies();
         let disk = SimDisk::new(self.seed);
-        let batch: Batch = bodies.iter().map(|body| EventRef::new(body)).collect();
-        open(&disk)?.put_batch(&batch, OWNER, &[]).map_err(Violation::failed("filling the channel"))?;
-
-        let (sender, moments) = std::sync::mpsc::channel();
-        disk.observe(move |operation, fork| sender.send((operation.to_string(), fork)).unwrap_or_default());
+        put(&open(&disk)?, &bodies)?;
+        let moments = observe(&disk);
         self.finish(&disk, &bodies).map_err(|violation| violation.during("with no crash"))?;
         let mut crashes = 0;
         for (operation, moment) in moments.try_iter() {
@@ -57,6 +54,44 @@ where
             }
         }
         Ok(crashes)
+    }
+
+    /// Backs the channel up at every file operation while half of the events are delivered. Once the rest are
+    /// too, it restores each backup, which must take no event from the output. Returns the number of restores.
+    pub fn run_restores(&self) -> Result<u64, Violation> {
+        let (bodies, channel_disk, disk) = (self.bodies(), SimDisk::new(self.seed), SimDisk::new(self.seed));
+        let (channel, mut sink) = (open(&channel_disk)?, (self.build)(disk.fs()));
+        let (early, late) = bodies.split_at(bodies.len() / 2);
+        put(&channel, early)?;
+        let backups = observe(&channel_disk);
+        sink.start(&Store(&channel))
+            .and_then(|()| deliver(&channel, &mut sink))
+            .map_err(Violation::failed("the sink"))?;
+        channel_disk.stop_observing();
+        put(&channel, late)?;
+        deliver(&channel, &mut sink).map_err(Violation::failed("the sink"))?;
+        let killed = disk.fork();
+        sink.stop(&Store(&channel)).map_err(Violation::failed("the sink"))?;
+
+        let mut restores = 0;
+        for (operation, backup) in backups.try_iter() {
+            for (end, disk) in [("kill", killed.fork()), ("stop", disk.fork())] {
+                restores += 1;
+                drain(&open(&backup.fork())?, &mut (self.build)(disk.fs()))
+                    .map_err(Violation::failed("the sink"))?;
+                let output = BTreeSet::from_iter((self.read_output)(&disk.crash(Crash::PowerCutLosingAll)));
+                let lost = bodies.iter().filter(|body| !output.contains(*body)).count();
+                ensure!(
+                    lost == 0,
+                    "{lost} events are lost when a backup from before {operation} is restored after a {end}"
+                );
+            }
+        }
+        Ok(restores)
+    }
+
+    fn bodies(&self) -> Vec<Vec<u8>> {
+        (0..self.events).map(|n| format!("event {n} {}", "x".repeat(n % 97)).into_bytes()).collect()
     }
 
     /// Delivers what is left, cuts the power, and judges the output.
@@ -84,15 +119,32 @@ fn open(disk: &SimDisk) -> Result<FileChannel, Violation> {
     Layout::default().open(disk)
 }
 
-/// Calls the sink as the agent's runner does.
+fn put(channel: &dyn Channel, bodies: &[Vec<u8>]) -> Result<(), Violation> {
+    let batch: Batch = bodies.iter().map(|body| EventRef::new(body)).collect();
+    channel.put_batch(&batch, OWNER, &[]).map(drop).map_err(Violation::failed("filling the channel"))
+}
+
+/// Each changing operation from now on, with the disk as it was before.
+fn observe(disk: &SimDisk) -> Receiver<(String, SimDisk)> {
+    let (sender, moments) = mpsc::channel();
+    disk.observe(move |operation, fork| sender.send((operation.to_string(), fork)).unwrap_or_default());
+    moments
+}
+
 fn drain(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentError> {
+    sink.start(&Store(channel))?;
+    deliver(channel, sink)?;
+    sink.stop(&Store(channel))
+}
+
+/// Calls a started sink as the agent's runner does, until the channel is empty.
+fn deliver(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentError> {
     let store = Store(channel);
-    sink.start(&store)?;
     loop {
         let mut take = channel.start_take();
         let count = take.fill(sink.batch_size().unwrap_or(10), usize::MAX, Duration::ZERO)?;
         if count == 0 {
-            return sink.stop(&store);
+            return Ok(());
         }
         let sequences: Vec<u64> = (0..count).filter_map(|index| take.sequence(index)).collect();
         let origin = channel.id().map(|channel| Origin { channel, sequences: &sequences });
@@ -113,5 +165,9 @@ impl CursorStore for Store<'_> {
 
     fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
         self.0.commit_cursors(OWNER, updates)
+    }
+
+    fn channel_id(&self) -> Option<u64> {
+        self.0.id()
     }
 }

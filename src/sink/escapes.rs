@@ -119,6 +119,11 @@ impl Name {
         self.0.iter().any(|piece| matches!(piece, Piece::Field(_) | Piece::Millis))
     }
 
+    #[cfg(feature = "hdfs")]
+    pub fn has_header(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Header(_)))
+    }
+
     /// Appends the name. Header values cannot make it more than one name, nor a name that leads elsewhere.
     pub fn render(
         &self,

@@ -4,6 +4,7 @@
 mod escapes;
 #[doc(hidden)]
 pub mod file_roll;
+mod files;
 #[cfg(feature = "hdfs")]
 pub mod hdfs;
 #[cfg(feature = "network")]

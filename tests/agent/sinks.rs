@@ -3,19 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use logchute::api::{Channel, ComponentError, Environment, Fate};
+use logchute::api::{
+    Channel, ChannelError, ComponentError, CursorStore, Delivery, Environment, Fate, Guarantee, Limit, Sink,
+};
 use logchute::flow::{DeadLetters, Link, SinkDriver};
+use logchute::{Batch, EventRef};
 
 use crate::kit::{Probe, batch, bodies, component, fate, memory, simple_flow, start, take_all};
 use crate::support::wait_until;
 
 fn driver(probe: &Probe, queued: &[&str]) -> (SinkDriver, Arc<dyn Channel>) {
+    driver_of(probe.clone(), queued)
+}
+
+fn driver_of(sink: impl Sink + 'static, queued: &[&str]) -> (SinkDriver, Arc<dyn Channel>) {
     let channel = memory(100, 4);
     queued.chunks(4).for_each(|chunk| _ = channel.put_batch(&batch(chunk), "", &[]).unwrap());
-    (
-        SinkDriver::new(&Environment::new("k1"), Box::new(probe.clone()), Link::new("c1", channel.clone())),
-        channel,
-    )
+    (SinkDriver::new(&Environment::new("k1"), Box::new(sink), Link::new("c1", channel.clone())), channel)
 }
 
 const FIVE: &[&str] = &["a", "b", "c", "d", "e"];
@@ -51,6 +55,60 @@ fn takes_share_a_flush_and_roll_back_in_order() {
     probe.expect(FIVE);
     assert_eq!((probe.count("start"), channel.stats().events), (2, 0));
     assert_eq!(channel.cursors("sink:k1").unwrap()[0].value.bytes, b"e");
+}
+
+/// Postpones the bodies that start with `wait`, and has room in the cursors for two events at once.
+struct Choosy(Probe);
+
+impl Sink for Choosy {
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.0.start(cursors)
+    }
+
+    fn postpones(&mut self, event: EventRef<'_>) -> Option<&str> {
+        event.body.starts_with(b"wait").then_some("not now")
+    }
+
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        Limit::check("cursors", batch.len() as u64, 2, "take fewer").map_err(ChannelError::from)?;
+        self.0.write(batch, delivery)
+    }
+
+    fn flush(&mut self) -> Result<(), ComponentError> {
+        self.0.flush()
+    }
+
+    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.0.stop(cursors)
+    }
+
+    fn abort(&mut self) {
+        self.0.abort();
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.0.guarantee()
+    }
+}
+
+#[test]
+fn postponed_events_stay_in_order_and_fail_only_a_step_that_has_no_others() {
+    let probe = Probe::default();
+    let (mut driver, channel) =
+        driver_of(Choosy(probe.clone()), &["wait 1", "a", "wait 2", "b", "wait 3", "c"]);
+    assert_eq!([(); 2].map(|()| driver.step(Duration::ZERO).unwrap()), [2, 1]);
+    assert_eq!(driver.step(Duration::ZERO).unwrap_err().to_string(), "not now");
+    probe.expect(&["a", "b", "c"]);
+    assert_eq!(probe.count("abort"), 0);
+    assert_eq!(bodies(&take_all(&*channel)), ["wait 1", "wait 2", "wait 3"]);
+}
+
+#[test]
+fn a_step_whose_cursors_do_not_fit_is_made_again_with_fewer_events() {
+    let probe = Probe::default();
+    let mut driver = driver_of(Choosy(probe.clone()), FIVE).0;
+    while driver.step(Duration::ZERO).unwrap() > 0 {}
+    probe.expect(FIVE);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::error::Error;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use logchute::FileChannel;
@@ -14,6 +14,7 @@ use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
 use logchute::fs::{Open, Privacy, if_found};
 use logchute::source::taildir::parse_flume_positions;
 
+use crate::file_roll::trials::moments;
 use crate::rig::{Settings, count_from_env, file_roll, memory_channel, names, source, text};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -119,16 +120,6 @@ impl Flow {
         self.source.stop(&self.intake)?;
         Ok(self.channel.close()?)
     }
-}
-
-/// The disk before each changing operation of `run`, with that operation.
-fn moments(disk: &SimDisk, run: impl FnOnce()) -> Vec<(String, SimDisk)> {
-    let moments = Arc::new(Mutex::new(Vec::new()));
-    let seen = Arc::clone(&moments);
-    disk.observe(move |operation, fork| seen.lock().unwrap().push((operation.to_string(), fork)));
-    run();
-    disk.stop_observing();
-    std::mem::take(&mut moments.lock().unwrap())
 }
 
 /// The lines under `dir`, grouped by the log that they come from, and otherwise in order.

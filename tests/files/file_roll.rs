@@ -1,14 +1,18 @@
 //! file_roll.
 
+#[path = "sink_trials.rs"]
+pub mod trials;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, Cursor, CursorStore, CursorUpdate, Delivery, Environment};
 use logchute::flow::{Link, SinkDriver};
-use logchute::fs::sim::{Fault, Op, SimDisk};
+use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
 use logchute::{Batch, Event};
 
+use self::trials::{Trial, avro_bodies, moments, open_channel, text_lines};
 use crate::rig::{Settings, file_roll, memory_channel, names};
 
 struct Rig {
@@ -98,7 +102,7 @@ fn a_failed_close_leaves_committed_events_readable() {
     assert!(rig.deliver(&[Event::new("a")]));
     rig.channel.close().unwrap();
     assert!(rig.driver.stop().is_err());
-    assert_eq!(contents(&rig.disk.crash(logchute::fs::sim::Crash::PowerCutLosingAll)), ["a\n"]);
+    assert_eq!(contents(&rig.disk.crash(Crash::PowerCutLosingAll)), ["a\n"]);
 }
 
 #[test]
@@ -170,23 +174,141 @@ fn recovery_cuts_only_its_own_file_and_only_on_a_sound_cursor() {
 }
 
 #[test]
-fn recovery_leaves_more_than_one_step_can_have_written() {
-    let extend = |disk: &SimDisk, _: &mut Cursor| {
-        disk.fs().open(&disk.files()[0], logchute::fs::Open::Write).unwrap().set_len(81 << 20).unwrap();
-    };
-    assert_eq!(recover_after(extend).unwrap()[0].len(), 81 << 20);
+fn recovery_keeps_what_another_program_appended() {
+    let append = |disk: &SimDisk, _: &mut Cursor| disk.append(&disk.files()[0], "theirs\n").unwrap();
+    assert_eq!(recover_after(append).unwrap(), ["kept\nundone\ntheirs\n"]);
+    // The sink died before its write, and these bytes lie exactly where that would have.
+    for theirs in ["kept\ntheirs\n", "kept\nundo\n"] {
+        let append = |disk: &SimDisk, _: &mut Cursor| disk.write(&disk.files()[0], theirs).unwrap();
+        assert_eq!(recover_after(append).unwrap(), [theirs]);
+    }
 }
 
 #[test]
-fn a_failed_disk_stops_the_sink_only_until_it_is_given_another_directory() {
+fn a_line_that_is_appended_just_before_a_write_is_not_overwritten() {
+    let (disk, cursors) = (SimDisk::new(1), Cursors::default());
+    let mut sink = file_roll(&[], &Environment::on("k1", disk.fs()));
+    sink.start(&cursors).unwrap();
+    sink.write(&Batch::from_iter([&Event::new("ours")]), &mut Delivery::new(&cursors, None)).unwrap();
+    disk.append(&disk.files()[0], "them\n").unwrap();
+    assert!(sink.flush().unwrap_err().to_string().contains("another program"));
+    sink.start(&cursors).unwrap();
+    assert_eq!(contents(&disk), ["them\n"]);
+}
+
+fn trial(settings: Settings<'_>, sinks: &[&str], stride: usize, run: impl FnOnce(&Trial<'_>)) {
+    let is_avro = settings.iter().any(|(_, value)| *value == "avro_event");
+    let read = |file: &[u8]| match is_avro {
+        true => avro_bodies(file),
+        false => text_lines(file).iter().map(|line| line.rsplit("} ").next().unwrap().to_owned()).collect(),
+    };
+    let build = |env: &Environment| file_roll(&[settings, &[("sink.batchSize", "4")]].concat(), env);
+    run(&Trial { label: format!("{settings:?}"), build: &build, read: &read, sinks, stride });
+}
+
+#[test]
+fn crashes_repeat_nothing_with_two_sinks_on_a_channel() {
+    trial(&[], &["k1", "k2"], 1, |trial| trial.crashes());
+}
+
+#[test]
+fn crashes_and_restores_are_survived_with_every_serializer() {
+    let avro = |codec| vec![("sink.serializer", "avro_event"), ("sink.serializer.compressionCodec", codec)];
+    for settings in
+        [vec![("sink.serializer", "header_and_text")], avro("null"), avro("deflate"), avro("snappy")]
+    {
+        trial(&settings, &["k1"], 5, |trial| {
+            trial.crashes();
+            trial.restores(None);
+        });
+    }
+}
+
+#[test]
+fn a_restored_channel_takes_nothing_from_the_output() {
+    for sinks in [&["k1"][..], &["k1", "k2"]] {
+        trial(&[], sinks, 1, |trial| trial.restores(None));
+        trial(&[], sinks, 2, |trial| trial.restores(Some("appended to")));
+    }
+}
+
+fn driver(channel: Arc<dyn Channel>, environment: &Environment) -> SinkDriver {
+    SinkDriver::new(environment, file_roll(&[], environment), Link::new("c1", channel))
+}
+
+#[test]
+fn a_crash_within_a_very_long_event_leaves_it_once() {
+    let (disk, event) = (SimDisk::new(1), Event::new(vec![b'x'; 9 << 20]));
+    let channel = open_channel(&disk);
+    channel.put_batch(&Batch::from_iter([&event]), "", &[]).unwrap();
+    let deliver =
+        |channel, disk: &SimDisk| driver(channel, &Environment::on("k1", disk.fs())).step(Duration::ZERO);
+    let mut syncs = moments(&disk, || assert_eq!(deliver(channel, &disk).unwrap(), 1));
+    syncs.retain(|(operation, _)| operation.starts_with("Sync /out/"));
+    assert_eq!(syncs.len(), 3);
+    for (_, moment) in syncs {
+        let disk = moment.image(Crash::PowerCut, 0);
+        assert_eq!(deliver(open_channel(&disk), &disk).unwrap(), 1);
+        let lengths =
+            names(&disk, "/out").into_iter().map(|name| disk.read(format!("/out/{name}")).unwrap().len());
+        assert_eq!(lengths.collect::<Vec<_>>(), [event.body.len() + 1]);
+    }
+}
+
+#[test]
+fn a_channel_on_a_full_disk_drains() {
+    let (channel_disk, disk) = (SimDisk::new(1), SimDisk::new(2));
+    let (channel, batch) =
+        (open_channel(&channel_disk), Batch::from_iter([&Event::new(vec![b'x'; 1 << 20])]));
+    (0..40).for_each(|_| _ = channel.put_batch(&batch, "", &[]).unwrap());
+    channel_disk.fill();
+    let mut driver = driver(channel.clone(), &Environment::on("k1", disk.fs()));
+    while driver.step(Duration::ZERO).unwrap() > 0 {}
+    assert_eq!(channel.len(), 0);
+}
+
+#[test]
+fn a_cursor_from_before_intents_opens_and_cuts_nothing() {
+    let (disk, channel) = (SimDisk::new(1), memory_channel(10));
+    disk.write("/out/1-1", "kept\nunproven\n").unwrap();
+    let inode = disk.fs().metadata("/out/1-1".as_ref()).unwrap().id.inode as u8;
+    let bytes = [&b"\x08/out/1-1\x01"[..], &[inode], b"\x05\x05\xcc\x97\xbe\xda\x0d"].concat();
+    channel.commit_cursors("sink:k1", &[CursorUpdate::set("1-1", 1, bytes)]).unwrap();
+    driver(channel.clone(), &Environment::on("k1", disk.fs())).start().unwrap();
+    assert_eq!(
+        (contents(&disk), channel.cursors("sink:k1").unwrap()),
+        (vec!["kept\nunproven\n".into()], vec![])
+    );
+}
+
+#[test]
+fn a_file_that_cannot_be_cut_holds_up_no_events_and_is_cut_later() {
+    let (disk, channel) = (SimDisk::new(1), memory_channel(10));
+    let environment = Environment::on("k1", disk.fs());
+    let mut rig = Rig { disk: disk.clone(), channel: channel.clone(), driver: driver(channel, &environment) };
+    assert!(rig.deliver(&[Event::new("a")]));
+    disk.inject(Fault::io_error(Op::Sync).times(1));
+    disk.inject(Fault::denied(Op::SetLen));
+    assert!(!rig.deliver(&[Event::new("b")]) && rig.deliver(&[Event::new("c")]));
+    assert_eq!(contents(&disk), ["a\nb\n", "b\nc\n"]);
+    assert!(environment.stalls.oldest().unwrap().0.message.contains("cannot cut back"));
+
+    disk.clear_faults();
+    disk.advance_clock(Duration::from_secs(5));
+    assert!(rig.deliver(&[]) && environment.stalls.oldest().is_none());
+    assert_eq!(contents(&disk), ["a\n", "b\nc\n"]);
+}
+
+#[test]
+fn a_file_on_a_failed_disk_is_given_up_once_the_sink_has_another_directory() {
     let (disk, cursors) = (SimDisk::new(1), Cursors::default());
     let sink_in = |directory| file_roll(&[("sink.directory", directory)], &Environment::on("k1", disk.fs()));
     let mut sink = sink_in("/out/old");
     sink.start(&cursors).unwrap();
     sink.write(&Batch::from_iter([&Event::new("a")]), &mut Delivery::new(&cursors, None)).unwrap();
     disk.inject(Fault::io_error(Op::Open).on("/out/old/"));
-    assert!(sink.start(&cursors).is_err());
-    assert_eq!(cursors.load().unwrap().len(), 1);
+    sink.start(&cursors).unwrap();
+    assert_ne!(cursors.load().unwrap(), []);
     sink_in("/out").start(&cursors).unwrap();
     assert_eq!(cursors.load().unwrap(), []);
 }

@@ -1,13 +1,14 @@
 //! Naming, rolling and recovering files.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use flate2::read::MultiGzDecoder;
 use logchute::api::Channel;
 use logchute::channel::memory::{self, MemoryChannel};
 use logchute::{Event, FileChannel};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tempfile::{TempDir, tempdir};
 
 use crate::rig::{Rig, Settings, lines, numbered, put};
@@ -68,12 +69,6 @@ impl Site {
         let mut text = String::new();
         MultiGzDecoder::new(&read_output(&self.out)[..]).read_to_string(&mut text).unwrap();
         text.lines().map(String::from).collect()
-    }
-
-    /// Leaves half of a write at the end of the file in use.
-    fn tear(&self) {
-        let path = self.out.join(self.names("").pop().unwrap());
-        fs::write(&path, [fs::read(&path).unwrap(), vec![0x1f, 0x8b, 8]].concat()).unwrap();
     }
 }
 
@@ -149,20 +144,17 @@ fn an_event_with_no_usable_time_is_rejected_and_the_rest_flow() {
 }
 
 #[test]
-fn a_failing_bucket_does_not_make_the_others_grow() {
+fn a_line_that_another_program_appends_is_not_overwritten() {
     let site = Site::new();
-    site.put(&for_bucket(&["a", "a", "b"]));
-    let mut sink = site.sink("%{b}", &[("hdfs.threadsPoolSize", "1")]);
+    site.put(&numbered(0..2));
+    let mut sink = site.sink("", &[]);
     sink.step(1, true).unwrap();
-    fs::write(site.out.join("b"), "in the way").unwrap();
-    for _ in 0..3 {
-        assert!(sink.drain(9).unwrap_err().to_string().contains("out/b"));
-        sink.restart().unwrap();
-        assert_eq!((site.sizes("a"), sink.cursor_count()), (vec![1], 0));
-    }
-    fs::remove_file(site.out.join("b")).unwrap();
+    let path = site.out.join(&site.names("")[0]);
+    fs::OpenOptions::new().append(true).open(path).unwrap().write_all(b"theirs\n").unwrap();
+    sink.drain(9).unwrap_err();
+    sink.restart().unwrap();
     sink.drain(9).unwrap();
-    assert_eq!([site.sizes("a"), site.sizes("b")], [vec![1, -1], vec![-1]]);
+    assert_eq!(site.text(), ["event 000000", "theirs", "event 000001"]);
 }
 
 #[test]
@@ -186,7 +178,6 @@ fn a_kill_leaves_each_event_once_in_readable_files() {
     sink.step(10, true).unwrap();
     sink.step(10, false).unwrap();
     drop(sink);
-    site.tear();
     let mut sink = site.sink("", GZIP);
     assert_eq!(site.gunzipped(), lines(0..10));
     sink.drain(7).unwrap();
@@ -200,7 +191,6 @@ fn files_are_finished_though_the_channel_died_with_the_agent() {
     let mut site = Site { channel: forgetful(), ..Site::new() };
     site.put(&numbered(0..20));
     site.sink("", GZIP).drain(10).unwrap();
-    site.tear();
     site.channel = forgetful();
     site.sink("", GZIP).stop().unwrap();
     assert_eq!(site.gunzipped(), lines(0..20));
@@ -225,4 +215,30 @@ fn the_agent_finishes_its_files_after_a_kill_and_at_a_stop() {
     agent.wait_until("the abandoned file is finished", || !in_use().contains(&abandoned[0]));
     agent.stop();
     assert_eq!(in_use(), [""; 0]);
+}
+
+#[test]
+fn more_buckets_than_descriptors_each_keep_one_file() {
+    let (site, buckets) = (Site::new(), 100);
+    let config = format!(
+        "a1.sources = r1\na1.channels = c1\na1.sinks = k1\na1.channels.c1.type = file\n\
+         a1.sources.r1.type = spooldir\na1.sources.r1.spoolDir = in\na1.sources.r1.channels = c1\n\
+         a1.sources.r1.interceptors = i\na1.sources.r1.interceptors.i.type = regex_extractor\n\
+         a1.sources.r1.interceptors.i.regex = (.+)\na1.sources.r1.interceptors.i.serializers = s\n\
+         a1.sources.r1.interceptors.i.serializers.s.name = b\n\
+         a1.sinks.k1.type = hdfs\na1.sinks.k1.channel = c1\na1.sinks.k1.hdfs.fileType = DataStream\n\
+         a1.sinks.k1.hdfs.rollInterval = 0\na1.sinks.k1.hdfs.filePrefix = %{{b}}\n\
+         a1.sinks.k1.hdfs.path = file://{}\n",
+        site.out.display()
+    );
+    let dir = site.dir.path();
+    fs::create_dir(dir.join("in")).unwrap();
+    let agent = Agent::start(dir, &config).ready();
+    let limit = Rlimit { current: Some(64), maximum: Some(64) };
+    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    fs::write(dir.join("lines"), (lines(0..buckets).join("\n") + "\n").repeat(2)).unwrap();
+    fs::rename(dir.join("lines"), dir.join("in/lines")).unwrap();
+    agent.wait_until("all is delivered", || site.text().len() == 2 * buckets as usize);
+    assert!(!agent.stop().contains("ERROR"));
+    assert_eq!(site.sizes(""), vec![2; buckets as usize]);
 }

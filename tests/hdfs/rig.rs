@@ -21,7 +21,10 @@ pub fn build(
     env: &Environment,
 ) -> Result<(Box<dyn Sink>, String), ConfigError> {
     let mut types = logchute::sink::BUILT_IN.iter().copied().flatten();
-    let context = Context::from_pairs(settings.iter().copied());
+    // The default is in the home directory.
+    let state = Some(("hdfs.stateDir", concat!(env!("CARGO_TARGET_TMPDIR"), "/hdfs-sink")));
+    let context =
+        Context::from_pairs(state.filter(|_| kind == "hdfs").into_iter().chain(settings.iter().copied()));
     let sink = (types.find(|known| known.name == kind).unwrap().build)(&context, env)?;
     Ok((sink, context.take_warnings().iter().map(|warning| format!("{warning}\n")).collect()))
 }
@@ -58,6 +61,10 @@ impl CursorStore for Cursors<'_> {
     fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
         self.0.commit_cursors(self.1, updates)
     }
+
+    fn channel_id(&self) -> Option<u64> {
+        self.0.id()
+    }
 }
 
 /// A started sink on a channel. Dropping it is what a kill would do.
@@ -88,6 +95,16 @@ impl<'a> Rig<'a> {
 
     /// Writes and flushes up to `most` events, and commits their take or not. Returns how many there were.
     pub fn step(&mut self, most: usize, commit: bool) -> Result<usize, ComponentError> {
+        self.step_with(most, commit, || {})
+    }
+
+    /// Like `step`, and calls `after_flush` before the commit.
+    pub fn step_with(
+        &mut self,
+        most: usize,
+        commit: bool,
+        after_flush: impl FnOnce(),
+    ) -> Result<usize, ComponentError> {
         let mut take = self.channel.start_take();
         let count = take.fill(most, usize::MAX, Duration::ZERO)?;
         let sequences: Vec<_> = (0..count).filter_map(|index| take.sequence(index)).collect();
@@ -98,6 +115,7 @@ impl<'a> Rig<'a> {
             self.sink.write(take.events(), &mut delivery)?;
             self.sink.flush()?;
         }
+        after_flush();
         if commit {
             let body = |index| take.events().get(index).unwrap().body.to_vec();
             self.rejected.extend(delivery.rejected.into_iter().map(|(index, reason)| (body(index), reason)));

@@ -1,24 +1,24 @@
 //! The `file_roll` sink.
 //!
 //! Each open file has a cursor, stored before the file is made and deleted when it is closed. Every take
-//! carries the file's new length, so that recovery can cut off what no committed take covers.
+//! carries the file's new length, and [`files`](super::files) says what recovery may cut off beyond it.
 
 mod output;
 mod record;
+mod recovery;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use self::output::Output;
+use self::recovery::Recovery;
+use super::files::Intent;
 use super::serializer::{Refusal, Serializer};
-use crate::api::{
-    ComponentError, Counters, CursorStore, CursorUpdate, Delivery, Environment, Guarantee, Sink,
-};
+use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{Choice, ConfigError, Context, Seconds, SinkType};
 use crate::event::Batch;
-use crate::fs::{At, FileSystem, Privacy};
+use crate::fs::{At, Privacy};
 use crate::java::{DatePattern, Zone};
 
 /// The types that this module registers.
@@ -68,21 +68,20 @@ fn build(context: &Context, environment: &Environment) -> Result<Box<dyn Sink>, 
     Ok(Box::new(FileRoll {
         settings: Settings::read(context)?,
         serializer: Serializer::read(&context.child("sink"))?,
-        fs: Arc::clone(&environment.fs),
-        counters: environment.counters.clone(),
+        env: environment.clone(),
         directory: PathBuf::new(),
         series: String::new(),
         count: 0,
         current: None,
         closing: Vec::new(),
+        recovery: Recovery::default(),
     }))
 }
 
 struct FileRoll {
     settings: Settings,
     serializer: Serializer,
-    fs: Arc<dyn FileSystem>,
-    counters: Counters,
+    env: Environment,
     /// Absolute, so that a cursor means the same from any working directory.
     directory: PathBuf,
     series: String,
@@ -90,6 +89,7 @@ struct FileRoll {
     current: Option<Output>,
     /// The cursor keys of files that are complete, but whose last takes may not have committed.
     closing: Vec<String>,
+    recovery: Recovery,
 }
 
 impl FileRoll {
@@ -102,7 +102,7 @@ impl FileRoll {
 
     fn next_path(&mut self) -> Result<PathBuf, ComponentError> {
         if let Naming::RollTime = self.settings.naming {
-            let now = jiff::Timestamp::try_from(self.fs.now()).map_err(ComponentError::outage)?;
+            let now = jiff::Timestamp::try_from(self.env.fs.now()).map_err(ComponentError::outage)?;
             let pattern = DatePattern::new("yyyyMMddHHmmss").map_err(ComponentError::outage)?;
             let second = pattern.format(now, &Zone::system());
             if second != self.series {
@@ -112,7 +112,7 @@ impl FileRoll {
         loop {
             self.count += 1;
             let path = self.path();
-            if !self.fs.exists(&path).at("look for", &path)? {
+            if !self.env.fs.exists(&path).at("look for", &path)? {
                 return Ok(path);
             }
         }
@@ -124,28 +124,35 @@ impl FileRoll {
                 return Ok(output);
             }
             let path = self.next_path()?;
-            let created = Output::create(&*self.fs, path, &self.serializer, cursors);
-            self.current = created.inspect_err(|_| self.counters.named("ConnectionFailedCount").add(1))?;
-            self.counters.named("ConnectionCreatedCount").add(self.current.is_some().into());
+            let created = Output::create(&*self.env.fs, path, &self.serializer, cursors);
+            self.current =
+                created.inspect_err(|_| self.env.counters.named("ConnectionFailedCount").add(1))?;
+            self.env.counters.named("ConnectionCreatedCount").add(self.current.is_some().into());
         }
     }
 
-    fn roll(&mut self) -> Result<(), ComponentError> {
+    fn roll(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         if let Some(mut output) = self.current.take() {
-            output.sync()?;
+            output.prepare(&*self.env.fs, cursors)?;
+            output.sync(&*self.env.fs)?;
             self.closing.push(output.key());
-            self.counters.named("ConnectionClosedCount").add(1);
+            self.env.counters.named("ConnectionClosedCount").add(1);
         }
         Ok(())
     }
 
-    fn roll_if_due(&mut self) -> Result<(), ComponentError> {
+    fn roll_if_due(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         let interval = self.settings.roll_interval.0;
         let is_due = |output: &Output| {
-            let age = self.fs.now().duration_since(output.created);
+            let age = self.env.fs.now().duration_since(output.created);
             !interval.is_zero() && age.unwrap_or_else(|set_back| set_back.duration()) >= interval
         };
-        if self.current.as_ref().is_some_and(is_due) { self.roll() } else { Ok(()) }
+        if self.current.as_ref().is_some_and(is_due) { self.roll(cursors) } else { Ok(()) }
+    }
+
+    fn recover(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        let next = self.path();
+        self.recovery.run(&self.env, cursors, &next)
     }
 }
 
@@ -153,21 +160,20 @@ impl Sink for FileRoll {
     fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         self.abort();
         let directory = &self.settings.directory;
-        self.fs.create_dirs(directory, Privacy::Umask).at("create", directory)?;
-        self.directory = self.fs.canonicalize(directory).at("resolve", directory)?;
-        for cursor in cursors.load()? {
-            record::recover(&*self.fs, &cursor, &self.path())?;
-            cursors.store(&[CursorUpdate::delete(cursor.key)])?;
-        }
-        let started = self.fs.now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.env.fs.create_dirs(directory, Privacy::Umask).at("create", directory)?;
+        self.directory = self.env.fs.canonicalize(directory).at("resolve", directory)?;
+        self.recovery = Recovery::load(cursors)?;
+        self.recover(cursors)?;
+        let started = self.env.fs.now().duration_since(UNIX_EPOCH).unwrap_or_default();
         (self.series, self.count) = (started.as_millis().to_string(), 0);
         Ok(())
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
-        self.roll_if_due()?;
-        if self.current.as_ref().map(|output| output.was_disturbed(&*self.fs)).transpose()? == Some(true) {
-            self.roll()?;
+        self.roll_if_due(delivery.store)?;
+        if self.current.as_ref().map(|output| output.was_disturbed(&*self.env.fs)).transpose()? == Some(true)
+        {
+            self.roll(delivery.store)?;
         }
         let mut output = self.take_or_create(delivery.store)?;
         for (index, event) in batch.iter().enumerate() {
@@ -175,7 +181,7 @@ impl Sink for FileRoll {
             if pushed == Err(Refusal::NeedsNewFile) {
                 delivery.cursors.push(output.end_batch());
                 self.current = Some(output);
-                self.roll()?;
+                self.roll(delivery.store)?;
                 output = self.take_or_create(delivery.store)?;
                 pushed = output.push(event);
             }
@@ -184,24 +190,32 @@ impl Sink for FileRoll {
             }
         }
         delivery.cursors.push(output.end_batch());
+        if !delivery.more_follows {
+            output.prepare(&*self.env.fs, delivery.store)?;
+            delivery.cursors.push(Intent::deletion(&output.key()));
+        }
         self.current = Some(output);
         Ok(())
     }
 
     fn flush(&mut self) -> Result<(), ComponentError> {
-        Ok(self.current.as_mut().map_or(Ok(()), Output::sync)?)
+        Ok(self.current.as_mut().map_or(Ok(()), |output| output.sync(&*self.env.fs))?)
     }
 
     fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.roll_if_due()?;
+        self.roll_if_due(cursors)?;
+        if self.recovery.is_due(&*self.env.fs) {
+            self.recover(cursors)?;
+        }
         if !self.closing.is_empty() {
-            cursors.store(&self.closing.drain(..).map(CursorUpdate::delete).collect::<Vec<_>>())?;
+            cursors.store(&self.closing.drain(..).flat_map(recovery::deletions).collect::<Vec<_>>())?;
         }
         Ok(())
     }
 
     fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.roll()?;
+        self.roll(cursors)?;
+        self.recover(cursors)?;
         self.maintain(cursors)
     }
 

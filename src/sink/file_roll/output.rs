@@ -8,6 +8,7 @@ use super::record::Record;
 use crate::api::{ComponentError, CursorStore, CursorUpdate};
 use crate::event::EventRef;
 use crate::fs::{At, File, FileError, FileSystem, Open, Privacy, if_found};
+use crate::sink::files::{self, WriteBuffer};
 use crate::sink::serializer::{Encoder, Refusal, Serializer};
 
 const KEPT_BUFFER_BYTES: usize = 8 << 20;
@@ -17,9 +18,7 @@ pub(super) struct Output {
     file: Box<dyn File>,
     record: Record,
     encoder: Encoder,
-    synced_len: u64,
-    /// The bytes after `synced_len`.
-    buffer: Vec<u8>,
+    buffer: WriteBuffer,
 }
 
 impl Output {
@@ -45,7 +44,7 @@ impl Output {
         cursors.store(&[record.cursor()])?;
         let random = || fs.random().map(u128::from).at("draw a marker for", path);
         let encoder = serializer.begin_file(random()? << 64 | random()?);
-        Ok(Some(Self { created: fs.now(), file, record, encoder, synced_len: 0, buffer: Vec::new() }))
+        Ok(Some(Self { created: fs.now(), file, record, encoder, buffer: WriteBuffer::default() }))
     }
 
     pub fn key(&self) -> String {
@@ -58,30 +57,45 @@ impl Output {
             return Ok(false);
         }
         let found = if_found(fs.metadata(&self.record.path)).at("examine", &self.record.path)?;
-        Ok(found
-            .is_none_or(|found| Some(found.id.inode) != self.record.inode || found.len != self.synced_len))
+        Ok(found.is_none_or(|found| {
+            Some(found.id.inode) != self.record.inode || found.len != self.buffer.length()
+        }))
     }
 
     #[inline]
     pub fn push(&mut self, event: EventRef<'_>) -> Result<(), Refusal> {
-        self.encoder.push(event, &mut self.buffer)
+        self.encoder.push(event, &mut self.buffer.bytes)
     }
 
     /// Returns the cursor that covers all that was pushed.
     pub fn end_batch(&mut self) -> CursorUpdate {
-        self.encoder.end_batch(&mut self.buffer);
-        self.record.extend(self.synced_len, &self.buffer);
+        self.encoder.end_batch(&mut self.buffer.bytes);
+        self.record.extend(self.buffer.length(), &self.buffer.bytes);
         self.record.cursor()
     }
 
-    pub fn sync(&mut self) -> Result<(), FileError> {
-        if !self.buffer.is_empty() {
-            self.file.write_all_at(&self.buffer, self.synced_len).at("write", &self.record.path)?;
-            self.file.sync().at("sync", &self.record.path)?;
-            self.synced_len += self.buffer.len() as u64;
-            self.buffer.clear();
-            self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+    /// Commits the intent to write what was pushed. Of a long write it makes all but the last part.
+    pub fn prepare(&mut self, fs: &dyn FileSystem, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        while !self.buffer.is_empty() {
+            cursors.store(&[self.buffer.intent().to_cursor(&self.key())])?;
+            if !self.buffer.has_several_parts() {
+                break;
+            }
+            self.write_part(fs)?;
         }
         Ok(())
+    }
+
+    pub fn sync(&mut self, fs: &dyn FileSystem) -> Result<(), FileError> {
+        while !self.buffer.is_empty() {
+            self.write_part(fs)?;
+        }
+        self.buffer.bytes.shrink_to(KEPT_BUFFER_BYTES);
+        Ok(())
+    }
+
+    fn write_part(&mut self, fs: &dyn FileSystem) -> Result<(), FileError> {
+        self.buffer
+            .write_part(|bytes, offset| files::append(fs, &self.record.path, &*self.file, bytes, offset))
     }
 }

@@ -1,4 +1,4 @@
-//! The cursor of an open output file, and recovery from it.
+//! The cursor of an open output file.
 
 use std::ffi::OsStr;
 use std::io;
@@ -6,22 +6,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::api::{ComponentError, Cursor, CursorUpdate};
-use crate::event::MAX_BODY_BYTES;
-use crate::fs::{At, File, FileError, FileSystem, Open, if_found, parent_dir};
+use crate::fs::{File, parent_dir};
 use crate::varint;
 
 /// Version 1: the path, then as varints whether there is an inode, the inode, the length, and the size
 /// and CRC-32 of the bytes before that length.
 const VERSION: u8 = 1;
 const CHECKED_BYTES: usize = 1024;
-/// More than one step can write: 2 MiB of events and then the largest one, with headers and framing.
-const MAX_UNCOMMITTED_BYTES: u64 = MAX_BODY_BYTES as u64 + (16 << 20);
 
 pub(super) struct Record {
     pub path: PathBuf,
     /// `None` until the file has been created.
     pub inode: Option<u64>,
-    len: u64,
+    pub len: u64,
     checked: usize,
     check: u32,
 }
@@ -39,10 +36,10 @@ impl Record {
         parent_dir(&self.path).unwrap_or(&self.path)
     }
 
-    /// Notes that the file ends with `bytes`, from `offset` on.
-    pub fn extend(&mut self, offset: u64, bytes: &[u8]) {
+    /// Notes that the file has the length `len`, and ends with `bytes`.
+    pub fn extend(&mut self, len: u64, bytes: &[u8]) {
         if !bytes.is_empty() {
-            self.len = offset + bytes.len() as u64;
+            self.len = len;
             self.checked = bytes.len().min(CHECKED_BYTES);
             self.check = crc32fast::hash(&bytes[bytes.len() - self.checked..]);
         }
@@ -58,6 +55,14 @@ impl Record {
         CursorUpdate::set(self.key(), VERSION, bytes)
     }
 
+    pub fn from_cursor(Cursor { key, value, .. }: &Cursor) -> Result<Self, ComponentError> {
+        Self::decode(&value.bytes).filter(|_| value.version == VERSION).ok_or_else(|| {
+            ComponentError::setup(format!(
+                "its cursor `{key}` is from a newer logchute or another type of sink; run that, or rename this sink"
+            ))
+        })
+    }
+
     fn decode(mut bytes: &[u8]) -> Option<Self> {
         let path = OsStr::from_bytes(varint::take_bytes(&mut bytes)?).into();
         let mut next = || varint::take(&mut bytes);
@@ -71,69 +76,11 @@ impl Record {
         })
     }
 
-    fn describes(&self, file: &dyn File) -> io::Result<bool> {
-        let metadata = file.metadata()?;
-        let Some(inode) = self.inode else { return Ok(metadata.len == 0) };
+    /// Whether this is still the file that the sink wrote.
+    pub fn describes(&self, file: &dyn File) -> io::Result<bool> {
         let mut last = vec![0; self.checked];
         let count = file.read_full_at(&mut last, self.len - self.checked as u64)?;
-        Ok(metadata.id.inode == inode && count == last.len() && crc32fast::hash(&last) == self.check)
-    }
-
-    fn cut(&self, fs: &dyn FileSystem, suspect: bool) -> Result<(), FileError> {
-        let path = &self.path;
-        let Some(file) = if_found(fs.open(path, Open::Read)).at("open", path)? else { return Ok(()) };
-        if suspect || !self.describes(&*file).at("read", path)? {
-            let cause = if suspect { "the channel was damaged" } else { "something else has changed it" };
-            log::warn!(
-                "{} stays as it is, since {cause}; its last events may be written again",
-                path.display()
-            );
-            return Ok(());
-        }
-        let (name, len) = (path.display(), self.len);
-        let excess = file.metadata().at("examine", path)?.len.saturating_sub(len);
-        if excess > MAX_UNCOMMITTED_BYTES {
-            log::warn!(
-                "{name} stays as it is, since the {excess} bytes after byte {len} are more than a crash leaves: \
-                 another program added to it, or the channel is an old copy; some events may be written again"
-            );
-            return Ok(());
-        }
-        if excess > 0 {
-            log::warn!(
-                "cutting {name} back to {len} bytes, since no committed take covers the last {excess}"
-            );
-        }
-        if len == 0 {
-            return fs.remove_file(path).at("remove", path);
-        }
-        if excess > 0 {
-            fs.open(path, Open::Write).and_then(|file| file.set_len(self.len)).at("cut back", path)?;
-        }
-        // Also where the length is right: a process that was killed may have cut without syncing.
-        file.sync().at("sync", path)
-    }
-}
-
-/// Durably removes from a file what no committed take covers. `next` is where the sink would write now.
-pub(super) fn recover(fs: &dyn FileSystem, cursor: &Cursor, next: &Path) -> Result<(), ComponentError> {
-    let record = Record::decode(&cursor.value.bytes).filter(|_| cursor.value.version == VERSION);
-    let record = record.ok_or_else(|| {
-        let key = &cursor.key;
-        ComponentError::setup(format!(
-            "its cursor `{key}` is from a newer logchute or another type of sink; run that, or rename this sink"
-        ))
-    })?;
-    let sync = |()| if_found(fs.sync_dir(record.directory())).at("sync", record.directory());
-    match record.cut(fs, cursor.suspect).and_then(sync) {
-        // The sink may have been moved off a disk that will never work again.
-        Err(error) if record.path.parent() != next.parent() => {
-            let path = record.path.display();
-            log::warn!(
-                "giving up on {path}, in a former directory; its last events may be written again: {error}"
-            );
-            Ok(())
-        }
-        other => Ok(other.map(drop)?),
+        let is_same_inode = Some(file.metadata()?.id.inode) == self.inode;
+        Ok(is_same_inode && count == last.len() && crc32fast::hash(&last) == self.check)
     }
 }

@@ -6,8 +6,9 @@ use super::format::FileEncoder;
 use super::record::Record;
 use super::settings::Rolling;
 use super::store::{Store, Writer};
-use crate::api::ComponentError;
+use crate::api::{ComponentError, CursorUpdate};
 use crate::event::EventRef;
+use crate::sink::files::WriteBuffer;
 use crate::sink::serializer::Refusal;
 
 enum State {
@@ -20,11 +21,14 @@ enum State {
 pub(super) struct OutputFile {
     /// Its length counts the unwritten bytes too.
     pub record: Record,
-    /// Whether the journal has the record as well as the channel.
-    pub is_journaled: bool,
+    pub bucket: String,
+    /// The size of the record's cursor.
+    pub cursor_bytes: usize,
     state: State,
     encoder: FileEncoder,
-    unwritten: Vec<u8>,
+    unwritten: WriteBuffer,
+    /// Whether the trailer has been added, after which the file takes no more.
+    is_sealed: bool,
     in_batch: bool,
     events: u64,
     body_bytes: u64,
@@ -35,14 +39,16 @@ pub(super) struct OutputFile {
 }
 
 impl OutputFile {
-    pub fn new(record: Record, encoder: FileEncoder, is_journaled: bool) -> Self {
+    pub fn new(record: Record, encoder: FileEncoder, bucket: &str) -> Self {
         let now = Instant::now();
         Self {
+            cursor_bytes: record.to_cursor().value.map_or(0, |value| value.bytes.len()),
             record,
-            is_journaled,
+            bucket: bucket.to_owned(),
             state: State::Planned,
             encoder,
-            unwritten: Vec::new(),
+            unwritten: WriteBuffer::default(),
+            is_sealed: false,
             in_batch: false,
             events: 0,
             body_bytes: 0,
@@ -68,9 +74,8 @@ impl OutputFile {
 
     /// Moves the record's length to a point at which the file may end.
     pub fn end_batch(&mut self) -> Result<(), ComponentError> {
-        let before = self.unwritten.len();
-        self.encoder.end_batch(&mut self.unwritten).map_err(ComponentError::outage)?;
-        self.record.length += (self.unwritten.len() - before) as u64;
+        self.encoder.end_batch(&mut self.unwritten.bytes).map_err(ComponentError::outage)?;
+        self.record.length = self.unwritten.length();
         self.in_batch = false;
         self.last_write = Instant::now();
         Ok(())
@@ -84,32 +89,53 @@ impl OutputFile {
         rolling.is_due(now - self.opened, now - self.last_write)
     }
 
-    pub fn needs_flush(&self) -> bool {
-        !self.unwritten.is_empty() || matches!(self.state, State::Planned)
+    pub fn unwritten(&self) -> &WriteBuffer {
+        &self.unwritten
+    }
+
+    /// The cursor to commit before the next part is written, if there is one.
+    pub fn intent(&self) -> Option<CursorUpdate> {
+        (!self.unwritten.is_empty()).then(|| self.unwritten.intent().to_cursor(&self.record.cursor_key()))
+    }
+
+    pub fn seal(&mut self) {
+        if !std::mem::replace(&mut self.is_sealed, true) {
+            self.unwritten.bytes.extend_from_slice(&self.record.trailer);
+        }
     }
 
     pub fn is_published(&self) -> bool {
         matches!(self.state, State::Published)
     }
 
-    /// Creates the file if need be, and makes all its bytes durable.
-    pub fn flush(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+    /// Creates the file if need be, and makes the next part of its bytes durable.
+    pub fn write_part(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
         if let State::Planned = self.state {
             self.state = State::Open(store.create(&self.record.in_use)?);
         }
-        match &mut self.state {
-            State::Open(writer) if !self.unwritten.is_empty() => {
-                writer.append_durably(std::mem::take(&mut self.unwritten))
-            }
-            _ => Ok(()),
+        let State::Open(writer) = &mut self.state else {
+            return Err(ComponentError::outage("it wrote to a file that it had closed, which is a bug"));
+        };
+        self.unwritten.write_part(|bytes, _| writer.append_durably(bytes))
+    }
+
+    /// Creates the file if need be, and makes all its bytes durable.
+    pub fn flush(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+        while self.needs_flush() {
+            self.write_part(store)?;
         }
+        // Thousands of files may be in use.
+        self.unwritten.bytes = Vec::new();
+        Ok(())
+    }
+
+    pub fn needs_flush(&self) -> bool {
+        !self.unwritten.is_empty() || matches!(self.state, State::Planned)
     }
 
     pub fn close(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
-        if matches!(self.state, State::Planned | State::Open(_)) {
-            self.unwritten.extend_from_slice(&self.record.trailer);
-            self.flush(store)?;
-        }
+        self.seal();
+        self.flush(store)?;
         match std::mem::replace(&mut self.state, State::Closed) {
             State::Open(writer) => writer.close(),
             _ => Ok(()),

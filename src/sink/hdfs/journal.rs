@@ -1,18 +1,21 @@
-//! A local copy of the records, for channels that forget their cursors when the agent dies.
+//! A local copy of the records, for the files that the channel has forgotten.
 //!
-//! It is a file channel with cursors and no events. Its lengths are stored after the sync and before
-//! the commit, so cutting a file to one never drops an event that the channel has given up.
+//! A channel forgets when it keeps its cursors in memory, or is restored from a backup. The journal is a file
+//! channel with cursors and no events. It cannot show that any event is still queued, so on its word alone
+//! nothing is cut but a torn write, which no take can have committed. No event depends on it either, so the
+//! sink goes on when it fails.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::settings::Plan;
-use crate::api::{Channel, ComponentError, Cursor, CursorUpdate, Environment};
+use crate::api::{Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Environment};
 use crate::channel::file::{FileChannel, Options};
 use crate::fs::{At, FileSystem, Lock, Privacy};
 
-const OWNER: &str = "hdfs";
+/// Owns the records of all channels that have no id.
+const COMMON_OWNER: &str = "hdfs";
 /// How many agents of one user may have a sink of the same name and path.
 const SLOTS: usize = 64;
 
@@ -26,6 +29,10 @@ pub(super) struct Journal {
     fs: Arc<dyn FileSystem>,
     dir: Option<PathBuf>,
     state: State,
+    /// Owns this channel's records, if it has an id. Another agent must not finish its files without its intents.
+    own_owner: Option<String>,
+    /// Whether the common owner may have records.
+    has_common: bool,
 }
 
 impl Journal {
@@ -35,30 +42,63 @@ impl Journal {
         let name =
             format!("{plain}-{:08x}", crc32fast::hash(format!("{} {}", env.name, plan.path).as_bytes()));
         let dir = plan.state_dir.clone().or_else(default).map(|parent| parent.join(name));
-        Self { fs: env.fs.clone(), dir, state: State::Closed }
+        Self { fs: env.fs.clone(), dir, state: State::Closed, own_owner: None, has_common: false }
     }
 
-    /// The stored records. It creates nothing.
-    pub fn load(&mut self) -> Result<Vec<Cursor>, ComponentError> {
+    /// The stored records for the channel with this id. It creates nothing.
+    pub fn load(&mut self, channel_id: Option<u64>) -> Vec<Cursor> {
         if !matches!(&self.state, State::Open { channel, .. } if channel.check().is_ok()) {
             self.state = State::Closed;
         }
+        self.own_owner = channel_id.map(|id| format!("{COMMON_OWNER}:{id:016x}"));
         let exists = self.dir.as_ref().is_some_and(|dir| self.fs.metadata(dir).is_ok());
-        match (exists && self.is_usable(), &self.state) {
-            (true, State::Open { channel, .. }) => Ok(channel.cursors(OWNER)?),
-            _ => Ok(Vec::new()),
+        let mut cursors = Vec::new();
+        if exists {
+            self.attempt(|channel| channel.cursors(COMMON_OWNER).map(|found| cursors = found));
+        }
+        self.has_common = !cursors.is_empty() || channel_id.is_none();
+        if let Some(owner) = self.own_owner.clone().filter(|_| exists) {
+            self.attempt(|channel| channel.cursors(&owner).map(|found| cursors.extend(found)));
+        }
+        cursors
+    }
+
+    /// Whether it is to follow every write, because the channel may forget at any crash.
+    pub fn follows_writes(&self) -> bool {
+        self.own_owner.is_none()
+    }
+
+    pub fn store(&mut self, updates: &[CursorUpdate]) {
+        let owner = self.own_owner.clone();
+        if !updates.is_empty() {
+            self.attempt(|channel| channel.commit_cursors(owner.as_deref().unwrap_or(COMMON_OWNER), updates));
         }
     }
 
-    /// Opens the journal if need be. No event depends on it, so the sink can go on without.
-    pub fn is_usable(&mut self) -> bool {
-        if let State::Closed = self.state {
-            self.state = self.open().unwrap_or_else(|error| {
-                log::warn!("{error}; files that are in use at a crash will stay so; set `hdfs.stateDir`");
-                State::Unusable
-            });
+    /// Deletes records, whichever owner has them.
+    pub fn delete(&mut self, deletions: &[CursorUpdate]) {
+        self.store(deletions);
+        if self.has_common && self.own_owner.is_some() {
+            self.attempt(|channel| channel.commit_cursors(COMMON_OWNER, deletions));
         }
-        matches!(self.state, State::Open { .. })
+    }
+
+    /// Opens the journal if need be. After a failure it is left alone until the sink starts again.
+    fn attempt(&mut self, call: impl FnOnce(&FileChannel) -> Result<(), ChannelError>) {
+        let opened = match self.state {
+            State::Closed => self.open().map(|state| self.state = state),
+            _ => Ok(()),
+        };
+        let done = opened.and_then(|()| match &self.state {
+            State::Open { channel, .. } => Ok(call(channel)?),
+            _ => Ok(()),
+        });
+        if let Err(error) = done {
+            log::warn!(
+                "{error}; a file in use that the channel forgets will stay in use; check `hdfs.stateDir`"
+            );
+            self.state = State::Unusable;
+        }
     }
 
     fn open(&self) -> Result<State, ComponentError> {
@@ -76,14 +116,6 @@ impl Journal {
             return Ok(State::Open { channel: FileChannel::open_with(options)?, _slot });
         }
         Err(ComponentError::setup(format!("{SLOTS} other agents use {}", dir.display())))
-    }
-
-    /// Stores the changes, if the journal is open.
-    pub fn store(&self, updates: &[CursorUpdate]) -> Result<(), ComponentError> {
-        match &self.state {
-            State::Open { channel, .. } if !updates.is_empty() => Ok(channel.commit_cursors(OWNER, updates)?),
-            _ => Ok(()),
-        }
     }
 
     pub fn close(&mut self) -> Result<(), ComponentError> {

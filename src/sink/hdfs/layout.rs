@@ -63,6 +63,20 @@ impl Layout {
         self.render(headers, time.as_ref(), bucket)
     }
 
+    /// The directory that all buckets share, with its last slash. `None` if all events have the same bucket.
+    pub fn base(&self, now_millis: i64) -> Option<String> {
+        let varies = |name: &Name| name.has_header() || (name.needs_time() && !self.clock.use_local_time);
+        let shared = self.directories.iter().chain([&self.prefix]).position(varies)?;
+        let (now, mut base) =
+            (self.clock.at(now_millis).ok(), String::from(if self.absolute { "/" } else { "" }));
+        for name in &self.directories[..shared] {
+            let start = base.len();
+            name.render(Headers::default(), now.as_ref(), &mut base).ok()?;
+            base.extend((base.len() > start).then_some('/'));
+        }
+        Some(base)
+    }
+
     fn render(
         &self,
         headers: Headers<'_>,
@@ -111,6 +125,14 @@ impl Layout {
             key,
             ..Record::default()
         }
+    }
+
+    /// A hidden name that is as long as those of the bucket's files in use, and has the same characters.
+    pub fn name_probe(&self, bucket: &str, token: u64) -> String {
+        const TWELVE_DIGITS: u64 = 100_000_000_000;
+        let mut path = self.name_file(bucket, TWELVE_DIGITS, token).in_use;
+        path.insert(path.rfind('/').map_or(0, |slash| slash + 1), '.');
+        path
     }
 }
 

@@ -1,8 +1,10 @@
 //! The `hdfs` sink: events become files in HDFS or on a local disk, bucketed by time and headers.
 //!
-//! Each file in use has a cursor with its committed length. Whatever a crash or a failure leaves
-//! beyond that length is cut off before the file gets its final name.
+//! Each file in use has a cursor with its committed length. After a crash or a failure the file is cut as far
+//! as [`files`](super::files) allows, and gets its final name.
 
+mod buckets;
+mod descriptors;
 mod file;
 mod format;
 mod journal;
@@ -18,13 +20,16 @@ mod store;
 #[doc(hidden)]
 pub use layout::fuzz_path;
 
+use std::collections::BTreeSet;
+
+use self::buckets::Buckets;
 use self::journal::Journal;
 use self::session::Session;
 use self::settings::{Plan, Settings};
 use super::serializer::Serializer;
 use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::SinkType;
-use crate::event::Batch;
+use crate::event::{Batch, EventRef};
 
 /// The types that this module registers.
 pub const TYPES: &[SinkType] = &[SinkType {
@@ -42,38 +47,46 @@ pub const TYPES: &[SinkType] = &[SinkType {
     build: |context, env| {
         let plan = Plan::read(context)?;
         let journal = Journal::new(&plan, env);
-        Ok(Box::new(HdfsSink { plan, env: env.clone(), journal, session: None }))
+        let (buckets, unsynced) = (Buckets::new(env), BTreeSet::new());
+        Ok(Box::new(HdfsSink {
+            shared: Shared { plan, env: env.clone(), journal, buckets, unsynced },
+            session: None,
+        }))
     },
 }];
 
 struct HdfsSink {
-    plan: Plan,
-    env: Environment,
-    journal: Journal,
+    shared: Shared,
     session: Option<Session>,
 }
 
-/// What a session borrows from the sink for one call.
-struct Shared<'a> {
-    plan: &'a Plan,
-    env: &'a Environment,
-    journal: &'a mut Journal,
+/// What outlasts a failure.
+struct Shared {
+    plan: Plan,
+    env: Environment,
+    journal: Journal,
+    buckets: Buckets,
+    /// The keys of files that failed before any of their bytes were synced.
+    unsynced: BTreeSet<String>,
 }
 
 impl HdfsSink {
-    fn parts(&mut self) -> Result<(&mut Session, Shared<'_>), ComponentError> {
+    fn parts(&mut self) -> Result<(&mut Session, &mut Shared), ComponentError> {
         let session =
             self.session.as_mut().ok_or_else(|| ComponentError::setup("the sink is not started"))?;
-        Ok((session, Shared { plan: &self.plan, env: &self.env, journal: &mut self.journal }))
+        Ok((session, &mut self.shared))
     }
 }
 
 impl Sink for HdfsSink {
     fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.plan.layout.look_up_host();
-        let shared = Shared { plan: &self.plan, env: &self.env, journal: &mut self.journal };
-        self.session = Some(Session::start(shared, cursors)?);
+        self.shared.plan.layout.look_up_host();
+        self.session = Some(Session::start(&mut self.shared, cursors)?);
         Ok(())
+    }
+
+    fn postpones(&mut self, event: EventRef<'_>) -> Option<&str> {
+        self.session.as_ref()?.postpones(&mut self.shared, event)
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
@@ -92,13 +105,14 @@ impl Sink for HdfsSink {
     }
 
     fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
-        let shared = Shared { plan: &self.plan, env: &self.env, journal: &mut self.journal };
-        self.session.take().map_or(Ok(()), |session| session.stop(shared, cursors))?;
-        self.journal.close()
+        self.session.take().map_or(Ok(()), |session| session.stop(&mut self.shared, cursors))?;
+        self.shared.journal.close()
     }
 
     fn abort(&mut self) {
-        self.session = None;
+        if let Some(session) = self.session.take() {
+            self.shared.unsynced.extend(session.unsynced_files());
+        }
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -106,11 +120,11 @@ impl Sink for HdfsSink {
     }
 
     fn batch_size(&self) -> Option<usize> {
-        self.plan.batch_size
+        self.shared.plan.batch_size
     }
 
     fn shares_flushes(&self) -> bool {
         // Small files are synced one by one anyway, so sharing would only delay the commit.
-        !self.plan.rolling.makes_small_files()
+        !self.shared.plan.rolling.makes_small_files()
     }
 }

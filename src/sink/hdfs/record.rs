@@ -2,6 +2,7 @@
 
 use super::store::Store;
 use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::sink::files::Intent;
 use crate::varint;
 
 /// Version 1 is the fields below in order, but for the key: numbers as LEB128, the rest with such a length.
@@ -41,11 +42,15 @@ impl Record {
             varint::put(&mut bytes, name.number);
             varint::put_bytes(&mut bytes, name.suffix.as_bytes());
         }
-        CursorUpdate::set(format!("hdfs:{}", self.key), VERSION, bytes)
+        CursorUpdate::set(self.cursor_key(), VERSION, bytes)
     }
 
-    pub fn deletion(&self) -> CursorUpdate {
-        CursorUpdate::delete(format!("hdfs:{}", self.key))
+    pub fn cursor_key(&self) -> String {
+        format!("hdfs:{}", self.key)
+    }
+
+    pub fn deletions(&self) -> [CursorUpdate; 2] {
+        [Intent::deletion(&self.cursor_key()), CursorUpdate::delete(self.cursor_key())]
     }
 
     /// `None` for the cursor of another type of sink that once had this sink's name.

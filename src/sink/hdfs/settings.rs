@@ -68,7 +68,7 @@ crate::settings! {
         "hdfs.threadsPoolSize" threads: NonZeroUsize = "10";
         /// The most seconds between two tries at finishing a file.
         "hdfs.retryInterval" retry_interval: Seconds = "180";
-        /// Where the files in use are noted when the channel keeps nothing across a restart;
+        /// Where the files in use are noted, in case the channel forgets them or is restored from a backup;
         /// unset, `~/.flume/hdfs-sink`.
         "hdfs.stateDir" state_dir: Option<PathBuf>;
     }

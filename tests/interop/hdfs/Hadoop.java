@@ -137,6 +137,13 @@ public final class Hadoop {
                 fs.mkdirs(new Path(words[1]));
                 fs.createEncryptionZone(new Path(words[1]), "key");
                 return "done";
+            case "touch":
+                fs.create(new Path(words[1])).close();
+                return "done";
+            case "limit-names":
+                fs.mkdirs(new Path(words[1]));
+                fs.setQuota(new Path(words[1]), Long.parseLong(words[2]), Long.MAX_VALUE);
+                return "done";
             case "fsyncs":
                 var server = ManagementFactory.getPlatformMBeanServer();
                 long count = 0;

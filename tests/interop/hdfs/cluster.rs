@@ -52,12 +52,13 @@ impl Cluster {
         Self::single(tempdir().unwrap(), Vec::new())
     }
 
-    /// Four DataNodes, two replicas, a key store, and the mount table `viewfs://table`.
+    /// Four DataNodes, two replicas, short names, a key store, and the mount table `viewfs://table`.
     pub fn replicated() -> Self {
         let (dir, rpc) = (tempdir().unwrap(), loopback());
         let more = properties(&format!(
             "test.datanodes=4
              dfs.replication=2
+             dfs.namenode.fs-limits.max-component-length=100
              dfs.namenode.redundancy.considerLoad=false
              hadoop.security.key.provider.path=jceks://file{}/keys.jceks
              fs.viewfs.mounttable.table.linkFallback=hdfs://{rpc}/

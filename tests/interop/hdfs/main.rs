@@ -9,14 +9,18 @@ mod support;
 
 use std::io::Write;
 use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
-use logchute::api::Channel;
+use logchute::api::{Channel, Environment};
+use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::{Event, FileChannel};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tempfile::{NamedTempFile, tempdir};
 
 use crate::cluster::{BLOCK_BYTES, Cluster};
 use crate::feed::{Feed, assert_each_once};
-use crate::rig::{Rig, Settings, numbered, put};
+use crate::rig::{Rig, Settings, build, numbered, put};
 use crate::support::{Agent, wait_until};
 
 const NEVER_ROLL: Settings = &[("hdfs.rollInterval", "0"), ("hdfs.rollSize", "0"), ("hdfs.rollCount", "0")];
@@ -141,6 +145,74 @@ fn what_cannot_be_synced_or_encrypted_stays_in_the_channel(cluster: &mut Cluster
     }
 }
 
+/// The backup is from before the first file, or from just before the first or the second commit.
+fn a_restored_channel_takes_nothing_from_the_output(cluster: &mut Cluster) {
+    let (dir, conf) = (tempdir().unwrap(), cluster.dir().to_owned());
+    for (name, steps) in [("early", 0), ("uncommitted", 1), ("committed", 2)] {
+        let (path, live, backup) =
+            (format!("/restored/{name}"), dir.path().join(name), dir.path().join("backup"));
+        let settings = [NEVER_ROLL, &[("hdfs.path", &path), ("hdfs.confDir", &conf)]].concat();
+        let channel = FileChannel::open(&live).unwrap();
+        put(&channel, &numbered(0..10));
+        let mut sink = Rig::start("hdfs", &settings, &channel);
+        let back_up = || {
+            channel.maintain().unwrap();
+            logchute::fs::if_found(std::fs::remove_dir_all(&backup)).unwrap();
+            assert!(Command::new("cp").arg("-a").args([&live, &backup]).status().unwrap().success());
+        };
+        back_up();
+        for _ in 0..steps {
+            sink.step_with(5, true, back_up).unwrap();
+        }
+        put(&channel, &numbered(10..100));
+        sink.drain(30).unwrap();
+        drop(sink);
+        drop(channel);
+
+        std::fs::remove_dir_all(&live).unwrap();
+        std::fs::rename(&backup, &live).unwrap();
+        let channel = FileChannel::open(&live).unwrap();
+        let mut sink = Rig::start("hdfs", &[&settings[..], &[("hdfs.rollCount", "1")]].concat(), &channel);
+        let is_finished = |(file, _): &(String, String)| !file.ends_with(".tmp");
+        wait_until("every file is finished", || {
+            sink.drain(30).is_ok() && cluster.list(&path).iter().all(is_finished)
+        });
+        let read = String::from_utf8(cluster.read(&path)).unwrap();
+        assert_each_once(name, std::collections::BTreeSet::from_iter(read.lines()), 100);
+    }
+}
+
+fn impossible_paths_are_dead_lettered_and_a_full_bucket_waits(cluster: &mut Cluster) {
+    let (dir, env) = (tempdir().unwrap(), Environment::new("k1"));
+    let [channel, dead] =
+        ["channel", "dead"].map(|name| Arc::new(FileChannel::open(dir.path().join(name)).unwrap()));
+    cluster.ask("touch /buckets/_SUCCESS");
+    cluster.ask("limit-names /buckets/full 1");
+    let buckets = ["app", "_SUCCESS", "full", &"x".repeat(101), "app"];
+    let events =
+        numbered(0..5).into_iter().zip(buckets).map(|(event, bucket)| event.with_header("b", bucket));
+    put(&*channel, &events.collect::<Vec<_>>());
+    let place =
+        [("hdfs.path", "/buckets/%{b}/logs"), ("hdfs.confDir", cluster.dir()), ("hdfs.rollCount", "1")];
+    let kept: Arc<dyn Channel> = dead.clone();
+    let mut driver =
+        SinkDriver::new(&env, build("hdfs", &place, &env).unwrap().0, Link::new("c1", channel.clone()))
+            .with_dead_letters(DeadLetters::new("dead", move || Ok(kept.clone())));
+    wait_until("only the full bucket's event is left", || {
+        driver.step(Duration::ZERO).is_err() && channel.len() == 1
+    });
+    assert!(dead.len() == 2 && env.stalls.oldest().unwrap().0.message.contains("quota"));
+
+    cluster.ask("limit-names /buckets/full 100");
+    wait_until("it is delivered", || {
+        driver.step(Duration::ZERO).is_ok()
+            && channel.cursors("sink:k1").unwrap().is_empty()
+            && channel.is_empty()
+    });
+    let read = ["app", "full"].map(|bucket| cluster.read(&format!("/buckets/{bucket}")));
+    assert_eq!(read, [&b"event 000000\nevent 000004\n"[..], b"event 000002\n"]);
+}
+
 /// Half of the pipelines lose a node, and the NameNode goes on offering it for new files.
 #[test]
 fn the_loss_of_a_datanode_is_survived() {
@@ -175,6 +247,8 @@ fn hadoop_reads_what_the_sink_writes() {
     flumes_defaults_give_small_files_behind_a_mount_table(&mut cluster);
     every_format_is_read_back_after_a_kill(&mut cluster);
     what_cannot_be_synced_or_encrypted_stays_in_the_channel(&mut cluster);
+    a_restored_channel_takes_nothing_from_the_output(&mut cluster);
+    impossible_paths_are_dead_lettered_and_a_full_bucket_waits(&mut cluster);
 }
 
 const GZIP_FILES: &str = "type = hdfs\nhdfs.path = /logs\nhdfs.fileType = CompressedStream\nhdfs.codeC = gzip
@@ -222,6 +296,30 @@ fn every_event_arrives_once_though_agent_and_cluster_are_killed() {
         }
     }
     finish("hdfs", agent, &mut cluster, 100_000);
+}
+
+#[test]
+fn more_buckets_than_descriptors_are_delivered() {
+    let (mut cluster, feed) = (Cluster::plain(), Feed::new());
+    let extractor = [
+        "= i",
+        ".i.type = regex_extractor",
+        ".i.regex = ([0-9]+)",
+        ".i.serializers = s",
+        ".i.serializers.s.name = b",
+    ]
+    .map(|line| format!("a1.sources.r1.interceptors{line}\n"));
+    let sink = format!(
+        "{GZIP_FILES}\nhdfs.filePrefix = %{{b}}\nhdfs.idleTimeout = 2\nhdfs.confDir = {}",
+        cluster.dir()
+    );
+    let agent = Agent::start(feed.dir(), &(feed.config("type = file", &sink) + &extractor.concat())).ready();
+    let limit = Rlimit { current: Some(128), maximum: Some(128) };
+    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    feed.send(0..200);
+    agent.wait_until("every bucket has a file", || cluster.list("/logs").len() >= 200);
+    assert!(!agent.log().contains("ERROR"), "{}", agent.log());
+    finish("hdfs with few descriptors", agent, &mut cluster, 200);
 }
 
 #[test]

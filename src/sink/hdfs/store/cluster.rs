@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use hdfs_native::file::FileWriter;
+use hdfs_native::file::{FileReader, FileWriter};
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use tokio::runtime::{Builder, Runtime};
 
 use super::{Reclaimed, Record, Store, Writer};
 use crate::api::ComponentError;
+use crate::fs::FileKind;
 use crate::java::host;
 
 /// The most that one call moves, so that `hdfs.callTimeout` measures a stall and not a size.
@@ -142,11 +143,44 @@ impl Cluster {
         caller.call("reach", "/", caller.client.get_file_info("/"))?;
         Ok(Self { caller })
     }
+
+    /// Opens a file to read up to `length`. The client panics at a read past the end.
+    fn open(&self, path: &str, length: usize) -> Result<FileReader, ComponentError> {
+        let reader = self.caller.call("open", path, self.caller.client.read(path))?;
+        if reader.file_length() < length {
+            return Err(self.caller.error("read", path, HdfsError::OperationFailed("it has shrunk".into())));
+        }
+        Ok(reader)
+    }
 }
 
 impl Store for Cluster {
     fn root(&self) -> &str {
         &self.caller.root
+    }
+
+    /// Each has a connection to a DataNode.
+    fn holds_descriptors(&self) -> bool {
+        true
+    }
+
+    fn is_bad_name(&self, error: &ComponentError) -> bool {
+        let ComponentError::Outage(cause) = error else { return false };
+        match cause.downcast_ref().map(|error: &ClusterError| &error.cause) {
+            Some(HdfsError::InvalidPath(_)) => true,
+            Some(HdfsError::RPCError(class, _)) => {
+                class.ends_with("PathComponentTooLongException") || class.ends_with(".InvalidPathException")
+            }
+            _ => false,
+        }
+    }
+
+    fn kind(&self, path: &str) -> Result<Option<FileKind>, ComponentError> {
+        match self.caller.try_call(self.caller.client.get_file_info(path)) {
+            Ok(status) => Ok(Some(if status.isdir { FileKind::Directory } else { FileKind::File })),
+            Err(HdfsError::FileNotFound(_)) => Ok(None),
+            Err(cause) => Err(self.caller.error("find", path, cause)),
+        }
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn Writer>, ComponentError> {
@@ -155,10 +189,13 @@ impl Store for Cluster {
 
     fn reclaim(&self, path: &str) -> Result<Reclaimed, ComponentError> {
         // Asked first, since recovering a file that was never created can fail for other reasons.
-        match self.caller.try_call(self.caller.client.get_file_info(path)) {
-            Err(HdfsError::FileNotFound(_)) => return Ok(Reclaimed::Missing),
-            found => found.map_err(|cause| self.caller.error("find", path, cause))?,
-        };
+        if self
+            .kind(path)
+            .or_else(|error| if self.is_bad_name(&error) { Ok(None) } else { Err(error) })?
+            .is_none()
+        {
+            return Ok(Reclaimed::Missing);
+        }
         if !self.caller.call("recover the lease of", path, self.caller.client.recover_lease(path))? {
             return Ok(Reclaimed::NotYet);
         }
@@ -166,21 +203,28 @@ impl Store for Cluster {
         Ok(Reclaimed::Closed { length: status.length as u64 })
     }
 
-    /// The client cannot truncate, so a hidden copy of the committed part replaces the file.
-    fn cut(&self, record: &Record) -> Result<(), ComponentError> {
-        let (path, length) = (record.in_use.as_str(), record.length as usize);
+    /// Its committed bytes were synced, and a cut is whole or absent.
+    fn sync(&self, _: &str) -> Result<(), ComponentError> {
+        Ok(())
+    }
+
+    fn read(&self, path: &str, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError> {
+        let reader = self.open(path, offset as usize + buffer.len())?;
+        self.caller.call("read", path, reader.read_range_buf(buffer, offset as usize))
+    }
+
+    /// The client cannot truncate, so a hidden copy of the part to keep replaces the file.
+    fn cut(&self, record: &Record, length: u64) -> Result<(), ComponentError> {
+        let (path, length) = (record.in_use.as_str(), length as usize);
         let copy = format!("{}.cut-{}", &path[..path.rfind('/').map_or(0, |slash| slash + 1)], record.key);
-        let reader = self.caller.call("open", path, self.caller.client.read(path))?;
-        if reader.file_length() < length {
-            return Err(self.caller.error("read", path, HdfsError::OperationFailed("it has shrunk".into())));
-        }
+        let reader = self.open(path, length)?;
         let mut writer = ClusterWriter::create(&self.caller, &copy, true)?;
         for offset in (0..length).step_by(CHUNK_BYTES) {
             let mut chunk = vec![0; CHUNK_BYTES.min(length - offset)];
             self.caller.call("read", path, reader.read_range_buf(&mut chunk, offset))?;
-            writer.append_durably(chunk)?;
+            writer.append_durably(&chunk)?;
         }
-        writer.append_durably(record.trailer.clone())?;
+        writer.append_durably(&record.trailer)?;
         Box::new(writer).close()?;
         self.caller.call("replace", path, self.caller.client.rename(&copy, path, true))
     }
@@ -245,8 +289,8 @@ impl ClusterWriter {
 }
 
 impl Writer for ClusterWriter {
-    fn append_durably(&mut self, bytes: Vec<u8>) -> Result<(), ComponentError> {
-        let (bytes, timeout) = (Bytes::from(bytes), self.caller.timeout);
+    fn append_durably(&mut self, bytes: &[u8]) -> Result<(), ComponentError> {
+        let (bytes, timeout) = (Bytes::copy_from_slice(bytes), self.caller.timeout);
         if self.length > 0 {
             return self.append(bytes, timeout);
         }

@@ -1,15 +1,17 @@
 //! `file://`.
 
 use std::collections::HashSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::{Reclaimed, Record, Store, Writer};
 use crate::api::ComponentError;
-use crate::fs::{At, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
+use crate::fs::{At, FileError, FileKind, FileSystem, Open, Privacy, if_found, parent_dir};
+use crate::sink::files;
 
 const REMEMBERED_DIRECTORIES: usize = 10_000;
 
@@ -21,6 +23,11 @@ pub struct Local {
 
 fn directory_of(path: &Path) -> &Path {
     parent_dir(path).unwrap_or(path)
+}
+
+/// FAT and SMB refuse some characters, and encrypting file systems allow only short names.
+fn is_bad_name(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NAMETOOLONG | Errno::INVAL | Errno::ILSEQ))
 }
 
 impl Local {
@@ -51,18 +58,33 @@ impl Store for Local {
         "file://"
     }
 
+    fn holds_descriptors(&self) -> bool {
+        false
+    }
+
+    fn is_bad_name(&self, error: &ComponentError) -> bool {
+        matches!(error, ComponentError::File(FileError { action: "create" | "find", cause, .. }) if is_bad_name(cause))
+    }
+
+    fn kind(&self, path: &str) -> Result<Option<FileKind>, ComponentError> {
+        let path = Path::new(path);
+        Ok(if_found(self.fs.metadata(path)).at("find", path)?.map(|found| found.kind))
+    }
+
     fn create(&self, path: &str) -> Result<Box<dyn Writer>, ComponentError> {
         let path = PathBuf::from(path);
         self.create_directory(directory_of(&path))?;
-        let file = self.fs.open(&path, Open::CreateNew(Privacy::Umask)).at("create", &path)?;
+        self.fs.open(&path, Open::CreateNew(Privacy::Umask)).at("create", &path)?;
         self.sync_directory_of(&path)?;
-        Ok(Box::new(LocalWriter { fs: self.fs.clone(), path, file, length: 0 }))
+        Ok(Box::new(LocalWriter { fs: self.fs.clone(), path, length: 0 }))
     }
 
     fn reclaim(&self, path: &str) -> Result<Reclaimed, ComponentError> {
         let path = Path::new(path);
         match self.fs.metadata(path) {
-            Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(Reclaimed::Missing),
+            Err(error) if error.kind() == ErrorKind::NotADirectory || is_bad_name(&error) => {
+                Ok(Reclaimed::Missing)
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 // The last run may have died between a rename and its sync.
                 if_found(self.fs.sync_dir(directory_of(path))).at("sync", directory_of(path))?;
@@ -72,11 +94,27 @@ impl Store for Local {
         }
     }
 
-    fn cut(&self, record: &Record) -> Result<(), ComponentError> {
+    fn sync(&self, path: &str) -> Result<(), ComponentError> {
+        let path = Path::new(path);
+        Ok(self.fs.open(path, Open::Read).and_then(|file| file.sync()).at("sync", path)?)
+    }
+
+    fn read(&self, path: &str, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError> {
+        let path = Path::new(path);
+        let count = self.fs.open(path, Open::Read).and_then(|file| file.read_full_at(buffer, offset));
+        let is_full = count.at("read", path)? == buffer.len();
+        Ok(if is_full { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }.at("read", path)?)
+    }
+
+    fn cut(&self, record: &Record, length: u64) -> Result<(), ComponentError> {
         let path = Path::new(&record.in_use);
         let file = self.fs.open(path, Open::Write).at("open", path)?;
-        file.set_len(record.length).at("cut", path)?;
-        file.write_all_at(&record.trailer, record.length).at("write", path)?;
+        file.set_len(length).at("cut", path)?;
+        if !record.trailer.is_empty() {
+            // Otherwise a power cut could leave the trailer inside the old bytes, which would then be kept.
+            file.sync().at("sync", path)?;
+            file.write_all_at(&record.trailer, length).at("write", path)?;
+        }
         Ok(file.sync().at("sync", path)?)
     }
 
@@ -100,20 +138,18 @@ impl Store for Local {
     }
 }
 
+/// It opens its file for each write, so any number can be in use. That costs little beside the sync.
 struct LocalWriter {
     fs: Arc<dyn FileSystem>,
     path: PathBuf,
-    file: Box<dyn File>,
     length: u64,
 }
 
 impl Writer for LocalWriter {
-    fn append_durably(&mut self, bytes: Vec<u8>) -> Result<(), ComponentError> {
-        self.file.write_all_at(&bytes, self.length).at("write", &self.path)?;
-        self.file.sync().at("sync", &self.path)?;
+    fn append_durably(&mut self, bytes: &[u8]) -> Result<(), ComponentError> {
+        let file = self.fs.open(&self.path, Open::Write).at("open", &self.path)?;
+        files::append(&*self.fs, &self.path, &*file, bytes, self.length)?;
         self.length += bytes.len() as u64;
-        // Writes to a file that somebody has deleted succeed, and go nowhere.
-        self.fs.metadata(&self.path).at("find", &self.path)?;
         Ok(())
     }
 

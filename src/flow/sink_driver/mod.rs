@@ -1,20 +1,17 @@
 //! The take transactions around one sink.
 
+mod takes;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::takes::{STEP_EVENTS, Takes, Written};
 use super::health::contain;
 use super::{DeadLetters, Link};
 use crate::api::{
     Channel, ChannelError, ComponentError, Counter, Counters, CrashPoint, Cursor, CursorStore, CursorUpdate,
-    Delivery, Environment, Fate, Origin, Sink, Take, crash_point,
+    Delivery, Environment, Fate, Origin, Sink, crash_point,
 };
-
-/// About the most that one step holds in memory and makes durable at once.
-const STEP_BYTES: usize = 2 << 20;
-/// Bound a step of empty events, or of very small takes.
-const STEP_EVENTS: usize = 65_536;
-const STEP_TAKES: usize = 1024;
 
 /// Moves events from a channel to a sink, one step at a time, on the caller's thread.
 ///
@@ -27,6 +24,10 @@ pub struct SinkDriver {
     bound: Option<Arc<dyn Channel>>,
     dead_letters: Option<DeadLetters>,
     sequences: Vec<u64>,
+    /// The most events in a step. It is lowered while the sink's cursors for that many do not fit the channel.
+    step_events: usize,
+    /// Whether the last step passed over events.
+    has_postponed: bool,
     tally: Tally,
 }
 
@@ -39,20 +40,14 @@ struct Tally {
     complete: Counter,
 }
 
-/// A take whose events the sink has been given.
-struct Written<'a> {
-    take: Box<dyn Take + 'a>,
-    cursors: Vec<CursorUpdate>,
-    rejected: Vec<(usize, String)>,
-}
-
-/// Rolls back the newest take first, so that the events return in their order.
-struct InFlight<'a>(std::collections::VecDeque<Written<'a>>);
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        while self.0.pop_back().is_some() {}
-    }
+/// How a step ended, if the sink is still sound.
+#[derive(Default)]
+enum Outcome {
+    #[default]
+    Idle,
+    Delivered(usize),
+    /// The sink postponed every event that was ready, for this reason.
+    Postponed(String),
 }
 
 struct Store<'a> {
@@ -67,6 +62,10 @@ impl CursorStore for Store<'_> {
 
     fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
         self.channel.commit_cursors(self.owner, updates)
+    }
+
+    fn channel_id(&self) -> Option<u64> {
+        self.channel.id()
     }
 }
 
@@ -83,7 +82,17 @@ impl SinkDriver {
             complete: counters.named("BatchCompleteCount"),
         };
         let owner = format!("sink:{}", environment.name);
-        Self { sink, owner, link, bound: None, dead_letters: None, sequences: Vec::new(), tally }
+        Self {
+            sink,
+            owner,
+            link,
+            bound: None,
+            dead_letters: None,
+            sequences: Vec::new(),
+            step_events: STEP_EVENTS,
+            has_postponed: false,
+            tally,
+        }
     }
 
     /// Keeps the events that the sink rejects. Without this, a rejection fails the step.
@@ -108,19 +117,48 @@ impl SinkDriver {
 
     /// Delivers and commits what is ready, waiting up to `timeout` for the first event, and lets the sink
     /// maintain itself. Returns the number of events that left the channel.
+    ///
+    /// It also fails if the sink postpones all that is ready, so that the caller backs off or turns to another
+    /// sink. The sink then stays started.
     pub fn step(&mut self, timeout: Duration) -> Result<usize, ComponentError> {
-        self.start()?;
-        let delivered =
-            self.attempt(|driver, channel| driver.deliver(channel, timeout)).inspect_err(|error| {
-                let ours = matches!(error, ComponentError::Channel(_));
-                self.tally.all.named(if ours { "ChannelReadFail" } else { "EventWriteFail" }).add(1);
-                if let ComponentError::Channel(ChannelError::Unavailable(_) | ChannelError::Unknown(_)) =
-                    error
-                {
-                    self.link.traffic().take_errors.add(1);
+        if self.has_postponed {
+            // The caller may have rested since, and the obstacle may be gone.
+            self.maintain()?;
+        }
+        let outcome = loop {
+            self.start()?;
+            let step_events = self.step_events;
+            match self.attempt(|driver, channel| driver.deliver(channel, timeout)) {
+                Err(error) if self.step_events < step_events => {
+                    log::info!(
+                        "{} goes on with at most {} events at once: {error}",
+                        self.label(),
+                        self.step_events
+                    );
                 }
-            })?;
-        self.maintain().map(|()| delivered)
+                outcome => break outcome.inspect_err(|error| self.count_failure(error))?,
+            }
+        };
+        self.maintain()?;
+        match outcome {
+            Outcome::Idle => Ok(0),
+            Outcome::Delivered(events) => Ok(events),
+            Outcome::Postponed(reason) => {
+                Err(ComponentError::outage(reason)).inspect_err(|error| self.count_failure(error))
+            }
+        }
+    }
+
+    fn label(&self) -> String {
+        self.owner.replacen(':', " ", 1)
+    }
+
+    fn count_failure(&self, error: &ComponentError) {
+        let ours = matches!(error, ComponentError::Channel(_));
+        self.tally.all.named(if ours { "ChannelReadFail" } else { "EventWriteFail" }).add(1);
+        if let ComponentError::Channel(ChannelError::Unavailable(_) | ChannelError::Unknown(_)) = error {
+            self.link.traffic().take_errors.add(1);
+        }
     }
 
     /// Lets a started sink roll its files and the like.
@@ -151,42 +189,48 @@ impl SinkDriver {
         })
     }
 
-    fn deliver(&mut self, channel: &dyn Channel, mut timeout: Duration) -> Result<usize, ComponentError> {
-        let most_takes = if self.sink.shares_flushes() { STEP_TAKES } else { 1 };
-        let mut in_flight = InFlight(Default::default());
-        let (mut events, mut bytes) = (0, 0);
-        while in_flight.0.len() < most_takes && events < STEP_EVENTS && bytes < STEP_BYTES {
-            let batch_size =
-                self.sink.take_limit().unwrap_or(STEP_EVENTS).min(channel.transaction_capacity()).max(1);
-            let mut take = channel.start_take();
-            let count = take.fill(batch_size, STEP_BYTES - bytes, std::mem::take(&mut timeout))?;
-            if count == 0 {
-                break;
-            }
-            (events, bytes) = (events + count, bytes + take.events().size());
-            (if count == batch_size { &self.tally.complete } else { &self.tally.underflow }).add(1);
-            in_flight.0.push_back(self.write(channel, take)?);
-        }
+    fn deliver(&mut self, channel: &dyn Channel, timeout: Duration) -> Result<Outcome, ComponentError> {
+        let mut takes = Takes::gather(channel, &mut *self.sink, self.step_events, timeout)?;
+        let events = takes.events;
+        self.has_postponed = takes.postponed > 0;
         if events == 0 {
-            self.tally.empty.add(1);
-            return Ok(0);
+            self.tally.empty.add((!self.has_postponed).into());
+            return Ok(takes
+                .reason
+                .take()
+                .filter(|_| self.has_postponed)
+                .map_or(Outcome::Idle, Outcome::Postponed));
         }
+        let mut left = takes.written().count();
+        let written = takes.written_mut().try_for_each(|written| {
+            left -= 1;
+            self.write(channel, written, left > 0)
+        });
+        if let Err(ComponentError::Channel(ChannelError::TooLarge(_) | ChannelError::Full(_))) = written {
+            self.step_events = (events / 2).clamp(1, self.step_events);
+        }
+        written?;
         crash_point(CrashPoint::SinkAfterWrite);
         self.sink.flush()?;
         crash_point(CrashPoint::SinkAfterSync);
-        let rejected = self.keep_rejected(&in_flight)?;
-        self.commit(channel, in_flight)?;
+        let rejected = self.keep_rejected(&takes)?;
+        takes.commit(channel, &self.owner)?;
         crash_point(CrashPoint::SinkAfterCommit);
         self.link.count_taken(events as u64);
+        // Where the cursors were short of room only for a while, a backlog must not crawl for good.
+        self.step_events = (self.step_events + self.step_events.div_ceil(64)).min(STEP_EVENTS);
         self.tally.drained.add((events - rejected) as u64);
-        Ok(events)
+        Ok(Outcome::Delivered(events))
     }
 
-    fn write<'a>(
+    fn write(
         &mut self,
         channel: &dyn Channel,
-        take: Box<dyn Take + 'a>,
-    ) -> Result<Written<'a>, ComponentError> {
+        written: &mut Written<'_>,
+        more_follows: bool,
+    ) -> Result<(), ComponentError> {
+        let take = &written.take;
+        (if written.is_complete { &self.tally.complete } else { &self.tally.underflow }).add(1);
         let count = take.events().len();
         self.link.traffic().take_attempts.add(count as u64);
         self.tally.attempted.add(count as u64);
@@ -196,7 +240,7 @@ impl SinkDriver {
             (self.sequences.len() == count).then_some(Origin { channel: id, sequences: &self.sequences })
         });
         let store = Store { channel, owner: &self.owner };
-        let mut delivery = Delivery::new(&store, origin);
+        let mut delivery = Delivery { more_follows, ..Delivery::new(&store, origin) };
         self.sink.write(take.events(), &mut delivery)?;
         let Delivery { cursors, mut rejected, .. } = delivery;
         rejected.sort_by_key(|(index, _)| *index);
@@ -204,12 +248,13 @@ impl SinkDriver {
         if rejected.last().is_some_and(|(index, _)| *index >= count) {
             return Err(ComponentError::outage("it rejected an event that it was not given, which is a bug"));
         }
-        Ok(Written { take, cursors, rejected })
+        (written.cursors, written.rejected) = (cursors, rejected);
+        Ok(())
     }
 
     /// Dead letters commit before the take does, so a crash in between repeats them and loses none.
-    fn keep_rejected(&self, in_flight: &InFlight<'_>) -> Result<usize, ComponentError> {
-        let letters = in_flight.0.iter().flat_map(|Written { take, rejected, .. }| {
+    fn keep_rejected(&self, takes: &Takes<'_>) -> Result<usize, ComponentError> {
+        let letters = takes.written().flat_map(|Written { take, rejected, .. }| {
             rejected.iter().filter_map(|(index, reason)| Some((take.events().get(*index)?, reason.as_str())))
         });
         let Some((_, reason)) = letters.clone().next() else { return Ok(0) };
@@ -219,19 +264,8 @@ impl SinkDriver {
             )));
         };
         let count = letters.clone().count();
-        dead_letters.keep(&self.owner.replacen(':', " ", 1), letters)?;
+        dead_letters.keep(&self.label(), letters)?;
         self.tally.all.fate(Fate::DeadLettered, "rejected").add(count as u64);
         Ok(count)
-    }
-
-    fn commit(&self, channel: &dyn Channel, mut in_flight: InFlight<'_>) -> Result<(), ChannelError> {
-        let mut last = None;
-        let started = std::iter::from_fn(|| in_flight.0.pop_front()).try_for_each(
-            |Written { take, cursors, .. }| {
-                take.start_commit(&self.owner, &cursors).map(|ticket| last = Some(ticket))
-            },
-        );
-        // Also after a failure: the sink must not read its cursors while commits are under way.
-        last.map_or(Ok(()), |ticket| channel.wait(ticket)).and(started)
     }
 }

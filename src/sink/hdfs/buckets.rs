@@ -1,0 +1,204 @@
+//! Which buckets cannot be written, and whether that is their events' fault.
+//!
+//! An event is refused only if its own part of the path rules out every file. After any other failure its
+//! bucket is probed with a hidden file, and its events wait in the channel until that works.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::layout::Layout;
+use super::store::Store;
+use crate::api::{ComponentError, Environment};
+use crate::fs::FileKind;
+use crate::java::host;
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(30);
+/// A step begins no more probes after this long, so that buckets which work are not kept waiting.
+const PROBE_TIME_PER_STEP: Duration = Duration::from_secs(1);
+const MAX_PROBE_BYTES: usize = 4 << 20;
+/// A bucket is forgotten once no event has asked for it for this long. Another sink may have taken them.
+const LAPSE: Duration = Duration::from_secs(60);
+/// The most entries in each table. What is not remembered is found out again.
+const REMEMBERED: usize = 20_000;
+const UNPROBED: &str = "some buckets cannot be written, and this one is yet to be tried";
+
+struct Failure {
+    reason: String,
+    /// Whether no file can ever have the bucket's name.
+    is_bad_name: bool,
+    /// The size of the write that failed. A smaller one might fit a quota that the next real one would not.
+    bytes: usize,
+    probed: SystemTime,
+    pause: Duration,
+    wanted: SystemTime,
+}
+
+pub(super) struct Buckets {
+    env: Environment,
+    failures: BTreeMap<String, Failure>,
+    /// While there are failures, the buckets that have passed a probe.
+    writable: HashSet<String>,
+    /// The directories that were looked at, each with the file that is in its way, if any.
+    obstacles: HashMap<String, Option<String>>,
+    probe_time: Duration,
+}
+
+/// Where the buckets are.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub store: &'a dyn Store,
+    pub layout: &'a Layout,
+    pub now_millis: i64,
+}
+
+impl Buckets {
+    pub fn new(env: &Environment) -> Self {
+        let (failures, writable, obstacles, probe_time) = Default::default();
+        Self { env: env.clone(), failures, writable, obstacles, probe_time }
+    }
+
+    pub fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    /// Notes that writing `bytes` to the bucket failed. If it is the only bucket, there is none to protect.
+    pub fn failed(&mut self, site: Site<'_>, bucket: &str, bytes: usize, error: &ComponentError) {
+        self.writable.clear();
+        self.obstacles.clear();
+        if site.layout.base(site.now_millis).is_some() {
+            let (now, bytes) = (self.env.fs.now(), bytes.clamp(1, MAX_PROBE_BYTES));
+            let (reason, pause) = (error.to_string(), Duration::ZERO);
+            let failure = Failure { reason, is_bad_name: false, bytes, probed: now, pause, wanted: now };
+            self.failures.insert(bucket.to_owned(), failure);
+        }
+    }
+
+    /// Why the bucket's events must wait. Within a step they wait all or none, so their order is kept.
+    pub fn reason_to_wait(&mut self, site: Site<'_>, bucket: &str) -> Option<&str> {
+        if self.writable.contains(bucket) {
+            return None;
+        }
+        if !self.failures.contains_key(bucket) {
+            if self.probe_time >= PROBE_TIME_PER_STEP {
+                return Some(UNPROBED);
+            }
+            self.probe(site, bucket, 1, self.env.fs.now());
+        }
+        let failure = self.failures.get_mut(bucket)?;
+        failure.wanted = self.env.fs.now();
+        (!failure.is_bad_name).then_some(&failure.reason)
+    }
+
+    /// Why no file can be made in the bucket, if its events are to blame.
+    pub fn refusal(&mut self, site: Site<'_>, bucket: &str) -> Result<Option<String>, ComponentError> {
+        if let Some(failure) = self.failures.get(bucket).filter(|failure| failure.is_bad_name) {
+            return Ok(Some(format!("no file can have its path: {}", failure.reason)));
+        }
+        let obstacle =
+            self.obstacle(site, bucket).inspect_err(|error| self.failed(site, bucket, 1, error))?;
+        let root = site.store.root();
+        Ok(obstacle.map(|path| format!("its path needs the directory {root}{path}, which is a file")))
+    }
+
+    /// Ends a step, and probes the buckets that are due.
+    pub fn maintain(&mut self, site: Site<'_>) {
+        let now = self.env.fs.now();
+        let age = |time| now.duration_since(time).unwrap_or_else(|set_back| set_back.duration());
+        let is_crowded = self.failures.len() > REMEMBERED;
+        let lapsed = |_: &String, failure: &mut Failure| {
+            age(failure.wanted) > LAPSE || (is_crowded && failure.is_bad_name)
+        };
+        self.failures.extract_if(.., lapsed).for_each(|(bucket, _)| _ = self.env.stalls.clear(&bucket));
+        self.obstacles.retain(|_, obstacle| obstacle.is_none());
+
+        let due = self.failures.iter().filter(|(_, it)| !it.is_bad_name && age(it.probed) >= it.pause);
+        let mut due: Vec<_> =
+            due.map(|(bucket, it)| (it.probed, bucket.clone(), it.bytes, it.wanted)).collect();
+        due.sort_unstable();
+        self.probe_time = Duration::ZERO;
+        for (_, bucket, bytes, wanted) in due {
+            if self.probe_time < PROBE_TIME_PER_STEP {
+                self.probe(site, &bucket, bytes, wanted);
+            }
+        }
+        self.probe_time = Duration::ZERO;
+        if !self.has_failures() || self.writable.len() > REMEMBERED {
+            self.writable.clear();
+        }
+    }
+
+    /// The first name below the shared directories that must be a directory and is not.
+    fn obstacle(&mut self, site: Site<'_>, bucket: &str) -> Result<Option<String>, ComponentError> {
+        let directory = &bucket[..bucket.rfind('/').map_or(0, |slash| slash + 1)];
+        if let Some(known) = self.obstacles.get(directory) {
+            return Ok(known.clone());
+        }
+        let base = site.layout.base(site.now_millis).filter(|base| directory.starts_with(base));
+        let Some(base) = base else { return Ok(None) };
+        let mut obstacle = None;
+        for (slash, _) in directory.match_indices('/').filter(|(slash, _)| *slash >= base.len()) {
+            let Some(kind) = site.store.kind(&directory[..slash])? else { break };
+            if kind != FileKind::Directory {
+                obstacle = Some(directory[..slash].to_owned());
+                break;
+            }
+        }
+        if self.obstacles.len() == REMEMBERED {
+            self.obstacles.clear();
+        }
+        self.obstacles.insert(directory.to_owned(), obstacle.clone());
+        Ok(obstacle)
+    }
+
+    fn probe(&mut self, site: Site<'_>, bucket: &str, bytes: usize, wanted: SystemTime) {
+        let started = Instant::now();
+        // With an obstacle the events need not wait: they are refused.
+        let tried = self.obstacle(site, bucket).and_then(|obstacle| match obstacle {
+            Some(_) => Ok(()),
+            None => self.write_probe(site, bucket, bytes),
+        });
+        // A name is the event's fault only if a plain one would do.
+        let is_bad = |tried: &Result<(), _>| tried.as_ref().is_err_and(|error| site.store.is_bad_name(error));
+        let is_bad_name = is_bad(&tried)
+            && site
+                .layout
+                .base(site.now_millis)
+                .is_some_and(|base| !is_bad(&self.write_probe(site, &(base + "x"), 1)));
+        self.probe_time += started.elapsed();
+        let (name, root) = (&self.env.name, site.store.root());
+        let Err(error) = tried else {
+            self.failures.remove(bucket);
+            self.writable.insert(bucket.to_owned());
+            if self.env.stalls.clear(bucket) {
+                log::info!("sink {name}: the events for {root}{bucket} flow again");
+            }
+            return;
+        };
+        let reason = if is_bad_name {
+            self.env.stalls.clear(bucket);
+            error.to_string()
+        } else {
+            let reason = format!("the events for {root}{bucket} wait in the channel: {error}");
+            if self.env.stalls.report(bucket, &reason) {
+                log::warn!("sink {name}: {reason}");
+            }
+            reason
+        };
+        let pause = (started.elapsed() * 4).clamp(PROBE_INTERVAL, MAX_PROBE_INTERVAL);
+        let failure = Failure { reason, is_bad_name, bytes, probed: self.env.fs.now(), pause, wanted };
+        self.failures.insert(bucket.to_owned(), failure);
+    }
+
+    fn write_probe(&self, site: Site<'_>, bucket: &str, bytes: usize) -> Result<(), ComponentError> {
+        // The same name each time, so that the next probe removes what a crash leaves.
+        let token = crc32fast::hash(format!("{} {}", host::name(), self.env.name).as_bytes());
+        let (store, path) = (site.store, site.layout.name_probe(bucket, token.into()));
+        if store.kind(&path)?.is_some() {
+            store.remove(&path)?;
+        }
+        let mut writer = store.create(&path)?;
+        let written = writer.append_durably(&vec![0; bytes]).and_then(|()| writer.close());
+        written.and(store.remove(&path))
+    }
+}
