@@ -45,7 +45,7 @@ fn trial(
 
 #[test]
 fn a_crash_at_any_moment_leaves_each_event_once() {
-    trial("CompressedStream", "gzip", &[("hdfs.rollCount", "4")], &["k1"], 5, |trial| trial.crashes());
+    trial("CompressedStream", "gzip", &[("hdfs.rollCount", "4")], &["k1"], 13, |trial| trial.crashes());
     let rolling = [NO_JOURNAL, &[("hdfs.rollCount", "4")]].concat();
     trial("DataStream", "none", &rolling, &["k1", "k2"], 1, |trial| trial.crashes());
 }

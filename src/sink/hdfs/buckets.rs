@@ -19,7 +19,7 @@ const PROBE_TIME_PER_STEP: Duration = Duration::from_secs(1);
 const MAX_PROBE_BYTES: usize = 4 << 20;
 /// A bucket is forgotten once no event has asked for it for this long. Another sink may have taken them.
 const LAPSE: Duration = Duration::from_secs(60);
-/// The most entries in each table. What is not remembered is found out again.
+/// The most entries in each table. With this many failing buckets, the events of every new one wait.
 const REMEMBERED: usize = 20_000;
 const UNPROBED: &str = "some buckets cannot be written, and this one is yet to be tried";
 
@@ -80,7 +80,7 @@ impl Buckets {
             return None;
         }
         if !self.failures.contains_key(bucket) {
-            if self.probe_time >= PROBE_TIME_PER_STEP {
+            if self.probe_time >= PROBE_TIME_PER_STEP || self.failures.len() >= REMEMBERED {
                 return Some(UNPROBED);
             }
             self.probe(site, bucket, 1, self.env.fs.now());
@@ -105,7 +105,7 @@ impl Buckets {
     pub fn maintain(&mut self, site: Site<'_>) {
         let now = self.env.fs.now();
         let age = |time| now.duration_since(time).unwrap_or_else(|set_back| set_back.duration());
-        let is_crowded = self.failures.len() > REMEMBERED;
+        let is_crowded = self.failures.len() >= REMEMBERED;
         let lapsed = |_: &String, failure: &mut Failure| {
             age(failure.wanted) > LAPSE || (is_crowded && failure.is_bad_name)
         };
@@ -185,7 +185,9 @@ impl Buckets {
             }
             reason
         };
-        let pause = (started.elapsed() * 4).clamp(PROBE_INTERVAL, MAX_PROBE_INTERVAL);
+        // Slow probes, or many, must not take up the sink's time.
+        let pause = (started.elapsed() * 4 * (self.failures.len() as u32 + 1))
+            .clamp(PROBE_INTERVAL, MAX_PROBE_INTERVAL);
         let failure = Failure { reason, is_bad_name, bytes, probed: self.env.fs.now(), pause, wanted };
         self.failures.insert(bucket.to_owned(), failure);
     }

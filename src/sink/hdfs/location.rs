@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use hadoop_native::config::Configuration;
 use url::Url;
 
+use super::hadoop_config;
 use super::settings::Settings;
 use super::store::{Cluster, Local, Login, Store};
 use crate::api::{ComponentError, Environment};
@@ -70,7 +70,7 @@ impl Location {
         if self.scheme.as_deref() == Some("file") {
             return self.local();
         }
-        let config = self.load_config()?;
+        let config = hadoop_config::load(self.conf_dir.as_deref())?;
         let (scheme, authority) = match &self.scheme {
             Some(scheme) if !self.authority.is_empty() => (scheme.clone(), self.authority.clone()),
             _ => default_file_system(&config)?,
@@ -96,17 +96,6 @@ impl Location {
                 .into());
         }
         Ok(Resolved::Local)
-    }
-
-    fn load_config(&self) -> Result<HashMap<String, String>, String> {
-        if let Some(dir) = self.conf_dir.as_ref().filter(|dir| !Path::new(dir).is_dir()) {
-            return Err(format!("`hdfs.confDir`, {dir}, is not a directory"));
-        }
-        let config = Configuration::new(self.conf_dir.clone(), None)
-            .map_err(|error| format!("cannot read Hadoop's core-site.xml and hdfs-site.xml: {error}"))?;
-        // Hadoop ignores the white space around a value and its commas; the client library does not.
-        let trimmed = |value: &str| value.split(',').map(str::trim).collect::<Vec<_>>().join(",");
-        Ok(config.iter().map(|(key, value)| (key.trim().to_owned(), trimmed(value))).collect())
     }
 }
 

@@ -7,6 +7,7 @@ mod buckets;
 mod descriptors;
 mod file;
 mod format;
+mod hadoop_config;
 mod journal;
 mod layout;
 mod location;
