@@ -21,9 +21,9 @@ pub(crate) struct Condition {
 }
 
 impl Condition {
-    /// Counts the component as failing since `since`, unless it is failing already.
+    /// Counts the component as failing since `since`, unless it has been failing for longer.
     pub(crate) fn or_failing(&mut self, since: Instant, message: impl Into<String>) {
-        if self.failing_since.is_none() && self.stopped.is_none() {
+        if self.failing_since.is_none_or(|known| since < known) && self.stopped.is_none() {
             (self.failing_since, self.last_error) = (Some(since), Some((SystemTime::now(), message.into())));
         }
     }

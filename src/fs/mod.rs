@@ -145,6 +145,11 @@ pub trait File: Debug + Send + Sync {
         Ok(self.metadata()?.len)
     }
 
+    /// Makes later writes go to the file's end, whatever their offset, where other programs can write to it too.
+    fn keep_to_the_end(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Drops what the page cache holds of the file and has no need to write, so that reads go to the disk.
     fn drop_cache(&self) -> io::Result<()> {
         Ok(())

@@ -183,6 +183,13 @@ impl File for RealFile {
     }
 
     #[cfg(target_os = "linux")]
+    fn keep_to_the_end(&self) -> io::Result<()> {
+        // On Linux this holds for `pwrite` too.
+        let flags = rustix::fs::fcntl_getfl(&self.file)?;
+        Ok(rustix::fs::fcntl_setfl(&self.file, flags | rustix::fs::OFlags::APPEND)?)
+    }
+
+    #[cfg(target_os = "linux")]
     fn drop_cache(&self) -> io::Result<()> {
         Ok(rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?)
     }
@@ -191,6 +198,17 @@ impl File for RealFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_write_that_keeps_to_the_end_overwrites_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("out");
+        let file = RealFs.open(&path, Open::CreateNew(Privacy::Umask)).unwrap();
+        file.keep_to_the_end().unwrap();
+        std::fs::write(&path, "theirs\n").unwrap();
+        file.write_all_at(b"ours\n", 0).unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"theirs\nours\n");
+    }
 
     /// No disk has sectors this small, so it is refused as a block is by one with sectors of 16 KiB.
     #[test]

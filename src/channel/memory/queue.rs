@@ -125,7 +125,9 @@ impl Queue {
     ) -> usize {
         let before = out.len();
         let full = (before.saturating_add(max_events), out.size().saturating_add(max_bytes.max(1)));
-        while let Some(index) = self.spans.iter().position(|span| span.holder.is_none()) {
+        let mut index = 0;
+        while let Some(skipped) = self.spans.range(index..).position(|span| span.holder.is_none()) {
+            index += skipped;
             let numbers = self.spans[index].numbers.clone();
             let split = numbers.start + self.copy(numbers.clone(), full, out);
             if split == numbers.start {

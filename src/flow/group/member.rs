@@ -58,7 +58,6 @@ impl Member {
     }
 
     fn start(&mut self, orders: &Orders) {
-        self.health.stalls.clear_all();
         if self.attempt(orders, SinkDriver::start).is_some() {
             self.health.started();
         }

@@ -68,6 +68,7 @@ fn build(context: &Context, environment: &Environment) -> Result<Box<dyn Sink>, 
     Ok(Box::new(FileRoll {
         settings: Settings::read(context)?,
         serializer: Serializer::read(&context.child("sink"))?,
+        zone: Zone::or_default(None, context)?,
         env: environment.clone(),
         directory: PathBuf::new(),
         series: String::new(),
@@ -81,6 +82,7 @@ fn build(context: &Context, environment: &Environment) -> Result<Box<dyn Sink>, 
 struct FileRoll {
     settings: Settings,
     serializer: Serializer,
+    zone: Zone,
     env: Environment,
     /// Absolute, so that a cursor means the same from any working directory.
     directory: PathBuf,
@@ -104,7 +106,7 @@ impl FileRoll {
         if let Naming::RollTime = self.settings.naming {
             let now = jiff::Timestamp::try_from(self.env.fs.now()).map_err(ComponentError::outage)?;
             let pattern = DatePattern::new("yyyyMMddHHmmss").map_err(ComponentError::outage)?;
-            let second = pattern.format(now, &Zone::system());
+            let second = pattern.format(now, &self.zone);
             if second != self.series {
                 (self.series, self.count) = (second, 0);
             }

@@ -13,17 +13,23 @@ pub fn append(
     bytes: &[u8],
     offset: u64,
 ) -> Result<(), FileError> {
-    let before = file.metadata().at("examine", path)?;
-    if before.len != offset {
-        let cause = "another program has changed its length, so the events will go to a new file";
-        return Err(io::Error::other(cause)).at("write", path);
-    }
+    let expect_length = |length: u64| match file.metadata().at("examine", path)? {
+        found if found.len == length => Ok(found),
+        _ => {
+            let cause = "another program has changed its length, so the events will go to a new file";
+            Err(io::Error::other(cause)).at("write", path)
+        }
+    };
+    let before = expect_length(offset)?;
+    file.keep_to_the_end().at("append to", path)?;
     if let Err(cause) = file.write_all_at(bytes, offset) {
         if let Err(error) = take_back(file, bytes, offset).at("take a failed write out of", path) {
             log::warn!("{error}");
         }
         return Err(cause).at("write", path);
     }
+    // A line that came between the look and the write has moved ours.
+    expect_length(offset + bytes.len() as u64)?;
     file.sync().at("sync", path)?;
     // While it was empty, another sink's recovery may have taken it for a leftover of the same name.
     if offset == 0 && fs.metadata(path).at("find", path)?.id != before.id {

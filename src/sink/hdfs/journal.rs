@@ -37,11 +37,10 @@ pub(super) struct Journal {
 
 impl Journal {
     pub fn new(plan: &Plan, env: &Environment) -> Self {
-        let default = || std::env::home_dir().map(|home| home.join(".flume/hdfs-sink"));
         let plain: String = env.name.chars().filter(char::is_ascii_alphanumeric).take(100).collect();
         let name =
             format!("{plain}-{:08x}", crc32fast::hash(format!("{} {}", env.name, plan.path).as_bytes()));
-        let dir = plan.state_dir.clone().or_else(default).map(|parent| parent.join(name));
+        let dir = plan.state_dir.as_ref().map(|parent| parent.join(name));
         Self { fs: env.fs.clone(), dir, state: State::Closed, own_owner: None, has_common: false }
     }
 

@@ -82,7 +82,7 @@ impl Settings {
             return Err(context.error("hdfs.roundValue", format!("must be from 1 to {most}")));
         }
         Ok(Clock {
-            zone: self.time_zone.clone().unwrap_or_else(Zone::system),
+            zone: Zone::or_default(self.time_zone.clone(), context)?,
             rounding: step.filter(|_| self.round).map(|step| (step, self.round_unit)),
             use_local_time: self.use_local_time,
         })
@@ -161,7 +161,7 @@ impl Plan {
             batch_size: settings.batch_size.map(NonZeroUsize::get),
             threads: settings.threads.get(),
             retry_interval: settings.retry_interval.0,
-            state_dir: settings.state_dir,
+            state_dir: settings.state_dir.or_else(|| context.own_default_path("hdfs-sink")),
             path: settings.path,
         })
     }
