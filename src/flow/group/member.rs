@@ -43,14 +43,20 @@ impl Member {
         self.start(&orders);
         orders.first_start_is_over();
         while orders.phase() != Phase::Stop {
-            if self.driver.is_started() {
+            let rest = self.rest_left(orders.phase());
+            if rest.is_zero() && self.driver.is_started() {
                 self.step(turns, place, &orders);
                 continue;
             }
             turns.end(place, Standing::Away, false);
-            match self.rest_left(orders.phase()) {
-                Duration::ZERO => self.start(&orders),
-                rest => orders.idle(rest),
+            if rest.is_zero() {
+                self.start(&orders);
+            } else if self.driver.is_started() {
+                // It has postponed all that is ready, and its files must still roll.
+                orders.idle(rest.min(TICK));
+                self.attempt(&orders, SinkDriver::maintain);
+            } else {
+                orders.idle(rest);
             }
         }
         turns.end(place, Standing::Away, true);
