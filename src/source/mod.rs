@@ -26,6 +26,7 @@ pub mod syslog;
 pub mod taildir;
 #[cfg(feature = "network")]
 mod thrift;
+mod unpack;
 
 use crate::config::SourceType;
 
