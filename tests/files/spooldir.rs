@@ -1,12 +1,30 @@
 //! spooldir.
 
+mod archives;
+mod late_lines;
+mod model;
+mod trouble;
+
 use apache_avro::types::Value;
 use apache_avro::{Codec, Schema, Writer};
 use logchute::Event;
-use logchute::fs::Open;
 use logchute::fs::sim::{Fault, Op};
 
 use crate::rig::{Rig, memory_channel, names, text};
+
+/// The files in the spool, without the source's own.
+fn spooled(rig: &Rig) -> Vec<String> {
+    names(&rig.disk, "/in").into_iter().filter(|name| !name.contains(".logchute-")).collect()
+}
+
+fn lost_bytes(rig: &Rig) -> u64 {
+    rig.environment.counters.lost_byte_values().iter().map(|(_, bytes)| bytes).sum()
+}
+
+/// What keeps `/health` failing, if anything does.
+fn stall(rig: &Rig) -> Option<String> {
+    rig.environment.stalls.oldest().map(|(stall, _)| stall.message)
+}
 
 #[test]
 fn files_are_read_in_the_set_order_and_renamed() {
@@ -18,10 +36,7 @@ fn files_are_read_in_the_set_order_and_renamed() {
         rig.append(".hidden", "no\n");
         rig.append("sub/b", "no\n");
         assert_eq!(rig.read(), expected);
-        assert_eq!(
-            names(&rig.disk, "/in"),
-            [".hidden", "a.COMPLETED", "empty.COMPLETED", "sub/b", "z.COMPLETED"]
-        );
+        assert_eq!(spooled(&rig), [".hidden", "a.COMPLETED", "empty.COMPLETED", "sub/b", "z.COMPLETED"]);
         assert_eq!(rig.cursors(), 0);
     }
 }
@@ -41,7 +56,7 @@ fn patterns_subdirectories_headers_and_deletion() {
         rig.events(),
         [Event::new("x").with_header("file", "/in/sub/a.log").with_header("basename", "a.log")]
     );
-    assert_eq!(names(&rig.disk, "/in"), ["b.txt", "skip.log", "skipped/c.log"]);
+    assert_eq!(spooled(&rig), ["b.txt", "skip.log", "skipped/c.log"]);
 }
 
 #[test]
@@ -51,7 +66,8 @@ fn a_reused_name_is_read_and_overwrites_nothing() {
         rig.append("a.log", contents);
         assert_eq!(rig.read(), contents);
     }
-    let kept: Vec<_> = rig.disk.files().iter().map(|path| rig.disk.read(path).unwrap()).collect();
+    let kept: Vec<_> =
+        spooled(&rig).iter().map(|name| rig.disk.read(format!("/in/{name}")).unwrap()).collect();
     assert_eq!(kept, [b"one\n", b"two\n", b"one\n"]);
 }
 
@@ -60,7 +76,7 @@ fn the_tracker_directory_remembers_files_and_not_only_names() {
     let mut rig = Rig::spooldir(&[("trackingPolicy", "tracker_dir")]);
     rig.append("a", "one\n");
     assert_eq!(rig.read(), "one\n");
-    assert_eq!(names(&rig.disk, "/in"), [".flumespool/a.COMPLETED", "a"]);
+    assert_eq!(spooled(&rig), [".flumespool/a.COMPLETED", "a"]);
     rig.lose_memory();
     assert_eq!(rig.read(), "");
     rig.append("a", "two\n");
@@ -79,7 +95,7 @@ fn a_file_that_cannot_be_read_or_renamed_blocks_nothing_and_is_not_repeated() {
     rig.stop();
     rig.disk.clear_faults();
     assert_eq!(rig.read(), "closed\n");
-    assert_eq!(names(&rig.disk, "/in"), ["closed.COMPLETED", "fine.COMPLETED", "pinned.COMPLETED"]);
+    assert_eq!(spooled(&rig), ["closed.COMPLETED", "fine.COMPLETED", "pinned.COMPLETED"]);
 }
 
 #[test]
@@ -111,23 +127,10 @@ fn over_a_memory_channel_a_file_stays_until_its_events_are_delivered() {
     rig.poll();
     rig.stop();
     rig.poll();
-    assert_eq!(names(&rig.disk, "/in"), ["a"]);
+    assert_eq!(spooled(&rig), ["a"]);
     rig.lose_memory();
     assert_eq!(rig.read(), "one\n");
-    assert!(rig.disk.files().is_empty());
-}
-
-#[test]
-fn a_file_that_is_written_in_place_loses_nothing() {
-    let mut rig = Rig::spooldir(&[("deletePolicy", "immediate")]);
-    rig.append("a", "on");
-    let writer = rig.disk.fs().open("/in/a".as_ref(), Open::Write).unwrap();
-    rig.poll();
-    writer.write_all_at(b"e\n", 2).unwrap();
-    assert_eq!(rig.read(), "one\n");
-    assert!(rig.disk.files().is_empty());
-    writer.write_all_at(b"after a pause\n", 4).unwrap();
-    assert_eq!((rig.read(), rig.cursors()), ("after a pause\n".into(), 0));
+    assert!(spooled(&rig).is_empty());
 }
 
 #[test]
@@ -181,7 +184,7 @@ fn avro_records_come_once_each_across_restarts_inside_a_block() {
         let record =
             |number: u8| Event::new([number * 2]).with_header("flume.avro.schema.hash", "8f5c393f1ad57572");
         assert_eq!(events, (0..60).map(record).collect::<Vec<_>>());
-        assert_eq!(names(&rig.disk, "/in"), ["a.COMPLETED"]);
+        assert_eq!(spooled(&rig), ["a.COMPLETED"]);
     }
 }
 
@@ -204,43 +207,7 @@ fn a_damaged_avro_file_gives_its_whole_blocks_and_is_kept() {
     let events = rig.events();
     assert_eq!((events.len(), rig.problems()), (25, 2));
     assert_eq!(events[0].headers.get("flume.avro.schema.literal"), Some("\"int\""));
-    assert_eq!(names(&rig.disk, "/in"), ["cut", "text"]);
-}
-
-#[test]
-fn a_completed_file_that_grows_for_minutes_is_followed_however_many_files_pass() {
-    let mut rig = Rig::spooldir(&[]);
-    rig.append("a", text("a", 0..1));
-    assert_eq!(rig.read(), text("a", 0..1));
-    for number in 1..200 {
-        rig.append("a.COMPLETED", text("a", number..number + 1));
-        rig.append(&format!("empty-{number}"), "");
-        rig.wait_millis(500);
-        rig.poll();
-    }
-    assert_eq!(rig.read(), text("a", 1..200));
-}
-
-#[test]
-fn a_late_addition_that_grows_behind_a_full_channel_is_read_to_its_end() {
-    let mut rig = Rig::spooldir(&[("batchSize", "5")]);
-    rig.channel = memory_channel(10);
-    rig.append("a", text("a", 0..1));
-    assert_eq!(rig.read(), text("a", 0..1));
-    rig.append("a.COMPLETED", text("a", 1..30));
-    rig.wait_millis(1000);
-    rig.poll();
-    rig.append("a.COMPLETED", text("a", 30..40));
-    assert_eq!(rig.read() + &rig.read(), text("a", 1..40));
-}
-
-#[test]
-fn a_completed_file_that_is_overwritten_is_reported_and_given_up() {
-    let mut rig = Rig::spooldir(&[]);
-    rig.append("a", "one\n");
-    assert_eq!(rig.read(), "one\n");
-    rig.write("a.COMPLETED", "something else\n");
-    assert_eq!((rig.read(), rig.problems()), (String::new(), 1));
+    assert_eq!(spooled(&rig), ["cut", "text"]);
 }
 
 #[test]

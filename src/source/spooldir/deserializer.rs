@@ -16,6 +16,13 @@ pub(super) enum DeserializerKind {
     Blob,
 }
 
+impl DeserializerKind {
+    /// The offset to go on from, given Flume's. In an Avro file, Flume's is that of the marker before a block.
+    pub fn offset_from_flume(self, offset: u64) -> u64 {
+        if self == Self::Avro && offset > 0 { offset.saturating_add(MARKER_BYTES as u64) } else { offset }
+    }
+}
+
 impl Choice for DeserializerKind {
     const CHOICES: &'static [(&'static str, Self)] = &[
         ("line", Self::Line),
@@ -54,31 +61,29 @@ impl Deserializer {
         }
     }
 
-    /// The offset to go on from, given Flume's. In an Avro file, Flume's is that of the marker before a block.
-    pub fn offset_from_flume(&self, offset: u64) -> u64 {
-        if matches!(self, Self::Avro(_)) && offset > 0 {
-            offset.saturating_add(MARKER_BYTES as u64)
-        } else {
-            offset
-        }
-    }
-
-    /// Sends the next part of the file.
+    /// Sends the next part of the file. Unless the input is at its end, an unfinished event is left for later.
     pub fn read(
         &mut self,
         input: &mut Input<'_>,
         feeder: &mut Feeder,
         intake: &dyn Intake,
     ) -> Result<Progress, ReadError> {
-        if input.bookmark.position.offset < input.len {
+        let offset = input.bookmark.position.offset;
+        if offset < input.len {
             match self {
                 Self::Line(reader) => return reader.read(input, feeder, intake),
                 Self::Avro(header) => read_avro(*header, input, feeder, intake)?,
                 Self::Blob(max_bytes) => read_blob(*max_bytes, input, feeder, intake)?,
             }
         }
-        Ok(if input.bookmark.position.offset < input.len { Progress::More } else { Progress::CaughtUp })
+        let has_more = (offset + 1..input.len).contains(&input.bookmark.position.offset);
+        Ok(if has_more { Progress::More } else { Progress::CaughtUp })
     }
+}
+
+/// Whether `len` bytes from `offset` on are not all there yet, and may still come.
+fn must_wait(input: &Input<'_>, offset: u64, len: usize) -> bool {
+    !input.at_end && input.len - offset < len as u64
 }
 
 /// Up to `len` bytes from `offset` on.
@@ -107,6 +112,9 @@ fn read_blob(
         let advice = "set `deserializer.maxBlobLength` to no more than that, to split it";
         return Err(ReadError::Content(format!("an event can have {MAX_BODY_BYTES} bytes; {advice}")));
     }
+    if must_wait(input, offset, max_bytes.map_or(usize::MAX, NonZeroUsize::get)) {
+        return Ok(());
+    }
     let (body, end) = (read_range(input, offset, len as usize)?, position_at(input, offset + len)?);
     feeder.push(EventRef { headers: input.headers, body: &body });
     feeder.send(intake, input, end, 0)
@@ -119,8 +127,10 @@ fn read_avro(
     feeder: &mut Feeder,
     intake: &dyn Intake,
 ) -> Result<(), ReadError> {
-    let container =
-        Container::parse(&read_range(input, 0, MAX_FILE_HEADER_BYTES)?).map_err(ReadError::Content)?;
+    let container = match Container::parse(&read_range(input, 0, MAX_FILE_HEADER_BYTES)?) {
+        Err(_) if must_wait(input, 0, MAX_FILE_HEADER_BYTES) => return Ok(()),
+        parsed => parsed.map_err(ReadError::Content)?,
+    };
     let mut headers = HeaderBuf::new();
     headers.assign(input.headers);
     match schema_header {
@@ -135,8 +145,11 @@ fn read_avro(
     let is_spent = feeder.share();
     while input.bookmark.position.offset < input.len && !is_spent(feeder) {
         let start = input.bookmark.position;
-        let len = avro::block_len(&read_range(input, start.offset, BLOCK_PREFIX_BYTES)?)
-            .map_err(ReadError::Content)?;
+        let len = avro::block_len(&read_range(input, start.offset, BLOCK_PREFIX_BYTES)?);
+        if must_wait(input, start.offset, *len.as_ref().unwrap_or(&BLOCK_PREFIX_BYTES)) {
+            break;
+        }
+        let len = len.map_err(ReadError::Content)?;
         let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
         let (end, count) = (position_at(input, start.offset + len as u64)?, block.records().len());
         for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {

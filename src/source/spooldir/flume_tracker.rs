@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::Plan;
 use super::avro::{Header, take_long};
+use super::trouble::Trouble;
 use crate::fs::if_found;
-use crate::source::reading::Problems;
 
 const NAME: &str = ".flumespool-main.meta";
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -35,9 +35,9 @@ pub fn parse_flume_tracker(bytes: &[u8]) -> Option<FlumeTracker> {
 
 impl Plan {
     /// Flume's tracker, if there is one for a file in this spool.
-    pub(super) fn flume_tracker(&self, problems: &mut Problems) -> Option<FlumeTracker> {
+    pub(super) fn flume_tracker(&self, trouble: &mut Trouble) -> Option<FlumeTracker> {
         let path = self.settings.tracker_dir.join(NAME);
-        let bytes = problems.check(
+        let bytes = trouble.check(
             "read",
             &path,
             if_found(self.environment.fs.read_file(&path, MAX_FILE_BYTES)),

@@ -1,28 +1,37 @@
 //! Finding the files to read.
 
 use std::cmp::Reverse;
-use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::completed::Completed;
+use super::trouble::Trouble;
 use super::{Order, Plan};
 use crate::fs::{At, FileError, FileKind, Metadata, if_found};
 use crate::java::Regex;
-use crate::source::reading::Problems;
 
 /// The files in the spool, in the order in which they are to be read.
-pub(super) fn list(plan: &Plan, problems: &mut Problems) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
+pub(super) fn list(
+    plan: &Plan,
+    completed: &Completed,
+    trouble: &mut Trouble,
+) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
     let (settings, fs) = (&plan.settings, &*plan.environment.fs);
     let (mut files, mut dirs) = (Vec::new(), vec![settings.directory.clone()]);
     while let Some(dir) = dirs.pop() {
         let names = match fs.list_dir(&dir) {
             names if dir == settings.directory => names.at("list", &dir)?,
-            names => problems.check("list", &dir, if_found(names)).flatten().unwrap_or_default(),
+            names => trouble.check("list", &dir, if_found(names)).flatten().unwrap_or_default(),
         };
-        for name in names.iter().filter(|name| !is_passed_over(name, &settings.suffix)) {
+        for name in &names {
+            // A held file that has no record may not have been delivered, and must not stay for ever.
+            let is_forgotten = plan.is_held(name.as_ref()) && completed.get(&dir.join(name)).is_none();
+            if !is_forgotten && (name.as_bytes().starts_with(b".") || plan.is_completed(name)) {
+                continue;
+            }
             let path = dir.join(name);
-            match problems.check("examine", &path, classify(plan, &path)).flatten() {
+            match trouble.check("examine", &path, classify(plan, &path)).flatten() {
                 Some(found) if found.kind == FileKind::File => files.push((path, found)),
                 Some(_) => dirs.push(path),
                 None => {}
@@ -40,16 +49,13 @@ pub(super) fn list(plan: &Plan, problems: &mut Problems) -> Result<Vec<(PathBuf,
     Ok(files)
 }
 
-fn is_passed_over(name: &OsStr, suffix: &str) -> bool {
-    name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(suffix.as_bytes())
-}
-
 /// Describes `path` if it is a file to read or a directory to enter.
 fn classify(plan: &Plan, path: &Path) -> io::Result<Option<Metadata>> {
     let (settings, fs) = (&plan.settings, &*plan.environment.fs);
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let matches = |pattern: &Option<Regex>| {
-        pattern.as_ref().map(|pattern| pattern.matches(name.as_bytes())).transpose().map_err(io::Error::other)
+        let pattern = pattern.as_ref().filter(|_| !plan.is_held(path));
+        pattern.map(|pattern| pattern.matches(name.as_bytes())).transpose().map_err(io::Error::other)
     };
     let is_included = matches(&settings.include)? != Some(false);
     if matches(&settings.ignore)? == Some(true) || !is_included && !settings.recursive {

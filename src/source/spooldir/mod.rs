@@ -1,14 +1,26 @@
 //! The `spooldir` source.
 //!
-//! A file is read, with a cursor, once it has stopped changing. When the channel calls its last put safe
-//! it is renamed, deleted or marked; when that is durable, its cursor is deleted.
+//! A file is read, with a cursor, once it has stopped changing. When the channel calls its last put safe it is
+//! renamed or marked. Once the new name is durable it enters the list of completed files, and once that is, its
+//! cursor is deleted. A completed file that grows is read on in the same way. `deletePolicy = immediate` gives
+//! it a hidden name, and deletes it when no writer can add to it.
 
+mod archive;
 mod avro;
+mod completed;
+mod completed_list;
 mod completion;
+mod cursors;
 mod deserializer;
 mod flume_tracker;
+mod lanes;
 mod listing;
+mod open_file;
 mod spooler;
+mod state;
+mod tracking;
+mod trouble;
+mod writers;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -20,9 +32,10 @@ pub use flume_tracker::{FlumeTracker, parse_flume_tracker};
 
 use self::deserializer::{DeserializerKind, SchemaHeader};
 use self::spooler::Spooler;
-use super::reading::{Charset, DecodeErrorPolicy, absolute, warn_if_missing};
+use super::reading::{Charset, DecodeErrorPolicy, Stamp, absolute, warn_if_missing};
 use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
 use crate::config::{Choice, ConfigError, Context, Millis, SourceType};
+use crate::fs::Metadata;
 use crate::java::Regex;
 
 /// The types that this module registers.
@@ -54,13 +67,18 @@ crate::settings! {
         "pollDelay" poll_delay: Millis = "500";
         /// Milliseconds for which a file must not have changed before it is read.
         "quietPeriod" quiet_period: Millis = "1000";
+        /// Milliseconds after a file's last change for which a writer is waited for: before a last line without a line
+        /// feed is sent from a file that is still open, and before a file is deleted that may still be open.
+        "writerTimeout" writer_timeout: Millis = "300000";
+        /// Whether gzip, zstd, xz and bzip2 files are unpacked.
+        "decompress" decompress: bool = "true";
         /// What is added to the name of a file that has been read.
         "fileSuffix" suffix: String = ".COMPLETED";
         /// When a file that has been read is deleted: `never` or `immediate`.
         "deletePolicy" delete: DeletePolicy = "never";
         /// How a file that is kept is marked as read: `rename`, or by a file in `tracker_dir`.
         "trackingPolicy" tracking: TrackingPolicy = "rename";
-        /// The directory for those marks, where Flume's tracker is looked for too; relative to `spoolDir`.
+        /// The directory for those marks and the list of completed files, where Flume's tracker is looked for too; relative to `spoolDir`.
         "trackerDir" tracker_dir: PathBuf = ".flumespool";
         /// The most events in a transaction; unset, what is ready.
         "batchSize" batch_size: Option<NonZeroUsize>;
@@ -131,6 +149,20 @@ struct Plan {
     environment: Environment,
 }
 
+impl Plan {
+    fn now(&self) -> Stamp {
+        Stamp::of(self.environment.fs.now())
+    }
+
+    fn is_quiet(&self, metadata: &Metadata) -> bool {
+        self.now().distance(Stamp::of(metadata.modified)) >= self.settings.quiet_period.0
+    }
+
+    fn has_timed_out(&self, metadata: &Metadata) -> bool {
+        self.now().distance(Stamp::of(metadata.modified)) >= self.settings.writer_timeout.0
+    }
+}
+
 fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
     let mut settings = Settings::read(context)?;
     if settings.suffix.contains('/') {
@@ -150,6 +182,7 @@ struct Spooldir {
 
 impl PollableSource for Spooldir {
     fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
+        self.spooler = None;
         self.spooler = Some(Spooler::start(Arc::clone(&self.plan), intake)?);
         Ok(())
     }

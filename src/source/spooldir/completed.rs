@@ -1,0 +1,201 @@
+//! Completed files: noticing what is still written to them, and deleting those that no writer can reach any more.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Plan;
+use super::archive::compressed_names;
+use super::completed_list::{CompletedList, Record};
+use super::state::FileState;
+use super::trouble::Trouble;
+use super::writers::has_writer;
+use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
+use crate::fs::{File, FileId, Metadata, Open, if_found};
+use crate::source::reading::Stamp;
+
+/// How many completed files are examined at each listing, in turn.
+const EXAMINED_PER_LISTING: usize = 1000;
+/// How many files are kept open only because nobody can say whether they have a writer.
+const MAX_KEPT_IN_DOUBT: usize = 64;
+
+struct Kept {
+    file: Arc<dyn File>,
+    id: FileId,
+    /// Whether it is known to have had a writer when it was completed.
+    had_writer: bool,
+    _permit: DescriptorPermit,
+}
+
+pub(super) struct Completed {
+    plan: Arc<Plan>,
+    list: CompletedList,
+    descriptors: DescriptorShare,
+    /// Files that may have a writer, kept open in case somebody moves or removes them.
+    kept: HashMap<PathBuf, Kept>,
+    /// The held files of which nobody can say whether they have a writer.
+    in_doubt: HashSet<PathBuf>,
+    last_examined: PathBuf,
+    /// The directories in which names have changed since the last save.
+    unsynced: BTreeSet<PathBuf>,
+}
+
+impl Completed {
+    pub fn load(plan: &Arc<Plan>, descriptors: DescriptorShare) -> Result<Self, ComponentError> {
+        let (list, (kept, in_doubt, last_examined, unsynced)) =
+            (CompletedList::load(Arc::clone(plan))?, Default::default());
+        Ok(Self { plan: Arc::clone(plan), list, descriptors, kept, in_doubt, last_examined, unsynced })
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&Record> {
+        self.list.get(path)
+    }
+
+    /// The completed file of this name, if it is kept open.
+    pub fn kept(&self, path: &Path) -> Option<Arc<dyn File>> {
+        self.kept.get(path).map(|kept| Arc::clone(&kept.file))
+    }
+
+    pub fn forget(&mut self, path: &Path) -> Option<Record> {
+        self.kept.remove(path);
+        self.in_doubt.remove(path);
+        self.list.remove(path)
+    }
+
+    /// Notes that `path` has been renamed or removed.
+    pub fn note_change(&mut self, path: &Path) {
+        self.unsynced.extend(path.parent().map(Path::to_owned));
+    }
+
+    /// Takes on a file whose events are safe, and which has its completed name.
+    pub fn add(&mut self, record: Record, trouble: &mut Trouble) {
+        let path = record.state.bookmark.path.clone();
+        if self.plan.is_held(&path) {
+            let deleted = self.delete_if_due(&record.state);
+            if trouble.check("remove", &path, deleted) == Some(true) {
+                return;
+            }
+        } else if !self.kept.contains_key(&path) {
+            let kept = self.keep_open(&record.state);
+            trouble.check("open", &path, kept);
+        }
+        self.list.insert(record);
+    }
+
+    /// Makes the new names durable, and then the list. A file that came back after a power cut with neither
+    /// a cursor nor a record would be read again.
+    pub fn save(&mut self, trouble: &mut Trouble) {
+        for dir in std::mem::take(&mut self.unsynced) {
+            trouble.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
+        }
+        self.list.save(trouble);
+    }
+
+    /// Examines the next files in turn, and those that are kept open, in trouble or `begun`. Returns those to read.
+    pub fn examine<'a>(
+        &mut self,
+        begun: impl Iterator<Item = &'a PathBuf>,
+        trouble: &mut Trouble,
+    ) -> Vec<(PathBuf, Metadata)> {
+        let begun: BTreeSet<_> = begun.filter(|path| self.list.get(path).is_some()).collect();
+        let mut paths: Vec<_> =
+            self.list.paths_after(&self.last_examined).take(EXAMINED_PER_LISTING).cloned().collect();
+        self.last_examined = paths.last().cloned().unwrap_or_default();
+        paths.extend(self.kept.keys().chain(begun.iter().copied()).chain(trouble.paths()).cloned());
+        paths.sort_unstable();
+        paths.dedup();
+        let due = paths.into_iter().filter_map(|path| {
+            let examined = self.examine_one(&path, begun.contains(&path));
+            trouble.check("look after", &path, examined)?
+        });
+        due.collect()
+    }
+
+    fn examine_one(&mut self, path: &Path, is_begun: bool) -> io::Result<Option<(PathBuf, Metadata)>> {
+        let Some(Record { state, .. }) = self.list.get(path) else { return Ok(None) };
+        let named = if_found(self.plan.environment.fs.metadata(path))?;
+        if let Some(Kept { file, id, had_writer, .. }) = self.kept.get(path) {
+            // Asked first, so that a writer's last bytes are seen.
+            let (has_writer, may_have) =
+                (has_writer(path, *id), *had_writer || named.is_some_and(|named| named.id == *id));
+            match file.metadata() {
+                // Over NFS, a handle dies with its file.
+                Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {}
+                Err(error) => return Err(error),
+                Ok(found) if is_begun || !state.is_unchanged(&found) => {
+                    return Ok(Some((path.to_owned(), found)));
+                }
+                Ok(found) if has_writer.unwrap_or(may_have && !self.plan.has_timed_out(&found)) => {
+                    return Ok(None);
+                }
+                Ok(_) => {}
+            }
+            self.kept.remove(path);
+        }
+        match named {
+            None => self.follow_into_archive(path),
+            Some(found) if is_begun || !state.is_unchanged(&found) => Ok(Some((path.to_owned(), found))),
+            Some(found) if self.in_doubt.contains(path) && !self.must_go(path, &found)? => Ok(None),
+            Some(_) if self.plan.is_held(path) => self.delete_if_due(&state.clone()).map(|_| None),
+            Some(_) => Ok(None),
+        }
+    }
+
+    /// Forgets a file that is gone, unless it was written to and then compressed in place.
+    fn follow_into_archive(&mut self, path: &Path) -> io::Result<Option<(PathBuf, Metadata)>> {
+        let modified = self.list.get(path).map(|record| record.state.bookmark.modified);
+        for name in compressed_names(path) {
+            let found = if_found(self.plan.environment.fs.metadata(&name))?;
+            if let Some(found) = found.filter(|found| Some(Stamp::of(found.modified)) > modified)
+                && let Some(Record { origin, state }) = self.forget(path)
+            {
+                self.list.insert(Record { origin, state: state.moved_to(name.clone(), &found) });
+                return Ok(Some((name, found)));
+            }
+        }
+        self.forget(path);
+        Ok(None)
+    }
+
+    fn keep_open(&mut self, state: &FileState) -> io::Result<()> {
+        let path = &state.bookmark.path;
+        let Some(permit) = self.descriptors.try_acquire() else { return Ok(()) };
+        let Some(file) = if_found(self.plan.environment.fs.open(path, Open::Read))? else { return Ok(()) };
+        let found = file.metadata()?;
+        let has_writer = has_writer(path, found.id);
+        if has_writer.unwrap_or(self.kept.len() < MAX_KEPT_IN_DOUBT && !self.plan.has_timed_out(&found)) {
+            let kept =
+                Kept { file: file.into(), id: found.id, had_writer: has_writer.is_some(), _permit: permit };
+            self.kept.insert(path.clone(), kept);
+        }
+        Ok(())
+    }
+
+    /// Whether a held file that may have a writer has waited long enough, or such files take more room than is left.
+    fn must_go(&self, path: &Path, found: &Metadata) -> io::Result<bool> {
+        let held_bytes = self.list.held_bytes() + if self.list.get(path).is_none() { found.len } else { 0 };
+        let (fs, dir) = (&*self.plan.environment.fs, path.parent().unwrap_or(path));
+        Ok(self.plan.has_timed_out(found) || held_bytes > fs.available_space(dir)?)
+    }
+
+    /// Deletes a held file that has been read, unless it has a writer, or may have one and need not go yet.
+    fn delete_if_due(&mut self, state: &FileState) -> io::Result<bool> {
+        let (fs, path) = (&*self.plan.environment.fs, &state.bookmark.path);
+        if let Some(before) = if_found(fs.metadata(path))? {
+            // Asked first, so that a writer's last bytes are seen. Only opening gets a fresh length from an NFS server.
+            let has_writer = has_writer(path, before.id);
+            let found = fs.open(path, Open::Read)?.metadata()?;
+            self.in_doubt.extend(has_writer.is_none().then(|| path.clone()));
+            let is_due =
+                has_writer.map_or_else(|| self.must_go(path, &found), |has_writer| Ok(!has_writer))?;
+            if !is_due || !state.is_unchanged(&found) {
+                return Ok(false);
+            }
+            fs.remove_file(path)?;
+        }
+        self.note_change(path);
+        self.forget(path);
+        Ok(true)
+    }
+}

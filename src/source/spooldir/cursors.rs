@@ -1,0 +1,168 @@
+//! The files that have been begun or are owed a reading, and what becomes of those that leave their names.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Plan;
+use super::archive::compressed_names;
+use super::state::FileState;
+use super::trouble::Trouble;
+use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Intake};
+use crate::fs::{Metadata, if_found};
+use crate::source::reading::{Feeder, Stamp};
+
+const KEY_PREFIX: &str = "spool-";
+
+struct Entry {
+    /// `None` while the channel has no cursor for the file.
+    key: Option<String>,
+    state: FileState,
+    /// Whether that cursor holds this very state.
+    is_current: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Cursors {
+    by_path: HashMap<PathBuf, Entry>,
+    unsaved: Vec<CursorUpdate>,
+}
+
+/// A file that is no longer under the name that it was read by.
+pub(super) enum Departure {
+    /// It is listed under another name, and its cursor has followed.
+    Moved(PathBuf),
+    /// It was completed, and a crash came before that was written down.
+    Completed {
+        origin: PathBuf,
+        state: FileState,
+    },
+    Gone(PathBuf),
+}
+
+impl Cursors {
+    /// A suspect cursor serves like any other, since going on from an old position only repeats events.
+    pub fn new(stored: &[Cursor]) -> Result<Self, ComponentError> {
+        let mut cursors = Self::default();
+        for Cursor { key, value, .. } in stored {
+            let state =
+                FileState::decode(value.version, &value.bytes).filter(|_| key.starts_with(KEY_PREFIX));
+            let state = state.ok_or_else(|| {
+                ComponentError::setup(format!(
+                    "its cursor `{key}` is from a newer logchute or another type of source; run that, or rename this source"
+                ))
+            })?;
+            cursors.note_stored(key, state);
+        }
+        Ok(cursors)
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&FileState> {
+        self.by_path.get(path).map(|entry| &entry.state)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.by_path.keys()
+    }
+
+    /// Whether the channel has a cursor for the file.
+    pub fn is_stored(&self, path: &Path) -> bool {
+        self.by_path.get(path).is_some_and(|entry| entry.key.is_some())
+    }
+
+    /// Whether the channel has this state.
+    pub fn is_current(&self, state: &FileState) -> bool {
+        self.by_path.get(&state.bookmark.path).is_some_and(|entry| entry.is_current && entry.state == *state)
+    }
+
+    /// The key that the file's cursor has, or is to have.
+    pub fn key(&self, path: &Path, metadata: &Metadata) -> String {
+        let stored = self.by_path.get(path).and_then(|entry| entry.key.clone());
+        stored.unwrap_or_else(|| {
+            format!("{KEY_PREFIX}{}-{:x}", metadata.id.inode, crc32fast::hash(path.as_os_str().as_bytes()))
+        })
+    }
+
+    /// Notes a state that has been put.
+    pub fn note_stored(&mut self, key: &str, state: FileState) {
+        self.by_path.insert(
+            state.bookmark.path.clone(),
+            Entry { key: Some(key.to_owned()), state, is_current: true },
+        );
+    }
+
+    /// Notes a state in memory alone, so that the file is missed if it goes away.
+    pub fn note(&mut self, state: FileState) {
+        let is_current = self.is_current(&state);
+        let key = self.by_path.remove(&state.bookmark.path).and_then(|entry| entry.key);
+        self.by_path.insert(state.bookmark.path.clone(), Entry { key, state, is_current });
+    }
+
+    /// Forgets a file. Its cursor goes with the next [`save`](Self::save).
+    pub fn remove(&mut self, path: &Path) {
+        self.unsaved.extend(self.by_path.remove(path).and_then(|entry| entry.key).map(CursorUpdate::delete));
+    }
+
+    pub fn save(&mut self, feeder: &mut Feeder, intake: &dyn Intake) -> Result<(), ChannelError> {
+        feeder.send_cursors(intake, &self.unsaved)?;
+        self.unsaved.clear();
+        Ok(())
+    }
+
+    /// Follows the files that have left their names, and counts what is gone unread. A file that is nowhere
+    /// to be found keeps its cursor while it `is_open`.
+    pub fn relocate(
+        &mut self,
+        plan: &Plan,
+        files: &[(PathBuf, Metadata)],
+        is_open: impl Fn(&Path) -> bool,
+        trouble: &mut Trouble,
+    ) -> Vec<Departure> {
+        let has_left = |path: &PathBuf, entry: &mut Entry| {
+            let found = if_found(plan.environment.fs.metadata(path));
+            found.is_ok_and(|found| found.is_none_or(|found| !entry.state.may_be(&found)))
+        };
+        let left: Vec<_> = self.by_path.extract_if(has_left).collect();
+        if left.is_empty() {
+            return Vec::new();
+        }
+        let by_inode: HashMap<u64, _> =
+            files.iter().map(|(path, found)| (found.id.inode, (path, found))).collect();
+        let by_name: HashMap<&PathBuf, _> = files.iter().map(|(path, found)| (path, (path, found))).collect();
+        let mut departures = Vec::new();
+        for (path, Entry { key, state, is_current }) in left {
+            let renamed = by_inode.get(&state.bookmark.inode).filter(|(_, found)| state.is_renamed_to(found));
+            let compressed = compressed_names(&path).filter_map(|name| by_name.get(&name).copied());
+            let compressed = compressed.filter(|(_, found)| is_as_new(found, &state));
+            let mut successors = renamed.copied().into_iter().chain(compressed);
+            // An entry of the new name without a cursor says only that the file is there.
+            if let Some((new, found)) = successors.find(|(new, _)| !self.is_stored(new)) {
+                let state = state.moved_to(new.clone(), found);
+                self.unsaved.extend(key.as_ref().map(|key| state.cursor(key)));
+                self.by_path.insert(new.clone(), Entry { is_current: key.is_some(), key, state });
+                departures.push(Departure::Moved(path.clone()));
+                continue;
+            }
+            drop(successors);
+            let completed = if state.unread_bytes() == 0 { plan.find_completed(&state) } else { Ok(None) };
+            match trouble.check("look for", &path, completed).filter(|_| !is_open(&path)) {
+                None => {
+                    self.by_path.entry(path).or_insert(Entry { key, state, is_current });
+                    continue;
+                }
+                Some(Some(state)) => departures.push(Departure::Completed { origin: path, state }),
+                Some(None) => {
+                    trouble.lose(&path, state.unread_bytes(), "removed");
+                    departures.push(Departure::Gone(path));
+                }
+            }
+            self.unsaved.extend(key.map(CursorUpdate::delete));
+        }
+        departures
+    }
+}
+
+/// Whether an archive may have been made of the file. Some tools keep only the whole seconds of its time.
+fn is_as_new(archive: &Metadata, state: &FileState) -> bool {
+    Stamp::of(archive.modified + std::time::Duration::from_secs(1)) >= state.bookmark.modified
+}

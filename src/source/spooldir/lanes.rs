@@ -1,0 +1,62 @@
+//! The order in which files are read.
+//!
+//! Files go one after another through the main lane. An archive's size does not say how long it takes, so one that
+//! proves long moves to a second lane, which takes turns with the first. Large archives wait for it there, in order.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use super::open_file::OpenFile;
+use crate::fs::Metadata;
+
+/// How much an archive may unpack in the main lane.
+const LONG_UNPACKED_BYTES: u64 = 16 << 20;
+/// The packed size from which an archive does not overtake a long one.
+const LARGE_PACKED_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pub current: Option<OpenFile>,
+    /// With each file as it was listed.
+    pub queue: VecDeque<(PathBuf, Metadata)>,
+}
+
+impl Lane {
+    pub fn is_idle(&self) -> bool {
+        self.current.is_none() && self.queue.is_empty()
+    }
+
+    pub fn is_reading(&self, path: &Path) -> bool {
+        self.current.as_ref().is_some_and(|file| file.path() == path)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    pub main: Lane,
+    pub long: Lane,
+    is_longs_turn: bool,
+}
+
+impl Lanes {
+    /// Gives the turn to the other lane, if that has work.
+    pub fn alternate(&mut self) {
+        self.is_longs_turn = !self.long.is_idle() && (!self.is_longs_turn || self.main.is_idle());
+    }
+
+    pub fn in_turn(&mut self) -> &mut Lane {
+        if self.is_longs_turn { &mut self.long } else { &mut self.main }
+    }
+
+    /// Keeps a file that has more to read. One that has to wait is closed, and goes on from its cursor.
+    pub fn keep(&mut self, file: OpenFile) {
+        let is_large = file.metadata.len >= LARGE_PACKED_BYTES;
+        match file.unpacked().filter(|_| !self.is_longs_turn) {
+            Some(LONG_UNPACKED_BYTES..) if self.long.is_idle() => self.long.current = Some(file),
+            Some(unpacked) if unpacked >= LONG_UNPACKED_BYTES || is_large && !self.long.is_idle() => {
+                self.long.queue.push_back((file.path().to_owned(), file.metadata));
+            }
+            _ => self.in_turn().current = Some(file),
+        }
+    }
+}
