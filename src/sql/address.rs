@@ -185,7 +185,18 @@ impl Security {
             Some((SslMode::Disable | SslMode::Prefer, _)) if self.is_asked_for => {
                 return Err("has `ssl=true` and an `sslmode` that allows plain text; remove one".into());
             }
-            Some((mode, Verify::Nothing)) if self.root.is_some() => (mode, Verify::Chain),
+            Some((SslMode::Disable, _)) if self.root.is_some() => {
+                return Err(
+                    "has `sslrootcert` and `sslmode=disable`, which checks no server; remove one".into()
+                );
+            }
+            // A server that could decline TLS would escape the check.
+            Some((_, Verify::Nothing)) if self.root.is_some() => (SslMode::Require, Verify::Chain),
+            Some((_, Verify::Chain)) if self.root.is_none() => {
+                return Err("has `sslmode=verify-ca`, which needs `sslrootcert`, since anybody can get a \
+                            certificate from a public authority; set that, or use `sslmode=verify-full`"
+                    .into());
+            }
             Some(chosen) => chosen,
         };
         let identity = match (self.certificate, self.key) {
@@ -193,6 +204,6 @@ impl Security {
             (None, key) => key.map(|path| Store::new(path, self.password)),
         };
         let trust = self.root.map(|path| Store::new(path, None));
-        Ok((mode, tls::Client { trust, verify, identity, ..tls::Client::default() }))
+        Ok((mode, tls::Client { trust, verify, pins_expire: true, identity, ..tls::Client::default() }))
     }
 }

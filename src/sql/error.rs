@@ -6,8 +6,6 @@ use crate::api::{ChannelError, ComponentError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// The database will not have these values.
-    Row,
     /// A person must put the login, a right or a table right.
     Setup,
     /// The statement failed, perhaps only for now, and the session goes on.
@@ -16,12 +14,30 @@ pub(crate) enum Kind {
     Broken,
 }
 
+/// What a database says when it runs a statement and will not have the result. The values may be at
+/// fault, or the table: no error code tells which, since triggers and extensions choose their own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Objection {
+    /// A value is past what the database can store at all.
+    Value,
+    /// It breaks a rule that is about some of these columns.
+    Columns(Vec<String>),
+    /// It breaks this constraint or index of this quoted table.
+    Constraint { table: String, name: String },
+    /// The partition that it belongs in does not exist.
+    NoPartition,
+    /// Anything else, with the database's code for it.
+    Other(String),
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{database}: {cause}")]
 pub(crate) struct SqlError {
     pub kind: Kind,
     /// It is not known whether the transaction committed.
     pub is_in_doubt: bool,
+    /// `None` if other values would have failed too, as in an outage or a deadlock.
+    pub objection: Option<Box<Objection>>,
     /// Which database, with no password.
     pub database: Arc<str>,
     pub cause: String,
@@ -29,7 +45,18 @@ pub(crate) struct SqlError {
 
 impl SqlError {
     pub fn new(kind: Kind, database: &Arc<str>, cause: impl ToString) -> Self {
-        Self { kind, is_in_doubt: false, database: database.clone(), cause: cause.to_string() }
+        Self {
+            kind,
+            is_in_doubt: false,
+            objection: None,
+            database: database.clone(),
+            cause: cause.to_string(),
+        }
+    }
+
+    /// The same failure, of a step that involves no event's values.
+    pub fn without_objection(self) -> Self {
+        Self { objection: None, ..self }
     }
 
     pub(super) fn in_commit(self) -> Self {

@@ -6,7 +6,7 @@ mod postgres;
 mod sqlite;
 
 pub(crate) use address::{Address, Credentials};
-pub(crate) use error::{Kind, SqlError};
+pub(crate) use error::{Kind, Objection, SqlError};
 
 /// Both databases allow more in one statement.
 const MAX_PARAMETERS: usize = 4000;
@@ -74,6 +74,11 @@ pub(crate) trait Connection: Send {
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError>;
     /// The columns of a table, by its quoted name, if it exists.
     fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError>;
+    /// Whether `row` has a value that its column's type cannot hold, as far as that can be found out without
+    /// inserting it into `target`.
+    fn has_unfit_value(&mut self, target: &str, row: &[Param<'_>]) -> Result<bool, SqlError>;
+    /// The columns that a constraint or an index of a table, by its quoted name, is about.
+    fn constrained_columns(&mut self, table: &str, constraint: &str) -> Result<Vec<String>, SqlError>;
     /// Begins a transaction that will write.
     fn begin(&mut self) -> Result<(), SqlError>;
     /// Ends the transaction, if the database has not done so itself.
@@ -108,16 +113,29 @@ impl dyn Connection + '_ {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T, SqlError>,
     ) -> Result<T, SqlError> {
-        self.begin()?;
+        self.begin().map_err(SqlError::without_objection)?;
         let outcome =
             work(self).and_then(|value| self.run("COMMIT").map(|()| value).map_err(SqlError::in_commit));
         match outcome {
             Err(error) if error.kind != Kind::Broken => Err(match self.rollback() {
                 Ok(()) => error,
-                Err(_) => SqlError { kind: Kind::Broken, ..error },
+                Err(_) => SqlError { kind: Kind::Broken, ..error.without_objection() },
             }),
             other => other,
         }
+    }
+
+    /// Finds out whether `work` could commit, and rolls it back.
+    pub fn rehearse(&mut self, work: impl FnOnce(&mut Self) -> Result<(), SqlError>) -> Result<(), SqlError> {
+        self.begin().map_err(SqlError::without_objection)?;
+        let outcome = work(self).and_then(|()| match self.dialect() {
+            Dialect::Postgres => self.run("SET CONSTRAINTS ALL IMMEDIATE"),
+            Dialect::Sqlite => Ok(()),
+        });
+        if !outcome.as_ref().is_err_and(|error| error.kind == Kind::Broken) {
+            self.rollback().map_err(SqlError::without_objection)?;
+        }
+        outcome
     }
 
     /// Creates a table, by its quoted name. If it exists, no right to create tables is needed.

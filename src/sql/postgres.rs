@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::types::{self, Format, IsNull, ToSql, Type};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Column, Connection, Dialect, Kind, Param, Row, RowReader, SqlError};
+use super::{
+    Column, Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError, insert_statement, quote,
+};
 use crate::tls::rustls::ClientConfig;
 
 const CACHED_STATEMENTS: usize = 32;
@@ -57,21 +60,43 @@ fn classify(database: &Arc<str>, error: &tokio_postgres::Error) -> SqlError {
         return SqlError::new(Kind::Broken, database, cause);
     };
     let code = refusal.code().code();
+    let is_session_alive = refusal.parsed_severity() == Some(Severity::Error);
     let kind = match code.get(..2).unwrap_or_default() {
-        // A sequence that has run out is no fault of the row's.
-        _ if code == "2200H" => Kind::Setup,
-        // Bad data, a constraint, a view's check, a value too large or too deep, a trigger's exception.
-        "22" | "23" | "44" => Kind::Row,
-        _ if ["54001", "P0001"].contains(&code) => Kind::Row,
-        _ if code == "54000" && refusal.routine() != Some("GetNewTransactionId") => Kind::Row,
         // The login, the database, the schema, a table or a right.
         "28" | "3D" | "3F" | "42" => Kind::Setup,
-        _ if refusal.parsed_severity() == Some(tokio_postgres::error::Severity::Error) => Kind::Refused,
+        _ if is_session_alive => Kind::Refused,
         _ => Kind::Broken,
     };
     // The message may quote a value of any size.
     let message: String = refusal.message().chars().take(300).collect();
-    SqlError::new(kind, database, format!("{} (SQLSTATE {code})", message.replace(char::is_control, " ")))
+    let cause = format!("{} (SQLSTATE {code})", message.replace(char::is_control, " "));
+    let objection = (is_session_alive && !is_about_the_server(code)).then(|| Box::new(objection(refusal)));
+    SqlError { objection, ..SqlError::new(kind, database, cause) }
+}
+
+/// The classes for connections, transactions, resources, locks, shutdowns, the system and damaged storage.
+fn is_about_the_server(code: &str) -> bool {
+    const PREFIXES: [&str; 10] = ["08", "25", "40", "53", "55", "57", "58", "72", "XX001", "XX002"];
+    PREFIXES.iter().any(|prefix| code.starts_with(prefix))
+}
+
+fn objection(error: &DbError) -> Objection {
+    let code = error.code();
+    // A trigger may route rows to tables of its own choice.
+    if error.routine() == Some("ExecFindPartition") || *code == SqlState::UNDEFINED_TABLE {
+        return Objection::NoPartition;
+    }
+    // A rule that a trigger ran into, and a foreign key, depend on some other table.
+    let is_about_the_row = error.where_().is_none() && *code != SqlState::FOREIGN_KEY_VIOLATION;
+    match (error.schema().zip(error.table()).filter(|_| is_about_the_row), error.column(), error.constraint())
+    {
+        (Some(_), Some(column), _) => Objection::Columns(vec![column.to_owned()]),
+        (Some((schema, table)), None, Some(name)) => Objection::Constraint {
+            table: format!("{}.{}", quote(schema), quote(table)),
+            name: name.to_owned(),
+        },
+        _ => Objection::Other(code.code().to_owned()),
+    }
 }
 
 impl Postgres {
@@ -110,7 +135,7 @@ impl Postgres {
         if self.statements.len() == CACHED_STATEMENTS {
             self.statements.clear();
         }
-        let statement = self.driver.wait(self.client.prepare(sql))?;
+        let statement = self.driver.wait(self.client.prepare(sql)).map_err(SqlError::without_objection)?;
         self.statements.insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
@@ -142,6 +167,35 @@ impl Connection for Postgres {
             Ok(())
         })?;
         Ok((!columns.is_empty()).then_some(columns))
+    }
+
+    /// `EXPLAIN` converts the values, and touches no row, trigger or constraint of the table.
+    fn has_unfit_value(&mut self, target: &str, row: &[Param<'_>]) -> Result<bool, SqlError> {
+        let sql = format!("EXPLAIN {}", insert_statement(target, row.len(), 1));
+        let mut objection_to = |row: &[Param<'_>]| match self.query(&sql, row, &mut |_| Ok(())) {
+            Ok(()) => Ok(None),
+            Err(SqlError { objection: Some(objection), .. }) => Ok(Some(*objection)),
+            Err(error) => Err(error),
+        };
+        let no_right = Objection::Other(SqlState::INSUFFICIENT_PRIVILEGE.code().to_owned());
+        match objection_to(row)?.filter(|objection| *objection != no_right) {
+            None => Ok(false),
+            objection => Ok(objection != objection_to(&vec![Param::Null; row.len()])?),
+        }
+    }
+
+    fn constrained_columns(&mut self, table: &str, constraint: &str) -> Result<Vec<String>, SqlError> {
+        let sql = "SELECT convert_to(attname, 'UTF8') \
+                   FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid) \
+                   WHERE refclassid = 'pg_class'::regclass AND refobjid = to_regclass($1) \
+                   AND (classid, objid) IN (SELECT tableoid, oid FROM pg_constraint WHERE conname = $2 \
+                       UNION ALL SELECT tableoid, oid FROM pg_class WHERE relname = $2)";
+        let mut names = Vec::new();
+        self.query(sql, &[Param::Text(table), Param::Text(constraint)], &mut |row| {
+            names.push(String::from_utf8_lossy(row.bytes(0)?).into_owned());
+            Ok(())
+        })?;
+        Ok(names)
     }
 
     fn begin(&mut self) -> Result<(), SqlError> {

@@ -1,17 +1,27 @@
 //! The client's SQLite side.
 
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{ErrorCode, OpenFlags, ToSql};
+use rusqlite::{ErrorCode, OpenFlags, ToSql, ffi};
 
-use super::{Column, Connection, Dialect, Kind, Param, Row, RowReader, SqlError};
+use super::{Column, Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError};
 
 pub(super) struct Sqlite {
     connection: rusqlite::Connection,
     database: Arc<str>,
+    path: PathBuf,
+    /// The device and inode of the file that was opened.
+    file: Option<(u64, u64)>,
+}
+
+fn file_at(path: &Path, database: &Arc<str>) -> Result<Option<(u64, u64)>, SqlError> {
+    let found = crate::fs::if_found(std::fs::metadata(path));
+    let found = found.map_err(|error| SqlError::new(Kind::Broken, database, error))?;
+    Ok(found.map(|found| (found.dev(), found.ino())))
 }
 
 impl Sqlite {
@@ -30,20 +40,43 @@ impl Sqlite {
             }
             Ok(connection)
         };
-        Ok(Self { connection: open().map_err(|error| classify(&database, error))?, database })
+        let file = file_at(path, &database)?;
+        let connection = open().map_err(|error| classify(&database, error))?;
+        Ok(Self { connection, database, path: path.to_owned(), file })
     }
 }
 
 fn classify(database: &Arc<str>, error: rusqlite::Error) -> SqlError {
     let kind = match error.sqlite_error_code() {
-        Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig) => Kind::Row,
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig) => Kind::Refused,
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::DiskFull) => Kind::Refused,
         Some(ErrorCode::SystemIoFailure | ErrorCode::OutOfMemory | ErrorCode::FileLockingProtocolFailed) => {
             Kind::Broken
         }
         _ => Kind::Setup,
     };
-    SqlError::new(kind, database, error)
+    SqlError { objection: objection(&error).map(Box::new), ..SqlError::new(kind, database, error) }
+}
+
+fn objection(error: &rusqlite::Error) -> Option<Objection> {
+    let rusqlite::Error::SqliteFailure(failure, message) = error else { return None };
+    match failure.extended_code.get() {
+        ffi::SQLITE_TOOBIG | ffi::SQLITE_MISMATCH => Some(Objection::Value),
+        ffi::SQLITE_CONSTRAINT_CHECK
+        | ffi::SQLITE_CONSTRAINT_DATATYPE
+        | ffi::SQLITE_CONSTRAINT_NOTNULL
+        | ffi::SQLITE_CONSTRAINT_PRIMARYKEY
+        | ffi::SQLITE_CONSTRAINT_UNIQUE => {
+            // Only the message names the columns, or quotes the check.
+            let rule = message.as_deref()?.split_once(": ").map_or(message.as_deref()?, |(_, rule)| rule);
+            let words = rule.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            Some(Objection::Columns(words.map(str::to_owned).collect()))
+        }
+        code if [ffi::SQLITE_CONSTRAINT, ffi::SQLITE_ERROR].contains(&(code & 0xff)) => {
+            Some(Objection::Other(code.to_string()))
+        }
+        _ => None,
+    }
 }
 
 impl Connection for Sqlite {
@@ -57,7 +90,8 @@ impl Connection for Sqlite {
 
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError> {
         let failed = |error| classify(&self.database, error);
-        let mut statement = self.connection.prepare_cached(sql).map_err(failed)?;
+        let mut statement =
+            self.connection.prepare_cached(sql).map_err(|error| failed(error).without_objection())?;
         let mut rows = statement.query(rusqlite::params_from_iter(params)).map_err(failed)?;
         while let Some(row) = rows.next().map_err(failed)? {
             each(&SqliteRow { row, database: &self.database })?;
@@ -75,7 +109,25 @@ impl Connection for Sqlite {
         Ok((!columns.is_empty()).then_some(columns))
     }
 
+    /// SQLite converts nothing before it inserts.
+    fn has_unfit_value(&mut self, _: &str, _: &[Param<'_>]) -> Result<bool, SqlError> {
+        Ok(false)
+    }
+
+    /// Its objections name columns, never constraints.
+    fn constrained_columns(&mut self, _: &str, _: &str) -> Result<Vec<String>, SqlError> {
+        Ok(Vec::new())
+    }
+
     fn begin(&mut self) -> Result<(), SqlError> {
+        // With a write-ahead log, SQLite would go on committing to a file that nobody can open.
+        if file_at(&self.path, &self.database)? != self.file {
+            return Err(SqlError::new(
+                Kind::Broken,
+                &self.database,
+                "the file was moved or deleted while in use",
+            ));
+        }
         self.run("BEGIN IMMEDIATE")
     }
 

@@ -53,6 +53,17 @@ pub enum TlsError {
          TLSv1.2 and TLSv1.3, with {0}"
     )]
     NoSuites(String),
+    /// A list of protocols has a word that names none.
+    #[error("`{0}` is no protocol; those in use are TLSv1.2 and TLSv1.3")]
+    Protocol(String),
+    /// An excluded cipher suite is neither a name nor a pattern that can be used.
+    #[error("cannot exclude the cipher suites `{pattern}`: {cause}")]
+    Pattern {
+        /// The entry in the list.
+        pattern: String,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// A peer's name cannot appear in a certificate.
     #[error("`{0}` is neither a host name nor an IP address")]
     Name(String),
@@ -74,6 +85,8 @@ pub struct Client {
     pub trust: Option<Store>,
     /// How much of the server's certificate to check.
     pub verify: Verify,
+    /// Whether a certificate that is itself in `trust` must be within its dates, as in OpenSSL and unlike in Java.
+    pub pins_expire: bool,
     /// The key and certificate to show to a server that asks.
     pub identity: Option<Store>,
     /// The protocols and cipher suites to offer.
@@ -84,7 +97,7 @@ impl Client {
     /// Reads the stores.
     pub fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let (provider, versions) = self.suites.select()?;
-        let trust = Trust::load(self.trust.as_ref(), self.verify)?;
+        let trust = Trust::load(self.trust.as_ref(), self.verify, self.pins_expire)?;
         let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(trust));
         let Some(store) = &self.identity else { return Ok(Arc::new(builder.with_no_client_auth())) };

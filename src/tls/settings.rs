@@ -24,7 +24,7 @@ settings! {
         "exclude-protocols" | "excludeProtocols" exclude_protocols: Option<Words>;
         /// The only cipher suites to use, by Java's names.
         "include-cipher-suites" include_ciphers: Option<Words>;
-        /// Cipher suites not to use.
+        /// Cipher suites not to use, by names or regular expressions.
         "exclude-cipher-suites" exclude_ciphers: Option<Words>;
     }
 }
@@ -32,8 +32,8 @@ settings! {
 settings! {
     /// The TLS keys of a source. [`Server::from_context`] reads them.
     pub struct ServerSettings {
-        /// Whether to speak TLS.
-        "ssl" | "enableSSL" enabled: bool = "false";
+        /// Whether to speak TLS. Unset, it is off, and no store may be set.
+        "ssl" | "enableSSL" enabled: Option<bool>;
         /// The PEM, PKCS12 or JKS file with the key and its certificates.
         "keystore" keystore: Option<PathBuf>;
         /// The key store's password.
@@ -88,12 +88,11 @@ impl Server {
     pub fn from_context(context: &Context) -> Result<Option<Self>, ConfigError> {
         let (settings, suites) = (ServerSettings::read(context)?, Suites::from_context(context)?);
         let client_auth = settings.client_auth.unwrap_or(settings.truststore.is_some());
-        if !settings.enabled {
+        if settings.enabled != Some(true) {
             if settings.client_auth == Some(true) {
                 return Err(context.error("client-auth", "needs `ssl = true`"));
             }
-            warn_of_unused_stores(context);
-            return Ok(None);
+            return check_unused_stores(context, settings.enabled).map(|()| None);
         }
         let identity = Store::keys_or_global(context, settings.keystore, settings.keystore_password)
             .ok_or_else(|| context.error("keystore", "must be set, since `ssl` is on"))?;
@@ -114,8 +113,7 @@ impl Client {
     pub fn from_context(context: &Context, implied: bool) -> Result<Option<Self>, ConfigError> {
         let (settings, suites) = (ClientSettings::read(context)?, Suites::from_context(context)?);
         if !implied && settings.enabled != Some(true) {
-            warn_of_unused_stores(context);
-            return Ok(None);
+            return check_unused_stores(context, settings.enabled).map(|()| None);
         }
         let verify = match (settings.trust_all, settings.verify_hostname) {
             (true, _) => Verify::Nothing,
@@ -129,7 +127,7 @@ impl Client {
         let trust = Store::trust_or_global(context, settings.truststore, settings.truststore_password);
         let identity = Store::keys_or_global(context, settings.keystore, settings.keystore_password)
             .map(|store| Store { alias: settings.keystore_alias, key_path: settings.keystore_key, ..store });
-        let client = Self { trust, verify, identity, suites };
+        let client = Self { trust, verify, pins_expire: false, identity, suites };
         check_files(context, "ssl", client.config())?;
         Ok(Some(client))
     }
@@ -196,10 +194,17 @@ fn global(context: &Context, property: &str, variable: &str) -> Option<String> {
     value.or_else(|| std::env::var(format!("FLUME_SSL_{variable}")).ok()).filter(|value| !value.is_empty())
 }
 
-fn warn_of_unused_stores(context: &Context) {
-    if let Some(key) = ["keystore", "truststore"].into_iter().find(|key| context.text(key).is_some()) {
-        context.warn(key, "has no effect, and nothing is encrypted, since TLS is not switched on");
+/// Whoever sets a store and forgets `ssl` believes that the events are guarded.
+fn check_unused_stores(context: &Context, ssl: Option<bool>) -> Result<(), ConfigError> {
+    let Some(key) = ["keystore", "truststore"].into_iter().find(|key| context.text(key).is_some()) else {
+        return Ok(());
+    };
+    if ssl.is_none() {
+        let advice = "set `ssl = true` (with a URL, its secure scheme), or `ssl = false` for plain text";
+        return Err(context.error(key, format!("is set, but TLS is not switched on; {advice}")));
     }
+    context.warn(key, "has no effect, and nothing is encrypted, since TLS is switched off");
+    Ok(())
 }
 
 /// Reports a trial load at `key`: what this host merely lacks is a warning, and the rest an error.

@@ -6,6 +6,11 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::{ProtocolVersion, SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::TlsError;
+use crate::java::Regex;
+
+/// Java's names. Those before TLS 1.2 are never spoken, and are often excluded.
+const PROTOCOLS: [&str; 9] =
+    ["SSL", "SSLv2", "SSLv2Hello", "SSLv3", "TLS", "TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
 
 /// Which protocols (`TLSv1.3`) and cipher suites (`TLS_AES_128_GCM_SHA256`) to use. An empty list of
 /// inclusions includes all, and an exclusion wins.
@@ -17,7 +22,7 @@ pub struct Suites {
     pub exclude_protocols: Vec<String>,
     /// The only cipher suites to use.
     pub include_ciphers: Vec<String>,
-    /// Cipher suites not to use.
+    /// Cipher suites not to use: names, or regular expressions for whole names.
     pub exclude_ciphers: Vec<String>,
 }
 
@@ -25,10 +30,14 @@ type Versions = Vec<&'static SupportedProtocolVersion>;
 
 impl Suites {
     pub(super) fn select(&self) -> Result<(Arc<CryptoProvider>, Versions), TlsError> {
-        let mut provider = provider();
+        let is_unknown = |name: &&String| !PROTOCOLS.iter().any(|known| known.eq_ignore_ascii_case(name));
+        if let Some(name) = self.exclude_protocols.iter().find(is_unknown) {
+            return Err(TlsError::Protocol(name.clone()));
+        }
+        let (mut provider, excluded) = (provider(), self.excluded_ciphers()?);
         provider.cipher_suites.retain(|suite| {
             allows(&self.include_protocols, &self.exclude_protocols, protocol_name(suite))
-                && allows(&self.include_ciphers, &self.exclude_ciphers, &cipher_name(suite))
+                && allows(&self.include_ciphers, &excluded, &cipher_name(suite))
         });
         let mut versions = rustls::ALL_VERSIONS.to_vec();
         versions.retain(|version| provider.cipher_suites.iter().any(|suite| suite.version() == *version));
@@ -37,6 +46,21 @@ impl Suites {
             return Err(TlsError::NoSuites(supported.join(", ")));
         }
         Ok((Arc::new(provider), versions))
+    }
+
+    /// The exclusions, with the names that they match. Flume's `http` source takes them as patterns.
+    fn excluded_ciphers(&self) -> Result<Vec<String>, TlsError> {
+        let mut excluded = self.exclude_ciphers.clone();
+        for pattern in &self.exclude_ciphers {
+            let unusable = |cause: String| TlsError::Pattern { pattern: pattern.clone(), cause };
+            let regex = Regex::new(pattern).map_err(|error| unusable(error.to_string()))?;
+            for name in ring::DEFAULT_CIPHER_SUITES.iter().map(cipher_name) {
+                if regex.matches(&name).map_err(|error| unusable(error.to_string()))? {
+                    excluded.push(name);
+                }
+            }
+        }
+        Ok(excluded)
     }
 }
 

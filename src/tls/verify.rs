@@ -11,7 +11,9 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
+};
 
 use super::suites::provider;
 use super::{Store, TlsError};
@@ -35,13 +37,15 @@ pub(super) struct Trust {
     roots: RootCertStore,
     pinned: Vec<CertificateDer<'static>>,
     verify: Verify,
+    pins_expire: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
-    pub(super) fn load(store: Option<&Store>, verify: Verify) -> Result<Self, TlsError> {
+    pub(super) fn load(store: Option<&Store>, verify: Verify, pins_expire: bool) -> Result<Self, TlsError> {
         let algorithms = provider().signature_verification_algorithms;
-        let mut trust = Self { roots: RootCertStore::empty(), pinned: Vec::new(), verify, algorithms };
+        let mut trust =
+            Self { roots: RootCertStore::empty(), pinned: Vec::new(), verify, pins_expire, algorithms };
         if verify == Verify::Nothing {
             return Ok(trust);
         }
@@ -68,6 +72,14 @@ fn system_certificates() -> Vec<CertificateDer<'static>> {
         log::warn!("some of the system's trusted certificates cannot be read: {error}");
     }
     found.certs
+}
+
+fn is_out_of_date(error: &Error) -> bool {
+    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    matches!(
+        error,
+        Error::InvalidCertificate(Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. })
+    )
 }
 
 /// The two traits ask the same of handshake signatures.
@@ -108,14 +120,13 @@ impl ServerCertVerifier for Trust {
     ) -> Result<ServerCertVerified, Error> {
         let certificate = ParsedCertificate::try_from(shown)?;
         let pinned = self.pinned.contains(shown);
-        if self.verify != Verify::Nothing && !pinned {
-            verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                &self.roots,
-                issuers,
-                now,
-                self.algorithms.all,
-            )?;
+        if self.verify != Verify::Nothing && (!pinned || self.pins_expire) {
+            let all = self.algorithms.all;
+            match verify_server_cert_signed_by_trust_anchor(&certificate, &self.roots, issuers, now, all) {
+                // The library checks a certificate's dates before its issuer and its uses.
+                Err(error) if !pinned || is_out_of_date(&error) => return Err(error),
+                _ => {}
+            }
         }
         if self.verify == Verify::Full || (self.verify == Verify::FullOrPinned && !pinned) {
             verify_server_name(&certificate, name)?;
@@ -133,7 +144,7 @@ struct ClientTrust {
 }
 
 pub(super) fn of_clients(store: &Store) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
-    let trust = Trust::load(Some(store), Verify::Chain)?;
+    let trust = Trust::load(Some(store), Verify::Chain, false)?;
     let (roots, provider) = (Arc::new(trust.roots.clone()), Arc::new(provider()));
     let by_issuer = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
     Ok(Arc::new(ClientTrust { trust, by_issuer: by_issuer.map_err(|error| store.unusable(error))? }))

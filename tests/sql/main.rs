@@ -2,9 +2,11 @@
 
 #[path = "../channels/conformance.rs"]
 mod conformance;
+mod refusals;
 #[path = "../hdfs/rig.rs"]
 mod rig;
 mod sink;
+mod tls;
 
 use logchute::api::{ChannelError, Environment, Full};
 use logchute::config::Context;
@@ -12,6 +14,7 @@ use rusqlite::types::ValueRef;
 use tempfile::{TempDir, tempdir};
 
 use crate::conformance::{Limits, Subject};
+use crate::refusals::Flow;
 
 /// A new, empty database.
 struct Database(TempDir);
@@ -23,6 +26,14 @@ impl Database {
 
     fn url(&self) -> String {
         format!("jdbc:sqlite:{}", self.0.path().join("test.db").display())
+    }
+
+    /// Gives the table `logs` a trigger that refuses the rows for which `condition` holds.
+    fn refuse_when(&self, condition: &str) {
+        self.sql(&format!(
+            "CREATE TRIGGER guard BEFORE INSERT ON logs WHEN {condition} \
+             BEGIN SELECT RAISE(ROLLBACK, 'the trigger says no'); END"
+        ));
     }
 
     /// The rows that a statement returns, with `|` between their values.
@@ -101,7 +112,9 @@ fn numbers_are_not_given_out_again_and_foreign_deletions_are_survived() {
     database.sql("DELETE FROM logchute_event WHERE sequence = 3");
     second.start_take().fill(9, usize::MAX, conformance::PATIENCE).unwrap_err();
     second.check().unwrap_err();
-    conformance::deliver(&*subject.factory.reopen(&second).unwrap(), [2, 4]);
+    let third = subject.factory.reopen(&second).unwrap();
+    conformance::deliver(&*third, [2, 4]);
+    assert_eq!(third.stats().lost_events, 1);
 }
 
 #[test]
@@ -113,6 +126,8 @@ fn what_cannot_be_honoured_is_refused_without_showing_the_password() {
         ("driver.url", "postgresql://user:hunter2@host:port/db", "not of the form"),
         ("driver.url", "jdbc:postgresql://host/db?password=a&hunter2", "has an option other than"),
         ("driver.url", "jdbc:postgresql://host/db?ssl=true&sslmode=disable", "allows plain text"),
+        ("driver.url", "jdbc:postgresql://host/db?sslmode=verify-ca", "needs `sslrootcert`"),
+        ("driver.url", "jdbc:postgresql://host/db?sslmode=disable&sslrootcert=ca.pem", "remove one"),
         ("db.type", "POSTGRESQL", "needs a `driver.url`"),
         ("connection.properties.file", "db.properties", "is not read"),
     ] {
@@ -121,4 +136,26 @@ fn what_cannot_be_honoured_is_refused_without_showing_the_password() {
         let message = built.map(drop).unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains("hunter2"), "{value}: {message}");
     }
+}
+
+#[test]
+fn malformed_json_is_the_rows_fault() {
+    let mut flow = Flow::new(&["CREATE TABLE logs (body TEXT, host TEXT AS (body ->> 'host') STORED)"], &[]);
+    flow.put_bodies(&["{}", "{", "[]"]);
+    flow.drain(&[]).unwrap();
+    assert_eq!((flow.bodies(), flow.dead()), (vec!["[]".into(), "{}".into()], vec!["{".into()]));
+}
+
+#[test]
+fn no_row_is_written_to_a_file_that_was_deleted() {
+    let site = sink::Site::new("");
+    let mut sink = site.sink(&[]);
+    for entry in std::fs::read_dir(site.database.0.path()).unwrap() {
+        std::fs::remove_file(entry.unwrap().path()).unwrap();
+    }
+    rig::put(&site.channel, &rig::numbered(0..3));
+    assert!(sink.drain(9).unwrap_err().to_string().contains("was moved or deleted"));
+    sink.restart().unwrap();
+    sink.drain(9).unwrap();
+    assert_eq!(site.database.sql("SELECT count(*) FROM logs"), ["3"]);
 }

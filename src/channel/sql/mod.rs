@@ -6,6 +6,7 @@ mod tables;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use self::queue::SqlChannel;
@@ -87,6 +88,8 @@ struct Options {
     keep_alive: Duration,
     minimum_space: u64,
     timeout: Duration,
+    /// The events that other programs deleted, counted across reopenings.
+    lost_events: Arc<AtomicU64>,
 }
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn ChannelFactory>, ConfigError> {
@@ -124,6 +127,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn ChannelFactory>
         keep_alive: settings.keep_alive.0,
         minimum_space: settings.minimum_space,
         timeout: Duration::from_secs(settings.timeout.get().into()),
+        lost_events: Arc::default(),
     }))
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -97,13 +98,32 @@ impl SqlChannel {
             let is_fatal = error.kind != Kind::Refused;
             let error = ChannelError::from(error);
             if is_fatal {
-                *tables = None;
+                if let Some(mut tables) = tables.take().filter(Tables::has_missed_rows) {
+                    self.count_missing(&mut tables);
+                }
                 self.state.lock().end.get_or_insert(error.clone());
             }
             error
         });
         self.changed.notify_all();
         outcome
+    }
+
+    /// Counts the events that another program has deleted. Where the rest cannot be counted, all may be gone.
+    fn count_missing(&self, tables: &mut Tables) {
+        let left = tables.count_left().unwrap_or_else(|error| {
+            log::error!(
+                "cannot count the events that are left in the queue `{}`: {error}",
+                self.options.queue
+            );
+            0
+        });
+        let lost = self.state.lock().events.saturating_sub(left);
+        log::error!(
+            "the queue `{}` has lost {lost} event(s), which another program deleted",
+            self.options.queue
+        );
+        self.options.lost_events.fetch_add(lost, Relaxed);
     }
 
     fn free_space(&self) -> Result<Option<(u64, &Path)>, ChannelError> {
@@ -200,7 +220,7 @@ impl Channel for SqlChannel {
             free_space,
             syncs: state.commits,
             sync_time: state.commit_time,
-            lost_events: 0,
+            lost_events: self.options.lost_events.load(Relaxed),
         }
     }
 

@@ -48,6 +48,7 @@ pub(super) struct Tables {
     database: Arc<str>,
     pub id: i64,
     next_sequence: u64,
+    has_missed_rows: bool,
     /// After the connection, so that it is released last.
     _lock: Option<Lock>,
 }
@@ -83,7 +84,17 @@ impl Tables {
         let _lock = lock(options, &mut *connection, id)?;
         // The last owner may have gone on until the lock was ours.
         let (_, next_sequence) = read(&mut *connection)?;
-        Ok(Self { connection, database, id, next_sequence, _lock })
+        Ok(Self { connection, database, id, next_sequence, has_missed_rows: false, _lock })
+    }
+
+    /// Whether a read has found that another program deleted events.
+    pub fn has_missed_rows(&self) -> bool {
+        self.has_missed_rows
+    }
+
+    /// How many events are stored.
+    pub fn count_left(&mut self) -> Result<u64, SqlError> {
+        Ok(self.runs()?.iter().map(|run| run.sequences.end - run.sequences.start).sum())
     }
 
     fn bounds(&self, range: &Range<u64>) -> [Param<'static>; 3] {
@@ -170,6 +181,7 @@ impl Tables {
         )?;
         let count = (batch.len() - before) as u64;
         if sizes.len() as u64 != range.end - range.start || count != wanted.end - wanted.start {
+            self.has_missed_rows = true;
             return Err(changed("deleted rows from logchute_event"));
         }
         Ok(count)

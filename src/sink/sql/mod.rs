@@ -1,18 +1,22 @@
 //! The `sql` sink: one row for each event, written once.
 
+mod attempt;
+mod blame;
 mod position;
 mod table;
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use self::position::{Ledger, Position};
-use self::table::{Mapping, Target};
+use self::attempt::{Attempt, Session};
+use self::blame::Blame;
+use self::position::Position;
+use self::table::Mapping;
 use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
-use crate::config::{ConfigError, Context, Secret, SinkType, Table};
+use crate::config::{ConfigError, Context, Seconds, Secret, SinkType, Table};
 use crate::event::Batch;
 use crate::fs::Privacy;
-use crate::sql::{Address, Connection, Credentials, Kind, SqlError};
+use crate::sql::{Address, Credentials};
 
 crate::settings! {
     struct Settings {
@@ -36,6 +40,9 @@ crate::settings! {
         "batchSize" batch_size: Option<NonZeroUsize>;
         /// Seconds to wait for the database to answer.
         "timeout" timeout: NonZeroU32 = "60";
+        /// Seconds that rows wait for a missing partition before they are dead-lettered, if the table takes most of
+        /// the rows behind them. Otherwise they wait until it is there.
+        "partitionTimeout" partition_timeout: Seconds = "60";
     }
 }
 
@@ -60,6 +67,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
         batch_size: settings.batch_size.map(NonZeroUsize::get),
         timeout: Duration::from_secs(settings.timeout.get().into()),
         session: None,
+        blame: Blame::new(settings.partition_timeout.0),
     }))
 }
 
@@ -70,52 +78,8 @@ struct SqlSink {
     batch_size: Option<usize>,
     timeout: Duration,
     session: Option<Session>,
-}
-
-struct Session {
-    connection: Box<dyn Connection>,
-    target: Target,
-    ledger: Ledger,
-}
-
-impl Session {
-    /// Commits the rows at `indexes` that are not there yet, together with the position.
-    fn commit(
-        &mut self,
-        batch: &Batch,
-        indexes: &[usize],
-        position: Option<&Position>,
-    ) -> Result<(), SqlError> {
-        self.connection.transaction(|connection| match position {
-            Some(position) => {
-                let fresh = self.ledger.advance(connection, position, indexes)?;
-                self.target.insert(connection, batch, &fresh)
-            }
-            None => self.target.insert(connection, batch, indexes),
-        })
-    }
-
-    /// Commits the rows in order. Where the database refuses values, halving finds the rows at fault.
-    fn commit_or_reject(
-        &mut self,
-        batch: &Batch,
-        indexes: &[usize],
-        position: Option<&Position>,
-        delivery: &mut Delivery<'_>,
-    ) -> Result<(), SqlError> {
-        match (self.commit(batch, indexes, position), indexes) {
-            (Err(error), [index]) if error.kind == Kind::Row => {
-                delivery.reject(*index, error.to_string());
-                Ok(())
-            }
-            (Err(error), [_, _, ..]) if error.kind == Kind::Row => {
-                let (first, second) = indexes.split_at(indexes.len() / 2);
-                self.commit_or_reject(batch, first, position, delivery)?;
-                self.commit_or_reject(batch, second, position, delivery)
-            }
-            (outcome, _) => outcome,
-        }
-    }
+    /// It outlasts sessions, since the runner starts a new one for every retry.
+    blame: Blame,
 }
 
 impl Sink for SqlSink {
@@ -137,11 +101,9 @@ impl Sink for SqlSink {
             session.ledger.ensure_table(&mut *session.connection)?;
             delivery.cursors.push(position.to_cursor());
         }
-        let indexes: Vec<usize> = (0..batch.len()).collect();
-        session.commit_or_reject(batch, &indexes, position.as_ref(), delivery)?;
-        if delivery.rejected.len() == batch.len() {
-            // No transaction has committed, so none has forgotten the take before this one.
-            session.commit(batch, &[], position.as_ref())?;
+        let attempt = Attempt::new(session, batch, position.as_ref());
+        for (index, reason) in self.blame.write(attempt, self.env.fs.now())? {
+            delivery.reject(index, reason);
         }
         Ok(())
     }
@@ -161,5 +123,9 @@ impl Sink for SqlSink {
 
     fn batch_size(&self) -> Option<usize> {
         self.batch_size
+    }
+
+    fn take_limit(&self) -> Option<usize> {
+        self.blame.take_limit(self.batch_size)
     }
 }

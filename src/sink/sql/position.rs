@@ -23,10 +23,10 @@ const MAX_REMEMBERED: usize = 250_000;
 /// Sequence numbers with their events' hashes. A channel that was repaired, or restored from a
 /// backup, may give the same numbers to other events, and those must not be skipped.
 type Marks = BTreeMap<u64, Hash>;
-type Hash = [u8; 8];
+pub(super) type Hash = [u8; 8];
 
 /// It tells events apart, and keeps no secret.
-fn hash(event: EventRef<'_>) -> Hash {
+pub(super) fn hash(event: EventRef<'_>) -> Hash {
     let headers = event.headers.encoded();
     let hasher = Md5::new_with_prefix((headers.len() as u64).to_le_bytes());
     let digest = hasher.chain_update(headers).chain_update(event.body).finalize();
@@ -131,7 +131,8 @@ impl Ledger {
         indexes: &[usize],
     ) -> Result<Vec<usize>, SqlError> {
         let key = [Param::Integer(position.channel as i64), Param::Text(&self.target)];
-        let mut marks = self.lock(connection, key).map_err(not_the_rows_fault)?;
+        // No event may be dead-lettered because the position could not be stored.
+        let mut marks = self.lock(connection, key).map_err(SqlError::without_objection)?;
         for run in &position.delivered {
             marks.extract_if(run.clone(), |_, _| true).for_each(drop);
         }
@@ -144,7 +145,7 @@ impl Ledger {
         let sql = format!("UPDATE {} SET written = $1 WHERE channel = $2 AND target = $3", self.table);
         connection
             .execute(&sql, &[Param::Bytes(&encode(&marks)), key[0], key[1]])
-            .map_err(not_the_rows_fault)?;
+            .map_err(SqlError::without_objection)?;
         Ok(fresh)
     }
 
@@ -168,9 +169,4 @@ impl Ledger {
             SqlError::new(Kind::Setup, &self.database, cause)
         })
     }
-}
-
-/// No event may be dead-lettered because the position could not be stored.
-fn not_the_rows_fault(error: SqlError) -> SqlError {
-    SqlError { kind: if error.kind == Kind::Row { Kind::Setup } else { error.kind }, ..error }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::Settings;
 use super::position::Ledger;
 use crate::config::{ConfigError, Context};
-use crate::event::{Batch, EventRef};
-use crate::sql::{Address, Column, Connection, Dialect, Kind, Param, SqlError, quote};
+use crate::event::EventRef;
+use crate::sql::{Address, Column, Connection, Dialect, Kind, Objection, Param, SqlError, quote};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Part {
@@ -93,12 +93,13 @@ impl Mapping {
                 (Some(column), Part::Body) if column.is_binary => Part::RawBody,
                 (Some(_), part) => part.clone(),
             });
-            names.push(quote(name));
+            names.push(name.clone());
         }
         if parts.is_empty() {
             return Err(unfit(format!("no column of {table} is to be written; set `bodyColumn`")));
         }
-        Ok(Target { table_and_columns: format!("{table} ({})", names.join(", ")), parts })
+        let quoted: Vec<_> = names.iter().map(|name| quote(name)).collect();
+        Ok(Target { table_and_columns: format!("{table} ({})", quoted.join(", ")), names, parts })
     }
 
     /// Columns that take any body.
@@ -118,20 +119,51 @@ impl Mapping {
 /// The table as it was found.
 pub(super) struct Target {
     table_and_columns: String,
+    names: Vec<String>,
     parts: Vec<Part>,
 }
 
 impl Target {
-    pub fn insert(
+    pub fn insert<'a>(
         &self,
         connection: &mut dyn Connection,
-        batch: &Batch,
-        indexes: &[usize],
+        events: impl Iterator<Item = EventRef<'a>>,
     ) -> Result<(), SqlError> {
-        let events = indexes.iter().filter_map(|index| batch.get(*index));
+        self.with_values(events, |values| {
+            connection.insert(&self.table_and_columns, self.parts.len(), values)
+        })
+    }
+
+    /// Whether the database shows that the event's own values are at fault: they break a rule about the
+    /// columns that they go in, or do not fit those columns' types.
+    pub fn is_at_fault(
+        &self,
+        connection: &mut dyn Connection,
+        event: EventRef<'_>,
+        objection: &Objection,
+    ) -> Result<bool, SqlError> {
+        let is_written = |column: &String| self.names.iter().any(|name| name.eq_ignore_ascii_case(column));
+        match objection {
+            Objection::Value => Ok(true),
+            Objection::Columns(columns) => Ok(columns.iter().any(is_written)),
+            Objection::Constraint { table, name } => {
+                Ok(connection.constrained_columns(table, name)?.iter().any(is_written))
+            }
+            Objection::NoPartition => Ok(false),
+            Objection::Other(_) => self.with_values([event].into_iter(), |row| {
+                connection.has_unfit_value(&self.table_and_columns, row)
+            }),
+        }
+    }
+
+    fn with_values<'a, T>(
+        &self,
+        events: impl Iterator<Item = EventRef<'a>>,
+        then: impl FnOnce(&[Param<'_>]) -> T,
+    ) -> T {
         let wants_json = self.parts.contains(&Part::Headers);
-        let json: Vec<_> = events.clone().map(|event| wants_json.then(|| headers_as_json(event))).collect();
-        let values = events.zip(&json).flat_map(|(event, json)| {
+        let rows: Vec<_> = events.map(|event| (event, wants_json.then(|| headers_as_json(event)))).collect();
+        let values = rows.iter().flat_map(|(event, json)| {
             self.parts.iter().map(move |part| match part {
                 Part::Body => Param::Body(event.body),
                 Part::RawBody => Param::Bytes(event.body),
@@ -142,7 +174,7 @@ impl Target {
                 Part::Header(key) => event.headers.get(key).map_or(Param::Null, Param::Text),
             })
         });
-        connection.insert(&self.table_and_columns, self.parts.len(), &values.collect::<Vec<_>>())
+        then(&values.collect::<Vec<_>>())
     }
 }
 

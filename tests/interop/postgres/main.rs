@@ -2,8 +2,11 @@
 
 #[path = "../../channels/conformance.rs"]
 mod conformance;
+mod faults;
 #[path = "../hdfs/feed.rs"]
 mod feed;
+#[path = "../../sql/refusals.rs"]
+mod refusals;
 #[path = "../../hdfs/rig.rs"]
 mod rig;
 mod server;
@@ -46,6 +49,20 @@ impl Database {
 
     fn url(&self) -> String {
         format!("{}&currentSchema={}", self.server.url(), self.schema)
+    }
+
+    /// Gives the table `logs` a trigger that refuses the rows for which `condition` holds.
+    fn refuse_when(&self, condition: &str) {
+        self.add_trigger(&format!(
+            "IF {condition} THEN RAISE 'the trigger says no' USING ERRCODE = 'U0001'; END IF"
+        ));
+    }
+
+    fn add_trigger(&self, statements: &str) {
+        self.sql(&format!(
+            "CREATE FUNCTION guard() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statements}; RETURN NEW; END $$; \
+             CREATE TRIGGER guard BEFORE INSERT ON logs FOR EACH ROW EXECUTE FUNCTION guard()"
+        ));
     }
 
     fn sql(&self, sql: &str) -> Vec<String> {
@@ -117,6 +134,22 @@ fn the_server_and_the_password_are_checked() {
     assert!(connect("localhost", &format!("sslmode=require&{other}")).unwrap_err().contains("certificate"));
     let refused = connect("127.0.0.1", "password=hunter2").unwrap_err();
     assert!(refused.contains("password authentication failed") && !refused.contains("hunter2"), "{refused}");
+}
+
+#[test]
+fn sslrootcert_admits_neither_plain_text_nor_an_expired_certificate() {
+    let mut server = Server::new();
+    let channel = logchute::channel::memory::MemoryChannel::new(Default::default());
+    let refusal = |server: &Server| {
+        let url = format!("{}&sslmode=prefer&sslrootcert={}", server.url(), server.file("data/server.crt"));
+        let (settings, env) =
+            ([("url", url.as_str()), ("table", "logs")], logchute::api::Environment::new("k1"));
+        rig::Rig::try_start("sql", &settings, &channel, &env).map(drop).unwrap_err().to_string()
+    };
+    server.expire_certificate();
+    assert!(refusal(&server).contains("Expired"), "{}", refusal(&server));
+    server.switch_off_tls();
+    assert!(refusal(&server).contains("does not support TLS"), "{}", refusal(&server));
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub const PASSWORD: &str = "pass word&";
 pub struct Server {
     process: Option<Child>,
     pub port: u16,
+    tls: bool,
     dir: TempDir,
 }
 
@@ -34,7 +35,7 @@ fn succeed(command: &mut Command) -> String {
 
 impl Server {
     pub fn new() -> Self {
-        let mut server = Self { process: None, port: free_port(), dir: tempdir().unwrap() };
+        let mut server = Self { process: None, port: free_port(), tls: true, dir: tempdir().unwrap() };
         let dir = server.dir.path();
         fs::write(dir.join("password"), PASSWORD).unwrap();
         fs::set_permissions(dir.join("password"), fs::Permissions::from_mode(0o644)).unwrap();
@@ -74,10 +75,11 @@ impl Server {
     pub fn start(&mut self) {
         // Asynchronous commits, which the agent must turn off, lose rows at a kill.
         let options = format!(
-            "-D data -h 127.0.0.1 -p {} -k {} -c ssl=on -c ssl_ca_file=../stranger.crt -c shared_buffers=16MB \
+            "-D data -h 127.0.0.1 -p {} -k {} -c ssl={} -c ssl_ca_file=../stranger.crt -c shared_buffers=16MB \
              -c shared_memory_type=mmap -c dynamic_shared_memory_type=mmap -c synchronous_commit=off",
             self.port,
-            self.file("data")
+            self.file("data"),
+            self.tls
         );
         let log = File::create(self.file("server.log")).unwrap();
         self.process =
@@ -87,6 +89,21 @@ impl Server {
             assert_eq!(ended, None, "{}", fs::read_to_string(self.file("server.log")).unwrap());
             self.psql("SELECT 1").output().unwrap().status.success()
         });
+    }
+
+    /// Restarts with a certificate whose time ran out yesterday.
+    pub fn expire_certificate(&mut self) {
+        let sign = "x509 -in data/server.crt -signkey data/server.key -days -1 -out data/server.crt";
+        succeed(self.command("openssl".into()).args(sign.split(' ')));
+        self.kill();
+        self.start();
+    }
+
+    /// Restarts without TLS.
+    pub fn switch_off_tls(&mut self) {
+        self.kill();
+        self.tls = false;
+        self.start();
     }
 
     /// Ends every process of the server at once, with nothing flushed, so that it must recover as after a crash.
