@@ -109,6 +109,52 @@ fn lines_that_a_full_channel_refuses_at_the_end_are_counted() {
 }
 
 #[test]
+fn what_a_stubborn_command_printed_last_is_put() {
+    let dir = tempfile::tempdir().unwrap();
+    let command = format!(
+        "trap '' TERM; echo ready; line=$(printf %032767d 0); while echo $line; do echo >> {}/count; done",
+        dir.path().display()
+    );
+    let mut exec = shell(&command, &[]);
+    exec.poll_until(|exec| !exec.bodies().is_empty()).unwrap();
+    exec.source.stop(&exec.intake).unwrap();
+    let printed = fs::read(dir.path().join("count")).unwrap().len();
+    assert!(exec.bodies().len() > printed, "{} of {printed}", exec.bodies().len() - 1);
+}
+
+#[test]
+fn the_command_outlives_a_failure_of_its_channel() {
+    use logchute::api::Channel;
+    use logchute::channel::memory::MemoryChannel;
+    use logchute::flow::{ChannelProcessor, Link};
+
+    let mut exec = shell("echo $$; seq 0 49999; sleep 600", &[("batchSize", "100")]);
+    exec.poll_until(|exec| !exec.bodies().is_empty()).unwrap();
+    let channel = std::sync::Arc::new(MemoryChannel::new(Default::default()));
+    let failed = ChannelProcessor::new(&exec.env, vec![Link::new("c1", channel.clone())]).unwrap();
+    channel.close().unwrap();
+    exec.source.stop(&failed).unwrap_err();
+    assert!(is_running(&exec.bodies()[0]));
+    exec.source.start(&exec.intake).unwrap();
+    exec.poll_until(|exec| exec.batch_sizes().iter().sum::<usize>() > 50_000).unwrap();
+    assert!(exec.bodies()[1..] == numbers(0..50_000));
+}
+
+#[test]
+fn a_command_that_fails_again_and_again_is_a_stall_until_it_prints() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("input");
+    let command = format!("cat {} && sleep 600", file.display());
+    let mut exec = shell(&command, &[("restart", "true"), ("restartThrottle", "0")]);
+    exec.poll_until(|exec| exec.env.stalls.oldest().is_some()).unwrap();
+    assert!(exec.env.stalls.oldest().unwrap().0.message.contains("exit status: 1"));
+    fs::write(dir.path().join("new"), "line\n").unwrap();
+    fs::rename(dir.path().join("new"), file).unwrap();
+    exec.poll_until(|exec| !exec.bodies().is_empty()).unwrap();
+    assert!(exec.env.stalls.oldest().is_none());
+}
+
+#[test]
 fn killing_the_agent_leaves_no_orphans() {
     let dir = tempfile::tempdir().unwrap();
     let config = "a1.sources = r1\na1.channels = c1\na1.channels.c1.type = memory

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use self::output::Output;
 use self::process::Process;
-use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
+use crate::api::{
+    ChannelError, ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Stalls, Status,
+};
 use crate::config::{ConfigError, Context, Millis, SourceType, Words};
 use crate::source::reading::{Charset, DecodeErrorPolicy, LineFormat};
 
@@ -21,6 +23,11 @@ const POLL: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(2);
 /// How many reads it gets in that time, which bounds the memory that they take.
 const GRACE_READS: usize = 256;
+/// Enough to empty a pipe of 1 MiB, the most that an ordinary user can make of one.
+const LAST_READS: usize = 32;
+/// A silent run that has lasted this long has got past what made the one before it fail.
+const PROBATION: Duration = Duration::from_secs(5);
+const STALL: &str = "command";
 
 /// The types that this module registers.
 pub const TYPES: &[SourceType] = &[SourceType {
@@ -60,6 +67,11 @@ struct ExecSource {
     words: Vec<String>,
     state: State,
     output: Output,
+    stalls: Stalls,
+    /// When the command was last run.
+    run_at: Instant,
+    /// The last poll failed for its channel's sake, so the runner's next `stop` is only a pause.
+    is_interrupted: bool,
 }
 
 enum State {
@@ -87,7 +99,17 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     };
     let (name, state) = (env.name.clone(), State::Due(Instant::now()));
     let output = Output::new(name.clone(), env.counters.clone(), format);
-    Ok(Source::Pollable(Box::new(ExecSource { name, settings, words, state, output })))
+    let (stalls, run_at, is_interrupted) = (env.stalls.clone(), Instant::now(), false);
+    Ok(Source::Pollable(Box::new(ExecSource {
+        name,
+        settings,
+        words,
+        state,
+        output,
+        stalls,
+        run_at,
+        is_interrupted,
+    })))
 }
 
 impl ExecSource {
@@ -106,6 +128,7 @@ impl ExecSource {
                 let process = Process::spawn(program, &self.words[1..], self.settings.log_errors);
                 let fail = |cause| ComponentError::setup(format!("cannot run `{program}`: {cause}"));
                 self.state = State::Running(process.map_err(fail)?);
+                self.run_at = Instant::now();
                 self.output.begin_run();
                 Ok(Status::Ready)
             }
@@ -143,8 +166,28 @@ impl ExecSource {
             (false, _) => log::Level::Warn,
         };
         log::log!(level, "source {}: `{}` ended with {status}", self.name, self.words[0]);
+        if status.success() || self.output.has_printed {
+            self.stalls.clear(STALL);
+        } else if self.settings.restart {
+            let program = &self.words[0];
+            self.stalls.report(
+                STALL,
+                format!("`{program}` ends with {status} and prints nothing; `logStdErr` shows why"),
+            );
+        }
         let again = Instant::now() + self.settings.restart_throttle.0;
         self.state = if self.settings.restart { State::Due(again) } else { State::Ended(status) };
+    }
+
+    /// Ends the command if it runs, and gathers all that it has printed.
+    fn end_command(&mut self) -> io::Result<()> {
+        let mut read = Ok(());
+        match std::mem::replace(&mut self.state, State::Due(Instant::now())) {
+            State::Running(process) => read = self.read_last_lines(process),
+            other => self.state = other,
+        }
+        self.output.gather_all();
+        read
     }
 
     fn read_last_lines(&mut self, mut process: Process) -> io::Result<()> {
@@ -153,6 +196,14 @@ impl ExecSource {
         while process.ended()?.is_none() && reads < GRACE_READS && Instant::now() < until {
             let got = process.read(POLL / 10, |stream, bytes| self.output.receive(stream, bytes))?;
             reads += usize::from(got);
+        }
+        process.kill();
+        for _ in 0..LAST_READS {
+            if process.ended()?.is_some()
+                || !process.read(POLL, |stream, bytes| self.output.receive(stream, bytes))?
+            {
+                break;
+            }
         }
         Ok(())
     }
@@ -170,19 +221,25 @@ impl PollableSource for ExecSource {
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
         let max_events = self.max_events(intake);
         if self.read(max_events).map_err(|cause| self.read_failed(&cause))? {
-            self.output.deliver(intake, max_events)?;
+            let delivered = self.output.deliver(intake, max_events);
+            self.is_interrupted = matches!(&delivered, Err(error) if !matches!(error, ChannelError::Full(_)));
+            delivered?;
+        }
+        let is_running = matches!(self.state, State::Running(_));
+        if self.output.has_printed || is_running && self.run_at.elapsed() >= PROBATION {
+            self.stalls.clear(STALL);
         }
         self.output.gather(max_events);
         if self.output.waiting_since.is_some() { Ok(Status::Ready) } else { self.supervise() }
     }
 
     fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        let mut read = Ok(());
-        match std::mem::replace(&mut self.state, State::Due(Instant::now())) {
-            State::Running(process) => read = self.read_last_lines(process),
-            other => self.state = other,
+        // While its channel is away, the command waits on its pipe: another run would repeat or miss lines.
+        if std::mem::take(&mut self.is_interrupted) {
+            return Ok(());
         }
-        self.output.gather_all();
+        intake.cursors()?;
+        let read = self.end_command();
         self.output.deliver(intake, self.max_events(intake))?;
         read.map_err(|cause| self.read_failed(&cause))
     }
@@ -195,5 +252,14 @@ impl PollableSource for ExecSource {
 
     fn batch_size(&self) -> Option<usize> {
         self.settings.batch_size.map(NonZeroUsize::get)
+    }
+}
+
+impl Drop for ExecSource {
+    /// A command that was waiting for its channel ends here, and [`Output`] counts its lines.
+    fn drop(&mut self) {
+        if let Err(cause) = self.end_command() {
+            log::error!("source {}: {}", self.name, self.read_failed(&cause));
+        }
     }
 }

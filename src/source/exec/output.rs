@@ -20,24 +20,37 @@ pub(super) struct Output {
     batch: Batch,
     /// When the batch got its first line.
     pub(super) waiting_since: Option<Instant>,
+    /// Whether this run of the command has printed anything.
+    pub(super) has_printed: bool,
 }
 
 impl Output {
     pub(super) fn new(name: String, counters: Counters, format: LineFormat) -> Self {
         let lines = Lines::new(format, MAX_BODY_BYTES);
         let errors = Lines::new(LineFormat::default(), MAX_ERROR_LINE_BYTES);
-        Self { name, counters, format, lines, errors, batch: Batch::new(), waiting_since: None }
+        Self {
+            name,
+            counters,
+            format,
+            lines,
+            errors,
+            batch: Batch::new(),
+            waiting_since: None,
+            has_printed: false,
+        }
     }
 
     /// Gets ready for another run of the command. The last run's lines all wait in the batch.
     pub(super) fn begin_run(&mut self) {
         self.gather_all();
+        self.has_printed = false;
         self.lines = Lines::new(self.format, MAX_BODY_BYTES);
         self.errors = Lines::new(LineFormat::default(), MAX_ERROR_LINE_BYTES);
     }
 
     /// Adds bytes from a pipe, or none at its end.
     pub(super) fn receive(&mut self, stream: Stream, bytes: &[u8]) {
+        self.has_printed |= matches!(stream, Stream::Output) && !bytes.is_empty();
         let lines = if matches!(stream, Stream::Output) { &mut self.lines } else { &mut self.errors };
         if bytes.is_empty() {
             lines.finish()

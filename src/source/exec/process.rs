@@ -84,6 +84,11 @@ impl Process {
     pub(super) fn terminate(&self) {
         self.group.signal(Signal::TERM);
     }
+
+    /// Ends them. What they have written can still be read.
+    pub(super) fn kill(&self) {
+        self.group.signal(Signal::KILL);
+    }
 }
 
 impl Group {
