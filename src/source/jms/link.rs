@@ -65,6 +65,7 @@ pub(super) struct Link {
     receiver: Receiver,
     _session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
+    credit: usize,
 }
 
 /// The thread that serves the socket, also while a put waits.
@@ -115,15 +116,21 @@ impl Link {
         };
         let mut session = line.call("begin a session with", Session::begin(&mut connection))?;
         let name = settings.subscription.clone().filter(|_| settings.durable).unwrap_or_else(unique_name);
+        let credit = batch_size.clamp(100, 10_000) * 2;
         let receiver = Receiver::builder()
             .name(name)
             .source(source(settings, &prefix))
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .auto_accept(false)
-            .credit_mode(CreditMode::Auto(batch_size.clamp(100, 10_000) as u32 * 2));
+            .credit_mode(CreditMode::Auto(credit as u32));
         let receiver = line.call("subscribe at", receiver.attach(&mut session))?;
         log::info!("reading {} at {broker}", settings.destination);
-        Ok(Self { line, receiver, _session: session, connection })
+        Ok(Self { line, receiver, _session: session, connection, credit })
+    }
+
+    /// How many messages the broker may send ahead of their acknowledgements.
+    pub fn credit(&self) -> usize {
+        self.credit
     }
 
     /// The next message, if it comes within `wait`.

@@ -4,21 +4,16 @@ mod brokers;
 mod convert;
 mod greeting;
 mod link;
+mod session;
 
-use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
-
-use fe2o3_amqp::link::delivery::DeliveryInfo;
 
 use self::brokers::Brokers;
-use self::link::{Link, Received};
-use crate::api::{
-    ComponentError, Counter, Environment, Fate, Guarantee, Intake, PollableSource, Receipt, Source, Status,
-};
+use self::link::Link;
+use self::session::Session;
+use crate::api::{ComponentError, Counters, Environment, Guarantee, Intake, PollableSource, Source, Status};
 use crate::config::{Choice, ConfigError, Context, Secret, SourceType};
-use crate::event::Batch;
 use crate::source::reading::Charset;
 use crate::tls;
 
@@ -127,27 +122,14 @@ impl Settings {
 }
 
 const DEFAULT_BATCH_SIZE: usize = 1000;
-const BATCH_BYTES: usize = 4 << 20;
-/// How long a poll waits for a message, and how long while acknowledgements are waiting too.
-const QUIET_WAIT: Duration = Duration::from_millis(200);
-const BUSY_WAIT: Duration = Duration::from_millis(5);
 
 struct JmsSource {
     settings: Settings,
     tls: Option<tls::Client>,
-    refused: Counter,
+    counters: Counters,
     /// Counts connections, to try each broker in turn.
     attempts: usize,
     session: Option<Session>,
-}
-
-struct Session {
-    link: Link,
-    batch_limit: usize,
-    /// Received, and not yet put.
-    held: Batch,
-    held_deliveries: Vec<DeliveryInfo>,
-    not_yet_safe: VecDeque<(Receipt, Vec<DeliveryInfo>)>,
 }
 
 impl JmsSource {
@@ -158,47 +140,7 @@ impl JmsSource {
         if tls.is_some() && !settings.brokers.tls {
             return Err(context.error("ssl", "needs a `providerURL` that starts with `amqps://`"));
         }
-        let refused = env.counters.fate(Fate::Refused, "unreadable");
-        Ok(Self { settings, tls, refused, attempts: 0, session: None })
-    }
-}
-
-impl Session {
-    fn receive(&mut self, settings: &Settings, refused: &Counter) -> Result<(), ComponentError> {
-        let mut wait = if self.not_yet_safe.is_empty() { QUIET_WAIT } else { BUSY_WAIT };
-        for _ in 0..self.batch_limit {
-            let Some(Received { delivery, message }) = self.link.receive(std::mem::take(&mut wait))? else {
-                break;
-            };
-            match message.and_then(|message| convert::to_event(message, settings.charset)) {
-                Ok(event) => {
-                    self.held.push(&event);
-                    self.held_deliveries.push(delivery);
-                }
-                Err(cause) => {
-                    log::error!(
-                        "leaving a message of {} to the broker's dead letters: {cause}",
-                        settings.destination
-                    );
-                    refused.add(1);
-                    self.link.reject(delivery)?;
-                }
-            }
-            if self.held.size() >= BATCH_BYTES {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn acknowledge_safe(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        while let Some((receipt, deliveries)) = self.not_yet_safe.front_mut()
-            && intake.is_safe(receipt)?
-        {
-            self.link.accept(std::mem::take(deliveries))?;
-            self.not_yet_safe.pop_front();
-        }
-        Ok(())
+        Ok(Self { settings, tls, counters: env.counters.clone(), attempts: 0, session: None })
     }
 }
 
@@ -208,29 +150,21 @@ impl PollableSource for JmsSource {
         self.attempts += 1;
         let batch_limit = self.batch_size().unwrap_or(DEFAULT_BATCH_SIZE).min(intake.batch_limit());
         let link = Link::open(broker, &self.settings, self.tls.as_ref(), batch_limit)?;
-        let (held, held_deliveries, not_yet_safe) = Default::default();
-        self.session = Some(Session { link, batch_limit, held, held_deliveries, not_yet_safe });
+        self.session = Some(Session::new(link, batch_limit, &self.settings, &self.counters));
         Ok(())
     }
 
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
         let session = self.session.as_mut().ok_or_else(|| ComponentError::outage("it is not started"))?;
-        session.acknowledge_safe(intake)?;
-        if session.held.is_empty() {
-            session.receive(&self.settings, &self.refused)?;
-        }
-        if !session.held.is_empty() {
-            let receipt = intake.put(&session.held, &[])?;
-            session.held.clear();
-            session.not_yet_safe.push_back((receipt, std::mem::take(&mut session.held_deliveries)));
-        }
-        Ok(Status::Ready)
+        session.step(intake).map(|()| Status::Ready)
     }
 
     fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
         let Some(mut session) = self.session.take() else { return Ok(()) };
-        session.acknowledge_safe(intake)?;
-        Ok(session.link.close()?)
+        if !self.replays() {
+            session.put_last_messages(intake);
+        }
+        session.close(intake)
     }
 
     fn guarantee(&self) -> Guarantee {

@@ -87,6 +87,8 @@ on_both! {
     a_durable_subscription_outlasts_stops_and_kills
     a_subscription_that_a_jms_client_made_is_taken_over
     a_message_that_cannot_be_an_event_goes_to_the_dead_letters
+    a_message_that_is_too_large_for_the_channel_holds_up_no_other
+    what_a_passing_subscription_has_fetched_is_put_or_counted_at_a_stop
     nothing_is_acknowledged_while_it_is_only_in_memory
     tls_and_the_password_are_checked
 }
@@ -187,6 +189,33 @@ fn a_message_that_cannot_be_an_event_goes_to_the_dead_letters(broker: &mut Broke
     agent.wait_until("the rest arrive", || output(dir).contains(&"7".into()));
     let dead = if broker.arguments[0] == "classic" { "queue ActiveMQ.DLQ" } else { "queue DLQ" };
     agent.wait_until("the broker has set it aside", || !broker.is_drained(dead));
+}
+
+fn a_message_that_is_too_large_for_the_channel_holds_up_no_other(broker: &mut Broker, dir: &Path) {
+    let queue = "queue oversized";
+    broker.peer.ask(&format!("kinds {queue}"));
+    broker.send(queue, 7..8);
+    // It copies the body of two million bytes into a header, which may have one million.
+    let copying = "interceptors = i1
+        interceptors.i1.type = regex_extractor
+        interceptors.i1.regex = ^(x+)
+        interceptors.i1.serializers = s1
+        interceptors.i1.serializers.s1.name = copy";
+    let agent = Agent::start(dir, &broker.to_files(queue, copying));
+    agent.wait_until("the rest arrive", || output(dir).contains(&"7".into()));
+    agent.wait_until("all are settled", || broker.is_drained(queue));
+}
+
+fn what_a_passing_subscription_has_fetched_is_put_or_counted_at_a_stop(broker: &mut Broker, dir: &Path) {
+    let topic = "topic passing";
+    let channel =
+        component("channels.c1", "type = memory\ncapacity = 10\ntransactionCapacity = 10\nkeep-alive = 0");
+    let agent = Agent::start(dir, &(broker.source(topic, "batchSize = 1") + &channel));
+    agent.wait_for_log("reading passing");
+    broker.send(topic, 0..11);
+    agent.wait_for_log("the channel is full");
+    agent.signal(rustix::process::Signal::TERM);
+    agent.wait_for_log("lost 1 messages of passing");
 }
 
 fn nothing_is_acknowledged_while_it_is_only_in_memory(broker: &mut Broker, dir: &Path) {
