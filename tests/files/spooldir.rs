@@ -199,6 +199,17 @@ fn a_logical_type_does_not_change_a_schemas_hash() {
 }
 
 #[test]
+fn names_that_only_java_allows_are_read_and_hashed_as_they_are() {
+    let schema = r#"{"type":"record","name":"Größe","namespace":"com.my-co.3m","fields":[
+        {"name":"maß","type":{"type":"enum","name":"É","symbols":["ü"]}},{"name":"b","type":"É"}]}"#;
+    let length = [(schema.len() << 1) as u8 | 0x80, (schema.len() >> 6) as u8];
+    let header = [b"Obj\x01\x02\x16avro.schema", &length[..], schema.as_bytes(), &[0], &[7; 16]].concat();
+    let mut rig = Rig::spooldir(&[("deserializer", "avro")]);
+    rig.append("a", [&header[..], &[2, 4, 0, 0], &[7; 16]].concat());
+    assert_eq!(rig.events(), [Event::new([0, 0]).with_header("flume.avro.schema.hash", "b7ffcdc6ea9719e0")]);
+}
+
+#[test]
 fn a_damaged_avro_file_gives_its_whole_blocks_and_is_kept() {
     let mut rig = Rig::spooldir(&[("deserializer", "avro"), ("deserializer.schemaType", "LITERAL")]);
     let file = avro_file("\"int\"", Codec::Null, (0..30).map(Value::Int));

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use apache_avro::rabin::Rabin;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::{Codec, Schema};
+use md5::Digest;
 use serde_json::Value as Json;
 
 use crate::event::{MAX_BODY_BYTES, MAX_HEADER_BYTES};
@@ -101,7 +102,8 @@ impl Container {
 
     /// The schema's CRC-64-AVRO fingerprint, in hex.
     pub fn schema_hash(&self) -> String {
-        self.schema.fingerprint::<Rabin>().to_string()
+        let fingerprint = Rabin::digest(unescape_names(&self.schema.canonical_form()));
+        fingerprint.iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// Unpacks a whole block.
@@ -136,10 +138,40 @@ fn parse_plain_schema(text: &str) -> Result<Schema, Box<dyn std::error::Error>> 
                 members.retain(|key, _| PLAIN.contains(&key.as_str()));
                 pending.extend(members.values_mut());
             }
+            Json::String(name) => *name = escape_name(name),
             _ => {}
         }
     }
     Ok(Schema::parse(schema)?)
+}
+
+/// Begins an escaped character, whose code follows in six hex digits.
+const ESCAPE: &str = "_esc_";
+
+/// Java writes names such as `com.my-co.Größe`, which the crate refuses.
+fn escape_name(name: &str) -> String {
+    let escape = |(at, letter): (usize, char)| {
+        let begins_part = at == 0 || name[..at].ends_with('.');
+        let is_plain =
+            letter.is_ascii_alphabetic() || "._".contains(letter) || letter.is_ascii_digit() && !begins_part;
+        if is_plain && !name[at..].starts_with(ESCAPE) {
+            letter.into()
+        } else {
+            format!("{ESCAPE}{:06x}", u32::from(letter))
+        }
+    };
+    name.char_indices().map(escape).collect()
+}
+
+fn unescape_names(mut text: &str) -> String {
+    let mut plain = String::new();
+    while let Some((before, rest)) = text.split_once(ESCAPE) {
+        let code = rest.get(..6).and_then(|digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?));
+        plain.push_str(before);
+        plain.extend(code);
+        text = if code.is_some() { &rest[6..] } else { rest };
+    }
+    plain + text
 }
 
 pub(super) struct Block {
