@@ -81,6 +81,7 @@ impl Tracking {
             self.completed.get(path).is_none() && self.plan.environment.fs.exists(path).unwrap_or(true)
         };
         files.extend(listed.into_iter().filter(|(path, _)| !self.plan.is_held(path) || is_forgotten(path)));
+        files.iter().for_each(|(path, found)| self.note_growth(path, found));
         if self.trouble.paths().next().is_some() {
             let waiting: HashSet<_> = files.iter().map(|(path, _)| path.as_path()).collect();
             self.trouble.clear_old(|path| waiting.contains(path));
@@ -98,6 +99,19 @@ impl Tracking {
         Ok(Listing { due: files, left })
     }
 
+    fn known(&self, path: &Path) -> Option<&FileState> {
+        self.cursors.get(path).or(self.completed.get(path).map(|record| &record.state))
+    }
+
+    /// Bytes that have been seen are missed if they go away before their file is quiet.
+    fn note_growth(&mut self, path: &Path, found: &Metadata) {
+        let grown = self.known(path).filter(|state| found.len > state.len && state.may_be(found));
+        if let Some(mut state) = grown.cloned() {
+            state.grow_to(found.len);
+            self.cursors.note(state);
+        }
+    }
+
     /// Opens a file at the place to go on from. `None` if there is nothing to do with it now.
     pub fn open(&mut self, path: &Path, listed: &Metadata) -> Option<OpenFile> {
         match self.try_open(path) {
@@ -106,8 +120,7 @@ impl Tracking {
             Err(error) => self.trouble.failed("read", path, error),
         }
         // The next listing finds it again, perhaps under another name, or counts it as lost.
-        let known = self.cursors.get(path).or(self.completed.get(path).map(|record| &record.state));
-        let mut state = match (known, self.marker(path, listed)) {
+        let mut state = match (self.known(path), self.marker(path, listed)) {
             (Some(state), _) => state.clone(),
             (None, Ok(Some(Marker::Read(state)))) => state.moved_to(path.to_owned(), listed),
             (None, Ok(None)) => FileState::new(path.to_owned(), listed),
@@ -133,7 +146,7 @@ impl Tracking {
         if !self.plan.is_quiet(&metadata) || cursor.is_some_and(|state| !state.may_be(&metadata)) {
             return Ok(None);
         }
-        let mut earlier = cursor.or(record.map(|record| &record.state)).cloned();
+        let mut earlier = self.known(path).cloned();
         if earlier.is_none() {
             match self.marker(path, &metadata)? {
                 Some(Marker::Read(state)) if !state.covers(&*file, &metadata)? => earlier = Some(state),

@@ -57,3 +57,15 @@ fn a_file_that_is_overwritten_half_way_counts_its_unread_part() {
     rig.write("a", text("new", 0..20));
     assert_eq!((rig.read(), lost_bytes(&rig)), (text("old", 0..10) + &text("new", 0..20), 20 * 40));
 }
+
+#[test]
+fn late_bytes_that_were_seen_are_counted_if_their_file_goes_before_it_is_quiet() {
+    let mut rig = Rig::spooldir(&[]);
+    rig.append("a", "one\n");
+    assert_eq!(rig.read(), "one\n");
+    rig.stop();
+    rig.append("a.COMPLETED", "late\n");
+    rig.poll();
+    rig.remove("a.COMPLETED");
+    assert_eq!((rig.read(), lost_bytes(&rig)), (String::new(), 5));
+}
