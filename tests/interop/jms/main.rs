@@ -195,15 +195,24 @@ fn a_message_that_is_too_large_for_the_channel_holds_up_no_other(broker: &mut Br
     let queue = "queue oversized";
     broker.peer.ask(&format!("kinds {queue}"));
     broker.send(queue, 7..8);
-    // It copies the body of two million bytes into a header, which may have one million.
-    let copying = "interceptors = i1
-        interceptors.i1.type = regex_extractor
-        interceptors.i1.regex = ^(x+)
-        interceptors.i1.serializers = s1
-        interceptors.i1.serializers.s1.name = copy";
-    let agent = Agent::start(dir, &broker.to_files(queue, copying));
+    // Every event gets a header of 600 KB, and the one whose body is all `x` gets two, which is past the limit.
+    let filler = "y".repeat(600_000);
+    let interceptors = format!(
+        "interceptors = i1 i2 i3
+        interceptors.i1.type = search_replace
+        interceptors.i1.searchPattern = ^x+
+        interceptors.i1.replaceString = {filler}
+        interceptors.i2.type = regex_extractor
+        interceptors.i2.regex = ^(y+)
+        interceptors.i2.serializers = s1
+        interceptors.i2.serializers.s1.name = copy
+        interceptors.i3.type = static
+        interceptors.i3.value = {filler}"
+    );
+    let agent = Agent::start(dir, &broker.to_files(queue, &interceptors));
     agent.wait_until("the rest arrive", || output(dir).contains(&"7".into()));
     agent.wait_until("all are settled", || broker.is_drained(queue));
+    assert!(agent.stop().contains("bytes in an event's headers"));
 }
 
 fn what_a_passing_subscription_has_fetched_is_put_or_counted_at_a_stop(broker: &mut Broker, dir: &Path) {
