@@ -75,7 +75,7 @@ impl Orders {
         *self.shared.phase.lock()
     }
 
-    /// Whether the component was told, since the last call, to read its certificates again.
+    /// Whether the component was told, since the last call, to refresh itself in place of a restart.
     pub(super) fn should_refresh(&self) -> bool {
         self.shared.refresh.swap(false, Ordering::Relaxed)
     }

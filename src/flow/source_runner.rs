@@ -163,6 +163,7 @@ impl SourceThread {
         failures: &mut u32,
     ) -> Result<(), ComponentError> {
         let intake = connected.intake();
+        self.refresh_if_told(orders);
         self.call(|source| match source {
             Source::Pollable(source) => source.start(&*intake),
             Source::EventDriven(source) => source.start(Arc::clone(&intake)),
@@ -172,9 +173,7 @@ impl SourceThread {
         let started = Instant::now();
         while orders.phase() == Phase::Run {
             connected.check()?;
-            if orders.should_refresh() {
-                self.refresh();
-            }
+            self.refresh_if_told(orders);
             let status = match &mut self.source {
                 Source::Pollable(source) => self.health.watch(|| contain(|| source.poll(&*intake))),
                 // Not watched, since its returns would pass for progress of puts that hang.
@@ -199,7 +198,10 @@ impl SourceThread {
         Ok(())
     }
 
-    fn refresh(&mut self) {
+    fn refresh_if_told(&mut self, orders: &Orders) {
+        if !orders.should_refresh() {
+            return;
+        }
         let refreshed = self.call(|source| match source {
             Source::Pollable(source) => source.refresh(),
             Source::EventDriven(source) => source.refresh(),

@@ -15,6 +15,8 @@ use std::time::{Duration, SystemTime};
 use rustix::io::Errno;
 
 pub use real::RealFs;
+#[cfg(feature = "agent")]
+pub(crate) use writers::has_writer;
 
 /// The alignment of memory, offsets and lengths that [`Open::ReadDirect`] and [`Open::WriteDirect`] need.
 pub const BLOCK_BYTES: usize = 4096;

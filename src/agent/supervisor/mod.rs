@@ -237,9 +237,7 @@ impl Supervisor {
         if let Some(intake) = &old.intake {
             intake.redirect(runner.routing);
             (old.signature, old.parts) = (signature, vec![part]);
-        }
-        if restart == Restart::All {
-            old.runners.iter().for_each(Runner::order_refresh);
+            old.runners.iter().filter(|_| restart == Restart::All).for_each(Runner::order_refresh);
         }
         Ok(())
     }

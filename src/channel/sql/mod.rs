@@ -137,10 +137,10 @@ fn file_name(name: &str) -> String {
 }
 
 fn default_file(context: &Context, env: &Environment, home: Option<PathBuf>) -> Result<PathBuf, ConfigError> {
-    let home = home.or_else(std::env::home_dir);
-    let dir =
-        home.ok_or_else(|| context.error("driver.url", "must be set, since there is no home directory"))?;
-    let dir = dir.join(".flume/jdbc-channel");
+    let dir = match home {
+        Some(home) => home.join(".flume/jdbc-channel"),
+        None => context.default_path("driver.url", "jdbc-channel")?,
+    };
     if env.fs.metadata(&dir.join("db/service.properties")).is_ok() {
         let derby = dir.join("db");
         context.warn(

@@ -244,6 +244,17 @@ impl PollableSource for ExecSource {
         read.map_err(|cause| self.read_failed(&cause))
     }
 
+    fn outlasts_reloads(&self) -> bool {
+        true
+    }
+
+    fn refresh(&mut self) -> Result<(), ComponentError> {
+        if let State::Ended(_) = self.state {
+            self.state = State::Due(Instant::now());
+        }
+        Ok(())
+    }
+
     fn guarantee(&self) -> Guarantee {
         Guarantee::CanLose(
             "what the command prints cannot be read again after a crash; for files, use taildir",

@@ -10,8 +10,8 @@ use super::archive::compressed_names;
 use super::completed_list::{CompletedList, Record};
 use super::state::FileState;
 use super::trouble::Trouble;
-use super::writers::has_writer;
 use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
+use crate::fs::has_writer;
 use crate::fs::{File, FileId, Metadata, Open, if_found};
 use crate::source::reading::Stamp;
 

@@ -20,7 +20,6 @@ mod spooler;
 mod state;
 mod tracking;
 mod trouble;
-mod writers;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
