@@ -62,6 +62,12 @@ pub trait Channel: Any + Send + Sync {
     /// How the channel stands.
     fn stats(&self) -> ChannelStats;
 
+    /// The events that have yet to be delivered, by this agent or by others that share the channel.
+    /// Where [`stats`](Self::stats) gives the last figure known, this fails, so 0 proves the channel empty.
+    fn backlog(&self) -> Result<u64, ChannelError> {
+        Ok(self.stats().events)
+    }
+
     /// Fails once the channel must be opened again.
     fn check(&self) -> Result<(), ChannelError>;
 
@@ -96,7 +102,8 @@ pub trait Take {
 /// How a channel stands. What a channel cannot know is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChannelStats {
-    /// Events put and not yet removed by a committed take.
+    /// Events put and not yet removed by a committed take. Where agents share a channel, it leaves out those
+    /// that are another agent's to take.
     pub events: u64,
     /// The room that those events take, in bytes.
     pub bytes: Option<u64>,
@@ -134,5 +141,10 @@ pub trait ChannelFactory: Send + Sync {
     /// The local directories that it locks, the data directories first.
     fn directories(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The directory of the file channel in which it keeps events that its storage refuses for good.
+    fn dead_letter_dir(&self) -> Option<PathBuf> {
+        None
     }
 }

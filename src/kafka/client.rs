@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::types::RDKafkaConfRes;
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::error::KafkaError;
+use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::Error;
+use super::reporter::Reporter;
 use super::security::{self, Stores};
 use super::translate::{Translation, translate};
 use crate::api::Guarantee;
@@ -22,6 +23,14 @@ pub(super) type Properties = BTreeMap<String, String>;
 pub(crate) enum Role {
     Producer,
     Consumer,
+}
+
+/// Where a partition starts that nobody has read: `auto.offset.reset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reset {
+    Earliest,
+    Latest,
+    None,
 }
 
 const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
@@ -98,6 +107,7 @@ pub(crate) struct Client {
     name: String,
     properties: Properties,
     stores: Stores,
+    reset: Reset,
 }
 
 impl Client {
@@ -114,22 +124,47 @@ impl Client {
         let context = context.child(if role == Role::Producer { "kafka.producer" } else { "kafka.consumer" });
         let mut given = table.0;
         let stores = security::translate(&context, &mut given)?;
-        let mut client = Self { name, properties: Properties::new(), stores };
+        let mut client = Self { name, properties: Properties::new(), stores, reset: Reset::Earliest };
         let older = older.iter().filter_map(|(key, value)| Some((*key, (*value)?)));
         for (key, value) in older.chain(given.iter().map(|(key, value)| (key.as_str(), value.as_str()))) {
-            match translate(role, key, value).map_err(|cause| context.error(key, cause))? {
+            match translate(role, key, value, &given).map_err(|cause| context.error(key, cause))? {
                 Translation::Set(name, value) => client.set_checked(&context, key, name, value)?,
                 Translation::Ignored(reason) => context.warn(key, format_args!("has no effect: {reason}")),
                 Translation::Implied => {}
             }
         }
         client.set_defaults(&[("bootstrap.servers", &servers.0), ("client.id", "logchute")]);
-        client.set_defaults(&[("reconnect.backoff.max.ms", "1000"), ("socket.keepalive.enable", "true")]);
+        client.complete_connections();
         match role {
             Role::Producer => client.complete_producer(&context)?,
-            Role::Consumer => client.complete_consumer(),
+            Role::Consumer => client.complete_consumer(&context)?,
         }
+        client.try_out(&context, role, &given)?;
         Ok(client)
+    }
+
+    /// librdkafka judges its settings as a whole only when it makes a client. One that is told of no
+    /// broker connects nowhere.
+    fn try_out(&self, context: &Context, role: Role, given: &Properties) -> Result<(), ConfigError> {
+        let Some(first_key) = given.keys().next() else { return Ok(()) };
+        let mut properties = self.without("bootstrap.servers").without("group.id").properties;
+        if !security::has_its_files(context, &properties) {
+            properties.retain(|key, _| !key.starts_with("ssl."));
+        }
+        let config = ClientConfig::from_iter(properties);
+        let kind = if role == Role::Producer {
+            RDKafkaType::RD_KAFKA_PRODUCER
+        } else {
+            RDKafkaType::RD_KAFKA_CONSUMER
+        };
+        let made = config
+            .create_native_config()
+            .and_then(|native| rdkafka::client::Client::new(&config, native, kind, DefaultClientContext));
+        made.map(drop).map_err(|error| {
+            let cause = without_value(error);
+            let key = given.keys().find(|key| cause.contains(key.as_str())).unwrap_or(first_key);
+            context.error(key, Error::Settings(cause))
+        })
     }
 
     fn set_checked(
@@ -159,6 +194,21 @@ impl Client {
         }
     }
 
+    fn set_number(&mut self, key: &str, number: i64) {
+        self.properties.insert(key.to_owned(), number.to_string());
+    }
+
+    /// As in Java, a first pause that is set alone does not grow, and a longest pause that is set caps it.
+    fn complete_connections(&mut self) {
+        const FIRST: &str = "reconnect.backoff.ms";
+        const LONGEST: &str = "reconnect.backoff.max.ms";
+        let first = self.number(FIRST).unwrap_or(100);
+        let longest = self.number(LONGEST).unwrap_or(first.max(1000));
+        self.set_number(FIRST, first.min(longest));
+        self.set_number(LONGEST, longest);
+        self.set_defaults(&[("socket.keepalive.enable", "true")]);
+    }
+
     /// As in Java, settings that rule idempotence out switch it off, unless it was asked for.
     fn complete_producer(&mut self, context: &Context) -> Result<(), ConfigError> {
         const IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
@@ -179,16 +229,75 @@ impl Client {
         Ok(())
     }
 
-    fn complete_consumer(&mut self) {
+    fn complete_consumer(&mut self, context: &Context) -> Result<(), ConfigError> {
+        const RESET: &str = "auto.offset.reset";
         self.set_defaults(CONSUMER_DEFAULTS);
-        // Under the newer protocol the broker sets this.
-        if !self.get("group.protocol").eq_ignore_ascii_case("consumer") {
-            self.set_defaults(&[("session.timeout.ms", "10000")]);
+        self.reset = match self.get(RESET) {
+            "latest" => Reset::Latest,
+            "error" => Reset::None,
+            _ => Reset::Earliest,
+        };
+        // The client is always told where to start. If that offset is gone, it must skip no more than it has to.
+        if self.reset == Reset::Latest {
+            self.properties.insert(RESET.into(), "earliest".into());
         }
         // librdkafka refuses a fetch limit below this one, which a consumer has no other use for.
         if self.number("fetch.max.bytes").is_some_and(|bytes| bytes < 1_000_000) {
             self.set_defaults(&[("message.max.bytes", "1000")]);
         }
+        // Under the newer protocol the broker sets the timers.
+        if self.has_classic_group() { self.complete_timers(context) } else { Ok(()) }
+    }
+
+    /// The timers that are unset make room for those that are set.
+    fn complete_timers(&mut self, context: &Context) -> Result<(), ConfigError> {
+        const SESSION: &str = "session.timeout.ms";
+        const HEARTBEAT: &str = "heartbeat.interval.ms";
+        const POLL: &str = "max.poll.interval.ms";
+        let heartbeat = self.number(HEARTBEAT);
+        // The upper bound is the longest session that a broker allows by default.
+        let session = self.number(SESSION).unwrap_or((3 * heartbeat.unwrap_or(0)).clamp(10_000, 1_800_000));
+        let heartbeat = heartbeat.unwrap_or((session / 3).clamp(1, 3000));
+        if heartbeat >= session {
+            return Err(
+                context.error(HEARTBEAT, format_args!("must be below `{SESSION}`, which is {session}"))
+            );
+        }
+        self.set_number(SESSION, session);
+        self.set_number(HEARTBEAT, heartbeat);
+        // Java allows one below the session, and librdkafka does not.
+        self.set_number(POLL, self.number(POLL).unwrap_or(300_000).max(session));
+        Ok(())
+    }
+
+    pub(super) fn with(&self, key: &str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.properties.insert(key.to_owned(), value.to_owned());
+        client
+    }
+
+    pub(super) fn without(&self, key: &str) -> Self {
+        let mut client = self.clone();
+        client.properties.remove(key);
+        client
+    }
+
+    pub(super) fn has_classic_group(&self) -> bool {
+        !self.get("group.protocol").eq_ignore_ascii_case("consumer")
+    }
+
+    pub(super) fn reset(&self) -> Reset {
+        self.reset
+    }
+
+    /// Whether a consumer skips what a partition holds when its group first reads it.
+    pub fn starts_at_the_end(&self) -> bool {
+        self.reset == Reset::Latest
+    }
+
+    pub(super) fn delivery_timeout(&self) -> Duration {
+        let millis = self.get("delivery.timeout.ms").parse().ok().filter(|millis| *millis > 0);
+        millis.map_or(Duration::MAX, Duration::from_millis)
     }
 
     pub(super) fn get(&self, key: &str) -> &str {
@@ -223,7 +332,7 @@ impl Client {
     }
 
     pub(super) fn reporter(&self) -> Reporter {
-        Reporter { name: self.name.clone(), last_error: Mutex::default() }
+        Reporter::new(&self.name)
     }
 
     /// Reads the stores and makes a client, which starts to connect.
@@ -244,37 +353,6 @@ fn without_value(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => cause,
         other => other.to_string(),
-    }
-}
-
-/// Passes on what librdkafka has to say, under the component's name.
-pub(super) struct Reporter {
-    pub name: String,
-    last_error: Mutex<String>,
-}
-
-impl Reporter {
-    /// The client's latest complaint, which often explains a time-out.
-    pub fn take_last_error(&self) -> String {
-        std::mem::take(&mut self.last_error.lock())
-    }
-
-    pub fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        let level = match level {
-            // A failed connection comes as an error too.
-            _ if facility == "FAIL" => log::Level::Debug,
-            RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info => log::Level::Debug,
-            RDKafkaLogLevel::Notice => log::Level::Info,
-            _ => log::Level::Warn,
-        };
-        log::log!(level, "{}: {message}", self.name);
-    }
-
-    pub fn error(&self, error: &KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            log::warn!("{}: {reason}", self.name);
-            reason.clone_into(&mut self.last_error.lock());
-        }
     }
 }
 

@@ -1,5 +1,9 @@
 //! Events as records: a bare body, or Flume's Avro datum of a string map and bytes.
 
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use rdkafka::Message;
 
 use crate::api::{Counter, Counters};
@@ -10,6 +14,37 @@ use crate::varint;
 pub(super) const KEY_HEADER: &str = "key";
 /// Marks a record that should have been a Flume event, and is passed on as it was.
 const UNPARSED_HEADER: &str = "logchute.unparsed";
+/// Marks a record with no value, which deletes its key from a compacted topic. An empty value does not.
+pub(super) const TOMBSTONE_HEADER: &str = "logchute.tombstone";
+/// Begins a header's value that stands for bytes which are not text.
+const BINARY_PREFIX: &str = "logchute.base64:";
+
+/// A record's key or header as the value of an event's header, from which [`text_to_bytes`] restores it.
+pub(crate) fn bytes_to_text(bytes: &[u8]) -> Cow<'_, str> {
+    match std::str::from_utf8(bytes) {
+        Ok(text) if !stands_for_bytes(text) => Cow::Borrowed(text),
+        _ => Cow::Owned(format!("{BINARY_PREFIX}{}", BASE64.encode(bytes))),
+    }
+}
+
+pub(super) fn text_to_bytes(text: &str) -> Cow<'_, [u8]> {
+    unwrap_bytes(text).filter(|_| stands_for_bytes(text)).map_or(Cow::Borrowed(text.as_bytes()), Cow::Owned)
+}
+
+/// Whether [`bytes_to_text`] makes this text of something else: of bytes that are not UTF-8, or of text
+/// that would itself be mistaken for such. So both conversions can always be undone.
+fn stands_for_bytes(text: &str) -> bool {
+    let mut inner = unwrap_bytes(text);
+    while let Some(bytes) = inner {
+        let Ok(text) = std::str::from_utf8(&bytes) else { return true };
+        inner = unwrap_bytes(text);
+    }
+    false
+}
+
+fn unwrap_bytes(text: &str) -> Option<Vec<u8>> {
+    BASE64.decode(text.strip_prefix(BINARY_PREFIX)?).ok()
+}
 
 /// Turns records into events.
 pub(crate) struct Decoder {
@@ -26,7 +61,9 @@ impl Decoder {
     pub fn decode(&self, record: &impl Message, event: &mut Event) {
         let mut body = record.payload().unwrap_or_default();
         event.headers.clear();
-        if self.flume_format {
+        if record.payload().is_none() {
+            event.headers.set(TOMBSTONE_HEADER, "true");
+        } else if self.flume_format {
             if let Some((headers, inner)) = parse(body) {
                 event.headers.assign_pairs(&headers);
                 body = inner;
@@ -37,7 +74,7 @@ impl Decoder {
         }
         body.clone_into(&mut event.body);
         if let Some(key) = record.key() {
-            event.headers.set(KEY_HEADER, &String::from_utf8_lossy(key));
+            event.headers.set(KEY_HEADER, &bytes_to_text(key));
         }
     }
 
@@ -123,6 +160,17 @@ mod tests {
         write(&mut out, Event::new("hi").with_header("k", "é").view());
         assert_eq!(out, DATUM);
         assert_eq!(parse(DATUM), Some((vec![("k", "é")], &b"hi"[..])));
+    }
+
+    #[test]
+    fn any_bytes_and_any_text_survive_the_other_form() {
+        assert_eq!(bytes_to_text(b"\x00\xff"), "logchute.base64:AP8=");
+        let nested = bytes_to_text(b"logchute.base64:AP8=");
+        for text in ["", "é", "logchute.base64:", "logchute.base64:aGk=", "logchute.base64:AP8", &nested] {
+            assert_eq!(bytes_to_text(&text_to_bytes(text)), text);
+            assert_eq!(text_to_bytes(&bytes_to_text(text.as_bytes())), text.as_bytes());
+        }
+        assert_eq!(text_to_bytes("logchute.base64:AP8="), &b"\x00\xff"[..]);
     }
 
     #[test]

@@ -4,24 +4,33 @@ mod client;
 mod format;
 mod jaas;
 mod member;
+mod native;
+mod position;
+mod producer;
 mod publisher;
+mod reporter;
 mod security;
+mod survey;
 mod translate;
 
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub(crate) use client::{Client, Role, Servers};
-pub(crate) use format::Decoder;
-pub(crate) use member::{Change, Member, Partition, Position, within};
+pub(crate) use format::{Decoder, bytes_to_text};
+pub(crate) use member::{Change, Member, Start};
+use position::TopicId;
+pub(crate) use position::{Partition, Position};
 pub(crate) use publisher::{Layout, Publisher, Route};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+pub(crate) use survey::Surveyor;
 
-use crate::api::ComponentError;
+use crate::api::{ChannelError, ComponentError};
 use crate::config::Value;
 use crate::tls::TlsError;
 
-/// How long one question to a broker may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long one question to a broker may take. A stop may have to wait for one.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why talking to Kafka failed.
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +45,24 @@ pub(crate) enum Error {
     Silent(&'static str),
     #[error("Kafka did not take an event for the topic `{topic}`: {code}{hint}")]
     Undelivered { topic: String, code: RDKafkaErrorCode, hint: String },
-    #[error("the Kafka client must start again: {0}")]
-    Fatal(String),
     #[error("the group has no offset for {0}, and `auto.offset.reset` is `none`; set an offset")]
     NoOffset(Partition),
+    #[error(
+        "the group's offset is no longer in its partition, and `auto.offset.reset` is `none`; set an offset{0}"
+    )]
+    OutOfRange(String),
+    #[error("no broker answers; see to `kafka.bootstrap.servers` and the security settings ({0})")]
+    NoBroker(KafkaError),
+    #[error("{0}")]
+    Survey(String),
+    #[error("the topic `{0}` does not exist; create it, or correct its name")]
+    NoTopic(String),
+    #[error("the topic `{topic}` cannot be read: {code}")]
+    Unreadable { topic: String, code: RDKafkaErrorCode },
+    #[error("{0} has no leader; start the brokers that hold it")]
+    Leaderless(Partition),
+    #[error("the topic `{0}` has been deleted and made anew, so reading starts again")]
+    Replaced(String),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
 }
@@ -48,6 +71,22 @@ impl Error {
     fn of(action: &'static str) -> impl Fn(KafkaError) -> Self {
         move |cause| Self::Request { action, cause }
     }
+
+    fn unreadable(topic: &str, code: RDKafkaErrorCode) -> Self {
+        let topic = topic.to_owned();
+        if survey::is_missing(code) { Self::NoTopic(topic) } else { Self::Unreadable { topic, code } }
+    }
+}
+
+/// Runs a call that has no time-out of its own. If it takes too long it finishes unobserved.
+fn within<T: Send + 'static>(
+    timeout: Duration,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>, Error> {
+    let (sender, receiver) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("kafka-request".into());
+    thread.spawn(move || sender.send(call()).is_ok()).map_err(Error::Thread)?;
+    Ok(receiver.recv_timeout(timeout).ok())
 }
 
 impl From<Error> for ComponentError {
@@ -56,6 +95,12 @@ impl From<Error> for ComponentError {
             Error::Tls(_) | Error::Settings(_) | Error::NoOffset(_) => Self::setup(error),
             _ => Self::outage(error),
         }
+    }
+}
+
+impl From<Error> for ChannelError {
+    fn from(error: Error) -> Self {
+        Self::Unavailable(Arc::new(error))
     }
 }
 
@@ -89,5 +134,8 @@ pub fn fuzz(bytes: &[u8]) {
         format::write(&mut again, event.view());
         assert_eq!(format::parse(&again).map(|(_, body)| body), Some(body));
     }
-    let _ = jaas::Login::parse(&String::from_utf8_lossy(bytes));
+    assert_eq!(format::text_to_bytes(&bytes_to_text(bytes)), bytes);
+    let text = String::from_utf8_lossy(bytes);
+    assert_eq!(bytes_to_text(&format::text_to_bytes(&text)), text);
+    let _ = jaas::Login::parse(&text);
 }

@@ -1,20 +1,21 @@
 //! Sending events, and learning what became of each.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
-use rdkafka::{ClientContext, Message};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 
-use super::client::Reporter;
+use super::producer::{Pending, Producer, Producers, Slot, UNCONFIRMED, code_of};
 use super::{Client, Error, REQUEST_TIMEOUT, Topic, format};
 use crate::event::{Batch, EventRef};
+
+/// How often a wait for reports looks whether it should give up.
+const GIVE_UP_CHECK: Duration = Duration::from_millis(100);
 
 /// How an event becomes a record.
 #[derive(Clone, Default)]
@@ -42,24 +43,27 @@ pub(crate) struct Outcome {
     /// Events that Kafka will never take, with the reason.
     pub rejected: Vec<(usize, String)>,
     pub outage: Option<Error>,
+    /// Events that were in a batch which was refused for its size.
+    oversize: BTreeSet<usize>,
 }
 
 /// A producer that any number of threads may share.
 pub(crate) struct Publisher {
-    producer: ThreadedProducer<Reports>,
+    producers: Producers,
     layout: Layout,
+    has_given_up: AtomicBool,
 }
 
 struct Sendable<'a> {
     route: Route<'a>,
     event: EventRef<'a>,
+    key: Option<Cow<'a, [u8]>>,
     own_partition: Option<i32>,
 }
 
 impl Publisher {
     pub fn new(client: &Client, layout: Layout) -> Result<Self, Error> {
-        let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
-        Ok(Self { producer: client.create(Reports { reporter: client.reporter(), idempotent })?, layout })
+        Ok(Self { producers: Producers::new(client)?, layout, has_given_up: AtomicBool::new(false) })
     }
 
     /// Sends the routed events, and waits for the report on each.
@@ -67,24 +71,43 @@ impl Publisher {
         let (mut outcome, mut sendable) = (Outcome::default(), Vec::with_capacity(batch.len()));
         for route in routes {
             let event = batch.get(route.index).expect("routes name events of the batch");
+            let key = event.headers.get(format::KEY_HEADER).map(format::text_to_bytes);
             match Topic::check(&route.topic).and_then(|()| self.own_partition(event)) {
-                Ok(own_partition) => sendable.push(Sendable { route, event, own_partition }),
+                Ok(own_partition) => sendable.push(Sendable { route, event, key, own_partition }),
                 Err(reason) => outcome.rejected.push((route.index, reason)),
             }
         }
-        self.settle(&Vec::from_iter(&sendable), &mut outcome);
+        match self.producers.for_topics(&sendable.iter().map(|event| &*event.route.topic).collect()) {
+            Ok(producer) => self.deliver(&producer, &sendable, &mut outcome),
+            Err(error) => outcome.outage = Some(error),
+        }
         outcome.rejected.sort();
         outcome
     }
 
-    /// Fails once the producer can send no more.
-    pub fn check(&self) -> Result<(), Error> {
-        self.producer.client().fatal_error().map_or(Ok(()), |(_, cause)| Err(Error::Fatal(cause)))
+    /// Ends every wait for a report, now and from now on.
+    pub fn give_up(&self) {
+        self.has_given_up.store(true, Ordering::Relaxed);
     }
 
-    /// Ends every wait for a report.
-    pub fn give_up(&self) {
-        self.producer.purge(PurgeConfig::default().queue().inflight());
+    fn deliver(&self, producer: &Arc<Producer>, events: &[Sendable<'_>], outcome: &mut Outcome) {
+        // A compacted topic refuses a record with no key, and that would put its neighbours out of order.
+        let (doomed, others): (Vec<_>, Vec<_>) = events
+            .iter()
+            .partition(|event| event.key.is_none() && self.producers.is_compacted(&event.route.topic));
+        for group in [others, doomed] {
+            if outcome.outage.is_none() {
+                self.settle(producer, &group, outcome);
+            }
+        }
+        if outcome.outage.is_some() {
+            return self.producers.retire(producer);
+        }
+        outcome.rejected.iter().for_each(|(index, _)| _ = outcome.oversize.remove(index));
+        let delayed = events.iter().filter(|event| outcome.oversize.contains(&event.route.index));
+        for topic in BTreeSet::from_iter(delayed.map(|event| &*event.route.topic)) {
+            self.producers.batch_was_too_large(topic);
+        }
     }
 
     fn own_partition(&self, event: EventRef<'_>) -> Result<Option<i32>, String> {
@@ -95,9 +118,9 @@ impl Publisher {
     }
 
     /// A broker refuses a whole request for one record's sake, so suspects go again in halves.
-    fn settle(&self, events: &[&Sendable<'_>], outcome: &mut Outcome) {
+    fn settle(&self, producer: &Producer, events: &[&Sendable<'_>], outcome: &mut Outcome) {
         let (mut suspects, mut partition_counts) = (Vec::new(), BTreeMap::new());
-        for (event, failure) in events.iter().zip(self.send_all(events)) {
+        for (event, failure) in events.iter().zip(self.send_all(producer, events)) {
             let (index, topic) = (event.route.index, &*event.route.topic);
             let Some(code) = failure else {
                 outcome.delivered.push(index);
@@ -105,14 +128,18 @@ impl Publisher {
             };
             let hopeless = match code {
                 _ if blames_a_record(code) && events.len() > 1 => {
+                    outcome.oversize.extend(blames_size(code).then_some(index));
                     suspects.push(*event);
                     continue;
                 }
-                Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic => {
-                    event.route.own_topic
-                }
+                // A broker with access rules does not reveal whether a forbidden topic exists.
+                Code::UnknownTopic
+                | Code::UnknownTopicOrPartition
+                | Code::InvalidTopic
+                | Code::TopicAuthorizationFailed => event.route.own_topic,
                 Code::UnknownPartition => event.own_partition.is_some_and(|partition| {
-                    let count = partition_counts.entry(topic).or_insert_with(|| self.partition_count(topic));
+                    let count =
+                        partition_counts.entry(topic).or_insert_with(|| partition_count(producer, topic));
                     count.is_some_and(|count| partition as usize >= count)
                 }),
                 _ => blames_a_record(code),
@@ -120,47 +147,25 @@ impl Publisher {
             if hopeless {
                 outcome.rejected.push((index, format!("Kafka refuses it for the topic `{topic}`: {code}")));
             } else if outcome.outage.is_none() {
-                outcome.outage = Some(self.undelivered(topic, code));
+                outcome.outage = Some(undelivered(producer, topic, code));
             }
         }
         for half in suspects.chunks(suspects.len().div_ceil(2).max(1)) {
             if outcome.outage.is_none() {
-                self.settle(half, outcome);
+                self.settle(producer, half, outcome);
             }
         }
     }
 
-    /// Asked afresh, since partitions may have been added.
-    fn partition_count(&self, topic: &str) -> Option<usize> {
-        let metadata = self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT).ok()?;
-        metadata
-            .topics()
-            .first()
-            .filter(|topic| topic.error().is_none())
-            .map(|topic| topic.partitions().len())
-    }
-
-    fn undelivered(&self, topic: &str, code: Code) -> Error {
-        let last_error = self.producer.context().reporter.take_last_error();
-        let hint = match code {
-            Code::UnknownTopic | Code::UnknownTopicOrPartition => "; create the topic".into(),
-            Code::UnknownPartition => "; see to `defaultPartitionId`".into(),
-            UNCONFIRMED => "; it confirmed only later ones".into(),
-            _ if last_error.is_empty() => String::new(),
-            _ => format!("; the client's last error was: {last_error}"),
-        };
-        Error::Undelivered { topic: topic.to_owned(), code, hint }
-    }
-
     /// The failure of each event, if any. The client reports on every record by `delivery.timeout.ms`.
-    fn send_all(&self, events: &[&Sendable<'_>]) -> Vec<Option<Code>> {
-        let tally = Tally { awaited: events.len(), failures: vec![None; events.len()] };
-        let pending = Arc::new(Pending { tally: Mutex::new(tally), complete: Condvar::new() });
+    fn send_all(&self, producer: &Producer, events: &[&Sendable<'_>]) -> Vec<Option<Code>> {
+        let (producer, pending) = (producer.handle(), Arc::new(Pending::new(events.len())));
+        let has_given_up = || self.has_given_up.load(Ordering::Relaxed);
         let mut datum = Vec::new();
         for (slot, event) in events.iter().enumerate() {
             let mut record = self.record(event, &mut datum, Box::new((Arc::clone(&pending), slot)));
-            while let Err((error, unsent)) = self.producer.send(record) {
-                if code_of(&error) != Code::QueueFull || self.producer.in_flight_count() == 0 {
+            while let Err((error, unsent)) = producer.send(record) {
+                if code_of(&error) != Code::QueueFull || producer.in_flight_count() == 0 || has_given_up() {
                     pending.report(slot, Some(code_of(&error)));
                     break;
                 }
@@ -168,108 +173,69 @@ impl Publisher {
                 record = unsent;
             }
         }
-        let mut tally = pending.tally.lock();
-        pending.complete.wait_while(&mut tally, |tally| tally.awaited > 0);
-        std::mem::take(&mut tally.failures)
+        loop {
+            if let Some(failures) = pending.wait(GIVE_UP_CHECK) {
+                return failures;
+            }
+            if has_given_up() {
+                producer.purge(PurgeConfig::default().queue().inflight());
+            }
+        }
     }
 
     fn record<'a>(
         &self,
-        Sendable { route, event, own_partition }: &'a Sendable<'_>,
+        Sendable { route, event, key, own_partition }: &'a Sendable<'_>,
         datum: &'a mut Vec<u8>,
         slot: Slot,
-    ) -> BaseRecord<'a, str, [u8], Slot> {
+    ) -> BaseRecord<'a, [u8], [u8], Slot> {
         let layout = &self.layout;
         let mut record = BaseRecord::with_opaque_to(&route.topic, slot).payload(event.body);
         if layout.flume_format {
             datum.clear();
             format::write(datum, *event);
             record.payload = Some(datum);
+        } else if event.body.is_empty() && event.headers.get(format::TOMBSTONE_HEADER) == Some("true") {
+            record.payload = None;
         }
-        record.key = event.headers.get(format::KEY_HEADER);
+        record.key = key.as_deref();
         record.partition = own_partition.or(layout.default_partition.map(i32::from));
         let timestamp = layout.timestamp_header.as_ref().and_then(|header| event.headers.get(header));
         record.timestamp = timestamp.and_then(|text| text.parse().ok()).filter(|millis| *millis > 0);
         for (ours, key) in &layout.headers {
-            if let value @ Some(_) = event.headers.get(ours) {
+            if let Some(value) = event.headers.get(ours).map(format::text_to_bytes) {
                 let headers = record.headers.take().unwrap_or_else(OwnedHeaders::new);
-                record.headers = Some(headers.insert(Header { key, value }));
+                record.headers = Some(headers.insert(Header { key, value: Some(&*value) }));
             }
         }
         record
     }
 }
 
+/// Asked afresh, since partitions may have been added.
+fn partition_count(producer: &Producer, topic: &str) -> Option<usize> {
+    let metadata = producer.handle().client().fetch_metadata(Some(topic), REQUEST_TIMEOUT).ok()?;
+    metadata.topics().first().filter(|topic| topic.error().is_none()).map(|topic| topic.partitions().len())
+}
+
+fn undelivered(producer: &Producer, topic: &str, code: Code) -> Error {
+    let hint = match code {
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => "; create the topic".into(),
+        Code::UnknownPartition => "; see to `defaultPartitionId`".into(),
+        UNCONFIRMED => "; it confirmed only later ones".into(),
+        _ => producer.reporter().last_error(),
+    };
+    Error::Undelivered { topic: topic.to_owned(), code, hint }
+}
+
+fn blames_size(code: Code) -> bool {
+    matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+}
+
 fn blames_a_record(code: Code) -> bool {
-    matches!(
-        code,
-        Code::MessageSizeTooLarge
-            | Code::MessageBatchTooLarge
-            | Code::InvalidMessage
-            | Code::InvalidRecord
-            | Code::InvalidDifferentRecord
-            | Code::InvalidTimestamp
-    )
-}
-
-fn code_of(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Fail)
-}
-
-/// The reports on one round of sends.
-struct Pending {
-    tally: Mutex<Tally>,
-    complete: Condvar,
-}
-
-struct Tally {
-    awaited: usize,
-    failures: Vec<Option<Code>>,
-}
-
-type Slot = Box<(Arc<Pending>, usize)>;
-
-impl Pending {
-    fn report(&self, slot: usize, failure: Option<Code>) {
-        let mut tally = self.tally.lock();
-        tally.failures[slot] = failure;
-        tally.awaited -= 1;
-        if tally.awaited == 0 {
-            self.complete.notify_one();
-        }
-    }
-}
-
-struct Reports {
-    reporter: Reporter,
-    idempotent: bool,
-}
-
-/// An idempotent librdkafka reports a failed request as delivered, with no offset, once a later one
-/// succeeds. But a broker that has just become the leader lets a new producer start at any sequence
-/// number, so those records may be nowhere.
-const UNCONFIRMED: Code = Code::OutOfOrderSequenceNumber;
-
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.reporter.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.reporter.error(&error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Slot;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, slot: Slot) {
-        let failure = match result {
-            Ok(record) => (self.idempotent && record.offset() < 0).then_some(UNCONFIRMED),
-            Err((error, _)) => Some(code_of(error)),
-        };
-        slot.0.report(slot.1, failure);
-    }
+    use Code::{InvalidDifferentRecord, InvalidMessage, InvalidRecord, InvalidTimestamp};
+    blames_size(code)
+        || matches!(code, InvalidMessage | InvalidRecord | InvalidDifferentRecord | InvalidTimestamp)
 }
 
 #[cfg(test)]
@@ -299,7 +265,8 @@ mod tests {
         let batch = Batch::from_iter(&["a", "b", "c"].map(Event::new));
         let routes = (0..3).map(|index| Route { index, topic: "logs".into(), own_topic: false });
         let outcome = publisher.publish(&batch, routes);
-        let (_, stored) = publisher.producer.client().fetch_watermarks("logs", 0, REQUEST_TIMEOUT).unwrap();
+        let producer = publisher.producers.for_topics(&BTreeSet::new()).unwrap();
+        let (_, stored) = producer.handle().client().fetch_watermarks("logs", 0, REQUEST_TIMEOUT).unwrap();
         println!("{stored} of 3 are stored");
         assert_eq!((outcome.delivered.len() as i64, outcome.outage.is_none()), (stored, stored == 3));
     }

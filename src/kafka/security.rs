@@ -34,6 +34,21 @@ pub(super) fn guards_data(key: &str) -> bool {
     ["ssl.", "sasl.", "security."].iter().any(|prefix| key.starts_with(prefix))
 }
 
+/// Whether this host has the files that librdkafka is to read itself. One that it lacks is a warning.
+pub(super) fn has_its_files(context: &Context, properties: &Properties) -> bool {
+    let is_path = |(key, value): &(&String, &String)| {
+        key.starts_with("ssl.") && key.ends_with(".location") && *value != "probe"
+    };
+    let mut has_all = true;
+    for (key, path) in properties.iter().filter(is_path) {
+        if let Err(error) = std::fs::File::open(path) {
+            context.warn(key, format_args!("cannot read {path}: {error}"));
+            has_all = false;
+        }
+    }
+    has_all
+}
+
 /// Rewrites the security settings among `properties`, which were set in `context`.
 pub(super) fn translate(context: &Context, properties: &mut Properties) -> Result<Stores, ConfigError> {
     const KEY: &str = "security.protocol";
@@ -43,10 +58,17 @@ pub(super) fn translate(context: &Context, properties: &mut Properties) -> Resul
         ("SASL_PLAINTEXT", (false, true)),
         ("SASL_SSL", (true, true)),
     ];
+    let is_chosen = properties.contains_key(KEY);
     let protocol = properties.get(KEY).map_or("PLAINTEXT", String::as_str);
     let (tls, sasl) = choose(protocol, &protocols).map_err(|cause| context.error(KEY, cause))?;
     for (used, prefix, lack) in [(tls, "ssl.", "nothing is encrypted"), (sasl, "sasl.", "nobody logs in")] {
         for (key, _) in properties.extract_if(.., |key, _| !used && key.starts_with(prefix)) {
+            if !is_chosen {
+                let cause = format_args!(
+                    "cannot be honoured while `{KEY}` is unset: {lack}; set that, or remove this"
+                );
+                return Err(context.error(&key, cause));
+            }
             context.warn(&key, format_args!("has no effect, and {lack}, unless `{KEY}` says so"));
         }
     }

@@ -1,6 +1,7 @@
 //! The Java client's settings, as librdkafka's. Most have the same name and pass straight through.
 
 use super::Role;
+use super::client::Properties;
 use crate::config::choose;
 
 /// What becomes of one setting.
@@ -13,35 +14,93 @@ pub(super) enum Translation<'a> {
 }
 
 /// Every batch is sent as soon as it is whole, so lingering for longer would gather nothing.
-const MAX_LINGER_MILLIS: u64 = 5;
+const MAX_LINGER_MILLIS: i64 = 5;
+const INT_MAX: i64 = i32::MAX as i64;
 
-pub(super) fn translate<'a>(role: Role, key: &'a str, value: &str) -> Result<Translation<'a>, String> {
+/// librdkafka's bounds, where Java's are wider. A number beyond one means "as little" or "as much as can
+/// be", so the bound stands in for it.
+const BOUNDS: &[(&str, i64, i64)] = &[
+    ("batch.size", 1, INT_MAX),
+    ("connections.max.idle.ms", 0, INT_MAX),
+    ("fetch.max.bytes", 1000, 2_147_483_135),
+    ("fetch.min.bytes", 1, 100_000_000),
+    ("fetch.wait.max.ms", 0, 300_000),
+    ("heartbeat.interval.ms", 1, 3_600_000),
+    ("linger.ms", 0, MAX_LINGER_MILLIS),
+    ("max.in.flight.requests.per.connection", 1, 1_000_000),
+    ("max.partition.fetch.bytes", 1, 1_000_000_000),
+    ("max.poll.interval.ms", 1, 86_400_000),
+    ("message.max.bytes", 1000, 1_000_000_000),
+    ("metadata.recovery.rebootstrap.trigger.ms", 0, INT_MAX),
+    ("reconnect.backoff.max.ms", 0, 3_600_000),
+    ("reconnect.backoff.ms", 0, 3_600_000),
+    ("request.timeout.ms", 1, 900_000),
+    ("retry.backoff.max.ms", 1, 300_000),
+    ("retry.backoff.ms", 1, 300_000),
+    ("session.timeout.ms", 1, 3_600_000),
+    ("socket.connection.setup.timeout.ms", 1000, INT_MAX),
+    ("socket.receive.buffer.bytes", 0, 100_000_000),
+    ("socket.send.buffer.bytes", 0, 100_000_000),
+    ("socket.timeout.ms", 10, 300_000),
+    ("topic.metadata.refresh.interval.ms", 100, 3_600_000),
+];
+
+/// Translates one of the `given` settings.
+pub(super) fn translate<'a>(
+    role: Role,
+    key: &'a str,
+    value: &str,
+    given: &Properties,
+) -> Result<Translation<'a>, String> {
+    // librdkafka takes a topic's settings with this prefix too, which would get them past the rules here.
+    let is_own_name = key.starts_with("topic.metadata.") || key == "topic.blacklist";
+    let key = key.strip_prefix("topic.").filter(|_| !is_own_name).unwrap_or(key);
+    Ok(match rename(role, key, value, given)? {
+        Translation::Set(name, value) => Translation::Set(name, within_bounds(name, value)),
+        other => other,
+    })
+}
+
+/// Any other value is left for librdkafka to refuse. Of negative numbers, Java gives a meaning to -1.
+fn within_bounds(name: &str, value: String) -> String {
+    match (BOUNDS.iter().find(|(bounded, ..)| *bounded == name), value.parse::<i64>()) {
+        (Some((_, least, most)), Ok(number @ 0..)) => number.clamp(*least, *most).to_string(),
+        _ => value,
+    }
+}
+
+fn rename<'a>(role: Role, key: &'a str, value: &str, given: &Properties) -> Result<Translation<'a>, String> {
     use Translation::{Ignored, Implied, Set};
     let renamed = |name| Set(name, value.to_owned());
     let buffer = |name| Set(name, if value == "-1" { "0" } else { value }.to_owned());
     Ok(match key {
+        "max.request.size" if role == Role::Consumer => Ignored("it is a producer's setting"),
         "max.request.size" => renamed("message.max.bytes"),
         "fetch.max.wait.ms" => renamed("fetch.wait.max.ms"),
         "metadata.max.age.ms" => renamed("topic.metadata.refresh.interval.ms"),
         "request.timeout.ms" if role == Role::Consumer => renamed("socket.timeout.ms"),
         "compression.gzip.level" | "compression.lz4.level" | "compression.zstd.level" => {
-            renamed("compression.level")
+            let codec = given.get("compression.type").or(given.get("compression.codec"));
+            let is_used = codec.is_some_and(|codec| key.contains(&format!(".{}.", codec.to_lowercase())));
+            match value.parse::<i32>() {
+                _ if !is_used => Ignored("`compression.type` names another codec"),
+                Ok(level) if level != -1 => Set("compression.level", level.clamp(1, 12).to_string()),
+                _ => renamed("compression.level"),
+            }
         }
         "send.buffer.bytes" => buffer("socket.send.buffer.bytes"),
         "receive.buffer.bytes" => buffer("socket.receive.buffer.bytes"),
 
         // librdkafka's second names, so that a default of ours never competes with one.
-        "request.required.acks" => renamed("acks"),
+        "acks" | "request.required.acks" => Set("acks", choose(value, ACKS)?.to_owned()),
         "message.send.max.retries" => renamed("retries"),
         "message.timeout.ms" => renamed("delivery.timeout.ms"),
         "max.in.flight" => renamed("max.in.flight.requests.per.connection"),
-        "linger.ms" | "queue.buffering.max.ms" => Set(
-            "linger.ms",
-            value.parse().map_or(value.to_owned(), |millis: u64| millis.min(MAX_LINGER_MILLIS).to_string()),
-        ),
+        "queue.buffering.max.ms" => renamed("linger.ms"),
 
-        "batch.size" if value == "0" => Set(key, "1".into()),
-        "connections.max.idle.ms" if value == "-1" => Set(key, "0".into()),
+        "connections.max.idle.ms" if value.parse().is_ok_and(|millis: i64| millis < 0) => {
+            Set(key, "0".into())
+        }
         "client.dns.lookup" if value == "default" => Implied,
         "auto.offset.reset" => Set(key, choose(value, RESETS)?.to_owned()),
         "partition.assignment.strategy" => Set(key, assignors(value)?),
@@ -58,7 +117,14 @@ pub(super) fn translate<'a>(role: Role, key: &'a str, value: &str) -> Result<Tra
             let plain = plain.filter(|name| name.starts_with("String") || name.starts_with("ByteArray"));
             plain.map(|_| Implied).ok_or_else(|| no_java(value))?
         }
-        "interceptor.classes" | "plugin.library.paths" => return Err(no_java(value)),
+        "interceptor.classes" | "config.providers" => return Err(no_java(value)),
+        "plugin.library.paths" | "ssl.providers" | "ssl.engine.location" => {
+            return Err("the built-in client loads no libraries; remove it".into());
+        }
+        // One of these has the client send to an imitation of a cluster, inside the process.
+        _ if key.starts_with("test.") || key.starts_with("ut_") => {
+            return Err("is for librdkafka's own tests; remove it".into());
+        }
         "transactional.id" => return Err("Kafka's transactions are not supported; remove it".into()),
 
         "enable.auto.commit" | "auto.commit.enable" if value.eq_ignore_ascii_case("false") => Implied,
@@ -72,6 +138,7 @@ pub(super) fn translate<'a>(role: Role, key: &'a str, value: &str) -> Result<Tra
         "delivery.report.only.error" | "enable.partition.eof" | "statistics.interval.ms" => {
             Ignored("the agent decides what the client reports")
         }
+        "transaction.timeout.ms" => Ignored("Kafka's transactions are not used"),
         "buffer.memory" | "max.block.ms" | "max.poll.records" => Ignored("the size of a batch bounds this"),
         "metric.reporters"
         | "metrics.num.samples"
@@ -80,6 +147,8 @@ pub(super) fn translate<'a>(role: Role, key: &'a str, value: &str) -> Result<Tra
         _ => renamed(key),
     })
 }
+
+const ACKS: &[(&str, &str)] = &[("all", "all"), ("-1", "all"), ("1", "1"), ("0", "0")];
 
 const RESETS: &[(&str, &str)] = &[
     ("earliest", "earliest"),

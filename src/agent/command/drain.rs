@@ -27,8 +27,8 @@ pub(super) struct DrainArgs {
 /// A channel that is not known to be empty.
 struct Backlog {
     channel: String,
-    /// None while the channel cannot be read.
-    events: Option<u64>,
+    /// The count, or why the channel cannot be read.
+    events: Result<u64, String>,
     has_sink: bool,
 }
 
@@ -48,8 +48,9 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     let progress = Progress::new("draining", Unit::Count("events"), Some(0));
     let mut left = loop {
         let components = status.components();
-        let (left, done) = (backlogs(&components), taken(&components));
-        progress.set_total(done + left.iter().filter_map(|backlog| backlog.events).sum::<u64>());
+        let (left, done) = (backlogs(&status, &components), taken(&components));
+        progress
+            .set_total(done + left.iter().filter_map(|backlog| backlog.events.as_ref().ok()).sum::<u64>());
         progress.set(done);
         let is_late = timeout.is_some_and(|seconds| began.elapsed() >= Duration::from_secs(seconds));
         if is_late || signals.should_stop() || !left.iter().any(|backlog| backlog.has_sink) {
@@ -68,12 +69,13 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     let components = status.components();
     for (taken_before, backlog) in &mut left {
         let since = taken_from(&components, &backlog.channel) - *taken_before;
-        backlog.events = backlog.events.map(|events| events.saturating_sub(since));
+        backlog.events.iter_mut().for_each(|events| *events = events.saturating_sub(since));
     }
     summarise(&components, left.iter().map(|(_, backlog)| backlog))?;
     let mut is_empty = left.is_empty();
     let channel_dirs = plan.channels.iter().flat_map(|channel| channel.keeper.factory.directories());
-    let found = dead_letters::find(status.name(), channel_dirs)?;
+    let mut found = dead_letters::find(status.name(), channel_dirs)?;
+    found.extend(plan.channels.iter().filter_map(|channel| channel.keeper.factory.dead_letter_dir()));
     for dir in plan.dead_letters.iter().chain(&found).collect::<BTreeSet<_>>() {
         if let count @ 1.. = dead_letters::count(dir)? {
             let dir = dir.to_string_lossy();
@@ -101,13 +103,21 @@ fn expect_directories(plan: &Plan) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn backlogs(components: &[ComponentStatus]) -> Vec<Backlog> {
+fn backlogs(status: &AgentStatus, components: &[ComponentStatus]) -> Vec<Backlog> {
     let backlog = |channel: &ComponentStatus| Backlog {
         channel: channel.name.clone(),
-        events: channel.stats.as_ref().filter(|_| channel.failing_since.is_none()).map(|stats| stats.events),
+        events: count_events(status, channel),
         has_sink: components.iter().any(|sink| sink.channels.contains(&channel.name)),
     };
-    channels(components).map(backlog).filter(|backlog| backlog.events != Some(0)).collect()
+    channels(components).map(backlog).filter(|backlog| backlog.events != Ok(0)).collect()
+}
+
+fn count_events(status: &AgentStatus, channel: &ComponentStatus) -> Result<u64, String> {
+    let open = status.find(Role::Channel, &channel.name).and_then(|lasting| lasting.link.channel().ok());
+    match open.filter(|open| open.check().is_ok()) {
+        Some(open) => open.backlog().map_err(|error| error.to_string()),
+        None => Err(channel.last_error.clone().map_or_else(|| "it is not open".into(), |(_, error)| error)),
+    }
 }
 
 fn channels(components: &[ComponentStatus]) -> impl Iterator<Item = &ComponentStatus> {
@@ -130,9 +140,9 @@ fn summarise<'a>(
     cli::print(format_args!("drained {} events", taken(components)))?;
     for Backlog { channel, events, has_sink } in left {
         let state = match events {
-            None => "could not be read".into(),
-            Some(0) => "may still hold events; run `drain` again".into(),
-            Some(events) => format!("still holds {events} events"),
+            Err(cause) => format!("could not be read ({})", cli::escape(cause)),
+            Ok(0) => "may still hold events; run `drain` again".into(),
+            Ok(events) => format!("still holds {events} events"),
         };
         let why = if *has_sink { "" } else { ", and has no sink" };
         cli::print(format_args!("channel {} {state}{why}", cli::escape(channel)))?;

@@ -3,8 +3,8 @@
 //! Kafka has no place for cursors, so a small file channel beside it keeps them. They never overstate
 //! what a crash leaves: a put stores its cursors after the records, and a take before the offsets.
 
-mod backlog;
 mod open;
+mod putters;
 mod takers;
 mod window;
 
@@ -118,10 +118,19 @@ impl ChannelFactory for Plan {
     }
 
     fn guarantee(&self) -> Guarantee {
+        if self.consumer.starts_at_the_end() {
+            return Guarantee::CanLose(
+                "`auto.offset.reset` is `latest`, which skips what is put before the first take",
+            );
+        }
         self.producer.guarantee("a crash repeats the batches that were on their way to or from Kafka")
     }
 
     fn directories(&self) -> Vec<PathBuf> {
         vec![self.state_dir.join("data"), self.state_dir.join("checkpoint")]
+    }
+
+    fn dead_letter_dir(&self) -> Option<PathBuf> {
+        Some(self.state_dir.clone())
     }
 }

@@ -1,6 +1,5 @@
 //! An open channel, and its transactions.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Plan;
-use super::backlog::Backlog;
-use super::takers::Takers;
+use super::putters::Putters;
+use super::takers::{Share, Takers};
 use super::window::Record;
 use crate::api::{
     Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Fate, Limit, Take, Ticket,
@@ -17,7 +16,7 @@ use crate::api::{
 };
 use crate::channel::file::{FileChannel, Options};
 use crate::event::Batch;
-use crate::kafka::{Error, Publisher, Route};
+use crate::kafka::Surveyor;
 
 /// A waker wakes one thread, so the others look again this often.
 const RECHECK: Duration = Duration::from_millis(50);
@@ -25,14 +24,14 @@ const RECHECK: Duration = Duration::from_millis(50);
 pub(super) struct KafkaChannel {
     plan: Plan,
     /// Cursors, and the events that Kafka will never take.
-    local: FileChannel,
-    /// Made by the first put, so that an agent that only takes needs no right to write.
-    publisher: Mutex<Option<Arc<Publisher>>>,
-    /// Made by the first take, so that an agent that only puts is given no partitions.
-    takers: Mutex<Option<Takers>>,
-    backlog: Backlog,
+    local: Arc<FileChannel>,
+    putters: Putters,
+    takers: Mutex<Takers>,
+    /// Apart from the takers, whose lock may be held while a broker is awaited.
+    share: Share,
+    /// Made when it is first needed, which for an agent that only puts may be never.
+    surveyor: Mutex<Option<Arc<Surveyor>>>,
     closed: AtomicBool,
-    failure: Mutex<Option<ChannelError>>,
 }
 
 impl KafkaChannel {
@@ -43,45 +42,24 @@ impl KafkaChannel {
         let local = FileChannel::open_with(options).map_err(|error| {
             ComponentError::setup(format!("{error} (this is the Kafka channel's `stateDir`)"))
         })?;
-        let (publisher, takers, backlog, closed, failure) = Default::default();
-        Ok(Self { plan, local, publisher, takers, backlog, closed, failure })
+        let (local, share) = (Arc::new(local), Share::default());
+        let takers = Mutex::new(Takers::new(plan.clone(), Arc::clone(&local), Arc::clone(&share)));
+        let (putters, surveyor, closed) = Default::default();
+        Ok(Self { plan, local, putters, takers, share, surveyor, closed })
     }
 
     fn ensure_open(&self) -> Result<(), ChannelError> {
         if self.closed.load(Ordering::SeqCst) { Err(ChannelError::Closed) } else { Ok(()) }
     }
 
-    /// Has the channel opened again.
-    fn fail(&self, error: impl std::error::Error + Send + Sync + 'static) -> ChannelError {
-        self.failure.lock().get_or_insert(ChannelError::Unavailable(Arc::new(error))).clone()
-    }
-
-    fn publisher(&self) -> Result<Arc<Publisher>, ChannelError> {
-        let mut publisher = self.publisher.lock();
+    fn surveyor(&self) -> Result<Arc<Surveyor>, ChannelError> {
+        let mut surveyor = self.surveyor.lock();
         self.ensure_open()?;
-        if let Some(publisher) = &*publisher {
-            return Ok(Arc::clone(publisher));
+        if let Some(surveyor) = &*surveyor {
+            return Ok(Arc::clone(surveyor));
         }
-        let made = Publisher::new(&self.plan.producer, self.plan.layout.clone());
-        Ok(Arc::clone(publisher.insert(Arc::new(made.map_err(|error| self.fail(error))?))))
-    }
-
-    /// Returns the events that Kafka refuses for good.
-    fn publish(&self, batch: &Batch) -> Result<Batch, ChannelError> {
-        let (publisher, started) = (self.publisher()?, Instant::now());
-        let route = |index| Route { index, topic: Cow::Borrowed(&*self.plan.topic), own_topic: false };
-        let outcome = publisher.publish(batch, (0..batch.len()).map(route));
-        self.plan.env.counters.named("KafkaEventSendTimer").add(started.elapsed().as_millis() as u64);
-        if let Some(outage) = outcome.outage {
-            publisher.check().unwrap_or_else(|fatal| drop(self.fail(fatal)));
-            return Err(ChannelError::Unknown(Arc::new(outage)));
-        }
-        if let Some((_, reason)) = outcome.rejected.first() {
-            let (name, count, dir) =
-                (&self.plan.env.name, outcome.rejected.len(), self.plan.state_dir.display());
-            log::error!("channel {name}: setting {count} events aside in {dir}; the first because {reason}");
-        }
-        Ok(outcome.rejected.iter().filter_map(|(index, _)| batch.get(*index)).collect())
+        let started = Surveyor::start(&self.plan.consumer, Some(&self.plan.topic))?;
+        Ok(Arc::clone(surveyor.insert(Arc::new(started))))
     }
 
     /// Moves what is ready to a take, within its limits.
@@ -92,15 +70,11 @@ impl KafkaChannel {
         max_bytes: usize,
     ) -> Result<usize, ChannelError> {
         let mut takers = self.takers.lock();
-        // Reading on after an error could pass records by.
-        self.ensure_open().and_then(|()| self.failure.lock().clone().map_or(Ok(()), Err))?;
-        let takers = match &mut *takers {
-            Some(takers) => takers,
-            none => none.insert(Takers::join(&self.plan).map_err(|error| self.fail(error))?),
-        };
+        self.ensure_open()?;
+        takers.join(|| self.surveyor())?;
         let (mut count, mut bytes) = (0, 0);
         while count < max_events && (count == 0 || bytes < max_bytes) {
-            let Some(record) = takers.next().map_err(|error: Error| self.fail(error))? else { break };
+            let Some(record) = takers.next()? else { break };
             (count, bytes) = (count + 1, bytes + record.event.view().size());
             take.events.push(&record.event);
             take.records.push(record);
@@ -123,7 +97,8 @@ impl Channel for KafkaChannel {
         let (count, capacity) = (batch.len() as u64, self.plan.transaction_capacity as u64);
         Limit::check("events in a transaction", count, capacity, "raise `transactionCapacity`")?;
         batch.iter().try_for_each(check_event_size)?;
-        let refused = if batch.is_empty() { Batch::new() } else { self.publish(batch)? };
+        let refused =
+            if batch.is_empty() { Batch::new() } else { self.putters.publish(&self.plan, batch)? };
         let stored = match refused.is_empty() {
             true => self.commit_cursors(owner, cursors),
             false => self.local.put_batch(&refused, owner, cursors).map(drop),
@@ -138,9 +113,7 @@ impl Channel for KafkaChannel {
 
     /// Offsets that cannot be committed now are committed later: the takes stand either way.
     fn wait(&self, _: Ticket) -> Result<(), ChannelError> {
-        if let Some(takers) = &mut *self.takers.lock() {
-            takers.commit(false);
-        }
+        self.takers.lock().commit(false);
         Ok(())
     }
 
@@ -153,7 +126,7 @@ impl Channel for KafkaChannel {
     }
 
     fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
-        Channel::cursors(&self.local, owner)
+        Channel::cursors(&*self.local, owner)
     }
 
     fn commit_cursors(&self, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
@@ -165,22 +138,36 @@ impl Channel for KafkaChannel {
         self.plan.transaction_capacity
     }
 
+    /// Once this agent has partitions it counts only those, since it can take from no others.
     fn stats(&self) -> ChannelStats {
-        ChannelStats { events: self.backlog.records(&self.plan), ..ChannelStats::default() }
+        let events = self.surveyor().map_or(0, |surveyor| {
+            let group_lag = surveyor.group_lag();
+            self.plan.env.counters.named("KafkaConsumerLag").set(group_lag);
+            self.share.lock().as_ref().map_or(group_lag, |delivered| surveyor.records_from(delivered))
+        });
+        ChannelStats { events, ..ChannelStats::default() }
     }
 
+    fn backlog(&self) -> Result<u64, ChannelError> {
+        Ok(self.surveyor()?.confirmed_group_lag()?)
+    }
+
+    /// This is called often, also while no sink takes, so it is where the channel looks at itself.
     fn check(&self) -> Result<(), ChannelError> {
         self.ensure_open()?;
-        self.failure.lock().clone().map_or_else(|| Channel::check(&self.local), Err)
+        self.putters.review(&self.plan);
+        self.takers.try_lock().map_or(Ok(()), |mut takers| takers.review())?;
+        Channel::check(&*self.local)
     }
 
     fn close(&self) -> Result<(), ChannelError> {
         self.closed.store(true, Ordering::SeqCst);
-        self.publisher.lock().take().inspect(|publisher| publisher.give_up());
-        if let Some(mut takers) = self.takers.lock().take() {
-            takers.commit(true);
-        }
-        Channel::close(&self.local)
+        self.putters.close();
+        let left = self.takers.lock().leave();
+        let surveyor = self.surveyor.lock().take();
+        drop(surveyor);
+        self.plan.env.stalls.clear_all();
+        Channel::close(&*self.local).and(left)
     }
 }
 
@@ -224,19 +211,16 @@ impl Take for KafkaTake<'_> {
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
         self.channel.commit_cursors(owner, cursors)?;
-        if let Some(takers) = &mut *self.channel.takers.lock() {
-            self.records.drain(..).for_each(|record| takers.window.deliver(&record));
-        }
+        self.channel.takers.lock().deliver(&std::mem::take(&mut self.records));
         Ok(Ticket::default())
     }
 }
 
 impl Drop for KafkaTake<'_> {
     fn drop(&mut self) {
-        if !self.records.is_empty()
-            && let Some(takers) = &mut *self.channel.takers.lock()
-        {
-            self.records.drain(..).for_each(|record| takers.window.roll_back(record));
+        if !self.records.is_empty() {
+            let mut takers = self.channel.takers.lock();
+            self.records.drain(..).for_each(|record| takers.roll_back(record));
             self.channel.plan.env.waker.wake();
         }
     }

@@ -63,6 +63,13 @@ impl Window {
         Record { arrival: self.arrivals - 1, partition, offset, event }
     }
 
+    /// Notes that the offsets before this one hold no more records.
+    pub fn skip_to(&mut self, partition: i32, offset: i64) {
+        if let Some(lane) = self.lanes.get_mut(&partition) {
+            lane.read_up_to = offset;
+        }
+    }
+
     pub fn take_returned(&mut self) -> Option<Record> {
         self.returned.pop_first().map(|(_, record)| record)
     }
@@ -86,6 +93,11 @@ impl Window {
     /// Whether an open take holds a record.
     pub fn is_busy(&self) -> bool {
         self.lanes.values().map(|lane| lane.undelivered.len()).sum::<usize>() > self.returned.len()
+    }
+
+    /// Each partition, with the offset before which all has been delivered.
+    pub fn delivered(&self) -> BTreeMap<i32, i64> {
+        self.lanes.iter().map(|(partition, lane)| (*partition, lane.delivered_up_to())).collect()
     }
 
     /// Each partition whose offset has moved since it was committed.

@@ -113,9 +113,88 @@ fn security_that_cannot_be_honoured_is_refused_without_showing_secrets() {
 }
 
 #[test]
-fn a_store_without_tls_is_pointed_out() {
-    let (_, warnings) = client(Role::Producer, &[("ssl.truststore.location", "trust.jks")]);
-    assert!(warnings[0].contains("nothing is encrypted"), "{warnings:?}");
+fn a_store_or_login_that_would_go_unused_is_refused_unless_the_protocol_was_chosen() {
+    let store = ("ssl.truststore.location", "trust.jks");
+    assert!(refusal(&[store]).contains("nothing is encrypted"));
+    assert!(refusal(&[("sasl.mechanism", "PLAIN")]).contains("nobody logs in"));
+    let (chosen, warnings) = client(Role::Producer, &[store, ("security.protocol", "PLAINTEXT")]);
+    assert!(chosen.is_ok() && warnings[0].contains("nothing is encrypted"), "{warnings:?}");
+}
+
+#[test]
+fn the_ends_of_javas_ranges_are_accepted() {
+    let (int, long) = ("2147483647", "9223372036854775807");
+    let both = [
+        ("connections.max.idle.ms", "-1", long),
+        ("metadata.max.age.ms", "0", long),
+        ("metadata.recovery.rebootstrap.trigger.ms", "0", long),
+        ("receive.buffer.bytes", "-1", int),
+        ("reconnect.backoff.max.ms", "0", long),
+        ("reconnect.backoff.ms", "0", long),
+        ("request.timeout.ms", "0", int),
+        ("retry.backoff.max.ms", "0", long),
+        ("retry.backoff.ms", "0", long),
+        ("send.buffer.bytes", "-1", int),
+        ("socket.connection.setup.timeout.ms", "0", long),
+    ];
+    let producer = [
+        ("batch.size", "0", int),
+        ("delivery.timeout.ms", "30005", int),
+        ("linger.ms", "0", long),
+        ("max.in.flight.requests.per.connection", "1", int),
+        ("max.request.size", "0", int),
+        ("retries", "0", int),
+    ];
+    let consumer = [
+        ("fetch.max.bytes", "0", int),
+        ("fetch.max.wait.ms", "0", int),
+        ("fetch.min.bytes", "0", int),
+        ("heartbeat.interval.ms", "0", "44999"),
+        ("max.partition.fetch.bytes", "0", int),
+        ("max.poll.interval.ms", "1", int),
+        ("session.timeout.ms", "3001", int),
+    ];
+    for (role, own) in [(Role::Producer, &producer[..]), (Role::Consumer, &consumer)] {
+        for (key, least, most) in both.iter().chain(own) {
+            accepted(role, &[(key, least)]);
+            accepted(role, &[(key, most)]);
+        }
+    }
+    for (level, ours) in [("22", "12"), ("-5", "1")] {
+        let lines = [("compression.type", "zstd"), ("compression.zstd.level", level)];
+        assert_eq!(accepted(Role::Producer, &lines).get("compression.level"), ours);
+    }
+}
+
+#[test]
+fn timers_that_are_unset_make_room_for_those_that_are_set() {
+    for (set, other, expected) in [
+        (("reconnect.backoff.ms", "5000"), "reconnect.backoff.max.ms", "5000"),
+        (("reconnect.backoff.max.ms", "20"), "reconnect.backoff.ms", "20"),
+        (("max.poll.interval.ms", "8000"), "max.poll.interval.ms", "10000"),
+        (("session.timeout.ms", "600000"), "max.poll.interval.ms", "600000"),
+        (("session.timeout.ms", "3000"), "heartbeat.interval.ms", "1000"),
+        (("heartbeat.interval.ms", "15000"), "session.timeout.ms", "45000"),
+    ] {
+        assert_eq!(accepted(Role::Consumer, &[set]).get(other), expected, "{set:?}");
+    }
+}
+
+#[test]
+fn what_could_only_fail_once_started_is_refused() {
+    let tls = ("security.protocol", "SSL");
+    for (role, lines) in [
+        (Role::Consumer, &[("heartbeat.interval.ms", "9000"), ("session.timeout.ms", "9000")][..]),
+        (Role::Consumer, &[("session.timeout.ms", "9000"), ("group.protocol", "consumer")]),
+        (Role::Producer, &[("delivery.timeout.ms", "1")]),
+        (Role::Producer, &[("acks", "2")]),
+        (Role::Producer, &[("topic.acks", "2")]),
+        (Role::Producer, &[("test.mock.num.brokers", "1")]),
+        (Role::Producer, &[("ssl.cipher.suites", "NONE-SUCH"), tls]),
+    ] {
+        let refusal = client(role, lines).0.err().unwrap_or_else(|| panic!("{lines:?} was accepted"));
+        assert!(refusal.contains(&format!(".{}: ", lines[0].0)), "{refusal}");
+    }
 }
 
 #[test]

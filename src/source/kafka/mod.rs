@@ -1,5 +1,6 @@
 //! The `kafka` source.
 
+mod events;
 mod progress;
 mod reader;
 mod subscription;
@@ -96,7 +97,7 @@ impl PollableSource for KafkaSource {
     }
 
     fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        self.reader.take().map_or(Ok(()), |mut reader| reader.commit_safe(intake, true))
+        self.reader.take().map_or(Ok(()), |mut reader| reader.save(intake, true))
     }
 
     fn guarantee(&self) -> Guarantee {

@@ -52,11 +52,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub fn new(group: &str, cursors: Vec<Cursor>, receipt: Receipt) -> Result<Self, ComponentError> {
+    pub fn new(group: &str, cursors: &[Cursor], receipt: Receipt) -> Result<Self, ComponentError> {
         let mut stored = HashMap::new();
         for cursor in cursors {
-            match Mark::decode(&cursor) {
-                Some(mark) => drop(stored.insert(cursor.key, mark)),
+            match Mark::decode(cursor) {
+                Some(mark) => drop(stored.insert(cursor.key.clone(), mark)),
                 None if cursor.key.starts_with(&format!("{group}/")) => {
                     return Err(ComponentError::setup(format!(
                         "the stored position `{}` has a layout that this release cannot read; run the \
@@ -64,7 +64,7 @@ impl Progress {
                         cursor.key
                     )));
                 }
-                // Left by another kind of source that had this name.
+                // A bookmark of the member's, or left by another kind of source that had this name.
                 None => {}
             }
         }
@@ -147,7 +147,7 @@ mod tests {
     /// Lineage 7 has been put up to offset 50.
     fn resumed(version: u8) -> Result<Progress, ComponentError> {
         let value = CursorValue { version, bytes: b"\x07\0\0\0\0\0\0\0\x32\0\0\0\0\0\0\0".into() };
-        Progress::new("g", vec![Cursor { key: "g/logs/3".into(), value, suspect: false }], receipt(1))
+        Progress::new("g", &[Cursor { key: "g/logs/3".into(), value, suspect: false }], receipt(1))
     }
 
     fn due(progress: &mut Progress, safe: u64) -> Vec<i64> {

@@ -1,17 +1,18 @@
 //! One spell of reading, from joining the group to leaving it.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::message::{BorrowedMessage, Headers, Message};
+use rdkafka::message::{BorrowedMessage, Message};
 
+use super::events::Converter;
 use super::progress::{Mark, Progress};
 use super::subscription::Subscription;
 use super::{Plan, Settings};
-use crate::api::{ComponentError, Intake, Status, check_event_size};
-use crate::event::{Batch, Event};
-use crate::kafka::{Change, Decoder, Member, Partition};
+use crate::api::{ChannelError, ComponentError, Counter, Intake, Status};
+use crate::event::{Batch, EventRef};
+use crate::kafka::{Change, Error, Member, Partition, Start, Surveyor};
 
 /// About the most that one poll reads.
 const POLL_EVENTS: usize = 10_000;
@@ -22,7 +23,7 @@ const HELD_BYTES: usize = 32 << 20;
 const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Consecutive records of one partition: one put.
+/// Consecutive records of one partition: one put. With no events, it only moves the offset.
 struct Run {
     partition: Partition,
     events: Batch,
@@ -33,9 +34,12 @@ pub(super) struct Reader {
     member: Member,
     subscription: Subscription,
     progress: Progress,
-    decoder: Decoder,
+    converter: Converter,
     /// Read, and not yet put.
     held: VecDeque<Run>,
+    /// Ends the spell once all that is held has been put, since Kafka may no longer have that.
+    failure: Option<Error>,
+    lag: Counter,
     last_read: Instant,
     last_commit: Instant,
 }
@@ -43,34 +47,55 @@ pub(super) struct Reader {
 impl Reader {
     pub fn start(plan: &Plan, intake: &dyn Intake) -> Result<Self, ComponentError> {
         let (cursors, receipt) = intake.cursors()?;
+        let surveyor = Arc::new(Surveyor::start(&plan.client, None)?);
         Ok(Self {
-            progress: Progress::new(plan.client.group(), cursors, receipt)?,
-            member: Member::new(&plan.client, &plan.env)?,
+            progress: Progress::new(plan.client.group(), &cursors, receipt)?,
+            member: Member::new(&plan.client, &plan.env, surveyor, &cursors)?,
             subscription: Subscription::default(),
-            decoder: Decoder::new(plan.settings.flume_format, &plan.env.counters),
+            converter: Converter::new(&plan.settings, &plan.env),
             held: VecDeque::new(),
+            failure: None,
+            lag: plan.env.counters.named("KafkaConsumerLag"),
             last_read: Instant::now(),
             last_commit: Instant::now(),
         })
     }
 
     pub fn poll(&mut self, plan: &Plan, intake: &dyn Intake) -> Result<Status, ComponentError> {
-        self.subscription.refresh(&self.member, &plan.wanted, plan.client.metadata_age())?;
+        if self.last_commit.elapsed() >= COMMIT_INTERVAL {
+            self.save(intake, false)?;
+        }
+        if self.failure.is_none() {
+            self.subscription.refresh(&mut self.member, plan)?;
+            if let Some(Change::Revoke(_)) = self.member.change() {
+                self.save(intake, true)?;
+            }
+            let run_limit = plan.settings.batch_size.map_or(usize::MAX, Into::into).min(intake.batch_limit());
+            self.failure = self.follow_group().and_then(|()| self.read(&plan.settings, run_limit)).err();
+            self.failure.iter().for_each(|failure| self.member.report_failure(failure));
+        }
+        let idle = self.held.is_empty() && self.member.change().is_none();
+        self.put_held(intake)?;
+        match self.failure.take() {
+            Some(failure) => Err(failure.into()),
+            None => Ok(if idle { Status::Idle(COMMIT_INTERVAL) } else { Status::Ready }),
+        }
+    }
+
+    fn follow_group(&mut self) -> Result<(), Error> {
         match self.member.change() {
             Some(Change::Assign(partitions)) => self.assign(partitions)?,
-            Some(Change::Revoke(partitions)) => self.revoke(&partitions, intake)?,
+            Some(Change::Revoke(partitions)) => {
+                self.held.retain(|run| !partitions.contains(&run.partition));
+                self.progress.revoke(&partitions);
+                self.member.release(&partitions)?;
+            }
             None => {}
         }
-        if self.last_commit.elapsed() >= COMMIT_INTERVAL {
-            self.commit_safe(intake, false)?;
+        for (partition, next_offset) in self.member.review()? {
+            self.held.push_back(Run { partition, events: Batch::new(), next_offset });
         }
-        let run_limit = plan.settings.batch_size.map_or(usize::MAX, Into::into).min(intake.batch_limit());
-        let read = self.read(&plan.settings, self.appetite(), run_limit);
-        let idle = self.held.is_empty() && self.member.change().is_none();
-        // What came before an unreadable record goes first. Its error outranks a full channel,
-        // which would only be polled again, and so pass the record by.
-        read.and(self.put_held(intake))?;
-        Ok(if idle { Status::Idle(COMMIT_INTERVAL) } else { Status::Ready })
+        Ok(())
     }
 
     /// How many records to read now.
@@ -82,55 +107,48 @@ impl Reader {
         usize::from(self.last_read.elapsed() >= TRICKLE_INTERVAL && held_bytes < HELD_BYTES)
     }
 
-    fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), ComponentError> {
-        let mut committed = self.member.committed(&partitions)?;
+    fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), Error> {
         let (mut claims, mut starts) = (Vec::new(), Vec::new());
-        for partition in partitions {
-            let position =
-                committed.remove(&partition).map_or_else(|| self.member.first_position(&partition), Ok)?;
-            let mark = Mark::of(&position).unwrap_or_else(|| {
-                let mark = Mark { lineage: fastrand::u64(..), offset: position.offset };
+        for Start { partition, position, is_committed } in self.member.find_starts(partitions)? {
+            let known = Mark::of(&position);
+            let mark = known.unwrap_or_else(|| Mark { lineage: fastrand::u64(..), offset: position.offset });
+            if known.is_none() || !is_committed {
                 claims.push((partition.clone(), mark.position()));
-                mark
-            });
+            }
             let start = self.progress.assign(&partition, mark);
             starts.push((partition, start));
         }
         self.member.commit(&claims)?;
-        Ok(self.member.assign(&starts)?)
+        self.member.assign(&starts)
     }
 
-    fn revoke(&mut self, partitions: &[Partition], intake: &dyn Intake) -> Result<(), ComponentError> {
-        self.commit_safe(intake, true)?;
-        self.held.retain(|run| !partitions.contains(&run.partition));
-        self.progress.revoke(partitions);
-        Ok(self.member.release(partitions)?)
-    }
-
-    /// Tells the group what is safe. This may be the `last` chance to.
-    pub fn commit_safe(&mut self, intake: &dyn Intake, last: bool) -> Result<(), ComponentError> {
+    /// Tells the group what is safe, and stores the member's bookmarks. This may be the `last` chance to.
+    pub fn save(&mut self, intake: &dyn Intake, last: bool) -> Result<(), ComponentError> {
         let due = self.progress.due(|receipt| intake.is_safe(receipt))?;
         if !due.is_empty() && self.member.try_commit(&due, last) {
             self.progress.committed();
         }
         self.last_commit = Instant::now();
-        Ok(())
+        self.lag.set(self.member.lag());
+        match self.member.save_bookmarks(last, |cursors| intake.put(&Batch::new(), cursors).map(drop)) {
+            // They are tried again, and must not keep the source from following its group meanwhile.
+            Err(ChannelError::Full(_)) if !last => Ok(()),
+            saved => Ok(saved?),
+        }
     }
 
-    fn read(&mut self, settings: &Settings, most: usize, run_limit: usize) -> Result<(), ComponentError> {
-        let (mut event, mut bytes, started) = (Event::default(), 0, Instant::now());
-        for _ in 0..most {
+    fn read(&mut self, settings: &Settings, run_limit: usize) -> Result<(), Error> {
+        let (mut bytes, started) = (0, Instant::now());
+        for _ in 0..self.appetite() {
             self.last_read = started;
-            let Some(record) = self.member.poll()? else { break };
-            self.decoder.decode(&record, &mut event);
-            add_headers(settings, &record, &mut event);
-            check_event_size(event.view()).map_err(|limit| {
-                let (topic, number, offset) = (record.topic(), record.partition(), record.offset());
-                ComponentError::setup(format!("offset {offset} of {topic}-{number} is too large: {limit}"))
-            })?;
-            hold(&mut self.held, &record, &event, run_limit);
-            bytes += event.view().size();
-            if bytes >= POLL_BYTES || started.elapsed() >= settings.batch_duration.0 {
+            let convert = |record: &BorrowedMessage<'_>| {
+                self.converter.convert(settings, record, |event, is_last| {
+                    hold(&mut self.held, record, event, record.offset() + i64::from(is_last), run_limit);
+                    bytes += event.size();
+                });
+            };
+            let is_dry = self.member.poll(convert)?.is_none();
+            if is_dry || bytes >= POLL_BYTES || started.elapsed() >= settings.batch_duration.0 {
                 break;
             }
         }
@@ -143,6 +161,7 @@ impl Reader {
             let Some(mark) = self.progress.mark(&run.partition, run.next_offset) else { continue };
             match intake.start_put(&run.events, &[self.progress.cursor(&run.partition, mark)]) {
                 Ok(receipt) => {
+                    self.member.passed_on(&run.partition, run.next_offset);
                     self.progress.advance(run.partition, mark, receipt.clone());
                     newest = Some(receipt);
                 }
@@ -158,8 +177,14 @@ impl Reader {
     }
 }
 
-fn hold(held: &mut VecDeque<Run>, record: &BorrowedMessage<'_>, event: &Event, run_limit: usize) {
-    let (topic, number, next_offset) = (record.topic(), record.partition(), record.offset() + 1);
+fn hold(
+    held: &mut VecDeque<Run>,
+    record: &BorrowedMessage<'_>,
+    event: EventRef<'_>,
+    next_offset: i64,
+    run_limit: usize,
+) {
+    let (topic, number) = (record.topic(), record.partition());
     match held.back_mut() {
         Some(run)
             if run.partition.number == number
@@ -174,29 +199,4 @@ fn hold(held: &mut VecDeque<Run>, record: &BorrowedMessage<'_>, event: &Event, r
             held.push_back(Run { partition, events: Batch::from_iter([event]), next_offset });
         }
     }
-}
-
-/// Headers that came inside a Flume event are kept.
-fn add_headers(settings: &Settings, record: &BorrowedMessage<'_>, event: &mut Event) {
-    let copied = record.headers().filter(|_| !settings.headers.0.is_empty());
-    for (all, index) in copied.into_iter().flat_map(|all| (0..all.count()).map(move |index| (all, index))) {
-        // The crate panics on a name that is not UTF-8, which can be none of those asked for.
-        let Ok(Some(header)) = catch_unwind(AssertUnwindSafe(|| all.try_get(index))) else { continue };
-        for (ours, _) in settings.headers.0.iter().filter(|(_, theirs)| *theirs == header.key) {
-            event.headers.set(ours, &String::from_utf8_lossy(header.value.unwrap_or_default()));
-        }
-    }
-    let mut add = |key: &str, value: &str| {
-        if event.headers.get(key).is_none() {
-            event.headers.set(key, value);
-        }
-    };
-    if let Some(millis) = record.timestamp().to_millis() {
-        add("timestamp", &millis.to_string());
-    }
-    if settings.set_topic_header {
-        add(&settings.topic_header, record.topic());
-    }
-    add("partition", &record.partition().to_string());
-    add("offset", &record.offset().to_string());
 }

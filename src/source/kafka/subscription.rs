@@ -1,13 +1,15 @@
 //! Which topics to read. Patterns are matched here, since librdkafka's differ from Java's.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::Plan;
 use crate::api::ComponentError;
 use crate::config::Value;
 use crate::java::Regex;
 use crate::kafka::{Member, Topic};
 
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+const NO_MATCH: &str = "no topic matches `kafka.topics.regex`; create one, or correct the pattern";
 
 /// Names with commas between.
 pub(super) struct Topics(pub Vec<String>);
@@ -33,31 +35,35 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    /// Subscribes, and follows new topics at the given interval.
-    pub fn refresh(
-        &mut self,
-        member: &Member,
-        wanted: &Wanted,
-        interval: Duration,
-    ) -> Result<(), ComponentError> {
+    /// Subscribes, and follows new topics.
+    pub fn refresh(&mut self, member: &mut Member, plan: &Plan) -> Result<(), ComponentError> {
+        let (interval, stalls) = (plan.client.metadata_age(), &plan.env.stalls);
         if self.checked.is_some_and(|checked| checked.elapsed() < interval) {
             return Ok(());
         }
-        let topics = match wanted {
+        let topics = match &plan.wanted {
             Wanted::Named(Topics(names)) => names.clone(),
-            Wanted::Matching(pattern) => matching(pattern, member.topics(None)?.into_keys())?,
+            Wanted::Matching(pattern) => {
+                matching(pattern, member.all_topics().inspect_err(|error| member.report_failure(error))?)?
+            }
         };
         if topics != self.topics {
             member.subscribe(&topics)?;
+        }
+        if !topics.is_empty() {
+            stalls.clear(NO_MATCH);
+        } else if stalls.report(NO_MATCH, NO_MATCH) {
+            log::warn!("source {}: {NO_MATCH}", plan.env.name);
         }
         *self = Self { topics, checked: Some(Instant::now()) };
         Ok(())
     }
 }
 
-fn matching(pattern: &Regex, all: impl Iterator<Item = String>) -> Result<Vec<String>, ComponentError> {
+fn matching(pattern: &Regex, mut all: Vec<String>) -> Result<Vec<String>, ComponentError> {
     let mut topics = Vec::new();
-    for topic in all.filter(|topic| !INTERNAL_TOPICS.contains(&topic.as_str())) {
+    all.sort();
+    for topic in all.into_iter().filter(|topic| !INTERNAL_TOPICS.contains(&topic.as_str())) {
         if pattern.matches(&topic).map_err(ComponentError::setup)? {
             topics.push(topic);
         }

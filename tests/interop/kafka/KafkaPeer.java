@@ -10,8 +10,10 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.TreeMap;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutionException;
@@ -29,17 +31,24 @@ import org.apache.avro.io.DecoderFactory;
 import org.apache.avro.io.EncoderFactory;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
-import org.apache.kafka.common.Uuid;
+import org.apache.kafka.common.acl.AccessControlEntry;
+import org.apache.kafka.common.acl.AclBinding;
+import org.apache.kafka.common.acl.AclBindingFilter;
+import org.apache.kafka.common.acl.AclOperation;
+import org.apache.kafka.common.acl.AclPermissionType;
 import org.apache.kafka.common.errors.RetriableException;
+import org.apache.kafka.common.resource.PatternType;
+import org.apache.kafka.common.resource.ResourcePattern;
+import org.apache.kafka.common.resource.ResourceType;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
-import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 import org.apache.kafka.common.utils.Time;
 import org.apache.kafka.common.utils.Utils;
@@ -70,7 +79,7 @@ public final class KafkaPeer {
 
     private static void startBroker() throws Exception {
         if (!Files.exists(Path.of("logs"))) {
-            String id = Uuid.randomUuid().toString();
+            String id = "aW50ZXJvcC1sb2djaHV0ZQ";
             String user = "SCRAM-SHA-512=[name=sam,password=secret]";
             StorageTool.execute(new String[] {"format", "-c", "server.properties", "-t", id, "-S", user}, System.err);
         }
@@ -91,7 +100,29 @@ public final class KafkaPeer {
         String topic = words[1];
         switch (words[0]) {
             case "start" -> { }
+            case "pid" -> out.println(ProcessHandle.current().pid());
             case "create" -> create(topic, words);
+            case "delete" -> {
+                admin.deleteTopics(List.of(topic)).all().get();
+                while (admin.listTopics().names().get().contains(topic)) {
+                    Thread.sleep(20);
+                }
+            }
+            case "trim" -> {
+                var before = RecordsToDelete.beforeOffset(Long.parseLong(words[2]));
+                admin.deleteRecords(Map.of(new TopicPartition(topic, 0), before)).all().get();
+            }
+            case "forget" -> admin.deleteConsumerGroups(List.of(topic)).all().get();
+            case "allow" -> allowOnly(topic, words);
+            case "replicas" -> {
+                var described = patiently(() -> admin.describeTopics(List.of(topic)).allTopicNames().get());
+                for (var partition : described.get(topic).partitions()) {
+                    out.println((partition.leader() == null ? 0 : partition.leader().id()) + " " + partition.isr().size());
+                }
+            }
+            case "transact" -> transact(topic, Integer.parseInt(words[2]), Integer.parseInt(words[3]), words[4]);
+            case "zeros" -> produceZeros(topic, Integer.parseInt(words[2]));
+            case "binary" -> produceBinary(topic, Integer.parseInt(words[2]), Integer.parseInt(words[3]));
             case "produce" -> produce(topic, Integer.parseInt(words[2]), Integer.parseInt(words[3]), words[4]);
             case "read" -> read(topic, words[2]);
             case "count" -> {
@@ -104,8 +135,11 @@ public final class KafkaPeer {
                 var offsets = patiently(() -> admin.listConsumerGroupOffsets(topic).partitionsToOffsetAndMetadata().get());
                 out.println(offsets.values().stream().mapToLong(OffsetAndMetadata::offset).sum());
             }
+            case "note" -> admin.listConsumerGroupOffsets(topic).partitionsToOffsetAndMetadata().get()
+                .values().forEach(offset -> out.println(offset.metadata()));
             case "reset" -> {
-                var offsets = Map.of(new TopicPartition(topic, 0), new OffsetAndMetadata(Long.parseLong(words[2])));
+                String note = String.join(" ", List.of(words).subList(3, words.length));
+                var offsets = Map.of(new TopicPartition(topic, 0), new OffsetAndMetadata(Long.parseLong(words[2]), note));
                 patiently(() -> admin.alterConsumerGroupOffsets(topic, offsets).all().get());
             }
             default -> throw new IllegalArgumentException(words[0]);
@@ -130,11 +164,66 @@ public final class KafkaPeer {
         for (int at = 3; at < words.length; at += 2) {
             config.put(words[at], words[at + 1]);
         }
-        admin.createTopics(List.of(new NewTopic(topic, Integer.parseInt(words[2]), (short) 1).configs(config))).all().get();
+        var wanted = new NewTopic(topic, Optional.of(Integer.parseInt(words[2])), Optional.empty());
+        admin.createTopics(List.of(wanted.configs(config))).all().get();
         patiently(() -> admin.describeTopics(List.of(topic)).allTopicNames().get());
         // Java's producer gets stuck if a partition comes to life between two of its requests.
         try (var consumer = consumer()) {
             consumer.endOffsets(partitions(consumer, topic));
+        }
+    }
+
+    /** A topic that has any rule allows nothing else. */
+    private void allowOnly(String topic, String[] words) throws Exception {
+        var resource = new ResourcePattern(ResourceType.TOPIC, topic, PatternType.LITERAL);
+        List<AclBinding> rules = new ArrayList<>();
+        for (int at = 2; at < words.length; at++) {
+            var operation = AclOperation.fromString(words[at]);
+            rules.add(new AclBinding(resource, new AccessControlEntry("User:*", "*", operation, AclPermissionType.ALLOW)));
+        }
+        admin.createAcls(rules).all().get();
+        while (!admin.describeAcls(AclBindingFilter.ANY).values().get().containsAll(rules)) {
+            Thread.sleep(20);
+        }
+    }
+
+    private void transact(String topic, int from, int to, String ending) {
+        Map<String, Object> transactional = new HashMap<>(settings);
+        transactional.put("transactional.id", topic);
+        try (var producer = new KafkaProducer<>(transactional, new StringSerializer(), new StringSerializer())) {
+            producer.initTransactions();
+            producer.beginTransaction();
+            for (int n = from; n < to; n++) {
+                producer.send(new ProducerRecord<>(topic, Integer.toString(n)));
+            }
+            producer.flush();
+            if (ending.equals("commit")) {
+                producer.commitTransaction();
+            } else {
+                producer.abortTransaction();
+            }
+        }
+    }
+
+    /** One value, packed small enough for the broker. */
+    private void produceZeros(String topic, int bytes) throws Exception {
+        Map<String, Object> roomy = new HashMap<>(settings);
+        roomy.putAll(Map.of("compression.type", "gzip", "max.request.size", 2 * bytes, "buffer.memory", 2 * bytes));
+        try (var producer = new KafkaProducer<>(roomy, new StringSerializer(), new ByteArraySerializer())) {
+            producer.send(new ProducerRecord<>(topic, new byte[bytes])).get();
+        }
+    }
+
+    /** Keys and headers that are not UTF-8. Of each three values one is missing, and one is empty. */
+    private void produceBinary(String topic, int count, int keyBytes) throws Exception {
+        try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
+            for (int n = 0; n < count; n++) {
+                byte[] key = ByteBuffer.allocate(keyBytes).putInt(-1 - n).array();
+                byte[] value = n % 3 == 2 ? null : (n % 3 == 1 ? "" : Integer.toString(n)).getBytes(UTF_8);
+                var record = new ProducerRecord<>(topic, key, value);
+                record.headers().add("trace", new byte[] {(byte) 0xc0, (byte) n, 0});
+                producer.send(record).get();
+            }
         }
     }
 
@@ -163,8 +252,8 @@ public final class KafkaPeer {
         return bytes.toByteArray();
     }
 
-    private KafkaConsumer<String, byte[]> consumer() {
-        return new KafkaConsumer<>(settings, new StringDeserializer(), new ByteArrayDeserializer());
+    private KafkaConsumer<byte[], byte[]> consumer() {
+        return new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     }
 
     private static List<TopicPartition> partitions(KafkaConsumer<?, ?> consumer, String topic) {
@@ -185,12 +274,20 @@ public final class KafkaPeer {
         }
     }
 
-    private static String describe(ConsumerRecord<String, byte[]> record, String format) throws Exception {
+    private static String hex(byte[] bytes) {
+        return bytes == null ? "null" : HexFormat.of().formatHex(bytes);
+    }
+
+    private static String describe(ConsumerRecord<byte[], byte[]> record, String format) throws Exception {
+        if (format.equals("bytes")) {
+            byte[] trace = record.headers().lastHeader("trace").value();
+            return record.partition() + " " + hex(record.key()) + " " + hex(trace) + " " + hex(record.value());
+        }
         String body = new String(record.value(), UTF_8);
         Map<String, String> headers = new TreeMap<>();
         record.headers().forEach(header -> headers.put(header.key(), new String(header.value(), UTF_8)));
         return switch (format) {
-            case "whole" -> record.partition() + " " + record.key() + " " + record.timestamp() + " " + headers + " " + body;
+            case "whole" -> record.partition() + " " + hex(record.key()) + " " + record.timestamp() + " " + headers + " " + body;
             case "avro" -> new GenericDatumReader<GenericRecord>(EVENT)
                 .read(null, DecoderFactory.get().binaryDecoder(record.value(), null)).toString();
             default -> body;

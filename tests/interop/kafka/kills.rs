@@ -2,16 +2,11 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use parking_lot::Mutex;
-
-use crate::broker::Broker;
+use crate::broker::{Broker, VICTIM};
 use crate::peer::{EVENTS, component, distinct, duplicates, file_channel, file_sink, output};
 use crate::support::Agent;
 use crate::{append, tail_source};
-
-static VICTIM: LazyLock<Mutex<Broker>> = LazyLock::new(|| Mutex::new(Broker::start("kafka-victim")));
 
 /// Each kill comes as soon as a fresh load of events has begun to arrive. Returns the running agent.
 fn run(
@@ -34,7 +29,8 @@ fn run(
     feed(first..second);
     agent.wait_until("more events arrive", || arrived() > before + 2000);
     println!("killing the broker at about {} of {second}", arrived());
-    broker.kill_and_restart();
+    broker.kill();
+    broker.restart();
     feed(second..EVENTS);
     agent
 }

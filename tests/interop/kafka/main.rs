@@ -2,17 +2,24 @@
 
 mod broker;
 mod channel;
+mod cluster;
 #[path = "../../channels/conformance.rs"]
 mod conformance;
+mod drain;
 #[cfg(feature = "hdfs")]
 mod examples;
+mod health;
 mod kills;
+mod monitored;
 mod peer;
+mod records;
 mod security;
+mod settings;
 mod sink;
 mod source;
 #[path = "../../support/mod.rs"]
 mod support;
+mod topics;
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -20,6 +27,24 @@ use std::ops::Range;
 use std::path::Path;
 
 use logchute::config::Context;
+
+/// Declares a test for the source and one for the channel, of each `fn(Reader, topic: &str)`.
+macro_rules! for_both_readers {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn source() {
+                super::$test($crate::broker::Reader::Source, concat!(stringify!($test), "-source"));
+            }
+
+            #[test]
+            fn channel() {
+                super::$test($crate::broker::Reader::Channel, concat!(stringify!($test), "-channel"));
+            }
+        }
+    )+};
+}
+use for_both_readers;
 
 /// Lines of the form `key = value`.
 fn context(settings: &str) -> Context {

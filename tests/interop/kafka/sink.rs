@@ -95,6 +95,16 @@ fn only_what_the_broker_will_never_take_is_rejected() {
 }
 
 #[test]
+fn an_event_that_names_a_forbidden_topic_is_rejected() {
+    BROKER.ask("create permitted 1");
+    BROKER.ask("create forbidden 1");
+    BROKER.ask("allow forbidden read");
+    let events = [Event::new("a").with_header("topic", "forbidden"), Event::new("b")];
+    assert_eq!(write(&mut *sink(&BROKER.sink("permitted")), &events), Ok(vec![0]));
+    assert!(write(&mut *sink(&BROKER.sink("forbidden")), &events).unwrap_err().contains("uthorization"));
+}
+
+#[test]
 fn a_missing_topic_is_an_outage_that_does_not_make_the_others_grow() {
     BROKER.ask("create early 1");
     let events = [Event::new("a").with_header("topic", "early"), Event::new("b")];

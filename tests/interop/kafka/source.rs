@@ -28,7 +28,7 @@ struct Recorder(Mutex<Held>);
 impl Intake for Recorder {
     fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
         let mut held = self.0.lock();
-        if held.is_full {
+        if held.is_full && !batch.is_empty() {
             held.refusals += 1;
             return Err(Full::Events { capacity: 0 }.into());
         }

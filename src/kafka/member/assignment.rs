@@ -1,0 +1,101 @@
+//! How far a member has read each of its partitions, and what Kafka deleted before it got there.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::kafka::survey::Extent;
+use crate::kafka::{Partition, TopicId};
+
+/// One assigned partition.
+pub(super) struct Reading {
+    pub topic: TopicId,
+    /// The offset after the last one read.
+    pub next: i64,
+    /// As last surveyed.
+    pub extent: Option<Extent>,
+    /// Since when the client has had nothing to give, although records wait.
+    starved_since: Option<Instant>,
+}
+
+impl Reading {
+    /// Moves on to `offset`, and returns how many of the offsets passed over had been deleted from the
+    /// partition's start. The others never held an event, or were compacted away for a newer one.
+    pub fn skip_to(&mut self, offset: i64, oldest_at_fetch: Option<i64>) -> u64 {
+        let oldest = oldest_at_fetch.max(self.extent.map(|extent| extent.oldest)).unwrap_or(0);
+        let deleted = u64::try_from(oldest.min(offset) - self.next).unwrap_or(0);
+        (self.next, self.starved_since) = (offset, None);
+        deleted
+    }
+
+    pub fn read(&mut self, offset: i64) {
+        (self.next, self.starved_since) = (offset + 1, None);
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.extent.is_some_and(|extent| extent.end > self.next)
+    }
+
+    /// Notes that the client had nothing to give, and returns for how long that has left records waiting.
+    pub fn starve(&mut self) -> Option<Duration> {
+        let earlier = self.starved_since.filter(|_| self.is_behind());
+        self.starved_since = earlier.or_else(|| self.is_behind().then(Instant::now));
+        earlier.map(|since| since.elapsed())
+    }
+}
+
+/// By topic and number, so that looking a record's partition up allocates nothing.
+#[derive(Default)]
+pub(super) struct Assignment(BTreeMap<String, BTreeMap<i32, Reading>>);
+
+impl Assignment {
+    pub fn add(&mut self, partition: &Partition, topic: TopicId, next: i64) {
+        let reading = Reading { topic, next, extent: None, starved_since: None };
+        self.0.entry(partition.topic.clone()).or_default().insert(partition.number, reading);
+    }
+
+    pub fn remove(&mut self, partition: &Partition) {
+        if let Some(readings) = self.0.get_mut(&partition.topic) {
+            readings.remove(&partition.number);
+        }
+        self.0.retain(|_, readings| !readings.is_empty());
+    }
+
+    pub fn get(&self, partition: &Partition) -> Option<&Reading> {
+        self.0.get(&partition.topic)?.get(&partition.number)
+    }
+
+    pub fn get_mut(&mut self, topic: &str, number: i32) -> Option<&mut Reading> {
+        self.0.get_mut(topic)?.get_mut(&number)
+    }
+
+    /// Each topic, with the id that it had when it was assigned.
+    pub fn topics(&self) -> impl Iterator<Item = (&str, TopicId)> {
+        self.0.iter().flat_map(|(name, readings)| readings.values().map(|each| (name.as_str(), each.topic)))
+    }
+
+    pub fn partitions(&self) -> Vec<Partition> {
+        let all =
+            self.0.iter().flat_map(|(topic, readings)| readings.keys().map(move |number| (topic, number)));
+        all.map(|(topic, number)| Partition { topic: topic.clone(), number: *number }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_part_of_a_gap_before_the_oldest_record_was_deleted() {
+        for (offset, oldest, deleted) in
+            [(11, Some(0), 0), (50, Some(50), 40), (50, Some(30), 20), (50, Some(90), 40)]
+        {
+            let mut reading = Reading { topic: TopicId(1), next: 10, extent: None, starved_since: None };
+            assert_eq!(reading.skip_to(offset, oldest), deleted, "{offset} {oldest:?}");
+        }
+        let extent = Some(Extent { oldest: 30, end: 60 });
+        assert_eq!(
+            Reading { topic: TopicId(1), next: 10, extent, starved_since: None }.skip_to(30, None),
+            20
+        );
+    }
+}

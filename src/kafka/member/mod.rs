@@ -1,0 +1,310 @@
+//! Membership of a consumer group. The owner has the last word on where each partition starts, and on
+//! when it lets go.
+//!
+//! An offset means something only in the topic that it was read from, so every stored offset carries its
+//! topic's id. A member that finds another topic under the name fails, and the next starts at its beginning.
+
+mod assignment;
+mod bookmarks;
+mod group;
+mod review;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use rdkafka::message::{BorrowedMessage, Message};
+use rdkafka::{Offset, TopicPartitionList};
+
+use self::assignment::Assignment;
+use self::bookmarks::{Bookmark, Bookmarks};
+pub(crate) use self::group::Change;
+use self::group::GroupConsumer;
+use self::review::{Losses, Reviews};
+use super::client::Reset;
+use super::native::{self, Answers, Description};
+use super::position::{committed, list_of};
+use super::survey::Scope;
+use super::{Client, Error, Partition, Position, REQUEST_TIMEOUT, Surveyor, TopicId};
+use crate::api::{ChannelError, Counter, Cursor, CursorUpdate, Environment};
+
+const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(2);
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(2);
+/// Records are passed on for this long after their topic's id was confirmed. That is less than the client
+/// pauses after the failed fetch that a deletion causes, so none of them comes from a successor.
+const ID_LEASE: Duration = Duration::from_millis(400);
+/// Without an answer, reading goes on: a successor that is noticed late is only read in part twice.
+const ID_TIMEOUT: Duration = Duration::from_secs(1);
+const ID_RETRY: Duration = Duration::from_secs(10);
+
+/// Where a partition starts, unless its owner knows better.
+pub(crate) struct Start {
+    pub partition: Partition,
+    pub position: Position,
+    /// If not, it must be committed before reading, or a restart might choose another.
+    pub is_committed: bool,
+}
+
+pub(crate) struct Member {
+    consumer: GroupConsumer,
+    surveyor: Arc<Surveyor>,
+    reset: Reset,
+    topics: Vec<String>,
+    assignment: Assignment,
+    bookmarks: Bookmarks,
+    losses: Losses,
+    reviews: Reviews,
+    ids_due: Instant,
+    commit_due: Instant,
+    bookmarks_due: Instant,
+    commit_millis: Counter,
+}
+
+impl Member {
+    /// Connects, and joins no group yet. The environment's waker is woken when there is something to poll.
+    /// `cursors` hold what [`save_bookmarks`](Self::save_bookmarks) gave earlier members.
+    pub fn new(
+        client: &Client,
+        env: &Environment,
+        surveyor: Arc<Surveyor>,
+        cursors: &[Cursor],
+    ) -> Result<Self, Error> {
+        let (consumer, now) = (GroupConsumer::new(client, env.waker.clone())?, Instant::now());
+        Ok(Self {
+            losses: Losses::new(&consumer.reporter().name, env),
+            reviews: Reviews::new(client, env),
+            consumer,
+            surveyor,
+            reset: client.reset(),
+            topics: Vec::new(),
+            assignment: Assignment::default(),
+            bookmarks: Bookmarks::new(client.group(), cursors),
+            ids_due: now,
+            commit_due: now,
+            bookmarks_due: now,
+            commit_millis: env.counters.named("KafkaCommitTimer"),
+        })
+    }
+
+    fn name(&self) -> &str {
+        &self.consumer.reporter().name
+    }
+
+    pub fn subscribe(&mut self, topics: &[String]) -> Result<(), Error> {
+        topics.clone_into(&mut self.topics);
+        self.rescope();
+        if topics.is_empty() {
+            self.consumer.handle().unsubscribe();
+            return Ok(());
+        }
+        let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
+        self.consumer.handle().subscribe(&topics).map_err(Error::of("subscribe"))
+    }
+
+    /// The names of all of the cluster's topics.
+    pub fn all_topics(&self) -> Result<Vec<String>, Error> {
+        let metadata = self.consumer.handle().fetch_metadata(None, REQUEST_TIMEOUT);
+        let metadata = metadata.map_err(Error::of("list topics"))?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// Gives `read` the next record that is ready. There is none while a [`change`](Self::change) waits.
+    /// After an error the member is of no more use, except to commit.
+    pub fn poll<T>(&mut self, read: impl FnOnce(&BorrowedMessage<'_>) -> T) -> Result<Option<T>, Error> {
+        let Some(record) = self.consumer.poll()? else {
+            self.reviews.ran_dry = true;
+            return Ok(None);
+        };
+        let now = Instant::now();
+        if now >= self.ids_due {
+            let names = self.assignment.topics().map(|(name, _)| name);
+            self.ids_due = match self.surveyor.asker().describe(names, ID_TIMEOUT) {
+                Ok(topics) => check_ids(&self.assignment, &topics).map(|()| now + ID_LEASE)?,
+                Err(error) => {
+                    log::debug!("{}: {error}", self.consumer.reporter().name);
+                    now + ID_RETRY
+                }
+            };
+        }
+        if let Some(reading) = self.assignment.get_mut(record.topic(), record.partition()) {
+            if record.offset() > reading.next {
+                let partition = Partition { topic: record.topic().to_owned(), number: record.partition() };
+                let oldest = native::oldest_offset(self.consumer.handle().client(), &partition);
+                self.losses.skip(&partition, reading, record.offset(), oldest);
+            }
+            reading.read(record.offset());
+        }
+        Ok(Some(read(&record)))
+    }
+
+    pub fn change(&self) -> Option<Change> {
+        self.consumer.change()
+    }
+
+    /// The first step in answering [`Change::Assign`]. Then come [`commit`](Self::commit), and
+    /// [`assign`](Self::assign).
+    pub fn find_starts(&mut self, partitions: Vec<Partition>) -> Result<Vec<Start>, Error> {
+        let names =
+            partitions.iter().chain(self.bookmarks.behind()).map(|partition| partition.topic.as_str());
+        let topics = self.surveyor.asker().describe(names, REQUEST_TIMEOUT)?;
+        check_ids(&self.assignment, &topics)?;
+        self.count_deleted(&topics);
+        let mut committed = committed(self.consumer.handle(), &partitions)?;
+        let (mut starts, mut new) = (Vec::new(), Vec::new());
+        for partition in partitions {
+            let id = id_of(&partition.topic, &topics)?;
+            let remembered = self.bookmarks.get(&partition);
+            let (position, is_committed) = match (committed.remove(&partition), remembered) {
+                (Some((position, its_id)), _) if !its_id.differs_from(id) => (position, its_id == id),
+                (_, Some(bookmark)) => (Position::at(bookmark.next), false),
+                // A member of the group committed this after its topic was deleted.
+                (Some(_), None) => (Position::at(0), false),
+                (None, None) => {
+                    new.push(partition);
+                    continue;
+                }
+            };
+            starts.push(Start { partition, position, is_committed });
+        }
+        starts.extend(self.first_starts(new, &topics)?);
+        for Start { partition, position, .. } in &starts {
+            let (topic, next) = (id_of(&partition.topic, &topics)?, position.offset);
+            let end = self.bookmarks.get(partition).map_or(next, |bookmark| bookmark.end);
+            self.bookmarks.set(partition, Bookmark { topic, next, end });
+        }
+        Ok(starts)
+    }
+
+    /// Where `auto.offset.reset` starts partitions that nobody is known to have read.
+    fn first_starts(&self, new: Vec<Partition>, topics: &Answers<Description>) -> Result<Vec<Start>, Error> {
+        let extents = self.surveyor.asker().extents(&new, topics)?;
+        let start = |partition: Partition| {
+            let offset = match (self.reset, extents.get(&partition)) {
+                (Reset::Earliest, extent) => extent.map_or(0, |extent| extent.oldest),
+                (Reset::Latest, Some(extent)) => extent.end,
+                (Reset::Latest, None) => return Err(Error::Leaderless(partition)),
+                (Reset::None, _) => return Err(Error::NoOffset(partition)),
+            };
+            Ok(Start { partition, position: Position::at(offset), is_committed: false })
+        };
+        new.into_iter().map(start).collect()
+    }
+
+    /// Answers [`Change::Assign`] with the offset at which each partition starts.
+    pub fn assign(&mut self, starts: &[(Partition, i64)]) -> Result<(), Error> {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in starts {
+            list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(*offset))
+                .map_err(Error::of("seek"))?;
+            self.assignment.add(partition, self.id_of(partition), *offset);
+            self.passed_on(partition, *offset);
+        }
+        if !starts.is_empty() {
+            let described = starts.iter().map(|(partition, offset)| format!("{partition} from {offset}"));
+            log::info!("{}: reading {}", self.name(), Vec::from_iter(described).join(", "));
+        }
+        // What waits in the other partitions is now another member's to read, or to lose.
+        for partition in Vec::from_iter(self.bookmarks.behind().cloned()) {
+            if self.assignment.get(&partition).is_none() {
+                self.bookmarks.change(&partition, |bookmark| bookmark.end = bookmark.next);
+            }
+        }
+        self.rescope();
+        self.reviews.joined();
+        self.consumer.answer(true, &list)
+    }
+
+    /// Answers [`Change::Revoke`].
+    pub fn release(&mut self, partitions: &[Partition]) -> Result<(), Error> {
+        partitions.iter().for_each(|partition| self.assignment.remove(partition));
+        self.rescope();
+        self.consumer.answer(false, &list_of(partitions))
+    }
+
+    fn rescope(&mut self) {
+        let behind = self.bookmarks.behind().map(|partition| &partition.topic);
+        let topics = self.topics.iter().chain(behind).cloned().collect();
+        let partitions = self.assignment.partitions();
+        self.reviews.rescoped(partitions.is_empty() && !self.topics.is_empty());
+        self.surveyor.set_scope(Scope { topics, partitions });
+    }
+
+    fn id_of(&self, partition: &Partition) -> TopicId {
+        self.bookmarks.get(partition).map(|bookmark| bookmark.topic).unwrap_or_default()
+    }
+
+    /// Notes that the owner has put or delivered all before `offset`.
+    pub fn passed_on(&mut self, partition: &Partition, offset: i64) {
+        self.bookmarks.change(partition, |bookmark| bookmark.next = offset);
+    }
+
+    /// Has the owner `store` the bookmarks among its cursors, now and then or at the `last` chance.
+    pub fn save_bookmarks(
+        &mut self,
+        last: bool,
+        store: impl FnOnce(&[CursorUpdate]) -> Result<(), ChannelError>,
+    ) -> Result<(), ChannelError> {
+        if !last && Instant::now() < self.bookmarks_due {
+            return Ok(());
+        }
+        let updates = self.bookmarks.updates();
+        if !updates.is_empty() {
+            self.bookmarks_due = Instant::now() + BOOKMARK_INTERVAL;
+            store(&updates)?;
+            self.bookmarks.saved();
+        }
+        Ok(())
+    }
+
+    /// Commits the positions, and waits for the group's answer.
+    pub fn commit(&self, positions: &[(Partition, Position)]) -> Result<(), Error> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let mut list = TopicPartitionList::new();
+        for (partition, position) in positions {
+            let mut element = list.add_partition(&partition.topic, partition.number);
+            element.set_offset(Offset::Offset(position.offset)).map_err(Error::of("commit offsets"))?;
+            element.set_metadata(position.text(self.id_of(partition)));
+        }
+        let started = Instant::now();
+        let answer = self.consumer.commit(list);
+        self.commit_millis.add(started.elapsed().as_millis() as u64);
+        answer
+    }
+
+    /// Commits what a later commit can make up for, and says whether it did. A failure is logged, and
+    /// holds back the next attempts unless they are the `last` chance.
+    pub fn try_commit(&mut self, positions: &[(Partition, Position)], last: bool) -> bool {
+        if (!last && Instant::now() < self.commit_due) || self.consumer.handle().assignment_lost() {
+            return false;
+        }
+        let Err(error) = self.commit(positions) else { return true };
+        let outlook = if last { "the next reader may repeat some events" } else { "trying again later" };
+        log::warn!("{}: {error}; {outlook}", self.name());
+        self.commit_due = Instant::now() + PAUSE_AFTER_FAILED_COMMIT;
+        false
+    }
+
+    /// The offset after the last that the client has given out or stepped over, where there is one.
+    fn client_positions(&self) -> Result<BTreeMap<Partition, i64>, Error> {
+        let list = self.consumer.handle().position().map_err(Error::of("find the client's position"))?;
+        let positions = list.elements().into_iter().filter_map(|element| match element.offset() {
+            Offset::Offset(offset) => Some((Partition::of(&element), offset)),
+            _ => None,
+        });
+        Ok(positions.collect())
+    }
+}
+
+fn id_of(topic: &str, topics: &Answers<Description>) -> Result<TopicId, Error> {
+    let answer = topics.get(topic).ok_or(Error::Silent("look up topics"))?;
+    answer.as_ref().map(|description| description.id).map_err(|code| Error::unreadable(topic, *code))
+}
+
+/// Fails if an assigned topic's name has passed to another topic.
+fn check_ids(assignment: &Assignment, topics: &Answers<Description>) -> Result<(), Error> {
+    let is_replaced = |(name, id): &(&str, TopicId)| matches!(topics.get(*name), Some(Ok(description)) if description.id.differs_from(*id));
+    assignment.topics().find(is_replaced).map_or(Ok(()), |(name, _)| Err(Error::Replaced(name.to_owned())))
+}

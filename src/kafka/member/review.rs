@@ -1,0 +1,198 @@
+//! Holding a member's progress against each survey: what is lost, how far behind it is, and what is stuck.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+
+use super::assignment::Reading;
+use super::bookmarks::Deleted;
+use super::{Member, check_ids};
+use crate::api::{Counter, Environment, Fate, Stalls};
+use crate::kafka::native::{self, Answers, Description};
+use crate::kafka::survey::Survey;
+use crate::kafka::{Client, Error, Partition};
+
+/// A rebalance or a change of leader that takes no longer than this is no stall.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A member has got over its predecessor's failure once it has had its partitions for this long.
+const PROBATION: Duration = Duration::from_secs(5);
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The subjects of stalls. Both outlast a member, so that one that keeps failing never looks healthy.
+const CLUSTER: &str = "cluster";
+const LAST_FAILURE: &str = "last failure";
+
+/// Logs and counts the records that Kafka deleted before they were read.
+pub(super) struct Losses {
+    name: String,
+    retention: Counter,
+    topic_deleted: Counter,
+}
+
+impl Losses {
+    pub fn new(name: &str, env: &Environment) -> Self {
+        let [retention, topic_deleted] =
+            ["retention", "topic_deleted"].map(|cause| env.counters.fate(Fate::Lost, cause));
+        Self { name: name.to_owned(), retention, topic_deleted }
+    }
+
+    /// Moves the reading on to `offset`, over offsets that gave no record.
+    pub fn skip(&self, partition: &Partition, reading: &mut Reading, offset: i64, oldest: Option<i64>) {
+        let from = reading.next;
+        if let count @ 1.. = reading.skip_to(offset, oldest) {
+            self.retention.add(count);
+            log::error!(
+                "{}: up to {count} records of {partition} are lost, from offset {from} on: Kafka deleted them \
+                 before they were read; raise the topic's retention, or read it sooner",
+                self.name
+            );
+        }
+    }
+
+    fn deleted(&self, Deleted { partition, next, unread }: Deleted) {
+        self.topic_deleted.add(unread);
+        log::log!(
+            if unread > 0 { log::Level::Error } else { log::Level::Warn },
+            "{}: the topic of {partition} was deleted, and what it held from offset {next} on is lost: \
+             {unread} records when it was last seen. A new topic of that name is read from its start",
+            self.name
+        );
+    }
+}
+
+pub(super) struct Reviews {
+    stalls: Stalls,
+    /// Under Kafka's newer group protocol, a member that is given no partition is not told so.
+    expects_assignment: bool,
+    /// Surveys that began before this are about another assignment, or have been reviewed.
+    seen: Instant,
+    due: Instant,
+    joining_since: Option<Instant>,
+    joined: Option<Instant>,
+    /// The client has had nothing to give since the last survey was reviewed.
+    pub ran_dry: bool,
+}
+
+impl Reviews {
+    pub fn new(client: &Client, env: &Environment) -> Self {
+        let (stalls, now) = (env.stalls.clone(), Instant::now());
+        let expects_assignment = client.has_classic_group();
+        Self {
+            stalls,
+            expects_assignment,
+            seen: now,
+            due: now,
+            joining_since: None,
+            joined: None,
+            ran_dry: false,
+        }
+    }
+
+    pub fn rescoped(&mut self, lacks_partitions: bool) {
+        self.seen = Instant::now();
+        let is_joining = lacks_partitions && self.expects_assignment;
+        self.joining_since = is_joining.then(|| self.joining_since.unwrap_or(self.seen));
+    }
+
+    pub fn joined(&mut self) {
+        self.joining_since = None;
+        self.joined.get_or_insert_with(Instant::now);
+    }
+}
+
+impl Member {
+    /// Call this often, unless the member has failed. It returns the partitions that have moved on without
+    /// a record, such as over the marker that ends a transaction, with the offset that each has reached.
+    pub fn review(&mut self) -> Result<Vec<(Partition, i64)>, Error> {
+        let now = Instant::now();
+        if now < self.reviews.due {
+            return Ok(Vec::new());
+        }
+        self.reviews.due = now + REVIEW_INTERVAL;
+        let (survey, failure) = self.surveyor.latest();
+        if let Some(failure) = failure {
+            self.stall(&failure);
+            return Ok(Vec::new());
+        }
+        let Some(survey) = survey.filter(|survey| survey.began > self.reviews.seen) else {
+            return Ok(Vec::new());
+        };
+        self.reviews.seen = survey.began;
+        check_ids(&self.assignment, &survey.topics)?;
+        self.count_deleted(&survey.topics);
+        let (moved, starved) = self.catch_up(&survey)?;
+
+        let is_left_out = self.reviews.joining_since.is_some_and(|since| since.elapsed() >= PATIENCE);
+        let complaint = || self.consumer.reporter().last_error();
+        match (survey.check(&self.topics), starved) {
+            (Err(error), _) => self.stall(&error.to_string()),
+            _ if is_left_out => self.stall(&format!("the group has not let this member join{}", complaint())),
+            (_, Some(partition)) => {
+                self.stall(&format!("records wait in {partition}, and none can be fetched{}", complaint()));
+            }
+            _ if self.reviews.stalls.clear(CLUSTER) => log::info!("{}: Kafka can be read again", self.name()),
+            _ => {}
+        }
+        if self.reviews.joined.is_some_and(|joined| joined.elapsed() >= PROBATION) {
+            self.reviews.stalls.clear(LAST_FAILURE);
+        }
+        Ok(moved)
+    }
+
+    /// Returns the partitions that have moved without a record, and one that has long been starved.
+    fn catch_up(&mut self, survey: &Survey) -> Result<(Vec<(Partition, i64)>, Option<Partition>), Error> {
+        let (positions, ran_dry) = (self.client_positions()?, std::mem::take(&mut self.reviews.ran_dry));
+        let (mut moved, mut starved) = (Vec::new(), None);
+        for (partition, extent) in &survey.extents {
+            let Some(reading) = self.assignment.get_mut(&partition.topic, partition.number) else { continue };
+            reading.extent = Some(*extent);
+            self.bookmarks.change(partition, |bookmark| bookmark.end = extent.end);
+            let before = reading.next;
+            if let Some(position) = positions.get(partition).filter(|position| **position > before) {
+                // The last offset that the client stepped over was there, so it is no loss.
+                let oldest = native::oldest_offset(self.consumer.handle().client(), partition);
+                self.losses.skip(partition, reading, position - 1, oldest);
+                reading.read(position - 1);
+            }
+            match ran_dry.then(|| reading.starve()).flatten() {
+                // No record will come to show the gap.
+                Some(_) if extent.oldest >= extent.end => {
+                    self.losses.skip(partition, reading, extent.end, None)
+                }
+                Some(waited) if waited >= PATIENCE => starved = Some(partition.clone()),
+                _ => {}
+            }
+            if reading.next > before {
+                moved.push((partition.clone(), reading.next));
+            }
+        }
+        Ok((moved, starved))
+    }
+
+    pub(super) fn count_deleted(&mut self, topics: &Answers<Description>) {
+        let deleted =
+            self.bookmarks.find_deleted(topics, |partition| self.assignment.get(partition).is_some());
+        deleted.into_iter().for_each(|deleted| self.losses.deleted(deleted));
+    }
+
+    fn stall(&self, message: &str) {
+        if self.reviews.stalls.report(CLUSTER, message) {
+            log::warn!("{}: {message}", self.name());
+        }
+    }
+
+    /// Keeps the component failing until a later member has worked for a while.
+    pub fn report_failure(&self, error: &Error) {
+        if !matches!(error, Error::Replaced(_)) {
+            self.reviews.stalls.report(LAST_FAILURE, error.to_string());
+        }
+    }
+
+    /// The records in this member's partitions that its owner has yet to pass on, as last surveyed.
+    pub fn lag(&self) -> u64 {
+        let lag = |partition: &Partition| {
+            Some(self.assignment.get(partition)?.extent?.records_from(self.bookmarks.get(partition)?.next))
+        };
+        self.assignment.partitions().iter().filter_map(lag).sum()
+    }
+}

@@ -1,0 +1,239 @@
+//! librdkafka's producer, kept to batches that its topics accept, and the report on each record.
+//!
+//! A broker refuses a batch that is over its topic's `max.message.bytes`, and takes the next. The refused
+//! records would then arrive late. Java's producer splits such a batch in place, and librdkafka cannot.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::DeliveryResult;
+use rdkafka::producer::{Producer as _, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, Message};
+
+use super::reporter::Reporter;
+use super::survey::is_missing;
+use super::{Client, Error, REQUEST_TIMEOUT, native, within};
+
+/// librdkafka's default `batch.size`.
+const LARGE_BATCH_BYTES: usize = 1_000_000;
+/// Java's, which any topic that Java's producers write to is likely to accept.
+const SMALL_BATCH_BYTES: usize = 16_384;
+const MAX_REMEMBERED_TOPICS: usize = 10_000;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// One client. Dropping it never takes long.
+pub(super) struct Producer {
+    /// Only `drop` empties it.
+    handle: Option<ThreadedProducer<Reports>>,
+    batch_bytes: usize,
+}
+
+impl Producer {
+    fn new(client: &Client, batch_bytes: usize) -> Result<Self, Error> {
+        let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
+        let reports = Reports { reporter: client.reporter(), idempotent };
+        let handle = client.with("batch.size", &batch_bytes.to_string()).create(reports)?;
+        Ok(Self { handle: Some(handle), batch_bytes })
+    }
+
+    pub fn handle(&self) -> &ThreadedProducer<Reports> {
+        self.handle.as_ref().expect("the producer has not been dropped")
+    }
+
+    pub fn reporter(&self) -> &Reporter {
+        &self.handle().context().reporter
+    }
+}
+
+impl Drop for Producer {
+    /// Closing waits for the client's threads, and one of them may be looking a host name up.
+    fn drop(&mut self) {
+        let (name, handle) = (self.reporter().name.clone(), self.handle.take());
+        if let Err(error) = within(CLOSE_TIMEOUT, move || drop(handle)) {
+            log::warn!("{name}: {error}");
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct TopicRules {
+    batch_bytes: usize,
+    /// If not, the broker would not say, and `batch_bytes` is a guess.
+    is_known: bool,
+    is_compacted: bool,
+}
+
+/// The current producer. It is replaced when a topic needs smaller batches, and after an outage.
+pub(super) struct Producers {
+    client: Client,
+    /// The `batch.size` that the user set.
+    wanted_bytes: Option<usize>,
+    current: Mutex<Option<Arc<Producer>>>,
+    rules: Mutex<HashMap<String, TopicRules>>,
+}
+
+impl Producers {
+    pub fn new(client: &Client) -> Result<Self, Error> {
+        let wanted_bytes = client.get("batch.size").parse().ok();
+        let producers =
+            Self { client: client.clone(), wanted_bytes, current: Mutex::default(), rules: Mutex::default() };
+        producers.current(None).map(|_| producers)
+    }
+
+    /// A producer whose batches fit these topics, and all earlier ones.
+    pub fn for_topics(&self, topics: &BTreeSet<&str>) -> Result<Arc<Producer>, Error> {
+        let guess = self.wanted_bytes.unwrap_or(SMALL_BATCH_BYTES);
+        self.learn(topics, guess)?;
+        let rules = self.rules.lock();
+        let guessed = topics.iter().any(|topic| !rules.contains_key(*topic)).then_some(guess);
+        let batch_bytes = rules.values().map(|rules| rules.batch_bytes).chain(guessed).min();
+        drop(rules);
+        self.current(batch_bytes)
+    }
+
+    fn current(&self, batch_bytes: Option<usize>) -> Result<Arc<Producer>, Error> {
+        let most = self.wanted_bytes.unwrap_or(LARGE_BATCH_BYTES);
+        let (batch_bytes, mut current) = (batch_bytes.map(|bytes| bytes.clamp(1, most)), self.current.lock());
+        match &*current {
+            Some(producer) if batch_bytes.is_none_or(|bytes| bytes == producer.batch_bytes) => {
+                Ok(Arc::clone(producer))
+            }
+            _ => {
+                let producer = Producer::new(&self.client, batch_bytes.unwrap_or(most))?;
+                Ok(Arc::clone(current.insert(Arc::new(producer))))
+            }
+        }
+    }
+
+    /// Asks about the topics that are new. One that is missing or gets no answer is asked about next time.
+    fn learn(&self, topics: &BTreeSet<&str>, guess: usize) -> Result<(), Error> {
+        let new =
+            Vec::from_iter(topics.iter().copied().filter(|topic| !self.rules.lock().contains_key(*topic)));
+        if new.is_empty() {
+            return Ok(());
+        }
+        let producer = self.current(None)?;
+        let timeout = self.client.delivery_timeout().min(REQUEST_TIMEOUT);
+        let answers = match native::describe_configs(producer.handle().client(), new.iter().copied(), timeout)
+        {
+            Ok(answers) => answers,
+            Err(KafkaError::AdminOp(code @ (Code::UnsupportedFeature | Code::UnsupportedVersion))) => {
+                new.iter().map(|topic| ((*topic).to_owned(), Err(code))).collect()
+            }
+            Err(error) => {
+                log::debug!("{}: cannot ask for the topics' limits: {error}", producer.reporter().name);
+                return Ok(());
+            }
+        };
+        let mut rules = self.rules.lock();
+        if rules.len() > MAX_REMEMBERED_TOPICS {
+            rules.retain(|topic, _| topics.contains(topic.as_str()));
+        }
+        for (topic, answer) in answers {
+            if answer.as_ref().is_err_and(|code| is_missing(*code)) {
+                continue;
+            }
+            let settings = answer.unwrap_or_default();
+            let limit = settings.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
+            let is_compacted =
+                settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+            let batch_bytes = limit.unwrap_or(guess);
+            rules.insert(topic, TopicRules { batch_bytes, is_known: limit.is_some(), is_compacted });
+        }
+        Ok(())
+    }
+
+    pub fn is_compacted(&self, topic: &str) -> bool {
+        self.rules.lock().get(topic).is_some_and(|rules| rules.is_compacted)
+    }
+
+    /// Notes that the topic refused a batch for its size, and then took its records in smaller ones.
+    pub fn batch_was_too_large(&self, topic: &str) {
+        let mut rules = self.rules.lock();
+        match rules.get_mut(topic) {
+            Some(guessed) if !guessed.is_known => guessed.batch_bytes /= 2,
+            _ => drop(rules.remove(topic)),
+        }
+    }
+
+    /// Has the next send start afresh. A producer that has failed may never recover by itself.
+    pub fn retire(&self, failed: &Arc<Producer>) {
+        self.current.lock().take_if(|current| Arc::ptr_eq(current, failed));
+    }
+}
+
+pub(super) fn code_of(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Fail)
+}
+
+/// The reports on one round of sends.
+pub(super) struct Pending {
+    tally: Mutex<Tally>,
+    complete: Condvar,
+}
+
+struct Tally {
+    awaited: usize,
+    failures: Vec<Option<Code>>,
+}
+
+pub(super) type Slot = Box<(Arc<Pending>, usize)>;
+
+impl Pending {
+    pub fn new(records: usize) -> Self {
+        let tally = Tally { awaited: records, failures: vec![None; records] };
+        Self { tally: Mutex::new(tally), complete: Condvar::new() }
+    }
+
+    pub fn report(&self, slot: usize, failure: Option<Code>) {
+        let mut tally = self.tally.lock();
+        tally.failures[slot] = failure;
+        tally.awaited -= 1;
+        if tally.awaited == 0 {
+            self.complete.notify_one();
+        }
+    }
+
+    /// The failure of each record, if any, unless reports are still awaited after `timeout`.
+    pub fn wait(&self, timeout: Duration) -> Option<Vec<Option<Code>>> {
+        let mut tally = self.tally.lock();
+        self.complete.wait_while_for(&mut tally, |tally| tally.awaited > 0, timeout);
+        (tally.awaited == 0).then(|| std::mem::take(&mut tally.failures))
+    }
+}
+
+pub(super) struct Reports {
+    reporter: Reporter,
+    idempotent: bool,
+}
+
+/// An idempotent librdkafka reports a failed request as delivered, with no offset, once a later one
+/// succeeds. But a broker that has just become the leader lets a new producer start at any sequence
+/// number, so those records may be nowhere.
+pub(super) const UNCONFIRMED: Code = Code::OutOfOrderSequenceNumber;
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.reporter.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Slot;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, slot: Slot) {
+        let failure = match result {
+            Ok(record) => (self.idempotent && record.offset() < 0).then_some(UNCONFIRMED),
+            Err((error, _)) => Some(code_of(error)),
+        };
+        slot.0.report(slot.1, failure);
+    }
+}

@@ -1,0 +1,70 @@
+//! Passing on what librdkafka has to say, under the component's name.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+/// The client repeats a complaint that still holds every 30 seconds.
+const ERROR_LIFE: Duration = Duration::from_secs(60);
+
+pub(super) struct Reporter {
+    pub name: String,
+    /// The most severe level that it logs at.
+    ceiling: log::Level,
+    last_error: Mutex<Option<(Instant, String)>>,
+    has_reported: AtomicBool,
+}
+
+impl Reporter {
+    pub fn new(name: &str) -> Self {
+        let (last_error, has_reported) = Default::default();
+        Self { name: name.to_owned(), ceiling: log::Level::Warn, last_error, has_reported }
+    }
+
+    /// For a client whose troubles another client of the component reports too.
+    pub fn quiet(self) -> Self {
+        Self { ceiling: log::Level::Debug, ..self }
+    }
+
+    /// The client's latest complaint, which often explains a time-out, worded for the end of a message.
+    pub fn last_error(&self) -> String {
+        let last_error = self.last_error.lock();
+        let recent = last_error.as_ref().filter(|(at, _)| at.elapsed() < ERROR_LIFE);
+        recent.map(|(_, error)| format!("; the client's last error was: {error}")).unwrap_or_default()
+    }
+
+    /// Whether anything was reported since the last call. A poll that served a report returns nothing,
+    /// although more may wait.
+    pub fn take_has_reported(&self) -> bool {
+        self.has_reported.swap(false, Ordering::Relaxed)
+    }
+}
+
+impl ClientContext for Reporter {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let level = match level {
+            // A failed connection comes as an error too.
+            _ if facility == "FAIL" => log::Level::Debug,
+            RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info => log::Level::Debug,
+            RDKafkaLogLevel::Notice => log::Level::Info,
+            _ => log::Level::Warn,
+        };
+        self.has_reported.store(true, Ordering::Relaxed);
+        log::log!(level.max(self.ceiling), "{}: {message}", self.name);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.has_reported.store(true, Ordering::Relaxed);
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            log::log!(self.ceiling, "{}: {reason}", self.name);
+            *self.last_error.lock() = Some((Instant::now(), reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Reporter {}

@@ -1,0 +1,284 @@
+//! Asking the brokers, again and again, how the topics stand.
+//!
+//! A consumer retries in silence and knows a topic only by name. So a second client, whose connections
+//! carry no waiting fetch, finds out whether brokers answer, which topic has the name, and where it ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::native::{self, Answers, Description};
+use super::position::{committed, list_of};
+use super::reporter::Reporter;
+use super::{Client, Error, Partition, REQUEST_TIMEOUT};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+/// The interval while somebody waits for a fresh answer.
+const SHORT_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a drop waits for the thread, which otherwise ends when its request does.
+const END_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// What to ask about.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Scope {
+    pub topics: BTreeSet<String>,
+    /// Those whose ends are wanted.
+    pub partitions: Vec<Partition>,
+}
+
+/// The offset of a partition's oldest record, and the one after the newest that may be read.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extent {
+    pub oldest: i64,
+    pub end: i64,
+}
+
+impl Extent {
+    pub fn records_from(self, offset: i64) -> u64 {
+        u64::try_from(self.end - offset.max(self.oldest)).unwrap_or(0)
+    }
+}
+
+/// The answers to one round of questions.
+pub(super) struct Survey {
+    pub began: Instant,
+    pub topics: Answers<Description>,
+    /// A partition with no leader has none.
+    pub extents: BTreeMap<Partition, Extent>,
+    /// The group's offsets, if the whole group is watched.
+    pub committed: BTreeMap<Partition, i64>,
+    /// The first partition that was wanted and has no leader.
+    pub leaderless: Option<Partition>,
+}
+
+impl Survey {
+    /// Fails if one of these topics, or a wanted partition, cannot be read.
+    pub fn check(&self, topics: &[String]) -> Result<(), Error> {
+        for topic in topics {
+            if let Some(Err(code)) = self.topics.get(topic) {
+                return Err(Error::unreadable(topic, *code));
+            }
+        }
+        self.leaderless.clone().map_or(Ok(()), |partition| Err(Error::Leaderless(partition)))
+    }
+}
+
+/// A thread that keeps a survey fresh. Dropping this ends it.
+pub(crate) struct Surveyor {
+    client: Option<Arc<Asker>>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    scope: Scope,
+    latest: Option<Arc<Survey>>,
+    /// Why the last round has no survey.
+    failure: Option<String>,
+    is_hurried: bool,
+    should_end: bool,
+    has_ended: bool,
+}
+
+impl Surveyor {
+    /// With a `group_topic`, it also follows the whole group's backlog in that topic.
+    pub fn start(client: &Client, group_topic: Option<&str>) -> Result<Self, Error> {
+        // Without a group's name, the client does not connect to its coordinator.
+        let client = if group_topic.is_some() { client.clone() } else { client.without("group.id") };
+        let consumer = client.without("group.instance.id").create(client.reporter().quiet())?;
+        let asker = Arc::new(Asker { consumer, group_topic: group_topic.map(str::to_owned) });
+        let surveyor = Self { client: Some(Arc::clone(&asker)), shared: Arc::default() };
+        let shared = Arc::clone(&surveyor.shared);
+        let thread = std::thread::Builder::new().name("kafka-survey".into());
+        thread.spawn(move || shared.run(asker)).map_err(Error::Thread)?;
+        Ok(surveyor)
+    }
+
+    pub(super) fn asker(&self) -> &Asker {
+        self.client.as_ref().expect("the surveyor has not been dropped")
+    }
+
+    pub(super) fn set_scope(&self, scope: Scope) {
+        let mut state = self.shared.state.lock();
+        (state.scope, state.is_hurried) = (scope, true);
+    }
+
+    /// The latest survey, and why there is none later, if that is so.
+    pub(super) fn latest(&self) -> (Option<Arc<Survey>>, Option<String>) {
+        let state = self.shared.state.lock();
+        (state.latest.clone(), state.failure.clone())
+    }
+
+    /// The records of the group's topic from the given offsets on, by partition, as last surveyed.
+    pub fn records_from(&self, offsets: &BTreeMap<i32, i64>) -> u64 {
+        let Some(survey) = self.latest().0 else { return 0 };
+        let extents = survey.extents.iter();
+        extents
+            .filter_map(|(partition, extent)| Some(extent.records_from(*offsets.get(&partition.number)?)))
+            .sum()
+    }
+
+    /// The records that the whole group has yet to commit, as last surveyed.
+    pub fn group_lag(&self) -> u64 {
+        self.latest().0.map_or(0, |survey| group_lag(&survey))
+    }
+
+    /// Like [`group_lag`](Self::group_lag), but it fails unless Kafka answers. The first call waits for that.
+    pub fn confirmed_group_lag(&self) -> Result<u64, Error> {
+        let mut state = self.shared.state.lock();
+        state.is_hurried = true;
+        let is_unasked = |state: &mut State| state.latest.is_none() && state.failure.is_none();
+        self.shared.changed.wait_while_for(&mut state, is_unasked, REQUEST_TIMEOUT * 2);
+        match (&state.latest, &state.failure) {
+            (_, Some(failure)) => Err(Error::Survey(failure.clone())),
+            (None, None) => Err(Error::Silent("count the backlog")),
+            (Some(survey), None) => {
+                survey.check(self.asker().group_topic.as_slice()).map(|()| group_lag(survey))
+            }
+        }
+    }
+}
+
+fn group_lag(survey: &Survey) -> u64 {
+    let committed = |partition| survey.committed.get(partition).copied().unwrap_or(0);
+    survey.extents.iter().map(|(partition, extent)| extent.records_from(committed(partition))).sum()
+}
+
+impl Drop for Surveyor {
+    fn drop(&mut self) {
+        // The thread must be the one to close the client, which can take long.
+        self.client = None;
+        let mut state = self.shared.state.lock();
+        state.should_end = true;
+        self.shared.changed.notify_all();
+        self.shared.changed.wait_while_for(&mut state, |state| !state.has_ended, END_TIMEOUT);
+    }
+}
+
+impl Shared {
+    fn run(&self, asker: Arc<Asker>) {
+        let mut state = self.state.lock();
+        while !state.should_end {
+            let scope = state.scope.clone();
+            state.is_hurried = false;
+            let survey = MutexGuard::unlocked(&mut state, || {
+                let survey = asker.survey(scope);
+                let complaint = asker.last_complaint();
+                survey.map_err(|error| format!("{error}{complaint}"))
+            });
+            state.failure = survey.map(|survey| state.latest = Some(Arc::new(survey))).err();
+            self.changed.notify_all();
+            let ended = Instant::now();
+            while !self.pause(&mut state) && !state.is_hurried && ended.elapsed() < INTERVAL {}
+        }
+        MutexGuard::unlocked(&mut state, || drop(asker));
+        state.has_ended = true;
+        self.changed.notify_all();
+    }
+
+    /// Says whether the thread should end.
+    fn pause(&self, state: &mut MutexGuard<'_, State>) -> bool {
+        !self.changed.wait_while_for(state, |state| !state.should_end, SHORT_INTERVAL).timed_out()
+    }
+}
+
+/// The client that asks. It never joins the group, and any thread may use it.
+pub(super) struct Asker {
+    consumer: BaseConsumer<Reporter>,
+    group_topic: Option<String>,
+}
+
+impl Asker {
+    pub fn describe<'a>(
+        &self,
+        topics: impl IntoIterator<Item = &'a str>,
+        timeout: Duration,
+    ) -> Result<Answers<Description>, Error> {
+        native::describe_topics(self.consumer.client(), topics, timeout).map_err(Error::of("look up topics"))
+    }
+
+    /// The extents of those of the partitions that have a leader.
+    pub fn extents(
+        &self,
+        partitions: &[Partition],
+        topics: &Answers<Description>,
+    ) -> Result<BTreeMap<Partition, Extent>, Error> {
+        let led = partitions.iter().filter(|partition| has_leader(partition, topics) == Some(true));
+        let led = Vec::from_iter(led.cloned());
+        let (oldest, ends) = (self.offsets(&led, Offset::Beginning)?, self.offsets(&led, Offset::End)?);
+        let extents = oldest.into_iter().zip(ends).map(|(oldest, end)| Extent { oldest, end });
+        Ok(led.into_iter().zip(extents).collect())
+    }
+
+    fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {
+        const ACTION: &str = "find the ends of the partitions";
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut list = list_of(partitions);
+        list.set_all_offsets(which).map_err(Error::of(ACTION))?;
+        let list = self.consumer.offsets_for_times(list, REQUEST_TIMEOUT).map_err(Error::of(ACTION))?;
+        let mut offsets = BTreeMap::new();
+        for element in list.elements() {
+            element.error().map_err(Error::of(ACTION))?;
+            if let Offset::Offset(offset) = element.offset() {
+                offsets.insert(Partition::of(&element), offset);
+            }
+        }
+        partitions
+            .iter()
+            .map(|partition| offsets.get(partition).copied().ok_or(Error::Silent(ACTION)))
+            .collect()
+    }
+
+    fn survey(&self, Scope { topics: mut names, mut partitions }: Scope) -> Result<Survey, Error> {
+        let began = Instant::now();
+        names.extend(self.group_topic.clone());
+        let topics = self.describe(names.iter().map(String::as_str), REQUEST_TIMEOUT);
+        if let (Err(_), Some(name)) = (&topics, names.first()) {
+            // That question goes to one broker. Any may answer this one, and name another for the next time.
+            self.consumer.fetch_metadata(Some(name), REQUEST_TIMEOUT / 5).map_err(Error::NoBroker)?;
+        }
+        let (topics, mut offsets) = (topics?, BTreeMap::new());
+        if let Some(name) = &self.group_topic
+            && let Some(Ok(topic)) = topics.get(name)
+        {
+            let numbers = topic.partitions.keys();
+            partitions = numbers.map(|number| Partition { topic: name.clone(), number: *number }).collect();
+            let all = committed(&self.consumer, &partitions)?.into_iter();
+            let current = all.filter(|(_, (_, id))| !id.differs_from(topic.id));
+            offsets.extend(current.map(|(partition, (position, _))| (partition, position.offset)));
+        }
+        let extents = self.extents(&partitions, &topics)?;
+        let leaderless =
+            partitions.into_iter().find(|partition| has_leader(partition, &topics) == Some(false));
+        Ok(Survey { began, topics, extents, committed: offsets, leaderless })
+    }
+
+    /// Empties the client's queue of reports, and words the last for the end of a message.
+    fn last_complaint(&self) -> String {
+        let reporter = self.consumer.context();
+        while self.consumer.poll(Duration::ZERO).is_some() | reporter.take_has_reported() {}
+        reporter.last_error()
+    }
+}
+
+fn has_leader(partition: &Partition, topics: &Answers<Description>) -> Option<bool> {
+    topics.get(&partition.topic)?.as_ref().ok()?.partitions.get(&partition.number).copied()
+}
+
+/// Whether the broker's objection means that there is no such topic.
+pub(super) fn is_missing(code: Code) -> bool {
+    matches!(code, Code::UnknownTopic | Code::UnknownTopicOrPartition)
+}
