@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rdkafka::config::RDKafkaLogLevel;
@@ -23,6 +23,8 @@ const LARGE_BATCH_BYTES: usize = 1_000_000;
 /// Java's, which any topic that Java's producers write to is likely to accept.
 const SMALL_BATCH_BYTES: usize = 16_384;
 const MAX_REMEMBERED_TOPICS: usize = 10_000;
+/// Keeps a cluster that does not answer about its topics from delaying every batch.
+const PAUSE_AFTER_NO_ANSWER: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One client. Dropping it never takes long.
@@ -74,13 +76,14 @@ pub(super) struct Producers {
     wanted_bytes: Option<usize>,
     current: Mutex<Option<Arc<Producer>>>,
     rules: Mutex<HashMap<String, TopicRules>>,
+    unanswered: Mutex<Option<Instant>>,
 }
 
 impl Producers {
     pub fn new(client: &Client) -> Result<Self, Error> {
         let wanted_bytes = client.get("batch.size").parse().ok();
-        let producers =
-            Self { client: client.clone(), wanted_bytes, current: Mutex::default(), rules: Mutex::default() };
+        let (current, rules, unanswered) = Default::default();
+        let producers = Self { client: client.clone(), wanted_bytes, current, rules, unanswered };
         producers.current(None).map(|_| producers)
     }
 
@@ -109,11 +112,11 @@ impl Producers {
         }
     }
 
-    /// Asks about the topics that are new. One that is missing or gets no answer is asked about next time.
+    /// Asks about the topics that are new. One that is missing or gets no answer is asked about again.
     fn learn(&self, topics: &BTreeSet<&str>, guess: usize) -> Result<(), Error> {
         let new =
             Vec::from_iter(topics.iter().copied().filter(|topic| !self.rules.lock().contains_key(*topic)));
-        if new.is_empty() {
+        if new.is_empty() || self.unanswered.lock().is_some_and(|at| at.elapsed() < PAUSE_AFTER_NO_ANSWER) {
             return Ok(());
         }
         let producer = self.current(None)?;
@@ -126,6 +129,7 @@ impl Producers {
             }
             Err(error) => {
                 log::debug!("{}: cannot ask for the topics' limits: {error}", producer.reporter().name);
+                *self.unanswered.lock() = Some(Instant::now());
                 return Ok(());
             }
         };
@@ -163,6 +167,7 @@ impl Producers {
     /// Has the next send start afresh. A producer that has failed may never recover by itself.
     pub fn retire(&self, failed: &Arc<Producer>) {
         self.current.lock().take_if(|current| Arc::ptr_eq(current, failed));
+        *self.unanswered.lock() = None;
     }
 }
 

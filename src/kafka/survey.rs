@@ -112,6 +112,7 @@ impl Surveyor {
     pub(super) fn set_scope(&self, scope: Scope) {
         let mut state = self.shared.state.lock();
         (state.scope, state.is_hurried) = (scope, true);
+        self.shared.changed.notify_all();
     }
 
     /// The latest survey, and why there is none later, if that is so.
@@ -138,6 +139,7 @@ impl Surveyor {
     pub fn confirmed_group_lag(&self) -> Result<u64, Error> {
         let mut state = self.shared.state.lock();
         state.is_hurried = true;
+        self.shared.changed.notify_all();
         let is_unasked = |state: &mut State| state.latest.is_none() && state.failure.is_none();
         self.shared.changed.wait_while_for(&mut state, is_unasked, REQUEST_TIMEOUT * 2);
         match (&state.latest, &state.failure) {
@@ -179,17 +181,13 @@ impl Shared {
             });
             state.failure = survey.map(|survey| state.latest = Some(Arc::new(survey))).err();
             self.changed.notify_all();
-            let ended = Instant::now();
-            while !self.pause(&mut state) && !state.is_hurried && ended.elapsed() < INTERVAL {}
+            self.changed.wait_while_for(&mut state, |state| !state.should_end, SHORT_INTERVAL);
+            let may_rest = |state: &mut State| !state.should_end && !state.is_hurried;
+            self.changed.wait_while_for(&mut state, may_rest, INTERVAL - SHORT_INTERVAL);
         }
         MutexGuard::unlocked(&mut state, || drop(asker));
         state.has_ended = true;
         self.changed.notify_all();
-    }
-
-    /// Says whether the thread should end.
-    fn pause(&self, state: &mut MutexGuard<'_, State>) -> bool {
-        !self.changed.wait_while_for(state, |state| !state.should_end, SHORT_INTERVAL).timed_out()
     }
 }
 

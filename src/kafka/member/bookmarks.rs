@@ -74,6 +74,10 @@ impl Bookmarks {
         self.all.get(partition).copied()
     }
 
+    pub fn knows(&self, topic: &str) -> bool {
+        self.all.keys().any(|partition| partition.topic == topic)
+    }
+
     pub fn set(&mut self, partition: &Partition, bookmark: Bookmark) {
         if self.all.insert(partition.clone(), bookmark) != Some(bookmark) {
             self.unsaved.insert(partition.clone());

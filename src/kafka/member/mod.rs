@@ -182,6 +182,8 @@ impl Member {
         let start = |partition: Partition| {
             let offset = match (self.reset, extents.get(&partition)) {
                 (Reset::Earliest, extent) => extent.map_or(0, |extent| extent.oldest),
+                // A partition that is new in a known topic holds nothing from before the first start.
+                (Reset::Latest, _) if self.bookmarks.knows(&partition.topic) => 0,
                 (Reset::Latest, Some(extent)) => extent.end,
                 (Reset::Latest, None) => return Err(Error::Leaderless(partition)),
                 (Reset::None, _) => return Err(Error::NoOffset(partition)),

@@ -72,6 +72,9 @@ impl Broker {
         let ([plain, tls, sasl], controller) = ([(); 3].map(|()| address()), &controllers[id - 1]);
         let voters = Vec::from_iter((1..).zip(controllers).map(|(id, at)| format!("{id}@{at}"))).join(",");
         let (copies, majority) = (controllers.len(), controllers.len() / 2 + 1);
+        // Controllers with access rules would refuse each other's first votes.
+        let authorizer =
+            if copies == 1 { "org.apache.kafka.metadata.authorizer.StandardAuthorizer" } else { "" };
         let module = "org.apache.kafka.common.security";
         let properties = format!(
             "process.roles=broker,controller
@@ -88,7 +91,7 @@ impl Broker {
             transaction.state.log.replication.factor={copies}
             transaction.state.log.min.isr={majority}
             transaction.state.log.num.partitions=1
-            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+            authorizer.class.name={authorizer}
             allow.everyone.if.no.acl.found=true
             offsets.topic.num.partitions=1
             group.initial.rebalance.delay.ms=0

@@ -1,5 +1,8 @@
 //! The channel: the rules for all channels, and agents that share one.
 
+use std::time::Duration;
+
+use logchute::api::Guarantee;
 use logchute::{Batch, Event, FileChannel};
 
 use crate::broker::BROKER;
@@ -34,6 +37,29 @@ fn its_size_is_what_the_group_has_not_delivered() {
     put(&*channel, 0..10);
     deliver(&*channel, 0..3);
     wait_until("the size is known", || channel.stats().events == 7);
+}
+
+#[test]
+fn an_agent_counts_only_the_partitions_that_it_can_take_from() {
+    let states = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    BROKER.ask("create split 1");
+    let channels = states.each_ref().map(|state| Subject::new("kafka", settings("split", state), ()).open());
+    put(&*channels[0], 0..10);
+    wait_until("one has the partition and one stands by", || {
+        channels.iter().for_each(|channel| drop(channel.start_take().fill(1, 1, Duration::from_millis(20))));
+        let sizes = channels.each_ref().map(|channel| channel.stats().events);
+        sizes == [10, 0] || sizes == [0, 10]
+    });
+    channels
+        .iter()
+        .for_each(|channel| wait_until("Kafka has answered", || channel.backlog().ok() == Some(10)));
+}
+
+#[test]
+fn starting_at_the_end_is_shown_in_the_guarantee() {
+    let state = tempfile::tempdir().unwrap();
+    let settings = [settings("unused", &state), vec![("readSmallestOffset", "false".into())]].concat();
+    assert!(matches!(Subject::new("kafka", settings, ()).factory.guarantee(), Guarantee::CanLose(_)));
 }
 
 #[test]

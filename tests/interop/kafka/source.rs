@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use logchute::api::{
-    ChannelError, Cursor, CursorUpdate, Environment, Full, Intake, PollableSource, Receipt, Source, Ticket,
+    ChannelError, Cursor, CursorUpdate, CursorValue, Environment, Full, Intake, PollableSource, Receipt,
+    Source, Ticket,
 };
 use logchute::{Batch, Event, EventRef};
 use parking_lot::Mutex;
@@ -156,6 +157,21 @@ fn the_cursor_resumes_what_the_group_was_not_told_but_yields_to_a_reset() {
     });
     rig.read(113);
     assert_eq!(rig.bodies()[110..], ["107", "108", "109"]);
+}
+
+#[test]
+fn a_note_and_cursor_from_before_topic_ids_still_resume() {
+    BROKER.ask("create upgraded 1");
+    BROKER.produce("upgraded", 0..100);
+    let mut rig = Rig::start(&BROKER.source("upgraded"));
+    rig.source.stop(&rig.intake).unwrap();
+    BROKER.ask("reset upgraded 20 logchute:0000000000000007");
+    let value = CursorValue { version: 1, bytes: [7_u64.to_le_bytes(), 98_u64.to_le_bytes()].concat() };
+    let cursor = Cursor { key: "upgraded/upgraded/0".into(), value, suspect: false };
+    rig.intake.0.lock().cursors.insert(cursor.key.clone(), cursor);
+    rig.source.start(&rig.intake).unwrap();
+    rig.read(2);
+    assert_eq!(rig.bodies(), ["98", "99"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::broker::{BROKER, Reader};
 use crate::monitored::Monitored;
-use crate::peer::{component, output};
+use crate::peer::{component, duplicates, output};
 use crate::support::Agent;
 
 const LATEST: &str = "kafka.consumer.auto.offset.reset = latest\n";
@@ -52,6 +52,7 @@ fn a_topic_made_anew_while_running_is_read_from_its_start(reader: Reader, topic:
     // Paused, it cannot find the new topic shorter than its offset.
     running.agent.signal(Signal::STOP);
     BROKER.make_anew(topic, 1000..4000);
+    // The agent trusts its last look at the topic's id for less than this.
     std::thread::sleep(std::time::Duration::from_millis(500));
     running.agent.signal(Signal::CONT);
     expect(&running.agent, dir.path(), &[0..1000, 1000..4000]);
@@ -61,9 +62,12 @@ fn a_topic_made_anew_while_running_is_read_from_its_start(reader: Reader, topic:
 fn a_topic_made_anew_while_stopped_is_read_from_its_start(reader: Reader, topic: &str) {
     let (dir, running) = begin(reader, topic);
     running.agent.stop();
-    BROKER.make_anew(topic, 1000..4000);
+    BROKER.ask(&format!("delete {topic}"));
+    BROKER.ask(&format!("create {topic} 2"));
+    BROKER.produce(topic, 1000..4000);
     let agent = Agent::start(dir.path(), &BROKER.flow(reader, topic, LATEST));
-    expect(&agent, dir.path(), &[0..1000, 1000..4000]);
+    agent.wait_until("all arrive", || output(dir.path()).len() >= 4000);
+    assert_eq!(duplicates(&output(dir.path()), 4000), 0);
 }
 
 /// A member that has not noticed the deletion commits by the topic's name.
