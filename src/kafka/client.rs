@@ -162,7 +162,8 @@ impl Client {
             .and_then(|native| rdkafka::client::Client::new(&config, native, kind, DefaultClientContext));
         made.map(drop).map_err(|error| {
             let cause = without_value(error);
-            let key = given.keys().find(|key| cause.contains(key.as_str())).unwrap_or(first_key);
+            let named = given.keys().filter_map(|key| Some((cause.find(key.as_str())?, key)));
+            let key = named.min().map_or(first_key, |(_, key)| key);
             context.error(key, Error::Settings(cause))
         })
     }
@@ -293,6 +294,11 @@ impl Client {
     /// Whether a consumer skips what a partition holds when its group first reads it.
     pub fn starts_at_the_end(&self) -> bool {
         self.reset == Reset::Latest
+    }
+
+    /// How long a member that makes no progress may keep its partitions.
+    pub fn poll_interval(&self) -> Duration {
+        Duration::from_millis(self.get("max.poll.interval.ms").parse().unwrap_or(300_000))
     }
 
     pub(super) fn delivery_timeout(&self) -> Duration {

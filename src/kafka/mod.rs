@@ -52,7 +52,7 @@ pub(crate) enum Error {
     )]
     OutOfRange(String),
     #[error("no broker answers; see to `kafka.bootstrap.servers` and the security settings ({0})")]
-    NoBroker(KafkaError),
+    NoBroker(RDKafkaErrorCode),
     #[error("{0}")]
     Survey(String),
     #[error("the topic `{0}` does not exist; create it, or correct its name")]

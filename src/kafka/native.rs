@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, bindings as c};
@@ -23,19 +24,52 @@ pub(super) struct Description {
 /// For each topic that was asked about, the answer or the broker's objection.
 pub(super) type Answers<T> = BTreeMap<String, Result<T, Code>>;
 
+/// The broker that a client's questions go to, for as long as it answers. Left to itself, the client would
+/// wait for the controller, which a cluster may lack while it serves records.
+#[derive(Default)]
+pub(super) struct Contact(Mutex<Option<i32>>);
+
+impl Contact {
+    /// Has `ask` put a question about `topic`, among others, to the broker with the given id.
+    fn ask<T>(
+        &self,
+        client: &Client<impl ClientContext>,
+        topic: &CStr,
+        timeout: Duration,
+        ask: impl FnOnce(i32, Duration) -> KafkaResult<T>,
+    ) -> KafkaResult<T> {
+        let (began, known) = (Instant::now(), *self.0.lock());
+        let broker = match known {
+            Some(broker) => broker,
+            None => {
+                let metadata = client.fetch_metadata(Some(&topic.to_string_lossy()), timeout)?;
+                // A broker that was reached by a bootstrap address has no id.
+                let answering = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
+                let any = || fastrand::choice(metadata.brokers()).map(|broker| broker.id());
+                answering.or_else(any).ok_or(KafkaError::MetadataFetch(Code::AllBrokersDown))?
+            }
+        };
+        let answer = ask(broker, timeout.saturating_sub(began.elapsed()));
+        *self.0.lock() = answer.is_ok().then_some(broker);
+        answer
+    }
+}
+
 pub(super) fn describe_topics<'a>(
     client: &Client<impl ClientContext>,
+    contact: &Contact,
     topics: impl IntoIterator<Item = &'a str>,
     timeout: Duration,
 ) -> KafkaResult<Answers<Description>> {
     let names = c_names(topics)?;
+    let Some(first) = names.first() else { return Ok(Answers::new()) };
     let mut pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
     // SAFETY: the collection copies the names, and the request copies the collection. All that is read
     // from the answer belongs to `event`, and is copied before that is dropped.
     unsafe {
         let collection = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let collection = Owned(collection, c::rd_kafka_TopicCollection_destroy);
-        let event = request(client, timeout, |options, queue| {
+        let event = request(client, contact, first, timeout, |options, queue| {
             c::rd_kafka_DescribeTopics(client.native_ptr(), collection.0, options, queue);
         })?;
         let result = c::rd_kafka_event_DescribeTopics_result(event.0);
@@ -62,10 +96,12 @@ pub(super) fn describe_topics<'a>(
 /// The settings of each topic, such as `max.message.bytes`.
 pub(super) fn describe_configs<'a>(
     client: &Client<impl ClientContext>,
+    contact: &Contact,
     topics: impl IntoIterator<Item = &'a str>,
     timeout: Duration,
 ) -> KafkaResult<Answers<BTreeMap<String, String>>> {
     let names = c_names(topics)?;
+    let Some(first) = names.first() else { return Ok(Answers::new()) };
     // SAFETY: a resource copies its name, which is not empty, and the request copies the resources. All
     // that is read from the answer belongs to `event`, and is copied before that is dropped.
     unsafe {
@@ -74,7 +110,7 @@ pub(super) fn describe_configs<'a>(
             Owned(c::rd_kafka_ConfigResource_new(kind, name.as_ptr()), c::rd_kafka_ConfigResource_destroy)
         }));
         let mut pointers = Vec::from_iter(resources.iter().map(|resource| resource.0));
-        let event = request(client, timeout, |options, queue| {
+        let event = request(client, contact, first, timeout, |options, queue| {
             let (list, count) = (pointers.as_mut_ptr(), pointers.len());
             c::rd_kafka_DescribeConfigs(client.native_ptr(), list, count, options, queue);
         })?;
@@ -117,20 +153,23 @@ impl<T> Drop for Owned<T> {
 /// Has `send` start an administrative request, and returns the event that answers it.
 fn request(
     client: &Client<impl ClientContext>,
+    contact: &Contact,
+    topic: &CStr,
     timeout: Duration,
     send: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> KafkaResult<Owned<c::rd_kafka_event_t>> {
-    let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
     let mut complaint: [c_char; 256] = [0; 256];
     // SAFETY: the client is alive throughout. A request holds its own count on the queue, so an answer
     // that comes after the queue is dropped is thrown away.
-    unsafe {
+    contact.ask(client, topic, timeout, |broker, timeout| unsafe {
+        let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
         let queue = Owned(c::rd_kafka_queue_new(client.native_ptr()), c::rd_kafka_queue_destroy);
         let any = c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
         let options =
             Owned(c::rd_kafka_AdminOptions_new(client.native_ptr(), any), c::rd_kafka_AdminOptions_destroy);
         let (buffer, size) = (complaint.as_mut_ptr(), complaint.len());
         check(c::rd_kafka_AdminOptions_set_request_timeout(options.0, millis, buffer, size))
+            .and_then(|()| check(c::rd_kafka_AdminOptions_set_broker(options.0, broker, buffer, size)))
             .map_err(KafkaError::AdminOp)?;
         send(options.0, queue.0);
         let event = Owned(c::rd_kafka_queue_poll(queue.0, millis), c::rd_kafka_event_destroy);
@@ -139,7 +178,7 @@ fn request(
         }
         check(c::rd_kafka_event_error(event.0)).map_err(KafkaError::AdminOp)?;
         Ok(event)
-    }
+    })
 }
 
 /// Sorted and without repeats, which a request refuses.

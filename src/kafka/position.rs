@@ -17,6 +17,11 @@ const TOPIC_ID_PREFIX: &str = " topic-id:";
 pub(super) struct TopicId(pub u128);
 
 impl TopicId {
+    /// Whether the two are known to be one topic.
+    pub fn is_same_as(self, other: Self) -> bool {
+        self == other && self.0 != 0
+    }
+
     /// Whether the two are known to be different topics.
     pub fn differs_from(self, other: Self) -> bool {
         self != other && self.0 != 0 && other.0 != 0

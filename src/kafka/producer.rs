@@ -14,9 +14,10 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Message};
 
+use super::native::{self, Contact};
 use super::reporter::Reporter;
 use super::survey::is_missing;
-use super::{Client, Error, REQUEST_TIMEOUT, native, within};
+use super::{Client, Error, REQUEST_TIMEOUT, within};
 
 /// librdkafka's default `batch.size`.
 const LARGE_BATCH_BYTES: usize = 1_000_000;
@@ -31,6 +32,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Producer {
     /// Only `drop` empties it.
     handle: Option<ThreadedProducer<Reports>>,
+    contact: Contact,
     batch_bytes: usize,
 }
 
@@ -39,7 +41,7 @@ impl Producer {
         let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
         let reports = Reports { reporter: client.reporter(), idempotent };
         let handle = client.with("batch.size", &batch_bytes.to_string()).create(reports)?;
-        Ok(Self { handle: Some(handle), batch_bytes })
+        Ok(Self { handle: Some(handle), contact: Contact::default(), batch_bytes })
     }
 
     pub fn handle(&self) -> &ThreadedProducer<Reports> {
@@ -121,8 +123,12 @@ impl Producers {
         }
         let producer = self.current(None)?;
         let timeout = self.client.delivery_timeout().min(REQUEST_TIMEOUT);
-        let answers = match native::describe_configs(producer.handle().client(), new.iter().copied(), timeout)
-        {
+        let answers = match native::describe_configs(
+            producer.handle().client(),
+            &producer.contact,
+            new.iter().copied(),
+            timeout,
+        ) {
             Ok(answers) => answers,
             Err(KafkaError::AdminOp(code @ (Code::UnsupportedFeature | Code::UnsupportedVersion))) => {
                 new.iter().map(|topic| ((*topic).to_owned(), Err(code))).collect()

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::native::{self, Answers, Description};
+use super::native::{self, Answers, Contact, Description};
 use super::position::{committed, list_of};
 use super::reporter::Reporter;
 use super::{Client, Error, Partition, REQUEST_TIMEOUT};
@@ -96,8 +96,13 @@ impl Surveyor {
     pub fn start(client: &Client, group_topic: Option<&str>) -> Result<Self, Error> {
         // Without a group's name, the client does not connect to its coordinator.
         let client = if group_topic.is_some() { client.clone() } else { client.without("group.id") };
-        let consumer = client.without("group.instance.id").create(client.reporter().quiet())?;
-        let asker = Arc::new(Asker { consumer, group_topic: group_topic.map(str::to_owned) });
+        let client = client.without("group.instance.id").with("allow.auto.create.topics", "false");
+        let consumer = client.create(client.reporter().quiet())?;
+        let asker = Arc::new(Asker {
+            consumer,
+            contact: Contact::default(),
+            group_topic: group_topic.map(str::to_owned),
+        });
         let surveyor = Self { client: Some(Arc::clone(&asker)), shared: Arc::default() };
         let shared = Arc::clone(&surveyor.shared);
         let thread = std::thread::Builder::new().name("kafka-survey".into());
@@ -194,6 +199,7 @@ impl Shared {
 /// The client that asks. It never joins the group, and any thread may use it.
 pub(super) struct Asker {
     consumer: BaseConsumer<Reporter>,
+    contact: Contact,
     group_topic: Option<String>,
 }
 
@@ -203,7 +209,12 @@ impl Asker {
         topics: impl IntoIterator<Item = &'a str>,
         timeout: Duration,
     ) -> Result<Answers<Description>, Error> {
-        native::describe_topics(self.consumer.client(), topics, timeout).map_err(Error::of("look up topics"))
+        native::describe_topics(self.consumer.client(), &self.contact, topics, timeout).map_err(|cause| {
+            match cause {
+                KafkaError::MetadataFetch(code) => Error::NoBroker(code),
+                cause => Error::Request { action: "look up topics", cause },
+            }
+        })
     }
 
     /// The extents of those of the partitions that have a leader.
@@ -243,12 +254,8 @@ impl Asker {
     fn survey(&self, Scope { topics: mut names, mut partitions }: Scope) -> Result<Survey, Error> {
         let began = Instant::now();
         names.extend(self.group_topic.clone());
-        let topics = self.describe(names.iter().map(String::as_str), REQUEST_TIMEOUT);
-        if let (Err(_), Some(name)) = (&topics, names.first()) {
-            // That question goes to one broker. Any may answer this one, and name another for the next time.
-            self.consumer.fetch_metadata(Some(name), REQUEST_TIMEOUT / 5).map_err(Error::NoBroker)?;
-        }
-        let (topics, mut offsets) = (topics?, BTreeMap::new());
+        let topics = self.describe(names.iter().map(String::as_str), REQUEST_TIMEOUT)?;
+        let mut offsets = BTreeMap::new();
         if let Some(name) = &self.group_topic
             && let Some(Ok(topic)) = topics.get(name)
         {

@@ -16,6 +16,10 @@ use crate::kafka::{Change, Decoder, Error, Member, Partition, Position, Start, S
 
 /// How long a rebalance waits for open takes. The next reader repeats those that are slower.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
+/// While no take asks Kafka for records, one is read at each interval, up to this many bytes. Only a read
+/// shows a rebalance, and the whole group waits for this member's answer.
+const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
+const TRICKLE_BYTES: usize = 32 << 20;
 /// Owns the member's bookmarks among the local cursors.
 const OWNER: &str = "channel:kafka";
 
@@ -34,21 +38,25 @@ pub(super) struct Takers {
     decoder: Decoder,
     window: Window,
     handover_began: Option<Instant>,
+    last_poll: Instant,
+    /// Since when records have been read for no take, with none delivered, and their size.
+    trickled: Option<(Instant, usize)>,
 }
 
 impl Takers {
     pub fn new(plan: Plan, local: Arc<FileChannel>, share: Share) -> Self {
         let decoder = Decoder::new(plan.layout.flume_format, &plan.env.counters);
-        let (member, failure, window, handover_began) = Default::default();
-        Self { plan, local, share, member, failure, decoder, window, handover_began }
+        let (member, failure, window, handover_began, trickled) = Default::default();
+        let last_poll = Instant::now();
+        Self { plan, local, share, member, failure, decoder, window, handover_began, last_poll, trickled }
     }
 
-    /// Joins the group, unless this agent is in it.
+    /// Joins the group, unless this agent is in it, or has stepped aside and still cannot deliver.
     pub fn join(
         &mut self,
         surveyor: impl FnOnce() -> Result<Arc<Surveyor>, ChannelError>,
     ) -> Result<(), ChannelError> {
-        if self.member.is_none() {
+        if self.member.is_none() && self.window.delivered().is_empty() {
             let cursors = Channel::cursors(&*self.local, OWNER)?;
             let mut member = Member::new(&self.plan.consumer, &self.plan.env, surveyor()?, &cursors)?;
             member.subscribe(std::slice::from_ref(&self.plan.topic))?;
@@ -59,7 +67,7 @@ impl Takers {
 
     /// The next record that is ready. After an error, join again.
     pub fn next(&mut self) -> Result<Option<Record>, ChannelError> {
-        if self.failure.is_none() {
+        if self.failure.is_none() && self.member.is_some() {
             match self.read() {
                 Ok(Some(record)) => return Ok(Some(record)),
                 Ok(None) => return self.review().map(|()| None),
@@ -69,7 +77,9 @@ impl Takers {
         if let Some(record) = self.window.take_returned() {
             return Ok(Some(record));
         }
-        if self.awaits_takes() {
+        // Having stepped aside, it waits for its sinks for as long as they take.
+        let waits = if self.member.is_some() { self.awaits_takes() } else { self.window.is_busy() };
+        if waits {
             return Ok(None);
         }
         let failure = self.failure.take();
@@ -83,15 +93,33 @@ impl Takers {
     }
 
     fn read(&mut self) -> Result<Option<Record>, Error> {
+        if !self.follow_group()? {
+            return Ok(None);
+        }
+        self.window.take_returned().map_or_else(|| self.poll(), |record| Ok(Some(record)))
+    }
+
+    /// Says whether records may be handed out, which they may not during a handover.
+    fn follow_group(&mut self) -> Result<bool, Error> {
         match self.member.as_ref().and_then(Member::change) {
             Some(Change::Assign(partitions)) => self.assign(partitions)?,
-            Some(Change::Revoke(partitions)) => return self.hand_over(&partitions).map(|()| None),
+            Some(Change::Revoke(partitions)) => return self.hand_over(&partitions).map(|()| false),
             None => {}
         }
-        if let Some(record) = self.window.take_returned() {
-            return Ok(Some(record));
+        if self.last_poll.elapsed() >= TRICKLE_INTERVAL {
+            let record = self.poll()?;
+            if record.is_some() || !self.window.is_empty() {
+                let bytes = record.as_ref().map_or(0, |record| record.event.view().size());
+                self.trickled.get_or_insert((Instant::now(), 0)).1 += bytes;
+            }
+            record.into_iter().for_each(|record| self.window.roll_back(record));
         }
+        Ok(true)
+    }
+
+    fn poll(&mut self) -> Result<Option<Record>, Error> {
         let Some(member) = &mut self.member else { return Ok(None) };
+        self.last_poll = Instant::now();
         member.poll(|message| {
             let mut event = Event::default();
             self.decoder.decode(message, &mut event);
@@ -127,12 +155,14 @@ impl Takers {
         }
         self.commit(true);
         partitions.iter().for_each(|partition| self.window.revoke(partition.number));
+        self.trickled = self.trickled.filter(|_| !self.window.is_empty());
         self.note_progress();
         self.member.as_mut().map_or(Ok(()), |member| member.release(partitions))
     }
 
     pub fn deliver(&mut self, records: &[Record]) {
         records.iter().for_each(|record| self.window.deliver(record));
+        self.trickled = self.trickled.filter(|_| records.is_empty());
         self.note_progress();
     }
 
@@ -155,17 +185,36 @@ impl Takers {
         }
     }
 
-    /// Holds the progress against the latest survey, and stores the bookmarks. It asks no broker.
+    /// Does what must be done whether or not a sink takes: follows the group, holds the progress against the
+    /// latest survey, and stores the bookmarks.
     pub fn review(&mut self) -> Result<(), ChannelError> {
-        match self.member.as_mut().filter(|_| self.failure.is_none()).map(Member::review) {
-            Some(Ok(moved)) if !moved.is_empty() => {
-                moved.iter().for_each(|(partition, offset)| self.window.skip_to(partition.number, *offset));
-                self.note_progress();
-            }
-            Some(Err(error)) => self.fail(error),
-            _ => {}
+        if self.failure.is_none() {
+            self.follow_group().and_then(|_| self.follow_survey()).unwrap_or_else(|error| self.fail(error));
+        }
+        if self.member.is_some() && self.is_stuck() {
+            let name = &self.plan.env.name;
+            log::warn!("channel {name} leaves its partitions to other agents until its sinks deliver again");
+            return self.step_aside();
         }
         self.save_bookmarks(false)
+    }
+
+    fn is_stuck(&self) -> bool {
+        let patience = self.plan.consumer.poll_interval();
+        let holds_too_much =
+            |(since, bytes): (Instant, usize)| since.elapsed() >= patience || bytes >= TRICKLE_BYTES;
+        // A member that has failed reads no more, so a rebalance would wait for it.
+        let is_deaf = self.failure.is_some() && self.last_poll.elapsed() >= HANDOVER_TIMEOUT;
+        is_deaf || self.trickled.is_some_and(holds_too_much)
+    }
+
+    fn follow_survey(&mut self) -> Result<(), Error> {
+        let moved = self.member.as_mut().map_or(Ok(Vec::new()), Member::review)?;
+        if !moved.is_empty() {
+            moved.iter().for_each(|(partition, offset)| self.window.skip_to(partition.number, *offset));
+            self.note_progress();
+        }
+        Ok(())
     }
 
     fn save_bookmarks(&mut self, last: bool) -> Result<(), ChannelError> {
@@ -182,13 +231,19 @@ impl Takers {
         }
     }
 
-    /// Leaves the group. What open takes hold goes to the partitions' next reader.
-    pub fn leave(&mut self) -> Result<(), ChannelError> {
+    /// Leaves the group, and keeps the window, whose records will show when the sinks work again.
+    fn step_aside(&mut self) -> Result<(), ChannelError> {
         self.commit(true);
         let saved = self.save_bookmarks(true);
-        self.window.delivered().into_keys().for_each(|number| self.window.revoke(number));
         *self.share.lock() = None;
-        self.member = None;
+        (self.member, self.trickled) = (None, None);
+        saved
+    }
+
+    /// Leaves the group. What open takes hold goes to the partitions' next reader.
+    pub fn leave(&mut self) -> Result<(), ChannelError> {
+        let saved = self.step_aside();
+        self.window.delivered().into_keys().for_each(|number| self.window.revoke(number));
         saved
     }
 }

@@ -90,6 +90,11 @@ impl Window {
         }
     }
 
+    /// Whether all that was read has been delivered.
+    pub fn is_empty(&self) -> bool {
+        self.lanes.values().all(|lane| lane.undelivered.is_empty())
+    }
+
     /// Whether an open take holds a record.
     pub fn is_busy(&self) -> bool {
         self.lanes.values().map(|lane| lane.undelivered.len()).sum::<usize>() > self.returned.len()

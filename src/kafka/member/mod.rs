@@ -35,8 +35,8 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(2);
 /// pauses after the failed fetch that a deletion causes, so none of them comes from a successor.
 const ID_LEASE: Duration = Duration::from_millis(400);
 /// Without an answer, reading goes on: a successor that is noticed late is only read in part twice.
-const ID_TIMEOUT: Duration = Duration::from_secs(1);
-const ID_RETRY: Duration = Duration::from_secs(10);
+const ID_TIMEOUT: Duration = Duration::from_secs(3);
+const ID_RETRY: Duration = Duration::from_secs(30);
 
 /// Where a partition starts, unless its owner knows better.
 pub(crate) struct Start {
@@ -116,16 +116,17 @@ impl Member {
             self.reviews.ran_dry = true;
             return Ok(None);
         };
-        let now = Instant::now();
-        if now >= self.ids_due {
+        if Instant::now() >= self.ids_due {
             let names = self.assignment.topics().map(|(name, _)| name);
-            self.ids_due = match self.surveyor.asker().describe(names, ID_TIMEOUT) {
-                Ok(topics) => check_ids(&self.assignment, &topics).map(|()| now + ID_LEASE)?,
+            let lease = match self.surveyor.asker().describe(names, ID_TIMEOUT) {
+                Ok(topics) => check_ids(&self.assignment, &topics).map(|()| ID_LEASE)?,
                 Err(error) => {
                     log::debug!("{}: {error}", self.consumer.reporter().name);
-                    now + ID_RETRY
+                    ID_RETRY
                 }
             };
+            // Counted from the answer, or a slow broker would be asked again for every record.
+            self.ids_due = Instant::now() + lease;
         }
         if let Some(reading) = self.assignment.get_mut(record.topic(), record.partition()) {
             if record.offset() > reading.next {
@@ -154,7 +155,8 @@ impl Member {
         let (mut starts, mut new) = (Vec::new(), Vec::new());
         for partition in partitions {
             let id = id_of(&partition.topic, &topics)?;
-            let remembered = self.bookmarks.get(&partition);
+            // Without ids, offsets that are gone may be the only sign of a topic made anew.
+            let remembered = self.bookmarks.get(&partition).filter(|bookmark| bookmark.topic.is_same_as(id));
             let (position, is_committed) = match (committed.remove(&partition), remembered) {
                 (Some((position, its_id)), _) if !its_id.differs_from(id) => (position, its_id == id),
                 (_, Some(bookmark)) => (Position::at(bookmark.next), false),
@@ -249,6 +251,9 @@ impl Member {
     ) -> Result<(), ChannelError> {
         if !last && Instant::now() < self.bookmarks_due {
             return Ok(());
+        }
+        if last && let Some(survey) = self.surveyor.latest().0 {
+            self.note_ends(&survey);
         }
         let updates = self.bookmarks.updates();
         if !updates.is_empty() {

@@ -120,6 +120,7 @@ impl Member {
         self.reviews.seen = survey.began;
         check_ids(&self.assignment, &survey.topics)?;
         self.count_deleted(&survey.topics);
+        self.note_ends(&survey);
         let (moved, starved) = self.catch_up(&survey)?;
 
         let is_left_out = self.reviews.joining_since.is_some_and(|since| since.elapsed() >= PATIENCE);
@@ -146,7 +147,6 @@ impl Member {
         for (partition, extent) in &survey.extents {
             let Some(reading) = self.assignment.get_mut(&partition.topic, partition.number) else { continue };
             reading.extent = Some(*extent);
-            self.bookmarks.change(partition, |bookmark| bookmark.end = extent.end);
             let before = reading.next;
             if let Some(position) = positions.get(partition).filter(|position| **position > before) {
                 // The last offset that the client stepped over was there, so it is no loss.
@@ -167,6 +167,17 @@ impl Member {
             }
         }
         Ok((moved, starved))
+    }
+
+    pub(super) fn note_ends(&mut self, survey: &Survey) {
+        for (partition, extent) in &survey.extents {
+            if let (Some(reading), Some(Ok(topic))) =
+                (self.assignment.get(partition), survey.topics.get(&partition.topic))
+                && topic.id == reading.topic
+            {
+                self.bookmarks.change(partition, |bookmark| bookmark.end = extent.end);
+            }
+        }
     }
 
     pub(super) fn count_deleted(&mut self, topics: &Answers<Description>) {

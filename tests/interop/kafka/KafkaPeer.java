@@ -9,6 +9,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HexFormat;
 import java.util.List;
@@ -218,7 +219,8 @@ public final class KafkaPeer {
     private void produceBinary(String topic, int count, int keyBytes) throws Exception {
         try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
             for (int n = 0; n < count; n++) {
-                byte[] key = ByteBuffer.allocate(keyBytes).putInt(-1 - n).array();
+                byte[] key = new byte[keyBytes];
+                Arrays.fill(key, (byte) (-1 - n));
                 byte[] value = n % 3 == 2 ? null : (n % 3 == 1 ? "" : Integer.toString(n)).getBytes(UTF_8);
                 var record = new ProducerRecord<>(topic, key, value);
                 record.headers().add("trace", new byte[] {(byte) 0xc0, (byte) n, 0});

@@ -5,7 +5,7 @@ use std::time::Duration;
 use logchute::api::Guarantee;
 use logchute::{Batch, Event, FileChannel};
 
-use crate::broker::BROKER;
+use crate::broker::{BROKER, Reader};
 use crate::conformance::{self, Limits, Subject, deliver, put};
 use crate::peer::{component, distinct, duplicates, file_sink, output};
 use crate::support::{Agent, wait_until};
@@ -45,6 +45,8 @@ fn an_agent_counts_only_the_partitions_that_it_can_take_from() {
     BROKER.ask("create split 1");
     let channels = states.each_ref().map(|state| Subject::new("kafka", settings("split", state), ()).open());
     put(&*channels[0], 0..10);
+    // The first holds a record that it never delivers, and must still let the second into the group.
+    drop(conformance::take(&*channels[0], 1));
     wait_until("one has the partition and one stands by", || {
         channels.iter().for_each(|channel| drop(channel.start_take().fill(1, 1, Duration::from_millis(20))));
         let sizes = channels.each_ref().map(|channel| channel.stats().events);
@@ -96,4 +98,22 @@ fn an_agent_takes_over_from_one_that_is_lost() {
     survivor.wait_until("the rest arrive", || distinct(&delivered()) == fed + 5000);
     println!("kafka channel, taken over: {} duplicates", duplicates(&delivered(), fed + 5000));
     assert!(!feeder.stop().contains("reading shared"), "an agent that only puts was given partitions");
+}
+
+#[test]
+fn an_agent_whose_sink_is_stuck_steps_aside_until_it_delivers() {
+    BROKER.ask("create aside 1");
+    BROKER.produce("aside", 0..100);
+    let [stuck_dir, other_dir] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let flow = BROKER.flow(Reader::Channel, "aside", "kafka.consumer.max.poll.interval.ms = 6000");
+    let waiting = BROKER.sink("aside-out") + "kafka.producer.topic.metadata.propagation.max.ms = 100";
+    let stuck = Agent::start(stuck_dir.path(), &(flow.clone() + &component("sinks.k1", &waiting)));
+    stuck.wait_for_log("leaves its partitions to other agents");
+    let other = Agent::start(other_dir.path(), &flow);
+    other.wait_until("the other delivers", || distinct(&output(other_dir.path())) == 100);
+    other.stop();
+
+    BROKER.ask("create aside-out 1");
+    BROKER.produce("aside", 100..101);
+    stuck.wait_until("it is back", || BROKER.bodies("aside-out").contains(&"100".to_owned()));
 }

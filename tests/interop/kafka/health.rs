@@ -28,6 +28,7 @@ fn what_cannot_be_read_fails_health_until_it_can() {
     });
     running[3].0.agent.wait_until("it reads", || BROKER.committed("write-only") == 1);
     BROKER.ask("allow write-only write");
+    running[3].0.agent.wait_for_log("authorization failed");
     BROKER.produce("write-only", 1..2);
     running.iter().for_each(|(running, cause, _)| running.wait_until_unhealthy(cause));
     for (topic, (running, _, dir)) in ["misspelt", "misspelt-too"].into_iter().zip(&running) {

@@ -1,4 +1,4 @@
-//! The Kafka source, sink and channel against a real broker, checked with Java's client.
+//! The Kafka source, sink and channel against real brokers, checked with Java's client.
 
 mod broker;
 mod channel;

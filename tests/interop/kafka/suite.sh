@@ -1,5 +1,7 @@
 # shellcheck shell=bash
-# A Kafka broker in KRaft mode, and Kafka's own Java client.
+# Kafka brokers in KRaft mode, and Kafka's own Java client.
 java_classpath tests/interop/kafka
 # shellcheck disable=SC2154
 export INTEROP_CLASSPATH=$classpath
+# Most of these tests wait for timers, so more can run at once than there are cores.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::broker::{BROKER, Reader};
 use crate::monitored::Monitored;
-use crate::peer::{component, duplicates, output};
+use crate::peer::{component, distinct, duplicates, output};
 use crate::support::Agent;
 
 const LATEST: &str = "kafka.consumer.auto.offset.reset = latest\n";
@@ -16,7 +16,8 @@ crate::for_both_readers!(
     a_topic_made_anew_while_running_is_read_from_its_start,
     a_topic_made_anew_while_stopped_is_read_from_its_start,
     an_offset_of_a_deleted_topic_is_not_used_in_its_successor,
-    what_went_with_its_topic_is_counted,
+    what_went_with_its_topic_while_stopped_is_counted,
+    what_went_with_its_topic_while_running_is_counted,
     what_retention_deleted_unread_is_counted,
     a_group_that_kafka_forgot_resumes,
 );
@@ -82,44 +83,43 @@ fn an_offset_of_a_deleted_topic_is_not_used_in_its_successor(reader: Reader, top
     expect(&second, dir.path(), &[0..1000, 1000..3000]);
 }
 
-fn what_went_with_its_topic_is_counted(reader: Reader, topic: &str) {
-    let dir = tempfile::tempdir().unwrap();
+/// An agent whose sink waits for the topic `TOPIC-out`, and how many of 1,000 records are only in Kafka.
+fn fall_behind(reader: Reader, topic: &str, dir: &Path) -> (Monitored, u64) {
     BROKER.ask(&format!("create {topic} 1"));
     BROKER.produce(topic, 0..1000);
-    let flow = BROKER.flow(reader, topic, "batchSize = 100");
     let small_channel = "a1.channels.c1.capacity = 100\na1.channels.c1.transactionCapacity = 100\n";
-    let waiting = BROKER.sink("none-such")
+    let waiting = BROKER.sink(&format!("{topic}-out"))
         + "allowTopicOverride = false\nkafka.producer.topic.metadata.propagation.max.ms = 100";
-    let stuck = format!("{flow}{small_channel}{}", component("sinks.k1", &waiting));
-    let running = Monitored::start(dir.path(), &stuck);
-    let (unread, kept) = match reader {
-        Reader::Source => (900, 0..100),
-        Reader::Channel => (1000, 0..0),
+    let config = BROKER.flow(reader, topic, "") + small_channel + &component("sinks.k1", &waiting);
+    let running = Monitored::start(dir, &config);
+    let unread = match reader {
+        Reader::Source => 900,
+        Reader::Channel => 1000,
     };
+    running.agent.wait_for_log("create the topic");
     running.wait_for_metric("kafka_consumer_lag", unread);
-    running.agent.wait_until("the bookmark is stored", || has_stored_end(dir.path(), topic, 1000));
-    running.agent.stop();
+    (running, unread)
+}
 
+fn what_went_with_its_topic_while_stopped_is_counted(reader: Reader, topic: &str) {
+    let dir = tempfile::tempdir().unwrap();
+    let (running, unread) = fall_behind(reader, topic, dir.path());
+    running.agent.stop();
     BROKER.make_anew(topic, 1000..1010);
-    let running = Monitored::start(dir.path(), &flow);
-    expect(&running.agent, dir.path(), &[kept, 1000..1010]);
+    let running = Monitored::start(dir.path(), &BROKER.flow(reader, topic, ""));
+    expect(&running.agent, dir.path(), &[0..1000 - unread, 1000..1010]);
     assert_eq!(running.metric("topic_deleted"), Some(unread));
     assert!(running.agent.stop().contains(&format!("{unread} records when it was last seen")));
 }
 
-/// Whether some file of a channel under `dir` holds the topic's bookmark with that end.
-fn has_stored_end(dir: &Path, topic: &str, end: u64) -> bool {
-    let key = format!("seen:{topic}/{topic}/0");
-    std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).any(|path| {
-        if path.is_dir() {
-            return has_stored_end(&path, topic, end);
-        }
-        let bytes = logchute::fs::if_found(std::fs::read(path)).unwrap().unwrap_or_default();
-        memchr::memmem::find_iter(&bytes, &key).any(|at| {
-            let value = &bytes[at + key.len()..];
-            memchr::memmem::find(&value[..value.len().min(100)], &end.to_le_bytes()).is_some()
-        })
-    })
+fn what_went_with_its_topic_while_running_is_counted(reader: Reader, topic: &str) {
+    let dir = tempfile::tempdir().unwrap();
+    let (running, _) = fall_behind(reader, topic, dir.path());
+    BROKER.make_anew(topic, 1000..1010);
+    BROKER.ask(&format!("create {topic}-out 1"));
+    let sent = || BROKER.bodies(&format!("{topic}-out"));
+    running.agent.wait_until("the new topic is read", || sent().contains(&"1009".to_owned()));
+    assert_eq!(running.metric("events_lost"), Some(1010 - distinct(&sent())), "{}", running.agent.log());
 }
 
 fn what_retention_deleted_unread_is_counted(reader: Reader, topic: &str) {
