@@ -22,6 +22,8 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const CLUSTER: &str = "cluster";
 const LAST_FAILURE: &str = "last failure";
 
+type Offsets = Vec<(Partition, i64)>;
+
 /// Logs and counts the records that Kafka deleted before they were read.
 pub(super) struct Losses {
     name: String,
@@ -103,7 +105,7 @@ impl Reviews {
 impl Member {
     /// Call this often, unless the member has failed. It returns the partitions that have moved on without
     /// a record, such as over the marker that ends a transaction, with the offset that each has reached.
-    pub fn review(&mut self) -> Result<Vec<(Partition, i64)>, Error> {
+    pub fn review(&mut self) -> Result<Offsets, Error> {
         let now = Instant::now();
         if now < self.reviews.due {
             return Ok(Vec::new());
@@ -141,7 +143,7 @@ impl Member {
     }
 
     /// Returns the partitions that have moved without a record, and one that has long been starved.
-    fn catch_up(&mut self, survey: &Survey) -> Result<(Vec<(Partition, i64)>, Option<Partition>), Error> {
+    fn catch_up(&mut self, survey: &Survey) -> Result<(Offsets, Option<Partition>), Error> {
         let (positions, ran_dry) = (self.client_positions()?, std::mem::take(&mut self.reviews.ran_dry));
         let (mut moved, mut starved) = (Vec::new(), None);
         for (partition, extent) in &survey.extents {
