@@ -30,18 +30,15 @@ pub(super) fn directory(
     channel_dir: Option<PathBuf>,
 ) -> Result<PathBuf, ConfigError> {
     Ok(DeadLetterSettings::read(component)?.dir.unwrap_or_else(|| {
-        let base = channel_dir.unwrap_or_else(|| home(agent));
+        let base = channel_dir.unwrap_or_else(|| home(component, agent));
         base.join(PARENT).join(format!("{}-{}", role.name(), file_name(name)))
     }))
 }
 
-/// The directories in the default places, including those of components that were renamed or removed.
-pub(super) fn find(
-    agent: &str,
-    channel_dirs: impl Iterator<Item = PathBuf>,
-) -> Result<Vec<PathBuf>, FileError> {
+/// The directories in the default places under `bases`, including those of components that were renamed or removed.
+pub(super) fn find(bases: impl Iterator<Item = PathBuf>) -> Result<Vec<PathBuf>, FileError> {
     let mut found = Vec::new();
-    for parent in channel_dirs.chain([home(agent)]).map(|base| base.join(PARENT)) {
+    for parent in bases.map(|base| base.join(PARENT)) {
         let entries = match std::fs::read_dir(&parent) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
             other => other.at("list", &parent)?,
@@ -56,8 +53,10 @@ pub(super) fn find(
     Ok(found)
 }
 
-fn home(agent: &str) -> PathBuf {
-    std::env::home_dir().unwrap_or_default().join(".flume").join(file_name(agent))
+/// Where the dead letters go of components whose channels have no directory.
+pub(super) fn home(context: &Context, agent: &str) -> PathBuf {
+    let name = file_name(agent);
+    context.own_default_path(&name).unwrap_or_else(|| Path::new(".flume").join(name))
 }
 
 pub(super) fn in_directory(dir: PathBuf) -> DeadLetters {

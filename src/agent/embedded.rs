@@ -76,20 +76,11 @@ pub struct Agent {
 impl Agent {
     /// Starts the agent called `name`. A peer that is down does not fail this; it is tried again and again.
     pub fn start(registry: Registry, configuration: Configuration, name: &str) -> Result<Self, AgentError> {
-        Self::start_with(registry, configuration, AgentStatus::new(name), Extent::Whole)
-    }
-
-    pub(super) fn start_with(
-        registry: Registry,
-        configuration: Configuration,
-        status: AgentStatus,
-        extent: Extent,
-    ) -> Result<Self, AgentError> {
-        Self::start_unless(Arc::default(), registry, configuration, status, extent)
+        Self::start_with(Arc::default(), registry, configuration, AgentStatus::new(name), Extent::Whole)
     }
 
     /// Once `is_stopping` is set, neither this nor a reload waits for components to start.
-    pub(super) fn start_unless(
+    pub(super) fn start_with(
         is_stopping: Arc<AtomicBool>,
         registry: Registry,
         configuration: Configuration,

@@ -43,7 +43,7 @@ enum Piece {
     Host(fn() -> String),
 }
 
-/// Text with escapes that is not a path, such as a topic. Times are in the host's zone.
+/// Text with escapes that is not a path, such as a topic.
 #[cfg(feature = "kafka")]
 pub(super) struct Template {
     name: Name,
@@ -53,10 +53,10 @@ pub(super) struct Template {
 #[cfg(feature = "kafka")]
 impl Template {
     /// `unknown` is told of letters that stand for nothing.
-    pub fn parse(text: &str, unknown: impl FnMut(char)) -> Result<Self, String> {
+    pub fn parse(text: &str, zone: Zone, unknown: impl FnMut(char)) -> Result<Self, String> {
         let [name] =
             Name::parse_path(text, unknown)?.try_into().map_err(|_| "must have no `/` and no `%D`")?;
-        Ok(Self { name, clock: Clock { zone: Zone::system(), rounding: None, use_local_time: false } })
+        Ok(Self { name, clock: Clock { zone, rounding: None, use_local_time: false } })
     }
 
     /// Fills in `%[localhost]` and its like, which may need the network: call it at the start.

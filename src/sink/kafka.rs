@@ -9,6 +9,7 @@ use super::escapes::Template;
 use crate::api::{ComponentError, Counter, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{ConfigError, Context, SinkType, Table, Value};
 use crate::event::{Batch, HeaderBuf, Headers};
+use crate::java::Zone;
 use crate::kafka::{Client, Layout, Publisher, Role, Route, Servers, Topic};
 
 /// The types that this module registers.
@@ -60,12 +61,12 @@ enum Destination {
 }
 
 impl Destination {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str, zone: Zone) -> Result<Self, String> {
         if !text.contains('%') {
             return Topic::parse(text).map(|topic| Self::Fixed(topic.0));
         }
         let mut unknown = None;
-        let template = Template::parse(text, |letter| unknown = Some(letter))?;
+        let template = Template::parse(text, zone, |letter| unknown = Some(letter))?;
         if let Some(letter) = unknown {
             return Err(format!("`%{letter}` is not an escape"));
         }
@@ -107,7 +108,8 @@ impl KafkaSink {
                 timestamp_header: settings.timestamp_header,
                 headers: settings.headers.0,
             },
-            topic: Destination::parse(&settings.topic).map_err(|cause| context.error(topic_key, cause))?,
+            topic: Destination::parse(&settings.topic, Zone::or_default(None, context)?)
+                .map_err(|cause| context.error(topic_key, cause))?,
             topic_has_header: settings.topic.contains("%{"),
             topic_header: settings.allow_override.then_some(settings.topic_header),
             batch_size: settings.batch_size.map(NonZeroUsize::get),

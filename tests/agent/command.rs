@@ -104,6 +104,27 @@ fn a_flume_start_script_works_unchanged() {
 }
 
 #[test]
+#[cfg(feature = "hdfs")]
+fn javas_properties_choose_the_home_and_the_time_zone() {
+    let dir = tempfile::tempdir().unwrap();
+    let event = logchute::Event::new("x").with_header("timestamp", "1700000000000");
+    let channel = logchute::FileChannel::open(dir.path().join("flume/.flume/file-channel")).unwrap();
+    channel.put_batch(&logchute::Batch::from_iter([&event]), "", &[]).unwrap();
+    drop(channel);
+    let config = format!(
+        "channels = c1\nchannels.c1.type = file\nsinks = k1\nsinks.k1.type = hdfs\nsinks.k1.channel = c1
+         sinks.k1.hdfs.path = file://{}/out/%Y-%m-%d-%H",
+        dir.path().display()
+    );
+    let (code, text) =
+        run(dir.path(), &a1(&config), &["drain", "-Duser.home=flume", "-Duser.timezone=GMT+8"]);
+    assert!(code == 0 && text.contains("drained 1 events"), "{text}");
+    assert!(dir.path().join("out/2023-11-15-06").exists());
+    let (code, text) = run(dir.path(), &a1(&config), &["check", "-Duser.timezone=Mars/Olympus"]);
+    assert!(code == 1 && text.contains("-Duser.timezone: `Mars/Olympus` is not"), "{text}");
+}
+
+#[test]
 fn it_tells_the_service_manager_logs_json_and_stops_on_sigint() {
     let dir = tempfile::tempdir().unwrap();
     let manager = UnixDatagram::bind(dir.path().join("notify")).unwrap();

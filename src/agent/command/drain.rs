@@ -43,7 +43,8 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     if findings.unset.is_empty() {
         expect_directories(&plan)?;
     }
-    let agent = Agent::start_with(registry, configuration, status.clone(), Extent::SinksOnly)?;
+    let agent =
+        Agent::start_with(signals.stop_flag(), registry, configuration, status.clone(), Extent::SinksOnly)?;
 
     let progress = Progress::new("draining", Unit::Count("events"), Some(0));
     let mut left = loop {
@@ -74,7 +75,7 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     summarise(&components, left.iter().map(|(_, backlog)| backlog))?;
     let mut is_empty = left.is_empty();
     let channel_dirs = plan.channels.iter().flat_map(|channel| channel.keeper.factory.directories());
-    let mut found = dead_letters::find(status.name(), channel_dirs)?;
+    let mut found = dead_letters::find(channel_dirs.chain([plan.dead_letter_home.clone()]))?;
     found.extend(plan.channels.iter().filter_map(|channel| channel.keeper.factory.dead_letter_dir()));
     for dir in plan.dead_letters.iter().chain(&found).collect::<BTreeSet<_>>() {
         if let count @ 1.. = dead_letters::count(dir)? {

@@ -56,6 +56,10 @@ impl Signals {
         Ok(signals)
     }
 
+    pub(super) fn stop_flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.stop)
+    }
+
     pub(super) fn should_stop(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
@@ -77,8 +81,8 @@ pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
         };
     }
 
-    let (is_stopping, status) = (Arc::clone(&signals.stop), AgentStatus::new(&name));
-    let mut agent = Agent::start_unless(is_stopping, registry, configuration, status, Extent::Whole)?;
+    let status = AgentStatus::new(&name);
+    let mut agent = Agent::start_with(signals.stop_flag(), registry, configuration, status, Extent::Whole)?;
     #[cfg(feature = "network")]
     let _monitor = crate::agent::monitor::Monitor::start(agent.status(), &target.launch.properties())?;
     log::info!("agent {name} is running");

@@ -17,7 +17,7 @@ use crate::api::{ChannelStats, LifecycleState};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Those of Flume's counters that can fall.
-const GAUGES: &[&str] = &["OpenConnectionCount"];
+const GAUGES: &[&str] = &["OpenConnectionCount", "KafkaConsumerLag"];
 
 type Labels = Vec<(&'static str, String)>;
 

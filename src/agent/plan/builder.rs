@@ -101,6 +101,7 @@ impl Builder<'_> {
             return Err(agent.error("channels", "must name at least one channel"));
         }
         self.plan.drain_timeout = settings.drain_timeout.0;
+        self.plan.dead_letter_home = dead_letters::home(agent, self.status.name());
         self.declare(agent, "an agent".into(), &[AgentSettings::KEYS], &[]);
         for name in &channels {
             self.component("channels", name, Self::channel);

@@ -29,6 +29,7 @@ pub(super) struct Plan {
     pub(super) groups: Vec<GroupPlan>,
     /// Where each source and sink keeps its dead letters, once it has any.
     pub(super) dead_letters: Vec<PathBuf>,
+    pub(super) dead_letter_home: PathBuf,
     pub(super) drain_timeout: Duration,
 }
 

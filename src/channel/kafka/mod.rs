@@ -87,7 +87,7 @@ impl Plan {
             context.warn(&format!("kafka.{side}.security.protocol"), cause);
         }
         let name = context.full_key("").trim_end_matches('.').replace('/', "%2F");
-        let in_home = || Some(std::env::home_dir()?.join(".flume/kafka-channel").join(name).join(&topic));
+        let in_home = || Some(context.own_default_path(format!("kafka-channel/{name}"))?.join(&topic));
         let no_home = || context.error("stateDir", "must be set, since this user has no home directory");
         let reset = settings.read_smallest.map(|smallest| if smallest { "earliest" } else { "latest" });
         let older = [("group.id", Some(&*settings.group)), ("auto.offset.reset", reset)];
