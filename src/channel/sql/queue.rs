@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::Options;
+use super::lock::LockFile;
 use super::tables::{Oldest, Tables};
 use crate::api::{
     Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Full, Limit, Take, Ticket,
@@ -24,6 +25,7 @@ const READ_BYTES: usize = 16 << 20;
 pub(super) struct SqlChannel {
     options: Options,
     id: u64,
+    lock_file: Option<LockFile>,
     /// `None` once closed. Locked before `state`.
     tables: Mutex<Option<Tables>>,
     state: Mutex<State>,
@@ -84,8 +86,9 @@ impl SqlChannel {
             state.bytes += run.bytes;
             state.offer(run.sequences);
         }
-        let (id, tables) = (tables.id as u64, Mutex::new(Some(tables)));
-        Ok(Self { options, id, tables, state: Mutex::new(state), changed: Condvar::new() })
+        let (id, lock_file) = (tables.id as u64, tables.lock_file.clone());
+        let tables = Mutex::new(Some(tables));
+        Ok(Self { options, id, lock_file, tables, state: Mutex::new(state), changed: Condvar::new() })
     }
 
     /// Runs `work` on the session. The lock on the queue ends with the session, so a lost one ends the channel.
@@ -225,7 +228,9 @@ impl Channel for SqlChannel {
     }
 
     fn check(&self) -> Result<(), ChannelError> {
-        self.state.lock().end.clone().map_or(Ok(()), Err)
+        self.state.lock().end.clone().map_or(Ok(()), Err)?;
+        // Opening it again makes a new lock file, before another agent does.
+        Ok(self.lock_file.iter().try_for_each(LockFile::check)?)
     }
 
     fn close(&self) -> Result<(), ChannelError> {

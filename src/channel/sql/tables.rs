@@ -1,19 +1,17 @@
 //! The channel's tables, and the one session that owns a queue in them.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{Options, file_name};
+use super::Options;
+use super::lock::{self, LockFile};
 use crate::api::{ComponentError, Cursor, CursorUpdate, CursorValue};
 use crate::event::{Batch, EventRef, Headers};
-use crate::fs::{At, Lock, Privacy};
-use crate::sql::{Address, Connection, Kind, Param, SqlError};
+use crate::fs::{Lock, Privacy};
+use crate::sql::{Connection, Kind, Param, SqlError};
 
 const VERSION: i64 = 1;
-/// How long PostgreSQL may take to notice that the queue's last session is gone.
-const HANDOVER: Duration = Duration::from_secs(3);
 
 /// `{bytes}` is the type of a column of bytes. Headers are stored as [`Headers::encoded`] gives them.
 const TABLES: [(&str, &str); 3] = [
@@ -49,6 +47,7 @@ pub(super) struct Tables {
     pub id: i64,
     next_sequence: u64,
     has_missed_rows: bool,
+    pub lock_file: Option<LockFile>,
     /// After the connection, so that it is released last.
     _lock: Option<Lock>,
 }
@@ -81,10 +80,21 @@ impl Tables {
             }
         };
         let (id, _) = read(&mut *connection)?;
-        let _lock = lock(options, &mut *connection, id)?;
+        let (_lock, lock_file) = lock::take(options, &mut *connection, id)?.unzip();
         // The last owner may have gone on until the lock was ours.
         let (_, next_sequence) = read(&mut *connection)?;
-        Ok(Self { connection, database, id, next_sequence, has_missed_rows: false, _lock })
+        Ok(Self { connection, database, id, next_sequence, has_missed_rows: false, lock_file, _lock })
+    }
+
+    /// Commits what `work` does, if the queue is still this session's.
+    fn transaction<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Connection) -> Result<T, SqlError>,
+    ) -> Result<T, SqlError> {
+        self.connection.transaction(|connection| {
+            self.lock_file.iter().try_for_each(LockFile::check)?;
+            work(connection)
+        })
     }
 
     /// Whether a read has found that another program deleted events.
@@ -140,7 +150,7 @@ impl Tables {
             let [id, sequence, millis] = [id, sequence as i64, millis].map(Param::Integer);
             [id, sequence, millis, Param::Bytes(event.headers.encoded()), Param::Bytes(event.body)]
         });
-        self.connection.transaction(|connection| {
+        self.transaction(|connection| {
             let columns = "logchute_event (queue, sequence, put_millis, headers, body)";
             connection.insert(columns, 5, &values.collect::<Vec<_>>())?;
             let advance = "UPDATE logchute_queue SET next_sequence = $1 WHERE id = $2";
@@ -179,6 +189,8 @@ impl Tables {
                 Ok(())
             },
         )?;
+        // Rows that a new owner has delivered are not lost, and the others are its to deliver.
+        self.lock_file.iter().try_for_each(LockFile::check)?;
         let count = (batch.len() - before) as u64;
         if sizes.len() as u64 != range.end - range.start || count != wanted.end - wanted.start {
             self.has_missed_rows = true;
@@ -196,7 +208,7 @@ impl Tables {
         cursors: &[CursorUpdate],
     ) -> Result<Option<Oldest>, SqlError> {
         let (id, bounds): (_, Vec<_>) = (self.id, ranges.iter().map(|range| self.bounds(range)).collect());
-        self.connection.transaction(|connection| {
+        self.transaction(|connection| {
             bounds.iter().try_for_each(|bounds| connection.execute(&format!("DELETE {IN_RANGE}"), bounds))?;
             update_cursors(connection, id, owner, cursors)?;
             first_from(connection, id, lowest)
@@ -250,31 +262,4 @@ fn update_cursors(
             &[key[0], key[1], key[2], Param::Integer(value.version.into()), Param::Bytes(&value.bytes)],
         )
     })
-}
-
-/// Takes the queue for this session alone: with a file beside an SQLite database, or a lock in PostgreSQL.
-fn lock(options: &Options, connection: &mut dyn Connection, id: i64) -> Result<Option<Lock>, ComponentError> {
-    let in_use = format!(
-        "{}: the queue `{}` is in use; stop the other agent, or give this channel another `queue`",
-        options.address.describe(),
-        options.queue
-    );
-    if let Address::Sqlite(path) = &options.address {
-        let path = options.fs.canonicalize(path).at("find", path)?;
-        let path = path.with_added_extension(format!("{}.lock", file_name(&options.queue)));
-        return match options.fs.lock(&path) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(ComponentError::setup(in_use)),
-            locked => Ok(Some(locked.at("lock", &path)?)),
-        };
-    }
-    let deadline = Instant::now() + HANDOVER;
-    while connection.integers("SELECT pg_try_advisory_lock($1)::int::bigint", &[Param::Integer(id)])? != [[1]]
-    {
-        if Instant::now() > deadline {
-            // It may be the session of an agent whose host died, which the server will end.
-            return Err(ComponentError::outage(in_use));
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    Ok(None)
 }
