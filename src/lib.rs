@@ -7,6 +7,8 @@ mod varint;
 
 pub mod api;
 
+#[cfg(feature = "agent")]
+mod avro;
 #[cfg(feature = "tool")]
 #[doc(hidden)]
 pub mod cli;

@@ -198,14 +198,41 @@ fn a_logical_type_does_not_change_a_schemas_hash() {
     assert_eq!(rig.events()[0].headers.get("flume.avro.schema.hash"), Some("8f5c393f1ad57572"));
 }
 
+/// A container file of records that are encoded already.
+fn one_block(schema: &str, count: usize, records: &[u8]) -> Vec<u8> {
+    let long = |number: usize| [(number << 1) as u8 | 0x80, (number >> 6) as u8 | 0x80, (number >> 13) as u8];
+    let header = [b"Obj\x01\x02\x16avro.schema", &long(schema.len())[..], schema.as_bytes(), &[0], &[7; 16]];
+    [&header.concat()[..], &long(count), &long(records.len()), records, &[7; 16]].concat()
+}
+
+#[test]
+fn deeply_nested_avro_records_are_read() {
+    let list = r#"{"type":"record","name":"L","fields":[{"name":"next","type":["null","L"]}]}"#;
+    let record = [vec![2; 100], vec![0]].concat();
+    let mut rig = Rig::spooldir(&[("deserializer", "avro")]);
+    rig.append("a", one_block(list, 2, &record.repeat(2)));
+    assert_eq!(rig.events().into_iter().map(|event| event.body).collect::<Vec<_>>(), [&record[..]; 2]);
+}
+
+#[test]
+fn a_schemas_hash_is_that_of_its_canonical_form() {
+    let schema = r#"{"namespace":"a.b","doc":"x","type":"record","name":"R","fields":[
+        {"type":{"type":"fixed","size":1,"name":"F","namespace":"c"},"name":"f","aliases":["g"]},
+        {"name":"e","type":{"type":"enum","name":"E","symbols":["X","Y"]},"default":"X"},
+        {"name":"m","type":{"type":"map","values":{"type":"array","items":["null","R","c.F","E"]}}},
+        {"name":"s","type":{"type":"string"}}]}"#;
+    let expected = Schema::parse_str(schema).unwrap().fingerprint::<apache_avro::rabin::Rabin>().to_string();
+    let mut rig = Rig::spooldir(&[("deserializer", "avro")]);
+    rig.append("a", one_block(schema, 1, &[0; 4]));
+    assert_eq!(rig.events(), [Event::new([0; 4]).with_header("flume.avro.schema.hash", &expected)]);
+}
+
 #[test]
 fn names_that_only_java_allows_are_read_and_hashed_as_they_are() {
     let schema = r#"{"type":"record","name":"Größe","namespace":"com.my-co.3m","fields":[
         {"name":"maß","type":{"type":"enum","name":"É","symbols":["ü"]}},{"name":"b","type":"É"}]}"#;
-    let length = [(schema.len() << 1) as u8 | 0x80, (schema.len() >> 6) as u8];
-    let header = [b"Obj\x01\x02\x16avro.schema", &length[..], schema.as_bytes(), &[0], &[7; 16]].concat();
     let mut rig = Rig::spooldir(&[("deserializer", "avro")]);
-    rig.append("a", [&header[..], &[2, 4, 0, 0], &[7; 16]].concat());
+    rig.append("a", one_block(schema, 1, &[0, 0]));
     assert_eq!(rig.events(), [Event::new([0, 0]).with_header("flume.avro.schema.hash", "b7ffcdc6ea9719e0")]);
 }
 

@@ -1,18 +1,18 @@
 //! Avro container files, block by block, so that a file is valid after every transaction.
 
-mod layout;
 mod location;
-mod schema;
+mod lookup;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use apache_avro::{Codec, DeflateSettings};
 
-use self::schema::Schema;
+use self::lookup::{LITERAL_HEADER, URL_HEADER};
+pub(super) use self::lookup::{LocalCopy, Schemas};
 use super::{Refusal, Serializer};
+use crate::avro::Schema;
 use crate::config::{Value, choose};
 use crate::event::EventRef;
 use crate::varint;
@@ -21,8 +21,6 @@ const EVENT_SCHEMA: &str = concat!(
     r#"{"type":"record","name":"Event","fields":["#,
     r#"{"name":"headers","type":{"type":"map","values":"string"}},{"name":"body","type":"bytes"}]}"#
 );
-const URL_HEADER: &str = "flume.avro.schema.url";
-const LITERAL_HEADER: &str = "flume.avro.schema.literal";
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
 pub(super) struct CodecName(pub Codec);
@@ -31,28 +29,6 @@ impl Value for CodecName {
     fn parse(text: &str) -> Result<Self, String> {
         let deflate = Codec::Deflate(DeflateSettings::default());
         choose(text, &[("null", Codec::Null), ("deflate", deflate), ("snappy", Codec::Snappy)]).map(Self)
-    }
-}
-
-/// The schema that `schemaURL` names.
-#[derive(Debug)]
-pub(super) struct ConfiguredSchema {
-    url: String,
-    schema: Arc<Schema>,
-}
-
-impl ConfiguredSchema {
-    pub fn load(url: String) -> Result<Self, String> {
-        let path = match location::local_path(&url) {
-            Some(path) => path,
-            None if url.contains("://") => {
-                return Err("only a local file is supported; copy the schema to this host".into());
-            }
-            None => PathBuf::from(&url),
-        };
-        let text = location::read(&path).map_err(|cause| format!("cannot read {url}: {cause}"))?;
-        let schema = Schema::parse(&text).map_err(|cause| format!("{url} is not an Avro schema: {cause}"))?;
-        Ok(Self { url, schema: Arc::new(schema) })
     }
 }
 
@@ -97,7 +73,7 @@ impl Container {
     pub fn push_record(
         &mut self,
         event: EventRef<'_>,
-        configured: Option<&ConfiguredSchema>,
+        schemas: &Schemas,
         out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         let names = [URL_HEADER, LITERAL_HEADER].map(|key| event.headers.get(key));
@@ -106,7 +82,7 @@ impl Container {
                 check_record(schema, event.body)?;
             }
             current => {
-                let schema = find_schema(names, configured).map_err(Refusal::Invalid)?;
+                let schema = schemas.find(names)?;
                 check_record(&schema, event.body)?;
                 match current {
                     Some(current) if current.json == schema.json => {}
@@ -144,41 +120,6 @@ impl Container {
         put_map(out, [("avro.schema", schema), ("avro.codec", self.codec.into())].into_iter());
         out.extend_from_slice(&self.marker);
         self.has_header = true;
-    }
-}
-
-/// Goes by the URL header, else the literal header, else the configuration, as Flume does.
-///
-/// Senders set the headers. So a URL leads to no other host, and nothing of a file but a schema reaches the
-/// output or a message. A configured schema never stands in for another URL, since it may differ.
-fn find_schema(
-    [url, literal]: [Option<&str>; 2],
-    configured: Option<&ConfiguredSchema>,
-) -> Result<Arc<Schema>, String> {
-    let from_url = url.map(|url| {
-        if let Some(configured) = configured.filter(|configured| configured.url == url) {
-            return Ok(Arc::clone(&configured.schema));
-        }
-        let path = location::local_path(url).ok_or_else(|| {
-            "it is not a file on this host; copy the schema here, and overwrite the header with its path in a \
-             `static` interceptor"
-                .to_owned()
-        })?;
-        let text = location::read(&path).map_err(|cause| cause.to_string())?;
-        Schema::parse(&text).map(Arc::new).map_err(|_| "the file is not an Avro schema".to_owned())
-    });
-    match (from_url, literal, configured) {
-        (Some(Ok(schema)), ..) => Ok(schema),
-        (_, Some(literal), _) => Schema::parse(literal)
-            .map(Arc::new)
-            .map_err(|cause| format!("its Avro schema is not valid: {cause}")),
-        (Some(Err(cause)), ..) => {
-            Err(format!("cannot read the schema that its `{URL_HEADER}` header names: {cause}"))
-        }
-        (None, None, Some(configured)) => Ok(Arc::clone(&configured.schema)),
-        (None, None, None) => Err(format!(
-            "it has no Avro schema: set the `{LITERAL_HEADER}` or `{URL_HEADER}` header, or `serializer.schemaURL`"
-        )),
     }
 }
 

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use apache_avro::Codec;
 
-use crate::config::{Choice, ConfigError, Context, Key};
+use crate::api::{ComponentError, Delivery};
+use crate::config::{Choice, ConfigError, Context, Key, Table};
 use crate::event::EventRef;
 
 crate::settings! {
@@ -22,9 +23,11 @@ crate::settings! {
         "serializer.compressionCodec" codec: avro::CodecName = "null";
         /// The size at which an Avro block ends. One also ends with each transaction.
         "serializer.syncIntervalBytes" block_bytes: usize = "2048000";
-        /// A local file with the `avro` serializer's schema, for events that carry none in the
-        /// `flume.avro.schema.literal` header.
+        /// The `avro` serializer's schema, for events that name none in a `flume.avro.schema.url` or
+        /// `flume.avro.schema.literal` header: a local file, or a URL that `localSchemas` covers.
         "serializer.schemaURL" schema_url: Option<String>;
+        /// `localSchemas.<label> = <URL> <path>` has schemas at or under that URL read from that local file or directory.
+        "serializer.localSchemas.*" copies: Table<avro::LocalCopy>;
     }
 }
 
@@ -56,7 +59,7 @@ pub struct Serializer {
     append_newline: bool,
     codec: Codec,
     block_bytes: usize,
-    schema: Option<Arc<avro::ConfiguredSchema>>,
+    schemas: Arc<avro::Schemas>,
 }
 
 /// Why an [`Encoder`] wrote nothing of an event.
@@ -68,6 +71,20 @@ pub enum Refusal {
     /// A new file can hold it. An encoder never says this of its first event.
     #[error("its Avro schema differs from that of the file being written")]
     NeedsNewFile,
+    /// It is not at fault, and may be written later: fail the transaction.
+    #[error("{0}")]
+    Outage(String),
+}
+
+impl Refusal {
+    /// Dead-letters the event at `index`, or gives the error that fails its transaction.
+    pub fn settle(self, index: usize, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        if let Self::Outage(cause) = self {
+            return Err(ComponentError::outage(cause));
+        }
+        delivery.reject(index, self.to_string());
+        Ok(())
+    }
 }
 
 impl Serializer {
@@ -81,14 +98,16 @@ impl Serializer {
         Key { names: &["sink.serializer.compressionCodec"], ..Self::KEYS[2] },
         Key { names: &["sink.serializer.syncIntervalBytes"], ..Self::KEYS[3] },
         Key { names: &["sink.serializer.schemaURL"], ..Self::KEYS[4] },
+        Key { names: &["sink.serializer.localSchemas.*"], ..Self::KEYS[5] },
     ];
 
     /// Reads `serializer` and the keys under it.
     pub fn read(context: &Context) -> Result<Self, ConfigError> {
-        let Settings { kind, append_newline, codec, block_bytes, schema_url } = Settings::read(context)?;
-        let schema = schema_url.map(avro::ConfiguredSchema::load).transpose();
-        let schema = schema.map_err(|cause| context.error("serializer.schemaURL", cause))?.map(Arc::new);
-        Ok(Self { kind, append_newline, codec: codec.0, block_bytes, schema })
+        let Settings { kind, append_newline, codec, block_bytes, schema_url, copies } =
+            Settings::read(context)?;
+        let schemas = avro::Schemas::new(copies.0.into_values().collect(), schema_url);
+        let schemas = Arc::new(schemas.map_err(|cause| context.error("serializer.schemaURL", cause))?);
+        Ok(Self { kind, append_newline, codec: codec.0, block_bytes, schemas })
     }
 
     /// Begins a file. `random` becomes the sync marker of an Avro file.
@@ -112,9 +131,7 @@ impl Encoder {
             Kind::Text => {}
             Kind::HeaderAndText => put_headers(event, out),
             Kind::AvroEvent => return self.container.push_event(event, out),
-            Kind::AvroRecord => {
-                return self.container.push_record(event, self.serializer.schema.as_deref(), out);
-            }
+            Kind::AvroRecord => return self.container.push_record(event, &self.serializer.schemas, out),
         }
         out.extend_from_slice(event.body);
         if self.serializer.append_newline {

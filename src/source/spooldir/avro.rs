@@ -2,12 +2,9 @@
 
 use std::str::FromStr;
 
-use apache_avro::rabin::Rabin;
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::{Codec, Schema};
-use md5::Digest;
-use serde_json::Value as Json;
+use apache_avro::Codec;
 
+use crate::avro::Schema;
 use crate::event::{MAX_BODY_BYTES, MAX_HEADER_BYTES};
 use crate::varint;
 
@@ -93,7 +90,7 @@ impl Container {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let header =
             Header::parse(bytes).ok_or("it is not an Avro container file, or its header is over 1 MiB")?;
-        let schema = parse_plain_schema(header.get("avro.schema").unwrap_or_default());
+        let schema = Schema::parse(header.get("avro.schema").unwrap_or_default());
         let schema = schema.map_err(|cause| format!("its Avro schema is not valid: {cause}"))?;
         let codec = header.get("avro.codec").unwrap_or("null");
         let unknown = |_| format!("its codec is `{}`, and not null, deflate or snappy", codec.escape_debug());
@@ -101,13 +98,12 @@ impl Container {
     }
 
     /// The schema's CRC-64-AVRO fingerprint, in hex.
-    pub fn schema_hash(&self) -> String {
-        let fingerprint = Rabin::digest(unescape_names(&self.schema.canonical_form()));
-        fingerprint.iter().map(|byte| format!("{byte:02x}")).collect()
+    pub fn schema_hash(&self) -> &str {
+        &self.schema.fingerprint
     }
 
-    /// Unpacks a whole block.
-    pub fn unpack(&self, mut bytes: &[u8]) -> Result<Block, String> {
+    /// Unpacks a whole block, and checks all its records.
+    pub fn unpack(&self, mut bytes: &[u8]) -> Result<Block<'_>, String> {
         let (count, data) = self.header.take_block(&mut bytes).ok_or(DAMAGED)?;
         let mut data = data.to_vec();
         self.codec.decompress(&mut data).map_err(|cause| format!("{DAMAGED}: {cause}"))?;
@@ -115,85 +111,35 @@ impl Container {
             return Err(DAMAGED.into());
         }
         let invalid = |cause| format!("an Avro record does not fit the file's schema: {cause}");
-        let reader = GenericDatumReader::builder(&self.schema).build().map_err(invalid)?;
-        let (mut rest, mut ends) = (&data[..], Vec::new());
-        for _ in 0..count {
-            reader.read_value(&mut rest).map_err(invalid)?;
-            ends.push(data.len() - rest.len());
+        let count = count as usize;
+        let lengths = self.schema.layout.records(&data, count).map(|record| record.map(<[u8]>::len));
+        if lengths.sum::<Result<usize, _>>().map_err(invalid)? != data.len() {
+            return Err(DAMAGED.into());
         }
-        if rest.is_empty() { Ok(Block { data, ends }) } else { Err(DAMAGED.into()) }
+        Ok(Block { schema: &self.schema, data, count })
     }
 }
 
-/// Logical types change no byte of a record, and must not change the fingerprint.
-fn parse_plain_schema(text: &str) -> Result<Schema, Box<dyn std::error::Error>> {
-    let mut schema: Json = serde_json::from_str(text)?;
-    let mut pending = vec![&mut schema];
-    while let Some(node) = pending.pop() {
-        match node {
-            Json::Array(items) => pending.extend(items),
-            Json::Object(members) => {
-                const PLAIN: [&str; 8] =
-                    ["type", "name", "namespace", "fields", "symbols", "items", "values", "size"];
-                members.retain(|key, _| PLAIN.contains(&key.as_str()));
-                pending.extend(members.values_mut());
-            }
-            Json::String(name) => *name = escape_name(name),
-            _ => {}
-        }
-    }
-    Ok(Schema::parse(schema)?)
-}
-
-/// Begins an escaped character, whose code follows in six hex digits.
-const ESCAPE: &str = "_esc_";
-
-/// Java writes names such as `com.my-co.Größe`, which the crate refuses.
-fn escape_name(name: &str) -> String {
-    let escape = |(at, letter): (usize, char)| {
-        let begins_part = at == 0 || name[..at].ends_with('.');
-        let is_plain =
-            letter.is_ascii_alphabetic() || "._".contains(letter) || letter.is_ascii_digit() && !begins_part;
-        if is_plain && !name[at..].starts_with(ESCAPE) {
-            letter.into()
-        } else {
-            format!("{ESCAPE}{:06x}", u32::from(letter))
-        }
-    };
-    name.char_indices().map(escape).collect()
-}
-
-fn unescape_names(mut text: &str) -> String {
-    let mut plain = String::new();
-    while let Some((before, rest)) = text.split_once(ESCAPE) {
-        let code = rest.get(..6).and_then(|digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?));
-        plain.push_str(before);
-        plain.extend(code);
-        text = if code.is_some() { &rest[6..] } else { rest };
-    }
-    plain + text
-}
-
-pub(super) struct Block {
+pub(super) struct Block<'a> {
+    schema: &'a Schema,
     data: Vec<u8>,
-    ends: Vec<usize>,
+    pub count: usize,
 }
 
-impl Block {
-    pub fn records(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let start = |index: usize| index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        self.ends.iter().enumerate().map(move |(index, end)| &self.data[start(index)..*end])
+impl Block<'_> {
+    /// They are found again, since a list of their ends could take eight times the block's size.
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        self.schema.layout.records(&self.data, self.count).map(|record| record.expect("it has been checked"))
     }
 }
 
 /// Reads a whole container file as the `avro` deserializer does.
 pub fn count_avro_records(bytes: &[u8]) -> Result<usize, String> {
     let container = Container::parse(bytes)?;
-    container.schema_hash();
     let (mut rest, mut count) = (&bytes[container.header.len..], 0);
     while !rest.is_empty() {
         let len = block_len(rest)?;
-        count += container.unpack(rest.split_off(..len).ok_or(DAMAGED)?)?.records().len();
+        count += container.unpack(rest.split_off(..len).ok_or(DAMAGED)?)?.records().count();
     }
     Ok(count)
 }

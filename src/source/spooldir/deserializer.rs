@@ -134,7 +134,7 @@ fn read_avro(
     let mut headers = HeaderBuf::new();
     headers.assign(input.headers);
     match schema_header {
-        SchemaHeader::Hash => headers.set("flume.avro.schema.hash", &container.schema_hash()),
+        SchemaHeader::Hash => headers.set("flume.avro.schema.hash", container.schema_hash()),
         SchemaHeader::Literal => {
             headers.set("flume.avro.schema.literal", container.header.get("avro.schema").unwrap_or_default());
         }
@@ -151,7 +151,7 @@ fn read_avro(
         }
         let len = len.map_err(ReadError::Content)?;
         let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
-        let (end, count) = (position_at(input, start.offset + len as u64)?, block.records().len());
+        let (end, count) = (position_at(input, start.offset + len as u64)?, block.count);
         for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {
             if feeder.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
                 feeder.send(intake, input, start, index as u64 + 1)?;

@@ -8,6 +8,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use crate::fs::is_media_error;
 
 const MAX_SCHEMA_BYTES: u64 = 1 << 20;
 
@@ -23,7 +26,7 @@ pub(super) fn local_path(url: &str) -> Option<PathBuf> {
 }
 
 /// A `%` that begins no escape stands for itself.
-fn unescape(path: &str) -> PathBuf {
+pub(super) fn unescape(path: &str) -> PathBuf {
     let (mut out, mut rest) = (Vec::new(), path.as_bytes());
     while let Some(&byte) = rest.split_off_first() {
         let digit = |index: usize| char::from(*rest.get(index)?).to_digit(16);
@@ -36,6 +39,16 @@ fn unescape(path: &str) -> PathBuf {
         }
     }
     OsString::from_vec(out).into()
+}
+
+/// Whether a failure to read is the disk's, the network's or this host's, and says nothing of the path.
+pub(super) fn may_pass(error: &io::Error) -> bool {
+    const SHORTAGES: [Errno; 4] = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::AGAIN];
+    const OF_MOUNTS: [Errno; 5] =
+        [Errno::STALE, Errno::TIMEDOUT, Errno::NOTCONN, Errno::HOSTDOWN, Errno::HOSTUNREACH];
+    is_media_error(error)
+        || Errno::from_io_error(error)
+            .is_some_and(|errno| SHORTAGES.contains(&errno) || OF_MOUNTS.contains(&errno))
 }
 
 /// Opens only an ordinary file. Reading a device, a pipe or one of the kernel's files can wait, or change something.

@@ -119,3 +119,40 @@ fn a_url_header_makes_no_connection() {
     }
     assert_eq!(server.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
+
+#[test]
+fn local_copies_stand_for_urls_and_lead_nowhere_else() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name: &str| dir.path().join(name).display().to_string();
+    std::fs::create_dir_all(path("all/v 1")).unwrap();
+    std::fs::write(path("all/v 1/a.avsc"), r#""long""#).unwrap();
+    std::fs::write(path("one"), r#""int""#).unwrap();
+    let [all, one] = [format!("hdfs://nn/s/ {}", path("all")), format!("hdfs://nn/s/b?v=2  {}", path("one"))];
+    let settings = [("serializer.localSchemas.a", &*all), ("serializer.localSchemas.b", &*one)];
+    let write = |url: &str| write_with(&settings, &Event::new([2]).with_header(URL, url));
+    assert!(holds(&write("hdfs://nn/s/v%201/a.avsc").unwrap(), "long"));
+    assert!(holds(&write("hdfs://nn/s/b?v=2").unwrap(), "int"));
+    for rest in ["/../one", "/%2e%2e%2fone", &format!("/{}", path("one")), "v 1/a.avsc"] {
+        assert!(
+            write(&format!("hdfs://nn/s{rest}")).unwrap_err().contains("serializer.localSchemas"),
+            "{rest}"
+        );
+    }
+    assert!(write("hdfs://nn/s/missing").unwrap_err().contains(URL));
+    let configured = [settings[0], ("serializer.schemaURL", "hdfs://nn/s/v%201/a.avsc")];
+    assert!(holds(&write_with(&configured, &Event::new([2])).unwrap(), "long"));
+}
+
+#[test]
+fn no_event_is_blamed_for_a_missing_copy_or_a_passing_error() {
+    let settings = [("serializer", "avro"), ("serializer.localSchemas.a", "hdfs://nn/s /no/such/directory")];
+    let mut encoder = Serializer::read(&Context::from_pairs(settings)).unwrap().begin_file(7);
+    let event = Event::new([2]).with_header(URL, "hdfs://nn/s/a.avsc");
+    assert!(matches!(encoder.push(event.view(), &mut Vec::new()), Err(Refusal::Outage(_))));
+    use rustix::io::Errno;
+    let errors = [Errno::IO, Errno::MFILE, Errno::NOENT, Errno::ACCESS, Errno::LOOP];
+    assert_eq!(
+        errors.map(|errno| super::location::may_pass(&errno.into())),
+        [true, true, false, false, false]
+    );
+}

@@ -6,6 +6,7 @@ use crate::varint;
 const MAX_DEPTH: usize = 100_000;
 /// Values can take no bytes, so a record's size alone does not bound their number.
 const MAX_VALUES: usize = 100_000;
+const MAX_VALUES_IN_A_BLOCK: usize = 10_000_000;
 const MAX_VALUES_PER_BYTE: usize = 16;
 
 /// A place in [`Layout::types`].
@@ -27,13 +28,13 @@ pub(super) enum Type {
 }
 
 #[derive(Debug)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub(super) types: Vec<Type>,
     pub(super) root: TypeId,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum RecordError {
+pub(crate) enum RecordError {
     #[error("it ends in the middle of a value")]
     Short,
     #[error("a number, a length or the index of a union or an enum is out of range")]
@@ -52,9 +53,27 @@ enum Open<'a> {
 
 impl Layout {
     /// Advances `rest` past one record.
-    pub(super) fn skip_record(&self, rest: &mut &[u8]) -> Result<(), RecordError> {
+    pub(crate) fn skip_record(&self, rest: &mut &[u8]) -> Result<(), RecordError> {
+        self.skip_within(&mut (MAX_VALUES + MAX_VALUES_PER_BYTE * rest.len()), rest)
+    }
+
+    /// The first `count` records of a block. They share one limit, so that the time is linear in its size.
+    pub(crate) fn records<'a>(
+        &self,
+        mut rest: &'a [u8],
+        count: usize,
+    ) -> impl Iterator<Item = Result<&'a [u8], RecordError>> {
+        let mut values_left = MAX_VALUES_IN_A_BLOCK + MAX_VALUES_PER_BYTE * rest.len();
+        (0..count).map(move |_| {
+            let start = rest;
+            self.skip_within(&mut values_left, &mut rest).map(|()| &start[..start.len() - rest.len()])
+        })
+    }
+
+    fn skip_within(&self, values_left: &mut usize, rest: &mut &[u8]) -> Result<(), RecordError> {
         let (mut open, mut next) = (Vec::new(), self.root);
-        for _ in 0..MAX_VALUES + MAX_VALUES_PER_BYTE * rest.len() {
+        while *values_left > 0 {
+            *values_left -= 1;
             match &self.types[next] {
                 Type::Fixed(len) => skip(rest, *len)?,
                 Type::Int => drop(take_int(rest)?),

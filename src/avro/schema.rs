@@ -1,10 +1,12 @@
-//! Reads an Avro schema for the one thing that a writer needs of it: how a record's bytes are laid out.
+//! Reads an Avro schema for what moving its records takes: how their bytes are laid out, and its fingerprint.
 //!
 //! It accepts what Java's Avro accepts in a file's header. So any name will do, and defaults and logical types,
 //! which change no byte of a record, are hardly looked at. The `apache-avro` crate is stricter in all three.
 
 use std::collections::{HashMap, HashSet};
 
+use apache_avro::rabin::Rabin;
+use md5::Digest;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -27,7 +29,7 @@ const PRIMITIVES: [(&str, Type); 8] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum SchemaError {
+pub(crate) enum SchemaError {
     #[error("it is not JSON: {0}")]
     Json(#[from] serde_json::Error),
     #[error("`{0}` is missing or has the wrong kind of value")]
@@ -45,22 +47,25 @@ pub(super) enum SchemaError {
 }
 
 #[derive(Debug)]
-pub(super) struct Schema {
+pub(crate) struct Schema {
     /// Plain JSON, for a file's header.
-    pub(super) json: String,
-    pub(super) layout: Layout,
+    pub(crate) json: String,
+    pub(crate) layout: Layout,
+    /// The CRC-64-AVRO of its Parsing Canonical Form, in little-endian hex.
+    pub(crate) fingerprint: String,
 }
 
 impl Schema {
-    pub(super) fn parse(text: &str) -> Result<Self, SchemaError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, SchemaError> {
         let text = without_comments(text);
         // Java ignores whatever follows the first value.
         let json = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(&text))?;
         let types = PRIMITIVES.into_iter().map(|(name, kind)| (name.to_owned(), kind)).collect();
-        let mut parser = Parser { types, names: HashMap::new() };
+        let mut parser = Parser { types, names: HashMap::new(), canonical: Rabin::default() };
         let root = parser.read(json, "", 0)?;
         let layout = Layout { types: parser.types.into_iter().map(|(_, kind)| kind).collect(), root };
-        Ok(Self { json: json.get().to_owned(), layout })
+        let fingerprint = parser.canonical.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { json: json.get().to_owned(), layout, fingerprint })
     }
 }
 
@@ -95,6 +100,8 @@ struct Parser {
     types: Vec<(String, Type)>,
     /// The named types, by their full names.
     names: HashMap<String, TypeId>,
+    /// The canonical form so far. It is only hashed, since full names can make it far longer than the schema.
+    canonical: Rabin,
 }
 
 impl Parser {
@@ -104,7 +111,8 @@ impl Parser {
         }
         if json.get().starts_with('"') {
             let name: String = serde_json::from_str(json.get())?;
-            return self.find(&name, space).or_else(|_| self.find(&name, ""));
+            let found = self.find(&name, space).or_else(|_| self.find(&name, ""));
+            return found.inspect(|id| self.note_reference(*id));
         }
         if json.get().starts_with('[') {
             return self.union(serde_json::from_str(json.get())?, space, depth);
@@ -113,16 +121,34 @@ impl Parser {
         let kind: String = object.get("type")?;
         let laid_out = match kind.as_str() {
             "record" | "error" | "enum" | "fixed" => return self.named(&kind, &object, space, depth),
-            "array" => Type::Array(self.read(object.get("items")?, space, depth + 1)?),
-            "map" => Type::Map(self.read(object.get("values")?, space, depth + 1)?),
-            name => return self.find(name, space),
+            "array" => Type::Array(self.collection(&kind, "items", &object, space, depth)?),
+            "map" => Type::Map(self.collection(&kind, "values", &object, space, depth)?),
+            name => return self.find(name, space).inspect(|id| self.note_reference(*id)),
         };
         Ok(self.add(kind, laid_out))
     }
 
+    /// Reads the type of an array's or a map's members.
+    fn collection(
+        &mut self,
+        kind: &str,
+        key: &'static str,
+        object: &Object<'_>,
+        space: &str,
+        depth: usize,
+    ) -> Result<TypeId, SchemaError> {
+        self.canonical.update(format!(r#"{{"type":"{kind}","{key}":"#));
+        self.read(object.get(key)?, space, depth + 1).inspect(|_| self.canonical.update("}"))
+    }
+
     fn union(&mut self, members: Vec<&RawValue>, space: &str, depth: usize) -> Result<TypeId, SchemaError> {
-        let members = members.into_iter().map(|member| self.read(member, space, depth + 1));
+        self.canonical.update("[");
+        let members = members.into_iter().enumerate().map(|(index, member)| {
+            self.canonical.update(comma_before(index));
+            self.read(member, space, depth + 1)
+        });
         let members = members.collect::<Result<Vec<_>, _>>()?;
+        self.canonical.update("]");
         if members.iter().any(|member| matches!(self.types[*member].1, Type::Union(_))) {
             return Err(SchemaError::NestedUnion);
         }
@@ -149,16 +175,21 @@ impl Parser {
         // A record's fields may name it.
         let id = self.add(name.clone(), Type::Fixed(0));
         self.names.insert(name.clone(), id);
+        self.canonical.update(format!(r#"{{"name":"{name}","type":"#));
         self.types[id].1 = match kind {
-            "fixed" => Type::Fixed(
-                object.get::<i32>("size")?.try_into().map_err(|_| SchemaError::Attribute("size"))?,
-            ),
+            "fixed" => {
+                let size: i32 = object.get("size")?;
+                self.canonical.update(format!(r#""fixed","size":{size}}}"#));
+                Type::Fixed(size.try_into().map_err(|_| SchemaError::Attribute("size"))?)
+            }
             "enum" => {
                 let symbols: Vec<String> = object.get("symbols")?;
                 check_distinct(symbols.iter())?;
                 if object.get::<String>("default").is_ok_and(|default| !symbols.contains(&default)) {
                     return Err(SchemaError::Attribute("default"));
                 }
+                let quoted: Vec<_> = symbols.iter().map(|symbol| format!(r#""{symbol}""#)).collect();
+                self.canonical.update(format!(r#""enum","symbols":[{}]}}"#, quoted.join(",")));
                 Type::Enum(symbols.len())
             }
             _ => self.record(
@@ -172,14 +203,17 @@ impl Parser {
 
     fn record(&mut self, fields: Vec<&RawValue>, space: &str, depth: usize) -> Result<Type, SchemaError> {
         let (mut names, mut types) = (Vec::<String>::new(), Vec::new());
-        for field in fields {
+        self.canonical.update(r#""record","fields":["#);
+        for (index, field) in fields.into_iter().enumerate() {
             let field = Object::parse(field, "fields")?;
             field.check("aliases", |_: Vec<String>| true)?;
             field.check("order", |order: String| {
                 ["ascending", "descending", "ignore"].contains(&order.to_lowercase().as_str())
             })?;
             names.push(field.get("name")?);
+            self.canonical.update(format!(r#"{}{{"name":"{}","type":"#, comma_before(index), names[index]));
             let id = self.read(field.get("type")?, space, depth + 1)?;
+            self.canonical.update("}");
             // A reader turns such a default into a number even if it validates nothing.
             let is_no_number = |default: String| {
                 default.trim().trim_end_matches(['f', 'F', 'd', 'D']).parse::<f64>().is_err()
@@ -192,7 +226,12 @@ impl Parser {
             types.push(id);
         }
         check_distinct(names.iter())?;
+        self.canonical.update("]}");
         Ok(Type::Record(types))
+    }
+
+    fn note_reference(&mut self, id: TypeId) {
+        self.canonical.update(format!(r#""{}""#, self.types[id].0));
     }
 
     fn find(&self, name: &str, space: &str) -> Result<TypeId, SchemaError> {
@@ -205,6 +244,10 @@ impl Parser {
         self.types.push((name, kind));
         self.types.len() - 1
     }
+}
+
+fn comma_before(index: usize) -> &'static str {
+    if index == 0 { "" } else { "," }
 }
 
 fn full_name(name: &str, space: &str) -> String {
