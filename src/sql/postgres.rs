@@ -153,7 +153,9 @@ impl Connection for Postgres {
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError> {
         let statement = self.prepare(sql)?;
         let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
-        let rows = self.driver.wait(self.client.query(&statement, &params))?;
+        // A statement keeps the types that its columns had. A row must be judged by those that they have now.
+        let rows = self.driver.wait(self.client.query(&statement, &params));
+        let rows = rows.inspect_err(|_| self.statements.clear())?;
         rows.into_iter().try_for_each(|row| each(&PostgresRow { row, database: &self.driver.database }))
     }
 

@@ -69,7 +69,8 @@ fn objection(error: &rusqlite::Error) -> Option<Objection> {
         | ffi::SQLITE_CONSTRAINT_UNIQUE => {
             // Only the message names the columns, or quotes the check.
             let rule = message.as_deref()?.split_once(": ").map_or(message.as_deref()?, |(_, rule)| rule);
-            let words = rule.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            let names = rule.split(|letter: char| !letter.is_alphanumeric() && !"_.".contains(letter));
+            let words = names.filter_map(|table_and_column| table_and_column.rsplit('.').next());
             Some(Objection::Columns(words.map(str::to_owned).collect()))
         }
         code if [ffi::SQLITE_CONSTRAINT, ffi::SQLITE_ERROR].contains(&(code & 0xff)) => {

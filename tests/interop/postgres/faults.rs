@@ -77,3 +77,15 @@ fn a_sequence_that_lags_behind_its_table_costs_no_row() {
     flow.drain(&[1; 9]).unwrap();
     assert_eq!((&flow.bodies()[..30], flow.dead()), (&lines(0..30)[..], vec![]));
 }
+
+#[test]
+fn a_column_that_is_widened_takes_wider_values_at_once() {
+    let mut flow = Flow::new(&["CREATE TABLE logs (body INTEGER)"], &[]);
+    flow.put_bodies(&["1", "3000000000"]);
+    flow.drain(&[]).unwrap();
+    flow.database.sql("ALTER TABLE logs ALTER body TYPE BIGINT");
+    flow.put_bodies(&["4000000000"]);
+    flow.drain(&[0]).unwrap();
+    assert_eq!(flow.dead(), ["3000000000"]);
+    assert_eq!(flow.bodies(), ["1", "4000000000"]);
+}
