@@ -159,3 +159,45 @@ fn no_row_is_written_to_a_file_that_was_deleted() {
     sink.drain(9).unwrap();
     assert_eq!(site.database.sql("SELECT count(*) FROM logs"), ["3"]);
 }
+
+#[test]
+fn an_agent_whose_lock_file_was_deleted_gives_way_to_the_next() {
+    let database = Database::new();
+    let subject =
+        Subject::new("jdbc", vec![("driver.url", database.url()), ("minimumRequiredSpace", "0".into())], ());
+    let delete_lock = || std::fs::remove_file(database.0.path().join("test.db.c1.lock")).unwrap();
+    let first = subject.open();
+    conformance::put(&*first, 0..3);
+    let take = conformance::take(&*first, 2);
+    delete_lock();
+    let second = subject.open();
+    assert!(take.commit("sink:k1", &[]).unwrap_err().to_string().contains("lock file"));
+    assert!(subject.factory.reopen(&first).map(drop).unwrap_err().to_string().contains("is in use"));
+    conformance::deliver(&*second, 0..1);
+
+    // Nor does it put or take, and an idle one notices too.
+    delete_lock();
+    second.put_batch(&conformance::numbered(3..4), "", &[]).unwrap_err();
+    let third = subject.factory.reopen(&second).unwrap();
+    delete_lock();
+    third.check().unwrap_err();
+    third.start_take().fill(1, usize::MAX, conformance::PATIENCE).unwrap_err();
+    conformance::deliver(&*subject.factory.reopen(&third).unwrap(), 1..3);
+}
+
+#[test]
+fn a_tables_name_is_not_taken_for_a_columns() {
+    let table = "CREATE TABLE logs (logs TEXT, tenant TEXT NOT NULL)";
+    let mut flow = Flow::new(&[table], &[("bodyColumn", "logs")]);
+    flow.put_bodies(&["a", "b"]);
+    flow.drain(refusals::A_DAY).unwrap_err();
+    assert_eq!(flow.dead(), [""; 0]);
+}
+
+#[test]
+fn puts_keep_a_reserve_for_a_disk_that_others_fill() {
+    let database = Database::new();
+    let settings = vec![("driver.url", database.url()), ("minimumRequiredSpace", (4 << 20).to_string())];
+    conformance::put(&*Subject::new("jdbc", settings, ()).open(), 0..1);
+    assert_eq!(database.0.path().join("test.db.c1.reserve").metadata().unwrap().len(), 2 << 20);
+}

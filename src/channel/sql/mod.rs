@@ -2,6 +2,7 @@
 
 mod lock;
 mod queue;
+mod reserve;
 mod tables;
 
 use std::num::{NonZeroU32, NonZeroUsize};

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -10,14 +9,14 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Options;
 use super::lock::LockFile;
+use super::reserve::Reserve;
 use super::tables::{Oldest, Tables};
 use crate::api::{
     Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Full, Limit, Take, Ticket,
     check_event_size,
 };
 use crate::event::Batch;
-use crate::fs::{At, parent_dir};
-use crate::sql::{Address, Kind, SqlError};
+use crate::sql::{Kind, SqlError};
 
 /// The most that one query reads, so that it ends within its time limit.
 const READ_BYTES: usize = 16 << 20;
@@ -26,6 +25,7 @@ pub(super) struct SqlChannel {
     options: Options,
     id: u64,
     lock_file: Option<LockFile>,
+    reserve: Option<Reserve>,
     /// `None` once closed. Locked before `state`.
     tables: Mutex<Option<Tables>>,
     state: Mutex<State>,
@@ -79,7 +79,12 @@ impl State {
 
 impl SqlChannel {
     pub fn open(options: Options) -> Result<Self, ComponentError> {
-        let mut tables = Tables::open(&options)?;
+        let mut tables = loop {
+            match Tables::open(&options) {
+                Err(_) if matches!(Reserve::of(&options), Ok(Some(reserve)) if reserve.gives_room()) => {}
+                opened => break opened?,
+            }
+        };
         let mut state = State { oldest: tables.first_from(0)?, ..State::default() };
         for run in tables.runs()? {
             state.events += run.sequences.end - run.sequences.start;
@@ -87,8 +92,16 @@ impl SqlChannel {
             state.offer(run.sequences);
         }
         let (id, lock_file) = (tables.id as u64, tables.lock_file.clone());
-        let tables = Mutex::new(Some(tables));
-        Ok(Self { options, id, lock_file, tables, state: Mutex::new(state), changed: Condvar::new() })
+        let (reserve, tables) = (Reserve::of(&options)?, Mutex::new(Some(tables)));
+        Ok(Self {
+            options,
+            id,
+            lock_file,
+            reserve,
+            tables,
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+        })
     }
 
     /// Runs `work` on the session. The lock on the queue ends with the session, so a lost one ends the channel.
@@ -129,10 +142,15 @@ impl SqlChannel {
         self.options.lost_events.fetch_add(lost, Relaxed);
     }
 
-    fn free_space(&self) -> Result<Option<(u64, &Path)>, ChannelError> {
-        let Address::Sqlite(path) = &self.options.address else { return Ok(None) };
-        let dir = parent_dir(path).unwrap_or(path);
-        Ok(Some((self.options.fs.available_space(dir).at("measure the free space in", dir)?, dir)))
+    /// Runs a transaction, again if it was rolled back on a full disk and the reserve has room to give.
+    fn with_reserve<T>(&self, mut commit: impl FnMut() -> Result<T, SqlError>) -> Result<T, SqlError> {
+        loop {
+            match commit() {
+                Err(SqlError { kind: Kind::Refused, .. }) if self.reserve.iter().any(Reserve::gives_room) => {
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Waits for room, and holds it.
@@ -141,10 +159,10 @@ impl SqlChannel {
         if count == 0 {
             return Ok(());
         }
-        if let Some((free, dir)) = self.free_space()?
-            && free.saturating_sub(batch.size() as u64) < self.options.minimum_space
+        if let Some(reserve) = &self.reserve
+            && !reserve.admits(batch.size())?
         {
-            return Err(Full::Disk { dir: dir.to_owned() }.into());
+            return Err(Full::Disk { dir: reserve.dir().to_owned() }.into());
         }
         let capacity = self.options.capacity.unwrap_or(u64::MAX);
         let is_full =
@@ -176,7 +194,7 @@ impl Channel for SqlChannel {
         self.promise_room(batch)?;
         let put = self.with_tables(|tables| {
             let (started, now) = (Instant::now(), self.options.fs.now());
-            let sequences = tables.put(batch, now, owner, cursors)?;
+            let sequences = self.with_reserve(|| tables.put(batch, now, owner, cursors))?;
             let mut state = self.state.lock();
             state.count_commit(started);
             state.promised -= count;
@@ -213,7 +231,7 @@ impl Channel for SqlChannel {
     }
 
     fn stats(&self) -> ChannelStats {
-        let free_space = self.free_space().ok().flatten().map(|(free, _)| free);
+        let free_space = self.reserve.as_ref().and_then(|reserve| reserve.free_space().ok());
         let state = self.state.lock();
         ChannelStats {
             events: state.events,
@@ -309,7 +327,7 @@ impl Take for SqlTake<'_> {
         channel.with_tables(|tables| {
             let (started, lowest) =
                 (Instant::now(), channel.state.lock().oldest.map_or(0, |(lowest, _)| lowest));
-            let oldest = tables.remove(&self.ranges, lowest, owner, cursors)?;
+            let oldest = channel.with_reserve(|| tables.remove(&self.ranges, lowest, owner, cursors))?;
             self.ranges.clear();
             let mut state = channel.state.lock();
             state.count_commit(started);
