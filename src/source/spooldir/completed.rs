@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Plan;
 use super::archive::compressed_names;
 use super::completed_list::{CompletedList, Record};
-use super::state::FileState;
+use super::state::{Content, FileState};
 use super::trouble::Trouble;
 use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
 use crate::fs::has_writer;
@@ -61,6 +61,28 @@ impl Completed {
         self.kept.remove(path);
         self.in_doubt.remove(path);
         self.list.remove(path)
+    }
+
+    /// Gives their records to the held files among `listed` whose directory has been renamed.
+    pub fn follow_held(&mut self, listed: &[(PathBuf, Metadata)]) {
+        let strays = listed.iter().filter(|(path, _)| self.plan.is_held(path));
+        let strays: HashMap<_, _> = strays.map(|(path, found)| (path.file_name(), (path, found))).collect();
+        if strays.is_empty() {
+            return;
+        }
+        let moved = self.list.paths_after(Path::new("")).filter_map(|old| {
+            let (path, found) = strays.get(&old.file_name())?;
+            let Record { origin, state } =
+                self.list.get(old).filter(|record| record.state.is_renamed_to(found))?;
+            Some((
+                old.clone(),
+                Record { origin: origin.clone(), state: state.moved_to((*path).clone(), found) },
+            ))
+        });
+        for (old, record) in moved.collect::<Vec<_>>() {
+            self.forget(&old);
+            self.list.insert(record);
+        }
     }
 
     /// Notes that `path` has been renamed or removed.
@@ -144,9 +166,16 @@ impl Completed {
 
     /// Forgets a file that is gone, unless it was written to and then compressed in place.
     fn follow_into_archive(&mut self, path: &Path) -> io::Result<Option<(PathBuf, Metadata)>> {
-        let modified = self.list.get(path).map(|record| record.state.bookmark.modified);
-        for name in compressed_names(path) {
-            let found = if_found(self.plan.environment.fs.metadata(&name))?;
+        let is_readable =
+            |state: &&FileState| self.plan.settings.decompress && state.content == Content::Plain;
+        let state = self.list.get(path).map(|record| &record.state).filter(is_readable);
+        let modified = state.map(|state| state.bookmark.modified);
+        for name in compressed_names(path).filter(|_| modified.is_some()) {
+            let found = match self.plan.environment.fs.metadata(&name) {
+                // The extension has made it longer than any name.
+                Err(error) if error.kind() == ErrorKind::InvalidFilename => None,
+                other => if_found(other)?,
+            };
             if let Some(found) = found.filter(|found| Some(Stamp::of(found.modified)) > modified)
                 && let Some(Record { origin, state }) = self.forget(path)
             {

@@ -62,6 +62,7 @@ impl Tracking {
     /// Lists the spool, and examines completed files. `is_open` says which files are being read.
     pub fn list(&mut self, is_open: impl Fn(&Path) -> bool) -> Result<Listing, FileError> {
         let listed = listing::list(&self.plan, &self.completed, &mut self.trouble)?;
+        self.completed.follow_held(&listed);
         let is_open = |path: &Path| is_open(path) || self.completed.kept(path).is_some();
         let mut left = Vec::new();
         for departure in self.cursors.relocate(&self.plan, &listed, is_open, &mut self.trouble) {

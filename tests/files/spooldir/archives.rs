@@ -233,3 +233,17 @@ fn an_archive_that_cannot_be_renamed_is_unpacked_once() {
     rig.disk.inject(Fault::io_error(Op::Read).on("a.gz").within(12..20));
     assert_eq!((rig.read(), spooled(&rig)), (String::new(), vec!["a.gz.COMPLETED".into()]));
 }
+
+#[test]
+fn a_completed_file_that_cannot_be_followed_into_its_archive_is_left_alone() {
+    let as_it_is = [("deserializer", "blob"), ("decompress", "false")];
+    for (settings, bytes) in [(&[][..], pack("gz", "one\n")), (&as_it_is, b"one".to_vec())] {
+        let mut rig = Rig::spooldir(settings);
+        rig.append("a", &bytes);
+        assert_eq!(rig.read(), "one\n");
+        rig.wait_millis(3_600_000);
+        rig.append("a.COMPLETED.xz", pack("xz", &bytes));
+        rig.remove("a.COMPLETED");
+        assert_eq!((rig.events(), lost_bytes(&rig), rig.problems()), (vec![], 0, 0));
+    }
+}

@@ -280,3 +280,17 @@ fn a_real_writer_keeps_its_file_and_its_unfinished_line_until_it_closes() {
     let is_file = |entry: std::io::Result<std::fs::DirEntry>| entry.unwrap().path().is_file();
     agent.wait_until("the file is deleted", || !std::fs::read_dir(dir.join("in")).unwrap().any(is_file));
 }
+
+#[test]
+fn a_hidden_file_whose_directory_is_renamed_is_not_read_again() {
+    let mut rig = Rig::spooldir(&[DELETE, ("recursiveDirectorySearch", "true")]);
+    rig.append("a", "one\n");
+    assert_eq!(rig.read(), "one\n");
+    let (name, moved) = (held(&rig).remove(0), Path::new("/in/sub"));
+    rig.disk.fs().create_dir(moved, logchute::fs::Privacy::Umask).unwrap();
+    rig.rename(&name, &format!("sub/{name}"));
+    rig.append(&format!("sub/{name}"), "two\n");
+    assert_eq!(rig.read(), "two\n");
+    rig.wait_millis(HOUR);
+    assert_eq!((rig.read(), names(&rig.disk, "/in/sub")), (String::new(), vec![]));
+}

@@ -1,9 +1,11 @@
 //! Files that cannot be read fail `/health`, and files that go away unread are counted.
 
+use logchute::api::Environment;
+use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::sim::{Fault, Op};
 
 use super::{lost_bytes, stall};
-use crate::rig::{Rig, memory_channel, text};
+use crate::rig::{Rig, memory_channel, source, text};
 
 #[test]
 fn a_file_is_a_stall_for_as_long_as_it_cannot_be_read_or_completed() {
@@ -68,4 +70,20 @@ fn late_bytes_that_were_seen_are_counted_if_their_file_goes_before_it_is_quiet()
     rig.poll();
     rig.remove("a.COMPLETED");
     assert_eq!((rig.read(), lost_bytes(&rig)), (String::new(), 5));
+}
+
+#[test]
+fn removing_a_completed_file_with_the_longest_name_is_no_trouble() {
+    let (dir, environment, channel) =
+        (tempfile::tempdir().unwrap(), Environment::new("r1"), memory_channel(9));
+    let path = dir.path().join("n".repeat(255 - ".COMPLETED".len()));
+    std::fs::write(&path, "").unwrap();
+    let settings = [("spoolDir", dir.path().to_str().unwrap()), ("quietPeriod", "0")];
+    let mut spooldir = source("spooldir", &settings, &environment);
+    let intake = ChannelProcessor::new(&environment, vec![Link::new("c1", channel)]).unwrap();
+    spooldir.start(&intake).unwrap();
+    spooldir.poll(&intake).unwrap();
+    std::fs::remove_file(path.with_extension("COMPLETED")).unwrap();
+    spooldir.poll(&intake).unwrap();
+    assert!(environment.stalls.oldest().is_none());
 }
