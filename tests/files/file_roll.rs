@@ -125,6 +125,21 @@ fn each_avro_schema_gets_its_own_file() {
     assert_eq!(rig.disk.files().iter().map(count).collect::<Vec<_>>(), [1, 2]);
 }
 
+#[test]
+fn events_wait_for_a_schema_that_cannot_be_read_now() {
+    let dir = tempfile::tempdir().unwrap();
+    let copy = dir.path().join("a.avsc");
+    let setting = format!("hdfs://nn/a.avsc {}", copy.display());
+    let mut rig = Rig::new(&[("sink.serializer", "avro"), ("sink.serializer.localSchemas.a", &setting)]);
+    let record = |key, value| Event::new([2]).with_header(key, value);
+    let by_url = record("flume.avro.schema.url", "hdfs://nn/a.avsc");
+    assert!(!rig.deliver(&[record("flume.avro.schema.literal", "\"int\""), by_url]));
+    std::fs::write(copy, "\"int\"").unwrap();
+    assert!(rig.deliver(&[]));
+    let count = |path| apache_avro::Reader::new(&rig.disk.read(path).unwrap()[..]).unwrap().flatten().count();
+    assert_eq!(rig.disk.files().iter().map(count).collect::<Vec<_>>(), [2]);
+}
+
 /// Cursors that a test can tamper with.
 #[derive(Default)]
 struct Cursors(RefCell<Vec<Cursor>>);

@@ -187,9 +187,7 @@ impl Sink for FileRoll {
                 output = self.take_or_create(delivery.store)?;
                 pushed = output.push(event);
             }
-            if let Err(refusal) = pushed {
-                delivery.reject(index, refusal.to_string());
-            }
+            pushed.or_else(|refusal| refusal.report(index, delivery))?;
         }
         delivery.cursors.push(output.end_batch());
         if !delivery.more_follows {

@@ -85,9 +85,7 @@ impl Session {
                 Ok(()) => self.place(shared, &bucket, event, now_millis)?,
                 Err(reason) => Err(Refusal::Invalid(reason)),
             };
-            if let Err(refusal) = placed {
-                delivery.reject(index, refusal.to_string());
-            }
+            placed.or_else(|refusal| refusal.report(index, delivery))?;
         }
         for file in self.open.values_mut().chain(&mut self.rolled).filter(|file| file.is_in_batch()) {
             file.end_batch()?;

@@ -78,7 +78,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// Dead-letters the event at `index`, or gives the error that fails its transaction.
-    pub fn settle(self, index: usize, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    pub fn report(self, index: usize, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         if let Self::Outage(cause) = self {
             return Err(ComponentError::outage(cause));
         }
