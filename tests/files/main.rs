@@ -4,11 +4,19 @@
 mod support;
 
 mod adoption;
+mod archives;
 mod costs;
 mod crashes;
 mod file_roll;
+mod generations;
+mod histories;
+mod last_lines;
+mod losses;
 mod real_agent;
+mod real_rig;
+mod resuming;
 mod rig;
 mod rotation;
 mod spooldir;
 mod taildir;
+mod unfilled;

@@ -1,5 +1,6 @@
 //! A source on the simulated disk, stepped by hand into a memory channel.
 
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +48,21 @@ pub fn memory_channel(capacity: u64) -> Arc<dyn Channel> {
 /// Lines such as `a-7`, each padded to 40 bytes with its line feed.
 pub fn text(name: &str, numbers: Range<usize>) -> String {
     numbers.map(|number| format!("{:.<39}\n", format!("{name}-{number}"))).collect()
+}
+
+pub const PACKINGS: [&str; 4] = ["gz", "zst", "xz", "bz2"];
+
+/// An archive in the format that has this extension.
+pub fn pack(extension: &str, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let (bytes, mut packed) = (bytes.as_ref(), Vec::new());
+    match extension {
+        "gz" => flate2::read::GzEncoder::new(bytes, flate2::Compression::fast()).read_to_end(&mut packed),
+        "zst" => zstd::stream::read::Encoder::new(bytes, 1).unwrap().read_to_end(&mut packed),
+        "xz" => liblzma::read::XzEncoder::new(bytes, 0).read_to_end(&mut packed),
+        _ => bzip2::read::BzEncoder::new(bytes, bzip2::Compression::fast()).read_to_end(&mut packed),
+    }
+    .unwrap();
+    packed
 }
 
 pub fn count_from_env(variable: &str, default: u64) -> u64 {
@@ -100,6 +116,12 @@ impl Rig {
 
     pub fn copy(&self, from: &str, to: &str) {
         self.write(to, self.disk.read(format!("/in/{from}")).unwrap());
+    }
+
+    /// Replaces a file by an archive in the format that the new name has.
+    pub fn pack(&self, from: &str, to: &str) {
+        self.write(to, pack(to.rsplit('.').next().unwrap(), self.disk.read(format!("/in/{from}")).unwrap()));
+        self.remove(from);
     }
 
     pub fn rename(&self, from: &str, to: &str) {
@@ -176,6 +198,26 @@ impl Rig {
     /// Those events' bodies, each with a line feed.
     pub fn read(&mut self) -> String {
         self.events().into_iter().map(|event| String::from_utf8(event.body).unwrap() + "\n").collect()
+    }
+
+    /// What comes while a minute passes.
+    pub fn read_for_a_minute(&mut self) -> String {
+        (0..6).map(|_| (self.wait_millis(9000), self.read()).1).collect()
+    }
+
+    /// Stops the source, and gives it other settings.
+    pub fn reconfigure(&mut self, settings: Settings<'_>) {
+        self.stop();
+        self.source = source("taildir", settings, &self.environment);
+    }
+
+    pub fn lost_bytes(&self) -> u64 {
+        self.environment.counters.lost_byte_values().iter().map(|(_, count)| count).sum()
+    }
+
+    /// The message of the oldest stall.
+    pub fn stall(&self) -> Option<String> {
+        self.environment.stalls.oldest().map(|(stall, _)| stall.message)
     }
 
     /// How many files have a cursor.

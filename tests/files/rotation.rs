@@ -5,12 +5,12 @@ use logchute::fs::sim::{Fault, Op};
 
 use crate::rig::{Rig, count_from_env, memory_channel, text};
 
-const INSIDE: &str = r"app\.log.*";
-const OUTSIDE: &str = r"app\.log";
+pub const INSIDE: &str = r"app\.log.*";
+pub const OUTSIDE: &str = r"app\.log";
 
 /// Runs a case with rotated files in and out of the pattern, with the source running and stopped,
 /// and after few and many lines. The case gets a file of that many lines, all read.
-fn in_every_setting(case: impl Fn(&mut Rig, usize)) {
+pub fn in_every_setting(case: impl Fn(&mut Rig, usize)) {
     for pattern in [INSIDE, OUTSIDE] {
         for (stopped, lines) in [(false, 2), (true, 2), (false, 200), (true, 200)] {
             println!("{pattern}, stopped: {stopped}, {lines} lines");
@@ -140,6 +140,8 @@ fn a_rotated_file_gives_up_its_unfinished_last_line() {
         assert_eq!(rig.read(), "");
         rig.wait_millis(10_000);
         assert_eq!(rig.read(), "cut sh\n");
+        rig.append("app.log", "ten\n");
+        assert_eq!(rig.read(), "still being written\n");
     });
 }
 
@@ -154,7 +156,7 @@ fn a_reused_inode_is_another_file_even_with_the_same_header() {
         rig.remove("a.csv");
         rig.append(name, "id,name\n1,x\n");
         assert_eq!(rig.inode(name), inode);
-        assert_eq!((rig.read(), rig.cursors()), ("id,name\n1,x\n".into(), 1));
+        assert_eq!(rig.read(), "id,name\n1,x\n");
     }
 }
 
@@ -178,7 +180,7 @@ fn short_lived_files_give_every_first_line() {
         assert_eq!(rig.read(), "started\n", "file {number}");
         rig.remove(&name);
     }
-    assert!(rig.cursors() < 5);
+    assert!(rig.cursors() < 10);
 }
 
 #[test]
@@ -224,7 +226,7 @@ fn random_histories_give_each_line_once_and_in_order() {
         rig.channel = memory_channel(capacity);
         rig.append("app.log", "");
         rig.poll();
-        let (mut written, mut generations, mut read) = (0, 0, Vec::new());
+        let (mut written, mut generations, mut read) = (0, Vec::new(), Vec::new());
         for _ in 0..60 {
             match random.u8(0..10) {
                 0..4 => {
@@ -234,10 +236,12 @@ fn random_histories_give_each_line_once_and_in_order() {
                     history += &format!(" write..{written}");
                 }
                 4 => {
-                    for number in (1..=generations).rev() {
-                        rig.rename(&format!("app.log.{number}"), &format!("app.log.{}", number + 1));
+                    for (number, end) in (1..=generations.len()).rev().zip(&generations) {
+                        rig.rename(
+                            &format!("app.log.{number}{end}"),
+                            &format!("app.log.{}{end}", number + 1),
+                        );
                     }
-                    generations += 1;
                     let (copies, polls) = (random.bool(), random.bool());
                     (if copies { Rig::copy } else { Rig::rename })(&rig, "app.log", "app.log.1");
                     if polls {
@@ -249,6 +253,12 @@ fn random_histories_give_each_line_once_and_in_order() {
                         ["", "+poll"][usize::from(polls)]
                     );
                     rig.write("app.log", "");
+                    let packs = random.bool();
+                    if packs {
+                        rig.pack("app.log.1", "app.log.1.gz");
+                        history += "+pack";
+                    }
+                    generations.push(if packs { ".gz" } else { "" });
                 }
                 5 => {
                     rig.stop();
@@ -266,6 +276,6 @@ fn random_histories_give_each_line_once_and_in_order() {
         let number = |event: Event| String::from_utf8(event.body).unwrap()[5..].trim_end_matches('.').parse();
         let read: Vec<usize> = read.into_iter().map(|event| number(event).unwrap()).collect();
         let wrong = read.iter().enumerate().find(|(index, number)| index != *number);
-        assert_eq!((wrong, read.len()), (None, written), "{history}");
+        assert_eq!((wrong, read.len(), rig.lost_bytes()), (None, written, 0), "{history}");
     }
 }

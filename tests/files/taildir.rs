@@ -14,7 +14,7 @@ fn written_position(rig: &Rig) -> u64 {
 
 #[test]
 fn an_unfinished_line_waits_for_its_end_also_across_a_restart() {
-    let mut rig = Rig::taildir("a", &[]);
+    let mut rig = Rig::taildir("a", &[("unfinishedLine", "wait")]);
     let long = "x".repeat(5000);
     rig.append("a", "one\ntw");
     assert_eq!(rig.read(), "one\n");
@@ -90,10 +90,11 @@ fn a_set_line_length_splits() {
 }
 
 #[test]
-fn unreadable_and_compressed_files_are_reported_once_and_block_nothing() {
+fn unreadable_files_are_reported_once_and_block_nothing() {
     let mut rig = Rig::taildir(".*", &[]);
+    rig.poll();
     rig.append("closed", "late\n");
-    rig.append("old.gz", b"\x1f\x8b\x08\0\nbinary\n");
+    rig.append("old.zip", b"PK\x03\x04\nbinary\n");
     rig.append("open", "early\n");
     rig.disk.inject(Fault::denied(Op::Open).on("closed"));
     assert_eq!((rig.read(), rig.read(), rig.problems()), ("early\n".into(), String::new(), 2));
@@ -132,6 +133,27 @@ fn max_batch_count_makes_files_take_turns() {
     rig.append("a", "a1\na2\na3\na4\na5\n");
     rig.append("b", "b1\nb2\nb3\n");
     assert_eq!(rig.read().replace('\n', " "), "a1 a2 b1 b2 a3 a4 b3 a5 ");
+}
+
+#[test]
+fn a_backlog_takes_turns_with_other_logs_and_keeps_its_successor_waiting() {
+    let mut rig = Rig::taildir(r".*\.log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    rig.append("big.log", text("a", 0..100));
+    rig.poll();
+    rig.rename("big.log", "big.log.1");
+    rig.append("big.log", text("a", 100..101));
+    rig.append("small.log", "urgent\n");
+    let mut read = Vec::new();
+    for _ in 0..15 {
+        read.extend(rig.take().into_iter().map(|event| String::from_utf8(event.body).unwrap() + "\n"));
+        rig.wait_millis(1000);
+        rig.poll();
+    }
+    let urgent = read.iter().position(|line| line == "urgent\n").unwrap();
+    read.remove(urgent);
+    assert!(urgent <= 30, "it came after {urgent} lines");
+    assert_eq!(read.concat(), text("a", 0..101));
 }
 
 #[test]

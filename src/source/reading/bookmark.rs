@@ -11,12 +11,12 @@ use crate::fs::{File, Metadata};
 use crate::varint;
 
 /// How many bytes at the start of a file are checked. Part of the stored format.
-pub(super) const HEAD_BYTES: usize = 1024;
+pub(crate) const HEAD_BYTES: usize = 1024;
 /// How many bytes before the offset are checked. Part of the stored format.
-pub(super) const TAIL_BYTES: usize = 4096;
+pub(crate) const TAIL_BYTES: usize = 4096;
 
 /// A time, in nanoseconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Stamp(pub u64);
 
 impl Stamp {
@@ -28,6 +28,10 @@ impl Stamp {
     /// When a file was created, where its file system says.
     pub fn of_birth(metadata: &Metadata) -> Option<Self> {
         metadata.created.map(Self::of)
+    }
+
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_nanos().try_into().unwrap_or(u64::MAX)))
     }
 
     /// The time between the two, whichever is first, so that a clock that is set back stalls nothing.
@@ -45,11 +49,8 @@ pub(crate) struct Position {
 }
 
 impl Position {
-    /// One that fits no file: at this offset both checksums would be of the same byte.
-    pub const NOWHERE: Self = Self { offset: 1, head: 0, tail: 1 };
-
     /// `head` begins the file and `before` ends at `offset`; each is as long as is checked, or longer.
-    pub(super) fn new(offset: u64, head: &[u8], before: &[u8]) -> Self {
+    pub fn new(offset: u64, head: &[u8], before: &[u8]) -> Self {
         let head = &head[..offset.min(head.len().min(HEAD_BYTES) as u64) as usize];
         let tail = &before[before.len().saturating_sub(TAIL_BYTES)..];
         Self { offset, head: crc32fast::hash(head), tail: crc32fast::hash(tail) }
@@ -73,6 +74,21 @@ impl Position {
     pub fn is_distinctive(self) -> bool {
         self.offset >= HEAD_BYTES as u64
     }
+
+    /// Whether it is distinctive, and its file begins as `head` does.
+    pub fn has_head(self, head: &[u8]) -> bool {
+        self.is_distinctive() && head.get(..HEAD_BYTES).is_some_and(|head| crc32fast::hash(head) == self.head)
+    }
+
+    pub fn put(self, bytes: &mut Vec<u8>) {
+        let numbers = [self.offset, self.head.into(), self.tail.into()];
+        numbers.into_iter().for_each(|number| varint::put(bytes, number));
+    }
+
+    pub fn take(bytes: &mut &[u8]) -> Option<Self> {
+        let mut next = || varint::take(bytes);
+        Some(Self { offset: next()?, head: next()?.try_into().ok()?, tail: next()?.try_into().ok()? })
+    }
 }
 
 /// The contents of a file's cursor. It has no device number, since those change at a reboot.
@@ -87,10 +103,12 @@ pub(crate) struct Bookmark {
     pub records: u64,
     /// Whether its writer has moved on to another file.
     pub rotated: bool,
+    /// What else the source keeps about the file.
+    pub extra: Vec<u8>,
 }
 
 impl Bookmark {
-    /// Version 1: the path, then the numbers as varints, in the order of [`encode`](Self::encode).
+    /// Version 1: the path, then the numbers as varints, in the order of [`encode`](Self::encode), then `extra`.
     pub const VERSION: u8 = 1;
 
     /// The start of a file.
@@ -112,30 +130,28 @@ impl Bookmark {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.path.as_os_str().len() + 56);
+        let mut bytes = Vec::with_capacity(self.path.as_os_str().len() + 56 + self.extra.len());
         varint::put_bytes(&mut bytes, self.path.as_os_str().as_bytes());
-        let Position { offset, head, tail } = self.position;
         let identity = [self.inode, self.created.unwrap_or_default().0, self.modified.0];
-        let place = [offset, head.into(), tail.into(), self.records, self.rotated.into()];
-        identity.into_iter().chain(place).for_each(|number| varint::put(&mut bytes, number));
+        identity.into_iter().for_each(|number| varint::put(&mut bytes, number));
+        self.position.put(&mut bytes);
+        [self.records, self.rotated.into()].into_iter().for_each(|number| varint::put(&mut bytes, number));
+        bytes.extend(&self.extra);
         bytes
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let path = OsStr::from_bytes(varint::take_bytes(&mut bytes)?).into();
-        let mut next = || varint::take(&mut bytes);
+        let rest = &mut bytes;
         Some(Self {
             path,
-            inode: next()?,
-            created: Some(Stamp(next()?)).filter(|created| created.0 > 0),
-            modified: Stamp(next()?),
-            position: Position {
-                offset: next()?,
-                head: next()?.try_into().ok()?,
-                tail: next()?.try_into().ok()?,
-            },
-            records: next()?,
-            rotated: next()? == 1,
+            inode: varint::take(rest)?,
+            created: Some(Stamp(varint::take(rest)?)).filter(|created| created.0 > 0),
+            modified: Stamp(varint::take(rest)?),
+            position: Position::take(rest)?,
+            records: varint::take(rest)?,
+            rotated: varint::take(rest)? == 1,
+            extra: rest.to_vec(),
         })
     }
 
@@ -173,6 +189,7 @@ mod tests {
             position: Position::new(2, b"x\nmore", b"x\n"),
             records: 3,
             rotated: true,
+            extra: Vec::new(),
         };
         let check = b"\x9f\x90\xa8\xb7\x04";
         let stored = [&b"\x02/a\xac\x02\x01\x02\x02"[..], check, check, b"\x03\x01"].concat();

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use super::bookmark::{HEAD_BYTES, TAIL_BYTES};
 use super::feeder::CHUNK_BYTES;
 use super::lines::Scratch;
+use super::zero_runs::{find_zeros, may_be_unfilled};
 use super::{Feeder, Input, LineError, LineFormat, Position, Progress, ReadError};
 use crate::api::Intake;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
@@ -20,6 +21,19 @@ const MAX_READ_BYTES: usize = MAX_BODY_BYTES + 8;
 const COMPRESSED: [&[u8]; 6] =
     [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"PK\x03\x04", b"\x04\x22\x4d\x18", b"BZh91AY&SY"];
 
+pub(crate) fn is_compressed(head: &[u8]) -> bool {
+    COMPRESSED.iter().any(|magic| head.starts_with(magic))
+}
+
+/// How far a read of a growing file got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reached {
+    More,
+    End,
+    /// Zeros that begin at this offset, and may yet be filled.
+    Zeros(u64),
+}
+
 pub(crate) struct LineReader {
     buffer: Vec<u8>,
     splitter: Splitter,
@@ -30,7 +44,7 @@ struct Splitter {
     /// The key that lets a line be split, for messages.
     length_key: &'static str,
     offset_header: bool,
-    skips_holes: bool,
+    is_tailing: bool,
     headers: HeaderBuf,
     scratch: Scratch,
 }
@@ -55,13 +69,13 @@ impl LineReader {
     pub fn new(format: LineFormat, length_key: &'static str) -> Self {
         let (headers, scratch) = Default::default();
         let splitter =
-            Splitter { format, length_key, offset_header: false, skips_holes: false, headers, scratch };
+            Splitter { format, length_key, offset_header: false, is_tailing: false, headers, scratch };
         Self { buffer: Vec::new(), splitter }
     }
 
     /// Prepares for files that are being written, and says whether lines get the `byteoffset` header.
     pub fn tailing(self, offset_header: bool) -> Self {
-        Self { splitter: Splitter { offset_header, skips_holes: true, ..self.splitter }, ..self }
+        Self { splitter: Splitter { offset_header, is_tailing: true, ..self.splitter }, ..self }
     }
 
     /// Sends about one chunk of lines.
@@ -71,10 +85,23 @@ impl LineReader {
         feeder: &mut Feeder,
         intake: &dyn Intake,
     ) -> Result<Progress, ReadError> {
+        let reached = self.read_to_zeros(input, None, feeder, intake)?;
+        Ok(if reached == Reached::More { Progress::More } else { Progress::CaughtUp })
+    }
+
+    /// Like [`read`](Self::read), but with `settled_to` it stops at a run of zeros. Before that offset they
+    /// will not be filled any more, so a short run there is part of its line.
+    pub fn read_to_zeros(
+        &mut self,
+        input: &mut Input<'_>,
+        settled_to: Option<u64>,
+        feeder: &mut Feeder,
+        intake: &dyn Intake,
+    ) -> Result<Reached, ReadError> {
         if self.is_still_unfinished(input)? {
-            return Ok(Progress::CaughtUp);
+            return Ok(Reached::End);
         }
-        let progress = self.read_growing(input, feeder, intake);
+        let progress = self.read_growing(input, settled_to, feeder, intake);
         if self.buffer.len() > 2 * CHUNK_BYTES {
             (self.buffer, self.splitter.scratch) = Default::default();
         }
@@ -84,15 +111,24 @@ impl LineReader {
     /// The position after the last whole line. Where that is far back, the end will do.
     pub fn last_line_start(&mut self, file: &dyn File, len: u64) -> io::Result<Option<Position>> {
         const SEARCHED_BYTES: u64 = 1 << 16;
-        let mut head = [0; 4];
-        let count = file.read_full_at(&mut head, 0)?;
-        let format = self.splitter.format.after_mark(&head[..count]).0;
+        let format = self.format_of(file)?;
         let base = len.saturating_sub(SEARCHED_BYTES) & !1;
         let bytes = sized(&mut self.buffer, (len - base) as usize);
         let count = file.read_full_at(bytes, base)?;
         let next = |from: &usize| Some(format.find_line_feed(&bytes[..count], *from)? + format.unit());
         let start = std::iter::successors(Some(0), next).last().unwrap_or(0);
         Position::capture(file, if start == 0 && base > 0 { len } else { base + start as u64 })
+    }
+
+    /// The position of the character that holds the byte at `offset`, unless the file is shorter.
+    pub fn position_at(&self, file: &dyn File, offset: u64) -> io::Result<Option<Position>> {
+        Position::capture(file, offset - offset % self.format_of(file)?.unit() as u64)
+    }
+
+    fn format_of(&self, file: &dyn File) -> io::Result<LineFormat> {
+        let mut head = [0; 4];
+        let count = file.read_full_at(&mut head, 0)?;
+        Ok(self.splitter.format.after_mark(&head[..count]).0)
     }
 
     /// Looks only at what was added to a long unfinished line, so that it is not read again and again.
@@ -107,30 +143,40 @@ impl LineReader {
         // One byte back, for a UTF-16 line feed that was half written.
         let bytes = sized(&mut self.buffer, added as usize + 1);
         let count = input.file.read_full_at(bytes, input.scanned_to - 1)?;
-        Ok(memchr::memchr(b'\n', &bytes[..count]).is_none())
+        Ok(memchr::memchr(b'\n', &bytes[..count]).is_none() && !may_be_unfilled(&bytes[..count]))
     }
 
     fn read_growing(
         &mut self,
         input: &mut Input<'_>,
+        settled_to: Option<u64>,
         feeder: &mut Feeder,
         intake: &dyn Intake,
-    ) -> Result<Progress, ReadError> {
+    ) -> Result<Reached, ReadError> {
         let (from, mut wanted) = (input.bookmark.position.offset, CHUNK_BYTES);
         loop {
             let mut head = [0; HEAD_BYTES];
-            let chunk = load(input, wanted, &mut head, &mut self.buffer)?;
+            let mut chunk = load(input, wanted, &mut head, &mut self.buffer)?;
+            let zeros = settled_to.and_then(|settled_to| {
+                let unit = self.splitter.format.after_mark(chunk.head).0.unit();
+                let ends_file = chunk.base + chunk.bytes.len() as u64 >= input.len;
+                find_zeros(chunk.bytes, chunk.start, unit, settled_to.saturating_sub(chunk.base), ends_file)
+            });
+            chunk.bytes = &chunk.bytes[..zeros.unwrap_or(chunk.bytes.len())];
             self.splitter.send_lines(&chunk, input, feeder, intake)?;
             let (end, offset) = (chunk.base + chunk.bytes.len() as u64, input.bookmark.position.offset);
             if end - offset >= MAX_READ_BYTES as u64 {
                 return Err(self.splitter.explain(LineError::TooLong(MAX_BODY_BYTES)));
             }
+            if zeros.is_some() {
+                return Ok(if input.puts_left > 0 { Reached::Zeros(end) } else { Reached::More });
+            }
             let is_last = end >= input.len || end - from < wanted as u64;
             if is_last && (input.puts_left > 0 || offset == end) {
-                return Ok(Progress::CaughtUp);
+                return Ok(Reached::End);
             }
             if offset > from {
-                return Ok(Progress::More);
+                return Ok(Reached::More);
             }
             wanted = (wanted * 4).min(MAX_READ_BYTES);
         }
@@ -164,7 +210,7 @@ fn load<'a>(
     if count < start || chunk.position(start) != position {
         return Err(ReadError::Changed);
     }
-    if position.offset == 0 && COMPRESSED.iter().any(|magic| head.starts_with(magic)) {
+    if position.offset == 0 && is_compressed(head) {
         return Err(ReadError::Content("it is compressed; unpack it, or leave it out of the pattern".into()));
     }
     Ok(chunk)
@@ -180,8 +226,11 @@ impl Splitter {
     ) -> Result<(), ReadError> {
         let (format, mark_len) = self.format.after_mark(chunk.head);
         let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
-        let mut next =
-            (chunk.start + self.hole_len(chunk, &format)).max(if chunk.base == 0 { mark_len } else { 0 });
+        let first = if chunk.base == 0 { mark_len.min(chunk.bytes.len()) } else { 0 };
+        let mut next = chunk.start.max(first);
+        if self.is_tailing && next > first {
+            next += late_line_end(chunk.bytes, next, &format);
+        }
         let mut outcome = Ok(());
         while input.puts_left > 0
             && let Some(line) = format.split(&chunk.bytes[next..], 0, at_end)
@@ -210,14 +259,6 @@ impl Splitter {
         outcome.map_err(|error| self.explain(error))
     }
 
-    /// After a copytruncate, a writer that does not append leaves zeros up to its old offset.
-    fn hole_len(&self, chunk: &Chunk<'_>, format: &LineFormat) -> usize {
-        if !self.skips_holes || format.unit() > 1 || !chunk.head.starts_with(&[0; 4]) {
-            return 0;
-        }
-        chunk.bytes.iter().take_while(|byte| **byte == 0).count().saturating_sub(chunk.start)
-    }
-
     fn explain(&self, error: LineError) -> ReadError {
         ReadError::Content(match error {
             LineError::TooLong(_) => format!("{error}; set `{}` to split such lines", self.length_key),
@@ -227,6 +268,16 @@ impl Splitter {
             }
         })
     }
+}
+
+/// The length of the line end at `start`, if its line has been sent without it.
+fn late_line_end(bytes: &[u8], start: usize, format: &LineFormat) -> usize {
+    let unit = format.unit();
+    if format.find_line_feed(&bytes[..start], start.saturating_sub(unit)).is_some() {
+        return 0;
+    }
+    let line = format.split(&bytes[start..bytes.len().min(start + 2 * unit)], 0, false);
+    line.filter(|line| line.text == 0).map_or(0, |line| line.whole)
 }
 
 fn decimal(number: u64, digits: &mut [u8; 20]) -> &str {

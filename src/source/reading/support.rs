@@ -49,11 +49,6 @@ impl Problems {
         &self.source
     }
 
-    /// How many have been reported.
-    pub fn count(&self) -> u64 {
-        self.failures.get()
-    }
-
     pub fn report(&mut self, path: &Path, problem: impl Display) {
         const REMEMBERED: usize = 100_000;
         let problem = problem.to_string();

@@ -1,309 +1,215 @@
-//! The files being followed, found by key, path or inode, with a bounded number of them open.
+//! The record of one generation: what is stored about it, and what is known of it in this run.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
+use super::rotation::{Style, origins};
+use super::writers::Writer;
+use super::zeros::{Zeros, data_len};
+use crate::fs::{File, Metadata};
+use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, may_be_unfilled};
+use crate::varint;
 
-use super::rotation::next_name;
-use crate::api::CursorUpdate;
-use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
-use crate::source::reading::{Bookmark, Position, Stamp};
+/// Why a file has a record. The numbers are stored. All but the first have their position at the file's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    Read = 0,
+    /// It is named like a generation, but is older than the source, or another program's file.
+    Ignored = 1,
+    /// It repeats another file, and stands in for that if that is cut or deleted.
+    Copy = 2,
+    /// It may be such a copy. If the other file stays, it is read after all.
+    Lookalike = 3,
+}
 
-/// Names a followed file and its cursor. Older files have lower keys.
-pub(super) type Key = u64;
-
-const MAX_OPEN_FILES: u64 = 256;
-
-/// One file's contents, wherever they move. The bookmark's path is their last name within a group.
+/// One generation's contents, wherever they move. The bookmark's path is their last name within a group.
+#[derive(Default)]
 pub(super) struct Followed {
     pub bookmark: Bookmark,
+    /// The log that it is a generation of.
+    pub log: PathBuf,
+    /// Where that log leads, if it is a symbolic link.
+    pub target: Option<PathBuf>,
+    pub role: Role,
+    /// Whether it is an archive. Offsets and `len` then count unpacked bytes.
+    pub is_packed: bool,
+    /// Whether it has been given up. The record stays a while, in case the contents come back.
+    pub is_gone: bool,
+    pub len: u64,
+    /// The end of the file when it was last seen, which tells more about it than an early position.
+    /// In an archive this is the end of the packed bytes.
+    pub seen: Position,
+    /// Whether there were zeros just before that end, which may be filled.
+    pub seen_zeros: bool,
+    /// When its contents were last written before they were first copied. An archive may be given that time.
+    pub written: Option<Stamp>,
+
     /// `None` if the configuration no longer covers it.
     pub group: Option<usize>,
-    /// `None` until it has been seen in this run.
-    pub id: Option<FileId>,
-    pub len: u64,
+    /// What `stat` last said; `None` until it has been seen in this run.
+    pub found: Option<Metadata>,
+    /// Its first bytes, while it is open.
+    pub head: Vec<u8>,
     /// When it was last seen to change, move or vanish.
     pub active: Stamp,
+    /// A time of modification since which the file is known not to have been cut.
+    pub uncut_since: Stamp,
+    /// Whether its inode was seen to hold something else.
+    pub was_cut: bool,
     pub synced_len: u64,
+    /// No line ends between the position and here.
     pub scanned_to: u64,
-    /// Its end when last seen, for as long as the bookmark is too early to show a truncation.
-    pub glimpse: Position,
+    pub zeros: Zeros,
+    /// Whether a writer held it open, and when that was asked.
+    pub writer: Option<(Writer, Stamp)>,
+    /// Whether no more is expected, so that an unfinished last line counts.
+    pub is_finished: bool,
     /// Whether reading it failed, and the next survey is to look again.
     pub retry: bool,
-    /// Whether what follows the bookmark cannot become an event.
-    pub stuck: bool,
-    path: Option<PathBuf>,
-    handle: Option<Arc<dyn File>>,
+    /// Why what follows the position cannot become an event.
+    pub stuck: Option<String>,
 }
 
 impl Followed {
-    /// Where it is now, unless it is missing.
-    pub fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
+    pub fn new(name: PathBuf, log: PathBuf, metadata: &Metadata) -> Self {
+        Self { bookmark: Bookmark::new(name, metadata), log, ..Self::default() }
     }
 
-    /// A path for messages.
-    pub fn name(&self) -> &Path {
-        self.path().unwrap_or(&self.bookmark.path)
-    }
-
-    pub fn handle(&self) -> Option<&Arc<dyn File>> {
-        self.handle.as_ref()
-    }
-
-    pub fn take_glimpse(&mut self, file: &dyn File) -> io::Result<()> {
-        if !self.bookmark.position.is_distinctive() {
-            self.glimpse = Position::capture(file, self.len)?.unwrap_or(Position::NOWHERE);
+    /// A bookmark from Flume or an earlier release has no `extra`.
+    pub fn restore(bookmark: Bookmark, is_log: impl Fn(&Path) -> bool) -> Self {
+        let (log, len) = (bookmark.path.clone(), bookmark.position.offset);
+        let mut file = Self { log, len, uncut_since: bookmark.modified, bookmark, ..Self::default() };
+        if file.decode_extra().is_none() && file.bookmark.rotated {
+            let mut origins = origins(&file.log).into_iter();
+            let origin = origins.find(|(origin, style)| *style != Style::Loose && is_log(origin));
+            file.log = origin.map_or(file.log, |(origin, _)| origin);
         }
-        Ok(())
+        file
     }
 
-    /// Whether the glimpse shows a truncation that the bookmark cannot.
-    pub fn was_cut(&self, file: &dyn File) -> io::Result<bool> {
-        Ok(!self.bookmark.position.is_distinctive() && !self.glimpse.fits(file)?)
+    fn decode_extra(&mut self) -> Option<()> {
+        let rest = &mut &self.bookmark.extra[..];
+        let roles = [Role::Read, Role::Ignored, Role::Copy, Role::Lookalike];
+        let mut next = || varint::take(rest);
+        let role = roles.into_iter().nth(next()?.try_into().ok()?)?;
+        let (is_packed, is_gone, seen_zeros) = (next()? == 1, next()? == 1, next()? == 1);
+        let (len, written, seen) = (next()?, next()?, Position::take(rest)?);
+        let mut path = || {
+            let bytes = varint::take_bytes(rest)?;
+            Some((!bytes.is_empty()).then(|| PathBuf::from(OsStr::from_bytes(bytes))))
+        };
+        let (log, target) = (path()?, path()?);
+        (self.role, self.is_packed, self.is_gone, self.len, self.seen) =
+            (role, is_packed, is_gone, len, seen);
+        (self.seen_zeros, self.written) = (seen_zeros, (written > 0).then_some(Stamp(written)));
+        (self.log, self.target) = (log.unwrap_or_else(|| self.bookmark.path.clone()), target);
+        Some(())
     }
 
+    /// Brings the bookmark's `extra` up to date: the role, three flags, the length, `written`, `seen`, and then the log and its target.
+    pub fn stored(&mut self) -> &mut Bookmark {
+        let flags = [self.is_packed, self.is_gone, self.seen_zeros].map(u64::from);
+        let measures = [self.data_len(), self.written.unwrap_or_default().0];
+        let log = Some(&self.log).filter(|log| log.as_os_str() != self.bookmark.path.as_os_str());
+        let extra = &mut self.bookmark.extra;
+        extra.clear();
+        [self.role as u64]
+            .into_iter()
+            .chain(flags)
+            .chain(measures)
+            .for_each(|number| varint::put(extra, number));
+        self.seen.put(extra);
+        for path in [log, self.target.as_ref()] {
+            varint::put_bytes(extra, path.map_or(&[], |path| path.as_os_str().as_bytes()));
+        }
+        &mut self.bookmark
+    }
+
+    pub fn position(&self) -> Position {
+        self.bookmark.position
+    }
+
+    /// Its length without the zeros at its end.
+    pub fn data_len(&self) -> u64 {
+        self.zeros.trailing().filter(|_| !self.is_packed).unwrap_or(self.len)
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.role == Role::Read && self.group.is_some() && !self.is_gone
+    }
+
+    pub fn unread_bytes(&self) -> u64 {
+        if self.is_wanted() { self.data_len().saturating_sub(self.position().offset) } else { 0 }
+    }
+
+    /// Whether a turn at reading may bring something.
     pub fn has_unread(&self) -> bool {
-        self.len > self.bookmark.position.offset && self.group.is_some() && !self.stuck
+        self.len > self.position().offset && self.is_wanted() && self.stuck.is_none()
     }
 
     /// Whether what is unread may be more than an unfinished line.
     pub fn has_unseen(&self) -> bool {
-        self.has_unread() && self.len > self.scanned_to
+        self.unread_bytes() > 0 && self.data_len() > self.scanned_to
     }
 
-    /// Whether no more is expected, so that an unfinished last line counts.
-    pub fn is_finished(&self, now: Stamp, idle_timeout: Duration) -> bool {
-        const LAST_WRITES: Duration = Duration::from_secs(10);
-        (self.bookmark.rotated || self.path.is_none())
-            && now.distance(self.active) >= idle_timeout.min(LAST_WRITES)
-    }
-}
-
-pub(super) struct Files {
-    all: BTreeMap<Key, Followed>,
-    by_path: HashMap<PathBuf, Key>,
-    by_inode: BTreeSet<(u64, Key)>,
-    missing: BTreeSet<Key>,
-    open: BTreeSet<Key>,
-    max_open: usize,
-    next_key: Key,
-    /// Those whose cursors are to be stored or deleted.
-    unsaved: BTreeSet<Key>,
-    /// Those to read in the next round.
-    pub ready: BTreeSet<Key>,
-}
-
-impl Files {
-    pub fn new() -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self {
-            all: BTreeMap::new(),
-            by_path: HashMap::new(),
-            by_inode: BTreeSet::new(),
-            missing: BTreeSet::new(),
-            open: BTreeSet::new(),
-            max_open: (descriptors / 8).clamp(2, MAX_OPEN_FILES) as usize,
-            next_key: 1,
-            unsaved: BTreeSet::new(),
-            ready: BTreeSet::new(),
-        }
+    /// Where it was seen to end, if that says more than the position.
+    pub fn seen_beyond(&self) -> Option<Position> {
+        Some(self.seen).filter(|seen| !self.is_packed && seen.offset > self.position().offset)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &Followed)> {
-        self.all.iter().map(|(key, file)| (*key, file))
+    /// Whether a plain file has all that was read and seen of this one.
+    pub fn is_intact(&self, file: &dyn File) -> io::Result<bool> {
+        Ok(self.position().fits(file)? && self.seen_beyond().map_or(Ok(true), |seen| seen.fits(file))?)
     }
 
-    pub fn contains(&self, key: Key) -> bool {
-        self.all.contains_key(&key)
+    /// Notes that something has happened to the file, so that more may follow.
+    pub fn touch(&mut self, now: Stamp) {
+        (self.active, self.writer, self.is_finished) = (now, None, false);
     }
 
-    pub fn at(&self, path: &Path) -> Option<Key> {
-        self.by_path.get(path).copied()
+    /// Forgets what reading has shown of the bytes after the position.
+    pub fn rewind(&mut self) {
+        (self.synced_len, self.scanned_to, self.zeros, self.stuck) = (0, 0, Zeros::default(), None);
     }
 
-    pub fn with_inode(&self, inode: u64) -> Vec<Key> {
-        self.by_inode.range((inode, 0)..=(inode, Key::MAX)).map(|(_, key)| *key).collect()
-    }
-
-    pub fn missing(&self) -> Vec<Key> {
-        self.missing.iter().copied().collect()
-    }
-
-    /// Adds a file as missing, under its stored key or a new one.
-    pub fn insert(&mut self, key: Option<Key>, bookmark: Bookmark, group: Option<usize>, now: Stamp) -> Key {
-        let key = key.unwrap_or(self.next_key);
-        self.next_key = self.next_key.max(key.saturating_add(1));
-        self.by_inode.insert((bookmark.inode, key));
-        self.missing.insert(key);
-        let (id, path, handle) = (None, None, None);
-        let (len, synced_len, scanned_to, glimpse, retry, stuck) = Default::default();
-        let file = Followed {
-            bookmark,
-            group,
-            id,
-            len,
-            active: now,
-            synced_len,
-            scanned_to,
-            glimpse,
-            retry,
-            stuck,
-            path,
-            handle,
-        };
-        self.all.insert(key, file);
-        key
-    }
-
-    /// Records that the file is at `path`, perhaps as a copy with another inode.
-    pub fn attach(&mut self, key: Key, path: PathBuf, metadata: &Metadata, now: Stamp) {
-        if self[key].id != Some(metadata.id) {
-            self.close(key);
-            self[key].synced_len = 0;
-        }
-        self.by_inode.remove(&(self[key].bookmark.inode, key));
-        self.by_inode.insert((metadata.id.inode, key));
-        self.by_path.insert(path.clone(), key);
-        self.missing.remove(&key);
-        let file = &mut self[key];
-        file.bookmark.identify(metadata);
-        (file.id, file.path, file.active) = (Some(metadata.id), Some(path), now);
-        self.note(key, metadata, now);
-    }
-
-    /// Records the file's length and time, and queues it if there is more to read.
-    pub fn note(&mut self, key: Key, metadata: &Metadata, now: Stamp) {
-        let file = &mut self[key];
-        if metadata.len < file.len {
-            (file.synced_len, file.scanned_to, file.stuck) = (0, 0, false);
-        }
-        if metadata.len != file.len {
-            file.active = now;
-        }
-        (file.len, file.retry) = (metadata.len, false);
-        file.bookmark.modified = Stamp::of(metadata.modified);
-        if file.has_unread() {
-            self.ready.insert(key);
-        }
-    }
-
-    /// Records that the file is no longer where it was. If it is open, it can still be read.
-    pub fn detach(&mut self, key: Key, now: Stamp) {
-        self[key].active = now;
-        if let Some(path) = self[key].path.take() {
-            self.by_path.remove(&path);
-        }
-        self.missing.insert(key);
-    }
-
-    pub fn forget(&mut self, key: Key) {
-        self.detach(key, Stamp::default());
-        self.close(key);
-        self.by_inode.remove(&(self[key].bookmark.inode, key));
-        self.missing.remove(&key);
-        self.ready.remove(&key);
-        self.all.remove(&key);
-        self.unsaved.insert(key);
-    }
-
-    /// Gives a file the highest key, so that it is read after all others.
-    pub fn move_to_back(&mut self, key: Key) {
-        let Some(file) = self.all.remove(&key) else { return };
-        let new = self.next_key;
-        self.next_key += 1;
-        self.by_inode.remove(&(file.bookmark.inode, key));
-        self.by_inode.insert((file.bookmark.inode, new));
-        self.by_path.extend(file.path.clone().map(|path| (path, new)));
-        for keys in [&mut self.missing, &mut self.open, &mut self.ready] {
-            if keys.remove(&key) {
-                keys.insert(new);
+    /// Records the file's time and, unless it is an archive, its length.
+    pub fn measure(&mut self, metadata: &Metadata, now: Stamp) {
+        if !self.is_packed && metadata.len != self.len {
+            if metadata.len < self.len {
+                self.rewind();
             }
+            self.len = metadata.len;
+            self.touch(now);
         }
-        if file.has_unread() {
-            self.ready.insert(new);
+        self.bookmark.modified = Stamp::of(metadata.modified);
+        if !self.position().is_distinctive() {
+            self.uncut_since = self.bookmark.modified;
         }
-        self.all.insert(new, file);
-        self.unsaved.extend([key, new]);
+        (self.found, self.retry) = (Some(*metadata), false);
     }
 
-    /// The open file; `None` if it is missing, or its path now names another.
-    pub fn open(&mut self, key: Key, fs: &dyn FileSystem) -> io::Result<Option<Arc<dyn File>>> {
-        let file = &self[key];
-        let (None, Some(path), Some(id)) = (&file.handle, &file.path, file.id) else {
-            return Ok(file.handle.clone());
-        };
-        let Some(handle) = open_as(fs, path, id)? else { return Ok(None) };
-        if self.open.len() >= self.max_open {
-            self.close_spare_files();
+    /// Records how the file begins, and how it ends at the length that was last measured.
+    pub fn glimpse(&mut self, file: &dyn File, keeps_head: bool) -> io::Result<()> {
+        let whole = self.found.map_or(0, |found| found.len);
+        let len = if self.role == Role::Read && !self.is_packed { data_len(file, whole)? } else { whole };
+        let (mut head, mut tail) = ([0; HEAD_BYTES], [0; TAIL_BYTES]);
+        let head = &mut head[..len.min(HEAD_BYTES as u64) as usize];
+        let tail = &mut tail[..len.min(TAIL_BYTES as u64) as usize];
+        let count = file.read_full_at(head, 0)? + file.read_full_at(tail, len - tail.len() as u64)?;
+        if count < head.len() + tail.len() {
+            // It has just been cut, which the next survey finds.
+            self.retry = true;
+            return Ok(());
         }
-        if self.open.len() < self.max_open {
-            self.open.insert(key);
-            self[key].handle = Some(Arc::clone(&handle));
+        let end = Position::new(len, head, tail);
+        (self.seen, self.seen_zeros) = (end, !self.is_packed && may_be_unfilled(tail));
+        if self.role != Role::Read && !self.is_packed {
+            self.bookmark.position = end;
         }
-        Ok(Some(handle))
-    }
-
-    /// Closes the quarter that is least needed. One that has no name could not be opened again.
-    fn close_spare_files(&mut self) {
-        let open = self.open.iter().map(|key| (&self[*key], *key));
-        let spare = open.filter(|(file, _)| file.path.is_some() || !file.has_unread());
-        let mut spare: Vec<_> = spare.map(|(file, key)| (file.has_unseen(), file.active, key)).collect();
-        spare.sort_unstable();
-        spare.into_iter().take(self.max_open.div_ceil(4)).for_each(|(.., key)| self.close(key));
-    }
-
-    pub fn close(&mut self, key: Key) {
-        self.open.remove(&key);
-        self[key].handle = None;
-    }
-
-    pub fn mark_unsaved(&mut self, key: Key) {
-        self.unsaved.insert(key);
-    }
-
-    /// The changes to cursors since [`mark_saved`](Self::mark_saved).
-    pub fn unsaved(&self) -> Vec<CursorUpdate> {
-        let update = |key: &Key| match self.all.get(key) {
-            Some(file) => file.bookmark.cursor(key.to_string()),
-            None => CursorUpdate::delete(key.to_string()),
-        };
-        self.unsaved.iter().map(update).collect()
-    }
-
-    pub fn mark_saved(&mut self) {
-        self.unsaved.clear();
-    }
-}
-
-/// Opens the file `id`, if it is still at `path` or has just been renumbered.
-pub(super) fn open_as(fs: &dyn FileSystem, path: &Path, id: FileId) -> io::Result<Option<Arc<dyn File>>> {
-    for path in std::iter::successors(Some(path.to_owned()), |path| next_name(path)).take(3) {
-        // Opening anything else could block, as a pipe does.
-        if if_found(fs.metadata(&path))?.is_some_and(|found| found.id == id)
-            && let Some(file) = if_found(fs.open(&path, Open::Read))?
-            && file.metadata()?.id == id
-        {
-            return Ok(Some(file.into()));
-        }
-    }
-    Ok(None)
-}
-
-impl std::ops::Index<Key> for Files {
-    type Output = Followed;
-
-    fn index(&self, key: Key) -> &Followed {
-        &self.all[&key]
-    }
-}
-
-impl std::ops::IndexMut<Key> for Files {
-    fn index_mut(&mut self, key: Key) -> &mut Followed {
-        self.all.get_mut(&key).expect("a key in use names a followed file")
+        self.head = if keeps_head && !self.is_packed { head.to_vec() } else { Vec::new() };
+        Ok(())
     }
 }

@@ -15,11 +15,16 @@ pub(super) struct Groups {
     /// The patterns in each directory, each with the number of its group.
     patterns: BTreeMap<PathBuf, Vec<(usize, Regex)>>,
     headers: Vec<HeaderBuf>,
+    /// Further directories that rotated files are moved to.
+    pub archive_dirs: Vec<PathBuf>,
 }
 
 impl Groups {
     pub fn new(settings: &Settings, context: &Context, fs: &dyn FileSystem) -> Result<Self, ConfigError> {
-        let mut groups = Self { patterns: BTreeMap::new(), headers: Vec::new() };
+        let archive_dirs = settings.archive_dirs.iter().flat_map(|dirs| &dirs.0);
+        let archive_dirs = archive_dirs.map(|dir| absolute(fs, dir.as_ref(), context, "archiveDirs"));
+        let archive_dirs = archive_dirs.collect::<Result<_, _>>()?;
+        let mut groups = Self { patterns: BTreeMap::new(), headers: Vec::new(), archive_dirs };
         for (number, name) in settings.groups.0.iter().enumerate() {
             let key = format!("filegroups.{name}");
             let path = settings.patterns.0.get(name);
@@ -46,6 +51,22 @@ impl Groups {
 
     pub fn directories(&self) -> impl Iterator<Item = &Path> {
         self.patterns.keys().map(PathBuf::as_path)
+    }
+
+    pub fn has_directory(&self, dir: &Path) -> bool {
+        self.patterns.contains_key(dir)
+    }
+
+    /// Changes when the configuration covers other files. It is stored.
+    pub fn checksum(&self) -> u32 {
+        let patterns =
+            self.patterns.iter().flat_map(|(dir, all)| all.iter().map(|(_, one)| dir.join(one.as_str())));
+        let mut hasher = crc32fast::Hasher::new();
+        for path in patterns.chain(self.archive_dirs.iter().cloned()) {
+            hasher.update(path.as_os_str().as_bytes());
+            hasher.update(&[0]);
+        }
+        hasher.finalize()
     }
 
     /// The first group that `path` is in.

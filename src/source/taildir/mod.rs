@@ -1,16 +1,28 @@
 //! The `taildir` source.
 //!
-//! A *survey* compares names on disk with the files being followed, and decides which file is which.
-//! The files that it finds changed are then read in turns, oldest first. Each has a cursor.
+//! A *log* is a name that a file group matches. Its *generations* are the files that have had that name, or
+//! were copied or packed from one that had it. Each generation on disk has a record, which is also its cursor,
+//! and which knows it by its contents: the inode only says where to look first. So a generation without a
+//! record is one that has not been read.
+//!
+//! A *survey* compares the disk with the records. The files that it finds changed are read in turns.
 
+mod archives;
+mod files;
 mod flume_positions;
 mod followed;
 mod groups;
 mod hints;
+mod idle;
 mod position_file;
+mod resume;
 mod rotation;
 mod survey;
 mod tailer;
+mod troubles;
+mod turns;
+mod writers;
+mod zeros;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
@@ -22,7 +34,7 @@ use self::groups::Groups;
 use self::tailer::Tailer;
 use super::reading::{Charset, DecodeErrorPolicy};
 use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
-use crate::config::{ConfigError, Context, Millis, SourceType, Table, Words};
+use crate::config::{Choice, ConfigError, Context, Millis, SourceType, Table, Words};
 
 /// The types that this module registers.
 pub const TYPES: &[SourceType] = &[SourceType {
@@ -42,19 +54,26 @@ crate::settings! {
         "filegroups.*" patterns: Table;
         /// Headers for a group's events, as `headers.<group>.<key>`.
         "headers.*" headers: Table;
-        /// Where positions are copied to, in Flume's format. It is read only when the channel has none.
+        /// Directories that rotated files are moved to, other than those at or below the files' own.
+        "archiveDirs" archive_dirs: Option<Words>;
+        /// Where positions are copied to, in Flume's format. It is read only when the channel has none,
+        /// or older ones.
         /// Unset, `~/.flume/taildir_position.json`.
         "positionFile" position_file: Option<PathBuf>;
         /// Milliseconds between writes of the position file.
         "writePosInterval" write_interval: Millis = "3000";
         /// Whether to pass over what the files hold when the source starts for the first time.
         "skipToEnd" skip_to_end: bool = "false";
-        /// Milliseconds after which a file that does not grow is closed.
+        /// Milliseconds after which a file that does not grow is closed, and its unfinished last line is
+        /// delivered unless a writer holds it open.
         "idleTimeout" idle_timeout: Millis = "120000";
+        /// What to do with that line where it cannot be known whether a writer holds the file open:
+        /// `deliver` it, or `wait` for its line feed or a rotation.
+        "unfinishedLine" unfinished_line: UnfinishedLine = "deliver";
         /// The most events in a transaction; unset, what is ready.
         "batchSize" batch_size: Option<NonZeroUsize>;
-        /// The most transactions from one file before the next has its turn; unset, what it held when its
-        /// turn began.
+        /// The most transactions from one file before the next has its turn; a turn also ends after
+        /// 8 MiB or a second.
         "maxBatchCount" max_batch_count: Option<NonZeroU64>;
         /// Whether events get a header with their file's path.
         "fileHeader" file_header: bool = "false";
@@ -73,6 +92,16 @@ crate::settings! {
         /// a file makes the source read it again from its start.
         "syncInput" sync_input: bool = "true";
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum UnfinishedLine {
+    Deliver,
+    Wait,
+}
+
+impl Choice for UnfinishedLine {
+    const CHOICES: &'static [(&'static str, Self)] = &[("deliver", Self::Deliver), ("wait", Self::Wait)];
 }
 
 /// All that stays the same from one start to the next.

@@ -1,60 +1,75 @@
-//! Positions outside the channel, for a channel that has none: a new one, or a memory channel after a restart.
+//! Positions outside the channel, for a channel that has none, or older ones.
 //!
 //! `positionFile` stays in Flume's format, so that Flume and other tools can read it. That format cannot
-//! tell a file from a later one with the same inode, so the whole bookmarks go in a companion file.
+//! tell a file from a later one with the same inode, so the whole records go in a companion file.
+//! Several sources may share the first; each has a companion of its own.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
 use super::Plan;
+use super::files::Files;
 use super::flume_positions::{FlumePosition, Generations, parse_flume_positions};
-use super::followed::{Files, Key};
+use super::followed::Role;
+use super::resume::{Lineage, Positions};
 use crate::api::ComponentError;
-use crate::fs::{At, FileSystem, Privacy, if_found, parent_dir};
+use crate::fs::{At, Privacy, if_found, parent_dir};
 use crate::source::reading::{Bookmark, Problems, Stamp};
 use crate::varint;
 
-/// The companion is this, the bookmarks' version, the snapshot's time, each key and bookmark, and a CRC-32 of all that.
+/// The companion is this, its version, the lineage, each key and bookmark, and a CRC-32 of all that.
+/// Version 1 has only the snapshot's time in place of the lineage.
 const MAGIC: &[u8] = b"logchute positions\n";
+const VERSION: u8 = 2;
+/// How the position file begins unless Flume has written it since. Flume reads this, and writes no space.
+const OPENING: &[u8] = b"[ ";
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
-/// The contents of both files at one moment.
+/// Held while a position file is read, merged and replaced.
+static WRITING: Mutex<()> = Mutex::new(());
+
+/// A source's positions at one moment.
 pub(super) struct Snapshot {
-    flume: Vec<u8>,
+    entries: Vec<FlumePosition>,
     companion: Vec<u8>,
 }
 
 impl Snapshot {
-    /// `files` has all that there were at the time `taken`.
-    pub fn of(files: &Files, taken: Stamp) -> Self {
-        let mut companion = [MAGIC, &[Bookmark::VERSION]].concat();
-        varint::put(&mut companion, taken.0);
+    pub fn of(files: &mut Files, lineage: Lineage) -> Self {
+        let mut companion = [MAGIC, &[VERSION]].concat();
+        varint::put_bytes(&mut companion, &lineage.encode());
         let mut entries = Vec::new();
-        for (key, file) in files.iter() {
+        for key in files.keys() {
             varint::put(&mut companion, key);
-            varint::put_bytes(&mut companion, &file.bookmark.encode());
-            let (inode, pos) = (file.bookmark.inode, file.bookmark.position.offset);
-            entries.extend(file.path().map(|path| FlumePosition {
+            varint::put_bytes(&mut companion, &files[key].stored().encode());
+            let file = &files[key];
+            let (inode, pos) = (file.bookmark.inode, file.position().offset);
+            let place = files.place(key).filter(|_| file.role == Role::Read && !file.is_packed);
+            entries.extend(place.map(|path| FlumePosition {
                 inode,
                 pos,
                 file: path.to_string_lossy().into(),
             }));
         }
         companion.extend(crc32fast::hash(&companion).to_le_bytes());
-        Self { flume: serde_json::to_vec(&entries).expect("numbers and strings are JSON"), companion }
+        Self { entries, companion }
     }
 }
 
-/// Flume's file has no time and no keys.
-#[derive(Default)]
-pub(super) struct Loaded {
-    pub taken: Option<Stamp>,
-    pub bookmarks: Vec<(Option<Key>, Bookmark)>,
+/// The entries of a position file that fit their files.
+pub(super) struct Flume {
+    pub written: Stamp,
+    pub bookmarks: Vec<Bookmark>,
 }
 
 pub(super) struct PositionFile {
     path: PathBuf,
     companion: PathBuf,
+    /// The checksum of what was last written, and the other sources' entries in it.
+    written: Option<u32>,
+    foreign: Vec<FlumePosition>,
 }
 
 impl PositionFile {
@@ -62,12 +77,13 @@ impl PositionFile {
         // Sources that leave `positionFile` unset share it.
         let owner = plan.environment.name.replace('/', "_");
         let path = plan.position_file.clone()?;
-        Some(Self { companion: path.with_added_extension(format!("{owner}.logchute")), path })
+        let companion = path.with_added_extension(format!("{owner}.logchute"));
+        Some(Self { path, companion, written: None, foreign: Vec::new() })
     }
 
     /// A failure is reported and changes nothing else: the positions written before still hold.
-    pub fn write(&self, fs: &dyn FileSystem, snapshot: &Snapshot, problems: &mut Problems) -> bool {
-        let written = self.replace(fs, snapshot);
+    pub fn write(&mut self, plan: &Plan, snapshot: &Snapshot, problems: &mut Problems) -> bool {
+        let written = self.replace(plan, snapshot);
         let succeeded = problems.check("write the position file", &self.path, written).is_some();
         if succeeded {
             problems.clear(&self.path);
@@ -75,41 +91,85 @@ impl PositionFile {
         succeeded
     }
 
-    fn replace(&self, fs: &dyn FileSystem, snapshot: &Snapshot) -> io::Result<()> {
-        let dir = parent_dir(&self.path).unwrap_or(&self.path);
+    fn replace(&mut self, plan: &Plan, snapshot: &Snapshot) -> io::Result<()> {
+        let fs = &*plan.environment.fs;
         if !fs.exists(&self.path)? {
-            fs.create_dirs(dir, Privacy::Umask)?;
+            fs.create_dirs(parent_dir(&self.path).unwrap_or(&self.path), Privacy::Umask)?;
         }
         // In this order, since the first file alone would be taken for Flume's, and is trusted too far.
         fs.replace_file(&self.companion, &snapshot.companion, Privacy::Umask)?;
-        fs.replace_file(&self.path, &snapshot.flume, Privacy::Umask)
+        let _writing = WRITING.lock();
+        let before = if_found(fs.read_file(&self.path, MAX_FILE_BYTES))?.unwrap_or_default();
+        if self.written != Some(crc32fast::hash(&before)) {
+            // What cannot be parsed is of no use to any other source either.
+            self.foreign = parse_flume_positions(&before).unwrap_or_default();
+            let ours: std::collections::HashSet<&str> =
+                snapshot.entries.iter().map(|entry| &*entry.file).collect();
+            self.foreign.retain(|entry| {
+                let path = entry.path();
+                !ours.contains(&*entry.file)
+                    && plan.groups.find(&path).is_none()
+                    && !matches!(fs.exists(&path), Ok(false))
+            });
+        }
+        let entries: Vec<_> = snapshot.entries.iter().chain(&self.foreign).collect();
+        let list = serde_json::to_vec(&entries).expect("numbers and strings are JSON");
+        let bytes = [OPENING, &list[1..]].concat();
+        fs.replace_file(&self.path, &bytes, Privacy::Umask)?;
+        self.written = Some(crc32fast::hash(&bytes));
+        Ok(())
     }
 
-    /// Where to resume; `None` if nothing says that this source has run before.
-    pub fn load(&self, plan: &Plan, problems: &mut Problems) -> Result<Option<Loaded>, ComponentError> {
+    /// The positions that this source wrote, and those that Flume may have written since.
+    pub fn load(
+        &self,
+        plan: &Plan,
+        has_cursors: bool,
+        problems: &mut Problems,
+    ) -> Result<(Option<Positions>, Option<Flume>), ComponentError> {
         let fs = &*plan.environment.fs;
-        let read = |path: &Path| if_found(fs.read_file(path, MAX_FILE_BYTES)).at("read", path);
-        // Deleting the position file starts afresh, as in Flume.
-        let Some(flume) = read(&self.path)? else { return Ok(None) };
-        let (path, loaded) = match read(&self.companion)? {
-            Some(bytes) => {
-                (&self.companion, self.decode(&bytes)?.map(Some).ok_or("its checksum is wrong".into()))
-            }
-            None => {
-                let entries = parse_flume_positions(&flume).map_err(|error| error.to_string());
-                (&self.path, entries.map(|entries| self.adopt(&entries, plan, problems)))
+        let mut read = |path: &Path| {
+            let bytes = if_found(fs.read_file(path, MAX_FILE_BYTES));
+            // The cursors can do without.
+            if has_cursors {
+                Ok(problems.check("read", path, bytes).flatten())
+            } else {
+                bytes.at("read", path)
             }
         };
-        Ok(loaded.unwrap_or_else(|cause| {
-            problems.report(
-                path,
-                format!("{} is damaged ({cause}), so files are read from their start", path.display()),
-            );
-            Some(Loaded::default())
-        }))
+        // Deleting the position file starts afresh, as in Flume.
+        let Some(json) = read(&self.path)? else { return Ok((None, None)) };
+        let companion = read(&self.companion)?;
+        let mut damaged = |path: &Path, cause: &str| {
+            let outcome = if has_cursors {
+                "the channel's cursors are used"
+            } else {
+                "files are read from their start"
+            };
+            problems.report(path, format!("{} is damaged ({cause}), so {outcome}", path.display()));
+            Ok((Some(Positions::default()), None))
+        };
+        let own = match companion.map(|bytes| self.decode(&bytes)).transpose()? {
+            Some(None) => return damaged(&self.companion, "its checksum is wrong"),
+            own => own.flatten(),
+        };
+        // An earlier release wrote it as Flume does.
+        let may_be_flumes = match &own {
+            Some(own) => own.lineage.groups.is_some() && !json.starts_with(OPENING),
+            None => !has_cursors || !json.starts_with(OPENING),
+        };
+        if !may_be_flumes {
+            return Ok((own, None));
+        }
+        let entries = match parse_flume_positions(&json) {
+            Err(error) if own.is_none() => return damaged(&self.path, &error.to_string()),
+            entries => entries.unwrap_or_default(),
+        };
+        let written = Stamp::of(fs.metadata(&self.path).at("examine", &self.path)?.modified);
+        Ok((own, self.adopt(&entries, plan, problems).map(|bookmarks| Flume { written, bookmarks })))
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<Option<Loaded>, ComponentError> {
+    fn decode(&self, bytes: &[u8]) -> Result<Option<Positions>, ComponentError> {
         let checked =
             bytes.split_last_chunk().filter(|(body, check)| crc32fast::hash(body).to_le_bytes() == **check);
         let Some((&version, mut rest)) =
@@ -117,22 +177,30 @@ impl PositionFile {
         else {
             return Ok(None);
         };
-        if version != Bookmark::VERSION {
-            return Err(ComponentError::setup(format!(
-                "{} is from a newer logchute",
-                self.companion.display()
-            )));
-        }
+        let lineage = match version {
+            1 => varint::take(&mut rest).map(|taken| Lineage { active: Stamp(taken), ..Lineage::default() }),
+            VERSION => varint::take_bytes(&mut rest).map(Lineage::decode),
+            _ => {
+                return Err(ComponentError::setup(format!(
+                    "{} is from a newer logchute",
+                    self.companion.display()
+                )));
+            }
+        };
         let entry = |rest: &mut &[u8]| {
             Some((Some(varint::take(rest)?), Bookmark::decode(varint::take_bytes(rest)?)?))
         };
-        let taken = varint::take(&mut rest).map(Stamp);
         let bookmarks: Option<_> =
             std::iter::from_fn(|| (!rest.is_empty()).then(|| entry(&mut rest))).collect();
-        Ok(bookmarks.map(|bookmarks| Loaded { taken, bookmarks }))
+        Ok(lineage.zip(bookmarks).map(|(lineage, bookmarks)| Positions { lineage, bookmarks }))
     }
 
-    fn adopt(&self, entries: &[FlumePosition], plan: &Plan, problems: &mut Problems) -> Option<Loaded> {
+    fn adopt(
+        &self,
+        entries: &[FlumePosition],
+        plan: &Plan,
+        problems: &mut Problems,
+    ) -> Option<Vec<Bookmark>> {
         let ours: Vec<_> = entries.iter().filter(|entry| plan.groups.find(&entry.path()).is_some()).collect();
         let mut generations = Generations::default();
         let adopt = |entry: &&FlumePosition| {
@@ -148,13 +216,10 @@ impl PositionFile {
         }
         let (source, path) = (problems.source(), self.path.display());
         log::info!(
-            "source {source}: {} of the {} positions in {path} fit their files, and are adopted",
+            "source {source}: {} of the {} positions in {path} fit their files",
             adopted.len(),
             ours.len()
         );
-        Some(Loaded {
-            taken: None,
-            bookmarks: adopted.into_iter().map(|bookmark| (None, bookmark)).collect(),
-        })
+        Some(adopted)
     }
 }

@@ -7,57 +7,78 @@ use std::path::{Path, PathBuf};
 
 use crate::source::reading::Stamp;
 
-/// How a name derives from `app.log`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const ARCHIVE_EXTENSIONS: [&str; 6] = ["gz", "gzip", "zst", "zstd", "xz", "bz2"];
+
+/// How a name derives from `app.log`, the strongest evidence first. Each may also end in `.gz` or the like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Style {
-    /// `app.log.1`, `app.log-20240131`, `app.log.old`.
+    /// `app.log.1`, `app.log-20240131`, `app.log.old`, `app.log.gz`.
     Suffix,
-    /// `app-2024-01-31.log`, `app.1.log`.
-    Infix,
-    /// `app.log.anything`, which proves little by itself.
+    /// `app-2024-01-31.log`.
+    Dated,
+    /// `app.1.log`, which may as well be the log of another process.
+    Numbered,
+    /// `app.log.anything` or `.app.log.anything`, which proves little by itself.
     Loose,
 }
 
-/// The paths that `path` may have been rotated from.
+/// The path without the extension of an archive, if it has one.
+pub(super) fn unpacked_name(path: &Path) -> Option<PathBuf> {
+    let extension = path.extension()?;
+    ARCHIVE_EXTENSIONS.iter().any(|known| extension == *known).then(|| path.with_extension(""))
+}
+
+/// The paths that `path` may have been rotated from, the shortest first.
 pub(super) fn origins(path: &Path) -> Vec<(PathBuf, Style)> {
-    let name = path.file_name().unwrap_or_default().as_bytes();
+    let unpacked = unpacked_name(path);
+    let name = unpacked.as_deref().unwrap_or(path).file_name().unwrap_or_default().as_bytes();
     let extension = name.iter().rposition(|byte| *byte == b'.').unwrap_or(name.len());
     let mut origins = Vec::new();
     let mut add = |name: &[u8], style| origins.push((path.with_file_name(OsStr::from_bytes(name)), style));
     for cut in (1..name.len()).filter(|cut| matches!(name[*cut], b'.' | b'-' | b'_')) {
         add(&name[..cut], if is_generation(&name[cut + 1..]) { Style::Suffix } else { Style::Loose });
         if cut < extension && extension < name.len() && is_generation(&name[cut + 1..extension]) {
-            add(&[&name[..cut], &name[extension..]].concat(), Style::Infix);
+            let style = if is_date(&name[cut + 1..extension]) { Style::Dated } else { Style::Numbered };
+            add(&[&name[..cut], &name[extension..]].concat(), style);
         }
     }
+    // rsync's temporary file.
+    if name.starts_with(b".") && extension > 1 {
+        add(&name[1..extension], Style::Loose);
+    }
+    origins.extend(unpacked.map(|path| (path, Style::Suffix)));
     origins
 }
 
-/// Whether `path` is named like an earlier generation of `origin`.
-fn derives_from(path: &Path, origin: &Path) -> bool {
-    origins(path).iter().any(|(candidate, style)| candidate == origin && *style != Style::Loose)
-}
-
-/// Whether `path` is named like `earlier`, or like an older generation of the same log.
-pub(super) fn is_same_log(path: &Path, earlier: &Path) -> bool {
-    let is_sibling =
-        |(origin, style): &(PathBuf, Style)| *style != Style::Loose && derives_from(path, origin);
-    path == earlier || derives_from(path, earlier) || origins(earlier).iter().any(is_sibling)
+/// What the files of a writer that puts the date in their names have in common.
+pub(super) fn undated_name(path: &Path) -> Option<PathBuf> {
+    let is_dated = |(origin, style): &(PathBuf, Style)| {
+        let suffix = || path.as_os_str().as_bytes().get(origin.as_os_str().len() + 1..).unwrap_or_default();
+        *style == Style::Dated || *style == Style::Suffix && is_date(suffix())
+    };
+    origins(path).into_iter().find(is_dated).map(|(origin, _)| origin)
 }
 
 /// The name that a numbered generation gets at the next rotation: `app.log.2` or `app.2.log` after 1.
 pub(super) fn next_name(path: &Path) -> Option<PathBuf> {
-    let next = |path: &Path| {
-        let number: u16 = path.extension()?.to_str()?.parse().ok()?;
-        Some(path.with_extension(number.checked_add(1)?.to_string()))
-    };
+    let next = |path: &Path| Some(path.with_extension(number(path)?.checked_add(1)?.to_string()));
     next(path).or_else(|| Some(next(&path.with_extension(""))?.with_added_extension(path.extension()?)))
+}
+
+fn number(path: &Path) -> Option<u16> {
+    path.extension()?.to_str()?.parse().ok()
 }
 
 fn is_generation(text: &[u8]) -> bool {
     let is_number_or_time = text.first().is_some_and(u8::is_ascii_digit)
         && text.iter().all(|byte| byte.is_ascii_digit() || b".-_:TZ".contains(byte));
     is_number_or_time || matches!(text, b"old" | b"bak" | b"prev")
+}
+
+/// A process id has up to seven digits.
+fn is_date(generation: &[u8]) -> bool {
+    let digits = generation.iter().filter(|byte| byte.is_ascii_digit()).count();
+    digits >= 8 || digits >= 6 && generation.get(4) == Some(&b'-')
 }
 
 /// Orders files from oldest to newest. Times are coarse, so names break ties.
@@ -70,19 +91,9 @@ pub(super) struct Age {
 
 impl Age {
     pub fn of(path: &Path, modified: Stamp) -> Self {
-        let count = path.extension().and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
+        let count = number(path).or_else(|| number(&path.with_extension(""))).unwrap_or(0);
         let is_current = origins(path).iter().all(|(_, style)| *style == Style::Loose);
         Self { modified, is_current, count: Reverse(count) }
-    }
-
-    /// All files of the same time are newer than this. Names cannot break ties once they may have changed.
-    pub fn before_ties(self) -> Self {
-        Self::at(Stamp(self.modified.0.saturating_sub(1)))
-    }
-
-    /// Only files modified after `time` are newer than this.
-    pub fn at(time: Stamp) -> Self {
-        Self { modified: time, is_current: true, count: Reverse(0) }
     }
 }
 
@@ -92,13 +103,27 @@ mod tests {
 
     #[test]
     fn rotated_names_are_told_from_neighbours() {
-        let derives = |name: &str| derives_from(&Path::new("/d").join(name), "/d/app.log".as_ref());
-        for name in ["app.log.1", "app.log-20240131", "app.log.old", "app.1.log", "app-2024-01-31T10.log"] {
-            assert!(derives(name), "{name}");
+        let style = |name: &str| {
+            let origins = origins(&Path::new("/d").join(name));
+            origins.into_iter().find(|(origin, _)| origin == Path::new("/d/app.log")).map(|(_, style)| style)
+        };
+        let cases = [
+            (Some(Style::Suffix), &["app.log.1", "app.log-20240131.xz", "app.log.old", "app.log.gz"][..]),
+            (Some(Style::Dated), &["app-2024-01-31T10.log", "app.2024-01.log.gz"]),
+            (Some(Style::Numbered), &["app.1.log", "app-4194304.log"]),
+            (Some(Style::Loose), &["app.log.lck", "app.log.1.gz.tmp", ".app.log.Xq3zPa"]),
+            (None, &["app.log", "app2.log", "app-error.log", "app.logs.1"]),
+        ];
+        for (expected, names) in cases {
+            names.iter().for_each(|name| assert_eq!(style(name), expected, "{name}"));
         }
-        for name in ["app.log", "app2.log", "app-error.log", "app.log.1.gz", "app.log.lck", "app.logs.1"] {
-            assert!(!derives(name), "{name}");
-        }
+    }
+
+    #[test]
+    fn dates_are_taken_out_of_names() {
+        let undated =
+            ["a-2024-01-31.log", "a.log.20240131", "a-1.log"].map(|name| undated_name(name.as_ref()));
+        assert_eq!(undated, [Some("a.log".into()), Some("a.log".into()), None]);
     }
 
     #[test]
@@ -109,8 +134,9 @@ mod tests {
 
     #[test]
     fn names_order_files_of_the_same_time() {
-        let ages =
-            ["app.log.10", "app.log.2", "app.log-20240131", "app.log"].map(|n| Age::of(n.as_ref(), Stamp(1)));
-        assert!(ages.is_sorted_by(|older, newer| older < newer));
+        let names = ["app.log.10.gz", "app.log.2", "app.log-20240131", "app.log"];
+        assert!(
+            names.map(|name| Age::of(name.as_ref(), Stamp(1))).is_sorted_by(|older, newer| older < newer)
+        );
     }
 }

@@ -1,370 +1,409 @@
-//! Pairing missing files with strangers. Where the evidence is weak, a stranger is read from its start.
+//! Pairing missing records with strangers: by inode where the contents agree, and then by contents alone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::{Duplicate, Evidence, Gap, Survey};
-use crate::fs::{File, Metadata, Open};
-use crate::source::reading::{Bookmark, Position, Stamp};
-use crate::source::taildir::followed::{Key, open_as};
-use crate::source::taildir::rotation::{Age, Style, is_same_log, origins};
+use super::contents::Opened;
+use super::evidence::{Comparison, Fit};
+use super::{Stranger, Survey};
+use crate::fs::{File, FileId};
+use crate::source::reading::{Position, Stamp};
+use crate::source::taildir::archives::Summary;
+use crate::source::taildir::files::{Key, open_as};
+use crate::source::taildir::followed::Role;
+use crate::source::taildir::rotation::{Age, unpacked_name};
 
-/// How long a duplicate must rest, beside an origin that is not cut, to count as a file of its own.
-/// A copy is synced before its origin is cut, so a large one gets longer.
-const DUPLICATE_WAIT: Duration = Duration::from_secs(10);
-const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 10 << 20;
+/// A stranger that has a missing record's contents.
+struct Pair {
+    fit: Fit,
+    /// The record that the stranger has as a stand-in.
+    stand_in: Option<Key>,
+    has_same_time: bool,
+    age: Age,
+    key: Key,
+    path: PathBuf,
+    /// The end of its contents, unless it is the record's archive again.
+    end: Option<Position>,
+    summary: Option<Arc<Summary>>,
+}
 
-/// How much older than the last write to a file a copy of it may be.
-const COPY_SLACK: Duration = Duration::from_secs(60);
-
-/// How far a creation time, which comes from a coarser clock, can lag behind a time of modification.
-const TICK_NANOS: u64 = 20_000_000;
+impl Pair {
+    /// Lower is better. A record that is to be read chooses first, and takes the oldest of equal files.
+    fn rank(&self, role: Role) -> impl Ord + use<> {
+        let evidence = (self.fit, self.stand_in.is_some(), !self.has_same_time);
+        (role != Role::Read, evidence, self.age, self.key)
+    }
+}
 
 impl Survey<'_> {
-    pub(super) fn match_strangers(&mut self) {
-        self.match_inodes();
-        self.match_copies();
-        self.recall_vacancies();
-        self.follow_the_rest();
-        self.known.vacancies.retain(|path, _| self.known.files.at(path).is_none());
-    }
-
     /// Finds files that were renamed, and at the start all files.
-    fn match_inodes(&mut self) {
-        let files = &self.known.files;
+    pub(super) fn match_inodes(&mut self) {
         let mut pairs = Vec::new();
-        for (path, metadata) in &self.strangers {
-            for key in files.with_inode(metadata.id.inode) {
-                let is_outside = self.plan.groups.find(path).is_none();
-                pairs.push((files[key].bookmark.path != *path, is_outside, path.clone(), key));
+        for (path, stranger) in &self.strangers {
+            let files = &self.known.files;
+            for key in files.with_inode(stranger.metadata.id.inode) {
+                pairs.push((files[key].bookmark.path != *path, stranger.group.is_none(), path.clone(), key));
             }
         }
         pairs.sort();
         for (.., path, key) in pairs {
-            let is_missing = self.known.files[key].path().is_none() && !self.known.overwritten.contains(&key);
-            if let Some(metadata) = self.strangers.get(&path).copied().filter(|_| is_missing) {
-                self.match_inode(key, path, &metadata);
-            }
-        }
-        for key in self.known.files.missing() {
-            if self.known.files[key].id.is_none() {
-                self.note_gap(key, self.known.files[key].bookmark.modified, Evidence::Replaced);
-            }
-        }
-    }
-
-    fn match_inode(&mut self, key: Key, path: PathBuf, metadata: &Metadata) {
-        let file = &self.known.files[key];
-        let bookmark = &file.bookmark;
-        let (position, before, was_seen) = (bookmark.position, bookmark.modified, file.id.is_some());
-        let is_held = file.handle().is_some() && file.id == Some(metadata.id);
-        let is_near = path.parent() == bookmark.path.parent();
-        let by_name = || is_same_log(&path, &bookmark.path);
-        let is_likely =
-            is_held || position.is_distinctive() || bookmark.same_birth(metadata).unwrap_or_else(by_name);
-        let Some(fits) = self.examine(&path, metadata, |file| position.fits(file)) else {
-            return self.leave_undecided(key);
-        };
-        if fits && is_likely {
-            if !was_seen && !position.is_distinctive() && Stamp::of(metadata.modified) != before {
-                self.note_gap(key, before, Evidence::Changed);
-            }
-            self.take_over(key, path, metadata);
-        } else if is_held || is_near {
-            // Elsewhere, the same inode number may be on another device.
-            let synced = self.fs.open(&path, Open::Read).and_then(|file| file.sync());
-            self.known.problems.synced(&path, synced);
-            self.overwrite(key);
-        }
-    }
-
-    /// Finds contents that have moved to another inode: by copytruncate, or as an editor saves a file.
-    fn match_copies(&mut self) {
-        let mut missing = self.known.files.missing();
-        missing.retain(|key| !self.known.files[*key].bookmark.rotated);
-        if missing.is_empty() {
-            return;
-        }
-        let mut by_origin = HashMap::<PathBuf, Vec<(PathBuf, Style)>>::new();
-        for path in self.strangers.keys() {
-            for (origin, style) in origins(path).into_iter().chain([(path.clone(), Style::Loose)]) {
-                by_origin.entry(origin).or_default().push((path.clone(), style));
-            }
-        }
-        for key in missing {
-            let Some(named) = by_origin.get(&self.known.files[key].bookmark.path) else { continue };
-            for (path, metadata) in self.possible_copies(key, named) {
-                let position = self.position_in_copy(key, &path, &metadata);
-                if !self.strangers.contains_key(&path) {
-                    self.leave_undecided(key);
-                }
-                if let Some(position) = position {
-                    let synced = self.fs.open(&path, Open::Read).and_then(|file| file.sync());
-                    self.known.problems.synced(&path, synced);
-                    self.known.files[key].bookmark.position = position;
-                    self.known.overwritten.remove(&key);
-                    self.take_over(key, path, &metadata);
-                    break;
-                }
-            }
-        }
-    }
-
-    fn leave_undecided(&mut self, key: Key) {
-        self.known.files[key].active = self.now;
-        self.undecided.insert(key);
-    }
-
-    /// Of the strangers named after a missing file, those that may be its copy, likeliest first.
-    fn possible_copies(&self, key: Key, named: &[(PathBuf, Style)]) -> Vec<(PathBuf, Metadata)> {
-        let file = &self.known.files[key];
-        let Bookmark { position, modified, .. } = file.bookmark;
-        let was_cut = self.known.overwritten.contains(&key) && position.offset > 0;
-        let named =
-            named.iter().filter(|(_, style)| position.is_distinctive() || was_cut && *style != Style::Loose);
-        let mut copies: Vec<_> =
-            named.filter_map(|(path, _)| Some((path.clone(), *self.strangers.get(path)?))).collect();
-        let gap = |copy: &Metadata| {
-            (Stamp::of(copy.modified) < modified, Stamp::of(copy.modified).distance(modified))
-        };
-        copies.retain(|(_, copy)| {
-            let is_stale = gap(copy) > (true, COPY_SLACK) && !position.is_distinctive();
-            let original_has_more = file.handle().is_some() && copy.len < file.len;
-            !is_stale && !original_has_more && !self.is_followed(copy)
-        });
-        copies.sort_by_key(|(path, copy)| (gap(copy), Age::of(path, modified)));
-        copies
-    }
-
-    fn position_in_copy(&mut self, key: Key, path: &Path, copy: &Metadata) -> Option<Position> {
-        let bookmark = &self.known.files[key].bookmark;
-        let position = bookmark.position;
-        // Lines written between the copy and the cut may have been read, though the copy lacks them.
-        let was_compared = |seen: &Duplicate| seen.origin == bookmark.path && seen.metadata == *copy;
-        if copy.len < position.offset && self.known.duplicates.get(path).is_some_and(was_compared) {
-            return self.examine(path, copy, |file| Position::capture(file, copy.len))?;
-        }
-        (copy.len >= position.offset && self.examine(path, copy, |file| position.fits(file))?)
-            .then_some(position)
-    }
-
-    /// Goes on with a missing file at `path`.
-    fn take_over(&mut self, key: Key, path: PathBuf, metadata: &Metadata) {
-        self.strangers.remove(&path);
-        self.known.duplicates.remove(&path);
-        let file = &mut self.known.files[key];
-        let before = file.bookmark.clone();
-        if path != before.path {
-            let styles = origins(&path);
-            let infix = styles.contains(&(before.path.clone(), Style::Infix));
-            let after = Age::of(&path, Stamp::of(metadata.modified));
-            let earlier = self.gaps.get(&before.path).filter(|_| before.position.offset == 0);
-            let unseen_after = earlier.map_or(after, |earlier| earlier.after.min(after));
-            let evidence = if infix { Evidence::MovedToInfix } else { Evidence::Replaced };
-            let gap = Gap { group: file.group, after, evidence };
-            if !before.rotated {
-                self.gaps.insert(before.path.clone(), Gap { after: unseen_after, ..gap });
-            }
-            let group = self.plan.groups.find(&path);
-            if group.is_none()
-                && self.known.vacancies.get(&before.path).is_none_or(|other| other.after < after)
-            {
-                self.known.vacancies.insert(before.path.clone(), Gap { after: after.before_ties(), ..gap });
-            }
-            file.bookmark.rotated = group.is_none() || styles.iter().any(|(_, style)| *style != Style::Loose);
-            if group.is_some() {
-                (file.group, file.bookmark.path) = (group, path.clone());
-            }
-        }
-        let after = &file.bookmark;
-        if (&after.path, after.rotated, metadata.id.inode) != (&before.path, before.rotated, before.inode) {
-            self.known.unsynced.extend(path.parent().map(Path::to_owned));
-            self.known.files.mark_unsaved(key);
-        }
-        self.attach(key, path, metadata);
-    }
-
-    /// Opens the file at once, since it may be deleted before its turn comes.
-    fn attach(&mut self, key: Key, path: PathBuf, metadata: &Metadata) {
-        self.known.files.attach(key, path.clone(), metadata, self.now);
-        let files = &mut self.known.files;
-        let opened = files
-            .open(key, self.fs)
-            .and_then(|file| file.map_or(Ok(()), |file| files[key].take_glimpse(&*file)));
-        self.known.problems.check("read", &path, opened);
-    }
-
-    /// Follows, oldest first, the strangers that are in a group or were in one while nobody looked.
-    fn follow_the_rest(&mut self) {
-        let mut new = Vec::new();
-        for (path, metadata) in std::mem::take(&mut self.strangers) {
-            let age = || Age::of(&path, Stamp::of(metadata.modified));
-            let name = match self.plan.groups.find(&path) {
-                Some(group) => Some((path.clone(), group)),
-                None if self.gaps.is_empty() && self.known.absent_since.is_none() => None,
-                None => self.missed_origin(&path, &metadata),
+            let files = &mut self.known.files;
+            let (Some(stranger), Some(file)) = (self.strangers.get(&path).cloned(), files.get(key)) else {
+                continue;
             };
-            new.extend(name.map(|name| (age(), path.clone(), name, metadata)));
+            // A link that was away for a moment takes its file back.
+            let is_same = file.found.is_some_and(|found| found.id == stranger.metadata.id);
+            if is_same
+                && path == file.log
+                && files.place(key).is_some_and(|place| Some(place) == file.target.as_deref())
+            {
+                files.detach(key, self.now);
+            }
+            if files.is_missing(key) {
+                let outcome = self.match_inode(key, &path, &stranger);
+                self.or_postpone(&path, outcome);
+            }
         }
-        new.sort_by(|one, other| (one.0, &one.1).cmp(&(other.0, &other.1)));
-        self.strangers = new.iter().map(|(_, path, _, metadata)| (path.clone(), *metadata)).collect();
-        let (mut unbegun, mut found_any) = (self.unbegun_newest_first(), false);
-        for (age, path, (name, group), metadata) in new {
-            while let Some((_, key)) = unbegun.pop_if(|(other, _)| *other < age) {
-                if found_any {
-                    self.known.files.move_to_back(key);
+        let files = &self.known.files;
+        let has_record = |id: FileId| {
+            let is_it =
+                |key: Key| files[key].found.is_some_and(|found| found.id == id) && !files.is_missing(key);
+            files.with_inode(id.inode).any(is_it)
+        };
+        self.strangers.retain(|_, stranger| !has_record(stranger.metadata.id));
+    }
+
+    /// `None` if that cannot be decided yet.
+    fn match_inode(&mut self, key: Key, path: &Path, stranger: &Stranger) -> io::Result<Option<()>> {
+        let (file, metadata) = (&self.known.files[key], &stranger.metadata);
+        let is_held =
+            self.known.files.handle(key).is_some() && file.found.is_some_and(|found| found.id == metadata.id);
+        let is_related = stranger.logs(path).any(|log| log == file.log || log == file.bookmark.path);
+        let by_evidence = file.position().is_distinctive() || is_related;
+        if !is_held && !file.bookmark.same_birth(metadata).unwrap_or(by_evidence) {
+            return Ok(Some(()));
+        }
+        let stored_len = if file.is_packed { file.seen.offset } else { file.len };
+        let is_unchanged = file.bookmark.modified == stranger.modified() && stored_len == metadata.len;
+        let is_stale = match file.role {
+            Role::Read => false,
+            // Moving a file into a group asks for it to be read.
+            Role::Ignored => stranger.group.is_some() && !file.is_packed || !is_unchanged && file.len == 0,
+            Role::Copy | Role::Lookalike => !is_unchanged,
+        };
+        if is_stale {
+            self.known.files.forget(key);
+            return Ok(Some(()));
+        }
+        if is_unchanged && (file.is_packed || file.role != Role::Read) {
+            self.take_over(key, path, stranger, None);
+            return Ok(Some(()));
+        }
+        if file.is_packed {
+            self.known.files.close(key);
+            return Ok(Some(()));
+        }
+        let Some(opened) = self.open(path, stranger)? else { return Ok(None) };
+        let file = &self.known.files[key];
+        let has_read = file.position().fits(&*opened.file)?;
+        if has_read && opened.is_packed() {
+            // It was met before its first bytes were there, or by a program that does not unpack.
+            self.known.files.forget(key);
+        } else if has_read && file.seen_beyond().map_or(Ok(true), |seen| seen.fits(&*opened.file))? {
+            if !file.bookmark.rotated
+                && path == file.log
+                && (file.position().offset > 0 || file.bookmark.modified == stranger.modified())
+            {
+                self.unrotated.extend(self.known.stocktaking.map(|_| path.to_owned()));
+            }
+            self.take_over(key, path, stranger, Some(&opened.file));
+        } else {
+            // Were a power cut to bring the old contents back, they would have no cursor.
+            if !file.was_cut {
+                self.known.troubles.problems.synced(path, opened.file.sync());
+            }
+            // Whole lines that have gone may yet turn up in a copy, and the record must stay to find that.
+            // But at a start they may have been lost to a power cut, in a file that is otherwise the same.
+            let is_watched = file.found.is_some() && !file.position().is_distinctive();
+            let is_replaced =
+                file.has_unseen() && !file.seen_zeros && (is_watched || file.position().offset == 0);
+            self.known.files.close(key);
+            self.known.files[key].was_cut = true;
+            self.rewritten.extend((has_read && !is_replaced).then(|| (key, path.to_owned())));
+        }
+        Ok(Some(()))
+    }
+
+    /// Finds contents that have moved to another inode: by copytruncate, by packing, or with their volume.
+    pub(super) fn match_contents(&mut self) {
+        let (mut pairs, mut waiting) = (Vec::<Pair>::new(), HashSet::<Key>::new());
+        let candidates = self.candidates();
+        for (path, (stranger, stand_in, keys)) in &candidates {
+            match self.compare(path, stranger, *stand_in, keys) {
+                Ok(Some(found)) => pairs.extend(found),
+                outcome => {
+                    waiting.extend(keys.iter().filter(|_| outcome.is_ok() && self.known.archives.is_busy()));
+                    self.strangers.insert(path.clone(), stranger.clone());
+                    self.or_postpone(path, outcome);
+                    // Only this survey knows that it is history. It can be taken from its record later.
+                    if stand_in.is_none() && self.known.stocktaking.is_some() && self.is_history(stranger) {
+                        self.strangers.insert(path.clone(), stranger.clone());
+                    }
                 }
             }
-            if !self.is_followed(&metadata) && !self.must_wait(&path, &metadata) {
-                self.follow(path, Bookmark::new(name, &metadata), group, &metadata);
-                found_any = true;
-            }
         }
-        if found_any {
-            unbegun.into_iter().rev().for_each(|(_, key)| self.known.files.move_to_back(key));
-        }
-    }
-
-    /// These take their places among the new files, so that a copy is read before the file that it was cut from.
-    fn unbegun_newest_first(&self) -> Vec<(Age, Key)> {
-        let age = |key: &Key| {
-            let file = &self.known.files[*key];
-            Some((Age::of(file.path()?, file.bookmark.modified), *key))
+        // An archive beside its original is taken only once that has gone.
+        let original = |pair: &Pair| {
+            (pair.key, pair.fit, unpacked_name(&pair.path).unwrap_or_else(|| pair.path.clone()))
         };
-        let mut unbegun: Vec<_> = self.unbegun.iter().filter_map(age).collect();
-        unbegun.sort_by(|one, other| other.cmp(one));
-        unbegun
-    }
-
-    /// The name and group that a file outside all groups had, if it is a generation that was missed.
-    fn missed_origin(&self, path: &Path, metadata: &Metadata) -> Option<(PathBuf, usize)> {
-        origins(path).into_iter().find_map(|(origin, style)| {
-            let gap = self.gaps.get(&origin).copied().or_else(|| self.gap_of_unknown_log(&origin))?;
-            // A neighbour that is merely being written to is no copy.
-            let born = Stamp::of_birth(metadata).filter(|_| gap.evidence == Evidence::Changed);
-            let modified = Stamp::of(metadata.modified);
-            let time = born.map_or(modified, |born| modified.min(Stamp(born.0.saturating_add(TICK_NANOS))));
-            let is_newer = Age::of(path, time) > gap.after;
-            let is_named =
-                style == Style::Suffix || (style, gap.evidence) == (Style::Infix, Evidence::MovedToInfix);
-            (is_newer && is_named).then_some((origin, gap.group?))
-        })
-    }
-
-    fn gap_of_unknown_log(&self, log: &Path) -> Option<Gap> {
-        let since = self.known.absent_since.filter(|_| self.known.files.at(log).is_none())?;
-        Some(Gap { group: self.plan.groups.find(log), after: Age::at(since), evidence: Evidence::Changed })
-    }
-
-    fn follow(&mut self, path: PathBuf, mut bookmark: Bookmark, group: usize, metadata: &Metadata) {
-        let has_successor =
-            |(origin, style): &(PathBuf, Style)| *style == Style::Suffix && self.exists(origin);
-        bookmark.rotated = bookmark.path != path || origins(&path).iter().any(has_successor);
-        self.known.duplicates.remove(&path);
-        self.known.problems.clear(&path);
-        let key = self.known.files.insert(None, bookmark, Some(group), self.now);
-        self.known.files.mark_unsaved(key);
-        self.attach(key, path, metadata);
-    }
-
-    /// Whether a stranger may be a copy whose origin is about to be cut.
-    fn must_wait(&mut self, path: &Path, metadata: &Metadata) -> bool {
-        let was_replaced =
-            |origin| self.gaps.get(origin).is_some_and(|gap| gap.evidence != Evidence::Changed);
-        let compared = self.known.duplicates.get(path).filter(|seen| seen.metadata == *metadata);
-        if let Some(duplicate) = compared.filter(|seen| !was_replaced(&seen.origin)) {
-            let wait = DUPLICATE_WAIT + Duration::from_secs(metadata.len / SLOWEST_SYNC_BYTES_PER_SECOND);
-            return self.now.distance(duplicate.since) < wait;
-        }
-        for (origin, _) in origins(path) {
-            if !self.exists(&origin) {
+        let plain: BTreeSet<_> =
+            pairs.iter().filter(|pair| pair.end.is_some() && pair.summary.is_none()).map(original).collect();
+        pairs.retain(|pair| pair.summary.is_none() || !plain.contains(&original(pair)));
+        pairs.sort_by_key(|pair| pair.rank(self.known.files[pair.key].role));
+        let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
+        for pair in &pairs {
+            let (files, path) = (&self.known.files, pair.path.as_path());
+            let is_free = files.is_missing(pair.key) && !taken.contains(path);
+            if !is_free || pair.fit == Fit::Brief && !copied_dirs.contains(&path.parent()) {
                 continue;
             }
-            match self.compare(path, metadata, &origin) {
-                Ok(Some(false)) => continue,
-                Ok(Some(true)) => {
-                    let duplicate = Duplicate { origin, metadata: *metadata, since: self.now };
-                    self.known.duplicates.insert(path.to_owned(), duplicate);
-                }
-                Ok(None) => self.known.doubtful.extend([origin, path.to_owned()]),
-                Err(error) => {
-                    self.known.problems.check::<()>("compare another file with", path, Err(error));
-                    continue;
-                }
+            taken.insert(path);
+            // An archive that is still to be unpacked may fit better.
+            if waiting.contains(&pair.key) && !pair.has_same_time {
+                self.postpone(path);
+                continue;
             }
-            return true;
+            let file = &files[pair.key];
+            if file.bookmark.path == path && file.position().is_distinctive() {
+                copied_dirs.insert(path.parent());
+            }
+            self.take_copy(pair, &candidates[path].0);
         }
-        false
-    }
-
-    /// Whether `origin` begins with all of `path`. `None` if either has changed since it was looked at.
-    fn compare(&self, path: &Path, metadata: &Metadata, origin: &Path) -> io::Result<Option<bool>> {
-        let followed = self.known.files.at(origin).map(|key| &self.known.files[key]);
-        let id = followed.map_or_else(|| self.strangers.get(origin).map(|found| found.id), |file| file.id);
-        let Some(id) = id else { return Ok(Some(false)) };
-        // A file that has been renamed is not about to be cut.
-        let Some(original) = open_as(self.fs, origin, id)? else { return Ok(Some(false)) };
-        let Some(copy) = open_as(self.fs, path, metadata.id)? else { return Ok(None) };
-        let Some(end) = Position::capture(&*copy, metadata.len)? else { return Ok(None) };
-        if end.fits(&*original)? {
-            return Ok(Some(true));
+        for (key, path) in std::mem::take(&mut self.rewritten) {
+            if waiting.contains(&key) {
+                self.postpone(&path);
+            } else if let Some(stranger) =
+                self.strangers.get(&path).filter(|_| self.known.files.is_missing(key))
+            {
+                self.take_rewritten(key, &path, &stranger.clone());
+            }
         }
-        Ok(followed.map_or(Ok(true), |file| file.bookmark.position.fits(&*original))?.then_some(false))
     }
 
-    fn exists(&self, path: &Path) -> bool {
-        self.known.files.at(path).is_some() || self.strangers.contains_key(path)
-    }
-
-    /// Whether the file is followed under another of its names.
-    fn is_followed(&self, metadata: &Metadata) -> bool {
+    /// The strangers that missing records may be in, each with those records. A file that only has the record
+    /// of a stand-in counts as a stranger.
+    fn candidates(&self) -> HashMap<PathBuf, (Stranger, Option<Key>, Vec<Key>)> {
         let files = &self.known.files;
-        files
-            .with_inode(metadata.id.inode)
-            .into_iter()
-            .any(|key| files[key].id == Some(metadata.id) && files[key].path().is_some())
+        let (mut by_second, mut by_name) =
+            (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Vec<Key>>::new());
+        let second = |time: Stamp| time.0 / 1_000_000_000;
+        let mut candidates = HashMap::new();
+        for key in files.missing() {
+            let file = &files[key];
+            by_second.entry(second(file.bookmark.modified)).or_default().push(key);
+            by_name.entry(file.bookmark.path.file_name().unwrap_or_default()).or_default().push(key);
+            let others = files.of_log(&file.log).filter(|_| file.role == Role::Read && !file.is_gone);
+            for other in others.filter(|other| files[*other].role != Role::Read) {
+                let (Some(path), Some(metadata)) = (files.place(other), files[other].found) else { continue };
+                let stranger = || Stranger {
+                    metadata,
+                    group: self.plan.groups.find(path),
+                    target: None,
+                    kin: self.kin(path),
+                };
+                candidates
+                    .entry(path.to_owned())
+                    .or_insert_with(|| (stranger(), Some(other), Vec::new()))
+                    .2
+                    .push(key);
+            }
+        }
+        for (path, stranger) in self.strangers.iter().filter(|_| !by_name.is_empty()) {
+            let mut keys: BTreeSet<Key> = stranger.logs(path).flat_map(|log| files.of_log(log)).collect();
+            keys.retain(|key| files.is_missing(*key));
+            // Another name counts only if its file would be read, and its own log has lost nothing.
+            if keys.is_empty()
+                && (stranger.group.is_some() || stranger.kin.iter().any(super::Kin::is_generation))
+            {
+                let twins = by_second.get(&second(stranger.modified())).into_iter().flatten();
+                keys.extend(twins.filter(|key| {
+                    files[**key].len == stranger.metadata.len || unpacked_name(path).is_some()
+                }));
+                keys.extend(path.file_name().and_then(|name| by_name.get(name)).into_iter().flatten());
+            }
+            if !keys.is_empty() {
+                candidates.insert(path.clone(), (stranger.clone(), None, keys.into_iter().collect()));
+            }
+        }
+        candidates
     }
 
-    /// Reads from a stranger. If that fails, the stranger is left for a later survey.
-    fn examine<T>(
+    /// The records of `keys` whose contents the stranger has. `None` if that cannot be decided yet.
+    fn compare(
         &mut self,
         path: &Path,
-        metadata: &Metadata,
-        read: impl FnOnce(&dyn File) -> io::Result<T>,
-    ) -> Option<T> {
-        let result =
-            open_as(self.fs, path, metadata.id).and_then(|file| file.map(|file| read(&*file)).transpose());
-        let result = self.known.problems.check("read", path, result);
-        if let Some(None) = result {
-            self.known.doubtful.insert(path.to_owned());
+        stranger: &Stranger,
+        stand_in: Option<Key>,
+        keys: &[Key],
+    ) -> io::Result<Option<Vec<Pair>>> {
+        let role = stand_in.map(|key| self.known.files[key].role);
+        let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(stranger);
+        let comparison = |record| Comparison { record, original: None, path, stranger, role };
+        let files = &self.known.files;
+        let may_hold = |key: &Key| {
+            files[*key].role == Role::Read
+                && !files[*key].is_packed
+                && !files[*key].is_gone
+                && comparison(&files[*key]).is_recent()
+        };
+        let is_worth_unpacking = !is_history || keys.iter().any(may_hold);
+        if stand_in.is_some() && !is_worth_unpacking {
+            return Ok(Some(Vec::new()));
         }
-        let value = result.flatten();
-        if value.is_none() {
-            self.strangers.remove(path);
+        let opened: Opened = match self.open(path, stranger) {
+            Ok(Some(opened)) => opened,
+            // An old archive may well be closed to this user.
+            Err(_) if !is_worth_unpacking && stranger.group.is_none() => return Ok(Some(Vec::new())),
+            other => return other.map(|_| None),
+        };
+        let pair = |key, has_same_time, fit, end, summary| {
+            let (age, path) = (Age::of(path, stranger.modified()), path.to_owned());
+            Pair { fit, stand_in, has_same_time, age, key, path, end, summary }
+        };
+        let mut pairs = Vec::new();
+        for key in keys.iter().filter(|_| opened.is_packed()) {
+            let comparison =
+                Comparison { record: &self.known.files[*key], original: None, path, stranger, role };
+            if comparison.is_same_archive(&*opened.file)? {
+                pairs.push(pair(*key, comparison.has_same_time(), Fit::Whole, None, None));
+            }
         }
-        value
-    }
-}
-
-impl super::Knowledge {
-    /// Stops following a file that is gone.
-    pub fn give_up(&mut self, key: Key) {
-        let file = &self.files[key];
-        let (source, name, offset) =
-            (self.problems.source(), file.name().display(), file.bookmark.position.offset);
-        if file.len > offset && file.group.is_some() {
-            log::error!(
-                "source {source}: {name} was deleted or overwritten with {} bytes unread",
-                file.len - offset
+        if opened.is_packed() && (!pairs.is_empty() || !is_worth_unpacking) {
+            return Ok(Some(pairs));
+        }
+        let Some(contents) = self.contents(path, stranger, &opened, keys)? else { return Ok(None) };
+        for key in keys {
+            let (record, original) = (&self.known.files[*key], self.known.files.handle(*key));
+            let comparison = Comparison { record, original: original.as_deref(), path, stranger, role };
+            let has_same_time = comparison.has_same_time();
+            let fit = comparison.fit(&contents)?;
+            pairs.extend(
+                fit.map(|fit| pair(*key, has_same_time, fit, Some(contents.end()), contents.summary())),
             );
-        } else if file.id.is_none() && file.group.is_some() {
-            log::info!("source {source}: the {name} that was read up to byte {offset} is gone");
         }
-        self.unsynced.extend(file.bookmark.path.parent().map(Path::to_owned));
-        self.vacancies.remove(&file.bookmark.path);
-        self.overwritten.remove(&key);
-        self.files.forget(key);
+        Ok(Some(pairs))
+    }
+
+    fn take_copy(&mut self, pair: &Pair, stranger: &Stranger) {
+        let (key, path) = (pair.key, &pair.path);
+        // The cursor is about to say that the contents are there.
+        let opened = open_as(self.fs, path, stranger.metadata.id);
+        let Some(handle) = self.or_postpone(path, opened) else { return };
+        self.known.troubles.problems.synced(path, handle.sync());
+        pair.stand_in.into_iter().for_each(|other| _ = self.known.files.forget(other));
+        self.known.files.close(key);
+        if let Some(end) = pair.end {
+            let file = &mut self.known.files[key];
+            let kept = match pair.fit {
+                Fit::Read if end.offset >= file.seen.offset => file.position().offset,
+                _ => end.offset.max(file.position().offset),
+            };
+            let lost = if file.is_wanted() { file.data_len().saturating_sub(kept) } else { 0 };
+            if lost > 0 {
+                let (log, copy) = (file.bookmark.path.display(), path.display());
+                let what =
+                    format!("{log} was cut or replaced with {lost} unread bytes that its copy {copy} lacks");
+                self.known.troubles.lose("file_overwritten", lost, what);
+            }
+            file.written.get_or_insert(file.bookmark.modified);
+            if pair.fit == Fit::Shorter {
+                file.bookmark.position = end;
+            }
+            (file.is_packed, file.len, file.seen) = (pair.summary.is_some(), end.offset, Position::default());
+            file.rewind();
+        }
+        self.take_over(key, path, stranger, Some(&handle));
+        pair.summary.iter().for_each(|summary| self.report_flaw(key, summary));
+    }
+
+    /// Goes on in a file that has changed after the position, since no copy of it has turned up.
+    fn take_rewritten(&mut self, key: Key, path: &Path, stranger: &Stranger) {
+        let opened = open_as(self.fs, path, stranger.metadata.id);
+        let Some(handle) = self.or_postpone(path, opened) else { return };
+        let file = &mut self.known.files[key];
+        // A writer may fill zeros, or rewrite its unfinished last line.
+        if file.has_unseen() && !file.seen_zeros {
+            let lost = file.unread_bytes();
+            let what = format!("{} was cut or overwritten with {lost} bytes unread", path.display());
+            self.known.troubles.lose("file_overwritten", lost, what);
+        }
+        file.seen = Position::default();
+        file.rewind();
+        self.take_over(key, path, stranger, Some(&handle));
+    }
+
+    /// Goes on with a missing record at `path`.
+    fn take_over(&mut self, key: Key, path: &Path, stranger: &Stranger, handle: Option<&Arc<dyn File>>) {
+        self.strangers.remove(path);
+        let files = &mut self.known.files;
+        let before = files[key].stored().clone();
+        let file = &mut files[key];
+        let is_generation = stranger.kin.iter().any(|kin| kin.log == file.log && kin.is_generation());
+        if stranger.group.is_none() {
+            file.bookmark.rotated |= file.target.as_deref() != Some(path) || file.role != Role::Read;
+        } else if path != before.path {
+            let has_moved_house = path.file_name() == before.path.file_name();
+            file.bookmark.rotated = is_generation || file.is_packed || has_moved_house && before.rotated;
+            (file.group, file.bookmark.path) = (stranger.group, path.to_owned());
+            if !is_generation && file.role == Role::Read {
+                let name = if has_moved_house { file.log.file_name() } else { path.file_name() };
+                let log = path.with_file_name(name.unwrap_or_default());
+                files.set_log(key, log);
+            }
+        } else if path == file.log {
+            file.bookmark.rotated = file.is_packed;
+        }
+        if path == files[key].log {
+            files[key].target.clone_from(&stranger.target);
+        }
+        self.attach(key, path, stranger, handle);
+        let (files, unsynced) = (&mut self.known.files, &mut self.known.unsynced);
+        let after = files[key].stored();
+        if (&after.path, after.rotated, after.inode) != (&before.path, before.rotated, before.inode) {
+            unsynced.extend(path.parent().map(Path::to_owned));
+            files.mark_unsaved(key);
+        }
+    }
+
+    /// Gives a record its place, and takes a look at the file if it has been opened.
+    pub(super) fn attach(
+        &mut self,
+        key: Key,
+        path: &Path,
+        stranger: &Stranger,
+        handle: Option<&Arc<dyn File>>,
+    ) {
+        let files = &mut self.known.files;
+        if files[key].is_gone {
+            files.mark_unsaved(key);
+        }
+        files.attach(key, path.to_owned(), &stranger.metadata, self.now);
+        if let Some(handle) = handle {
+            files.keep_open(key, handle);
+            let glimpse = files.glimpse(key, &**handle);
+            files[key].retry |= self.known.troubles.check("read", path, glimpse).is_none();
+        }
+    }
+
+    pub(super) fn report_flaw(&self, key: Key, summary: &Summary) {
+        let (files, Some(flaw)) = (&self.known.files, &summary.flaw) else { return };
+        if files[key].is_wanted() {
+            let (name, len) = (files.name(key).display(), summary.end.offset);
+            let what = format!("{name} yields {len} bytes, and any lines after those are lost: {flaw}");
+            self.known.troubles.lose("archive_damaged", files[key].seen.offset, what);
+        }
     }
 }

@@ -1,91 +1,107 @@
-//! Deciding which file on disk is which followed file.
+//! Comparing the disk with the records.
 //!
-//! A survey looks at some names. A followed file that is no longer under its name is *missing*, and a
-//! file that is not the one followed under its name is a *stranger*. The steps in [`matching`] then pair
-//! them up, and follow the strangers that remain.
+//! A survey looks at some names. A record whose file is no longer in its place is *missing*, and a file
+//! that no record stands for is a *stranger*. [`matching`] pairs them up, and [`newcomers`] decides about
+//! the strangers that remain. A stranger that cannot be judged yet is left for a later survey.
 
+mod contents;
+mod evidence;
+mod folders;
 mod matching;
+mod newcomers;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use self::folders::{Folders, Kin};
+pub(super) use self::newcomers::MAX_ARCHIVE_RECORDS;
 use super::Plan;
-use super::followed::{Files, Key};
-use super::rotation::{Age, origins};
-use crate::fs::{FileId, FileKind, FileSystem, Metadata, if_found};
-use crate::source::reading::{Problems, Stamp};
+use super::archives::{Archives, is_archive};
+use super::files::{Files, Key};
+use super::followed::Role;
+use super::rotation::unpacked_name;
+use super::troubles::Troubles;
+use crate::fs::{File, FileKind, FileSystem, Metadata, if_found};
+use crate::source::reading::Stamp;
 
 /// How often a survey looks at names that keep changing before it goes on with what it has.
-const MOST_LOOKS: usize = 20;
-
-/// A stranger that so far repeats a followed file, as the first half of a copytruncate does.
-pub(super) struct Duplicate {
-    origin: PathBuf,
-    metadata: Metadata,
-    since: Stamp,
-}
+const MOST_LOOKS: usize = 5;
 
 /// What lasts from one survey to the next.
 pub(super) struct Knowledge {
     pub files: Files,
-    pub problems: Problems,
+    pub folders: Folders,
+    pub archives: Archives,
+    pub troubles: Troubles,
     /// Names to look at again at once, since they changed while they were being looked at.
     pub doubtful: BTreeSet<PathBuf>,
+    /// Strangers that could not be judged, to look at again in each rescan.
+    pub undecided: BTreeSet<PathBuf>,
     /// Directories to sync before cursors record what happened in them.
     pub unsynced: BTreeSet<PathBuf>,
-    /// Directories that could not be listed.
-    pub unlisted: BTreeSet<PathBuf>,
-    duplicates: HashMap<PathBuf, Duplicate>,
-    /// Names whose file was rotated out of its group, and has no successor yet.
-    vacancies: HashMap<PathBuf, Gap>,
-    /// Missing files whose inodes now hold something else.
-    overwritten: BTreeSet<Key>,
-    /// After an error or a doubt, the gaps that stay open until a whole survey has gone well.
-    open_gaps: Option<HashMap<PathBuf, Gap>>,
-    /// Until the first survey has gone well: logs that began after this may have been rotated unseen.
-    pub absent_since: Option<Stamp>,
+    /// A generation that has no record, and was last written before this, is not to be read.
+    pub history_before: Stamp,
+    /// Set for a first survey that cannot count on every generation having a record.
+    pub stocktaking: Option<Stocktaking>,
+}
+
+/// The generations that were last written up to `until` are from before the source's time.
+#[derive(Clone, Copy)]
+pub(super) struct Stocktaking {
+    pub until: Stamp,
 }
 
 impl Knowledge {
     pub fn new(plan: &Plan) -> Self {
+        let (folders, archives, doubtful, undecided, unsynced, history_before, stocktaking) =
+            Default::default();
+        let (files, troubles) = (Files::new(), Troubles::new(&plan.environment));
         Self {
-            files: Files::new(),
-            problems: Problems::new(&plan.environment),
-            doubtful: BTreeSet::new(),
-            unsynced: BTreeSet::new(),
-            unlisted: BTreeSet::new(),
-            duplicates: HashMap::new(),
-            vacancies: HashMap::new(),
-            overwritten: BTreeSet::new(),
-            open_gaps: None,
-            absent_since: None,
+            files,
+            folders,
+            archives,
+            troubles,
+            doubtful,
+            undecided,
+            unsynced,
+            history_before,
+            stocktaking,
         }
     }
 }
 
-/// Says that a log may have generations newer than `after` that were never seen.
-#[derive(Clone, Copy)]
-struct Gap {
+#[derive(Clone)]
+struct Stranger {
+    metadata: Metadata,
+    /// The group that its name is in.
     group: Option<usize>,
-    after: Age,
-    evidence: Evidence,
+    /// Where it leads, if it is a symbolic link in a group.
+    target: Option<PathBuf>,
+    /// The logs that it is named after.
+    kin: Vec<Kin>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Evidence {
-    /// The log has changed, and so little of it was read that a copytruncate would leave no other trace.
-    Changed,
-    /// The log has gone, moved or been cut.
-    Replaced,
-    /// The log has moved to a name like `app.1.log`, so other such names count too.
-    MovedToInfix,
+impl Stranger {
+    fn modified(&self) -> Stamp {
+        Stamp::of(self.metadata.modified)
+    }
+
+    /// A time by which its contents had begun.
+    fn begun(&self) -> Stamp {
+        Stamp::of_birth(&self.metadata).map_or(self.modified(), |born| born.min(self.modified()))
+    }
+
+    /// The logs whose records it may belong with.
+    fn logs<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        self.kin.iter().map(|kin| kin.log.as_path()).chain([path])
+    }
 }
 
 /// A look at a name.
 #[derive(Clone, Copy)]
 struct Sighting {
-    id: Option<FileId>,
+    kind: Option<FileKind>,
     /// Whether the contents were checked regardless of length and time.
     closely: bool,
 }
@@ -95,247 +111,221 @@ pub(super) struct Survey<'a> {
     fs: &'a dyn FileSystem,
     known: &'a mut Knowledge,
     now: Stamp,
+    everything: bool,
     seen: HashMap<PathBuf, Sighting>,
-    strangers: BTreeMap<PathBuf, Metadata>,
-    gaps: HashMap<PathBuf, Gap>,
-    /// Files with a gap, of which nothing has been read: the gap may lie before their contents.
-    unbegun: BTreeSet<Key>,
-    /// Missing files that a stranger which could not be read may continue.
-    undecided: BTreeSet<Key>,
+    strangers: BTreeMap<PathBuf, Stranger>,
+    /// Whether a record has gone missing, or may now be found, since this was last reset.
+    has_lost_track: bool,
+    /// Missing records whose inodes have what was read from them, but not what was seen after that.
+    rewritten: Vec<(Key, PathBuf)>,
+    /// While taking stock, the logs that are known not to have been rotated.
+    unrotated: HashSet<PathBuf>,
 }
 
 impl<'a> Survey<'a> {
     /// Surveys the `changed` names, and with `everything` all others too.
     pub fn run(plan: &'a Plan, known: &'a mut Knowledge, mut changed: BTreeSet<PathBuf>, everything: bool) {
         changed.append(&mut known.doubtful);
-        let (seen, strangers, unbegun, undecided) = Default::default();
-        let (problems, was_unsettled) = (known.problems.count(), known.open_gaps.is_some());
-        let gaps = known.open_gaps.take().unwrap_or_default();
-        let fs = &*plan.environment.fs;
+        known.archives.release_logs();
+        let (seen, strangers, rewritten, unrotated) = Default::default();
+        let has_lost_track = changed.iter().any(|path| known.undecided.contains(path));
+        let (fs, now) = (&*plan.environment.fs, Stamp::of(plan.environment.fs.now()));
         let mut survey =
-            Self { plan, fs, known, now: Stamp::of(fs.now()), seen, strangers, gaps, unbegun, undecided };
-        changed.into_iter().for_each(|path| survey.look(path, true));
+            Self { plan, fs, known, now, everything, seen, strangers, has_lost_track, rewritten, unrotated };
+        changed.into_iter().for_each(|path| survey.look(&path, true));
         if everything {
-            survey.look_at_everything();
+            survey.look_at_all_records();
         }
-        let mut is_steady = true;
-        if everything || !survey.strangers.is_empty() || !survey.gaps.is_empty() {
-            survey.recall_vacancies();
-            let dirs = survey.search(everything);
-            is_steady = (0..MOST_LOOKS).any(|_| survey.look_again(&dirs));
-            survey.match_strangers();
+        if everything || survey.has_lost_track || !survey.strangers.is_empty() {
+            survey.gather();
+            survey.match_inodes();
+            survey.match_contents();
+            survey.admit_newcomers();
         }
-        let went_well =
-            is_steady && survey.known.doubtful.is_empty() && survey.known.problems.count() == problems;
-        // The hint of a copy can come after the change to the file that it was cut from.
-        if !went_well || !everything && (was_unsettled || !survey.unbegun.is_empty()) {
-            survey.known.open_gaps = Some(survey.gaps);
-        } else {
-            survey.settle();
+        if everything {
+            survey.known.archives.sweep();
+            survey.known.stocktaking = None;
         }
     }
 
-    /// Concludes that what was not found is gone.
-    fn settle(self) {
-        for key in &self.known.overwritten - &self.undecided {
-            self.known.give_up(key);
-        }
-        self.known.absent_since = None;
-    }
-
-    fn look_at_everything(&mut self) {
-        let plan = self.plan;
-        self.known.unlisted.clear();
-        let mut paths: Vec<PathBuf> = plan.groups.directories().flat_map(|dir| self.list(dir)).collect();
-        paths.retain(|path| self.known.files.at(path).is_none() && plan.groups.find(path).is_some());
-        paths.extend(self.known.files.iter().filter_map(|(_, file)| file.path().map(Path::to_owned)));
-        paths.extend(self.known.duplicates.keys().cloned());
-        paths.into_iter().for_each(|path| self.look(path, false));
-        self.known.files.missing().into_iter().for_each(|key| self.measure_nameless(key));
-    }
-
-    /// A successor may not be the first: others can have come and gone since the name fell vacant.
-    fn recall_vacancies(&mut self) {
-        for path in self.strangers.keys() {
-            if let Some(gap) = self.known.vacancies.remove(path) {
-                self.gaps.entry(path.clone()).or_insert(gap);
-            }
-        }
-    }
-
-    /// Looks at all names near the missing files. A file that was only deleted can wait for a rescan;
-    /// one that has a successor must be found first, to keep the lines in order. Returns the directories.
-    fn search(&mut self, everything: bool) -> Vec<&'a Path> {
+    fn look_at_all_records(&mut self) {
         let files = &self.known.files;
-        let missing = files.missing().into_iter().map(|key| &files[key].bookmark.path);
-        let was_cut = |path: &Path| {
-            files.at(path).is_some()
-                && self.gaps.get(path).is_some_and(|gap| gap.evidence != Evidence::Changed)
-        };
-        let wanted = missing.chain(self.gaps.keys());
-        let wanted = wanted.filter(|path| everything || self.strangers.contains_key(*path) || was_cut(path));
-        let wanted: BTreeSet<&Path> = wanted.filter_map(|path| path.parent()).collect();
-        let is_wanted = |dir: &&Path| wanted.contains(dir) || everything && self.known.absent_since.is_some();
-        let dirs: Vec<&Path> = self.plan.groups.directories().filter(is_wanted).collect();
-        for dir in &dirs {
-            self.list(dir).into_iter().for_each(|path| self.look(path, false));
-        }
-        dirs
+        let places = files.iter().filter_map(|(key, _)| files.place(key).map(Path::to_owned));
+        let paths: Vec<PathBuf> = places.chain(self.known.undecided.iter().cloned()).collect();
+        paths.into_iter().for_each(|path| self.look(&path, false));
+        self.known.files.missing().collect::<Vec<_>>().into_iter().for_each(|key| self.measure_nameless(key));
     }
 
-    /// A rotation that is under way can hide a generation from one pass over the names. This makes
-    /// another over the logs with gaps, and says whether it agrees with the last.
-    fn look_again(&mut self, dirs: &[&Path]) -> bool {
-        let is_first = self.known.absent_since.is_some();
-        if dirs.is_empty() || self.gaps.is_empty() && !is_first {
-            return true;
-        }
-        let mut paths: BTreeSet<PathBuf> = dirs.iter().flat_map(|dir| self.list(dir)).collect();
-        paths.extend(self.seen.keys().cloned());
-        let has_gap =
-            |log: &Path| self.gaps.contains_key(log) || is_first && self.plan.groups.find(log).is_some();
-        paths.retain(|path| {
-            let differs = |found: Option<Metadata>| {
-                found.map(|found| found.id) != self.seen.get(path).and_then(|seen| seen.id)
-            };
-            // A name that cannot be examined has been reported by the first pass.
-            (self.gaps.contains_key(path) || origins(path).iter().any(|(log, _)| has_gap(log)))
-                && if_found(self.fs.metadata(path)).is_ok_and(differs)
-        });
-        for path in &paths {
-            self.seen.remove(path);
-            self.strangers.remove(path);
-        }
-        let agrees = paths.is_empty();
-        paths.into_iter().for_each(|path| self.look(path, true));
-        agrees
-    }
-
-    fn list(&mut self, dir: &Path) -> Vec<PathBuf> {
-        let Some(names) = self.known.problems.check("list", dir, self.fs.list_dir(dir)) else {
-            self.known.unlisted.insert(dir.to_owned());
-            return Vec::new();
-        };
-        self.known.problems.clear(dir);
-        names.into_iter().map(|name| dir.join(name)).collect()
-    }
-
-    /// Looks at a name and, if it is a stranger's, at the followed files that it may have come from.
-    fn look(&mut self, path: PathBuf, closely: bool) {
-        let mut pending = vec![(path, closely)];
-        while let Some((path, closely)) = pending.pop() {
-            if self.seen.get(&path).is_some_and(|seen| seen.closely || !closely) {
-                continue;
+    /// Finds the strangers. A rotation that is under way can hide a generation from one pass over the names.
+    fn gather(&mut self) {
+        for _ in 0..MOST_LOOKS {
+            self.has_lost_track = false;
+            let was_steady = self.search();
+            let has_moved = std::mem::take(&mut self.has_lost_track);
+            self.look_at_relatives();
+            if was_steady && !has_moved && !self.has_lost_track && !self.known.folders.has_new_links() {
+                return;
             }
-            let found = if_found(self.fs.metadata(&path));
-            let id = if let Ok(Some(found)) = &found { Some(found.id) } else { None };
-            self.seen.insert(path.clone(), Sighting { id, closely });
-            let Some(metadata) = self.find_stranger(&path, found, closely) else { continue };
-            let files = &self.known.files;
-            let by_name = origins(&path).into_iter().filter_map(|(origin, _)| files.at(&origin));
-            let related = files.with_inode(metadata.id.inode).into_iter().chain(by_name);
-            pending.extend(related.filter_map(|key| Some((files[key].path()?.to_owned(), true))));
-            self.strangers.insert(path, metadata);
+            if !was_steady {
+                self.look_again();
+            }
         }
     }
 
-    fn find_stranger(
-        &mut self,
-        path: &Path,
-        found: io::Result<Option<Metadata>>,
-        closely: bool,
-    ) -> Option<Metadata> {
-        let followed = self.known.files.at(path);
-        let is_ours = |path: &Path| self.plan.groups.find(path).is_some();
-        let is_related = || is_ours(path) || origins(path).iter().any(|(origin, _)| is_ours(origin));
-        if found.is_err() && followed.is_none() && !is_related() {
-            return None;
+    fn look_again(&mut self) {
+        let has_kin = |(_, stranger): &(&PathBuf, &Stranger)| !stranger.kin.is_empty();
+        let paths: Vec<PathBuf> =
+            self.strangers.iter().filter(has_kin).map(|(path, _)| path.clone()).collect();
+        self.seen.retain(|path, _| self.strangers.get(path).is_some_and(|stranger| stranger.kin.is_empty()));
+        paths.iter().for_each(|path| self.look(path, true));
+    }
+
+    /// Looks at the files that the strangers may have come from, and at those that may have been renumbered.
+    fn look_at_relatives(&mut self) {
+        let files = &self.known.files;
+        let mut logs: HashSet<&Path> =
+            self.strangers.iter().flat_map(|(path, each)| each.logs(path)).collect();
+        logs.extend(
+            files.missing().map(|key| &files[key]).filter(|file| !file.is_gone).map(|file| &*file.log),
+        );
+        let by_inode =
+            self.strangers.values().flat_map(|stranger| files.with_inode(stranger.metadata.id.inode));
+        let keys: BTreeSet<Key> =
+            logs.into_iter().flat_map(|log| files.of_log(log)).chain(by_inode).collect();
+        // Only a file that is being written can have been cut without a change of length or time.
+        let place = |key: Key| Some((files.place(key)?.to_owned(), !files[key].bookmark.rotated));
+        let places: Vec<_> = keys.into_iter().filter_map(place).collect();
+        places.into_iter().for_each(|(path, closely)| self.look(&path, closely));
+    }
+
+    /// Checks the record that has this place, and notes a stranger there.
+    fn look(&mut self, path: &Path, closely: bool) {
+        if self.seen.get(path).is_some_and(|seen| seen.closely || !closely) {
+            return;
         }
-        let found =
-            self.known.problems.check("examine", path, found)?.filter(|found| found.kind == FileKind::File);
-        if found.is_none() {
-            self.known.problems.clear(path);
-            self.known.duplicates.remove(path);
-        }
-        let Some(key) = followed else { return found };
-        let last_seen = self.known.files[key].bookmark.modified;
-        match found.filter(|found| Some(found.id) == self.known.files[key].id) {
-            Some(same) => {
-                let is_intact = self.check_in_place(key, &same, closely);
-                if self.known.problems.check("read", path, is_intact)? {
-                    return None;
+        self.known.undecided.remove(path);
+        self.strangers.remove(path);
+        let found = if_found(self.fs.metadata(path));
+        let kind = if let Ok(Some(found)) = &found { Some(found.kind) } else { None };
+        self.seen.insert(path.to_owned(), Sighting { kind, closely });
+        let record = self.known.files.at(path);
+        let found = match found {
+            Ok(found) => found.filter(|found| found.kind == FileKind::File),
+            Err(error) => {
+                let is_generation = |kin: &Kin| kin.is_generation();
+                if record.is_some()
+                    || self.plan.groups.find(path).is_some()
+                    || self.kin(path).iter().any(is_generation)
+                {
+                    self.known.troubles.check::<()>("examine", path, Err(error));
+                    self.known.undecided.insert(path.to_owned());
+                    self.spare_missing(&self.kin(path), path);
                 }
+                return;
+            }
+        };
+        if record.is_some_and(|key| self.check_place(key, found, closely)) {
+            return;
+        }
+        if let Some(metadata) = found {
+            let group = self.plan.groups.find(path);
+            let target = group.and_then(|_| self.resolve_link(path));
+            self.strangers.insert(path.to_owned(), Stranger { metadata, group, target, kin: self.kin(path) });
+        }
+    }
+
+    /// Says whether the record's file is still in its place. If not, the record is missing.
+    fn check_place(&mut self, key: Key, found: Option<Metadata>, closely: bool) -> bool {
+        let before = self.known.files[key].found.map(|before| before.id);
+        match found.filter(|found| Some(found.id) == before) {
+            Some(same) => {
+                let is_intact = self.check_contents(key, &same, closely);
+                if self.known.troubles.check("read", self.known.files.name(key), is_intact) != Some(false) {
+                    return true;
+                }
+                self.known.files.close(key);
                 self.known.files.detach(key, self.now);
-                self.overwrite(key);
             }
             None => {
                 self.known.files.detach(key, self.now);
                 self.measure_nameless(key);
             }
         }
-        self.note_gap(key, last_seen, Evidence::Replaced);
-        found
+        self.has_lost_track = true;
+        false
     }
 
-    /// Whether the inode under a followed name still has what was read from it.
-    fn check_in_place(&mut self, key: Key, metadata: &Metadata, closely: bool) -> io::Result<bool> {
+    /// Whether the inode in a record's place still has what was read and seen of it.
+    fn check_contents(&mut self, key: Key, metadata: &Metadata, closely: bool) -> io::Result<bool> {
         let files = &mut self.known.files;
         let file = &files[key];
-        let (position, before) = (file.bookmark.position, file.bookmark.modified);
-        if !closely && !file.retry && file.len == metadata.len && before == Stamp::of(metadata.modified) {
+        let is_unchanged = file.found == Some(*metadata);
+        if is_unchanged && !(file.role == Role::Read && (file.retry || closely && !file.is_packed)) {
             return Ok(true);
         }
-        if !position.is_distinctive() && file.bookmark.same_birth(metadata) == Some(false) {
+        if file.is_packed {
+            files.measure(key, &file.found.unwrap_or(*metadata), self.now);
+            return Ok(is_unchanged);
+        }
+        if file.role != Role::Read || file.bookmark.same_birth(metadata) == Some(false) {
             return Ok(false);
         }
-
         let Some(handle) = files.open(key, self.fs)? else {
-            self.known.doubtful.insert(files[key].name().to_owned());
+            self.known.doubtful.insert(files.name(key).to_owned());
             return Ok(true);
         };
-        if !position.fits(&*handle)? {
-            return Ok(false);
-        }
-        let was_cut = files[key].was_cut(&*handle)?;
-        files.note(key, metadata, self.now);
-        files[key].take_glimpse(&*handle)?;
-        if was_cut {
-            (files[key].synced_len, files[key].scanned_to) = (0, 0);
-            self.note_gap(key, Stamp(before.0.saturating_sub(1)), Evidence::Replaced);
-        } else if !position.is_distinctive() && before != Stamp::of(metadata.modified) {
-            self.note_gap(key, before, Evidence::Changed);
-        }
-        Ok(true)
+        let is_packed = files[key].position().offset == 0 && is_archive(&contents::read_head(&*handle)?);
+        Ok(!is_packed && self.refresh(key, &*handle, metadata)?)
     }
 
     /// A deleted file, or one moved far away, can still grow while it is open.
     fn measure_nameless(&mut self, key: Key) {
-        let file = &self.known.files[key];
-        let Some(handle) = file.handle() else { return };
-        if let Some(metadata) = self.known.problems.check("examine", file.name(), handle.metadata()) {
-            self.known.files.note(key, &metadata, self.now);
+        let files = &self.known.files;
+        let Some(handle) = files.handle(key).filter(|_| !files[key].is_packed) else { return };
+        let is_intact = handle.metadata().and_then(|metadata| self.refresh(key, &*handle, &metadata));
+        let Knowledge { files, troubles, .. } = &mut *self.known;
+        if troubles.check("read", files.name(key), is_intact) == Some(false) {
+            files[key].was_cut = true;
+            files.close(key);
         }
     }
 
-    fn overwrite(&mut self, key: Key) {
-        let file = &self.known.files[key];
-        // Were a power cut to bring the old contents back, they would have no cursor.
-        if let Some(handle) = file.handle() {
-            self.known.problems.synced(file.name(), handle.sync());
+    /// Says whether a plain file still has what was read and seen of it, and if so brings its record up to date.
+    fn refresh(&mut self, key: Key, file: &dyn File, metadata: &Metadata) -> io::Result<bool> {
+        let files = &mut self.known.files;
+        if !files[key].is_intact(file)? {
+            return Ok(false);
         }
-        self.known.files.close(key);
-        self.known.overwritten.insert(key);
+        let has_changed = files[key].found != Some(*metadata) || files[key].retry;
+        files.measure(key, metadata, self.now);
+        if has_changed {
+            files.glimpse(key, file)?;
+        }
+        Ok(true)
     }
 
-    /// Only a log's current file can say what was missed: those after an older one have been dealt with.
-    fn note_gap(&mut self, key: Key, after: Stamp, evidence: Evidence) {
-        let file = &self.known.files[key];
-        if !file.bookmark.rotated {
-            let gap = Gap { group: file.group, after: Age::at(after), evidence };
-            self.gaps.entry(file.bookmark.path.clone()).or_insert(gap);
-            if file.bookmark.position.offset == 0 {
-                self.unbegun.insert(key);
+    /// Leaves a stranger for a later survey.
+    fn postpone(&mut self, path: &Path) {
+        if let Some(stranger) = self.strangers.remove(path) {
+            self.known.undecided.insert(path.to_owned());
+            self.spare_missing(&stranger.kin, path);
+        }
+    }
+
+    /// Keeps the missing records that may be in this file from being given up.
+    fn spare_missing(&mut self, kin: &[Kin], path: &Path) {
+        let files = &mut self.known.files;
+        let logs = kin.iter().filter(|kin| kin.is_generation()).map(|kin| kin.log.as_path()).chain([path]);
+        let keys: Vec<Key> = logs.flat_map(|log| files.of_log(log)).collect();
+        for key in keys {
+            if files.is_missing(key) && files.handle(key).is_none() && !files[key].is_gone {
+                files[key].active = self.now;
             }
         }
     }
+}
+
+/// The file's name, without the extension of an archive.
+fn plain_name(path: &Path) -> PathBuf {
+    unpacked_name(path).as_deref().unwrap_or(path).file_name().unwrap_or_default().into()
 }

@@ -1,0 +1,227 @@
+//! Finding out what archives hold.
+//!
+//! To know which generation an archive is, it must be unpacked to its end. That is done for one archive at a
+//! time and in small steps between other work, and leaves a summary for the next survey.
+
+mod unpacked;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use self::unpacked::Unpacked;
+use self::unpacked::Window;
+use super::files::open_as;
+use crate::fs::{FileId, FileSystem, Metadata};
+use crate::source::reading::{Position, Stamp, is_compressed};
+use crate::source::unpack::{Compression, UnpackError};
+
+/// About the most that is unpacked before other files have their turn.
+const STEP_BYTES: u64 = 4 << 20;
+/// How long an archive that ends too early must rest before it counts as cut short.
+const TRUNCATED_WAIT: Duration = Duration::from_secs(60);
+/// How long an archive rests before it is unpacked again, after an error or, if it is large, a change.
+const RETRY_WAIT: Duration = Duration::from_secs(1);
+
+/// Whether a file that begins so is compressed, in any format.
+pub(super) fn is_archive(head: &[u8]) -> bool {
+    Compression::detect(head).is_some() || is_compressed(head)
+}
+
+pub(super) struct Summary {
+    pub head: Vec<u8>,
+    pub end: Position,
+    /// Why it ends before the archive does.
+    pub flaw: Option<UnpackError>,
+    positions: BTreeMap<u64, Position>,
+}
+
+impl Summary {
+    /// The position at an offset that was asked for.
+    pub fn position(&self, offset: u64) -> Option<Position> {
+        let ends = [Position::default(), self.end];
+        ends.into_iter().find(|end| end.offset == offset).or_else(|| self.positions.get(&offset).copied())
+    }
+}
+
+enum State {
+    /// It has changed, and may still be being written.
+    Resting,
+    Queued {
+        path: PathBuf,
+        offsets: BTreeSet<u64>,
+    },
+    Done(Arc<Summary>),
+    /// Why it could not be read, and when.
+    Failed(String, Stamp),
+    /// As `Failed`, but another try would end the same way.
+    Unreadable(String),
+}
+
+struct Archive {
+    metadata: Metadata,
+    /// When it was first seen with that length and time.
+    since: Stamp,
+    state: State,
+    is_wanted: bool,
+}
+
+struct Inspection {
+    id: FileId,
+    window: Window,
+    positions: BTreeMap<u64, Position>,
+}
+
+#[derive(Default)]
+pub(super) struct Archives {
+    all: HashMap<FileId, Archive>,
+    /// By size, so that small ones do not wait for large ones.
+    queue: BTreeSet<(u64, FileId)>,
+    current: Option<Inspection>,
+    /// Each with since when, and for how long at most.
+    held_logs: HashMap<PathBuf, (Stamp, Duration)>,
+}
+
+impl Archives {
+    /// What the archive holds, with its positions at `offsets`. `None` means: ask again later.
+    pub fn summary(
+        &mut self,
+        path: &Path,
+        metadata: &Metadata,
+        offsets: BTreeSet<u64>,
+        now: Stamp,
+    ) -> io::Result<Option<Arc<Summary>>> {
+        let first = || Archive {
+            metadata: *metadata,
+            since: Stamp::default(),
+            state: State::Resting,
+            is_wanted: true,
+        };
+        let archive = self.all.entry(metadata.id).or_insert_with(first);
+        let mut is_due = archive.since == Stamp::default();
+        if is_due || archive.metadata != *metadata {
+            let is_small = matches!(&archive.state, State::Done(summary) if summary.end.offset < STEP_BYTES);
+            is_due |= is_small || metadata.len < STEP_BYTES / 16;
+            self.queue.remove(&(archive.metadata.len, metadata.id));
+            self.current.take_if(|current| current.id == metadata.id);
+            (archive.metadata, archive.since, archive.state) = (*metadata, now, State::Resting);
+        }
+        archive.is_wanted = true;
+        let rest = now.distance(archive.since);
+        match &mut archive.state {
+            State::Resting if !is_due && rest < RETRY_WAIT => return Ok(None),
+            State::Resting => {}
+            State::Queued { path: queued, .. } => {
+                path.clone_into(queued);
+                return Ok(None);
+            }
+            State::Done(summary) => {
+                if matches!(summary.flaw, Some(UnpackError::Truncated(_))) && rest < TRUNCATED_WAIT {
+                    return Ok(None);
+                }
+                if offsets.range(..summary.end.offset).all(|offset| summary.position(*offset).is_some()) {
+                    return Ok(Some(Arc::clone(summary)));
+                }
+            }
+            State::Failed(_, when) if now.distance(*when) >= RETRY_WAIT => {}
+            State::Failed(cause, _) | State::Unreadable(cause) => {
+                return Err(io::Error::other(cause.clone()));
+            }
+        }
+        archive.state = State::Queued { path: path.to_owned(), offsets };
+        self.queue.insert((metadata.len, metadata.id));
+        Ok(None)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.current.is_some() || !self.queue.is_empty()
+    }
+
+    /// Keeps the files of `log` that have not been begun waiting, until a survey has seen the summaries.
+    pub fn hold(&mut self, log: &Path, now: Stamp, patience: Duration) {
+        if self.is_busy() {
+            let (_, longest) = self.held_logs.entry(log.to_owned()).or_insert((now, patience));
+            *longest = patience.max(*longest);
+        }
+    }
+
+    pub fn holds(&self, log: &Path, now: Stamp) -> bool {
+        !self.held_logs.is_empty()
+            && self.held_logs.get(log).is_some_and(|(since, longest)| now.distance(*since) < *longest)
+    }
+
+    pub fn release_logs(&mut self) {
+        if !self.is_busy() {
+            self.held_logs.clear();
+        }
+    }
+
+    /// Forgets the archives that nobody has asked for since the last sweep.
+    pub fn sweep(&mut self) {
+        self.all.retain(|_, archive| std::mem::take(&mut archive.is_wanted));
+        self.queue.retain(|(_, id)| self.all.contains_key(id));
+        self.current.take_if(|current| !self.all.contains_key(&current.id));
+    }
+
+    /// Does one step of the work that is queued.
+    pub fn inspect(&mut self, fs: &dyn FileSystem) {
+        // Opening an archive costs about as much as unpacking this.
+        const OPENING_BYTES: u64 = 16 << 10;
+        let mut budget = STEP_BYTES;
+        while budget > 0 {
+            let current = self.current.as_ref().map(|current| current.id);
+            let Some(id) = current.or_else(|| Some(self.queue.pop_first()?.1)) else { return };
+            budget = budget.saturating_sub(OPENING_BYTES);
+            let state = match self.advance(id, fs, &mut budget) {
+                Ok(None) => return,
+                Ok(Some(state)) => state,
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    State::Unreadable(error.to_string())
+                }
+                Err(error) => State::Failed(error.to_string(), Stamp::of(fs.now())),
+            };
+            self.current = None;
+            self.all.entry(id).and_modify(|archive| archive.state = state);
+        }
+    }
+
+    /// `None` if the budget ran out first.
+    fn advance(&mut self, id: FileId, fs: &dyn FileSystem, budget: &mut u64) -> io::Result<Option<State>> {
+        let Some(State::Queued { path, offsets }) = self.all.get(&id).map(|archive| &archive.state) else {
+            return Ok(Some(State::Resting));
+        };
+        let Inspection { window, positions, .. } = match &mut self.current {
+            Some(current) => current,
+            none => {
+                let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
+                none.insert(Inspection { id, window: Window::new(file)?, positions: BTreeMap::new() })
+            }
+        };
+        let position = |window: &Window, offset: u64| {
+            Position::new(offset, &window.head, &window.bytes[..(offset - window.base) as usize])
+        };
+        let flaw = loop {
+            if *budget == 0 {
+                return Ok(None);
+            }
+            let before = window.end();
+            window.forget_before(before);
+            match window.extend() {
+                Ok(true) => {}
+                Ok(false) => break None,
+                Err(UnpackError::Io(error)) => return Err(error),
+                Err(error @ UnpackError::WindowTooLarge(_)) => {
+                    return Ok(Some(State::Unreadable(error.to_string())));
+                }
+                Err(flaw) => break Some(flaw),
+            }
+            let passed = offsets.range(before + 1..=window.end());
+            positions.extend(passed.map(|offset| (*offset, position(window, *offset))));
+            *budget = budget.saturating_sub(window.end() - before);
+        };
+        let (end, positions) = (position(window, window.end()), std::mem::take(positions));
+        Ok(Some(State::Done(Arc::new(Summary { head: window.head.clone(), end, flaw, positions }))))
+    }
+}

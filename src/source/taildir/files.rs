@@ -1,0 +1,297 @@
+//! The records, found by key, place, inode or log, with a bounded number of their files open.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::followed::{Followed, Role};
+use super::rotation::next_name;
+use crate::api::{CursorUpdate, DescriptorPermit, DescriptorShare};
+use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
+use crate::source::reading::Stamp;
+
+/// Names a record and its cursor. Older files have lower keys.
+pub(super) type Key = u64;
+
+const MAX_OPEN_FILES: usize = 256;
+
+pub(super) struct Files {
+    all: BTreeMap<Key, Followed>,
+    places: HashMap<Key, PathBuf>,
+    by_place: HashMap<PathBuf, Key>,
+    by_inode: BTreeSet<(u64, Key)>,
+    by_log: HashMap<PathBuf, BTreeSet<Key>>,
+    /// Those that have no place.
+    missing: BTreeSet<Key>,
+    open: HashMap<Key, (Arc<dyn File>, DescriptorPermit)>,
+    descriptors: DescriptorShare,
+    next_key: Key,
+    /// Those whose cursors are to be stored or deleted.
+    unsaved: BTreeSet<Key>,
+    /// Those to read in the next round.
+    pub ready: BTreeSet<Key>,
+}
+
+impl Files {
+    pub fn new() -> Self {
+        let (all, places, by_place, by_inode, by_log, missing, open, unsaved, ready) = Default::default();
+        let descriptors = DescriptorShare::join();
+        Self {
+            all,
+            places,
+            by_place,
+            by_inode,
+            by_log,
+            missing,
+            open,
+            descriptors,
+            next_key: 1,
+            unsaved,
+            ready,
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &Followed)> {
+        self.all.iter().map(|(key, file)| (*key, file))
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.all.keys().copied().collect()
+    }
+
+    pub fn get(&self, key: Key) -> Option<&Followed> {
+        self.all.get(&key)
+    }
+
+    /// Where the file is now, unless it is missing.
+    pub fn place(&self, key: Key) -> Option<&Path> {
+        self.places.get(&key).map(PathBuf::as_path)
+    }
+
+    /// A path for messages.
+    pub fn name(&self, key: Key) -> &Path {
+        self.place(key).unwrap_or(&self[key].bookmark.path)
+    }
+
+    pub fn handle(&self, key: Key) -> Option<Arc<dyn File>> {
+        self.open.get(&key).map(|(handle, _)| Arc::clone(handle))
+    }
+
+    pub fn at(&self, place: &Path) -> Option<Key> {
+        self.by_place.get(place).copied()
+    }
+
+    pub fn with_inode(&self, inode: u64) -> impl Iterator<Item = Key> {
+        self.by_inode.range((inode, 0)..=(inode, Key::MAX)).map(|(_, key)| *key)
+    }
+
+    pub fn of_log(&self, log: &Path) -> impl Iterator<Item = Key> + use<'_> {
+        self.by_log.get(log).into_iter().flatten().copied()
+    }
+
+    pub fn has_log(&self, log: &Path) -> bool {
+        self.by_log.contains_key(log)
+    }
+
+    pub fn is_missing(&self, key: Key) -> bool {
+        self.missing.contains(&key)
+    }
+
+    pub fn missing(&self) -> impl Iterator<Item = Key> {
+        self.missing.iter().copied()
+    }
+
+    /// Adds a file as missing, under its stored key or a new one.
+    pub fn insert(&mut self, key: Option<Key>, file: Followed) -> Key {
+        let key = key.unwrap_or(self.next_key);
+        self.reserve(key);
+        self.by_inode.insert((file.bookmark.inode, key));
+        self.by_log.entry(file.log.clone()).or_default().insert(key);
+        self.missing.insert(key);
+        self.all.insert(key, file);
+        key
+    }
+
+    /// Keeps a stored key from being given to another file.
+    pub fn reserve(&mut self, key: Key) {
+        self.next_key = self.next_key.max(key.saturating_add(1));
+    }
+
+    /// Records that a missing file is at `place`, perhaps as a copy with another inode.
+    pub fn attach(&mut self, key: Key, place: PathBuf, metadata: &Metadata, now: Stamp) {
+        if self[key].found.map(|found| found.id) != Some(metadata.id) {
+            self.close(key);
+            self[key].rewind();
+        }
+        self.by_inode.remove(&(self[key].bookmark.inode, key));
+        self.by_inode.insert((metadata.id.inode, key));
+        self.put_at(key, place);
+        let file = &mut self[key];
+        file.bookmark.identify(metadata);
+        (file.is_gone, file.was_cut) = (false, false);
+        file.touch(now);
+        self.measure(key, metadata, now);
+    }
+
+    fn put_at(&mut self, key: Key, place: PathBuf) {
+        self.by_place.insert(place.clone(), key);
+        self.places.insert(key, place);
+        self.missing.remove(&key);
+    }
+
+    /// Records the file's length and time, and queues it if there is more to read.
+    pub fn measure(&mut self, key: Key, metadata: &Metadata, now: Stamp) {
+        self[key].measure(metadata, now);
+        self.queue(key);
+    }
+
+    pub fn queue(&mut self, key: Key) {
+        if self[key].has_unread() {
+            self.ready.insert(key);
+        }
+    }
+
+    pub fn glimpse(&mut self, key: Key, file: &dyn File) -> io::Result<()> {
+        let is_open = self.open.contains_key(&key);
+        self[key].glimpse(file, is_open)
+    }
+
+    /// Records that the file is no longer where it was. If it is open, it can still be read.
+    pub fn detach(&mut self, key: Key, now: Stamp) {
+        self[key].touch(now);
+        if let Some(place) = self.places.remove(&key) {
+            self.by_place.remove(&place);
+        }
+        self.missing.insert(key);
+        // After a crash, its cursor is all that says how much was lost.
+        if self[key].unread_bytes() > 0 {
+            self.unsaved.insert(key);
+        }
+    }
+
+    pub fn set_log(&mut self, key: Key, log: PathBuf) {
+        self.leave_log(key);
+        self.by_log.entry(log.clone()).or_default().insert(key);
+        self[key].log = log;
+    }
+
+    fn leave_log(&mut self, key: Key) {
+        let log = &self.all[&key].log;
+        if self.by_log.get_mut(log).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
+            self.by_log.remove(log);
+        }
+    }
+
+    pub fn forget(&mut self, key: Key) -> Followed {
+        if let Some(place) = self.places.remove(&key) {
+            self.by_place.remove(&place);
+        }
+        self.open.remove(&key);
+        self.leave_log(key);
+        self.by_inode.remove(&(self[key].bookmark.inode, key));
+        self.missing.remove(&key);
+        self.ready.remove(&key);
+        self.unsaved.insert(key);
+        self.all.remove(&key).expect("a key in use names a record")
+    }
+
+    /// Gives a file the highest key, so that it is read after all others.
+    pub fn move_to_back(&mut self, key: Key) {
+        let (place, handle) = (self.places.get(&key).cloned(), self.open.remove(&key));
+        let file = self.forget(key);
+        let key = self.insert(None, file);
+        place.into_iter().for_each(|place| self.put_at(key, place));
+        self.open.extend(handle.map(|handle| (key, handle)));
+        self.unsaved.insert(key);
+        self.queue(key);
+    }
+
+    /// The open file; `None` if it is missing, or its place now holds another.
+    pub fn open(&mut self, key: Key, fs: &dyn FileSystem) -> io::Result<Option<Arc<dyn File>>> {
+        let (None, Some(place), Some(found)) = (self.open.get(&key), self.place(key), self[key].found) else {
+            return Ok(self.handle(key));
+        };
+        let handle = open_as(fs, place, found.id)?;
+        handle.iter().for_each(|handle| self.keep_open(key, handle));
+        Ok(handle)
+    }
+
+    /// Holds a file open if it is to be read and there is room, since it may be deleted before its turn comes.
+    pub fn keep_open(&mut self, key: Key, handle: &Arc<dyn File>) {
+        let file = &self[key];
+        if self.open.contains_key(&key) || file.role != Role::Read || file.is_packed && !file.has_unread() {
+            return;
+        }
+        let acquire =
+            |files: &Self| files.descriptors.try_acquire().filter(|_| files.open.len() < MAX_OPEN_FILES);
+        let permit = acquire(self).or_else(|| {
+            self.close_spare_files();
+            acquire(self)
+        });
+        self.open.extend(permit.map(|permit| (key, (Arc::clone(handle), permit))));
+    }
+
+    /// Closes the quarter that is least needed. One that has no name could not be opened again.
+    fn close_spare_files(&mut self) {
+        let spare = self.open.keys().filter(|key| !self.is_missing(**key) || self[**key].unread_bytes() == 0);
+        let mut spare: Vec<_> = spare.map(|key| (self[*key].has_unseen(), self[*key].active, *key)).collect();
+        spare.sort_unstable();
+        for (.., key) in spare.into_iter().take(self.open.len().div_ceil(4)) {
+            self.close(key);
+            self[key].head = Vec::new();
+        }
+    }
+
+    pub fn close(&mut self, key: Key) {
+        self.open.remove(&key);
+    }
+
+    pub fn mark_unsaved(&mut self, key: Key) {
+        self.unsaved.insert(key);
+    }
+
+    /// The changes to cursors since [`mark_saved`](Self::mark_saved). Deletions come last, so that a crash
+    /// between two puts leaves no file without a record.
+    pub fn unsaved(&mut self) -> Vec<CursorUpdate> {
+        let update = |key: &Key| match self.all.get_mut(key) {
+            Some(file) => file.stored().cursor(key.to_string()),
+            None => CursorUpdate::delete(key.to_string()),
+        };
+        let mut updates: Vec<_> = self.unsaved.iter().map(update).collect();
+        updates.sort_by_key(|update| update.value.is_none());
+        updates
+    }
+
+    pub fn mark_saved(&mut self) {
+        self.unsaved.clear();
+    }
+}
+
+/// Opens the file `id`, if it is still at `path` or has just been renumbered.
+pub(super) fn open_as(fs: &dyn FileSystem, path: &Path, id: FileId) -> io::Result<Option<Arc<dyn File>>> {
+    for path in std::iter::successors(Some(path.to_owned()), |path| next_name(path)).take(3) {
+        // Opening anything else could block, as a pipe does.
+        if if_found(fs.metadata(&path))?.is_some_and(|found| found.id == id)
+            && let Some(file) = if_found(fs.open(&path, Open::Read))?
+            && file.metadata()?.id == id
+        {
+            return Ok(Some(file.into()));
+        }
+    }
+    Ok(None)
+}
+
+impl std::ops::Index<Key> for Files {
+    type Output = Followed;
+
+    fn index(&self, key: Key) -> &Followed {
+        &self.all[&key]
+    }
+}
+
+impl std::ops::IndexMut<Key> for Files {
+    fn index_mut(&mut self, key: Key) -> &mut Followed {
+        self.all.get_mut(&key).expect("a key in use names a record")
+    }
+}

@@ -1,0 +1,172 @@
+//! Choosing what to resume from: the channel's cursors, the position file, or Flume's positions in that.
+//!
+//! The cursors win over a position file that they were copied to, even if they are behind it: the channel has
+//! then been restored or damaged, and the lines in between must be read again. The position file wins if it comes
+//! from a later run on another channel, or from Flume.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Plan;
+use super::files::Key;
+use super::followed::Followed;
+use super::position_file::{Flume, PositionFile};
+use super::survey::{Knowledge, Stocktaking};
+use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::source::reading::{Bookmark, Stamp};
+use crate::varint;
+
+/// How far the clock of a file server may be behind this host's.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
+
+/// What holds for a whole set of records. Its cursor says that the others are complete, even if there are none.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lineage {
+    /// When the channel was given these records. It tells them from the records of any other channel.
+    pub started: Stamp,
+    /// A time at which every file had been looked at.
+    pub active: Stamp,
+    pub history_before: Stamp,
+    /// The checksum of the groups, if all their generations have records. Earlier releases kept fewer.
+    pub groups: Option<u32>,
+}
+
+impl Lineage {
+    pub const KEY: &str = "taildir";
+
+    /// The fields in order, as varints. Earlier releases stored only the first.
+    pub fn encode(&self) -> Vec<u8> {
+        let (mut bytes, times) = (Vec::new(), [self.started.0, self.active.0, self.history_before.0]);
+        times
+            .into_iter()
+            .chain(self.groups.map(u64::from))
+            .for_each(|number| varint::put(&mut bytes, number));
+        bytes
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Self {
+        let mut time = || Stamp(varint::take(&mut bytes).unwrap_or(0));
+        let (started, active, history_before) = (time(), time(), time());
+        let groups = varint::take(&mut bytes).and_then(|groups| groups.try_into().ok());
+        Self { started, active, history_before, groups }
+    }
+
+    pub fn cursor(&self) -> CursorUpdate {
+        CursorUpdate::set(Self::KEY, Bookmark::VERSION, self.encode())
+    }
+}
+
+/// One complete set of records.
+#[derive(Default)]
+pub(super) struct Positions {
+    pub lineage: Lineage,
+    /// Flume's have no keys.
+    pub bookmarks: Vec<(Option<Key>, Bookmark)>,
+}
+
+impl Positions {
+    /// A time at which the source that kept them was running.
+    fn last_activity(&self, now: Stamp) -> Stamp {
+        let times = self.bookmarks.iter().map(|(_, bookmark)| bookmark.modified).filter(|time| *time <= now);
+        times.chain([self.lineage.started, self.lineage.active]).max().unwrap_or_default()
+    }
+
+    /// Flume's positions, if Flume has run since these were kept and has got further.
+    fn overtaken_by(&self, flume: &Flume, now: Stamp) -> Option<Self> {
+        let identity = |bookmark: &Bookmark| (bookmark.inode, bookmark.created);
+        let ours: HashMap<_, _> = self.bookmarks.iter().map(|(_, ours)| (identity(ours), ours)).collect();
+        let ahead = |theirs: &Bookmark| {
+            ours.get(&identity(theirs)).copied().filter(|ours| ours.position.offset >= theirs.position.offset)
+        };
+        let is_later = flume.written > self.last_activity(now);
+        (is_later && flume.bookmarks.iter().any(|theirs| ahead(theirs).is_none())).then(|| {
+            let further = flume.bookmarks.iter().map(|theirs| ahead(theirs).unwrap_or(theirs).clone());
+            Self::of_flume(flume.written, further.collect())
+        })
+    }
+
+    fn of_flume(written: Stamp, bookmarks: Vec<Bookmark>) -> Self {
+        // Their times are of now, and do not say when Flume last looked.
+        let lineage = Lineage { active: written, ..Lineage::default() };
+        Self { lineage, bookmarks: bookmarks.into_iter().map(|bookmark| (None, bookmark)).collect() }
+    }
+}
+
+pub(super) struct Resumption {
+    pub lineage: Lineage,
+    /// Whether the records come from anywhere but the channel.
+    pub is_new_to_channel: bool,
+    /// Whether the channel has an older, complete set.
+    pub replaces_cursors: bool,
+    pub skips_to_end: bool,
+}
+
+impl Resumption {
+    /// Fills `known` with the records to resume from.
+    pub fn of(
+        plan: &Plan,
+        cursors: &[Cursor],
+        position_file: Option<&PositionFile>,
+        known: &mut Knowledge,
+    ) -> Result<Self, ComponentError> {
+        let now = Stamp::of(plan.environment.fs.now());
+        let stored = cursors.iter().filter(|cursor| cursor.key != Lineage::KEY);
+        let stored = stored.map(|cursor| Bookmark::from_cursor(cursor, |key| key.parse().ok().map(Some)));
+        let bookmarks: Vec<(Option<Key>, Bookmark)> = stored.collect::<Result<_, _>>()?;
+        let keys: Vec<Key> = bookmarks.iter().filter_map(|(key, _)| *key).collect();
+        let lineage = cursors.iter().find(|cursor| cursor.key == Lineage::KEY);
+        let in_channel =
+            lineage.map(|cursor| Positions { lineage: Lineage::decode(&cursor.value.bytes), bookmarks });
+
+        let has_cursors = in_channel.is_some();
+        let loaded = position_file.map(|file| file.load(plan, has_cursors, &mut known.troubles.problems));
+        let (own, flume) = loaded.transpose()?.unwrap_or_default();
+        let is_later = |own: &Positions| {
+            in_channel.as_ref().is_none_or(|cursors| own.lineage.started > cursors.last_activity(now))
+        };
+        let own = own.filter(is_later);
+        let flume = flume.and_then(|flume| match own.as_ref().or(in_channel.as_ref()) {
+            Some(ours) => ours.overtaken_by(&flume, now),
+            None => Some(Positions::of_flume(flume.written, flume.bookmarks)),
+        });
+        let (is_flumes, is_new_to_channel) =
+            (flume.is_some(), flume.is_some() || own.is_some() || !has_cursors);
+        if has_cursors && is_new_to_channel {
+            log::info!(
+                "source {}: its position file is newer than the channel's cursors, and is adopted",
+                plan.environment.name
+            );
+        }
+        let positions = flume.or(own).or(in_channel);
+        let skips_to_end = positions.is_none() && cursors.is_empty() && plan.settings.skip_to_end;
+        let until = positions.as_ref().map(|positions| match is_flumes {
+            true => positions.lineage.active,
+            false => positions.last_activity(now),
+        });
+        let Positions { lineage, bookmarks } = positions.unwrap_or_default();
+
+        let groups = Some(plan.groups.checksum());
+        known.history_before = lineage.history_before;
+        if lineage.groups != groups {
+            let until = until.filter(|until| until.0 > 0);
+            known.stocktaking = Some(Stocktaking { until: until.unwrap_or(Stamp(u64::MAX)) });
+            known.history_before = until.unwrap_or(now).minus(CLOCK_SLACK).max(lineage.history_before);
+        }
+        let files = &mut known.files;
+        for key in keys.into_iter().filter(|_| is_new_to_channel) {
+            files.reserve(key);
+            files.mark_unsaved(key);
+        }
+        for (key, bookmark) in bookmarks {
+            let (group, is_early) = (plan.groups.find(&bookmark.path), bookmark.extra.is_empty());
+            let file = Followed::restore(bookmark, |log| plan.groups.find(log).is_some());
+            let key = files.insert(key, Followed { group, active: now, ..file });
+            if is_new_to_channel || is_early {
+                files.mark_unsaved(key);
+            }
+        }
+        known.folders.recount_links(files);
+        let replaces_cursors = has_cursors && is_new_to_channel;
+        Ok(Self { lineage: Lineage { groups, ..lineage }, is_new_to_channel, replaces_cursors, skips_to_end })
+    }
+}

@@ -1,0 +1,286 @@
+//! Where generations are sought: beside a log, beside its target if it is a link, and in the folders below.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Survey;
+use crate::fs::{FileKind, Metadata, if_found};
+use crate::source::reading::Stamp;
+use crate::source::taildir::files::{Files, Key};
+use crate::source::taildir::rotation::{Style, origins, undated_name};
+
+const MAX_DEPTH: usize = 2;
+/// The most folders that are searched below one directory.
+const MAX_FOLDERS: usize = 4096;
+/// A folder with more names than this is not searched for further folders.
+const MAX_NAMES_FOR_DESCENT: usize = 10_000;
+/// How long a directory can go on changing without a new time of modification.
+const COARSEST_TIME: Duration = Duration::from_secs(2);
+
+/// A log that a file is named after.
+#[derive(Clone)]
+pub(super) struct Kin {
+    pub log: PathBuf,
+    pub style: Style,
+    /// If the file is in another folder, the name that a log of that folder's own would have.
+    pub namesake: Option<PathBuf>,
+}
+
+impl Kin {
+    pub fn is_generation(&self) -> bool {
+        self.style != Style::Loose
+    }
+}
+
+#[derive(Default)]
+struct Folder {
+    /// What `stat` said, and since when it has said so.
+    found: Option<(Metadata, Stamp)>,
+    /// Whether it was listed late enough for any further change to show.
+    is_current: bool,
+    below: Vec<PathBuf>,
+    /// Names that are of no interest, and are known not to be folders.
+    others: HashSet<OsString>,
+    names: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Folders {
+    all: HashMap<PathBuf, Folder>,
+    /// The logs that are links, by the name that their generations are named after.
+    links: HashMap<PathBuf, BTreeSet<PathBuf>>,
+    has_new_links: bool,
+    /// The groups' directories with their own links resolved.
+    resolved: HashMap<PathBuf, PathBuf>,
+    /// The groups' directories that could not be listed.
+    pub unlisted: HashSet<PathBuf>,
+}
+
+impl Folders {
+    pub fn add_link(&mut self, log: &Path, target: &Path) {
+        for name in undated_name(target).into_iter().chain([target.to_owned()]) {
+            self.has_new_links |= self.links.entry(name).or_default().insert(log.to_owned());
+        }
+    }
+
+    /// Keeps only the links that records have.
+    pub fn recount_links(&mut self, files: &Files) {
+        self.links.clear();
+        for (_, file) in files.iter() {
+            file.target.iter().for_each(|target| self.add_link(&file.log, target));
+        }
+    }
+
+    pub(super) fn has_new_links(&self) -> bool {
+        self.has_new_links
+    }
+
+    /// About as many calls of `stat` as a rescan of the folders costs.
+    pub fn cost(&self) -> usize {
+        self.all.values().map(|folder| 1 + folder.others.len() / 8).sum()
+    }
+}
+
+/// One pass over the directories.
+struct Pass {
+    /// Each with whether a file is missing from it.
+    roots: BTreeMap<PathBuf, bool>,
+    visited: HashSet<PathBuf>,
+    listed: Vec<(PathBuf, Metadata)>,
+    folders_left: usize,
+}
+
+impl Survey<'_> {
+    /// The logs that `path` is named after, the likeliest first.
+    pub(super) fn kin(&self, path: &Path) -> Vec<Kin> {
+        let (groups, Some(dir)) = (&self.plan.groups, path.parent()) else { return Vec::new() };
+        let mut homes: Vec<&Path> = dir.ancestors().take(MAX_DEPTH + 1).collect();
+        if groups.archive_dirs.iter().any(|archive| homes.contains(&archive.as_path())) {
+            homes.extend(groups.directories());
+        }
+        let links = &self.known.folders.links;
+        homes.retain(|home| !links.is_empty() || groups.has_directory(home));
+        let mut kin = Vec::new();
+        for (origin, style) in origins(path).into_iter().chain([(path.to_owned(), Style::Loose)]) {
+            for home in &homes {
+                let name = home.join(origin.file_name().unwrap_or_default());
+                let namesake = (*home != dir).then(|| origin.clone());
+                let is_log = name != path && groups.find(&name).is_some();
+                let logs = links.get(&name).into_iter().flatten().chain(is_log.then_some(&name));
+                kin.extend(logs.map(|log| Kin { log: log.clone(), style, namesake: namesake.clone() }));
+            }
+        }
+        kin.sort_by_key(|kin| (kin.style, kin.namesake.is_some()));
+        kin
+    }
+
+    /// The target of `path`, if it is a symbolic link.
+    pub(super) fn resolve_link(&mut self, path: &Path) -> Option<PathBuf> {
+        let Survey { fs, known, .. } = self;
+        let mut resolve =
+            |path| known.troubles.problems.check("resolve", path, if_found(fs.canonicalize(path)))?;
+        let (dir, mut target) = (path.parent()?, resolve(path)?);
+        if !known.folders.resolved.contains_key(dir) {
+            known.folders.resolved.insert(dir.to_owned(), resolve(dir)?);
+        }
+        // A directory is searched under one name only.
+        if let Ok(below) = target.strip_prefix(&known.folders.resolved[dir]) {
+            target = dir.join(below);
+        }
+        (target != path).then(|| known.folders.add_link(path, &target))?;
+        Some(target)
+    }
+
+    /// Looks at the names in the directories that matter, and says whether they held still meanwhile.
+    pub(super) fn search(&mut self) -> bool {
+        let roots = self.roots();
+        let mut pass = Pass { roots, visited: HashSet::new(), listed: Vec::new(), folders_left: 0 };
+        self.known.folders.has_new_links = false;
+        for (dir, is_thorough) in pass.roots.clone() {
+            pass.folders_left = MAX_FOLDERS;
+            self.search_folder(&dir, 0, is_thorough, &mut pass);
+            if pass.folders_left == 0 {
+                let advice = "name those that rotated files are moved to in `archiveDirs`";
+                let problem =
+                    format!("only {MAX_FOLDERS} folders below {} are searched; {advice}", dir.display());
+                self.known.troubles.problems.report(&dir.join("*"), problem);
+            }
+        }
+        if self.everything {
+            self.known.folders.all.retain(|dir, _| pass.visited.contains(dir));
+            self.known.folders.resolved.clear();
+        }
+        let is_same =
+            |(dir, before): &(PathBuf, Metadata)| self.fs.metadata(dir).is_ok_and(|now| now == *before);
+        let is_new = |stranger: &super::Stranger| stranger.kin.iter().any(Kin::is_generation);
+        !self.strangers.values().any(is_new) || pass.listed.iter().all(is_same)
+    }
+
+    /// A file that was only deleted can wait for a rescan. One that has a successor must be found first,
+    /// with any generations in between, to keep the lines in order.
+    fn roots(&self) -> BTreeMap<PathBuf, bool> {
+        let (groups, files) = (&self.plan.groups, &self.known.files);
+        let mut roots = BTreeMap::new();
+        let mut add = |dir: Option<&Path>, is_thorough| {
+            dir.into_iter().for_each(|dir| *roots.entry(dir.to_owned()).or_default() |= is_thorough);
+        };
+        let current = self.strangers.iter().filter(|(_, stranger)| stranger.group.is_some());
+        current
+            .clone()
+            .for_each(|(_, stranger)| add(stranger.target.as_deref().and_then(Path::parent), false));
+        let mut keys: Vec<_> = current.flat_map(|(path, _)| files.of_log(path)).collect();
+        let named_after =
+            self.strangers.values().flat_map(|stranger| &stranger.kin).filter(|kin| kin.is_generation());
+        let is_sought = |key: &Key| files.is_missing(*key) && !files[*key].is_gone;
+        keys.extend(named_after.flat_map(|kin| files.of_log(&kin.log)).filter(is_sought));
+        if self.everything {
+            groups.directories().for_each(|dir| add(Some(dir), false));
+            self.known.folders.links.keys().for_each(|target| add(target.parent(), false));
+            keys = files.missing().filter(is_sought).collect();
+        }
+        for key in &keys {
+            let file = &files[*key];
+            add(file.log.parent().filter(|dir| groups.has_directory(dir)), true);
+            add(file.target.as_deref().and_then(Path::parent), true);
+        }
+        if self.everything || !keys.is_empty() {
+            groups.archive_dirs.iter().for_each(|dir| add(Some(dir), false));
+        }
+        roots
+    }
+
+    fn search_folder(&mut self, dir: &Path, depth: usize, is_thorough: bool, pass: &mut Pass) {
+        if !pass.visited.insert(dir.to_owned()) {
+            return;
+        }
+        let mut folder = self.known.folders.all.remove(dir).unwrap_or_default();
+        let is_ours = self.plan.groups.has_directory(dir);
+        match self.list(dir, &mut folder, depth, is_thorough && depth == 0, pass) {
+            Ok(()) => {
+                self.known.folders.unlisted.remove(dir);
+                self.known.troubles.problems.clear(dir);
+            }
+            Err(error) => {
+                self.known.folders.unlisted.extend(is_ours.then(|| dir.to_owned()));
+                let troubles = &mut self.known.troubles;
+                match error.kind() {
+                    // No line waits in a directory that is not there.
+                    ErrorKind::NotFound if is_ours => troubles.problems.check::<()>("list", dir, Err(error)),
+                    ErrorKind::NotFound | ErrorKind::NotADirectory if !is_ours => None,
+                    // Such as `lost+found`.
+                    ErrorKind::PermissionDenied if depth > 0 => None,
+                    _ => troubles.check("list", dir, Err(error)),
+                };
+                folder = Folder::default();
+            }
+        }
+        for below in &folder.below {
+            if pass.folders_left > 0
+                && !pass.roots.contains_key(below)
+                && !self.plan.groups.has_directory(below)
+            {
+                pass.folders_left -= 1;
+                self.search_folder(below, depth + 1, is_thorough, pass);
+            }
+        }
+        self.known.folders.all.insert(dir.to_owned(), folder);
+    }
+
+    /// Looks at the names in `dir` that may be generations, and with `all_names` at any that a file may
+    /// have been renamed to.
+    fn list(
+        &mut self,
+        dir: &Path,
+        folder: &mut Folder,
+        depth: usize,
+        all_names: bool,
+        pass: &mut Pass,
+    ) -> io::Result<()> {
+        let metadata = self.fs.metadata(dir)?;
+        if folder.found.is_none_or(|(before, _)| before != metadata) {
+            (folder.found, folder.is_current) = (Some((metadata, self.now)), false);
+        }
+        // A group's own directory is always listed, since some file systems keep no times for directories.
+        let has_changed = all_names || !folder.is_current || self.known.stocktaking.is_some();
+        if !has_changed && !self.plan.groups.has_directory(dir) {
+            return Ok(());
+        }
+        let names = self.fs.list_dir(dir)?;
+        pass.listed.push((dir.to_owned(), metadata));
+        folder.is_current = folder.found.is_some_and(|(_, since)| self.now.distance(since) >= COARSEST_TIME);
+        let has_changed = has_changed || std::mem::replace(&mut folder.names, names.len()) != names.len();
+        let descends = depth == 0 || depth < MAX_DEPTH && names.len() <= MAX_NAMES_FOR_DESCENT;
+        let (mut below, mut others) = (Vec::new(), HashSet::new());
+        for name in names {
+            let path = dir.join(&name);
+            if self.known.files.at(&path).is_some() {
+                continue;
+            }
+            let is_of_interest =
+                self.plan.groups.find(&path).is_some() || has_changed && !self.kin(&path).is_empty();
+            if is_of_interest || all_names && self.everything {
+                self.look(&path, false);
+            }
+            let kind = match self.seen.get(&path) {
+                _ if !has_changed => continue,
+                Some(seen) => seen.kind,
+                None if !descends || folder.others.contains(&name) => None,
+                // A name that cannot be examined is no folder to search.
+                None => self.fs.metadata(&path).ok().map(|found| found.kind),
+            };
+            if kind == Some(FileKind::Directory) && descends {
+                below.push(path);
+            } else if !is_of_interest {
+                others.insert(name);
+            }
+        }
+        if has_changed {
+            below.sort_unstable();
+            (folder.below, folder.others) = (below, others);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,322 @@
+//! The strangers that no missing record is in: new logs, generations that were never seen, copies and history.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::contents::{Contents, Opened};
+use super::{Kin, Stranger, Survey, plain_name};
+use crate::fs::{File, if_found};
+use crate::source::reading::Stamp;
+use crate::source::taildir::files::Key;
+use crate::source::taildir::followed::{Followed, Role};
+use crate::source::taildir::rotation::{Age, Style, origins, unpacked_name};
+
+/// The most archives that keep a record when there is nothing to read in them. Their times stand for the rest.
+pub(crate) const MAX_ARCHIVE_RECORDS: usize = 10_000;
+/// How long after a rotation the rotated file, or its archive, may be made.
+const ROTATION_SLACK: Duration = Duration::from_secs(60);
+/// A folder with one of these in its name is taken to be for rotated files, even those of an unknown log.
+const ROTATION_FOLDERS: [&str; 4] = ["old", "archiv", "rotat", "backup"];
+
+impl Survey<'_> {
+    pub(super) fn admit_newcomers(&mut self) {
+        let age =
+            |(path, stranger): (&PathBuf, &Stranger)| (Age::of(path, stranger.modified()), path.clone());
+        let mut paths: Vec<(Age, PathBuf)> = self.strangers.iter().map(age).collect();
+        paths.sort();
+        // A file is compared with the one that it is named after, so that comes first.
+        let has_origin = |path: &Path| {
+            let kin = &self.strangers[path].kin;
+            self.strangers[path].group.is_none() || kin.iter().any(|kin| self.is_known(&kin.log))
+        };
+        let (derived, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|(_, path)| has_origin(path));
+        let mut unrecorded = self.stocktaking_surplus(&derived, &others);
+        let mut new: Vec<Key> =
+            others.iter().filter_map(|(_, path)| self.admit(path, &mut unrecorded)).collect();
+        let count = new.len();
+        new.extend(derived.iter().filter_map(|(_, path)| self.admit(path, &mut unrecorded)));
+        if new.len() > count {
+            self.put_in_order(new);
+        }
+    }
+
+    /// How many of the oldest archives get no record.
+    fn stocktaking_surplus(&self, one: &[(Age, PathBuf)], other: &[(Age, PathBuf)]) -> usize {
+        let archives = one.iter().chain(other).filter(|(_, path)| unpacked_name(path).is_some());
+        self.known.stocktaking.map_or(usize::MAX, |_| archives.count().saturating_sub(MAX_ARCHIVE_RECORDS))
+    }
+
+    /// Gives new keys to the new files and to their logs' files that have not been begun, oldest first.
+    fn put_in_order(&mut self, new: Vec<Key>) {
+        let files = &mut self.known.files;
+        let logs: BTreeSet<&Path> =
+            new.iter().filter(|key| files[**key].bookmark.rotated).map(|key| &*files[*key].log).collect();
+        let mut keys: BTreeSet<Key> = logs.iter().flat_map(|log| files.of_log(log)).collect();
+        keys.retain(|key| files[*key].role == Role::Read && files[*key].position().offset == 0);
+        keys.extend(&new);
+        let order = |key: Key| {
+            let file = &files[key];
+            let is_last = !file.bookmark.rotated && !files.is_missing(key) && logs.contains(&*file.log);
+            (is_last, Age::of(files.name(key), file.bookmark.modified), files.name(key).to_owned(), key)
+        };
+        let keys: BTreeSet<_> = keys.into_iter().map(order).collect();
+        keys.into_iter().for_each(|(.., key)| files.move_to_back(key));
+    }
+
+    fn is_known(&self, log: &Path) -> bool {
+        self.known.files.has_log(log) || self.strangers.contains_key(log)
+    }
+
+    /// Whether a generation without a record is from before the source's time.
+    pub(super) fn is_history(&self, stranger: &Stranger) -> bool {
+        let was_there = |until| {
+            stranger.modified() <= until || stranger.kin.iter().any(|kin| self.unrotated.contains(&kin.log))
+        };
+        stranger.modified() < self.known.history_before
+            || self.known.stocktaking.is_some_and(|stock| was_there(stock.until))
+    }
+
+    /// Gives the stranger a record if it needs one, and returns that if it is to be read.
+    fn admit(&mut self, path: &Path, unrecorded: &mut usize) -> Option<Key> {
+        let stranger = self.strangers.get(path)?.clone();
+        let (files, id) = (&self.known.files, stranger.metadata.id);
+        if files
+            .with_inode(id.inode)
+            .any(|key| !files.is_missing(key) && files[key].found.is_some_and(|found| found.id == id))
+        {
+            return None;
+        }
+        let origin = stranger.kin.iter().find(|kin| self.is_generation_of(kin, path, &stranger));
+        if origin.is_none() && stranger.group.is_none() {
+            return None;
+        }
+        let looks_packed = unpacked_name(path).is_some();
+        // Whether the log has been cut decides whose contents this has.
+        let awaits_log = origin.is_some_and(|kin| {
+            self.known.undecided.contains(&kin.log)
+                && files.of_log(&kin.log).any(|key| files.is_missing(key) && !files[key].is_gone)
+        });
+        if awaits_log && !self.is_history(&stranger) || looks_packed && stranger.metadata.len == 0 {
+            self.postpone(path);
+            return None;
+        }
+        if looks_packed
+            && *unrecorded > 0
+            && stranger.modified() < self.known.history_before
+            && stranger.group.is_none()
+        {
+            *unrecorded -= 1;
+            return None;
+        }
+        let verdict = self.judge(path, &stranger, origin, unrecorded);
+        let key = self.or_postpone(path, verdict)??;
+        (self.known.files[key].role == Role::Read).then_some(key)
+    }
+
+    /// Whether the name is enough to take the stranger for a generation of that log.
+    fn is_generation_of(&self, kin: &Kin, path: &Path, stranger: &Stranger) -> bool {
+        let (files, is_known) = (&self.known.files, self.is_known(&kin.log));
+        let is_numbered = |key| {
+            files.place(key).is_some_and(|place| {
+                origins(place)
+                    .iter()
+                    .any(|(log, style)| *style == Style::Numbered && log.file_name() == kin.log.file_name())
+            })
+        };
+        let is_named = match kin.style {
+            Style::Suffix if stranger.group.is_some() => is_known,
+            Style::Suffix => is_known || path.extension().is_some(),
+            Style::Dated => is_known,
+            Style::Numbered if unpacked_name(path).is_some() => is_known,
+            Style::Numbered => stranger.group.is_none() && files.of_log(&kin.log).any(is_numbered),
+            Style::Loose => false,
+        };
+        let (Some(namesake), Some(folder)) = (&kin.namesake, path.parent()) else { return is_named };
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_for_rotation = ROTATION_FOLDERS.iter().any(|word| name.contains(word))
+            || self.plan.groups.archive_dirs.iter().any(|dir| folder.starts_with(dir));
+        // A folder that has a log of that name has its own generations.
+        is_named
+            && stranger.group.is_none()
+            && (is_for_rotation || is_known && self.fs.metadata(namesake).is_err())
+    }
+
+    /// `None` if that cannot be decided yet, and otherwise its record, if it gets one.
+    fn judge(
+        &mut self,
+        path: &Path,
+        stranger: &Stranger,
+        origin: Option<&Kin>,
+        unrecorded: &mut usize,
+    ) -> io::Result<Option<Option<Key>>> {
+        let is_history = self.is_history(stranger);
+        let opened = match self.open(path, stranger) {
+            Ok(Some(opened)) => opened,
+            Ok(None) => return Ok(None),
+            Err(_) if is_history && (stranger.group.is_none() || unpacked_name(path).is_some()) => {
+                let mut file = self.record(path, stranger, origin, Role::Ignored);
+                (file.is_packed, file.seen.offset) = (unpacked_name(path).is_some(), stranger.metadata.len);
+                return Ok(Some(Some(self.add(file, path, stranger, None))));
+            }
+            // Its turn at reading reports the error, and its record counts the loss if it is deleted first.
+            Err(_) if stranger.kin.is_empty() => {
+                let file = self.record(path, stranger, None, Role::Read);
+                return Ok(Some(Some(self.add(file, path, stranger, None))));
+            }
+            Err(error) => return Err(error),
+        };
+        let mut file = self.record(path, stranger, origin, Role::Read);
+        file.is_packed = opened.is_packed();
+        file.bookmark.rotated |= file.is_packed;
+        if is_history && (stranger.group.is_none() || file.is_packed) {
+            if file.is_packed && *unrecorded > 0 && stranger.modified() < self.known.history_before {
+                *unrecorded -= 1;
+                return Ok(Some(None));
+            }
+            file.role = Role::Ignored;
+            return Ok(Some(Some(self.add(file, path, stranger, Some(&opened.file)))));
+        }
+        if !file.is_packed && !stranger.kin.iter().any(|kin| self.known.files.has_log(&kin.log)) {
+            return Ok(Some(Some(self.add(file, path, stranger, Some(&opened.file)))));
+        }
+        self.judge_contents(file, path, stranger, &opened)
+    }
+
+    fn judge_contents(
+        &mut self,
+        mut file: Followed,
+        path: &Path,
+        stranger: &Stranger,
+        opened: &Opened,
+    ) -> io::Result<Option<Option<Key>>> {
+        let Some(contents) = self.contents(path, stranger, opened, &[])? else { return Ok(None) };
+        let files = &self.known.files;
+        let relatives: BTreeSet<Key> = stranger.kin.iter().flat_map(|kin| files.of_log(&kin.log)).collect();
+        for key in relatives {
+            let Some(role) = self.role_beside(key, path, stranger, &contents)? else { return Ok(None) };
+            if role != Role::Read && file.role != Role::Copy {
+                (file.role, file.log) = (role, self.known.files[key].log.clone());
+            }
+        }
+        if file.role == Role::Ignored {
+            let (source, log) = (self.known.troubles.source(), file.log.display());
+            log::info!(
+                "source {source}: {} is not read, since {log} was not rotated when it appeared",
+                path.display()
+            );
+        }
+        file.len = contents.len();
+        if file.role != Role::Read {
+            file.bookmark.position = contents.end();
+        }
+        let key = self.add(file, path, stranger, Some(&opened.file));
+        contents.summary().iter().for_each(|summary| self.report_flaw(key, summary));
+        Ok(Some(Some(key)))
+    }
+
+    /// What the record `key` says the stranger is. `None` if its file has changed since it was looked at.
+    fn role_beside(
+        &mut self,
+        key: Key,
+        path: &Path,
+        stranger: &Stranger,
+        contents: &Contents,
+    ) -> io::Result<Option<Role>> {
+        let files = &self.known.files;
+        let (other, end, is_packed) = (&files[key], contents.end(), contents.summary().is_some());
+        let is_namesake = plain_name(files.name(key)) == plain_name(path) && (is_packed || other.is_packed);
+        let is_readable = !files.is_missing(key) || files.handle(key).is_some();
+        if !is_readable || other.is_packed || other.role != Role::Read {
+            // An archive is being unpacked beside itself, or a file that is not read is being packed.
+            return Ok(Some(match is_readable && is_namesake {
+                true if other.position() == end => Role::Copy,
+                true if !is_packed && other.position().has_head(contents.head()) => Role::Lookalike,
+                _ => Role::Read,
+            }));
+        }
+        let is_current = !other.bookmark.rotated || files.is_missing(key);
+        let is_younger = other.bookmark.created.is_none_or(|born| born <= stranger.begun());
+        let overlaps = end.is_distinctive() && stranger.begun() <= other.bookmark.modified;
+        if !(is_namesake || is_younger && (is_current || overlaps)) {
+            return Ok(Some(Role::Read));
+        }
+        let Some(original) = self.known.files.open(key, self.fs)? else { return Ok(self.doubt(key, path)) };
+        let is_repeat = end.fits(&*original)?;
+        if !self.is_as_recorded(key, &*original)? {
+            return Ok(self.doubt(key, path));
+        }
+        let other = &self.known.files[key];
+        if is_repeat {
+            let is_suffix = stranger.kin.iter().any(|kin| kin.log == other.log && kin.style == Style::Suffix);
+            let is_copy = stranger.group.is_none() || is_packed || is_suffix && end.is_distinctive();
+            // The original's record must be able to tell that it has been cut.
+            let is_covered =
+                other.seen_beyond().unwrap_or(other.position()).offset >= end.offset || is_namesake;
+            self.known.files.mark_unsaved(key);
+            return Ok(Some(if is_copy && is_covered { Role::Copy } else { Role::Lookalike }));
+        }
+        let position = other.position();
+        if !position.is_distinctive() || other.bookmark.rotated {
+            return Ok(Some(Role::Read));
+        }
+        let is_temporary = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_uncut =
+            !self.known.files.is_missing(key) && other.uncut_since < stranger.begun().minus(ROTATION_SLACK);
+        Ok(Some(match position.has_head(contents.head()) {
+            true if is_temporary => Role::Lookalike,
+            false if is_uncut && stranger.group.is_none() => Role::Ignored,
+            _ => Role::Read,
+        }))
+    }
+
+    /// Whether a record's file is still in its place, and has not been cut.
+    fn is_as_recorded(&mut self, key: Key, file: &dyn File) -> io::Result<bool> {
+        let metadata = file.metadata()?;
+        let found = self.known.files.place(key).map(|place| if_found(self.fs.metadata(place))).transpose()?;
+        let has_moved = found.is_some_and(|found| found.is_none_or(|found| found.id != metadata.id));
+        Ok(!has_moved && self.refresh(key, file, &metadata)?)
+    }
+
+    fn doubt(&mut self, key: Key, path: &Path) -> Option<Role> {
+        let files = &mut self.known.files;
+        match files.place(key) {
+            Some(place) => _ = self.known.doubtful.insert(place.to_owned()),
+            None => files.close(key),
+        }
+        self.known.doubtful.insert(path.to_owned());
+        None
+    }
+
+    fn record(&self, path: &Path, stranger: &Stranger, origin: Option<&Kin>, role: Role) -> Followed {
+        let files = &self.known.files;
+        let log = origin
+            .map_or_else(|| unpacked_name(path).unwrap_or_else(|| path.to_owned()), |kin| kin.log.clone());
+        let name = if stranger.group.is_some() { path.to_owned() } else { log.clone() };
+        let target = || origin.and_then(|_| files.of_log(&log).find_map(|key| files[key].target.clone()));
+        let (target, group) = (stranger.target.clone().or_else(target), self.plan.groups.find(&name));
+        let mut file = Followed { role, target, group, ..Followed::new(name, log, &stranger.metadata) };
+        (file.bookmark.rotated, file.uncut_since) = (origin.is_some(), Stamp::of(stranger.metadata.modified));
+        file
+    }
+
+    fn add(
+        &mut self,
+        file: Followed,
+        path: &Path,
+        stranger: &Stranger,
+        handle: Option<&Arc<dyn File>>,
+    ) -> Key {
+        self.strangers.remove(path);
+        let files = &mut self.known.files;
+        // A writer that does not append goes on at its old offset after a cut, and leaves a hole before that.
+        let was_cut = files.with_inode(file.bookmark.inode).any(|key| files[key].was_cut);
+        let key = files.insert(None, file);
+        files.mark_unsaved(key);
+        self.attach(key, path, stranger, handle);
+        self.known.files[key].zeros.settled_to = was_cut.into();
+        key
+    }
+}
