@@ -136,6 +136,33 @@ fn a_link_that_moves_on_to_dated_files_misses_none() {
 }
 
 #[test]
+fn a_file_that_is_begun_before_the_link_moves_to_it_is_read() {
+    let mut rig = RealRig::new(&[]);
+    rig.append("days/web-20250301.log", text("a", 0..100));
+    let yesterday = std::time::SystemTime::now() - std::time::Duration::from_secs(86_400);
+    rig.open("days/web-20250301.log").set_modified(yesterday).unwrap();
+    rig.link("in/web.log", "days/web-20250301.log");
+    rig.read();
+    rig.append("days/web-20250302.log", "b\n");
+    let early = rig.read();
+    rig.link("in/web.log", "days/web-20250302.log");
+    assert_eq!(early + &rig.read(), "b\n");
+}
+
+#[test]
+fn generations_with_a_number_in_the_middle_are_read_once_the_log_has_gone_to_such_a_name() {
+    let mut rig = Rig::taildir(OUTSIDE, &[]);
+    rig.append("app.1.log", "history\n");
+    rig.append("app.log", "a\n");
+    assert_eq!(rig.read(), "a\n");
+    rig.rename("app.1.log", "app.3.log");
+    rig.rename("app.log", "app.2.log");
+    rig.append("app.1.log", "b\n");
+    rig.append("app.log", "c\n");
+    assert_eq!(rig.read(), "b\nc\n");
+}
+
+#[test]
 fn a_copied_volume_is_not_sent_again() {
     for interruption in [|_: &mut RealRig| (), RealRig::stop] {
         let mut rig = RealRig::with_pattern(r".*\.log.*", &[]);

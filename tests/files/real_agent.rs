@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use crate::rig::{count_from_env, text};
+use crate::rig::{count_from_env, pack, text};
 use crate::support::{Agent, PATIENCE, read_output};
 
 const TAILDIR: &str = "type = taildir\nfilegroups = g\nfilegroups.g = in/.*log";
@@ -196,20 +196,28 @@ fn a_running_agent_follows_rotation_and_links() {
 fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
     let scratch = scratch();
     let (dir, log) = (scratch.path(), scratch.path().join("in/app.log"));
-    let numbered = |number: u64| dir.join(format!("in/app.log.{number}"));
-    let mut expected = text("first", 0..1);
+    let numbered = |number: usize, end: &str| dir.join(format!("in/app.log.{number}{end}"));
+    let (mut expected, mut ends, mut random) = (text("first", 0..1), Vec::new(), fastrand::Rng::with_seed(1));
     append(&log, expected.as_bytes());
     let agent = Agent::start(dir, &config(TAILDIR));
     agent.wait_until("the first line has come out", || output_len(dir) > 0);
-    for generations in 0..count_from_env("LOGCHUTE_ROTATIONS", 100) {
-        (1..=generations)
-            .rev()
-            .for_each(|number| fs::rename(numbered(number), numbered(number + 1)).unwrap());
-        fs::rename(&log, numbered(1)).unwrap();
-        let lines = text(&format!("g{generations:04}"), 0..30);
+    for generation in 0..count_from_env("LOGCHUTE_ROTATIONS", 100) {
+        for (number, end) in (1..=ends.len()).rev().zip(ends.iter().copied()) {
+            fs::rename(numbered(number, end), numbered(number + 1, end)).unwrap();
+        }
+        match random.bool() {
+            true => fs::rename(&log, numbered(1, "")).unwrap(),
+            false => fs::copy(&log, numbered(1, "")).and_then(|_| fs::write(&log, "")).unwrap(),
+        }
+        let lines = text(&format!("g{generation:04}"), 0..[1, 30, 200][random.usize(..3)]);
         append(&log, lines.as_bytes());
         expected += &lines;
-        std::thread::sleep(Duration::from_millis(fastrand::u64(0..20)));
+        ends.push(["", ".gz"][random.usize(..2)]);
+        if ends.last() == Some(&".gz") {
+            fs::write(numbered(1, ".gz"), pack("gz", fs::read(numbered(1, "")).unwrap())).unwrap();
+            fs::remove_file(numbered(1, "")).unwrap();
+        }
+        std::thread::sleep(Duration::from_millis(random.u64(0..20)));
     }
     agent.wait_until("every generation has come out", || output_len(dir) >= expected.len() as u64);
     agent.stop();
@@ -217,7 +225,8 @@ fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
     let (mut output, mut expected): (Vec<_>, Vec<_>) = (output.lines().collect(), expected.lines().collect());
     output.sort_unstable();
     expected.sort_unstable();
-    assert!(output == expected, "{} lines for {}", output.len(), expected.len());
+    let wrong = output.iter().zip(&expected).find(|(found, expected)| found != expected);
+    assert_eq!((output.len(), wrong), (expected.len(), None));
 }
 
 #[test]

@@ -98,6 +98,17 @@ impl Files {
         self.missing.contains(&key)
     }
 
+    /// Whether it is missing, and has not been given up.
+    pub fn is_sought(&self, key: Key) -> bool {
+        self.is_missing(key) && !self[key].is_gone
+    }
+
+    /// Whether a record stands for this file, perhaps under another of its names.
+    pub fn has_place_for(&self, id: FileId) -> bool {
+        self.with_inode(id.inode)
+            .any(|key| !self.is_missing(key) && self[key].found.is_some_and(|found| found.id == id))
+    }
+
     pub fn missing(&self) -> impl Iterator<Item = Key> {
         self.missing.iter().copied()
     }

@@ -4,6 +4,7 @@
 //! tell a file from a later one with the same inode, so the whole records go in a companion file.
 //! Several sources may share the first; each has a companion of its own.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -103,8 +104,7 @@ impl PositionFile {
         if self.written != Some(crc32fast::hash(&before)) {
             // What cannot be parsed is of no use to any other source either.
             self.foreign = parse_flume_positions(&before).unwrap_or_default();
-            let ours: std::collections::HashSet<&str> =
-                snapshot.entries.iter().map(|entry| &*entry.file).collect();
+            let ours: HashSet<&str> = snapshot.entries.iter().map(|entry| &*entry.file).collect();
             self.foreign.retain(|entry| {
                 let path = entry.path();
                 !ours.contains(&*entry.file)
@@ -204,7 +204,21 @@ impl PositionFile {
         let ours: Vec<_> = entries.iter().filter(|entry| plan.groups.find(&entry.path()).is_some()).collect();
         let mut generations = Generations::default();
         let adopt = |entry: &&FlumePosition| {
-            problems.check("read", &entry.path(), entry.adopt(&*plan.environment.fs, &mut generations))?
+            let bookmark = problems.check(
+                "read",
+                &entry.path(),
+                entry.adopt(&*plan.environment.fs, &mut generations),
+            )?;
+            if bookmark.is_none() {
+                log::warn!(
+                    "source {}: the {} that Flume had read up to byte {} has been replaced or packed; if it has \
+                     not been written to since Flume stopped, it is taken to have been read to its end",
+                    problems.source(),
+                    entry.file,
+                    entry.pos
+                );
+            }
+            bookmark
         };
         let mut adopted: Vec<Bookmark> = ours.iter().filter_map(adopt).collect();
         // Flume can list a file under its old and new names. The entry that is furthest on counts.

@@ -22,10 +22,18 @@ pub(super) enum Style {
     Loose,
 }
 
+fn has_archive_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| ARCHIVE_EXTENSIONS.iter().any(|known| extension == *known))
+}
+
 /// The path without the extension of an archive, if it has one.
 pub(super) fn unpacked_name(path: &Path) -> Option<PathBuf> {
-    let extension = path.extension()?;
-    ARCHIVE_EXTENSIONS.iter().any(|known| extension == *known).then(|| path.with_extension(""))
+    has_archive_extension(path).then(|| path.with_extension(""))
+}
+
+/// The file's name without any such extension.
+pub(super) fn plain_name(path: &Path) -> Option<&OsStr> {
+    if has_archive_extension(path) { path.file_stem() } else { path.file_name() }
 }
 
 /// The paths that `path` may have been rotated from, the shortest first.

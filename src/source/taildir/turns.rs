@@ -15,7 +15,7 @@ use super::files::{Files, Key};
 use super::followed::Followed;
 use super::rotation::undated_name;
 use super::survey::Knowledge;
-use super::zeros::{Next, Subject};
+use super::zeros::{Next, Subject, Zeros};
 use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
@@ -168,72 +168,29 @@ impl Turns {
         if plan.settings.file_header {
             self.headers.set(&plan.settings.file_header_key, &file.bookmark.path.to_string_lossy());
         }
-        let (name, is_finished, puts_before) =
-            (key.to_string(), file.is_finished || file.is_packed, turn.puts_left);
         file.stored();
-        let Followed { bookmark, zeros, len, scanned_to, synced_len, is_packed, .. } = file;
-        let mut input = Input {
+        let (name, len, is_packed) = (key.to_string(), file.len, file.is_packed);
+        let (is_finished, place) = (file.is_finished || is_packed, place.as_deref().filter(|_| !is_packed));
+        let input = Input {
             file: contents,
-            len: *len,
+            len,
             at_end: is_finished,
-            scanned_to: *scanned_to,
+            scanned_to: file.scanned_to,
             headers: self.headers.view(),
             key: Some(&name),
-            bookmark,
+            bookmark: &mut file.bookmark,
             puts_left: turn.puts_left,
         };
-        let (reader, feeder, intake) = (&mut self.reader, &mut *scene.feeder, scene.intake);
-        let mut read = || {
-            if !zeros.are_met() {
-                match reader.read_to_zeros(&mut input, Some(zeros.settled_to), feeder, intake)? {
-                    Reached::More => return Ok(Step::More),
-                    Reached::End => {
-                        *scanned_to = *len;
-                        return Ok(Step::CaughtUp);
-                    }
-                    Reached::Zeros(start) => {
-                        (*scanned_to, *synced_len) = (start, if *is_packed { *synced_len } else { start });
-                        zeros.meet(start, now);
-                    }
-                }
-            }
-            let place = place.as_deref().filter(|_| !*is_packed);
-            let subject = Subject {
-                file: contents,
-                len: *len,
-                found: &found,
-                place,
-                is_packed: *is_packed,
-                is_finished,
-            };
-            let (start, end) = match zeros.next(&subject, now)? {
-                Next::Wait => return Ok(Step::CaughtUp),
-                Next::Search => return Ok(Step::Busy),
-                Next::Skip { start, end } => (start, end),
-            };
-            (input.len, input.at_end) = (start, true);
-            if input.bookmark.position.offset < start {
-                reader.read(&mut input, feeder, intake)?;
-                return Ok(Step::More);
-            }
-            if end == start {
-                return Ok(Step::CaughtUp);
-            }
-            let after = if end == *len {
-                Position::capture(contents, end)?
-            } else {
-                reader.position_at(contents, end)?
-            };
-            // Zeros fit any file, so the bytes before them must show that it is still the same one.
-            let is_same = input.bookmark.position.fits(contents)?;
-            let after = after.filter(|_| is_same).ok_or(ReadError::Changed)?;
-            feeder.send(intake, &mut input, after, 0)?;
-            zeros.pass();
-            Ok(Step::More)
-        };
-        let outcome = read();
-        turn.puts_left = input.puts_left;
-        self.has_moved |= turn.puts_left < puts_before;
+        let mut reading =
+            Reading { reader: &mut self.reader, feeder: scene.feeder, intake: scene.intake, input };
+        let subject = Subject { file: contents, len, found: &found, place, is_packed, is_finished };
+        let outcome = reading.go_on(&mut file.zeros, &subject, now);
+        self.has_moved |= reading.input.puts_left < turn.puts_left;
+        (turn.puts_left, file.scanned_to) = (reading.input.puts_left, reading.input.scanned_to);
+        // What fills the zeros will need a sync of its own.
+        if file.zeros.are_met() && !is_packed {
+            file.synced_len = file.synced_len.min(file.scanned_to);
+        }
         outcome
     }
 
@@ -286,5 +243,67 @@ impl Turns {
         }
         self.archive.take_if(|(unpacking, ..)| *unpacking == key && self.turn.is_none());
         Ok(())
+    }
+}
+
+/// One step of a turn.
+struct Reading<'a> {
+    reader: &'a mut LineReader,
+    feeder: &'a mut Feeder,
+    intake: &'a dyn Intake,
+    input: Input<'a>,
+}
+
+impl Reading<'_> {
+    fn go_on(&mut self, zeros: &mut Zeros, subject: &Subject<'_>, now: Stamp) -> Result<Step, ReadError> {
+        if !zeros.are_met() {
+            match self.reader.read_to_zeros(
+                &mut self.input,
+                Some(zeros.settled_to),
+                self.feeder,
+                self.intake,
+            )? {
+                Reached::More => return Ok(Step::More),
+                Reached::End => {
+                    self.input.scanned_to = self.input.len;
+                    return Ok(Step::CaughtUp);
+                }
+                Reached::Zeros(start) => {
+                    self.input.scanned_to = start;
+                    zeros.meet(start, now);
+                }
+            }
+        }
+        match zeros.next(subject, now)? {
+            Next::Wait => Ok(Step::CaughtUp),
+            Next::Search => Ok(Step::Busy),
+            Next::Skip { start, .. } if self.input.bookmark.position.offset < start => {
+                (self.input.len, self.input.at_end) = (start, true);
+                self.reader.read(&mut self.input, self.feeder, self.intake).map(|_| Step::More)
+            }
+            Next::Skip { start, end } if start == end => Ok(Step::CaughtUp),
+            Next::Skip { end, .. } => {
+                self.skip_to(end)?;
+                zeros.pass();
+                Ok(Step::More)
+            }
+        }
+    }
+
+    fn skip_to(&mut self, end: u64) -> Result<(), ReadError> {
+        let file = self.input.file;
+        let after = if end == self.input.len {
+            Position::capture(file, end)?
+        } else {
+            self.reader.position_at(file, end)?
+        };
+        // Zeros fit any file, so the bytes before them must show that it is still the same one.
+        let is_same = self.input.bookmark.position.fits(file)?;
+        self.feeder.send(
+            self.intake,
+            &mut self.input,
+            after.filter(|_| is_same).ok_or(ReadError::Changed)?,
+            0,
+        )
     }
 }

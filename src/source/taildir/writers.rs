@@ -96,20 +96,21 @@ impl OpenFiles {
         for process in std::fs::read_dir("/proc")? {
             let process = process?;
             if let Some(id) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) {
-                is_complete &= has_worked(self.add_process(&process.path(), id == std::process::id()));
+                is_complete &= self.add_process(&process.path(), id == std::process::id());
             }
         }
         Ok(is_complete)
     }
 
-    fn add_process(&mut self, process: &Path, is_own: bool) -> io::Result<()> {
-        for descriptor in std::fs::read_dir(process.join("fd"))? {
-            let added = self.add_descriptor(&descriptor?, is_own);
-            if added.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound) {
-                return added;
+    /// Says whether all of its descriptors could be examined.
+    fn add_process(&mut self, process: &Path, is_own: bool) -> bool {
+        match std::fs::read_dir(process.join("fd")) {
+            Ok(descriptors) => {
+                let added = descriptors.map(|descriptor| self.add_descriptor(&descriptor?, is_own));
+                added.filter(|added| added.as_ref().is_err_and(|error| !has_ended(error))).count() == 0
             }
+            Err(error) => has_ended(&error),
         }
-        Ok(())
     }
 
     fn add_descriptor(&mut self, descriptor: &std::fs::DirEntry, is_own: bool) -> io::Result<()> {
@@ -129,11 +130,8 @@ impl OpenFiles {
     }
 }
 
-/// A process that has ended holds nothing open.
-fn has_worked(result: io::Result<()>) -> bool {
-    let has_ended = |error: &io::Error| {
-        error.kind() == ErrorKind::NotFound
-            || error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error())
-    };
-    result.err().is_none_or(|error| has_ended(&error))
+/// Whether the process has ended, or has closed the file.
+fn has_ended(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound
+        || error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error())
 }

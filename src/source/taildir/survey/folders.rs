@@ -10,6 +10,7 @@ use super::Survey;
 use crate::fs::{FileKind, Metadata, if_found};
 use crate::source::reading::Stamp;
 use crate::source::taildir::files::{Files, Key};
+use crate::source::taildir::followed::Role;
 use crate::source::taildir::rotation::{Style, origins, undated_name};
 
 const MAX_DEPTH: usize = 2;
@@ -174,8 +175,12 @@ impl Survey<'_> {
         let mut keys: Vec<_> = current.flat_map(|(path, _)| files.of_log(path)).collect();
         let named_after =
             self.strangers.values().flat_map(|stranger| &stranger.kin).filter(|kin| kin.is_generation());
-        let is_sought = |key: &Key| files.is_missing(*key) && !files[*key].is_gone;
-        keys.extend(named_after.flat_map(|kin| files.of_log(&kin.log)).filter(is_sought));
+        let is_sought = |key: &Key| files.is_sought(*key);
+        keys.extend(
+            named_after
+                .flat_map(|kin| files.of_log(&kin.log))
+                .filter(|key| is_sought(key) && files[*key].role == Role::Read),
+        );
         if self.everything {
             groups.directories().for_each(|dir| add(Some(dir), false));
             self.known.folders.links.keys().for_each(|target| add(target.parent(), false));

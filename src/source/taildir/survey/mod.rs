@@ -1,13 +1,14 @@
 //! Comparing the disk with the records.
 //!
 //! A survey looks at some names. A record whose file is no longer in its place is *missing*, and a file
-//! that no record stands for is a *stranger*. [`matching`] pairs them up, and [`newcomers`] decides about
-//! the strangers that remain. A stranger that cannot be judged yet is left for a later survey.
+//! that no record stands for is a *stranger*. [`inodes`] and [`copies`] pair them up, and [`newcomers`]
+//! decides about the strangers that remain. One that cannot be judged yet is left for a later survey.
 
 mod contents;
+mod copies;
 mod evidence;
 mod folders;
-mod matching;
+mod inodes;
 mod newcomers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -20,7 +21,7 @@ use super::Plan;
 use super::archives::{Archives, is_archive};
 use super::files::{Files, Key};
 use super::followed::Role;
-use super::rotation::unpacked_name;
+
 use super::troubles::Troubles;
 use crate::fs::{File, FileKind, FileSystem, Metadata, if_found};
 use crate::source::reading::Stamp;
@@ -120,6 +121,8 @@ pub(super) struct Survey<'a> {
     rewritten: Vec<(Key, PathBuf)>,
     /// While taking stock, the logs that are known not to have been rotated.
     unrotated: HashSet<PathBuf>,
+    /// While taking stock, how many of the oldest archives get no record.
+    surplus_archives: usize,
 }
 
 impl<'a> Survey<'a> {
@@ -127,11 +130,22 @@ impl<'a> Survey<'a> {
     pub fn run(plan: &'a Plan, known: &'a mut Knowledge, mut changed: BTreeSet<PathBuf>, everything: bool) {
         changed.append(&mut known.doubtful);
         known.archives.release_logs();
-        let (seen, strangers, rewritten, unrotated) = Default::default();
+        let (seen, strangers, rewritten, unrotated, surplus_archives) = Default::default();
         let has_lost_track = changed.iter().any(|path| known.undecided.contains(path));
         let (fs, now) = (&*plan.environment.fs, Stamp::of(plan.environment.fs.now()));
-        let mut survey =
-            Self { plan, fs, known, now, everything, seen, strangers, has_lost_track, rewritten, unrotated };
+        let mut survey = Self {
+            plan,
+            fs,
+            known,
+            now,
+            everything,
+            seen,
+            strangers,
+            has_lost_track,
+            rewritten,
+            unrotated,
+            surplus_archives,
+        };
         changed.into_iter().for_each(|path| survey.look(&path, true));
         if everything {
             survey.look_at_all_records();
@@ -318,14 +332,9 @@ impl<'a> Survey<'a> {
         let logs = kin.iter().filter(|kin| kin.is_generation()).map(|kin| kin.log.as_path()).chain([path]);
         let keys: Vec<Key> = logs.flat_map(|log| files.of_log(log)).collect();
         for key in keys {
-            if files.is_missing(key) && files.handle(key).is_none() && !files[key].is_gone {
+            if files.is_sought(key) && files.handle(key).is_none() {
                 files[key].active = self.now;
             }
         }
     }
-}
-
-/// The file's name, without the extension of an archive.
-fn plain_name(path: &Path) -> PathBuf {
-    unpacked_name(path).as_deref().unwrap_or(path).file_name().unwrap_or_default().into()
 }

@@ -7,19 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::contents::{Contents, Opened};
-use super::{Kin, Stranger, Survey, plain_name};
+use super::{Kin, Stranger, Survey};
 use crate::fs::{File, if_found};
 use crate::source::reading::Stamp;
 use crate::source::taildir::files::Key;
 use crate::source::taildir::followed::{Followed, Role};
-use crate::source::taildir::rotation::{Age, Style, origins, unpacked_name};
+use crate::source::taildir::rotation::{Age, Style, origins, plain_name, unpacked_name};
 
 /// The most archives that keep a record when there is nothing to read in them. Their times stand for the rest.
 pub(crate) const MAX_ARCHIVE_RECORDS: usize = 10_000;
 /// How long after a rotation the rotated file, or its archive, may be made.
 const ROTATION_SLACK: Duration = Duration::from_secs(60);
-/// A folder with one of these in its name is taken to be for rotated files, even those of an unknown log.
-const ROTATION_FOLDERS: [&str; 4] = ["old", "archiv", "rotat", "backup"];
+/// A folder whose name begins so is taken to be for rotated files, even those of a log that was never seen.
+const ROTATION_FOLDERS: [&str; 3] = ["old", "archiv", "rotat"];
 
 impl Survey<'_> {
     pub(super) fn admit_newcomers(&mut self) {
@@ -33,20 +33,22 @@ impl Survey<'_> {
             self.strangers[path].group.is_none() || kin.iter().any(|kin| self.is_known(&kin.log))
         };
         let (derived, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|(_, path)| has_origin(path));
-        let mut unrecorded = self.stocktaking_surplus(&derived, &others);
-        let mut new: Vec<Key> =
-            others.iter().filter_map(|(_, path)| self.admit(path, &mut unrecorded)).collect();
+        let archives = self.strangers.keys().filter(|path| unpacked_name(path).is_some());
+        self.surplus_archives = archives.count().saturating_sub(MAX_ARCHIVE_RECORDS);
+        let mut new: Vec<Key> = others.iter().filter_map(|(_, path)| self.admit(path)).collect();
         let count = new.len();
-        new.extend(derived.iter().filter_map(|(_, path)| self.admit(path, &mut unrecorded)));
+        new.extend(derived.iter().filter_map(|(_, path)| self.admit(path)));
         if new.len() > count {
             self.put_in_order(new);
         }
     }
 
-    /// How many of the oldest archives get no record.
-    fn stocktaking_surplus(&self, one: &[(Age, PathBuf)], other: &[(Age, PathBuf)]) -> usize {
-        let archives = one.iter().chain(other).filter(|(_, path)| unpacked_name(path).is_some());
-        self.known.stocktaking.map_or(usize::MAX, |_| archives.count().saturating_sub(MAX_ARCHIVE_RECORDS))
+    /// Whether an archive is known for history by its time alone. Taking stock gives the newest a record too.
+    fn needs_no_record(&mut self, stranger: &Stranger) -> bool {
+        let is_spared = stranger.modified() < self.known.history_before
+            && (self.known.stocktaking.is_none() || self.surplus_archives > 0);
+        self.surplus_archives = self.surplus_archives.saturating_sub(is_spared.into());
+        is_spared
     }
 
     /// Gives new keys to the new files and to their logs' files that have not been begun, oldest first.
@@ -80,78 +82,64 @@ impl Survey<'_> {
     }
 
     /// Gives the stranger a record if it needs one, and returns that if it is to be read.
-    fn admit(&mut self, path: &Path, unrecorded: &mut usize) -> Option<Key> {
+    fn admit(&mut self, path: &Path) -> Option<Key> {
         let stranger = self.strangers.get(path)?.clone();
-        let (files, id) = (&self.known.files, stranger.metadata.id);
-        if files
-            .with_inode(id.inode)
-            .any(|key| !files.is_missing(key) && files[key].found.is_some_and(|found| found.id == id))
+        let origin = stranger.kin.iter().find(|kin| self.is_generation_of(kin, path, &stranger));
+        let looks_packed = unpacked_name(path).is_some();
+        if origin.is_none() && stranger.group.is_none()
+            || self.known.files.has_place_for(stranger.metadata.id)
+            || looks_packed && self.needs_no_record(&stranger)
         {
             return None;
         }
-        let origin = stranger.kin.iter().find(|kin| self.is_generation_of(kin, path, &stranger));
-        if origin.is_none() && stranger.group.is_none() {
-            return None;
-        }
-        let looks_packed = unpacked_name(path).is_some();
         // Whether the log has been cut decides whose contents this has.
+        let files = &self.known.files;
         let awaits_log = origin.is_some_and(|kin| {
-            self.known.undecided.contains(&kin.log)
-                && files.of_log(&kin.log).any(|key| files.is_missing(key) && !files[key].is_gone)
+            self.known.undecided.contains(&kin.log) && files.of_log(&kin.log).any(|key| files.is_sought(key))
         });
         if awaits_log && !self.is_history(&stranger) || looks_packed && stranger.metadata.len == 0 {
             self.postpone(path);
             return None;
         }
-        if looks_packed
-            && *unrecorded > 0
-            && stranger.modified() < self.known.history_before
-            && stranger.group.is_none()
-        {
-            *unrecorded -= 1;
-            return None;
-        }
-        let verdict = self.judge(path, &stranger, origin, unrecorded);
-        let key = self.or_postpone(path, verdict)??;
-        (self.known.files[key].role == Role::Read).then_some(key)
+        let verdict = self.judge(path, &stranger, origin);
+        self.or_postpone(path, verdict).filter(|key| self.known.files[*key].role == Role::Read)
     }
 
     /// Whether the name is enough to take the stranger for a generation of that log.
     fn is_generation_of(&self, kin: &Kin, path: &Path, stranger: &Stranger) -> bool {
         let (files, is_known) = (&self.known.files, self.is_known(&kin.log));
-        let is_numbered = |key| {
-            files.place(key).is_some_and(|place| {
-                origins(place)
-                    .iter()
-                    .any(|(log, style)| *style == Style::Numbered && log.file_name() == kin.log.file_name())
-            })
+        let is_numbered = |(log, style): &(PathBuf, Style)| {
+            *style == Style::Numbered && log.file_name() == kin.log.file_name()
+        };
+        let went_to_number = |key: Key| {
+            files[key].role == Role::Read
+                && files.place(key).is_some_and(|place| origins(place).iter().any(is_numbered))
         };
         let is_named = match kin.style {
-            Style::Suffix if stranger.group.is_some() => is_known,
-            Style::Suffix => is_known || path.extension().is_some(),
-            Style::Dated => is_known,
-            Style::Numbered if unpacked_name(path).is_some() => is_known,
-            Style::Numbered => stranger.group.is_none() && files.of_log(&kin.log).any(is_numbered),
             Style::Loose => false,
+            Style::Suffix => is_known || stranger.group.is_none() && path.extension().is_some(),
+            Style::Numbered if unpacked_name(path).is_none() => {
+                // History gets a record, so that it is not read once the log has been rotated to such a name.
+                let is_stock = self.known.stocktaking.is_some() && self.is_history(stranger);
+                stranger.group.is_none()
+                    && is_known
+                    && (is_stock || files.of_log(&kin.log).any(went_to_number))
+            }
+            Style::Dated | Style::Numbered => is_known,
         };
         let (Some(namesake), Some(folder)) = (&kin.namesake, path.parent()) else { return is_named };
         let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_for_rotation = ROTATION_FOLDERS.iter().any(|word| name.contains(word))
+        let is_for_rotation = ROTATION_FOLDERS.iter().any(|word| name.starts_with(word))
             || self.plan.groups.archive_dirs.iter().any(|dir| folder.starts_with(dir));
         // A folder that has a log of that name has its own generations.
         is_named
             && stranger.group.is_none()
-            && (is_for_rotation || is_known && self.fs.metadata(namesake).is_err())
+            && (is_known || is_for_rotation)
+            && self.fs.metadata(namesake).is_err()
     }
 
-    /// `None` if that cannot be decided yet, and otherwise its record, if it gets one.
-    fn judge(
-        &mut self,
-        path: &Path,
-        stranger: &Stranger,
-        origin: Option<&Kin>,
-        unrecorded: &mut usize,
-    ) -> io::Result<Option<Option<Key>>> {
+    /// Gives the stranger a record. `None` if its role cannot be decided yet.
+    fn judge(&mut self, path: &Path, stranger: &Stranger, origin: Option<&Kin>) -> io::Result<Option<Key>> {
         let is_history = self.is_history(stranger);
         let opened = match self.open(path, stranger) {
             Ok(Some(opened)) => opened,
@@ -159,12 +147,12 @@ impl Survey<'_> {
             Err(_) if is_history && (stranger.group.is_none() || unpacked_name(path).is_some()) => {
                 let mut file = self.record(path, stranger, origin, Role::Ignored);
                 (file.is_packed, file.seen.offset) = (unpacked_name(path).is_some(), stranger.metadata.len);
-                return Ok(Some(Some(self.add(file, path, stranger, None))));
+                return Ok(Some(self.add(file, path, stranger, None)));
             }
             // Its turn at reading reports the error, and its record counts the loss if it is deleted first.
             Err(_) if stranger.kin.is_empty() => {
                 let file = self.record(path, stranger, None, Role::Read);
-                return Ok(Some(Some(self.add(file, path, stranger, None))));
+                return Ok(Some(self.add(file, path, stranger, None)));
             }
             Err(error) => return Err(error),
         };
@@ -172,15 +160,11 @@ impl Survey<'_> {
         file.is_packed = opened.is_packed();
         file.bookmark.rotated |= file.is_packed;
         if is_history && (stranger.group.is_none() || file.is_packed) {
-            if file.is_packed && *unrecorded > 0 && stranger.modified() < self.known.history_before {
-                *unrecorded -= 1;
-                return Ok(Some(None));
-            }
             file.role = Role::Ignored;
-            return Ok(Some(Some(self.add(file, path, stranger, Some(&opened.file)))));
+            return Ok(Some(self.add(file, path, stranger, Some(&opened.file))));
         }
         if !file.is_packed && !stranger.kin.iter().any(|kin| self.known.files.has_log(&kin.log)) {
-            return Ok(Some(Some(self.add(file, path, stranger, Some(&opened.file)))));
+            return Ok(Some(self.add(file, path, stranger, Some(&opened.file))));
         }
         self.judge_contents(file, path, stranger, &opened)
     }
@@ -191,7 +175,7 @@ impl Survey<'_> {
         path: &Path,
         stranger: &Stranger,
         opened: &Opened,
-    ) -> io::Result<Option<Option<Key>>> {
+    ) -> io::Result<Option<Key>> {
         let Some(contents) = self.contents(path, stranger, opened, &[])? else { return Ok(None) };
         let files = &self.known.files;
         let relatives: BTreeSet<Key> = stranger.kin.iter().flat_map(|kin| files.of_log(&kin.log)).collect();
@@ -214,7 +198,7 @@ impl Survey<'_> {
         }
         let key = self.add(file, path, stranger, Some(&opened.file));
         contents.summary().iter().for_each(|summary| self.report_flaw(key, summary));
-        Ok(Some(Some(key)))
+        Ok(Some(key))
     }
 
     /// What the record `key` says the stranger is. `None` if its file has changed since it was looked at.
@@ -227,7 +211,7 @@ impl Survey<'_> {
     ) -> io::Result<Option<Role>> {
         let files = &self.known.files;
         let (other, end, is_packed) = (&files[key], contents.end(), contents.summary().is_some());
-        let is_namesake = plain_name(files.name(key)) == plain_name(path) && (is_packed || other.is_packed);
+        let is_namesake = (is_packed || other.is_packed) && plain_name(files.name(key)) == plain_name(path);
         let is_readable = !files.is_missing(key) || files.handle(key).is_some();
         if !is_readable || other.is_packed || other.role != Role::Read {
             // An archive is being unpacked beside itself, or a file that is not read is being packed.
