@@ -209,7 +209,7 @@ fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
             true => fs::rename(&log, numbered(1, "")).unwrap(),
             false => fs::copy(&log, numbered(1, "")).and_then(|_| fs::write(&log, "")).unwrap(),
         }
-        let lines = text(&format!("g{generation:04}"), 0..[1, 30, 200][random.usize(..3)]);
+        let lines = text(&format!("g{generation:04}"), 0..[1, 1, 30, 200][random.usize(..4)]);
         append(&log, lines.as_bytes());
         expected += &lines;
         ends.push(["", ".gz"][random.usize(..2)]);

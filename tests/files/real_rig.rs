@@ -65,7 +65,7 @@ impl RealRig {
 
     pub fn with_pattern(pattern: &str, more: Settings<'_>) -> Self {
         // Syncs cost nothing in memory.
-        let dir = std::env::var_os("LOGCHUTE_HISTORY_DIR").unwrap_or("/dev/shm".into());
+        let dir = std::env::var_os("LOGCHUTE_SCRATCH_DIR").unwrap_or("/dev/shm".into());
         let scratch = tempfile::tempdir_in(dir).unwrap();
         fs::create_dir(scratch.path().join("in")).unwrap();
         let root = scratch.path().to_str().unwrap();

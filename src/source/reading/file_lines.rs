@@ -25,6 +25,15 @@ pub(crate) fn is_compressed(head: &[u8]) -> bool {
     COMPRESSED.iter().any(|magic| head.starts_with(magic))
 }
 
+/// What is known of a file that is being written.
+#[derive(Clone, Copy)]
+pub(crate) struct Growing {
+    /// Zeros before this offset will not be filled any more, so a short run of them is part of its line.
+    pub settled_to: u64,
+    /// A position after the bookmark that the file must have too.
+    pub seen: Option<Position>,
+}
+
 /// How far a read of a growing file got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reached {
@@ -44,7 +53,7 @@ struct Splitter {
     /// The key that lets a line be split, for messages.
     length_key: &'static str,
     offset_header: bool,
-    is_tailing: bool,
+
     headers: HeaderBuf,
     scratch: Scratch,
 }
@@ -68,14 +77,13 @@ impl Chunk<'_> {
 impl LineReader {
     pub fn new(format: LineFormat, length_key: &'static str) -> Self {
         let (headers, scratch) = Default::default();
-        let splitter =
-            Splitter { format, length_key, offset_header: false, is_tailing: false, headers, scratch };
+        let splitter = Splitter { format, length_key, offset_header: false, headers, scratch };
         Self { buffer: Vec::new(), splitter }
     }
 
-    /// Prepares for files that are being written, and says whether lines get the `byteoffset` header.
-    pub fn tailing(self, offset_header: bool) -> Self {
-        Self { splitter: Splitter { offset_header, is_tailing: true, ..self.splitter }, ..self }
+    /// Says whether lines get the `byteoffset` header.
+    pub fn with_offsets(self, offset_header: bool) -> Self {
+        Self { splitter: Splitter { offset_header, ..self.splitter }, ..self }
     }
 
     /// Sends about one chunk of lines.
@@ -89,19 +97,18 @@ impl LineReader {
         Ok(if reached == Reached::More { Progress::More } else { Progress::CaughtUp })
     }
 
-    /// Like [`read`](Self::read), but with `settled_to` it stops at a run of zeros. Before that offset they
-    /// will not be filled any more, so a short run there is part of its line.
+    /// Like [`read`](Self::read), but in a `growing` file it stops at a run of zeros.
     pub fn read_to_zeros(
         &mut self,
         input: &mut Input<'_>,
-        settled_to: Option<u64>,
+        growing: Option<Growing>,
         feeder: &mut Feeder,
         intake: &dyn Intake,
     ) -> Result<Reached, ReadError> {
         if self.is_still_unfinished(input)? {
             return Ok(Reached::End);
         }
-        let progress = self.read_growing(input, settled_to, feeder, intake);
+        let progress = self.read_chunk(input, growing, feeder, intake);
         if self.buffer.len() > 2 * CHUNK_BYTES {
             (self.buffer, self.splitter.scratch) = Default::default();
         }
@@ -146,10 +153,10 @@ impl LineReader {
         Ok(memchr::memchr(b'\n', &bytes[..count]).is_none() && !may_be_unfilled(&bytes[..count]))
     }
 
-    fn read_growing(
+    fn read_chunk(
         &mut self,
         input: &mut Input<'_>,
-        settled_to: Option<u64>,
+        growing: Option<Growing>,
         feeder: &mut Feeder,
         intake: &dyn Intake,
     ) -> Result<Reached, ReadError> {
@@ -157,7 +164,13 @@ impl LineReader {
         loop {
             let mut head = [0; HEAD_BYTES];
             let mut chunk = load(input, wanted, &mut head, &mut self.buffer)?;
-            let zeros = settled_to.and_then(|settled_to| {
+            // Checked after the read, since the file can be cut at any moment.
+            if let Some(seen) = growing.and_then(|growing| growing.seen)
+                && !seen.fits(input.file)?
+            {
+                return Err(ReadError::Changed);
+            }
+            let zeros = growing.and_then(|Growing { settled_to, .. }| {
                 let unit = self.splitter.format.after_mark(chunk.head).0.unit();
                 let ends_file = chunk.base + chunk.bytes.len() as u64 >= input.len;
                 find_zeros(chunk.bytes, chunk.start, unit, settled_to.saturating_sub(chunk.base), ends_file)
@@ -228,7 +241,7 @@ impl Splitter {
         let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
         let first = if chunk.base == 0 { mark_len.min(chunk.bytes.len()) } else { 0 };
         let mut next = chunk.start.max(first);
-        if self.is_tailing && next > first {
+        if next > first {
             next += late_line_end(chunk.bytes, next, &format);
         }
         let mut outcome = Ok(());

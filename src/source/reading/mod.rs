@@ -10,7 +10,7 @@ mod zero_runs;
 
 pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES};
 pub(super) use feeder::{Feeder, Input, Progress, ReadError};
-pub(super) use file_lines::{LineReader, Reached, is_compressed};
+pub(super) use file_lines::{Growing, LineReader, Reached, is_compressed};
 pub use lines::{LineError, LineFormat, Lines};
 pub(super) use support::{Problems, absolute, warn_if_missing};
 pub(super) use zero_runs::may_be_unfilled;

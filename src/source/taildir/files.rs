@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::followed::{Followed, Role};
+use super::followed::{Followed, Glimpse, Role};
 use super::rotation::next_name;
 use crate::api::{CursorUpdate, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
@@ -163,9 +163,9 @@ impl Files {
         }
     }
 
-    pub fn glimpse(&mut self, key: Key, file: &dyn File) -> io::Result<()> {
+    pub fn remember(&mut self, key: Key, glimpse: Glimpse) {
         let is_open = self.open.contains_key(&key);
-        self[key].glimpse(file, is_open)
+        self[key].remember(glimpse, is_open);
     }
 
     /// Records that the file is no longer where it was. If it is open, it can still be read.

@@ -191,25 +191,29 @@ impl Followed {
         (self.found, self.retry) = (Some(*metadata), false);
     }
 
-    /// Records how the file begins, and how it ends at the length that was last measured.
-    pub fn glimpse(&mut self, file: &dyn File, keeps_head: bool) -> io::Result<()> {
-        let whole = self.found.map_or(0, |found| found.len);
-        let len = if self.role == Role::Read && !self.is_packed { data_len(file, whole)? } else { whole };
-        let (mut head, mut tail) = ([0; HEAD_BYTES], [0; TAIL_BYTES]);
-        let head = &mut head[..len.min(HEAD_BYTES as u64) as usize];
+    /// How the file of `len` bytes begins and ends; `None` if it no longer has what was read and seen of it.
+    pub fn glimpse(&self, file: &dyn File, len: u64) -> io::Result<Option<Glimpse>> {
+        let len = if self.role == Role::Read && !self.is_packed { data_len(file, len)? } else { len };
+        let (mut head, mut tail) = (vec![0; len.min(HEAD_BYTES as u64) as usize], [0; TAIL_BYTES]);
         let tail = &mut tail[..len.min(TAIL_BYTES as u64) as usize];
-        let count = file.read_full_at(head, 0)? + file.read_full_at(tail, len - tail.len() as u64)?;
-        if count < head.len() + tail.len() {
-            // It has just been cut, which the next survey finds.
-            self.retry = true;
-            return Ok(());
-        }
-        let end = Position::new(len, head, tail);
-        (self.seen, self.seen_zeros) = (end, !self.is_packed && may_be_unfilled(tail));
-        if self.role != Role::Read && !self.is_packed {
-            self.bookmark.position = end;
-        }
-        self.head = if keeps_head && !self.is_packed { head.to_vec() } else { Vec::new() };
-        Ok(())
+        let count = file.read_full_at(&mut head, 0)? + file.read_full_at(tail, len - tail.len() as u64)?;
+        // Checked last, so that these bytes cannot be from after a cut.
+        let is_intact = count == head.len() + tail.len() && (self.is_packed || self.is_intact(file)?);
+        let has_zeros = !self.is_packed && may_be_unfilled(tail);
+        Ok(is_intact.then(|| Glimpse { end: Position::new(len, &head, tail), has_zeros, head }))
     }
+
+    pub fn remember(&mut self, glimpse: Glimpse, keeps_head: bool) {
+        (self.seen, self.seen_zeros) = (glimpse.end, glimpse.has_zeros);
+        if self.role != Role::Read && !self.is_packed {
+            self.bookmark.position = glimpse.end;
+        }
+        self.head = if keeps_head && !self.is_packed { glimpse.head } else { Vec::new() };
+    }
+}
+
+pub(super) struct Glimpse {
+    end: Position,
+    has_zeros: bool,
+    head: Vec<u8>,
 }

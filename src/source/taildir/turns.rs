@@ -20,7 +20,7 @@ use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
 use crate::source::reading::{
-    Feeder, Input, LineFormat, LineReader, Position, Progress, Reached, ReadError, Stamp,
+    Feeder, Growing, Input, LineFormat, LineReader, Position, Progress, Reached, ReadError, Stamp,
 };
 
 const TURNS_PER_POLL: usize = 256;
@@ -68,7 +68,7 @@ impl Turns {
         let settings = &plan.settings;
         let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
-        let reader = LineReader::new(format, "maxLineLength").tailing(settings.offset_header);
+        let reader = LineReader::new(format, "maxLineLength").with_offsets(settings.offset_header);
         let (headers, round, turn, behind, archive) = Default::default();
         Self { reader, headers, round, turn, behind, archive, has_moved: true }
     }
@@ -150,8 +150,6 @@ impl Turns {
                 return Ok(Step::Busy);
             }
             files[key].zeros.settled_to = u64::MAX;
-        } else if !file.seen_beyond().map_or(Ok(true), |seen| seen.fits(&*handle))? {
-            return Err(ReadError::Changed);
         }
         let unpacked = self.archive.as_ref().filter(|_| files[key].is_packed);
         let contents: &dyn File = unpacked.map_or(&*handle, |(.., unpacked)| unpacked);
@@ -169,7 +167,7 @@ impl Turns {
             self.headers.set(&plan.settings.file_header_key, &file.bookmark.path.to_string_lossy());
         }
         file.stored();
-        let (name, len, is_packed) = (key.to_string(), file.len, file.is_packed);
+        let (name, len, is_packed, seen) = (key.to_string(), file.len, file.is_packed, file.seen_beyond());
         let (is_finished, place) = (file.is_finished || is_packed, place.as_deref().filter(|_| !is_packed));
         let input = Input {
             file: contents,
@@ -182,7 +180,7 @@ impl Turns {
             puts_left: turn.puts_left,
         };
         let mut reading =
-            Reading { reader: &mut self.reader, feeder: scene.feeder, intake: scene.intake, input };
+            Reading { reader: &mut self.reader, feeder: scene.feeder, intake: scene.intake, input, seen };
         let subject = Subject { file: contents, len, found: &found, place, is_packed, is_finished };
         let outcome = reading.go_on(&mut file.zeros, &subject, now);
         self.has_moved |= reading.input.puts_left < turn.puts_left;
@@ -252,17 +250,14 @@ struct Reading<'a> {
     feeder: &'a mut Feeder,
     intake: &'a dyn Intake,
     input: Input<'a>,
+    seen: Option<Position>,
 }
 
 impl Reading<'_> {
     fn go_on(&mut self, zeros: &mut Zeros, subject: &Subject<'_>, now: Stamp) -> Result<Step, ReadError> {
         if !zeros.are_met() {
-            match self.reader.read_to_zeros(
-                &mut self.input,
-                Some(zeros.settled_to),
-                self.feeder,
-                self.intake,
-            )? {
+            let growing = Growing { settled_to: zeros.settled_to, seen: self.seen };
+            match self.reader.read_to_zeros(&mut self.input, Some(growing), self.feeder, self.intake)? {
                 Reached::More => return Ok(Step::More),
                 Reached::End => {
                     self.input.scanned_to = self.input.len;
@@ -297,8 +292,9 @@ impl Reading<'_> {
         } else {
             self.reader.position_at(file, end)?
         };
-        // Zeros fit any file, so the bytes before them must show that it is still the same one.
-        let is_same = self.input.bookmark.position.fits(file)?;
+        // Zeros fit any file, so other bytes must show that it is still the same one.
+        let is_same =
+            self.input.bookmark.position.fits(file)? && self.seen.map_or(Ok(true), |seen| seen.fits(file))?;
         self.feeder.send(
             self.intake,
             &mut self.input,

@@ -170,6 +170,11 @@ impl Survey<'_> {
             Err(_) if !is_worth_unpacking && stranger.group.is_none() => return Ok(Some(Vec::new())),
             other => return other.map(|_| None),
         };
+        // A copy may have been finished, and its original cut, since the copy was measured.
+        if !stranger.kin.is_empty() && opened.file.metadata()?.len != stranger.metadata.len {
+            self.known.doubtful.insert(path.to_owned());
+            return Ok(None);
+        }
         let pair = |key, has_same_time, fit, end, summary| {
             let (age, path) = (Age::of(path, stranger.modified()), path.to_owned());
             Pair { fit, stand_in, has_same_time, age, key, path, end, summary }

@@ -171,8 +171,11 @@ impl Survey<'_> {
         files.attach(key, path.to_owned(), &stranger.metadata, self.now);
         if let Some(handle) = handle {
             files.keep_open(key, handle);
-            let glimpse = files.glimpse(key, &**handle);
-            files[key].retry |= self.known.troubles.check("read", path, glimpse).is_none();
+            let glimpse = files[key].glimpse(&**handle, stranger.metadata.len);
+            match self.known.troubles.check("read", path, glimpse).flatten() {
+                Some(glimpse) => files.remember(key, glimpse),
+                None => files[key].retry = true,
+            }
         }
     }
 }

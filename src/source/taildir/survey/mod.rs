@@ -307,14 +307,17 @@ impl<'a> Survey<'a> {
     /// Says whether a plain file still has what was read and seen of it, and if so brings its record up to date.
     fn refresh(&mut self, key: Key, file: &dyn File, metadata: &Metadata) -> io::Result<bool> {
         let files = &mut self.known.files;
-        if !files[key].is_intact(file)? {
-            return Ok(false);
+        if files[key].found == Some(*metadata) && !files[key].retry {
+            files.queue(key);
+            return files[key].is_intact(file);
         }
-        let has_changed = files[key].found != Some(*metadata) || files[key].retry;
+        let Some(glimpse) = files[key].glimpse(file, metadata.len)? else {
+            // It may only have been trimmed since it was measured.
+            files[key].retry = true;
+            return files[key].is_intact(file);
+        };
         files.measure(key, metadata, self.now);
-        if has_changed {
-            files.glimpse(key, file)?;
-        }
+        files.remember(key, glimpse);
         Ok(true)
     }
 

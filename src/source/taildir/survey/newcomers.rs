@@ -228,8 +228,10 @@ impl Survey<'_> {
             return Ok(Some(Role::Read));
         }
         let Some(original) = self.known.files.open(key, self.fs)? else { return Ok(self.doubt(key, path)) };
+        // The record is checked before and after, so that the comparison is with the contents that it stands for.
+        let was_intact = self.is_as_recorded(key, &*original)?;
         let is_repeat = end.fits(&*original)?;
-        if !self.is_as_recorded(key, &*original)? {
+        if !was_intact || !self.known.files[key].is_intact(&*original)? {
             return Ok(self.doubt(key, path));
         }
         let other = &self.known.files[key];
