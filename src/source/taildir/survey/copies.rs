@@ -214,6 +214,8 @@ impl Survey<'_> {
         if let Some(end) = pair.end {
             let file = &mut self.known.files[key];
             let kept = match pair.fit {
+                // A greater length was measured before a cut, and is that of another generation.
+                Fit::Whole if !file.seen_zeros => u64::MAX,
                 Fit::Read if end.offset >= file.seen.offset => file.position().offset,
                 _ => end.offset.max(file.position().offset),
             };
