@@ -130,7 +130,11 @@ impl Comparison<'_> {
             _ if !has_seen && !is_strong => {
                 relation == Relation::Generation && len < record.seen.offset && self.begins_alike(contents)
             }
-            _ if compared.offset == 0 => is_twin && relation != Relation::Unrelated && record.len == 0,
+            // Only its time speaks for a record that knows no contents, so any other comes first.
+            _ if compared.offset == 0 => {
+                let is_unknown = record.found.is_none() && !record.is_packed && record.len == 0;
+                return Ok((is_unknown && is_twin && relation != Relation::Unrelated).then_some(Fit::Read));
+            }
             Relation::Generation if is_strong => true,
             Relation::Generation => {
                 // A generation that has not grown has no later time, if its time was kept.
