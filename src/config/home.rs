@@ -50,15 +50,25 @@ impl Homes {
 impl Context {
     /// The default of `key`, which is Flume's too: `relative` in `.flume` in the home directory.
     pub(crate) fn default_path(&self, key: &str, relative: impl AsRef<Path>) -> Result<PathBuf, ConfigError> {
+        let no_home = || self.error(key, "must be set, since this user has no home directory");
+        self.default_path_if_any(key, relative)?.ok_or_else(no_home)
+    }
+
+    /// The same, for a key that a user with no home directory can do without.
+    pub(crate) fn default_path_if_any(
+        &self,
+        key: &str,
+        relative: impl AsRef<Path>,
+    ) -> Result<Option<PathBuf>, ConfigError> {
         match Homes::of(self).choose(relative.as_ref()) {
-            Place::Clear(path) => Ok(path),
+            Place::Clear(path) => Ok(Some(path)),
             Place::InSpiteOf(path, java) => {
                 let (used, java) = (path.display(), java.display());
                 self.warn(
                     key,
                     format!("is unset, and {used} exists, so that is used where Flume uses {java}"),
                 );
-                Ok(path)
+                Ok(Some(path))
             }
             Place::Ambiguous(own, java) => {
                 let (own, java) = (own.display(), java.display());
@@ -67,7 +77,7 @@ impl Context {
                     format!("must be set, since both {own} ($HOME) and {java} (-Duser.home) exist"),
                 ))
             }
-            Place::NoHome => Err(self.error(key, "must be set, since this user has no home directory")),
+            Place::NoHome => Ok(None),
         }
     }
 

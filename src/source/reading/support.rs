@@ -67,11 +67,6 @@ impl Problems {
         result.at(action, path).map_err(|error| self.report(path, error)).ok()
     }
 
-    /// Reports that a file is not read past `offset`.
-    pub fn stuck(&mut self, path: &Path, offset: u64, cause: &str) {
-        self.report(path, format_args!("{} is not read past byte {offset}: {cause}", path.display()));
-    }
-
     /// Reports a failed sync of input, which can only cause repeats. Some file systems have none to offer.
     pub fn synced(&mut self, path: &Path, result: io::Result<()>) {
         use ErrorKind::{InvalidInput, NotFound, ReadOnlyFilesystem, Unsupported};

@@ -115,8 +115,10 @@ struct Plan {
 fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
     let settings = Settings::read(context)?;
     let groups = Groups::new(&settings, context, &*environment.fs)?;
-    let in_home = || Some(std::env::home_dir()?.join(".flume/taildir_position.json"));
-    let position_file = settings.position_file.clone().or_else(in_home);
+    let position_file = match &settings.position_file {
+        None => context.default_path_if_any("positionFile", "taildir_position.json")?,
+        named => named.clone(),
+    };
     let plan = Plan { settings, groups, position_file, environment: environment.clone() };
     Ok(Source::Pollable(Box::new(Taildir { plan: Arc::new(plan), tailer: None })))
 }
