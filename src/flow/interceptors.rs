@@ -1,8 +1,7 @@
 //! A source's interceptors, run in order, and the time that they take.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 
 use super::health::contain;
 use crate::api::{Interceptor, Stalls, Verdict};
@@ -58,8 +57,10 @@ impl Chain {
 pub(super) struct Watchdog {
     stalls: Stalls,
     is_stopping: Box<dyn Fn() -> bool + Send + Sync>,
-    /// How long interceptors may yet work, in all, once their source is stopping.
-    grace_left: Mutex<Duration>,
+    /// How long a batch may take once its source is stopping.
+    grace: Duration,
+    /// Set once one has taken longer, so that those behind it do not each take as long.
+    has_given_up: AtomicBool,
 }
 
 /// Times one batch.
@@ -71,7 +72,7 @@ pub(super) struct Timer<'a> {
 
 impl Watchdog {
     pub(super) fn new(stalls: Stalls) -> Self {
-        Self { stalls, is_stopping: Box::new(|| false), grace_left: Mutex::default() }
+        Self { stalls, is_stopping: Box::new(|| false), grace: Duration::ZERO, has_given_up: false.into() }
     }
 
     pub(super) fn watch_for_stop(
@@ -79,7 +80,7 @@ impl Watchdog {
         grace: Duration,
         is_stopping: Box<dyn Fn() -> bool + Send + Sync>,
     ) {
-        (self.grace_left, self.is_stopping) = (Mutex::new(grace), is_stopping);
+        (self.grace, self.is_stopping) = (grace, is_stopping);
     }
 
     pub(super) fn start(&self) -> Timer<'_> {
@@ -91,17 +92,15 @@ impl Watchdog {
 impl Timer<'_> {
     /// Says whether the interceptors may begin on another event.
     pub(super) fn may_go_on(&mut self) -> bool {
-        let (Watchdog { stalls, is_stopping, grace_left }, now) = (self.watchdog, Instant::now());
-        let spent = now - std::mem::replace(&mut self.latest, now);
+        let Watchdog { stalls, is_stopping, grace, has_given_up } = self.watchdog;
+        self.latest = Instant::now();
         if self.is_slow() {
             stalls.report(STALL_SUBJECT, "a batch waits for slow interceptors; simplify their patterns");
         }
-        if !is_stopping() {
-            return true;
+        if self.latest - self.started >= *grace && is_stopping() {
+            has_given_up.store(true, Relaxed);
         }
-        let mut left = grace_left.lock();
-        *left = left.saturating_sub(spent);
-        !left.is_zero()
+        !has_given_up.load(Relaxed)
     }
 
     fn is_slow(&self) -> bool {
@@ -133,5 +132,14 @@ mod tests {
         watchdog.watch_for_stop(Duration::from_secs(10), Box::new(|| true));
         assert!(watchdog.start().may_go_on());
         assert!(!Timer { watchdog: &watchdog, started: long_ago, latest: long_ago }.may_go_on());
+        assert!(!watchdog.start().may_go_on());
+    }
+
+    #[test]
+    fn a_stop_does_not_cut_short_quick_batches_that_run_side_by_side() {
+        let mut watchdog = Watchdog::new(Stalls::default());
+        watchdog.watch_for_stop(Duration::from_secs(60), Box::new(|| true));
+        let began = Instant::now() - Duration::from_secs(1);
+        assert!((0..64).all(|_| Timer { watchdog: &watchdog, started: began, latest: began }.may_go_on()));
     }
 }

@@ -63,8 +63,9 @@ impl ChannelProcessor {
         })
     }
 
-    /// Once `is_stopping` holds, the interceptors get `grace` more in all. After that a put with cursors fails,
-    /// since its source will read the events again, and any other put dead-letters what they have not reached.
+    /// Once `is_stopping` holds, the interceptors are given up on when a batch has been with them for `grace`. From
+    /// then on a put with cursors fails, since its source will read the events again, and any other put dead-letters
+    /// what they have not reached.
     #[must_use]
     pub fn with_stop_signal(
         mut self,
