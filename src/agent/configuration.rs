@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::unread::{LISTS, guards_data, likely};
-use crate::config::substitute::Substitution;
+use crate::config::substitute::{SecretFiles, Substitution};
 use crate::config::{ConfigError, Context, Properties, Property};
 
 /// A Flume configuration, which may describe several agents.
@@ -13,6 +13,7 @@ pub struct Configuration {
     file: String,
     properties: Properties,
     system: BTreeMap<String, String>,
+    files: SecretFiles,
 }
 
 /// What is wrong with a configuration.
@@ -54,7 +55,7 @@ impl Configuration {
     }
 
     fn new(file: &str, properties: Properties) -> Self {
-        Self { file: file.to_owned(), properties, system: BTreeMap::new() }
+        Self { file: file.to_owned(), properties, system: BTreeMap::new(), files: SecretFiles::default() }
     }
 
     /// Adds what `-Dname=value` gives on the command line.
@@ -184,7 +185,7 @@ impl Configuration {
     fn substitution(&self) -> Substitution<'_> {
         let keys =
             self.properties.entries.iter().map(|property| (property.key.as_str(), property.value.as_str()));
-        Substitution::new(keys.collect(), &self.system)
+        Substitution::new(keys.collect(), &self.system, &self.files)
     }
 }
 

@@ -1,8 +1,11 @@
 //! `${...}` in values.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::Read;
 use std::path::PathBuf;
+
+use parking_lot::Mutex;
 
 use super::home;
 
@@ -43,10 +46,30 @@ impl Unexpanded {
     }
 }
 
+/// What `${file:PATH}` has read, so that a flow can be built again as it was. A clone reads anew.
+#[derive(Default)]
+pub(crate) struct SecretFiles(Mutex<BTreeMap<String, String>>);
+
+impl SecretFiles {
+    fn read(&self, path: &str) -> Result<String, Unexpanded> {
+        Ok(match self.0.lock().entry(path.to_owned()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(read_secret(path)?).clone(),
+        })
+    }
+}
+
+impl Clone for SecretFiles {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 /// Expands `${env:NAME}`, `${sys:name}`, `${file:PATH}` and `${NAME}`, each with an optional `:-default`.
 pub(crate) struct Substitution<'a> {
     keys: BTreeMap<&'a str, &'a str>,
     system: &'a BTreeMap<String, String>,
+    files: &'a SecretFiles,
     references: usize,
     added_bytes: usize,
     /// The keys of the file that a value has referred to.
@@ -60,9 +83,23 @@ pub(crate) struct Substitution<'a> {
 }
 
 impl<'a> Substitution<'a> {
-    pub(crate) fn new(keys: BTreeMap<&'a str, &'a str>, system: &'a BTreeMap<String, String>) -> Self {
+    pub(crate) fn new(
+        keys: BTreeMap<&'a str, &'a str>,
+        system: &'a BTreeMap<String, String>,
+        files: &'a SecretFiles,
+    ) -> Self {
         let (used_keys, kept, javas_home) = Default::default();
-        Self { keys, system, references: 0, added_bytes: 0, used_keys, read_a_file: false, kept, javas_home }
+        Self {
+            keys,
+            system,
+            files,
+            references: 0,
+            added_bytes: 0,
+            used_keys,
+            read_a_file: false,
+            kept,
+            javas_home,
+        }
     }
 
     pub(crate) fn expand(&mut self, value: &str) -> Result<String, Unexpanded> {
@@ -107,7 +144,7 @@ impl<'a> Substitution<'a> {
         let found = match name.split_once(':') {
             Some(("env", name)) => std::env::var(name).map_err(|_| Some(Unexpanded::Variable(name.into()))),
             Some(("sys", name)) => self.system_property(name).ok_or(Some(Unexpanded::Property(name.into()))),
-            Some(("file", path)) => match read_secret(path.trim()) {
+            Some(("file", path)) => match self.files.read(path.trim()) {
                 Ok(secret) => {
                     self.read_a_file = true;
                     Ok(secret)
