@@ -181,6 +181,9 @@ impl Lasting {
 impl Part {
     fn condition(&self, all: &[Part]) -> Condition {
         let mut condition = self.lasting.health.condition();
+        if condition.stopped.is_some() {
+            return condition;
+        }
         if let Some(jam) = self.lasting.link.jam() {
             condition.or_failing(jam.since, jam.error);
         }
@@ -188,6 +191,7 @@ impl Part {
         if self.role == Role::Sink
             && let Some(channel) = all.iter().find(is_its_channel)
             && let (Some(waiting), Some(started)) = (channel.lasting.link.standing_since(), condition.started)
+            && let waiting = channel.last_sent(all).map_or(waiting, |sent| sent.max(waiting))
             && waiting.elapsed().min(started.elapsed().unwrap_or_default()) >= STUCK_AFTER
         {
             condition
@@ -196,8 +200,14 @@ impl Part {
         condition
     }
 
+    /// When a sink of this channel last sent a part of a request.
+    fn last_sent(&self, all: &[Part]) -> Option<Instant> {
+        let its_own = all.iter().filter(|part| part.channels.contains(&self.name));
+        its_own.filter_map(|part| part.lasting.health.last_sent()).max()
+    }
+
     fn status(self, all: &[Part]) -> ComponentStatus {
-        let Condition { state, started, stopped, failing_since, last_error } = self.condition(all);
+        let Condition { state, started, stopped, failing_since, last_error, .. } = self.condition(all);
         let Self { role, name, kind, channels, guarantee, lasting: Lasting { counters, link, .. } } = self;
         let stats = link.channel().ok().map(|channel| channel.stats());
         ComponentStatus {

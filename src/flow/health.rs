@@ -1,5 +1,6 @@
 //! How one component is doing. Its runner writes this, and monitoring reads it.
 
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,6 +12,17 @@ use crate::api::{ComponentError, LifecycleState, Stalls};
 /// Work that has not moved for this long is stuck, though nothing has reported an error.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(10);
 
+thread_local! {
+    /// The sink that this thread runs.
+    static SINK: OnceCell<Health> = const { OnceCell::new() };
+}
+
+/// Notes that this thread has sent a part of a request, so that a slow link does not pass for a stuck sink.
+#[cfg(feature = "network")]
+pub(crate) fn note_sent() {
+    SINK.with(|sink| sink.get().map(|health| health.condition.lock().last_sent = Some(Instant::now())));
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
     pub(crate) state: LifecycleState,
@@ -18,12 +30,13 @@ pub(crate) struct Condition {
     pub(crate) stopped: Option<SystemTime>,
     pub(crate) failing_since: Option<Instant>,
     pub(crate) last_error: Option<(SystemTime, String)>,
+    last_sent: Option<Instant>,
 }
 
 impl Condition {
     /// Counts the component as failing since `since`, unless it has been failing for longer.
     pub(crate) fn or_failing(&mut self, since: Instant, message: impl Into<String>) {
-        if self.failing_since.is_none_or(|known| since < known) && self.stopped.is_none() {
+        if self.failing_since.is_none_or(|known| since < known) {
             (self.failing_since, self.last_error) = (Some(since), Some((SystemTime::now(), message.into())));
         }
     }
@@ -60,11 +73,22 @@ impl Health {
             let others = if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
             condition.or_failing(stall.since, stall.message + &others);
         }
-        if let Some(calls) = self.calls.lock().as_ref().filter(|calls| calls.moved.elapsed() >= STUCK_AFTER) {
-            condition
-                .or_failing(calls.moved, "it is stuck, waiting for a peer or a disk that does not answer");
+        let moved = self.calls.lock().as_ref().and_then(|calls| Some(calls.moved).max(condition.last_sent));
+        if let Some(moved) = moved.filter(|moved| moved.elapsed() >= STUCK_AFTER) {
+            condition.or_failing(moved, "it is stuck, waiting for a peer or a disk that does not answer");
         }
         condition
+    }
+
+    /// Lets this thread note what it sends as this sink's progress.
+    pub(super) fn adopt_thread(&self) {
+        SINK.with(|sink| _ = sink.set(self.clone()));
+    }
+
+    /// When it last sent a part of a request, unless it is failing and may just be sending the same again.
+    pub(crate) fn last_sent(&self) -> Option<Instant> {
+        let condition = self.condition.lock();
+        condition.last_sent.filter(|_| condition.failing_since.is_none())
     }
 
     /// Makes a call that should return soon. The component is failing while such calls hang.
@@ -141,4 +165,31 @@ pub(crate) fn contain<T>(call: impl FnOnce() -> Result<T, ComponentError>) -> Re
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         Err(ComponentError::outage(format!("it panicked, which is a bug: {}", text.unwrap_or("no message"))))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hang(health: &Health) {
+        *health.calls.lock() = Some(Calls { count: 1, moved: Instant::now() - STUCK_AFTER });
+    }
+
+    #[test]
+    fn a_component_that_hangs_as_it_starts_again_is_failing() {
+        let health = Health::new("sink k1");
+        health.stopped(Ok(()));
+        hang(&health);
+        assert!(health.condition().failing_since.is_some());
+    }
+
+    #[test]
+    #[cfg(feature = "network")]
+    fn a_sink_whose_request_moves_is_not_stuck() {
+        let health = Health::new("sink k1");
+        health.adopt_thread();
+        hang(&health);
+        note_sent();
+        assert_eq!(health.condition().failing_since, None);
+    }
 }

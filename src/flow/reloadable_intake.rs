@@ -50,6 +50,10 @@ impl ReloadableIntake {
         self.state.lock().is_paused = true;
     }
 
+    pub(crate) fn is_paused(&self) -> bool {
+        self.state.lock().is_paused
+    }
+
     /// Whether it is paused, and a put is still under way.
     pub(crate) fn is_pausing(&self) -> bool {
         let state = self.state.lock();
@@ -104,7 +108,10 @@ impl Intake for ReloadableIntake {
                 }
                 refused_by = Some(processor);
             }
-            if state.closed_since.get_or_insert_with(Instant::now).elapsed() >= REOPEN_PATIENCE {
+            // A source that is stopping needs its time to count what it cannot store.
+            if self.processors.is_stopping()
+                || state.closed_since.get_or_insert_with(Instant::now).elapsed() >= REOPEN_PATIENCE
+            {
                 return Err(ChannelError::Closed);
             }
             self.resumed.wait_for(&mut state, POLL);

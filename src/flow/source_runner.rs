@@ -14,7 +14,7 @@ use crate::api::{ChannelError, ComponentError, Counters, Environment, Intake, So
 const PROBATION: Duration = Duration::from_secs(1);
 /// Keeps a source from spinning on a full channel whose `keep-alive` is 0.
 const FULL_PAUSE: Duration = Duration::from_millis(10);
-/// How long a source's interceptors may go on working once it has been told to stop.
+/// How long a batch may be with the interceptors once its source has been told to stop.
 const INTERCEPTOR_GRACE: Duration = Duration::from_secs(2);
 
 /// A source with all that it needs to run.
@@ -64,6 +64,10 @@ impl Processors {
         let processor = ChannelProcessor::with_routing(&self.environment, Arc::clone(routing))?;
         let runner = Arc::clone(&self.runner);
         Ok(Arc::new(processor.with_stop_signal(INTERCEPTOR_GRACE, move || runner.is_stopping())))
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.runner.is_stopping()
     }
 }
 

@@ -14,10 +14,13 @@ use super::thrift::{self, Encoding};
 use super::wire::{Answer, WireError};
 use super::{Address, Options, Protocol};
 use crate::event::EventRef;
+use crate::flow::health::note_sent;
 use crate::net::{Deflating, limit_unsent_bytes};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const KEPT_REQUEST_BYTES: usize = 8 << 20;
+/// Progress is noted after so much of a request.
+const PART_BYTES: usize = 128 << 10;
 
 trait Stream: Read + Write + Send {}
 
@@ -135,7 +138,10 @@ impl Link {
     }
 
     fn send(&mut self) -> io::Result<()> {
-        self.stream.get_mut().write_all(&self.request)?;
+        for part in self.request.chunks(PART_BYTES) {
+            self.stream.get_mut().write_all(part)?;
+            note_sent();
+        }
         self.stream.get_mut().flush()
     }
 

@@ -1,8 +1,12 @@
 //! Changing the configuration of a running agent.
 
-use logchute::agent::{Agent, AgentError};
+use std::fs;
 
-use crate::kit::{Probe, batch, component, parse, simple_flow, start};
+use logchute::agent::{Agent, AgentError};
+use rustix::process::Signal;
+
+use crate::kit::{Faulty, Probe, Put, a1, batch, component, parse, simple_flow, start};
+use crate::support;
 
 /// An agent whose sink is down, with `a` and `b` queued in memory.
 fn backed_up() -> (Agent, Probe, String) {
@@ -105,4 +109,75 @@ fn a_source_that_outlasts_reloads_follows_its_new_channel_and_interceptors() {
     agent.put("r1", &batch(&["b", "c"])).unwrap();
     probe.expect(&["a", "c"]);
     assert_eq!(component(&agent, "r1").started, started);
+}
+
+#[test]
+fn the_old_flow_returns_with_the_secrets_that_it_had() {
+    let (dir, probe, broken) = (tempfile::tempdir().unwrap(), Probe::default(), Probe::default());
+    let secret = dir.path().join("card");
+    fs::write(&secret, "4111").unwrap();
+    let mask = "
+        sources.r1.interceptors = i
+        sources.r1.interceptors.i.type = search_replace
+        sources.r1.interceptors.i.replaceString = x
+        sources.r1.interceptors.i.searchPattern = ";
+    let flow = simple_flow(&probe) + mask;
+    let mut agent = start(&format!("{flow}${{file:{}}}", secret.display()));
+    fs::remove_file(secret).unwrap();
+    broken.state().misconfigured = true;
+    agent.reload(parse(&(flow + "4111" + &broken.lines("k1")))).unwrap_err();
+    agent.put("r1", &batch(&["card 4111"])).unwrap();
+    probe.expect(&["card x"]);
+}
+
+#[test]
+fn a_retry_across_a_reload_repeats_nothing() {
+    let refusing = Faulty::new();
+    let flow = "
+        sources = r1
+        channels = c0 c1
+        sources.r1.type = embedded
+        sources.r1.channels = c0 c1
+        channels.c0.type = memory"
+        .to_owned()
+        + &refusing.lines();
+    let mut agent = start(&flow);
+    refusing.next_put(Put::IsRefused);
+    agent.put("r1", &batch(&["a"])).unwrap_err();
+    agent.reload(parse(&(flow + "drainTimeout = 0"))).unwrap();
+    agent.put("r1", &batch(&["a"])).unwrap();
+    assert_eq!(["c0", "c1"].map(|name| component(&agent, name).stats.unwrap().events), [1, 1]);
+}
+
+#[test]
+fn the_sources_run_on_after_a_sighup_that_several_sinks_cannot_follow() {
+    let dir = tempfile::tempdir().unwrap();
+    let [spool, out] = ["spool", "out"].map(|name| dir.path().join(name));
+    fs::create_dir(&spool).unwrap();
+    let mut flow = "
+        sources = r1
+        channels = c1
+        sinks = k1 k2 k3
+        sources.r1.type = spooldir
+        sources.r1.spoolDir = spool
+        sources.r1.pollDelay = 10
+        sources.r1.channels = c1
+        channels.c1.type = memory"
+        .to_owned();
+    for name in ["k1", "k2", "k3"] {
+        let directory = format!("sink.directory = out/{name}");
+        let keys = ["type = file_roll", "channel = c1", "maxBackoffSleep = 10", &directory];
+        flow.extend(keys.map(|key| format!("\nsinks.{name}.{key}")));
+    }
+    let agent = support::Agent::start(dir.path(), &a1(&flow)).ready();
+    fs::rename(&out, dir.path().join("away")).unwrap();
+    fs::write(&out, "no directory").unwrap();
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("cannot reload");
+    assert!(!agent.log().contains("the new flow stays"), "{}", agent.log());
+
+    fs::remove_file(&out).unwrap();
+    fs::write(dir.path().join("new"), "a\n").unwrap();
+    fs::rename(dir.path().join("new"), spool.join("new")).unwrap();
+    agent.wait_until("the file is delivered", || spool.join("new.COMPLETED").exists());
 }

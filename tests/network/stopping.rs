@@ -1,11 +1,12 @@
 //! A listener that stops takes in what has arrived, and counts what it cannot.
 
-use std::io::Write;
-use std::net::UdpSocket;
+use std::io::{Read, Write};
+use std::net::{TcpListener, UdpSocket};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use crate::harness::Listener;
-use crate::support::wait_until;
+use crate::harness::{Listener, connect};
+use crate::support::{Agent, free_port, wait_until};
 
 #[test]
 fn lines_that_wait_in_the_kernel_are_stored_or_counted() {
@@ -72,4 +73,75 @@ fn datagrams_that_arrived_are_stored_however_many_follow() {
         drop(gate);
     });
     assert_eq!(source.bodies()[..100], ["before"; 100]);
+}
+
+fn netcat_agent(dir: &std::path::Path, port: u16, rest: &str) -> Agent {
+    let config = format!(
+        "a1.sources = r1
+        a1.channels = c1
+        a1.sources.r1.type = netcat
+        a1.sources.r1.bind = 127.0.0.1
+        a1.sources.r1.port = {port}
+        a1.sources.r1.max-line-length = 9000000
+        a1.sources.r1.channels = c1
+        a1.channels.c1.type = memory
+        {rest}"
+    );
+    Agent::start(dir, &config).ready()
+}
+
+#[test]
+fn lines_behind_a_put_that_outwaits_the_agents_stop_are_counted() {
+    let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
+    let full_for_good = "a1.drainTimeout = 0
+        a1.channels.c1.capacity = 1
+        a1.channels.c1.transactionCapacity = 1
+        a1.channels.c1.keep-alive = 3600";
+    let agent = netcat_agent(dir.path(), port, full_for_good);
+    let mut stream = connect(port);
+    stream.write_all(b"a\nb\nc\n").unwrap();
+    stream.read_exact(&mut [0; 3]).unwrap();
+    let log = agent.stop();
+    assert!(log.contains("ended with 2 events that were not stored"), "{log}");
+}
+
+#[test]
+fn the_drain_waits_for_a_request_that_is_slow_and_moves() {
+    const BYTES: usize = 8 << 20;
+    let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    socket2::SockRef::from(&server).set_recv_buffer_size(64 << 10).unwrap();
+    let sink = format!(
+        "a1.drainTimeout = 1
+        a1.sinks = k1
+        a1.sinks.k1.type = http
+        a1.sinks.k1.endpoint = http://{}/
+        a1.sinks.k1.channel = c1",
+        server.local_addr().unwrap()
+    );
+    let mut agent = netcat_agent(dir.path(), port, &sink);
+    let mut stream = connect(port);
+    stream.write_all(&[&vec![b'x'; BYTES][..], b"\nsecond\n"].concat()).unwrap();
+    stream.read_exact(&mut [0; 6]).unwrap();
+    drop(stream);
+
+    let (mut link, _) = server.accept().unwrap();
+    link.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+    agent.signal(rustix::process::Signal::TERM);
+    for _ in 0..64 {
+        link.read_exact(&mut vec![0; BYTES / 64]).unwrap();
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    for end in [&b"x"[..], b"second"] {
+        let mut rest = Vec::new();
+        while !rest.ends_with(end) {
+            let mut bytes = [0; 4096];
+            let count = link.read(&mut bytes).unwrap();
+            assert!(count > 0, "{}", agent.log());
+            rest.extend(&bytes[..count]);
+        }
+        link.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
+    }
+    agent.exit_status();
+    assert!(!agent.log().contains("could not be drained"), "{}", agent.log());
 }

@@ -73,7 +73,11 @@ impl Supervisor {
         self.release_channels(&plan);
         self.status.publish(plan.parts().cloned().collect());
         self.drain_timeout = plan.drain_timeout;
-        Ok(self.start(plan, restart, patience)?)
+        let started = self.start(plan, restart, patience);
+        // Also after a failure, or the next change would take a second component's for its own.
+        let all = self.sources.iter_mut().chain(&mut self.groups);
+        all.flat_map(|running| &mut running.runners).for_each(Runner::stop_awaiting);
+        Ok(started?)
     }
 
     pub(super) fn stop(&mut self) {
@@ -144,9 +148,12 @@ impl Supervisor {
         if let events @ 1.. = left() {
             log::info!("draining {events} events from memory");
         }
-        let mut before = taken();
-        while wait_until(self.drain_timeout, || is_done() || taken() > before) && !is_done() {
-            before = taken();
+        let drains = |sink: &&Part| channels.iter().any(|open| sink.channels.contains(&open.plan.part.name));
+        let sinks = || groups.iter().flat_map(|group| &group.parts).filter(drains);
+        let progress = || (taken(), sinks().filter_map(|sink| sink.lasting.health.last_sent()).max());
+        let mut before = progress();
+        while wait_until(self.drain_timeout, || is_done() || progress() > before) && !is_done() {
+            before = progress();
             std::thread::sleep(POLL);
         }
         left() == 0
@@ -220,10 +227,7 @@ impl Supervisor {
         for source in plan.sources {
             self.start_source(source, restart)?;
         }
-        self.await_first_starts(patience)?;
-        let all = self.sources.iter_mut().chain(&mut self.groups);
-        all.flat_map(|running| &mut running.runners).for_each(Runner::stop_awaiting);
-        Ok(())
+        self.await_first_starts(patience)
     }
 
     /// Starts a source, or redirects the one that is running in its place.
@@ -234,7 +238,10 @@ impl Supervisor {
             self.sources.push(Running { signature, parts: vec![part], runners: vec![runner], intake });
             return Ok(());
         };
-        if let Some(intake) = &old.intake {
+        // A route that has not changed stays, since it remembers how far refused puts had got.
+        if let Some(intake) = &old.intake
+            && (restart == Restart::All || signature != old.signature || intake.is_paused())
+        {
             intake.redirect(runner.routing);
             (old.signature, old.parts) = (signature, vec![part]);
             old.runners.iter().filter(|_| restart == Restart::All).for_each(Runner::order_refresh);

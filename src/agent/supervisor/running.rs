@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{POLL, wait_until};
 use crate::agent::plan::{Signature, SourcePlan};
-use crate::agent::status::Part;
+use crate::agent::status::{Part, Role};
 use crate::flow::reloadable_intake::ReloadableIntake;
 use crate::flow::runner::{Phase, Runner};
 
@@ -66,10 +66,11 @@ pub(super) fn stop(all: &[Running], patience: Duration) {
 pub(super) fn release(all: Vec<Running>) {
     for running in all {
         for part in running.unfinished() {
-            log::warn!(
-                "{} is stuck in a call, and is not waited for; what it had under way may be sent again",
-                part.lasting.health.label
-            );
+            let outcome = match part.role {
+                Role::Source => "what it has yet to store may be lost, unless it is sent or read again",
+                _ => "what it had under way may be sent again",
+            };
+            log::warn!("{} is stuck in a call, and is not waited for; {outcome}", part.lasting.health.label);
         }
         running.runners.into_iter().for_each(Runner::abandon);
     }

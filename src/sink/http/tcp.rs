@@ -15,6 +15,8 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
 };
 
+use crate::flow::health::note_sent;
+
 const MOMENT: Duration = Duration::from_millis(1);
 
 /// Where a failed write is put aside, so that the client goes on to read. Take it after every request.
@@ -60,9 +62,12 @@ impl Transport for TcpTransport {
         }
         let timeout = timeout.for_write();
         self.stream.set_write_timeout(limit(timeout))?;
-        if let Err(error) = self.stream.write_all(&self.buffers.output()[..amount]) {
-            *self.failed_write.lock() = Some(explain(error, timeout));
-            self.is_broken = true;
+        match self.stream.write_all(&self.buffers.output()[..amount]) {
+            Ok(()) => note_sent(),
+            Err(error) => {
+                *self.failed_write.lock() = Some(explain(error, timeout));
+                self.is_broken = true;
+            }
         }
         Ok(())
     }
