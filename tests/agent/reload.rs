@@ -181,3 +181,39 @@ fn the_sources_run_on_after_a_sighup_that_several_sinks_cannot_follow() {
     fs::rename(dir.path().join("new"), spool.join("new")).unwrap();
     agent.wait_until("the file is delivered", || spool.join("new.COMPLETED").exists());
 }
+
+#[test]
+#[cfg(feature = "network")]
+fn a_flow_that_cannot_start_gets_no_events_from_a_source_that_runs_on() {
+    let dir = tempfile::tempdir().unwrap();
+    let flow = "
+        sources = r1
+        channels = c1
+        sinks = k1
+        sources.r1.type = exec
+        sources.r1.command = yes
+        sources.r1.channels = c1
+        channels.c1.type = memory
+        sinks.k1.type = null
+        sinks.k1.channel = c1";
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let failing = format!(
+        "{flow}
+        sources = r1 r2
+        channels = c2
+        sinks =
+        sources.r1.channels = c2
+        sources.r2.type = netcat
+        sources.r2.bind = 127.0.0.1
+        sources.r2.port = {}
+        sources.r2.channels = c2
+        channels.c2.type = file",
+        taken.local_addr().unwrap().port()
+    );
+    let agent = support::Agent::start(dir.path(), &a1(flow)).ready();
+    fs::write(dir.path().join("flume.conf"), a1(&failing)).unwrap();
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("cannot reload");
+    let log = agent.stop();
+    assert!(log.contains("source r2 cannot start") && !log.contains("events behind"), "{log}");
+}

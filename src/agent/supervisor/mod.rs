@@ -14,8 +14,8 @@ use super::status::{AgentStatus, Part};
 use super::{AgentError, StartError};
 use crate::flow::runner::{Phase, Runner};
 
-/// How long the sources wait for the sinks to start.
-const SINK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long new sources wait for the sinks to start, and the sources that run on for the new ones.
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
 /// How long the agent's start, and a reload, wait for a component, which then goes on trying by itself.
 const START_PATIENCE: Duration = Duration::from_secs(30);
 const RELOAD_PATIENCE: Duration = Duration::from_secs(5);
@@ -223,36 +223,39 @@ impl Supervisor {
                 self.groups.push(Running { signature, parts, runners, intake: None });
             }
         }
-        self.await_first_starts(SINK_PATIENCE)?;
+        self.await_first_starts(self.groups.iter(), TURN_PATIENCE)?;
+        let mut kept = Vec::new();
         for source in plan.sources {
-            self.start_source(source, restart)?;
+            match self.sources.iter().position(|old| old.parts[0].name == source.part.name) {
+                Some(index) => kept.push((index, source)),
+                None => {
+                    let SourcePlan { part, signature, runner } = source;
+                    let (runner, intake) = runner.spawn(may_fail)?;
+                    self.sources.push(Running {
+                        signature,
+                        parts: vec![part],
+                        runners: vec![runner],
+                        intake,
+                    });
+                }
+            }
         }
-        self.await_first_starts(patience)
+        // Last, since events would be left behind in the channels of a flow that turns out not to start.
+        self.await_first_starts(self.sources.iter(), TURN_PATIENCE)?;
+        for (index, new) in kept {
+            self.sources[index].follow(new, restart == Restart::All);
+        }
+        self.await_first_starts(self.groups.iter().chain(&self.sources), patience)
     }
 
-    /// Starts a source, or redirects the one that is running in its place.
-    fn start_source(&mut self, new: SourcePlan, restart: Restart) -> Result<(), StartError> {
-        let SourcePlan { part, signature, runner } = new;
-        let Some(old) = self.sources.iter_mut().find(|old| old.parts[0].name == part.name) else {
-            let (runner, intake) = runner.spawn(restart != Restart::Regardless)?;
-            self.sources.push(Running { signature, parts: vec![part], runners: vec![runner], intake });
-            return Ok(());
-        };
-        // A route that has not changed stays, since it remembers how far refused puts had got.
-        if let Some(intake) = &old.intake
-            && (restart == Restart::All || signature != old.signature || intake.is_paused())
-        {
-            intake.redirect(runner.routing);
-            (old.signature, old.parts) = (signature, vec![part]);
-            old.runners.iter().filter(|_| restart == Restart::All).for_each(Runner::order_refresh);
-        }
-        Ok(())
-    }
-
-    fn await_first_starts(&self, patience: Duration) -> Result<(), StartError> {
+    fn await_first_starts<'a>(
+        &self,
+        of: impl Iterator<Item = &'a Running> + Clone,
+        patience: Duration,
+    ) -> Result<(), StartError> {
         let began = Instant::now();
         loop {
-            let mut runners = self.groups.iter().chain(&self.sources).flat_map(|running| &running.runners);
+            let mut runners = of.clone().flat_map(|running| &running.runners);
             let is_over = runners.try_fold(true, |all, runner| Ok(all & runner.has_tried_to_start()?))?;
             if is_over || began.elapsed() >= patience || self.is_stopping.load(Ordering::Relaxed) {
                 return Ok(());

@@ -41,6 +41,17 @@ impl Running {
         self.intake.is_some() && self.signature.iter().filter(is_own).eq(new.signature.iter().filter(is_own))
     }
 
+    /// Has a source that outlasts reloads go on as `new`, and perhaps read its certificates again.
+    pub(super) fn follow(&mut self, new: SourcePlan, should_refresh: bool) {
+        let Some(intake) = &self.intake else { return };
+        // A route that has not changed stays, since it remembers how far refused puts had got.
+        if should_refresh || new.signature != self.signature || intake.is_paused() {
+            intake.redirect(new.runner.routing);
+            (self.signature, self.parts) = (new.signature, vec![new.part]);
+        }
+        self.runners.iter().filter(|_| should_refresh).for_each(Runner::order_refresh);
+    }
+
     fn unfinished(&self) -> impl Iterator<Item = &Part> {
         self.parts.iter().zip(&self.runners).filter(|(_, runner)| !runner.has_ended()).map(|(part, _)| part)
     }
