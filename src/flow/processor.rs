@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -14,13 +14,16 @@ use super::sorting::{Cause, Sorted, slice};
 use super::tally::Tally;
 use super::{DeadLetters, Link, Routing};
 use crate::api::{
-    ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, Intake, Receipt, Ticket,
-    check_event_size, crash_point,
+    ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, Intake, Receipt, Stalls,
+    Ticket, check_event_size, crash_point,
 };
 use crate::event::{Batch, MAX_HEADER_BYTES};
 
 /// How many sets of sorting buffers are kept between puts.
 const SPARE_BUFFERS: usize = 4;
+const DEAD_LETTER_STALL: &str = "dead letters";
+/// Without another try for this long, no sender is taken to wait for the dead letters any more.
+const DEAD_LETTER_LAPSE: Duration = Duration::from_secs(8);
 
 /// Runs a source's events through its interceptors and selector, and commits them to its channels.
 ///
@@ -33,6 +36,9 @@ pub struct ChannelProcessor {
     watchdog: Watchdog,
     spare: Mutex<Vec<Sorted>>,
     tally: Tally,
+    stalls: Stalls,
+    /// When dead letters last could not be kept.
+    dead_letters_failed: Mutex<Option<Instant>>,
 }
 
 /// As much of a put as fits into one transaction.
@@ -60,6 +66,8 @@ impl ChannelProcessor {
             watchdog: Watchdog::new(source.stalls.clone()),
             spare: Mutex::default(),
             tally: Tally::new(&source.counters),
+            stalls: source.stalls.clone(),
+            dead_letters_failed: Mutex::default(),
         })
     }
 
@@ -79,6 +87,9 @@ impl ChannelProcessor {
     /// Fails once a required channel has been closed or replaced. Call it now and then.
     pub(super) fn check(&self) -> Result<(), ChannelError> {
         self.routing.dead_letters.iter().for_each(DeadLetters::close_if_idle);
+        if self.dead_letters_failed.lock().is_none_or(|at| at.elapsed() > DEAD_LETTER_LAPSE) {
+            self.stalls.clear(DEAD_LETTER_STALL);
+        }
         self.required.check()
     }
 
@@ -194,8 +205,15 @@ impl ChannelProcessor {
             (None, Some((_, cause))) => return Err(unavailable(&cause.to_string())),
         };
         let reasons: Vec<String> = sorted.causes.iter().map(|(_, cause)| cause.to_string()).collect();
-        dead_letters
-            .keep(&self.required.label, sorted.dead.iter().zip(reasons.iter().map(String::as_str)))?;
+        let letters = sorted.dead.iter().zip(reasons.iter().map(String::as_str));
+        // A listener only has its senders try again, so nothing else would show the cause.
+        dead_letters.keep(&self.required.label, letters).inspect_err(|error| {
+            *self.dead_letters_failed.lock() = Some(Instant::now());
+            if self.stalls.report(DEAD_LETTER_STALL, error.to_string()) {
+                log::warn!("{} refuses events: {error}", self.required.label);
+            }
+        })?;
+        self.stalls.clear(DEAD_LETTER_STALL);
         for (index, cause) in &sorted.causes {
             progress.add(*index, Places::DEAD_LETTERS);
             self.tally.count_dead_letter(cause);

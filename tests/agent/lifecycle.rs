@@ -164,3 +164,25 @@ fn a_stop_drains_memory_before_the_source_acts_on_what_is_safe() {
     agent.stop();
     assert_eq!((probe.state().delivered.len(), SAFE_AT_STOP.load(SeqCst)), (100, 1));
 }
+
+#[test]
+fn a_source_whose_dead_letters_cannot_be_written_is_failing_until_they_can() {
+    let dir = tempfile::tempdir().unwrap();
+    let obstacle = dir.path().join("dead");
+    let agent = start(&format!(
+        "{}
+        sources.r1.selector.type = multiplexing
+        sources.r1.selector.mapping.some = c1
+        sources.r1.deadLetterDir = {}/r1",
+        simple_flow(&Probe::default()),
+        obstacle.display()
+    ));
+    std::fs::write(&obstacle, "no directory").unwrap();
+    agent.put("r1", &batch(&["a"])).unwrap_err();
+    let source = component(&agent, "r1");
+    assert!(source.failing_since.is_some() && source.last_error.unwrap().1.contains("deadLetterDir"));
+
+    std::fs::remove_file(obstacle).unwrap();
+    agent.put("r1", &batch(&["a"])).unwrap();
+    assert_eq!(component(&agent, "r1").failing_since, None);
+}
