@@ -143,7 +143,9 @@ fn anchor(line: &str) -> Option<String> {
 #[test]
 fn every_relative_link_in_the_manual_resolves() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages = files_under(&root.join("docs")).into_iter().chain([root.join("README.md")]);
+    let pages = files_under(&root.join("docs"))
+        .into_iter()
+        .chain(["README.md", "CHANGELOG.md"].map(|name| root.join(name)));
     let (mut checked, mut broken) = (0, Vec::new());
     for page in pages.filter(|path| path.extension() == Some(OsStr::new("md"))) {
         let text = prose(&page);
