@@ -138,7 +138,8 @@ impl Agent {
     }
 
     fn force(&self, configuration: &Configuration) -> Result<(), AgentError> {
-        let (plan, _) = Plan::build(&self.registry, configuration, &self.status, self.extent);
+        let (plan, findings) = Plan::build(&self.registry, configuration, &self.status, self.extent);
+        findings.errors.iter().for_each(|error| log::error!("a part of the flow is left out: {error}"));
         self.supervisor.lock().apply(plan, Restart::Regardless)
     }
 

@@ -207,7 +207,7 @@ impl Part {
     }
 
     fn status(self, all: &[Part]) -> ComponentStatus {
-        let Condition { state, started, stopped, failing_since, last_error, .. } = self.condition(all);
+        let Condition { state, started, stopped, failing_since, last_error } = self.condition(all);
         let Self { role, name, kind, channels, guarantee, lasting: Lasting { counters, link, .. } } = self;
         let stats = link.channel().ok().map(|channel| channel.stats());
         ComponentStatus {

@@ -8,6 +8,8 @@ mod cursor;
 mod descriptors;
 mod error;
 mod interceptor;
+#[cfg(feature = "agent")]
+pub(crate) mod progress;
 mod sink;
 mod source;
 mod stalls;

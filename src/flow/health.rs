@@ -1,27 +1,16 @@
 //! How one component is doing. Its runner writes this, and monitoring reads it.
 
-use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::api::progress::Progress;
 use crate::api::{ComponentError, LifecycleState, Stalls};
 
 /// Work that has not moved for this long is stuck, though nothing has reported an error.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(10);
-
-thread_local! {
-    /// The sink that this thread runs.
-    static SINK: OnceCell<Health> = const { OnceCell::new() };
-}
-
-/// Notes that this thread has sent a part of a request, so that a slow link does not pass for a stuck sink.
-#[cfg(feature = "network")]
-pub(crate) fn note_sent() {
-    SINK.with(|sink| sink.get().map(|health| health.condition.lock().last_sent = Some(Instant::now())));
-}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
@@ -30,15 +19,15 @@ pub(crate) struct Condition {
     pub(crate) stopped: Option<SystemTime>,
     pub(crate) failing_since: Option<Instant>,
     pub(crate) last_error: Option<(SystemTime, String)>,
-    last_sent: Option<Instant>,
 }
 
 impl Condition {
-    /// Counts the component as failing since `since`, unless it has been failing for longer.
+    /// Counts the component as failing since `since` at the latest. A cause that is known already stays.
     pub(crate) fn or_failing(&mut self, since: Instant, message: impl Into<String>) {
-        if self.failing_since.is_none_or(|known| since < known) {
-            (self.failing_since, self.last_error) = (Some(since), Some((SystemTime::now(), message.into())));
+        if self.failing_since.is_none() {
+            self.last_error = Some((SystemTime::now(), message.into()));
         }
+        self.failing_since = Some(self.failing_since.map_or(since, |known| known.min(since)));
     }
 }
 
@@ -47,6 +36,7 @@ pub(crate) struct Health {
     /// Such as `sink k1`.
     pub(crate) label: Arc<str>,
     pub(crate) stalls: Stalls,
+    pub(super) progress: Progress,
     condition: Arc<Mutex<Condition>>,
     calls: Arc<Mutex<Option<Calls>>>,
     /// Held by the thread that runs the component, which can outlast the reload that replaced it.
@@ -63,8 +53,8 @@ struct Calls {
 
 impl Health {
     pub(crate) fn new(label: &str) -> Self {
-        let (stalls, condition, calls, running) = Default::default();
-        Self { label: label.into(), stalls, condition, calls, running }
+        let (stalls, progress, condition, calls, running) = Default::default();
+        Self { label: label.into(), stalls, progress, condition, calls, running }
     }
 
     pub(crate) fn condition(&self) -> Condition {
@@ -73,22 +63,17 @@ impl Health {
             let others = if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
             condition.or_failing(stall.since, stall.message + &others);
         }
-        let moved = self.calls.lock().as_ref().and_then(|calls| Some(calls.moved).max(condition.last_sent));
+        let moved =
+            self.calls.lock().as_ref().and_then(|calls| Some(calls.moved).max(self.progress.last_sent()));
         if let Some(moved) = moved.filter(|moved| moved.elapsed() >= STUCK_AFTER) {
             condition.or_failing(moved, "it is stuck, waiting for a peer or a disk that does not answer");
         }
         condition
     }
 
-    /// Lets this thread note what it sends as this sink's progress.
-    pub(super) fn adopt_thread(&self) {
-        SINK.with(|sink| _ = sink.set(self.clone()));
-    }
-
     /// When it last sent a part of a request, unless it is failing and may just be sending the same again.
     pub(crate) fn last_sent(&self) -> Option<Instant> {
-        let condition = self.condition.lock();
-        condition.last_sent.filter(|_| condition.failing_since.is_none())
+        self.progress.last_sent().filter(|_| self.condition.lock().failing_since.is_none())
     }
 
     /// Makes a call that should return soon. The component is failing while such calls hang.
@@ -184,12 +169,22 @@ mod tests {
     }
 
     #[test]
+    fn a_standstill_does_not_hide_the_error_that_causes_it() {
+        let health = Health::new("sink k1");
+        hang(&health);
+        health.failed(&ComponentError::outage("the table is locked"));
+        let condition = health.condition();
+        assert!(condition.failing_since.unwrap().elapsed() >= STUCK_AFTER);
+        assert_eq!(condition.last_error.unwrap().1, "the table is locked");
+    }
+
+    #[test]
     #[cfg(feature = "network")]
     fn a_sink_whose_request_moves_is_not_stuck() {
         let health = Health::new("sink k1");
-        health.adopt_thread();
+        health.progress.adopt_thread();
         hang(&health);
-        note_sent();
+        crate::api::progress::note_sent();
         assert_eq!(health.condition().failing_since, None);
     }
 }

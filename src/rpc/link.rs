@@ -13,8 +13,8 @@ use super::avro::{self, Match, Reply};
 use super::thrift::{self, Encoding};
 use super::wire::{Answer, WireError};
 use super::{Address, Options, Protocol};
+use crate::api::progress::note_sent;
 use crate::event::EventRef;
-use crate::flow::health::note_sent;
 use crate::net::{Deflating, limit_unsent_bytes};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;

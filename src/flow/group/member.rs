@@ -40,7 +40,7 @@ impl Member {
             turns.end(place, Standing::Away, true);
         }
         let Some(_running) = orders.take_over(&health) else { return };
-        health.adopt_thread();
+        health.progress.adopt_thread();
         self.start(&orders);
         orders.first_start_is_over();
         while orders.phase() != Phase::Stop {

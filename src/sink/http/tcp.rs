@@ -15,7 +15,7 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
 };
 
-use crate::flow::health::note_sent;
+use crate::api::progress::note_sent;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
