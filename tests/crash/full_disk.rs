@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, CursorUpdate, Full};
+use logchute::channel::file::Options;
 use logchute::crashtest::Layout;
 use logchute::crashtest::simulated::Step::{Expect, Maintain, Wait};
 use logchute::crashtest::simulated::{Script, Space, Step, Trouble};
@@ -48,6 +49,35 @@ fn the_holes_that_a_sparse_copy_leaves_in_the_reserve_are_filled() {
     let _channel = open(&disk);
     disk.fill();
     assert_eq!(drain_over_restarts(disk), all_but(0..0));
+}
+
+#[test]
+fn a_channel_that_is_made_below_the_minimum_space_has_a_whole_reserve() {
+    let (disk, mut options) = (SimDisk::new(1), Options::new("/channel"));
+    (options.fs, options.background) = (disk.fs(), false);
+    disk.set_free_space(10 << 20);
+    FileChannel::open_with(options.clone()).unwrap().close().unwrap();
+    let _channel = FileChannel::open_with(options).unwrap();
+    for path in files_ending(&disk, ".wal") {
+        assert_eq!(disk.read(path).unwrap().len(), 256 << 10);
+    }
+}
+
+#[test]
+fn a_directory_that_is_added_takes_what_the_full_one_cannot() {
+    let (disk, mut options) = (SimDisk::new(1), Options::new("/full"));
+    (options.fs, options.background, options.minimum_required_space) = (disk.fs(), false, 0);
+    FileChannel::open_with(options.clone()).unwrap().close().unwrap();
+    disk.inject(Fault::no_space(Op::Write).on("/full/data").within(256 << 10..u64::MAX));
+    options.data_dirs.push("/roomy".into());
+    let channel = FileChannel::open_with(options.clone()).unwrap();
+    let large = Batch::from_iter([EventRef::new(&vec![1; 300_000])]);
+    for _ in 0..4 {
+        channel.put_batch(&large, "", &[]).unwrap();
+        channel.maintain().unwrap();
+    }
+    options.fs = disk.crash(Crash::PowerCut).fs();
+    assert_eq!(FileChannel::open_with(options).unwrap().len(), 4);
 }
 
 /// Fills a channel with empty events, and then the disk.

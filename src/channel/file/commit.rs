@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::appender::Puts;
 use super::engine::{Engine, Log};
 use super::fields::{MAX_SPAN_BYTES, span_bytes};
+use super::pool::Prepared;
 use super::queue::Span;
 use super::record::{Record, SMALL_RECORD_BYTES};
 use super::reserve::{Change, RESERVE};
@@ -221,7 +222,7 @@ impl Engine {
         admission: Admission,
     ) -> Result<(), ChannelError> {
         // What the last look at the disk was for, if this call had one taken.
-        let mut prepared_for = None;
+        let (mut prepared_for, mut has_skipped) = (None, false);
         loop {
             if admission != Admission::Closing || log.failure.is_some() {
                 log.check_open()?;
@@ -238,16 +239,19 @@ impl Engine {
                     return Ok(());
                 }
                 if let Some(successor) = log.successor.take_if(|successor| successor.size >= size) {
-                    log.appender.roll(successor);
-                    // The transaction may yet be refused, and the roll must be written all the same.
-                    self.issue_ticket(log);
-                    log.last_roll = Some((size, Instant::now()));
+                    self.roll(log, successor, size);
                     return Ok(());
                 }
             }
             let need = (log.appender.position().segment, size);
             if prepared_for.is_some_and(|(segment, size)| segment == need.0 && size >= need.1) {
-                return Err(Full::Disk { dir: log.space.roomiest_dir.clone() }.into());
+                let may_skip = !has_skipped && !fits && self.disk_allows(log, admission, size);
+                let Some(successor) = may_skip.then(|| log.take_cramped_successor(size)).flatten() else {
+                    return Err(Full::Disk { dir: log.space.roomiest_dir.clone() }.into());
+                };
+                self.roll(log, successor, size);
+                has_skipped = true;
+                continue;
             }
             prepared_for = Some(need);
             let may_grow = self.has_margin(log, admission, size);
@@ -256,6 +260,14 @@ impl Engine {
                 prepared_for = None;
             }
         }
+    }
+
+    /// `size` is that of the segment which the transaction needs.
+    fn roll(&self, log: &mut Log, successor: Prepared, size: u64) {
+        log.appender.roll(successor);
+        // The transaction may yet be refused, and the roll must be written all the same.
+        self.issue_ticket(log);
+        log.last_roll = Some((size, Instant::now()));
     }
 
     /// Whether the transaction leaves enough behind. `size` is that of the segment it needs, or 0 if it fits the head.
@@ -268,6 +280,19 @@ impl Engine {
         let growth = size.saturating_sub(log.successor.as_ref().map_or(0, |successor| successor.size));
         admission != Admission::Put
             || log.space.free_bytes >= self.options.minimum_required_space.saturating_add(growth)
+    }
+}
+
+impl Log {
+    /// The successor, if it cannot grow to `size` where it is and another directory has the space.
+    /// The log gets to that directory only by rolling through it.
+    fn take_cramped_successor(&mut self, size: u64) -> Option<Prepared> {
+        let (space, least) = (&self.space, self.appender.size_to_hold(SMALL_RECORD_BYTES + BLOCK_BYTES));
+        self.successor.take_if(|successor| {
+            successor.segment.name.dir != space.roomiest_dir
+                && space.free_bytes >= size
+                && successor.size >= least
+        })
     }
 }
 

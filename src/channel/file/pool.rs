@@ -121,10 +121,11 @@ impl Pool {
             self.spares.sort_by_key(|spare| Reverse(spare.size));
             let short = self.spares.iter().position(|spare| spare.size < sizes.reserve);
             let spare = match short {
-                Some(index) => {
-                    self.grow(index, sizes.wanted, margin)?.then(|| self.spares.swap_remove(index))
+                Some(index) if self.grow(index, sizes.wanted, margin)? => {
+                    Some(self.spares.swap_remove(index))
                 }
-                None => self.create(sizes.wanted, margin, turn)?,
+                // Another directory may have the space that the short one's lacks.
+                _ => self.create(sizes.wanted, margin, turn)?,
             };
             let Some(spare) = spare else { break };
             // On a disk that has filled since, a reserve that a power cut took could not be made again.

@@ -29,7 +29,7 @@ const QUEUED_BYTES_PER_CURSOR_BYTE: u64 = 64;
 pub(super) struct Sizes {
     /// Less is of no use.
     pub least: u64,
-    /// Less does not count for the reserve. It is about twice `least`, so that the snapshot
+    /// Less does not count for the reserve. It is at least twice `least`, so that the snapshot
     /// can grow after the disk has filled.
     pub reserve: u64,
     /// As much as this, if the disk has more than `minimum_required_space` to spare.
@@ -39,8 +39,8 @@ pub(super) struct Sizes {
 impl Sizes {
     /// The size of a reserve file and of a first segment: at least as much room for records as for snapshots.
     pub fn smallest(options: &Options, snapshot_bytes: usize) -> Self {
-        let (least, reserve) = (least_for(snapshot_bytes), to_hold(2 * snapshot_bytes));
-        Self { least, reserve, wanted: reserve.max(FIRST_SEGMENT_BYTES.min(largest(options))) }
+        let reserve = to_hold(2 * snapshot_bytes).max(FIRST_SEGMENT_BYTES.min(largest(options)));
+        Self { least: least_for(snapshot_bytes), reserve, wanted: reserve }
     }
 
     /// Like `smallest`, with room for what draining the queue may add to the snapshot: the spans that two
