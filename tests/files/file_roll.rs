@@ -227,6 +227,11 @@ fn crashes_repeat_nothing_with_two_sinks_on_a_channel() {
 }
 
 #[test]
+fn a_long_event_leaves_a_full_disk() {
+    trial(&[], &["k1"], 1, |trial| trial.long_event_on_a_full_disk());
+}
+
+#[test]
 fn crashes_and_restores_are_survived_with_every_serializer() {
     let avro = |codec| vec![("sink.serializer", "avro_event"), ("sink.serializer.compressionCodec", codec)];
     for settings in

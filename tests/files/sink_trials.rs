@@ -7,7 +7,7 @@ use std::time::Duration;
 use logchute::api::{Channel, CursorUpdate, Environment, Sink};
 use logchute::channel::file::Options;
 use logchute::flow::{Link, SinkDriver};
-use logchute::fs::sim::{Crash, SimDisk};
+use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
 use logchute::{Batch, Event, FileChannel};
 
 const ROUNDS: u8 = 3;
@@ -34,10 +34,26 @@ fn all_bodies() -> Vec<String> {
     (0..usize::from(ROUNDS) * EVENTS_PER_ROUND).map(body).collect()
 }
 
-pub fn open_channel(disk: &SimDisk) -> Arc<FileChannel> {
+fn channel_options(disk: &SimDisk) -> Options {
     let mut options = Options::new("/channel");
     (options.fs, options.background, options.minimum_required_space) = (disk.fs(), false, 0);
-    Arc::new(FileChannel::open_with(options).unwrap())
+    options
+}
+
+pub fn open_channel(disk: &SimDisk) -> Arc<FileChannel> {
+    Arc::new(FileChannel::open_with(channel_options(disk)).unwrap())
+}
+
+/// A channel with these events on a disk with no byte free. Its reserve is the smallest that a release has made.
+pub fn full_channel(disk: &SimDisk, events: &[Event]) -> Arc<FileChannel> {
+    let mut options = channel_options(disk);
+    options.max_file_size = 8 << 10;
+    let channel = FileChannel::open_with(options.clone()).unwrap();
+    channel.put_batch(&events.iter().collect(), "", &[]).unwrap();
+    channel.close().unwrap();
+    let channel = FileChannel::open_with(options).unwrap();
+    disk.fill();
+    Arc::new(channel)
 }
 
 pub fn text_lines(file: &[u8]) -> Vec<String> {
@@ -98,7 +114,10 @@ impl Flow {
 
 impl Trial<'_> {
     fn flow(&self, channel_disk: &SimDisk, output_disk: &SimDisk) -> Flow {
-        let channel = open_channel(channel_disk);
+        self.flow_of(open_channel(channel_disk), output_disk)
+    }
+
+    fn flow_of(&self, channel: Arc<FileChannel>, output_disk: &SimDisk) -> Flow {
         let driver = |name: &&str| {
             let environment = Environment::on(*name, output_disk.fs());
             SinkDriver::new(&environment, (self.build)(&environment), Link::new("c1", channel.clone()))
@@ -151,6 +170,19 @@ impl Trial<'_> {
                 assert!(self.output(&disk) == all_bodies());
             }
         }
+    }
+
+    /// An event whose intent a full disk has no room for is delivered, and only once after a failure.
+    pub fn long_event_on_a_full_disk(&self) {
+        let (disk, long) = (SimDisk::new(2), "x".repeat(600_000));
+        let channel_disk = SimDisk::new(1);
+        let channel = full_channel(&channel_disk, &[Event::new(long.clone()).with_header("half", "a")]);
+        let mut flow = self.flow_of(channel, &disk);
+        flow.drivers[0].start().unwrap();
+        disk.inject(Fault::io_error(Op::Sync).on("/out").after(2).times(1));
+        flow.drivers[0].step(Duration::ZERO).unwrap_err();
+        flow.finish();
+        assert!(self.output(&disk) == [long]);
     }
 
     /// Whenever the backup was made, and however the agent ended, a restore takes nothing from the output.

@@ -10,7 +10,7 @@ use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::fs::sim::{Fault, Op, SimDisk};
 
 use crate::rig::{Settings, build, put};
-use crate::trials::{open_channel, text_lines};
+use crate::trials::{full_channel, open_channel, text_lines};
 
 struct Site {
     disk: SimDisk,
@@ -23,8 +23,12 @@ struct Site {
 
 impl Site {
     fn new(path: &str, more: Settings) -> Self {
+        Self::on(open_channel(&SimDisk::new(2)), path, more)
+    }
+
+    fn on(channel: Arc<dyn Channel>, path: &str, more: Settings) -> Self {
         let disk = SimDisk::new(1);
-        let (env, channel) = (Environment::on("k1", disk.fs()), open_channel(&SimDisk::new(2)));
+        let env = Environment::on("k1", disk.fs());
         let place = [("hdfs.path", path), ("hdfs.fileType", "DataStream"), ("hdfs.threadsPoolSize", "1")];
         let settings = [&place, &[("hdfs.rollSize", "0"), ("hdfs.rollCount", "0")][..], more].concat();
         let dead: Arc<dyn Channel> = Arc::new(MemoryChannel::new(Options::default()));
@@ -147,4 +151,32 @@ fn more_buckets_than_the_cursors_hold_are_delivered() {
     let mut delivered = site.files("/out").concat();
     delivered.sort_unstable();
     assert!(delivered.into_iter().eq(0..names.len()));
+}
+
+#[test]
+fn a_full_disk_drains_into_more_buckets_than_its_reserve_holds() {
+    for (buckets, batch_size) in [(3, "1"), (3, "2"), (5, "4"), (40, "1"), (40, "100")] {
+        let event =
+            |number: usize| Event::new(number.to_string()).with_header("b", &(number % buckets).to_string());
+        let channel = full_channel(&SimDisk::new(2), &Vec::from_iter((0..80).map(event)));
+        let settings = [("hdfs.batchSize", batch_size), ("hdfs.stateDir", "/dev/null")];
+        let mut site = Site::on(channel, "file:///out/%{b}", &settings);
+        while site.step().unwrap() > 0 {}
+        let mut delivered = site.files("/out").concat();
+        delivered.sort_unstable();
+        assert!(delivered.into_iter().eq(0..80));
+    }
+}
+
+#[test]
+fn more_files_are_finished_on_a_full_disk_than_one_commit_can_forget() {
+    let channel_disk = SimDisk::new(2);
+    let settings = [("hdfs.batchSize", "50"), ("hdfs.rollCount", "10"), ("hdfs.stateDir", "/dev/null")];
+    let mut site = Site::on(open_channel(&channel_disk), "file:///out/%{b}", &settings);
+    let names: Vec<_> = (0..700).map(|number| number.to_string()).collect();
+    site.send(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    channel_disk.fill();
+    while site.step().unwrap() > 0 {}
+    site.driver.stop().unwrap();
+    assert_eq!((site.files("/out").concat().len(), site.channel.cursors("sink:k1").unwrap().len()), (700, 0));
 }

@@ -51,6 +51,11 @@ fn a_crash_at_any_moment_leaves_each_event_once() {
 }
 
 #[test]
+fn a_long_event_leaves_a_full_disk() {
+    trial("DataStream", "none", NO_JOURNAL, &["k1"], 1, |trial| trial.long_event_on_a_full_disk());
+}
+
+#[test]
 fn crashes_and_restores_are_survived_in_every_stream() {
     let avro = [NO_JOURNAL, &[("serializer", "avro_event")]].concat();
     trial("DataStream", "none", &avro, &["k1"], 7, |trial| trial.crashes());

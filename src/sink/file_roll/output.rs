@@ -77,11 +77,11 @@ impl Output {
     /// Commits the intent to write what was pushed. Of a long write it makes all but the last part.
     pub fn prepare(&mut self, fs: &dyn FileSystem, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         while !self.buffer.is_empty() {
-            cursors.store(&[self.buffer.intent().to_cursor(&self.key())])?;
-            if !self.buffer.has_several_parts() {
-                break;
+            match cursors.store(&[self.buffer.intent().to_cursor(&self.key())]) {
+                Ok(()) if self.buffer.has_several_parts() => self.write_part(fs)?,
+                Err(refusal) if self.buffer.shorten_parts(&refusal) => {}
+                stored => return Ok(stored?),
             }
-            self.write_part(fs)?;
         }
         Ok(())
     }

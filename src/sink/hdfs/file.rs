@@ -6,7 +6,7 @@ use super::format::FileEncoder;
 use super::record::Record;
 use super::settings::Rolling;
 use super::store::{Store, Writer};
-use crate::api::{ComponentError, CursorUpdate};
+use crate::api::{ChannelError, ComponentError, CursorUpdate};
 use crate::event::EventRef;
 use crate::sink::files::WriteBuffer;
 use crate::sink::serializer::Refusal;
@@ -96,6 +96,10 @@ impl OutputFile {
     /// The cursor to commit before the next part is written, if there is one.
     pub fn intent(&self) -> Option<CursorUpdate> {
         (!self.unwritten.is_empty()).then(|| self.unwritten.intent().to_cursor(&self.record.cursor_key()))
+    }
+
+    pub fn shorten_parts(&mut self, refusal: &ChannelError) -> bool {
+        self.unwritten.shorten_parts(refusal)
     }
 
     pub fn seal(&mut self) {

@@ -192,25 +192,20 @@ impl Session {
             self.roll_excess();
         }
         self.rolled.iter_mut().for_each(OutputFile::seal);
-        let mut updates = std::mem::take(&mut self.planned);
         self.planned_bytes = 0;
-        updates.extend(self.open.values().chain(&self.rolled).filter_map(OutputFile::intent));
-        if updates.is_empty() {
-            return Ok(());
-        }
+        let mut files: Vec<_> = self.open.values_mut().chain(&mut self.rolled).collect();
+        let updates = store_intents(std::mem::take(&mut self.planned), &mut files, delivery.store)?;
         delivery.cursors.extend(updates[new_files..].iter().map(|intent| CursorUpdate::delete(&intent.key)));
-        delivery.store.store(&updates)?;
         let follows_writes = shared.journal.follows_writes();
         shared.journal.store(if follows_writes { &updates } else { &updates[..new_files] });
         shared.env.counters.named("ConnectionCreatedCount").add(new_files as u64);
 
-        for file in self.open.values_mut().chain(&mut self.rolled) {
+        for file in files {
             while file.unwritten().has_several_parts() {
                 let store = &*self.store;
                 attempt(file, |file| file.write_part(store)).map_err(|failed| failed.note(shared, store))?;
-                let intent = file.intent();
-                delivery.store.store(intent.as_slice())?;
-                shared.journal.store(intent.filter(|_| follows_writes).as_slice());
+                let intent = store_intents(Vec::new(), &mut [file], delivery.store)?;
+                shared.journal.store(if follows_writes { &intent } else { &[] });
             }
         }
         Ok(())
@@ -279,7 +274,35 @@ impl Session {
         shared.env.counters.named("ConnectionClosedCount").add(finished.len() as u64);
         let deletions: Vec<_> = finished.iter().flat_map(Record::deletions).collect();
         shared.journal.delete(&deletions);
-        Ok(cursors.store(&deletions)?)
+        Ok(store_deletions(&deletions, cursors)?)
+    }
+}
+
+/// Commits the `updates` and, after them, each file's next intent. Returns all of those.
+fn store_intents(
+    mut updates: Vec<CursorUpdate>,
+    files: &mut [&mut OutputFile],
+    cursors: &dyn CursorStore,
+) -> Result<Vec<CursorUpdate>, ChannelError> {
+    let records = updates.len();
+    loop {
+        updates.truncate(records);
+        updates.extend(files.iter().filter_map(|file| file.intent()));
+        let stored = if updates.is_empty() { Ok(()) } else { cursors.store(&updates) };
+        let Err(refusal) = stored else { return Ok(updates) };
+        if files.iter_mut().map(|file| usize::from(file.shorten_parts(&refusal))).sum::<usize>() == 0 {
+            return Err(refusal);
+        }
+    }
+}
+
+/// Commits the deletions in their order. On a full disk the channel has room for only so many at once.
+fn store_deletions(deletions: &[CursorUpdate], cursors: &dyn CursorStore) -> Result<(), ChannelError> {
+    match cursors.store(deletions) {
+        Err(ChannelError::Full(_)) if deletions.len() > 1 => {
+            deletions.chunks(deletions.len().div_ceil(2)).try_for_each(|half| store_deletions(half, cursors))
+        }
+        stored => stored,
     }
 }
 
