@@ -140,6 +140,31 @@ fn a_rejected_event_stays_in_its_channel_while_it_cannot_be_kept() {
 }
 
 #[test]
+fn an_event_that_cannot_be_dead_lettered_holds_up_no_other() {
+    let (probe, dead, channel) = (Probe::default(), memory(1, 1), memory(100, 10));
+    probe.state().shares_flushes = true;
+    dead.put_batch(&batch(&["in the way"]), "", &[]).unwrap();
+    let (environment, kept) = (Environment::new("k1"), dead.clone());
+    let mut driver = SinkDriver::new(&environment, Box::new(probe.clone()), Link::new("c1", channel.clone()))
+        .with_dead_letters(DeadLetters::new("memory", move || {
+            if kept.stats().events > 0 { Err(ComponentError::setup("no room")) } else { Ok(kept.clone()) }
+        }));
+    let mut send_and_step = |bodies: &[&str]| {
+        channel.put_batch(&batch(bodies), "", &[]).unwrap();
+        [(); 3].map(|()| driver.step(Duration::ZERO).ok())
+    };
+    assert_eq!(send_and_step(&["a", "bad", "b"]), [None, Some(2), None]);
+    assert_eq!(send_and_step(&["c"]), [Some(1), None, None]);
+    probe.expect(&["a", "b", "a", "b", "c"]);
+    assert!(environment.stalls.oldest().unwrap().0.message.contains("no room"));
+
+    take_all(&*dead);
+    assert_eq!(send_and_step(&[]), [Some(1), Some(0), Some(0)]);
+    assert_eq!(bodies(&take_all(&*dead)), ["bad"]);
+    assert!(environment.stalls.oldest().is_none());
+}
+
+#[test]
 fn dead_letters_go_to_a_file_channel_beside_the_data_when_first_needed() {
     let (dir, probe) = (tempfile::tempdir().unwrap(), Probe::default());
     let path = dir.path().display();

@@ -1,17 +1,22 @@
 //! The take transactions around one sink.
 
 mod takes;
+mod unkept;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::takes::{STEP_EVENTS, Takes, Written};
+use self::unkept::Unkept;
 use super::health::contain;
 use super::{DeadLetters, Link};
 use crate::api::{
     Channel, ChannelError, ComponentError, Counter, Counters, CrashPoint, Cursor, CursorStore, CursorUpdate,
-    Delivery, Environment, Fate, Origin, Sink, crash_point,
+    Delivery, Environment, Fate, Origin, Sink, Stalls, crash_point,
 };
+
+/// The subject of the stall while rejected events cannot be kept.
+const DEAD_LETTERS: &str = "dead letters";
 
 /// Moves events from a channel to a sink, one step at a time, on the caller's thread.
 ///
@@ -23,6 +28,11 @@ pub struct SinkDriver {
     /// The channel, while the sink is started.
     bound: Option<Arc<dyn Channel>>,
     dead_letters: Option<DeadLetters>,
+    unkept: Unkept,
+    /// How many events are left of those that shared a step with the last unkept ones. No others join them,
+    /// so that another rejection does not have them sent a third time.
+    companions: Option<usize>,
+    stalls: Stalls,
     sequences: Vec<u64>,
     /// The most events in a step. It is lowered while the sink's cursors for that many do not fit the channel.
     step_events: usize,
@@ -88,6 +98,9 @@ impl SinkDriver {
             link,
             bound: None,
             dead_letters: None,
+            unkept: Unkept::default(),
+            companions: None,
+            stalls: environment.stalls.clone(),
             sequences: Vec::new(),
             step_events: STEP_EVENTS,
             has_postponed: false,
@@ -130,11 +143,9 @@ impl SinkDriver {
             let step_events = self.step_events;
             match self.attempt(|driver, channel| driver.deliver(channel, timeout)) {
                 Err(error) if self.step_events < step_events => {
-                    log::info!(
-                        "{} goes on with at most {} events at once: {error}",
-                        self.label(),
-                        self.step_events
-                    );
+                    // While the room is short this happens every few steps.
+                    let level = if step_events == STEP_EVENTS { log::Level::Info } else { log::Level::Debug };
+                    log::log!(level, "{} goes on with fewer events at once: {error}", self.label());
                 }
                 outcome => break outcome.inspect_err(|error| self.count_failure(error))?,
             }
@@ -164,6 +175,10 @@ impl SinkDriver {
     /// Lets a started sink roll its files and the like.
     pub fn maintain(&mut self) -> Result<(), ComponentError> {
         self.dead_letters.iter().for_each(DeadLetters::close_if_idle);
+        // A standby may never get another step, in which to see that they are gone.
+        if self.unkept.has_lapsed() {
+            self.forget_unkept();
+        }
         self.attempt(|driver, channel| driver.sink.maintain(&Store { channel, owner: &driver.owner }))
     }
 
@@ -190,11 +205,12 @@ impl SinkDriver {
     }
 
     fn deliver(&mut self, channel: &dyn Channel, timeout: Duration) -> Result<Outcome, ComponentError> {
-        let mut takes = Takes::gather(channel, &mut *self.sink, self.step_events, timeout)?;
+        let mut takes = self.gather(channel, timeout)?;
         let events = takes.events;
         self.has_postponed = takes.postponed > 0;
         if events == 0 {
             self.tally.empty.add((!self.has_postponed).into());
+            self.forget_unkept();
             return Ok(takes
                 .reason
                 .take()
@@ -213,14 +229,46 @@ impl SinkDriver {
         crash_point(CrashPoint::SinkAfterWrite);
         self.sink.flush()?;
         crash_point(CrashPoint::SinkAfterSync);
-        let rejected = self.keep_rejected(&takes)?;
+        let rejected = self.keep_rejected(&takes).inspect_err(|error| self.note_unkept(&takes, error))?;
+        // With none passed over, they have now been kept or another sink has taken them.
+        if !takes.has_unkept {
+            self.forget_unkept();
+        }
         takes.commit(channel, &self.owner)?;
         crash_point(CrashPoint::SinkAfterCommit);
         self.link.count_taken(events as u64);
+        self.companions = self.companions.map(|left| left.saturating_sub(events)).filter(|left| *left > 0);
         // Where the cursors were short of room only for a while, a backlog must not crawl for good.
         self.step_events = (self.step_events + self.step_events.div_ceil(64)).min(STEP_EVENTS);
         self.tally.drained.add((events - rejected) as u64);
         Ok(Outcome::Delivered(events))
+    }
+
+    fn gather<'a>(&mut self, channel: &'a dyn Channel, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
+        let most_events = self.companions.unwrap_or(STEP_EVENTS).min(self.step_events);
+        let takes = Takes::gather(channel, &mut *self.sink, &self.unkept, most_events, timeout)?;
+        if takes.has_unkept {
+            self.unkept.renew();
+        }
+        if takes.events > 0 || !takes.has_unkept {
+            return Ok(takes);
+        }
+        // With nothing else to do they are tried again, without the events that have come since.
+        let most_events = takes.postponed.min(self.step_events);
+        drop(takes);
+        Takes::gather(channel, &mut *self.sink, &Unkept::default(), most_events, Duration::ZERO)
+    }
+
+    fn note_unkept(&mut self, takes: &Takes<'_>, error: &ComponentError) {
+        takes.rejected().for_each(|(event, _)| self.unkept.insert(event));
+        self.companions = Some(takes.events - takes.rejected().count()).filter(|count| *count > 0);
+        self.stalls.report(DEAD_LETTERS, format!("rejected events wait in the channel: {error}"));
+    }
+
+    fn forget_unkept(&mut self) {
+        if !std::mem::take(&mut self.unkept).is_empty() {
+            self.stalls.clear(DEAD_LETTERS);
+        }
     }
 
     fn write(
@@ -254,9 +302,7 @@ impl SinkDriver {
 
     /// Dead letters commit before the take does, so a crash in between repeats them and loses none.
     fn keep_rejected(&self, takes: &Takes<'_>) -> Result<usize, ComponentError> {
-        let letters = takes.written().flat_map(|Written { take, rejected, .. }| {
-            rejected.iter().filter_map(|(index, reason)| Some((take.events().get(*index)?, reason.as_str())))
-        });
+        let letters = takes.rejected();
         let Some((_, reason)) = letters.clone().next() else { return Ok(0) };
         let Some(dead_letters) = &self.dead_letters else {
             return Err(ComponentError::setup(format!(

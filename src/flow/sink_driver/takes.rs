@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::unkept::Unkept;
 use crate::api::{Channel, ChannelError, CursorUpdate, Sink, Take};
+use crate::event::EventRef;
 
 /// About the most that one step makes durable at once.
 const STEP_BYTES: usize = 2 << 20;
@@ -35,8 +37,11 @@ pub(super) struct Takes<'a> {
     held: Vec<Held<'a>>,
     /// The number of events to write.
     pub events: usize,
-    /// The number of events that the sink has postponed, and its reason for the first.
+    /// The number of events that are passed over.
     pub postponed: usize,
+    /// Whether any of those waits for the dead letters.
+    pub has_unkept: bool,
+    /// The sink's reason for the first that it postponed.
     pub reason: Option<String>,
 }
 
@@ -45,6 +50,7 @@ impl<'a> Takes<'a> {
     pub fn gather(
         channel: &'a dyn Channel,
         sink: &mut dyn Sink,
+        unkept: &Unkept,
         most_events: usize,
         mut timeout: Duration,
     ) -> Result<Self, ChannelError> {
@@ -66,7 +72,7 @@ impl<'a> Takes<'a> {
             if count == 0 {
                 break;
             }
-            let waits = this.ask(sink, &*take);
+            let waits = this.ask(sink, unkept, &*take);
             if !waits.contains(&true) {
                 (this.events, takes, bytes) = (this.events + count, takes + 1, bytes + take.events().size());
                 let is_complete = count == batch_size;
@@ -87,10 +93,15 @@ impl<'a> Takes<'a> {
         Ok(this)
     }
 
-    /// Says for each event whether the sink postpones it.
-    fn ask(&mut self, sink: &mut dyn Sink, take: &dyn Take) -> Vec<bool> {
+    /// Says for each event whether it is passed over.
+    fn ask(&mut self, sink: &mut dyn Sink, unkept: &Unkept, take: &dyn Take) -> Vec<bool> {
         let mut note = |reason: &str| _ = self.reason.get_or_insert_with(|| reason.to_owned());
-        take.events().iter().map(|event| sink.postpones(event).map(&mut note).is_some()).collect()
+        let waits = |event| {
+            let is_unkept = unkept.contains(event);
+            self.has_unkept |= is_unkept;
+            is_unkept || sink.postpones(event).map(&mut note).is_some()
+        };
+        take.events().iter().map(waits).collect()
     }
 
     pub fn written(&self) -> impl Iterator<Item = &Written<'a>> + Clone {
@@ -103,6 +114,13 @@ impl<'a> Takes<'a> {
         self.held
             .iter_mut()
             .filter_map(|held| if let Held::ToWrite(written) = held { Some(written) } else { None })
+    }
+
+    /// The events that the sink has rejected, each with its reason.
+    pub fn rejected(&self) -> impl Iterator<Item = (EventRef<'_>, &str)> + Clone {
+        self.written().flat_map(|Written { take, rejected, .. }| {
+            rejected.iter().filter_map(|(index, reason)| Some((take.events().get(*index)?, reason.as_str())))
+        })
     }
 
     /// Commits the written takes in order.
