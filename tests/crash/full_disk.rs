@@ -170,6 +170,29 @@ fn cursors_that_grow_on_a_full_disk_are_refused_before_they_stop_the_channel() {
     assert_eq!(drain_over_restarts(disk), all_but(0..0));
 }
 
+#[test]
+fn the_smaller_reserve_file_counts_while_it_waits_to_be_reused() {
+    let (mut disk, channel) = backlog();
+    channel.close().unwrap();
+    for path in files_ending(&disk, ".wal") {
+        if memchr::memmem::find(&disk.read(&path).unwrap(), b"event ").is_none() {
+            disk.damage(path, Damage::Delete).unwrap();
+        }
+    }
+    for (number, bytes) in [(1, 12 << 10), (2, 256 << 10)] {
+        disk.write(format!("/channel/data-0/spare-{number:016x}.wal"), vec![0; bytes]).unwrap();
+    }
+    disk.fill();
+    let layout = Layout { segment_bytes: 16 << 20, ..Layout::default() };
+    for _ in 0..4 {
+        let channel = layout.open(&disk).unwrap();
+        let refusal = channel.commit_cursors("sink", &[CursorUpdate::set("key", 1, vec![1; 20_000])]);
+        assert!(matches!(refusal, Err(ChannelError::Full(_))));
+        disk = disk.crash(Crash::Kill);
+    }
+    assert_eq!(drain_over_restarts(disk), all_but(0..0));
+}
+
 /// A backlog with one damaged event on a full disk, in a directory that has never held one name more.
 fn full_directory() -> (SimDisk, FileChannel) {
     let disk = SimDisk::new(1);

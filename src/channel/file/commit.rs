@@ -205,10 +205,13 @@ impl Engine {
         change: Change<'_>,
         cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)> + Clone,
     ) -> Result<(), ChannelError> {
+        let mut recycled_up_to = None;
         for _ in 0..=ATTEMPTS_TO_GROW_RESERVE {
             self.make_room(log, bytes, change.admission)?;
             check_cursor_bytes(log, cursors.clone())?;
-            let Some(snapshot_bytes) = log.outgrows_reserve(change) else { return Ok(()) };
+            let head = log.appender.position().segment;
+            let is_recycled = recycled_up_to.replace(head) == Some(head);
+            let Some(snapshot_bytes) = log.outgrows_reserve(change, is_recycled) else { return Ok(()) };
             MutexGuard::unlocked(log, || self.prepare_for(0, snapshot_bytes))?;
         }
         Err(Full::Disk { dir: log.space.roomiest_dir.clone() }.into())

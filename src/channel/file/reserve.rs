@@ -88,8 +88,11 @@ pub(super) struct Change<'a> {
 
 impl Log {
     /// If the change would make the snapshot outgrow the reserve, the snapshot size to prepare for.
+    ///
+    /// After a roll, the last head is missing from the reserve until it has been recycled. `is_recycled` says
+    /// that this has been seen to.
     #[inline]
-    pub fn outgrows_reserve(&self, change: Change<'_>) -> Option<usize> {
+    pub fn outgrows_reserve(&self, change: Change<'_>, is_recycled: bool) -> Option<usize> {
         let cursor_bytes = change.cursors.iter().map(Record::max_bytes).sum::<usize>();
         let most = self.appender.state.max_snapshot_bytes()
             + (change.taken.len() + 1) * MAX_SPAN_BYTES
@@ -98,11 +101,17 @@ impl Log {
         if sizes.iter().all(|size| *size >= least_for(2 * most)) {
             return None;
         }
-        self.outgrows_exactly(change, cursor_bytes, &sizes)
+        self.outgrows_exactly(change, cursor_bytes, &sizes, is_recycled)
     }
 
     #[cold]
-    fn outgrows_exactly(&self, change: Change<'_>, cursor_bytes: usize, sizes: &[u64]) -> Option<usize> {
+    fn outgrows_exactly(
+        &self,
+        change: Change<'_>,
+        cursor_bytes: usize,
+        sizes: &[u64],
+        is_recycled: bool,
+    ) -> Option<usize> {
         let state = &self.appender.state;
         let is_new_span = change.admission.adds_events()
             && !state.live.ends_in(self.appender.position().segment, state.next_seq);
@@ -119,8 +128,9 @@ impl Log {
             state.snapshot_bytes_with(&live, cursors_after) + usize::from(is_new_span) * MAX_SPAN_BYTES;
         // New spans leave room for a sink's cursors, and those leave room for losses, which cannot be refused.
         let needed = least_for(after + cursor_bytes / 2 + after / if adds_spans { 2 } else { 8 });
-        // Refusing does nothing for a file that is too small already.
-        let outgrows = after > before && sizes.iter().any(|size| (least_for(before)..needed).contains(size));
+        // Refusing does nothing for a file that is too small already, or truly missing.
+        let least = if is_recycled { least_for(before) } else { 0 };
+        let outgrows = after > before && sizes.iter().any(|size| (least..needed).contains(size));
         outgrows.then_some(after + cursor_bytes / 2)
     }
 
