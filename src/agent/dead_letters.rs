@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::FileChannel;
 use crate::api::ComponentError;
+use crate::channel::file::Options;
 use crate::config::{ConfigError, Context};
 use crate::flow::DeadLetters;
 use crate::fs::{At, FileError};
@@ -59,8 +60,13 @@ pub(super) fn home(context: &Context, agent: &str) -> PathBuf {
     context.own_default_path(&name).unwrap_or_else(|| Path::new(".flume").join(name))
 }
 
-pub(super) fn in_directory(dir: PathBuf) -> DeadLetters {
-    DeadLetters::new(dir.display().to_string(), move || Ok(Arc::new(FileChannel::open(&dir)?)))
+/// `margin` is the space to leave free, where that is not a channel's default.
+pub(super) fn in_directory(dir: PathBuf, margin: Option<u64>) -> DeadLetters {
+    let mut options = Options::new(&dir);
+    options.minimum_required_space = margin.unwrap_or(options.minimum_required_space);
+    DeadLetters::new(dir.display().to_string(), move || {
+        Ok(Arc::new(FileChannel::open_with(options.clone())?))
+    })
 }
 
 /// The number of dead letters in `dir`, which no component may be using.

@@ -130,6 +130,22 @@ fn a_rejected_event_is_kept_with_its_reason_and_an_outage_keeps_none() {
 }
 
 #[test]
+fn a_sink_that_rejects_every_event_is_stalled_until_it_delivers_one() {
+    let (environment, channel, dead) = (Environment::new("k1"), memory(200, 200), memory(200, 200));
+    let mut driver =
+        SinkDriver::new(&environment, Box::new(Probe::default()), Link::new("c1", channel.clone()))
+            .with_dead_letters(DeadLetters::new("memory", move || Ok(dead.clone())));
+    let mut stall_after = |bodies: &[&str]| {
+        channel.put_batch(&batch(bodies), "", &[]).unwrap();
+        driver.step(Duration::ZERO).unwrap();
+        environment.stalls.oldest().map(|(stall, _)| stall.message)
+    };
+    assert_eq!(stall_after(&["bad"; 99]), None);
+    assert_eq!(stall_after(&["bad"]).unwrap(), "it dead-letters every event: it is bad");
+    assert_eq!(stall_after(&["bad", "good"]), None);
+}
+
+#[test]
 fn a_rejected_event_stays_in_its_channel_while_it_cannot_be_kept() {
     let (driver, channel) = driver(&Probe::default(), &["bad"]);
     let mut driver =

@@ -363,15 +363,24 @@ impl Builder<'_> {
     }
 
     fn dead_letters(&mut self, context: &Context, part: &Part) -> Result<DeadLetters, ConfigError> {
-        let beside =
-            self.factories(&part.channels).find_map(|(_, factory)| factory.directories().into_iter().next());
+        let on_disk = |(name, factory): (_, &Arc<dyn ChannelFactory>)| {
+            Some((name, factory.directories().into_iter().next()?))
+        };
+        let (channel, beside): (Option<&String>, _) =
+            self.factories(&part.channels).find_map(on_disk).unzip();
+        let margin = match (part.role, channel) {
+            // These only move events that are stored already, and a full channel drains by it.
+            (Role::Sink, _) => Some(0),
+            (_, Some(name)) => self.agent.child("channels").child(name).get("minimumRequiredSpace")?,
+            (_, None) => None,
+        };
         let dir = dead_letters::directory(context, [self.status.name(), &part.name], part.role, beside)?;
         for own in [dir.join("data"), dir.join("checkpoint")] {
             self.claim(own, part.lasting.health.label.to_string())
                 .map_err(|cause| context.error("deadLetterDir", cause))?;
         }
         self.plan.dead_letters.push(dir.clone());
-        Ok(dead_letters::in_directory(dir))
+        Ok(dead_letters::in_directory(dir, margin))
     }
 
     fn warn_of_dead_ends(&self, sinks: &[String]) {

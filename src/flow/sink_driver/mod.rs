@@ -17,6 +17,9 @@ use crate::api::{
 
 /// The subject of the stall while rejected events cannot be kept.
 const DEAD_LETTERS: &str = "dead letters";
+/// The subject of the stall while a sink rejects every event, and how many in a row show that.
+const REJECTIONS: &str = "rejections";
+const MAX_REJECTED_IN_A_ROW: usize = 100;
 
 /// Moves events from a channel to a sink, one step at a time, on the caller's thread.
 ///
@@ -32,6 +35,8 @@ pub struct SinkDriver {
     /// How many events are left of those that shared a step with the last unkept ones. No others join them,
     /// so that another rejection does not have them sent a third time.
     companions: Option<usize>,
+    /// How many events it has rejected since it last delivered one.
+    rejected_in_a_row: usize,
     stalls: Stalls,
     sequences: Vec<u64>,
     /// The most events in a step. It is lowered while the sink's cursors for that many do not fit the channel.
@@ -100,6 +105,7 @@ impl SinkDriver {
             dead_letters: None,
             unkept: Unkept::default(),
             companions: None,
+            rejected_in_a_row: 0,
             stalls: environment.stalls.clone(),
             sequences: Vec::new(),
             step_events: STEP_EVENTS,
@@ -234,6 +240,7 @@ impl SinkDriver {
         if !takes.has_unkept {
             self.forget_unkept();
         }
+        self.note_rejections(&takes, rejected);
         takes.commit(channel, &self.owner)?;
         crash_point(CrashPoint::SinkAfterCommit);
         self.link.count_taken(events as u64);
@@ -257,6 +264,22 @@ impl SinkDriver {
         let most_events = takes.postponed.min(self.step_events);
         drop(takes);
         Takes::gather(channel, &mut *self.sink, &Unkept::default(), most_events, Duration::ZERO)
+    }
+
+    /// Events that all go to the dead letters do move, but the destination or the flow is probably at fault.
+    fn note_rejections(&mut self, takes: &Takes<'_>, rejected: usize) {
+        if rejected < takes.events {
+            if std::mem::take(&mut self.rejected_in_a_row) >= MAX_REJECTED_IN_A_ROW {
+                self.stalls.clear(REJECTIONS);
+            }
+            return;
+        }
+        self.rejected_in_a_row += rejected;
+        if let (MAX_REJECTED_IN_A_ROW.., Some((_, reason))) =
+            (self.rejected_in_a_row, takes.rejected().next())
+        {
+            self.stalls.report(REJECTIONS, format!("it dead-letters every event: {reason}"));
+        }
     }
 
     fn note_unkept(&mut self, takes: &Takes<'_>, error: &ComponentError) {
