@@ -1,7 +1,7 @@
 //! The `file_roll` sink.
 //!
 //! Each open file has a cursor, stored before the file is made and deleted when it is closed. Every take
-//! carries the file's new length, and [`files`](super::files) says what recovery may cut off beyond it.
+//! carries the file's new length, and `sink::files` says what recovery may cut off beyond it.
 
 mod output;
 mod record;

@@ -1,7 +1,7 @@
 //! The `hdfs` sink: events become files in HDFS or on a local disk, bucketed by time and headers.
 //!
 //! Each file in use has a cursor with its committed length. After a crash or a failure the file is cut as far
-//! as [`files`](super::files) allows, and gets its final name.
+//! as `sink::files` allows, and gets its final name.
 
 mod buckets;
 mod descriptors;
