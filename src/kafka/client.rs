@@ -283,7 +283,8 @@ impl Client {
         client
     }
 
-    pub(super) fn has_classic_group(&self) -> bool {
+    /// Under the newer protocol, a member that is given no partition is not told so.
+    pub fn has_classic_group(&self) -> bool {
         !self.get("group.protocol").eq_ignore_ascii_case("consumer")
     }
 

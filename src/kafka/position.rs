@@ -14,7 +14,7 @@ const TOPIC_ID_PREFIX: &str = " topic-id:";
 
 /// Tells a topic from an earlier one of the same name. Brokers before 2.8 give every topic the id 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct TopicId(pub u128);
+pub(crate) struct TopicId(pub u128);
 
 impl TopicId {
     /// Whether the two are known to be one topic.

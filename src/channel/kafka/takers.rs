@@ -24,7 +24,7 @@ const TRICKLE_BYTES: usize = 32 << 20;
 const OWNER: &str = "channel:kafka";
 
 /// For each of this agent's partitions, the offset before which all has been delivered. It is `None`
-/// until the group has given it its partitions, which may be none.
+/// while the agent waits to be told its partitions, which may be none.
 pub(super) type Share = Arc<Mutex<Option<BTreeMap<i32, i64>>>>;
 
 pub(super) struct Takers {
@@ -61,6 +61,7 @@ impl Takers {
             let mut member = Member::new(&self.plan.consumer, &self.plan.env, surveyor()?, &cursors)?;
             member.subscribe(std::slice::from_ref(&self.plan.topic))?;
             self.member = Some(member);
+            *self.share.lock() = (!self.plan.consumer.has_classic_group()).then(BTreeMap::new);
         }
         Ok(())
     }
@@ -131,12 +132,17 @@ impl Takers {
         let Some(member) = &mut self.member else { return Ok(()) };
         let (mut claims, mut starts) = (Vec::new(), Vec::new());
         for Start { partition, position, is_committed } in member.find_starts(partitions)? {
-            starts.push((partition.clone(), position.offset));
-            claims.extend((!is_committed).then_some((partition, position)));
+            let start = self.window.resume_at(partition.number, member.id_of(&partition), position.offset);
+            starts.push((partition.clone(), start));
+            claims.extend(
+                (!is_committed || start != position.offset).then(|| (partition, Position::at(start))),
+            );
         }
         member.commit(&claims)?;
         member.assign(&starts)?;
-        starts.iter().for_each(|(partition, offset)| self.window.assign(partition.number, *offset));
+        for (partition, offset) in &starts {
+            self.window.assign(partition.number, member.id_of(partition), *offset);
+        }
         *self.share.lock() = Some(self.window.delivered());
         Ok(())
     }

@@ -2,8 +2,10 @@
 //! so that offset moves only past an unbroken run of delivered records.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use crate::event::Event;
+use crate::kafka::TopicId;
 
 /// A record on its way through a take.
 pub(super) struct Record {
@@ -15,6 +17,7 @@ pub(super) struct Record {
 }
 
 struct Lane {
+    topic: TopicId,
     /// Records that arrived before this belong to an earlier assignment.
     first_arrival: u64,
     undelivered: BTreeSet<i64>,
@@ -34,11 +37,24 @@ pub(super) struct Window {
     /// Records of takes that rolled back, by arrival.
     returned: BTreeMap<u64, Record>,
     arrivals: u64,
+    /// For each partition that was let go, the offsets that were delivered and never committed.
+    untold: BTreeMap<i32, (TopicId, Range<i64>)>,
 }
 
 impl Window {
-    pub fn assign(&mut self, partition: i32, start: i64) {
+    /// Where to start a partition, given the group's offset: after what this agent has since delivered.
+    pub fn resume_at(&self, partition: i32, topic: TopicId, committed: i64) -> i64 {
+        match self.untold.get(&partition) {
+            Some((its_topic, untold)) if its_topic.is_same_as(topic) && untold.contains(&committed) => {
+                untold.end
+            }
+            _ => committed,
+        }
+    }
+
+    pub fn assign(&mut self, partition: i32, topic: TopicId, start: i64) {
         let lane = Lane {
+            topic,
             first_arrival: self.arrivals,
             undelivered: BTreeSet::new(),
             read_up_to: start,
@@ -49,7 +65,9 @@ impl Window {
 
     /// The partition's next reader gets all that is undelivered.
     pub fn revoke(&mut self, partition: i32) {
-        self.lanes.remove(&partition);
+        if let Some(lane) = self.lanes.remove(&partition) {
+            self.untold.insert(partition, (lane.topic, lane.committed..lane.delivered_up_to()));
+        }
         self.returned.retain(|_, record| record.partition != partition);
     }
 
@@ -128,7 +146,7 @@ mod tests {
     #[test]
     fn the_offset_waits_for_the_oldest_undelivered_record() {
         let mut window = Window::default();
-        window.assign(0, 5);
+        window.assign(0, TopicId(1), 5);
         let [first, second] = [5, 9].map(|offset| read(&mut window, offset));
         window.deliver(&second);
         window.roll_back(first);
@@ -140,12 +158,23 @@ mod tests {
     }
 
     #[test]
+    fn only_what_was_delivered_of_the_same_topic_is_skipped() {
+        let mut window = Window::default();
+        window.assign(0, TopicId(1), 5);
+        let [first, second, _open] = [5, 6, 7].map(|offset| read(&mut window, offset));
+        [first, second].iter().for_each(|record| window.deliver(record));
+        window.revoke(0);
+        assert_eq!([4, 5, 6, 9].map(|committed| window.resume_at(0, TopicId(1), committed)), [4, 7, 7, 9]);
+        assert_eq!([0, 2].map(|id| window.resume_at(0, TopicId(id), 5)), [5, 5]);
+    }
+
+    #[test]
     fn a_take_from_before_a_rebalance_changes_nothing() {
         let mut window = Window::default();
-        window.assign(0, 0);
+        window.assign(0, TopicId(1), 0);
         let [delivered, rolled_back] = [0, 1].map(|offset| read(&mut window, offset));
         window.revoke(0);
-        window.assign(0, 0);
+        window.assign(0, TopicId(1), 0);
         let _read_again = read(&mut window, 0);
         window.deliver(&delivered);
         window.roll_back(rolled_back);

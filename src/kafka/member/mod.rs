@@ -234,7 +234,8 @@ impl Member {
         self.surveyor.set_scope(Scope { topics, partitions });
     }
 
-    fn id_of(&self, partition: &Partition) -> TopicId {
+    /// The id that the partition's topic had when its start was found.
+    pub fn id_of(&self, partition: &Partition) -> TopicId {
         self.bookmarks.get(partition).map(|bookmark| bookmark.topic).unwrap_or_default()
     }
 

@@ -64,7 +64,6 @@ impl Losses {
 
 pub(super) struct Reviews {
     stalls: Stalls,
-    /// Under Kafka's newer group protocol, a member that is given no partition is not told so.
     expects_assignment: bool,
     /// Surveys that began before this are about another assignment, or have been reviewed.
     seen: Instant,

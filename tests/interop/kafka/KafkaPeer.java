@@ -136,6 +136,10 @@ public final class KafkaPeer {
                 var offsets = patiently(() -> admin.listConsumerGroupOffsets(topic).partitionsToOffsetAndMetadata().get());
                 out.println(offsets.values().stream().mapToLong(OffsetAndMetadata::offset).sum());
             }
+            case "members" -> {
+                var groups = patiently(() -> admin.describeConsumerGroups(List.of(topic)).all().get());
+                out.println(groups.get(topic).members().size());
+            }
             case "note" -> admin.listConsumerGroupOffsets(topic).partitionsToOffsetAndMetadata().get()
                 .values().forEach(offset -> out.println(offset.metadata()));
             case "reset" -> {

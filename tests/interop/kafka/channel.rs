@@ -58,6 +58,39 @@ fn an_agent_counts_only_the_partitions_that_it_can_take_from() {
 }
 
 #[test]
+fn a_standby_counts_nothing_under_the_newer_group_protocol() {
+    let states = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    BROKER.ask("create standby 1");
+    let open = |state| {
+        let newer = vec![("kafka.consumer.group.protocol", "consumer".into())];
+        Subject::new("kafka", [settings("standby", state), newer].concat(), ()).open()
+    };
+    let [active, standby] = states.each_ref().map(open);
+    put(&*active, 0..10);
+    deliver(&*active, 0..1);
+    assert_eq!(standby.start_take().fill(1, 1, Duration::ZERO).unwrap(), 0);
+    wait_until("Kafka has answered", || standby.backlog().ok() == Some(9));
+    assert_eq!(standby.stats().events, 0);
+}
+
+#[test]
+fn what_was_delivered_outside_the_group_is_not_repeated() {
+    let state = tempfile::tempdir().unwrap();
+    BROKER.ask("create lone 1");
+    let brief = ["session.timeout.ms", "max.poll.interval.ms"].map(|key| format!("kafka.consumer.{key}"));
+    let brief = brief.iter().map(|key| (key.as_str(), "2000".to_owned()));
+    let channel = Subject::new("kafka", Vec::from_iter(brief.chain(settings("lone", &state))), ()).open();
+    put(&*channel, 0..100);
+    let stuck = conformance::take(&*channel, 10);
+    wait_until("it has left the group", || {
+        channel.check().unwrap();
+        BROKER.ask("members lone") == ["0"]
+    });
+    stuck.commit("", &[]).unwrap();
+    (10..100).for_each(|number| deliver(&*channel, [number]));
+}
+
+#[test]
 fn starting_at_the_end_is_shown_in_the_guarantee() {
     let state = tempfile::tempdir().unwrap();
     let settings = [settings("unused", &state), vec![("readSmallestOffset", "false".into())]].concat();
