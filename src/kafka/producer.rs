@@ -147,6 +147,13 @@ impl Producers {
             if answer.as_ref().is_err_and(|code| is_missing(*code)) {
                 continue;
             }
+            if let (Err(code), None) = (&answer, self.wanted_bytes) {
+                log::warn!(
+                    "{}: batches are at most {guess} bytes, which is slow, since the limits of the topic `{topic}` \
+                     cannot be read ({code}); grant `DescribeConfigs` on it, or set `kafka.producer.batch.size`",
+                    producer.reporter().name
+                );
+            }
             let settings = answer.unwrap_or_default();
             let limit = settings.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
             let is_compacted =

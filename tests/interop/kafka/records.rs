@@ -47,8 +47,8 @@ fn a_value_too_large_for_a_body_flows_on_in_pieces() {
     agent.wait_until("both arrive", || lengths() == [logchute::MAX_BODY_BYTES, 5, 1]);
 }
 
-/// Lines wait in the channel, so that the sink's first batch is as large as it can be.
-fn small_events_keep_their_order(topic: &str) {
+/// Lines wait in the channel, so that the sink's first batch is as large as it can be. Returns the log.
+fn small_events_keep_their_order(topic: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let lines = Vec::from_iter((0..10_000).map(|number| format!("{number:0100}")));
     std::fs::write(dir.path().join("in.log"), lines.join("\n") + "\n").unwrap();
@@ -58,6 +58,7 @@ fn small_events_keep_their_order(topic: &str) {
     let agent = Agent::start(dir.path(), &(file_channel() + &component("sinks.k1", &BROKER.sink(topic))));
     agent.wait_until("all are sent", || BROKER.count(topic) >= 10_000);
     assert!(BROKER.bodies(topic) == lines, "they are out of order");
+    agent.stop()
 }
 
 #[test]
@@ -70,5 +71,5 @@ fn a_low_limit_of_the_topic_does_not_reorder() {
 fn nor_does_one_that_the_client_may_not_see() {
     BROKER.ask("create hidden-limit 1 max.message.bytes 20000");
     BROKER.ask("allow hidden-limit read write");
-    small_events_keep_their_order("hidden-limit");
+    assert!(small_events_keep_their_order("hidden-limit").contains("grant `DescribeConfigs`"));
 }
