@@ -219,6 +219,14 @@ fn intake_promises<'a>(
             Guarantee::AtLeastOnce("an event that is read again may be routed differently"),
         ));
     }
+    if required().count() > 1
+        && matches!(&source.runner.source, Source::Pollable(it) if !it.rereads_whole_batches())
+    {
+        promises.push((
+            &source.part,
+            Guarantee::AtLeastOnce("a crash between its channels' commits can repeat a batch"),
+        ));
+    }
     promises
 }
 

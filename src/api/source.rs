@@ -40,6 +40,11 @@ pub trait PollableSource: Send {
     fn replays(&self) -> bool {
         false
     }
+    /// Whether a batch that it reads again after a crash is at least as long as it was. Only then can one of
+    /// several channels skip what it already has.
+    fn rereads_whole_batches(&self) -> bool {
+        true
+    }
     /// Whether it keeps running through a reload that leaves its own settings alone, and while its channels
     /// are reopened, because a restart would lose input. Its intake then calls no receipt safe.
     fn outlasts_reloads(&self) -> bool {

@@ -182,6 +182,12 @@ fn each_path_says_what_it_guarantees() {
         ("sources.r1.selector.optional = c2", ["exactly once", "can lose"]),
         ("sources.r1.selector.type = load_balancing", ["at least once", "at least once"]),
         (by_time, ["at least once", "at least once"]),
+        #[cfg(feature = "kafka")]
+        (
+            "sources.r1.type = org.apache.flume.source.kafka.KafkaSource\nsources.r1.kafka.topics = t
+            sources.r1.kafka.bootstrap.servers = 127.0.0.1:9092",
+            ["at least once", "at least once"],
+        ),
     ] {
         let report = check(&format!("{flow}\n{change}"));
         assert_eq!(report.errors, []);

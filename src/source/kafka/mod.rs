@@ -108,6 +108,10 @@ impl PollableSource for KafkaSource {
         true
     }
 
+    fn rereads_whole_batches(&self) -> bool {
+        false
+    }
+
     fn batch_size(&self) -> Option<usize> {
         self.plan.settings.batch_size.map(NonZeroUsize::get)
     }
