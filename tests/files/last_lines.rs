@@ -59,3 +59,10 @@ fn a_deleted_file_is_closed_unless_it_is_still_being_written() {
     writer.write_all(b"two\n").unwrap();
     assert_eq!(rig.read(), "two\n");
 }
+
+#[test]
+fn the_owner_of_a_file_knows_that_it_has_no_writer() {
+    let mut rig = RealRig::new(&[("unfinishedLine", "wait")]);
+    rig.append("in/app.log", "whole");
+    assert_eq!(rig.read_until(200, |_, read| !read.is_empty()), "whole\n");
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::files::Key;
 use super::followed::Role;
 use super::survey::{Knowledge, MAX_ARCHIVE_RECORDS};
-use super::writers::{OpenFiles, Writer, Writers};
+use super::writers::{Writer, Writers};
 use super::{Plan, UnfinishedLine};
 use crate::source::reading::{Position, Stamp};
 
@@ -31,16 +31,15 @@ pub(super) struct Tending<'a> {
     plan: &'a Plan,
     known: &'a mut Knowledge,
     writers: &'a mut Writers,
-    /// `None` until it is needed.
-    open_files: Option<Option<OpenFiles>>,
     now: Stamp,
 }
 
 impl<'a> Tending<'a> {
     pub fn run(plan: &'a Plan, known: &'a mut Knowledge, writers: &'a mut Writers, now: Stamp) {
-        let mut tending = Self { plan, known, writers, open_files: None, now };
+        let mut tending = Self { plan, known, writers, now };
         let keys = tending.known.files.keys();
         keys.iter().for_each(|key| tending.tend(*key));
+        tending.writers.end_pass();
         tending.forget_surplus();
         let known = tending.known;
         if known.files.iter().len() < keys.len() {
@@ -143,10 +142,7 @@ impl<'a> Tending<'a> {
         {
             return Some(writer);
         }
-        let (open, id) =
-            (self.open_files.get_or_insert_with(|| self.writers.scan()).as_ref()?, file.found?.id);
-        let writer =
-            open.writer(id, files.place(key).or(file.target.as_deref()).unwrap_or(&file.bookmark.path));
+        let writer = self.writers.find(file.found?.id, files.place(key))?;
         files[key].writer = Some((writer, self.now));
         Some(writer)
     }

@@ -1,20 +1,18 @@
-//! Whether any process holds a file open for writing, as far as `/proc` shows.
+//! Whether any process holds a file open for writing.
+//!
+//! A lease says so either way. Where none may be taken, `/proc` can show a writer, but cannot rule one out.
 
-use std::collections::HashSet;
-use std::io::{self, ErrorKind};
+use std::collections::{HashMap, HashSet};
+use std::fs::DirEntry;
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use crate::fs::{FileId, FileSystem, RealFs};
+use crate::fs::{FileId, FileSystem, RealFs, has_writer};
 
-/// The link that `/proc/self/ns/pid` is outside all containers.
-const HOST_NAMESPACE: &str = "pid:[4026531836]";
-/// The types of ext4, XFS, Btrfs, tmpfs, ZFS, F2FS, bcachefs and overlayfs, which no other host writes to.
-const LOCAL_FILE_SYSTEMS: [u32; 8] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x2fc1_2fc1, 0xf2f5_2010, 0xca45_1a4e, 0x794c_7630];
 /// Scans take at most one part in this many of the time.
 const REST_FACTOR: u32 = 50;
 
@@ -39,81 +37,66 @@ pub(super) struct Writers {
     /// The system knows nothing of a simulated disk.
     is_real: bool,
     rests_until: Instant,
+    /// What the scan of this pass has found.
+    open_files: Option<OpenFiles>,
 }
 
-/// The open files of all processes at one moment.
+/// The open files of the processes that may be examined, at one moment.
 #[derive(Default)]
-pub(super) struct OpenFiles {
+struct OpenFiles {
     written: HashSet<FileId>,
-    /// Those that this process has open, and that still have a name somewhere.
-    named: HashSet<FileId>,
-    /// Whether no process was hidden.
-    is_complete: bool,
+    /// This process's own, each with its link in `/proc` and whether it still has a name somewhere.
+    own: HashMap<FileId, (PathBuf, bool)>,
 }
 
 impl Writers {
     pub fn new(fs: &dyn FileSystem) -> Self {
         let root = |fs: &dyn FileSystem| fs.metadata("/".as_ref()).ok().map(|found| found.id);
-        Self { is_real: root(fs) == root(&RealFs), rests_until: Instant::now() }
+        Self { is_real: root(fs) == root(&RealFs), rests_until: Instant::now(), open_files: None }
     }
 
-    /// `None` if the last scan was too recent.
-    pub fn scan(&mut self) -> Option<OpenFiles> {
-        let (began, mut open) = (Instant::now(), OpenFiles::default());
+    /// `place` is where the file is, if that is known. `None` if it takes a scan, and the last was too recent.
+    pub fn find(&mut self, id: FileId, place: Option<&Path>) -> Option<Writer> {
         if !self.is_real {
-            return Some(open);
+            return Some(Writer::Unknown { is_named: false });
         }
-        if began < self.rests_until {
-            return None;
+        let ask = |path| has_writer(path, id).map(|has| if has { Writer::Present } else { Writer::Absent });
+        if let Some(writer) = place.and_then(ask) {
+            return Some(writer);
         }
-        // Where other users' processes are hidden, so is the first.
-        let sees_all = std::fs::read_link("/proc/self/ns/pid")
-            .is_ok_and(|link| link == Path::new(HOST_NAMESPACE))
-            && std::fs::read_dir("/proc/1/fd").is_ok();
-        open.is_complete = open.add_processes().unwrap_or(false) && sees_all;
-        self.rests_until = Instant::now() + began.elapsed() * REST_FACTOR;
-        Some(open)
+        let began = Instant::now();
+        if self.open_files.is_none() && began >= self.rests_until {
+            self.open_files = Some(OpenFiles::scan());
+            self.rests_until = Instant::now() + began.elapsed() * REST_FACTOR;
+        }
+        let open = self.open_files.as_ref()?;
+        let own = open.own.get(&id);
+        let unknown = Writer::Unknown { is_named: own.is_some_and(|(_, is_named)| *is_named) };
+        let seen = if open.written.contains(&id) { Writer::Present } else { unknown };
+        Some(own.and_then(|(link, _)| ask(link)).unwrap_or(seen))
+    }
+
+    pub fn end_pass(&mut self) {
+        self.open_files = None;
     }
 }
 
 impl OpenFiles {
-    /// `path` is where the file is or was.
-    pub fn writer(&self, id: FileId, path: &Path) -> Writer {
-        let is_local = || {
-            let found = path.ancestors().take(2).find_map(|path| rustix::fs::statfs(path).ok());
-            found.is_some_and(|found| LOCAL_FILE_SYSTEMS.contains(&(found.f_type as u32)))
-        };
-        match self.written.contains(&id) {
-            true => Writer::Present,
-            false if self.is_complete && is_local() => Writer::Absent,
-            false => Writer::Unknown { is_named: self.named.contains(&id) },
-        }
-    }
-
-    /// Says whether all could be examined.
-    fn add_processes(&mut self) -> io::Result<bool> {
-        let mut is_complete = true;
-        for process in std::fs::read_dir("/proc")? {
-            let process = process?;
+    /// Processes and descriptors that are closed to this user, or end meanwhile, are passed over.
+    fn scan() -> Self {
+        let mut open = Self::default();
+        let entries = |dir: &Path| std::fs::read_dir(dir).into_iter().flatten().flatten();
+        for process in entries("/proc".as_ref()) {
             if let Some(id) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) {
-                is_complete &= self.add_process(&process.path(), id == std::process::id());
+                for descriptor in entries(&process.path().join("fd")) {
+                    _ = open.add(&descriptor, id == std::process::id());
+                }
             }
         }
-        Ok(is_complete)
+        open
     }
 
-    /// Says whether all of its descriptors could be examined.
-    fn add_process(&mut self, process: &Path, is_own: bool) -> bool {
-        match std::fs::read_dir(process.join("fd")) {
-            Ok(descriptors) => {
-                let added = descriptors.map(|descriptor| self.add_descriptor(&descriptor?, is_own));
-                added.filter(|added| added.as_ref().is_err_and(|error| !has_ended(error))).count() == 0
-            }
-            Err(error) => has_ended(&error),
-        }
-    }
-
-    fn add_descriptor(&mut self, descriptor: &std::fs::DirEntry, is_own: bool) -> io::Result<()> {
+    fn add(&mut self, descriptor: &DirEntry, is_own: bool) -> io::Result<()> {
         // The link's permissions show how the file was opened.
         let writes = descriptor.metadata()?.mode() & 0o200 != 0;
         if !writes && !is_own {
@@ -125,13 +108,7 @@ impl OpenFiles {
         let device = rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor);
         let id = FileId { device, inode: found.stx_ino };
         self.written.extend(writes.then_some(id));
-        self.named.extend((is_own && found.stx_nlink > 0).then_some(id));
+        self.own.extend(is_own.then(|| (id, (descriptor.path(), found.stx_nlink > 0))));
         Ok(())
     }
-}
-
-/// Whether the process has ended, or has closed the file.
-fn has_ended(error: &io::Error) -> bool {
-    error.kind() == ErrorKind::NotFound
-        || error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error())
 }
