@@ -12,6 +12,7 @@ mod generations;
 mod histories;
 mod last_lines;
 mod losses;
+mod neighbours;
 mod real_agent;
 mod real_rig;
 mod resuming;

@@ -44,6 +44,8 @@ pub(super) struct Followed {
     pub seen: Position,
     /// Whether there were zeros just before that end, which may be filled.
     pub seen_zeros: bool,
+    /// Whether it has had a name like `app.1.log`, which shows that its log is rotated so.
+    pub was_numbered: bool,
     /// When its contents were last written before they were first copied. An archive may be given that time.
     pub written: Option<Stamp>,
 
@@ -55,7 +57,7 @@ pub(super) struct Followed {
     pub head: Vec<u8>,
     /// When it was last seen to change, move or vanish.
     pub active: Stamp,
-    /// A time of modification since which the file is known not to have been cut.
+    /// A time since which the file is known not to have been cut.
     pub uncut_since: Stamp,
     /// Whether its inode was seen to hold something else.
     pub was_cut: bool,
@@ -96,7 +98,7 @@ impl Followed {
         let mut next = || varint::take(rest);
         let role = roles.into_iter().nth(next()?.try_into().ok()?)?;
         let (is_packed, is_gone, seen_zeros) = (next()? == 1, next()? == 1, next()? == 1);
-        let (len, written, seen) = (next()?, next()?, Position::take(rest)?);
+        let (was_numbered, len, written, seen) = (next()? == 1, next()?, next()?, Position::take(rest)?);
         let mut path = || {
             let bytes = varint::take_bytes(rest)?;
             Some((!bytes.is_empty()).then(|| PathBuf::from(OsStr::from_bytes(bytes))))
@@ -105,13 +107,14 @@ impl Followed {
         (self.role, self.is_packed, self.is_gone, self.len, self.seen) =
             (role, is_packed, is_gone, len, seen);
         (self.seen_zeros, self.written) = (seen_zeros, (written > 0).then_some(Stamp(written)));
+        self.was_numbered = was_numbered;
         (self.log, self.target) = (log.unwrap_or_else(|| self.bookmark.path.clone()), target);
         Some(())
     }
 
-    /// Brings the bookmark's `extra` up to date: the role, three flags, the length, `written`, `seen`, and then the log and its target.
+    /// Brings the bookmark's `extra` up to date: the role, four flags, the length, `written`, `seen`, and then the log and its target.
     pub fn stored(&mut self) -> &mut Bookmark {
-        let flags = [self.is_packed, self.is_gone, self.seen_zeros].map(u64::from);
+        let flags = [self.is_packed, self.is_gone, self.seen_zeros, self.was_numbered].map(u64::from);
         let measures = [self.data_len(), self.written.unwrap_or_default().0];
         let log = Some(&self.log).filter(|log| log.as_os_str() != self.bookmark.path.as_os_str());
         let extra = &mut self.bookmark.extra;
@@ -186,7 +189,7 @@ impl Followed {
         }
         self.bookmark.modified = Stamp::of(metadata.modified);
         if !self.position().is_distinctive() {
-            self.uncut_since = self.bookmark.modified;
+            self.uncut_since = self.uncut_since.max(self.bookmark.modified);
         }
         (self.found, self.retry) = (Some(*metadata), false);
     }

@@ -36,9 +36,23 @@ pub(super) fn plain_name(path: &Path) -> Option<&OsStr> {
     if has_archive_extension(path) { path.file_stem() } else { path.file_name() }
 }
 
+/// Whether a rotated file has this name only until it has been packed or copied.
+pub(super) fn is_temporary(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "tmp")
+}
+
+/// logback packs a file from a name that ends in a count of nanoseconds and `.tmp`. This is the name without
+/// those, or with the count if it runs into a date.
+fn logback_name(path: &Path) -> Option<PathBuf> {
+    let stem = path.file_stem().filter(|_| is_temporary(path))?.to_str()?;
+    let name = stem.trim_end_matches(|character: char| character.is_ascii_digit());
+    let is_counted = stem.len() - name.len() >= 10;
+    is_counted.then(|| path.with_file_name(if name.ends_with(char::is_alphabetic) { name } else { stem }))
+}
+
 /// The paths that `path` may have been rotated from, the shortest first.
 pub(super) fn origins(path: &Path) -> Vec<(PathBuf, Style)> {
-    let unpacked = unpacked_name(path);
+    let unpacked = unpacked_name(path).or_else(|| logback_name(path));
     let name = unpacked.as_deref().unwrap_or(path).file_name().unwrap_or_default().as_bytes();
     let extension = name.iter().rposition(|byte| *byte == b'.').unwrap_or(name.len());
     let mut origins = Vec::new();
@@ -118,6 +132,7 @@ mod tests {
         let cases = [
             (Some(Style::Suffix), &["app.log.1", "app.log-20240131.xz", "app.log.old", "app.log.gz"][..]),
             (Some(Style::Dated), &["app-2024-01-31T10.log", "app.2024-01.log.gz"]),
+            (Some(Style::Suffix), &["app.log8123456789012.tmp", "app.log.2024-01-318123456789012.tmp"]),
             (Some(Style::Numbered), &["app.1.log", "app-4194304.log"]),
             (Some(Style::Loose), &["app.log.lck", "app.log.1.gz.tmp", ".app.log.Xq3zPa"]),
             (None, &["app.log", "app2.log", "app-error.log", "app.logs.1"]),

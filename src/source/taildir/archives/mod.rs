@@ -126,8 +126,9 @@ impl Archives {
                 }
             }
             State::Failed(_, when) if now.distance(*when) >= RETRY_WAIT => {}
-            State::Failed(cause, _) | State::Unreadable(cause) => {
-                return Err(io::Error::other(cause.clone()));
+            State::Failed(cause, _) => return Err(io::Error::other(cause.clone())),
+            State::Unreadable(cause) => {
+                return Err(io::Error::new(io::ErrorKind::Unsupported, cause.clone()));
             }
         }
         archive.state = State::Queued { path: path.to_owned(), offsets };

@@ -45,6 +45,7 @@ impl Survey<'_> {
         for (path, (stranger, stand_in, keys)) in &candidates {
             match self.compare(path, stranger, *stand_in, keys) {
                 Ok(Some(found)) => pairs.extend(found),
+                Err(error) if self.is_bystander(path, stranger, &error) => {}
                 outcome => {
                     waiting.extend(keys.iter().filter(|_| outcome.is_ok() && self.known.archives.is_busy()));
                     self.strangers.insert(path.clone(), stranger.clone());
@@ -92,6 +93,14 @@ impl Survey<'_> {
                 self.take_rewritten(key, &path, &stranger.clone());
             }
         }
+    }
+
+    /// Whether a file that is closed to the source would not be read anyway, as a zip file or an editor's.
+    /// Should it have a missing record's lines after all, those are counted as lost.
+    fn is_bystander(&self, path: &Path, stranger: &Stranger, error: &io::Error) -> bool {
+        matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
+            && stranger.group.is_none()
+            && !stranger.kin.iter().any(|kin| self.is_generation_of(kin, path, stranger))
     }
 
     /// The strangers that missing records may be in, each with those records. A file that only has the record

@@ -26,8 +26,9 @@ const COARSEST_TIME: Duration = Duration::from_secs(2);
 pub(super) struct Kin {
     pub log: PathBuf,
     pub style: Style,
-    /// If the file is in another folder, the name that a log of that folder's own would have.
-    pub namesake: Option<PathBuf>,
+    /// If the file is in another folder, the names that a log of that folder's own, or of one on the way
+    /// down to it, would have.
+    pub namesakes: Vec<PathBuf>,
 }
 
 impl Kin {
@@ -107,14 +108,16 @@ impl Survey<'_> {
         let mut kin = Vec::new();
         for (origin, style) in origins(path).into_iter().chain([(path.to_owned(), Style::Loose)]) {
             for home in &homes {
-                let name = home.join(origin.file_name().unwrap_or_default());
-                let namesake = (*home != dir).then(|| origin.clone());
+                let in_folder = |folder: &Path| folder.join(origin.file_name().unwrap_or_default());
+                let name = in_folder(home);
+                let levels = dir.strip_prefix(home).map_or(1, |below| below.iter().count());
+                let namesakes = || dir.ancestors().take(levels).map(in_folder).collect();
                 let is_log = name != path && groups.find(&name).is_some();
                 let logs = links.get(&name).into_iter().flatten().chain(is_log.then_some(&name));
-                kin.extend(logs.map(|log| Kin { log: log.clone(), style, namesake: namesake.clone() }));
+                kin.extend(logs.map(|log| Kin { log: log.clone(), style, namesakes: namesakes() }));
             }
         }
-        kin.sort_by_key(|kin| (kin.style, kin.namesake.is_some()));
+        kin.sort_by_key(|kin| (kin.style, kin.namesakes.len()));
         kin
     }
 
@@ -211,12 +214,17 @@ impl Survey<'_> {
             Err(error) => {
                 self.known.folders.unlisted.extend(is_ours.then(|| dir.to_owned()));
                 let troubles = &mut self.known.troubles;
+                let is_archive = self.plan.groups.archive_dirs.iter().any(|archive| archive == dir);
                 match error.kind() {
                     // No line waits in a directory that is not there.
                     ErrorKind::NotFound if is_ours => troubles.problems.check::<()>("list", dir, Err(error)),
                     ErrorKind::NotFound | ErrorKind::NotADirectory if !is_ours => None,
                     // Such as `lost+found`.
                     ErrorKind::PermissionDenied if depth > 0 => None,
+                    // A link's target can be read without leave to list its directory.
+                    ErrorKind::PermissionDenied if !is_ours && !is_archive => {
+                        troubles.problems.check::<()>("list", dir, Err(error))
+                    }
                     _ => troubles.check("list", dir, Err(error)),
                 };
                 folder = Folder::default();

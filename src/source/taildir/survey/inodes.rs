@@ -4,11 +4,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Stranger, Survey};
+use super::{Kin, Stranger, Survey};
 use crate::fs::File;
 use crate::source::reading::Position;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::followed::Role;
+use crate::source::taildir::rotation::{Style, is_temporary};
 
 impl Survey<'_> {
     /// Finds files that were renamed, and at the start all files.
@@ -129,7 +130,8 @@ impl Survey<'_> {
         let files = &mut self.known.files;
         let before = files[key].stored().clone();
         let file = &mut files[key];
-        let is_generation = stranger.kin.iter().any(|kin| kin.log == file.log && kin.is_generation());
+        let is_generation =
+            stranger.kin.iter().any(|kin| kin.log == file.log && (kin.is_generation() || is_temporary(path)));
         if stranger.group.is_none() {
             file.bookmark.rotated = true;
         } else if path != before.path {
@@ -168,6 +170,9 @@ impl Survey<'_> {
         if files[key].is_gone {
             files.mark_unsaved(key);
         }
+        let file = &mut files[key];
+        let is_numbered = |kin: &Kin| kin.style == Style::Numbered && kin.log == file.log;
+        file.was_numbered |= file.role == Role::Read && stranger.kin.iter().any(is_numbered);
         files.attach(key, path.to_owned(), &stranger.metadata, self.now);
         if let Some(handle) = handle {
             files.keep_open(key, handle);

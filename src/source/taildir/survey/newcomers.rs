@@ -12,13 +12,16 @@ use crate::fs::{File, if_found};
 use crate::source::reading::Stamp;
 use crate::source::taildir::files::Key;
 use crate::source::taildir::followed::{Followed, Role};
-use crate::source::taildir::rotation::{Age, Style, origins, plain_name, unpacked_name};
+use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_name, unpacked_name};
 
 /// The most archives that keep a record when there is nothing to read in them. Their times stand for the rest.
 pub(crate) const MAX_ARCHIVE_RECORDS: usize = 10_000;
 /// How long after a rotation the rotated file, or its archive, may be made.
 const ROTATION_SLACK: Duration = Duration::from_secs(60);
-/// A folder whose name begins so is taken to be for rotated files, even those of a log that was never seen.
+/// Some tools give a copy only the whole seconds of its original's time.
+const TIME_SLACK: Duration = Duration::from_secs(1);
+/// A folder directly below a log whose name begins so is taken to be for rotated files, even those of a log
+/// that was never seen.
 const ROTATION_FOLDERS: [&str; 3] = ["old", "archiv", "rotat"];
 
 impl Survey<'_> {
@@ -106,36 +109,39 @@ impl Survey<'_> {
     }
 
     /// Whether the name is enough to take the stranger for a generation of that log.
-    fn is_generation_of(&self, kin: &Kin, path: &Path, stranger: &Stranger) -> bool {
+    pub(super) fn is_generation_of(&self, kin: &Kin, path: &Path, stranger: &Stranger) -> bool {
         let (files, is_known) = (&self.known.files, self.is_known(&kin.log));
-        let is_numbered = |(log, style): &(PathBuf, Style)| {
-            *style == Style::Numbered && log.file_name() == kin.log.file_name()
-        };
-        let went_to_number = |key: Key| {
-            files[key].role == Role::Read
-                && files.place(key).is_some_and(|place| origins(place).iter().any(is_numbered))
-        };
         let is_named = match kin.style {
-            Style::Loose => false,
+            // The last file behind a link that has been removed.
+            Style::Loose => {
+                stranger.group.is_none()
+                    && files.of_log(&kin.log).any(|key| files[key].target.as_deref() == Some(path))
+                    && if_found(self.fs.metadata(&kin.log)).is_ok_and(|link| link.is_none())
+            }
             Style::Suffix => is_known || stranger.group.is_none() && path.extension().is_some(),
             Style::Numbered if unpacked_name(path).is_none() => {
                 // History gets a record, so that it is not read once the log has been rotated to such a name.
                 let is_stock = self.known.stocktaking.is_some() && self.is_history(stranger);
                 stranger.group.is_none()
                     && is_known
-                    && (is_stock || files.of_log(&kin.log).any(went_to_number))
+                    && (is_stock || files.of_log(&kin.log).any(|key| files[key].was_numbered))
             }
             Style::Dated | Style::Numbered => is_known,
         };
-        let (Some(namesake), Some(folder)) = (&kin.namesake, path.parent()) else { return is_named };
-        let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_for_rotation = ROTATION_FOLDERS.iter().any(|word| name.starts_with(word))
-            || self.plan.groups.archive_dirs.iter().any(|dir| folder.starts_with(dir));
         // A folder that has a log of that name has its own generations.
         is_named
-            && stranger.group.is_none()
-            && (is_known || is_for_rotation)
-            && self.fs.metadata(namesake).is_err()
+            && (kin.namesakes.is_empty()
+                || stranger.group.is_none()
+                    && (is_known || self.is_for_rotation(kin, path))
+                    && kin.namesakes.iter().all(|namesake| self.fs.metadata(namesake).is_err()))
+    }
+
+    /// Whether `path` is in a folder that is meant for the rotated files of the log's directory.
+    fn is_for_rotation(&self, kin: &Kin, path: &Path) -> bool {
+        let name =
+            path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy().to_lowercase();
+        kin.namesakes.len() == 1 && ROTATION_FOLDERS.iter().any(|word| name.starts_with(word))
+            || self.plan.groups.archive_dirs.iter().any(|dir| path.starts_with(dir))
     }
 
     /// Gives the stranger a record. `None` if its role cannot be decided yet.
@@ -211,10 +217,11 @@ impl Survey<'_> {
     ) -> io::Result<Option<Role>> {
         let files = &self.known.files;
         let (other, end, is_packed) = (&files[key], contents.end(), contents.summary().is_some());
-        let is_namesake = (is_packed || other.is_packed) && plain_name(files.name(key)) == plain_name(path);
+        // As when it is being packed, unpacked, or moved to another file system.
+        let is_namesake = (is_packed || other.is_packed || stranger.group.is_none())
+            && plain_name(files.name(key)) == plain_name(path);
         let is_readable = !files.is_missing(key) || files.handle(key).is_some();
         if !is_readable || other.is_packed || other.role != Role::Read {
-            // An archive is being unpacked beside itself, or a file that is not read is being packed.
             return Ok(Some(match is_readable && is_namesake {
                 true if other.position() == end => Role::Copy,
                 true if !is_packed && other.position().has_head(contents.head()) => Role::Lookalike,
@@ -224,36 +231,56 @@ impl Survey<'_> {
         let is_current = !other.bookmark.rotated || files.is_missing(key);
         let is_younger = other.bookmark.created.is_none_or(|born| born <= stranger.begun());
         let overlaps = end.is_distinctive() && stranger.begun() <= other.bookmark.modified;
-        if !(is_namesake || is_younger && (is_current || overlaps)) {
+        let is_source = is_namesake || is_younger && other.bookmark.rotated && is_temporary(files.name(key));
+        let may_repeat = is_source || is_younger && (is_current || overlaps);
+        // In a folder that may be another program's, less evidence will do to leave a file alone.
+        let kin = stranger.kin.iter().find(|kin| kin.log == other.log);
+        let is_afar = kin.is_some_and(|kin| !kin.namesakes.is_empty() && !self.is_for_rotation(kin, path));
+        if !(may_repeat || is_afar && is_current) {
             return Ok(Some(Role::Read));
         }
         let Some(original) = self.known.files.open(key, self.fs)? else { return Ok(self.doubt(key, path)) };
         // The record is checked before and after, so that the comparison is with the contents that it stands for.
         let was_intact = self.is_as_recorded(key, &*original)?;
-        let is_repeat = end.fits(&*original)?;
+        let is_repeat = may_repeat && end.fits(&*original)?;
         if !was_intact || !self.known.files[key].is_intact(&*original)? {
             return Ok(self.doubt(key, path));
         }
         let other = &self.known.files[key];
         if is_repeat {
+            let was_written_since =
+                !is_source && stranger.modified() < other.bookmark.modified.minus(TIME_SLACK);
+            // A log that has been written to since the copy, and has not grown, was cut and has the same lines again.
+            if was_written_since && other.seen.offset == end.offset {
+                return Ok(Some(Role::Read));
+            }
             let is_suffix = stranger.kin.iter().any(|kin| kin.log == other.log && kin.style == Style::Suffix);
             let is_copy = stranger.group.is_none() || is_packed || is_suffix && end.is_distinctive();
             // The original's record must be able to tell that it has been cut.
             let is_covered =
-                other.seen_beyond().unwrap_or(other.position()).offset >= end.offset || is_namesake;
+                other.seen_beyond().unwrap_or(other.position()).offset >= end.offset || is_source;
+            // An earlier generation may have had nothing but the header that each begins with.
+            let may_be_earlier = was_written_since && other.position().offset == 0;
             self.known.files.mark_unsaved(key);
-            return Ok(Some(if is_copy && is_covered { Role::Copy } else { Role::Lookalike }));
+            return Ok(Some(if is_copy && is_covered && !may_be_earlier {
+                Role::Copy
+            } else {
+                Role::Lookalike
+            }));
         }
-        let position = other.position();
-        if !position.is_distinctive() || other.bookmark.rotated {
+        if other.bookmark.rotated {
             return Ok(Some(Role::Read));
         }
-        let is_temporary = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_uncut =
-            !self.known.files.is_missing(key) && other.uncut_since < stranger.begun().minus(ROTATION_SLACK);
+        let (position, is_missing) = (other.position(), self.known.files.is_missing(key));
+        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_uncut_at = |time: Stamp| !is_missing && other.uncut_since < time.minus(ROTATION_SLACK);
+        let is_foreign = match is_afar {
+            true => is_uncut_at(stranger.modified()),
+            false => position.is_distinctive() && is_uncut_at(stranger.begun()),
+        };
         Ok(Some(match position.has_head(contents.head()) {
-            true if is_temporary => Role::Lookalike,
-            false if is_uncut && stranger.group.is_none() => Role::Ignored,
+            true if is_hidden => Role::Lookalike,
+            false if is_foreign && stranger.group.is_none() => Role::Ignored,
             _ => Role::Read,
         }))
     }
@@ -284,7 +311,7 @@ impl Survey<'_> {
         let target = || origin.and_then(|_| files.of_log(&log).find_map(|key| files[key].target.clone()));
         let (target, group) = (stranger.target.clone().or_else(target), self.plan.groups.find(&name));
         let mut file = Followed { role, target, group, ..Followed::new(name, log, &stranger.metadata) };
-        (file.bookmark.rotated, file.uncut_since) = (origin.is_some(), Stamp::of(stranger.metadata.modified));
+        (file.bookmark.rotated, file.uncut_since) = (origin.is_some(), self.now);
         file
     }
 
