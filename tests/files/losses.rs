@@ -84,3 +84,16 @@ fn a_stopped_file_is_a_stall_until_it_is_deleted_and_then_a_loss() {
     rig.read_for_a_minute();
     assert_eq!((rig.stall(), rig.lost_bytes()), (None, 2));
 }
+
+#[test]
+fn a_short_unread_file_that_is_replaced_by_a_longer_copy_is_no_loss() {
+    let mut rig = held_back();
+    rig.reconfigure(&[("filegroups", "g"), ("filegroups.g", "/in/[ab]"), ("batchSize", "10")]);
+    rig.append("b", "one\n");
+    rig.poll();
+    rig.stop();
+    rig.remove("b");
+    rig.append("b", "one\n");
+    rig.append("b", "two\n");
+    assert_eq!((rig.read_for_a_minute().lines().count(), rig.lost_bytes()), (102, 0));
+}

@@ -69,7 +69,9 @@ impl Survey<'_> {
         for pair in &pairs {
             let (files, path) = (&self.known.files, pair.path.as_path());
             let is_free = files.is_missing(pair.key) && !taken.contains(path);
-            if !is_free || pair.fit == Fit::Brief && !copied_dirs.contains(&path.parent()) {
+            // To go on from 0 skips nothing, even if it is another file.
+            let is_safe = || copied_dirs.contains(&path.parent()) || files[pair.key].position().offset == 0;
+            if !is_free || pair.fit == Fit::Brief && !is_safe() {
                 continue;
             }
             taken.insert(path);

@@ -23,7 +23,7 @@ const SECOND_NANOS: u64 = 1_000_000_000;
 pub(super) enum Fit {
     /// The stranger has all that was read or seen.
     Whole,
-    /// The same, but so short that it counts only if its whole directory has been copied.
+    /// The same, but so short that it counts only if its whole directory has been copied, or none of it was read.
     Brief,
     /// It has all that was read, and lacks something that was seen.
     Read,
