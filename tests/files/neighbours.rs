@@ -151,3 +151,14 @@ fn a_generation_with_nothing_but_the_header_is_not_taken_for_a_copy() {
     }
     assert_eq!(rig.read_for_a_minute().matches("header").count(), 2);
 }
+
+#[test]
+fn a_generation_that_was_met_without_its_log_is_known_in_its_archive() {
+    let mut rig = Rig::taildir(r"app\.log.*", &[]);
+    rig.append("app.log.1", text("a", 0..100));
+    rig.read();
+    rig.stop();
+    rig.wait_millis(86_400_000);
+    rig.pack("app.log.1", "app.log.2.gz");
+    assert_eq!(rig.read_for_a_minute(), "");
+}

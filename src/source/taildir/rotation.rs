@@ -87,6 +87,12 @@ pub(super) fn next_name(path: &Path) -> Option<PathBuf> {
     next(path).or_else(|| Some(next(&path.with_extension(""))?.with_added_extension(path.extension()?)))
 }
 
+/// What `app.log.1` and `app.log.2.gz` have in common.
+pub(super) fn unnumbered_name(path: &Path) -> Option<PathBuf> {
+    let name = unpacked_name(path).unwrap_or_else(|| path.to_owned());
+    number(&name).map(|_| name.with_extension(""))
+}
+
 fn number(path: &Path) -> Option<u16> {
     path.extension()?.to_str()?.parse().ok()
 }

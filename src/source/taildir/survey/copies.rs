@@ -13,7 +13,7 @@ use crate::source::reading::{Position, Stamp};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::followed::Role;
-use crate::source::taildir::rotation::{Age, unpacked_name};
+use crate::source::taildir::rotation::{Age, unnumbered_name, unpacked_name};
 
 /// A stranger that has a missing record's contents.
 struct Pair {
@@ -112,11 +112,14 @@ impl Survey<'_> {
         let (mut by_second, mut by_name) =
             (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Vec<Key>>::new());
         let second = |time: Stamp| time.0 / 1_000_000_000;
-        let mut candidates = HashMap::new();
+        let (mut by_series, mut candidates) = (HashMap::<PathBuf, Vec<Key>>::new(), HashMap::new());
         for key in files.missing() {
             let file = &files[key];
             by_second.entry(second(file.bookmark.modified)).or_default().push(key);
             by_name.entry(file.bookmark.path.file_name().unwrap_or_default()).or_default().push(key);
+            unnumbered_name(&file.log)
+                .into_iter()
+                .for_each(|name| by_series.entry(name).or_default().push(key));
             let others = files.of_log(&file.log).filter(|_| file.role == Role::Read && !file.is_gone);
             for other in others.filter(|other| files[*other].role != Role::Read) {
                 let (Some(path), Some(metadata)) = (files.place(other), files[other].found) else { continue };
@@ -146,6 +149,9 @@ impl Survey<'_> {
                 }));
                 keys.extend(path.file_name().and_then(|name| by_name.get(name)).into_iter().flatten());
             }
+            // A generation that was met without its log counts as a log itself.
+            let series = unpacked_name(path).and_then(|name| by_series.get(&unnumbered_name(&name)?));
+            keys.extend(series.into_iter().flatten());
             if !keys.is_empty() {
                 candidates.insert(path.clone(), (stranger.clone(), None, keys.into_iter().collect()));
             }

@@ -12,7 +12,7 @@ use super::contents::Contents;
 use crate::fs::File;
 use crate::source::reading::Stamp;
 use crate::source::taildir::followed::{Followed, Role};
-use crate::source::taildir::rotation::Style;
+use crate::source::taildir::rotation::{Style, unnumbered_name, unpacked_name};
 
 /// How much older than the last write to a file a copy of it may be.
 const COPY_SLACK: Duration = Duration::from_secs(60);
@@ -81,11 +81,13 @@ impl Comparison<'_> {
         let kin = self.stranger.kin.iter().find(|kin| kin.log == self.record.log || kin.log == bookmark.path);
         let has_same_name =
             self.stranger.group.is_some() && self.path.file_name() == bookmark.path.file_name();
+        let series = unpacked_name(self.path).and_then(|name| unnumbered_name(&name));
+        let is_in_series = series.is_some() && series == unnumbered_name(&self.record.log);
         match kin {
             Some(kin) if kin.is_generation() => Relation::Generation,
             _ if self.path == self.record.log && bookmark.rotated => Relation::Unrelated,
             _ if self.path == bookmark.path => Relation::Successor,
-            _ if kin.is_some() || has_same_name => Relation::Namesake,
+            _ if kin.is_some() || has_same_name || is_in_series => Relation::Namesake,
             _ => Relation::Unrelated,
         }
     }
