@@ -100,7 +100,8 @@ fn number(path: &Path) -> Option<u16> {
 fn is_generation(text: &[u8]) -> bool {
     let is_number_or_time = text.first().is_some_and(u8::is_ascii_digit)
         && text.iter().all(|byte| byte.is_ascii_digit() || b".-_:TZ".contains(byte));
-    is_number_or_time || matches!(text, b"old" | b"bak" | b"prev")
+    let is_weekday = matches!(text, b"Mon" | b"Tue" | b"Wed" | b"Thu" | b"Fri" | b"Sat" | b"Sun");
+    is_number_or_time || is_weekday || matches!(text, b"old" | b"bak" | b"prev")
 }
 
 /// A process id has up to seven digits.
@@ -136,7 +137,10 @@ mod tests {
             origins.into_iter().find(|(origin, _)| origin == Path::new("/d/app.log")).map(|(_, style)| style)
         };
         let cases = [
-            (Some(Style::Suffix), &["app.log.1", "app.log-20240131.xz", "app.log.old", "app.log.gz"][..]),
+            (
+                Some(Style::Suffix),
+                &["app.log.1", "app.log-20240131.xz", "app.log.old", "app.log.Mon", "app.log.gz"][..],
+            ),
             (Some(Style::Dated), &["app-2024-01-31T10.log", "app.2024-01.log.gz"]),
             (Some(Style::Suffix), &["app.log8123456789012.tmp", "app.log.2024-01-318123456789012.tmp"]),
             (Some(Style::Numbered), &["app.1.log", "app-4194304.log"]),
