@@ -1,6 +1,7 @@
 //! A durable event queue, and a log agent around it that runs Apache Flume configurations.
 
 // Each group imports only from the groups above it.
+mod codec;
 mod event;
 pub mod fs;
 mod varint;
@@ -9,18 +10,17 @@ pub mod api;
 
 #[cfg(feature = "agent")]
 mod avro;
+#[cfg(feature = "agent")]
+mod backoff;
 #[cfg(feature = "tool")]
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 pub mod config;
 #[cfg(feature = "inspect")]
 pub mod flume;
 #[cfg(feature = "agent")]
-#[doc(hidden)]
-pub mod java;
+mod java;
 #[cfg(feature = "kafka")]
-#[doc(hidden)]
-pub mod kafka;
+mod kafka;
 #[cfg(feature = "network")]
 mod net;
 #[cfg(feature = "network")]
@@ -50,6 +50,10 @@ pub mod agent;
 
 #[cfg(feature = "crashtest")]
 pub mod crashtest;
+
+#[cfg(any(feature = "internals", feature = "tool"))]
+#[doc(hidden)]
+pub mod internals;
 
 pub use channel::file::FileChannel;
 pub use event::{Batch, Event, EventRef, HeaderBuf, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};

@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = logchute::source::spooldir::count_avro_records(bytes);
+    let _ = logchute::internals::count_avro_records(bytes);
 });

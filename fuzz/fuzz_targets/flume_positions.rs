@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = logchute::source::taildir::parse_flume_positions(bytes);
+    let _ = logchute::internals::parse_flume_positions(bytes);
 });

@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = logchute::source::spooldir::parse_flume_tracker(bytes);
+    let _ = logchute::internals::parse_flume_tracker(bytes);
 });

@@ -5,5 +5,5 @@
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let text = String::from_utf8_lossy(data);
     let (path, header) = text.split_once('\n').unwrap_or((&text, ""));
-    logchute::sink::hdfs::fuzz_path(path, header);
+    logchute::internals::fuzz_hdfs_path(path, header);
 });

@@ -1,7 +1,7 @@
 //! A date pattern, a zone id and a text, a line each.
 #![no_main]
 
-use logchute::java::{DatePattern, Zone};
+use logchute::internals::{DatePattern, Zone};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let data = String::from_utf8_lossy(data);

@@ -1,7 +1,7 @@
 //! A pattern, a replacement and a text, separated by zero bytes.
 #![no_main]
 
-use logchute::java::{Regex, Replacement};
+use logchute::internals::{Regex, Replacement};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut parts = data.splitn(3, |byte| *byte == 0);

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| logchute::kafka::fuzz(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| logchute::internals::fuzz_kafka(bytes));

@@ -3,7 +3,7 @@
 #![no_main]
 
 use logchute::config::Value;
-use logchute::source::reading::{Charset, LineFormat, Lines};
+use logchute::internals::{Charset, LineFormat, Lines};
 
 const CHARSETS: [&str; 6] = ["UTF-8", "UTF-16", "UTF-16LE", "US-ASCII", "GB18030", "ISO-2022-JP"];
 

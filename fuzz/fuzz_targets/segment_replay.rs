@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| logchute::crashtest::simulated::forge_segment(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| logchute::internals::forge_segment(input));

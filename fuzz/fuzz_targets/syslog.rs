@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| logchute::source::syslog::fuzz(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| logchute::internals::fuzz_syslog(bytes));

@@ -17,7 +17,7 @@ mod reference;
 mod registry;
 mod status;
 mod supervisor;
-pub mod takeover;
+pub(crate) mod takeover;
 mod unread;
 
 pub use check::{AgentReport, Listener, Path, Report, Step};

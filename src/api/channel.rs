@@ -90,6 +90,15 @@ pub trait Take {
         None
     }
 
+    /// Frees the memory of [`events`](Self::events), if they can be read again. The take still holds them, and can
+    /// commit or roll back. Call [`reload`](Self::reload) before `events` or `fill` is used again.
+    fn release(&mut self) {}
+
+    /// Reads the events again after a [`release`](Self::release). If this fails, roll the take back.
+    fn reload(&mut self) -> Result<(), ChannelError> {
+        Ok(())
+    }
+
     /// Removes the events for good, and commits the cursors with that.
     fn commit(self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError>;
 

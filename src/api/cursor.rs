@@ -1,5 +1,8 @@
 //! Cursors: small values that commit atomically with a transaction.
 
+use super::ComponentError;
+use crate::codec::{Decoder, Encoder};
+
 /// A cursor's contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CursorValue {
@@ -20,6 +23,22 @@ pub struct Cursor {
     pub suspect: bool,
 }
 
+impl Cursor {
+    /// Reads the fields, which `decode` is given with their version. It answers `None` to a version that it does not know.
+    pub(crate) fn decode<'a, T>(
+        &'a self,
+        decode: impl FnOnce(u8, &mut Decoder<'a>) -> Option<T>,
+    ) -> Result<T, ComponentError> {
+        let Self { key, value: CursorValue { version, bytes }, .. } = self;
+        decode(*version, &mut Decoder(bytes)).ok_or_else(|| {
+            ComponentError::setup(format!(
+                "its cursor `{key}` (version {version}) is from a newer logchute or another type of component; \
+                 run that, or give this component a new name"
+            ))
+        })
+    }
+}
+
 /// A change to one cursor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CursorUpdate {
@@ -33,6 +52,17 @@ impl CursorUpdate {
     /// Sets a cursor.
     pub fn set(key: impl Into<String>, version: u8, bytes: impl Into<Vec<u8>>) -> Self {
         Self { key: key.into(), value: Some(CursorValue { version, bytes: bytes.into() }) }
+    }
+
+    /// Sets a cursor to the fields that `encode` writes.
+    pub(crate) fn encode(
+        key: impl Into<String>,
+        version: u8,
+        encode: impl for<'e, 'b> FnOnce(&'e mut Encoder<'b>) -> &'e mut Encoder<'b>,
+    ) -> Self {
+        let mut bytes = Vec::with_capacity(128);
+        encode(&mut Encoder(&mut bytes));
+        Self::set(key, version, bytes)
     }
 
     /// Deletes a cursor.

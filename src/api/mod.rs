@@ -1,5 +1,6 @@
 //! The traits that channels, sources, sinks and interceptors implement, and what they share.
 
+mod batching;
 mod channel;
 mod component;
 mod counters;
@@ -14,6 +15,7 @@ mod sink;
 mod source;
 mod stalls;
 
+pub use batching::Batching;
 pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
 pub use component::{Environment, Guarantee, LifecycleState, Waker};
 pub use counters::{Counter, Counters, Fate};

@@ -1,6 +1,6 @@
 //! Sinks. The runner owns the take transaction; a sink only writes.
 
-use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
+use super::{Batching, ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
 use crate::event::{Batch, EventRef};
 
 /// A destination. It has touched nothing until it is started.
@@ -43,19 +43,14 @@ pub trait Sink: Send {
     /// What it promises when its channel is durable.
     fn guarantee(&self) -> Guarantee;
 
-    /// The batch size that the user set. `None` means what is ready, within limits.
-    fn batch_size(&self) -> Option<usize> {
-        None
+    /// How the runner should batch events for it.
+    fn batching(&self) -> Batching {
+        Batching::per_take(None)
     }
 
     /// The most events for the next `write`, which may depend on the peer. Asked before every take.
     fn take_limit(&self) -> Option<usize> {
-        self.batch_size()
-    }
-
-    /// Whether `flush` is where the cost lies, so that several `write`s should share one.
-    fn shares_flushes(&self) -> bool {
-        false
+        self.batching().take_events
     }
 }
 

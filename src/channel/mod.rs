@@ -2,11 +2,11 @@
 
 pub mod file;
 #[cfg(feature = "kafka")]
-pub mod kafka;
+mod kafka;
 pub mod memory;
 pub(crate) mod spillable;
 #[cfg(feature = "sql")]
-pub mod sql;
+mod sql;
 
 use crate::config::ChannelType;
 

@@ -142,7 +142,7 @@ fn deliver(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentEr
     let store = Store(channel);
     loop {
         let mut take = channel.start_take();
-        let count = take.fill(sink.batch_size().unwrap_or(10), usize::MAX, Duration::ZERO)?;
+        let count = take.fill(sink.batching().take_events.unwrap_or(10), usize::MAX, Duration::ZERO)?;
         if count == 0 {
             return Ok(());
         }

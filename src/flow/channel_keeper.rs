@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Link;
-use super::backoff::Backoff;
-use super::health::{Health, contain};
+use super::health::{Health, catch_panic};
 use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 use crate::api::{ChannelFactory, ComponentError, Waker};
+use crate::backoff::Backoff;
 
 const BACKOFF: Backoff =
     Backoff::Linear { increment: Duration::from_millis(500), longest: Duration::from_secs(5) };
@@ -37,14 +37,14 @@ impl ChannelKeeper {
     }
 
     pub(crate) fn close(&self) {
-        let closed = self.link.channel().map_or(Ok(()), |channel| contain(|| Ok(channel.close()?)));
+        let closed = self.link.channel().map_or(Ok(()), |channel| catch_panic(|| Ok(channel.close()?)));
         self.link.attach(None);
         self.link.observe(false);
         self.health.stopped(closed);
     }
 
     fn open(&self) -> Result<(), ComponentError> {
-        let channel = contain(|| match self.link.channel() {
+        let channel = catch_panic(|| match self.link.channel() {
             Ok(previous) => self.factory.reopen(&previous),
             Err(_) => self.factory.open(),
         })?;
@@ -64,7 +64,7 @@ impl ChannelKeeper {
             }
             Ok(())
         };
-        self.health.watch(|| contain(check))
+        self.health.watch(|| catch_panic(check))
     }
 
     fn watch(&self, orders: &Orders, mut failures: u32) {

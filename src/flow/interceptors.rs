@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::health::contain;
+use super::health::catch_panic;
 use crate::api::{Interceptor, Stalls, Verdict};
 use crate::event::{Event, EventRef};
 
@@ -40,7 +40,7 @@ impl Chain {
         edited.body.clear();
         edited.body.extend_from_slice(event.body);
         for (name, interceptor) in &self.0 {
-            let cause = match contain(|| Ok(interceptor.decide(edited))) {
+            let cause = match catch_panic(|| Ok(interceptor.decide(edited))) {
                 Ok(Verdict::Keep) => continue,
                 Ok(Verdict::Drop) => return Verdict::Drop,
                 Ok(Verdict::DeadLetter(cause)) => cause,

@@ -23,7 +23,6 @@
 //! }
 //! ```
 
-pub(crate) mod backoff;
 pub(crate) mod channel_keeper;
 mod dead_letters;
 pub(crate) mod group;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backoff::Backoff;
-use super::health::{Health, contain};
+use super::health::{Health, catch_panic};
 use super::reloadable_intake::ReloadableIntake;
 use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 use super::{ChannelProcessor, Routing};
 use crate::api::{ChannelError, ComponentError, Counters, Environment, Intake, Source, Status};
+use crate::backoff::Backoff;
 
 /// A source counts as working once it has run this long, so that one that keeps dying stays "failing".
 const PROBATION: Duration = Duration::from_secs(1);
@@ -179,9 +179,9 @@ impl SourceThread {
             connected.check()?;
             self.refresh_if_told(orders);
             let status = match &mut self.source {
-                Source::Pollable(source) => self.health.watch(|| contain(|| source.poll(&*intake))),
+                Source::Pollable(source) => self.health.watch(|| catch_panic(|| source.poll(&*intake))),
                 // Not watched, since its returns would pass for progress of puts that hang.
-                Source::EventDriven(source) => contain(|| source.check()).map(|()| Status::Idle(TICK)),
+                Source::EventDriven(source) => catch_panic(|| source.check()).map(|()| Status::Idle(TICK)),
             };
             match status {
                 Ok(Status::Ready) => {}
@@ -238,6 +238,6 @@ impl SourceThread {
         &mut self,
         call: impl FnOnce(&mut Source) -> Result<(), ComponentError>,
     ) -> Result<(), ComponentError> {
-        self.health.watch(|| contain(|| call(&mut self.source)))
+        self.health.watch(|| catch_panic(|| call(&mut self.source)))
     }
 }

@@ -9,9 +9,9 @@ use super::inspector::{Contents, Meter};
 use super::log::Log;
 use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, queue};
 use crate::api::CursorValue;
-use crate::channel::file::layout::SegmentFile;
-use crate::channel::file::record::Record;
-use crate::channel::file::scanner::{Content, Scanner};
+use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::format::record::Record;
+use crate::channel::file::read::scanner::{Content, Scanner};
 use crate::event::EventRef;
 
 /// What a stretch of a file holds.

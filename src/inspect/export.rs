@@ -9,7 +9,7 @@ use super::inspector::Contents;
 use super::log::Log;
 use super::queue::Step;
 use super::{Error, Filter, Finding, Inspector, flume, salvage};
-use crate::channel::file::layout::SegmentKind;
+use crate::channel::file::format::layout::SegmentKind;
 use crate::event::EventRef;
 
 /// Which events to export.

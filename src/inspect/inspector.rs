@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Error;
 use super::log::Log;
-use crate::channel::file::{FileChannel, Options, locate};
+use crate::channel::file::{FileChannel, Options, read::locate};
 use crate::flume::{ReadErrors, Store};
 use crate::fs::Open;
 

@@ -8,7 +8,7 @@ use super::survey::Gap;
 use super::{Error, Numbers, cursor};
 use crate::api::CursorUpdate;
 use crate::channel::file::Loss;
-use crate::channel::file::state::State;
+use crate::channel::file::format::state::State;
 
 pub(super) const OWNER: &str = "repair";
 const SALVAGED: &str = "salvaged";

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::queue::Queue;
 use super::{Error, Finding, FindingKind};
-use crate::channel::file::checkpoint::Checkpoint;
-use crate::channel::file::layout::{SegmentFile, SegmentKind, Segments};
-use crate::channel::file::locate::Found;
-use crate::channel::file::scanner::Scanner;
-use crate::channel::file::state::State;
-use crate::channel::file::{Loss, LossCause, OpenError, Options, locks};
+use crate::channel::file::format::checkpoint::Checkpoint;
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind, Segments};
+use crate::channel::file::format::state::State;
+use crate::channel::file::read::locate::Found;
+use crate::channel::file::read::scanner::Scanner;
+use crate::channel::file::{Loss, LossCause, OpenError, Options, read::locks};
 use crate::fs::{At, FileError, FileSystem, Open, if_found};
 
 /// A running agent renames segments and writes the last, so a reading can go wrong by chance.

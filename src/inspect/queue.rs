@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::inspector::Meter;
 use super::{Error, Filter, Numbers, Time};
-use crate::channel::file::layout::{SegmentFile, Segments};
-use crate::channel::file::queue::Span;
-use crate::channel::file::reader::{Obstacle, SpanReader};
-use crate::channel::file::record::Record;
-use crate::channel::file::scanner::Scanner;
-use crate::channel::file::state::State;
+use crate::channel::file::format::layout::{SegmentFile, Segments};
+use crate::channel::file::format::queue::Span;
+use crate::channel::file::format::record::Record;
+use crate::channel::file::format::state::State;
+use crate::channel::file::read::reader::{Obstacle, SpanReader};
+use crate::channel::file::read::scanner::Scanner;
 use crate::channel::file::{FileChannel, OpenError};
 use crate::event::EventRef;
 use crate::fs::{FileSystem, Open};

@@ -10,7 +10,7 @@ use super::queue::{self, Queue, Step};
 use super::{Error, Filter, Inspector, JsonLines, Numbers, cursor};
 use crate::api::{Channel, ChannelError, CursorUpdate};
 use crate::channel::file::FileChannel;
-use crate::channel::file::queue::Span;
+use crate::channel::file::format::queue::Span;
 use crate::event::{Event, EventRef, HeaderBuf};
 use crate::fs::{At, File, Open, Privacy, parent_dir};
 

@@ -15,10 +15,10 @@ use super::log::{Log, is_tail};
 use super::queue::Queue;
 use super::{Error, Finding, FindingKind, Inspector, Numbers, count, salvage};
 use crate::api::Channel;
-use crate::channel::file::checkpoint::Checkpoint;
-use crate::channel::file::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
-use crate::channel::file::locks::DirLock;
-use crate::channel::file::{FileChannel, OpenError, Options, evidence};
+use crate::channel::file::format::checkpoint::Checkpoint;
+use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
+use crate::channel::file::read::locks::DirLock;
+use crate::channel::file::{FileChannel, OpenError, Options, engine::evidence};
 use crate::fs::{At, if_found};
 
 /// What a repair does with the intact events in torn tails.

@@ -4,10 +4,10 @@
 
 use super::log::{Log, is_tail};
 use super::{Error, Numbers, Tails};
-use crate::channel::file::layout::SegmentFile;
-use crate::channel::file::record::Record;
-use crate::channel::file::scanner::Content;
-use crate::channel::file::window::Care;
+use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::format::record::Record;
+use crate::channel::file::read::scanner::Content;
+use crate::channel::file::read::window::Care;
 use crate::channel::file::{Loss, LossCause};
 use crate::event::EventRef;
 

@@ -11,8 +11,8 @@ use super::ledger::Ledger;
 use super::log::{Log, is_tail};
 use super::{Error, Finding, Format, Inspector, Numbers, Time, flume, positions};
 use crate::channel::file::Options;
-use crate::channel::file::checkpoint::Checkpoint;
-use crate::channel::file::layout::SegmentFile;
+use crate::channel::file::format::checkpoint::Checkpoint;
+use crate::channel::file::format::layout::SegmentFile;
 use crate::fs::{At, if_found};
 
 /// How a channel stands.
@@ -158,7 +158,7 @@ fn stat_segment(log: &Log, file: &SegmentFile) -> Result<SegmentStat, Error> {
     let (number, bytes) = (file.number, log.file_bytes([file])?);
     let within =
         log.state().live.iter().filter(|span| (span.start.segment..=span.end.segment).contains(&number));
-    let offsets = |span: &crate::channel::file::queue::Span| {
+    let offsets = |span: &crate::channel::file::format::queue::Span| {
         let start = if span.start.segment == number { span.start.offset } else { 0 };
         start..if span.end.segment == number { span.end.offset } else { bytes }
     };

@@ -125,7 +125,7 @@ impl Value for Topic {
 }
 
 /// Runs this module's parsers on any bytes.
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
     if let Some((headers, body)) = format::parse(bytes) {
         let event = crate::Event { headers: headers.into_iter().collect(), body: body.to_vec() };

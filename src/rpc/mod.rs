@@ -25,8 +25,8 @@ pub(crate) use options::{AvroSettings, ClientSettings, ThriftSettings, refuse_ke
 pub(crate) use server::{AvroServer, ThriftServer};
 
 /// Runs both protocols' decoders of calls and replies over `bytes`, as they are and inflated.
-#[doc(hidden)]
-pub fn fuzz(bytes: &[u8]) {
+#[cfg(feature = "internals")]
+pub(crate) fn fuzz(bytes: &[u8]) {
     decode_all_ways(bytes);
     if bytes.first() == Some(&0x78) {
         decode_all_ways(&crate::net::inflate_some(bytes, 1 << 20));

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use super::escapes::Template;
-use crate::api::{ComponentError, Counter, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, Counter, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{ConfigError, Context, SinkType, Table, Value};
 use crate::event::{Batch, HeaderBuf, Headers};
 use crate::java::Zone;
@@ -191,8 +191,8 @@ impl Sink for KafkaSink {
         self.client.guarantee("a crash between the broker's answer and the take's commit repeats a batch")
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.batch_size
+    fn batching(&self) -> Batching {
+        Batching::per_take(self.batch_size)
     }
 }
 

@@ -2,22 +2,21 @@
 
 #[cfg(any(feature = "hdfs", feature = "kafka"))]
 mod escapes;
-#[doc(hidden)]
-pub mod file_roll;
+mod file_roll;
 mod files;
 #[cfg(feature = "hdfs")]
-pub mod hdfs;
+pub(crate) mod hdfs;
 #[cfg(feature = "network")]
 mod http;
 #[cfg(feature = "kafka")]
-pub mod kafka;
+mod kafka;
 mod logger;
 mod null;
 #[cfg(feature = "network")]
 mod rpc;
 mod serializer;
 #[cfg(feature = "sql")]
-pub mod sql;
+mod sql;
 
 use crate::config::SinkType;
 

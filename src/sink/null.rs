@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use crate::api::{ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, CursorStore, Delivery, Guarantee, Sink};
 use crate::config::SinkType;
 use crate::event::Batch;
 
@@ -42,11 +42,7 @@ impl Sink for NullSink {
         Guarantee::CanLose("the null sink discards events")
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.batch_size.map(NonZeroUsize::get)
-    }
-
-    fn shares_flushes(&self) -> bool {
-        true
+    fn batching(&self) -> Batching {
+        Batching::joined(self.batch_size.map(NonZeroUsize::get))
     }
 }

@@ -6,7 +6,7 @@
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use crate::api::{ComponentError, Counters, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, Counters, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{ConfigError, Context, Seconds, SinkType};
 use crate::event::Batch;
 use crate::rpc::{AvroSettings, Client, ClientSettings, Error, Options, ThriftSettings};
@@ -123,8 +123,8 @@ impl Sink for RpcSink {
         Guarantee::AtLeastOnce("a request whose answer is lost is sent again")
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.options.batch_size.map(NonZeroUsize::get)
+    fn batching(&self) -> Batching {
+        Batching::per_take(self.options.batch_size.map(NonZeroUsize::get))
     }
 
     fn take_limit(&self) -> Option<usize> {

@@ -1,29 +1,22 @@
 //! Sources: where events come from.
 
-// The hidden modules are public for the tests and fuzz targets alone.
 #[cfg(feature = "network")]
 mod avro;
 mod exec;
 mod generator;
 #[cfg(feature = "network")]
-#[doc(hidden)]
-pub mod http;
+pub(crate) mod http;
 #[cfg(feature = "jms")]
-pub mod jms;
+pub(crate) mod jms;
 #[cfg(feature = "kafka")]
-pub mod kafka;
+mod kafka;
 #[cfg(feature = "network")]
-#[doc(hidden)]
-pub mod netcat;
-#[doc(hidden)]
-pub mod reading;
-#[doc(hidden)]
-pub mod spooldir;
+pub(crate) mod netcat;
+pub(crate) mod reading;
+pub(crate) mod spooldir;
 #[cfg(feature = "network")]
-#[doc(hidden)]
-pub mod syslog;
-#[doc(hidden)]
-pub mod taildir;
+pub(crate) mod syslog;
+pub(crate) mod taildir;
 #[cfg(feature = "network")]
 mod thrift;
 mod unpack;

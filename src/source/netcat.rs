@@ -230,7 +230,7 @@ impl DatagramFormat for Datagrams {
 }
 
 /// Splits `bytes` into lines, in a character set that the first byte chooses.
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
     let name = ["UTF-8", "UTF-16", "UTF-16LE", "GBK"][usize::from(choice & 3)];

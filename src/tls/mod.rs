@@ -16,8 +16,7 @@ use std::sync::Arc;
 pub use rustls;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ServerConfig};
-#[doc(hidden)]
-pub use settings::{ClientSettings, ServerSettings, SuiteSettings, check_files};
+pub(crate) use settings::{ClientSettings, ServerSettings, SuiteSettings, check_files};
 pub use store::{Identity, Store, certificates_to_pem};
 pub use suites::Suites;
 use verify::Trust;

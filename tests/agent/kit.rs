@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use logchute::agent::{Agent, ComponentStatus, Configuration, Registry};
 use logchute::api::{
-    Channel, ChannelError, ChannelFactory, ChannelStats, ComponentError, Counters, Cursor, CursorStore,
-    CursorUpdate, Delivery, Fate, Full, Guarantee, Sink, Take, Ticket,
+    Batching, Channel, ChannelError, ChannelFactory, ChannelStats, ComponentError, Counters, Cursor,
+    CursorStore, CursorUpdate, Delivery, Fate, Full, Guarantee, Sink, Take, Ticket,
 };
 use logchute::channel::memory::{MemoryChannel, Options};
 use logchute::config::{ChannelType, ComponentType, Context, SinkType};
@@ -225,12 +225,9 @@ impl Sink for Probe {
         Guarantee::ExactlyOnce
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.state().batch_size
-    }
-
-    fn shares_flushes(&self) -> bool {
-        self.state().shares_flushes
+    fn batching(&self) -> Batching {
+        let size = self.state().batch_size;
+        if self.state().shares_flushes { Batching::joined(size) } else { Batching::per_take(size) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Going on where Flume stopped. Flume 1.11 wrote the files in `flume/`.
 
-use logchute::source::spooldir::parse_flume_tracker;
+use logchute::internals::parse_flume_tracker;
 
 use crate::rig::Rig;
 

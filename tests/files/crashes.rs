@@ -12,7 +12,7 @@ use logchute::channel::file::Options;
 use logchute::flow::{ChannelProcessor, Link, SinkDriver};
 use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
 use logchute::fs::{Open, Privacy, if_found};
-use logchute::source::taildir::parse_flume_positions;
+use logchute::internals::parse_flume_positions;
 
 use crate::file_roll::trials::moments;
 use crate::rig::{Settings, count_from_env, file_roll, memory_channel, names, source, text};

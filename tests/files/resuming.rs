@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use logchute::Batch;
 use logchute::api::{CursorUpdate, Environment, Intake, Status};
 use logchute::flow::{ChannelProcessor, Link};
-use logchute::source::taildir::parse_flume_positions;
+use logchute::internals::parse_flume_positions;
 
 use crate::rig::{Rig, memory_channel, pack, source, text};
 use crate::rotation::INSIDE;

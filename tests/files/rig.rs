@@ -30,7 +30,8 @@ pub fn file_roll(settings: Settings<'_>, environment: &Environment) -> Box<dyn S
     let directory =
         Some(("sink.directory", "/out")).filter(|(key, _)| settings.iter().all(|set| set.0 != *key));
     let context = Context::from_pairs(settings.iter().copied().chain(directory));
-    let sink = (logchute::sink::file_roll::TYPES[0].build)(&context, environment).unwrap();
+    let sink = (crate::support::built_in(logchute::sink::BUILT_IN, "file_roll").build)(&context, environment)
+        .unwrap();
     assert!(context.unread().is_empty(), "{:?}", context.unread());
     sink
 }

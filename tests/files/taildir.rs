@@ -4,7 +4,7 @@ use logchute::MAX_BODY_BYTES;
 use logchute::api::Environment;
 use logchute::config::Context;
 use logchute::fs::sim::{Fault, Op};
-use logchute::source::taildir::{TYPES, parse_flume_positions};
+use logchute::internals::parse_flume_positions;
 
 use crate::rig::{Rig, memory_channel, text};
 
@@ -242,7 +242,11 @@ fn cursors_go_when_their_files_do_but_not_while_a_directory_is_unreadable() {
 fn mistakes_in_a_group_are_named() {
     let complaint = |pattern: &str| {
         let context = Context::from_pairs([("filegroups", "g"), ("filegroups.g", pattern)]);
-        let error = (TYPES[0].build)(&context, &Environment::new("r1")).err();
+        let error = (crate::support::built_in(logchute::source::BUILT_IN, "taildir").build)(
+            &context,
+            &Environment::new("r1"),
+        )
+        .err();
         error.or(context.take_warnings().pop()).map(|error| error.message).unwrap_or_default()
     };
     assert!(complaint("/*.log").contains("write `.*`"));

@@ -56,7 +56,7 @@ fn flumes_files_are_deleted_and_no_others() {
     let (fixture, dir) = (Fixture::load("clean-stop"), tempdir().unwrap());
     fixture.unpack(&dir.path().join("q"));
     fs::create_dir_all(dir.path().join("q/checkpoint/queueset")).unwrap();
-    drop(logchute::agent::takeover::open(Options::new(dir.path().join("q"))).unwrap());
+    drop(logchute::internals::open_with_takeover(Options::new(dir.path().join("q"))).unwrap());
     follow(&dir, "queueset");
     assert!(!dir.path().join("q/checkpoint/queueset").exists());
     assert_eq!(

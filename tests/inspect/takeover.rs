@@ -1,11 +1,11 @@
 //! Starting logchute where Flume stopped.
 
 use logchute::Event;
-use logchute::agent::takeover::{self, Error};
 use logchute::api::ComponentError;
 use logchute::channel::file::{OpenError, Options};
 use logchute::fs::sim::{Damage, Fault, Op, SimDisk};
 use logchute::inspect::Inspector;
+use logchute::internals::{TakeoverError as Error, open_with_takeover};
 
 use crate::fixture::{Fixture, READABLE};
 use crate::specimen::{crash_states, drain_channel, event, put, queued};
@@ -16,7 +16,7 @@ fn options(fixture: &Fixture, disk: &SimDisk) -> Options {
 }
 
 fn deliver(fixture: &Fixture, disk: &SimDisk) -> Vec<Event> {
-    drain_channel(&takeover::open(options(fixture, disk)).unwrap()).0
+    drain_channel(&open_with_takeover(options(fixture, disk)).unwrap()).0
 }
 
 #[test]
@@ -24,8 +24,8 @@ fn every_fixture_is_delivered_once_and_ahead_of_new_events() {
     for name in READABLE {
         let fixture = Fixture::load(name);
         let disk = fixture.disk();
-        drop(takeover::open(Options { capacity: 60, ..options(&fixture, &disk) }).unwrap());
-        put(&takeover::open(options(&fixture, &disk)).unwrap(), 0..1);
+        drop(open_with_takeover(Options { capacity: 60, ..options(&fixture, &disk) }).unwrap());
+        put(&open_with_takeover(options(&fixture, &disk)).unwrap(), 0..1);
         let mut delivered = deliver(&fixture, &disk);
         assert_eq!(delivered.pop(), Some(event(0)));
         fixture.assert_delivered(&delivered);
@@ -38,7 +38,7 @@ fn every_fixture_is_delivered_once_and_ahead_of_new_events() {
 }
 
 fn interrupted(fixture: &Fixture) -> Vec<SimDisk> {
-    crash_states(&fixture.disk(), |disk| drop(takeover::open(options(fixture, disk)).unwrap()))
+    crash_states(&fixture.disk(), |disk| drop(open_with_takeover(options(fixture, disk)).unwrap()))
 }
 
 #[test]
@@ -96,10 +96,10 @@ fn a_read_error_or_a_full_disk_only_puts_it_off() {
     let fixture = Fixture::load("binary");
     let disk = fixture.disk();
     disk.inject(Fault::io_error(Op::Read).on("log-1").within(5000..5001));
-    assert!(matches!(takeover::open(fixture.options(&disk)), Err(Error::Read(_))));
+    assert!(matches!(open_with_takeover(fixture.options(&disk)), Err(Error::Read(_))));
     disk.clear_faults();
     disk.fill();
-    let outcome = takeover::open(fixture.options(&disk));
+    let outcome = open_with_takeover(fixture.options(&disk));
     assert!(matches!(outcome, Err(Error::Copy(_))), "{outcome:?}");
     disk.set_free_space(1 << 30);
     fixture.assert_delivered(&deliver(&fixture, &disk));
@@ -109,13 +109,13 @@ fn a_read_error_or_a_full_disk_only_puts_it_off() {
 fn what_cannot_be_taken_over_is_left_untouched() {
     let encrypted = Fixture::load("encrypted");
     let disk = encrypted.disk();
-    assert!(matches!(takeover::open(options(&encrypted, &disk)), Err(Error::Flume(_))));
+    assert!(matches!(open_with_takeover(options(&encrypted, &disk)), Err(Error::Flume(_))));
     assert_eq!(disk.operations(), 0);
 
     let mut unmounted = Fixture::load("multi-dir");
     unmounted.files.retain(|(path, _)| !path.starts_with("data/d2"));
     let disk = unmounted.disk();
-    assert!(matches!(takeover::open(options(&unmounted, &disk)), Err(Error::EmptyDirectory(_))));
+    assert!(matches!(open_with_takeover(options(&unmounted, &disk)), Err(Error::EmptyDirectory(_))));
     assert_eq!(disk.operations(), 0);
 }
 
@@ -132,7 +132,10 @@ fn a_running_flume_is_detected_by_its_lock() {
 
     let disk = fixture.disk();
     let _lock = disk.fs().lock("/q/checkpoint/in_use.lock".as_ref()).unwrap();
-    assert!(matches!(takeover::open(options(&fixture, &disk)), Err(Error::Open(OpenError::Locked { .. }))));
+    assert!(matches!(
+        open_with_takeover(options(&fixture, &disk)),
+        Err(Error::Open(OpenError::Locked { .. }))
+    ));
 }
 
 #[test]
@@ -161,7 +164,7 @@ fn no_one_wrong_read_costs_an_event() {
     for spared in 0.. {
         let disk = fixture.disk();
         disk.inject(Fault::wrong_reads(2_000..2_100).on("log-").after(spared).times(1));
-        let outcome = takeover::open(options(&fixture, &disk)).map(drop).map_err(ComponentError::from);
+        let outcome = open_with_takeover(options(&fixture, &disk)).map(drop).map_err(ComponentError::from);
         assert!(matches!(outcome, Ok(()) | Err(ComponentError::Outage(_))), "{outcome:?}");
         let has_struck = disk.faults_struck() > 0;
         disk.clear_faults();

@@ -155,7 +155,7 @@ fn damaged_messages_are_refused_without_a_panic() {
         for _ in 0..500 {
             let mut damaged = message.clone();
             damaged[random.usize(..message.len())] = random.u8(..);
-            logchute::rpc::fuzz(&damaged);
+            logchute::internals::fuzz_rpc(&damaged);
         }
     }
 }

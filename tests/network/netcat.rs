@@ -106,6 +106,6 @@ fn random_bytes_cause_no_panic() {
         let bytes: Vec<u8> = (0..random.usize(..60))
             .map(|_| random.choice(*b"\n\r\0\0a\xff\xfe\xef\xbb\xbf\x81\x02").unwrap())
             .collect();
-        logchute::source::netcat::fuzz(&[&[random.u8(..)], &bytes[..]].concat());
+        logchute::internals::fuzz_netcat(&[&[random.u8(..)], &bytes[..]].concat());
     }
 }

@@ -184,6 +184,6 @@ fn the_events_do_not_depend_on_how_the_bytes_arrive() {
     let mut random = fastrand::Rng::with_seed(8);
     for _ in 0..1000 {
         let stream: String = (0..random.usize(..14)).map(|_| random.choice(pieces).unwrap()).collect();
-        logchute::source::syslog::fuzz(&[&[random.u8(..40)], stream.as_bytes()].concat());
+        logchute::internals::fuzz_syslog(&[&[random.u8(..40)], stream.as_bytes()].concat());
     }
 }

@@ -6,6 +6,8 @@ mod refusals;
 #[path = "../hdfs/rig.rs"]
 mod rig;
 mod sink;
+#[path = "../support/mod.rs"]
+mod support;
 mod tls;
 
 use logchute::api::{ChannelError, Environment, Full};
@@ -132,7 +134,10 @@ fn what_cannot_be_honoured_is_refused_without_showing_the_password() {
         ("connection.properties.file", "db.properties", "is not read"),
     ] {
         let context = Context::from_pairs([(key, value), ("sysprop.user.home", "home")]);
-        let built = (logchute::channel::sql::TYPES[0].build)(&context, &Environment::new("c1"));
+        let built = (crate::support::built_in(logchute::channel::BUILT_IN, "jdbc").build)(
+            &context,
+            &Environment::new("c1"),
+        );
         let message = built.map(drop).unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains("hunter2"), "{value}: {message}");
     }

@@ -139,3 +139,11 @@ impl Drop for Agent {
         self.child.wait().unwrap();
     }
 }
+
+/// A built-in type by name, from `logchute::sink::BUILT_IN` or its like.
+pub fn built_in<T>(
+    types: &[&[logchute::config::ComponentType<T>]],
+    name: &str,
+) -> logchute::config::ComponentType<T> {
+    *types.concat().iter().find(|each| each.name.eq_ignore_ascii_case(name)).unwrap()
+}

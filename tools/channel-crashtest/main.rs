@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use logchute::cli::{self, Progress, Unit};
 use logchute::crashtest::real::{self, Worker};
 use logchute::crashtest::{Plan, Report, simulated};
+use logchute::internals::cli::{self, Progress, Unit};
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use clap::{Args, Parser, Subcommand};
-use logchute::cli::Manuals;
 use logchute::inspect::{Filter, Numbers, Origin, RecordType};
+use logchute::internals::cli::Manuals;
 use regex::bytes::Regex;
 
 use crate::target::{Destination, Target};

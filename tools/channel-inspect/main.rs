@@ -15,11 +15,11 @@ use std::sync::Arc;
 use args::{Cli, Command, Reading};
 use clap::{CommandFactory, Parser};
 use logchute::channel::file::Options;
-use logchute::cli::{self, Progress, Unit};
 use logchute::fs::At;
 use logchute::inspect::{
     DeadLetterHeaders, Error, Finding, Imported, Input, Inspector, JsonLines, Tails, Tally,
 };
+use logchute::internals::cli::{self, Progress, Unit};
 use serde::Serialize;
 
 type Failure = Box<dyn std::error::Error>;

@@ -1,8 +1,8 @@
 //! Results as lines for people to read. Whatever comes from the files is escaped.
 
 use bytesize::ByteSize;
-use logchute::cli::escape;
 use logchute::inspect::{Finding, Format, Imported, Repair, Selection, Stat, Time, Verdict, count};
+use logchute::internals::cli::escape;
 
 use crate::{map, rows};
 

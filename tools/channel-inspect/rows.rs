@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use clap::ValueEnum;
-use logchute::cli::escape;
 use logchute::inspect::{Details, Row};
+use logchute::internals::cli::escape;
 use serde::Serialize;
 
 const HEX_ROW_BYTES: usize = 16;

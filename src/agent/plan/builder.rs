@@ -15,8 +15,8 @@ use crate::agent::status::{AgentStatus, Lasting, Part, Role};
 use crate::agent::unread::{self, Scope, Scopes, likely};
 use crate::agent::{dead_letters, embedded};
 use crate::api::{ChannelFactory, Environment, Interceptor, Source};
+use crate::backoff::BackoffSettings;
 use crate::config::{ComponentType, ConfigError, Context, Key, Words};
-use crate::flow::backoff::BackoffSettings;
 use crate::flow::channel_keeper::ChannelKeeper;
 use crate::flow::group::{Group, Member};
 use crate::flow::source_runner::SourceRunner;
@@ -293,7 +293,7 @@ impl Builder<'_> {
         }
         let (link, sink) = (self.listed_channel(context, "channel", &channel)?.link.clone(), sink?);
         let (channels, guarantee) = (vec![channel], sink.guarantee());
-        self.check_batch_size(context, sink.batch_size(), &channels);
+        self.check_batch_size(context, sink.batching().take_events, &channels);
         let part =
             Part { role: Role::Sink, name: name.into(), kind: kind.name, channels, guarantee, lasting };
         let driver =

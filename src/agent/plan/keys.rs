@@ -1,8 +1,8 @@
 //! The keys that wire components together, and those that every component of a role has.
 
 use crate::agent::dead_letters::DeadLetterSettings;
+use crate::backoff::BackoffSettings;
 use crate::config::{Key, Seconds, Words};
-use crate::flow::backoff::BackoffSettings;
 use crate::flow::{group, routing};
 
 crate::settings! {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::snapshot::FORMAT_VERSION;
+use super::format::snapshot::FORMAT_VERSION;
 use crate::api::{ChannelError, ComponentError};
 use crate::fs::FileError;
 

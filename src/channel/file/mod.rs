@@ -4,58 +4,22 @@
 //! parts below fit. In short: a transaction reaches the log whole, at its commit; the queue is a few spans
 //! of that log; and every segment opens with a snapshot, so that a restart reads only the last one.
 
-// The format.
-mod aligned;
-pub(crate) mod checkpoint;
-mod fields;
-mod frame;
-pub(crate) mod layout;
-mod loss;
-pub(crate) mod queue;
-pub(crate) mod record;
-pub(crate) mod snapshot;
-pub(crate) mod state;
-mod witness;
-
-// Reading it.
-mod bad_block;
-pub(crate) mod locate;
-pub(crate) mod locks;
-pub(crate) mod reader;
-pub(crate) mod replay;
-pub(crate) mod scanner;
-pub(crate) mod window;
-
-// The open channel.
-mod appender;
-mod background;
-mod channel;
-mod commit;
-mod dispenser;
-mod engine;
-pub(crate) mod evidence;
-mod flush;
-mod housekeeping;
-mod panic;
-mod pool;
-mod recovery;
-mod rename;
-mod reserve;
-mod sync;
-mod transaction;
+pub(crate) mod engine;
+pub(crate) mod format;
+pub(crate) mod read;
 
 pub(crate) mod config;
 mod error;
 mod options;
 
-pub use channel::FileChannel;
-pub use commit::{MAX_CURSOR_BYTES, MAX_TRANSACTION_BYTES};
 pub use config::TYPES;
+pub use engine::channel::FileChannel;
+pub use engine::commit::{MAX_CURSOR_BYTES, MAX_TRANSACTION_BYTES};
+pub(crate) use engine::transaction::ParkedTake;
+pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::{OpenError, Unsupported};
-pub use loss::{Loss, LossCause};
+pub use format::loss::{Loss, LossCause};
 pub use options::Options;
-pub(crate) use transaction::ParkedTake;
-pub use transaction::{PendingCommit, PutTransaction, TakeTransaction};
 
 fn report(options: &Options, loss: &Loss) {
     let dir = options.data_dirs[0].display();

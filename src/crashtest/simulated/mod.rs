@@ -4,7 +4,8 @@
 
 mod audit;
 mod damage;
-mod forgery;
+#[cfg(feature = "internals")]
+pub(crate) mod forgery;
 mod run;
 mod script;
 mod session;
@@ -13,8 +14,6 @@ use std::time::Instant;
 
 pub use audit::Scrutiny;
 pub use damage::{Cost, Sample};
-#[doc(hidden)]
-pub use forgery::{forge_checkpoint, forge_segment};
 pub use script::{Script, Space, Step, Trouble};
 
 use super::{Finding, Plan, Report};

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::turns::{Standing, Turns};
 use crate::api::{ComponentError, Waker};
+use crate::backoff::Backoff;
 use crate::flow::SinkDriver;
-use crate::flow::backoff::Backoff;
 use crate::flow::health::Health;
 use crate::flow::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 

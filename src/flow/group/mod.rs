@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 pub(crate) use self::member::Member;
 use self::turns::Turns;
-use super::backoff::Backoff;
 use super::routing::Order;
 use super::runner::{Runner, StartError};
+use crate::backoff::Backoff;
 use crate::config::{ConfigError, Context, Millis, Value, choose};
 
 crate::settings! {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use self::takes::{STEP_EVENTS, Takes, Written};
 use self::unkept::Unkept;
-use super::health::contain;
+use super::health::catch_panic;
 use super::{DeadLetters, Link};
 use crate::api::{
     Channel, ChannelError, ComponentError, Counter, Counters, CrashPoint, Cursor, CursorStore, CursorUpdate,
@@ -201,9 +201,9 @@ impl SinkDriver {
         call: impl FnOnce(&mut Self, &dyn Channel) -> Result<T, ComponentError>,
     ) -> Result<T, ComponentError> {
         let Some(channel) = self.bound.clone() else { return Ok(T::default()) };
-        contain(|| call(self, &*channel)).or_else(|error| {
+        catch_panic(|| call(self, &*channel)).or_else(|error| {
             self.bound = None;
-            contain(|| {
+            catch_panic(|| {
                 self.sink.abort();
                 Err(error)
             })

@@ -54,7 +54,7 @@ impl<'a> Takes<'a> {
         most_events: usize,
         mut timeout: Duration,
     ) -> Result<Self, ChannelError> {
-        let most_takes = if sink.shares_flushes() { STEP_TAKES } else { 1 };
+        let most_takes = if sink.batching().joins_takes { STEP_TAKES } else { 1 };
         let (mut this, mut takes, mut bytes, mut postponed_bytes) = (Self::default(), 0, 0, 0);
         // A take commits whole. So one with both kinds of event is rolled back, and taken again in these runs.
         let mut runs = VecDeque::new();

@@ -15,7 +15,7 @@ use self::output::Output;
 use self::recovery::Recovery;
 use super::files::Intent;
 use super::serializer::{Refusal, Serializer};
-use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{Choice, ConfigError, Context, Seconds, SinkType};
 use crate::event::Batch;
 use crate::fs::{At, Privacy};
@@ -228,11 +228,7 @@ impl Sink for FileRoll {
         Guarantee::ExactlyOnce
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.settings.batch_size.map(NonZeroUsize::get)
-    }
-
-    fn shares_flushes(&self) -> bool {
-        true
+    fn batching(&self) -> Batching {
+        Batching::joined(self.settings.batch_size.map(NonZeroUsize::get))
     }
 }

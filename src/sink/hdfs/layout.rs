@@ -137,6 +137,7 @@ impl Layout {
 }
 
 /// Parses a path and fills it from a header. Panics if the header changes the directory's depth.
+#[cfg(feature = "internals")]
 pub fn fuzz_path(path: &str, header: &str) {
     let context = Context::from_pairs([("hdfs.path", "/"), ("hdfs.timeZone", "UTC"), ("hdfs.round", "true")]);
     let layout = Settings::read(&context).and_then(|settings| Layout::read(&context, &settings, path, ""));

@@ -18,7 +18,7 @@ mod session;
 mod settings;
 mod store;
 
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub use layout::fuzz_path;
 
 use std::collections::BTreeSet;
@@ -28,7 +28,7 @@ use self::journal::Journal;
 use self::session::Session;
 use self::settings::{Plan, Settings};
 use super::serializer::Serializer;
-use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::SinkType;
 use crate::event::{Batch, EventRef};
 
@@ -120,12 +120,13 @@ impl Sink for HdfsSink {
         Guarantee::ExactlyOnce
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.shared.plan.batch_size
-    }
-
-    fn shares_flushes(&self) -> bool {
+    fn batching(&self) -> Batching {
         // Small files are synced one by one anyway, so sharing would only delay the commit.
-        !self.shared.plan.rolling.makes_small_files()
+        let size = self.shared.plan.batch_size;
+        if !self.shared.plan.rolling.makes_small_files() {
+            Batching::joined(size)
+        } else {
+            Batching::per_take(size)
+        }
     }
 }

@@ -12,7 +12,7 @@ use self::attempt::{Attempt, Session};
 use self::blame::Blame;
 use self::position::Position;
 use self::table::Mapping;
-use crate::api::{ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{ConfigError, Context, Seconds, Secret, SinkType, Table};
 use crate::event::Batch;
 use crate::fs::Privacy;
@@ -121,8 +121,8 @@ impl Sink for SqlSink {
         Guarantee::ExactlyOnce
     }
 
-    fn batch_size(&self) -> Option<usize> {
-        self.batch_size
+    fn batching(&self) -> Batching {
+        Batching::per_take(self.batch_size)
     }
 
     fn take_limit(&self) -> Option<usize> {

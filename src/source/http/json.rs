@@ -190,6 +190,7 @@ fn tidy_string(text: &str, quote: char, json: &mut String) -> usize {
 }
 
 /// Reads `bytes` as a request's body.
+#[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
     drop(events(bytes, Charset::UTF_8, &mut Batch::new()));
 }

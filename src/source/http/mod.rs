@@ -10,7 +10,7 @@ use handler::{Handler, Refusal};
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Method, Request, Response, StatusCode};
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub use json::fuzz;
 
 use crate::api::{ChannelError, Environment, Source};

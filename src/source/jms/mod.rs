@@ -184,7 +184,7 @@ impl PollableSource for JmsSource {
 }
 
 /// Runs this module's parsers on any bytes.
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
     let _ = (greeting::first_frame(bytes), convert::to_json(bytes, 0));
 }

@@ -134,6 +134,7 @@ impl Block<'_> {
 }
 
 /// Reads a whole container file as the `avro` deserializer does.
+#[cfg(feature = "internals")]
 pub fn count_avro_records(bytes: &[u8]) -> Result<usize, String> {
     let container = Container::parse(bytes)?;
     let (mut rest, mut count) = (&bytes[container.header.len..], 0);

@@ -25,7 +25,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub use avro::count_avro_records;
 pub use flume_tracker::{FlumeTracker, parse_flume_tracker};
 

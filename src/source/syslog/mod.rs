@@ -226,7 +226,7 @@ impl DatagramFormat for Syslog {
 }
 
 /// Reads `bytes` as a TCP stream, in pieces whose size the first byte chooses.
-#[doc(hidden)]
+#[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
     let dialect = if choice & 1 == 0 { Dialect::Single } else { Dialect::Multiport };

@@ -28,7 +28,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use flume_positions::{FlumePosition, parse_flume_positions};
+pub use flume_positions::parse_flume_positions;
 
 use self::groups::Groups;
 use self::tailer::Tailer;

@@ -1,8 +1,8 @@
 //! Starting in the directories of a real Flume.
 
-use logchute::agent::takeover;
 use logchute::channel::file::Options;
 use logchute::inspect::Inspector;
+use logchute::internals::open_with_takeover;
 
 use crate::harness::{Sender, batch};
 use crate::peers::{Peer, java, wait_for_port};
@@ -42,7 +42,7 @@ fn a_running_flume_is_noticed_and_a_killed_one_is_taken_over() {
         );
     }
     drop(flume);
-    let ours = takeover::open(options.clone()).unwrap();
+    let ours = open_with_takeover(options.clone()).unwrap();
     assert_eq!(ours.len(), 2);
 
     // As Flume does when it exits.

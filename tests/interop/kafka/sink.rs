@@ -19,7 +19,11 @@ impl CursorStore for NoCursors {
 }
 
 pub fn sink(settings: &str) -> Box<dyn Sink> {
-    (logchute::sink::kafka::TYPES[0].build)(&context(settings), &Environment::new("k1")).unwrap()
+    (crate::support::built_in(logchute::sink::BUILT_IN, "kafka").build)(
+        &context(settings),
+        &Environment::new("k1"),
+    )
+    .unwrap()
 }
 
 /// Starts the sink, writes the events and stops it. Returns the indexes that it rejected.

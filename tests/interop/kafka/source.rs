@@ -69,7 +69,10 @@ struct Rig {
 
 impl Rig {
     fn start(settings: &str) -> Self {
-        let built = (logchute::source::kafka::TYPES[0].build)(&context(settings), &Environment::new("r1"));
+        let built = (crate::support::built_in(logchute::source::BUILT_IN, "kafka").build)(
+            &context(settings),
+            &Environment::new("r1"),
+        );
         let Ok(Source::Pollable(mut source)) = built else { panic!("not a pollable source") };
         let intake = Recorder::default();
         source.start(&intake).unwrap();

@@ -1,0 +1,327 @@
+//! The open channel, as its users see it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use super::background;
+use super::commit::{Admission, Appended};
+use super::recovery;
+use super::shared::Engine;
+use super::sync::Mutex;
+use super::transaction::{PutTransaction, TakeTransaction};
+use crate::api::{Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Full, Take, Ticket};
+use crate::channel::file::error::OpenError;
+use crate::channel::file::format::loss::Loss;
+use crate::channel::file::options::Options;
+use crate::event::Batch;
+use crate::fs::At;
+
+/// Buffers that are kept for the next transactions.
+const IDLE_BATCHES: usize = 256;
+/// The most that all of those together held when they were last used.
+const IDLE_BATCH_BYTES: usize = 8 << 20;
+
+/// A durable queue of events. Any number of threads may put and take at once.
+///
+/// ```
+/// use logchute::{Event, FileChannel};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = dir.path();
+/// let channel = FileChannel::open(queue)?;
+///
+/// let mut put = channel.begin_put();
+/// put.put(&Event::new("hello").with_header("host", "web1"))?;
+/// put.commit()?; // on disk now
+///
+/// let mut take = channel.begin_take();
+/// while let Some(event) = take.take()? {
+///     assert_eq!((event.headers.get("host"), event.body), (Some("web1"), &b"hello"[..]));
+/// }
+/// take.commit()?; // without this, the event would come back
+/// channel.close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct FileChannel {
+    pub(crate) engine: Arc<Engine>,
+    /// `None` once the channel is closed.
+    threads: Mutex<Option<Vec<JoinHandle<()>>>>,
+    idle_batches: Mutex<Vec<Batch>>,
+}
+
+impl FileChannel {
+    /// Opens or creates the channel in `dir/checkpoint` and `dir/data`, and recovers it after a crash.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, OpenError> {
+        Self::open_with(Options::new(dir))
+    }
+
+    /// Like [`open`](Self::open), with other options.
+    pub fn open_with(options: Options) -> Result<Self, OpenError> {
+        let engine = recovery::open(options)?;
+        engine.prepare_segments(0).map_err(OpenError::Start)?;
+        engine.checkpoint_or_warn();
+        let (engine, mut threads) = (Arc::new(engine), Vec::new());
+        let spawned =
+            if engine.options.background { background::spawn(&engine, &mut threads) } else { Ok(()) };
+        let channel =
+            Self { engine, threads: Mutex::new(Some(threads)), idle_batches: Mutex::new(Vec::new()) };
+        spawned.at("start a thread for", &channel.engine.options.data_dirs[0])?;
+        Ok(channel)
+    }
+
+    /// Begins a put transaction.
+    pub fn begin_put(&self) -> PutTransaction<'_> {
+        PutTransaction::new(self)
+    }
+
+    /// Begins a take transaction.
+    pub fn begin_take(&self) -> TakeTransaction<'_> {
+        TakeTransaction::new(self)
+    }
+
+    /// The number of queued events, including those that open take transactions hold.
+    pub fn len(&self) -> u64 {
+        self.engine.log.lock().appender.state.live.events()
+    }
+
+    /// Whether no event is queued.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// `owner`'s committed cursors, by key.
+    pub fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
+        let mut log = self.engine.log.lock();
+        log.check_open()?;
+        let cursors = log.appender.state.cursors.of(owner);
+        self.engine.sync(&mut log)?;
+        Ok(cursors)
+    }
+
+    /// The last 256 findings of damage, oldest first. Lost events are named once a take has come to them.
+    pub fn losses(&self) -> Vec<Loss> {
+        self.engine.log.lock().appender.state.losses.iter().cloned().collect()
+    }
+
+    /// Syncs and marks the log, and recycles and prepares segments. With [`Options::background`]
+    /// this happens by itself.
+    pub fn maintain(&self) -> Result<(), ChannelError> {
+        self.engine.prepare_segments(0)?;
+        self.engine.release_reader();
+        self.engine.renew_locks();
+        self.engine.settle(&mut self.engine.log.lock(), false)
+    }
+
+    /// Writes a checkpoint now.
+    pub fn checkpoint(&self) -> Result<(), ChannelError> {
+        let dir = self.engine.options.checkpoint_dir.clone();
+        if self.engine.checkpoint()? { Ok(()) } else { Err(Full::Disk { dir }.into()) }
+    }
+
+    /// Finishes started commits, wakes all who wait, and unlocks the directories. Dropping the
+    /// channel does the same, but can only log an error.
+    pub fn close(&self) -> Result<(), ChannelError> {
+        let (engine, mut held) = (&self.engine, self.threads.lock());
+        let Some(threads) = held.take() else { return Ok(()) };
+        engine.log.lock().closing = true;
+        engine.wake_all();
+        for thread in threads {
+            if thread.join().is_err() {
+                log::error!("a thread of the file channel panicked");
+            }
+        }
+        let had_failed = engine.log.lock().failure.is_some();
+        let outcome = if had_failed { Ok(()) } else { engine.settle(&mut engine.log.lock(), true) };
+        if engine.options.checkpoint_on_close {
+            engine.checkpoint_or_warn();
+        }
+        engine.release();
+        outcome
+    }
+
+    /// Waits for an appended transaction.
+    pub(crate) fn finish(&self, (mut log, ticket): Appended<'_>) -> Result<Ticket, ChannelError> {
+        self.engine.commit(&mut log, ticket).map(|()| Ticket(ticket))
+    }
+
+    /// Leaves an appended transaction in flight.
+    pub(crate) fn leave(&self, (mut log, ticket): Appended<'_>) -> Ticket {
+        self.engine.request(&mut log, ticket);
+        Ticket(ticket)
+    }
+
+    pub(crate) fn borrow_batch(&self) -> Batch {
+        self.idle_batches.lock().pop().unwrap_or_default()
+    }
+
+    pub(crate) fn return_batch(&self, mut batch: Batch) {
+        batch.clear();
+        let mut idle = self.idle_batches.lock();
+        let kept: usize = idle.iter().map(Batch::capacity_bytes).sum();
+        if idle.len() < IDLE_BATCHES && kept < IDLE_BATCH_BYTES {
+            idle.push(batch);
+        }
+    }
+
+    fn append_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+        admission: Admission,
+    ) -> Result<Appended<'_>, ChannelError> {
+        self.engine.append_put(batch, cursors.iter().map(|update| (owner, update)), admission)
+    }
+}
+
+/// What `channel-inspect` and the takeover do to a channel.
+#[cfg(feature = "inspect")]
+impl FileChannel {
+    /// Puts whatever the capacities and `minimum_required_space` say. It is refused only if the disk is full.
+    pub(crate) fn import(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        self.finish(self.append_batch(batch, owner, cursors, Admission::Import)?)
+    }
+
+    /// Consumes the events in spans that a `SpanReader` marked out. `false` if some are not free to take.
+    pub(crate) fn remove(
+        &self,
+        spans: Vec<crate::channel::file::format::queue::Span>,
+    ) -> Result<bool, ChannelError> {
+        if !self.engine.withdraw(&spans) {
+            return Ok(false);
+        }
+        match self.engine.append_take(spans.clone(), std::iter::empty()) {
+            Ok(appended) => self.finish(appended).map(|_| true),
+            Err(error) => {
+                self.engine.roll_back(spans);
+                Err(error)
+            }
+        }
+    }
+
+    /// Records what a `SpanReader` came upon, as a take would. `false` if its events are not free to take.
+    pub(crate) fn record_loss(
+        &self,
+        obstacle: crate::channel::file::read::reader::Obstacle,
+    ) -> Result<bool, ChannelError> {
+        let free = self.engine.withdraw(&[obstacle.skipped]);
+        if free { self.engine.record_loss(obstacle).map(|()| true) } else { Ok(false) }
+    }
+
+    /// What the log adds up to now, and its segments.
+    pub(crate) fn view(
+        &self,
+    ) -> (crate::channel::file::format::state::State, crate::channel::file::format::layout::Segments) {
+        let log = self.engine.log.lock();
+        (log.appender.state.clone(), self.engine.segments.lock().clone())
+    }
+}
+
+impl Channel for FileChannel {
+    fn put_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        self.finish(self.append_batch(batch, owner, cursors, Admission::Put)?)
+    }
+
+    fn start_put_batch(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        Ok(self.leave(self.append_batch(batch, owner, cursors, Admission::Put)?))
+    }
+
+    fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {
+        let log = self.engine.log.lock();
+        // A ticket from an earlier opening says nothing about this one.
+        if ticket.0 > log.appended {
+            Err(ChannelError::Closed)
+        } else {
+            self.finish((log, ticket.0)).map(drop)
+        }
+    }
+
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
+        let log = self.engine.log.lock();
+        if ticket.0 <= log.synced { Ok(true) } else { log.check_open().map(|()| false) }
+    }
+
+    fn start_take(&self) -> Box<dyn Take + '_> {
+        Box::new(self.begin_take())
+    }
+
+    fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
+        self.cursors(owner)
+    }
+
+    fn commit_cursors(&self, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+        let (mut log, _) = self.append_batch(&Batch::new(), owner, cursors, Admission::Bookkeeping)?;
+        // Whatever `sync_interval` says: a sink is about to act on them.
+        self.engine.sync(&mut log)
+    }
+
+    fn transaction_capacity(&self) -> usize {
+        self.engine.options.events_per_transaction()
+    }
+
+    fn id(&self) -> Option<u64> {
+        // Without a sync per commit, a power cut can give a delivered event's number to another.
+        let id = self.engine.log.lock().appender.state.channel_id;
+        self.engine.options.sync_interval.is_none().then_some(id)
+    }
+
+    fn stats(&self) -> ChannelStats {
+        let oldest = self.engine.oldest();
+        let log = self.engine.log.lock();
+        let state = &log.appender.state;
+        ChannelStats {
+            events: state.live.events(),
+            bytes: Some(state.live.bytes()),
+            capacity: Some(self.engine.options.capacity),
+            oldest,
+            free_space: Some(log.space.free_bytes),
+            syncs: log.syncs,
+            sync_time: log.sync_time,
+            lost_events: state.lost_events,
+        }
+    }
+
+    fn check(&self) -> Result<(), ChannelError> {
+        let log = self.engine.log.lock();
+        match &log.failure {
+            Some(failure) => Err(ChannelError::Unavailable(Arc::clone(failure))),
+            None => log.check_open(),
+        }
+    }
+
+    fn close(&self) -> Result<(), ChannelError> {
+        self.close()
+    }
+}
+
+impl Drop for FileChannel {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            log::error!("the file channel did not close cleanly: {error}");
+        }
+    }
+}
+
+impl std::fmt::Debug for FileChannel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FileChannel")
+            .field("data_dirs", &self.engine.options.data_dirs)
+            .finish_non_exhaustive()
+    }
+}

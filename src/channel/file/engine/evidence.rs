@@ -1,0 +1,92 @@
+//! Keeps what `repair` may get more events out of.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::pool::unless_full;
+use super::reserve::{RESERVE, Sizes};
+use crate::channel::file::format::layout::{Listing, SegmentFile, SegmentKind};
+use crate::channel::file::format::loss::{Loss, LossCause};
+use crate::channel::file::options::Options;
+use crate::channel::file::read::replay::{Replay, Tail};
+use crate::channel::file::read::scanner::Scanner;
+use crate::channel::file::read::window::Care;
+use crate::fs::{At, FileError, FileSystem, Open, Privacy, if_found};
+
+const COPY_BYTES: usize = 256 << 10;
+
+/// Saves discarded tails, and sets damaged segments aside. Returns those that there was no room to rename.
+pub(crate) fn keep(
+    options: &Options,
+    listing: &mut Listing,
+    replay: &Replay,
+) -> Result<BTreeSet<u64>, FileError> {
+    // The segments to keep, and whether they may hold events that were stepped over.
+    let mut wanted = Vec::new();
+    for tail in &replay.tails {
+        // With no space for a copy the whole segment stays, unless it may be the reserve: that holds no events.
+        if unless_full(save_tail(&options.fs, tail))?.is_none() && !tail.events.is_empty() {
+            wanted.push((tail.segment.number..=tail.segment.number, true));
+        }
+    }
+    let is_damage = |loss: &&Loss| loss.cause != LossCause::DiscardedTail;
+    wanted.extend(replay.findings.iter().filter(is_damage).map(|loss| (loss.segments.clone(), false)));
+    // A segment that was given up may have been restored since.
+    for loss in replay.state.losses.iter().filter(is_damage) {
+        let is_missing = loss.cause == LossCause::Missing;
+        if is_missing || !loss.events.is_empty() {
+            wanted.push((loss.segments.clone(), !loss.events.is_empty() || loss.offset == 0));
+        }
+    }
+    let mut unrenamed = BTreeSet::new();
+    for (numbers, has_events) in wanted.into_iter().filter(|(numbers, _)| !numbers.is_empty()) {
+        let normal = listing.segments.range(numbers).filter(|(_, file)| file.kind == SegmentKind::Normal);
+        for mut file in Vec::from_iter(normal.map(|(_, file)| file.clone())) {
+            if (has_events || !is_needed_as_reserve(options, listing, replay, file.number)?)
+                && !file.set_aside(&*options.fs)?
+            {
+                unrenamed.insert(file.number);
+            }
+            listing.segments.insert(file.number, file);
+        }
+    }
+    Ok(unrenamed)
+}
+
+/// Whether a segment holds no queued event, and a full disk could not drain without its file.
+pub(crate) fn is_needed_as_reserve(
+    options: &Options,
+    listing: &Listing,
+    replay: &Replay,
+    number: u64,
+) -> Result<bool, FileError> {
+    let live = &replay.state.live;
+    let is_reusable = |file: &&SegmentFile| file.kind == SegmentKind::Normal && !live.touches(file.number);
+    let others = listing.segments.values().filter(is_reusable).filter(|file| file.number != number);
+    if live.touches(number) || listing.spares.len() + others.count() >= RESERVE {
+        return Ok(false);
+    }
+    let bytes = RESERVE as u64 * Sizes::smallest(options, replay.state.snapshot_bytes()).wanted;
+    for dir in &options.data_dirs {
+        if if_found(options.fs.available_space(dir)).at("measure", dir)?.is_some_and(|free| free >= bytes) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn save_tail(fs: &Arc<dyn FileSystem>, Tail { segment, offsets, .. }: &Tail) -> Result<(), FileError> {
+    let path = SegmentFile { kind: SegmentKind::Tail { offset: offsets.start }, ..segment.clone() }.path();
+    let mut scanner = Scanner::open(fs, segment, Open::ReadDirect)?.with_care(Care::ReadTwice);
+    if_found(fs.remove_file(&path)).at("remove", &path)?;
+    let file = fs.open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path)?;
+    for offset in offsets.clone().step_by(COPY_BYTES) {
+        let bytes = scanner.window().bytes(offset, COPY_BYTES, offsets.end)?;
+        if let Err(error) = file.write_all_at(&bytes[..bytes.len().min(COPY_BYTES)], offset - offsets.start) {
+            fs.remove_file(&path).at("remove", &path)?;
+            return Err(error).at("write", &path);
+        }
+    }
+    file.sync().at("sync", &path)?;
+    fs.sync_dir(&segment.dir).at("sync", &segment.dir)
+}

@@ -1,0 +1,209 @@
+//! Work beside the commits: recycling and preparing segments, and checkpoints.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::pool::{Pool, Prepared, unless_full};
+use super::rename;
+use super::reserve::Sizes;
+use super::shared::{Engine, Space};
+use crate::api::{ChannelError, CrashPoint, crash_point};
+use crate::channel::file::format::checkpoint;
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
+use crate::fs::FileError;
+
+/// After this long without a roll, consumed segments are deleted and not kept for reuse.
+const BUSY_AFTER_ROLL: Duration = Duration::from_secs(60);
+
+impl Engine {
+    /// Recycles consumed segments, sees to a successor of at least `size` bytes and to the reserve,
+    /// and measures the disk. Lack of space is no error: it shows in what the log then has.
+    pub fn prepare_segments(&self, size: u64) -> Result<(), ChannelError> {
+        self.prepare_for(size, 0)
+    }
+
+    /// Like `prepare_segments`, for a snapshot that is about to grow to `snapshot_bytes`.
+    pub fn prepare_for(&self, size: u64, snapshot_bytes: usize) -> Result<(), ChannelError> {
+        // Before the pool is locked, since this may roll and so come back here.
+        let consumed = self.consumed_segments(size == 0)?;
+        let mut pool = self.pool.lock();
+        self.catch(|| self.prepare_in(&mut pool, consumed, size, snapshot_bytes))
+    }
+
+    fn prepare_in(
+        &self,
+        pool: &mut Pool,
+        consumed: Vec<u64>,
+        size: u64,
+        snapshot_bytes: usize,
+    ) -> Result<(), ChannelError> {
+        let mut log = self.log.lock();
+        // A successor proves to recovery that the head had records, so it must have.
+        while log.successor.is_none() && !log.appender.head_is_begun() && log.failure.is_none() {
+            self.sync(&mut log).map_err(|_| ChannelError::Closed)?;
+        }
+        if log.failure.is_some() || (log.closing && size == 0) || log.released {
+            return Err(ChannelError::Closed);
+        }
+        let (options, state) = (&*self.options, &log.appender.state);
+        let snapshot_bytes = snapshot_bytes.max(state.snapshot_bytes());
+        let sizes = Sizes::smallest(options, snapshot_bytes);
+        let ample = Sizes::ample(options, snapshot_bytes, &state.live);
+        let (head, successor) = (log.appender.head().clone(), log.successor.clone());
+        let last_roll = log.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
+        drop(log);
+
+        let busy_sizes = last_roll.map(|(needed, _)| ample.after(options, head.size).at_least(needed));
+        let next_sizes = Sizes { least: sizes.least, ..busy_sizes.unwrap_or(ample) }.at_least(size);
+        let chores = || {
+            options.data_dirs.iter().try_for_each(|dir| rename::keep_room(&*options.fs, dir))?;
+            self.recycle(pool, consumed)?;
+            // The ample reserve must not take the last space, which a sink on this disk may need.
+            let (margin, turn) = (options.minimum_required_space, head.segment.name.number);
+            let successor = match successor {
+                // It is part of the reserve, and grows with that.
+                Some(mut successor) => {
+                    for (size, margin) in [(ample.reserve, margin), (sizes.reserve, 0), (0, 0)] {
+                        pool.lengthen(&mut successor, size.max(next_sizes.least), margin)?;
+                    }
+                    Some(successor)
+                }
+                None => self.next_segment(pool, &head, next_sizes)?,
+            };
+            self.install(pool, &head, successor, sizes);
+            pool.fill_reserve(sizes, 0, turn)?;
+            pool.fill_reserve(ample, margin, turn)?;
+            let has_space = pool.free_space()?.0 >= margin.max(sizes.wanted);
+            pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
+            pool.disown()?;
+            let (free_bytes, roomiest_dir) = pool.free_space()?;
+            let (spares, largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
+            self.log.lock().space = Space { spares, largest_spares, free_bytes, roomiest_dir };
+            Ok(())
+        };
+        chores().map_err(|error: FileError| ChannelError::Unavailable(self.fail(&mut self.log.lock(), error)))
+    }
+
+    /// The segments that hold nothing of value any more. If `settle`, only once a Mark covers the takes
+    /// that emptied them: damage must not bring back events whose segment is gone.
+    fn consumed_segments(&self, settle: bool) -> Result<Vec<u64>, ChannelError> {
+        let mut log = self.log.lock();
+        let (head, live) = (log.appender.position().segment, &log.appender.state.live);
+        let segments = self.segments.lock();
+        let is_consumed =
+            |file: &&SegmentFile| file.kind == SegmentKind::Normal && !live.touches(file.number);
+        let consumed: Vec<u64> = segments
+            .range(..head)
+            .map(|(_, file)| file)
+            .filter(is_consumed)
+            .map(|file| file.number)
+            .collect();
+        drop(segments);
+        if !consumed.is_empty() {
+            let settled = if settle { self.settle(&mut log, false) } else { self.sync(&mut log) };
+            match settled {
+                // With no room even for a Mark, recycling is the way to get some.
+                Ok(()) | Err(ChannelError::Full(_)) => {}
+                Err(_) => return Err(ChannelError::Closed),
+            }
+        }
+        Ok(consumed)
+    }
+
+    fn recycle(&self, pool: &mut Pool, consumed: Vec<u64>) -> Result<(), FileError> {
+        for number in consumed {
+            if pool.unrenamed.contains(&number) {
+                self.set_aside(pool, number)?;
+            } else {
+                let file = self.segments.lock().remove(&number);
+                file.map_or(Ok(()), |file| pool.adopt(file.path()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a damaged segment from being recycled.
+    pub fn set_aside(&self, pool: &mut Pool, number: u64) -> Result<(), FileError> {
+        let Some(mut file) = self.segments.lock().get(&number).cloned() else { return Ok(()) };
+        let outcome = file.set_aside(&*self.options.fs);
+        self.segments.lock().insert(number, file);
+        if outcome? {
+            pool.unrenamed.remove(&number);
+        } else {
+            pool.unrenamed.insert(number);
+        }
+        Ok(())
+    }
+
+    /// A new successor. `None` if there is no space for one.
+    fn next_segment(
+        &self,
+        pool: &mut Pool,
+        head: &Prepared,
+        sizes: Sizes,
+    ) -> Result<Option<Prepared>, FileError> {
+        let SegmentFile { number, channel_id, .. } = head.segment.name;
+        let prepared = pool.make_segment(sizes, number + 1, channel_id, |prepared| Ok(prepared.clone()))?;
+        if let Some(prepared) = &prepared {
+            self.segments.lock().insert(number + 1, prepared.segment.name.clone());
+        }
+        Ok(prepared)
+    }
+
+    /// Offers the successor to the log, unless that has rolled into it meanwhile.
+    fn install(&self, pool: &Pool, head: &Prepared, successor: Option<Prepared>, sizes: Sizes) {
+        let mut log = self.log.lock();
+        (log.space.spares, log.space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
+        if Arc::ptr_eq(&log.appender.head().segment, &head.segment) {
+            log.successor = successor;
+        }
+    }
+
+    /// Writes the checkpoint, unless nothing has changed, and says whether there was space for it.
+    pub fn checkpoint(&self) -> Result<bool, ChannelError> {
+        self.catch(|| self.write_checkpoint())
+    }
+
+    fn write_checkpoint(&self) -> Result<bool, ChannelError> {
+        let mut checkpointed = self.checkpointed.lock();
+        let mut log = self.log.lock();
+        if log.released || log.failure.is_some() {
+            return Err(ChannelError::Closed);
+        }
+        let position = log.appender.position();
+        if *checkpointed == Some(position) {
+            return Ok(true);
+        }
+        let payload = log.appender.state.snapshot_payload(position);
+        self.sync(&mut log)?;
+        drop(log);
+        crash_point(CrashPoint::BeforeCheckpoint);
+        let mut complete = true;
+        for dir in self.options.checkpoint_dirs() {
+            complete &= unless_full(checkpoint::write(&*self.options.fs, dir, &payload))?.is_some();
+        }
+        *checkpointed = complete.then_some(position);
+        Ok(complete)
+    }
+
+    /// A checkpoint that fails costs only time at the next start.
+    pub fn checkpoint_or_warn(&self) {
+        match self.checkpoint() {
+            Ok(true) | Err(ChannelError::Closed) => {}
+            Ok(false) => log::warn!("no space for a checkpoint in {}", self.options.checkpoint_dir.display()),
+            Err(error) => log::warn!("{error}; going on without a new checkpoint"),
+        }
+    }
+
+    /// Makes deleted lock files again.
+    pub fn renew_locks(&self) {
+        self.dir_locks.lock().iter_mut().for_each(|lock| lock.renew(&*self.options.fs));
+    }
+
+    /// Closes the segment that the reader has open, if it is consumed.
+    pub fn release_reader(&self) {
+        if let Some(mut dispenser) = self.dispenser.try_lock() {
+            dispenser.release(|segment| self.segments.lock().contains_key(&segment));
+        }
+    }
+}

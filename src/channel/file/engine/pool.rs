@@ -1,0 +1,298 @@
+//! Pre-written files that wait to become segments. Syncing into them changes no metadata and needs no space.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::rename::rename;
+use super::reserve::{RESERVE, Sizes, largest};
+use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
+use crate::channel::file::options::Options;
+use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
+
+/// Consumed segments that are kept for reuse while the channel is busy.
+const RECYCLED: usize = 8;
+/// A large directory files a name by its hash, so where one finds no room another may.
+const SALTS_TO_TRY: usize = 32;
+const ZERO_FILL_BYTES: u64 = 1 << 20;
+
+/// A segment that is open for writing.
+#[derive(Debug)]
+pub(crate) struct Writable {
+    pub name: SegmentFile,
+    pub file: Box<dyn File>,
+}
+
+/// A segment, and how many of its bytes are pre-written.
+#[derive(Clone, Debug)]
+pub(crate) struct Prepared {
+    pub segment: Arc<Writable>,
+    pub size: u64,
+}
+
+/// A file that holds nothing of value.
+#[derive(Debug)]
+struct Spare {
+    path: PathBuf,
+    /// How many bytes from its start are pre-written.
+    size: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    options: Arc<Options>,
+    spares: Vec<Spare>,
+    /// Damaged segments that are not to be recycled, but whose directory had no room to say so in their names.
+    pub unrenamed: BTreeSet<u64>,
+}
+
+impl Pool {
+    pub fn new(options: Arc<Options>) -> Self {
+        Self { options, spares: Vec::new(), unrenamed: BTreeSet::new() }
+    }
+
+    /// How many spares have at least `size` bytes.
+    pub fn count(&self, size: u64) -> usize {
+        self.spares.iter().filter(|spare| spare.size >= size).count()
+    }
+
+    /// The sizes of the largest spares, with 0 for those that it lacks.
+    pub fn largest_sizes(&self) -> [u64; RESERVE] {
+        let mut sizes = Vec::from_iter(self.spares.iter().map(|spare| spare.size));
+        sizes.sort_unstable();
+        std::array::from_fn(|_| sizes.pop().unwrap_or(0))
+    }
+
+    /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
+    pub fn adopt(&mut self, path: PathBuf) -> Result<(), FileError> {
+        let Some(metadata) = if_found(self.fs().metadata(&path)).at("examine", &path)? else { return Ok(()) };
+        let in_data_dir = self.options.data_dirs.iter().any(|dir| dir == dir_of(&path));
+        if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
+            return self.fs().remove_file(&path).at("remove", &path);
+        }
+        // A sparse copy or a failed sync leaves holes, and writing into those needs space.
+        let written =
+            self.fs().open(&path, Open::Read).and_then(|file| file.first_hole()).at("examine", &path)?;
+        self.spares.push(Spare { path, size: block_floor(written) });
+        Ok(())
+    }
+
+    /// Makes the spares' lengths durable, which a killed process may not have got to.
+    pub fn sync(&self) -> Result<(), FileError> {
+        self.spares.iter().try_for_each(|Spare { path, size }| {
+            let file = self.fs().open(path, Open::Write).at("open", path)?;
+            // The next sync would succeed, and leave holes where this one gave blocks up.
+            file.sync().or_else(|error| write_zeros(&*file, 0, *size).and(Err(error))).at("sync", path)
+        })
+    }
+
+    /// Renames the spares that still have a segment's name.
+    pub fn disown(&mut self) -> Result<(), FileError> {
+        let fs = &*self.options.fs;
+        for spare in &mut self.spares {
+            let name = spare.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            if SegmentFile::parse(Path::new(""), name).is_some() {
+                let path = new_spare_path(fs, dir_of(&spare.path))?;
+                if unless_full(fs.rename(&spare.path, &path).at("rename", &spare.path))?.is_some() {
+                    spare.path = path;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes spares beyond the reserve and, if `busy`, a few for reuse.
+    pub fn trim(&mut self, busy: bool, reserve_size: u64) -> Result<(), FileError> {
+        // The reserve is the smallest that will do, or else the largest. Of the others the largest are of most use.
+        self.spares.sort_by_key(|spare| (spare.size < reserve_size, spare.size.abs_diff(reserve_size)));
+        while self.spares.len() > RESERVE + if busy { RECYCLED } else { 0 } {
+            let spare = self.spares.remove(RESERVE);
+            if_found(self.fs().remove_file(&spare.path)).at("remove", &spare.path)?;
+        }
+        Ok(())
+    }
+
+    /// Brings the reserve up to its number and size, as far as that leaves `margin` bytes free.
+    pub fn fill_reserve(&mut self, sizes: Sizes, margin: u64, turn: u64) -> Result<(), FileError> {
+        while self.count(sizes.reserve) < RESERVE {
+            self.spares.sort_by_key(|spare| Reverse(spare.size));
+            let short = self.spares.iter().position(|spare| spare.size < sizes.reserve);
+            let spare = match short {
+                Some(index) if self.grow(index, sizes.wanted, margin)? => {
+                    Some(self.spares.swap_remove(index))
+                }
+                // Another directory may have the space that the short one's lacks.
+                _ => self.create(sizes.wanted, margin, turn)?,
+            };
+            let Some(spare) = spare else { break };
+            // On a disk that has filled since, a reserve that a power cut took could not be made again.
+            let dir = dir_of(&spare.path);
+            self.fs().sync_dir(dir).at("sync", dir)?;
+            self.spares.push(spare);
+        }
+        Ok(())
+    }
+
+    /// A file of at least `sizes.least` bytes; the reserve's, if there is no other. `None` if there is no space.
+    fn obtain(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
+        let margin = self.options.minimum_required_space;
+        if self.spares.len() <= RESERVE
+            && let Some(spare) = self.create(sizes.wanted, margin, turn)?
+        {
+            return Ok(Some(spare));
+        }
+        let turn_dir = self.dirs_from(turn).next().cloned();
+        let fit = |spare: &Spare| {
+            let elsewhere = Some(dir_of(&spare.path)) != turn_dir.as_deref();
+            (sizes.wanted.saturating_sub(spare.size), elsewhere, spare.size)
+        };
+        let Some(index) = (0..self.spares.len()).min_by_key(|index| fit(&self.spares[*index])) else {
+            return self.create(sizes.least, 0, turn);
+        };
+        if !self.grow(index, sizes.wanted, margin)? && !self.grow(index, sizes.least, 0)? {
+            return self.create(sizes.least, 0, turn);
+        }
+        let mut spare = self.spares.swap_remove(index);
+        let most = sizes.wanted.max(largest(&self.options));
+        if spare.size > most {
+            let file = self.fs().open(&spare.path, Open::Write).at("open", &spare.path)?;
+            file.set_len(most).at("shorten", &spare.path)?;
+            spare.size = most;
+        }
+        Ok(Some(spare))
+    }
+
+    /// Turns a file into a segment, durable under its name with all that `begin` writes to it, and returns
+    /// what `begin` did. `None` if there is no space.
+    pub fn make_segment<T>(
+        &mut self,
+        sizes: Sizes,
+        number: u64,
+        channel_id: u64,
+        begin: impl Fn(&Prepared) -> Result<T, FileError>,
+    ) -> Result<Option<T>, FileError> {
+        let Some(spare) = self.obtain(sizes, number)? else { return Ok(None) };
+        let (fs, path, dir) = (self.fs(), &spare.path, dir_of(&spare.path));
+        for _ in 0..SALTS_TO_TRY {
+            let salt = fs.random().at("draw a salt for", path)?;
+            let name =
+                SegmentFile { dir: dir.to_owned(), number, channel_id, salt, kind: SegmentKind::Normal };
+            let file = fs.open(path, Open::WriteDirect).at("open", path)?;
+            let prepared = Prepared { segment: Arc::new(Writable { name, file }), size: spare.size };
+            let begun = begin(&prepared)?;
+            // Even with nothing written: its length may be one that was never synced.
+            prepared.segment.file.sync().at("sync", path)?;
+            if rename(fs, path, &prepared.segment.name.path())? {
+                return fs.sync_dir(dir).at("sync", dir).map(|()| Some(begun));
+            }
+        }
+        self.spares.push(spare);
+        Ok(None)
+    }
+
+    /// Makes a segment at least `size` long, if that leaves `margin` bytes free.
+    pub fn lengthen(&self, prepared: &mut Prepared, size: u64, margin: u64) -> Result<(), FileError> {
+        let name = &prepared.segment.name;
+        if size > prepared.size && self.has_room(&name.dir, (size - prepared.size).saturating_add(margin))? {
+            // The log may roll into it meanwhile, and a failed sync is reported only once to each descriptor.
+            let path = name.path();
+            let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
+            if zero_fill(&*file, &path, prepared.size, size)? {
+                prepared.size = size;
+            }
+        }
+        Ok(())
+    }
+
+    /// The free bytes in the roomiest data directory, and that directory.
+    pub fn free_space(&self) -> Result<(u64, PathBuf), FileError> {
+        let mut roomiest = (0, PathBuf::new());
+        for dir in &self.options.data_dirs {
+            roomiest = roomiest.max((self.fs().available_space(dir).at("measure", dir)?, dir.clone()));
+        }
+        Ok(roomiest)
+    }
+
+    fn create(&self, size: u64, margin: u64, turn: u64) -> Result<Option<Spare>, FileError> {
+        for dir in self.dirs_from(turn) {
+            if !self.has_room(dir, size.saturating_add(margin))? {
+                continue;
+            }
+            let path = new_spare_path(self.fs(), dir)?;
+            if unless_full(self.fs().open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path))?
+                .is_some()
+            {
+                if zero_fill(&*self.fs().open(&path, Open::WriteDirect).at("open", &path)?, &path, 0, size)? {
+                    return Ok(Some(Spare { path, size }));
+                }
+                self.fs().remove_file(&path).at("remove", &path)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes a spare at least `size` long if that leaves `margin` bytes free, and says whether it is.
+    fn grow(&mut self, index: usize, size: u64, margin: u64) -> Result<bool, FileError> {
+        let Spare { path, size: old } = &self.spares[index];
+        if *old < size && self.has_room(dir_of(path), (size - old).saturating_add(margin))? {
+            let file = self.fs().open(path, Open::WriteDirect).at("open", path)?;
+            if zero_fill(&*file, path, *old, size)? {
+                self.spares[index].size = size;
+            }
+        }
+        Ok(self.spares[index].size >= size)
+    }
+
+    fn has_room(&self, dir: &Path, bytes: u64) -> Result<bool, FileError> {
+        Ok(self.fs().available_space(dir).at("measure", dir)? >= bytes)
+    }
+
+    /// The data directories, starting with the one whose turn it is.
+    fn dirs_from(&self, turn: u64) -> impl Iterator<Item = &PathBuf> {
+        let dirs = &self.options.data_dirs;
+        dirs.iter().cycle().skip((turn % dirs.len() as u64) as usize).take(dirs.len())
+    }
+
+    fn fs(&self) -> &dyn FileSystem {
+        &*self.options.fs
+    }
+}
+
+fn dir_of(path: &Path) -> &Path {
+    parent_dir(path).unwrap_or(path)
+}
+
+fn new_spare_path(fs: &dyn FileSystem, dir: &Path) -> Result<PathBuf, FileError> {
+    Ok(dir.join(spare_name(fs.random().at("name a file in", dir)?)))
+}
+
+/// Writes and syncs zeros from `from` to `to`. If the disk fills, it cuts them off again and says `false`.
+fn zero_fill(file: &dyn File, path: &Path, from: u64, to: u64) -> Result<bool, FileError> {
+    let outcome = unless_full(write_zeros(file, from, to).at("write", path))
+        .and_then(|written| written.map(|()| file.sync().at("sync", path)).transpose());
+    if !matches!(outcome, Ok(Some(()))) {
+        // After a failed sync too: the cache would go on showing blocks where the disk has holes.
+        let cut = file.set_len(from).at("shorten", path);
+        return outcome.and(cut).map(|()| false);
+    }
+    Ok(true)
+}
+
+fn write_zeros(file: &dyn File, from: u64, to: u64) -> std::io::Result<()> {
+    let zeros = AlignedBuf::zeros(ZERO_FILL_BYTES.min(to - from) as usize);
+    let mut offsets = (from..to).step_by(ZERO_FILL_BYTES as usize);
+    offsets.try_for_each(|at| file.write_all_at(&zeros[..zeros.len().min((to - at) as usize)], at))
+}
+
+/// Turns "no space" into `None`.
+pub(crate) fn unless_full<T>(result: Result<T, FileError>) -> Result<Option<T>, FileError> {
+    match result {
+        Err(error) if matches!(error.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,13 @@
+//! Bytes to values and back. Nothing here does I/O or takes a lock.
+
+pub(crate) mod aligned;
+pub(crate) mod checkpoint;
+pub(crate) mod fields;
+pub(crate) mod frame;
+pub(crate) mod layout;
+pub(crate) mod loss;
+pub(crate) mod queue;
+pub(crate) mod record;
+pub(crate) mod snapshot;
+pub(crate) mod state;
+pub(crate) mod witness;

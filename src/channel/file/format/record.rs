@@ -1,0 +1,193 @@
+//! The records other than Put, and their payloads. `docs/format.md` gives the bytes.
+
+use std::time::SystemTime;
+
+use super::fields::{Decoder, Encoder, MAX_SPAN_BYTES};
+use super::frame::MAX_PREFIX_BYTES;
+use super::loss::Loss;
+use super::queue::{Point, Span};
+use super::snapshot::Snapshot;
+use crate::api::CursorUpdate;
+use crate::channel::file::error::Unsupported;
+
+pub(crate) const SNAPSHOT: u8 = 1;
+const TAKE: u8 = 2;
+const CURSOR: u8 = 3;
+const COMMIT: u8 = 4;
+const ROLLBACK: u8 = 5;
+const MARK: u8 = 6;
+const SEAL: u8 = 7;
+const LOSS: u8 = 8;
+/// A reader steps over a kind with this bit that it does not know.
+const IGNORABLE: u8 = 0x80;
+pub(crate) const PADDING: u8 = IGNORABLE;
+
+/// The most bytes in the frame of a Commit, Mark or Seal.
+pub(crate) const SMALL_RECORD_BYTES: usize = MAX_PREFIX_BYTES + 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Record {
+    /// The whole state. Two copies open each segment.
+    Snapshot(Box<Snapshot>),
+    /// These events are consumed, and so are all before `low_water`.
+    Take {
+        spans: Vec<Span>,
+        low_water: Point,
+    },
+    Cursor {
+        owner: String,
+        update: CursorUpdate,
+    },
+    /// Ends a transaction of `events` puts or takes. The segment was durable up to `durable`.
+    Commit {
+        events: u64,
+        time: SystemTime,
+        durable: u64,
+    },
+    /// These events were taken and came back.
+    Rollback {
+        spans: Vec<Span>,
+        time: SystemTime,
+    },
+    /// The segment was durable up to `durable`. `closing` ends a clean stop.
+    Mark {
+        durable: u64,
+        low_water: Point,
+        closing: bool,
+    },
+    /// The log goes on in the next segment, which has this salt.
+    Seal {
+        next_salt: u64,
+    },
+    /// The events in `span` were stepped over.
+    Loss {
+        loss: Loss,
+        span: Span,
+    },
+    /// Padding, or something from a later version that changes nothing.
+    Ignorable {
+        kind: u8,
+    },
+}
+
+impl Record {
+    /// Whether the log is whole if it ends after this record.
+    pub fn ends_transaction(&self) -> bool {
+        match self {
+            Self::Take { .. } | Self::Cursor { .. } => false,
+            Self::Ignorable { kind } => *kind == PADDING,
+            _ => true,
+        }
+    }
+
+    /// The offset up to which this record says that its segment was durable.
+    pub fn durable(&self) -> Option<u64> {
+        match self {
+            Self::Commit { durable, .. } | Self::Mark { durable, .. } => Some(*durable),
+            _ => None,
+        }
+    }
+
+    /// An upper bound for the record's frame.
+    pub(crate) fn max_bytes(&self) -> usize {
+        SMALL_RECORD_BYTES
+            + match self {
+                Self::Snapshot(snapshot) => snapshot.state.snapshot_bytes(),
+                Self::Take { spans, .. } | Self::Rollback { spans, .. } => spans.len() * MAX_SPAN_BYTES,
+                Self::Cursor { owner, update } => {
+                    owner.len()
+                        + update.key.len()
+                        + update.value.as_ref().map_or(0, |value| value.bytes.len())
+                }
+                Self::Loss { .. } => 2 * MAX_SPAN_BYTES,
+                _ => 0,
+            }
+    }
+
+    /// Writes the payload for a frame at `offset`, where the next Put would get the number `next_seq`.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>, next_seq: u64, offset: u64) {
+        out.clear();
+        let mut out = Encoder(out);
+        out.byte(self.kind()).number(next_seq);
+        match self {
+            Self::Snapshot(snapshot) => snapshot.state.encode(&mut out, snapshot.position),
+            Self::Take { spans, low_water } => {
+                // Takes in order end at the low-water mark, which then costs one byte.
+                let implied = spans.last().is_some_and(|span| span.end.seq == low_water.seq);
+                out.list(spans.iter(), Encoder::span).byte(implied.into());
+                if implied { &mut out } else { out.point(*low_water) }
+            }
+            Self::Cursor { owner, update } => {
+                out.bytes(owner.as_bytes()).bytes(update.key.as_bytes());
+                out.list(update.value.iter(), Encoder::cursor_value)
+            }
+            Self::Commit { events, time, durable } => {
+                out.number(*events).time(*time).number(offset - durable)
+            }
+            Self::Rollback { spans, time } => out.list(spans.iter(), Encoder::span).time(*time),
+            Self::Mark { durable, low_water, closing } => {
+                out.number(offset - durable).point(*low_water).byte((*closing).into())
+            }
+            Self::Seal { next_salt } => out.fixed(*next_salt),
+            Self::Loss { loss, span } => out.loss(loss).span(span),
+            Self::Ignorable { .. } => &mut out,
+        };
+    }
+
+    /// Reads the payload of a frame at `offset` whose checks hold. `None` if it is malformed all the same.
+    pub(crate) fn decode(payload: &[u8], offset: u64) -> Result<Option<(Self, u64)>, Unsupported> {
+        let mut fields = Decoder(payload);
+        let Some((kind, next_seq)) = fields.byte().zip(fields.number()) else { return Ok(None) };
+        let record = match kind {
+            SNAPSHOT => {
+                Snapshot::decode(&mut fields, next_seq)?.map(|snapshot| Self::Snapshot(Box::new(snapshot)))
+            }
+            TAKE..=LOSS => Self::decode_fields(kind, &mut fields, offset),
+            IGNORABLE.. => Some(Self::Ignorable { kind }),
+            _ => return Err(Unsupported::Record(kind)),
+        };
+        Ok(record.map(|record| (record, next_seq)))
+    }
+
+    fn decode_fields(kind: u8, fields: &mut Decoder<'_>, offset: u64) -> Option<Self> {
+        Some(match kind {
+            TAKE => {
+                let spans = fields.list(Decoder::span)?;
+                let low_water = if fields.flag()? { spans.last()?.end } else { fields.point()? };
+                Self::Take { spans, low_water }
+            }
+            CURSOR => {
+                let (owner, key) = (fields.string()?, fields.string()?);
+                Self::Cursor {
+                    owner,
+                    update: CursorUpdate { key, value: fields.list(Decoder::cursor_value)?.pop() },
+                }
+            }
+            COMMIT => {
+                let (events, time) = (fields.number()?, fields.time()?);
+                Self::Commit { events, time, durable: offset.checked_sub(fields.number()?)? }
+            }
+            ROLLBACK => Self::Rollback { spans: fields.list(Decoder::span)?, time: fields.time()? },
+            MARK => {
+                let durable = offset.checked_sub(fields.number()?)?;
+                Self::Mark { durable, low_water: fields.point()?, closing: fields.flag()? }
+            }
+            SEAL => Self::Seal { next_salt: fields.fixed()? },
+            _ => Self::Loss { loss: fields.loss()?, span: fields.span()? },
+        })
+    }
+
+    fn kind(&self) -> u8 {
+        match self {
+            Self::Snapshot(_) => SNAPSHOT,
+            Self::Take { .. } => TAKE,
+            Self::Cursor { .. } => CURSOR,
+            Self::Commit { .. } => COMMIT,
+            Self::Rollback { .. } => ROLLBACK,
+            Self::Mark { .. } => MARK,
+            Self::Seal { .. } => SEAL,
+            Self::Loss { .. } => LOSS,
+            Self::Ignorable { kind } => *kind,
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What the log adds up to. Commits and replay change it through the same functions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+
+use super::loss::{Loss, LossCause};
+use super::queue::{Point, Span, Spans};
+use super::record::Record;
+use crate::api::{Cursor, CursorUpdate, CursorValue};
+
+/// Older findings are forgotten, though their events stay counted.
+const REMEMBERED_LOSSES: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct State {
+    pub channel_id: u64,
+    /// The number that the next event will get.
+    pub next_seq: u64,
+    /// Bytes of headers and bodies ever put.
+    pub volume: u64,
+    /// The events that are put and not consumed.
+    pub live: Spans,
+    pub cursors: Cursors,
+    pub losses: VecDeque<Loss>,
+    pub lost_events: u64,
+    /// Whether the last record ended a clean stop.
+    pub closed: bool,
+    /// Where the channel was when it was last opened, so that a backlog is found after the settings change.
+    pub checkpoint_dir: PathBuf,
+    pub data_dirs: Vec<PathBuf>,
+}
+
+impl State {
+    /// The place before which every event is consumed.
+    pub fn low_water(&self) -> Point {
+        let end = Point { seq: self.next_seq, volume: self.volume, ..Point::default() };
+        self.live.first().map_or(end, |span| span.start)
+    }
+
+    /// Adds the events up to `next_seq`, which hold `bytes` and lie at `offsets` in `segment`.
+    pub(crate) fn add_events(&mut self, next_seq: u64, bytes: u64, segment: u64, offsets: [u64; 2]) -> Span {
+        let start = Point { seq: self.next_seq, volume: self.volume, segment, offset: offsets[0] };
+        (self.next_seq, self.volume, self.closed) = (next_seq, self.volume + bytes, false);
+        let span =
+            Span { start, end: Point { seq: next_seq, volume: self.volume, segment, offset: offsets[1] } };
+        self.live.push(span);
+        span
+    }
+
+    pub(crate) fn apply(&mut self, record: Record) {
+        self.closed = matches!(record, Record::Mark { closing: true, .. });
+        match record {
+            Record::Take { spans, low_water } => {
+                spans.into_iter().for_each(|span| self.live.remove(span));
+                self.live.remove_before(low_water);
+            }
+            Record::Mark { low_water, .. } => self.live.remove_before(low_water),
+            Record::Cursor { owner, update } => self.cursors.update(owner, update),
+            Record::Loss { loss, span } => {
+                self.live.remove(span);
+                self.remember(loss);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn remember(&mut self, loss: Loss) {
+        if loss.cause != LossCause::DiscardedTail {
+            self.lost_events = self.lost_events.saturating_add(loss.events.end - loss.events.start);
+        }
+        // Replay notes damage before the reader comes to it and learns what it cost.
+        self.losses.retain(|known| !(known.events.is_empty() && same_place(known, &loss)));
+        if self.losses.len() >= REMEMBERED_LOSSES {
+            self.losses.pop_front();
+        }
+        self.losses.push_back(loss);
+    }
+
+    /// Whether this finding adds nothing to those remembered.
+    pub(crate) fn knows(&self, loss: &Loss) -> bool {
+        loss.events.is_empty() && self.losses.iter().any(|known| same_place(known, loss))
+    }
+}
+
+fn same_place(one: &Loss, other: &Loss) -> bool {
+    (one.segments.start(), one.offset) == (other.segments.start(), other.offset)
+}
+
+/// Cursors by owner and key, each with whether it is suspect.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursors {
+    table: BTreeMap<(String, String), (CursorValue, bool)>,
+    bytes: usize,
+}
+
+impl Cursors {
+    /// Owner, key, value, and whether it is suspect.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str, &CursorValue, bool)> {
+        self.table
+            .iter()
+            .map(|((owner, key), (value, suspect))| (owner.as_str(), key.as_str(), value, *suspect))
+    }
+
+    pub(crate) fn of(&self, owner: &str) -> Vec<Cursor> {
+        let from_first = self.table.range((owner.to_owned(), String::new())..);
+        from_first
+            .take_while(|((other, _), _)| other == owner)
+            .map(|((_, key), (value, suspect))| Cursor {
+                key: key.clone(),
+                value: value.clone(),
+                suspect: *suspect,
+            })
+            .collect()
+    }
+
+    /// An upper bound for their size in a snapshot.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// What [`bytes`](Self::bytes) would be after the updates, at most.
+    pub(crate) fn bytes_after<'u>(
+        &self,
+        updates: impl Iterator<Item = (&'u str, &'u CursorUpdate)>,
+    ) -> usize {
+        let growth = updates.map(|(owner, CursorUpdate { key, value })| {
+            let size = |value| stored_bytes(owner.len() + key.len(), value);
+            let old = self.table.get(&(owner.to_owned(), key.clone()));
+            value
+                .as_ref()
+                .map_or(owner.len() + key.len(), size)
+                .saturating_sub(old.map_or(0, |(value, _)| size(value)))
+        });
+        self.bytes + growth.sum::<usize>()
+    }
+
+    /// What [`bytes`](Self::bytes) would be after these records, exactly.
+    pub(crate) fn bytes_with(&self, records: &[Record]) -> usize {
+        let mut last_values = BTreeMap::new();
+        for record in records {
+            if let Record::Cursor { owner, update } = record {
+                last_values.insert((owner.clone(), update.key.clone()), update.value.as_ref());
+            }
+        }
+        last_values.into_iter().fold(self.bytes, |bytes, (name, value)| {
+            let size = |value| stored_bytes(name.0.len() + name.1.len(), value);
+            bytes + value.map_or(0, size) - self.table.get(&name).map_or(0, |(old, _)| size(old))
+        })
+    }
+
+    pub(crate) fn insert(&mut self, owner: String, key: String, entry: Option<(CursorValue, bool)>) {
+        let name_bytes = owner.len() + key.len();
+        self.bytes += entry.as_ref().map_or(0, |(value, _)| stored_bytes(name_bytes, value));
+        let old = match entry {
+            Some(entry) => self.table.insert((owner, key), entry),
+            None => self.table.remove(&(owner, key)),
+        };
+        self.bytes -= old.map_or(0, |(value, _)| stored_bytes(name_bytes, &value));
+    }
+
+    pub(crate) fn suspect_all(&mut self) {
+        self.table.values_mut().for_each(|(_, suspect)| *suspect = true);
+    }
+
+    fn update(&mut self, owner: String, update: CursorUpdate) {
+        self.insert(owner, update.key, update.value.map(|value| (value, false)));
+    }
+}
+
+fn stored_bytes(name_bytes: usize, value: &CursorValue) -> usize {
+    const LENGTHS_AND_FLAGS: usize = 14;
+    name_bytes + value.bytes.len() + LENGTHS_AND_FLAGS
+}

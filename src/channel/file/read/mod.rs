@@ -1,0 +1,9 @@
+//! Reading a channel's files, without changing them.
+
+pub(crate) mod bad_block;
+pub(crate) mod locate;
+pub(crate) mod locks;
+pub(crate) mod reader;
+pub(crate) mod replay;
+pub(crate) mod scanner;
+pub(crate) mod window;
