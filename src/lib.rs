@@ -1,4 +1,27 @@
 //! A durable event queue, and a log agent around it that runs Apache Flume configurations.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use logchute::{Event, FileChannel};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let dir = scratch.path();
+//! let channel = FileChannel::open(dir)?;
+//!
+//! let mut put = channel.begin_put();
+//! put.put(&Event::new("hello"))?;
+//! put.commit()?; // The event is on disk now.
+//!
+//! let mut take = channel.begin_take();
+//! let events = take.take_batch(100, Duration::from_secs(1))?;
+//! assert_eq!(events.get(0).map(|event| event.body), Some(&b"hello"[..]));
+//! take.commit()?; // Without this, the event comes back.
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`channel::file`] says what the queue promises. [`api`] has the traits for sources, sinks and interceptors of your
+//! own, and `agent` runs them. The manual's page `docs/library.md` has more examples, and lists the features.
 
 // Each group imports only from the groups above it.
 mod codec;
