@@ -17,6 +17,8 @@ mod cli;
 pub mod config;
 #[cfg(feature = "inspect")]
 pub mod flume;
+#[cfg(feature = "network")]
+mod http;
 #[cfg(feature = "agent")]
 mod java;
 #[cfg(feature = "kafka")]
@@ -25,6 +27,8 @@ mod kafka;
 mod net;
 #[cfg(feature = "network")]
 pub mod rpc;
+#[cfg(any(feature = "network", feature = "hdfs", feature = "sql", feature = "jms"))]
+mod runtime;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(feature = "tls")]

@@ -1,6 +1,6 @@
 //! Finds the end of an Avro record, without building its values and without recursion.
 
-use crate::varint;
+use super::binary::{DecodeError, take_block_count, take_bytes, take_fixed, take_long};
 
 /// How deep a record's values may nest, which only a schema that refers to itself allows.
 const MAX_DEPTH: usize = 100_000;
@@ -35,10 +35,8 @@ pub(crate) struct Layout {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RecordError {
-    #[error("it ends in the middle of a value")]
-    Short,
-    #[error("a number, a length or the index of a union or an enum is out of range")]
-    Range,
+    #[error(transparent)]
+    Value(#[from] DecodeError),
     #[error("it nests more than {MAX_DEPTH} deep, or has too many values that take no bytes")]
     Endless,
 }
@@ -75,10 +73,10 @@ impl Layout {
         while *values_left > 0 {
             *values_left -= 1;
             match &self.types[next] {
-                Type::Fixed(len) => skip(rest, *len)?,
+                Type::Fixed(len) => drop(take_fixed(rest, *len)?),
                 Type::Int => drop(take_int(rest)?),
                 Type::Long => drop(take_long(rest)?),
-                Type::Bytes => skip_bytes(rest)?,
+                Type::Bytes => drop(take_bytes(rest)?),
                 Type::Enum(symbols) => drop(take_index(rest, *symbols)?),
                 Type::Union(members) => {
                     next = members[take_index(rest, members.len())?];
@@ -103,48 +101,30 @@ impl Layout {
 
 impl Open<'_> {
     /// Advances to its next member, and gives that one's type.
-    fn next(&mut self, rest: &mut &[u8]) -> Result<Option<TypeId>, RecordError> {
+    fn next(&mut self, rest: &mut &[u8]) -> Result<Option<TypeId>, DecodeError> {
         let (item, has_keys, left) = match self {
             Self::Record(fields) => return Ok(fields.split_off_first().copied()),
             Self::Items { item, has_keys, left } => (*item, *has_keys, left),
         };
         if *left == 0 {
-            let count = take_long(rest)?;
-            if count == 0 {
-                return Ok(None);
-            } else if count < 0 {
-                // The block's size in bytes.
-                take_long(rest)?;
-            }
-            *left = count.unsigned_abs();
+            *left = take_block_count(rest)?;
+        }
+        if *left == 0 {
+            return Ok(None);
         }
         *left -= 1;
         if has_keys {
-            skip_bytes(rest)?;
+            take_bytes(rest)?;
         }
         Ok(Some(item))
     }
 }
 
-fn take_long(rest: &mut &[u8]) -> Result<i64, RecordError> {
-    let zigzag = varint::take(rest).ok_or(RecordError::Short)?;
-    Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-}
-
-fn take_int(rest: &mut &[u8]) -> Result<i32, RecordError> {
+fn take_int(rest: &mut &[u8]) -> Result<i32, DecodeError> {
     let before = rest.len();
-    take_long(rest)?.try_into().ok().filter(|_| before - rest.len() <= 5).ok_or(RecordError::Range)
+    take_long(rest)?.try_into().ok().filter(|_| before - rest.len() <= 5).ok_or(DecodeError::Range)
 }
 
-fn take_index(rest: &mut &[u8], count: usize) -> Result<usize, RecordError> {
-    take_int(rest)?.try_into().ok().filter(|index| *index < count).ok_or(RecordError::Range)
-}
-
-fn skip(rest: &mut &[u8], len: usize) -> Result<(), RecordError> {
-    rest.split_off(..len).map(drop).ok_or(RecordError::Short)
-}
-
-fn skip_bytes(rest: &mut &[u8]) -> Result<(), RecordError> {
-    let len = take_long(rest)?.try_into().map_err(|_| RecordError::Range)?;
-    skip(rest, len)
+fn take_index(rest: &mut &[u8], count: usize) -> Result<usize, DecodeError> {
+    take_int(rest)?.try_into().ok().filter(|index| *index < count).ok_or(DecodeError::Range)
 }

@@ -1,5 +1,6 @@
-//! What writing and reading Avro files share: schemas, and the ends of their records.
+//! What Avro files, calls and Kafka records share: the binary encoding, schemas, and the ends of their records.
 
+pub(crate) mod binary;
 mod layout;
 mod schema;
 

@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use rdkafka::Message;
 
 use crate::api::{Counter, Counters};
-use crate::event::{Event, EventRef, MAX_HEADER_BYTES};
-use crate::varint;
+use crate::avro::binary::{DecodeError, take_array, take_bytes};
+use crate::event::{Event, MAX_HEADER_BYTES};
 
 /// The header that holds a record's key.
 pub(super) const KEY_HEADER: &str = "key";
@@ -97,55 +97,17 @@ type Pairs<'a> = Vec<(&'a str, &'a str)>;
 /// The headers and body, if `bytes` are exactly one datum.
 pub(super) fn parse(bytes: &[u8]) -> Option<(Pairs<'_>, &[u8])> {
     let (mut rest, mut headers) = (bytes, Vec::new());
-    loop {
-        let count = take_long(&mut rest)?;
-        if count == 0 {
-            break;
+    let read = take_array(&mut rest, |rest| {
+        let mut text = || std::str::from_utf8(take_bytes(rest)?).map_err(|_| DecodeError::Range);
+        headers.push((text()?, text()?));
+        if bytes.len() - rest.len() > MAX_HEADER_BYTES + (64 << 10) {
+            Err(DecodeError::Range)
+        } else {
+            Ok(())
         }
-        if count < 0 {
-            let _block_bytes = take_long(&mut rest)?;
-        }
-        for _ in 0..count.unsigned_abs() {
-            let mut text = || std::str::from_utf8(take_bytes(&mut rest)?).ok();
-            headers.push((text()?, text()?));
-            if bytes.len() - rest.len() > MAX_HEADER_BYTES + (64 << 10) {
-                return None;
-            }
-        }
-    }
-    let body = take_bytes(&mut rest)?;
+    });
+    let body = read.and_then(|()| take_bytes(&mut rest)).ok()?;
     rest.is_empty().then_some((headers, body))
-}
-
-fn take_long(rest: &mut &[u8]) -> Option<i64> {
-    varint::take(rest).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-}
-
-fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = usize::try_from(take_long(rest)?).ok()?;
-    rest.split_off(..len)
-}
-
-/// Appends the event as a datum.
-pub(super) fn write(out: &mut Vec<u8>, event: EventRef<'_>) {
-    if !event.headers.is_empty() {
-        put_count(out, event.headers.iter().count());
-    }
-    for (key, value) in event.headers.iter() {
-        put_bytes(out, key.as_bytes());
-        put_bytes(out, value.as_bytes());
-    }
-    put_count(out, 0);
-    put_bytes(out, event.body);
-}
-
-fn put_count(out: &mut Vec<u8>, count: usize) {
-    varint::put(out, (count as u64) << 1);
-}
-
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_count(out, bytes.len());
-    out.extend_from_slice(bytes);
 }
 
 #[cfg(test)]
@@ -157,7 +119,7 @@ mod tests {
     #[test]
     fn an_event_is_an_avro_map_and_bytes() {
         let mut out = Vec::new();
-        write(&mut out, Event::new("hi").with_header("k", "é").view());
+        crate::avro::binary::put_event(&mut out, Event::new("hi").with_header("k", "é").view());
         assert_eq!(out, DATUM);
         assert_eq!(parse(DATUM), Some((vec![("k", "é")], &b"hi"[..])));
     }

@@ -130,7 +130,7 @@ pub fn fuzz(bytes: &[u8]) {
     if let Some((headers, body)) = format::parse(bytes) {
         let event = crate::Event { headers: headers.into_iter().collect(), body: body.to_vec() };
         let mut again = Vec::new();
-        format::write(&mut again, event.view());
+        crate::avro::binary::put_event(&mut again, event.view());
         assert_eq!(format::parse(&again).map(|(_, body)| body), Some(body));
     }
     assert_eq!(format::text_to_bytes(&bytes_to_text(bytes)), bytes);

@@ -193,7 +193,7 @@ impl Publisher {
         let mut record = BaseRecord::with_opaque_to(&route.topic, slot).payload(event.body);
         if layout.flume_format {
             datum.clear();
-            format::write(datum, *event);
+            crate::avro::binary::put_event(datum, *event);
             record.payload = Some(datum);
         } else if event.body.is_empty() && event.headers.get(format::TOMBSTONE_HEADER) == Some("true") {
             record.payload = None;

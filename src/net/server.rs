@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::block_in_place;
 use tokio_rustls::TlsAcceptor;
@@ -21,6 +20,7 @@ use super::slots::Slots;
 use super::warnings::Warnings;
 use super::{Connection, Exchange, Hangup, Listen, STOP_DEADLINE, listen};
 use crate::api::{ComponentError, Counters, Environment, Stalls};
+use crate::runtime::Runtime;
 
 /// Only a put that hangs makes a stop take this long.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -95,7 +95,7 @@ pub(super) trait Handler: Send + Sync + 'static {
 
 /// A running TCP server. Dropping it stops it, once the requests under way are answered.
 pub(crate) struct Server {
-    runtime: Option<Runtime>,
+    _runtime: Runtime,
     addresses: Vec<SocketAddr>,
     edge: Arc<Edge>,
     /// Each task holds a sender, so this disconnects when the last one has ended.
@@ -140,21 +140,24 @@ impl Server {
         handler: Arc<impl Handler>,
     ) -> io::Result<Self> {
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
         // No more can block at once. On a busy machine, short blocks would otherwise start hundreds.
-        builder.max_blocking_threads(MAX_PUTS + MAX_LOOKUPS);
-        let runtime =
-            builder.worker_threads(workers).thread_name(name.replace('\0', "")).enable_all().build()?;
+        let runtime = Runtime::with_threads(name, workers, MAX_PUTS + MAX_LOOKUPS)?;
         let (task, tasks) = mpsc::channel();
         let mut addresses = Vec::new();
         for socket in sockets {
-            let _inside = runtime.enter();
+            let _inside = runtime.handle().enter();
             let listener = TcpListener::from_std(socket.into())?;
             let address = listener.local_addr()?;
             addresses.push(address);
-            runtime.spawn(accept(listener, address, Arc::clone(&edge), Arc::clone(&handler), task.clone()));
+            runtime.handle().spawn(accept(
+                listener,
+                address,
+                Arc::clone(&edge),
+                Arc::clone(&handler),
+                task.clone(),
+            ));
         }
-        Ok(Self { runtime: Some(runtime), addresses, edge, tasks: Mutex::new(tasks) })
+        Ok(Self { _runtime: runtime, addresses, edge, tasks: Mutex::new(tasks) })
     }
 
     pub fn addresses(&self) -> &[SocketAddr] {
@@ -188,9 +191,6 @@ impl Drop for Server {
         });
         if ended == Err(mpsc::RecvTimeoutError::Timeout) {
             self.edge.warnings.warn("stopping with requests unanswered, since the channel does not respond");
-        }
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
         }
     }
 }

@@ -3,8 +3,9 @@
 //! A frame is a serial number, a count of buffers, and each buffer behind its length. Until a handshake
 //! has succeeded, every message on a connection begins with one.
 
-use super::wire::{
-    Answer, Gatherer, Method, WireError, put_zigzag, take, take_array, take_zigzag, with_length,
+use super::wire::{Answer, Gatherer, Method, WireError, take_chunk, with_length};
+use crate::avro::binary::{
+    put_bytes, put_count, put_event, put_map, take_array, take_bytes, take_long, take_map,
 };
 use crate::event::{Batch, EventRef};
 
@@ -24,7 +25,7 @@ const MAX_PROTOCOL_BYTES: usize = 64 << 10;
 
 /// A handshake's metadata with this key asks how many events commit atomically, and the reply's says it,
 /// in decimal. Flume ignores the question.
-const BATCH_LIMIT_KEY: &[u8] = b"logchute.batch-limit";
+const BATCH_LIMIT_KEY: &str = "logchute.batch-limit";
 
 /// Far more than Java's buffers of 8 KiB make of the largest request.
 pub(super) const MAX_BUFFERS: u32 = 1 << 16;
@@ -69,12 +70,12 @@ impl<'a> Call<'a> {
     pub fn events(&self, batch: &mut Batch) -> Result<(), WireError> {
         let (mut rest, mut gatherer) = (self.parameter, Gatherer::new(batch));
         let mut event = |rest: &mut &'a [u8]| {
-            for_each_item(rest, |rest| gatherer.header(take_bytes(rest)?, take_bytes(rest)?))?;
+            take_map(rest, |key, value| gatherer.header(key, value))?;
             gatherer.event(take_bytes(rest)?)
         };
         match self.method {
             Some(Method::Append) => event(&mut rest)?,
-            Some(Method::AppendBatch) => for_each_item(&mut rest, event)?,
+            Some(Method::AppendBatch) => take_array(&mut rest, event)?,
             None => {}
         }
         if rest.is_empty() { Ok(()) } else { Err(WireError::Malformed("bytes follow its last event")) }
@@ -82,9 +83,9 @@ impl<'a> Call<'a> {
 }
 
 fn read_handshake(rest: &mut &[u8]) -> Result<(Match, bool), WireError> {
-    let client_hash = take_array(rest)?;
+    let client_hash = take_chunk(rest)?;
     let protocol = optional(rest, take_bytes)?;
-    let server_hash = take_array(rest)?;
+    let server_hash = take_chunk(rest)?;
     let asks_limit = optional(rest, read_metadata)?.flatten().is_some();
     let matched = match protocol {
         None if client_hash != HASH => Match::None,
@@ -121,7 +122,7 @@ pub(super) fn write_reply(
 ) {
     write_frame(out, serial, |out| {
         if let Some(Greeting { matched, batch_limit }) = greeting {
-            put_zigzag(out, matched as usize);
+            put_count(out, matched as usize);
             put_optional(out, (matched != Match::Both).then_some(PROTOCOL.as_bytes()), put_bytes);
             put_optional(out, (matched != Match::Both).then_some(HASH), Vec::extend);
             put_optional(out, batch_limit, |out, limit| put_batch_limit(out, &limit.to_string()));
@@ -159,18 +160,8 @@ pub(super) fn write_call<'a>(
     write_frame(out, serial, |out| {
         out.push(0);
         put_bytes(out, Method::BATCH_NAME);
-        put_zigzag(out, events.len());
-        for event in events {
-            if !event.headers.is_empty() {
-                put_zigzag(out, event.headers.iter().count());
-                for (key, value) in event.headers.iter() {
-                    put_bytes(out, key.as_bytes());
-                    put_bytes(out, value.as_bytes());
-                }
-            }
-            out.push(0);
-            put_bytes(out, event.body);
-        }
+        put_count(out, events.len());
+        events.for_each(|event| put_event(out, event));
         out.push(0);
     });
 }
@@ -184,16 +175,16 @@ pub(super) enum Reply {
 pub(super) fn read_reply(mut rest: &[u8], greeted: bool) -> Result<Reply, WireError> {
     let rest = &mut rest;
     if !greeted {
-        let matched = [Match::Both, Match::Client].get(take_zigzag(rest)? as usize).copied();
+        let matched = [Match::Both, Match::Client].get(take_long(rest)? as usize).copied();
         optional(rest, take_bytes)?;
-        optional(rest, take_array::<16>)?;
+        optional(rest, take_chunk::<16>)?;
         let limit = optional(rest, read_metadata)?.flatten();
         let batch_limit =
             limit.and_then(|text| str::from_utf8(text).ok()?.parse().ok()).filter(|limit| *limit > 0);
         return Ok(Reply::Greeting(Greeting { matched: matched.unwrap_or(Match::None), batch_limit }));
     }
     read_metadata(rest)?;
-    Ok(Reply::Answer(match (take_array(rest)?, take_zigzag(rest)?) {
+    Ok(Reply::Answer(match (take_chunk(rest)?, take_long(rest)?) {
         ([0], 0) => Answer::Committed,
         ([0], _) => Answer::Failed,
         _ => Answer::from_error_text(take_bytes(rest)?),
@@ -209,65 +200,31 @@ fn write_frame(out: &mut Vec<u8>, serial: u32, write: impl FnOnce(&mut Vec<u8>))
 /// Reads a map of bytes, and returns its value for [`BATCH_LIMIT_KEY`].
 fn read_metadata<'a>(rest: &mut &'a [u8]) -> Result<Option<&'a [u8]>, WireError> {
     let mut found = None;
-    for_each_item(rest, |rest| {
-        let (key, value) = (take_bytes(rest)?, take_bytes(rest)?);
-        found = found.or((key == BATCH_LIMIT_KEY).then_some(value));
+    take_map(rest, |key, value| {
+        found = found.or((key == BATCH_LIMIT_KEY.as_bytes()).then_some(value));
         Ok(())
-    })?;
-    Ok(found)
+    })
+    .map(|()| found)
 }
 
 fn put_batch_limit(out: &mut Vec<u8>, value: &str) {
-    put_zigzag(out, 1);
-    put_bytes(out, BATCH_LIMIT_KEY);
-    put_bytes(out, value.as_bytes());
-    out.push(0);
+    put_map(out, [(BATCH_LIMIT_KEY, value)].into_iter());
 }
 
-/// Reads an array or map. Every item takes a byte or more, so a false count soon fails.
-#[inline]
-fn for_each_item<'a>(
+fn optional<'a, T, E: Into<WireError>>(
     rest: &mut &'a [u8],
-    mut item: impl FnMut(&mut &'a [u8]) -> Result<(), WireError>,
-) -> Result<(), WireError> {
-    loop {
-        let count = take_zigzag(rest)?;
-        match count {
-            0 => return Ok(()),
-            // A negative count is followed by the block's size.
-            ..0 => drop(take_zigzag(rest)?),
-            _ => {}
-        }
-        (0..count.unsigned_abs()).try_for_each(|_| item(rest))?;
-    }
-}
-
-fn optional<'a, T>(
-    rest: &mut &'a [u8],
-    read: impl FnOnce(&mut &'a [u8]) -> Result<T, WireError>,
+    read: impl FnOnce(&mut &'a [u8]) -> Result<T, E>,
 ) -> Result<Option<T>, WireError> {
-    match take_zigzag(rest)? {
+    match take_long(rest)? {
         0 => Ok(None),
-        1 => read(rest).map(Some),
+        1 => read(rest).map(Some).map_err(E::into),
         _ => Err(WireError::Malformed("it does not begin with Avro's handshake")),
     }
 }
 
 fn put_optional<T>(out: &mut Vec<u8>, value: Option<T>, put: impl FnOnce(&mut Vec<u8>, T)) {
-    put_zigzag(out, value.is_some().into());
+    put_count(out, value.is_some().into());
     if let Some(value) = value {
         put(out, value);
     }
-}
-
-#[inline]
-fn take_bytes<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], WireError> {
-    let len = take_zigzag(rest)?;
-    take(rest, len)
-}
-
-#[inline]
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_zigzag(out, bytes.len());
-    out.extend_from_slice(bytes);
 }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use crate::api::{Limit, check_event_size};
+use crate::avro::binary::DecodeError;
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_HEADER_BYTES};
 use crate::net::MAX_REQUEST_EVENTS;
-use crate::varint;
 
 /// How an error begins that tells a client never to send the same request again.
 const TOO_LARGE: &str = "logchute refuses a request that is too large: ";
@@ -20,6 +20,12 @@ pub(super) enum WireError {
 }
 
 pub(super) const CUT_SHORT: WireError = WireError::Malformed("a length or number runs past its end");
+
+impl From<DecodeError> for WireError {
+    fn from(_: DecodeError) -> Self {
+        CUT_SHORT
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Method {
@@ -131,20 +137,8 @@ pub(super) fn take<'a>(rest: &mut &'a [u8], len: impl TryInto<usize>) -> Result<
 }
 
 #[inline]
-pub(super) fn take_array<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], WireError> {
+pub(super) fn take_chunk<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], WireError> {
     take(rest, N)?.try_into().map_err(|_| CUT_SHORT)
-}
-
-#[inline]
-pub(super) fn take_zigzag(rest: &mut &[u8]) -> Result<i64, WireError> {
-    let raw = varint::take(rest).ok_or(CUT_SHORT)?;
-    Ok((raw >> 1) as i64 ^ -((raw & 1) as i64))
-}
-
-/// Writes a number that is not negative.
-#[inline]
-pub(super) fn put_zigzag(out: &mut Vec<u8>, value: usize) {
-    varint::put(out, (value as u64) << 1);
 }
 
 /// Appends what `write` writes, behind its length in four bytes.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::runtime::{Builder, Runtime};
+use rustls::ClientConfig;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::types::{self, Format, IsNull, ToSql, Type};
 use tokio_postgres::{Client, Config, Statement};
@@ -16,7 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{
     Column, Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError, insert_statement, quote,
 };
-use crate::tls::rustls::ClientConfig;
+use crate::runtime::Runtime;
 
 const CACHED_STATEMENTS: usize = 32;
 
@@ -27,29 +27,22 @@ pub(super) struct Postgres {
 }
 
 struct Driver {
-    runtime: Option<Runtime>,
+    runtime: Runtime,
     database: Arc<str>,
     timeout: Duration,
 }
 
 impl Driver {
-    fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, SqlError> {
-        let runtime = self.runtime.as_ref().expect("the runtime is only taken on drop");
-        match runtime.block_on(async { tokio::time::timeout(self.timeout, call).await }) {
+    fn wait<T: Send>(
+        &self,
+        call: impl Future<Output = Result<T, tokio_postgres::Error>> + Send,
+    ) -> Result<T, SqlError> {
+        match self.runtime.wait(self.timeout, call) {
             Ok(answer) => answer.map_err(|error| classify(&self.database, &error)),
             Err(_) => {
                 let cause = format!("no answer within `timeout`, {} seconds", self.timeout.as_secs());
                 Err(SqlError::new(Kind::Broken, &self.database, cause))
             }
-        }
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        // A plain drop would wait for a name lookup that hangs.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
         }
     }
 }
@@ -106,14 +99,13 @@ impl Postgres {
         database: Arc<str>,
         timeout: Duration,
     ) -> Result<Self, SqlError> {
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| SqlError::new(Kind::Broken, &database, error))?;
-        let handle = runtime.handle().clone();
-        let driver = Driver { runtime: Some(runtime), database, timeout };
+        let runtime =
+            Runtime::without_threads().map_err(|error| SqlError::new(Kind::Broken, &database, error))?;
+        let driver = Driver { runtime, database, timeout };
         config.connect_timeout(timeout / config.get_hosts().len().max(1) as u32);
         config.target_session_attrs(tokio_postgres::config::TargetSessionAttrs::ReadWrite);
         let (client, connection) = driver.wait(config.connect(MakeRustlsConnect::new(tls.clone())))?;
-        handle.spawn(async {
+        driver.runtime.handle().spawn(async {
             if let Err(error) = connection.await {
                 log::debug!("a PostgreSQL connection ended: {error}");
             }

@@ -1,6 +1,8 @@
 //! Thrift's compact and binary encodings. Strings are borrowed from the message, and no length is trusted.
 
-use crate::rpc::wire::{CUT_SHORT, WireError, put_zigzag, take, take_array, take_zigzag};
+// The compact encoding writes signed numbers as Avro does.
+use crate::avro::binary::{put_count, take_long};
+use crate::rpc::wire::{CUT_SHORT, WireError, take, take_chunk};
 use crate::varint;
 
 const MAX_DEPTH: usize = 32;
@@ -115,12 +117,12 @@ impl<'a> Reader<'a> {
             let kind = match (self.byte()?, self.encoding) {
                 (0, _) => return Ok(()),
                 (code, Encoding::Binary) => {
-                    id = i16::from_be_bytes(take_array(&mut self.rest)?).into();
+                    id = i16::from_be_bytes(take_chunk(&mut self.rest)?).into();
                     self.kind(code)?
                 }
                 (code, Encoding::Compact) => {
                     id = if code < 0x10 {
-                        take_zigzag(&mut self.rest)?
+                        take_long(&mut self.rest)?
                     } else {
                         id.wrapping_add((code >> 4).into())
                     };
@@ -147,7 +149,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn map(&mut self) -> Result<([Kind; 2], u64), WireError> {
         let (codes, count) = match self.encoding {
-            Encoding::Binary => (take_array(&mut self.rest)?, self.size()?),
+            Encoding::Binary => (take_chunk(&mut self.rest)?, self.size()?),
             Encoding::Compact => match self.size()? {
                 0 => ([0; 2], 0),
                 count => self.byte().map(|codes| ([codes >> 4, codes & 0xf], count))?,
@@ -164,8 +166,8 @@ impl<'a> Reader<'a> {
 
     pub fn i32(&mut self) -> Result<i64, WireError> {
         match self.encoding {
-            Encoding::Compact => take_zigzag(&mut self.rest),
-            Encoding::Binary => Ok(i32::from_be_bytes(take_array(&mut self.rest)?).into()),
+            Encoding::Compact => Ok(take_long(&mut self.rest)?),
+            Encoding::Binary => Ok(i32::from_be_bytes(take_chunk(&mut self.rest)?).into()),
         }
     }
 
@@ -209,7 +211,7 @@ impl<'a> Reader<'a> {
     fn size(&mut self) -> Result<u64, WireError> {
         match self.encoding {
             Encoding::Compact => varint::take(&mut self.rest).ok_or(CUT_SHORT),
-            Encoding::Binary => Ok(u32::from_be_bytes(take_array(&mut self.rest)?).into()),
+            Encoding::Binary => Ok(u32::from_be_bytes(take_chunk(&mut self.rest)?).into()),
         }
     }
 
@@ -281,7 +283,7 @@ impl<'a> Writer<'a> {
 
     pub fn i32(&mut self, value: usize) {
         match self.encoding {
-            Encoding::Compact => put_zigzag(self.out, value),
+            Encoding::Compact => put_count(self.out, value),
             Encoding::Binary => self.size(value),
         }
     }

@@ -1,25 +1,15 @@
 //! The `http` sink: one POST for each event's body.
 
-mod target;
-mod tcp;
-mod tls;
-
-use std::io::Read;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::Duration;
-
-use target::Target;
-use tcp::{FailedWrite, TcpConnector};
-use ureq::Agent;
-use ureq::http::StatusCode;
-use ureq::http::header::EXPECT;
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::Connector;
 
 use crate::api::{ComponentError, CursorStore, Delivery, Environment, Fate, Guarantee, Sink};
 use crate::config::{ConfigError, Context, Secret, SinkType, Table};
 use crate::event::Batch;
-use crate::tls::{Client, ClientSettings, SuiteSettings};
+use crate::http::header::{ACCEPT, CONTENT_TYPE};
+use crate::http::{Client, Endpoint, Limits, StatusCode};
+use crate::tls::{ClientSettings, SuiteSettings};
 
 /// The types that this module registers.
 pub const TYPES: &[SinkType] = &[SinkType {
@@ -40,8 +30,6 @@ const BACKS_OFF: &str = "the sink backs off exactly when it will send the event 
 const COUNTS: &str = "the sink counts each event that was delivered";
 /// These say that the event is at fault. Other refusals may be the server's or the configuration's.
 const NEVER_ACCEPTED: [u16; 3] = [400, 413, 422];
-/// For a body this large we ask first, since a refusal while it is being sent may never reach us.
-const ASK_FIRST_BYTES: usize = 512 << 10;
 const MAX_RESPONSE_BYTES: u64 = 1 << 20;
 
 crate::settings! {
@@ -68,18 +56,16 @@ crate::settings! {
 
 struct HttpSink {
     settings: Settings,
-    target: Target,
-    tls: Option<Client>,
-    agent: Option<Agent>,
-    failed_write: FailedWrite,
-    /// False once the server has refused to be asked.
-    asks_first: bool,
+    endpoint: Arc<Endpoint>,
+    client: Option<Client>,
     env: Environment,
 }
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
     let settings = Settings::read(context)?;
-    let target = Target::read(context, &settings)?;
+    let mut endpoint = Endpoint::read(context, "endpoint", &settings.endpoint, &settings.headers)?;
+    endpoint.default_header(context, "contentTypeHeader", CONTENT_TYPE, &settings.content_type)?;
+    endpoint.default_header(context, "acceptHeader", ACCEPT, &settings.accept)?;
     let is_status = |key: &&String| {
         matches!(key.as_bytes(), [b'1'..=b'5', b'X', b'X'] | [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'])
     };
@@ -89,50 +75,10 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
             "has no effect; name a status such as 409, or a class such as 4XX",
         );
     }
-    Ok(Box::new(HttpSink {
-        tls: Client::from_context(context, target.uri.scheme_str() == Some("https"))?,
-        agent: None,
-        failed_write: FailedWrite::default(),
-        asks_first: true,
-        env: env.clone(),
-        target,
-        settings,
-    }))
+    Ok(Box::new(HttpSink { settings, endpoint: Arc::new(endpoint), client: None, env: env.clone() }))
 }
 
 impl HttpSink {
-    /// Returns the status and the body of the answer.
-    fn post(&mut self, body: &[u8]) -> Result<(StatusCode, Vec<u8>), ureq::Error> {
-        let asks_first = self.asks_first && body.len() > ASK_FIRST_BYTES;
-        let answer = self.exchange(body, asks_first);
-        let failed_write = self.failed_write.lock().take();
-        match (answer, failed_write) {
-            (Ok((StatusCode::EXPECTATION_FAILED, _)), _) if asks_first => {
-                self.asks_first = false;
-                self.post(body)
-            }
-            (Ok(answer), Some(_)) if !answer.0.is_success() => Ok(answer),
-            (_, Some(error)) => Err(error),
-            (answer, None) => answer,
-        }
-    }
-
-    fn exchange(&self, body: &[u8], asks_first: bool) -> Result<(StatusCode, Vec<u8>), ureq::Error> {
-        let mut request = self.agent.as_ref().ok_or(ureq::Error::ConnectionFailed)?.post(&self.target.uri);
-        for (name, value) in &self.target.headers {
-            request = request.header(name, value);
-        }
-        if asks_first {
-            request = request.header(EXPECT, "100-continue");
-        }
-        let (mut response, mut text) = (request.send(body)?, Vec::new());
-        // The status decides; the rest only explains it, and lets the connection be used again.
-        if let Err(error) = response.body_mut().as_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut text) {
-            log::debug!("{}: the rest of an answer did not arrive: {error}", self.target.origin);
-        }
-        Ok((response.status(), text))
-    }
-
     /// As in Flume. Many servers refuse an empty body, with a status that would have it sent for ever.
     fn skip_empty(&self) {
         let skipped = self.env.counters.fate(Fate::Filtered, "empty_body");
@@ -157,21 +103,12 @@ impl HttpSink {
 
 impl Sink for HttpSink {
     fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        let [connect, request] = [self.settings.connect_timeout, self.settings.request_timeout]
-            .map(|millis| Some(Duration::from_millis(millis.get().min(u32::MAX.into()))));
-        // A redirect would turn the POST into a GET without the event, whose 200 would pass for delivery.
-        let config = Agent::config_builder().max_redirects(0).proxy(None).http_status_as_error(false);
-        let config = config.timeout_resolve(connect).timeout_connect(connect);
-        let config =
-            config.timeout_per_write(request).timeout_recv_response(request).timeout_recv_body(request);
-        let config = config.user_agent(concat!("logchute/", env!("CARGO_PKG_VERSION"))).build();
-        let (plain, resolver) = (TcpConnector(self.failed_write.clone()), DefaultResolver::default());
-        self.agent = Some(match &self.tls {
-            Some(client) => {
-                Agent::with_parts(config, plain.chain(tls::TlsConnector(client.config()?)), resolver)
-            }
-            None => Agent::with_parts(config, plain, resolver),
-        });
+        let limits = Limits {
+            connect_timeout: Duration::from_millis(self.settings.connect_timeout.get()),
+            request_timeout: Duration::from_millis(self.settings.request_timeout.get()),
+            max_response_bytes: MAX_RESPONSE_BYTES,
+        };
+        self.client = Some(Client::new(&self.endpoint, limits)?);
         Ok(())
     }
 
@@ -181,18 +118,14 @@ impl Sink for HttpSink {
                 self.skip_empty();
                 continue;
             }
-            let (posted, origin) = (self.post(event.body), &self.target.origin);
-            let (status, text) = posted
-                .map_err(|error| ComponentError::outage(format!("cannot post to {origin}: {error}")))?;
-            let answer = || match self.target.quote(&text) {
-                quote if quote.is_empty() => format!("{origin} answered {status}"),
-                quote => format!("{origin} answered {status}: {quote}"),
-            };
-            if self.sends_again(status) {
-                return Err(ComponentError::outage(answer()));
+            let client =
+                self.client.as_ref().ok_or_else(|| ComponentError::outage("the sink is not started"))?;
+            let response = client.send(&self.endpoint.post(event.body))?;
+            if self.sends_again(response.status()) {
+                return Err(ComponentError::outage(self.endpoint.describe(&response)));
             }
-            if !status.is_success() {
-                delivery.reject(index, answer());
+            if !response.status().is_success() {
+                delivery.reject(index, self.endpoint.describe(&response));
             }
         }
         Ok(())
@@ -204,7 +137,7 @@ impl Sink for HttpSink {
     }
 
     fn abort(&mut self) {
-        self.agent = None;
+        self.client = None;
     }
 
     fn guarantee(&self) -> Guarantee {

@@ -13,9 +13,9 @@ use self::lookup::{LITERAL_HEADER, URL_HEADER};
 pub(super) use self::lookup::{LocalCopy, Schemas};
 use super::{Refusal, Serializer};
 use crate::avro::Schema;
+use crate::avro::binary::{put_bytes, put_count, put_event, put_map};
 use crate::config::{Value, choose};
 use crate::event::EventRef;
-use crate::varint;
 
 const EVENT_SCHEMA: &str = concat!(
     r#"{"type":"record","name":"Event","fields":["#,
@@ -64,8 +64,7 @@ impl Container {
         if !self.has_header {
             self.put_header(EVENT_SCHEMA, out);
         }
-        put_map(&mut self.block, event.headers.iter());
-        put_bytes(&mut self.block, event.body);
+        put_event(&mut self.block, event);
         self.count_record(out);
         Ok(())
     }
@@ -130,25 +129,4 @@ fn check_record(schema: &Schema, mut body: &[u8]) -> Result<(), Refusal> {
         Ok(()) if !body.is_empty() => Err(Refusal::Invalid("its body goes on after its Avro record".into())),
         Ok(()) => Ok(()),
     }
-}
-
-fn put_count(out: &mut Vec<u8>, count: usize) {
-    varint::put(out, count as u64 * 2);
-}
-
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_count(out, bytes.len());
-    out.extend_from_slice(bytes);
-}
-
-fn put_map<'a>(out: &mut Vec<u8>, pairs: impl Iterator<Item = (&'a str, &'a str)> + Clone) {
-    let count = pairs.clone().count();
-    if count > 0 {
-        put_count(out, count);
-    }
-    for (key, value) in pairs {
-        put_bytes(out, key.as_bytes());
-        put_bytes(out, value.as_bytes());
-    }
-    put_count(out, 0);
 }

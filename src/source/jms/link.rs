@@ -20,8 +20,6 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::runtime::Runtime;
-use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::brokers::Broker;
@@ -29,6 +27,7 @@ use super::convert::Message;
 use super::greeting::{Listening, topic_prefix};
 use super::{Kind, Settings};
 use crate::api::ComponentError;
+use crate::runtime::Runtime;
 use crate::tls;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -79,13 +78,13 @@ impl Line {
         Error { action, broker: self.broker.clone(), cause: cause.to_string() }
     }
 
-    fn call<T, E: Display>(
+    fn call<T: Send, E: Display + Send>(
         &self,
         action: &'static str,
-        call: impl Future<Output = Result<T, E>>,
+        call: impl Future<Output = Result<T, E>> + Send,
     ) -> Result<T, Error> {
-        let answer = self.runtime.block_on(async { timeout(REQUEST_TIMEOUT, call).await });
-        answer
+        self.runtime
+            .wait(REQUEST_TIMEOUT, call)
             .map_err(|_| self.error(action, "it did not answer"))?
             .map_err(|cause| self.error(action, cause))
     }
@@ -98,9 +97,10 @@ impl Link {
         tls: Option<&tls::Client>,
         batch_size: usize,
     ) -> Result<Self, ComponentError> {
-        let mut threads = tokio::runtime::Builder::new_multi_thread();
-        let runtime = threads.worker_threads(1).thread_name("jms").enable_all().build();
-        let line = Line { runtime: runtime.map_err(ComponentError::outage)?, broker: broker.to_string() };
+        let mut runtime = Runtime::with_threads("jms", 1, 1).map_err(ComponentError::outage)?;
+        // The socket's task must have ended by the time that the receiver is dropped.
+        runtime.drop_timeout = Duration::from_secs(60);
+        let line = Line { runtime, broker: broker.to_string() };
         let socket = line.call("reach", async {
             let socket = TcpStream::connect((broker.host.as_str(), broker.port)).await?;
             socket.set_nodelay(true).map(|()| socket)
@@ -135,8 +135,7 @@ impl Link {
 
     /// The next message, if it comes within `wait`.
     pub fn receive(&mut self, wait: Duration) -> Result<Option<Received>, Error> {
-        let next = self.receiver.recv();
-        match self.line.runtime.block_on(async { timeout(wait, next).await }) {
+        match self.line.runtime.wait(wait, self.receiver.recv()) {
             Err(_elapsed) => Ok(None),
             Ok(Ok(delivery)) => {
                 let (delivery, message) = delivery.into_parts();

@@ -3,12 +3,11 @@
 //! A server may refuse a request without reading it to its end. The write then fails, but the answer is there
 //! to be read, and only it can tell an event that is too large from an outage.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use rustix::net::{RecvFlags, recv};
 use ureq::Error;
 use ureq::unversioned::transport::{
@@ -19,17 +18,23 @@ use crate::api::progress::note_sent;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
-/// Where a failed write is put aside, so that the client goes on to read. Take it after every request.
-pub(super) type FailedWrite = Arc<Mutex<Option<Error>>>;
+thread_local! {
+    /// Where a failed write is put aside, so that the client goes on to read. A request stays on one thread.
+    static FAILED_WRITE: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
+/// Makes a request, and also returns the error of a write that failed on the way.
+pub(super) fn noting_failed_write<T>(request: impl FnOnce() -> T) -> (T, Option<Error>) {
+    (request(), FAILED_WRITE.take())
+}
 
 #[derive(Debug)]
-pub(super) struct TcpConnector(pub FailedWrite);
+pub(super) struct TcpConnector;
 
 #[derive(Debug)]
 pub(super) struct TcpTransport {
     stream: TcpStream,
     buffers: LazyBuffers,
-    failed_write: FailedWrite,
     is_broken: bool,
 }
 
@@ -47,7 +52,7 @@ impl Connector for TcpConnector {
         crate::net::limit_unsent_bytes(&socket2::SockRef::from(&stream))?;
         let buffers =
             LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(TcpTransport { stream, buffers, failed_write: Arc::clone(&self.0), is_broken: false }))
+        Ok(Some(TcpTransport { stream, buffers, is_broken: false }))
     }
 }
 
@@ -65,7 +70,7 @@ impl Transport for TcpTransport {
         match self.stream.write_all(&self.buffers.output()[..amount]) {
             Ok(()) => note_sent(),
             Err(error) => {
-                *self.failed_write.lock() = Some(explain(error, timeout));
+                FAILED_WRITE.set(Some(explain(error, timeout)));
                 self.is_broken = true;
             }
         }

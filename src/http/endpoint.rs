@@ -1,16 +1,15 @@
 //! Where requests go and the headers that they carry, of which much may be secret.
 
 use base64::Engine;
-use ureq::http::header::{
-    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING, UPGRADE,
-};
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use ureq::http::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
 use url::Url;
 
-use super::Settings;
-use crate::config::{ConfigError, Context};
+use super::Body;
+use crate::config::{ConfigError, Context, Secret, Table};
+use crate::tls;
 
-/// These say how the body is sent, which the sink decides.
+/// These say how the body is sent, which the client decides.
 const RESERVED: [HeaderName; 4] = [CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE];
 /// Hiding anything shorter would make an answer unreadable.
 const MIN_SECRET_BYTES: usize = 4;
@@ -18,21 +17,28 @@ const MIN_SECRET_BYTES: usize = 4;
 const MIN_TOKEN_BYTES: usize = 12;
 const MAX_QUOTED_CHARS: usize = 300;
 
-pub(super) struct Target {
-    pub uri: Uri,
-    /// The endpoint without what may be secret.
+pub(crate) struct Endpoint {
+    uri: Uri,
+    /// The URL without what may be secret.
     pub origin: String,
-    pub headers: HeaderMap,
+    headers: HeaderMap,
     /// The longest first, so that none is left in pieces.
     secrets: Vec<String>,
+    pub(super) tls: Option<tls::Client>,
 }
 
-impl Target {
-    pub fn read(context: &Context, settings: &Settings) -> Result<Self, ConfigError> {
+impl Endpoint {
+    /// Checks the `url` that `url_key` holds, and the `headers.*` keys, and reads the TLS keys.
+    pub fn read(
+        context: &Context,
+        url_key: &str,
+        url: &Secret,
+        configured: &Table<Secret>,
+    ) -> Result<Self, ConfigError> {
         let not_url = |cause: &dyn std::fmt::Display| {
-            context.error("endpoint", format!("is not an http or https URL: {cause}"))
+            context.error(url_key, format!("is not an http or https URL: {cause}"))
         };
-        let mut url = Url::parse(&settings.endpoint.0).map_err(|cause| not_url(&cause))?;
+        let mut url = Url::parse(&url.0).map_err(|cause| not_url(&cause))?;
         match (url.scheme(), context.get("ssl")?) {
             ("http", Some(true)) => return Err(context.error("ssl", "needs an `https` endpoint")),
             ("http" | "https", _) => {}
@@ -40,12 +46,10 @@ impl Target {
         }
         let mut secrets = secrets_in(&url);
         let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, header_value(context, "contentTypeHeader", &settings.content_type)?);
-        headers.insert(ACCEPT, header_value(context, "acceptHeader", &settings.accept)?);
         for name in context.child("headers").keys() {
             let key = format!("headers.{name}");
             // A secret that came out empty must not turn into a request without it.
-            let text = &settings.headers.0.get(name).ok_or_else(|| context.error(&key, "has no value"))?.0;
+            let text = &configured.0.get(name).ok_or_else(|| context.error(&key, "has no value"))?.0;
             headers.insert(header_name(context, &key, name)?, header_value(context, &key, text)?);
             secrets.extend(
                 text.split([' ', '=', ';']).next_back().into_iter().chain([&**text]).map(String::from),
@@ -53,9 +57,10 @@ impl Target {
         }
         if let Some(credentials) = take_credentials(&mut url) {
             let encoded = base64::prelude::BASE64_STANDARD.encode(&credentials);
-            let value = header_value(context, "endpoint", &format!("Basic {encoded}"))?;
+            let value = header_value(context, url_key, &format!("Basic {encoded}"))?;
             if headers.insert(AUTHORIZATION, value).is_some() {
-                let cause = "cannot be sent along with the user and password in `endpoint`; remove one";
+                let cause =
+                    format!("cannot be sent along with the user and password in `{url_key}`; remove one");
                 return Err(context.error("headers.Authorization", cause));
             }
             secrets.extend(credentials.split_once(':').map(|(_, password)| password.to_owned()));
@@ -64,7 +69,36 @@ impl Target {
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let uri = url.as_str().parse().map_err(|cause| not_url(&cause))?;
-        Ok(Self { uri, origin: url.origin().ascii_serialization(), headers, secrets })
+        let tls = tls::Client::from_context(context, url.scheme() == "https")?;
+        Ok(Self { uri, origin: url.origin().ascii_serialization(), headers, secrets, tls })
+    }
+
+    /// Adds the header that `key` holds to every request, unless a `headers.*` key sets it.
+    pub fn default_header(
+        &mut self,
+        context: &Context,
+        key: &str,
+        name: HeaderName,
+        text: &str,
+    ) -> Result<(), ConfigError> {
+        self.headers.entry(name).or_insert(header_value(context, key, text)?);
+        Ok(())
+    }
+
+    /// A POST to the URL, with the headers. The caller may change its method, path and headers.
+    pub fn post<'a>(&self, body: &'a [u8]) -> Request<&'a [u8]> {
+        let (mut head, ()) = Request::new(()).into_parts();
+        (head.method, head.uri, head.headers) = (Method::POST, self.uri.clone(), self.headers.clone());
+        Request::from_parts(head, body)
+    }
+
+    /// Who answered what, for the log or a dead letter.
+    pub fn describe(&self, response: &Response<Body>) -> String {
+        let (Ok(body) | Err(body)) = response.body();
+        match self.quote(body) {
+            quote if quote.is_empty() => format!("{} answered {}", self.origin, response.status()),
+            quote => format!("{} answered {}: {quote}", self.origin, response.status()),
+        }
     }
 
     /// The beginning of a server's answer, as one line that is safe to log. Servers repeat what they were sent.
