@@ -15,6 +15,9 @@ crate::settings! {
 
 /// Keeps a setting of zero from spinning.
 const SHORTEST: Duration = Duration::from_millis(10);
+/// The pause between a listener's attempts. It does not grow, since senders wait or datagrams pile up meanwhile.
+#[cfg(feature = "network")]
+pub(crate) const LISTENER_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Backoff {
@@ -35,6 +38,26 @@ impl Backoff {
             Self::Doubling { longest } => Duration::from_secs(1 << failures.min(30)).min(longest),
         };
         pause.max(SHORTEST)
+    }
+}
+
+/// The failures in a row of something that is passed over for a while, rather than waited for.
+#[cfg(any(feature = "network", feature = "kafka"))]
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Failures {
+    count: u32,
+    last: Option<std::time::Instant>,
+}
+
+#[cfg(any(feature = "network", feature = "kafka"))]
+impl Failures {
+    pub(crate) fn add(&mut self) {
+        (self.count, self.last) = (self.count.saturating_add(1), Some(std::time::Instant::now()));
+    }
+
+    /// Whether the last one is more recent than the `pause` that their number calls for.
+    pub(crate) fn within(&self, pause: impl FnOnce(u32) -> Duration) -> bool {
+        self.last.is_some_and(|last| last.elapsed() < pause(self.count))
     }
 }
 

@@ -30,6 +30,34 @@ mod for_tests {
         crate::rpc::fuzz(bytes);
     }
 
+    #[cfg(feature = "tls")]
+    pub mod tls {
+        use rustls::pki_types::CertificateDer;
+
+        pub use crate::tls::server::Server;
+        pub use crate::tls::store::{Identity, certificates_to_pem};
+        use crate::tls::{Client, Store, TlsError};
+
+        pub fn client_config(client: &Client) -> Result<std::sync::Arc<rustls::ClientConfig>, TlsError> {
+            client.config()
+        }
+
+        pub trait ReadStore {
+            fn identity(&self) -> Result<Identity, TlsError>;
+            fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError>;
+        }
+
+        impl ReadStore for Store {
+            fn identity(&self) -> Result<Identity, TlsError> {
+                self.identity()
+            }
+
+            fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+                self.certificates()
+            }
+        }
+    }
+
     #[cfg(feature = "agent")]
     mod agent {
         pub use crate::agent::takeover::{Error as TakeoverError, open as open_with_takeover};

@@ -23,8 +23,10 @@ pub(crate) struct Runtime {
     pub drop_timeout: Duration,
 }
 
-// Each feature uses a different part.
-#[cfg_attr(not(all(feature = "network", feature = "sql")), allow(dead_code))]
+#[cfg_attr(
+    not(all(feature = "network", feature = "sql")),
+    allow(dead_code, reason = "each feature uses a part")
+)]
 impl Runtime {
     /// Its tasks run only while a caller waits, and on the caller's thread, which saves a hop for each call.
     pub fn without_threads() -> io::Result<Self> {

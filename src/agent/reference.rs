@@ -14,18 +14,41 @@ A `*` in a key stands for a name of your choosing.
 
 `logchute reference` prints this page from the declarations in the code, so make changes there.";
 
+/// The groups of keys that have a heading of their own.
+const SHARED: &[(&str, &[Key])] = &[
+    #[cfg(feature = "network")]
+    ("Connection limits", crate::net::LimitSettings::KEYS),
+    #[cfg(feature = "network")]
+    ("Sender filter", crate::net::FilterSettings::KEYS),
+    #[cfg(feature = "network")]
+    ("TLS for servers", crate::tls::ServerSettings::KEYS),
+    #[cfg(feature = "tls")]
+    ("TLS for clients", crate::tls::ClientSettings::KEYS),
+    #[cfg(feature = "tls")]
+    ("TLS stores and protocols", crate::tls::SharedSettings::KEYS),
+];
+
+/// Each group of keys that has a place on the page, with the title of that place.
+type Places = Vec<(String, &'static [Key])>;
+
 impl Registry {
     /// The reference of every type and key, in Markdown.
     pub fn reference(&self) -> String {
         fmt::from_fn(|f| {
+            let places = &mut SHARED.iter().map(|(title, keys)| (title.to_string(), *keys)).collect();
             writeln!(f, "{INTRODUCTION}\n\n## Agent\n\nUnder `AGENT.`:")?;
             table(f, &[AgentSettings::KEYS])?;
-            section(f, "Sources", "AGENT.sources.NAME.", SOURCE_KEYS, &self.sources)?;
-            section(f, "Interceptors", "AGENT.sources.SOURCE.interceptors.NAME.", &[], &self.interceptors)?;
-            section(f, "Channels", "AGENT.channels.NAME.", &[], &self.channels)?;
-            section(f, "Sinks", "AGENT.sinks.NAME.", SINK_KEYS, &self.sinks)?;
+            section(f, places, "Sources", "AGENT.sources.NAME.", SOURCE_KEYS, &self.sources)?;
+            let prefix = "AGENT.sources.SOURCE.interceptors.NAME.";
+            section(f, places, "Interceptors", prefix, &[], &self.interceptors)?;
+            section(f, places, "Channels", "AGENT.channels.NAME.", &[], &self.channels)?;
+            section(f, places, "Sinks", "AGENT.sinks.NAME.", SINK_KEYS, &self.sinks)?;
             writeln!(f, "\n## Sink groups\n\nUnder `AGENT.sinkgroups.NAME.`:")?;
-            table(f, GROUP_KEYS)
+            table(f, GROUP_KEYS)?;
+            writeln!(f, "\n## Shared keys\n\nA type that has one of these groups of keys links to it.")?;
+            SHARED
+                .iter()
+                .try_for_each(|(title, keys)| writeln!(f, "\n### {title}").and_then(|()| table(f, &[keys])))
         })
         .to_string()
     }
@@ -33,6 +56,7 @@ impl Registry {
 
 fn section<T>(
     f: &mut Formatter<'_>,
+    places: &mut Places,
     title: &str,
     prefix: &str,
     common: &[&[Key]],
@@ -52,7 +76,7 @@ fn section<T>(
         if !kind.aliases.is_empty() {
             writeln!(f, "\nAlso named {}.", quoted(kind.aliases))?;
         }
-        table(f, kind.keys)?;
+        keys_of_type(f, places, &format!("`{}` {role}", kind.name), kind.keys)?;
         if !kind.ignored.is_empty() {
             writeln!(f, "\n| Accepted, with no effect | Why |\n|---|---|")?;
         }
@@ -62,6 +86,32 @@ fn section<T>(
         }
     }
     Ok(())
+}
+
+/// Lists the groups that have no place yet, and links to the others. A lone key is not worth a link.
+fn keys_of_type(
+    f: &mut Formatter<'_>,
+    places: &mut Places,
+    title: &str,
+    groups: &[&'static [Key]],
+) -> fmt::Result {
+    let (mut own, mut links) = (Vec::new(), Vec::new());
+    for &keys in groups {
+        let Some((place, _)) = places.iter().find(|(_, placed)| keys.len() > 1 && *placed == keys) else {
+            own.push(keys);
+            continue;
+        };
+        let anchor = place.to_lowercase().replace(' ', "-").replace('`', "");
+        let names: Vec<&str> = keys.iter().map(|key| key.names[0]).collect();
+        links.push(format!("- [{place}](#{anchor}): {}", quoted(&names)));
+    }
+    table(f, &own)?;
+    places.extend(own.into_iter().map(|keys| (title.to_owned(), keys)));
+    if links.is_empty() {
+        Ok(())
+    } else {
+        writeln!(f, "\nKeys that it shares with other types:\n\n{}", links.join("\n"))
+    }
 }
 
 fn table(f: &mut Formatter<'_>, groups: &[&[Key]]) -> fmt::Result {

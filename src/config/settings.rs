@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{ConfigError, Context, Value};
 
 /// One key of a component.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key {
     /// Its name, then any older spellings. A name that ends in `.*` stands for all keys under it.
     pub names: &'static [&'static str],
@@ -90,6 +90,7 @@ impl<T: Value> Setting for Table<T> {
 }
 
 /// Declares a struct of settings, with `KEYS` for the reference and `read` to fill it from a [`Context`].
+/// A `checked { "key": Type; }` block after the struct declares keys that must be valid, but need no field.
 ///
 /// ```
 /// use logchute::config::{Context, Seconds, Table};
@@ -119,6 +120,7 @@ macro_rules! settings {
         $visibility:vis struct $name:ident {
             $($(#[doc = $doc:literal])+ $($key:literal)|+ $field:ident: $type:ty $(= $default:literal)?;)*
         }
+        $(checked { $($(#[doc = $checked_doc:literal])+ $checked:literal: $checked_type:ty;)* })?
     ) => {
         $(#[$attribute])*
         $visibility struct $name {
@@ -132,7 +134,12 @@ macro_rules! settings {
                 default: $crate::settings!(@default $($default)?),
                 optional: <$type as $crate::config::Setting>::OPTIONAL,
                 doc: concat!($($doc),+),
-            }),*];
+            },)* $($($crate::config::Key {
+                names: &[$checked],
+                default: None,
+                optional: true,
+                doc: concat!($($checked_doc),+),
+            },)*)?];
 
             /// Reads the settings.
             $visibility fn read(
@@ -141,6 +148,7 @@ macro_rules! settings {
                 let [$($field),*] = ::std::array::from_fn(|index| &Self::KEYS[index]);
                 $(let $field = <$type as $crate::config::Setting>::read(context, $field);)*
                 context.note_errors([$($field.as_ref().err()),*]);
+                $($(context.get::<$checked_type>($checked)?;)*)?
                 Ok(Self { $($field: $field?),* })
             }
         }

@@ -129,3 +129,36 @@ impl Client {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::config::{Context, Secret, Table};
+
+    #[test]
+    fn threads_share_a_client_and_a_cut_answer_is_not_taken_for_whole() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = Secret(format!("http://{}", listener.local_addr().unwrap()));
+        let endpoint =
+            Endpoint::read(&Context::new([]), "url", &url, &Table(Default::default())).map(Arc::new).unwrap();
+        let limits =
+            Limits { connect_timeout: MAX_TIMEOUT, request_timeout: MAX_TIMEOUT, max_response_bytes: 4 };
+        let client = Client::new(&endpoint, limits).unwrap();
+        let mut bodies = std::thread::scope(|scope| {
+            let requests =
+                [(); 3].map(|()| scope.spawn(|| client.send(&endpoint.post(b"x")).unwrap().into_body()));
+            // None is answered before all have connected.
+            let peers = ["4\r\n\r\nfour", "5\r\n\r\nfive!", "4\r\n\r\ncu"]
+                .map(|end| (listener.accept().unwrap().0, end));
+            for (peer, end) in &peers {
+                write!(&*peer, "HTTP/1.1 200 OK\r\nContent-Length: {end}").unwrap();
+                peer.shutdown(std::net::Shutdown::Write).unwrap();
+            }
+            requests.map(|request| request.join().unwrap())
+        });
+        bodies.sort();
+        assert_eq!(bodies, [Ok(b"four".into()), Err(b"cu".into()), Err(b"five!".into())]);
+    }
+}

@@ -8,13 +8,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use rustix::net::{RecvFlags, recv};
 use ureq::Error;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
 };
 
 use crate::api::progress::note_sent;
+use crate::net::outgoing;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
@@ -43,13 +43,8 @@ impl Connector for TcpConnector {
 
     fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Self::Out>, Error> {
         let share = limit(details.timeout).unwrap_or(Duration::MAX) / details.addrs.len().max(1) as u32;
-        let mut stream = Err(io::Error::other("the name has no address"));
-        for address in &details.addrs {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(address, share.max(MOMENT)));
-        }
+        let stream = outgoing::connect(details.addrs.iter().copied(), share.max(MOMENT));
         let stream = stream.map_err(|error| explain(error, details.timeout))?;
-        stream.set_nodelay(true)?;
-        crate::net::limit_unsent_bytes(&socket2::SockRef::from(&stream))?;
         let buffers =
             LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
         Ok(Some(TcpTransport { stream, buffers, is_broken: false }))
@@ -94,8 +89,7 @@ impl Transport for TcpTransport {
     }
 
     fn is_open(&mut self) -> bool {
-        let unread = recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT).map(drop);
-        !self.is_broken && unread == Err(rustix::io::Errno::AGAIN)
+        !self.is_broken && outgoing::has_input(&self.stream) == Some(false)
     }
 }
 

@@ -338,8 +338,8 @@ impl Client {
         }
     }
 
-    pub(super) fn reporter(&self) -> Reporter {
-        Reporter::new(&self.name)
+    pub(super) fn reporter<T>(&self, callbacks: T) -> Reporter<T> {
+        Reporter::new(&self.name, callbacks)
     }
 
     /// Reads the stores and makes a client, which starts to connect.

@@ -10,8 +10,8 @@ mod producer;
 mod publisher;
 mod reporter;
 mod security;
-mod survey;
 mod translate;
+mod watcher;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub(crate) use member::{Change, Member, Start};
 pub(crate) use position::{Partition, Position, TopicId};
 pub(crate) use publisher::{Layout, Publisher, Route};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-pub(crate) use survey::Surveyor;
+pub(crate) use watcher::ClusterWatcher;
 
 use crate::api::{ChannelError, ComponentError};
 use crate::config::Value;
@@ -53,7 +53,7 @@ pub(crate) enum Error {
     #[error("no broker answers; see to `kafka.bootstrap.servers` and the security settings ({0})")]
     NoBroker(RDKafkaErrorCode),
     #[error("{0}")]
-    Survey(String),
+    Unanswered(String),
     #[error("the topic `{0}` does not exist; create it, or correct its name")]
     NoTopic(String),
     #[error("the topic `{topic}` cannot be read: {code}")]
@@ -73,7 +73,7 @@ impl Error {
 
     fn unreadable(topic: &str, code: RDKafkaErrorCode) -> Self {
         let topic = topic.to_owned();
-        if survey::is_missing(code) { Self::NoTopic(topic) } else { Self::Unreadable { topic, code } }
+        if watcher::is_missing(code) { Self::NoTopic(topic) } else { Self::Unreadable { topic, code } }
     }
 }
 

@@ -22,14 +22,14 @@ pub(super) struct Description {
 }
 
 /// For each topic that was asked about, the answer or the broker's objection.
-pub(super) type Answers<T> = BTreeMap<String, Result<T, Code>>;
+pub(super) type TopicResults<T> = BTreeMap<String, Result<T, Code>>;
 
 /// The broker that a client's questions go to, for as long as it answers. Left to itself, the client would
 /// wait for the controller, which a cluster may lack while it serves records.
 #[derive(Default)]
-pub(super) struct Contact(Mutex<Option<i32>>);
+pub(super) struct PreferredBroker(Mutex<Option<i32>>);
 
-impl Contact {
+impl PreferredBroker {
     /// Has `ask` put a question about `topic`, among others, to the broker with the given id.
     fn ask<T>(
         &self,
@@ -57,19 +57,19 @@ impl Contact {
 
 pub(super) fn describe_topics<'a>(
     client: &Client<impl ClientContext>,
-    contact: &Contact,
+    preferred: &PreferredBroker,
     topics: impl IntoIterator<Item = &'a str>,
     timeout: Duration,
-) -> KafkaResult<Answers<Description>> {
+) -> KafkaResult<TopicResults<Description>> {
     let names = c_names(topics)?;
-    let Some(first) = names.first() else { return Ok(Answers::new()) };
+    let Some(first) = names.first() else { return Ok(TopicResults::new()) };
     let mut pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
     // SAFETY: the collection copies the names, and the request copies the collection. All that is read
     // from the answer belongs to `event`, and is copied before that is dropped.
     unsafe {
         let collection = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let collection = Owned(collection, c::rd_kafka_TopicCollection_destroy);
-        let event = request(client, contact, first, timeout, |options, queue| {
+        let event = request(client, preferred, first, timeout, |options, queue| {
             c::rd_kafka_DescribeTopics(client.native_ptr(), collection.0, options, queue);
         })?;
         let result = c::rd_kafka_event_DescribeTopics_result(event.0);
@@ -96,12 +96,12 @@ pub(super) fn describe_topics<'a>(
 /// The settings of each topic, such as `max.message.bytes`.
 pub(super) fn describe_configs<'a>(
     client: &Client<impl ClientContext>,
-    contact: &Contact,
+    preferred: &PreferredBroker,
     topics: impl IntoIterator<Item = &'a str>,
     timeout: Duration,
-) -> KafkaResult<Answers<BTreeMap<String, String>>> {
+) -> KafkaResult<TopicResults<BTreeMap<String, String>>> {
     let names = c_names(topics)?;
-    let Some(first) = names.first() else { return Ok(Answers::new()) };
+    let Some(first) = names.first() else { return Ok(TopicResults::new()) };
     // SAFETY: a resource copies its name, which is not empty, and the request copies the resources. All
     // that is read from the answer belongs to `event`, and is copied before that is dropped.
     unsafe {
@@ -110,7 +110,7 @@ pub(super) fn describe_configs<'a>(
             Owned(c::rd_kafka_ConfigResource_new(kind, name.as_ptr()), c::rd_kafka_ConfigResource_destroy)
         }));
         let mut pointers = Vec::from_iter(resources.iter().map(|resource| resource.0));
-        let event = request(client, contact, first, timeout, |options, queue| {
+        let event = request(client, preferred, first, timeout, |options, queue| {
             let (list, count) = (pointers.as_mut_ptr(), pointers.len());
             c::rd_kafka_DescribeConfigs(client.native_ptr(), list, count, options, queue);
         })?;
@@ -153,7 +153,7 @@ impl<T> Drop for Owned<T> {
 /// Has `send` start an administrative request, and returns the event that answers it.
 fn request(
     client: &Client<impl ClientContext>,
-    contact: &Contact,
+    preferred: &PreferredBroker,
     topic: &CStr,
     timeout: Duration,
     send: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
@@ -161,7 +161,7 @@ fn request(
     let mut complaint: [c_char; 256] = [0; 256];
     // SAFETY: the client is alive throughout. A request holds its own count on the queue, so an answer
     // that comes after the queue is dropped is thrown away.
-    contact.ask(client, topic, timeout, |broker, timeout| unsafe {
+    preferred.ask(client, topic, timeout, |broker, timeout| unsafe {
         let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
         let queue = Owned(c::rd_kafka_queue_new(client.native_ptr()), c::rd_kafka_queue_destroy);
         let any = c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;

@@ -35,8 +35,12 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
+    pub fn new(topic: &str, number: i32) -> Self {
+        Self { topic: topic.to_owned(), number }
+    }
+
     pub(super) fn of(element: &TopicPartitionListElem<'_>) -> Self {
-        Self { topic: element.topic().to_owned(), number: element.partition() }
+        Self::new(element.topic(), element.partition())
     }
 }
 

@@ -5,19 +5,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{Producer as _, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, Message};
 
-use super::native::{self, Contact};
+use super::native::{self, PreferredBroker};
 use super::reporter::Reporter;
-use super::survey::is_missing;
+use super::watcher::is_missing;
 use super::{Client, Error, REQUEST_TIMEOUT, within};
+use crate::backoff::Failures;
 
 /// librdkafka's default `batch.size`.
 const LARGE_BATCH_BYTES: usize = 1_000_000;
@@ -31,25 +31,25 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// One client. Dropping it never takes long.
 pub(super) struct Producer {
     /// Only `drop` empties it.
-    handle: Option<ThreadedProducer<Reports>>,
-    contact: Contact,
+    handle: Option<ThreadedProducer<Reporter<Reports>>>,
+    preferred: PreferredBroker,
     batch_bytes: usize,
 }
 
 impl Producer {
     fn new(client: &Client, batch_bytes: usize) -> Result<Self, Error> {
         let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
-        let reports = Reports { reporter: client.reporter(), idempotent };
+        let reports = client.reporter(Reports { idempotent });
         let handle = client.with("batch.size", &batch_bytes.to_string()).create(reports)?;
-        Ok(Self { handle: Some(handle), contact: Contact::default(), batch_bytes })
+        Ok(Self { handle: Some(handle), preferred: PreferredBroker::default(), batch_bytes })
     }
 
-    pub fn handle(&self) -> &ThreadedProducer<Reports> {
+    pub fn handle(&self) -> &ThreadedProducer<Reporter<Reports>> {
         self.handle.as_ref().expect("the producer has not been dropped")
     }
 
-    pub fn reporter(&self) -> &Reporter {
-        &self.handle().context().reporter
+    pub fn reporter(&self) -> &Reporter<Reports> {
+        self.handle().context()
     }
 }
 
@@ -78,7 +78,7 @@ pub(super) struct Producers {
     wanted_bytes: Option<usize>,
     current: Mutex<Option<Arc<Producer>>>,
     rules: Mutex<HashMap<String, TopicRules>>,
-    unanswered: Mutex<Option<Instant>>,
+    unanswered: Mutex<Failures>,
 }
 
 impl Producers {
@@ -118,14 +118,14 @@ impl Producers {
     fn learn(&self, topics: &BTreeSet<&str>, guess: usize) -> Result<(), Error> {
         let new =
             Vec::from_iter(topics.iter().copied().filter(|topic| !self.rules.lock().contains_key(*topic)));
-        if new.is_empty() || self.unanswered.lock().is_some_and(|at| at.elapsed() < PAUSE_AFTER_NO_ANSWER) {
+        if new.is_empty() || self.unanswered.lock().within(|_| PAUSE_AFTER_NO_ANSWER) {
             return Ok(());
         }
         let producer = self.current(None)?;
         let timeout = self.client.delivery_timeout().min(REQUEST_TIMEOUT);
         let answers = match native::describe_configs(
             producer.handle().client(),
-            &producer.contact,
+            &producer.preferred,
             new.iter().copied(),
             timeout,
         ) {
@@ -135,7 +135,7 @@ impl Producers {
             }
             Err(error) => {
                 log::debug!("{}: cannot ask for the topics' limits: {error}", producer.reporter().name);
-                *self.unanswered.lock() = Some(Instant::now());
+                self.unanswered.lock().add();
                 return Ok(());
             }
         };
@@ -180,7 +180,7 @@ impl Producers {
     /// Has the next send start afresh. A producer that has failed may never recover by itself.
     pub fn retire(&self, failed: &Arc<Producer>) {
         self.current.lock().take_if(|current| Arc::ptr_eq(current, failed));
-        *self.unanswered.lock() = None;
+        *self.unanswered.lock() = Failures::default();
     }
 }
 
@@ -225,7 +225,6 @@ impl Pending {
 }
 
 pub(super) struct Reports {
-    reporter: Reporter,
     idempotent: bool,
 }
 
@@ -234,22 +233,12 @@ pub(super) struct Reports {
 /// number, so those records may be nowhere.
 pub(super) const UNCONFIRMED: Code = Code::OutOfOrderSequenceNumber;
 
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.reporter.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.reporter.error(error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
+impl ProducerContext for Reporter<Reports> {
     type DeliveryOpaque = Slot;
 
     fn delivery(&self, result: &DeliveryResult<'_>, slot: Slot) {
         let failure = match result {
-            Ok(record) => (self.idempotent && record.offset() < 0).then_some(UNCONFIRMED),
+            Ok(record) => (self.callbacks.idempotent && record.offset() < 0).then_some(UNCONFIRMED),
             Err((error, _)) => Some(code_of(error)),
         };
         slot.0.report(slot.1, failure);

@@ -12,6 +12,7 @@ use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 
 use super::producer::{Pending, Producer, Producers, Slot, UNCONFIRMED, code_of};
 use super::{Client, Error, REQUEST_TIMEOUT, Topic, format};
+use crate::avro::binary::put_event;
 use crate::event::{Batch, EventRef};
 
 /// How often a wait for reports looks whether it should give up.
@@ -97,7 +98,7 @@ impl Publisher {
             .partition(|event| event.key.is_none() && self.producers.is_compacted(&event.route.topic));
         for group in [others, doomed] {
             if outcome.outage.is_none() {
-                self.settle(producer, &group, outcome);
+                self.send_splitting(producer, &group, outcome);
             }
         }
         if outcome.outage.is_some() {
@@ -118,7 +119,7 @@ impl Publisher {
     }
 
     /// A broker refuses a whole request for one record's sake, so suspects go again in halves.
-    fn settle(&self, producer: &Producer, events: &[&Sendable<'_>], outcome: &mut Outcome) {
+    fn send_splitting(&self, producer: &Producer, events: &[&Sendable<'_>], outcome: &mut Outcome) {
         let (mut suspects, mut partition_counts) = (Vec::new(), BTreeMap::new());
         for (event, failure) in events.iter().zip(self.send_all(producer, events)) {
             let (index, topic) = (event.route.index, &*event.route.topic);
@@ -152,7 +153,7 @@ impl Publisher {
         }
         for half in suspects.chunks(suspects.len().div_ceil(2).max(1)) {
             if outcome.outage.is_none() {
-                self.settle(producer, half, outcome);
+                self.send_splitting(producer, half, outcome);
             }
         }
     }
@@ -193,7 +194,7 @@ impl Publisher {
         let mut record = BaseRecord::with_opaque_to(&route.topic, slot).payload(event.body);
         if layout.flume_format {
             datum.clear();
-            crate::avro::binary::put_event(datum, *event);
+            put_event(datum, *event);
             record.payload = Some(datum);
         } else if event.body.is_empty() && event.headers.get(format::TOMBSTONE_HEADER) == Some("true") {
             record.payload = None;

@@ -12,7 +12,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 /// The client repeats a complaint that still holds every 30 seconds.
 const ERROR_LIFE: Duration = Duration::from_secs(60);
 
-pub(super) struct Reporter {
+/// A client's context. `T` is what its other callbacks need.
+pub(super) struct Reporter<T = ()> {
+    pub callbacks: T,
     pub name: String,
     /// The most severe level that it logs at.
     ceiling: log::Level,
@@ -20,10 +22,10 @@ pub(super) struct Reporter {
     has_reported: AtomicBool,
 }
 
-impl Reporter {
-    pub fn new(name: &str) -> Self {
+impl<T> Reporter<T> {
+    pub fn new(name: &str, callbacks: T) -> Self {
         let (last_error, has_reported) = Default::default();
-        Self { name: name.to_owned(), ceiling: log::Level::Warn, last_error, has_reported }
+        Self { callbacks, name: name.to_owned(), ceiling: log::Level::Warn, last_error, has_reported }
     }
 
     /// For a client whose troubles another client of the component reports too.
@@ -45,7 +47,7 @@ impl Reporter {
     }
 }
 
-impl ClientContext for Reporter {
+impl<T: Send + Sync> ClientContext for Reporter<T> {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let level = match level {
             // A failed connection comes as an error too.

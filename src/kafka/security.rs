@@ -3,7 +3,8 @@
 use super::client::Properties;
 use super::jaas::Login;
 use crate::config::{ConfigError, Context, Secret, choose};
-use crate::tls::{Store, TlsError, certificates_to_pem, check_files};
+use crate::tls::store::certificates_to_pem;
+use crate::tls::{Store, TlsError, check_files};
 
 /// Where Java finds a login that the client's settings lack.
 const LOGIN_FILE_PROPERTY: &str = "java.security.auth.login.config";
@@ -170,14 +171,14 @@ fn restore_lines(pem: &str) -> String {
 }
 
 fn take_stores(context: &Context, properties: &mut Properties) -> Result<Stores, ConfigError> {
-    let mut take = |kind: &str, rivals: [&str; 2], or_global: fn(&Context, _, _) -> Option<Store>| {
-        let path = properties.remove(&format!("ssl.{kind}.location")).map(Into::into);
-        let password = properties.remove(&format!("ssl.{kind}.password")).map(Secret);
+    let mut take = |kind: &str, rivals: [&str; 2]| {
+        let path = properties.remove(&format!("ssl.{kind}store.location")).map(Into::into);
+        let password = properties.remove(&format!("ssl.{kind}store.password")).map(Secret);
         let given_otherwise = path.is_none() && rivals.iter().any(|key| properties.contains_key(*key));
-        or_global(context, path, password).filter(|_| !given_otherwise)
+        Store::or_global(context, kind, path, password).filter(|_| !given_otherwise)
     };
-    let trust = take("truststore", ["ssl.ca.pem", "ssl.ca.location"], Store::trust_or_global);
-    let keys = take("keystore", ["ssl.key.pem", "ssl.key.location"], Store::keys_or_global)
+    let trust = take("trust", ["ssl.ca.pem", "ssl.ca.location"]);
+    let keys = take("key", ["ssl.key.pem", "ssl.key.location"])
         .map(|store| Store { key_password: properties.remove("ssl.key.password").map(Secret), ..store });
     check_files(context, "ssl.truststore.location", trust.as_ref().map(Store::certificates).transpose())?;
     check_files(context, "ssl.keystore.location", keys.as_ref().map(Store::identity).transpose())?;

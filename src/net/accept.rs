@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::server::Handler;
 use super::socket::Socket;
-use super::timeouts::GLANCE;
-use super::{Connection, Edge, Hangup};
+use super::timeouts::POLL_INTERVAL;
+use super::{CloseReason, Connection, ServerState};
+use crate::backoff::LISTENER_PAUSE;
 
 const MAX_EVICTIONS_AT_ONCE: usize = 256;
 /// A sender that has no place after so long is reported as a stall.
@@ -22,7 +22,7 @@ const STALL_AFTER: Duration = Duration::from_secs(3);
 
 /// A connection's place. It must outlive the connection.
 struct Slot {
-    edge: Arc<Edge>,
+    server: Arc<ServerState>,
     id: u64,
     peer: SocketAddr,
     /// Let go before the place is, so that the descriptor is free by then.
@@ -33,9 +33,9 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let reset = self.socket.take().filter(|socket| socket.state().resets);
         if let Some(unread @ 1..) = reset.map(|socket| socket.unread_bytes()) {
-            self.edge.lose_bytes(self.peer, unread);
+            self.server.lose_bytes(self.peer, unread);
         }
-        self.edge.slots.remove(self.id);
+        self.server.slots.remove(self.id);
     }
 }
 
@@ -43,39 +43,38 @@ impl Drop for Slot {
 pub(super) async fn accept(
     listener: TcpListener,
     address: SocketAddr,
-    edge: Arc<Edge>,
-    handler: Arc<impl Handler>,
+    server: Arc<ServerState>,
     task: mpsc::Sender<()>,
 ) {
     // It doubles for as long as more senders are waiting.
     let mut evictions_at_once = 1;
     loop {
-        let was_stopping = edge.is_stopping();
+        let was_stopping = server.is_stopping();
         let accepted = match accept_now(&listener) {
             Err(error) if error.kind() == ErrorKind::WouldBlock && was_stopping => break,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 evictions_at_once = 1;
                 tokio::select! {
                     accepted = listener.accept() => accepted,
-                    () = edge.stopped() => continue,
+                    () = server.stopped() => continue,
                 }
             }
             accepted => accepted,
         };
         match accepted {
             Ok((tcp, peer)) => {
-                let (id, socket) = find_place(tcp, address, &edge, &mut evictions_at_once).await;
+                let (id, socket) = wait_for_slot(tcp, address, &server, &mut evictions_at_once).await;
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                let slot = Slot { edge: Arc::clone(&edge), id, peer, socket: Some(Arc::clone(&socket)) };
-                tokio::spawn(serve(socket, slot, Arc::clone(&handler), task.clone()));
+                let slot = Slot { server: Arc::clone(&server), id, peer, socket: Some(Arc::clone(&socket)) };
+                tokio::spawn(serve(socket, slot, task.clone()));
             }
             Err(error) => {
-                edge.warnings.warn(format_args!("cannot accept a connection: {error}"));
-                sleep(GLANCE).await;
+                server.warnings.warn(format_args!("cannot accept a connection: {error}"));
+                sleep(LISTENER_PAUSE).await;
             }
         }
-        if edge.is_long_past_deadline() {
-            edge.warnings.warn("stopping while senders still wait to connect; their connections are reset");
+        if server.is_long_past_deadline() {
+            server.warnings.warn("stopping while senders still wait to connect; their connections are reset");
             break;
         }
     }
@@ -90,19 +89,19 @@ fn accept_now(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
     Ok((TcpStream::from_std(socket.into())?, peer.as_socket().ok_or(ErrorKind::InvalidData)?))
 }
 
-async fn find_place(
+async fn wait_for_slot(
     mut tcp: TcpStream,
     address: SocketAddr,
-    edge: &Edge,
+    server: &ServerState,
     evictions_at_once: &mut usize,
 ) -> (u64, Arc<Socket>) {
-    let (began, slots) = (Instant::now(), &edge.slots);
+    let (began, slots) = (Instant::now(), &server.slots);
     loop {
         let freed = slots.freed.notified();
         tcp = match slots.try_insert(tcp) {
             Ok(place) if began.elapsed() <= STALL_AFTER => return place,
             Ok(place) => {
-                edge.stalls.clear(&address.to_string());
+                server.stalls.clear(&address.to_string());
                 return place;
             }
             Err(tcp) => tcp,
@@ -110,21 +109,21 @@ async fn find_place(
         if let count @ 1.. = slots.evict(*evictions_at_once) {
             *evictions_at_once = (2 * count).min(MAX_EVICTIONS_AT_ONCE);
             let why = slots.why_full();
-            edge.warnings.warn(format_args!("closing {count} idle connections to let new ones in: {why}"));
+            server.warnings.warn(format_args!("closing {count} idle connections to let new ones in: {why}"));
         } else if began.elapsed() > STALL_AFTER {
             let message =
                 format!("new connections to {address} wait, since none is idle: {}", slots.why_full());
-            if edge.stalls.report(&address.to_string(), &message) {
-                edge.warnings.warn(message);
+            if server.stalls.report(&address.to_string(), &message) {
+                server.warnings.warn(message);
             }
         }
         // Silence sends no signal, and neither does another component that frees a descriptor.
-        drop(timeout(GLANCE, freed).await);
+        drop(timeout(POLL_INTERVAL, freed).await);
     }
 }
 
-async fn serve(socket: Arc<Socket>, slot: Slot, handler: Arc<impl Handler>, task: mpsc::Sender<()>) {
-    let connection = converse(socket, slot.peer, &slot.edge, &*handler).await;
+async fn serve(socket: Arc<Socket>, slot: Slot, task: mpsc::Sender<()>) {
+    let connection = serve_admitted(socket, slot.peer, &slot.server).await;
     let Some(connection) = connection.filter(|connection| !connection.socket.state().resets) else {
         return drop(slot);
     };
@@ -136,27 +135,28 @@ async fn serve(socket: Arc<Socket>, slot: Slot, handler: Arc<impl Handler>, task
     });
 }
 
-async fn converse(
+async fn serve_admitted(
     socket: Arc<Socket>,
     peer: SocketAddr,
-    edge: &Arc<Edge>,
-    handler: &impl Handler,
+    server: &Arc<ServerState>,
 ) -> Option<Connection> {
-    let report = |hangup: Hangup| match hangup {
-        Hangup::Closing | Hangup::Idle(_) => log::debug!("{peer}: closed, since {hangup}"),
-        Hangup::Io(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
+    let report = |reason: CloseReason| match reason {
+        CloseReason::Closing | CloseReason::Idle(_) => log::debug!("{peer}: closed, since {reason}"),
+        CloseReason::Io(error)
+            if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) =>
+        {
             log::debug!("{peer}: {error}");
         }
-        _ => edge.complain(peer, format_args!("closed, since {hangup}")),
+        _ => server.report_fault(peer, format_args!("closed, since {reason}")),
     };
     let local = socket.tcp.local_addr().map_err(|error| report(error.into())).ok()?.ip().to_canonical();
-    let (filter, allows) = (&edge.listen.filter, || edge.listen.filter.allows(peer.ip(), local));
-    if !(if filter.looks_up_names() { edge.look_up(allows).await } else { allows() }) {
-        edge.counters.named("ConnectionRefusedCount").add(1);
-        edge.warn(peer, "refused, since `ipFilterRules` deny it");
+    let (filter, allows) = (&server.listen.filter, || server.listen.filter.allows(peer.ip(), local));
+    if !(if filter.looks_up_names() { server.look_up(allows).await } else { allows() }) {
+        server.counters.named("ConnectionRefusedCount").add(1);
+        server.warn(peer, "refused, since `ipFilterRules` deny it");
         return None;
     }
-    let mut connection = Connection::open(socket, peer, Arc::clone(edge)).await.map_err(report).ok()??;
-    handler.serve(&mut connection).await.unwrap_or_else(report);
+    let mut connection = Connection::open(socket, peer, Arc::clone(server)).await.map_err(report).ok()??;
+    (server.handler)(&mut connection).await.unwrap_or_else(report);
     Some(connection)
 }

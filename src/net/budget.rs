@@ -10,7 +10,6 @@
 //! time may then overdraw it, up to the size of a request, and so always finishes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -20,7 +19,8 @@ pub(super) struct Budget {
     arriving: Pool,
     loading: Pool,
     overdraft: Arc<Semaphore>,
-    overdraft_waiters: AtomicUsize,
+    /// Each connection that waits for the overdraft holds a clone.
+    overdraft_waiters: Arc<()>,
 }
 
 #[derive(Debug)]
@@ -34,18 +34,7 @@ struct Pool {
 pub(super) struct Lease {
     arriving: Vec<OwnedSemaphorePermit>,
     loaded: Option<OwnedSemaphorePermit>,
-    overdraft: Option<OwnedSemaphorePermit>,
-}
-
-/// Leave to exceed the budget.
-pub(super) struct Overdraft(Option<OwnedSemaphorePermit>);
-
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
+    pub overdraft: Option<OwnedSemaphorePermit>,
 }
 
 impl Pool {
@@ -61,13 +50,13 @@ impl Budget {
             arriving: Pool::new(bytes - bytes / 4),
             loading: Pool::new(bytes / 4),
             overdraft: Arc::new(Semaphore::new(1)),
-            overdraft_waiters: AtomicUsize::new(0),
+            overdraft_waiters: Arc::default(),
         }
     }
 
     /// Whether a request can go on neither in memory nor in the file.
     pub fn is_exhausted(&self) -> bool {
-        self.overdraft_waiters.load(Ordering::Relaxed) > 0
+        Arc::strong_count(&self.overdraft_waiters) > 1
     }
 
     /// Whether those whose senders pause should make room.
@@ -91,10 +80,10 @@ impl Budget {
         }
     }
 
-    pub async fn overdraft(&self) -> Overdraft {
-        self.overdraft_waiters.fetch_add(1, Ordering::Relaxed);
-        let _waiting = Waiting(&self.overdraft_waiters);
-        Overdraft(Arc::clone(&self.overdraft).acquire_owned().await.ok())
+    /// Waits for leave to exceed the budget.
+    pub async fn overdraft(&self) -> Option<OwnedSemaphorePermit> {
+        let _waiting = Arc::clone(&self.overdraft_waiters);
+        Arc::clone(&self.overdraft).acquire_owned().await.ok()
     }
 }
 
@@ -109,10 +98,6 @@ impl Lease {
 
     pub fn is_overdrawn(&self) -> bool {
         self.overdraft.is_some()
-    }
-
-    pub fn overdraw(&mut self, overdraft: Overdraft) {
-        self.overdraft = overdraft.0;
     }
 }
 

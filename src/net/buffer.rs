@@ -3,7 +3,6 @@
 //! The reader looks at the *fresh* bytes, and either consumes them or *holds* them, as the beginning of a
 //! request that is not yet whole. Held bytes may move to the overflow file. Loading makes them fresh again.
 
-use std::future::Future;
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,8 +15,8 @@ use tokio::time::timeout;
 use super::budget::Lease;
 use super::overflow::Spilled;
 use super::socket::Socket;
-use super::timeouts::{GLANCE, Timeouts};
-use super::{Edge, Hangup};
+use super::timeouts::{POLL_INTERVAL, Timeouts};
+use super::{CloseReason, ServerState};
 
 /// What each connection may hold without the budget, so that small requests never wait for large ones.
 const OWN_BYTES: usize = 16 << 10;
@@ -34,22 +33,18 @@ pub(crate) struct Buffer {
     fresh_at: usize,
     lease: Lease,
     pub(super) timeouts: Timeouts,
-    edge: Arc<Edge>,
+    server: Arc<ServerState>,
 }
 
 impl Buffer {
-    pub(super) fn new(edge: Arc<Edge>, socket: Arc<Socket>) -> Self {
-        Self::with(Timeouts::new(socket), edge)
+    pub(super) fn new(server: Arc<ServerState>, socket: Arc<Socket>) -> Self {
+        let (spilled, bytes, lease) = Default::default();
+        Self { spilled, bytes, held: 0..0, fresh_at: 0, lease, timeouts: Timeouts::new(socket), server }
     }
 
     /// An empty buffer for the same connection.
     pub fn another(&self) -> Self {
-        Self::with(self.timeouts.anew(), Arc::clone(&self.edge))
-    }
-
-    fn with(timeouts: Timeouts, edge: Arc<Edge>) -> Self {
-        let (spilled, bytes, lease) = Default::default();
-        Self { spilled, bytes, held: 0..0, fresh_at: 0, lease, timeouts, edge }
+        Self::new(Arc::clone(&self.server), Arc::clone(&self.timeouts.socket))
     }
 
     /// The fresh bytes.
@@ -88,7 +83,7 @@ impl Buffer {
     }
 
     /// Holds bytes that came some other way. There must be no fresh ones.
-    pub async fn append(&mut self, mut bytes: &[u8]) -> Result<(), Hangup> {
+    pub async fn append(&mut self, mut bytes: &[u8]) -> Result<(), CloseReason> {
         while !bytes.is_empty() {
             self.make_room().await?;
             let (now, later) = bytes.split_at(bytes.len().min(self.bytes.capacity() - self.bytes.len()));
@@ -100,11 +95,12 @@ impl Buffer {
     }
 
     /// Puts the held bytes back in front of the fresh ones. Consume them before waiting for the sender.
-    pub async fn load(&mut self) -> Result<(), Hangup> {
+    pub async fn load(&mut self) -> Result<(), CloseReason> {
         if self.is_spilled() {
             self.compact();
-            self.edge.budget.load(&mut self.lease, self.spilled.len() + self.bytes.len()).await;
-            self.bytes = block_in_place(|| self.spilled.read_with(&self.bytes)).map_err(Hangup::Overflow)?;
+            self.server.budget.load(&mut self.lease, self.spilled.len() + self.bytes.len()).await;
+            self.bytes =
+                block_in_place(|| self.spilled.read_with(&self.bytes)).map_err(CloseReason::Overflow)?;
             self.fresh_at = 0;
         } else if !self.held.is_empty() {
             self.bytes.drain(self.held.end..self.fresh_at);
@@ -121,7 +117,7 @@ impl Buffer {
     }
 
     /// Reads more, and says whether there was any before the stream's end.
-    pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<bool, Hangup> {
+    pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<bool, CloseReason> {
         if self.lease.is_loaded() {
             self.spill();
         }
@@ -129,7 +125,7 @@ impl Buffer {
         if self.bytes.len() == capacity
             && (OWN_BYTES..STREAMING_BYTES).contains(&capacity)
             && !self.is_spilled()
-            && self.edge.budget.try_extend(&mut self.lease, capacity)
+            && self.server.budget.try_extend(&mut self.lease, capacity)
         {
             self.bytes.reserve_exact(capacity);
         }
@@ -139,7 +135,7 @@ impl Buffer {
             let (lease, is_spilled) = (&self.lease, self.is_spilled());
             let mut room = bytes::BufMut::limit(&mut self.bytes, STREAMING_BYTES);
             let reading = stream.read_buf(&mut room);
-            match self.timeouts.wait(&self.edge, lease, is_spilled, began, reading).await? {
+            match self.timeouts.wait(&self.server, lease, is_spilled, began, reading).await? {
                 Some(Ok(count)) => return Ok(count > 0),
                 // Many TLS clients close without saying so first.
                 Some(Err(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Ok(false),
@@ -150,11 +146,11 @@ impl Buffer {
     }
 
     /// Waits for something that the sender must do, within the limits.
-    pub async fn wait_for<T>(&mut self, sender: impl Future<Output = T>) -> Result<T, Hangup> {
+    pub async fn wait_for<T>(&mut self, sender: impl Future<Output = T>) -> Result<T, CloseReason> {
         let (began, mut sender) = (Instant::now(), pin!(sender));
         loop {
             let is_spilled = self.is_spilled();
-            match self.timeouts.wait(&self.edge, &self.lease, is_spilled, began, &mut sender).await? {
+            match self.timeouts.wait(&self.server, &self.lease, is_spilled, began, &mut sender).await? {
                 Some(done) => return Ok(done),
                 None => self.shrink(),
             }
@@ -162,23 +158,23 @@ impl Buffer {
     }
 
     /// Makes room for at least one more byte.
-    async fn make_room(&mut self) -> Result<(), Hangup> {
+    async fn make_room(&mut self) -> Result<(), CloseReason> {
         self.compact();
         if self.bytes.len() < self.bytes.capacity() {
             return Ok(());
         }
-        let (edge, step) = (Arc::clone(&self.edge), self.bytes.len().clamp(OWN_BYTES, STREAMING_BYTES));
-        let mut overdraft = pin!(edge.budget.overdraft());
+        let (server, step) = (Arc::clone(&self.server), self.bytes.len().clamp(OWN_BYTES, STREAMING_BYTES));
+        let mut overdraft = pin!(server.budget.overdraft());
         while !self.bytes.is_empty() && !self.lease.is_overdrawn() {
-            if !self.is_spilled() && edge.budget.try_extend(&mut self.lease, step) {
+            if !self.is_spilled() && server.budget.try_extend(&mut self.lease, step) {
                 break;
             }
             if self.spill() {
                 return Ok(());
             }
-            match timeout(GLANCE, &mut overdraft).await {
-                Ok(overdraft) => self.lease.overdraw(overdraft),
-                Err(_) if edge.is_past_deadline() => return Err(Hangup::Closing),
+            match timeout(POLL_INTERVAL, &mut overdraft).await {
+                Ok(overdraft) => self.lease.overdraft = overdraft,
+                Err(_) if server.is_past_deadline() => return Err(CloseReason::Closing),
                 Err(_) => {}
             }
         }
@@ -195,7 +191,7 @@ impl Buffer {
     /// Gives back what it can do without while the sender pauses.
     fn shrink(&mut self) {
         self.give_back();
-        if !self.lease.is_empty() && !self.lease.is_overdrawn() && self.edge.budget.is_tight() {
+        if !self.lease.is_empty() && !self.lease.is_overdrawn() && self.server.budget.is_tight() {
             self.spill();
         }
     }
@@ -205,8 +201,10 @@ impl Buffer {
         if self.held.is_empty() {
             return false;
         }
-        if let Err(error) = self.edge.overflow.append(&mut self.spilled, &self.bytes[self.held.clone()]) {
-            self.edge.warnings.warn(format_args!("large requests must wait for the overflow file: {error}"));
+        if let Err(error) = self.server.overflow.append(&mut self.spilled, &self.bytes[self.held.clone()]) {
+            self.server
+                .warnings
+                .warn(format_args!("large requests must wait for the overflow file: {error}"));
             return false;
         }
         self.held = 0..0;

@@ -10,8 +10,8 @@ use tokio::time::timeout;
 
 use super::deflate::Inflating;
 use super::socket::{Socket, SocketStream};
-use super::timeouts::GLANCE;
-use super::{Buffer, Edge};
+use super::timeouts::POLL_INTERVAL;
+use super::{Buffer, ServerState};
 
 const TLS_RECORD: u8 = 0x16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,7 +20,7 @@ pub(super) const LINGER: Duration = Duration::from_secs(1);
 
 /// Why a server ended a connection.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Hangup {
+pub(crate) enum CloseReason {
     #[error("the source is stopping, or needs the connection's place")]
     Closing,
     #[error("it was silent for {} s (`idle-timeout`)", .0.as_secs())]
@@ -49,7 +49,7 @@ pub(crate) struct Connection {
     pub input: Buffer,
     pub peer: SocketAddr,
     pub local: SocketAddr,
-    pub edge: Arc<Edge>,
+    pub server: Arc<ServerState>,
 }
 
 impl Connection {
@@ -57,57 +57,58 @@ impl Connection {
     pub(super) async fn open(
         socket: Arc<Socket>,
         peer: SocketAddr,
-        edge: Arc<Edge>,
-    ) -> Result<Option<Self>, Hangup> {
+        server: Arc<ServerState>,
+    ) -> Result<Option<Self>, CloseReason> {
         let local = socket.tcp.local_addr()?;
         socket.set_options()?;
-        let mut input = Buffer::new(Arc::clone(&edge), Arc::clone(&socket));
+        let mut input = Buffer::new(Arc::clone(&server), Arc::clone(&socket));
         let Some(first) = input.wait_for(socket.first_byte()).await?? else {
             return Ok(socket.set_resets(false).map(|()| None)?);
         };
         // Flume 1.10 and 1.11 compress the TLS records; earlier releases compress inside TLS.
-        let tls = edge.tls.lock().clone();
-        let deflate_outside = edge.listen.deflate && (tls.is_none() || first != TLS_RECORD);
+        let tls = server.tls.lock().clone();
+        let deflate_outside = server.listen.deflate && (tls.is_none() || first != TLS_RECORD);
         let mut stream: Box<dyn Stream> = Box::new(SocketStream(Arc::clone(&socket)));
         if deflate_outside {
             stream = Box::new(Inflating::new(stream));
         }
         if let Some(acceptor) = tls {
             let accepted = input.wait_for(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await?;
-            stream = Box::new(accepted.map_err(|late| Hangup::Tls(late.into()))?.map_err(Hangup::Tls)?);
+            stream =
+                Box::new(accepted.map_err(|late| CloseReason::Tls(late.into()))?.map_err(CloseReason::Tls)?);
         }
-        if edge.listen.deflate && !deflate_outside {
+        if server.listen.deflate && !deflate_outside {
             stream = Box::new(Inflating::new(stream));
         }
-        Ok(Some(Self { stream, socket, input, peer, local, edge }))
+        Ok(Some(Self { stream, socket, input, peer, local, server }))
     }
 
     /// Reads more into `input`, and says whether there was any before the stream's end.
-    pub async fn fill(&mut self) -> Result<bool, Hangup> {
+    pub async fn fill(&mut self) -> Result<bool, CloseReason> {
         self.input.fill(&mut self.stream).await
     }
 
     /// Reads until `input` has `len` fresh bytes, which must be few.
-    pub async fn need(&mut self, len: usize) -> Result<&[u8], Hangup> {
+    pub async fn need(&mut self, len: usize) -> Result<&[u8], CloseReason> {
         while self.input.bytes().len() < len {
             if !self.fill().await? {
-                return Err(Hangup::Cut);
+                return Err(CloseReason::Cut);
             }
         }
         Ok(&self.input.bytes()[..len])
     }
 
     /// Reads `len` bytes, and holds them in `input`.
-    pub async fn gather(&mut self, len: usize) -> Result<(), Hangup> {
+    pub async fn gather(&mut self, len: usize) -> Result<(), CloseReason> {
         self.pass(len, Buffer::hold).await
     }
 
     /// Reads and drops `len` bytes.
-    pub async fn skip(&mut self, len: usize) -> Result<(), Hangup> {
+    pub async fn skip(&mut self, len: usize) -> Result<(), CloseReason> {
         self.pass(len, Buffer::consume).await
     }
 
-    async fn pass(&mut self, mut len: usize, take: fn(&mut Buffer, usize)) -> Result<(), Hangup> {
+    async fn pass(&mut self, mut len: usize, take: fn(&mut Buffer, usize)) -> Result<(), CloseReason> {
         while len > 0 {
             self.need(1).await?;
             let here = len.min(self.input.bytes().len());
@@ -117,7 +118,7 @@ impl Connection {
         Ok(())
     }
 
-    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), Hangup> {
+    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), CloseReason> {
         let stream = &mut self.stream;
         let mut sending = std::pin::pin!(async {
             stream.write_all(bytes).await?;
@@ -137,7 +138,7 @@ impl Connection {
     pub(super) async fn close(self, held: impl Send) {
         let Self { mut stream, socket, input, .. } = self;
         drop(input);
-        let linger = if socket.state().closing_since.is_some() { GLANCE } else { LINGER };
+        let linger = if socket.state().closing_since.is_some() { POLL_INTERVAL } else { LINGER };
         let closing = async {
             stream.shutdown().await?;
             drop(held);

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::audience::audience;
+use super::exposure::describe_senders;
 use super::filter::IpFilter;
 use super::warnings::Warnings;
 use super::{STOP_DEADLINE, listen};
 use crate::api::{
     ChannelError, ComponentError, Counters, Environment, EventDrivenSource, Fate, Guarantee, Intake, Source,
 };
+use crate::backoff::LISTENER_PAUSE;
 use crate::config::{ConfigError, Context};
 use crate::event::{Batch, EventRef};
 use crate::settings;
@@ -33,7 +34,7 @@ const SOCKET_BUFFER_BYTES: usize = 8 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// What a batch spends on each event besides its bytes.
 const EVENT_OVERHEAD: usize = 24;
-const GLANCE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How one kind of source finds events in datagrams.
 pub(crate) trait DatagramFormat: Send + Sync + 'static {
@@ -151,7 +152,7 @@ impl EventDrivenSource for UdpSource {
     }
 
     fn audience(&self) -> Option<String> {
-        Some(audience(&self.setup.host, &[self.setup.port], &self.setup.filter, None))
+        Some(describe_senders(&self.setup.host, &[self.setup.port], &self.setup.filter, None))
     }
 }
 
@@ -205,7 +206,7 @@ impl Setup {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => wait_for_datagram(socket)?,
                 Err(error) => return Err(error),
             }
-            if drops_possible && (done || counted_at.elapsed() > 5 * GLANCE) {
+            if drops_possible && (done || counted_at.elapsed() > 5 * POLL_INTERVAL) {
                 let total = kernel_drops(socket, local).unwrap_or(drops).max(drops);
                 self.lose(total - drops, "socket_overflow", "the socket overflowed; raise net.core.rmem_max");
                 (drops, counted_at, drops_possible) = (total, Instant::now(), false);
@@ -230,7 +231,7 @@ impl Setup {
                     self.commit(&batch.iter().take(batch.len() / 2).collect(), intake, queue);
                     return self.commit(&batch.iter().skip(batch.len() / 2).collect(), intake, queue);
                 }
-                Err(_) => std::thread::sleep(GLANCE / 2),
+                Err(_) => std::thread::sleep(LISTENER_PAUSE),
             }
         }
     }
@@ -283,7 +284,7 @@ impl Queue {
 
 fn wait_for_datagram(socket: &UdpSocket) -> io::Result<()> {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    match poll(&mut [PollFd::new(socket, PollFlags::IN)], Timespec::try_from(GLANCE).ok().as_ref()) {
+    match poll(&mut [PollFd::new(socket, PollFlags::IN)], Timespec::try_from(POLL_INTERVAL).ok().as_ref()) {
         Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -59,15 +59,6 @@ impl Inflater {
     }
 }
 
-/// What `bytes` inflate to, up to the first fault or `limit`.
-pub(crate) fn inflate_some(bytes: &[u8], limit: u64) -> Vec<u8> {
-    let (mut stream, mut out) = (Deflating::new(io::Cursor::new(bytes.to_vec()), 0).take(limit), Vec::new());
-    if let Err(error) = stream.read_to_end(&mut out) {
-        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
-    }
-    out
-}
-
 fn not_deflate() -> io::Error {
     io::Error::new(
         io::ErrorKind::InvalidData,

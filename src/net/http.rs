@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -15,18 +16,19 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 use super::server::Handler;
-use super::{Connection, Exchange, Hangup, Listen, Server};
+use super::{AckMode, CloseReason, Connection, ListenConfig, Server};
 use crate::api::{ComponentError, Environment};
+use crate::config::Context;
 
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most bytes in a request's line and headers: twice Flume's. It also sizes each connection's buffer.
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
 /// Answers a connection's requests until it ends.
-pub(crate) async fn converse<F>(
+pub(crate) async fn serve_requests<F>(
     connection: &mut Connection,
     answer: impl Fn(Request<Incoming>) -> F,
-) -> Result<(), Hangup>
+) -> Result<(), CloseReason>
 where
     F: Future<Output = Response<String>>,
 {
@@ -35,7 +37,7 @@ where
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(connection.edge.listen.idle_timeout);
+    builder.timer(TokioTimer::new()).header_read_timeout(connection.server.listen.idle_timeout);
     builder.max_buf_size(MAX_HEAD_BYTES).half_close(true);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(&mut connection.stream), service));
     let served = tokio::select! {
@@ -43,12 +45,12 @@ where
         served = &mut serving => served,
         _ = connection.socket.closing() => {
             serving.as_mut().graceful_shutdown();
-            tokio::time::timeout(Duration::from_secs(1), serving).await.map_err(|_| Hangup::Closing)?
+            tokio::time::timeout(Duration::from_secs(1), serving).await.map_err(|_| CloseReason::Closing)?
         }
     };
     match served {
         Err(error) if error.is_parse() => {
-            Err(Hangup::Unacceptable(format!("its request is not HTTP/1: {error}")))
+            Err(CloseReason::Unacceptable(format!("its request is not HTTP/1: {error}")))
         }
         Err(error) => {
             log::debug!("{}: {error}", connection.peer);
@@ -65,39 +67,20 @@ pub(crate) fn serve(
     port: u16,
     answer: impl Fn(&Parts, SocketAddr) -> Response<String> + Send + Sync + 'static,
 ) -> Result<Server, ComponentError> {
-    let listen = Listen {
-        host: host.to_owned(),
-        ports: vec![port],
-        tls: None,
-        deflate: false,
-        filter: super::filter::IpFilter::default(),
-        max_connections: 128,
-        idle_timeout: Some(IDLE_TIMEOUT),
-        max_buffered_bytes: 0,
-        overflow_directory: None,
-        max_overflow_bytes: 0,
-        slow_sender_timeout: IDLE_TIMEOUT,
-    };
-    Server::start(name, listen, &Environment::new(name), Pages { answer, turns: Semaphore::new(4) })
-}
-
-struct Pages<A> {
-    answer: A,
-    turns: Semaphore,
-}
-
-impl<A: Fn(&Parts, SocketAddr) -> Response<String> + Send + Sync + 'static> Handler for Pages<A> {
-    fn exchange(&self) -> Exchange {
-        Exchange::Requests
-    }
-
-    async fn serve(&self, connection: &mut Connection) -> Result<(), Hangup> {
-        let peer = connection.peer;
-        converse(connection, |request| async move {
-            let (head, _) = request.into_parts();
-            let _turn = self.turns.acquire().await;
-            block_in_place(|| (self.answer)(&head, peer))
-        })
-        .await
-    }
+    let limits = Context::from_pairs([("max-connections", "128")]);
+    let listen = ListenConfig::read(&limits, host.to_owned(), vec![port], IDLE_TIMEOUT)
+        .map_err(ComponentError::setup)?;
+    let pages = Arc::new((answer, Semaphore::new(4)));
+    let handler: Handler = Box::new(move |connection| {
+        let (pages, peer) = (Arc::clone(&pages), connection.peer);
+        Box::pin(serve_requests(connection, move |request| {
+            let (pages, (head, _)) = (Arc::clone(&pages), request.into_parts());
+            async move {
+                let (answer, turns) = &*pages;
+                let _turn = turns.acquire().await;
+                block_in_place(|| answer(&head, peer))
+            }
+        }))
+    });
+    Server::start(name, listen, &Environment::new(name), AckMode::Requests, handler)
 }

@@ -14,9 +14,10 @@ use crate::config::{ConfigError, Context, Seconds};
 use crate::{settings, tls};
 
 settings! {
+    #[derive(Clone, Debug)]
     pub(crate) struct LimitSettings {
-        /// The most connections at once; unset, 10000. One more waits until an idle one has been closed for it.
-        "max-connections" max_connections: Option<NonZeroUsize>;
+        /// The most connections at once. One more waits until an idle one has been closed for it.
+        "max-connections" max_connections: NonZeroUsize = "10000";
         /// Seconds after which a silent connection is closed, or 0 for never. Unset, 60 for HTTP, 3600 for
         /// Avro and Thrift, and never for netcat and syslog, whose senders would lose their next line.
         "idle-timeout" idle_timeout: Option<Seconds>;
@@ -33,25 +34,20 @@ settings! {
     }
 }
 
-const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
-
 /// All that a TCP server needs to start.
 #[derive(Clone, Debug)]
-pub(crate) struct Listen {
+pub(crate) struct ListenConfig {
     pub host: String,
     pub ports: Vec<u16>,
     pub tls: Option<tls::Server>,
     pub deflate: bool,
     pub filter: IpFilter,
-    pub max_connections: usize,
+    pub limits: LimitSettings,
+    /// From the limits, or else the protocol's default.
     pub idle_timeout: Option<Duration>,
-    pub max_buffered_bytes: usize,
-    pub overflow_directory: Option<PathBuf>,
-    pub max_overflow_bytes: u64,
-    pub slow_sender_timeout: Duration,
 }
 
-impl Listen {
+impl ListenConfig {
     /// Reads [`LimitSettings`], the IP filter and the TLS keys. `idle` is the protocol's default.
     pub fn read(
         context: &Context,
@@ -66,12 +62,8 @@ impl Listen {
             tls: tls::Server::from_context(context)?,
             deflate: false,
             filter: IpFilter::read(context)?,
-            max_connections: limits.max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
             idle_timeout: Some(limits.idle_timeout.map_or(idle, |set| set.0)).filter(|idle| !idle.is_zero()),
-            max_buffered_bytes: limits.max_buffered_bytes.get(),
-            overflow_directory: limits.overflow_directory,
-            max_overflow_bytes: limits.max_overflow_bytes,
-            slow_sender_timeout: limits.slow_sender_timeout.0,
+            limits,
         })
     }
 }

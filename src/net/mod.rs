@@ -1,19 +1,20 @@
 //! The network edge: listening, the limits on senders, and the way from a socket into the channels.
 
 mod accept;
-mod answers;
-mod audience;
+mod acks;
 mod budget;
 mod buffer;
 mod connection;
 mod datagram;
 mod deflate;
+mod exposure;
 mod filter;
 pub(crate) mod http;
-mod inlet;
 mod listen;
 mod names;
+pub(crate) mod outgoing;
 mod overflow;
+mod put_pool;
 mod server;
 mod slots;
 mod socket;
@@ -23,17 +24,19 @@ mod timeouts;
 mod warnings;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use connection::{Connection, Hangup};
+pub(crate) use connection::{CloseReason, Connection};
 pub(crate) use datagram::{DatagramFormat, DatagramSettings, UdpSource};
-pub(crate) use deflate::{Compression, Deflating, inflate_some};
+pub(crate) use deflate::{Compression, Deflating};
 pub(crate) use filter::FilterSettings;
-pub(crate) use inlet::Inlet;
-pub(crate) use listen::{LimitSettings, Listen};
+pub(crate) use listen::{LimitSettings, ListenConfig};
 pub(crate) use names::host_name;
-pub(crate) use server::{Edge, Server};
-pub(crate) use socket::Exchange;
-pub(crate) use stream::{Splitter, pump, split_in_steps};
-pub(crate) use tcp_source::{Protocol, TcpSource};
+pub(crate) use put_pool::PutPool;
+pub(crate) use server::{Server, ServerState};
+pub(crate) use socket::AckMode;
+#[cfg(feature = "internals")]
+pub(crate) use stream::split_in_steps;
+pub(crate) use stream::{Splitter, read_stream};
+pub(crate) use tcp_source::{Protocol, TcpSource, tcp_keys};
 
 /// The most bytes in one request: room for the largest event that a channel accepts.
 pub(crate) const MAX_REQUEST_BYTES: usize = crate::MAX_BODY_BYTES + 2 * crate::MAX_HEADER_BYTES;
@@ -44,7 +47,7 @@ const STOP_DEADLINE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Makes writes keep pace with the link. The kernel would otherwise take megabytes at once, and on a slow link
 /// the wait for an answer could run out before the request had left.
-pub(crate) fn limit_unsent_bytes(socket: &socket2::Socket) -> std::io::Result<()> {
+fn limit_unsent_bytes(socket: &socket2::Socket) -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     return socket.set_tcp_notsent_lowat(64 << 10);
     #[cfg(not(target_os = "linux"))]

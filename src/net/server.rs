@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -14,11 +15,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::accept::accept;
 use super::budget::Budget;
-use super::inlet::MAX_PUTS;
 use super::overflow::Overflow;
+use super::put_pool::MAX_PUTS;
 use super::slots::Slots;
 use super::warnings::Warnings;
-use super::{Connection, Exchange, Hangup, Listen, STOP_DEADLINE, listen};
+use super::{AckMode, CloseReason, Connection, ListenConfig, STOP_DEADLINE, listen};
 use crate::api::{ComponentError, Counters, Environment, Stalls};
 use crate::runtime::Runtime;
 
@@ -28,9 +29,10 @@ const MAX_WORKERS: usize = 4;
 const MAX_LOOKUPS: usize = 16;
 
 /// What the connections of one server share.
-pub(crate) struct Edge {
-    pub listen: Listen,
+pub(crate) struct ServerState {
+    pub listen: ListenConfig,
     pub counters: Counters,
+    pub(super) handler: Handler,
     pub(super) stalls: Stalls,
     pub(super) tls: Mutex<Option<TlsAcceptor>>,
     pub(super) budget: Budget,
@@ -42,9 +44,9 @@ pub(crate) struct Edge {
     stop: Notify,
 }
 
-impl Edge {
+impl ServerState {
     /// Logs and counts something wrong that a sender did.
-    pub fn complain(&self, peer: SocketAddr, what: impl Display) {
+    pub fn report_fault(&self, peer: SocketAddr, what: impl Display) {
         self.counters.named("EventReadFail").add(1);
         self.warn(peer, what);
     }
@@ -87,17 +89,13 @@ impl Edge {
 }
 
 /// What a server does with its connections.
-pub(super) trait Handler: Send + Sync + 'static {
-    fn exchange(&self) -> Exchange;
-
-    fn serve(&self, connection: &mut Connection) -> impl Future<Output = Result<(), Hangup>> + Send;
-}
+pub(super) type Handler = Box<dyn Fn(&mut Connection) -> Serving<'_> + Send + Sync>;
+type Serving<'a> = Pin<Box<dyn Future<Output = Result<(), CloseReason>> + Send + 'a>>;
 
 /// A running TCP server. Dropping it stops it, once the requests under way are answered.
 pub(crate) struct Server {
     _runtime: Runtime,
-    addresses: Vec<SocketAddr>,
-    edge: Arc<Edge>,
+    state: Arc<ServerState>,
     /// Each task holds a sender, so this disconnects when the last one has ended.
     tasks: Mutex<mpsc::Receiver<()>>,
 }
@@ -105,68 +103,51 @@ pub(crate) struct Server {
 impl Server {
     pub(super) fn start(
         name: &str,
-        listen: Listen,
+        listen: ListenConfig,
         env: &Environment,
-        handler: impl Handler,
+        ack_mode: AckMode,
+        handler: Handler,
     ) -> Result<Self, ComponentError> {
         let sockets =
             listen.ports.iter().map(|port| listen::bind(&listen.host, *port, socket2::Type::STREAM));
         let sockets = sockets.collect::<Result<Vec<_>, _>>()?;
-        let open_count = env.counters.named("OpenConnectionCount");
-        let edge = Arc::new(Edge {
+        let (limits, open_count) = (&listen.limits, env.counters.named("OpenConnectionCount"));
+        let state = Arc::new(ServerState {
             tls: Mutex::new(acceptor(&listen)?),
-            budget: Budget::new(listen.max_buffered_bytes),
-            overflow: Overflow::new(listen.overflow_directory.clone(), listen.max_overflow_bytes),
-            slots: Slots::new(listen.max_connections, handler.exchange(), open_count),
+            budget: Budget::new(limits.max_buffered_bytes.get()),
+            overflow: Overflow::new(limits.overflow_directory.clone(), limits.max_overflow_bytes),
+            slots: Slots::new(limits.max_connections.get(), ack_mode, open_count),
             lookups: Semaphore::new(MAX_LOOKUPS),
             warnings: Warnings::new(name),
             stopped_at: OnceLock::new(),
             stop: Notify::new(),
             listen,
+            handler,
             counters: env.counters.clone(),
             stalls: env.stalls.clone(),
         });
-        let server = Self::spawn(name, sockets, edge, Arc::new(handler));
-        let server =
-            server.map_err(|error| ComponentError::outage(format!("cannot start to serve: {error}")))?;
-        server.addresses().iter().for_each(|address| log::info!("{name} listens on {address}"));
-        Ok(server)
+        let server = Self::spawn(name, sockets, state);
+        server.map_err(|error| ComponentError::outage(format!("cannot start to serve: {error}")))
     }
 
-    fn spawn(
-        name: &str,
-        sockets: Vec<socket2::Socket>,
-        edge: Arc<Edge>,
-        handler: Arc<impl Handler>,
-    ) -> io::Result<Self> {
+    fn spawn(name: &str, sockets: Vec<socket2::Socket>, state: Arc<ServerState>) -> io::Result<Self> {
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         // No more can block at once. On a busy machine, short blocks would otherwise start hundreds.
         let runtime = Runtime::with_threads(name, workers, MAX_PUTS + MAX_LOOKUPS)?;
         let (task, tasks) = mpsc::channel();
-        let mut addresses = Vec::new();
         for socket in sockets {
             let _inside = runtime.handle().enter();
             let listener = TcpListener::from_std(socket.into())?;
             let address = listener.local_addr()?;
-            addresses.push(address);
-            runtime.handle().spawn(accept(
-                listener,
-                address,
-                Arc::clone(&edge),
-                Arc::clone(&handler),
-                task.clone(),
-            ));
+            log::info!("{name} listens on {address}");
+            runtime.handle().spawn(accept(listener, address, Arc::clone(&state), task.clone()));
         }
-        Ok(Self { _runtime: runtime, addresses, edge, tasks: Mutex::new(tasks) })
-    }
-
-    pub fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
+        Ok(Self { _runtime: runtime, state, tasks: Mutex::new(tasks) })
     }
 
     /// Reads its stores again, for the connections to come.
     pub(super) fn renew_certificates(&self) -> Result<(), ComponentError> {
-        *self.edge.tls.lock() = acceptor(&self.edge.listen)?;
+        *self.state.tls.lock() = acceptor(&self.state.listen)?;
         Ok(())
     }
 
@@ -176,21 +157,21 @@ impl Server {
     }
 }
 
-fn acceptor(listen: &Listen) -> Result<Option<TlsAcceptor>, ComponentError> {
+fn acceptor(listen: &ListenConfig) -> Result<Option<TlsAcceptor>, ComponentError> {
     Ok(listen.tls.as_ref().map(|tls| tls.config()).transpose()?.map(TlsAcceptor::from))
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let Self { edge, tasks, .. } = &*self;
-        let ended = edge.warnings.sum_up_losses(&edge.counters, || {
-            edge.stopped_at.get_or_init(Instant::now);
-            edge.stop.notify_waiters();
-            edge.slots.close_all();
+        let Self { state, tasks, .. } = &*self;
+        let ended = state.warnings.sum_up_losses(&state.counters, || {
+            state.stopped_at.get_or_init(Instant::now);
+            state.stop.notify_waiters();
+            state.slots.close_all();
             tasks.lock().recv_timeout(STOP_TIMEOUT)
         });
         if ended == Err(mpsc::RecvTimeoutError::Timeout) {
-            self.edge.warnings.warn("stopping with requests unanswered, since the channel does not respond");
+            self.state.warnings.warn("stopping with requests unanswered, since the channel does not respond");
         }
     }
 }

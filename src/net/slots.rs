@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
-use super::socket::{Exchange, Socket};
+use super::socket::{AckMode, Socket};
 use crate::api::{Counter, DescriptorShare};
 
 /// How long a connection must have been silent to lose its place, if it has never sent a byte and if it has.
@@ -18,7 +18,7 @@ const CLOSING_TIME: Duration = Duration::from_millis(1500);
 
 pub(super) struct Slots {
     max_connections: usize,
-    exchange: Exchange,
+    ack_mode: AckMode,
     descriptors: DescriptorShare,
     table: Mutex<Table>,
     open_count: Counter,
@@ -33,9 +33,9 @@ struct Table {
 }
 
 impl Slots {
-    pub fn new(max_connections: usize, exchange: Exchange, open_count: Counter) -> Self {
+    pub fn new(max_connections: usize, ack_mode: AckMode, open_count: Counter) -> Self {
         let (table, freed) = Default::default();
-        Self { max_connections, exchange, descriptors: DescriptorShare::join(), table, open_count, freed }
+        Self { max_connections, ack_mode, descriptors: DescriptorShare::join(), table, open_count, freed }
     }
 
     /// Gives the connection a place and its number, or hands it back.
@@ -45,7 +45,7 @@ impl Slots {
         let Some(permit) = has_room.then(|| self.descriptors.try_acquire()).flatten() else {
             return Err(tcp);
         };
-        let (id, socket) = (table.next_id, Arc::new(Socket::new(tcp, self.exchange, permit)));
+        let (id, socket) = (table.next_id, Arc::new(Socket::new(tcp, self.ack_mode, permit)));
         if table.is_closed {
             socket.begin_to_close();
         }

@@ -18,7 +18,7 @@ use crate::api::DescriptorPermit;
 
 /// How senders learn what was stored, which decides how to close their connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exchange {
+pub(crate) enum AckMode {
     /// They wait for an answer to each request, and send again without one.
     Requests,
     /// They write lines without waiting, and may read answers.
@@ -29,7 +29,7 @@ pub(crate) enum Exchange {
 
 pub(super) struct Socket {
     pub tcp: TcpStream,
-    exchange: Exchange,
+    ack_mode: AckMode,
     state: Mutex<State>,
     closing: Notify,
     _permit: DescriptorPermit,
@@ -48,9 +48,9 @@ pub(super) struct State {
 }
 
 impl Socket {
-    pub fn new(tcp: TcpStream, exchange: Exchange, permit: DescriptorPermit) -> Self {
+    pub fn new(tcp: TcpStream, ack_mode: AckMode, permit: DescriptorPermit) -> Self {
         let state = Mutex::new(State { silent_since: Some(Instant::now()), ..State::default() });
-        Self { tcp, exchange, state, closing: Notify::new(), _permit: permit }
+        Self { tcp, ack_mode, state, closing: Notify::new(), _permit: permit }
     }
 
     pub fn set_options(&self) -> io::Result<()> {
@@ -59,7 +59,7 @@ impl Socket {
         options.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Duration::from_secs(300)))?;
         super::limit_unsent_bytes(&options)?;
         // After an orderly close, a sender's next write would succeed and its line be lost. After a reset it fails.
-        self.set_resets(self.exchange != Exchange::Requests)?;
+        self.set_resets(self.ack_mode != AckMode::Requests)?;
         self.tcp.set_nodelay(true)
     }
 
@@ -97,7 +97,7 @@ impl Socket {
         state.closing_since.get_or_insert_with(Instant::now);
         drop(state);
         // A sender that watches for this, as rsyslog does, connects anew while we still read its last lines.
-        if self.exchange == Exchange::OneWayStream
+        if self.ack_mode == AckMode::OneWayStream
             && let Err(error) = SockRef::from(&self.tcp).shutdown(Shutdown::Write)
         {
             log::debug!("cannot tell a sender that its connection is closing: {error}");

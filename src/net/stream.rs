@@ -5,18 +5,17 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::answers::{Answering, Answers};
+use super::acks::{AckingStream, PendingAcks};
 use super::connection::LINGER;
-use super::{Connection, Hangup, Inlet};
+use super::{CloseReason, Connection, PutPool};
 use crate::api::{ChannelError, Fate};
+use crate::backoff::LISTENER_PAUSE;
 use crate::event::Batch;
-
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Finds the events in one connection's bytes. A clone remembers how far it had come.
 pub(crate) trait Splitter: Clone + Send + Sync {
@@ -40,51 +39,51 @@ pub(crate) trait Splitter: Clone + Send + Sync {
     }
 
     /// What to tell the sender when its connection is ended.
-    fn farewell(&self, _why: &Hangup) -> Vec<u8> {
+    fn closing_message(&self, _why: &CloseReason) -> Vec<u8> {
         Vec::new()
     }
 }
 
 /// Moves a connection's events into the channels. However it ends, all that has arrived is stored or counted.
-pub(crate) async fn pump(
+pub(crate) async fn read_stream(
     connection: &mut Connection,
-    inlet: &Inlet,
+    puts: &PutPool,
     splitter: impl Splitter,
-) -> Result<(), Hangup> {
-    let (answers, limit) = (Answers::new(splitter.acknowledgement()), inlet.batch_limit());
-    let mut pump = Pump {
+) -> Result<(), CloseReason> {
+    let (acks, limit) = (PendingAcks::new(splitter.acknowledgement()), puts.batch_limit());
+    let mut reader = StreamReader {
         connection,
-        inlet,
+        puts,
         splitter,
-        answers,
+        acks,
         limit,
         dropping_since: None,
         dropped: 0,
         is_cut_off: false,
     };
-    let mut outcome = pump.run().await;
+    let mut outcome = reader.run().await;
     if outcome.is_ok() {
-        outcome = pump.finish().await;
+        outcome = reader.finish().await;
     }
     if let Err(why) = &outcome {
-        pump.break_off(why).await;
+        reader.break_off(why).await;
     }
-    let Pump { connection: Connection { edge, input, peer, .. }, dropped, .. } = pump;
+    let StreamReader { connection: Connection { server, input, peer, .. }, dropped, .. } = reader;
     if dropped > 0 {
-        edge.counters.fate(Fate::Lost, "connection_ended").add(dropped as u64);
-        edge.warn(*peer, format_args!("the connection ended with {dropped} events that were not stored"));
+        server.counters.fate(Fate::Lost, "connection_ended").add(dropped as u64);
+        server.warn(*peer, format_args!("the connection ended with {dropped} events that were not stored"));
     }
     if let unread @ 1.. = input.held_len() + input.bytes().len() {
-        edge.lose_bytes(*peer, unread as u64);
+        server.lose_bytes(*peer, unread as u64);
     }
     outcome
 }
 
-struct Pump<'a, S> {
+struct StreamReader<'a, S> {
     connection: &'a mut Connection,
-    inlet: &'a Inlet,
+    puts: &'a PutPool,
     splitter: S,
-    answers: Answers,
+    acks: PendingAcks,
     limit: usize,
     /// Since when events can no longer be stored, and are only counted.
     dropping_since: Option<Instant>,
@@ -92,38 +91,38 @@ struct Pump<'a, S> {
     is_cut_off: bool,
 }
 
-impl<S: Splitter> Pump<'_, S> {
+impl<S: Splitter> StreamReader<'_, S> {
     /// Goes on to the end of the stream.
-    async fn run(&mut self) -> Result<(), Hangup> {
+    async fn run(&mut self) -> Result<(), CloseReason> {
         while self.dropping_since.is_none_or(|since| since.elapsed() < LINGER) {
             let Connection { input, stream, .. } = &mut *self.connection;
             input.hold(input.bytes().len());
-            if !input.fill(&mut Answering(stream, &mut self.answers)).await? {
+            if !input.fill(&mut AckingStream(stream, &mut self.acks)).await? {
                 return self.put_all(true).await;
             }
             if !input.is_spilled() || self.splitter.may_advance(input.held_len(), input.bytes()) {
                 self.put_all(false).await?;
             }
         }
-        Err(Hangup::Closing)
+        Err(CloseReason::Closing)
     }
 
     /// Ends a connection whose sender has finished.
-    async fn finish(&mut self) -> Result<(), Hangup> {
+    async fn finish(&mut self) -> Result<(), CloseReason> {
         let Connection { input, stream, socket, .. } = &mut *self.connection;
-        input.wait_for(poll_fn(|context| self.answers.poll_send(stream, context))).await?;
+        input.wait_for(poll_fn(|context| self.acks.poll_send(stream, context))).await?;
         Ok(socket.set_resets(false)?)
     }
 
     /// Ends a connection whose sender may still be writing.
-    async fn break_off(&mut self, why: &Hangup) {
-        let (farewell, Connection { input, stream, peer, .. }) =
-            (self.splitter.farewell(why), &mut *self.connection);
+    async fn break_off(&mut self, why: &CloseReason) {
+        let (closing_message, Connection { input, stream, peer, .. }) =
+            (self.splitter.closing_message(why), &mut *self.connection);
         let peer = *peer;
-        if self.answers.are_given() || !farewell.is_empty() {
+        if self.acks.are_given() || !closing_message.is_empty() {
             let telling = timeout(LINGER, async {
-                poll_fn(|context| self.answers.poll_send(stream, context)).await;
-                stream.write_all(&farewell).await?;
+                poll_fn(|context| self.acks.poll_send(stream, context)).await;
+                stream.write_all(&closing_message).await?;
                 stream.shutdown().await
             });
             if let Err(error) = telling.await.unwrap_or_else(|late| Err(late.into())) {
@@ -131,7 +130,7 @@ impl<S: Splitter> Pump<'_, S> {
             }
         }
         input.timeouts.linger();
-        if self.answers.are_given() && !farewell.is_empty() {
+        if self.acks.are_given() && !closing_message.is_empty() {
             // The sender has been told that nothing more is stored.
             self.dropping_since.get_or_insert_with(Instant::now);
         }
@@ -147,12 +146,12 @@ impl<S: Splitter> Pump<'_, S> {
         }
     }
 
-    async fn put_all(&mut self, at_end: bool) -> Result<(), Hangup> {
+    async fn put_all(&mut self, at_end: bool) -> Result<(), CloseReason> {
         self.connection.input.load().await?;
         // A sender that misses an answer sends the whole line again, so a part of it is of no use.
-        let is_useless = at_end && self.is_cut_off && self.answers.are_given();
+        let is_useless = at_end && self.is_cut_off && self.acks.are_given();
         while !self.connection.input.bytes().is_empty() {
-            if is_useless || self.connection.edge.is_past_deadline() {
+            if is_useless || self.connection.server.is_past_deadline() {
                 self.dropping_since.get_or_insert_with(Instant::now);
             }
             let goes_on = match self.dropping_since {
@@ -167,9 +166,9 @@ impl<S: Splitter> Pump<'_, S> {
     }
 
     /// Says whether there may be more to put without reading.
-    async fn put_some(&mut self, at_end: bool) -> Result<bool, Hangup> {
+    async fn put_some(&mut self, at_end: bool) -> Result<bool, CloseReason> {
         let (mut ahead, bytes, limit) = (self.splitter.clone(), self.connection.input.bytes(), self.limit);
-        let attempt = self.inlet.run(bytes.len(), |turn| {
+        let attempt = self.puts.run(bytes.len(), |turn| {
             let used = ahead.split(bytes, at_end, limit, &mut turn.batch)?;
             Ok((used, turn.batch.len(), turn.put()))
         });
@@ -182,46 +181,45 @@ impl<S: Splitter> Pump<'_, S> {
             }
         };
         match outcome {
-            Ok(()) => self.limit = limit.saturating_mul(2).min(self.inlet.batch_limit()),
+            Ok(()) => self.limit = limit.saturating_mul(2).min(self.puts.batch_limit()),
             Err(ChannelError::TooLarge(_)) if count > 1 => {
                 self.limit = count / 2;
                 return Ok(true);
             }
             Err(ChannelError::TooLarge(limit)) => self.refuse("too_large", limit.to_string())?,
             // A stop does not wait for a failed channel to be opened again.
-            Err(ChannelError::Closed) if self.connection.edge.is_stopping() => {
+            Err(ChannelError::Closed) if self.connection.server.is_stopping() => {
                 self.dropping_since = Some(Instant::now());
                 return Ok(true);
             }
             Err(_) => {
-                tokio::time::sleep(RETRY_PAUSE).await;
+                tokio::time::sleep(LISTENER_PAUSE).await;
                 return Ok(true);
             }
         }
         self.splitter = ahead;
         self.connection.input.consume(used);
-        self.answers.owe(count);
+        self.acks.owe(count);
         // Those that the sender has room for go now, since the next put may take long.
-        _ = poll_fn(|context| Poll::Ready(self.answers.poll_send(&mut self.connection.stream, context)))
-            .await;
+        _ = poll_fn(|context| Poll::Ready(self.acks.poll_send(&mut self.connection.stream, context))).await;
         Ok(used > 0)
     }
 
     /// A sender that gets answers is told, by the end of its connection. Any other loses this one event.
-    fn refuse(&self, cause: &'static str, why: String) -> Result<(), Hangup> {
-        if self.answers.are_given() {
-            return Err(Hangup::Unacceptable(why));
+    fn refuse(&self, cause: &'static str, why: String) -> Result<(), CloseReason> {
+        if self.acks.are_given() {
+            return Err(CloseReason::Unacceptable(why));
         }
-        let Connection { edge, peer, .. } = &*self.connection;
-        edge.counters.fate(Fate::Lost, cause).add(1);
-        edge.complain(*peer, format_args!("dropped an event: {why}"));
+        let Connection { server, peer, .. } = &*self.connection;
+        server.counters.fate(Fate::Lost, cause).add(1);
+        server.report_fault(*peer, format_args!("dropped an event: {why}"));
         Ok(())
     }
 
     /// Counts events in place of storing them, and says whether there may be more without reading.
     fn drop_some(&mut self, at_end: bool) -> bool {
         let (input, mut events) = (&mut self.connection.input, Batch::new());
-        let Ok(used) = self.splitter.split(input.bytes(), at_end, self.inlet.batch_limit(), &mut events)
+        let Ok(used) = self.splitter.split(input.bytes(), at_end, self.puts.batch_limit(), &mut events)
         else {
             self.dropped += 1;
             self.splitter.skip_message();
@@ -234,6 +232,7 @@ impl<S: Splitter> Pump<'_, S> {
 }
 
 /// The events that a splitter finds when `bytes` arrive `step` at a time, without the messages that it refuses.
+#[cfg(feature = "internals")]
 pub(crate) fn split_in_steps(mut splitter: impl Splitter, bytes: &[u8], step: usize) -> Batch {
     let (mut batch, mut start) = (Batch::new(), 0);
     let ends = (step..bytes.len()).step_by(step).map(|end| (end, false));

@@ -2,23 +2,37 @@
 
 use std::sync::Arc;
 
-use super::audience::audience;
+use super::exposure::describe_senders;
 use super::server::Handler;
-use super::{Connection, Exchange, Hangup, Inlet, Listen, Server};
+use super::{AckMode, CloseReason, Connection, ListenConfig, PutPool, Server};
 use crate::api::{ComponentError, Environment, EventDrivenSource, Guarantee, Intake, Source};
+
+/// The keys of a TCP source: those of its own settings, then those that [`ListenConfig::read`] reads.
+macro_rules! tcp_keys {
+    ($($own:ty),+) => {
+        &[
+            $(<$own>::KEYS,)+
+            $crate::net::LimitSettings::KEYS,
+            $crate::net::FilterSettings::KEYS,
+            $crate::tls::ServerSettings::KEYS,
+            $crate::tls::SharedSettings::KEYS,
+        ]
+    };
+}
+pub(crate) use tcp_keys;
 
 /// How one kind of source talks to its senders.
 pub(crate) trait Protocol: Send + Sync + 'static {
-    fn exchange(&self) -> Exchange {
-        Exchange::Requests
+    fn ack_mode(&self) -> AckMode {
+        AckMode::Requests
     }
 
     /// Serves a connection to its end.
     fn serve(
         &self,
         connection: &mut Connection,
-        inlet: &Inlet,
-    ) -> impl Future<Output = Result<(), Hangup>> + Send;
+        puts: &PutPool,
+    ) -> impl Future<Output = Result<(), CloseReason>> + Send;
 
     fn guarantee(&self) -> Guarantee {
         Guarantee::AtLeastOnce("a sender that misses the answer sends again")
@@ -31,41 +45,30 @@ pub(crate) trait Protocol: Send + Sync + 'static {
 }
 
 pub(crate) struct TcpSource<P> {
-    listen: Listen,
+    listen: ListenConfig,
     protocol: Arc<P>,
     env: Environment,
     server: Option<Server>,
 }
 
 impl<P: Protocol> TcpSource<P> {
-    pub fn source(listen: Listen, protocol: P, env: &Environment) -> Source {
-        Source::EventDriven(Box::new(Self {
-            listen,
-            protocol: Arc::new(protocol),
-            env: env.clone(),
-            server: None,
-        }))
-    }
-}
-
-struct Serving<P>(Arc<P>, Inlet);
-
-impl<P: Protocol> Handler for Serving<P> {
-    fn exchange(&self) -> Exchange {
-        self.0.exchange()
-    }
-
-    fn serve(&self, connection: &mut Connection) -> impl Future<Output = Result<(), Hangup>> + Send {
-        self.0.serve(connection, &self.1)
+    pub fn source(listen: ListenConfig, protocol: P, env: &Environment) -> Source {
+        let (protocol, env) = (Arc::new(protocol), env.clone());
+        Source::EventDriven(Box::new(Self { listen, protocol, env, server: None }))
     }
 }
 
 impl<P: Protocol> EventDrivenSource for TcpSource<P> {
     fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
         self.server = None;
-        let serving = Serving(Arc::clone(&self.protocol), Inlet::new(intake, self.protocol.batch_size()));
-        let name = format!("source {}", self.env.name);
-        self.server = Some(Server::start(&name, self.listen.clone(), &self.env, serving)?);
+        let (protocol, name) = (Arc::clone(&self.protocol), format!("source {}", self.env.name));
+        let puts = Arc::new(PutPool::new(intake, protocol.batch_size()));
+        let handler: Handler = Box::new(move |connection| {
+            let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
+            Box::pin(async move { protocol.serve(connection, &puts).await })
+        });
+        let ack_mode = self.protocol.ack_mode();
+        self.server = Some(Server::start(&name, self.listen.clone(), &self.env, ack_mode, handler)?);
         Ok(())
     }
 
@@ -98,7 +101,7 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
     }
 
     fn audience(&self) -> Option<String> {
-        let Listen { host, ports, filter, tls, .. } = &self.listen;
-        Some(audience(host, ports, filter, tls.as_ref()))
+        let ListenConfig { host, ports, filter, tls, .. } = &self.listen;
+        Some(describe_senders(host, ports, filter, tls.as_ref()))
     }
 }

@@ -3,7 +3,7 @@
 //! A frame is a serial number, a count of buffers, and each buffer behind its length. Until a handshake
 //! has succeeded, every message on a connection begins with one.
 
-use super::wire::{Answer, Gatherer, Method, WireError, take_chunk, with_length};
+use super::wire::{BatchBuilder, Method, Reply, WireError, take_chunk, with_length};
 use crate::avro::binary::{
     put_bytes, put_count, put_event, put_map, take_array, take_bytes, take_long, take_map,
 };
@@ -32,7 +32,7 @@ pub(super) const MAX_BUFFERS: u32 = 1 << 16;
 
 /// How a handshake went. The numbers are those on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Match {
+pub(super) enum ProtocolMatch {
     Both = 0,
     /// The client guessed the server's hash wrongly, which does no harm.
     Client = 1,
@@ -42,24 +42,24 @@ pub(super) enum Match {
 
 /// The server's half of a handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Greeting {
-    pub matched: Match,
+pub(super) struct Handshake {
+    pub matched: ProtocolMatch,
     pub batch_limit: Option<usize>,
 }
 
 /// A request, read as far as its parameter.
 pub(super) struct Call<'a> {
     /// How to answer its handshake, and whether that asks for the batch limit.
-    pub handshake: Option<(Match, bool)>,
+    pub handshake: Option<(ProtocolMatch, bool)>,
     /// `None` if there is nothing to do but the handshake.
     pub method: Option<Method>,
     parameter: &'a [u8],
 }
 
 impl<'a> Call<'a> {
-    pub fn read(mut rest: &'a [u8], greeted: bool) -> Result<Self, WireError> {
-        let handshake = if greeted { None } else { Some(read_handshake(&mut rest)?) };
-        if matches!(handshake, Some((Match::None, _))) {
+    pub fn read(mut rest: &'a [u8], has_handshake: bool) -> Result<Self, WireError> {
+        let handshake = if has_handshake { None } else { Some(read_handshake(&mut rest)?) };
+        if matches!(handshake, Some((ProtocolMatch::None, _))) {
             return Ok(Self { handshake, method: None, parameter: &[] });
         }
         read_metadata(&mut rest)?;
@@ -68,10 +68,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn events(&self, batch: &mut Batch) -> Result<(), WireError> {
-        let (mut rest, mut gatherer) = (self.parameter, Gatherer::new(batch));
+        let (mut rest, mut builder) = (self.parameter, BatchBuilder::new(batch));
         let mut event = |rest: &mut &'a [u8]| {
-            take_map(rest, |key, value| gatherer.header(key, value))?;
-            gatherer.event(take_bytes(rest)?)
+            take_map(rest, |key, value| builder.header(key, value))?;
+            builder.event(take_bytes(rest)?)
         };
         match self.method {
             Some(Method::Append) => event(&mut rest)?,
@@ -82,18 +82,18 @@ impl<'a> Call<'a> {
     }
 }
 
-fn read_handshake(rest: &mut &[u8]) -> Result<(Match, bool), WireError> {
+fn read_handshake(rest: &mut &[u8]) -> Result<(ProtocolMatch, bool), WireError> {
     let client_hash = take_chunk(rest)?;
     let protocol = optional(rest, take_bytes)?;
     let server_hash = take_chunk(rest)?;
     let asks_limit = optional(rest, read_metadata)?.flatten().is_some();
     let matched = match protocol {
-        None if client_hash != HASH => Match::None,
+        None if client_hash != HASH => ProtocolMatch::None,
         Some(text) if !has_our_event(text) => {
             return Err(WireError::Malformed("its protocol has no AvroFlumeEvent of headers and then body"));
         }
-        _ if server_hash == HASH => Match::Both,
-        _ => Match::Client,
+        _ if server_hash == HASH => ProtocolMatch::Both,
+        _ => ProtocolMatch::Client,
     };
     Ok((matched, asks_limit))
 }
@@ -117,14 +117,14 @@ fn has_our_event(protocol: &[u8]) -> bool {
 pub(super) fn write_reply(
     out: &mut Vec<u8>,
     serial: u32,
-    greeting: Option<Greeting>,
-    answer: Option<&Answer>,
+    handshake: Option<Handshake>,
+    answer: Option<&Reply>,
 ) {
     write_frame(out, serial, |out| {
-        if let Some(Greeting { matched, batch_limit }) = greeting {
+        if let Some(Handshake { matched, batch_limit }) = handshake {
             put_count(out, matched as usize);
-            put_optional(out, (matched != Match::Both).then_some(PROTOCOL.as_bytes()), put_bytes);
-            put_optional(out, (matched != Match::Both).then_some(HASH), Vec::extend);
+            put_optional(out, (matched != ProtocolMatch::Both).then_some(PROTOCOL.as_bytes()), put_bytes);
+            put_optional(out, (matched != ProtocolMatch::Both).then_some(HASH), Vec::extend);
             put_optional(out, batch_limit, |out, limit| put_batch_limit(out, &limit.to_string()));
         }
         // Each begins with no metadata and whether it is an error; an error's first kind is a string.
@@ -133,7 +133,7 @@ pub(super) fn write_reply(
                 out.extend([0, 1, 0]);
                 put_bytes(out, text.as_bytes());
             }
-            Some((Answer::Committed, None)) => out.extend([0, 0, 0]),
+            Some((Reply::Committed, None)) => out.extend([0, 0, 0]),
             Some((_, None)) => out.extend([0, 0, 2]),
             None => {}
         }
@@ -166,29 +166,27 @@ pub(super) fn write_call<'a>(
     });
 }
 
-pub(super) enum Reply {
-    Greeting(Greeting),
-    Answer(Answer),
+/// Reads the reply to a handshake.
+pub(super) fn read_handshake_reply(mut rest: &[u8]) -> Result<Handshake, WireError> {
+    let rest = &mut rest;
+    let matched = [ProtocolMatch::Both, ProtocolMatch::Client].get(take_long(rest)? as usize).copied();
+    optional(rest, take_bytes)?;
+    optional(rest, take_chunk::<16>)?;
+    let limit = optional(rest, read_metadata)?.flatten();
+    let batch_limit =
+        limit.and_then(|text| str::from_utf8(text).ok()?.parse().ok()).filter(|limit| *limit > 0);
+    Ok(Handshake { matched: matched.unwrap_or(ProtocolMatch::None), batch_limit })
 }
 
-/// Reads the reply to a call if the connection is `greeted`, and to a handshake otherwise.
-pub(super) fn read_reply(mut rest: &[u8], greeted: bool) -> Result<Reply, WireError> {
+/// Reads the reply to a call.
+pub(super) fn read_reply(mut rest: &[u8]) -> Result<Reply, WireError> {
     let rest = &mut rest;
-    if !greeted {
-        let matched = [Match::Both, Match::Client].get(take_long(rest)? as usize).copied();
-        optional(rest, take_bytes)?;
-        optional(rest, take_chunk::<16>)?;
-        let limit = optional(rest, read_metadata)?.flatten();
-        let batch_limit =
-            limit.and_then(|text| str::from_utf8(text).ok()?.parse().ok()).filter(|limit| *limit > 0);
-        return Ok(Reply::Greeting(Greeting { matched: matched.unwrap_or(Match::None), batch_limit }));
-    }
     read_metadata(rest)?;
-    Ok(Reply::Answer(match (take_chunk(rest)?, take_long(rest)?) {
-        ([0], 0) => Answer::Committed,
-        ([0], _) => Answer::Failed,
-        _ => Answer::from_error_text(take_bytes(rest)?),
-    }))
+    Ok(match (take_chunk(rest)?, take_long(rest)?) {
+        ([0], 0) => Reply::Committed,
+        ([0], _) => Reply::Failed,
+        _ => Reply::from_error_text(take_bytes(rest)?),
+    })
 }
 
 fn write_frame(out: &mut Vec<u8>, serial: u32, write: impl FnOnce(&mut Vec<u8>)) {

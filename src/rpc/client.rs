@@ -4,24 +4,24 @@ use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustls::ClientConfig;
 
-use super::link::Link;
-use super::wire::Answer;
+use super::connection::PeerConnection;
+use super::wire::Reply;
 use super::{Address, Options, Strategy};
 use crate::api::Counters;
+use crate::backoff::{Backoff, Failures};
 use crate::event::{Batch, EventRef};
 use crate::net::MAX_REQUEST_EVENTS;
 use crate::tls::TlsError;
 
 /// What fits Flume's smallest default `transactionCapacity`.
 const SAFE_BATCH_SIZE: usize = 100;
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 
 /// Why not all events were delivered.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// No source took them just now. One that gave no answer may have stored some, so sending the rest
     /// again can repeat events, but loses none.
@@ -54,10 +54,9 @@ pub struct Client {
 
 struct Peer {
     address: Address,
-    link: Option<Link>,
+    connection: Option<PeerConnection>,
     deflate_outside: bool,
-    /// When it last failed, and for how long that counts.
-    penalty: Option<(Instant, Duration)>,
+    failures: Failures,
 }
 
 enum Sent {
@@ -72,7 +71,12 @@ impl Client {
     }
 
     pub(crate) fn counting(options: Options, counters: Counters) -> Result<Self, TlsError> {
-        let peer = |address| Peer { address, link: None, deflate_outside: false, penalty: None };
+        let peer = |address| Peer {
+            address,
+            connection: None,
+            deflate_outside: false,
+            failures: Failures::default(),
+        };
         let peers = options.hosts.iter().cloned().map(peer).collect();
         let mut client = Self { options, tls: None, peers, next: 0, counters };
         client.read_stores().map(|()| client)
@@ -85,7 +89,7 @@ impl Client {
 
     /// Connects now, to find out whether any source answers.
     pub fn connect(&mut self) -> Result<(), Error> {
-        let connected = self.with_a_link(|_| Ok(()));
+        let connected = self.try_peers(|_| Ok(()));
         self.next = connected.map_err(|cause| Error::Unavailable { delivered: 0, cause })?.0;
         Ok(())
     }
@@ -97,7 +101,10 @@ impl Client {
 
     /// The most events that the next request will hold.
     pub fn batch_size(&self) -> usize {
-        batch_size(self.options.batch_size, self.peers.get(self.next).and_then(|peer| peer.link.as_ref()))
+        batch_size(
+            self.options.batch_size,
+            self.peers.get(self.next).and_then(|peer| peer.connection.as_ref()),
+        )
     }
 
     /// Returns once a source has committed the event.
@@ -127,17 +134,17 @@ impl Client {
     /// Sends one request, with as many of the events as it may hold.
     fn send(&mut self, batch: &Batch, events: Range<usize>) -> Result<Sent, String> {
         let configured = self.options.batch_size;
-        let (peer, sent) = self.with_a_link(|link| {
-            let count = events.len().min(batch_size(configured, Some(link)));
+        let (peer, sent) = self.try_peers(|connection| {
+            let count = events.len().min(batch_size(configured, Some(connection)));
             // Skipping to the start would take longer with every request.
             let event = |index| batch.get(index).expect("the range is within the batch");
-            match link.append(events.clone().take(count).map(event))? {
-                Answer::Committed => Ok(Sent::Committed(count)),
-                Answer::TooLarge(reason) => Ok(Sent::TooLarge(count, reason)),
-                Answer::Failed => Err(io::Error::other(format!(
+            match connection.append(events.clone().take(count).map(event))? {
+                Reply::Committed => Ok(Sent::Committed(count)),
+                Reply::TooLarge(reason) => Ok(Sent::TooLarge(count, reason)),
+                Reply::Failed => Err(io::Error::other(format!(
                     "it refused {count} events; its channel is full, or has a lower transactionCapacity"
                 ))),
-                Answer::Error(text) => Err(io::Error::other(format!("it answered: {text}"))),
+                Reply::Error(text) => Err(io::Error::other(format!("it answered: {text}"))),
             }
         })?;
         self.next = match self.options.strategy {
@@ -149,30 +156,30 @@ impl Client {
     }
 
     /// Tries the peers, those that failed lately last, until `work` succeeds with one.
-    fn with_a_link<T>(
+    fn try_peers<T>(
         &mut self,
-        mut work: impl FnMut(&mut Link) -> io::Result<T>,
+        mut work: impl FnMut(&mut PeerConnection) -> io::Result<T>,
     ) -> Result<(usize, T), String> {
         let mut order: Vec<usize> = (self.next..self.peers.len()).chain(0..self.next).collect();
-        order.sort_by_cached_key(|peer| {
-            self.peers[*peer].penalty.is_some_and(|(since, time)| since.elapsed() < time)
-        });
+        // One second after the first failure. A `max_backoff` of zero means none, and not the shortest pause.
+        let longest = self.options.max_backoff;
+        let pause = |count| Backoff::Doubling { longest }.pause(count - 1).min(longest);
+        order.sort_by_cached_key(|peer| self.peers[*peer].failures.within(pause));
         order.truncate(self.options.max_attempts.map_or(usize::MAX, NonZeroUsize::get));
         let mut failures = Vec::new();
         for index in order {
-            match self.link(index).and_then(&mut work) {
+            match self.connection(index).and_then(&mut work) {
                 Ok(done) => {
                     failures
                         .iter()
                         .for_each(|failure| log::warn!("{failure}; using {}", self.peers[index].address));
-                    self.peers[index].penalty = None;
+                    self.peers[index].failures = Failures::default();
                     return Ok((index, done));
                 }
                 Err(error) => {
                     self.close(index);
                     let peer = &mut self.peers[index];
-                    let time = peer.penalty.map_or(FIRST_BACKOFF, |(_, time)| time.saturating_mul(2));
-                    peer.penalty = Some((Instant::now(), time.min(self.options.max_backoff)));
+                    peer.failures.add();
                     failures.push(format!("cannot send to {}: {}", peer.address, explain(&error)));
                     self.next = (index + 1) % self.peers.len();
                 }
@@ -181,25 +188,25 @@ impl Client {
         Err(if failures.is_empty() { "there is no host to send to".to_owned() } else { failures.join("; ") })
     }
 
-    fn link(&mut self, index: usize) -> io::Result<&mut Link> {
-        if self.peers[index].link.as_ref().is_some_and(Link::is_stale) {
+    fn connection(&mut self, index: usize) -> io::Result<&mut PeerConnection> {
+        if self.peers[index].connection.as_ref().is_some_and(PeerConnection::is_stale) {
             self.close(index);
         }
         let peer = &mut self.peers[index];
-        let link = peer.link.take().map_or_else(
-            || {
+        let connection = match peer.connection.take() {
+            Some(connection) => connection,
+            None => {
                 let opened = peer.open(&self.options, self.tls.as_ref());
                 let counter = if opened.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
                 self.counters.named(counter).add(1);
-                opened
-            },
-            Ok,
-        )?;
-        Ok(peer.link.insert(link))
+                opened?
+            }
+        };
+        Ok(peer.connection.insert(connection))
     }
 
     fn close(&mut self, index: usize) {
-        if self.peers[index].link.take().is_some() {
+        if self.peers[index].connection.take().is_some() {
             self.counters.named("ConnectionClosedCount").add(1);
         }
     }
@@ -207,15 +214,15 @@ impl Client {
 
 impl Peer {
     /// Flume's releases differ in whether TLS wraps the compression, and do not say, so both are tried.
-    fn open(&mut self, options: &Options, tls: Option<&Arc<ClientConfig>>) -> io::Result<Link> {
-        let first = Link::open(&self.address, options, tls, self.deflate_outside);
+    fn open(&mut self, options: &Options, tls: Option<&Arc<ClientConfig>>) -> io::Result<PeerConnection> {
+        let first = PeerConnection::open(&self.address, options, tls, self.deflate_outside);
         match &first {
             Err(error)
                 if tls.is_some()
                     && options.deflate.is_some()
                     && error.kind() != ErrorKind::ConnectionRefused =>
             {
-                let second = Link::open(&self.address, options, tls, !self.deflate_outside);
+                let second = PeerConnection::open(&self.address, options, tls, !self.deflate_outside);
                 self.deflate_outside ^= second.is_ok();
                 if second.is_ok() || second.as_ref().is_err_and(is_about_certificate) {
                     second
@@ -228,8 +235,8 @@ impl Peer {
     }
 }
 
-fn batch_size(configured: Option<NonZeroUsize>, link: Option<&Link>) -> usize {
-    let size = configured.map(NonZeroUsize::get).or(link.and_then(|link| link.batch_limit));
+fn batch_size(configured: Option<NonZeroUsize>, connection: Option<&PeerConnection>) -> usize {
+    let size = configured.map(NonZeroUsize::get).or(connection.and_then(|connection| connection.batch_limit));
     size.unwrap_or(SAFE_BATCH_SIZE).min(MAX_REQUEST_EVENTS)
 }
 

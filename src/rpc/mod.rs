@@ -11,9 +11,8 @@
 //! ```
 
 mod avro;
-pub(crate) mod avro_client;
 mod client;
-mod link;
+mod connection;
 mod options;
 mod server;
 mod thrift;
@@ -27,23 +26,25 @@ pub(crate) use server::{AvroServer, ThriftServer};
 /// Runs both protocols' decoders of calls and replies over `bytes`, as they are and inflated.
 #[cfg(feature = "internals")]
 pub(crate) fn fuzz(bytes: &[u8]) {
-    decode_all_ways(bytes);
-    if bytes.first() == Some(&0x78) {
-        decode_all_ways(&crate::net::inflate_some(bytes, 1 << 20));
-    }
-}
+    use std::io::{Cursor, ErrorKind, Read};
 
-fn decode_all_ways(bytes: &[u8]) {
-    let mut batch = crate::Batch::new();
-    for greeted in [false, true] {
-        if let Ok(call) = avro::Call::read(bytes, greeted) {
-            drop(call.events(&mut batch));
+    let mut inflated = Vec::new();
+    if bytes.first() == Some(&0x78) {
+        let mut stream = crate::net::Deflating::new(Cursor::new(bytes.to_vec()), 0).take(1 << 20);
+        assert!(
+            stream
+                .read_to_end(&mut inflated)
+                .err()
+                .is_none_or(|error| error.kind() == ErrorKind::InvalidData)
+        );
+    }
+    for bytes in [bytes, &inflated] {
+        let mut batch = crate::Batch::new();
+        for has_handshake in [false, true] {
+            drop(avro::Call::read(bytes, has_handshake).and_then(|call| call.events(&mut batch)));
         }
-        drop(avro::read_reply(bytes, greeted));
+        drop(thrift::Call::read(bytes).and_then(|call| call.events(&mut batch)));
+        drop((avro::read_handshake_reply(bytes), avro::read_reply(bytes), thrift::read_reply(bytes)));
+        assert!(batch.size() <= 10 * bytes.len());
     }
-    if let Ok(call) = thrift::Call::read(bytes) {
-        drop(call.events(&mut batch));
-    }
-    drop(thrift::read_reply(bytes));
-    assert!(batch.size() <= 10 * bytes.len());
 }

@@ -8,6 +8,8 @@ use crate::config::{Choice, ConfigError, Context, Millis, Table, Value, Words};
 use crate::net::{Compression, MAX_REQUEST_BYTES};
 use crate::{settings, tls};
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
+
 /// Where a source listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -40,6 +42,7 @@ impl Value for Address {
 
 /// What the source speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Protocol {
     /// Avro RPC.
     Avro,
@@ -56,6 +59,7 @@ impl Choice for Protocol {
 
 /// Which of several sources gets the next request. If it fails, the others are tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Strategy {
     /// The one that last worked, at first the first.
     Failover,
@@ -180,8 +184,8 @@ impl Options {
             } else {
                 THRIFT_FRAME_BYTES
             },
-            connect_timeout: Duration::from_secs(20),
-            request_timeout: Duration::from_secs(20),
+            connect_timeout: DEFAULT_TIMEOUT,
+            request_timeout: DEFAULT_TIMEOUT,
             deflate: None,
             tls: None,
         }
@@ -216,18 +220,8 @@ impl Options {
             max_request_bytes: settings
                 .max_request_bytes
                 .map_or(defaults.max_request_bytes, NonZeroUsize::get),
-            connect_timeout: timeout(
-                context,
-                "connect-timeout",
-                settings.connect_timeout,
-                defaults.connect_timeout,
-            ),
-            request_timeout: timeout(
-                context,
-                "request-timeout",
-                settings.request_timeout,
-                defaults.request_timeout,
-            ),
+            connect_timeout: timeout(context, "connect-timeout", settings.connect_timeout),
+            request_timeout: timeout(context, "request-timeout", settings.request_timeout),
             deflate,
             tls: tls::Client::from_context(context, false)?,
             ..defaults
@@ -240,10 +234,8 @@ impl ClientSettings {
         let unset = |key: &str, meaning: &str| context.error(key, format!("must be set to {meaning}"));
         let Some(names) = &self.hosts else {
             let host = self.hostname.as_ref().ok_or_else(|| unset("hostname", "the host of the source"))?;
-            return Ok(vec![Address::new(
-                host,
-                self.port.ok_or_else(|| unset("port", "the port of the source"))?,
-            )]);
+            let port = self.port.ok_or_else(|| unset("port", "the port of the source"))?;
+            return Ok(vec![Address::new(host, port)]);
         };
         let address = |name| {
             self.addresses.0.get(name).cloned().ok_or_else(|| unset(&format!("hosts.{name}"), "host:port"))
@@ -253,12 +245,12 @@ impl ClientSettings {
 }
 
 /// Flume does the same, so there are working files that give these times in seconds.
-fn timeout(context: &Context, key: &str, millis: NonZeroU64, default: Duration) -> Duration {
+fn timeout(context: &Context, key: &str, millis: NonZeroU64) -> Duration {
     if millis.get() >= 1000 {
         return Duration::from_millis(millis.get());
     }
-    context.warn(key, format!("is under 1000 milliseconds, so {} is used", default.as_millis()));
-    default
+    context.warn(key, format!("is under 1000 milliseconds, so {} is used", DEFAULT_TIMEOUT.as_millis()));
+    DEFAULT_TIMEOUT
 }
 
 pub(crate) fn refuse_kerberos(context: &Context) -> Result<(), ConfigError> {

@@ -47,7 +47,7 @@ impl Method {
 
 /// A server's answer to a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
+pub(super) enum Reply {
     Committed,
     /// Not now: the channel is full, most likely.
     Failed,
@@ -56,7 +56,7 @@ pub(super) enum Answer {
     Error(String),
 }
 
-impl Answer {
+impl Reply {
     pub fn from_error_text(text: &[u8]) -> Self {
         let text: String =
             String::from_utf8_lossy(text).chars().filter(|c| !c.is_control()).take(500).collect();
@@ -76,7 +76,7 @@ impl Answer {
     }
 }
 
-impl From<WireError> for Answer {
+impl From<WireError> for Reply {
     fn from(error: WireError) -> Self {
         match error {
             WireError::TooLarge(limit) => Self::TooLarge(limit.to_string()),
@@ -86,14 +86,14 @@ impl From<WireError> for Answer {
 }
 
 /// Adds a message's events to a batch, allocating nothing for each.
-pub(super) struct Gatherer<'m, 'b> {
+pub(super) struct BatchBuilder<'m, 'b> {
     batch: &'b mut Batch,
     pairs: Vec<(Cow<'m, str>, Cow<'m, str>)>,
     pair_bytes: usize,
     headers: HeaderBuf,
 }
 
-impl<'m, 'b> Gatherer<'m, 'b> {
+impl<'m, 'b> BatchBuilder<'m, 'b> {
     pub fn new(batch: &'b mut Batch) -> Self {
         Self { batch, pairs: Vec::new(), pair_bytes: 0, headers: HeaderBuf::new() }
     }

@@ -1,7 +1,5 @@
 //! Sources: where events come from.
 
-#[cfg(feature = "network")]
-mod avro;
 mod exec;
 mod generator;
 #[cfg(feature = "network")]
@@ -13,12 +11,12 @@ mod kafka;
 #[cfg(feature = "network")]
 pub(crate) mod netcat;
 pub(crate) mod reading;
+#[cfg(feature = "network")]
+mod rpc;
 pub(crate) mod spooldir;
 #[cfg(feature = "network")]
 pub(crate) mod syslog;
 pub(crate) mod taildir;
-#[cfg(feature = "network")]
-mod thrift;
 mod unpack;
 
 use crate::config::SourceType;
@@ -30,9 +28,7 @@ pub const BUILT_IN: &[&[SourceType]] = &[
     exec::TYPES,
     generator::TYPES,
     #[cfg(feature = "network")]
-    avro::TYPES,
-    #[cfg(feature = "network")]
-    thrift::TYPES,
+    rpc::TYPES,
     #[cfg(feature = "network")]
     http::TYPES,
     #[cfg(feature = "network")]

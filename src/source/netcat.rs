@@ -9,10 +9,9 @@ use crate::api::{Environment, Guarantee, Source};
 use crate::config::{ConfigError, Context, SourceType};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::net::{
-    Connection, DatagramFormat, DatagramSettings, Exchange, FilterSettings, Hangup, Inlet, LimitSettings,
-    Listen, Protocol, Splitter, TcpSource, UdpSource, pump,
+    AckMode, CloseReason, Connection, DatagramFormat, DatagramSettings, FilterSettings, ListenConfig,
+    Protocol, PutPool, Splitter, TcpSource, UdpSource, read_stream, tcp_keys,
 };
-use crate::tls::{ServerSettings, SuiteSettings};
 
 /// The types that this module registers.
 pub const TYPES: &[SourceType] = &[
@@ -20,13 +19,7 @@ pub const TYPES: &[SourceType] = &[
         name: "netcat",
         aliases: &["org.apache.flume.source.NetcatSource"],
         summary: "Turns each line on a TCP connection into an event, and answers `OK` once it has committed.",
-        keys: &[
-            TcpSettings::KEYS,
-            LimitSettings::KEYS,
-            FilterSettings::KEYS,
-            ServerSettings::KEYS,
-            SuiteSettings::KEYS,
-        ],
+        keys: tcp_keys![TcpSettings],
         ignored: &[],
         build: build_tcp,
     },
@@ -74,11 +67,8 @@ fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError
         max_chars: settings.max_line_length.get().min(MAX_BODY_BYTES),
         acknowledge: settings.acknowledge,
     };
-    Ok(TcpSource::source(
-        Listen::read(context, settings.bind, vec![settings.port], Duration::ZERO)?,
-        netcat,
-        env,
-    ))
+    let listen = ListenConfig::read(context, settings.bind, vec![settings.port], Duration::ZERO)?;
+    Ok(TcpSource::source(listen, netcat, env))
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -102,12 +92,12 @@ impl Netcat {
 }
 
 impl Protocol for Netcat {
-    fn exchange(&self) -> Exchange {
-        if self.acknowledge { Exchange::AnsweredStream } else { Exchange::OneWayStream }
+    fn ack_mode(&self) -> AckMode {
+        if self.acknowledge { AckMode::AnsweredStream } else { AckMode::OneWayStream }
     }
 
-    async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
-        pump(connection, inlet, LineSplitter::new(*self)).await
+    async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
+        read_stream(connection, puts, LineSplitter::new(*self)).await
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -203,9 +193,9 @@ impl Splitter for LineSplitter {
         self.netcat.encode(if self.netcat.acknowledge { "OK\n" } else { "" })
     }
 
-    fn farewell(&self, why: &Hangup) -> Vec<u8> {
+    fn closing_message(&self, why: &CloseReason) -> Vec<u8> {
         match why {
-            Hangup::Closing | Hangup::Io(_) => Vec::new(),
+            CloseReason::Closing | CloseReason::Io(_) => Vec::new(),
             _ => self.netcat.encode(&format!("FAILED: {why}\n")),
         }
     }

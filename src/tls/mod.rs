@@ -1,11 +1,17 @@
-//! TLS: keys and certificates from PEM, PKCS12 and JKS files, and the rustls configurations made of them.
+//! The TLS settings of an `rpc::Client`, with keys and certificates from PEM, PKCS12 and JKS files.
 //!
-//! [`Client`] and [`Server`] only name files. They read them each time a configuration is asked for, so
-//! a component that restarts picks up a renewed certificate.
+//! The settings only name files. Those are read when a client or a component starts, so that it picks up a
+//! renewed certificate.
+
+#![cfg_attr(
+    not(all(feature = "network", feature = "kafka")),
+    allow(dead_code, unused_imports, reason = "each connector uses a part")
+)]
 
 mod jks_bounds;
+pub(crate) mod server;
 mod settings;
-mod store;
+pub(crate) mod store;
 mod suites;
 mod verify;
 
@@ -13,11 +19,14 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use rustls;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ServerConfig};
-pub(crate) use settings::{ClientSettings, ServerSettings, SuiteSettings, check_files};
-pub use store::{Identity, Store, certificates_to_pem};
+pub(crate) use server::Server;
+pub(crate) use settings::{
+    ClientSettings, ServerSettings, SharedSettings, SharedSettings as SuiteSettings, check_files,
+};
+use store::Identity;
+pub use store::Store;
 pub use suites::Suites;
 use verify::Trust;
 pub use verify::Verify;
@@ -26,6 +35,7 @@ use crate::api::ComponentError;
 
 /// Why TLS could not be set up.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum TlsError {
     /// A store could not be read.
     #[error("cannot read {}: {source}", path.display())]
@@ -79,13 +89,14 @@ impl From<TlsError> for ComponentError {
 
 /// The connecting side. By default it verifies the server against the system's trusted certificates.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Client {
     /// The certificates to trust, in place of the system's.
     pub trust: Option<Store>,
     /// How much of the server's certificate to check.
     pub verify: Verify,
     /// Whether a certificate that is itself in `trust` must be within its dates, as in OpenSSL and unlike in Java.
-    pub pins_expire: bool,
+    pub(crate) pins_expire: bool,
     /// The key and certificate to show to a server that asks.
     pub identity: Option<Store>,
     /// The protocols and cipher suites to offer.
@@ -94,7 +105,7 @@ pub struct Client {
 
 impl Client {
     /// Reads the stores.
-    pub fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
+    pub(crate) fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let (provider, versions) = self.suites.select()?;
         let trust = Trust::load(self.trust.as_ref(), self.verify, self.pins_expire)?;
         let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
@@ -105,38 +116,8 @@ impl Client {
     }
 }
 
-/// The listening side.
-#[derive(Clone, Debug)]
-pub struct Server {
-    /// The key and certificate to show.
-    pub identity: Store,
-    /// If set, every client must show a certificate that is in this store or issued by one that is.
-    pub client_trust: Option<Store>,
-    /// The protocols and cipher suites to accept.
-    pub suites: Suites,
-}
-
-impl Server {
-    /// Reads the stores.
-    pub fn config(&self) -> Result<Arc<ServerConfig>, TlsError> {
-        let (provider, versions) = self.suites.select()?;
-        let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
-        let builder = match &self.client_trust {
-            Some(store) => builder.with_client_cert_verifier(verify::of_clients(store)?),
-            None => builder.with_no_client_auth(),
-        };
-        let Identity { chain, key } = self.identity.identity()?;
-        let mut config =
-            builder.with_single_cert(chain, key).map_err(|error| self.identity.unfit_key(&error))?;
-        // A sender that never reads would leave the tickets unread, and its close would then reset the
-        // connection and discard what it had sent.
-        config.send_tls13_tickets = 0;
-        Ok(Arc::new(config))
-    }
-}
-
 /// The name that `host` must have in its certificate. An IPv6 address may be in brackets.
-pub fn server_name(host: &str) -> Result<ServerName<'static>, TlsError> {
+pub(crate) fn server_name(host: &str) -> Result<ServerName<'static>, TlsError> {
     ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
         .map_err(|_| TlsError::Name(host.to_owned()))
 }

@@ -53,7 +53,7 @@ impl Store {
     }
 
     /// Reads the key and its certificates.
-    pub fn identity(&self) -> Result<Identity, TlsError> {
+    pub(crate) fn identity(&self) -> Result<Identity, TlsError> {
         let (format, bytes) = self.read()?;
         match format {
             Format::Jks => self.jks_identity(&bytes),
@@ -66,7 +66,7 @@ impl Store {
     }
 
     /// Reads the certificates to trust. As in Java, a key's own certificate is one of them.
-    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    pub(crate) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
         let (format, bytes) = self.read()?;
         let certificates = match format {
             Format::Pem => CertificateDer::pem_slice_iter(&bytes)

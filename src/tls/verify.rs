@@ -20,6 +20,7 @@ use super::{Store, TlsError};
 
 /// How much of a server's certificate to check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verify {
     /// It is trusted, and made out to the host.
     #[default]

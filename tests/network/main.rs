@@ -14,6 +14,7 @@ mod http_source;
 mod idle;
 mod limits;
 mod netcat;
+mod reference;
 mod reload;
 mod requests;
 mod rpc;

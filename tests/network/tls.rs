@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use logchute::config::Secret;
+use logchute::internals::tls::ReadStore;
 use logchute::tls::Store;
 use tempfile::TempDir;
 
@@ -176,7 +177,7 @@ fn every_format_gives_the_same_key_and_certificates() {
     );
     for name in ["ca.p12", "ca.der", "saved.crt"] {
         let certificates = Store::new(stores.path(name), None).certificates().unwrap();
-        assert_eq!(logchute::tls::certificates_to_pem(&certificates), read("ca.crt"), "{name}");
+        assert_eq!(logchute::internals::tls::certificates_to_pem(&certificates), read("ca.crt"), "{name}");
     }
 }
 

@@ -1,5 +1,7 @@
 //! The `logchute` command line.
 
+#[cfg(feature = "network")]
+mod avro_client;
 mod drain;
 mod launcher;
 mod run;
@@ -42,12 +44,7 @@ enum Command {
     Drain(drain::DrainArgs),
     /// Sends lines to an Avro source.
     #[cfg(feature = "network")]
-    AvroClient {
-        #[command(flatten)]
-        client: crate::rpc::avro_client::Args,
-        #[command(flatten)]
-        launch: Launch,
-    },
+    AvroClient(avro_client::ClientArgs),
     /// Prints the version.
     Version,
     /// Prints the reference of component types and keys, in Markdown.
@@ -91,7 +88,7 @@ pub fn main(registry: Registry) -> ExitCode {
             Command::Check(arguments) => check(&registry, &arguments),
             Command::Drain(arguments) => drain::drain(registry, &arguments),
             #[cfg(feature = "network")]
-            Command::AvroClient { client, launch } => avro_client(client, &launch),
+            Command::AvroClient(arguments) => avro_client::run(&arguments),
             Command::Version => print(Cli::command().render_version().trim_end()),
             Command::Reference => print(registry.reference().trim_end()),
             Command::Manuals(manuals) => Ok(manuals.write(Cli::command()).map(|()| ExitCode::SUCCESS)?),
@@ -110,14 +107,6 @@ pub fn main(registry: Registry) -> ExitCode {
 
 fn print(text: &str) -> Outcome {
     cli::print(text)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-#[cfg(feature = "network")]
-fn avro_client(mut client: crate::rpc::avro_client::Args, launch: &Launch) -> Outcome {
-    launch.prepare()?;
-    client.system = launch.properties();
-    crate::rpc::avro_client::run(&client)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -84,7 +84,7 @@ pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
     let status = AgentStatus::new(&name);
     let mut agent = Agent::start_with(signals.stop_flag(), registry, configuration, status, Extent::Whole)?;
     #[cfg(feature = "network")]
-    let _monitor = crate::agent::monitor::Monitor::start(agent.status(), &target.launch.properties())?;
+    let _monitor = crate::agent::monitor::start(agent.status(), &target.launch.properties())?;
     log::info!("agent {name} is running");
     notify(NotifyState::Ready);
 

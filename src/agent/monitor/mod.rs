@@ -36,43 +36,32 @@ crate::settings! {
     }
 }
 
-/// A running, read-only monitoring server. Dropping it stops it.
-pub(super) struct Monitor {
-    _server: Server,
+/// Starts the read-only server that the `flume.monitoring.*` properties ask for, if they do. Dropping it stops it.
+pub(super) fn start(
+    status: AgentStatus,
+    properties: &BTreeMap<String, String>,
+) -> Result<Option<Server>, ComponentError> {
+    let context = Context::from_pairs(properties);
+    let Settings { kind, port, host } = Settings::read(&context).map_err(ComponentError::setup)?;
+    match kind {
+        Some(kind) if SERVER_TYPES.iter().any(|known| known.eq_ignore_ascii_case(&kind)) => {
+            return listen(status, host, port).map(Some);
+        }
+        Some(kind) => log::warn!("monitoring is off: flume.monitoring.type must be `http`, not {kind:?}"),
+        None if context.text("flume.monitoring.port").is_some() => {
+            log::warn!("monitoring is off; add -Dflume.monitoring.type=http");
+        }
+        None => {}
+    }
+    Ok(None)
 }
 
-impl Monitor {
-    /// Starts the server that the `flume.monitoring.*` properties ask for, if they ask for one.
-    pub fn start(
-        status: AgentStatus,
-        properties: &BTreeMap<String, String>,
-    ) -> Result<Option<Self>, ComponentError> {
-        let context = Context::from_pairs(properties);
-        let Settings { kind, port, host } = Settings::read(&context).map_err(ComponentError::setup)?;
-        match kind {
-            Some(kind) if SERVER_TYPES.iter().any(|known| known.eq_ignore_ascii_case(&kind)) => {
-                return Self::listen(status, host, port).map(Some);
-            }
-            Some(kind) => log::warn!("monitoring is off: flume.monitoring.type must be `http`, not {kind:?}"),
-            None if context.text("flume.monitoring.port").is_some() => {
-                log::warn!("monitoring is off; add -Dflume.monitoring.type=http");
-            }
-            None => {}
-        }
-        Ok(None)
-    }
-
-    /// Starts a server on an address. Port 0 picks a free one.
-    fn listen(status: AgentStatus, host: Option<String>, port: u16) -> Result<Self, ComponentError> {
-        let pages = Pages { status, since: Instant::now(), shows_errors_to_all: host.is_some() };
-        let host = host.as_deref().unwrap_or("0.0.0.0");
-        let server =
-            http::serve("monitoring", host, port, move |request, peer| pages.answer(request, peer.ip()));
-        let advice = "see flume.monitoring.host and flume.monitoring.port";
-        server
-            .map(|_server| Self { _server })
-            .map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
-    }
+fn listen(status: AgentStatus, host: Option<String>, port: u16) -> Result<Server, ComponentError> {
+    let pages = Pages { status, since: Instant::now(), shows_errors_to_all: host.is_some() };
+    let host = host.as_deref().unwrap_or("0.0.0.0");
+    let advice = "see flume.monitoring.host and flume.monitoring.port";
+    http::serve("monitoring", host, port, move |request, peer| pages.answer(request, peer.ip()))
+        .map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
 }
 
 struct Pages {

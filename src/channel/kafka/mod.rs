@@ -3,9 +3,9 @@
 //! Kafka has no place for cursors, so a small file channel beside it keeps them. They never overstate
 //! what a crash leaves: a put stores its cursors after the records, and a take before the offsets.
 
+mod consumer;
 mod open;
-mod putters;
-mod takers;
+mod producer;
 mod window;
 
 use std::num::NonZeroUsize;
@@ -21,7 +21,7 @@ use crate::kafka::{Client, Layout, Role, Servers, Topic};
 pub const TYPES: &[ChannelType] = &[ChannelType {
     name: "kafka",
     aliases: &["org.apache.flume.channel.kafka.KafkaChannel"],
-    summary: "Keeps events in a Kafka topic. The agents of one consumer group share them, and take over \
+    summary: "Keeps events in a Kafka topic. The agents of one consumer group delivered_offsets them, and take over \
               from one that is lost.",
     keys: &[Settings::KEYS],
     ignored: &[
@@ -32,7 +32,7 @@ pub const TYPES: &[ChannelType] = &[ChannelType {
         ("zookeeperConnect", "offsets in ZooKeeper are not read; let Flume move them to Kafka first"),
         ("migrateZookeeperOffsets", "offsets in ZooKeeper are not read"),
     ],
-    build: |context, env| Ok(Box::new(Plan::new(context, env)?)),
+    build: |context, env| Ok(Box::new(ChannelConfig::new(context, env)?)),
 }];
 
 crate::settings! {
@@ -65,7 +65,7 @@ crate::settings! {
 }
 
 #[derive(Clone)]
-struct Plan {
+struct ChannelConfig {
     topic: String,
     layout: Layout,
     producer: Client,
@@ -75,7 +75,7 @@ struct Plan {
     env: Environment,
 }
 
-impl Plan {
+impl ChannelConfig {
     fn new(context: &Context, env: &Environment) -> Result<Self, ConfigError> {
         Servers::check_keys(context, &["kafka.producer.", "kafka.consumer."])?;
         let settings = Settings::read(context)?;
@@ -108,7 +108,7 @@ impl Plan {
     }
 }
 
-impl ChannelFactory for Plan {
+impl ChannelFactory for ChannelConfig {
     fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
         Ok(Arc::new(KafkaChannel::open(self.clone())?))
     }

@@ -16,7 +16,7 @@ pub(super) struct Record {
     pub event: Event,
 }
 
-struct Lane {
+struct PartitionState {
     topic: TopicId,
     /// Records that arrived before this belong to an earlier assignment.
     first_arrival: u64,
@@ -25,7 +25,7 @@ struct Lane {
     committed: i64,
 }
 
-impl Lane {
+impl PartitionState {
     fn delivered_up_to(&self) -> i64 {
         self.undelivered.first().copied().unwrap_or(self.read_up_to)
     }
@@ -33,49 +33,51 @@ impl Lane {
 
 #[derive(Default)]
 pub(super) struct Window {
-    lanes: BTreeMap<i32, Lane>,
+    partitions: BTreeMap<i32, PartitionState>,
     /// Records of takes that rolled back, by arrival.
     returned: BTreeMap<u64, Record>,
     arrivals: u64,
     /// For each partition that was let go, the offsets that were delivered and never committed.
-    untold: BTreeMap<i32, (TopicId, Range<i64>)>,
+    uncommitted: BTreeMap<i32, (TopicId, Range<i64>)>,
 }
 
 impl Window {
     /// Where to start a partition, given the group's offset: after what this agent has since delivered.
     pub fn resume_at(&self, partition: i32, topic: TopicId, committed: i64) -> i64 {
-        match self.untold.get(&partition) {
-            Some((its_topic, untold)) if its_topic.is_same_as(topic) && untold.contains(&committed) => {
-                untold.end
+        match self.uncommitted.get(&partition) {
+            Some((its_topic, uncommitted))
+                if its_topic.is_same_as(topic) && uncommitted.contains(&committed) =>
+            {
+                uncommitted.end
             }
             _ => committed,
         }
     }
 
     pub fn assign(&mut self, partition: i32, topic: TopicId, start: i64) {
-        let lane = Lane {
+        let state = PartitionState {
             topic,
             first_arrival: self.arrivals,
             undelivered: BTreeSet::new(),
             read_up_to: start,
             committed: start,
         };
-        self.lanes.insert(partition, lane);
+        self.partitions.insert(partition, state);
     }
 
     /// The partition's next reader gets all that is undelivered.
     pub fn revoke(&mut self, partition: i32) {
-        if let Some(lane) = self.lanes.remove(&partition) {
-            self.untold.insert(partition, (lane.topic, lane.committed..lane.delivered_up_to()));
+        if let Some(state) = self.partitions.remove(&partition) {
+            self.uncommitted.insert(partition, (state.topic, state.committed..state.delivered_up_to()));
         }
         self.returned.retain(|_, record| record.partition != partition);
     }
 
     /// Notes a record that a take is about to get.
     pub fn admit(&mut self, partition: i32, offset: i64, event: Event) -> Record {
-        if let Some(lane) = self.lanes.get_mut(&partition) {
-            lane.undelivered.insert(offset);
-            lane.read_up_to = offset + 1;
+        if let Some(state) = self.partitions.get_mut(&partition) {
+            state.undelivered.insert(offset);
+            state.read_up_to = offset + 1;
         }
         self.arrivals += 1;
         Record { arrival: self.arrivals - 1, partition, offset, event }
@@ -83,8 +85,8 @@ impl Window {
 
     /// Notes that the offsets before this one hold no more records.
     pub fn skip_to(&mut self, partition: i32, offset: i64) {
-        if let Some(lane) = self.lanes.get_mut(&partition) {
-            lane.read_up_to = offset;
+        if let Some(state) = self.partitions.get_mut(&partition) {
+            state.read_up_to = offset;
         }
     }
 
@@ -92,46 +94,46 @@ impl Window {
         self.returned.pop_first().map(|(_, record)| record)
     }
 
-    fn lane(&mut self, record: &Record) -> Option<&mut Lane> {
-        self.lanes.get_mut(&record.partition).filter(|lane| record.arrival >= lane.first_arrival)
+    fn state(&mut self, record: &Record) -> Option<&mut PartitionState> {
+        self.partitions.get_mut(&record.partition).filter(|state| record.arrival >= state.first_arrival)
     }
 
     pub fn deliver(&mut self, record: &Record) {
-        if let Some(lane) = self.lane(record) {
-            lane.undelivered.remove(&record.offset);
+        if let Some(state) = self.state(record) {
+            state.undelivered.remove(&record.offset);
         }
     }
 
     pub fn roll_back(&mut self, record: Record) {
-        if self.lane(&record).is_some() {
+        if self.state(&record).is_some() {
             self.returned.insert(record.arrival, record);
         }
     }
 
     /// Whether all that was read has been delivered.
     pub fn is_empty(&self) -> bool {
-        self.lanes.values().all(|lane| lane.undelivered.is_empty())
+        self.partitions.values().all(|state| state.undelivered.is_empty())
     }
 
     /// Whether an open take holds a record.
     pub fn is_busy(&self) -> bool {
-        self.lanes.values().map(|lane| lane.undelivered.len()).sum::<usize>() > self.returned.len()
+        self.partitions.values().map(|state| state.undelivered.len()).sum::<usize>() > self.returned.len()
     }
 
     /// Each partition, with the offset before which all has been delivered.
     pub fn delivered(&self) -> BTreeMap<i32, i64> {
-        self.lanes.iter().map(|(partition, lane)| (*partition, lane.delivered_up_to())).collect()
+        self.partitions.iter().map(|(partition, state)| (*partition, state.delivered_up_to())).collect()
     }
 
     /// Each partition whose offset has moved since it was committed.
     pub fn due(&self) -> impl Iterator<Item = (i32, i64)> {
-        let moved = self.lanes.iter().filter(|(_, lane)| lane.delivered_up_to() != lane.committed);
-        moved.map(|(partition, lane)| (*partition, lane.delivered_up_to()))
+        let moved = self.partitions.iter().filter(|(_, state)| state.delivered_up_to() != state.committed);
+        moved.map(|(partition, state)| (*partition, state.delivered_up_to()))
     }
 
     /// Notes that all that was due has been committed.
     pub fn committed(&mut self) {
-        self.lanes.values_mut().for_each(|lane| lane.committed = lane.delivered_up_to());
+        self.partitions.values_mut().for_each(|state| state.committed = state.delivered_up_to());
     }
 }
 

@@ -11,7 +11,7 @@ use crate::fs::{At, FileId, FileSystem, Lock, if_found};
 use crate::sql::{Address, Connection, Kind, Param, SqlError};
 
 /// How long PostgreSQL may take to notice that the queue's last session is gone.
-const HANDOVER: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The file that a session has locked. Once it has lost its name, another agent can lock a new one.
 ///
@@ -47,7 +47,7 @@ pub(super) fn take(
         connection.transaction(|_| locked.1.check())?;
         return Ok(Some(locked));
     }
-    let deadline = Instant::now() + HANDOVER;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     while connection.integers("SELECT pg_try_advisory_lock($1)::int::bigint", &[Param::Integer(id)])? != [[1]]
     {
         if Instant::now() > deadline {

@@ -38,7 +38,7 @@ struct State {
     ready: BTreeMap<u64, u64>,
     events: u64,
     /// Room that is held for puts under way.
-    promised: u64,
+    reserved: u64,
     bytes: u64,
     oldest: Option<Oldest>,
     commits: u64,
@@ -114,7 +114,7 @@ impl SqlChannel {
             let is_fatal = error.kind != Kind::Refused;
             let error = ChannelError::from(error);
             if is_fatal {
-                if let Some(mut tables) = tables.take().filter(Tables::has_missed_rows) {
+                if let Some(mut tables) = tables.take().filter(|tables| tables.has_missed_rows) {
                     self.count_missing(&mut tables);
                 }
                 self.state.lock().end.get_or_insert(error.clone());
@@ -154,7 +154,7 @@ impl SqlChannel {
     }
 
     /// Waits for room, and holds it.
-    fn promise_room(&self, batch: &Batch) -> Result<(), ChannelError> {
+    fn reserve_capacity(&self, batch: &Batch) -> Result<(), ChannelError> {
         let count = batch.len() as u64;
         if count == 0 {
             return Ok(());
@@ -166,14 +166,14 @@ impl SqlChannel {
         }
         let capacity = self.options.capacity.unwrap_or(u64::MAX);
         let is_full =
-            |state: &mut State| state.end.is_none() && state.events + state.promised + count > capacity;
+            |state: &mut State| state.end.is_none() && state.events + state.reserved + count > capacity;
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, is_full, self.options.keep_alive);
         state.check_open()?;
         if is_full(&mut state) {
             return Err(Full::Events { capacity }.into());
         }
-        state.promised += count;
+        state.reserved += count;
         Ok(())
     }
 }
@@ -191,13 +191,13 @@ impl Channel for SqlChannel {
         if batch.is_empty() && cursors.is_empty() {
             return self.state.lock().check_open().map(|()| Ticket::default());
         }
-        self.promise_room(batch)?;
+        self.reserve_capacity(batch)?;
         let put = self.with_tables(|tables| {
             let (started, now) = (Instant::now(), self.options.fs.now());
             let sequences = self.with_reserve(|| tables.put(batch, now, owner, cursors))?;
             let mut state = self.state.lock();
             state.count_commit(started);
-            state.promised -= count;
+            state.reserved -= count;
             state.events += count;
             state.bytes += batch.size() as u64;
             state.oldest = state.oldest.or((count > 0).then_some((sequences.start, now)));
@@ -205,7 +205,7 @@ impl Channel for SqlChannel {
             Ok(Ticket::default())
         });
         put.inspect_err(|_| {
-            self.state.lock().promised -= count;
+            self.state.lock().reserved -= count;
             self.changed.notify_all();
         })
     }

@@ -36,7 +36,7 @@ const IN_RANGE: &str = "FROM logchute_event WHERE queue = $1 AND sequence >= $2 
 pub(super) type Oldest = (u64, SystemTime);
 
 /// A stretch of consecutive events.
-pub(super) struct Run {
+pub(super) struct EventRun {
     pub sequences: Range<u64>,
     pub bytes: u64,
 }
@@ -46,7 +46,8 @@ pub(super) struct Tables {
     database: Arc<str>,
     pub id: i64,
     next_sequence: u64,
-    has_missed_rows: bool,
+    /// A read has found that another program deleted events.
+    pub has_missed_rows: bool,
     pub lock_file: Option<LockFile>,
     /// After the connection, so that it is released last.
     _lock: Option<Lock>,
@@ -97,11 +98,6 @@ impl Tables {
         })
     }
 
-    /// Whether a read has found that another program deleted events.
-    pub fn has_missed_rows(&self) -> bool {
-        self.has_missed_rows
-    }
-
     /// How many events are stored.
     pub fn count_left(&mut self) -> Result<u64, SqlError> {
         Ok(self.runs()?.iter().map(|run| run.sequences.end - run.sequences.start).sum())
@@ -112,7 +108,7 @@ impl Tables {
     }
 
     /// All the stored events.
-    pub fn runs(&mut self) -> Result<Vec<Run>, SqlError> {
+    pub fn runs(&mut self) -> Result<Vec<EventRun>, SqlError> {
         /// Each query has its own time limit, and a backlog may be of any size.
         const STEP: u64 = 200_000;
         let sql = format!(
@@ -124,7 +120,7 @@ impl Tables {
         while let Some((first, _)) = self.first_from(from)? {
             from = first + STEP;
             let found = self.connection.integers(&sql, &self.bounds(&(first..from)))?.into_iter();
-            runs.extend(found.map(|[first, last, bytes]| Run {
+            runs.extend(found.map(|[first, last, bytes]| EventRun {
                 sequences: first as u64..last as u64 + 1,
                 bytes: bytes as u64,
             }));

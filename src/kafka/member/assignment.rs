@@ -3,25 +3,25 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::kafka::survey::Extent;
+use crate::kafka::watcher::OffsetRange;
 use crate::kafka::{Partition, TopicId};
 
 /// One assigned partition.
-pub(super) struct Reading {
+pub(super) struct ReadState {
     pub topic: TopicId,
     /// The offset after the last one read.
     pub next: i64,
-    /// As last surveyed.
-    pub extent: Option<Extent>,
+    /// As last seen.
+    pub range: Option<OffsetRange>,
     /// Since when the client has had nothing to give, although records wait.
     starved_since: Option<Instant>,
 }
 
-impl Reading {
+impl ReadState {
     /// Moves on to `offset`, and returns how many of the offsets passed over had been deleted from the
     /// partition's start. The others never held an event, or were compacted away for a newer one.
     pub fn skip_to(&mut self, offset: i64, oldest_at_fetch: Option<i64>) -> u64 {
-        let oldest = oldest_at_fetch.max(self.extent.map(|extent| extent.oldest)).unwrap_or(0);
+        let oldest = oldest_at_fetch.max(self.range.map(|range| range.oldest)).unwrap_or(0);
         let deleted = u64::try_from(oldest.min(offset) - self.next).unwrap_or(0);
         (self.next, self.starved_since) = (offset, None);
         deleted
@@ -32,7 +32,7 @@ impl Reading {
     }
 
     pub fn is_behind(&self) -> bool {
-        self.extent.is_some_and(|extent| extent.end > self.next)
+        self.range.is_some_and(|range| range.end > self.next)
     }
 
     /// Notes that the client had nothing to give, and returns for how long that has left records waiting.
@@ -45,11 +45,11 @@ impl Reading {
 
 /// By topic and number, so that looking a record's partition up allocates nothing.
 #[derive(Default)]
-pub(super) struct Assignment(BTreeMap<String, BTreeMap<i32, Reading>>);
+pub(super) struct Assignment(BTreeMap<String, BTreeMap<i32, ReadState>>);
 
 impl Assignment {
     pub fn add(&mut self, partition: &Partition, topic: TopicId, next: i64) {
-        let reading = Reading { topic, next, extent: None, starved_since: None };
+        let reading = ReadState { topic, next, range: None, starved_since: None };
         self.0.entry(partition.topic.clone()).or_default().insert(partition.number, reading);
     }
 
@@ -60,11 +60,11 @@ impl Assignment {
         self.0.retain(|_, readings| !readings.is_empty());
     }
 
-    pub fn get(&self, partition: &Partition) -> Option<&Reading> {
+    pub fn get(&self, partition: &Partition) -> Option<&ReadState> {
         self.0.get(&partition.topic)?.get(&partition.number)
     }
 
-    pub fn get_mut(&mut self, topic: &str, number: i32) -> Option<&mut Reading> {
+    pub fn get_mut(&mut self, topic: &str, number: i32) -> Option<&mut ReadState> {
         self.0.get_mut(topic)?.get_mut(&number)
     }
 
@@ -74,9 +74,10 @@ impl Assignment {
     }
 
     pub fn partitions(&self) -> Vec<Partition> {
-        let all =
-            self.0.iter().flat_map(|(topic, readings)| readings.keys().map(move |number| (topic, number)));
-        all.map(|(topic, number)| Partition { topic: topic.clone(), number: *number }).collect()
+        self.0
+            .iter()
+            .flat_map(|(topic, all)| all.keys().map(|number| Partition::new(topic, *number)))
+            .collect()
     }
 }
 
@@ -89,12 +90,12 @@ mod tests {
         for (offset, oldest, deleted) in
             [(11, Some(0), 0), (50, Some(50), 40), (50, Some(30), 20), (50, Some(90), 40)]
         {
-            let mut reading = Reading { topic: TopicId(1), next: 10, extent: None, starved_since: None };
+            let mut reading = ReadState { topic: TopicId(1), next: 10, range: None, starved_since: None };
             assert_eq!(reading.skip_to(offset, oldest), deleted, "{offset} {oldest:?}");
         }
-        let extent = Some(Extent { oldest: 30, end: 60 });
+        let range = Some(OffsetRange { oldest: 30, end: 60 });
         assert_eq!(
-            Reading { topic: TopicId(1), next: 10, extent, starved_since: None }.skip_to(30, None),
+            ReadState { topic: TopicId(1), next: 10, range, starved_since: None }.skip_to(30, None),
             20
         );
     }

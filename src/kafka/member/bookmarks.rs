@@ -7,8 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{Cursor, CursorUpdate};
-use crate::kafka::native::{Answers, Description};
-use crate::kafka::survey::is_missing;
+use crate::codec::Decoder;
+use crate::kafka::native::{Description, TopicResults};
+use crate::kafka::watcher::is_missing;
 use crate::kafka::{Partition, TopicId};
 
 const CURSOR_VERSION: u8 = 1;
@@ -27,16 +28,21 @@ impl Bookmark {
         u64::try_from(self.end.saturating_sub(self.next)).unwrap_or(0)
     }
 
-    fn encode(self) -> Vec<u8> {
-        [&self.topic.0.to_le_bytes()[..], &self.next.to_le_bytes(), &self.end.to_le_bytes()].concat()
+    fn encode(self, key: String) -> CursorUpdate {
+        CursorUpdate::encode(key, CURSOR_VERSION, |out| {
+            out.raw(&self.topic.0.to_le_bytes()).raw(&self.next.to_le_bytes()).raw(&self.end.to_le_bytes())
+        })
     }
 
-    fn decode(cursor: &Cursor) -> Option<Self> {
-        let (topic, rest) = cursor.value.bytes.split_first_chunk()?;
+    fn decode(version: u8, fields: &mut Decoder<'_>) -> Option<Self> {
+        let (topic, rest) = fields.rest().split_first_chunk()?;
         let ([next, end], []) = rest.as_chunks() else { return None };
         let [next, end] = [*next, *end].map(i64::from_le_bytes);
-        let bookmark = Self { topic: TopicId(u128::from_le_bytes(*topic)), next, end };
-        (cursor.value.version == CURSOR_VERSION && next >= 0).then_some(bookmark)
+        (version == CURSOR_VERSION && next >= 0).then_some(Self {
+            topic: TopicId(u128::from_le_bytes(*topic)),
+            next,
+            end,
+        })
     }
 }
 
@@ -62,10 +68,7 @@ impl Bookmarks {
         let key_prefix = format!("seen:{group}/");
         let all = cursors.iter().filter_map(|cursor| {
             let (topic, number) = cursor.key.strip_prefix(&key_prefix)?.split_once('/')?;
-            Some((
-                Partition { topic: topic.to_owned(), number: number.parse().ok()? },
-                Bookmark::decode(cursor)?,
-            ))
+            Some((Partition::new(topic, number.parse().ok()?), cursor.decode(Bookmark::decode).ok()?))
         });
         Self { all: all.collect(), key_prefix, unsaved: BTreeSet::new() }
     }
@@ -99,7 +102,7 @@ impl Bookmarks {
     /// Returns, once each, the partitions whose topic is gone. One that has a successor starts afresh.
     pub fn find_deleted(
         &mut self,
-        topics: &Answers<Description>,
+        topics: &TopicResults<Description>,
         is_being_read: impl Fn(&Partition) -> bool,
     ) -> Vec<Deleted> {
         let mut deleted = Vec::new();
@@ -123,7 +126,7 @@ impl Bookmarks {
     pub fn updates(&self) -> Vec<CursorUpdate> {
         let update = |partition: &Partition| {
             let key = format!("{}{}/{}", self.key_prefix, partition.topic, partition.number);
-            Some(CursorUpdate::set(key, CURSOR_VERSION, self.get(partition)?.encode()))
+            Some(self.get(partition)?.encode(key))
         };
         self.unsaved.iter().filter_map(update).collect()
     }

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
 
 use crate::api::Waker;
 use crate::kafka::position::list_of;
@@ -26,7 +25,7 @@ pub(crate) enum Change {
     Revoke(Vec<Partition>),
 }
 
-type Handle = BaseConsumer<Callbacks>;
+type Handle = BaseConsumer<Reporter<Callbacks>>;
 
 /// Dropping it leaves the group.
 pub(super) struct GroupConsumer {
@@ -37,8 +36,7 @@ pub(super) struct GroupConsumer {
 impl GroupConsumer {
     /// `waker` is woken when there is something to poll.
     pub fn new(client: &Client, waker: Waker) -> Result<Self, Error> {
-        let (change, leaving) = Default::default();
-        let mut handle: Handle = client.create(Callbacks { reporter: client.reporter(), change, leaving })?;
+        let mut handle: Handle = client.create(client.reporter(Callbacks::default()))?;
         handle.set_nonempty_callback(move || waker.wake());
         Ok(Self { handle: Some(Arc::new(handle)) })
     }
@@ -47,18 +45,18 @@ impl GroupConsumer {
         self.handle.as_ref().expect("the consumer has not been dropped")
     }
 
-    pub fn reporter(&self) -> &Reporter {
-        &self.handle().context().reporter
+    pub fn reporter(&self) -> &Reporter<Callbacks> {
+        self.handle().context()
     }
 
     pub fn change(&self) -> Option<Change> {
-        self.handle().context().change.lock().clone()
+        self.reporter().callbacks.change.lock().clone()
     }
 
     /// The next record that is ready. There is none while a [`change`](Self::change) waits.
     pub fn poll(&self) -> Result<Option<BorrowedMessage<'_>>, Error> {
         use RDKafkaErrorCode::{AutoOffsetReset, BadCompression, BadMessage, Fatal, NotImplemented};
-        while self.handle().context().change.lock().is_none() {
+        while self.reporter().callbacks.change.lock().is_none() {
             match self.handle().poll(Duration::ZERO) {
                 Some(Ok(record)) => return Ok(Some(record)),
                 Some(Err(KafkaError::MessageConsumption(AutoOffsetReset))) => {
@@ -81,7 +79,7 @@ impl GroupConsumer {
 
     /// Answers the change that waits, by taking the listed partitions on or by letting them go.
     pub fn answer(&self, assign: bool, list: &TopicPartitionList) -> Result<(), Error> {
-        self.handle().context().change.lock().take();
+        self.reporter().callbacks.change.lock().take();
         apply(self.handle(), assign, list).map_err(Error::of("follow the group's rebalance"))
     }
 
@@ -97,7 +95,7 @@ impl GroupConsumer {
 impl Drop for GroupConsumer {
     fn drop(&mut self) {
         let name = self.reporter().name.clone();
-        self.handle().context().leaving.store(true, Ordering::Relaxed);
+        self.reporter().callbacks.leaving.store(true, Ordering::Relaxed);
         let answered = match self.change() {
             Some(Change::Assign(_)) => self.answer(true, &list_of(&[])),
             Some(Change::Revoke(partitions)) => self.answer(false, &list_of(&partitions)),
@@ -120,34 +118,24 @@ fn apply(handle: &Handle, assign: bool, list: &TopicPartitionList) -> KafkaResul
     }
 }
 
+#[derive(Default)]
 pub(super) struct Callbacks {
-    reporter: Reporter,
     change: Mutex<Option<Change>>,
     /// Nobody is left to answer a change.
     leaving: AtomicBool,
 }
 
-impl ClientContext for Callbacks {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.reporter.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.reporter.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Callbacks {
+impl ConsumerContext for Reporter<Callbacks> {
     fn rebalance(&self, handle: &Handle, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         let assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        if self.leaving.load(Ordering::Relaxed) {
+        if self.callbacks.leaving.load(Ordering::Relaxed) {
             if let Err(error) = apply(handle, assign, list) {
-                log::warn!("{}: cannot leave the group in good order: {error}", self.reporter.name);
+                log::warn!("{}: cannot leave the group in good order: {error}", self.name);
             }
             return;
         }
         let partitions = list.elements().iter().map(Partition::of).collect();
-        *self.change.lock() =
+        *self.callbacks.change.lock() =
             Some(if assign { Change::Assign(partitions) } else { Change::Revoke(partitions) });
     }
 }

@@ -7,7 +7,7 @@
 mod assignment;
 mod bookmarks;
 mod group;
-mod review;
+mod health;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,13 +21,14 @@ use self::assignment::Assignment;
 use self::bookmarks::{Bookmark, Bookmarks};
 pub(crate) use self::group::Change;
 use self::group::GroupConsumer;
-use self::review::{Losses, Reviews};
+use self::health::{Health, Losses};
 use super::client::Reset;
-use super::native::{self, Answers, Description};
+use super::native::{self, Description, TopicResults};
 use super::position::{committed, list_of};
-use super::survey::Scope;
-use super::{Client, Error, Partition, Position, REQUEST_TIMEOUT, Surveyor, TopicId};
+use super::watcher::Scope;
+use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT, TopicId};
 use crate::api::{ChannelError, Counter, Cursor, CursorUpdate, Environment};
+use crate::backoff::Failures;
 
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(2);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(2);
@@ -48,15 +49,15 @@ pub(crate) struct Start {
 
 pub(crate) struct Member {
     consumer: GroupConsumer,
-    surveyor: Arc<Surveyor>,
+    watcher: Arc<ClusterWatcher>,
     reset: Reset,
     topics: Vec<String>,
     assignment: Assignment,
     bookmarks: Bookmarks,
     losses: Losses,
-    reviews: Reviews,
+    health: Health,
     ids_due: Instant,
-    commit_due: Instant,
+    failed_commits: Failures,
     bookmarks_due: Instant,
     commit_millis: Counter,
 }
@@ -67,21 +68,21 @@ impl Member {
     pub fn new(
         client: &Client,
         env: &Environment,
-        surveyor: Arc<Surveyor>,
+        watcher: Arc<ClusterWatcher>,
         cursors: &[Cursor],
     ) -> Result<Self, Error> {
         let (consumer, now) = (GroupConsumer::new(client, env.waker.clone())?, Instant::now());
         Ok(Self {
             losses: Losses::new(&consumer.reporter().name, env),
-            reviews: Reviews::new(client, env),
+            health: Health::new(client, env),
             consumer,
-            surveyor,
+            watcher,
             reset: client.reset(),
             topics: Vec::new(),
             assignment: Assignment::default(),
             bookmarks: Bookmarks::new(client.group(), cursors),
             ids_due: now,
-            commit_due: now,
+            failed_commits: Failures::default(),
             bookmarks_due: now,
             commit_millis: env.counters.named("KafkaCommitTimer"),
         })
@@ -113,12 +114,12 @@ impl Member {
     /// After an error the member is of no more use, except to commit.
     pub fn poll<T>(&mut self, read: impl FnOnce(&BorrowedMessage<'_>) -> T) -> Result<Option<T>, Error> {
         let Some(record) = self.consumer.poll()? else {
-            self.reviews.ran_dry = true;
+            self.health.ran_dry = true;
             return Ok(None);
         };
         if Instant::now() >= self.ids_due {
             let names = self.assignment.topics().map(|(name, _)| name);
-            let lease = match self.surveyor.asker().describe(names, ID_TIMEOUT) {
+            let lease = match self.watcher.metadata().describe(names, ID_TIMEOUT) {
                 Ok(topics) => check_ids(&self.assignment, &topics).map(|()| ID_LEASE)?,
                 Err(error) => {
                     log::debug!("{}: {error}", self.consumer.reporter().name);
@@ -130,7 +131,7 @@ impl Member {
         }
         if let Some(reading) = self.assignment.get_mut(record.topic(), record.partition()) {
             if record.offset() > reading.next {
-                let partition = Partition { topic: record.topic().to_owned(), number: record.partition() };
+                let partition = Partition::new(record.topic(), record.partition());
                 let oldest = native::oldest_offset(self.consumer.handle().client(), &partition);
                 self.losses.skip(&partition, reading, record.offset(), oldest);
             }
@@ -148,7 +149,7 @@ impl Member {
     pub fn find_starts(&mut self, partitions: Vec<Partition>) -> Result<Vec<Start>, Error> {
         let names =
             partitions.iter().chain(self.bookmarks.behind()).map(|partition| partition.topic.as_str());
-        let topics = self.surveyor.asker().describe(names, REQUEST_TIMEOUT)?;
+        let topics = self.watcher.metadata().describe(names, REQUEST_TIMEOUT)?;
         check_ids(&self.assignment, &topics)?;
         self.count_deleted(&topics);
         let mut committed = committed(self.consumer.handle(), &partitions)?;
@@ -179,14 +180,18 @@ impl Member {
     }
 
     /// Where `auto.offset.reset` starts partitions that nobody is known to have read.
-    fn first_starts(&self, new: Vec<Partition>, topics: &Answers<Description>) -> Result<Vec<Start>, Error> {
-        let extents = self.surveyor.asker().extents(&new, topics)?;
+    fn first_starts(
+        &self,
+        new: Vec<Partition>,
+        topics: &TopicResults<Description>,
+    ) -> Result<Vec<Start>, Error> {
+        let ranges = self.watcher.metadata().ranges(&new, topics)?;
         let start = |partition: Partition| {
-            let offset = match (self.reset, extents.get(&partition)) {
-                (Reset::Earliest, extent) => extent.map_or(0, |extent| extent.oldest),
+            let offset = match (self.reset, ranges.get(&partition)) {
+                (Reset::Earliest, range) => range.map_or(0, |range| range.oldest),
                 // A partition that is new in a known topic holds nothing from before the first start.
                 (Reset::Latest, _) if self.bookmarks.knows(&partition.topic) => 0,
-                (Reset::Latest, Some(extent)) => extent.end,
+                (Reset::Latest, Some(range)) => range.end,
                 (Reset::Latest, None) => return Err(Error::Leaderless(partition)),
                 (Reset::None, _) => return Err(Error::NoOffset(partition)),
             };
@@ -215,7 +220,7 @@ impl Member {
             }
         }
         self.rescope();
-        self.reviews.joined();
+        self.health.joined();
         self.consumer.answer(true, &list)
     }
 
@@ -230,8 +235,8 @@ impl Member {
         let behind = self.bookmarks.behind().map(|partition| &partition.topic);
         let topics = self.topics.iter().chain(behind).cloned().collect();
         let partitions = self.assignment.partitions();
-        self.reviews.rescoped(partitions.is_empty() && !self.topics.is_empty());
-        self.surveyor.set_scope(Scope { topics, partitions });
+        self.health.rescoped(partitions.is_empty() && !self.topics.is_empty());
+        self.watcher.set_scope(Scope { topics, partitions });
     }
 
     /// The id that the partition's topic had when its start was found.
@@ -253,8 +258,8 @@ impl Member {
         if !last && Instant::now() < self.bookmarks_due {
             return Ok(());
         }
-        if last && let Some(survey) = self.surveyor.latest().0 {
-            self.note_ends(&survey);
+        if last && let Some(status) = self.watcher.latest().0 {
+            self.note_ends(&status);
         }
         let updates = self.bookmarks.updates();
         if !updates.is_empty() {
@@ -285,13 +290,15 @@ impl Member {
     /// Commits what a later commit can make up for, and says whether it did. A failure is logged, and
     /// holds back the next attempts unless they are the `last` chance.
     pub fn try_commit(&mut self, positions: &[(Partition, Position)], last: bool) -> bool {
-        if (!last && Instant::now() < self.commit_due) || self.consumer.handle().assignment_lost() {
+        if (!last && self.failed_commits.within(|_| PAUSE_AFTER_FAILED_COMMIT))
+            || self.consumer.handle().assignment_lost()
+        {
             return false;
         }
         let Err(error) = self.commit(positions) else { return true };
         let outlook = if last { "the next reader may repeat some events" } else { "trying again later" };
         log::warn!("{}: {error}; {outlook}", self.name());
-        self.commit_due = Instant::now() + PAUSE_AFTER_FAILED_COMMIT;
+        self.failed_commits.add();
         false
     }
 
@@ -306,13 +313,14 @@ impl Member {
     }
 }
 
-fn id_of(topic: &str, topics: &Answers<Description>) -> Result<TopicId, Error> {
+fn id_of(topic: &str, topics: &TopicResults<Description>) -> Result<TopicId, Error> {
     let answer = topics.get(topic).ok_or(Error::Silent("look up topics"))?;
     answer.as_ref().map(|description| description.id).map_err(|code| Error::unreadable(topic, *code))
 }
 
 /// Fails if an assigned topic's name has passed to another topic.
-fn check_ids(assignment: &Assignment, topics: &Answers<Description>) -> Result<(), Error> {
-    let is_replaced = |(name, id): &(&str, TopicId)| matches!(topics.get(*name), Some(Ok(description)) if description.id.differs_from(*id));
+fn check_ids(assignment: &Assignment, topics: &TopicResults<Description>) -> Result<(), Error> {
+    let is_replaced =
+        |(name, id): &(&str, TopicId)| id_of(name, topics).is_ok_and(|now| now.differs_from(*id));
     assignment.topics().find(is_replaced).map_or(Ok(()), |(name, _)| Err(Error::Replaced(name.to_owned())))
 }

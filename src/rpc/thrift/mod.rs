@@ -5,7 +5,7 @@ mod encoding;
 pub(super) use encoding::Encoding;
 use encoding::{Head, Kind, Reader, Writer};
 
-use super::wire::{Answer, Gatherer, Method, WireError, with_length};
+use super::wire::{BatchBuilder, Method, Reply, WireError, with_length};
 use crate::event::{Batch, EventRef};
 
 const CALL: u8 = 1;
@@ -26,7 +26,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn events(&self, batch: &mut Batch) -> Result<(), WireError> {
-        let (mut reader, mut gatherer, mut found) = (self.arguments, Gatherer::new(batch), false);
+        let (mut reader, mut builder, mut found) = (self.arguments, BatchBuilder::new(batch), false);
         reader.fields(|reader, id, kind| {
             let (kind, count) = match (self.method, id, kind) {
                 (Method::Append, 1, Kind::Struct) => (kind, 1),
@@ -37,13 +37,13 @@ impl<'a> Call<'a> {
                 return Err(WireError::Malformed("its list is not one of events"));
             }
             found = true;
-            (0..count).try_for_each(|_| read_event(reader, &mut gatherer)).map(|()| true)
+            (0..count).try_for_each(|_| read_event(reader, &mut builder)).map(|()| true)
         })?;
         if found { Ok(()) } else { Err(WireError::Malformed("it has no events")) }
     }
 
     /// Writes the frame that answers it.
-    pub fn write_reply(&self, out: &mut Vec<u8>, answer: &Answer) {
+    pub fn write_reply(&self, out: &mut Vec<u8>, answer: &Reply) {
         let error = answer.error_text();
         let head = Head { kind: if error.is_some() { EXCEPTION } else { REPLY }, ..self.head };
         with_length(out, |out| {
@@ -53,20 +53,20 @@ impl<'a> Call<'a> {
                 writer.bytes(text.as_bytes());
             } else {
                 writer.field(0, Kind::I32);
-                writer.i32((*answer != Answer::Committed).into());
+                writer.i32((*answer != Reply::Committed).into());
             }
             writer.end_struct();
         });
     }
 }
 
-fn read_event<'a>(reader: &mut Reader<'a>, gatherer: &mut Gatherer<'a, '_>) -> Result<(), WireError> {
+fn read_event<'a>(reader: &mut Reader<'a>, builder: &mut BatchBuilder<'a, '_>) -> Result<(), WireError> {
     let mut body = None;
     reader.fields(|reader, id, kind| {
         match (id, kind) {
             (1, Kind::Map) => match reader.map()? {
                 ([Kind::Bytes, Kind::Bytes], count) => {
-                    (0..count).try_for_each(|_| gatherer.header(reader.bytes()?, reader.bytes()?))?;
+                    (0..count).try_for_each(|_| builder.header(reader.bytes()?, reader.bytes()?))?;
                 }
                 _ => return Err(WireError::Malformed("an event's headers are not strings")),
             },
@@ -75,7 +75,7 @@ fn read_event<'a>(reader: &mut Reader<'a>, gatherer: &mut Gatherer<'a, '_>) -> R
         }
         Ok(true)
     })?;
-    gatherer.event(body.ok_or(WireError::Malformed("an event has no body"))?)
+    builder.event(body.ok_or(WireError::Malformed("an event has no body"))?)
 }
 
 /// Writes a frame that calls `appendBatch`.
@@ -105,15 +105,15 @@ pub(super) fn write_call<'a>(
 }
 
 /// Reads a reply's sequence number and answer.
-pub(super) fn read_reply(message: &[u8]) -> Result<(u32, Answer), WireError> {
+pub(super) fn read_reply(message: &[u8]) -> Result<(u32, Reply), WireError> {
     let ((mut reader, head), mut answer) = (Reader::open(message)?, None);
     reader.fields(|reader, id, kind| {
         answer = Some(match (head.kind, id, kind) {
             (REPLY, 0, Kind::I32) => match reader.i32()? {
-                0 => Answer::Committed,
-                _ => Answer::Failed,
+                0 => Reply::Committed,
+                _ => Reply::Failed,
             },
-            (EXCEPTION, 1, Kind::Bytes) => Answer::from_error_text(reader.bytes()?),
+            (EXCEPTION, 1, Kind::Bytes) => Reply::from_error_text(reader.bytes()?),
             _ => return Ok(false),
         });
         Ok(true)

@@ -16,23 +16,15 @@ pub use json::fuzz;
 use crate::api::{ChannelError, Environment, Source};
 use crate::config::{ConfigError, Context, Millis, SourceType};
 use crate::net::{
-    Buffer, Connection, Edge, FilterSettings, Hangup, Inlet, LimitSettings, Listen, Protocol, TcpSource, http,
+    Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, TcpSource, http, tcp_keys,
 };
-use crate::tls::{ServerSettings, SuiteSettings};
 
 /// The types that this module registers.
 pub const TYPES: &[SourceType] = &[SourceType {
     name: "http",
     aliases: &["org.apache.flume.source.http.HTTPSource"],
     summary: "Receives events in HTTP requests, as JSON or one in each body, and answers 200 once they have committed.",
-    keys: &[
-        Settings::KEYS,
-        handler::Settings::KEYS,
-        LimitSettings::KEYS,
-        FilterSettings::KEYS,
-        ServerSettings::KEYS,
-        SuiteSettings::KEYS,
-    ],
+    keys: tcp_keys![Settings, handler::Settings],
     ignored: &[
         ("QueuedThreadPool.*", NO_JETTY),
         ("HttpConfiguration.*", NO_JETTY),
@@ -62,29 +54,29 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     }
     let Settings { bind, port, idle_timeout } = Settings::read(context)?;
     let listen =
-        Listen::read(context, bind, vec![port], idle_timeout.map_or(http::IDLE_TIMEOUT, |set| set.0))?;
+        ListenConfig::read(context, bind, vec![port], idle_timeout.map_or(http::IDLE_TIMEOUT, |set| set.0))?;
     Ok(TcpSource::source(listen, Http(Handler::read(context)?), env))
 }
 
 struct Http(Handler);
 
 impl Protocol for Http {
-    async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
-        let (edge, peer) = (&Arc::clone(&connection.edge), connection.peer);
+    async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
+        let (server, peer) = (&Arc::clone(&connection.server), connection.peer);
         let blank = &connection.input.another();
         let answer = |request| async move {
-            let Err(refusal) = self.accept(request, blank.another(), edge, inlet).await else {
+            let Err(refusal) = self.accept(request, blank.another(), server, puts).await else {
                 return Response::default();
             };
             let what = format!("answered {}: {}", refusal.0, refusal.1);
             if refusal.0.is_client_error() {
-                edge.complain(peer, what)
+                server.report_fault(peer, what)
             } else {
-                edge.warn(peer, what)
+                server.warn(peer, what)
             }
             respond(refusal)
         };
-        http::converse(connection, answer).await
+        http::serve_requests(connection, answer).await
     }
 }
 
@@ -93,20 +85,20 @@ impl Http {
         &self,
         request: Request<Incoming>,
         mut body: Buffer,
-        edge: &Edge,
-        inlet: &Inlet,
+        server: &ServerState,
+        puts: &PutPool,
     ) -> Result<(), Refusal> {
         let (head, incoming) = request.into_parts();
         if ![Method::POST, Method::GET].contains(&head.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "send events with POST".into()));
         }
         body::read(&head, incoming, self.0.max_bytes(), &mut body).await?;
-        let put = inlet
+        let put = puts
             .run(body.bytes().len(), |turn| {
                 self.0.events(&head, body.bytes(), &mut turn.batch).map(|()| turn.put())
             })
             .await?;
-        edge.counters.named("AppendBatchReceivedCount").add(1);
+        server.counters.named("AppendBatchReceivedCount").add(1);
         put.map_err(|error| match error {
             ChannelError::TooLarge(limit) => limit.into(),
             // The details name this host's directories, which are none of the sender's business.
@@ -115,17 +107,17 @@ impl Http {
             }
             _ => Refusal(StatusCode::SERVICE_UNAVAILABLE, "the channel is unavailable; try again".into()),
         })?;
-        edge.counters.named("AppendBatchAcceptedCount").add(1);
+        server.counters.named("AppendBatchAcceptedCount").add(1);
         Ok(())
     }
 }
 
-impl From<Hangup> for Refusal {
-    fn from(hangup: Hangup) -> Self {
-        let late = matches!(hangup, Hangup::Idle(_) | Hangup::Slow(_));
+impl From<CloseReason> for Refusal {
+    fn from(reason: CloseReason) -> Self {
+        let late = matches!(reason, CloseReason::Idle(_) | CloseReason::Slow(_));
         Self(
             if late { StatusCode::REQUEST_TIMEOUT } else { StatusCode::SERVICE_UNAVAILABLE },
-            hangup.to_string(),
+            reason.to_string(),
         )
     }
 }

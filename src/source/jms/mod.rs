@@ -1,17 +1,17 @@
 //! The `jms` source: a queue or topic of a JMS broker, over AMQP 1.0.
 
 mod brokers;
+mod connection;
+mod consumer;
 mod convert;
-mod greeting;
-mod link;
-mod session;
+mod open_frame;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use self::brokers::Brokers;
-use self::link::Link;
-use self::session::Session;
+use self::connection::BrokerConnection;
+use self::consumer::Consumer;
 use crate::api::{ComponentError, Counters, Environment, Guarantee, Intake, PollableSource, Source, Status};
 use crate::config::{Choice, ConfigError, Context, Secret, SourceType};
 use crate::source::reading::Charset;
@@ -22,7 +22,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
     name: "jms",
     aliases: &["org.apache.flume.source.jms.JMSSource"],
     summary: "Reads a queue or topic of a JMS broker, over AMQP 1.0. Message properties become headers.",
-    keys: &[Settings::KEYS, tls::ClientSettings::KEYS, tls::SuiteSettings::KEYS],
+    keys: &[Settings::KEYS, tls::ClientSettings::KEYS, tls::SharedSettings::KEYS],
     ignored: &[
         ("initialContextFactory", "there is no JNDI: `providerURL` names the broker itself"),
         ("connectionFactory", "there is no JNDI: `providerURL` names the broker itself"),
@@ -129,7 +129,7 @@ struct JmsSource {
     counters: Counters,
     /// Counts connections, to try each broker in turn.
     attempts: usize,
-    session: Option<Session>,
+    consumer: Option<Consumer>,
 }
 
 impl JmsSource {
@@ -140,7 +140,7 @@ impl JmsSource {
         if tls.is_some() && !settings.brokers.tls {
             return Err(context.error("ssl", "needs a `providerURL` that starts with `amqps://`"));
         }
-        Ok(Self { settings, tls, counters: env.counters.clone(), attempts: 0, session: None })
+        Ok(Self { settings, tls, counters: env.counters.clone(), attempts: 0, consumer: None })
     }
 }
 
@@ -149,22 +149,22 @@ impl PollableSource for JmsSource {
         let broker = self.settings.brokers.nth(self.attempts);
         self.attempts += 1;
         let batch_limit = self.batch_size().unwrap_or(DEFAULT_BATCH_SIZE).min(intake.batch_limit());
-        let link = Link::open(broker, &self.settings, self.tls.as_ref(), batch_limit)?;
-        self.session = Some(Session::new(link, batch_limit, &self.settings, &self.counters));
+        let connection = BrokerConnection::open(broker, &self.settings, self.tls.as_ref(), batch_limit)?;
+        self.consumer = Some(Consumer::new(connection, batch_limit, &self.settings, &self.counters));
         Ok(())
     }
 
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
-        let session = self.session.as_mut().ok_or_else(|| ComponentError::outage("it is not started"))?;
-        session.step(intake).map(|()| Status::Ready)
+        let consumer = self.consumer.as_mut().ok_or_else(|| ComponentError::outage("it is not started"))?;
+        consumer.step(intake).map(|()| Status::Ready)
     }
 
     fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        let Some(mut session) = self.session.take() else { return Ok(()) };
+        let Some(mut consumer) = self.consumer.take() else { return Ok(()) };
         if !self.replays() {
-            session.put_last_messages(intake);
+            consumer.put_last_messages(intake);
         }
-        session.close(intake)
+        consumer.close(intake)
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -186,7 +186,7 @@ impl PollableSource for JmsSource {
 /// Runs this module's parsers on any bytes.
 #[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
-    let _ = (greeting::first_frame(bytes), convert::to_json(bytes, 0));
+    let _ = (open_frame::first_frame(bytes), convert::to_json(bytes, 0));
 }
 
 #[cfg(test)]

@@ -56,7 +56,7 @@ crate::settings! {
     }
 }
 
-struct Plan {
+struct SourceConfig {
     settings: Settings,
     wanted: Wanted,
     client: Client,
@@ -64,7 +64,7 @@ struct Plan {
 }
 
 struct KafkaSource {
-    plan: Plan,
+    config: SourceConfig,
     reader: Option<Reader>,
 }
 
@@ -81,19 +81,19 @@ impl KafkaSource {
         };
         let (table, older) = (std::mem::take(&mut settings.consumer), [("group.id", Some(&*settings.group))]);
         let client = Client::new(context, Role::Consumer, &settings.servers, table, &older)?;
-        Ok(Self { plan: Plan { settings, wanted, client, env: env.clone() }, reader: None })
+        Ok(Self { config: SourceConfig { settings, wanted, client, env: env.clone() }, reader: None })
     }
 }
 
 impl PollableSource for KafkaSource {
     fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        self.reader = Some(Reader::start(&self.plan, intake)?);
+        self.reader = Some(Reader::start(&self.config, intake)?);
         Ok(())
     }
 
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
         let reader = self.reader.as_mut().ok_or_else(|| ComponentError::outage("it is not started"))?;
-        reader.poll(&self.plan, intake)
+        reader.poll(&self.config, intake)
     }
 
     fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
@@ -113,7 +113,7 @@ impl PollableSource for KafkaSource {
     }
 
     fn batch_size(&self) -> Option<usize> {
-        self.plan.settings.batch_size.map(NonZeroUsize::get)
+        self.config.settings.batch_size.map(NonZeroUsize::get)
     }
 }
 
@@ -128,9 +128,9 @@ mod tests {
 
     #[test]
     fn older_keys_name_the_topics_and_group() {
-        let plan = source(&[("topic", "a, b,"), ("groupId", "old")]).unwrap().plan;
-        assert!(matches!(plan.wanted, Wanted::Named(Topics(names)) if names == ["a", "b"]));
-        assert_eq!(plan.client.group(), "old");
+        let config = source(&[("topic", "a, b,"), ("groupId", "old")]).unwrap().config;
+        assert!(matches!(config.wanted, Wanted::Named(Topics(names)) if names == ["a", "b"]));
+        assert_eq!(config.client.group(), "old");
     }
 
     #[test]

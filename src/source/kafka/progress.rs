@@ -10,18 +10,19 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Receipt};
+use crate::codec::Decoder;
 use crate::kafka::{Partition, Position};
 
 const CURSOR_VERSION: u8 = 1;
 const NOTE_PREFIX: &str = "logchute:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct LineageOffset {
     pub lineage: u64,
     pub offset: i64,
 }
 
-impl Mark {
+impl LineageOffset {
     /// The mark that a group's position holds, if this source's kind committed it.
     pub fn of(position: &Position) -> Option<Self> {
         let lineage = u64::from_str_radix(position.note.strip_prefix(NOTE_PREFIX)?, 16).ok()?;
@@ -32,40 +33,34 @@ impl Mark {
         Position { offset: self.offset, note: format!("{NOTE_PREFIX}{:016x}", self.lineage) }
     }
 
-    fn decode(cursor: &Cursor) -> Option<Self> {
-        let ([lineage, offset], []) = cursor.value.bytes.as_chunks() else { return None };
+    fn decode(version: u8, fields: &mut Decoder<'_>) -> Option<Self> {
+        let ([lineage, offset], []) = fields.rest().as_chunks() else { return None };
         let mark = Self { lineage: u64::from_le_bytes(*lineage), offset: i64::from_le_bytes(*offset) };
-        (cursor.value.version == CURSOR_VERSION).then_some(mark)
+        (version == CURSOR_VERSION).then_some(mark)
     }
 }
 
 pub(super) struct Progress {
     group: String,
     /// The channel's cursors, by key.
-    stored: HashMap<String, Mark>,
+    stored: HashMap<String, LineageOffset>,
     /// The receipt that covers every stored cursor.
     latest: Receipt,
     /// The lineage of each assigned partition.
     assigned: BTreeMap<Partition, u64>,
-    not_yet_safe: VecDeque<(Receipt, Partition, Mark)>,
-    uncommitted: BTreeMap<Partition, Mark>,
+    not_yet_safe: VecDeque<(Receipt, Partition, LineageOffset)>,
+    uncommitted: BTreeMap<Partition, LineageOffset>,
 }
 
 impl Progress {
     pub fn new(group: &str, cursors: &[Cursor], receipt: Receipt) -> Result<Self, ComponentError> {
         let mut stored = HashMap::new();
         for cursor in cursors {
-            match Mark::decode(cursor) {
-                Some(mark) => drop(stored.insert(cursor.key.clone(), mark)),
-                None if cursor.key.starts_with(&format!("{group}/")) => {
-                    return Err(ComponentError::setup(format!(
-                        "the stored position `{}` has a layout that this release cannot read; run the \
-                         release that wrote it",
-                        cursor.key
-                    )));
-                }
+            match cursor.decode(LineageOffset::decode) {
+                Ok(mark) => drop(stored.insert(cursor.key.clone(), mark)),
+                Err(error) if cursor.key.starts_with(&format!("{group}/")) => return Err(error),
                 // A bookmark of the member's, or left by another kind of source that had this name.
-                None => {}
+                Err(_) => {}
             }
         }
         let (assigned, not_yet_safe, uncommitted) = Default::default();
@@ -77,7 +72,7 @@ impl Progress {
     }
 
     /// Takes a partition on, given the group's mark, and returns the offset at which to start.
-    pub fn assign(&mut self, partition: &Partition, group: Mark) -> i64 {
+    pub fn assign(&mut self, partition: &Partition, group: LineageOffset) -> i64 {
         self.assigned.insert(partition.clone(), group.lineage);
         let stored = self.stored.get(&self.key(partition));
         let Some(ahead) = stored.filter(|ours| ours.lineage == group.lineage && ours.offset > group.offset)
@@ -95,17 +90,17 @@ impl Progress {
     }
 
     /// The mark for an offset of a partition, if that is assigned.
-    pub fn mark(&self, partition: &Partition, offset: i64) -> Option<Mark> {
-        self.assigned.get(partition).map(|lineage| Mark { lineage: *lineage, offset })
+    pub fn mark(&self, partition: &Partition, offset: i64) -> Option<LineageOffset> {
+        self.assigned.get(partition).map(|lineage| LineageOffset { lineage: *lineage, offset })
     }
 
-    pub fn cursor(&self, partition: &Partition, mark: Mark) -> CursorUpdate {
-        let bytes = [mark.lineage.to_le_bytes(), mark.offset.to_le_bytes()].concat();
-        CursorUpdate::set(self.key(partition), CURSOR_VERSION, bytes)
+    pub fn cursor(&self, partition: &Partition, mark: LineageOffset) -> CursorUpdate {
+        let (lineage, offset) = (mark.lineage.to_le_bytes(), mark.offset.to_le_bytes());
+        CursorUpdate::encode(self.key(partition), CURSOR_VERSION, |out| out.raw(&lineage).raw(&offset))
     }
 
     /// Notes that the cursor has been put.
-    pub fn advance(&mut self, partition: Partition, mark: Mark, receipt: Receipt) {
+    pub fn advance(&mut self, partition: Partition, mark: LineageOffset, receipt: Receipt) {
         self.stored.insert(self.key(&partition), mark);
         self.latest = receipt.clone();
         self.not_yet_safe.push_back((receipt, partition, mark));
@@ -158,7 +153,7 @@ mod tests {
     #[test]
     fn the_cursor_wins_only_ahead_of_its_own_lineage() {
         for (lineage, offset, start) in [(7, 20, 50), (7, 80, 80), (8, 20, 20)] {
-            assert_eq!(resumed(1).unwrap().assign(&partition(), Mark { lineage, offset }), start);
+            assert_eq!(resumed(1).unwrap().assign(&partition(), LineageOffset { lineage, offset }), start);
         }
         assert!(resumed(2).is_err());
     }
@@ -166,12 +161,12 @@ mod tests {
     #[test]
     fn only_safe_offsets_of_assigned_partitions_are_due() {
         let mut progress = resumed(1).unwrap();
-        progress.assign(&partition(), Mark { lineage: 7, offset: 20 });
-        progress.advance(partition(), Mark { lineage: 7, offset: 60 }, receipt(2));
+        progress.assign(&partition(), LineageOffset { lineage: 7, offset: 20 });
+        progress.advance(partition(), LineageOffset { lineage: 7, offset: 60 }, receipt(2));
         assert_eq!((due(&mut progress, 0), due(&mut progress, 1)), (vec![], vec![50]));
         progress.revoke(&[partition()]);
         assert_eq!(due(&mut progress, 2), [0; 0]);
-        assert_eq!(progress.assign(&partition(), Mark { lineage: 7, offset: 20 }), 60);
+        assert_eq!(progress.assign(&partition(), LineageOffset { lineage: 7, offset: 20 }), 60);
         assert_eq!((due(&mut progress, 1), due(&mut progress, 2)), (vec![], vec![60]));
     }
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use rdkafka::message::{BorrowedMessage, Message};
 
 use super::events::Converter;
-use super::progress::{Mark, Progress};
+use super::progress::{LineageOffset, Progress};
 use super::subscription::Subscription;
-use super::{Plan, Settings};
+use super::{Settings, SourceConfig};
 use crate::api::{ChannelError, ComponentError, Counter, Intake, Status};
 use crate::event::{Batch, EventRef};
-use crate::kafka::{Change, Error, Member, Partition, Start, Surveyor};
+use crate::kafka::{Change, ClusterWatcher, Error, Member, Partition, Start};
 
 /// About the most that one poll reads.
 const POLL_EVENTS: usize = 10_000;
@@ -24,7 +24,7 @@ const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Consecutive records of one partition: one put. With no events, it only moves the offset.
-struct Run {
+struct PartitionBatch {
     partition: Partition,
     events: Batch,
     next_offset: i64,
@@ -36,7 +36,7 @@ pub(super) struct Reader {
     progress: Progress,
     converter: Converter,
     /// Read, and not yet put.
-    held: VecDeque<Run>,
+    held: VecDeque<PartitionBatch>,
     /// Ends the spell once all that is held has been put, since Kafka may no longer have that.
     failure: Option<Error>,
     lag: Counter,
@@ -45,33 +45,34 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn start(plan: &Plan, intake: &dyn Intake) -> Result<Self, ComponentError> {
+    pub fn start(config: &SourceConfig, intake: &dyn Intake) -> Result<Self, ComponentError> {
         let (cursors, receipt) = intake.cursors()?;
-        let surveyor = Arc::new(Surveyor::start(&plan.client, None)?);
+        let watcher = Arc::new(ClusterWatcher::start(&config.client, None)?);
         Ok(Self {
-            progress: Progress::new(plan.client.group(), &cursors, receipt)?,
-            member: Member::new(&plan.client, &plan.env, surveyor, &cursors)?,
+            progress: Progress::new(config.client.group(), &cursors, receipt)?,
+            member: Member::new(&config.client, &config.env, watcher, &cursors)?,
             subscription: Subscription::default(),
-            converter: Converter::new(&plan.settings, &plan.env),
+            converter: Converter::new(&config.settings, &config.env),
             held: VecDeque::new(),
             failure: None,
-            lag: plan.env.counters.named("KafkaConsumerLag"),
+            lag: config.env.counters.named("KafkaConsumerLag"),
             last_read: Instant::now(),
             last_commit: Instant::now(),
         })
     }
 
-    pub fn poll(&mut self, plan: &Plan, intake: &dyn Intake) -> Result<Status, ComponentError> {
+    pub fn poll(&mut self, config: &SourceConfig, intake: &dyn Intake) -> Result<Status, ComponentError> {
         if self.last_commit.elapsed() >= COMMIT_INTERVAL {
             self.save(intake, false)?;
         }
         if self.failure.is_none() {
-            self.subscription.refresh(&mut self.member, plan)?;
+            self.subscription.refresh(&mut self.member, config)?;
             if let Some(Change::Revoke(_)) = self.member.change() {
                 self.save(intake, true)?;
             }
-            let run_limit = plan.settings.batch_size.map_or(usize::MAX, Into::into).min(intake.batch_limit());
-            self.failure = self.follow_group().and_then(|()| self.read(&plan.settings, run_limit)).err();
+            let run_limit =
+                config.settings.batch_size.map_or(usize::MAX, Into::into).min(intake.batch_limit());
+            self.failure = self.follow_group().and_then(|()| self.read(&config.settings, run_limit)).err();
             self.failure.iter().for_each(|failure| self.member.report_failure(failure));
         }
         let idle = self.held.is_empty() && self.member.change().is_none();
@@ -92,14 +93,14 @@ impl Reader {
             }
             None => {}
         }
-        for (partition, next_offset) in self.member.review()? {
-            self.held.push_back(Run { partition, events: Batch::new(), next_offset });
+        for (partition, next_offset) in self.member.check_health()? {
+            self.held.push_back(PartitionBatch { partition, events: Batch::new(), next_offset });
         }
         Ok(())
     }
 
     /// How many records to read now.
-    fn appetite(&self) -> usize {
+    fn read_limit(&self) -> usize {
         if self.held.is_empty() {
             return POLL_EVENTS;
         }
@@ -110,8 +111,9 @@ impl Reader {
     fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), Error> {
         let (mut claims, mut starts) = (Vec::new(), Vec::new());
         for Start { partition, position, is_committed } in self.member.find_starts(partitions)? {
-            let known = Mark::of(&position);
-            let mark = known.unwrap_or_else(|| Mark { lineage: fastrand::u64(..), offset: position.offset });
+            let known = LineageOffset::of(&position);
+            let mark = known
+                .unwrap_or_else(|| LineageOffset { lineage: fastrand::u64(..), offset: position.offset });
             if known.is_none() || !is_committed {
                 claims.push((partition.clone(), mark.position()));
             }
@@ -139,7 +141,7 @@ impl Reader {
 
     fn read(&mut self, settings: &Settings, run_limit: usize) -> Result<(), Error> {
         let (mut bytes, started) = (0, Instant::now());
-        for _ in 0..self.appetite() {
+        for _ in 0..self.read_limit() {
             self.last_read = started;
             let convert = |record: &BorrowedMessage<'_>| {
                 self.converter.convert(settings, record, |event, is_last| {
@@ -178,7 +180,7 @@ impl Reader {
 }
 
 fn hold(
-    held: &mut VecDeque<Run>,
+    held: &mut VecDeque<PartitionBatch>,
     record: &BorrowedMessage<'_>,
     event: EventRef<'_>,
     next_offset: i64,
@@ -195,8 +197,8 @@ fn hold(
             run.next_offset = next_offset;
         }
         _ => {
-            let partition = Partition { topic: topic.to_owned(), number };
-            held.push_back(Run { partition, events: Batch::from_iter([event]), next_offset });
+            let partition = Partition::new(topic, number);
+            held.push_back(PartitionBatch { partition, events: Batch::from_iter([event]), next_offset });
         }
     }
 }

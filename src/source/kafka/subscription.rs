@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::Plan;
+use super::SourceConfig;
 use crate::api::ComponentError;
 use crate::config::Value;
 use crate::java::Regex;
@@ -36,12 +36,12 @@ pub(super) struct Subscription {
 
 impl Subscription {
     /// Subscribes, and follows new topics.
-    pub fn refresh(&mut self, member: &mut Member, plan: &Plan) -> Result<(), ComponentError> {
-        let (interval, stalls) = (plan.client.metadata_age(), &plan.env.stalls);
+    pub fn refresh(&mut self, member: &mut Member, config: &SourceConfig) -> Result<(), ComponentError> {
+        let (interval, stalls) = (config.client.metadata_age(), &config.env.stalls);
         if self.checked.is_some_and(|checked| checked.elapsed() < interval) {
             return Ok(());
         }
-        let topics = match &plan.wanted {
+        let topics = match &config.wanted {
             Wanted::Named(Topics(names)) => names.clone(),
             Wanted::Matching(pattern) => {
                 matching(pattern, member.all_topics().inspect_err(|error| member.report_failure(error))?)?
@@ -53,7 +53,7 @@ impl Subscription {
         if !topics.is_empty() {
             stalls.clear(NO_MATCH);
         } else if stalls.report(NO_MATCH, NO_MATCH) {
-            log::warn!("source {}: {NO_MATCH}", plan.env.name);
+            log::warn!("source {}: {NO_MATCH}", config.env.name);
         }
         *self = Self { topics, checked: Some(Instant::now()) };
         Ok(())

@@ -20,10 +20,9 @@ use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
 use crate::event::{Batch, HeaderBuf, MAX_BODY_BYTES};
 use crate::java::Zone;
 use crate::net::{
-    Connection, DatagramFormat, DatagramSettings, Exchange, FilterSettings, Hangup, Inlet, LimitSettings,
-    Listen, Protocol, TcpSource, UdpSource, host_name, pump,
+    AckMode, CloseReason, Connection, DatagramFormat, DatagramSettings, FilterSettings, ListenConfig,
+    Protocol, PutPool, TcpSource, UdpSource, host_name, read_stream, tcp_keys,
 };
-use crate::tls::{ServerSettings, SuiteSettings};
 
 /// The types that this module registers.
 pub const TYPES: &[SourceType] = &[
@@ -31,16 +30,7 @@ pub const TYPES: &[SourceType] = &[
         name: "syslogtcp",
         aliases: &["org.apache.flume.source.SyslogTcpSource"],
         summary: "Receives syslog messages (RFC 3164 and 5424) over TCP, in lines or counted frames.",
-        keys: &[
-            OnePort::KEYS,
-            Shared::KEYS,
-            TcpSettings::KEYS,
-            custom::Settings::KEYS,
-            LimitSettings::KEYS,
-            FilterSettings::KEYS,
-            ServerSettings::KEYS,
-            SuiteSettings::KEYS,
-        ],
+        keys: tcp_keys![OnePort, Shared, TcpSettings, custom::Settings],
         ignored: &[],
         build: build_tcp,
     },
@@ -48,15 +38,7 @@ pub const TYPES: &[SourceType] = &[
         name: "multiport_syslogtcp",
         aliases: &["org.apache.flume.source.MultiportSyslogTCPSource"],
         summary: "Receives syslog messages over TCP on several ports.",
-        keys: &[
-            ManyPorts::KEYS,
-            Shared::KEYS,
-            TcpSettings::KEYS,
-            LimitSettings::KEYS,
-            FilterSettings::KEYS,
-            ServerSettings::KEYS,
-            SuiteSettings::KEYS,
-        ],
+        keys: tcp_keys![ManyPorts, Shared, TcpSettings],
         ignored: &[
             ("numProcessors", "connections share a few threads"),
             ("readBufferBytes", "each connection's buffer grows as it needs to"),
@@ -161,7 +143,7 @@ fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError
     let (port, (syslog, host)) = (OnePort::read(context)?.port, Syslog::read(context, Dialect::Single)?);
     let tcp =
         Tcp { syslog, settings: TcpSettings::read(context)?, port_header: None, charsets: BTreeMap::new() };
-    Ok(TcpSource::source(Listen::read(context, host, vec![port], Duration::ZERO)?, tcp, env))
+    Ok(TcpSource::source(ListenConfig::read(context, host, vec![port], Duration::ZERO)?, tcp, env))
 }
 
 fn build_multiport(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -175,12 +157,9 @@ fn build_multiport(context: &Context, env: &Environment) -> Result<Source, Confi
         context.warn(&format!("charset.port.{port}"), "has no effect, since that is not one of `ports`");
     }
     let (syslog, host) = Syslog::read(context, Dialect::Multiport)?;
-    let listen = Listen::read(context, host, charsets.keys().copied().collect(), Duration::ZERO)?;
-    Ok(TcpSource::source(
-        listen,
-        Tcp { syslog, settings: TcpSettings::read(context)?, port_header, charsets },
-        env,
-    ))
+    let listen = ListenConfig::read(context, host, charsets.keys().copied().collect(), Duration::ZERO)?;
+    let tcp = Tcp { syslog, settings: TcpSettings::read(context)?, port_header, charsets };
+    Ok(TcpSource::source(listen, tcp, env))
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -189,21 +168,21 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
 }
 
 impl Protocol for Tcp {
-    fn exchange(&self) -> Exchange {
-        Exchange::OneWayStream
+    fn ack_mode(&self) -> AckMode {
+        AckMode::OneWayStream
     }
 
-    async fn serve(&self, connection: &mut Connection, inlet: &Inlet) -> Result<(), Hangup> {
+    async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
         let (peer, port) = (connection.peer, connection.local.port());
         let mut sender = match self.syslog.name_header {
-            Some(_) => connection.edge.look_up(|| self.syslog.sender_headers(peer)).await,
+            Some(_) => connection.server.look_up(|| self.syslog.sender_headers(peer)).await,
             None => self.syslog.sender_headers(peer),
         };
         self.port_header.iter().for_each(|key| sender.set(key, &port.to_string()));
         let max_bytes = self.settings.event_size.get().min(MAX_BODY_BYTES);
         let frames =
             Frames::new(&self.syslog.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
-        pump(connection, inlet, frames).await
+        read_stream(connection, puts, frames).await
     }
 
     fn guarantee(&self) -> Guarantee {

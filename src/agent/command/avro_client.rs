@@ -1,21 +1,21 @@
 //! `logchute avro-client`: sends each line of a file, a directory or standard input as an event.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use super::{Address, Client, Options, Protocol};
-use crate::config::{ConfigError, Context, Properties};
+use super::Outcome;
+use super::launcher::Launch;
+use crate::config::{ConfigError, Context, Properties, Property};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
-use crate::tls::TlsError;
+use crate::rpc::{self, Address, Client, Options, Protocol};
 
 const SENT_SUFFIX: &str = ".COMPLETED";
 const READ_BYTES: usize = 1 << 20;
 
-/// Sends each line of a file, a directory or standard input to an Avro source.
-#[derive(Debug, clap::Args)]
-pub struct Args {
+#[derive(clap::Args)]
+pub(super) struct ClientArgs {
     /// The source's host
     #[arg(short = 'H', long, required_unless_present = "rpc_props")]
     host: Option<String>,
@@ -34,63 +34,52 @@ pub struct Args {
     /// A properties file with headers for every event
     #[arg(short = 'R', long = "headerFile", value_name = "FILE")]
     header_file: Option<PathBuf>,
-    /// The `-Dname=value` options, for `javax.net.ssl.*`.
-    #[arg(skip)]
-    pub system: BTreeMap<String, String>,
+    #[command(flatten)]
+    launch: Launch,
 }
 
-/// Why not all lines were sent.
+/// Why not all lines of an input were sent.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A properties file is wrong.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    /// A TLS store cannot be used.
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-    /// A file cannot be read or renamed.
+enum Error {
     #[error("{path}: {1}", path = .0.display())]
     File(PathBuf, io::Error),
-    /// A line of an input was not delivered.
     #[error("{path}: line {1} and those after it were not delivered: {2}", path = .0.display())]
     Undelivered(PathBuf, usize, String),
-    /// No source could be reached.
-    #[error(transparent)]
-    Unreachable(super::Error),
 }
 
 /// Returns once every line is committed.
-pub fn run(args: &Args) -> Result<(), Error> {
+pub(super) fn run(args: &ClientArgs) -> Outcome {
+    args.launch.prepare()?;
     let headers = args.header_file.as_deref().map(Properties::load).transpose()?;
     let headers = headers.iter().flat_map(|file| &file.entries).map(|entry| (&entry.key, &entry.value));
     let mut sender = Sender { client: Client::new(options(args)?)?, headers: headers.collect() };
-    sender.client.connect().map_err(Error::Unreachable)?;
+    sender.client.connect()?;
     match (&args.filename, &args.dirname) {
-        (Some(file), _) => sender.send_file(file),
+        (Some(file), _) => sender.send_file(file)?,
         (None, Some(dir)) => {
-            unsent_files(dir).map_err(at(dir))?.iter().try_for_each(|file| sender.spool(file))
+            unsent_files(dir).map_err(at(dir))?.iter().try_for_each(|file| sender.spool(file))?
         }
-        (None, None) => sender.send(Path::new("standard input"), io::stdin()),
+        (None, None) => sender.send(Path::new("standard input"), io::stdin())?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
-fn options(args: &Args) -> Result<Options, ConfigError> {
+fn options(args: &ClientArgs) -> Result<Options, ConfigError> {
     let Some(path) = &args.rpc_props else {
         let address = args.host.as_ref().zip(args.port).map(|(host, port)| Address::new(host, port));
         return Ok(Options::new(Protocol::Avro, address));
     };
     let given = [("hostname", args.host.clone()), ("port", args.port.map(|port| port.to_string()))];
-    let given = given.into_iter().filter_map(|(key, value)| {
-        Some(crate::config::Property { key: key.to_owned(), value: value?, location: None })
-    });
-    let context =
-        Context::with_system(Properties::load(path)?.entries.into_iter().chain(given), args.system.clone());
+    let given = given
+        .into_iter()
+        .filter_map(|(key, value)| Some(Property { key: key.into(), value: value?, location: None }));
+    let properties = Properties::load(path)?.entries.into_iter().chain(given);
+    let context = Context::with_system(properties, args.launch.properties());
     let options = Options::from_context(&context)?;
     context.unread().iter().for_each(|property| context.warn(&property.key, "is not a key of the client"));
-    context
-        .take_warnings()
-        .iter()
-        .for_each(|warning| crate::cli::print_error(format_args!("warning: {warning}")));
+    for warning in context.take_warnings() {
+        crate::cli::print_error(format_args!("warning: {warning}"));
+    }
     Ok(options)
 }
 
@@ -139,22 +128,15 @@ impl Sender {
         let undelivered = |index: usize, why: String| Error::Undelivered(name.to_owned(), index + 1, why);
         loop {
             line.clear();
-            if input
-                .by_ref()
-                .take(MAX_BODY_BYTES as u64 + 8)
-                .read_until(b'\n', &mut line)
-                .map_err(at(name))?
-                == 0
-            {
+            let mut longest_line = input.by_ref().take(MAX_BODY_BYTES as u64 + 8);
+            if longest_line.read_until(b'\n', &mut line).map_err(at(name))? == 0 {
                 return Ok(());
             }
             let mut body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
             if sent + batch.len() == 0 {
                 if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = body {
-                    return Err(undelivered(
-                        0,
-                        "the text is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`".into(),
-                    ));
+                    let advice = "the text is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`";
+                    return Err(undelivered(0, advice.into()));
                 }
                 body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
             }
@@ -164,8 +146,8 @@ impl Sender {
             // What is ready goes out before a read that may have to wait, as one from `tail -f` does.
             if batch.size() > READ_BYTES || memchr::memchr(b'\n', input.buffer()).is_none() {
                 self.client.append_batch(&batch).map_err(|error| match error {
-                    super::Error::Unavailable { delivered, cause } => undelivered(sent + delivered, cause),
-                    super::Error::Rejected { index, reason } => undelivered(sent + index, reason),
+                    rpc::Error::Unavailable { delivered, cause } => undelivered(sent + delivered, cause),
+                    rpc::Error::Rejected { index, reason } => undelivered(sent + index, reason),
                 })?;
                 sent += batch.len();
                 batch.clear();

@@ -1,22 +1,22 @@
-//! Holding a member's progress against each survey: what is lost, how far behind it is, and what is stuck.
+//! Comparing a member's progress with the cluster's status: what is lost, how far behind it is, and what is stuck.
 
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 
-use super::assignment::Reading;
+use super::assignment::ReadState;
 use super::bookmarks::Deleted;
 use super::{Member, check_ids};
 use crate::api::{Counter, Environment, Fate, Stalls};
-use crate::kafka::native::{self, Answers, Description};
-use crate::kafka::survey::Survey;
+use crate::kafka::native::{self, Description, TopicResults};
+use crate::kafka::watcher::ClusterStatus;
 use crate::kafka::{Client, Error, Partition};
 
 /// A rebalance or a change of leader that takes no longer than this is no stall.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_AFTER: Duration = Duration::from_secs(10);
 /// A member has got over its predecessor's failure once it has had its partitions for this long.
-const PROBATION: Duration = Duration::from_secs(5);
-const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The subjects of stalls. Both outlast a member, so that one that keeps failing never looks healthy.
 const CLUSTER: &str = "cluster";
@@ -39,7 +39,7 @@ impl Losses {
     }
 
     /// Moves the reading on to `offset`, over offsets that gave no record.
-    pub fn skip(&self, partition: &Partition, reading: &mut Reading, offset: i64, oldest: Option<i64>) {
+    pub fn skip(&self, partition: &Partition, reading: &mut ReadState, offset: i64, oldest: Option<i64>) {
         let from = reading.next;
         if let count @ 1.. = reading.skip_to(offset, oldest) {
             self.retention.add(count);
@@ -62,19 +62,19 @@ impl Losses {
     }
 }
 
-pub(super) struct Reviews {
+pub(super) struct Health {
     stalls: Stalls,
     expects_assignment: bool,
-    /// Surveys that began before this are about another assignment, or have been reviewed.
+    /// Statuses that began before this are about another assignment, or have been checked.
     seen: Instant,
     due: Instant,
     joining_since: Option<Instant>,
     joined: Option<Instant>,
-    /// The client has had nothing to give since the last survey was reviewed.
+    /// The client has had nothing to give since the last status was checked.
     pub ran_dry: bool,
 }
 
-impl Reviews {
+impl Health {
     pub fn new(client: &Client, env: &Environment) -> Self {
         let (stalls, now) = (env.stalls.clone(), Instant::now());
         let expects_assignment = client.has_classic_group();
@@ -104,50 +104,50 @@ impl Reviews {
 impl Member {
     /// Call this often, unless the member has failed. It returns the partitions that have moved on without
     /// a record, such as over the marker that ends a transaction, with the offset that each has reached.
-    pub fn review(&mut self) -> Result<Offsets, Error> {
+    pub fn check_health(&mut self) -> Result<Offsets, Error> {
         let now = Instant::now();
-        if now < self.reviews.due {
+        if now < self.health.due {
             return Ok(Vec::new());
         }
-        self.reviews.due = now + REVIEW_INTERVAL;
-        let (survey, failure) = self.surveyor.latest();
+        self.health.due = now + CHECK_INTERVAL;
+        let (status, failure) = self.watcher.latest();
         if let Some(failure) = failure {
             self.stall(&failure);
             return Ok(Vec::new());
         }
-        let Some(survey) = survey.filter(|survey| survey.began > self.reviews.seen) else {
+        let Some(status) = status.filter(|status| status.began > self.health.seen) else {
             return Ok(Vec::new());
         };
-        self.reviews.seen = survey.began;
-        check_ids(&self.assignment, &survey.topics)?;
-        self.count_deleted(&survey.topics);
-        self.note_ends(&survey);
-        let (moved, starved) = self.catch_up(&survey)?;
+        self.health.seen = status.began;
+        check_ids(&self.assignment, &status.topics)?;
+        self.count_deleted(&status.topics);
+        self.note_ends(&status);
+        let (moved, starved) = self.catch_up(&status)?;
 
-        let is_left_out = self.reviews.joining_since.is_some_and(|since| since.elapsed() >= PATIENCE);
+        let is_left_out = self.health.joining_since.is_some_and(|since| since.elapsed() >= STALL_AFTER);
         let complaint = || self.consumer.reporter().last_error();
-        match (survey.check(&self.topics), starved) {
+        match (status.check(&self.topics), starved) {
             (Err(error), _) => self.stall(&error.to_string()),
             _ if is_left_out => self.stall(&format!("the group has not let this member join{}", complaint())),
             (_, Some(partition)) => {
                 self.stall(&format!("records wait in {partition}, and none can be fetched{}", complaint()));
             }
-            _ if self.reviews.stalls.clear(CLUSTER) => log::info!("{}: Kafka can be read again", self.name()),
+            _ if self.health.stalls.clear(CLUSTER) => log::info!("{}: Kafka can be read again", self.name()),
             _ => {}
         }
-        if self.reviews.joined.is_some_and(|joined| joined.elapsed() >= PROBATION) {
-            self.reviews.stalls.clear(LAST_FAILURE);
+        if self.health.joined.is_some_and(|joined| joined.elapsed() >= HEALTHY_AFTER) {
+            self.health.stalls.clear(LAST_FAILURE);
         }
         Ok(moved)
     }
 
     /// Returns the partitions that have moved without a record, and one that has long been starved.
-    fn catch_up(&mut self, survey: &Survey) -> Result<(Offsets, Option<Partition>), Error> {
-        let (positions, ran_dry) = (self.client_positions()?, std::mem::take(&mut self.reviews.ran_dry));
+    fn catch_up(&mut self, status: &ClusterStatus) -> Result<(Offsets, Option<Partition>), Error> {
+        let (positions, ran_dry) = (self.client_positions()?, std::mem::take(&mut self.health.ran_dry));
         let (mut moved, mut starved) = (Vec::new(), None);
-        for (partition, extent) in &survey.extents {
+        for (partition, range) in &status.ranges {
             let Some(reading) = self.assignment.get_mut(&partition.topic, partition.number) else { continue };
-            reading.extent = Some(*extent);
+            reading.range = Some(*range);
             let before = reading.next;
             if let Some(position) = positions.get(partition).filter(|position| **position > before) {
                 // The last offset that the client stepped over was there, so it is no loss.
@@ -157,10 +157,8 @@ impl Member {
             }
             match ran_dry.then(|| reading.starve()).flatten() {
                 // No record will come to show the gap.
-                Some(_) if extent.oldest >= extent.end => {
-                    self.losses.skip(partition, reading, extent.end, None)
-                }
-                Some(waited) if waited >= PATIENCE => starved = Some(partition.clone()),
+                Some(_) if range.oldest >= range.end => self.losses.skip(partition, reading, range.end, None),
+                Some(waited) if waited >= STALL_AFTER => starved = Some(partition.clone()),
                 _ => {}
             }
             if reading.next > before {
@@ -170,25 +168,25 @@ impl Member {
         Ok((moved, starved))
     }
 
-    pub(super) fn note_ends(&mut self, survey: &Survey) {
-        for (partition, extent) in &survey.extents {
+    pub(super) fn note_ends(&mut self, status: &ClusterStatus) {
+        for (partition, range) in &status.ranges {
             if let (Some(reading), Some(Ok(topic))) =
-                (self.assignment.get(partition), survey.topics.get(&partition.topic))
+                (self.assignment.get(partition), status.topics.get(&partition.topic))
                 && topic.id == reading.topic
             {
-                self.bookmarks.change(partition, |bookmark| bookmark.end = extent.end);
+                self.bookmarks.change(partition, |bookmark| bookmark.end = range.end);
             }
         }
     }
 
-    pub(super) fn count_deleted(&mut self, topics: &Answers<Description>) {
+    pub(super) fn count_deleted(&mut self, topics: &TopicResults<Description>) {
         let deleted =
             self.bookmarks.find_deleted(topics, |partition| self.assignment.get(partition).is_some());
         deleted.into_iter().for_each(|deleted| self.losses.deleted(deleted));
     }
 
     fn stall(&self, message: &str) {
-        if self.reviews.stalls.report(CLUSTER, message) {
+        if self.health.stalls.report(CLUSTER, message) {
             log::warn!("{}: {message}", self.name());
         }
     }
@@ -196,14 +194,14 @@ impl Member {
     /// Keeps the component failing until a later member has worked for a while.
     pub fn report_failure(&self, error: &Error) {
         if !matches!(error, Error::Replaced(_)) {
-            self.reviews.stalls.report(LAST_FAILURE, error.to_string());
+            self.health.stalls.report(LAST_FAILURE, error.to_string());
         }
     }
 
-    /// The records in this member's partitions that its owner has yet to pass on, as last surveyed.
+    /// The records in this member's partitions that its owner has yet to pass on, as last seen.
     pub fn lag(&self) -> u64 {
         let lag = |partition: &Partition| {
-            Some(self.assignment.get(partition)?.extent?.records_from(self.bookmarks.get(partition)?.next))
+            Some(self.assignment.get(partition)?.range?.records_from(self.bookmarks.get(partition)?.next))
         };
         self.assignment.partitions().iter().filter_map(lag).sum()
     }

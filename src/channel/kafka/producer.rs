@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Plan;
+use super::ChannelConfig;
 use crate::api::ChannelError;
 use crate::event::Batch;
 use crate::kafka::{Publisher, Route};
 
 const STALL: &str = "puts";
 /// Puts that wait for no longer than this are no stall.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STALL_AFTER: Duration = Duration::from_secs(5);
 /// Without another put to tell, Kafka is taken to work again this long after one failed.
 const FAILURE_LAPSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Putters(Mutex<State>);
+pub(super) struct SharedProducer(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -31,25 +31,25 @@ struct State {
     last_failure: Option<(Instant, String)>,
 }
 
-impl Putters {
+impl SharedProducer {
     /// Returns the events that Kafka refuses for good.
-    pub fn publish(&self, plan: &Plan, batch: &Batch) -> Result<Batch, ChannelError> {
-        let (publisher, started) = (self.begin(plan)?, Instant::now());
-        let route = |index| Route { index, topic: Cow::Borrowed(&*plan.topic), own_topic: false };
+    pub fn publish(&self, config: &ChannelConfig, batch: &Batch) -> Result<Batch, ChannelError> {
+        let (publisher, started) = (self.begin(config)?, Instant::now());
+        let route = |index| Route { index, topic: Cow::Borrowed(&*config.topic), own_topic: false };
         let outcome = publisher.publish(batch, (0..batch.len()).map(route));
-        plan.env.counters.named("KafkaEventSendTimer").add(started.elapsed().as_millis() as u64);
+        config.env.counters.named("KafkaEventSendTimer").add(started.elapsed().as_millis() as u64);
         self.end(outcome.outage.as_ref().map(ToString::to_string));
         if let Some(outage) = outcome.outage {
             return Err(ChannelError::Unknown(Arc::new(outage)));
         }
         if let Some((_, reason)) = outcome.rejected.first() {
-            let (name, count, dir) = (&plan.env.name, outcome.rejected.len(), plan.state_dir.display());
+            let (name, count, dir) = (&config.env.name, outcome.rejected.len(), config.state_dir.display());
             log::error!("channel {name}: setting {count} events aside in {dir}; the first because {reason}");
         }
         Ok(outcome.rejected.iter().filter_map(|(index, _)| batch.get(*index)).collect())
     }
 
-    fn begin(&self, plan: &Plan) -> Result<Arc<Publisher>, ChannelError> {
+    fn begin(&self, config: &ChannelConfig) -> Result<Arc<Publisher>, ChannelError> {
         let mut state = self.0.lock();
         if state.is_closed {
             return Err(ChannelError::Closed);
@@ -57,7 +57,7 @@ impl Putters {
         state.waiting_since.get_or_insert_with(Instant::now);
         let publisher = match &state.publisher {
             Some(publisher) => Arc::clone(publisher),
-            None => Publisher::new(&plan.producer, plan.layout.clone())
+            None => Publisher::new(&config.producer, config.layout.clone())
                 .inspect_err(|error| state.last_failure = Some((Instant::now(), error.to_string())))?
                 .into(),
         };
@@ -75,17 +75,17 @@ impl Putters {
     }
 
     /// Reports a stall for as long as puts wait or fail.
-    pub fn review(&self, plan: &Plan) {
+    pub fn report_stall(&self, config: &ChannelConfig) {
         let mut state = self.0.lock();
         if state.under_way == 0 {
             state.last_failure.take_if(|(at, _)| at.elapsed() >= FAILURE_LAPSE);
             state.waiting_since = state.waiting_since.filter(|_| state.last_failure.is_some());
         }
-        if state.waiting_since.is_some_and(|since| since.elapsed() >= PATIENCE) {
+        if state.waiting_since.is_some_and(|since| since.elapsed() >= STALL_AFTER) {
             let failure = state.last_failure.as_ref().map(|(_, failure)| failure.as_str());
-            plan.env.stalls.report(STALL, failure.unwrap_or("a put waits for Kafka's answer"));
+            config.env.stalls.report(STALL, failure.unwrap_or("a put waits for Kafka's answer"));
         } else {
-            plan.env.stalls.clear(STALL);
+            config.env.stalls.clear(STALL);
         }
     }
 

@@ -24,7 +24,7 @@ use tokio_rustls::TlsConnector;
 
 use super::brokers::Broker;
 use super::convert::Message;
-use super::greeting::{Listening, topic_prefix};
+use super::open_frame::{Recording, topic_prefix};
 use super::{Kind, Settings};
 use crate::api::ComponentError;
 use crate::runtime::Runtime;
@@ -57,10 +57,10 @@ pub(super) struct Received {
     pub message: Result<Message, String>,
 }
 
-pub(super) struct Link {
+pub(super) struct BrokerConnection {
     /// Dropped first, and the socket with it: a receiver that is dropped while connected closes its
     /// link, and that would delete a durable subscription.
-    line: Line,
+    driver: Driver,
     receiver: Receiver,
     _session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
@@ -68,12 +68,12 @@ pub(super) struct Link {
 }
 
 /// The thread that serves the socket, also while a put waits.
-struct Line {
+struct Driver {
     runtime: Runtime,
     broker: String,
 }
 
-impl Line {
+impl Driver {
     fn error(&self, action: &'static str, cause: impl Display) -> Error {
         Error { action, broker: self.broker.clone(), cause: cause.to_string() }
     }
@@ -90,7 +90,7 @@ impl Line {
     }
 }
 
-impl Link {
+impl BrokerConnection {
     pub fn open(
         broker: &Broker,
         settings: &Settings,
@@ -100,21 +100,21 @@ impl Link {
         let mut runtime = Runtime::with_threads("jms", 1, 1).map_err(ComponentError::outage)?;
         // The socket's task must have ended by the time that the receiver is dropped.
         runtime.drop_timeout = Duration::from_secs(60);
-        let line = Line { runtime, broker: broker.to_string() };
-        let socket = line.call("reach", async {
+        let driver = Driver { runtime, broker: broker.to_string() };
+        let socket = driver.call("reach", async {
             let socket = TcpStream::connect((broker.host.as_str(), broker.port)).await?;
             socket.set_nodelay(true).map(|()| socket)
         })?;
         let (mut connection, prefix) = match tls {
-            None => log_in(&line, socket, broker, settings)?,
+            None => log_in(&driver, socket, broker, settings)?,
             Some(tls) => {
                 let connector = TlsConnector::from(tls.config()?);
-                let secured =
-                    line.call("speak TLS with", connector.connect(tls::server_name(&broker.host)?, socket))?;
-                log_in(&line, secured, broker, settings)?
+                let secured = driver
+                    .call("speak TLS with", connector.connect(tls::server_name(&broker.host)?, socket))?;
+                log_in(&driver, secured, broker, settings)?
             }
         };
-        let mut session = line.call("begin a session with", Session::begin(&mut connection))?;
+        let mut session = driver.call("begin a session with", Session::begin(&mut connection))?;
         let name = settings.subscription.clone().filter(|_| settings.durable).unwrap_or_else(unique_name);
         let credit = batch_size.clamp(100, 10_000) * 2;
         let receiver = Receiver::builder()
@@ -123,9 +123,9 @@ impl Link {
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .auto_accept(false)
             .credit_mode(CreditMode::Auto(credit as u32));
-        let receiver = line.call("subscribe at", receiver.attach(&mut session))?;
+        let receiver = driver.call("subscribe at", receiver.attach(&mut session))?;
         log::info!("reading {} at {broker}", settings.destination);
-        Ok(Self { line, receiver, _session: session, connection, credit })
+        Ok(Self { driver, receiver, _session: session, connection, credit })
     }
 
     /// How many messages the broker may send ahead of their acknowledgements.
@@ -135,7 +135,7 @@ impl Link {
 
     /// The next message, if it comes within `wait`.
     pub fn receive(&mut self, wait: Duration) -> Result<Option<Received>, Error> {
-        match self.line.runtime.wait(wait, self.receiver.recv()) {
+        match self.driver.runtime.wait(wait, self.receiver.recv()) {
             Err(_elapsed) => Ok(None),
             Ok(Ok(delivery)) => {
                 let (delivery, message) = delivery.into_parts();
@@ -144,44 +144,45 @@ impl Link {
             Ok(Err(RecvError::MessageDecode(error))) => {
                 Ok(Some(Received { delivery: error.info, message: Err(error.source.to_string()) }))
             }
-            Ok(Err(error)) => Err(self.line.error("read from", error)),
+            Ok(Err(error)) => Err(self.driver.error("read from", error)),
         }
     }
 
     pub fn accept(&self, deliveries: Vec<DeliveryInfo>) -> Result<(), Error> {
-        self.line.call("acknowledge to", self.receiver.accept_all(deliveries))
+        self.driver.call("acknowledge to", self.receiver.accept_all(deliveries))
     }
 
     pub fn reject(&self, delivery: DeliveryInfo) -> Result<(), Error> {
-        self.line.call("return a message to", self.receiver.reject(delivery, None))
+        self.driver.call("return a message to", self.receiver.reject(delivery, None))
     }
 
     /// Leaves once the broker has every acknowledgement. A durable subscription stays.
     pub fn close(mut self) -> Result<(), Error> {
         let detach = async { self.receiver.detach().await.map_err(|(_, error)| error) };
-        self.line.call("detach from", detach)?;
-        self.line.call("take leave of", self.connection.close())
+        self.driver.call("detach from", detach)?;
+        self.driver.call("take leave of", self.connection.close())
     }
 }
 
 /// Opens the connection, and returns the broker's prefix for topics too.
 fn log_in(
-    line: &Line,
+    driver: &Driver,
     stream: impl AsyncRead + AsyncWrite + Debug + Send + Unpin + 'static,
     broker: &Broker,
     settings: &Settings,
 ) -> Result<(ConnectionHandle<()>, String), ComponentError> {
     let password = settings.password().map_err(ComponentError::setup)?.0;
     let login = settings.user.clone().map(|username| SaslProfile::Plain { username, password });
-    let heard = Arc::default();
+    let recorded = Arc::default();
     let builder = Connection::builder()
         .container_id(settings.client_id.clone().unwrap_or_else(unique_name))
         .hostname(broker.host.as_str())
         .idle_time_out(IDLE_MILLIS)
         .sasl_profile(login.unwrap_or(SaslProfile::Anonymous));
-    let connection =
-        line.call("log in to", builder.open_with_stream(Listening { stream, heard: Arc::clone(&heard) }))?;
-    Ok((connection, topic_prefix(&heard.lock()).unwrap_or_default()))
+    let (stream, output) = tokio::io::split(stream);
+    let stream = tokio::io::join(Recording { stream, recorded: Arc::clone(&recorded) }, output);
+    let connection = driver.call("log in to", builder.open_with_stream(stream))?;
+    Ok((connection, topic_prefix(&recorded.lock()).unwrap_or_default()))
 }
 
 fn unique_name() -> String {

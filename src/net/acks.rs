@@ -12,7 +12,7 @@ use super::connection::Stream;
 
 const ANSWERS_PER_WRITE: usize = 2048;
 
-pub(super) struct Answers {
+pub(super) struct PendingAcks {
     answer: Vec<u8>,
     owed_bytes: u64,
     is_flushed: bool,
@@ -20,7 +20,7 @@ pub(super) struct Answers {
     is_unwanted: bool,
 }
 
-impl Answers {
+impl PendingAcks {
     pub fn new(answer: Vec<u8>) -> Self {
         Self { answer, owed_bytes: 0, is_flushed: true, is_unwanted: false }
     }
@@ -66,9 +66,9 @@ impl Answers {
 }
 
 /// A stream that sends the answers while it is being read.
-pub(super) struct Answering<'a, S>(pub &'a mut S, pub &'a mut Answers);
+pub(super) struct AckingStream<'a, S>(pub &'a mut S, pub &'a mut PendingAcks);
 
-impl<S: Stream> AsyncRead for Answering<'_, S> {
+impl<S: Stream> AsyncRead for AckingStream<'_, S> {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -1,4 +1,4 @@
-//! Messages on their way from one link into the intake, and their acknowledgements on the way back.
+//! Messages on their way from one connection into the intake, and their acknowledgements on the way back.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fe2o3_amqp::link::delivery::DeliveryInfo;
 
-use super::link::{Link, Received};
+use super::connection::{BrokerConnection, Received};
 use super::{Charset, Settings, convert};
 use crate::api::{ChannelError, ComponentError, Counters, Fate, Intake, Receipt};
 use crate::event::Batch;
@@ -16,8 +16,8 @@ const BATCH_BYTES: usize = 4 << 20;
 const QUIET_WAIT: Duration = Duration::from_millis(200);
 const BUSY_WAIT: Duration = Duration::from_millis(5);
 
-pub(super) struct Session {
-    link: Link,
+pub(super) struct Consumer {
+    connection: BrokerConnection,
     destination: String,
     charset: Charset,
     counters: Counters,
@@ -28,12 +28,17 @@ pub(super) struct Session {
     not_yet_safe: VecDeque<(Receipt, Vec<DeliveryInfo>)>,
 }
 
-impl Session {
-    pub fn new(link: Link, batch_limit: usize, settings: &Settings, counters: &Counters) -> Self {
+impl Consumer {
+    pub fn new(
+        connection: BrokerConnection,
+        batch_limit: usize,
+        settings: &Settings,
+        counters: &Counters,
+    ) -> Self {
         let (destination, charset, counters) =
             (settings.destination.clone(), settings.charset, counters.clone());
         let (held, held_deliveries, not_yet_safe) = Default::default();
-        Self { link, destination, charset, counters, batch_limit, held, held_deliveries, not_yet_safe }
+        Self { connection, destination, charset, counters, batch_limit, held, held_deliveries, not_yet_safe }
     }
 
     /// Acknowledges what is safe, and puts one batch.
@@ -49,13 +54,13 @@ impl Session {
     pub fn put_last_messages(&mut self, intake: &dyn Intake) {
         let (mut refusal, mut lost) = (None, 0);
         // The broker has sent no more than its credit, which is not renewed meanwhile.
-        let mut credit = self.link.credit();
+        let mut credit = self.connection.credit();
         loop {
             if refusal.is_none() {
                 refusal = self.put_held(intake).err();
             }
             lost += self.release(self.held.len()).len() as u64;
-            // A link that has failed yields what it had fetched, and then only its error, which `close` reports.
+            // A connection that has failed yields what it had fetched, and then only its error, which `close` reports.
             if credit > 0
                 && let Err(error) = self.receive(BUSY_WAIT)
             {
@@ -77,12 +82,13 @@ impl Session {
 
     pub fn close(mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
         self.acknowledge_safe(intake)?;
-        Ok(self.link.close()?)
+        Ok(self.connection.close()?)
     }
 
     fn receive(&mut self, mut wait: Duration) -> Result<(), ComponentError> {
         for _ in 0..self.batch_limit {
-            let Some(Received { delivery, message }) = self.link.receive(std::mem::take(&mut wait))? else {
+            let Some(Received { delivery, message }) = self.connection.receive(std::mem::take(&mut wait))?
+            else {
                 break;
             };
             match message.and_then(|message| convert::to_event(message, self.charset)) {
@@ -141,14 +147,14 @@ impl Session {
     ) -> Result<(), ComponentError> {
         log::error!("leaving a message of {} to the broker's dead letters: {cause}", self.destination);
         self.counters.fate(Fate::Refused, label).add(1);
-        Ok(self.link.reject(delivery)?)
+        Ok(self.connection.reject(delivery)?)
     }
 
     fn acknowledge_safe(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
         while let Some((receipt, deliveries)) = self.not_yet_safe.front_mut()
             && intake.is_safe(receipt)?
         {
-            self.link.accept(std::mem::take(deliveries))?;
+            self.connection.accept(std::mem::take(deliveries))?;
             self.not_yet_safe.pop_front();
         }
         Ok(())

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::Message;
 
-use super::Plan;
+use super::ChannelConfig;
 use super::window::{Record, Window};
 use crate::api::{Channel, ChannelError};
 use crate::channel::file::FileChannel;
 use crate::event::Event;
-use crate::kafka::{Change, Decoder, Error, Member, Partition, Position, Start, Surveyor};
+use crate::kafka::{Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, Start};
 
 /// How long a rebalance waits for open takes. The next reader repeats those that are slower.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,12 +25,12 @@ const OWNER: &str = "channel:kafka";
 
 /// For each of this agent's partitions, the offset before which all has been delivered. It is `None`
 /// while the agent waits to be told its partitions, which may be none.
-pub(super) type Share = Arc<Mutex<Option<BTreeMap<i32, i64>>>>;
+pub(super) type DeliveredOffsets = Arc<Mutex<Option<BTreeMap<i32, i64>>>>;
 
-pub(super) struct Takers {
-    plan: Plan,
+pub(super) struct SharedConsumer {
+    config: ChannelConfig,
     local: Arc<FileChannel>,
-    share: Share,
+    delivered_offsets: DeliveredOffsets,
     /// Made by the first take, so that an agent that only puts is given no partitions.
     member: Option<Member>,
     /// Ends the member once the window is empty, since Kafka may no longer have what is in it.
@@ -43,25 +43,36 @@ pub(super) struct Takers {
     trickled: Option<(Instant, usize)>,
 }
 
-impl Takers {
-    pub fn new(plan: Plan, local: Arc<FileChannel>, share: Share) -> Self {
-        let decoder = Decoder::new(plan.layout.flume_format, &plan.env.counters);
+impl SharedConsumer {
+    pub fn new(config: ChannelConfig, local: Arc<FileChannel>, delivered_offsets: DeliveredOffsets) -> Self {
+        let decoder = Decoder::new(config.layout.flume_format, &config.env.counters);
         let (member, failure, window, handover_began, trickled) = Default::default();
         let last_poll = Instant::now();
-        Self { plan, local, share, member, failure, decoder, window, handover_began, last_poll, trickled }
+        Self {
+            config,
+            local,
+            delivered_offsets,
+            member,
+            failure,
+            decoder,
+            window,
+            handover_began,
+            last_poll,
+            trickled,
+        }
     }
 
     /// Joins the group, unless this agent is in it, or has stepped aside and still cannot deliver.
     pub fn join(
         &mut self,
-        surveyor: impl FnOnce() -> Result<Arc<Surveyor>, ChannelError>,
+        watcher: impl FnOnce() -> Result<Arc<ClusterWatcher>, ChannelError>,
     ) -> Result<(), ChannelError> {
         if self.member.is_none() && self.window.delivered().is_empty() {
             let cursors = Channel::cursors(&*self.local, OWNER)?;
-            let mut member = Member::new(&self.plan.consumer, &self.plan.env, surveyor()?, &cursors)?;
-            member.subscribe(std::slice::from_ref(&self.plan.topic))?;
+            let mut member = Member::new(&self.config.consumer, &self.config.env, watcher()?, &cursors)?;
+            member.subscribe(std::slice::from_ref(&self.config.topic))?;
             self.member = Some(member);
-            *self.share.lock() = (!self.plan.consumer.has_classic_group()).then(BTreeMap::new);
+            *self.delivered_offsets.lock() = (!self.config.consumer.has_classic_group()).then(BTreeMap::new);
         }
         Ok(())
     }
@@ -71,7 +82,7 @@ impl Takers {
         if self.failure.is_none() && self.member.is_some() {
             match self.read() {
                 Ok(Some(record)) => return Ok(Some(record)),
-                Ok(None) => return self.review().map(|()| None),
+                Ok(None) => return self.maintain().map(|()| None),
                 Err(error) => self.fail(error),
             }
         }
@@ -143,7 +154,7 @@ impl Takers {
         for (partition, offset) in &starts {
             self.window.assign(partition.number, member.id_of(partition), *offset);
         }
-        *self.share.lock() = Some(self.window.delivered());
+        *self.delivered_offsets.lock() = Some(self.window.delivered());
         Ok(())
     }
 
@@ -176,29 +187,25 @@ impl Takers {
         self.window.roll_back(record);
     }
 
-    fn partition(&self, number: i32) -> Partition {
-        Partition { topic: self.plan.topic.clone(), number }
-    }
-
     fn note_progress(&mut self) {
         let delivered = self.window.delivered();
         for (number, offset) in &delivered {
-            let partition = self.partition(*number);
+            let partition = Partition::new(&self.config.topic, *number);
             self.member.iter_mut().for_each(|member| member.passed_on(&partition, *offset));
         }
-        if let Some(share) = &mut *self.share.lock() {
-            *share = delivered;
+        if let Some(delivered_offsets) = &mut *self.delivered_offsets.lock() {
+            *delivered_offsets = delivered;
         }
     }
 
-    /// Does what must be done whether or not a sink takes: follows the group, holds the progress against the
-    /// latest survey, and stores the bookmarks.
-    pub fn review(&mut self) -> Result<(), ChannelError> {
+    /// Does what must be done whether or not a sink takes: follows the group, compares the progress with the
+    /// cluster's status, and stores the bookmarks.
+    pub fn maintain(&mut self) -> Result<(), ChannelError> {
         if self.failure.is_none() {
-            self.follow_group().and_then(|_| self.follow_survey()).unwrap_or_else(|error| self.fail(error));
+            self.follow_group().and_then(|_| self.follow_status()).unwrap_or_else(|error| self.fail(error));
         }
         if self.member.is_some() && self.is_stuck() {
-            let name = &self.plan.env.name;
+            let name = &self.config.env.name;
             log::warn!("channel {name} leaves its partitions to other agents until its sinks deliver again");
             return self.step_aside();
         }
@@ -206,16 +213,16 @@ impl Takers {
     }
 
     fn is_stuck(&self) -> bool {
-        let patience = self.plan.consumer.poll_interval();
+        let limit = self.config.consumer.poll_interval();
         let holds_too_much =
-            |(since, bytes): (Instant, usize)| since.elapsed() >= patience || bytes >= TRICKLE_BYTES;
+            |(since, bytes): (Instant, usize)| since.elapsed() >= limit || bytes >= TRICKLE_BYTES;
         // A member that has failed reads no more, so a rebalance would wait for it.
         let is_deaf = self.failure.is_some() && self.last_poll.elapsed() >= HANDOVER_TIMEOUT;
         is_deaf || self.trickled.is_some_and(holds_too_much)
     }
 
-    fn follow_survey(&mut self) -> Result<(), Error> {
-        let moved = self.member.as_mut().map_or(Ok(Vec::new()), Member::review)?;
+    fn follow_status(&mut self) -> Result<(), Error> {
+        let moved = self.member.as_mut().map_or(Ok(Vec::new()), Member::check_health)?;
         if !moved.is_empty() {
             moved.iter().for_each(|(partition, offset)| self.window.skip_to(partition.number, *offset));
             self.note_progress();
@@ -230,7 +237,10 @@ impl Takers {
 
     /// Tells the group what has been delivered. This may be the `last` chance to.
     pub fn commit(&mut self, last: bool) {
-        let due = self.window.due().map(|(number, offset)| (self.partition(number), Position::at(offset)));
+        let due = self
+            .window
+            .due()
+            .map(|(number, offset)| (Partition::new(&self.config.topic, number), Position::at(offset)));
         let due = Vec::from_iter(due);
         if !due.is_empty() && self.member.as_mut().is_some_and(|member| member.try_commit(&due, last)) {
             self.window.committed();
@@ -241,7 +251,7 @@ impl Takers {
     fn step_aside(&mut self) -> Result<(), ChannelError> {
         self.commit(true);
         let saved = self.save_bookmarks(true);
-        *self.share.lock() = None;
+        *self.delivered_offsets.lock() = None;
         (self.member, self.trickled) = (None, None);
         saved
     }

@@ -6,7 +6,12 @@ use super::filter::{Admitted, IpFilter};
 use crate::tls;
 
 /// Goes by the settings alone: no name is looked up, so any name but `localhost` counts as reachable.
-pub(super) fn audience(host: &str, ports: &[u16], filter: &IpFilter, tls: Option<&tls::Server>) -> String {
+pub(super) fn describe_senders(
+    host: &str,
+    ports: &[u16],
+    filter: &IpFilter,
+    tls: Option<&tls::Server>,
+) -> String {
     let host = host.trim_matches(['[', ']']);
     let is_local = host.eq_ignore_ascii_case("localhost")
         || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use byteorder::{BigEndian, ReadBytesExt};
-use rustix::net::{RecvFlags, recv};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::avro::{self, Match, Reply};
+use super::avro::{self, ProtocolMatch};
 use super::thrift::{self, Encoding};
-use super::wire::{Answer, WireError};
+use super::wire::{Reply, WireError};
 use super::{Address, Options, Protocol};
 use crate::api::progress::note_sent;
 use crate::event::EventRef;
-use crate::net::{Deflating, limit_unsent_bytes};
+use crate::net::{Deflating, outgoing};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const KEPT_REQUEST_BYTES: usize = 8 << 20;
@@ -26,7 +25,7 @@ trait Stream: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Stream for T {}
 
-pub(super) struct Link {
+pub(super) struct PeerConnection {
     socket: TcpStream,
     stream: BufReader<Box<dyn Stream>>,
     protocol: Protocol,
@@ -37,7 +36,7 @@ pub(super) struct Link {
     pub batch_limit: Option<usize>,
 }
 
-impl Link {
+impl PeerConnection {
     /// Connects and does the handshakes. With both TLS and compression, `deflate_outside` says which
     /// wraps the other.
     pub fn open(
@@ -46,9 +45,8 @@ impl Link {
         tls: Option<&Arc<ClientConfig>>,
         deflate_outside: bool,
     ) -> io::Result<Self> {
-        let socket = connect(address, options.connect_timeout)?;
-        socket.set_nodelay(true)?;
-        limit_unsent_bytes(&socket2::SockRef::from(&socket))?;
+        let addresses = (address.host.as_str(), address.port).to_socket_addrs()?;
+        let socket = outgoing::connect(addresses, options.connect_timeout)?;
         set_timeouts(&socket, options.connect_timeout)?;
         let deflate = |stream, here: bool| -> Box<dyn Stream> {
             match options.deflate.filter(|_| here && options.protocol == Protocol::Avro) {
@@ -65,7 +63,7 @@ impl Link {
             }
             stream = Box::new(StreamOwned::new(session, stream));
         }
-        let mut link = Self {
+        let mut connection = Self {
             socket,
             stream: BufReader::new(deflate(stream, !deflate_outside)),
             protocol: options.protocol,
@@ -74,23 +72,23 @@ impl Link {
             request: Vec::new(),
             batch_limit: None,
         };
-        if options.protocol == Protocol::Avro && !link.greet(false)? && !link.greet(true)? {
+        if options.protocol == Protocol::Avro
+            && !connection.shake_hands(false)?
+            && !connection.shake_hands(true)?
+        {
             return Err(malformed("it does not accept Flume's Avro protocol"));
         }
-        set_timeouts(&link.socket, options.request_timeout)?;
-        Ok(link)
+        set_timeouts(&connection.socket, options.request_timeout)?;
+        Ok(connection)
     }
 
     /// Whether the source has closed it, or begun to, since the last call.
     pub fn is_stale(&self) -> bool {
-        match recv(&self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
-            Err(error) => error != rustix::io::Errno::AGAIN,
-            // Before the first call, these may be TLS session tickets.
-            Ok((count, _)) => count == 0 || self.serial > 0,
-        }
+        // Before the first call, what waits may be TLS session tickets.
+        outgoing::has_input(&self.socket).is_none_or(|has_input| has_input && self.serial > 0)
     }
 
-    pub fn append<'a>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'a>>) -> io::Result<Answer> {
+    pub fn append<'a>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'a>>) -> io::Result<Reply> {
         self.begin_request();
         match self.protocol {
             Protocol::Avro => avro::write_call(&mut self.request, self.serial, events),
@@ -103,16 +101,11 @@ impl Link {
         }
         let (size, limit) = (self.request.len(), self.max_request_bytes);
         if size > limit {
-            return Ok(Answer::TooLarge(format!(
-                "it takes {size} bytes, and `max-request-bytes` is {limit}"
-            )));
+            return Ok(Reply::TooLarge(format!("it takes {size} bytes, and `max-request-bytes` is {limit}")));
         }
         self.send()?;
         if self.protocol == Protocol::Avro {
-            return match avro::read_reply(&self.read_avro_frame()?, true)? {
-                Reply::Answer(answer) => Ok(answer),
-                Reply::Greeting(_) => Err(malformed("it answered a call with a handshake")),
-            };
+            return Ok(avro::read_reply(&self.read_avro_frame()?)?);
         }
         let mut message = Vec::new();
         self.read_buffer(&mut message)?;
@@ -120,15 +113,13 @@ impl Link {
         self.check_serial(serial).map(|()| answer)
     }
 
-    fn greet(&mut self, with_protocol: bool) -> io::Result<bool> {
+    fn shake_hands(&mut self, with_protocol: bool) -> io::Result<bool> {
         self.begin_request();
         avro::write_handshake(&mut self.request, self.serial, with_protocol);
         self.send()?;
-        let Reply::Greeting(greeting) = avro::read_reply(&self.read_avro_frame()?, false)? else {
-            return Ok(false);
-        };
-        self.batch_limit = greeting.batch_limit;
-        Ok(greeting.matched != Match::None)
+        let handshake = avro::read_handshake_reply(&self.read_avro_frame()?)?;
+        self.batch_limit = handshake.batch_limit;
+        Ok(handshake.matched != ProtocolMatch::None)
     }
 
     fn begin_request(&mut self) {
@@ -168,14 +159,6 @@ impl Link {
     fn check_serial(&self, serial: u32) -> io::Result<()> {
         if serial == self.serial { Ok(()) } else { Err(malformed("its answer is not one to this request")) }
     }
-}
-
-fn connect(address: &Address, timeout: Duration) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for candidate in (address.host.as_str(), address.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
-    }
-    outcome
 }
 
 fn set_timeouts(socket: &TcpStream, timeout: Duration) -> io::Result<()> {

@@ -12,7 +12,7 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::native::{self, Answers, Contact, Description};
+use super::native::{self, Description, PreferredBroker, TopicResults};
 use super::position::{committed, list_of};
 use super::reporter::Reporter;
 use super::{Client, Error, Partition, REQUEST_TIMEOUT};
@@ -33,30 +33,30 @@ pub(super) struct Scope {
 
 /// The offset of a partition's oldest record, and the one after the newest that may be read.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Extent {
+pub(super) struct OffsetRange {
     pub oldest: i64,
     pub end: i64,
 }
 
-impl Extent {
+impl OffsetRange {
     pub fn records_from(self, offset: i64) -> u64 {
         u64::try_from(self.end - offset.max(self.oldest)).unwrap_or(0)
     }
 }
 
 /// The answers to one round of questions.
-pub(super) struct Survey {
+pub(super) struct ClusterStatus {
     pub began: Instant,
-    pub topics: Answers<Description>,
+    pub topics: TopicResults<Description>,
     /// A partition with no leader has none.
-    pub extents: BTreeMap<Partition, Extent>,
+    pub ranges: BTreeMap<Partition, OffsetRange>,
     /// The group's offsets, if the whole group is watched.
     pub committed: BTreeMap<Partition, i64>,
     /// The first partition that was wanted and has no leader.
     pub leaderless: Option<Partition>,
 }
 
-impl Survey {
+impl ClusterStatus {
     /// Fails if one of these topics, or a wanted partition, cannot be read.
     pub fn check(&self, topics: &[String]) -> Result<(), Error> {
         for topic in topics {
@@ -68,9 +68,9 @@ impl Survey {
     }
 }
 
-/// A thread that keeps a survey fresh. Dropping this ends it.
-pub(crate) struct Surveyor {
-    client: Option<Arc<Asker>>,
+/// A thread that keeps a [`ClusterStatus`] fresh. Dropping this ends it.
+pub(crate) struct ClusterWatcher {
+    client: Option<Arc<MetadataClient>>,
     shared: Arc<Shared>,
 }
 
@@ -83,86 +83,86 @@ struct Shared {
 #[derive(Default)]
 struct State {
     scope: Scope,
-    latest: Option<Arc<Survey>>,
-    /// Why the last round has no survey.
+    latest: Option<Arc<ClusterStatus>>,
+    /// Why the last round has no status.
     failure: Option<String>,
-    is_hurried: bool,
+    is_refresh_wanted: bool,
     should_end: bool,
     has_ended: bool,
 }
 
-impl Surveyor {
+impl ClusterWatcher {
     /// With a `group_topic`, it also follows the whole group's backlog in that topic.
     pub fn start(client: &Client, group_topic: Option<&str>) -> Result<Self, Error> {
         // Without a group's name, the client does not connect to its coordinator.
         let client = if group_topic.is_some() { client.clone() } else { client.without("group.id") };
         let client = client.without("group.instance.id").with("allow.auto.create.topics", "false");
-        let consumer = client.create(client.reporter().quiet())?;
-        let asker = Arc::new(Asker {
+        let consumer = client.create(client.reporter(()).quiet())?;
+        let metadata = Arc::new(MetadataClient {
             consumer,
-            contact: Contact::default(),
+            preferred: PreferredBroker::default(),
             group_topic: group_topic.map(str::to_owned),
         });
-        let surveyor = Self { client: Some(Arc::clone(&asker)), shared: Arc::default() };
-        let shared = Arc::clone(&surveyor.shared);
-        let thread = std::thread::Builder::new().name("kafka-survey".into());
-        thread.spawn(move || shared.run(asker)).map_err(Error::Thread)?;
-        Ok(surveyor)
+        let watcher = Self { client: Some(Arc::clone(&metadata)), shared: Arc::default() };
+        let shared = Arc::clone(&watcher.shared);
+        let thread = std::thread::Builder::new().name("kafka-watcher".into());
+        thread.spawn(move || shared.run(metadata)).map_err(Error::Thread)?;
+        Ok(watcher)
     }
 
-    pub(super) fn asker(&self) -> &Asker {
-        self.client.as_ref().expect("the surveyor has not been dropped")
+    pub(super) fn metadata(&self) -> &MetadataClient {
+        self.client.as_ref().expect("the watcher has not been dropped")
     }
 
     pub(super) fn set_scope(&self, scope: Scope) {
         let mut state = self.shared.state.lock();
-        (state.scope, state.is_hurried) = (scope, true);
+        (state.scope, state.is_refresh_wanted) = (scope, true);
         self.shared.changed.notify_all();
     }
 
-    /// The latest survey, and why there is none later, if that is so.
-    pub(super) fn latest(&self) -> (Option<Arc<Survey>>, Option<String>) {
+    /// The latest status, and why there is none later, if that is so.
+    pub(super) fn latest(&self) -> (Option<Arc<ClusterStatus>>, Option<String>) {
         let state = self.shared.state.lock();
         (state.latest.clone(), state.failure.clone())
     }
 
-    /// The records of the group's topic from the given offsets on, by partition, as last surveyed.
+    /// The records of the group's topic from the given offsets on, by partition, as last seen.
     pub fn records_from(&self, offsets: &BTreeMap<i32, i64>) -> u64 {
-        let Some(survey) = self.latest().0 else { return 0 };
-        let extents = survey.extents.iter();
-        extents
-            .filter_map(|(partition, extent)| Some(extent.records_from(*offsets.get(&partition.number)?)))
+        let Some(status) = self.latest().0 else { return 0 };
+        let ranges = status.ranges.iter();
+        ranges
+            .filter_map(|(partition, range)| Some(range.records_from(*offsets.get(&partition.number)?)))
             .sum()
     }
 
-    /// The records that the whole group has yet to commit, as last surveyed.
+    /// The records that the whole group has yet to commit, as last seen.
     pub fn group_lag(&self) -> u64 {
-        self.latest().0.map_or(0, |survey| group_lag(&survey))
+        self.latest().0.map_or(0, |status| group_lag(&status))
     }
 
     /// Like [`group_lag`](Self::group_lag), but it fails unless Kafka answers. The first call waits for that.
     pub fn confirmed_group_lag(&self) -> Result<u64, Error> {
         let mut state = self.shared.state.lock();
-        state.is_hurried = true;
+        state.is_refresh_wanted = true;
         self.shared.changed.notify_all();
         let is_unasked = |state: &mut State| state.latest.is_none() && state.failure.is_none();
         self.shared.changed.wait_while_for(&mut state, is_unasked, REQUEST_TIMEOUT * 2);
         match (&state.latest, &state.failure) {
-            (_, Some(failure)) => Err(Error::Survey(failure.clone())),
+            (_, Some(failure)) => Err(Error::Unanswered(failure.clone())),
             (None, None) => Err(Error::Silent("count the backlog")),
-            (Some(survey), None) => {
-                survey.check(self.asker().group_topic.as_slice()).map(|()| group_lag(survey))
+            (Some(status), None) => {
+                status.check(self.metadata().group_topic.as_slice()).map(|()| group_lag(status))
             }
         }
     }
 }
 
-fn group_lag(survey: &Survey) -> u64 {
-    let committed = |partition| survey.committed.get(partition).copied().unwrap_or(0);
-    survey.extents.iter().map(|(partition, extent)| extent.records_from(committed(partition))).sum()
+fn group_lag(status: &ClusterStatus) -> u64 {
+    let committed = |partition| status.committed.get(partition).copied().unwrap_or(0);
+    status.ranges.iter().map(|(partition, range)| range.records_from(committed(partition))).sum()
 }
 
-impl Drop for Surveyor {
+impl Drop for ClusterWatcher {
     fn drop(&mut self) {
         // The thread must be the one to close the client, which can take long.
         self.client = None;
@@ -174,42 +174,42 @@ impl Drop for Surveyor {
 }
 
 impl Shared {
-    fn run(&self, asker: Arc<Asker>) {
+    fn run(&self, metadata: Arc<MetadataClient>) {
         let mut state = self.state.lock();
         while !state.should_end {
             let scope = state.scope.clone();
-            state.is_hurried = false;
-            let survey = MutexGuard::unlocked(&mut state, || {
-                let survey = asker.survey(scope);
-                let complaint = asker.last_complaint();
-                survey.map_err(|error| format!("{error}{complaint}"))
+            state.is_refresh_wanted = false;
+            let status = MutexGuard::unlocked(&mut state, || {
+                let status = metadata.fetch_status(scope);
+                let complaint = metadata.last_error();
+                status.map_err(|error| format!("{error}{complaint}"))
             });
-            state.failure = survey.map(|survey| state.latest = Some(Arc::new(survey))).err();
+            state.failure = status.map(|status| state.latest = Some(Arc::new(status))).err();
             self.changed.notify_all();
             self.changed.wait_while_for(&mut state, |state| !state.should_end, SHORT_INTERVAL);
-            let may_rest = |state: &mut State| !state.should_end && !state.is_hurried;
+            let may_rest = |state: &mut State| !state.should_end && !state.is_refresh_wanted;
             self.changed.wait_while_for(&mut state, may_rest, INTERVAL - SHORT_INTERVAL);
         }
-        MutexGuard::unlocked(&mut state, || drop(asker));
+        MutexGuard::unlocked(&mut state, || drop(metadata));
         state.has_ended = true;
         self.changed.notify_all();
     }
 }
 
 /// The client that asks. It never joins the group, and any thread may use it.
-pub(super) struct Asker {
+pub(super) struct MetadataClient {
     consumer: BaseConsumer<Reporter>,
-    contact: Contact,
+    preferred: PreferredBroker,
     group_topic: Option<String>,
 }
 
-impl Asker {
+impl MetadataClient {
     pub fn describe<'a>(
         &self,
         topics: impl IntoIterator<Item = &'a str>,
         timeout: Duration,
-    ) -> Result<Answers<Description>, Error> {
-        native::describe_topics(self.consumer.client(), &self.contact, topics, timeout).map_err(|cause| {
+    ) -> Result<TopicResults<Description>, Error> {
+        native::describe_topics(self.consumer.client(), &self.preferred, topics, timeout).map_err(|cause| {
             match cause {
                 KafkaError::MetadataFetch(code) => Error::NoBroker(code),
                 cause => Error::Request { action: "look up topics", cause },
@@ -217,17 +217,17 @@ impl Asker {
         })
     }
 
-    /// The extents of those of the partitions that have a leader.
-    pub fn extents(
+    /// The ranges of those of the partitions that have a leader.
+    pub fn ranges(
         &self,
         partitions: &[Partition],
-        topics: &Answers<Description>,
-    ) -> Result<BTreeMap<Partition, Extent>, Error> {
+        topics: &TopicResults<Description>,
+    ) -> Result<BTreeMap<Partition, OffsetRange>, Error> {
         let led = partitions.iter().filter(|partition| has_leader(partition, topics) == Some(true));
         let led = Vec::from_iter(led.cloned());
         let (oldest, ends) = (self.offsets(&led, Offset::Beginning)?, self.offsets(&led, Offset::End)?);
-        let extents = oldest.into_iter().zip(ends).map(|(oldest, end)| Extent { oldest, end });
-        Ok(led.into_iter().zip(extents).collect())
+        let ranges = oldest.into_iter().zip(ends).map(|(oldest, end)| OffsetRange { oldest, end });
+        Ok(led.into_iter().zip(ranges).collect())
     }
 
     fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {
@@ -251,7 +251,10 @@ impl Asker {
             .collect()
     }
 
-    fn survey(&self, Scope { topics: mut names, mut partitions }: Scope) -> Result<Survey, Error> {
+    fn fetch_status(
+        &self,
+        Scope { topics: mut names, mut partitions }: Scope,
+    ) -> Result<ClusterStatus, Error> {
         let began = Instant::now();
         names.extend(self.group_topic.clone());
         let topics = self.describe(names.iter().map(String::as_str), REQUEST_TIMEOUT)?;
@@ -259,27 +262,26 @@ impl Asker {
         if let Some(name) = &self.group_topic
             && let Some(Ok(topic)) = topics.get(name)
         {
-            let numbers = topic.partitions.keys();
-            partitions = numbers.map(|number| Partition { topic: name.clone(), number: *number }).collect();
+            partitions = topic.partitions.keys().map(|number| Partition::new(name, *number)).collect();
             let all = committed(&self.consumer, &partitions)?.into_iter();
             let current = all.filter(|(_, (_, id))| !id.differs_from(topic.id));
             offsets.extend(current.map(|(partition, (position, _))| (partition, position.offset)));
         }
-        let extents = self.extents(&partitions, &topics)?;
+        let ranges = self.ranges(&partitions, &topics)?;
         let leaderless =
             partitions.into_iter().find(|partition| has_leader(partition, &topics) == Some(false));
-        Ok(Survey { began, topics, extents, committed: offsets, leaderless })
+        Ok(ClusterStatus { began, topics, ranges, committed: offsets, leaderless })
     }
 
     /// Empties the client's queue of reports, and words the last for the end of a message.
-    fn last_complaint(&self) -> String {
+    fn last_error(&self) -> String {
         let reporter = self.consumer.context();
         while self.consumer.poll(Duration::ZERO).is_some() | reporter.take_has_reported() {}
         reporter.last_error()
     }
 }
 
-fn has_leader(partition: &Partition, topics: &Answers<Description>) -> Option<bool> {
+fn has_leader(partition: &Partition, topics: &TopicResults<Description>) -> Option<bool> {
     topics.get(&partition.topic)?.as_ref().ok()?.partitions.get(&partition.number).copied()
 }
 

@@ -11,19 +11,19 @@ use std::task::{Context, Poll};
 use fe2o3_amqp::types::performatives::Open;
 use fe2o3_amqp::types::primitives::Value;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, ReadBuf};
 
 /// Far more than the frames up to `open` take.
-const HEARD_BYTES: usize = 16 << 10;
+const RECORDED_BYTES: usize = 16 << 10;
 
 /// A stream that remembers the first bytes read from it.
 #[derive(Debug)]
-pub(super) struct Listening<S> {
+pub(super) struct Recording<S> {
     pub stream: S,
-    pub heard: Arc<Mutex<Vec<u8>>>,
+    pub recorded: Arc<Mutex<Vec<u8>>>,
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Listening<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for Recording<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -31,30 +31,16 @@ impl<S: AsyncRead + Unpin> AsyncRead for Listening<S> {
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         let poll = Pin::new(&mut self.stream).poll_read(cx, buf);
-        let mut heard = self.heard.lock();
-        let room = HEARD_BYTES - heard.len();
-        heard.extend(buf.filled()[before..].iter().take(room));
+        let mut recorded = self.recorded.lock();
+        let room = RECORDED_BYTES - recorded.len();
+        recorded.extend(buf.filled()[before..].iter().take(room));
         poll
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Listening<S> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
-}
-
 /// The `topic-prefix` of the first `open` frame.
-pub(super) fn topic_prefix(heard: &[u8]) -> Option<String> {
-    let open: Open = serde_amqp::from_slice(first_frame(heard)?).ok()?;
+pub(super) fn topic_prefix(recorded: &[u8]) -> Option<String> {
+    let open: Open = serde_amqp::from_slice(first_frame(recorded)?).ok()?;
     match open.properties?.get("topic-prefix")? {
         Value::String(prefix) => Some(prefix.clone()),
         _ => None,

@@ -18,7 +18,7 @@ const TURN_BYTES: usize = 32 << 10;
 const MIN_PUTS: usize = 4;
 const SPARE_BATCHES: usize = 4;
 
-pub(crate) struct Inlet {
+pub(crate) struct PutPool {
     intake: Arc<dyn Intake>,
     batch_size: Option<usize>,
     turns: Semaphore,
@@ -27,15 +27,15 @@ pub(crate) struct Inlet {
 }
 
 /// A connection's turn to put.
-pub(crate) struct Turn<'a> {
+pub(crate) struct PutTurn<'a> {
     /// Empty at first, with room from earlier use.
     pub batch: Batch,
-    inlet: &'a Inlet,
+    puts: &'a PutPool,
     /// When it began to wait, if it had to.
     queued: Option<Instant>,
 }
 
-impl Inlet {
+impl PutPool {
     pub(super) fn new(intake: Arc<dyn Intake>, batch_size: Option<usize>) -> Self {
         let (spares, last_full) = Default::default();
         Self { intake, batch_size, turns: Semaphore::new(MAX_PUTS), spares, last_full }
@@ -48,11 +48,11 @@ impl Inlet {
 
     /// Runs `work` on about `bytes` of input, on a thread that has handed its async duties to another.
     /// It cannot be cancelled.
-    pub async fn run<T>(&self, bytes: usize, work: impl FnOnce(&mut Turn<'_>) -> T) -> T {
+    pub async fn run<T>(&self, bytes: usize, work: impl FnOnce(&mut PutTurn<'_>) -> T) -> T {
         let turns = (bytes / TURN_BYTES).clamp(1, MAX_PUTS / MIN_PUTS);
         let queued = (self.turns.available_permits() < turns).then(Instant::now);
         let _turns = self.turns.acquire_many(turns as u32).await;
-        let mut turn = Turn { batch: self.spares.lock().pop().unwrap_or_default(), inlet: self, queued };
+        let mut turn = PutTurn { batch: self.spares.lock().pop().unwrap_or_default(), puts: self, queued };
         let outcome = block_in_place(|| work(&mut turn));
         turn.batch.clear();
         let mut spares = self.spares.lock();
@@ -63,21 +63,21 @@ impl Inlet {
     }
 }
 
-impl Turn<'_> {
+impl PutTurn<'_> {
     /// Commits the batch.
     pub fn put(&self) -> Result<(), ChannelError> {
         if self.batch.is_empty() {
             return Ok(());
         }
         // Else a thousand senders would each wait out a full channel's `keep-alive`, one after another.
-        if let (Some(queued), Some((when, full))) = (self.queued, &*self.inlet.last_full.lock())
+        if let (Some(queued), Some((when, full))) = (self.queued, &*self.puts.last_full.lock())
             && *when > queued
         {
             return Err(full.clone());
         }
-        let outcome = self.inlet.intake.put(&self.batch, &[]).map(drop);
+        let outcome = self.puts.intake.put(&self.batch, &[]).map(drop);
         if let Err(full @ ChannelError::Full(_)) = &outcome {
-            *self.inlet.last_full.lock() = Some((Instant::now(), full.clone()));
+            *self.puts.last_full.lock() = Some((Instant::now(), full.clone()));
         }
         outcome
     }
