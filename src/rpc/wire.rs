@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use crate::api::{Limit, check_event_size};
+use crate::avro::binary::DecodeError;
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_HEADER_BYTES};
 use crate::net::MAX_REQUEST_EVENTS;
-use crate::varint;
 
 /// How an error begins that tells a client never to send the same request again.
 const TOO_LARGE: &str = "logchute refuses a request that is too large: ";
@@ -20,6 +20,12 @@ pub(super) enum WireError {
 }
 
 pub(super) const CUT_SHORT: WireError = WireError::Malformed("a length or number runs past its end");
+
+impl From<DecodeError> for WireError {
+    fn from(_: DecodeError) -> Self {
+        CUT_SHORT
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Method {
@@ -41,7 +47,7 @@ impl Method {
 
 /// A server's answer to a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
+pub(super) enum Reply {
     Committed,
     /// Not now: the channel is full, most likely.
     Failed,
@@ -50,7 +56,7 @@ pub(super) enum Answer {
     Error(String),
 }
 
-impl Answer {
+impl Reply {
     pub fn from_error_text(text: &[u8]) -> Self {
         let text: String =
             String::from_utf8_lossy(text).chars().filter(|c| !c.is_control()).take(500).collect();
@@ -70,7 +76,7 @@ impl Answer {
     }
 }
 
-impl From<WireError> for Answer {
+impl From<WireError> for Reply {
     fn from(error: WireError) -> Self {
         match error {
             WireError::TooLarge(limit) => Self::TooLarge(limit.to_string()),
@@ -80,14 +86,14 @@ impl From<WireError> for Answer {
 }
 
 /// Adds a message's events to a batch, allocating nothing for each.
-pub(super) struct Gatherer<'m, 'b> {
+pub(super) struct BatchBuilder<'m, 'b> {
     batch: &'b mut Batch,
     pairs: Vec<(Cow<'m, str>, Cow<'m, str>)>,
     pair_bytes: usize,
     headers: HeaderBuf,
 }
 
-impl<'m, 'b> Gatherer<'m, 'b> {
+impl<'m, 'b> BatchBuilder<'m, 'b> {
     pub fn new(batch: &'b mut Batch) -> Self {
         Self { batch, pairs: Vec::new(), pair_bytes: 0, headers: HeaderBuf::new() }
     }
@@ -131,20 +137,8 @@ pub(super) fn take<'a>(rest: &mut &'a [u8], len: impl TryInto<usize>) -> Result<
 }
 
 #[inline]
-pub(super) fn take_array<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], WireError> {
+pub(super) fn take_chunk<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], WireError> {
     take(rest, N)?.try_into().map_err(|_| CUT_SHORT)
-}
-
-#[inline]
-pub(super) fn take_zigzag(rest: &mut &[u8]) -> Result<i64, WireError> {
-    let raw = varint::take(rest).ok_or(CUT_SHORT)?;
-    Ok((raw >> 1) as i64 ^ -((raw & 1) as i64))
-}
-
-/// Writes a number that is not negative.
-#[inline]
-pub(super) fn put_zigzag(out: &mut Vec<u8>, value: usize) {
-    varint::put(out, (value as u64) << 1);
 }
 
 /// Appends what `write` writes, behind its length in four bytes.

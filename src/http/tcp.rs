@@ -3,33 +3,38 @@
 //! A server may refuse a request without reading it to its end. The write then fails, but the answer is there
 //! to be read, and only it can tell an event that is too large from an outage.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rustix::net::{RecvFlags, recv};
 use ureq::Error;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
 };
 
 use crate::api::progress::note_sent;
+use crate::net::outgoing;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
-/// Where a failed write is put aside, so that the client goes on to read. Take it after every request.
-pub(super) type FailedWrite = Arc<Mutex<Option<Error>>>;
+thread_local! {
+    /// Where a failed write is put aside, so that the client goes on to read. A request stays on one thread.
+    static FAILED_WRITE: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
+/// Makes a request, and also returns the error of a write that failed on the way.
+pub(super) fn noting_failed_write<T>(request: impl FnOnce() -> T) -> (T, Option<Error>) {
+    (request(), FAILED_WRITE.take())
+}
 
 #[derive(Debug)]
-pub(super) struct TcpConnector(pub FailedWrite);
+pub(super) struct TcpConnector;
 
 #[derive(Debug)]
 pub(super) struct TcpTransport {
     stream: TcpStream,
     buffers: LazyBuffers,
-    failed_write: FailedWrite,
     is_broken: bool,
 }
 
@@ -38,16 +43,11 @@ impl Connector for TcpConnector {
 
     fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Self::Out>, Error> {
         let share = limit(details.timeout).unwrap_or(Duration::MAX) / details.addrs.len().max(1) as u32;
-        let mut stream = Err(io::Error::other("the name has no address"));
-        for address in &details.addrs {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(address, share.max(MOMENT)));
-        }
+        let stream = outgoing::connect(details.addrs.iter().copied(), share.max(MOMENT));
         let stream = stream.map_err(|error| explain(error, details.timeout))?;
-        stream.set_nodelay(true)?;
-        crate::net::limit_unsent_bytes(&socket2::SockRef::from(&stream))?;
         let buffers =
             LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(TcpTransport { stream, buffers, failed_write: Arc::clone(&self.0), is_broken: false }))
+        Ok(Some(TcpTransport { stream, buffers, is_broken: false }))
     }
 }
 
@@ -65,7 +65,7 @@ impl Transport for TcpTransport {
         match self.stream.write_all(&self.buffers.output()[..amount]) {
             Ok(()) => note_sent(),
             Err(error) => {
-                *self.failed_write.lock() = Some(explain(error, timeout));
+                FAILED_WRITE.set(Some(explain(error, timeout)));
                 self.is_broken = true;
             }
         }
@@ -89,8 +89,7 @@ impl Transport for TcpTransport {
     }
 
     fn is_open(&mut self) -> bool {
-        let unread = recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT).map(drop);
-        !self.is_broken && unread == Err(rustix::io::Errno::AGAIN)
+        !self.is_broken && outgoing::has_input(&self.stream) == Some(false)
     }
 }
 
