@@ -91,10 +91,10 @@ pub trait Take {
     }
 
     /// Frees the memory of [`events`](Self::events), if they can be read again. The take still holds them, and can
-    /// commit or roll back. Call [`reload`](Self::reload) before `events` or `fill` is used again.
+    /// commit or roll back. Call [`reload`](Self::reload) before `events` is used again; `fill` does so itself.
     fn release(&mut self) {}
 
-    /// Reads the events again after a [`release`](Self::release). If this fails, roll the take back.
+    /// Reads the events again after a [`release`](Self::release), in the same order. If this fails, roll the take back.
     fn reload(&mut self) -> Result<(), ChannelError> {
         Ok(())
     }

@@ -40,9 +40,11 @@ macro_rules! suite {
         events_come_back_unchanged_and_in_order rolled_back_events_come_first a_take_keeps_to_its_limits
         what_is_too_large_is_refused_whole a_put_wakes_a_waiting_take closing_wakes_a_waiting_take
         a_closed_channel_refuses reopening_keeps_the_events a_delivered_put_is_safe
+        a_released_take_still_holds_its_events
     ); };
     (@shared $make:path) => { $crate::conformance::suite!(@tests $make:
         open_takes_hold_different_events many_threads_move_each_event_once it_behaves_as_a_plain_queue
+        a_reload_keeps_the_order_of_taking
     ); };
     (@bounded $make:path) => { $crate::conformance::suite!(@tests $make:
         only_a_committed_take_makes_room a_put_waits_for_room closing_wakes_a_waiting_put
@@ -283,6 +285,52 @@ pub fn a_delivered_put_is_safe(make: Make) {
     assert!(channel.is_safe(first).unwrap());
     deliver(&*channel, 2..4);
     assert!(channel.is_safe(second).unwrap());
+}
+
+pub fn a_released_take_still_holds_its_events(make: Make) {
+    let subject = make(&ROOMY);
+    let channel = subject.open();
+    put(&*channel, 0..4);
+    let mut held = take(&*channel, 3);
+    let sequences = |take: &dyn Take| [0, 1, 2].map(|index| take.sequence(index));
+    let before = sequences(&*held);
+    held.release();
+    held.release();
+    assert_eq!(sequences(&*held), before);
+    put(&*channel, 4..24);
+    held.reload().unwrap();
+    assert_eq!((numbers(&*held), sequences(&*held)), (vec![0, 1, 2], before));
+    held.release();
+    assert_eq!(held.fill(1, usize::MAX, PATIENCE).unwrap(), 1);
+    assert_eq!(numbers(&*held), [0, 1, 2, 3]);
+    held.release();
+    drop(held);
+    let mut held = take(&*channel, 2);
+    assert_eq!(numbers(&*held), [0, 1]);
+    held.release();
+    held.commit("", &[]).unwrap();
+    deliver(&*channel, 2..24);
+}
+
+pub fn a_reload_keeps_the_order_of_taking(make: Make) {
+    let subject = make(&ROOMY);
+    let channel = subject.open();
+    put(&*channel, 0..4);
+    let (first, mut second) = (take(&*channel, 2), take(&*channel, 2));
+    drop(first);
+    assert_eq!(second.fill(2, usize::MAX, PATIENCE).unwrap(), 2);
+    second.release();
+    put(&*channel, 4..24);
+    second.reload().unwrap();
+    assert_eq!(numbers(&*second), [2, 3, 0, 1]);
+}
+
+/// For the channels that can read their events again.
+pub fn assert_release_frees_the_copies(channel: &dyn Channel) {
+    put(channel, 0..3);
+    let mut held = take(channel, 3);
+    held.release();
+    assert!(held.events().is_empty());
 }
 
 pub fn open_takes_hold_different_events(make: Make) {

@@ -25,3 +25,11 @@ fn it_serves_the_recoverable_memory_type() {
     let mut types = BUILT_IN.iter().copied().flatten();
     assert_eq!(types.find(|kind| kind.aliases.contains(&"recoverablememory")).unwrap().name, "file");
 }
+
+#[test]
+fn releasing_frees_the_copies() {
+    for kind in ["file", "spillablememory"] {
+        conformance::assert_release_frees_the_copies(&*stored(kind, Vec::new()).open());
+    }
+    conformance::assert_release_frees_the_copies(&*Subject::new("memory", Vec::new(), ()).open());
+}

@@ -167,7 +167,7 @@ impl Channel for MemoryChannel {
     }
 
     fn start_take(&self) -> Box<dyn Take + '_> {
-        Box::new(MemoryTake { channel: self, holder: None, events: Batch::new() })
+        Box::new(MemoryTake { channel: self, holder: None, events: Batch::new(), released: false })
     }
 
     fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
@@ -207,6 +207,7 @@ struct MemoryTake<'c> {
     channel: &'c MemoryChannel,
     holder: Option<Holder>,
     events: Batch,
+    released: bool,
 }
 
 impl Take for MemoryTake<'_> {
@@ -216,6 +217,7 @@ impl Take for MemoryTake<'_> {
         max_bytes: usize,
         timeout: Duration,
     ) -> Result<usize, ChannelError> {
+        self.reload()?;
         let max_events = max_events.min(self.channel.transaction_capacity() - self.events.len());
         let deadline = Deadline::after(timeout);
         let mut state = self.channel.lock()?;
@@ -233,6 +235,21 @@ impl Take for MemoryTake<'_> {
         &self.events
     }
 
+    fn release(&mut self) {
+        // Events that were taken out of order would come back in another.
+        if self.channel.shared.state.lock().queue.held_by(self.holder).eq(self.events.iter()) {
+            (self.events, self.released) = (Batch::new(), true);
+        }
+    }
+
+    fn reload(&mut self) -> Result<(), ChannelError> {
+        if self.released {
+            self.events = self.channel.lock()?.queue.held_by(self.holder).collect();
+            self.released = false;
+        }
+        Ok(())
+    }
+
     fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
         let mut state = self.channel.lock()?;
         state.cursors.apply(owner, cursors);
@@ -246,7 +263,7 @@ impl Take for MemoryTake<'_> {
 
 impl Drop for MemoryTake<'_> {
     fn drop(&mut self) {
-        if let Some(holder) = self.holder.filter(|_| !self.events.is_empty()) {
+        if let Some(holder) = self.holder.filter(|_| self.released || !self.events.is_empty()) {
             self.channel.shared.state.lock().queue.roll_back(holder);
             self.channel.shared.arrived.notify_all();
         }

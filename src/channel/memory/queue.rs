@@ -68,6 +68,12 @@ impl Queue {
         self.spans.iter().flat_map(|span| self.among(span.numbers.clone()))
     }
 
+    /// The holder's events, in the queue's order, which need not be the order in which it took them.
+    pub(crate) fn held_by(&self, holder: Option<Holder>) -> impl Iterator<Item = EventRef<'_>> {
+        let held = self.spans.iter().filter(move |span| holder.is_some() && span.holder == holder);
+        held.flat_map(|span| self.among(span.numbers.clone()))
+    }
+
     /// Who holds the events, in order, and how many in a row.
     pub(crate) fn runs(&self) -> impl Iterator<Item = (Option<Holder>, usize)> {
         self.spans.iter().map(|span| (span.holder, (span.numbers.end - span.numbers.start) as usize))

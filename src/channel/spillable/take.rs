@@ -11,7 +11,7 @@ use crate::api::{Channel, ChannelError, CursorUpdate, Take, Ticket};
 use crate::channel::file::TakeTransaction;
 use crate::channel::memory::Deadline;
 use crate::channel::memory::queue::Holder;
-use crate::event::Batch;
+use crate::event::{Batch, EventRef};
 
 pub(super) struct SpillableTake<'c> {
     channel: &'c SpillableChannel,
@@ -19,6 +19,7 @@ pub(super) struct SpillableTake<'c> {
     in_memory: Option<Holder>,
     on_disk: TakeTransaction<'c>,
     events: Batch,
+    released: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +28,8 @@ struct RolledBack;
 
 impl<'c> SpillableTake<'c> {
     pub fn new(channel: &'c SpillableChannel) -> Self {
-        Self { channel, in_memory: None, on_disk: channel.disk.begin_take(), events: Batch::new() }
+        let on_disk = channel.disk.begin_take();
+        Self { channel, in_memory: None, on_disk, events: Batch::new(), released: false }
     }
 
     /// Catches up with a spill.
@@ -37,6 +39,11 @@ impl<'c> SpillableTake<'c> {
             self.in_memory = None;
         }
         Ok(())
+    }
+
+    /// What `events` holds copies of. After [`follow`](Self::follow), it is all in memory or all on disk.
+    fn originals<'a>(&'a self, store: &'a Store) -> impl Iterator<Item = EventRef<'a>> {
+        store.queue.held_by(self.in_memory).chain(self.on_disk.events().iter())
     }
 
     fn take_ready(
@@ -96,6 +103,7 @@ impl Take for SpillableTake<'_> {
         max_bytes: usize,
         timeout: Duration,
     ) -> Result<usize, ChannelError> {
+        self.reload()?;
         let channel = self.channel;
         let max_events = max_events.min(channel.options.memory.transaction_capacity - self.events.len());
         let deadline = Deadline::after(timeout);
@@ -111,6 +119,25 @@ impl Take for SpillableTake<'_> {
 
     fn events(&self) -> &Batch {
         &self.events
+    }
+
+    fn release(&mut self) {
+        let mut store = self.channel.store.lock();
+        // Events that were taken out of order would come back in another.
+        if self.follow(&mut store).is_ok() && self.originals(&store).eq(self.events.iter()) {
+            (self.events, self.released) = (Batch::new(), true);
+            self.on_disk.release();
+        }
+    }
+
+    fn reload(&mut self) -> Result<(), ChannelError> {
+        if self.released {
+            self.on_disk.reload()?;
+            let mut store = self.channel.lock()?;
+            self.follow(&mut store)?;
+            (self.events, self.released) = (self.originals(&store).collect(), false);
+        }
+        Ok(())
     }
 
     fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
@@ -129,7 +156,7 @@ impl Take for SpillableTake<'_> {
 
 impl Drop for SpillableTake<'_> {
     fn drop(&mut self) {
-        if self.events.is_empty() {
+        if self.events.is_empty() && !self.released {
             return;
         }
         let mut store = self.channel.store.lock();

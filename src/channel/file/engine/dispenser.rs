@@ -33,9 +33,14 @@ impl Dispenser {
 pub(crate) struct Taken {
     pub spans: Vec<Span>,
     pub events: usize,
-    /// Copies of the events, or of the last ones.
+    /// Copies of the events after the first `forgotten`. It is empty while the take is released.
     pub batch: Batch,
+    pub forgotten: usize,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("events that a take holds can no longer be read; roll it back, and the next take reports the loss")]
+struct DamagedWhileHeld;
 
 impl Taken {
     fn add(&mut self, span: Span) {
@@ -57,6 +62,7 @@ impl Engine {
         max_bytes: usize,
         timeout: Duration,
     ) -> Result<usize, ChannelError> {
+        self.reload(taken)?;
         let before = taken.events;
         let most_events = before.saturating_add(max_events).min(self.options.events_per_transaction());
         let most_bytes = taken.batch.size().saturating_add(max_bytes.max(1));
@@ -79,6 +85,31 @@ impl Engine {
             }
         }
         Ok(taken.events - before)
+    }
+
+    /// Reads again the events whose copies were released. It never steps over damage: only a new take may.
+    pub fn reload(&self, taken: &mut Taken) -> Result<(), ChannelError> {
+        if taken.forgotten + taken.batch.len() == taken.events {
+            return Ok(());
+        }
+        let mut dispenser = self.dispenser.lock();
+        self.log.lock().check_open()?;
+        let (mut batch, mut read) = (Batch::new(), 0);
+        for mut span in taken.spans.iter().copied() {
+            let visit = |_, event: EventRef<'_>| {
+                read += 1;
+                if read > taken.forgotten {
+                    batch.push(event);
+                }
+                true
+            };
+            let find = |number| self.find_segment(number);
+            if self.catch(|| Ok(dispenser.reader.read(&find, &mut span, visit)?))?.is_some() {
+                return Err(ChannelError::Unavailable(Arc::new(DamagedWhileHeld)));
+            }
+        }
+        taken.batch = batch;
+        Ok(())
     }
 
     /// Returns `None` at a limit, or else the count of arrivals at which there was nothing more.

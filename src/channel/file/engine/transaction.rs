@@ -98,6 +98,7 @@ impl<'a> TakeTransaction<'a> {
     pub fn take_batch(&mut self, max_events: usize, timeout: Duration) -> Result<&Batch, ChannelError> {
         self.taken.batch.clear();
         let before = self.taken.events;
+        self.taken.forgotten = before;
         match self.channel.engine.take(&mut self.taken, max_events, crate::MAX_BODY_BYTES, timeout) {
             // Events that are held must be seen, or a commit would drop them. The error comes again.
             Err(error) if self.taken.events == before => Err(error),
@@ -157,7 +158,7 @@ impl Take for TakeTransaction<'_> {
     }
 
     fn sequence(&self, index: usize) -> Option<u64> {
-        let mut skip = (index + self.taken.events - self.taken.batch.len()) as u64;
+        let mut skip = (self.taken.forgotten + index) as u64;
         for span in &self.taken.spans {
             match skip.checked_sub(span.events()) {
                 Some(rest) => skip = rest,
@@ -165,6 +166,14 @@ impl Take for TakeTransaction<'_> {
             }
         }
         None
+    }
+
+    fn release(&mut self) {
+        self.taken.batch = Batch::new();
+    }
+
+    fn reload(&mut self) -> Result<(), ChannelError> {
+        self.channel.engine.reload(&mut self.taken)
     }
 
     fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
