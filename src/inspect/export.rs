@@ -69,7 +69,7 @@ impl Inspector {
         queue.walk(filter, &self.meter(queue.bytes()), |step| {
             match step {
                 Step::Event(seq, event) => visit(seq, event)?,
-                Step::Obstacle(obstacle) if !log.state().knows(&obstacle.loss) => {
+                Step::LostSpan(obstacle) if !log.state().knows(&obstacle.loss) => {
                     list(&mut findings, Finding::of_loss(log, &obstacle.loss));
                 }
                 _ => {}

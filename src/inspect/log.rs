@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::queue::Queue;
 use super::{Error, Finding, FindingKind};
-use crate::channel::file::format::checkpoint::Checkpoint;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, Segments};
 use crate::channel::file::format::state::State;
+use crate::channel::file::read::listing::Checkpoint;
 use crate::channel::file::read::locate::Found;
 use crate::channel::file::read::scanner::Scanner;
 use crate::channel::file::{Loss, LossCause, OpenError, Options, read::locks};

@@ -8,7 +8,7 @@ use crate::channel::file::format::layout::{SegmentFile, Segments};
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::state::State;
-use crate::channel::file::read::reader::{Obstacle, SpanReader};
+use crate::channel::file::read::reader::{LostSpan, SpanReader};
 use crate::channel::file::read::scanner::Scanner;
 use crate::channel::file::{FileChannel, OpenError};
 use crate::event::EventRef;
@@ -27,7 +27,7 @@ pub(super) enum Step<'a> {
     Event(u64, EventRef<'a>),
     /// The place of the event just visited.
     Passed(Span),
-    Obstacle(Obstacle),
+    LostSpan(LostSpan),
 }
 
 impl Queue {
@@ -82,7 +82,7 @@ impl Queue {
                 }
                 if let Some(obstacle) = obstacle {
                     rest.start = obstacle.skipped.end;
-                    visit(Step::Obstacle(obstacle))?;
+                    visit(Step::LostSpan(obstacle))?;
                 }
                 meter.add(Span { start, end: rest.start }.bytes());
             }
@@ -93,10 +93,10 @@ impl Queue {
     pub fn obstacles(
         &self,
         meter: &Meter,
-        mut visit: impl FnMut(Obstacle) -> Result<(), Error>,
+        mut visit: impl FnMut(LostSpan) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.walk(&Filter::default(), meter, |step| match step {
-            Step::Obstacle(obstacle) => visit(obstacle),
+            Step::LostSpan(obstacle) => visit(obstacle),
             _ => Ok(()),
         })
     }

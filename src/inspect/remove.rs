@@ -129,7 +129,7 @@ impl Inspector {
                         commit(&mut importer, std::mem::take(&mut spans))?;
                     }
                 }
-                Step::Obstacle(_) => {}
+                Step::LostSpan(_) => {}
             }
             Ok(())
         })?;
@@ -168,7 +168,7 @@ impl Inspector {
                     visit(seq, event)?;
                 }
                 Step::Passed(span) => extend(&mut selection.spans, span),
-                Step::Obstacle(_) => {}
+                Step::LostSpan(_) => {}
             }
             let is_scattered = selection.spans.len() as u64 > MAX_RUNS;
             if is_scattered { Err(Error::TooScattered(MAX_RUNS)) } else { Ok(()) }

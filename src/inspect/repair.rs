@@ -15,9 +15,9 @@ use super::log::{Log, is_tail};
 use super::queue::Queue;
 use super::{Error, Finding, FindingKind, Inspector, Numbers, count, salvage};
 use crate::api::Channel;
-use crate::channel::file::format::checkpoint::Checkpoint;
+use crate::channel::file::engine::dir_lock::DirLock;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
-use crate::channel::file::read::locks::DirLock;
+use crate::channel::file::read::listing::Checkpoint;
 use crate::channel::file::{FileChannel, OpenError, Options, engine::evidence};
 use crate::fs::{At, if_found};
 
@@ -102,7 +102,7 @@ impl Inspector {
         let _locks = dirs.into_iter().map(|dir| DirLock::take(fs, dir)).collect::<Result<Vec<_>, _>>()?;
         let mut plan = self.plan(&Log::read_locked(&self.options, self.mode)?, tails)?;
         for file in &mut plan.set_aside {
-            if !file.set_aside(fs)? {
+            if !evidence::set_aside(fs, file)? {
                 return Ok(Err(ErrorKind::StorageFull.into()).at("rename", &file.path())?);
             }
         }

@@ -11,8 +11,8 @@ use super::ledger::Ledger;
 use super::log::{Log, is_tail};
 use super::{Error, Finding, Format, Inspector, Numbers, Time, flume, positions};
 use crate::channel::file::Options;
-use crate::channel::file::format::checkpoint::Checkpoint;
 use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::read::listing::Checkpoint;
 use crate::fs::{At, if_found};
 
 /// How a channel stands.

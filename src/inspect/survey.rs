@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 
 use super::inspector::Meter;
 use super::log::Log;
-use crate::channel::file::format::checkpoint::Checkpoint;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
+use crate::channel::file::read::listing::Checkpoint;
 use crate::channel::file::read::scanner::{Content, Scanner};
 use crate::channel::file::{LossCause, OpenError};
 use crate::fs::BLOCK_BYTES;

@@ -11,9 +11,9 @@ use super::log::{Log, is_tail};
 use super::survey::{Gap, Surveys};
 use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume, queue, salvage};
 use crate::channel::file::Loss;
-use crate::channel::file::format::checkpoint::Checkpoint;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentKind};
 use crate::channel::file::format::state::State;
+use crate::channel::file::read::listing::Checkpoint;
 use crate::channel::file::read::replay::Replay;
 
 /// Beside a running agent, only what this many passes all find is damage.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use progress::Progress;
 
 use crate::api::{Channel, ChannelFactory, ComponentError, Guarantee, check_event_size};
-use crate::channel::file::format::layout::Listing;
+use crate::channel::file::read::listing::Listing;
 use crate::channel::file::{self, FileChannel, OpenError, Options, read::locks};
 use crate::channel::spillable;
 use crate::config::ChannelType;

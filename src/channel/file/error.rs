@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::format::snapshot::FORMAT_VERSION;
+use super::format::version::Unsupported;
 use crate::api::{ChannelError, ComponentError};
 use crate::fs::FileError;
 
@@ -71,20 +71,6 @@ impl OpenError {
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::File(error) if error.is_media_error())
     }
-}
-
-/// Something in a stored file that this version does not know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unsupported {
-    /// The format's version.
-    #[error("format version {0}, and this build reads version {FORMAT_VERSION}")]
-    Version(u64),
-    /// Mandatory flags.
-    #[error("unknown mandatory flags {0:#x}")]
-    Flags(u64),
-    /// A mandatory kind of record.
-    #[error("a record of unknown kind {0}")]
-    Record(u8),
 }
 
 impl From<OpenError> for ChannelError {

@@ -17,17 +17,7 @@ pub use engine::channel::FileChannel;
 pub use engine::commit::{MAX_CURSOR_BYTES, MAX_TRANSACTION_BYTES};
 pub(crate) use engine::transaction::ParkedTake;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
-pub use error::{OpenError, Unsupported};
+pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};
+pub use format::version::Unsupported;
 pub use options::Options;
-
-fn report(options: &Options, loss: &Loss) {
-    let dir = options.data_dirs[0].display();
-    if loss.cause == LossCause::DiscardedTail {
-        log::warn!("in {dir}, {loss}; its bytes are saved, and `channel-inspect export` reads them");
-    } else {
-        log::error!(
-            "in {dir}, {loss}; all intact events are delivered, and `channel-inspect verify` tells more"
-        );
-    }
-}

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::pool::{Prepared, Writable};
 use crate::channel::file::format::aligned::{AlignedBuf, block_ceil, block_floor};
-use crate::channel::file::format::frame::{FrameWriter, MAX_PREFIX_BYTES};
+use crate::channel::file::format::frame::{FrameWriter, MAX_PREFIX_BYTES, SMALL_RECORD_BYTES};
 use crate::channel::file::format::queue::Span;
-use crate::channel::file::format::record::{Record, SMALL_RECORD_BYTES};
+use crate::channel::file::format::record::Record;
 use crate::channel::file::format::snapshot::Position;
 use crate::channel::file::format::state::State;
 use crate::channel::file::format::witness::{self, Witness};

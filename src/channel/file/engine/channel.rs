@@ -208,10 +208,10 @@ impl FileChannel {
     /// Records what a `SpanReader` came upon, as a take would. `false` if its events are not free to take.
     pub(crate) fn record_loss(
         &self,
-        obstacle: crate::channel::file::read::reader::Obstacle,
+        lost: crate::channel::file::read::reader::LostSpan,
     ) -> Result<bool, ChannelError> {
-        let free = self.engine.withdraw(&[obstacle.skipped]);
-        if free { self.engine.record_loss(obstacle).map(|()| true) } else { Ok(false) }
+        let free = self.engine.withdraw(&[lost.skipped]);
+        if free { self.engine.record_loss(lost).map(|()| true) } else { Ok(false) }
     }
 
     /// What the log adds up to now, and its segments.

@@ -9,8 +9,9 @@ use super::shared::{Engine, Log};
 use super::sync::MutexGuard;
 use crate::api::{ChannelError, CursorUpdate, Full, Limit, check_event_size};
 use crate::channel::file::format::fields::{MAX_SPAN_BYTES, span_bytes};
+use crate::channel::file::format::frame::SMALL_RECORD_BYTES;
 use crate::channel::file::format::queue::Span;
-use crate::channel::file::format::record::{Record, SMALL_RECORD_BYTES};
+use crate::channel::file::format::record::Record;
 use crate::event::Batch;
 use crate::fs::BLOCK_BYTES;
 

@@ -8,7 +8,7 @@ use super::shared::Engine;
 use crate::api::ChannelError;
 use crate::channel::file::format::queue::{Span, Spans};
 use crate::channel::file::format::record::Record;
-use crate::channel::file::read::reader::{Obstacle, SpanReader};
+use crate::channel::file::read::reader::{LostSpan, SpanReader};
 use crate::event::{Batch, EventRef};
 use crate::fs::{FileSystem, Open};
 
@@ -112,9 +112,9 @@ impl Engine {
             });
             taken.add(Span { start: first.start, end: rest.start });
             dispenser.available.advance(rest.start);
-            if let Some(obstacle) = outcome? {
-                let resume = obstacle.skipped.end;
-                self.record_loss(obstacle)?;
+            if let Some(lost) = outcome? {
+                let resume = lost.skipped.end;
+                self.record_loss(lost)?;
                 dispenser.available.advance(resume);
             }
         }
@@ -122,7 +122,7 @@ impl Engine {
     }
 
     /// Sets the segments aside and makes the loss durable, before anyone steps over it.
-    pub fn record_loss(&self, Obstacle { loss, skipped }: Obstacle) -> Result<(), ChannelError> {
+    pub fn record_loss(&self, LostSpan { loss, skipped }: LostSpan) -> Result<(), ChannelError> {
         let mut pool = self.pool.lock();
         self.log.lock().check_open()?;
         let affected =
@@ -131,7 +131,7 @@ impl Engine {
         drop(pool);
         let mut log = self.log.lock();
         if !log.appender.state.knows(&loss) {
-            crate::channel::file::report(&self.options, &loss);
+            super::evidence::report(&self.options, &loss);
             let ticket = self.append_record(&mut log, Record::Loss { loss, span: skipped })?;
             self.vacated.notify_all();
             self.wait(&mut log, ticket, Stage::Synced)?;

@@ -1,19 +1,33 @@
-//! Keeps what `repair` may get more events out of.
+//! Reports losses, and keeps what `repair` may get more events out of.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::pool::unless_full;
+use super::rename::rename;
 use super::reserve::{RESERVE, Sizes};
-use crate::channel::file::format::layout::{Listing, SegmentFile, SegmentKind};
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::options::Options;
+use crate::channel::file::read::listing::Listing;
 use crate::channel::file::read::replay::{Replay, Tail};
 use crate::channel::file::read::scanner::Scanner;
 use crate::channel::file::read::window::Care;
 use crate::fs::{At, FileError, FileSystem, Open, Privacy, if_found};
 
 const COPY_BYTES: usize = 256 << 10;
+
+pub(crate) fn report(options: &Options, loss: &Loss) {
+    let dir = options.data_dirs[0].display();
+    if loss.cause == LossCause::DiscardedTail {
+        log::warn!("in {dir}, {loss}; its bytes are saved, and `channel-inspect export` reads them");
+    } else {
+        log::error!(
+            "in {dir}, {loss}; all intact events are delivered, and `channel-inspect verify` tells more"
+        );
+    }
+}
 
 /// Saves discarded tails, and sets damaged segments aside. Returns those that there was no room to rename.
 pub(crate) fn keep(
@@ -43,7 +57,7 @@ pub(crate) fn keep(
         let normal = listing.segments.range(numbers).filter(|(_, file)| file.kind == SegmentKind::Normal);
         for mut file in Vec::from_iter(normal.map(|(_, file)| file.clone())) {
             if (has_events || !is_needed_as_reserve(options, listing, replay, file.number)?)
-                && !file.set_aside(&*options.fs)?
+                && !set_aside(&*options.fs, &mut file)?
             {
                 unrenamed.insert(file.number);
             }
@@ -51,6 +65,21 @@ pub(crate) fn keep(
         }
     }
     Ok(unrenamed)
+}
+
+/// Keeps the file from being recycled; `false` if there is no room for its new name.
+/// A file that is gone needs no keeping.
+pub(crate) fn set_aside(fs: &dyn FileSystem, file: &mut SegmentFile) -> Result<bool, FileError> {
+    let aside = SegmentFile { kind: SegmentKind::SetAside, ..file.clone() };
+    if *file != aside {
+        match rename(fs, &file.path(), &aside.path()) {
+            Err(error) if error.cause.kind() == ErrorKind::NotFound => return Ok(true),
+            Ok(true) => *file = aside,
+            other => return other,
+        }
+        fs.sync_dir(&file.dir).at("sync", &file.dir)?;
+    }
+    Ok(true)
 }
 
 /// Whether a segment holds no queued event, and a full disk could not drain without its file.

@@ -9,8 +9,8 @@ use super::reserve::Sizes;
 use super::shared::{Engine, Space};
 use crate::api::{ChannelError, CrashPoint, crash_point};
 use crate::channel::file::format::checkpoint;
-use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
-use crate::fs::FileError;
+use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
+use crate::fs::{At, FileError, Privacy};
 
 /// After this long without a roll, consumed segments are deleted and not kept for reuse.
 const BUSY_AFTER_ROLL: Duration = Duration::from_secs(60);
@@ -125,7 +125,7 @@ impl Engine {
     /// Keeps a damaged segment from being recycled.
     pub fn set_aside(&self, pool: &mut Pool, number: u64) -> Result<(), FileError> {
         let Some(mut file) = self.segments.lock().get(&number).cloned() else { return Ok(()) };
-        let outcome = file.set_aside(&*self.options.fs);
+        let outcome = super::evidence::set_aside(&*self.options.fs, &mut file);
         self.segments.lock().insert(number, file);
         if outcome? {
             pool.unrenamed.remove(&number);
@@ -180,7 +180,9 @@ impl Engine {
         crash_point(CrashPoint::BeforeCheckpoint);
         let mut complete = true;
         for dir in self.options.checkpoint_dirs() {
-            complete &= unless_full(checkpoint::write(&*self.options.fs, dir, &payload))?.is_some();
+            let path = dir.join(CHECKPOINT_FILE);
+            let written = self.options.fs.replace_file(&path, &checkpoint::encode(&payload), Privacy::Owner);
+            complete &= unless_full(written.at("write", &path))?.is_some();
         }
         *checkpointed = complete.then_some(position);
         Ok(complete)

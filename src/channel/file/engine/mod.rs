@@ -4,6 +4,7 @@ pub(crate) mod appender;
 pub(crate) mod background;
 pub(crate) mod channel;
 pub(crate) mod commit;
+pub(crate) mod dir_lock;
 pub(crate) mod dispenser;
 pub(crate) mod evidence;
 pub(crate) mod flush;

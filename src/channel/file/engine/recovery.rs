@@ -10,22 +10,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::appender::Appender;
+use super::dir_lock::DirLock;
 use super::evidence;
 use super::pool::{Pool, Prepared};
 use super::reserve::Sizes;
 use super::shared::Engine;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::aligned::{AlignedBuf, block_ceil, block_floor};
-use crate::channel::file::format::checkpoint::Checkpoint;
-use crate::channel::file::format::layout::{Listing, SegmentFile, SegmentKind};
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::options::Options;
+use crate::channel::file::read::listing::{Checkpoint, Listing};
 use crate::channel::file::read::locate::{self, Found};
-use crate::channel::file::read::locks::DirLock;
 use crate::channel::file::read::replay::Replay;
 use crate::channel::file::read::scanner::Scanner;
 use crate::channel::file::read::window::Care;
-use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open};
+use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open, Privacy};
 
 const COPY_BYTES: usize = 256 << 10;
 const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(100);
@@ -33,7 +33,7 @@ const MOST_REREADINGS: usize = 4;
 
 pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let options = Arc::new(locate::normalized(options)?);
-    let mut locks = locate::claim(&options)?;
+    let mut locks = lock_dirs(&options)?;
     let Found { mut listing, checkpoints, mut replay, former_dirs, .. } =
         read_securely(&options, &mut locks)?;
     for checkpoint in checkpoints {
@@ -51,7 +51,7 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     }
     for loss in std::mem::take(&mut replay.findings) {
         if !state.knows(&loss) {
-            crate::channel::file::report(&options, &loss);
+            evidence::report(&options, &loss);
             state.remember(loss);
         }
     }
@@ -62,6 +62,16 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let head = appender.head().segment.name.clone();
     listing.segments.insert(head.number, head);
     Ok(Engine::new(options, appender, pool, listing.segments, locks))
+}
+
+/// Creates and locks the directories, unless they must not be opened.
+fn lock_dirs(options: &Options) -> Result<Vec<DirLock>, OpenError> {
+    let fs = &*options.fs;
+    locate::check_usable(options)?;
+    for dir in options.dirs() {
+        fs.create_dirs(dir, Privacy::Owner).at("create", dir)?;
+    }
+    locate::distinct(fs, options.dirs())?.iter().map(|dir| DirLock::take(fs, dir)).collect()
 }
 
 fn read_securely(options: &Options, locks: &mut Vec<DirLock>) -> Result<Found, OpenError> {

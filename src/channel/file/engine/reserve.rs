@@ -7,8 +7,9 @@ use super::commit::Admission;
 use super::shared::Log;
 use crate::channel::file::format::aligned::{block_ceil, block_floor};
 use crate::channel::file::format::fields::MAX_SPAN_BYTES;
+use crate::channel::file::format::frame::SMALL_RECORD_BYTES;
 use crate::channel::file::format::queue::{Span, Spans};
-use crate::channel::file::format::record::{Record, SMALL_RECORD_BYTES};
+use crate::channel::file::format::record::Record;
 use crate::channel::file::options::Options;
 use crate::fs::BLOCK_BYTES;
 

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use super::appender::Appender;
+use super::dir_lock::DirLock;
 use super::dispenser::Dispenser;
 use super::flush::Group;
 use super::pool::{Pool, Prepared};
@@ -21,7 +22,6 @@ use crate::channel::file::format::layout::{SegmentFile, Segments};
 use crate::channel::file::format::queue::{Span, Spans};
 use crate::channel::file::format::snapshot::Position;
 use crate::channel::file::options::Options;
-use crate::channel::file::read::locks::DirLock;
 
 pub(crate) type Failure = Arc<dyn Error + Send + Sync>;
 

@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use memmap2::MmapMut;
 
-use crate::fs::BLOCK_BYTES;
-
+/// The unit in which segments are laid out, read and written.
+pub(crate) const BLOCK_BYTES: usize = 4096;
 const BLOCK: u64 = BLOCK_BYTES as u64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 

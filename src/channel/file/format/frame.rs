@@ -16,6 +16,8 @@ pub(crate) const STAMP_OFFSET: u64 = 6;
 pub(crate) const MIN_FRAME_BYTES: usize = FIXED_BYTES + 1;
 /// The most bytes before a payload.
 pub(crate) const MAX_PREFIX_BYTES: usize = FIXED_BYTES + 5 + 3;
+/// The most bytes in the frame of a Commit, Mark or Seal.
+pub(crate) const SMALL_RECORD_BYTES: usize = MAX_PREFIX_BYTES + 64;
 const MAX_PAYLOAD_BYTES: u64 = (MAX_BODY_BYTES + MAX_HEADER_BYTES) as u64;
 
 // Tag 0 is never valid, so zeros are never a frame.

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 /// What was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LossCause {
     /// Bytes that had been synced fail their checks.
     Damage,

@@ -10,4 +10,5 @@ pub(crate) mod queue;
 pub(crate) mod record;
 pub(crate) mod snapshot;
 pub(crate) mod state;
+pub(crate) mod version;
 pub(crate) mod witness;

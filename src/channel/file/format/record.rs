@@ -2,28 +2,15 @@
 
 use std::time::SystemTime;
 
-use super::fields::{Decoder, Encoder, MAX_SPAN_BYTES};
-use super::frame::MAX_PREFIX_BYTES;
+use super::fields::MAX_SPAN_BYTES;
+use super::frame::SMALL_RECORD_BYTES;
 use super::loss::Loss;
 use super::queue::{Point, Span};
 use super::snapshot::Snapshot;
+use super::state::{Cursors, State};
+use super::version::*;
 use crate::api::CursorUpdate;
-use crate::channel::file::error::Unsupported;
-
-pub(crate) const SNAPSHOT: u8 = 1;
-const TAKE: u8 = 2;
-const CURSOR: u8 = 3;
-const COMMIT: u8 = 4;
-const ROLLBACK: u8 = 5;
-const MARK: u8 = 6;
-const SEAL: u8 = 7;
-const LOSS: u8 = 8;
-/// A reader steps over a kind with this bit that it does not know.
-const IGNORABLE: u8 = 0x80;
-pub(crate) const PADDING: u8 = IGNORABLE;
-
-/// The most bytes in the frame of a Commit, Mark or Seal.
-pub(crate) const SMALL_RECORD_BYTES: usize = MAX_PREFIX_BYTES + 64;
+use crate::codec::{Decoder, Encoder};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
@@ -114,11 +101,11 @@ impl Record {
             Self::Take { spans, low_water } => {
                 // Takes in order end at the low-water mark, which then costs one byte.
                 let implied = spans.last().is_some_and(|span| span.end.seq == low_water.seq);
-                out.list(spans.iter(), Encoder::span).byte(implied.into());
+                out.list(spans.iter(), Encoder::span).flag(implied);
                 if implied { &mut out } else { out.point(*low_water) }
             }
             Self::Cursor { owner, update } => {
-                out.bytes(owner.as_bytes()).bytes(update.key.as_bytes());
+                out.bytes(owner).bytes(&update.key);
                 out.list(update.value.iter(), Encoder::cursor_value)
             }
             Self::Commit { events, time, durable } => {
@@ -126,7 +113,7 @@ impl Record {
             }
             Self::Rollback { spans, time } => out.list(spans.iter(), Encoder::span).time(*time),
             Self::Mark { durable, low_water, closing } => {
-                out.number(offset - durable).point(*low_water).byte((*closing).into())
+                out.number(offset - durable).point(*low_water).flag(*closing)
             }
             Self::Seal { next_salt } => out.fixed(*next_salt),
             Self::Loss { loss, span } => out.loss(loss).span(span),
@@ -137,7 +124,7 @@ impl Record {
     /// Reads the payload of a frame at `offset` whose checks hold. `None` if it is malformed all the same.
     pub(crate) fn decode(payload: &[u8], offset: u64) -> Result<Option<(Self, u64)>, Unsupported> {
         let mut fields = Decoder(payload);
-        let Some((kind, next_seq)) = fields.byte().zip(fields.number()) else { return Ok(None) };
+        let Some((kind, next_seq)) = fields.byte().zip(fields.bounded()) else { return Ok(None) };
         let record = match kind {
             SNAPSHOT => {
                 Snapshot::decode(&mut fields, next_seq)?.map(|snapshot| Self::Snapshot(Box::new(snapshot)))
@@ -164,12 +151,12 @@ impl Record {
                 }
             }
             COMMIT => {
-                let (events, time) = (fields.number()?, fields.time()?);
-                Self::Commit { events, time, durable: offset.checked_sub(fields.number()?)? }
+                let (events, time) = (fields.bounded()?, fields.time()?);
+                Self::Commit { events, time, durable: offset.checked_sub(fields.bounded()?)? }
             }
             ROLLBACK => Self::Rollback { spans: fields.list(Decoder::span)?, time: fields.time()? },
             MARK => {
-                let durable = offset.checked_sub(fields.number()?)?;
+                let durable = offset.checked_sub(fields.bounded()?)?;
                 Self::Mark { durable, low_water: fields.point()?, closing: fields.flag()? }
             }
             SEAL => Self::Seal { next_salt: fields.fixed()? },
@@ -189,5 +176,34 @@ impl Record {
             Self::Loss { .. } => LOSS,
             Self::Ignorable { kind } => *kind,
         }
+    }
+}
+
+impl State {
+    pub(crate) fn apply(&mut self, record: Record) {
+        self.closed = matches!(record, Record::Mark { closing: true, .. });
+        match record {
+            Record::Take { spans, low_water } => {
+                spans.into_iter().for_each(|span| self.live.remove(span));
+                self.live.remove_before(low_water);
+            }
+            Record::Mark { low_water, .. } => self.live.remove_before(low_water),
+            Record::Cursor { owner, update } => self.cursors.update(owner, update),
+            Record::Loss { loss, span } => {
+                self.live.remove(span);
+                self.remember(loss);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Cursors {
+    /// What [`bytes`](Self::bytes) would be after these records, exactly.
+    pub(crate) fn bytes_with(&self, records: &[Record]) -> usize {
+        self.exact_bytes_after(records.iter().filter_map(|record| match record {
+            Record::Cursor { owner, update } => Some((&**owner, update)),
+            _ => None,
+        }))
     }
 }

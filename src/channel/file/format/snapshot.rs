@@ -1,19 +1,14 @@
 //! The encoding of the whole state, which opens each segment and makes up the checkpoint.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-
 use super::aligned::block_ceil;
-use super::fields::{Decoder, Encoder, MAX_SPAN_BYTES, span_bytes};
-use super::frame::{FrameWriter, MIN_FRAME_BYTES};
+use super::fields::{MAX_SPAN_BYTES, span_bytes};
+use super::frame::{FrameWriter, MIN_FRAME_BYTES, SMALL_RECORD_BYTES};
 use super::queue::Spans;
-use super::record::{PADDING, SMALL_RECORD_BYTES, SNAPSHOT};
 use super::state::State;
-use crate::channel::file::error::Unsupported;
+use super::version::{FORMAT_VERSION, PADDING, SNAPSHOT, Unsupported};
+use crate::codec::{Decoder, Encoder};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"logchute");
-pub(crate) const FORMAT_VERSION: u64 = 1;
 
 /// A place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,22 +81,21 @@ impl State {
     }
 
     pub(crate) fn encode<'o, 'b>(&self, out: &'o mut Encoder<'b>, position: Position) -> &'o mut Encoder<'b> {
-        let (mandatory_flags, ignorable_flags) = (0, 0);
+        let (mandatory_flags, ignorable_flags) = (0u64, 0u64);
         out.fixed(MAGIC).number(FORMAT_VERSION).number(mandatory_flags).number(ignorable_flags);
         out.number(position.segment).number(position.offset).fixed(position.salt).number(position.size);
-        out.fixed(self.channel_id).number(self.volume).number(self.lost_events).byte(self.closed.into());
+        out.fixed(self.channel_id).number(self.volume).number(self.lost_events).flag(self.closed);
         out.list(self.live.iter(), Encoder::span).list(self.losses.iter(), Encoder::loss);
         out.list(self.cursors.iter(), |out, (owner, key, value, suspect)| {
-            out.bytes(owner.as_bytes()).bytes(key.as_bytes()).cursor_value(value).byte(suspect.into())
+            out.bytes(owner).bytes(key).cursor_value(value).flag(suspect)
         });
-        out.bytes(self.checkpoint_dir.as_os_str().as_bytes());
-        out.list(self.data_dirs.iter(), |out, dir| out.bytes(dir.as_os_str().as_bytes()))
+        out.path(&self.checkpoint_dir).list(self.data_dirs.iter(), |out, dir| out.path(dir))
     }
 }
 
 impl Snapshot {
     pub(crate) fn decode(fields: &mut Decoder<'_>, next_seq: u64) -> Result<Option<Self>, Unsupported> {
-        match (fields.fixed(), fields.number(), fields.number()) {
+        match (fields.fixed(), fields.bounded(), fields.bounded()) {
             (Some(MAGIC), Some(FORMAT_VERSION), Some(0)) => Ok(Self::decode_version_1(fields, next_seq)),
             (Some(MAGIC), Some(FORMAT_VERSION), Some(flags)) => Err(Unsupported::Flags(flags)),
             (Some(MAGIC), Some(version), _) if version != FORMAT_VERSION => {
@@ -112,12 +106,12 @@ impl Snapshot {
     }
 
     fn decode_version_1(fields: &mut Decoder<'_>, next_seq: u64) -> Option<Self> {
-        let _ignorable_flags = fields.number()?;
-        let (segment, offset) = (fields.number()?, fields.number()?);
-        let position = Position { segment, offset, salt: fields.fixed()?, size: fields.number()? };
+        let _ignorable_flags = fields.bounded()?;
+        let (segment, offset) = (fields.bounded()?, fields.bounded()?);
+        let position = Position { segment, offset, salt: fields.fixed()?, size: fields.bounded()? };
         let mut state = State { next_seq, channel_id: fields.fixed()?, ..State::default() };
         (state.volume, state.lost_events, state.closed) =
-            (fields.number()?, fields.number()?, fields.flag()?);
+            (fields.bounded()?, fields.bounded()?, fields.flag()?);
         let mut previous_end = 0;
         for span in fields.list(Decoder::span)? {
             if span.start.seq < previous_end || span.end.seq > next_seq {
@@ -127,12 +121,11 @@ impl Snapshot {
             state.live.restore(span);
         }
         state.losses = fields.list(Decoder::loss)?.into();
-        for _ in 0..fields.number()? {
+        for _ in 0..fields.bounded()? {
             let (owner, key) = (fields.string()?, fields.string()?);
             state.cursors.insert(owner, key, Some((fields.cursor_value()?, fields.flag()?)));
         }
-        let path = |fields: &mut Decoder<'_>| Some(PathBuf::from(OsStr::from_bytes(fields.bytes()?)));
-        (state.checkpoint_dir, state.data_dirs) = (path(fields)?, fields.list(path)?);
+        (state.checkpoint_dir, state.data_dirs) = (fields.path()?, fields.list(Decoder::path)?);
         Some(Self { position, state })
     }
 }

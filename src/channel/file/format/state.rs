@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use super::loss::{Loss, LossCause};
 use super::queue::{Point, Span, Spans};
-use super::record::Record;
 use crate::api::{Cursor, CursorUpdate, CursorValue};
 
 /// Older findings are forgotten, though their events stay counted.
@@ -45,23 +44,6 @@ impl State {
             Span { start, end: Point { seq: next_seq, volume: self.volume, segment, offset: offsets[1] } };
         self.live.push(span);
         span
-    }
-
-    pub(crate) fn apply(&mut self, record: Record) {
-        self.closed = matches!(record, Record::Mark { closing: true, .. });
-        match record {
-            Record::Take { spans, low_water } => {
-                spans.into_iter().for_each(|span| self.live.remove(span));
-                self.live.remove_before(low_water);
-            }
-            Record::Mark { low_water, .. } => self.live.remove_before(low_water),
-            Record::Cursor { owner, update } => self.cursors.update(owner, update),
-            Record::Loss { loss, span } => {
-                self.live.remove(span);
-                self.remember(loss);
-            }
-            _ => {}
-        }
     }
 
     pub(crate) fn remember(&mut self, loss: Loss) {
@@ -134,13 +116,14 @@ impl Cursors {
         self.bytes + growth.sum::<usize>()
     }
 
-    /// What [`bytes`](Self::bytes) would be after these records, exactly.
-    pub(crate) fn bytes_with(&self, records: &[Record]) -> usize {
+    /// What [`bytes`](Self::bytes) would be after the updates, exactly.
+    pub(super) fn exact_bytes_after<'u>(
+        &self,
+        updates: impl Iterator<Item = (&'u str, &'u CursorUpdate)>,
+    ) -> usize {
         let mut last_values = BTreeMap::new();
-        for record in records {
-            if let Record::Cursor { owner, update } = record {
-                last_values.insert((owner.clone(), update.key.clone()), update.value.as_ref());
-            }
+        for (owner, update) in updates {
+            last_values.insert((owner.to_owned(), update.key.clone()), update.value.as_ref());
         }
         last_values.into_iter().fold(self.bytes, |bytes, (name, value)| {
             let size = |value| stored_bytes(name.0.len() + name.1.len(), value);
@@ -162,7 +145,7 @@ impl Cursors {
         self.table.values_mut().for_each(|(_, suspect)| *suspect = true);
     }
 
-    fn update(&mut self, owner: String, update: CursorUpdate) {
+    pub(super) fn update(&mut self, owner: String, update: CursorUpdate) {
         self.insert(owner, update.key, update.value.map(|value| (value, false)));
     }
 }

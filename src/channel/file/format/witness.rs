@@ -1,12 +1,12 @@
 //! Proof of the log's end that outlives the log's last block.
 //!
-//! A Mark shares that block with the commits that it vouches for. So a quiet log also gets a witness in the
+//! A Mark shares that block with the commits that it proves synced. So a quiet log also gets a witness in the
 //! next block. It is no part of the log: it costs no space, and later records overwrite it.
 
-use super::fields::{Decoder, Encoder};
 use super::queue::Point;
+use super::version::WITNESS;
+use crate::codec::{Decoder, Encoder};
 
-const KIND: u8 = 9;
 /// Where it lies in its block: not at the start, where it could pass for the record after the last.
 pub(crate) const OFFSET_IN_BLOCK: u64 = 16;
 
@@ -21,12 +21,12 @@ pub(crate) struct Witness {
 impl Witness {
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.clear();
-        Encoder(out).byte(KIND).number(self.next_seq).number(self.durable).point(self.low_water);
+        Encoder(out).byte(WITNESS).number(self.next_seq).number(self.durable).point(self.low_water);
     }
 
     /// `None` if the payload is another record's.
     pub fn decode(payload: &[u8]) -> Option<Self> {
-        let mut fields = Decoder(payload.strip_prefix(&[KIND])?);
-        Some(Self { next_seq: fields.number()?, durable: fields.number()?, low_water: fields.point()? })
+        let mut fields = Decoder(payload.strip_prefix(&[WITNESS])?);
+        Some(Self { next_seq: fields.bounded()?, durable: fields.bounded()?, low_water: fields.point()? })
     }
 }

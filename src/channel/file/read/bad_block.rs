@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::listing::Listing;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
-use crate::channel::file::format::layout::{Listing, SegmentFile};
+use crate::channel::file::format::layout::SegmentFile;
 use crate::fs::{BLOCK_BYTES, File, FileSystem, Open, is_media_error, parent_dir};
 
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(2);

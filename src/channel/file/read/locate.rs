@@ -1,14 +1,14 @@
-//! Finds and locks a channel's directories, and refuses those that it must not touch.
+//! Finds a channel's directories, and refuses those that it must not touch.
 
 use std::path::{Path, PathBuf};
 
-use super::locks::{self, DirLock};
+use super::listing::{Checkpoint, Listing, flume_files};
+use super::locks;
 use super::replay::{Replay, Secure};
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::checkpoint::Checkpoint;
-use crate::channel::file::format::layout::{LOCK_FILE, Listing, flume_files};
+use crate::channel::file::format::layout::LOCK_FILE;
 use crate::channel::file::options::Options;
-use crate::fs::{At, FileSystem, Open, Privacy, if_found};
+use crate::fs::{At, FileSystem, Open, if_found};
 
 /// A channel's files, and what they add up to.
 #[derive(Clone, Debug)]
@@ -111,8 +111,8 @@ pub(crate) fn normalized(mut options: Options) -> Result<Options, OpenError> {
     Ok(options)
 }
 
-/// Refuses what must not be opened, then creates and locks the directories.
-pub(crate) fn claim(options: &Options) -> Result<Vec<DirLock>, OpenError> {
+/// Refuses directories that must not be opened.
+pub(crate) fn check_usable(options: &Options) -> Result<(), OpenError> {
     let fs = &*options.fs;
     let mut all_were_used = true;
     for dir in options.dirs() {
@@ -126,10 +126,7 @@ pub(crate) fn claim(options: &Options) -> Result<Vec<DirLock>, OpenError> {
         // Look before creating anything: an empty mount point must stay empty.
         Found::read(options, Open::ReadDirect)?.check_complete(options)?;
     }
-    for dir in options.dirs() {
-        fs.create_dirs(dir, Privacy::Owner).at("create", dir)?;
-    }
-    distinct(fs, options.dirs())?.iter().map(|dir| DirLock::take(fs, dir)).collect()
+    Ok(())
 }
 
 fn was_used(fs: &dyn FileSystem, dir: &Path) -> Result<bool, OpenError> {
@@ -137,7 +134,7 @@ fn was_used(fs: &dyn FileSystem, dir: &Path) -> Result<bool, OpenError> {
 }
 
 /// The first name of each directory.
-fn distinct<'a>(
+pub(crate) fn distinct<'a>(
     fs: &dyn FileSystem,
     dirs: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<Vec<PathBuf>, OpenError> {

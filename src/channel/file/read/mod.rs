@@ -1,6 +1,7 @@
 //! Reading a channel's files, without changing them.
 
 pub(crate) mod bad_block;
+pub(crate) mod listing;
 pub(crate) mod locate;
 pub(crate) mod locks;
 pub(crate) mod reader;

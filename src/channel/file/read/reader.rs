@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::listing::Listing;
 use super::scanner::{Content, Scanner};
 use super::window::Care;
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::layout::{LOCK_FILE, Listing, SegmentFile};
+use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::queue::{Point, Span};
 use crate::channel::file::format::record::Record;
@@ -24,9 +25,9 @@ const MOST_READINGS: usize = 16;
 /// Finds the first segment whose number is at least the given one.
 pub(crate) type FindSegment<'a> = &'a dyn Fn(u64) -> Option<SegmentFile>;
 
-/// Trouble in the way. Reading can go on at `skipped.end`.
+/// Events that cannot be read, and why. Reading can go on at `skipped.end`.
 #[derive(Clone, Debug)]
-pub(crate) struct Obstacle {
+pub(crate) struct LostSpan {
     pub loss: Loss,
     pub skipped: Span,
 }
@@ -72,28 +73,28 @@ impl SpanReader {
     }
 
     /// Hands the span's events to `visit` and moves `span.start` past each, until `visit` says
-    /// `false`, the span is empty or an obstacle comes.
+    /// `false`, the span is empty or it comes to a loss.
     pub fn read(
         &mut self,
         find: FindSegment<'_>,
         span: &mut Span,
         mut visit: impl FnMut(u64, EventRef<'_>) -> bool,
-    ) -> Result<Option<Obstacle>, OpenError> {
+    ) -> Result<Option<LostSpan>, OpenError> {
         let (mut last, mut agreeing, mut readings) = (None, 0, 0);
         loop {
-            let Some(obstacle) = self.read_once(find, span, &mut visit)? else { return Ok(None) };
-            let segment = Some(*obstacle.loss.segments.start());
-            let before = last.replace(obstacle.skipped);
+            let Some(lost) = self.read_once(find, span, &mut visit)? else { return Ok(None) };
+            let segment = Some(*lost.loss.segments.start());
+            let before = last.replace(lost.skipped);
             agreeing = if before == last { agreeing + 1 } else { 0 };
             readings = if before.is_some_and(|it: Span| it.start == span.start) { readings + 1 } else { 1 };
             match PAUSES_BEFORE_REREADING.get(agreeing) {
-                Some(pause) if obstacle.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
+                Some(pause) if lost.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
                     self.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
                     self.open.iter_mut().try_for_each(|(_, scanner)| scanner.window().refresh())?;
                 }
                 _ => {
                     self.damaged = segment;
-                    return Ok(Some(obstacle));
+                    return Ok(Some(lost));
                 }
             }
         }
@@ -105,7 +106,7 @@ impl SpanReader {
         find: FindSegment<'_>,
         span: &mut Span,
         visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
-    ) -> Result<Option<Obstacle>, OpenError> {
+    ) -> Result<Option<LostSpan>, OpenError> {
         let (mut segment, mut offset, mut trouble) =
             (span.start.segment, span.start.offset, Trouble::default());
         while segment <= span.end.segment {
@@ -122,7 +123,7 @@ impl SpanReader {
                 Stop::Enough => return Ok(None),
                 Stop::Resume(seq, offset) if seq < span.end.seq => {
                     let volume = estimate_volume(span, seq);
-                    return Ok(Some(self.obstacle(trouble, span, Point { seq, volume, segment, offset })));
+                    return Ok(Some(self.lost_span(trouble, span, Point { seq, volume, segment, offset })));
                 }
                 Stop::Resume(..) => break,
                 Stop::End if segment < span.end.segment || scanner.end() < span.end.offset => {
@@ -132,7 +133,7 @@ impl SpanReader {
             }
             (segment, offset) = (segment + 1, 0);
         }
-        Ok(Some(self.obstacle(trouble, span, span.end)))
+        Ok(Some(self.lost_span(trouble, span, span.end)))
     }
 
     /// When the span's first event was committed, unless that record is lost.
@@ -194,13 +195,13 @@ impl SpanReader {
             || !Listing::read(&*self.fs, &[dir])?.is_empty())
     }
 
-    fn obstacle(&self, trouble: Trouble, span: &Span, resume: Point) -> Obstacle {
+    fn lost_span(&self, trouble: Trouble, span: &Span, resume: Point) -> LostSpan {
         // Numbers that jump without a gap: replay met them after segments that it never saw.
         let unexplained = (LossCause::Missing, span.start.segment, span.start.offset, span.start.segment);
         let (cause, first, offset, last) = trouble.0.unwrap_or(unexplained);
         let (time, events) = (self.fs.now(), span.start.seq..resume.seq);
         let loss = Loss { time, cause, segments: first..=last, offset, events };
-        Obstacle { loss, skipped: Span { start: span.start, end: resume } }
+        LostSpan { loss, skipped: Span { start: span.start, end: resume } }
     }
 }
 

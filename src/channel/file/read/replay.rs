@@ -12,11 +12,11 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use super::listing::{Checkpoint, Listing};
 use super::scanner::{Content, Scanner};
 use super::window::Care;
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::checkpoint::Checkpoint;
-use crate::channel::file::format::layout::{Listing, SegmentFile};
+use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::snapshot::{Position, Snapshot};

@@ -8,8 +8,10 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::bad_block::BadBlocks;
-use crate::channel::file::format::aligned::{AlignedBuf, block_ceil, block_floor};
+use crate::channel::file::format::aligned::{self, AlignedBuf, block_ceil, block_floor};
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, is_media_error};
+
+const _: () = assert!(aligned::BLOCK_BYTES == BLOCK_BYTES, "the format's blocks must suit direct I/O");
 
 /// Bytes that differ this often from those of the read before count as unreadable.
 const COMPARISONS: usize = 4;

@@ -1,0 +1,146 @@
+//! What a channel's directories hold.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::channel::file::error::OpenError;
+use crate::channel::file::format::checkpoint;
+use crate::channel::file::format::layout::{
+    CHECKPOINT_FILE, SegmentFile, SegmentKind, Segments, is_spare_name,
+};
+use crate::channel::file::format::snapshot::Snapshot;
+use crate::fs::{At, FileError, FileKind, FileSystem, if_found};
+
+const MAX_CHECKPOINT_BYTES: u64 = 66 << 20;
+const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(10);
+
+/// What the data directories hold.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Listing {
+    pub segments: Segments,
+    pub tails: Vec<SegmentFile>,
+    /// Copies that were put back beside a segment that is set aside. They may be older than it,
+    /// so they are no part of the log, and only `repair` reads them.
+    pub copies: Vec<SegmentFile>,
+    /// Pre-written files that wait to become segments.
+    pub spares: Vec<PathBuf>,
+}
+
+impl Listing {
+    /// Lists the directories that exist.
+    pub fn read(fs: &dyn FileSystem, data_dirs: &[PathBuf]) -> Result<Self, OpenError> {
+        let mut listing = Self::default();
+        for dir in data_dirs {
+            for name in names(fs, dir)? {
+                match SegmentFile::parse(dir, &name) {
+                    Some(file) if matches!(file.kind, SegmentKind::Tail { .. }) => listing.tails.push(file),
+                    Some(file) => listing.add(file)?,
+                    None if is_spare_name(&name) => listing.spares.push(dir.join(name)),
+                    None => {}
+                }
+            }
+        }
+        Ok(listing)
+    }
+
+    /// Whether the directories could be empty mount points.
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.spares.is_empty()
+    }
+
+    /// The runs of numbers in `wanted` that have no file.
+    pub fn absent(&self, wanted: RangeInclusive<u64>) -> Vec<RangeInclusive<u64>> {
+        if wanted.is_empty() {
+            return Vec::new();
+        }
+        let (mut next, mut runs) = (*wanted.start(), Vec::new());
+        for present in
+            self.segments.range(wanted.clone()).map(|(number, _)| *number).chain([wanted.end() + 1])
+        {
+            if present > next {
+                runs.push(next..=present - 1);
+            }
+            next = present + 1;
+        }
+        runs
+    }
+
+    fn add(&mut self, file: SegmentFile) -> Result<(), OpenError> {
+        let foreign = self.segments.values().next().filter(|other| other.channel_id != file.channel_id);
+        let is_twin = |other: &&SegmentFile| other.salt == file.salt && other.kind != file.kind;
+        if foreign.is_none() && self.segments.get(&file.number).filter(is_twin).is_some() {
+            let is_copy = file.kind == SegmentKind::Normal;
+            self.copies.extend(if is_copy { Some(file) } else { self.segments.insert(file.number, file) });
+            return Ok(());
+        }
+        if let Some(other) = foreign.or(self.segments.get(&file.number)) {
+            return Err(OpenError::Conflict { one: other.path(), other: file.path() });
+        }
+        self.segments.insert(file.number, file);
+        Ok(())
+    }
+}
+
+/// What a directory has for a checkpoint.
+#[derive(Clone, Debug)]
+pub(crate) enum Checkpoint {
+    Absent,
+    /// With the reason.
+    Damaged(String),
+    Intact(Box<Snapshot>),
+}
+
+impl Checkpoint {
+    pub fn read(fs: &dyn FileSystem, dir: &Path) -> Result<Self, OpenError> {
+        match Self::read_once(fs, dir)? {
+            Self::Damaged(_) => {
+                fs.pause(PAUSE_BEFORE_REREADING);
+                Self::read_once(fs, dir)
+            }
+            checkpoint => Ok(checkpoint),
+        }
+    }
+
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        if let Self::Intact(snapshot) = self { Some(snapshot) } else { None }
+    }
+
+    fn read_once(fs: &dyn FileSystem, dir: &Path) -> Result<Self, OpenError> {
+        let path = dir.join(CHECKPOINT_FILE);
+        match if_found(fs.read_file(&path, MAX_CHECKPOINT_BYTES)).at("read", &path) {
+            Ok(None) => Ok(Self::Absent),
+            Ok(Some(bytes)) => match checkpoint::decode(&bytes) {
+                Ok(Some(snapshot)) => Ok(Self::Intact(snapshot)),
+                Ok(None) => Ok(Self::Damaged(format!("{} fails its checksum", path.display()))),
+                Err(feature) => Err(OpenError::Unsupported { path, feature }),
+            },
+            Err(error) => Ok(Self::Damaged(error.to_string())),
+        }
+    }
+}
+
+/// The files in `dir` that Flume's file channel keeps.
+pub(crate) fn flume_files(fs: &dyn FileSystem, dir: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let mut files = Vec::new();
+    for name in names(fs, dir)? {
+        let log_id = name.strip_prefix("log-").map(|rest| rest.trim_end_matches(".meta"));
+        let is_log = log_id.is_some_and(|id| id.parse::<u32>().is_ok());
+        let path = dir.join(&name);
+        if (is_log || matches!(&*name, "checkpoint" | "checkpoint.meta" | "inflightputs" | "inflighttakes"))
+            && if_found(fs.metadata(&path))
+                .at("examine", &path)?
+                .is_some_and(|file| file.kind == FileKind::File)
+        {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+fn names(fs: &dyn FileSystem, dir: &Path) -> Result<Vec<String>, FileError> {
+    let names = if_found(fs.list_dir(dir)).at("list", dir)?.unwrap_or_default();
+    let mut names: Vec<String> = names.into_iter().filter_map(|name| name.into_string().ok()).collect();
+    names.sort_unstable();
+    Ok(names)
+}
