@@ -32,7 +32,7 @@ mod for_tests {
 
     #[cfg(feature = "agent")]
     mod agent {
-        pub use crate::agent::takeover::{Error as TakeoverError, open as open_with_takeover};
+        pub use crate::channel::takeover::{Error as TakeoverError, open as open_with_takeover};
         pub use crate::java::{Charset, DatePattern, Regex, Replacement, Zone};
         pub use crate::source::reading::{LineFormat, Lines};
         pub use crate::source::spooldir::{count_avro_records, parse_flume_tracker};

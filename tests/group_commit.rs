@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use logchute::api::{Channel, ChannelError};
+use logchute::api::{Channel, ChannelError, ProducerIds, PutOutcome};
 use logchute::channel::file::Options;
 use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
 use logchute::{Batch, EventRef, FileChannel};
@@ -90,7 +90,28 @@ fn an_acknowledged_put_is_on_disk_whoever_synced_it() {
 }
 
 #[test]
-fn so_it_is_while_segments_roll_and_checkpoints_are_written() {
+fn racing_retries_are_stored_once_and_answered_only_once_they_are_on_disk() {
+    explore(|| {
+        let world = World::new(100);
+        let put_all = |world: &World| {
+            [0, 1, 2, 3, 4].map(|name| {
+                let mut put = world.channel.begin_put();
+                put.put(EventRef::new(&[name; LARGE])).unwrap();
+                let ids = ProducerIds::new("p", name.into()..u64::from(name) + 1);
+                (put.commit_once(&ids).unwrap(), name, world.disk.image(Crash::PowerCutLosingAll, 0))
+            })
+        };
+        let putters = [(); 2].map(|()| world.spawn(put_all));
+        let mut answers = Vec::from_iter(putters.into_iter().flat_map(|putter| putter.join().unwrap()));
+        answers.retain(|(outcome, ..)| *outcome == PutOutcome::Duplicate);
+        assert_eq!((answers.len(), world.channel.len()), (5, 5));
+        let (_, name, image) = &answers[thread_rng().gen_range(0..answers.len())];
+        assert!(stored(image).contains(name));
+    });
+}
+
+#[test]
+fn a_put_is_on_disk_while_segments_roll_and_checkpoints_are_written() {
     explore(|| {
         let world = World::new(100);
         let put_three = |first: u8| {

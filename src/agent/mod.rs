@@ -17,7 +17,6 @@ mod reference;
 mod registry;
 mod status;
 mod supervisor;
-pub(crate) mod takeover;
 mod unread;
 
 pub use check::{AgentReport, Listener, Path, Report, Step};

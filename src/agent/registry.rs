@@ -1,6 +1,6 @@
 //! The component types that a configuration can name.
 
-use super::{embedded, takeover};
+use super::embedded;
 use crate::config::{
     ChannelType, ComponentType, ConfigError, Context, InterceptorType, SinkType, SourceType,
 };
@@ -24,7 +24,6 @@ impl Default for Registry {
             interceptors: Types::new("interceptor", interceptor::BUILT_IN),
         };
         registry.sources.add(embedded::SOURCE);
-        takeover::TYPES.iter().for_each(|kind| registry.channels.add(*kind));
         registry
     }
 }

@@ -1,16 +1,40 @@
 //! What every channel offers to the flow.
 
 use std::any::Any;
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
+use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, ProducerIds, PutOutcome};
 use crate::event::Batch;
 
-/// Names a commit on the open channel that issued it. Later commits have tickets that are no lower.
+/// Names a commit on the open channel that issued it. Later commits have tickets that are no lower, and the default
+/// names no commit. A channel answers [`Closed`](ChannelError::Closed) to one that it did not issue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
+
+/// Turns a channel's own count into tickets. It starts at random, so that no other channel's are in its range.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TicketIssuer(u64);
+
+impl Default for TicketIssuer {
+    fn default() -> Self {
+        Self(RandomState::new().hash_one(()) >> 1)
+    }
+}
+
+impl TicketIssuer {
+    pub fn ticket(self, number: u64) -> Ticket {
+        Ticket(if number == 0 { 0 } else { self.0 + number })
+    }
+
+    /// The number behind a ticket, if it is one of those up to `last`.
+    pub fn number(self, ticket: Ticket, last: u64) -> Result<u64, ChannelError> {
+        let number = if ticket.0 == 0 { 0 } else { ticket.0.wrapping_sub(self.0) };
+        if number <= last { Ok(number) } else { Err(ChannelError::Closed) }
+    }
+}
 
 /// A transactional queue. Any number of threads may put and take at once.
 ///
@@ -29,6 +53,20 @@ pub trait Channel: Any + Send + Sync {
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
         self.put_batch(batch, owner, cursors)
+    }
+
+    /// Like [`start_put_batch`](Self::start_put_batch), unless the channel knows some of the `ids`. Every outcome
+    /// only counts once [`wait`](Self::wait) returns, since the put that brought those ids may be in flight.
+    ///
+    /// A channel may forget ids, which lets a duplicate in. Unless it implements this, it remembers none.
+    fn start_put_batch_once(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+        _ids: &ProducerIds,
+    ) -> Result<(Ticket, PutOutcome), ChannelError> {
+        Ok((self.start_put_batch(batch, owner, cursors)?, PutOutcome::Stored))
     }
 
     /// Waits for a started commit, and all before it.
@@ -59,7 +97,7 @@ pub trait Channel: Any + Send + Sync {
         None
     }
 
-    /// How the channel stands.
+    /// How the channel stands, from memory: monitoring asks often, and must get an answer while a disk hangs.
     fn stats(&self) -> ChannelStats;
 
     /// The events that have yet to be delivered, by this agent or by others that share the channel.
@@ -108,8 +146,9 @@ pub trait Take {
     }
 }
 
-/// How a channel stands. What a channel cannot know is `None`.
+/// How a channel stands. What a channel cannot know is `None`. To make one, set fields of the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ChannelStats {
     /// Events put and not yet removed by a committed take. Where agents share a channel, it leaves out those
     /// that are another agent's to take.
@@ -118,7 +157,7 @@ pub struct ChannelStats {
     pub bytes: Option<u64>,
     /// The most events that it holds.
     pub capacity: Option<u64>,
-    /// When the oldest event was put.
+    /// When the oldest event was put. This and `free_space` may be a second out of date.
     pub oldest: Option<SystemTime>,
     /// Free bytes on the roomiest disk that it writes to.
     pub free_space: Option<u64>,
@@ -150,6 +189,11 @@ pub trait ChannelFactory: Send + Sync {
     /// The local directories that it locks, the data directories first.
     fn directories(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The free bytes below which it refuses puts. Dead letters that are kept beside it leave as many.
+    fn minimum_required_space(&self) -> Option<u64> {
+        None
     }
 
     /// The directory of the file channel in which it keeps events that its storage refuses for good.

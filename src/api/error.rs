@@ -9,6 +9,7 @@ use crate::fs::FileError;
 
 /// Why a channel operation failed. After any but [`Unknown`](Self::Unknown), nothing has happened.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ChannelError {
     /// There is no room now; try again later.
     #[error("the channel is full: {0}")]
@@ -42,6 +43,7 @@ impl From<FileError> for ChannelError {
 
 /// What a channel has run out of.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Full {
     /// Its capacity in events.
     #[error("its capacity of {capacity} events is reached; let the sinks catch up, or raise `capacity`")]
@@ -66,6 +68,7 @@ pub enum Full {
 /// A size that is past a fixed or configured limit.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{what}: {size} is over the limit of {limit}; {advice}")]
+#[non_exhaustive]
 pub struct Limit {
     /// What was measured, with its unit: "bytes in an event's body".
     pub what: &'static str,
@@ -95,6 +98,7 @@ pub fn check_event_size(event: EventRef<'_>) -> Result<(), Limit> {
 
 /// Why a source, sink or channel could not start or go on.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ComponentError {
     /// Its channel refused or failed.
     #[error(transparent)]

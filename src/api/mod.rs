@@ -9,6 +9,7 @@ mod cursor;
 mod descriptors;
 mod error;
 mod interceptor;
+mod producer;
 #[cfg(feature = "agent")]
 pub(crate) mod progress;
 mod sink;
@@ -16,6 +17,7 @@ mod source;
 mod stalls;
 
 pub use batching::Batching;
+pub(crate) use channel::TicketIssuer;
 pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
 pub use component::{Environment, Guarantee, LifecycleState, Waker};
 pub use counters::{Counter, Counters, Fate};
@@ -24,6 +26,7 @@ pub use cursor::{Cursor, CursorUpdate, CursorValue};
 pub use descriptors::{DescriptorPermit, DescriptorShare};
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
 pub use interceptor::{Interceptor, Verdict};
+pub use producer::{ProducerIds, PutOutcome};
 pub use sink::{CursorStore, Delivery, Origin, Sink};
 pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};
 pub use stalls::{Stall, Stalls};

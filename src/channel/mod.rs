@@ -1,18 +1,22 @@
 //! Channels: the queues between sources and sinks.
 
 pub mod file;
+mod file_type;
 #[cfg(feature = "kafka")]
 mod kafka;
 pub mod memory;
-pub(crate) mod spillable;
+mod spillable;
 #[cfg(feature = "sql")]
 mod sql;
+mod sync;
+#[cfg(feature = "agent")]
+pub(crate) mod takeover;
 
 use crate::config::ChannelType;
 
 /// Every built-in channel type in this build.
 pub const BUILT_IN: &[&[ChannelType]] = &[
-    file::TYPES,
+    file_type::TYPES,
     memory::TYPES,
     spillable::TYPES,
     #[cfg(feature = "kafka")]

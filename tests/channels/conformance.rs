@@ -28,6 +28,7 @@ use logchute::{Batch, Event, EventRef, MAX_HEADER_BYTES};
 /// | `shared` | serve several takes at once, in order |
 /// | `bounded` | have a capacity and count their events |
 /// | `cursors` | keep cursors |
+/// | `tickets` | can tell their own tickets |
 /// | `durable` | keep their events when closed |
 macro_rules! suite {
     ($name:ident, $make:path, [$($group:ident),+ $(,)?]) => {
@@ -52,6 +53,7 @@ macro_rules! suite {
     (@cursors $make:path) => { $crate::conformance::suite!(@tests $make:
         cursors_commit_with_their_transaction reopening_keeps_the_cursors
     ); };
+    (@tickets $make:path) => { $crate::conformance::suite!(@tests $make: a_foreign_ticket_is_refused); };
     (@durable $make:path) => { $crate::conformance::suite!(@tests $make:
         a_restart_keeps_exactly_what_was_not_delivered
     ); };
@@ -285,6 +287,16 @@ pub fn a_delivered_put_is_safe(make: Make) {
     assert!(channel.is_safe(first).unwrap());
     deliver(&*channel, 2..4);
     assert!(channel.is_safe(second).unwrap());
+}
+
+pub fn a_foreign_ticket_is_refused(make: Make) {
+    let (one, other) = (make(&ROOMY), make(&ROOMY));
+    let (foreign, channel) = (put(&*one.open(), 0..1), other.open());
+    (0..3).for_each(|number| _ = put(&*channel, number..number + 1));
+    deliver(&*channel, 0..3);
+    assert!(matches!(channel.is_safe(foreign), Err(ChannelError::Closed)));
+    assert!(matches!(channel.wait(foreign), Err(ChannelError::Closed)));
+    assert!(channel.is_safe(Ticket::default()).unwrap());
 }
 
 pub fn a_released_take_still_holds_its_events(make: Make) {

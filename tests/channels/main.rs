@@ -6,6 +6,7 @@ mod file;
 #[path = "../inspect/fixture.rs"]
 mod fixture;
 mod memory;
+mod producers;
 mod spillable;
 #[path = "../support/mod.rs"]
 mod support;

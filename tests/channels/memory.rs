@@ -12,7 +12,7 @@ fn with(settings: &[(&'static str, &str)]) -> Subject {
     Subject::new("memory", settings.collect(), ())
 }
 
-conformance::suite!(conforms, subject, [queue, shared, bounded, cursors]);
+conformance::suite!(conforms, subject, [queue, shared, bounded, cursors, tickets]);
 
 #[test]
 fn a_put_is_safe_only_once_all_before_it_are_delivered() {

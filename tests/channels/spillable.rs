@@ -29,8 +29,12 @@ fn mostly_in_memory(limits: &Limits) -> Subject {
     subject(limits, limits.capacity - 1)
 }
 
-conformance::suite!(spilling_conforms, spilling, [queue, shared, bounded, cursors, durable]);
-conformance::suite!(in_memory_conforms, mostly_in_memory, [queue, shared, bounded, cursors, durable]);
+conformance::suite!(spilling_conforms, spilling, [queue, shared, bounded, cursors, tickets, durable]);
+conformance::suite!(
+    in_memory_conforms,
+    mostly_in_memory,
+    [queue, shared, bounded, cursors, tickets, durable]
+);
 
 /// Room for 10 events in memory, unless `settings` says otherwise.
 fn on(disk: &SimDisk, settings: &[(&'static str, &str)]) -> Subject {

@@ -169,7 +169,7 @@ fn events_return_though_the_write_of_their_rollback_fails() {
     let mut take = channel.begin_take();
     take.take_batch(50, Duration::ZERO).unwrap();
     disk.inject(Fault::io_error(Op::Write).times(1));
-    take.rollback();
+    drop(take);
     assert!(channel.maintain().is_err());
     channel.close().unwrap();
     assert_eq!(drain(&open(&disk)), all_but(0..0));

@@ -31,7 +31,7 @@ fn rolled_back_events_come_before_untaken_ones() {
     assert_eq!(take(&channel, 2), [2, 3]);
     assert_eq!(third.take_batch(2, Duration::ZERO).unwrap().len(), 2);
     assert_eq!(third.last_sequence(), Some(5));
-    first.rollback();
+    drop(first);
     drop(third);
     assert_eq!(drain(&channel), [0, 1, 4, 5, 6, 7, 8, 9]);
 }

@@ -147,3 +147,19 @@ fn losing_the_last_block_of_a_quiet_log_is_reported_by_its_events() {
     assert!((25..49).contains(&delivered.len()), "{delivered:?}");
     assert_eq!([delivered, lost(&channel)].concat(), range(0..50));
 }
+
+#[test]
+fn damage_under_a_released_take_fails_the_reload_and_the_next_take_records_it() {
+    let dir = tempdir().unwrap();
+    let channel = open(&small(dir.path()));
+    put(&channel, 0..200);
+    let mut held = channel.start_take();
+    assert_eq!(held.fill(200, usize::MAX, Duration::ZERO).unwrap(), 200);
+    held.release();
+    let (path, offset) = locate(dir.path(), 6);
+    edit(&path, |bytes| bytes[offset] ^= 1);
+    assert!(held.reload().unwrap_err().is_refused());
+    assert!(held.events().is_empty() && lost(&channel).is_empty());
+    drop(held);
+    assert_eq!((drain(&channel), lost(&channel)), ([range(0..6), range(7..200)].concat(), vec![6]));
+}

@@ -1,21 +1,32 @@
 //! The file channel: a transactional queue on a write-ahead log.
 //!
-//! `docs/guarantees.md` states its promises, `docs/format.md` its bytes, and `docs/architecture.md` how the
-//! parts below fit. In short: a transaction reaches the log whole, at its commit; the queue is a few spans
-//! of that log; and every segment opens with a snapshot, so that a restart reads only the last one.
+//! # Invariants
+//!
+//! 1. A transaction reaches the log whole, at its commit, and the log's order is the queue's order.
+//! 2. A commit returns, and its events can be taken, only once it and all before it are synced. With
+//!    [`Options::sync_interval`], written is enough.
+//! 3. One write is under way at a time, and no file is touched while the log is locked.
+//! 4. A segment is durable under its name before the Seal that names it is written, and that Seal is synced
+//!    before anything after it.
+//! 5. A segment is recycled only once the takes that emptied it are synced.
+//! 6. Every segment opens with a snapshot, and a reserve that can hold one is closed to puts. So a restart
+//!    reads one segment, and a full disk drains.
+//! 7. A loss is durable before a take steps over it.
+//! 8. After a failed write or sync, or a panic, nothing is written until the channel is opened again.
+//!
+//! `docs/guarantees.md` states the promises that follow, `docs/format.md` the bytes, and `docs/architecture.md`
+//! how the parts fit.
 
 pub(crate) mod engine;
 pub(crate) mod format;
 pub(crate) mod read;
 
-pub(crate) mod config;
 mod error;
 mod options;
 
-pub use config::TYPES;
 pub use engine::channel::FileChannel;
 pub use engine::commit::{MAX_CURSOR_BYTES, MAX_TRANSACTION_BYTES};
-pub(crate) use engine::transaction::ParkedTake;
+pub(crate) use engine::take::HeldEvents;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};

@@ -9,7 +9,7 @@ use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee
 use crate::config::{ChannelType, ConfigError, Context, Seconds};
 
 /// The types that this module registers.
-pub const TYPES: &[ChannelType] = &[ChannelType {
+pub(crate) const TYPES: &[ChannelType] = &[ChannelType {
     name: "memory",
     aliases: &["org.apache.flume.channel.MemoryChannel"],
     summary: "Queues events in memory. A crash loses them, unless their source can read them again.",

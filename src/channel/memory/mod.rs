@@ -6,16 +6,15 @@ pub(super) mod queue;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
-pub use self::config::TYPES;
+pub(super) use self::config::TYPES;
 use self::cursors::CursorTable;
 use self::queue::{Holder, Queue};
+use super::sync::{Condvar, Mutex, MutexGuard, Timeout};
 use crate::api::{
     Channel, ChannelError, ChannelFactory, ChannelStats, Cursor, CursorUpdate, Full, Limit, Take, Ticket,
-    check_event_size,
+    TicketIssuer, check_event_size,
 };
 use crate::event::Batch;
 
@@ -95,6 +94,7 @@ struct Shared {
     state: Mutex<State>,
     arrived: Condvar,
     left: Condvar,
+    issuer: TicketIssuer,
 }
 
 #[derive(Default)]
@@ -120,26 +120,6 @@ impl MemoryChannel {
     }
 }
 
-/// A time to wait until, which need not fit on the clock.
-#[derive(Clone, Copy)]
-pub(super) struct Deadline(Option<Instant>);
-
-impl Deadline {
-    pub(super) fn after(timeout: Duration) -> Self {
-        Self(Instant::now().checked_add(timeout))
-    }
-
-    /// Waits for a signal or the deadline. Returns false, at once, if that has already passed.
-    pub(super) fn wait<T>(self, signal: &Condvar, guard: &mut MutexGuard<'_, T>) -> bool {
-        match self.0 {
-            Some(deadline) if Instant::now() >= deadline => return false,
-            Some(deadline) => _ = signal.wait_until(guard, deadline),
-            None => signal.wait(guard),
-        }
-        true
-    }
-}
-
 impl Channel for MemoryChannel {
     fn put_batch(
         &self,
@@ -148,10 +128,10 @@ impl Channel for MemoryChannel {
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
         self.options.check_size(batch)?;
-        let deadline = Deadline::after(self.options.keep_alive);
+        let mut timeout = Timeout::new(self.options.keep_alive);
         let mut state = self.lock()?;
         while let Err(full) = self.options.check_room(&state.queue, batch) {
-            if !deadline.wait(&self.shared.left, &mut state) {
+            if !timeout.wait(&self.shared.left, &mut state) {
                 return Err(full.into());
             }
             self.check()?;
@@ -159,11 +139,16 @@ impl Channel for MemoryChannel {
         state.queue.push(batch);
         state.cursors.apply(owner, cursors);
         self.shared.arrived.notify_all();
-        Ok(Ticket(state.queue.end()))
+        Ok(self.shared.issuer.ticket(state.queue.end()))
+    }
+
+    fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {
+        self.is_safe(ticket).map(drop)
     }
 
     fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
-        Ok(ticket.0 <= self.shared.state.lock().queue.low_water())
+        let queue = &self.shared.state.lock().queue;
+        Ok(self.shared.issuer.number(ticket, queue.end())? <= queue.low_water())
     }
 
     fn start_take(&self) -> Box<dyn Take + '_> {
@@ -219,12 +204,12 @@ impl Take for MemoryTake<'_> {
     ) -> Result<usize, ChannelError> {
         self.reload()?;
         let max_events = max_events.min(self.channel.transaction_capacity() - self.events.len());
-        let deadline = Deadline::after(timeout);
+        let mut timeout = Timeout::new(timeout);
         let mut state = self.channel.lock()?;
         let holder = *self.holder.get_or_insert_with(|| state.queue.new_holder());
         loop {
             let taken = state.queue.take(holder, max_events, max_bytes, &mut self.events);
-            if taken > 0 || max_events == 0 || !deadline.wait(&self.channel.shared.arrived, &mut state) {
+            if taken > 0 || max_events == 0 || !timeout.wait(&self.channel.shared.arrived, &mut state) {
                 return Ok(taken);
             }
             self.channel.check()?;

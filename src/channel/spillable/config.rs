@@ -5,23 +5,22 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{OpenDisk, Options, SpillableChannel};
+use super::{Options, SpillableChannel};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
-use crate::channel::file::FileChannel;
-use crate::channel::file::config::{IGNORED_KEYS, StorageSettings};
+use crate::channel::file_type::{IGNORED_KEYS, StorageSettings};
 use crate::channel::memory::MemoryChannel;
 use crate::channel::memory::config::ByteSettings;
-use crate::channel::{file, memory};
+use crate::channel::{file, file_type, memory};
 use crate::config::{ChannelType, ConfigError, Context, Seconds};
 
 /// The types that this module registers.
-pub const TYPES: &[ChannelType] = &[ChannelType {
+pub(crate) const TYPES: &[ChannelType] = &[ChannelType {
     name: "spillablememory",
     aliases: &["org.apache.flume.channel.SpillableMemoryChannel"],
     summary: "Queues events in memory, and moves them to a file channel when memory is full or the agent stops.",
     keys: &[Settings::KEYS, ByteSettings::KEYS, StorageSettings::KEYS],
     ignored: &ALL_IGNORED,
-    build: |context, environment| factory(context, environment, |disk| Ok(FileChannel::open_with(disk)?)),
+    build,
 }];
 
 const OWN_IGNORED: &[(&str, &str)] = &[
@@ -53,12 +52,7 @@ crate::settings! {
     }
 }
 
-/// Reads the channel's keys.
-pub(crate) fn factory(
-    context: &Context,
-    environment: &Environment,
-    open_disk: OpenDisk,
-) -> Result<Box<dyn ChannelFactory>, ConfigError> {
+fn build(context: &Context, environment: &Environment) -> Result<Box<dyn ChannelFactory>, ConfigError> {
     let settings = Settings::read(context)?;
     let capacity = settings.memory_capacity.saturating_add(settings.overflow_capacity);
     if capacity == 0 {
@@ -81,11 +75,7 @@ pub(crate) fn factory(
         keep_alive: settings.keep_alive.0,
         ..file::Options::storage_from_context(context, environment)?
     };
-    Ok(if settings.overflow_capacity == 0 {
-        Box::new(memory)
-    } else {
-        Box::new(Options { memory, disk, open_disk })
-    })
+    Ok(if settings.overflow_capacity == 0 { Box::new(memory) } else { Box::new(Options { memory, disk }) })
 }
 
 impl ChannelFactory for Options {
@@ -93,7 +83,7 @@ impl ChannelFactory for Options {
         if self.memory.capacity == 0 {
             let disk =
                 file::Options { transaction_capacity: self.transaction_capacity(), ..self.disk.clone() };
-            return Ok(Arc::new((self.open_disk)(disk)?));
+            return Ok(Arc::new(file_type::open(disk)?));
         }
         Ok(Arc::new(SpillableChannel::open(self.clone())?))
     }
@@ -127,5 +117,9 @@ impl ChannelFactory for Options {
 
     fn directories(&self) -> Vec<PathBuf> {
         self.disk.directories()
+    }
+
+    fn minimum_required_space(&self) -> Option<u64> {
+        self.disk.minimum_required_space()
     }
 }

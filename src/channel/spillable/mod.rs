@@ -4,26 +4,22 @@
 //! disk, cursors included, and puts follow it there until the disk is empty again. So order is kept, and
 //! no cursor on disk is ever ahead of an event that only memory holds.
 
-pub(crate) mod config;
+mod config;
 mod store;
 mod take;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
-pub use self::config::TYPES;
+pub(super) use self::config::TYPES;
 use self::store::{Margin, Store};
 use self::take::SpillableTake;
 use super::file::{self, FileChannel, MAX_TRANSACTION_BYTES};
 use super::memory::queue::Queue;
-use super::memory::{self, Deadline};
+use super::sync::{Condvar, Mutex, MutexGuard, Timeout};
+use super::{file_type, memory};
 use crate::api::{Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Take, Ticket};
 use crate::event::Batch;
-
-/// Opens the file channel that takes the overflow.
-type OpenDisk = fn(file::Options) -> Result<FileChannel, ComponentError>;
 
 #[derive(Clone)]
 struct Options {
@@ -31,7 +27,6 @@ struct Options {
     memory: memory::Options,
     /// Its capacity is that of the whole channel, and one transaction may fill it.
     disk: file::Options,
-    open_disk: OpenDisk,
 }
 
 impl Options {
@@ -43,7 +38,7 @@ impl Options {
     }
 }
 
-/// A put's ticket is the number of events that have entered memory, plus the disk's last ticket for a put.
+/// A put's ticket counts the events that have entered memory, plus the disk's commits up to its last put.
 /// Both only grow, and the disk is synced whenever the events change places, so the sum can be taken apart.
 struct SpillableChannel {
     options: Options,
@@ -62,9 +57,9 @@ struct Unsaved {
 
 impl SpillableChannel {
     fn open(options: Options) -> Result<Self, ComponentError> {
-        let disk = (options.open_disk)(options.disk.clone())?;
+        let disk = file_type::open(options.disk.clone())?;
         let store = Mutex::new(Store::on_disk());
-        Ok(Self { options, disk, store, arrived: Condvar::new(), left: Condvar::new() })
+        Ok(Self { options, disk, store, arrived: Condvar::default(), left: Condvar::default() })
     }
 
     /// Takes over what a closed channel could not write to disk.
@@ -93,16 +88,23 @@ impl SpillableChannel {
         if store.closed || self.disk.check().is_err() { Err(ChannelError::Closed) } else { Ok(()) }
     }
 
+    /// The number behind a put's ticket, or a take's, which is the disk's own.
+    fn number(&self, store: &Store, ticket: Ticket) -> Result<u64, ChannelError> {
+        let issuer = self.disk.issuer();
+        issuer
+            .number(ticket, issuer.number(store.last_take, u64::MAX)?.max(store.queue.end() + store.last_put))
+    }
+
     /// Brings the events to where `batch` can join them.
     fn make_room(&self, store: &mut MutexGuard<'_, Store>, batch: &Batch) -> Result<(), ChannelError> {
         let could_fit = self.options.fits(&Queue::default(), batch);
-        let deadline =
-            Deadline::after(if could_fit { self.options.memory.keep_alive } else { Duration::ZERO });
+        let mut timeout =
+            Timeout::new(if could_fit { self.options.memory.keep_alive } else { Duration::ZERO });
         if could_fit && !batch.is_empty() {
             store.return_to_memory(&self.disk)?;
         }
         while !store.spilled && !batch.is_empty() && !self.options.fits(&store.queue, batch) {
-            if !deadline.wait(&self.left, store) {
+            if !timeout.wait(&self.left, store) {
                 let spilled = store.spill(&self.disk, Margin::Keep);
                 self.left.notify_all();
                 return spilled;
@@ -129,31 +131,31 @@ impl Channel for SpillableChannel {
         self.options.memory.check_size(batch)?;
         let mut store = self.lock()?;
         self.make_room(&mut store, batch)?;
-        let on_disk = if store.spilled {
+        if store.spilled {
             store.puts_under_way += 1;
             let ticket = MutexGuard::unlocked(&mut store, || self.disk.put_batch(batch, owner, cursors));
             store.puts_under_way -= 1;
-            ticket?
+            store.last_put = store.last_put.max(self.disk.issuer().number(ticket?, u64::MAX)?);
         } else {
             store.update_cursors(&self.disk, owner, cursors)?;
             store.queue.push(batch);
-            store.last_put
-        };
-        store.last_put = store.last_put.max(on_disk);
+        }
         self.arrived.notify_all();
-        Ok(Ticket(store.queue.end() + store.last_put.0))
+        Ok(self.disk.issuer().ticket(store.queue.end() + store.last_put))
     }
 
     /// Only takes are ever left in flight, and they reach the disk in order.
-    fn wait(&self, _: Ticket) -> Result<(), ChannelError> {
-        let last_take = self.store.lock().last_take;
+    fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {
+        let store = self.store.lock();
+        let last_take = self.number(&store, ticket).map(|_| store.last_take)?;
+        drop(store);
         self.disk.wait(last_take)
     }
 
     fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
-        let store = self.store.lock();
-        let on_disk = Ticket(ticket.0.saturating_sub(store.queue.low_water()));
-        Ok(on_disk <= store.last_put && self.disk.is_safe(on_disk)?)
+        let (store, issuer) = (self.store.lock(), self.disk.issuer());
+        let on_disk = self.number(&store, ticket)?.saturating_sub(store.queue.low_water());
+        Ok(on_disk <= store.last_put && self.disk.is_safe(issuer.ticket(on_disk))?)
     }
 
     fn start_take(&self) -> Box<dyn Take + '_> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::api::{Channel, ChannelError, CursorUpdate, Take, Ticket};
-use crate::channel::file::{FileChannel, ParkedTake};
+use crate::channel::file::{FileChannel, HeldEvents};
 use crate::channel::memory::cursors::CursorTable;
 use crate::channel::memory::queue::{Holder, Queue};
 
@@ -16,11 +16,11 @@ pub(super) struct Store {
     /// The owners in here have no cursors on disk.
     pub cursors: CursorTable,
     /// The disk's counterparts of the takes that were open during a spill.
-    pub moved: BTreeMap<Holder, ParkedTake>,
+    pub moved: BTreeMap<Holder, HeldEvents>,
     /// Puts that have chosen the disk, and may not have reached it yet.
     pub puts_under_way: usize,
-    /// The disk's ticket for the last put.
-    pub last_put: Ticket,
+    /// The number of the disk's commit for the last put.
+    pub last_put: u64,
     /// The disk's ticket for the last take that was left in flight.
     pub last_take: Ticket,
     pub closed: bool,
@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// Takes from the disk, for each open take, the events that it holds in memory.
-    fn take_again(&self, disk: &FileChannel) -> Result<Vec<(Holder, ParkedTake)>, ChannelError> {
+    fn take_again(&self, disk: &FileChannel) -> Result<Vec<(Holder, HeldEvents)>, ChannelError> {
         let runs: Vec<_> = self.queue.runs().collect();
         let needed = runs.iter().rposition(|(holder, _)| holder.is_some()).map_or(0, |last| last + 1);
         // The take of nobody steps over the free events between the others, and then rolls back.

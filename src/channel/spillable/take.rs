@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::MutexGuard;
-
 use super::SpillableChannel;
 use super::store::Store;
 use crate::api::{Channel, ChannelError, CursorUpdate, Take, Ticket};
 use crate::channel::file::TakeTransaction;
-use crate::channel::memory::Deadline;
 use crate::channel::memory::queue::Holder;
+use crate::channel::sync::{MutexGuard, Timeout};
 use crate::event::{Batch, EventRef};
 
 pub(super) struct SpillableTake<'c> {
@@ -35,7 +33,7 @@ impl<'c> SpillableTake<'c> {
     /// Catches up with a spill.
     fn follow(&mut self, store: &mut Store) -> Result<(), RolledBack> {
         if let Some(holder) = self.in_memory.filter(|holder| !store.queue.is_held_by(*holder)) {
-            self.on_disk = store.moved.remove(&holder).ok_or(RolledBack)?.resume(&self.channel.disk);
+            self.on_disk = self.channel.disk.resume_take(store.moved.remove(&holder).ok_or(RolledBack)?);
             self.in_memory = None;
         }
         Ok(())
@@ -66,7 +64,7 @@ impl<'c> SpillableTake<'c> {
         Ok(taken)
     }
 
-    fn release_disk(&mut self) -> Box<TakeTransaction<'c>> {
+    fn detach_disk_take(&mut self) -> Box<TakeTransaction<'c>> {
         Box::new(std::mem::replace(&mut self.on_disk, self.channel.disk.begin_take()))
     }
 
@@ -77,7 +75,7 @@ impl<'c> SpillableTake<'c> {
         self.follow(&mut store)?;
         if store.spilled {
             let ticket =
-                MutexGuard::unlocked(&mut store, || self.release_disk().start_commit(owner, cursors))?;
+                MutexGuard::unlocked(&mut store, || self.detach_disk_take().start_commit(owner, cursors))?;
             store.last_take = store.last_take.max(ticket);
             self.events.clear();
             return Ok(ticket);
@@ -106,11 +104,11 @@ impl Take for SpillableTake<'_> {
         self.reload()?;
         let channel = self.channel;
         let max_events = max_events.min(channel.options.memory.transaction_capacity - self.events.len());
-        let deadline = Deadline::after(timeout);
+        let mut timeout = Timeout::new(timeout);
         let mut store = channel.lock()?;
         loop {
             let taken = self.take_ready(&mut store, max_events, max_bytes)?;
-            if taken > 0 || max_events == 0 || !deadline.wait(&channel.arrived, &mut store) {
+            if taken > 0 || max_events == 0 || !timeout.wait(&channel.arrived, &mut store) {
                 return Ok(taken);
             }
             channel.check_open(&store)?;
@@ -162,7 +160,7 @@ impl Drop for SpillableTake<'_> {
         let mut store = self.channel.store.lock();
         if self.follow(&mut store).is_ok() {
             self.in_memory.into_iter().for_each(|holder| store.queue.roll_back(holder));
-            drop(self.release_disk());
+            drop(self.detach_disk_take());
         }
         self.channel.arrived.notify_all();
     }

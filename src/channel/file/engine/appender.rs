@@ -169,20 +169,20 @@ impl Appender {
     }
 
     /// Adds a witness to the next write, if all so far is synced and the block after it is free.
-    pub fn call_witness(&mut self) {
+    pub fn add_witness(&mut self) {
         let (durable, next_seq, low_water) = (self.durable, self.state.next_seq, self.state.low_water());
         self.witness = (durable == self.offset).then_some(Witness { durable, next_seq, low_water });
     }
 
     /// Marks all so far as durable, in a file that will be synced before it gets its name.
-    pub fn vouch(&mut self) {
+    pub fn mark_all_durable(&mut self) {
         self.durable = self.offset;
         self.append_mark(false);
     }
 
     /// Seals the head and goes on in `successor`, which is prepared only once the head is begun.
     pub fn roll(&mut self, successor: Prepared) {
-        debug_assert!(self.sealed.is_none() && self.head_is_begun());
+        assert!(self.sealed.is_none() && self.head_is_begun(), "the last roll is not on disk");
         self.restate_durable();
         self.append(Record::Seal { next_salt: successor.segment.name.salt });
         self.sealed = Some(self.hand_out_head());

@@ -5,11 +5,12 @@ use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::shared::Engine;
+use super::tickets::Stage;
 use crate::api::ChannelError;
 
 /// The log gets a Mark once it has been quiet this long.
 const QUIET_BEFORE_MARK: Duration = Duration::from_millis(100);
-/// How often free space is measured when nothing else happens.
+/// How often free space is measured when nothing else happens, and about how often the oldest event is dated.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn spawn(engine: &Arc<Engine>, threads: &mut Vec<JoinHandle<()>>) -> std::io::Result<()> {
@@ -18,7 +19,7 @@ pub(crate) fn spawn(engine: &Arc<Engine>, threads: &mut Vec<JoinHandle<()>>) -> 
         let engine = Arc::clone(engine);
         threads.push(Builder::new().name(name.into()).spawn(move || {
             // A failure has been logged and has closed the channel, whose users hear of it from their next call.
-            if let Err(error) = engine.catch(|| job(&engine)) {
+            if let Err(error) = engine.log.catch(|| job(&engine)) {
                 log::debug!("{name} ends: {error}");
             }
         })?);
@@ -32,41 +33,44 @@ fn flush(engine: &Engine) -> Result<(), ChannelError> {
     let (mut last_sync, mut last_change) = (Instant::now(), (0, Instant::now()));
     loop {
         log.check_open()?;
-        if last_change.0 != log.appended {
-            last_change = (log.appended, Instant::now());
+        let (last, requested) = (log.tickets.last(), log.flusher.requested);
+        if last_change.0 != last {
+            last_change = (last, Instant::now());
         }
-        let interval = engine.options.sync_interval;
+        let (interval, is_synced) =
+            (engine.options.sync_interval, log.tickets.has_reached(last, Stage::Synced));
         let sync_is_due = interval.is_some_and(|interval| last_sync.elapsed() >= interval);
-        if sync_is_due && log.synced < log.appended {
-            engine.sync(&mut log)?;
+        if sync_is_due && !is_synced {
+            engine.log.sync(&mut log)?;
             last_sync = Instant::now();
-        } else if log.written < log.requested {
-            let ticket = log.requested;
-            engine.wait(&mut log, ticket, engine.commit_stage())?;
-        } else if log.settled >= log.appended {
-            log.flusher_parked = true;
-            engine.flusher_needed.wait(&mut log);
-        } else if last_change.1.elapsed() >= QUIET_BEFORE_MARK
-            && (interval.is_none() || log.synced == log.appended)
-        {
-            match engine.settle(&mut log, false) {
+        } else if !log.tickets.has_reached(requested, Stage::Written) {
+            engine.log.wait(&mut log, requested, engine.log.commit_stage)?;
+        } else if log.tickets.is_marked(last) {
+            log.flusher.is_parked = true;
+            engine.log.flusher_needed.wait(&mut log);
+        } else if last_change.1.elapsed() >= QUIET_BEFORE_MARK && (interval.is_none() || is_synced) {
+            match engine.sync_and_mark(&mut log, false) {
                 Err(ChannelError::Full(_)) => last_change.1 = Instant::now(),
                 other => other?,
             }
         } else {
-            engine.flusher_needed.wait_for(&mut log, QUIET_BEFORE_MARK);
+            engine.log.flusher_needed.wait_for(&mut log, QUIET_BEFORE_MARK);
         }
     }
 }
 
 fn keep_house(engine: &Engine) -> Result<(), ChannelError> {
     let interval = engine.options.checkpoint_interval.max(QUIET_BEFORE_MARK);
-    let mut last_checkpoint = Instant::now();
+    let (mut last_checkpoint, mut last_dating) = (Instant::now(), Instant::now());
+    engine.date_oldest_event();
     loop {
-        engine.housekeeper_needed.wait(HOUSEKEEPING_INTERVAL.min(interval));
-        engine.prepare_segments(0)?;
-        engine.release_reader();
-        engine.renew_locks();
+        engine.log.housekeeper_needed.wait(HOUSEKEEPING_INTERVAL.min(interval));
+        engine.keep_house()?;
+        // Not at every roll, which would cost a busy channel many reads.
+        if last_dating.elapsed() >= HOUSEKEEPING_INTERVAL / 2 {
+            engine.date_oldest_event();
+            last_dating = Instant::now();
+        }
         if last_checkpoint.elapsed() >= interval {
             engine.checkpoint_or_warn();
             last_checkpoint = Instant::now();

@@ -4,25 +4,27 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use super::background;
-use super::commit::{Admission, Appended};
-use super::recovery;
 use super::shared::Engine;
-use super::sync::Mutex;
-use super::transaction::{PutTransaction, TakeTransaction};
-use crate::api::{Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Full, Take, Ticket};
+use super::space::Admission;
+use super::take::HeldEvents;
+use super::tickets::Stage;
+use super::transaction::{PutTransaction, TakeTransaction, cursor_records};
+use super::{background, recovery};
+use crate::api::{
+    Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Full, ProducerIds, PutOutcome, Take, Ticket,
+    TicketIssuer,
+};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::loss::Loss;
 use crate::channel::file::options::Options;
+use crate::channel::sync::Mutex;
 use crate::event::Batch;
 use crate::fs::At;
 
-/// Buffers that are kept for the next transactions.
-const IDLE_BATCHES: usize = 256;
-/// The most that all of those together held when they were last used.
-const IDLE_BATCH_BYTES: usize = 8 << 20;
-
 /// A durable queue of events. Any number of threads may put and take at once.
+///
+/// It is a [`Channel`], and has its statistics and batch operations from that trait. Its transactions add
+/// putting and taking one event at a time, and its `cursors` and `close` are the trait's, without the import.
 ///
 /// ```
 /// use logchute::{Event, FileChannel};
@@ -44,10 +46,9 @@ const IDLE_BATCH_BYTES: usize = 8 << 20;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct FileChannel {
-    pub(crate) engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     /// `None` once the channel is closed.
     threads: Mutex<Option<Vec<JoinHandle<()>>>>,
-    idle_batches: Mutex<Vec<Batch>>,
 }
 
 impl FileChannel {
@@ -64,20 +65,19 @@ impl FileChannel {
         let (engine, mut threads) = (Arc::new(engine), Vec::new());
         let spawned =
             if engine.options.background { background::spawn(&engine, &mut threads) } else { Ok(()) };
-        let channel =
-            Self { engine, threads: Mutex::new(Some(threads)), idle_batches: Mutex::new(Vec::new()) };
+        let channel = Self { engine, threads: Mutex::new(Some(threads)) };
         spawned.at("start a thread for", &channel.engine.options.data_dirs[0])?;
         Ok(channel)
     }
 
     /// Begins a put transaction.
     pub fn begin_put(&self) -> PutTransaction<'_> {
-        PutTransaction::new(self)
+        PutTransaction::new(&self.engine)
     }
 
     /// Begins a take transaction.
     pub fn begin_take(&self) -> TakeTransaction<'_> {
-        TakeTransaction::new(self)
+        self.resume_take(HeldEvents { batch: self.engine.borrow_batch(), ..HeldEvents::default() })
     }
 
     /// The number of queued events, including those that open take transactions hold.
@@ -95,7 +95,7 @@ impl FileChannel {
         let mut log = self.engine.log.lock();
         log.check_open()?;
         let cursors = log.appender.state.cursors.of(owner);
-        self.engine.sync(&mut log)?;
+        self.engine.log.sync(&mut log)?;
         Ok(cursors)
     }
 
@@ -104,13 +104,12 @@ impl FileChannel {
         self.engine.log.lock().appender.state.losses.iter().cloned().collect()
     }
 
-    /// Syncs and marks the log, and recycles and prepares segments. With [`Options::background`]
-    /// this happens by itself.
+    /// Syncs and marks the log, recycles and prepares segments, and brings the statistics up to date.
+    /// With [`Options::background`] this happens by itself.
     pub fn maintain(&self) -> Result<(), ChannelError> {
-        self.engine.prepare_segments(0)?;
-        self.engine.release_reader();
-        self.engine.renew_locks();
-        self.engine.settle(&mut self.engine.log.lock(), false)
+        self.engine.keep_house()?;
+        self.engine.date_oldest_event();
+        self.engine.sync_and_mark(&mut self.engine.log.lock(), false)
     }
 
     /// Writes a checkpoint now.
@@ -124,15 +123,15 @@ impl FileChannel {
     pub fn close(&self) -> Result<(), ChannelError> {
         let (engine, mut held) = (&self.engine, self.threads.lock());
         let Some(threads) = held.take() else { return Ok(()) };
-        engine.log.lock().closing = true;
-        engine.wake_all();
+        engine.log.lock().is_closing = true;
+        engine.log.wake_all();
         for thread in threads {
             if thread.join().is_err() {
                 log::error!("a thread of the file channel panicked");
             }
         }
-        let had_failed = engine.log.lock().failure.is_some();
-        let outcome = if had_failed { Ok(()) } else { engine.settle(&mut engine.log.lock(), true) };
+        let had_failed = engine.log.lock().failure().is_some();
+        let outcome = if had_failed { Ok(()) } else { engine.sync_and_mark(&mut engine.log.lock(), true) };
         if engine.options.checkpoint_on_close {
             engine.checkpoint_or_warn();
         }
@@ -140,38 +139,12 @@ impl FileChannel {
         outcome
     }
 
-    /// Waits for an appended transaction.
-    pub(crate) fn finish(&self, (mut log, ticket): Appended<'_>) -> Result<Ticket, ChannelError> {
-        self.engine.commit(&mut log, ticket).map(|()| Ticket(ticket))
+    pub(crate) fn resume_take(&self, held: HeldEvents) -> TakeTransaction<'_> {
+        TakeTransaction::new(&self.engine, held)
     }
 
-    /// Leaves an appended transaction in flight.
-    pub(crate) fn leave(&self, (mut log, ticket): Appended<'_>) -> Ticket {
-        self.engine.request(&mut log, ticket);
-        Ticket(ticket)
-    }
-
-    pub(crate) fn borrow_batch(&self) -> Batch {
-        self.idle_batches.lock().pop().unwrap_or_default()
-    }
-
-    pub(crate) fn return_batch(&self, mut batch: Batch) {
-        batch.clear();
-        let mut idle = self.idle_batches.lock();
-        let kept: usize = idle.iter().map(Batch::capacity_bytes).sum();
-        if idle.len() < IDLE_BATCHES && kept < IDLE_BATCH_BYTES {
-            idle.push(batch);
-        }
-    }
-
-    fn append_batch(
-        &self,
-        batch: &Batch,
-        owner: &str,
-        cursors: &[CursorUpdate],
-        admission: Admission,
-    ) -> Result<Appended<'_>, ChannelError> {
-        self.engine.append_put(batch, cursors.iter().map(|update| (owner, update)), admission)
+    pub(crate) fn issuer(&self) -> TicketIssuer {
+        self.engine.log.issuer
     }
 }
 
@@ -185,7 +158,9 @@ impl FileChannel {
         owner: &str,
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
-        self.finish(self.append_batch(batch, owner, cursors, Admission::Import)?)
+        self.engine
+            .log
+            .commit(self.engine.append_put(batch, cursor_records(owner, cursors), None, Admission::Import)?.0)
     }
 
     /// Consumes the events in spans that a `SpanReader` marked out. `false` if some are not free to take.
@@ -196,8 +171,8 @@ impl FileChannel {
         if !self.engine.withdraw(&spans) {
             return Ok(false);
         }
-        match self.engine.append_take(spans.clone(), std::iter::empty()) {
-            Ok(appended) => self.finish(appended).map(|_| true),
+        match self.engine.append_take(spans.clone(), Vec::new()) {
+            Ok(log) => self.engine.log.commit(log).map(|_| true),
             Err(error) => {
                 self.engine.roll_back(spans);
                 Err(error)
@@ -230,7 +205,8 @@ impl Channel for FileChannel {
         owner: &str,
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
-        self.finish(self.append_batch(batch, owner, cursors, Admission::Put)?)
+        let (log, _) = self.engine.append_put(batch, cursor_records(owner, cursors), None, Admission::Put)?;
+        self.engine.log.commit(log)
     }
 
     fn start_put_batch(
@@ -239,22 +215,34 @@ impl Channel for FileChannel {
         owner: &str,
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
-        Ok(self.leave(self.append_batch(batch, owner, cursors, Admission::Put)?))
+        let (log, _) = self.engine.append_put(batch, cursor_records(owner, cursors), None, Admission::Put)?;
+        Ok(self.engine.log.start_commit(log))
+    }
+
+    fn start_put_batch_once(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+        ids: &ProducerIds,
+    ) -> Result<(Ticket, PutOutcome), ChannelError> {
+        let (log, outcome) =
+            self.engine.append_put(batch, cursor_records(owner, cursors), Some(ids), Admission::Put)?;
+        Ok((self.engine.log.start_commit(log), outcome))
     }
 
     fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {
-        let log = self.engine.log.lock();
-        // A ticket from an earlier opening says nothing about this one.
-        if ticket.0 > log.appended {
-            Err(ChannelError::Closed)
-        } else {
-            self.finish((log, ticket.0)).map(drop)
-        }
+        self.engine.log.wait_for_ticket(ticket)
     }
 
     fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
         let log = self.engine.log.lock();
-        if ticket.0 <= log.synced { Ok(true) } else { log.check_open().map(|()| false) }
+        let ticket = self.issuer().number(ticket, log.tickets.last())?;
+        if log.tickets.has_reached(ticket, Stage::Synced) {
+            Ok(true)
+        } else {
+            log.check_open().map(|()| false)
+        }
     }
 
     fn start_take(&self) -> Box<dyn Take + '_> {
@@ -266,9 +254,8 @@ impl Channel for FileChannel {
     }
 
     fn commit_cursors(&self, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
-        let (mut log, _) = self.append_batch(&Batch::new(), owner, cursors, Admission::Bookkeeping)?;
         // Whatever `sync_interval` says: a sink is about to act on them.
-        self.engine.sync(&mut log)
+        self.engine.log.sync(&mut self.engine.append_take(Vec::new(), cursor_records(owner, cursors))?)
     }
 
     fn transaction_capacity(&self) -> usize {
@@ -282,27 +269,23 @@ impl Channel for FileChannel {
     }
 
     fn stats(&self) -> ChannelStats {
-        let oldest = self.engine.oldest();
         let log = self.engine.log.lock();
         let state = &log.appender.state;
         ChannelStats {
             events: state.live.events(),
             bytes: Some(state.live.bytes()),
             capacity: Some(self.engine.options.capacity),
-            oldest,
+            oldest: state.live.first().and_then(|_| log.stats.oldest?.1),
             free_space: Some(log.space.free_bytes),
-            syncs: log.syncs,
-            sync_time: log.sync_time,
+            syncs: log.stats.syncs,
+            sync_time: log.stats.sync_time,
             lost_events: state.lost_events,
         }
     }
 
     fn check(&self) -> Result<(), ChannelError> {
         let log = self.engine.log.lock();
-        match &log.failure {
-            Some(failure) => Err(ChannelError::Unavailable(Arc::clone(failure))),
-            None => log.check_open(),
-        }
+        log.failure().map_or_else(|| log.check_open(), |failure| Err(ChannelError::Unavailable(failure)))
     }
 
     fn close(&self) -> Result<(), ChannelError> {

@@ -1,17 +1,20 @@
 //! Admits transactions to the log, or refuses them before anything is written.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use super::appender::Puts;
+use super::log::{LockedLog, Log};
 use super::pool::Prepared;
-use super::reserve::{Change, RESERVE};
-use super::shared::{Engine, Log};
-use super::sync::MutexGuard;
-use crate::api::{ChannelError, CursorUpdate, Full, Limit, check_event_size};
+use super::producers;
+use super::shared::Engine;
+use super::space::{Admission, Change};
+use super::tickets::Stage;
+use crate::api::{ChannelError, Full, Limit, ProducerIds, PutOutcome, check_event_size};
 use crate::channel::file::format::fields::{MAX_SPAN_BYTES, span_bytes};
 use crate::channel::file::format::frame::SMALL_RECORD_BYTES;
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
+use crate::channel::sync::{MutexGuard, Timeout};
 use crate::event::Batch;
 use crate::fs::BLOCK_BYTES;
 
@@ -26,28 +29,6 @@ const FEW_SPANS: usize = 16;
 /// Other threads roll and trim while one waits for the reserve to grow, so one look is not enough.
 const ATTEMPTS_TO_GROW_RESERVE: usize = 3;
 
-/// What a transaction must leave free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Admission {
-    /// Capacity, `minimum_required_space` and the reserve.
-    Put,
-    /// The reserve.
-    Import,
-    /// Nothing: it adds no event.
-    Bookkeeping,
-    /// Nothing, and it is let in while the channel closes.
-    Closing,
-}
-
-impl Admission {
-    pub fn adds_events(self) -> bool {
-        matches!(self, Self::Put | Self::Import)
-    }
-}
-
-/// An appended transaction's ticket, with the log still locked.
-pub(crate) type Appended<'a> = (MutexGuard<'a, Log>, u64);
-
 impl Engine {
     #[inline]
     pub fn check_put_size(&self, events: usize, bytes: usize) -> Result<(), Limit> {
@@ -57,125 +38,137 @@ impl Engine {
         Limit::check("bytes in a transaction", bytes as u64, MAX_TRANSACTION_BYTES as u64, "commit sooner")
     }
 
-    pub fn append_put<'u>(
+    /// Returns the log still locked, with the put as its last transaction. If the channel knows some of the `ids`,
+    /// nothing is appended, but the last ticket stands for the put that brought them.
+    pub fn append_put(
         &self,
         batch: &Batch,
-        cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)> + Clone,
+        mut cursors: Vec<Record>,
+        ids: Option<&ProducerIds>,
         admission: Admission,
-    ) -> Result<Appended<'_>, ChannelError> {
-        if batch.is_empty() {
-            return self.append_take(Vec::new(), cursors);
+    ) -> Result<(LockedLog<'_>, PutOutcome), ChannelError> {
+        if batch.is_empty() && ids.is_none() {
+            return Ok((self.append_take(Vec::new(), cursors)?, PutOutcome::Stored));
         }
         if admission == Admission::Put {
             self.check_put_size(batch.len(), batch.size())?;
         }
         batch.iter().try_for_each(check_event_size)?;
-        let (puts, records) = (Puts::new(batch), cursor_records(cursors.clone()));
-        let bytes = puts.max_bytes() + transaction_bytes(&records);
-        let mut log = self.log.lock();
-        let ticket = self.catch_locked(&mut log, |log| {
-            let mut deadline = None;
+        let (puts, own_cursors) = (Puts::new(batch), cursors.len());
+        let (mut log, mut timeout) = (self.log.lock(), Timeout::new(self.options.keep_alive));
+        let outcome = self.log.catch_locked(&mut log, |log| {
+            let arrival = log.appender.state.next_seq;
             loop {
-                self.admit(log, bytes, Change { admission, taken: &[], cursors: &records }, cursors.clone())?;
+                let checked_at = log.tickets.last();
+                if let Some(ids) = ids {
+                    log.check_open()?;
+                    match producers::admit(&log.appender.state, ids, arrival)? {
+                        Ok(records) => drop(cursors.splice(own_cursors.., records)),
+                        Err(outcome) => return Ok(outcome),
+                    }
+                }
+                let bytes = puts.max_bytes() + transaction_bytes(&cursors);
+                self.admit(log, bytes, Change { admission, taken: &[], cursors: &cursors })?;
+                // That may have unlocked the log, and another put may have brought the same ids.
+                if let Some(ids) = ids.filter(|_| log.tickets.last() != checked_at)
+                    && producers::admit(&log.appender.state, ids, arrival)?.as_deref()
+                        != Ok(&cursors[own_cursors..])
+                {
+                    continue;
+                }
                 let Err(full) = self.check_capacity(log, batch, admission) else { break };
-                let keep_alive = self.options.keep_alive;
-                let waited = deadline.get_or_insert_with(Instant::now).elapsed();
-                if waited >= keep_alive {
+                if !timeout.wait(&self.log.vacated, log) {
                     return Err(full.into());
                 }
-                self.vacated.wait_for(log, keep_alive - waited);
             }
-            let span = log.appender.append_puts(&puts);
-            let ticket = self.append_commit(log, records, span.events());
-            log.uncommitted.push_back((ticket, span));
-            Ok(ticket)
+            let span = (!batch.is_empty()).then(|| log.appender.append_puts(&puts));
+            let (ticket, time) = self.append_commit(log, cursors, batch.len() as u64);
+            if let Some(span) = span {
+                log.arrivals.unwritten.push_back((ticket, span));
+                if log.appender.state.live.events() == span.events() {
+                    log.stats.oldest = Some((span.start.seq, Some(time)));
+                }
+            }
+            Ok(PutOutcome::Stored)
         })?;
-        Ok((log, ticket))
+        Ok((log, outcome))
     }
 
-    pub fn append_take<'u>(
+    /// Returns the log still locked, with the take as its last transaction.
+    pub fn append_take(
         &self,
         mut spans: Vec<Span>,
-        cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)> + Clone,
-    ) -> Result<Appended<'_>, ChannelError> {
-        let records = cursor_records(cursors.clone());
+        cursors: Vec<Record>,
+    ) -> Result<LockedLog<'_>, ChannelError> {
         let mut log = self.log.lock();
-        if spans.is_empty() && records.is_empty() {
-            // Nothing to write, but the ticket still stands for all that came before it.
-            let ticket = log.appended;
-            return log.check_open().map(|()| (log, ticket));
+        if spans.is_empty() && cursors.is_empty() {
+            // Nothing to write, but the last ticket still stands for all that came before.
+            return log.check_open().map(|()| log);
         }
-        let ticket = self.catch_locked(&mut log, |log| {
+        self.log.catch_locked(&mut log, |log| {
             let (events, mut bytes) = (spans.iter().map(Span::events).sum(), spans.len() * MAX_SPAN_BYTES);
             if spans.len() > FEW_SPANS {
                 spans = log.appender.state.live.bridge(std::mem::take(&mut spans));
                 bytes = span_bytes(spans.iter());
             }
-            bytes += SMALL_RECORD_BYTES + transaction_bytes(&records);
-            let change = Change { admission: Admission::Bookkeeping, taken: &spans, cursors: &records };
-            self.admit(log, bytes, change, cursors)?;
+            bytes += SMALL_RECORD_BYTES + transaction_bytes(&cursors);
+            self.admit(
+                log,
+                bytes,
+                Change { admission: Admission::Bookkeeping, taken: &spans, cursors: &cursors },
+            )?;
             if !spans.is_empty() {
                 let oldest_segment = log.appender.state.low_water().segment;
                 log.appender.append_take(spans);
-                self.vacated.notify_all();
+                self.log.vacated.notify_all();
                 if oldest_segment != log.appender.position().segment
                     && !log.appender.state.live.touches(oldest_segment)
                 {
-                    self.housekeeper_needed.wake();
+                    self.log.housekeeper_needed.wake();
                 }
             }
-            Ok(self.append_commit(log, records, events))
+            Ok(self.append_commit(log, cursors, events))
         })?;
-        Ok((log, ticket))
+        Ok(log)
     }
 
     /// Appends a record that is a transaction by itself.
-    pub fn append_record(&self, log: &mut MutexGuard<'_, Log>, record: Record) -> Result<u64, ChannelError> {
-        self.catch_locked(log, |log| {
+    pub fn append_record(&self, log: &mut LockedLog<'_>, record: Record) -> Result<u64, ChannelError> {
+        self.log.catch_locked(log, |log| {
             self.make_room(log, record.max_bytes(), Admission::Bookkeeping)?;
             log.appender.append(record);
-            Ok(self.issue_ticket(log))
+            Ok(self.log.issue_ticket(log))
         })
     }
 
     /// Syncs the log, then syncs a Mark that says so. From then on, damage there cannot pass for a tear.
-    pub fn settle(&self, log: &mut MutexGuard<'_, Log>, closing: bool) -> Result<(), ChannelError> {
-        self.catch_locked(log, |log| self.sync_and_mark(log, closing))
+    pub fn sync_and_mark(&self, log: &mut LockedLog<'_>, closing: bool) -> Result<(), ChannelError> {
+        self.log.catch_locked(log, |log| {
+            let covered = log.tickets.last();
+            self.log.sync(log)?;
+            if log.tickets.is_marked(covered) && !closing {
+                return Ok(());
+            }
+            let admission = if closing { Admission::Closing } else { Admission::Bookkeeping };
+            match self.make_room(log, SMALL_RECORD_BYTES + BLOCK_BYTES, admission) {
+                // With no space for a witness, the Mark goes alone.
+                Err(ChannelError::Full(_)) => self.make_room(log, SMALL_RECORD_BYTES, admission)?,
+                other => other?,
+            }
+            log.appender.add_witness();
+            log.appender.append_mark(closing);
+            let mark = log.tickets.issue();
+            self.log.wait(log, mark, Stage::Synced)?;
+            log.tickets.mark(covered, mark);
+            Ok(())
+        })
     }
 
-    fn sync_and_mark(&self, log: &mut MutexGuard<'_, Log>, closing: bool) -> Result<(), ChannelError> {
-        let covered = log.appended;
-        self.sync(log)?;
-        if log.settled >= covered && !closing {
-            return Ok(());
-        }
-        let admission = if closing { Admission::Closing } else { Admission::Bookkeeping };
-        match self.make_room(log, SMALL_RECORD_BYTES + BLOCK_BYTES, admission) {
-            // With no space for a witness, the Mark goes alone.
-            Err(ChannelError::Full(_)) => self.make_room(log, SMALL_RECORD_BYTES, admission)?,
-            other => other?,
-        }
-        log.appender.call_witness();
-        log.appender.append_mark(closing);
-        log.appended += 1;
-        let (ticket, nothing_between) = (log.appended, log.appended == covered + 1);
-        self.wait(log, ticket, super::flush::Stage::Synced)?;
-        log.settled = log.settled.max(if nothing_between { ticket } else { covered });
-        Ok(())
-    }
-
-    fn append_commit(&self, log: &mut Log, records: Vec<Record>, events: u64) -> u64 {
-        records.into_iter().for_each(|record| log.appender.append(record));
-        log.appender.append_commit(events, self.options.fs.now());
-        self.issue_ticket(log)
-    }
-
-    fn issue_ticket(&self, log: &mut Log) -> u64 {
-        if std::mem::take(&mut log.flusher_parked) {
-            self.flusher_needed.notify_one();
-        }
-        log.appended += 1;
-        log.appended
+    fn append_commit(&self, log: &mut Log, cursors: Vec<Record>, events: u64) -> (u64, SystemTime) {
+        let time = self.options.fs.now();
+        cursors.into_iter().for_each(|record| log.appender.append(record));
+        log.appender.append_commit(events, time);
+        (self.log.issue_ticket(log), time)
     }
 
     fn check_capacity(&self, log: &Log, batch: &Batch, admission: Admission) -> Result<(), Full> {
@@ -199,68 +192,65 @@ impl Engine {
     /// Returns with `bytes` free in the head, and a reserve that holds the snapshot after the change.
     /// It may unlock the log on the way.
     #[inline]
-    fn admit<'u>(
-        &self,
-        log: &mut MutexGuard<'_, Log>,
-        bytes: usize,
-        change: Change<'_>,
-        cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)> + Clone,
-    ) -> Result<(), ChannelError> {
+    fn admit(&self, log: &mut LockedLog<'_>, bytes: usize, change: Change<'_>) -> Result<(), ChannelError> {
         let mut recycled_up_to = None;
         for _ in 0..=ATTEMPTS_TO_GROW_RESERVE {
             self.make_room(log, bytes, change.admission)?;
-            check_cursor_bytes(log, cursors.clone())?;
+            check_cursor_bytes(log, change.cursors)?;
             let head = log.appender.position().segment;
             let is_recycled = recycled_up_to.replace(head) == Some(head);
-            let Some(snapshot_bytes) = log.outgrows_reserve(change, is_recycled) else { return Ok(()) };
+            let Some(snapshot_bytes) = log.space.outgrows_reserve(&log.appender, change, is_recycled) else {
+                return Ok(());
+            };
             MutexGuard::unlocked(log, || self.prepare_for(0, snapshot_bytes))?;
         }
-        Err(Full::Disk { dir: log.space.roomiest_dir.clone() }.into())
+        Err(log.space.refusal().into())
     }
 
     /// Returns with `bytes` free in the head, rolling if need be. It may unlock the log on the way.
     fn make_room(
         &self,
-        log: &mut MutexGuard<'_, Log>,
+        log: &mut LockedLog<'_>,
         bytes: usize,
         admission: Admission,
     ) -> Result<(), ChannelError> {
         // What the last look at the disk was for, if this call had one taken.
         let (mut prepared_for, mut has_skipped) = (None, false);
         loop {
-            if admission != Admission::Closing || log.failure.is_some() {
-                log.check_open()?;
-            }
+            if admission == Admission::Closing { log.check_writable() } else { log.check_open() }?;
             if log.appender.backlog_bytes() > MAX_UNWRITTEN_BYTES {
-                let ticket = log.appended;
-                self.wait(log, ticket, self.commit_stage()).map_err(|_| ChannelError::Closed)?;
+                let ticket = log.tickets.last();
+                self.log.wait(log, ticket, self.log.commit_stage).map_err(|_| ChannelError::Closed)?;
                 continue;
             }
             let fits = log.appender.fits(bytes);
             let size = if fits { 0 } else { log.appender.size_to_hold(bytes) };
-            if self.disk_allows(log, admission, size) {
+            if log.space.allows(admission, size) {
                 if fits {
                     return Ok(());
                 }
-                if let Some(successor) = log.successor.take_if(|successor| successor.size >= size) {
+                if let Some(successor) = log.space.successor.take_if(|successor| successor.size >= size) {
                     self.roll(log, successor, size);
                     return Ok(());
                 }
             }
             let need = (log.appender.position().segment, size);
             if prepared_for.is_some_and(|(segment, size)| segment == need.0 && size >= need.1) {
-                let may_skip = !has_skipped && !fits && self.disk_allows(log, admission, size);
-                let Some(successor) = may_skip.then(|| log.take_cramped_successor(size)).flatten() else {
-                    return Err(Full::Disk { dir: log.space.roomiest_dir.clone() }.into());
+                let may_skip = !has_skipped && !fits && log.space.allows(admission, size);
+                let least = log.appender.size_to_hold(SMALL_RECORD_BYTES + BLOCK_BYTES);
+                let Some(successor) =
+                    may_skip.then(|| log.space.take_cramped_successor(least, size)).flatten()
+                else {
+                    return Err(log.space.refusal().into());
                 };
                 self.roll(log, successor, size);
                 has_skipped = true;
                 continue;
             }
             prepared_for = Some(need);
-            let may_grow = self.has_margin(log, admission, size);
+            let may_grow = log.space.has_margin(admission, size);
             MutexGuard::unlocked(log, || self.prepare_segments(if may_grow { size } else { 0 }))?;
-            if !may_grow && self.has_margin(log, admission, size) {
+            if !may_grow && log.space.has_margin(admission, size) {
                 prepared_for = None;
             }
         }
@@ -270,40 +260,9 @@ impl Engine {
     fn roll(&self, log: &mut Log, successor: Prepared, size: u64) {
         log.appender.roll(successor);
         // The transaction may yet be refused, and the roll must be written all the same.
-        self.issue_ticket(log);
-        log.last_roll = Some((size, Instant::now()));
+        self.log.issue_ticket(log);
+        log.space.last_roll = Some((size, Instant::now()));
     }
-
-    /// Whether the transaction leaves enough behind. `size` is that of the segment it needs, or 0 if it fits the head.
-    fn disk_allows(&self, log: &Log, admission: Admission, size: u64) -> bool {
-        let unused_files = log.space.spares + usize::from(log.successor.is_some() && size == 0);
-        !admission.adds_events() || (unused_files >= RESERVE && self.has_margin(log, admission, size))
-    }
-
-    fn has_margin(&self, log: &Log, admission: Admission, size: u64) -> bool {
-        let growth = size.saturating_sub(log.successor.as_ref().map_or(0, |successor| successor.size));
-        admission != Admission::Put
-            || log.space.free_bytes >= self.options.minimum_required_space.saturating_add(growth)
-    }
-}
-
-impl Log {
-    /// The successor, if it cannot grow to `size` where it is and another directory has the space.
-    /// The log gets to that directory only by rolling through it.
-    fn take_cramped_successor(&mut self, size: u64) -> Option<Prepared> {
-        let (space, least) = (&self.space, self.appender.size_to_hold(SMALL_RECORD_BYTES + BLOCK_BYTES));
-        self.successor.take_if(|successor| {
-            successor.segment.name.dir != space.roomiest_dir
-                && space.free_bytes >= size
-                && successor.size >= least
-        })
-    }
-}
-
-fn cursor_records<'u>(cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)>) -> Vec<Record> {
-    cursors
-        .map(|(owner, update)| Record::Cursor { owner: owner.to_owned(), update: update.clone() })
-        .collect()
 }
 
 /// An upper bound for these records and a Commit.
@@ -311,15 +270,11 @@ fn transaction_bytes(records: &[Record]) -> usize {
     records.iter().map(Record::max_bytes).sum::<usize>() + SMALL_RECORD_BYTES
 }
 
-fn check_cursor_bytes<'u>(
-    log: &Log,
-    cursors: impl Iterator<Item = (&'u str, &'u CursorUpdate)>,
-) -> Result<(), Limit> {
-    let bytes = log.appender.state.cursors.bytes_after(cursors) as u64;
-    Limit::check(
-        "bytes in the channel's cursors",
-        bytes,
-        MAX_CURSOR_BYTES as u64,
-        "keep fewer or smaller ones",
-    )
+fn check_cursor_bytes(log: &Log, cursors: &[Record]) -> Result<(), Limit> {
+    let updates = cursors.iter().filter_map(|record| match record {
+        Record::Cursor { owner, update } => Some((owner.as_str(), update)),
+        _ => None,
+    });
+    let (bytes, advice) = (log.appender.state.cursors.bytes_after(updates), "keep fewer or smaller ones");
+    Limit::check("bytes in the channel's cursors", bytes as u64, MAX_CURSOR_BYTES as u64, advice)
 }

@@ -6,7 +6,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::pool::unless_full;
+use super::full_disk::unless_full;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::LOCK_FILE;
 use crate::channel::file::read::locks::holder;

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use super::pool::unless_full;
-use super::rename::rename;
+use super::full_disk::{rename, unless_full};
 use super::reserve::{RESERVE, Sizes};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::format::loss::{Loss, LossCause};

@@ -3,19 +3,30 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::pool::{Pool, Prepared, unless_full};
-use super::rename;
+use super::full_disk::{keep_room, unless_full};
+use super::pool::{Pool, Prepared};
 use super::reserve::Sizes;
-use super::shared::{Engine, Space};
+use super::shared::Engine;
 use crate::api::{ChannelError, CrashPoint, crash_point};
 use crate::channel::file::format::checkpoint;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
+use crate::channel::file::read::reader::SpanReader;
 use crate::fs::{At, FileError, Privacy};
 
 /// After this long without a roll, consumed segments are deleted and not kept for reuse.
 const BUSY_AFTER_ROLL: Duration = Duration::from_secs(60);
 
 impl Engine {
+    /// Sees to the segments, closes one that the reader no longer needs, and makes deleted lock files again.
+    pub fn keep_house(&self) -> Result<(), ChannelError> {
+        self.prepare_segments(0)?;
+        if let Some(mut queue) = self.take_queue.try_lock() {
+            queue.reader.release(|segment| self.segments.lock().contains_key(&segment));
+        }
+        self.dir_locks.lock().iter_mut().for_each(|lock| lock.renew(&*self.options.fs));
+        Ok(())
+    }
+
     /// Recycles consumed segments, sees to a successor of at least `size` bytes and to the reserve,
     /// and measures the disk. Lack of space is no error: it shows in what the log then has.
     pub fn prepare_segments(&self, size: u64) -> Result<(), ChannelError> {
@@ -27,7 +38,7 @@ impl Engine {
         // Before the pool is locked, since this may roll and so come back here.
         let consumed = self.consumed_segments(size == 0)?;
         let mut pool = self.pool.lock();
-        self.catch(|| self.prepare_in(&mut pool, consumed, size, snapshot_bytes))
+        self.log.catch(|| self.prepare_in(&mut pool, consumed, size, snapshot_bytes))
     }
 
     fn prepare_in(
@@ -39,24 +50,22 @@ impl Engine {
     ) -> Result<(), ChannelError> {
         let mut log = self.log.lock();
         // A successor proves to recovery that the head had records, so it must have.
-        while log.successor.is_none() && !log.appender.head_is_begun() && log.failure.is_none() {
-            self.sync(&mut log).map_err(|_| ChannelError::Closed)?;
+        while log.space.successor.is_none() && !log.appender.head_is_begun() && log.failure().is_none() {
+            self.log.sync(&mut log).map_err(|_| ChannelError::Closed)?;
         }
-        if log.failure.is_some() || (log.closing && size == 0) || log.released {
-            return Err(ChannelError::Closed);
-        }
+        if size == 0 { log.check_open() } else { log.check_writable() }?;
         let (options, state) = (&*self.options, &log.appender.state);
         let snapshot_bytes = snapshot_bytes.max(state.snapshot_bytes());
         let sizes = Sizes::smallest(options, snapshot_bytes);
         let ample = Sizes::ample(options, snapshot_bytes, &state.live);
-        let (head, successor) = (log.appender.head().clone(), log.successor.clone());
-        let last_roll = log.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
+        let (head, successor) = (log.appender.head().clone(), log.space.successor.clone());
+        let last_roll = log.space.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
         drop(log);
 
         let busy_sizes = last_roll.map(|(needed, _)| ample.after(options, head.size).at_least(needed));
         let next_sizes = Sizes { least: sizes.least, ..busy_sizes.unwrap_or(ample) }.at_least(size);
         let chores = || {
-            options.data_dirs.iter().try_for_each(|dir| rename::keep_room(&*options.fs, dir))?;
+            options.data_dirs.iter().try_for_each(|dir| keep_room(&*options.fs, dir))?;
             self.recycle(pool, consumed)?;
             // The ample reserve must not take the last space, which a sink on this disk may need.
             let (margin, turn) = (options.minimum_required_space, head.segment.name.number);
@@ -75,18 +84,20 @@ impl Engine {
             pool.fill_reserve(ample, margin, turn)?;
             let has_space = pool.free_space()?.0 >= margin.max(sizes.wanted);
             pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
-            pool.disown()?;
-            let (free_bytes, roomiest_dir) = pool.free_space()?;
-            let (spares, largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
-            self.log.lock().space = Space { spares, largest_spares, free_bytes, roomiest_dir };
+            pool.rename_spares()?;
+            let free_space = pool.free_space()?;
+            let space = &mut self.log.lock().space;
+            (space.free_bytes, space.roomiest_dir) = free_space;
+            (space.spares, space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
             Ok(())
         };
-        chores().map_err(|error: FileError| ChannelError::Unavailable(self.fail(&mut self.log.lock(), error)))
+        chores()
+            .map_err(|error: FileError| ChannelError::Unavailable(self.log.fail(&mut self.log.lock(), error)))
     }
 
-    /// The segments that hold nothing of value any more. If `settle`, only once a Mark covers the takes
+    /// The segments that hold nothing of value any more. If `mark`, only once a Mark covers the takes
     /// that emptied them: damage must not bring back events whose segment is gone.
-    fn consumed_segments(&self, settle: bool) -> Result<Vec<u64>, ChannelError> {
+    fn consumed_segments(&self, mark: bool) -> Result<Vec<u64>, ChannelError> {
         let mut log = self.log.lock();
         let (head, live) = (log.appender.position().segment, &log.appender.state.live);
         let segments = self.segments.lock();
@@ -100,8 +111,7 @@ impl Engine {
             .collect();
         drop(segments);
         if !consumed.is_empty() {
-            let settled = if settle { self.settle(&mut log, false) } else { self.sync(&mut log) };
-            match settled {
+            match if mark { self.sync_and_mark(&mut log, false) } else { self.log.sync(&mut log) } {
                 // With no room even for a Mark, recycling is the way to get some.
                 Ok(()) | Err(ChannelError::Full(_)) => {}
                 Err(_) => return Err(ChannelError::Closed),
@@ -155,27 +165,25 @@ impl Engine {
         let mut log = self.log.lock();
         (log.space.spares, log.space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
         if Arc::ptr_eq(&log.appender.head().segment, &head.segment) {
-            log.successor = successor;
+            log.space.successor = successor;
         }
     }
 
     /// Writes the checkpoint, unless nothing has changed, and says whether there was space for it.
     pub fn checkpoint(&self) -> Result<bool, ChannelError> {
-        self.catch(|| self.write_checkpoint())
+        self.log.catch(|| self.write_checkpoint())
     }
 
     fn write_checkpoint(&self) -> Result<bool, ChannelError> {
         let mut checkpointed = self.checkpointed.lock();
         let mut log = self.log.lock();
-        if log.released || log.failure.is_some() {
-            return Err(ChannelError::Closed);
-        }
+        log.check_writable()?;
         let position = log.appender.position();
         if *checkpointed == Some(position) {
             return Ok(true);
         }
         let payload = log.appender.state.snapshot_payload(position);
-        self.sync(&mut log)?;
+        self.log.sync(&mut log)?;
         drop(log);
         crash_point(CrashPoint::BeforeCheckpoint);
         let mut complete = true;
@@ -197,15 +205,22 @@ impl Engine {
         }
     }
 
-    /// Makes deleted lock files again.
-    pub fn renew_locks(&self) {
-        self.dir_locks.lock().iter_mut().for_each(|lock| lock.renew(&*self.options.fs));
-    }
-
-    /// Closes the segment that the reader has open, if it is consumed.
-    pub fn release_reader(&self) {
-        if let Some(mut dispenser) = self.dispenser.try_lock() {
-            dispenser.release(|segment| self.segments.lock().contains_key(&segment));
+    /// Reads when the oldest queued event was put, unless that is known.
+    pub fn date_oldest_event(&self) {
+        let (dir_locks, log) = (self.dir_locks.lock(), self.log.lock());
+        let unwritten = log.arrivals.unwritten.front().map_or(u64::MAX, |(_, span)| span.start.seq);
+        let is_new = |seq| seq < unwritten && log.stats.oldest.is_none_or(|(known, _)| known < seq);
+        let oldest = log.appender.state.live.first().filter(|span| is_new(span.start.seq));
+        let Some(oldest) = oldest.filter(|_| !dir_locks.is_empty()) else { return };
+        drop(log);
+        let mut reader = SpanReader::impatient(Arc::clone(&self.options.fs));
+        match self.log.catch(|| Ok(reader.commit_time(&|number| self.find_segment(number), oldest)?)) {
+            Ok(time) => {
+                let known = &mut self.log.lock().stats.oldest;
+                *known = Some((oldest.start.seq, time)).max(*known);
+            }
+            // The segment may be recycled under us, and a taker reports any real trouble with it.
+            Err(error) => log::debug!("the oldest event's age is unknown: {error}"),
         }
     }
 }

@@ -1,19 +1,21 @@
 //! The open channel.
 
-pub(crate) mod appender;
-pub(crate) mod background;
-pub(crate) mod channel;
-pub(crate) mod commit;
+mod appender;
+mod background;
+pub(super) mod channel;
+pub(super) mod commit;
 pub(crate) mod dir_lock;
-pub(crate) mod dispenser;
 pub(crate) mod evidence;
-pub(crate) mod flush;
-pub(crate) mod housekeeping;
-pub(crate) mod panic;
-pub(crate) mod pool;
-pub(crate) mod recovery;
-pub(crate) mod rename;
-pub(crate) mod reserve;
-pub(crate) mod shared;
-pub(crate) mod sync;
-pub(crate) mod transaction;
+mod full_disk;
+mod group;
+mod housekeeping;
+mod log;
+mod pool;
+mod producers;
+mod recovery;
+mod reserve;
+mod shared;
+mod space;
+pub(super) mod take;
+mod tickets;
+pub(super) mod transaction;

@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::rename::rename;
+use super::full_disk::{rename, unless_full};
 use super::reserve::{RESERVE, Sizes, largest};
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
@@ -90,7 +89,7 @@ impl Pool {
     }
 
     /// Renames the spares that still have a segment's name.
-    pub fn disown(&mut self) -> Result<(), FileError> {
+    pub fn rename_spares(&mut self) -> Result<(), FileError> {
         let fs = &*self.options.fs;
         for spare in &mut self.spares {
             let name = spare.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
@@ -285,14 +284,4 @@ fn write_zeros(file: &dyn File, from: u64, to: u64) -> std::io::Result<()> {
     let zeros = AlignedBuf::zeros(ZERO_FILL_BYTES.min(to - from) as usize);
     let mut offsets = (from..to).step_by(ZERO_FILL_BYTES as usize);
     offsets.try_for_each(|at| file.write_all_at(&zeros[..zeros.len().min((to - at) as usize)], at))
-}
-
-/// Turns "no space" into `None`.
-pub(crate) fn unless_full<T>(result: Result<T, FileError>) -> Result<Option<T>, FileError> {
-    match result {
-        Err(error) if matches!(error.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
 }

@@ -160,7 +160,7 @@ fn start_segment(options: &Options, pool: &mut Pool, replay: Replay) -> Result<A
     let (number, sizes) = (replay.last_number + 1, Sizes::smallest(options, replay.state.snapshot_bytes()));
     let begin = |head: &Prepared| {
         let mut appender = Appender::new(replay.state.clone(), head.clone());
-        appender.vouch();
+        appender.mark_all_durable();
         let (_, write) = appender.hand_out();
         write.write()?;
         Ok((appender, write))

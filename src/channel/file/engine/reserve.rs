@@ -1,15 +1,8 @@
 //! The reserve, and the sizes of segments.
-//!
-//! Every segment opens with a snapshot, so a full disk drains only while the reserve's files can hold one.
-//! A transaction that makes the snapshot larger is therefore let in only once they can hold that too.
 
-use super::commit::Admission;
-use super::shared::Log;
 use crate::channel::file::format::aligned::{block_ceil, block_floor};
-use crate::channel::file::format::fields::MAX_SPAN_BYTES;
 use crate::channel::file::format::frame::SMALL_RECORD_BYTES;
-use crate::channel::file::format::queue::{Span, Spans};
-use crate::channel::file::format::record::Record;
+use crate::channel::file::format::queue::Spans;
 use crate::channel::file::options::Options;
 use crate::fs::BLOCK_BYTES;
 
@@ -69,7 +62,7 @@ pub(crate) fn largest(options: &Options) -> u64 {
     block_floor(options.max_file_size.min(LARGEST_SEGMENT_BYTES))
 }
 
-fn least_for(snapshot_bytes: usize) -> u64 {
+pub(crate) fn least_for(snapshot_bytes: usize) -> u64 {
     to_hold(snapshot_bytes + SMALL_RECORD_BYTES)
 }
 
@@ -77,74 +70,4 @@ fn least_for(snapshot_bytes: usize) -> u64 {
 fn to_hold(snapshot_bytes: usize) -> u64 {
     let each = snapshot_bytes as u64;
     block_ceil(block_ceil(each) + each + BLOCK_BYTES as u64 / 2)
-}
-
-/// What a transaction does to the snapshot.
-#[derive(Clone, Copy)]
-pub(crate) struct Change<'a> {
-    pub admission: Admission,
-    pub taken: &'a [Span],
-    pub cursors: &'a [Record],
-}
-
-impl Log {
-    /// If the change would make the snapshot outgrow the reserve, the snapshot size to prepare for.
-    ///
-    /// After a roll, the last head is missing from the reserve until it has been recycled. `is_recycled` says
-    /// that this has been seen to.
-    #[inline]
-    pub fn outgrows_reserve(&self, change: Change<'_>, is_recycled: bool) -> Option<usize> {
-        let cursor_bytes = change.cursors.iter().map(Record::max_bytes).sum::<usize>();
-        let most = self.appender.state.max_snapshot_bytes()
-            + (change.taken.len() + 1) * MAX_SPAN_BYTES
-            + cursor_bytes;
-        let sizes = self.reserve_sizes(change.admission);
-        if sizes.iter().all(|size| *size >= least_for(2 * most)) {
-            return None;
-        }
-        self.outgrows_exactly(change, cursor_bytes, &sizes, is_recycled)
-    }
-
-    #[cold]
-    fn outgrows_exactly(
-        &self,
-        change: Change<'_>,
-        cursor_bytes: usize,
-        sizes: &[u64],
-        is_recycled: bool,
-    ) -> Option<usize> {
-        let state = &self.appender.state;
-        let is_new_span = change.admission.adds_events()
-            && !state.live.ends_in(self.appender.position().segment, state.next_seq);
-        let adds_spans = is_new_span || change.taken.iter().any(|span| state.live.is_split_by(span));
-        let cursors_after = state.cursors.bytes_with(change.cursors);
-        // Most commits end here, so that a scattered queue is not measured at each.
-        if !adds_spans && cursors_after <= state.cursors.bytes() {
-            return None;
-        }
-        let mut live = state.live.clone();
-        change.taken.iter().for_each(|span| live.remove(*span));
-        let before = state.snapshot_bytes();
-        let after =
-            state.snapshot_bytes_with(&live, cursors_after) + usize::from(is_new_span) * MAX_SPAN_BYTES;
-        // New spans leave room for a sink's cursors, and those leave room for losses, which cannot be refused.
-        let needed = least_for(after + cursor_bytes / 2 + after / if adds_spans { 2 } else { 8 });
-        // Refusing does nothing for a file that is too small already, or truly missing.
-        let least = if is_recycled { least_for(before) } else { 0 };
-        let outgrows = after > before && sizes.iter().any(|size| (least..needed).contains(size));
-        outgrows.then_some(after + cursor_bytes / 2)
-    }
-
-    /// The sizes of the files that the next segments would get, if the disk filled now.
-    #[inline]
-    fn reserve_sizes(&self, admission: Admission) -> [u64; 3] {
-        let (head, successor) =
-            (self.appender.head(), self.successor.as_ref().map(|successor| successor.size));
-        let head_is_reusable =
-            !admission.adds_events() && !self.appender.state.live.touches(head.segment.name.number);
-        let [one, other] = self.space.largest_spares;
-        let mut sizes = [one, other, successor.unwrap_or(0), if head_is_reusable { head.size } else { 0 }];
-        sizes.sort_unstable();
-        [successor.unwrap_or(u64::MAX), sizes[3], sizes[2]]
-    }
 }

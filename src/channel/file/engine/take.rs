@@ -1,36 +1,21 @@
 //! Hands queued events to takers, oldest first, and steps over damage.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use super::flush::Stage;
-use super::shared::Engine;
+use super::evidence;
+use super::shared::{Engine, TakeQueue};
+use super::tickets::Stage;
 use crate::api::ChannelError;
-use crate::channel::file::format::queue::{Span, Spans};
+use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
-use crate::channel::file::read::reader::{LostSpan, SpanReader};
+use crate::channel::file::read::reader::LostSpan;
+use crate::channel::sync::Timeout;
 use crate::event::{Batch, EventRef};
-use crate::fs::{FileSystem, Open};
-
-pub(crate) struct Dispenser {
-    /// Committed events that no open transaction holds.
-    available: Spans,
-    reader: SpanReader,
-}
-
-impl Dispenser {
-    pub fn new(fs: Arc<dyn FileSystem>) -> Self {
-        Self { available: Spans::default(), reader: SpanReader::new(fs, Open::ReadDirect) }
-    }
-
-    pub fn release(&mut self, needed: impl FnOnce(u64) -> bool) {
-        self.reader.release(needed);
-    }
-}
 
 /// What a take transaction holds.
 #[derive(Debug, Default)]
-pub(crate) struct Taken {
+pub(crate) struct HeldEvents {
     pub spans: Vec<Span>,
     pub events: usize,
     /// Copies of the events after the first `forgotten`. It is empty while the take is released.
@@ -42,7 +27,7 @@ pub(crate) struct Taken {
 #[error("events that a take holds can no longer be read; roll it back, and the next take reports the loss")]
 struct DamagedWhileHeld;
 
-impl Taken {
+impl HeldEvents {
     fn add(&mut self, span: Span) {
         self.events += span.events() as usize;
         match self.spans.last_mut() {
@@ -57,96 +42,89 @@ impl Engine {
     /// Takes what is ready, up to the limits, waiting up to `timeout` for the first event.
     pub fn take(
         &self,
-        taken: &mut Taken,
+        held: &mut HeldEvents,
         max_events: usize,
         max_bytes: usize,
         timeout: Duration,
     ) -> Result<usize, ChannelError> {
-        self.reload(taken)?;
-        let before = taken.events;
+        self.reload(held)?;
+        let before = held.events;
         let most_events = before.saturating_add(max_events).min(self.options.events_per_transaction());
-        let most_bytes = taken.batch.size().saturating_add(max_bytes.max(1));
-        let mut start = None;
-        loop {
-            let Some(arrivals) = self.catch(|| self.take_ready(taken, most_events, most_bytes))? else {
-                break;
-            };
-            if taken.events > before || timeout.is_zero() {
+        let most_bytes = held.batch.size().saturating_add(max_bytes.max(1));
+        let mut patience = Timeout::new(timeout);
+        while let Some(arrivals) = self.log.catch(|| self.take_ready(held, most_events, most_bytes))? {
+            if held.events > before || timeout.is_zero() {
                 break;
             }
             let mut log = self.log.lock();
-            while log.arrivals == arrivals {
+            while log.arrivals.count == arrivals {
                 log.check_open()?;
-                let waited = start.get_or_insert_with(Instant::now).elapsed();
-                if waited >= timeout {
+                if !patience.wait(&self.log.arrived, &mut log) {
                     return Ok(0);
                 }
-                self.arrived.wait_for(&mut log, timeout - waited);
             }
         }
-        Ok(taken.events - before)
+        Ok(held.events - before)
     }
 
     /// Reads again the events whose copies were released. It never steps over damage: only a new take may.
-    pub fn reload(&self, taken: &mut Taken) -> Result<(), ChannelError> {
-        if taken.forgotten + taken.batch.len() == taken.events {
+    pub fn reload(&self, held: &mut HeldEvents) -> Result<(), ChannelError> {
+        if held.forgotten + held.batch.len() == held.events {
             return Ok(());
         }
-        let mut dispenser = self.dispenser.lock();
+        let mut queue = self.take_queue.lock();
         self.log.lock().check_open()?;
         let (mut batch, mut read) = (Batch::new(), 0);
-        for mut span in taken.spans.iter().copied() {
+        for mut span in held.spans.iter().copied() {
             let visit = |_, event: EventRef<'_>| {
                 read += 1;
-                if read > taken.forgotten {
+                if read > held.forgotten {
                     batch.push(event);
                 }
                 true
             };
             let find = |number| self.find_segment(number);
-            if self.catch(|| Ok(dispenser.reader.read(&find, &mut span, visit)?))?.is_some() {
+            if self.log.catch(|| Ok(queue.reader.read(&find, &mut span, visit)?))?.is_some() {
                 return Err(ChannelError::Unavailable(Arc::new(DamagedWhileHeld)));
             }
         }
-        taken.batch = batch;
+        held.batch = batch;
         Ok(())
     }
 
     /// Returns `None` at a limit, or else the count of arrivals at which there was nothing more.
     fn take_ready(
         &self,
-        taken: &mut Taken,
+        held: &mut HeldEvents,
         most_events: usize,
         most_bytes: usize,
     ) -> Result<Option<u64>, ChannelError> {
-        let mut dispenser = self.dispenser.lock();
-        let dispenser = &mut *dispenser;
-        while taken.events < most_events && taken.batch.size() < most_bytes {
-            let Some(first) = dispenser.available.first() else {
+        let TakeQueue { available, reader } = &mut *self.take_queue.lock();
+        while held.events < most_events && held.batch.size() < most_bytes {
+            let Some(first) = available.first() else {
                 let mut log = self.log.lock();
                 log.check_open()?;
-                if log.fresh.events() == 0 {
-                    return Ok(Some(log.arrivals));
+                if log.arrivals.ready.events() == 0 {
+                    return Ok(Some(log.arrivals.count));
                 }
-                dispenser.available = std::mem::take(&mut log.fresh);
+                *available = std::mem::take(&mut log.arrivals.ready);
                 continue;
             };
-            let (mut rest, mut wanted) = (first, most_events - taken.events);
+            let (mut rest, mut wanted) = (first, most_events - held.events);
             let visit = |_, event: EventRef<'_>| {
-                taken.batch.push(event);
+                held.batch.push(event);
                 wanted -= 1;
-                wanted > 0 && taken.batch.size() < most_bytes
+                wanted > 0 && held.batch.size() < most_bytes
             };
             // Whatever stops it, the events that it has handed out must be noted.
-            let outcome = self.catch(|| {
-                Ok(dispenser.reader.read(&|number| self.find_segment(number), &mut rest, visit)?)
-            });
-            taken.add(Span { start: first.start, end: rest.start });
-            dispenser.available.advance(rest.start);
+            let outcome =
+                self.log.catch(|| Ok(reader.read(&|number| self.find_segment(number), &mut rest, visit)?));
+            held.add(Span { start: first.start, end: rest.start });
+            available.advance(rest.start);
             if let Some(lost) = outcome? {
                 let resume = lost.skipped.end;
                 self.record_loss(lost)?;
-                dispenser.available.advance(resume);
+                available.advance(resume);
             }
         }
         Ok(None)
@@ -162,26 +140,26 @@ impl Engine {
         drop(pool);
         let mut log = self.log.lock();
         if !log.appender.state.knows(&loss) {
-            super::evidence::report(&self.options, &loss);
+            evidence::report(&self.options, &loss);
             let ticket = self.append_record(&mut log, Record::Loss { loss, span: skipped })?;
-            self.vacated.notify_all();
-            self.wait(&mut log, ticket, Stage::Synced)?;
+            self.log.vacated.notify_all();
+            self.log.wait(&mut log, ticket, Stage::Synced)?;
         }
         Ok(())
     }
 
     /// Returns taken events to the queue, ahead of untaken ones.
     pub fn roll_back(&self, spans: Vec<Span>) {
-        let mut dispenser = self.dispenser.lock();
+        let mut queue = self.take_queue.lock();
         let mut log = self.log.lock();
-        if log.released {
+        if log.is_released {
             return;
         }
-        let recorded = self.catch_locked(&mut log, |log| {
-            spans.iter().for_each(|span| dispenser.available.restore(*span));
-            drop(dispenser);
-            log.arrivals += 1;
-            self.arrived.notify_all();
+        let recorded = self.log.catch_locked(&mut log, |log| {
+            spans.iter().for_each(|span| queue.available.restore(*span));
+            drop(queue);
+            log.arrivals.count += 1;
+            self.log.arrived.notify_all();
             self.append_record(log, Record::Rollback { spans, time: self.options.fs.now() })
         });
         // The events are back whether or not that is written: replay needs no Rollback.
@@ -193,32 +171,16 @@ impl Engine {
     /// Withdraws queued events from takers, and says whether all of them were free to take.
     #[cfg(feature = "inspect")]
     pub fn withdraw(&self, spans: &[Span]) -> bool {
-        let mut dispenser = self.dispenser.lock();
-        let mut available = dispenser.available.clone();
+        let mut queue = self.take_queue.lock();
+        let mut available = queue.available.clone();
         let mut log = self.log.lock();
-        log.fresh.iter().for_each(|span| available.push(*span));
+        log.arrivals.ready.iter().for_each(|span| available.push(*span));
         let left = available.events().checked_sub(spans.iter().map(Span::events).sum());
         spans.iter().for_each(|span| available.remove(*span));
         if left == Some(available.events()) {
-            (dispenser.available, log.fresh) = (available, Spans::default());
+            (queue.available, log.arrivals.ready) = (available, Default::default());
             return true;
         }
         false
-    }
-
-    /// When the oldest queued event was put.
-    pub fn oldest(&self) -> Option<SystemTime> {
-        let log = self.log.lock();
-        let uncommitted = log.uncommitted.front().map_or(u64::MAX, |(_, span)| span.start.seq);
-        let oldest = log.appender.state.live.first().filter(|span| span.start.seq < uncommitted)?;
-        drop(log);
-        let mut reader = SpanReader::impatient(Arc::clone(&self.options.fs));
-        // The segment may be recycled under us, and a taker reports any real trouble with it.
-        self.catch(|| Ok(reader.commit_time(&|number| self.find_segment(number), oldest)?)).unwrap_or_else(
-            |error| {
-                log::debug!("the oldest event's age is unknown: {error}");
-                None
-            },
-        )
     }
 }

@@ -1,16 +1,30 @@
-//! The engine's locks, in one place so that a model checker can stand in for them.
+//! The channels' locks, in one place so that a model checker can stand in for them.
+
+use std::time::{Duration, Instant};
 
 #[cfg(shuttle)]
 pub(crate) use modelled::{Condvar, Mutex, MutexGuard};
 #[cfg(not(shuttle))]
 pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// A wait that is meant to time out.
-pub(crate) fn doze<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, time: std::time::Duration) {
-    if cfg!(shuttle) {
-        MutexGuard::unlocked(guard, || ());
-    } else {
-        condvar.wait_for(guard, time);
+/// Bounds a series of waits. It runs from the first, so a caller that never waits reads no clock.
+pub(crate) struct Timeout {
+    length: Duration,
+    start: Option<Instant>,
+}
+
+impl Timeout {
+    pub fn new(length: Duration) -> Self {
+        Self { length, start: None }
+    }
+
+    /// Waits for a signal, or until the time is up. Returns false, at once, if it is up already.
+    pub fn wait<T>(&mut self, signal: &Condvar, guard: &mut MutexGuard<'_, T>) -> bool {
+        let left = self.length.saturating_sub(self.start.get_or_insert_with(Instant::now).elapsed());
+        if !left.is_zero() {
+            signal.wait_for(guard, left);
+        }
+        !left.is_zero()
     }
 }
 
@@ -32,7 +46,7 @@ mod modelled {
         held: Option<sync::MutexGuard<'a, T>>,
     }
 
-    #[derive(Debug)]
+    #[derive(Debug, Default)]
     pub struct Condvar(sync::Condvar);
 
     impl<T> Mutex<T> {
@@ -73,10 +87,6 @@ mod modelled {
     }
 
     impl Condvar {
-        pub fn new() -> Self {
-            Self(sync::Condvar::new())
-        }
-
         pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
             guard.held =
                 guard.held.take().map(|held| self.0.wait(held).unwrap_or_else(PoisonError::into_inner));

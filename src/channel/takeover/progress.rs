@@ -7,15 +7,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::UNIX_EPOCH;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::api::CursorUpdate;
+use super::Error;
+use crate::api::{Cursor, CursorUpdate};
 use crate::channel::file::FileChannel;
 use crate::flume::{Backlog, Pointer, Store};
-use crate::inspect::{Error, cursor};
 
 pub(super) const OWNER: &str = "takeover";
 const QUEUE_KEY: &str = "queue";
+const VERSION: u8 = 1;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Queue {
@@ -45,10 +47,9 @@ impl Progress {
         let mut progress = Self::default();
         for stored in channel.cursors(OWNER)? {
             if stored.key == QUEUE_KEY {
-                progress.queue = cursor::decode(&stored.key, &stored.value)?;
+                progress.queue = decode(&stored)?;
             } else {
-                let offset = cursor::decode(&stored.key, &stored.value)?;
-                progress.stored.insert(stored.key, offset);
+                progress.stored.insert(stored.key.clone(), decode(&stored)?);
             }
         }
         Ok(progress)
@@ -113,9 +114,19 @@ impl Progress {
     /// The cursors to commit with the events passed so far.
     pub fn updates(&mut self) -> Vec<CursorUpdate> {
         let logs = std::mem::take(&mut self.changed).into_iter().map(|number| &self.logs[&number]);
-        let offsets = logs.map(|(name, offset)| cursor::encode(name, offset));
-        offsets.chain([cursor::encode(QUEUE_KEY, &self.queue)]).collect()
+        let offsets = logs.map(|(name, offset)| encode(name, offset));
+        offsets.chain([encode(QUEUE_KEY, &self.queue)]).collect()
     }
+}
+
+/// As JSON, which `channel-inspect stat` can show.
+fn encode(key: &str, value: &impl Serialize) -> CursorUpdate {
+    CursorUpdate::set(key, VERSION, serde_json::to_vec(value).expect("it holds only numbers"))
+}
+
+fn decode<T: DeserializeOwned>(Cursor { key, value, .. }: &Cursor) -> Result<T, Error> {
+    let decoded = serde_json::from_slice(&value.bytes).ok().filter(|_| value.version == VERSION);
+    decoded.ok_or_else(|| Error::Cursor(key.clone()))
 }
 
 /// Spares each start a replay of files that are as they were.

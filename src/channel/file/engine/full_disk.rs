@@ -1,11 +1,11 @@
-//! Renaming on a full disk.
+//! Going on when the disk is full.
 //!
 //! A rename adds the new name before it removes the old, so a full directory has to grow for it.
 //! Each data directory therefore holds empty files with long names, which make way when it cannot.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::pool::unless_full;
 use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
 
 /// Together they take the room of four segments' names.
@@ -43,4 +43,14 @@ pub(crate) fn rename(fs: &dyn FileSystem, from: &Path, to: &Path) -> Result<bool
         if_found(fs.remove_file(&path)).at("remove", &path)?;
     }
     attempt()
+}
+
+/// Turns "no space" into `None`.
+pub(crate) fn unless_full<T>(result: Result<T, FileError>) -> Result<Option<T>, FileError> {
+    match result {
+        Err(error) if matches!(error.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }

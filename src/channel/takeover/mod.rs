@@ -11,32 +11,16 @@ use std::sync::Arc;
 
 use progress::Progress;
 
-use crate::api::{Channel, ChannelFactory, ComponentError, Guarantee, check_event_size};
-use crate::channel::file::read::listing::Listing;
-use crate::channel::file::{self, FileChannel, OpenError, Options, read::locks};
-use crate::channel::spillable;
-use crate::config::ChannelType;
+use crate::api::{Channel, ChannelError, ComponentError, check_event_size};
+use crate::channel::file::read::{listing::Listing, locks};
+use crate::channel::file::{FileChannel, OpenError, Options};
+use crate::event::Batch;
 use crate::flume::{self, Backlog, Fetched, ReadErrors, Store};
 use crate::fs::FileError;
-use crate::inspect::import::Importer;
-use crate::inspect::{self, count};
 
-/// Channel types that replace the built-in ones of the same name.
-pub const TYPES: &[ChannelType] = &[
-    ChannelType {
-        summary: "A queue on a write-ahead log. A commit returns once it is on disk. \
-              It takes over a backlog that Flume left in its directories.",
-        build: |context, environment| Ok(Box::new(Factory(Options::from_context(context, environment)?))),
-        ..file::TYPES[0]
-    },
-    ChannelType {
-        build: |context, environment| {
-            spillable::config::factory(context, environment, |disk| Ok(open(disk)?))
-        },
-        ..spillable::TYPES[0]
-    },
-];
-
+/// One transaction copies no more than about this much.
+const BATCH_EVENTS: usize = 10_000;
+const BATCH_BYTES: usize = 2 << 20;
 /// The log names no more than this many of the problems in Flume's files.
 const LOGGED_PROBLEMS: usize = 10;
 
@@ -51,16 +35,17 @@ pub enum Error {
     #[error(transparent)]
     Flume(#[from] flume::Error),
     /// Reading Flume's files failed.
-    #[error(
-        "cannot take over Flume's backlog: {0}. If that lasts, `channel-inspect export --flume` reads past bad blocks"
-    )]
+    #[error("cannot take over Flume's backlog: {0}. If that lasts, `channel-inspect` reads past bad blocks")]
     Read(#[from] FileError),
     /// Two readings of Flume's files differ.
     #[error("cannot take over Flume's backlog, since its files did not read the same twice; check the disk")]
     Unsteady,
     /// Putting the events failed.
     #[error("cannot take over Flume's backlog: {0}. The next start goes on where this one stopped")]
-    Copy(#[from] inspect::Error),
+    Copy(#[from] ChannelError),
+    /// The cursor with this key, which says how far the copy has got, has an unknown layout.
+    #[error("the takeover's cursor `{0}` comes from a later version of logchute; use that version")]
+    Cursor(String),
     /// Flume's checkpoint needs logs that may be on a disk that is not mounted.
     #[error(
         "Flume's backlog has events in logs that are missing, and {} holds no log; mount that disk or correct \
@@ -182,8 +167,7 @@ fn copy(
         log::error!("that damage is known to have cost {}", count(backlog.lost_events, "queued event"));
         progress.leave_behind();
     }
-    let (mut queue, mut importer) = (backlog.events(), Importer::new(channel, progress::OWNER));
-    let mut lost_events = 0;
+    let (mut queue, mut batch, mut copied, mut lost_events) = (backlog.events(), Batch::new(), 0, 0);
     while let Some((at, fetched)) = queue.next_event()? {
         lost_events += u64::from(matches!(fetched, Fetched::Lost));
         if lost_events > backlog.lost_events {
@@ -194,33 +178,22 @@ fn copy(
         if let Err(limit) = check_event_size(event) {
             log::error!("Flume's event at {at} cannot be taken over: {limit}");
             progress.leave_behind();
-        } else if importer.push(event) {
-            importer.commit(&progress.updates())?;
+            continue;
+        }
+        batch.push(event);
+        copied += 1;
+        if batch.len() >= channel.transaction_capacity().min(BATCH_EVENTS) || batch.size() >= BATCH_BYTES {
+            channel.import(&batch, progress::OWNER, &progress.updates())?;
+            batch.clear();
         }
     }
     progress.finish(store, backlog);
-    importer.commit(&progress.updates())?;
+    channel.import(&batch, progress::OWNER, &progress.updates())?;
     // Whatever `fsyncPerTransaction` says: the log is about to tell people to delete the originals.
-    channel.maintain().map_err(inspect::Error::from)?;
-    Ok(importer.committed)
+    channel.maintain()?;
+    Ok(copied)
 }
 
-struct Factory(Options);
-
-impl ChannelFactory for Factory {
-    fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
-        Ok(Arc::new(open(self.0.clone())?))
-    }
-
-    fn transaction_capacity(&self) -> usize {
-        self.0.transaction_capacity()
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        self.0.guarantee()
-    }
-
-    fn directories(&self) -> Vec<PathBuf> {
-        self.0.directories()
-    }
+fn count(events: u64, noun: &str) -> String {
+    format!("{events} {noun}{}", if events == 1 { "" } else { "s" })
 }

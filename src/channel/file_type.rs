@@ -4,25 +4,26 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{FileChannel, Options};
+use super::file::{FileChannel, Options};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
 use crate::config::{ChannelType, ConfigError, Context, Millis, Seconds};
 
 /// The types that this module registers.
-pub const TYPES: &[ChannelType] = &[ChannelType {
+pub(super) const TYPES: &[ChannelType] = &[ChannelType {
     name: "file",
     aliases: &[
         "org.apache.flume.channel.file.FileChannel",
         "recoverablememory",
         "org.apache.flume.channel.recoverable.memory.RecoverableMemoryChannel",
     ],
-    summary: "A queue on a write-ahead log. A commit returns once it is on disk.",
+    summary: "A queue on a write-ahead log. A commit returns once it is on disk. \
+              It takes over a backlog that Flume left in its directories.",
     keys: &[QueueSettings::KEYS, StorageSettings::KEYS],
     ignored: IGNORED_KEYS,
     build: |context, environment| Ok(Box::new(Options::from_context(context, environment)?)),
 }];
 
-pub(crate) const IGNORED_KEYS: &[(&str, &str)] = &[
+pub(super) const IGNORED_KEYS: &[(&str, &str)] = &[
     ("use-fast-replay", "replay reads one segment, whatever the backlog"),
     ("use-log-replay-v1", "there is one kind of replay"),
     ("compressBackupCheckpoint", "the checkpoint is small"),
@@ -74,7 +75,7 @@ crate::settings! {
 
 impl Options {
     /// Reads a file channel's keys.
-    pub fn from_context(context: &Context, environment: &Environment) -> Result<Self, ConfigError> {
+    fn from_context(context: &Context, environment: &Environment) -> Result<Self, ConfigError> {
         let queue = QueueSettings::read(context)?;
         let options = Self {
             capacity: queue.capacity.get(),
@@ -135,9 +136,17 @@ impl Options {
     }
 }
 
+/// Opens a configured file channel. A build without the agent cannot read Flume's files, and refuses them.
+pub(super) fn open(options: Options) -> Result<FileChannel, ComponentError> {
+    #[cfg(feature = "agent")]
+    return Ok(super::takeover::open(options)?);
+    #[cfg(not(feature = "agent"))]
+    return Ok(FileChannel::open_with(options)?);
+}
+
 impl ChannelFactory for Options {
     fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
-        Ok(Arc::new(FileChannel::open_with(self.clone())?))
+        Ok(Arc::new(open(self.clone())?))
     }
 
     fn transaction_capacity(&self) -> usize {
@@ -155,5 +164,9 @@ impl ChannelFactory for Options {
 
     fn directories(&self) -> Vec<PathBuf> {
         self.dirs().cloned().collect()
+    }
+
+    fn minimum_required_space(&self) -> Option<u64> {
+        Some(self.minimum_required_space)
     }
 }

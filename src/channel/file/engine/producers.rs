@@ -1,0 +1,74 @@
+//! The ids that producers have put. Each producer has a cursor, which commits with its puts.
+//!
+//! The table errs one way only: an id that it forgets lets a duplicate in, and costs no event.
+
+use crate::api::{CursorUpdate, Limit, ProducerIds, PutOutcome};
+use crate::channel::file::format::record::Record;
+use crate::channel::file::format::state::State;
+use crate::codec::Decoder;
+
+/// With these limits the table stays under 24 MiB, and so within the limit for all cursors.
+const MAX_PRODUCERS: usize = 16_384;
+const MAX_RANGES: usize = 64;
+const MAX_NAME_BYTES: u64 = 128;
+
+const OWNER_PREFIX: &str = "producer:";
+const KEY: &str = "ids";
+/// It holds the channel's next sequence number and its count of lost events, as of the producer's last put.
+/// Then come the ranges of ids, each as its distance from the one before and its length.
+const VERSION: u8 = 1;
+
+/// The records that remember these ids, or why they may not be put. `arrival` orders the puts.
+pub(crate) fn admit(
+    state: &State,
+    ids: &ProducerIds,
+    arrival: u64,
+) -> Result<Result<Vec<Record>, PutOutcome>, Limit> {
+    let name = ids.producer();
+    Limit::check("bytes in a producer's name", name.len() as u64, MAX_NAME_BYTES, "choose a shorter one")?;
+    let owner = format!("{OWNER_PREFIX}{name}");
+    let stored = state.cursors.of(&owner).into_iter().find(|cursor| cursor.key == KEY);
+    // After damage, the retry of a lost event must get in.
+    let sound = stored.as_ref().filter(|cursor| !cursor.suspect && cursor.value.version == VERSION);
+    let ranges = sound.and_then(|cursor| decode(&mut Decoder(&cursor.value.bytes), state.lost_events));
+    let known = ProducerIds::from_ranges(name, ranges.unwrap_or_default());
+    let new = ids.without(&known);
+    if new != *ids {
+        return Ok(Err(if new.ranges().is_empty() {
+            PutOutcome::Duplicate
+        } else {
+            PutOutcome::Overlap { new }
+        }));
+    }
+    let all = ProducerIds::from_ranges(name, known.ranges().iter().chain(ids.ranges()).cloned());
+    let (highest, mut end) = (&all.ranges()[all.ranges().len().saturating_sub(MAX_RANGES)..], 0);
+    let update = CursorUpdate::encode(KEY, VERSION, |out| {
+        out.number(arrival).number(state.lost_events).list(highest.iter(), |out, range| {
+            out.number(range.start - std::mem::replace(&mut end, range.end)).number(range.end - range.start)
+        })
+    });
+    let eviction = if stored.is_none() { make_room(state) } else { None };
+    Ok(Ok(eviction.into_iter().chain([Record::Cursor { owner, update }]).collect()))
+}
+
+/// `None` also if events have been lost since it was written.
+fn decode(fields: &mut Decoder<'_>, lost_events: u64) -> Option<Vec<std::ops::Range<u64>>> {
+    let (_last_put, mut end) = (fields.number::<u64>()?, 0u64);
+    fields.number::<u64>().filter(|lost| *lost == lost_events)?;
+    fields.list(|fields| {
+        let start = end.checked_add(fields.number()?)?;
+        end = start.checked_add(fields.number()?)?;
+        Some(start..end)
+    })
+}
+
+/// Forgets the producer that has been quiet longest, if the table is full.
+fn make_room(state: &State) -> Option<Record> {
+    let table =
+        || state.cursors.iter().filter(|(owner, key, ..)| owner.starts_with(OWNER_PREFIX) && *key == KEY);
+    if state.cursors.iter().len() < MAX_PRODUCERS || table().count() < MAX_PRODUCERS {
+        return None;
+    }
+    let (owner, ..) = table().min_by_key(|(_, _, value, _)| Decoder(&value.bytes).number::<u64>())?;
+    Some(Record::Cursor { owner: owner.to_owned(), update: CursorUpdate::delete(KEY) })
+}
