@@ -88,20 +88,18 @@ pub(crate) struct Appender {
 
 impl Appender {
     pub fn new(state: State, head: Prepared) -> Self {
-        let (buffer, idle_buffer, payload) = Default::default();
-        let (offset, durable, marked, handed_out, sealed, witness) = (0, 0, 0, 0, None, None);
         let mut appender = Self {
             state,
             head,
-            offset,
-            durable,
-            marked,
-            buffer,
-            handed_out,
-            sealed,
-            witness,
-            idle_buffer,
-            payload,
+            offset: 0,
+            durable: 0,
+            marked: 0,
+            buffer: AlignedBuf::default(),
+            handed_out: 0,
+            sealed: None,
+            witness: None,
+            idle_buffer: AlignedBuf::default(),
+            payload: Vec::new(),
         };
         appender.begin_segment();
         appender

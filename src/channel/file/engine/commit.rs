@@ -112,11 +112,8 @@ impl Engine {
                 bytes = span_bytes(spans.iter());
             }
             bytes += SMALL_RECORD_BYTES + transaction_bytes(&cursors);
-            self.admit(
-                log,
-                bytes,
-                Change { admission: Admission::Bookkeeping, taken: &spans, cursors: &cursors },
-            )?;
+            let change = Change { admission: Admission::Bookkeeping, taken: &spans, cursors: &cursors };
+            self.admit(log, bytes, change)?;
             if !spans.is_empty() {
                 let oldest_segment = log.appender.state.low_water().segment;
                 log.appender.append_take(spans);
