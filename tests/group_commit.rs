@@ -94,7 +94,8 @@ fn racing_retries_are_stored_once_and_answered_only_once_they_are_on_disk() {
     explore(|| {
         let world = World::new(100);
         let put_all = |world: &World| {
-            [0, 1, 2, 3, 4].map(|name| {
+            // Enough to use up the prepared segment, since preparing another unlocks the log.
+            [0, 1, 2, 3, 4, 5, 6, 7].map(|name| {
                 let mut put = world.channel.begin_put();
                 put.put(EventRef::new(&[name; LARGE])).unwrap();
                 let ids = ProducerIds::new("p", name.into()..u64::from(name) + 1);
@@ -104,7 +105,7 @@ fn racing_retries_are_stored_once_and_answered_only_once_they_are_on_disk() {
         let putters = [(); 2].map(|()| world.spawn(put_all));
         let mut answers = Vec::from_iter(putters.into_iter().flat_map(|putter| putter.join().unwrap()));
         answers.retain(|(outcome, ..)| *outcome == PutOutcome::Duplicate);
-        assert_eq!((answers.len(), world.channel.len()), (5, 5));
+        assert_eq!((answers.len(), world.channel.len()), (8, 8));
         let (_, name, image) = &answers[thread_rng().gen_range(0..answers.len())];
         assert!(stored(image).contains(name));
     });

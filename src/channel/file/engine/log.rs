@@ -174,7 +174,8 @@ impl SharedLog {
         let (mut may_yield, mut has_ended) = (true, true);
         while !log.tickets.has_reached(ticket, Stage::Written) && log.failure.is_none() {
             let is_writing = log.tickets.is_writing();
-            if !is_writing && !(has_ended && log.group.expects_more(log.appender.backlog_bytes())) {
+            let awaits_company = has_ended && log.group.expects_more(log.appender.backlog_bytes());
+            if !is_writing && !awaits_company {
                 break;
             }
             let how = log.group.choose_wait(is_writing, may_yield);
