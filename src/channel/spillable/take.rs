@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::MutexGuard;
-
 use super::SpillableChannel;
 use super::store::Store;
 use crate::api::{Channel, ChannelError, CursorUpdate, Take, Ticket};
 use crate::channel::file::TakeTransaction;
-use crate::channel::memory::Deadline;
 use crate::channel::memory::queue::Holder;
-use crate::event::Batch;
+use crate::channel::sync::{MutexGuard, Timeout};
+use crate::event::{Batch, EventRef};
 
 pub(super) struct SpillableTake<'c> {
     channel: &'c SpillableChannel,
@@ -19,6 +17,7 @@ pub(super) struct SpillableTake<'c> {
     in_memory: Option<Holder>,
     on_disk: TakeTransaction<'c>,
     events: Batch,
+    released: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,16 +26,22 @@ struct RolledBack;
 
 impl<'c> SpillableTake<'c> {
     pub fn new(channel: &'c SpillableChannel) -> Self {
-        Self { channel, in_memory: None, on_disk: channel.disk.begin_take(), events: Batch::new() }
+        let on_disk = channel.disk.begin_take();
+        Self { channel, in_memory: None, on_disk, events: Batch::new(), released: false }
     }
 
     /// Catches up with a spill.
     fn follow(&mut self, store: &mut Store) -> Result<(), RolledBack> {
         if let Some(holder) = self.in_memory.filter(|holder| !store.queue.is_held_by(*holder)) {
-            self.on_disk = store.moved.remove(&holder).ok_or(RolledBack)?.resume(&self.channel.disk);
+            self.on_disk = self.channel.disk.resume_take(store.moved.remove(&holder).ok_or(RolledBack)?);
             self.in_memory = None;
         }
         Ok(())
+    }
+
+    /// What `events` holds copies of. After [`follow`](Self::follow), it is all in memory or all on disk.
+    fn originals<'a>(&'a self, store: &'a Store) -> impl Iterator<Item = EventRef<'a>> {
+        store.queue.held_by(self.in_memory).chain(self.on_disk.events().iter())
     }
 
     fn take_ready(
@@ -59,7 +64,7 @@ impl<'c> SpillableTake<'c> {
         Ok(taken)
     }
 
-    fn release_disk(&mut self) -> Box<TakeTransaction<'c>> {
+    fn detach_disk_take(&mut self) -> Box<TakeTransaction<'c>> {
         Box::new(std::mem::replace(&mut self.on_disk, self.channel.disk.begin_take()))
     }
 
@@ -70,7 +75,7 @@ impl<'c> SpillableTake<'c> {
         self.follow(&mut store)?;
         if store.spilled {
             let ticket =
-                MutexGuard::unlocked(&mut store, || self.release_disk().start_commit(owner, cursors))?;
+                MutexGuard::unlocked(&mut store, || self.detach_disk_take().start_commit(owner, cursors))?;
             store.last_take = store.last_take.max(ticket);
             self.events.clear();
             return Ok(ticket);
@@ -96,13 +101,14 @@ impl Take for SpillableTake<'_> {
         max_bytes: usize,
         timeout: Duration,
     ) -> Result<usize, ChannelError> {
+        self.reload()?;
         let channel = self.channel;
         let max_events = max_events.min(channel.options.memory.transaction_capacity - self.events.len());
-        let deadline = Deadline::after(timeout);
+        let mut timeout = Timeout::new(timeout);
         let mut store = channel.lock()?;
         loop {
             let taken = self.take_ready(&mut store, max_events, max_bytes)?;
-            if taken > 0 || max_events == 0 || !deadline.wait(&channel.arrived, &mut store) {
+            if taken > 0 || max_events == 0 || !timeout.wait(&channel.arrived, &mut store) {
                 return Ok(taken);
             }
             channel.check_open(&store)?;
@@ -111,6 +117,25 @@ impl Take for SpillableTake<'_> {
 
     fn events(&self) -> &Batch {
         &self.events
+    }
+
+    fn release(&mut self) {
+        let mut store = self.channel.store.lock();
+        // Events that were taken out of order would come back in another.
+        if self.follow(&mut store).is_ok() && self.originals(&store).eq(self.events.iter()) {
+            (self.events, self.released) = (Batch::new(), true);
+            self.on_disk.release();
+        }
+    }
+
+    fn reload(&mut self) -> Result<(), ChannelError> {
+        if self.released {
+            self.on_disk.reload()?;
+            let mut store = self.channel.lock()?;
+            self.follow(&mut store)?;
+            (self.events, self.released) = (self.originals(&store).collect(), false);
+        }
+        Ok(())
     }
 
     fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
@@ -129,13 +154,13 @@ impl Take for SpillableTake<'_> {
 
 impl Drop for SpillableTake<'_> {
     fn drop(&mut self) {
-        if self.events.is_empty() {
+        if self.events.is_empty() && !self.released {
             return;
         }
         let mut store = self.channel.store.lock();
         if self.follow(&mut store).is_ok() {
             self.in_memory.into_iter().for_each(|holder| store.queue.roll_back(holder));
-            drop(self.release_disk());
+            drop(self.detach_disk_take());
         }
         self.channel.arrived.notify_all();
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::pool::{Prepared, Writable};
 use crate::channel::file::format::aligned::{AlignedBuf, block_ceil, block_floor};
-use crate::channel::file::format::frame::{FrameWriter, MAX_PREFIX_BYTES};
+use crate::channel::file::format::frame::{FrameWriter, MAX_PREFIX_BYTES, SMALL_RECORD_BYTES};
 use crate::channel::file::format::queue::Span;
-use crate::channel::file::format::record::{Record, SMALL_RECORD_BYTES};
+use crate::channel::file::format::record::Record;
 use crate::channel::file::format::snapshot::Position;
 use crate::channel::file::format::state::State;
 use crate::channel::file::format::witness::{self, Witness};
@@ -88,20 +88,18 @@ pub(crate) struct Appender {
 
 impl Appender {
     pub fn new(state: State, head: Prepared) -> Self {
-        let (buffer, idle_buffer, payload) = Default::default();
-        let (offset, durable, marked, handed_out, sealed, witness) = (0, 0, 0, 0, None, None);
         let mut appender = Self {
             state,
             head,
-            offset,
-            durable,
-            marked,
-            buffer,
-            handed_out,
-            sealed,
-            witness,
-            idle_buffer,
-            payload,
+            offset: 0,
+            durable: 0,
+            marked: 0,
+            buffer: AlignedBuf::default(),
+            handed_out: 0,
+            sealed: None,
+            witness: None,
+            idle_buffer: AlignedBuf::default(),
+            payload: Vec::new(),
         };
         appender.begin_segment();
         appender
@@ -169,20 +167,20 @@ impl Appender {
     }
 
     /// Adds a witness to the next write, if all so far is synced and the block after it is free.
-    pub fn call_witness(&mut self) {
+    pub fn add_witness(&mut self) {
         let (durable, next_seq, low_water) = (self.durable, self.state.next_seq, self.state.low_water());
         self.witness = (durable == self.offset).then_some(Witness { durable, next_seq, low_water });
     }
 
     /// Marks all so far as durable, in a file that will be synced before it gets its name.
-    pub fn vouch(&mut self) {
+    pub fn mark_all_durable(&mut self) {
         self.durable = self.offset;
         self.append_mark(false);
     }
 
     /// Seals the head and goes on in `successor`, which is prepared only once the head is begun.
     pub fn roll(&mut self, successor: Prepared) {
-        debug_assert!(self.sealed.is_none() && self.head_is_begun());
+        assert!(self.sealed.is_none() && self.head_is_begun(), "the last roll is not on disk");
         self.restate_durable();
         self.append(Record::Seal { next_salt: successor.segment.name.salt });
         self.sealed = Some(self.hand_out_head());
