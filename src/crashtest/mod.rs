@@ -3,11 +3,11 @@
 //! Every driver is judged by one oracle, which knows only what was asked and what was acknowledged.
 
 mod oracle;
+mod payload;
 mod plan;
 pub mod real;
 pub mod simulated;
 mod sink;
-mod specimen;
 mod subject;
 
 use std::fmt::Display;

@@ -37,6 +37,7 @@ impl Plan {
 
 /// What a test did and found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Report {
     /// Crashes whose outcome was judged.
     pub crashes: u64,
@@ -50,6 +51,7 @@ pub struct Report {
 
 /// A violation, and the way back to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// Which promise was broken, and when.
     pub message: String,

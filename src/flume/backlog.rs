@@ -19,6 +19,7 @@ const MAX_OPEN_LOGS: usize = 32;
 /// Something wrong with the logs, or worth knowing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "`at` is where it starts, `len` its bytes")]
+#[non_exhaustive]
 pub enum Problem {
     /// Bytes that hold no record.
     Unreadable { at: Pointer, len: u32 },
@@ -69,6 +70,7 @@ impl fmt::Display for Problem {
 
 /// What one log holds.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct LogSummary {
     /// Its length without the filler.
     pub used_bytes: u32,
@@ -136,7 +138,7 @@ impl Backlog {
     }
 
     /// Reads every queued event to fill in the totals. False if the checkpoint proves wrong.
-    pub(super) fn audit(&mut self, progress: &mut dyn FnMut(u64)) -> Result<bool, FileError> {
+    pub(super) fn count_events(&mut self, progress: &mut dyn FnMut(u64)) -> Result<bool, FileError> {
         let damage = self.problems.iter().filter_map(|problem| match problem {
             Problem::Unreadable { at, len }
             | Problem::DamagedPut { at, len }

@@ -25,6 +25,7 @@ use crate::fs::FileError;
 
 /// Why a Flume channel cannot be read.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// A file operation failed.
     #[error(transparent)]

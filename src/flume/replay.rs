@@ -18,7 +18,7 @@ pub(super) fn replay(store: &Store, progress: &mut dyn FnMut(u64)) -> Result<Bac
     let state = match checkpoint::read(store)? {
         Ok(checkpoint) => {
             let mut backlog = scan(store, Some(checkpoint), CheckpointState::Used, progress)?;
-            if backlog.audit(progress)? {
+            if backlog.count_events(progress)? {
                 return Ok(backlog);
             }
             CheckpointState::Unusable("it points at events that were never put")
@@ -26,7 +26,7 @@ pub(super) fn replay(store: &Store, progress: &mut dyn FnMut(u64)) -> Result<Bac
         Err(state) => state,
     };
     let mut backlog = scan(store, None, state, progress)?;
-    backlog.audit(progress)?;
+    backlog.count_events(progress)?;
     Ok(backlog)
 }
 
@@ -122,7 +122,7 @@ fn scan(
         progress(entry.len.into());
         scan.visit(entry);
     }
-    scan.settle_open_puts();
+    scan.decide_open_puts();
     Ok(Backlog::new(scan.replayed, state, scan.logs, scan.problems))
 }
 
@@ -176,7 +176,7 @@ impl Scan {
     }
 
     /// Puts that never ended do not count, unless damage follows them: then deliver rather than drop.
-    fn settle_open_puts(&mut self) {
+    fn decide_open_puts(&mut self) {
         for (id, transaction) in std::mem::take(&mut self.open.0) {
             let (Some(&first), Some(&last)) = (transaction.puts.first(), transaction.puts.last()) else {
                 continue;

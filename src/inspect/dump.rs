@@ -1,23 +1,21 @@
 //! `dump`: every record, as it lies in the files.
 
 use std::io;
-use std::ops::Range;
 
 use serde::Serialize;
 
+use super::history::RepairHistory;
 use super::inspector::{Contents, Meter};
-use super::log::Log;
-use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, queue};
+use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, walk};
 use crate::api::CursorValue;
-use crate::channel::file::format::layout::SegmentFile;
-use crate::channel::file::format::record::Record;
-use crate::channel::file::read::scanner::{Content, Scanner};
+use crate::channel::file::view::{Content, Record, SegmentFile, View};
 use crate::event::EventRef;
 
 /// What a stretch of a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "docs/format.md describes the records")]
+#[non_exhaustive]
 pub enum RecordType {
     Put,
     Take,
@@ -36,6 +34,7 @@ pub enum RecordType {
 
 /// One record or gap.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Row<'a> {
     /// The file's name.
     pub file: &'a str,
@@ -113,103 +112,56 @@ impl Inspector {
             Contents::Flume(store) => return flume::dump(self, &store, &mut printer),
             Contents::Log(log) => log,
         };
-        let (meter, live) = (self.meter(log.file_bytes(log.segments().values())?), log.queue().numbers());
-        let ledger = super::ledger::Ledger::read(log.state())?;
+        let (meter, live) =
+            (self.meter(log.file_bytes(log.segments().values())?), walk::numbers(log.state().live.iter()));
+        let history = RepairHistory::read(&log)?;
         let mut has_gaps = false;
         for file in log.segments().values() {
             has_gaps |= dump_segment(&log, file, &live, &meter, &mut printer)?;
         }
-        // Only a survey tells damage from a torn write, and from what is settled.
+        // Only a check of the whole log tells damage from a torn write.
         let gaps =
-            if has_gaps && log.holder.is_none() { self.survey(&log)?.0.gaps(&log) } else { Vec::new() };
-        Ok(gaps.iter().filter(|gap| !ledger.has_gap(gap)).count() as u64)
-    }
-}
-
-/// The transaction that is being read.
-struct Transaction {
-    name: String,
-    end: u64,
-    time: Option<Time>,
-    events: Numbers,
-}
-
-impl Transaction {
-    fn starting_at(ahead: &mut Scanner, segment: u64, offset: u64) -> Result<Self, Error> {
-        let mut transaction = Self {
-            name: format!("{segment}:{offset}"),
-            end: u64::MAX,
-            time: None,
-            events: Numbers::default(),
-        };
-        ahead.seek(offset, 0);
-        while let Some((offsets, _, record)) = ahead.next_record(u64::MAX)? {
-            if let Record::Commit { time, .. } = record {
-                transaction.time = Some(Time(time));
-            }
-            if record.ends_transaction() {
-                transaction.end = offsets.end;
-                break;
-            }
-        }
-        Ok(transaction)
+            if has_gaps && log.holder.is_none() { self.check_frames(&log)?.gaps(&log) } else { Vec::new() };
+        Ok(history.unresolved(gaps).count() as u64)
     }
 }
 
 /// Says whether the segment has a gap between its records.
 fn dump_segment(
-    log: &Log,
+    log: &View,
     file: &SegmentFile,
     live: &Numbers,
     meter: &Meter,
     printer: &mut Printer<'_>,
 ) -> Result<bool, Error> {
-    let Some((mut scanner, mut ahead)) = log.scanner(file)?.zip(log.scanner(file)?) else { return Ok(false) };
-    let (name, segment, file_end) = (file.name(), file.number, scanner.end());
-    let (mut open, mut has_gaps) = (None::<Transaction>, false);
-    while let Some(item) = scanner.next(u64::MAX)? {
-        let Range { start: offset, end } = item.offsets;
-        meter.add(end - offset);
+    let (name, segment) = (file.name(), file.number);
+    // The name of the transaction that is being read, and its events so far.
+    let (mut label, mut events) = (String::new(), Numbers::default());
+    let (mut done, mut has_gaps) = (0, false);
+    log.each_item(file, |item, transaction| {
+        let (offset, bytes) = (item.offsets.start, item.offsets.end - item.offsets.start);
+        meter.add(bytes);
+        done += bytes;
         let (record_type, mut seq, mut time, details) = match item.content {
             Content::Put { seq, event } => put(seq, event, live),
             Content::Record { record, next_seq } => describe(record, next_seq),
-            // The unused end.
-            Content::Gap if end == file_end => break,
-            Content::Gap => (RecordType::Gap, Numbers::default(), None, text("no intact record".into())),
+            Content::Gap(_) => (RecordType::Gap, Numbers::default(), None, text("no intact record".into())),
         };
         has_gaps |= record_type == RecordType::Gap;
-        let is_member = matches!(
-            record_type,
-            RecordType::Put | RecordType::Take | RecordType::Cursor | RecordType::Commit
-        );
-        if is_member && open.as_ref().is_none_or(|transaction| transaction.end <= offset) {
-            open = Some(Transaction::starting_at(&mut ahead, segment, offset)?);
-        }
-        let mut transaction = None;
-        if let Some(open) = open.as_mut().filter(|_| is_member) {
-            seq.runs().for_each(|run| open.events.insert(run));
-            if record_type == RecordType::Commit {
-                seq = std::mem::take(&mut open.events);
+        if let Some(transaction) = transaction {
+            if transaction.start == offset {
+                (label, events) = (format!("{segment}:{offset}"), Numbers::default());
             }
-            (transaction, time) = (Some(&*open.name), open.time);
+            seq.runs().for_each(|run| events.insert(run));
+            if record_type == RecordType::Commit {
+                seq = std::mem::take(&mut events);
+            }
+            time = transaction.time.map(Time);
         }
-        let bytes = end - offset;
-        printer.offer(&Row {
-            file: &name,
-            segment,
-            offset,
-            bytes,
-            record_type,
-            transaction,
-            seq,
-            time,
-            details,
-        })?;
-        if record_type == RecordType::Seal {
-            break;
-        }
-    }
-    meter.add(file_end - scanner.offset());
+        let (file, transaction) = (&*name, transaction.map(|_| &*label));
+        printer.offer(&Row { file, segment, offset, bytes, record_type, transaction, seq, time, details })
+    })?;
+    meter.add(log.file_bytes([file])?.saturating_sub(done));
     Ok(has_gaps)
 }
 
@@ -228,7 +180,7 @@ fn describe(record: Record, next_seq: u64) -> Description<'static> {
             (RecordType::Snapshot, format!("queued={queued} cursors={cursors} next_seq={next_seq}"))
         }
         Record::Take { spans, low_water } => {
-            seq = queue::numbers(&spans);
+            seq = walk::numbers(&spans);
             (RecordType::Take, format!("low_water={}", low_water.seq))
         }
         Record::Cursor { owner, update } => {
@@ -239,7 +191,7 @@ fn describe(record: Record, next_seq: u64) -> Description<'static> {
             (RecordType::Commit, format!("events={events} durable={durable}"))
         }
         Record::Rollback { spans, time } => {
-            (seq, when) = (queue::numbers(&spans), Some(Time(time)));
+            (seq, when) = (walk::numbers(&spans), Some(Time(time)));
             (RecordType::Rollback, String::new())
         }
         Record::Mark { durable, low_water, closing } => {

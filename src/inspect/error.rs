@@ -30,16 +30,13 @@ pub enum Error {
     #[error("cannot read the input: {0}")]
     Input(#[source] io::Error),
     /// This data directory holds no channel.
-    #[error(
-        "there is no channel in {}; name the folder that holds `checkpoint` and `data`, or use --data-dir",
-        .0.display()
-    )]
+    #[error("there is no channel in {}; name the folder that holds `checkpoint` and `data`", .0.display())]
     NoChannel(PathBuf),
     /// This data directory holds none of Flume's files.
-    #[error("there are no Flume files in {}; leave out --flume", .0.display())]
+    #[error("there are no Flume files in {}", .0.display())]
     NoFlumeFiles(PathBuf),
-    /// Events were to be put in a channel that does not exist.
-    #[error("there is no channel in {}; check the path, or add --create", .0.display())]
+    /// Events were to be put in a channel that does not exist, without [`creating`](super::Inspector::creating).
+    #[error("there is no channel in {}; check the path", .0.display())]
     NotCreated(PathBuf),
     /// Flume's files were to be changed.
     #[error(
@@ -75,18 +72,18 @@ pub enum Error {
         is_resumable: bool,
     },
     /// The last import was of the same file.
-    #[error("this file has been imported already; add --again to queue its events a second time")]
+    #[error("this file has been imported already")]
     AlreadyImported,
     /// The removal would leave the queue in more runs than this.
     #[error(
-        "that would split the queue into more than {0} runs; narrow it with --seq, \
-         or `export` the events to keep and `import` them into a new channel"
+        "that would split the queue into more than {0} runs; `export` the events to keep and `import` them \
+         into a new channel, or choose fewer events"
     )]
     TooScattered(u64),
     /// The disk has no room for the list of the runs that the queue would be left in.
     #[error(
         "the disk is too full to record so scattered a removal, and nothing was dropped; free some space, \
-         or drop the oldest events with --seq"
+         or drop the oldest events"
     )]
     NoRoomToScatter,
     /// The source and the destination of a move are one channel, or copies of one.

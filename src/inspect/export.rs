@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::finding::list;
 use super::inspector::Contents;
-use super::log::Log;
-use super::queue::Step;
-use super::{Error, Filter, Finding, Inspector, flume, salvage};
-use crate::channel::file::format::layout::SegmentKind;
+use super::walk::Step;
+use super::{Error, Filter, Finding, Inspector, flume, walk};
+use crate::channel::file::view::{SegmentKind, View};
 use crate::event::EventRef;
 
 /// Which events to export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum Origin {
     /// Those that wait to be delivered.
     Queue,
@@ -25,6 +25,7 @@ pub enum Origin {
 
 /// What `export` did.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Exported {
     /// The events that it gave.
     pub events: u64,
@@ -64,13 +65,13 @@ impl Inspector {
         Ok(Exported { events, findings, beside_flume })
     }
 
-    fn export_queue(&self, log: &Log, filter: &Filter, visit: Visit<'_>) -> Result<Vec<Finding>, Error> {
-        let (queue, mut findings) = (log.queue(), Vec::from_iter(log.missing_directory()));
-        queue.walk(filter, &self.meter(queue.bytes()), |step| {
+    fn export_queue(&self, log: &View, filter: &Filter, visit: Visit<'_>) -> Result<Vec<Finding>, Error> {
+        let mut findings = Vec::from_iter(Finding::of_vanished_dir(log));
+        self.walk(log.queue(), filter, |step| {
             match step {
                 Step::Event(seq, event) => visit(seq, event)?,
-                Step::LostSpan(obstacle) if !log.state().knows(&obstacle.loss) => {
-                    list(&mut findings, Finding::of_loss(log, &obstacle.loss));
+                Step::Lost(lost) if !log.state().knows(&lost.loss) => {
+                    list(&mut findings, Finding::of_loss(log, &lost.loss));
                 }
                 _ => {}
             }
@@ -78,11 +79,10 @@ impl Inspector {
         })?;
         if log.holder.is_some() && !findings.is_empty() {
             // The agent recycles what it has delivered.
-            let live = self.log()?.queue().numbers();
+            let live = walk::numbers(self.log()?.state().live.iter());
             findings.retain(|finding| finding.events.runs().any(|run| live.overlaps(run)));
         }
-        let unrecorded =
-            log.losses().filter(|loss| !super::log::is_tail(loss)).map(|loss| Finding::of_loss(log, loss));
+        let unrecorded = log.losses().filter(|loss| !loss.is_tail()).map(|loss| Finding::of_loss(log, loss));
         for finding in unrecorded.filter(|finding| finding.recorded.is_none()) {
             if findings.iter().all(|known| known.place() != finding.place()) {
                 list(&mut findings, finding);
@@ -92,7 +92,7 @@ impl Inspector {
     }
 }
 
-fn export_remains(log: &Log, origin: Origin, filter: &Filter, visit: Visit<'_>) -> Result<(), Error> {
+fn export_remains(log: &View, origin: Origin, filter: &Filter, visit: Visit<'_>) -> Result<(), Error> {
     if filter.needs_time() {
         return Err(Error::NotStored(
             "events outside the queue may have no commit, and so cannot be chosen by time",
@@ -101,22 +101,18 @@ fn export_remains(log: &Log, origin: Origin, filter: &Filter, visit: Visit<'_>) 
     let mut files = Vec::new();
     if origin == Origin::Tails {
         for loss in log.tails() {
-            files.extend(salvage::files_of(log, loss).into_iter().map(|file| (file, Some(loss))));
+            files.extend(log.files_of(loss).into_iter().map(|file| (file, Some(loss))));
         }
         // The channel forgets old losses, but keeps their files.
         let is_forgotten = |file: &&_| log.tails().all(|loss| log.saved_tail(loss) != Some(*file));
-        files.extend(log.found.listing.tails.iter().filter(is_forgotten).map(|file| (file, None)));
+        files.extend(log.tail_files().iter().filter(is_forgotten).map(|file| (file, None)));
         files.sort_by_key(|(file, _)| file.number);
     } else {
-        files.extend(
-            log.segments()
-                .values()
-                .filter(|file| file.kind == SegmentKind::SetAside)
-                .map(|file| (file, None)),
-        );
+        let set_aside = log.segments().values().filter(|file| file.kind == SegmentKind::SetAside);
+        files.extend(set_aside.map(|file| (file, None)));
     }
     files.into_iter().try_for_each(|(file, loss)| {
-        salvage::each_put(log, file, loss, |seq, event| {
+        log.each_put(file, loss, |seq, event| {
             if filter.admits_number(seq) && filter.admits_event(event) { visit(seq, event) } else { Ok(()) }
         })
     })

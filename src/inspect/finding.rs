@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::log::Log;
 use super::{Numbers, Time};
+use crate::channel::file::view::View;
 use crate::channel::file::{Loss, LossCause};
 
 /// A longer list helps nobody, and would grow with the damage.
@@ -14,6 +14,7 @@ const MAX_LISTED: usize = 10_000;
 /// What kind of thing is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum FindingKind {
     /// Bytes that had been synced fail their checks.
     Damage,
@@ -31,6 +32,7 @@ pub enum FindingKind {
 
 /// One thing that is wrong with a channel, or once was.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// Its kind.
     pub kind: FindingKind,
@@ -58,7 +60,7 @@ impl Finding {
         Self { segment: Some(segment), offset: Some(offset), ..self }
     }
 
-    pub(super) fn of_loss(log: &Log, loss: &Loss) -> Self {
+    pub(super) fn of_loss(log: &View, loss: &Loss) -> Self {
         let kind = match loss.cause {
             LossCause::Damage => FindingKind::Damage,
             LossCause::Unreadable => FindingKind::Unreadable,
@@ -72,6 +74,12 @@ impl Finding {
             recorded: log.state().losses.contains(loss).then_some(Time(loss.time)),
             ..Self::new(kind, file.as_deref(), loss.to_string()).at(segment, loss.offset)
         }
+    }
+
+    pub(super) fn of_vanished_dir(log: &View) -> Option<Self> {
+        let dir = log.vanished_dir()?;
+        let message = format!("{} should hold some of the log, and shows no sign of it", dir.display());
+        Some(Self::new(FindingKind::MissingDirectory, Some(dir), message))
     }
 
     pub(super) fn place(&self) -> (Option<u64>, Option<u64>) {

@@ -3,16 +3,16 @@
 use super::dump::{Printer, text};
 use super::export::Visit;
 use super::finding::list;
-use super::log::lock_holder;
 use super::{
     Details, Error, Filter, Finding, FindingKind, Format, Inspector, JsonEvent, Numbers, RecordType, Row,
     SegmentStat, Stat, Verdict, count,
 };
+use crate::channel::file::view::lock_holder;
 use crate::flume::{Backlog, CheckpointState, EntryKind, Fetched, Operation, Pointer, Problem, Store};
 
 pub(super) fn stat(inspector: &Inspector, store: &Store) -> Result<Stat, Error> {
     let backlog = replay(inspector, store)?;
-    let (findings, history) = judge(inspector, store, &backlog);
+    let (findings, history) = findings_of(inspector, store, &backlog);
     let segments = store.logs().iter().map(|log| {
         let summary = backlog.logs.get(&log.number).cloned().unwrap_or_default();
         let queued =
@@ -46,7 +46,7 @@ pub(super) fn stat(inspector: &Inspector, store: &Store) -> Result<Stat, Error> 
 
 pub(super) fn verify(inspector: &Inspector, store: &Store) -> Result<Verdict, Error> {
     let backlog = replay(inspector, store)?;
-    let (findings, torn_tails) = judge(inspector, store, &backlog);
+    let (findings, torn_tails) = findings_of(inspector, store, &backlog);
     let cases = [
         (
             !findings.is_empty(),
@@ -91,7 +91,7 @@ pub(super) fn export(
         }
         seq += 1;
     }
-    Ok(judge(inspector, store, &backlog).0)
+    Ok(findings_of(inspector, store, &backlog).0)
 }
 
 pub(super) fn dump(inspector: &Inspector, store: &Store, printer: &mut Printer<'_>) -> Result<u64, Error> {
@@ -151,7 +151,7 @@ fn refuse_times(filter: &Filter) -> Result<(), Error> {
 }
 
 /// The damage, and what a crash explains.
-fn judge(inspector: &Inspector, store: &Store, backlog: &Backlog) -> (Vec<Finding>, Vec<Finding>) {
+fn findings_of(inspector: &Inspector, store: &Store, backlog: &Backlog) -> (Vec<Finding>, Vec<Finding>) {
     let (mut findings, mut torn) = (Vec::new(), Vec::new());
     if backlog.lost_events > 0 {
         let message =

@@ -32,6 +32,7 @@ pub enum Input<'a> {
 
 /// What `import` did.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Imported {
     /// The events that it put.
     pub events: u64,

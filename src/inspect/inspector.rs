@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 
 use super::Error;
-use super::log::Log;
-use crate::channel::file::{FileChannel, Options, read::locate};
+use crate::channel::file::view::{self, View};
+use crate::channel::file::{FileChannel, Options};
 use crate::flume::{ReadErrors, Store};
 use crate::fs::Open;
 
@@ -43,7 +43,7 @@ pub struct Inspector {
 
 /// What the directories hold.
 pub(super) enum Contents {
-    Log(Box<Log>),
+    Log(Box<View>),
     Flume(Store),
 }
 
@@ -55,7 +55,7 @@ impl Inspector {
             sync_interval: None,
             checkpoint_on_close: true,
             beside_flume: true,
-            ..locate::normalized(options)?
+            ..view::normalized(options)?
         };
         let listener = Arc::new(|_, _| {});
         Ok(Self { options, mode: Open::Read, only_flume: false, may_create: false, listener })
@@ -87,7 +87,7 @@ impl Inspector {
 
     pub(super) fn contents(&self) -> Result<Contents, Error> {
         if !self.only_flume
-            && let Some(log) = Log::read(&self.options, self.mode)?
+            && let Some(log) = View::read(&self.options, self.mode)?
         {
             return Ok(Contents::Log(Box::new(log)));
         }
@@ -112,7 +112,7 @@ impl Inspector {
     }
 
     /// The log of a channel that is to be changed.
-    pub(super) fn log(&self) -> Result<Log, Error> {
+    pub(super) fn log(&self) -> Result<View, Error> {
         match self.contents()? {
             Contents::Log(log) => Ok(*log),
             Contents::Flume(_) => Err(Error::FlumeIsReadOnly(self.options.data_dirs[0].clone())),
@@ -120,7 +120,7 @@ impl Inspector {
     }
 
     /// The log of a channel that is to get events; `None` if it may be created for them.
-    pub(super) fn log_to_fill(&self) -> Result<Option<Log>, Error> {
+    pub(super) fn log_to_fill(&self) -> Result<Option<View>, Error> {
         match self.log() {
             Err(Error::NoChannel(_)) if self.may_create => Ok(None),
             Err(Error::NoChannel(dir)) => Err(Error::NotCreated(dir)),

@@ -20,14 +20,12 @@ pub(crate) mod cursor;
 mod error;
 mod filter;
 mod finding;
+mod history;
 mod inspector;
 mod jsonl;
-mod ledger;
-mod log;
 mod positions;
-mod queue;
-mod survey;
 mod units;
+mod walk;
 
 // The commands.
 mod dump;

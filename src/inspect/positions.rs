@@ -5,7 +5,7 @@
 
 use super::{Numbers, count};
 use crate::api::CursorValue;
-use crate::varint::{take, take_bytes, take_str};
+use crate::codec::Decoder;
 
 const VERSION: u8 = 1;
 
@@ -15,14 +15,14 @@ pub(super) fn describe(owner: &str, key: &str, value: &CursorValue) -> String {
     let (version, bytes) = inner.unwrap_or((value.version, &value.bytes));
     let known = match role {
         _ if version != VERSION => None,
-        "source" if inner.is_some() => describe_source(key, bytes),
-        "sink" => describe_sink(key, bytes),
+        "source" if inner.is_some() => describe_source(key, &mut Decoder(bytes)),
+        "sink" => describe_sink(key, &mut Decoder(bytes)),
         _ => None,
     };
     known.or_else(|| text(bytes).map(str::to_owned)).unwrap_or_else(|| {
         let size =
             format!("{} in a layout of its owner's, version {version}", count(bytes.len() as u64, "byte"));
-        match take_bytes(&mut &*bytes).and_then(text).filter(|name| name.len() > 3) {
+        match Decoder(bytes).bytes().and_then(text).filter(|name| name.len() > 3) {
             Some(name) => format!("{name}, {size}"),
             None => size,
         }
@@ -35,52 +35,52 @@ pub(super) fn text(bytes: &[u8]) -> Option<&str> {
 
 /// The flow wraps a source's value in four numbers, a list of channels, and the value's version.
 fn unwrap_envelope(value: &CursorValue) -> Option<(u8, &[u8])> {
-    let mut rest = (value.version == VERSION).then_some(&value.bytes[..])?;
-    let channels = nth_number(&mut rest, 4)?;
-    let version = nth_number(&mut rest, channels)?.try_into().ok()?;
-    Some((version, rest))
+    let fields = &mut Decoder(&value.bytes);
+    nth_number(fields, 3).filter(|_| value.version == VERSION)?;
+    fields.list(Decoder::number::<u64>)?;
+    Some((fields.number()?, fields.rest()))
 }
 
-fn describe_source(key: &str, mut bytes: &[u8]) -> Option<String> {
+fn describe_source(key: &str, fields: &mut Decoder<'_>) -> Option<String> {
     if key == "taildir" {
-        let started = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(take(&mut bytes)?);
+        let started = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(fields.number()?);
         return Some(format!("last started at {}", super::Time(started)));
     }
     // Kafka's keys are GROUP/TOPIC/PARTITION.
     let is_partition = key.matches('/').count() >= 2 && key.rsplit('/').next()?.parse::<u32>().is_ok();
-    if let (true, ([_, offset], [])) = (is_partition, bytes.as_chunks()) {
+    if let (true, ([_, offset], [])) = (is_partition, fields.0.as_chunks()) {
         return Some(format!("read up to offset {}", i64::from_le_bytes(*offset)));
     }
-    let path = take_path(&mut bytes)?;
-    Some(format!("{path} read up to byte {}", nth_number(&mut bytes, 3)?))
+    let path = take_path(fields)?;
+    Some(format!("{path} read up to byte {}", nth_number(fields, 3)?))
 }
 
-fn describe_sink(key: &str, mut bytes: &[u8]) -> Option<String> {
+fn describe_sink(key: &str, fields: &mut Decoder<'_>) -> Option<String> {
     if key.starts_with("intent/") {
-        let (start, end) = (take(&mut bytes)?, nth_number(&mut bytes, 1)?);
+        let (start, end) = (nth_number(fields, 0)?, nth_number(fields, 1)?);
         return Some(format!("a write from byte {start} to byte {end} was begun"));
     }
     if key.starts_with("hdfs:") {
-        let (root, path) = (take_str(&mut bytes)?, take_str(&mut bytes)?);
-        return Some(format!("{path} in {root} written up to byte {}", take(&mut bytes)?));
+        let (root, path) = (fields.string()?, fields.string()?);
+        return Some(format!("{path} in {root} written up to byte {}", nth_number(fields, 0)?));
     }
     if key == "sql:delivered" {
         let runs = std::iter::from_fn(|| {
-            let first = take(&mut bytes)?;
-            Some(first..first.checked_add(take(&mut bytes)?)?)
+            let first: u64 = fields.number()?;
+            Some(first..first.checked_add(fields.number()?)?)
         });
         return Some(format!("last delivered events {}", runs.collect::<Numbers>()));
     }
-    let path = take_path(&mut bytes).filter(|path| path.ends_with(key))?;
-    Some(format!("{path} written up to byte {}", nth_number(&mut bytes, 2)?))
+    let path = take_path(fields).filter(|path| path.ends_with(key))?;
+    Some(format!("{path} written up to byte {}", nth_number(fields, 2)?))
 }
 
-fn take_path(bytes: &mut &[u8]) -> Option<String> {
-    let path = String::from_utf8_lossy(take_bytes(bytes)?).into_owned();
+fn take_path(fields: &mut Decoder<'_>) -> Option<String> {
+    let path = String::from_utf8_lossy(fields.bytes()?).into_owned();
     (!path.is_empty() && !path.contains('\0')).then_some(path)
 }
 
 /// Takes numbers up to the one with this index, from 0.
-fn nth_number(bytes: &mut &[u8], index: u64) -> Option<u64> {
-    (0..=index).try_fold(0, |_, _| take(bytes))
+fn nth_number(fields: &mut Decoder<'_>, index: u64) -> Option<u64> {
+    (0..=index).try_fold(0, |_, _| fields.number())
 }

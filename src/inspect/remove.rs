@@ -6,11 +6,11 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::import::Importer;
-use super::queue::{self, Queue, Step};
+use super::walk::{self, Step};
 use super::{Error, Filter, Inspector, JsonLines, Numbers, cursor};
 use crate::api::{Channel, ChannelError, CursorUpdate};
 use crate::channel::file::FileChannel;
-use crate::channel::file::format::queue::Span;
+use crate::channel::file::view::{Queue, Span};
 use crate::event::{Event, EventRef, HeaderBuf};
 use crate::fs::{At, File, Open, Privacy, parent_dir};
 
@@ -52,7 +52,7 @@ pub enum DeadLetterHeaders {
 impl Inspector {
     /// The events that a drop or a move would take.
     pub fn select(&self, filter: &Filter) -> Result<Selection, Error> {
-        self.gather(&self.log()?.queue(), filter, |_, _| Ok(()))
+        self.gather(self.log()?.queue(), filter, |_, _| Ok(()))
     }
 
     /// Saves the events in a new JSON Lines file, then removes them in one transaction.
@@ -62,8 +62,8 @@ impl Inspector {
         let (fs, channel) = (&*self.options.fs, self.open()?);
         let file = fs.open(save, Open::CreateNew(Privacy::Owner)).at("create", save)?;
         let mut out = JsonLines(BufWriter::with_capacity(256 << 10, Appender { file: &*file, offset: 0 }));
-        let queue = Queue::of(&channel, &self.options.fs);
-        let saved = self.gather(&queue, filter, |seq, event| Ok(out.event(seq, event).at("write", save)?));
+        let saved =
+            self.gather(channel.queue(), filter, |seq, event| Ok(out.event(seq, event).at("write", save)?));
         let saved = saved.and_then(|selection| {
             out.0.flush().and_then(|()| file.sync()).at("write", save)?;
             Ok(selection)
@@ -100,8 +100,7 @@ impl Inspector {
     ) -> Result<Selection, Error> {
         let key = format!("{:016x}", self.check_destination(destination)?);
         let (from, to) = (self.open()?, destination.open()?);
-        let select =
-            |filter: &Filter| self.gather(&Queue::of(&from, &self.options.fs), filter, |_, _| Ok(()));
+        let select = |filter: &Filter| self.gather(from.queue(), filter, |_, _| Ok(()));
         // The destination notes each batch as it takes it in, so the last may be in both channels.
         if let Some(arrived) = to.cursors(MOVE_OWNER)?.iter().find(|cursor| cursor.key == key) {
             let numbers = Some(cursor::decode(&key, &arrived.value)?);
@@ -111,11 +110,11 @@ impl Inspector {
 
         let (mut importer, mut spans, mut is_due) = (Importer::new(&to, MOVE_OWNER), Vec::new(), false);
         let commit = |importer: &mut Importer<'_>, spans: Vec<Span>| {
-            importer.commit(&[cursor::encode(&key, &queue::numbers(&spans))])?;
+            importer.commit(&[cursor::encode(&key, &walk::numbers(&spans))])?;
             remove(&from, spans)
         };
-        let (queue, mut kept) = (Queue::of(&from, &self.options.fs), HeaderBuf::new());
-        queue.walk(filter, &self.meter(queue.bytes()), |step| {
+        let mut kept = HeaderBuf::new();
+        self.walk(from.queue(), filter, |step| {
             match step {
                 Step::Event(_, event) if headers == DeadLetterHeaders::Keep => is_due = importer.push(event),
                 Step::Event(_, event) => {
@@ -129,7 +128,7 @@ impl Inspector {
                         commit(&mut importer, std::mem::take(&mut spans))?;
                     }
                 }
-                Step::LostSpan(_) => {}
+                Step::Lost(_) => {}
             }
             Ok(())
         })?;
@@ -151,12 +150,13 @@ impl Inspector {
 
     fn gather(
         &self,
-        queue: &Queue,
+        queue: Queue,
         filter: &Filter,
         mut visit: impl FnMut(u64, EventRef<'_>) -> Result<(), Error>,
     ) -> Result<Selection, Error> {
-        let mut selection = Selection::default();
-        queue.walk(filter, &self.meter(queue.bytes()), |step| {
+        let (mut selection, live, runs) =
+            (Selection::default(), walk::numbers(&queue.spans), queue.spans.len());
+        self.walk(queue, filter, |step| {
             match step {
                 Step::Event(seq, event) => {
                     selection.events += 1;
@@ -168,21 +168,20 @@ impl Inspector {
                     visit(seq, event)?;
                 }
                 Step::Passed(span) => extend(&mut selection.spans, span),
-                Step::LostSpan(_) => {}
+                Step::Lost(_) => {}
             }
             let is_scattered = selection.spans.len() as u64 > MAX_RUNS;
             if is_scattered { Err(Error::TooScattered(MAX_RUNS)) } else { Ok(()) }
         })?;
         // Only a run from the middle of another adds one.
-        let live = queue.numbers();
         let splits = |span: &&Span| {
             span.start.seq.checked_sub(1).is_some_and(|seq| live.contains(seq)) && live.contains(span.end.seq)
         };
         let added = selection.spans.iter().filter(splits).count();
-        if added > 0 && (queue.spans.len() + added) as u64 > MAX_RUNS {
+        if added > 0 && (runs + added) as u64 > MAX_RUNS {
             return Err(Error::TooScattered(MAX_RUNS));
         }
-        let (numbers, remaining_events) = (queue::numbers(&selection.spans), live.len() - selection.events);
+        let (numbers, remaining_events) = (walk::numbers(&selection.spans), live.len() - selection.events);
         Ok(Selection { numbers, remaining_events, ..selection })
     }
 }

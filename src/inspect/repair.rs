@@ -1,25 +1,19 @@
-//! `repair`: settles the damage, puts back what can be salvaged, and writes a new checkpoint.
+//! `repair`: turns the damage into history, puts back what can be salvaged, and writes a new checkpoint.
 //!
 //! No segment is edited. Each step is a rename or a transaction of the engine's, and the findings are
-//! settled last, so a repair that is cut off still shows them and can be run again.
+//! resolved last, so a repair that is cut off still shows them and can be run again.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
-use std::path::Path;
 
 use serde::Serialize;
 
+use super::history::{self, RepairHistory};
 use super::import::Importer;
-use super::ledger::{self, Ledger};
-use super::log::{Log, is_tail};
-use super::queue::Queue;
 use super::{Error, Finding, FindingKind, Inspector, Numbers, count, salvage};
 use crate::api::Channel;
-use crate::channel::file::engine::dir_lock::DirLock;
-use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
-use crate::channel::file::read::listing::Checkpoint;
-use crate::channel::file::{FileChannel, OpenError, Options, engine::evidence};
-use crate::fs::{At, if_found};
+use crate::channel::file::offline::{self, LockedChannel};
+use crate::channel::file::view::{SegmentFile, SegmentKind, View};
+use crate::channel::file::{FileChannel, Options};
 
 /// What a repair does with the intact events in torn tails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +26,7 @@ pub enum Tails {
 
 /// What a repair would do, or did.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Repair {
     /// The damage, as `verify` gives it.
     pub findings: Vec<Finding>,
@@ -47,6 +42,12 @@ pub struct Repair {
     set_aside: Vec<SegmentFile>,
 }
 
+impl Repair {
+    fn bad_checkpoints(&self) -> impl Iterator<Item = &String> {
+        self.findings.iter().filter(|it| it.kind == FindingKind::Checkpoint).filter_map(|it| it.file.as_ref())
+    }
+}
+
 impl Inspector {
     /// Works out what [`repair`](Self::repair) would do.
     pub fn plan_repair(&self, tails: Tails) -> Result<Repair, Error> {
@@ -55,91 +56,62 @@ impl Inspector {
 
     /// Repairs the channel, after which it verifies clean.
     pub fn repair(&self, tails: Tails) -> Result<Repair, Error> {
-        // The engine reads past the cache, and what is settled must be what it will meet.
+        // The engine reads past the cache, and what is recorded must be what it will meet.
         let this = self.clone().uncached();
-        let plan = this.prepare(tails)?;
+        let locked = LockedChannel::lock(&this.log()?)?;
+        let plan = this.plan(&locked.view, tails)?;
+        locked.set_aside(&plan.set_aside, |path| {
+            plan.bad_checkpoints().any(|bad| *bad == path.to_string_lossy())
+        })?;
         if plan.steps.is_empty() {
             return Ok(plan);
         }
         let channel = FileChannel::open_with(Options { accept_missing_log: true, ..this.options.clone() })?;
-        let queue = Queue::of(&channel, &this.options.fs);
-        queue.obstacles(&this.meter(queue.bytes()), |obstacle| {
-            channel.record_loss(obstacle)?.then_some(()).ok_or(Error::Changed)
+        this.each_lost(channel.queue(), |lost| {
+            channel.record_loss(lost)?.then_some(()).ok_or(Error::Changed)
         })?;
 
-        let log = Log::read_locked(&this.options, this.mode)?;
+        let log = View::read_locked(&this.options, this.mode)?;
         let (mut salvaged, mut importer) =
-            (Ledger::read(log.state())?.salvaged, Importer::new(&channel, ledger::OWNER));
+            (RepairHistory::read(&log)?.salvaged, Importer::new(&channel, history::OWNER));
         salvage::each(&log, &[], tails, &mut salvaged, |find, salvaged| {
             if importer.push(find.event) {
-                importer.commit(&[Ledger::note_salvaged(salvaged)])
+                importer.commit(&[RepairHistory::note_salvaged(salvaged)])
             } else {
                 Ok(())
             }
         })?;
         if !salvaged.is_empty() {
-            importer.commit(&[Ledger::note_salvaged(&salvaged)])?;
+            importer.commit(&[RepairHistory::note_salvaged(&salvaged)])?;
         }
 
         // The salvage may have rolled the log, and recycled a segment.
-        let log = Log::read_locked(&this.options, this.mode)?;
-        let gaps = this.survey(&log)?.0.gaps(&log);
-        channel.commit_cursors(ledger::OWNER, &[Ledger::settle(log.losses(), &gaps)])?;
+        let log = View::read_locked(&this.options, this.mode)?;
+        let gaps = this.check_frames(&log)?.gaps(&log);
+        channel.commit_cursors(history::OWNER, &[RepairHistory::resolve(log.losses(), &gaps)])?;
         let queued_events = channel.len();
         channel.close()?;
         Ok(Repair { queued_events, ..plan })
     }
 
-    /// Plans under the locks, and keeps the evidence from the engine, which recycles consumed segments as it opens.
-    fn prepare(&self, tails: Tails) -> Result<Repair, Error> {
-        let (fs, log) = (&*self.options.fs, self.log()?);
-        if log.holder.is_some() {
-            return Err(
-                OpenError::Locked { dir: self.options.data_dirs[0].clone(), holder: log.holder }.into()
-            );
-        }
-        let dirs: BTreeSet<&Path> = log.segments().values().map(|file| &*file.dir).collect();
-        let _locks = dirs.into_iter().map(|dir| DirLock::take(fs, dir)).collect::<Result<Vec<_>, _>>()?;
-        let mut plan = self.plan(&Log::read_locked(&self.options, self.mode)?, tails)?;
-        for file in &mut plan.set_aside {
-            if !evidence::set_aside(fs, file)? {
-                return Ok(Err(ErrorKind::StorageFull.into()).at("rename", &file.path())?);
-            }
-        }
-        for (dir, path) in self.options.checkpoint_dirs().map(|dir| (dir, dir.join(CHECKPOINT_FILE))) {
-            let name = Some(path.display().to_string());
-            if plan
-                .findings
-                .iter()
-                .any(|finding| finding.kind == FindingKind::Checkpoint && finding.file == name)
-            {
-                if_found(fs.rename(&path, &path.with_added_extension("damaged"))).at("rename", &path)?;
-                fs.sync_dir(dir).at("sync", dir)?;
-            }
-        }
-        Ok(plan)
-    }
-
-    fn plan(&self, log: &Log, tails: Tails) -> Result<Repair, Error> {
-        let verdict = self.audit(log)?;
+    fn plan(&self, log: &View, tails: Tails) -> Result<Repair, Error> {
+        let verdict = self.find_damage(log)?;
         let mut troubled = BTreeSet::new();
         for number in verdict.findings.iter().filter_map(|finding| finding.segment) {
-            if !evidence::is_needed_as_reserve(&self.options, &log.found.listing, &log.found.replay, number)?
-            {
+            if offline::can_set_aside(log, number)? {
                 troubled.insert(number);
             }
         }
         let mut sources: Vec<(String, Numbers)> = Vec::new();
         let mut ahead = Vec::new();
-        if !log.found.listing.copies.is_empty() {
-            let queue = log.queue();
-            queue.obstacles(&self.meter(queue.bytes()), |obstacle| {
-                ahead.push(obstacle.loss);
+        if !log.copies().is_empty() {
+            self.each_lost(log.queue(), |lost| {
+                ahead.push(lost.loss);
                 Ok(())
             })?;
         }
-        salvage::each(log, &ahead, tails, &mut Ledger::read(log.state())?.salvaged, |find, _| {
-            let what = if is_tail(find.loss) { "the torn tail in " } else { "" };
+        salvage::each(log, &ahead, tails, &mut RepairHistory::read(log)?.salvaged, |find, _| {
+            let what = if find.loss.is_tail() { "the torn tail in " } else { "" };
             let source = format!("{what}{}", find.file.path().display());
             let run = find.seq..find.seq + 1;
             match sources.last_mut() {
@@ -147,7 +119,7 @@ impl Inspector {
                 _ => sources.push((source, run.into())),
             }
             // Recovery makes a copy of a tail that it has not met before.
-            let has_copy = is_tail(find.loss)
+            let has_copy = find.loss.is_tail()
                 && (log.saved_tail(find.loss).is_some() || !log.state().losses.contains(find.loss));
             troubled.extend((!has_copy).then_some(find.file.number));
             Ok(())
@@ -170,19 +142,16 @@ impl Inspector {
     }
 }
 
-fn describe(log: &Log, plan: &Repair, sources: &[(String, Numbers)]) -> Vec<String> {
-    let lacks_checkpoint =
-        log.found.checkpoints.iter().any(|checkpoint| matches!(checkpoint, Checkpoint::Absent));
-    if plan.findings.is_empty() && sources.is_empty() && !lacks_checkpoint {
+fn describe(log: &View, plan: &Repair, sources: &[(String, Numbers)]) -> Vec<String> {
+    if plan.findings.is_empty() && sources.is_empty() && !log.lacks_checkpoint() {
         return Vec::new();
     }
     let mut steps = Vec::new();
-    if let Some(dir) = &log.found.vanished_dir {
+    if let Some(dir) = log.vanished_dir() {
         steps.push(format!("go on without {}, and count its events as lost", dir.display()));
     }
-    let checkpoints = plan.findings.iter().filter(|finding| finding.kind == FindingKind::Checkpoint);
     let segments = plan.set_aside.iter().map(|file| file.path().display().to_string());
-    for file in segments.chain(checkpoints.filter_map(|finding| finding.file.clone())) {
+    for file in segments.chain(plan.bad_checkpoints().cloned()) {
         steps.push(format!("keep {file} aside, as a `.damaged` file"));
     }
     for (source, numbers) in sources {
@@ -192,7 +161,7 @@ fn describe(log: &Log, plan: &Repair, sources: &[(String, Numbers)]) -> Vec<Stri
     if !plan.findings.is_empty() {
         let (findings, lost) =
             (count(plan.findings.len() as u64, "finding"), count(plan.lost_events, "event"));
-        steps.push(format!("settle {findings}, with {lost} known to be lost"));
+        steps.push(format!("record {findings} as history, with {lost} known to be lost"));
     }
     steps.push("write a new checkpoint".into());
     steps

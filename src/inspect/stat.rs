@@ -6,17 +6,16 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::dump::cursor_text;
+use super::history::RepairHistory;
 use super::inspector::Contents;
-use super::ledger::Ledger;
-use super::log::{Log, is_tail};
-use super::{Error, Finding, Format, Inspector, Numbers, Time, flume, positions};
+use super::{Error, Finding, Format, Inspector, Numbers, Time, flume, positions, walk};
 use crate::channel::file::Options;
-use crate::channel::file::format::layout::SegmentFile;
-use crate::channel::file::read::listing::Checkpoint;
+use crate::channel::file::view::{Checkpoint, SegmentFile, Span, View};
 use crate::fs::{At, if_found};
 
 /// How a channel stands.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Stat {
     /// Who wrote the files.
     pub format: Format,
@@ -54,6 +53,7 @@ pub struct Stat {
 
 /// One cursor.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct CursorStat {
     /// Whose it is.
     pub owner: String,
@@ -69,6 +69,7 @@ pub struct CursorStat {
 
 /// One dead-letter channel.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct DeadLetters {
     /// Its folder.
     pub dir: String,
@@ -80,6 +81,7 @@ pub struct DeadLetters {
 
 /// One segment or Flume log.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct SegmentStat {
     /// Its number.
     pub number: u64,
@@ -109,16 +111,16 @@ impl Inspector {
     }
 
     fn dead_letters(&self, dir: &Path) -> DeadLetters {
-        let log = Log::read(&Options { fs: self.options.fs.clone(), ..Options::new(dir) }, self.mode);
+        let log = View::read(&Options { fs: self.options.fs.clone(), ..Options::new(dir) }, self.mode);
         let events = log.map(|log| log.map_or(0, |log| log.state().live.events()));
-        let error = events.as_ref().err().map(Error::to_string);
+        let error = events.as_ref().err().map(ToString::to_string);
         DeadLetters { dir: dir.display().to_string(), events: events.ok(), error }
     }
 
-    fn stat_log(&self, log: &Log) -> Result<Stat, Error> {
-        let (state, queue, ledger) = (log.state(), log.queue(), Ledger::read(log.state())?);
+    fn stat_log(&self, log: &View) -> Result<Stat, Error> {
+        let (state, repaired) = (log.state(), RepairHistory::read(log)?);
         let (history, findings): (Vec<_>, Vec<_>) =
-            log.losses().partition(|loss| is_tail(loss) || ledger.has_loss(loss));
+            log.losses().partition(|loss| loss.is_tail() || repaired.has_loss(loss));
         let describe = |loss| Finding::of_loss(log, loss);
         let cursors = state.cursors.iter().map(|(owner, key, value, suspect)| CursorStat {
             owner: owner.to_owned(),
@@ -127,51 +129,45 @@ impl Inspector {
             description: positions::describe(owner, key, value),
             suspect,
         });
+        let segments = log.segments().values().map(|file| stat_segment(log, file));
         Ok(Stat {
             queued_events: state.live.events(),
             queued_bytes: state.live.bytes(),
-            numbers: queue.numbers(),
-            oldest: queue.oldest()?,
+            numbers: walk::numbers(state.live.iter()),
+            oldest: state.live.first().map_or(Ok(None), |span| log.queue().commit_time(span))?.map(Time),
             clean_stop: state.closed,
             locked_by: log.holder,
-            checkpoint: match log.found.checkpoints.first() {
+            checkpoint: match log.checkpoints().first() {
                 Some(Checkpoint::Intact(_)) => "intact",
                 Some(Checkpoint::Damaged(_)) => "damaged",
                 _ => "absent",
             },
             lost_events: state.lost_events,
-            findings: log.missing_directory().into_iter().chain(findings.into_iter().map(describe)).collect(),
+            findings: Finding::of_vanished_dir(log)
+                .into_iter()
+                .chain(findings.into_iter().map(describe))
+                .collect(),
             history: history.into_iter().map(describe).collect(),
             cursors: cursors.collect(),
-            segments: log
-                .segments()
-                .values()
-                .map(|file| stat_segment(log, file))
-                .collect::<Result<_, _>>()?,
+            segments: segments.collect::<Result<_, _>>()?,
             beside_flume: self.has_flume_files()?,
             ..Stat::default()
         })
     }
 }
 
-fn stat_segment(log: &Log, file: &SegmentFile) -> Result<SegmentStat, Error> {
+fn stat_segment(log: &View, file: &SegmentFile) -> Result<SegmentStat, Error> {
     let (number, bytes) = (file.number, log.file_bytes([file])?);
     let within =
         log.state().live.iter().filter(|span| (span.start.segment..=span.end.segment).contains(&number));
-    let offsets = |span: &crate::channel::file::format::queue::Span| {
+    let offsets = |span: &Span| {
         let start = if span.start.segment == number { span.start.offset } else { 0 };
         start..if span.end.segment == number { span.end.offset } else { bytes }
     };
     let queued: Vec<_> = within.map(offsets).collect();
     let mut used_bytes = queued.last().map_or(0, |offsets| offsets.end);
-    if used_bytes < bytes
-        && !log.is_unused(number)
-        && let Some(mut scanner) = log.scanner(file)?
-    {
-        scanner.seek(used_bytes, 0);
-        while let Some((offsets, ..)) = scanner.next_record(u64::MAX)? {
-            used_bytes = offsets.end;
-        }
+    if used_bytes < bytes && !log.is_unused(number) {
+        log.each_record(file, used_bytes, |_, end| used_bytes = end)?;
     }
     Ok(SegmentStat { number, file: file.path().display().to_string(), bytes, used_bytes, queued })
 }

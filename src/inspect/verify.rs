@@ -5,22 +5,18 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::finding::list;
+use super::history::RepairHistory;
 use super::inspector::Contents;
-use super::ledger::Ledger;
-use super::log::{Log, is_tail};
-use super::survey::{Gap, Surveys};
-use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume, queue, salvage};
+use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume, salvage};
 use crate::channel::file::Loss;
-use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentKind};
-use crate::channel::file::format::state::State;
-use crate::channel::file::read::listing::Checkpoint;
-use crate::channel::file::read::replay::Replay;
+use crate::channel::file::view::{Gap, Integrity, SegmentKind, View};
 
 /// Beside a running agent, only what this many passes all find is damage.
 const PASSES_BESIDE_AGENT: usize = 3;
 
 /// What `verify` found.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Verdict {
     /// Who wrote the files.
     pub format: Format,
@@ -51,13 +47,13 @@ impl Inspector {
             Contents::Flume(store) => return flume::verify(self, &store),
             Contents::Log(log) => log,
         };
-        let mut verdict = self.audit(&log)?;
+        let mut verdict = self.find_damage(&log)?;
         for _ in (1..PASSES_BESIDE_AGENT).take_while(|_| log.holder.is_some()) {
             if verdict.findings.is_empty() {
                 break;
             }
             let places: BTreeSet<_> = verdict.findings.iter().map(Finding::place).collect();
-            verdict = self.audit(&self.log()?)?;
+            verdict = self.find_damage(&self.log()?)?;
             let is_chance = |finding: &mut Finding| !places.contains(&finding.place());
             let by_chance: u64 = verdict.findings.extract_if(.., is_chance).map(|it| it.events.len()).sum();
             verdict.lost_events -= by_chance;
@@ -70,28 +66,28 @@ impl Inspector {
         Ok(verdict)
     }
 
-    pub(super) fn survey(&self, log: &Log) -> Result<(Surveys, u64), Error> {
-        let bytes = log.file_bytes(log.segments().values().filter(|file| !log.is_unused(file.number)))?;
-        Ok((Surveys::run(log, &self.meter(bytes))?, bytes))
+    pub(super) fn check_frames(&self, log: &View) -> Result<Integrity, Error> {
+        let meter = self.meter(log.file_bytes(log.used_segments())?);
+        Ok(Integrity::check(log, &|bytes| meter.add(bytes))?)
     }
 
     /// The verdict, without advice.
-    pub(super) fn audit(&self, log: &Log) -> Result<Verdict, Error> {
-        let (ledger, (surveys, bytes)) = (Ledger::read(log.state())?, self.survey(log)?);
+    pub(super) fn find_damage(&self, log: &View) -> Result<Verdict, Error> {
+        let (history, integrity) = (RepairHistory::read(log)?, self.check_frames(log)?);
         let mut verdict = Verdict {
-            files: log.segments().keys().filter(|number| !log.is_unused(**number)).count() as u64,
-            bytes,
-            records: surveys.records(),
+            files: log.used_segments().count() as u64,
+            bytes: log.file_bytes(log.used_segments())?,
+            records: integrity.records(),
             queued_events: log.state().live.events(),
-            findings: log.missing_directory().into_iter().collect(),
+            findings: Finding::of_vanished_dir(log).into_iter().collect(),
             ..Verdict::default()
         };
         let mut doubtful = log.queue();
-        doubtful.spans.retain(|span| !surveys.vouch_for(span));
-        doubtful.obstacles(&self.meter(doubtful.bytes()), |obstacle| {
-            verdict.queued_events -= obstacle.skipped.events();
-            if !log.state().knows(&obstacle.loss) {
-                verdict.add_damage(log, &obstacle.loss);
+        doubtful.spans.retain(|span| !integrity.is_intact(span));
+        self.each_lost(doubtful, |lost| {
+            verdict.queued_events -= lost.skipped.events();
+            if !log.state().knows(&lost.loss) {
+                verdict.add_damage(log, &lost.loss);
             }
             Ok(())
         })?;
@@ -100,54 +96,39 @@ impl Inspector {
             let finding = Finding::of_loss(log, loss);
             if loss.events.is_empty() && met.contains(&finding.place()) {
                 continue;
-            } else if ledger.has_loss(loss) {
+            } else if history.has_loss(loss) {
                 verdict.history.push(finding);
-            } else if is_tail(loss) {
+            } else if loss.is_tail() {
                 verdict.torn_tails.push(finding);
             } else {
                 verdict.add_damage(log, loss);
             }
         }
         let named: BTreeSet<_> = verdict.findings.iter().map(Finding::place).collect();
-        for gap in surveys.gaps(log).iter().filter(|gap| !ledger.has_gap(gap)) {
-            let place = |offset| (Some(gap.segment), Some(offset));
-            if named.range(place(gap.offsets.start)..=place(gap.offsets.end)).next().is_none() {
-                list(&mut verdict.findings, describe_gap(log, gap));
+        for Gap { segment, offsets, cause, .. } in history.unresolved(integrity.gaps(log)) {
+            let place = |offset| (Some(segment), Some(offset));
+            if named.range(place(offsets.start)..=place(offsets.end)).next().is_none() {
+                let (time, segments) = (self.options.fs.now(), segment..=segment);
+                verdict.add_damage(log, &Loss { time, cause, segments, offset: offsets.start, events: 0..0 });
             }
         }
-        verdict.findings.extend(self.check_checkpoints(log)?);
+        for (path, reason) in log.bad_checkpoints()? {
+            verdict.findings.push(Finding::new(FindingKind::Checkpoint, Some(&path), reason));
+        }
         verdict.findings.sort_by_key(Finding::place);
         Ok(verdict)
     }
 
-    fn check_checkpoints(&self, log: &Log) -> Result<Vec<Finding>, Error> {
-        let mut findings = Vec::new();
-        for (dir, checkpoint) in self.options.checkpoint_dirs().zip(&log.found.checkpoints) {
-            let path = dir.join(CHECKPOINT_FILE);
-            let message = match checkpoint {
-                Checkpoint::Absent => continue,
-                Checkpoint::Damaged(reason) => reason.clone(),
-                Checkpoint::Intact(snapshot) if snapshot.state.channel_id != log.state().channel_id => {
-                    format!("{} belongs to another channel", path.display())
-                }
-                Checkpoint::Intact(_) if agrees_with_log(log, checkpoint)? => continue,
-                Checkpoint::Intact(_) => format!("{} disagrees with the log", path.display()),
-            };
-            findings.push(Finding::new(FindingKind::Checkpoint, Some(&path), message));
-        }
-        Ok(findings)
-    }
-
-    fn advise(&self, log: &Log, verdict: &Verdict) -> Result<Vec<String>, Error> {
+    fn advise(&self, log: &View, verdict: &Verdict) -> Result<Vec<String>, Error> {
         let mut salvageable = 0;
-        salvage::each(log, &[], Tails::Leave, &mut Ledger::read(log.state())?.salvaged, |_, _| {
+        salvage::each(log, &[], Tails::Leave, &mut RepairHistory::read(log)?.salvaged, |_, _| {
             salvageable += 1;
             Ok(())
         })?;
         let found = |kind| verdict.findings.iter().any(|finding| finding.kind == kind);
         let is_done_with = |kind, number| kind == SegmentKind::SetAside && !log.needs(number);
         let spent = log.segments().values().filter(|file| is_done_with(file.kind, file.number));
-        let copies = log.found.listing.copies.iter().filter(|file| !log.needs(file.number));
+        let copies = log.copies().iter().filter(|file| !log.needs(file.number));
         let spent = spent.chain(copies).filter(|_| verdict.findings.is_empty() && salvageable == 0);
         let spent =
             spent.map(|file| format!("{} holds no queued event, and can be deleted.", file.path().display()));
@@ -170,7 +151,7 @@ impl Inspector {
             ),
             (
                 !verdict.findings.is_empty(),
-                "`channel-inspect repair` shows what it can salvage, and settles these findings.",
+                "`channel-inspect repair` shows what it can salvage, and turns these findings into history.",
             ),
             (
                 verdict.torn_tails.iter().any(|tail| !tail.events.is_empty()),
@@ -178,7 +159,7 @@ impl Inspector {
                  damage hit the very last writes. `export --from tails` shows them; `repair` puts them back.",
             ),
             (
-                log.found.checkpoints.iter().any(|checkpoint| matches!(checkpoint, Checkpoint::Absent)),
+                log.lacks_checkpoint(),
                 "There is no checkpoint. That costs nothing, and the next start writes one.",
             ),
         ];
@@ -188,34 +169,9 @@ impl Inspector {
 }
 
 impl Verdict {
-    fn add_damage(&mut self, log: &Log, loss: &Loss) {
+    fn add_damage(&mut self, log: &View, loss: &Loss) {
         let finding = Finding::of_loss(log, loss);
         self.lost_events = self.lost_events.saturating_add(finding.events.len());
         list(&mut self.findings, finding);
     }
-}
-
-fn describe_gap(log: &Log, Gap { segment, offsets, cause, .. }: &Gap) -> Finding {
-    let (time, segments) = (log.fs.now(), *segment..=*segment);
-    let loss = Loss { time, cause: *cause, segments, offset: offsets.start, events: 0..0 };
-    Finding::of_loss(log, &loss)
-}
-
-/// Whether replay comes to the same state with this checkpoint and with none. Damage excuses a difference.
-fn agrees_with_log(log: &Log, checkpoint: &Checkpoint) -> Result<bool, Error> {
-    if log.holder.is_some() || log.segments().is_empty() {
-        return Ok(true);
-    }
-    let replay = |checkpoints| Replay::run(&log.fs, log.mode, &log.found.listing, checkpoints, None);
-    let (with, without) = (replay(std::slice::from_ref(checkpoint))?, replay(&[])?);
-    let facts = |state: &State| {
-        let cursors = state
-            .cursors
-            .iter()
-            .map(|(owner, key, value, _)| (owner.to_owned(), key.to_owned(), value.clone()));
-        (state.next_seq, queue::numbers(&Vec::from_iter(state.live.iter().copied())), Vec::from_iter(cursors))
-    };
-    Ok(!with.findings.is_empty()
-        || !without.findings.is_empty()
-        || facts(&with.state) == facts(&without.state))
 }

@@ -52,7 +52,7 @@ enum Command {
         run: Run,
     },
     #[command(hide = true)]
-    Worker { orders: String },
+    Worker { workload: String },
     #[command(hide = true)]
     Manuals(cli::Manuals),
 }
@@ -109,7 +109,7 @@ fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
         Command::PowerCut { fs, no_fsync, run } => {
             run.test("power-cut", 20, |plan| Ok(real::power_cut(fs, &worker(!no_fsync)?, plan)?))
         }
-        Command::Worker { orders } => real::work(&orders),
+        Command::Worker { workload } => real::work(&workload),
         Command::Manuals(manuals) => Ok(manuals.write(Cli::command()).map(|()| ExitCode::SUCCESS)?),
     }
 }
@@ -152,7 +152,7 @@ impl Summary {
             test,
             seed,
             seconds,
-            report: Report { crashes, crashes_in_recovery, commits, violation },
+            report: Report { crashes, crashes_in_recovery, commits, violation, .. },
             ..
         } = self;
         let mut lines = vec![format!(

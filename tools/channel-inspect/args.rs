@@ -35,7 +35,7 @@ pub enum Command {
     Verify(Reading),
     /// Prints the queued events in order, as JSON Lines.
     Export(Export),
-    /// Settles damage, puts back what can be salvaged, and rebuilds the checkpoint.
+    /// Records damage as history, puts back what can be salvaged, and rebuilds the checkpoint.
     Repair(Repair),
     /// Puts events from JSON Lines at the end of the queue.
     Import(Import),

@@ -49,11 +49,23 @@ fn main() -> ExitCode {
         Ok(Outcome::Damaged) => ExitCode::from(1),
         Err(error) => match error.downcast_ref() {
             Some(Error::Output(cause)) if cause.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-            _ => {
-                cli::print_error(format_args!("channel-inspect: {error}"));
+            cause => {
+                cli::print_error(format_args!("channel-inspect: {error}{}", cause.map_or("", flag_advice)));
                 ExitCode::from(2)
             }
         },
+    }
+}
+
+/// The end of an error's message, which the library leaves out since it knows no flags.
+fn flag_advice(error: &Error) -> &'static str {
+    match error {
+        Error::NoChannel(_) => ", or use --data-dir",
+        Error::NoFlumeFiles(_) => "; leave out --flume",
+        Error::NotCreated(_) => ", or add --create",
+        Error::AlreadyImported => "; add --again to queue its events a second time",
+        Error::TooScattered(_) | Error::NoRoomToScatter => " with --seq",
+        _ => "",
     }
 }
 

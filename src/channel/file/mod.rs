@@ -21,3 +21,5 @@ pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};
 pub use format::version::Unsupported;
 pub use options::Options;
+#[cfg(feature = "inspect")]
+pub(crate) use {engine::offline, read::view};

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::SetupError;
-use super::worker::{Fact, Worker};
+use super::worker::{Message, Worker};
 use crate::crashtest::oracle::Oracle;
 use crate::crashtest::{Finding, Plan, Report, Violation, ensure};
 use crate::fs::At;
@@ -20,13 +20,13 @@ use crate::fs::At;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The storage under a worker, and the way in which it crashes.
-pub(super) trait Rig {
+pub(super) trait Storage {
     /// Brings the storage up, and returns the channel's directory.
     fn boot(&mut self) -> Result<PathBuf, SetupError>;
     /// Crashes the worker within the next few operations.
     fn crash_soon(&mut self, worker: &mut Child, rng: &mut Rng) -> io::Result<()>;
     /// Forgets the worker, whose process id is about to be given up.
-    fn call_off(&mut self) {}
+    fn forget_worker(&mut self) {}
     /// Takes the storage down. The worker is gone.
     fn shut_down(&mut self) -> Result<(), SetupError>;
 }
@@ -35,8 +35,8 @@ pub(super) trait Rig {
 enum Moment {
     /// This long after the worker's start.
     Early(Duration),
-    /// After this many facts, of which the first says what it found.
-    AfterFacts(u64),
+    /// After this many messages, of which the first says what it found.
+    AfterMessages(u64),
 }
 
 enum Failure {
@@ -45,7 +45,7 @@ enum Failure {
 }
 
 struct Driver<'a> {
-    rig: &'a mut dyn Rig,
+    storage: &'a mut dyn Storage,
     worker: &'a Worker,
     rng: Rng,
     oracle: Oracle,
@@ -54,10 +54,10 @@ struct Driver<'a> {
     recovery: Option<Duration>,
 }
 
-pub(super) fn drive(rig: &mut dyn Rig, worker: &Worker, plan: &Plan) -> Result<Report, SetupError> {
+pub(super) fn drive(storage: &mut dyn Storage, worker: &Worker, plan: &Plan) -> Result<Report, SetupError> {
     let rng = Rng::with_seed(plan.seed);
     let mut driver =
-        Driver { rig, worker, rng, oracle: Oracle::default(), report: Report::default(), recovery: None };
+        Driver { storage, worker, rng, oracle: Oracle::default(), report: Report::default(), recovery: None };
     match driver.run(plan) {
         Ok(()) => {}
         Err(Failure::Setup(error)) => return Err(error),
@@ -79,29 +79,29 @@ impl Driver<'_> {
         while plan.goes_on(&self.report, started) {
             let moment = match self.recovery {
                 Some(recovery) if self.rng.u8(..5) == 0 => Moment::Early(recovery.mul_f64(self.rng.f64())),
-                _ => Moment::AfterFacts(self.rng.u64(1..400)),
+                _ => Moment::AfterMessages(self.rng.u64(1..400)),
             };
             let recovered = self.round(moment)?;
             self.report.crashes += 1;
             self.report.crashes_in_recovery += u64::from(!recovered);
         }
         // One more start, to judge the last crash.
-        self.round(Moment::AfterFacts(1)).map(drop)
+        self.round(Moment::AfterMessages(1)).map(drop)
     }
 
     /// Says whether the worker finished its recovery.
     fn round(&mut self, moment: Moment) -> Result<bool, Failure> {
-        let dir = self.rig.boot().map_err(Failure::Setup)?;
+        let dir = self.storage.boot().map_err(Failure::Setup)?;
         let mut command = self.worker.command(&dir, self.rng.u64(..), self.report.crashes);
         // In a group of its own, so that Ctrl-C reaches only the driver.
         command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
         let setup = |error: crate::fs::FileError| Failure::Setup(error.into());
         let mut child = command.spawn().at("run", &self.worker.program).map_err(setup)?;
         let outcome = self.follow(&mut child, moment);
-        self.rig.call_off();
+        self.storage.forget_worker();
         let status =
             child.kill().and_then(|()| child.wait()).at("stop", &self.worker.program).map_err(setup)?;
-        self.rig.shut_down().map_err(Failure::Setup)?;
+        self.storage.shut_down().map_err(Failure::Setup)?;
         let recovered = outcome.map_err(Failure::Violation)?;
         if status.signal() != Some(Signal::KILL.as_raw()) {
             return Err(Failure::Violation(Violation::new(format!(
@@ -119,12 +119,14 @@ impl Driver<'_> {
                 std::thread::sleep(delay);
                 0
             }
-            Moment::AfterFacts(count) => count,
+            Moment::AfterMessages(count) => count,
         };
         let mut heard = 0;
         loop {
             if heard == crash_after {
-                self.rig.crash_soon(child, &mut self.rng).map_err(Violation::failed("killing the worker"))?;
+                self.storage
+                    .crash_soon(child, &mut self.rng)
+                    .map_err(Violation::failed("killing the worker"))?;
             }
             match lines.recv_timeout(PATIENCE) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(heard > 0),
@@ -141,15 +143,15 @@ impl Driver<'_> {
 
     fn hear(&mut self, line: &[u8]) -> Result<(), Violation> {
         match serde_json::from_slice(line).map_err(Violation::failed("hearing the worker"))? {
-            Fact::Found(holdings) => self.oracle.judge(&holdings)?,
-            Fact::Starting(commit) => {
+            Message::Found(contents) => self.oracle.judge(&contents)?,
+            Message::Starting(commit) => {
                 self.report.commits += 1;
                 self.oracle.start(commit);
             }
-            Fact::Acknowledged { lane, number } => self.oracle.acknowledge(lane, number),
-            Fact::Refused { lane, number } => self.oracle.refuse(lane, number),
-            Fact::Delivered(events) => self.oracle.deliver(&events)?,
-            Fact::Failed(message) => return Err(Violation::new(message)),
+            Message::Acknowledged { lane, number } => self.oracle.acknowledge(lane, number),
+            Message::Refused { lane, number } => self.oracle.refuse(lane, number),
+            Message::Delivered(events) => self.oracle.deliver(&events)?,
+            Message::Failed(message) => return Err(Violation::new(message)),
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::driver::{Rig, drive};
+use super::driver::{Storage, drive};
 use super::{SetupError, Worker};
 use crate::crashtest::{Plan, Report};
 use crate::fs::At;
@@ -27,7 +27,7 @@ pub fn kill(dir: &Path, worker: &Worker, plan: &Plan) -> Result<Report, SetupErr
 
 struct Folder(PathBuf);
 
-impl Rig for Folder {
+impl Storage for Folder {
     fn boot(&mut self) -> Result<PathBuf, SetupError> {
         Ok(self.0.clone())
     }

@@ -17,6 +17,7 @@ use crate::fs::FileError;
 
 /// Why a test could not be run. This says nothing about the channel.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum SetupError {
     /// The machine lacks something.
     #[error("power cuts need {0}")]

@@ -11,7 +11,7 @@ use fuser::{BackgroundSession, Config};
 use rustix::process::{Pid, geteuid};
 
 use super::device::Drive;
-use super::driver::{Rig, drive};
+use super::driver::{Storage, drive};
 use super::{SetupError, Worker};
 use crate::crashtest::{Plan, Report};
 use crate::fs::At;
@@ -111,7 +111,7 @@ impl Machine {
     }
 }
 
-impl Rig for Machine {
+impl Storage for Machine {
     fn boot(&mut self) -> Result<PathBuf, SetupError> {
         self.attach()?;
         let options = ["-n", "-o", "loop", "-t", self.format.name()];
@@ -125,7 +125,7 @@ impl Rig for Machine {
         Ok(())
     }
 
-    fn call_off(&mut self) {
+    fn forget_worker(&mut self) {
         self.drive.cancel_cut();
     }
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Channel, ChannelError, Ticket};
 use crate::channel::file::Options;
-use crate::crashtest::oracle::{Commit, Delivered, Holdings, delivered};
-use crate::crashtest::specimen::{CursorChange, OWNERS, Specimen};
+use crate::crashtest::oracle::{Commit, Contents, Delivered, delivered};
+use crate::crashtest::payload::{CursorChange, OWNERS, Payload};
 use crate::crashtest::{Violation, subject};
 use crate::{Batch, FileChannel};
 
@@ -21,8 +21,8 @@ const CAPACITY: usize = 1_500;
 
 /// One line of the worker's output.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Fact {
-    Found(Holdings),
+pub(super) enum Message {
+    Found(Contents),
     Starting(Commit),
     Acknowledged { lane: usize, number: u64 },
     Refused { lane: usize, number: u64 },
@@ -33,7 +33,7 @@ pub(super) enum Fact {
 /// How to start the process that gets killed.
 #[derive(Clone, Debug)]
 pub struct Worker {
-    /// A program that passes `ORDERS` to [`work`] when it is run as `PROGRAM worker ORDERS`,
+    /// A program that passes `WORKLOAD` to [`work`] when it is run as `PROGRAM worker WORKLOAD`,
     /// as `channel-crashtest` does.
     pub program: PathBuf,
     /// `false` turns `fsyncPerTransaction` off, which a power cut must catch.
@@ -41,7 +41,7 @@ pub struct Worker {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Orders {
+struct Workload {
     seed: u64,
     round: u64,
     sync: bool,
@@ -49,40 +49,41 @@ struct Orders {
 
 impl Worker {
     pub(super) fn command(&self, dir: &Path, seed: u64, round: u64) -> Command {
-        let orders = serde_json::to_string(&Orders { seed, round, sync: self.sync }).expect("plain data");
+        let workload = serde_json::to_string(&Workload { seed, round, sync: self.sync }).expect("plain data");
         let mut command = Command::new(&self.program);
-        command.arg("worker").arg(orders).current_dir(dir);
+        command.arg("worker").arg(workload).current_dir(dir);
         command
     }
 }
 
 /// Puts and takes on a channel in the working directory, until the process is killed or nobody listens.
-pub fn work(orders: &str) -> ! {
-    let orders = serde_json::from_str(orders).map_err(Violation::failed("reading the orders"));
-    fail(orders.and_then(|orders| run(&orders)))
+pub fn work(workload: &str) -> ! {
+    let workload = serde_json::from_str(workload).map_err(Violation::failed("reading the workload"));
+    fail(workload.and_then(|workload| run(&workload)))
 }
 
 fn fail(outcome: Result<Infallible, Violation>) -> ! {
     let Err(violation) = outcome;
-    say(&Fact::Failed(violation.to_string()));
+    say(&Message::Failed(violation.to_string()));
     std::process::exit(1)
 }
 
-fn say(fact: &Fact) {
-    let line = serde_json::to_string(fact).expect("plain data") + "\n";
+fn say(message: &Message) {
+    let line = serde_json::to_string(message).expect("plain data") + "\n";
     if std::io::stdout().lock().write_all(line.as_bytes()).is_err() {
         std::process::exit(1);
     }
 }
 
-fn run(orders: &Orders) -> Result<Infallible, Violation> {
-    let mut rng = Rng::with_seed(orders.seed);
-    let channel = FileChannel::open_with(options(orders, &mut rng)).map_err(Violation::failed("opening"))?;
+fn run(workload: &Workload) -> Result<Infallible, Violation> {
+    let mut rng = Rng::with_seed(workload.seed);
+    let channel =
+        FileChannel::open_with(options(workload, &mut rng)).map_err(Violation::failed("opening"))?;
     subject::check_undamaged(&channel)?;
-    say(&Fact::Found(subject::peek(&channel)?));
+    say(&Message::Found(subject::peek(&channel)?));
     std::thread::scope(|threads| {
         for index in 0..OWNERS.len() {
-            let serial = (orders.round << 32) + ((index as u64) << 28);
+            let serial = (workload.round << 32) + ((index as u64) << 28);
             let mut lane = Lane { channel: &channel, index, serial, rng: rng.fork() };
             threads.spawn(move || fail(lane.run()));
         }
@@ -91,7 +92,7 @@ fn run(orders: &Orders) -> Result<Infallible, Violation> {
 }
 
 /// Small segments and frequent checkpoints, so that crashes strike rolling and recycling too.
-fn options(orders: &Orders, rng: &mut Rng) -> Options {
+fn options(workload: &Workload, rng: &mut Rng) -> Options {
     let mut options = Options::new(".");
     options.data_dirs = vec!["data-a".into(), "data-b".into()];
     options.capacity = CAPACITY as u64;
@@ -100,7 +101,7 @@ fn options(orders: &Orders, rng: &mut Rng) -> Options {
     options.max_file_size = 32 << 10 << rng.u32(..5);
     options.minimum_required_space = 0;
     options.checkpoint_interval = Duration::from_millis(100);
-    options.sync_interval = (!orders.sync).then_some(Duration::from_secs(5));
+    options.sync_interval = (!workload.sync).then_some(Duration::from_secs(5));
     options
 }
 
@@ -118,7 +119,7 @@ impl Lane<'_> {
             // The rest stay in flight, and a later wait covers them.
             if let Some((ticket, number)) = started.filter(|_| self.rng.u8(..4) > 0) {
                 self.channel.wait(ticket).map_err(Violation::failed("a commit"))?;
-                say(&Fact::Acknowledged { lane: self.index, number });
+                say(&Message::Acknowledged { lane: self.index, number });
             }
         }
     }
@@ -128,18 +129,18 @@ impl Lane<'_> {
         self.serial
     }
 
-    fn announce(&mut self, puts: Vec<Specimen>, takes: Vec<Specimen>) -> Commit {
+    fn announce(&mut self, puts: Vec<Payload>, takes: Vec<Payload>) -> Commit {
         let number = self.next_serial();
         let cursors = vec![CursorChange::set(self.rng.u8(..2), number)];
         let commit = Commit { lane: self.index, number, puts, takes, owner: self.index, cursors };
-        say(&Fact::Starting(commit.clone()));
+        say(&Message::Starting(commit.clone()));
         commit
     }
 
     fn put(&mut self) -> Result<Option<(Ticket, u64)>, Violation> {
         let longest = [40, 300, 300, 6_000][self.rng.usize(..4)];
         let puts = (0..self.rng.usize(1..20))
-            .map(|_| Specimen { serial: self.next_serial(), len: self.rng.usize(..longest) })
+            .map(|_| Payload { serial: self.next_serial(), len: self.rng.usize(..longest) })
             .collect();
         let commit = self.announce(puts, Vec::new());
         let mut batch = Batch::new();
@@ -147,7 +148,7 @@ impl Lane<'_> {
         match self.channel.start_put_batch(&batch, OWNERS[self.index], &commit.cursor_updates()) {
             Ok(ticket) => Ok(Some((ticket, commit.number))),
             Err(ChannelError::Full(_)) => {
-                say(&Fact::Refused { lane: self.index, number: commit.number });
+                say(&Message::Refused { lane: self.index, number: commit.number });
                 Ok(None)
             }
             Err(error) => Err(Violation::failed("a put")(error)),
@@ -160,7 +161,7 @@ impl Lane<'_> {
         take.fill(count, usize::MAX, Duration::from_millis(5)).map_err(Violation::failed("a take"))?;
         let events = delivered(&*take, 0)?;
         let takes: Vec<_> = events.iter().map(|delivered| delivered.event).collect();
-        say(&Fact::Delivered(events));
+        say(&Message::Delivered(events));
         if takes.is_empty() || self.rng.u8(..8) == 0 {
             return Ok(None);
         }

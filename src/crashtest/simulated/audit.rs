@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use crate::Batch;
 use crate::api::Channel;
-use crate::crashtest::oracle::{Holdings, Oracle};
-use crate::crashtest::specimen::Specimen;
+use crate::crashtest::oracle::{Contents, Oracle};
+use crate::crashtest::payload::Payload;
 use crate::crashtest::{Layout, Report, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Op, SimDisk};
 
@@ -32,9 +32,9 @@ impl Scrutiny {
 }
 
 /// Forks of a disk, each from just before the operation that it names.
-pub(super) struct Moments(Receiver<(String, SimDisk)>);
+pub(super) struct CrashPoints(Receiver<(String, SimDisk)>);
 
-impl Moments {
+impl CrashPoints {
     pub fn watch(disk: &SimDisk, share: f64, seed: u64) -> Self {
         let (sender, moments) = mpsc::channel();
         let mut rng = Rng::with_seed(seed);
@@ -71,7 +71,7 @@ impl Auditor<'_> {
     /// Crashes each moment seen so far, and `deeper` of the moments of those recoveries.
     pub fn crash_at(
         &mut self,
-        moments: &Moments,
+        moments: &CrashPoints,
         oracle: &Oracle,
         deeper: Option<f64>,
     ) -> Result<(), Violation> {
@@ -84,8 +84,8 @@ impl Auditor<'_> {
         Ok(())
     }
 
-    /// Judges a disk that nobody else uses, settling the oracle's doubts, and returns what it held.
-    pub fn settle(&mut self, disk: &SimDisk, oracle: &mut Oracle) -> Result<Holdings, Violation> {
+    /// Judges a disk that nobody else uses, deciding the oracle's commits in doubt, and returns what it held.
+    pub fn judge(&mut self, disk: &SimDisk, oracle: &mut Oracle) -> Result<Contents, Violation> {
         self.audit(disk, oracle, None, false)
     }
 
@@ -95,21 +95,21 @@ impl Auditor<'_> {
         oracle: &mut Oracle,
         deeper: Option<f64>,
         then_cut_power: bool,
-    ) -> Result<Holdings, Violation> {
-        let moments = Moments::watch(disk, deeper.unwrap_or(0.0), self.rng.u64(..));
+    ) -> Result<Contents, Violation> {
+        let moments = CrashPoints::watch(disk, deeper.unwrap_or(0.0), self.rng.u64(..));
         let channel = self.layout.open(disk)?;
         disk.stop_observing();
         self.crash_at(&moments, oracle, None)?;
         let recovered = then_cut_power.then(|| disk.image(Crash::PowerCutLosingAll, 0));
 
         let counted = channel.stats().events;
-        let holdings = subject::drain(&channel)?;
-        oracle.judge(&holdings)?;
+        let contents = subject::drain(&channel)?;
+        oracle.judge(&contents)?;
         subject::check_undamaged(&channel)?;
         ensure!(
-            counted == holdings.events.len() as u64,
+            counted == contents.events.len() as u64,
             "{counted} events are counted, not {}",
-            holdings.events.len()
+            contents.events.len()
         );
         if self.space_is_short {
             disk.set_free_space(1 << 30);
@@ -121,16 +121,16 @@ impl Auditor<'_> {
         // A kill leaves unsynced bytes, and what recovery makes of them must not be taken back.
         if let Some(recovered) = recovered {
             self.report.crashes += 1;
-            self.settle(&recovered, oracle)
+            self.judge(&recovered, oracle)
                 .map_err(|violation| violation.during("a power cut after recovery"))?;
         }
-        Ok(holdings)
+        Ok(contents)
     }
 }
 
 /// An empty channel must take an event, and give it a number that none delivered before had.
 pub(super) fn check_next_put(channel: &dyn Channel, highest: Option<u64>) -> Result<(), Violation> {
-    let probe = Specimen { serial: u64::MAX, len: 20 };
+    let probe = Payload { serial: u64::MAX, len: 20 };
     channel
         .put_batch(&Batch::from_iter([&probe.event()]), "", &[])
         .map_err(Violation::failed("the next put"))?;

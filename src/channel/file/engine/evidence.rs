@@ -12,15 +12,15 @@ use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::options::Options;
 use crate::channel::file::read::listing::Listing;
 use crate::channel::file::read::replay::{Replay, Tail};
-use crate::channel::file::read::scanner::Scanner;
-use crate::channel::file::read::window::Care;
+use crate::channel::file::read::scanner::Opener;
+use crate::channel::file::read::window::ReadPolicy;
 use crate::fs::{At, FileError, FileSystem, Open, Privacy, if_found};
 
 const COPY_BYTES: usize = 256 << 10;
 
 pub(crate) fn report(options: &Options, loss: &Loss) {
     let dir = options.data_dirs[0].display();
-    if loss.cause == LossCause::DiscardedTail {
+    if loss.is_tail() {
         log::warn!("in {dir}, {loss}; its bytes are saved, and `channel-inspect export` reads them");
     } else {
         log::error!(
@@ -43,7 +43,7 @@ pub(crate) fn keep(
             wanted.push((tail.segment.number..=tail.segment.number, true));
         }
     }
-    let is_damage = |loss: &&Loss| loss.cause != LossCause::DiscardedTail;
+    let is_damage = |loss: &&Loss| !loss.is_tail();
     wanted.extend(replay.findings.iter().filter(is_damage).map(|loss| (loss.segments.clone(), false)));
     // A segment that was given up may have been restored since.
     for loss in replay.state.losses.iter().filter(is_damage) {
@@ -106,7 +106,7 @@ pub(crate) fn is_needed_as_reserve(
 
 fn save_tail(fs: &Arc<dyn FileSystem>, Tail { segment, offsets, .. }: &Tail) -> Result<(), FileError> {
     let path = SegmentFile { kind: SegmentKind::Tail { offset: offsets.start }, ..segment.clone() }.path();
-    let mut scanner = Scanner::open(fs, segment, Open::ReadDirect)?.with_care(Care::ReadTwice);
+    let mut scanner = Opener::new(fs, Open::ReadDirect, ReadPolicy::ReadTwice).open(segment)?;
     if_found(fs.remove_file(&path)).at("remove", &path)?;
     let file = fs.open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path)?;
     for offset in offsets.clone().step_by(COPY_BYTES) {

@@ -9,6 +9,8 @@ pub(crate) mod dispenser;
 pub(crate) mod evidence;
 pub(crate) mod flush;
 pub(crate) mod housekeeping;
+#[cfg(feature = "inspect")]
+pub(crate) mod offline;
 pub(crate) mod panic;
 pub(crate) mod pool;
 pub(crate) mod recovery;

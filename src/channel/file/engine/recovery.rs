@@ -21,11 +21,11 @@ use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::options::Options;
 use crate::channel::file::read::listing::{Checkpoint, Listing};
-use crate::channel::file::read::locate::{self, Found};
+use crate::channel::file::read::locate::{self, StoredLog};
 use crate::channel::file::read::replay::Replay;
-use crate::channel::file::read::scanner::Scanner;
-use crate::channel::file::read::window::Care;
-use crate::fs::{At, BLOCK_BYTES, FileError, FileSystem, Open, Privacy};
+use crate::channel::file::read::scanner::Opener;
+use crate::channel::file::read::window::ReadPolicy;
+use crate::fs::{At, BLOCK_BYTES, FileError, Open, Privacy};
 
 const COPY_BYTES: usize = 256 << 10;
 const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(100);
@@ -34,8 +34,8 @@ const MOST_REREADINGS: usize = 4;
 pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let options = Arc::new(locate::normalized(options)?);
     let mut locks = lock_dirs(&options)?;
-    let Found { mut listing, checkpoints, mut replay, former_dirs, .. } =
-        read_securely(&options, &mut locks)?;
+    let StoredLog { mut listing, checkpoints, mut replay, former_dirs, .. } =
+        read_and_lock_former_dirs(&options, &mut locks)?;
     for checkpoint in checkpoints {
         if let Checkpoint::Damaged(reason) = checkpoint {
             log::warn!("{reason}; the log holds the same facts, so nothing is lost");
@@ -74,7 +74,7 @@ fn lock_dirs(options: &Options) -> Result<Vec<DirLock>, OpenError> {
     locate::distinct(fs, options.dirs())?.iter().map(|dir| DirLock::take(fs, dir)).collect()
 }
 
-fn read_securely(options: &Options, locks: &mut Vec<DirLock>) -> Result<Found, OpenError> {
+fn read_and_lock_former_dirs(options: &Options, locks: &mut Vec<DirLock>) -> Result<StoredLog, OpenError> {
     let mut found = read_until_confirmed(options, &[])?;
     let former_dirs = found.dirs_to_add(options)?;
     if !former_dirs.is_empty() {
@@ -92,17 +92,13 @@ fn read_securely(options: &Options, locks: &mut Vec<DirLock>) -> Result<Found, O
 }
 
 /// Bytes that fail their checks are written off only if they do so again after a pause.
-fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<Found, OpenError> {
-    let read = || Found::read_from(options, former_dirs.to_vec(), Open::ReadDirect, Some(rewrite));
-    let bad_places = |found: &Found| -> Vec<_> {
+fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<StoredLog, OpenError> {
+    let opener = Opener::new(&options.fs, Open::ReadDirect, ReadPolicy::ReadTwice);
+    let read = || StoredLog::read_from(options, former_dirs.to_vec(), &opener, Some(resync));
+    let bad_places = |found: &StoredLog| -> Vec<_> {
         let is_bad = |loss: &&Loss| matches!(loss.cause, LossCause::Damage | LossCause::DiscardedTail);
-        found
-            .replay
-            .findings
-            .iter()
-            .filter(is_bad)
-            .map(|loss| (*loss.segments.start(), loss.offset))
-            .collect()
+        let bad = found.replay.findings.iter().filter(is_bad);
+        bad.map(|loss| (*loss.segments.start(), loss.offset)).collect()
     };
     let (mut found, mut before) = (read()?, Vec::new());
     for _ in 0..MOST_REREADINGS {
@@ -118,11 +114,11 @@ fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<Fo
 
 /// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed
 /// one the cache holds bytes that the disk lacks. Unlike a copy, this needs no space.
-fn rewrite(fs: &Arc<dyn FileSystem>, segment: &SegmentFile, offsets: Range<u64>) -> Result<(), FileError> {
+fn resync(opener: &Opener, segment: &SegmentFile, offsets: Range<u64>) -> Result<(), FileError> {
     let path = segment.path();
-    let mut scanner = Scanner::open(fs, segment, Open::ReadDirect)?.with_care(Care::ReadTwice);
+    let mut scanner = opener.open(segment)?;
     let mut blocks = AlignedBuf::default();
-    let file = fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut offset, end) = (block_floor(offsets.start), block_ceil(offsets.end));
     while offset < end {
         let bytes = scanner.window().bytes(offset, COPY_BYTES, end)?;

@@ -34,6 +34,13 @@ pub struct Loss {
     pub events: Range<u64>,
 }
 
+impl Loss {
+    /// Whether it is a torn tail, which a crash explains, and not damage.
+    pub(crate) fn is_tail(&self) -> bool {
+        self.cause == LossCause::DiscardedTail
+    }
+}
+
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (first, last, offset) = (self.segments.start(), self.segments.end(), self.offset);
@@ -49,7 +56,7 @@ impl fmt::Display for Loss {
         if last > first {
             write!(f, ", and the trouble reaches segment {last}")?;
         }
-        let fate = if self.cause == LossCause::DiscardedTail { "left out" } else { "lost" };
+        let fate = if self.is_tail() { "left out" } else { "lost" };
         match self.events.end.saturating_sub(self.events.start) {
             0 => Ok(()),
             1 => write!(f, ": event {} is {fate}", self.events.start),

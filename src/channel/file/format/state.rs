@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
-use super::loss::{Loss, LossCause};
+use super::loss::Loss;
 use super::queue::{Point, Span, Spans};
 use crate::api::{Cursor, CursorUpdate, CursorValue};
 
@@ -47,7 +47,7 @@ impl State {
     }
 
     pub(crate) fn remember(&mut self, loss: Loss) {
-        if loss.cause != LossCause::DiscardedTail {
+        if !loss.is_tail() {
             self.lost_events = self.lost_events.saturating_add(loss.events.end - loss.events.start);
         }
         // Replay notes damage before the reader comes to it and learns what it cost.

@@ -4,15 +4,18 @@ use std::path::{Path, PathBuf};
 
 use super::listing::{Checkpoint, Listing, flume_files};
 use super::locks;
-use super::replay::{Replay, Secure};
+use super::replay::{Replay, Resync};
+use super::scanner::Opener;
+use super::table::{Decision, Fact, Subject, decide};
+use super::window::ReadPolicy;
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::layout::LOCK_FILE;
+use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
 use crate::channel::file::options::Options;
 use crate::fs::{At, FileSystem, Open, if_found};
 
 /// A channel's files, and what they add up to.
 #[derive(Clone, Debug)]
-pub(crate) struct Found {
+pub(crate) struct StoredLog {
     pub listing: Listing,
     /// The checkpoint, then its backup.
     pub checkpoints: Vec<Checkpoint>,
@@ -23,27 +26,28 @@ pub(crate) struct Found {
     pub vanished_dir: Option<PathBuf>,
 }
 
-impl Found {
+impl StoredLog {
     /// Reads the channel, changing nothing. `options` must be [`normalized`].
     pub fn read(options: &Options, mode: Open) -> Result<Self, OpenError> {
-        let found = Self::read_from(options, Vec::new(), mode, None)?;
+        let opener = Opener::new(&options.fs, mode, ReadPolicy::Retry);
+        let found = Self::read_from(options, Vec::new(), &opener, None)?;
         match found.dirs_to_add(options)? {
             former_dirs if former_dirs.is_empty() => Ok(found),
-            former_dirs => Self::read_from(options, former_dirs, mode, None),
+            former_dirs => Self::read_from(options, former_dirs, &opener, None),
         }
     }
 
     pub(crate) fn read_from(
         options: &Options,
         former_dirs: Vec<PathBuf>,
-        mode: Open,
-        secure: Option<Secure>,
+        opener: &Opener,
+        resync: Option<Resync>,
     ) -> Result<Self, OpenError> {
         let fs = &*options.fs;
         let listing = Listing::read(fs, &[&options.data_dirs[..], &former_dirs].concat())?;
         let checkpoints =
             options.checkpoint_dirs().map(|dir| Checkpoint::read(fs, dir)).collect::<Result<Vec<_>, _>>()?;
-        let replay = Replay::run(&options.fs, mode, &listing, &checkpoints, secure)?;
+        let replay = Replay::run(opener, &listing, &checkpoints, resync)?;
         let mut found = Self { listing, checkpoints, replay, former_dirs, vanished_dir: None };
         found.vanished_dir = found.find_vanished_dir(options)?;
         Ok(found)
@@ -62,7 +66,7 @@ impl Found {
         let mut dirs = Vec::new();
         for dir in self.known_dirs(options).iter().filter(|dir| !options.data_dirs.contains(dir)) {
             let there = Listing::read(&*options.fs, std::slice::from_ref(dir))?.segments;
-            let adds = |(number, file): (&u64, &crate::channel::file::format::layout::SegmentFile)| {
+            let adds = |(number, file): (&u64, &SegmentFile)| {
                 file.channel_id == self.replay.state.channel_id && !self.listing.segments.contains_key(number)
             };
             if there.iter().any(adds) {
@@ -89,9 +93,10 @@ impl Found {
     }
 
     pub(crate) fn check_complete(&self, options: &Options) -> Result<(), OpenError> {
-        match self.vanished_dir.clone().filter(|_| !options.accept_missing_log) {
-            Some(dir) => Err(OpenError::LogMissing { dir }),
-            None => Ok(()),
+        let Some(dir) = self.vanished_dir.clone() else { return Ok(()) };
+        match decide(Subject::EmptyDirectory, &[(Fact::GivenUp, options.accept_missing_log)]) {
+            Decision::Proceed => Ok(()),
+            _ => Err(OpenError::LogMissing { dir }),
         }
     }
 }
@@ -124,7 +129,7 @@ pub(crate) fn check_usable(options: &Options) -> Result<(), OpenError> {
     }
     if !all_were_used {
         // Look before creating anything: an empty mount point must stay empty.
-        Found::read(options, Open::ReadDirect)?.check_complete(options)?;
+        StoredLog::read(options, Open::ReadDirect)?.check_complete(options)?;
     }
     Ok(())
 }

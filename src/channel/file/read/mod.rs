@@ -1,10 +1,13 @@
 //! Reading a channel's files, without changing them.
 
-pub(crate) mod bad_block;
+mod bad_block;
 pub(crate) mod listing;
 pub(crate) mod locate;
 pub(crate) mod locks;
 pub(crate) mod reader;
 pub(crate) mod replay;
 pub(crate) mod scanner;
+mod table;
+#[cfg(feature = "inspect")]
+pub(crate) mod view;
 pub(crate) mod window;

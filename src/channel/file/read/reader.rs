@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::listing::Listing;
-use super::scanner::{Content, Scanner};
-use super::window::Care;
+use super::scanner::{Content, Opener, Scanner};
+use super::window::ReadPolicy;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
 use crate::channel::file::format::loss::{Loss, LossCause};
@@ -34,9 +34,7 @@ pub(crate) struct LostSpan {
 
 #[derive(Debug)]
 pub(crate) struct SpanReader {
-    fs: Arc<dyn FileSystem>,
-    mode: Open,
-    care: Care,
+    opener: Opener,
     open: Option<(u64, Scanner)>,
     /// The segment where damage was last confirmed. More of it is read again without a pause.
     damaged: Option<u64>,
@@ -51,11 +49,11 @@ enum Stop {
     End,
 }
 
-/// The trouble met since the last intact event: its first cause and place, and the last segment affected.
+/// The faults met since the last intact event: the first cause and place, and the last segment affected.
 #[derive(Default)]
-struct Trouble(Option<(LossCause, u64, u64, u64)>);
+struct FirstFault(Option<(LossCause, u64, u64, u64)>);
 
-impl Trouble {
+impl FirstFault {
     fn note(&mut self, cause: LossCause, segment: u64, offset: u64, last_segment: u64) {
         self.0.get_or_insert((cause, segment, offset, last_segment)).3 = last_segment;
     }
@@ -64,12 +62,16 @@ impl Trouble {
 impl SpanReader {
     /// `mode` is `Read` or `ReadDirect`.
     pub fn new(fs: Arc<dyn FileSystem>, mode: Open) -> Self {
-        Self { fs, mode, care: Care::Patient, open: None, damaged: None }
+        Self { opener: Opener { fs, mode, policy: ReadPolicy::Retry }, open: None, damaged: None }
     }
 
     /// A reader that waits for no disk.
     pub(crate) fn impatient(fs: Arc<dyn FileSystem>) -> Self {
-        Self { care: Care::Impatient, ..Self::new(fs, Open::ReadDirect) }
+        Self {
+            opener: Opener { fs, mode: Open::ReadDirect, policy: ReadPolicy::FailFast },
+            open: None,
+            damaged: None,
+        }
     }
 
     /// Hands the span's events to `visit` and moves `span.start` past each, until `visit` says
@@ -89,7 +91,7 @@ impl SpanReader {
             readings = if before.is_some_and(|it: Span| it.start == span.start) { readings + 1 } else { 1 };
             match PAUSES_BEFORE_REREADING.get(agreeing) {
                 Some(pause) if lost.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
-                    self.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
+                    self.opener.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
                     self.open.iter_mut().try_for_each(|(_, scanner)| scanner.window().refresh())?;
                 }
                 _ => {
@@ -107,33 +109,33 @@ impl SpanReader {
         span: &mut Span,
         visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
     ) -> Result<Option<LostSpan>, OpenError> {
-        let (mut segment, mut offset, mut trouble) =
-            (span.start.segment, span.start.offset, Trouble::default());
+        let (mut segment, mut offset, mut fault) =
+            (span.start.segment, span.start.offset, FirstFault::default());
         while segment <= span.end.segment {
             let Some((found, scanner)) = self.open_from(find, segment, span.end.segment)? else {
-                trouble.note(LossCause::Missing, segment, 0, span.end.segment);
+                fault.note(LossCause::Missing, segment, 0, span.end.segment);
                 break;
             };
             if found > segment {
-                trouble.note(LossCause::Missing, segment, 0, found - 1);
+                fault.note(LossCause::Missing, segment, 0, found - 1);
                 (segment, offset) = (found, 0);
             }
             scanner.seek(offset, span.start.seq);
-            match read_segment(scanner, segment, span, &mut trouble, visit)? {
+            match read_segment(scanner, segment, span, &mut fault, visit)? {
                 Stop::Enough => return Ok(None),
                 Stop::Resume(seq, offset) if seq < span.end.seq => {
                     let volume = estimate_volume(span, seq);
-                    return Ok(Some(self.lost_span(trouble, span, Point { seq, volume, segment, offset })));
+                    return Ok(Some(self.lost_span(fault, span, Point { seq, volume, segment, offset })));
                 }
                 Stop::Resume(..) => break,
                 Stop::End if segment < span.end.segment || scanner.end() < span.end.offset => {
-                    trouble.note(LossCause::Missing, segment, scanner.end(), segment);
+                    fault.note(LossCause::Missing, segment, scanner.end(), segment);
                 }
                 Stop::Sealed | Stop::End => {}
             }
             (segment, offset) = (segment + 1, 0);
         }
-        Ok(Some(self.lost_span(trouble, span, span.end)))
+        Ok(Some(self.lost_span(fault, span, span.end)))
     }
 
     /// When the span's first event was committed, unless that record is lost.
@@ -142,12 +144,23 @@ impl SpanReader {
         find: FindSegment<'_>,
         span: Span,
     ) -> Result<Option<SystemTime>, OpenError> {
+        Ok(self.next_commit(find, span)?.map(|(time, _)| time))
+    }
+
+    /// The time in the first intact Commit after the span's first event, and the number of the event after that.
+    pub fn next_commit(
+        &mut self,
+        find: FindSegment<'_>,
+        span: Span,
+    ) -> Result<Option<(SystemTime, u64)>, OpenError> {
         let mut next = span.start.segment;
         while let Some((segment, scanner)) = self.open_from(find, next, span.end.segment)? {
             scanner.seek(if segment == span.start.segment { span.start.offset } else { 0 }, span.start.seq);
             while let Some((_, next_seq, record)) = scanner.next_record(u64::MAX)? {
                 match record {
-                    Record::Commit { time, .. } if next_seq > span.start.seq => return Ok(Some(time)),
+                    Record::Commit { time, .. } if next_seq > span.start.seq => {
+                        return Ok(Some((time, next_seq)));
+                    }
                     Record::Seal { .. } => break,
                     _ => {}
                 }
@@ -173,12 +186,12 @@ impl SpanReader {
         while first > last || self.open.as_ref().is_none_or(|(open, _)| *open != first) {
             let Some(file) = find(first).filter(|file| file.number <= last) else { return Ok(None) };
             first = file.number;
-            match Scanner::open(&self.fs, &file, self.mode) {
+            match self.opener.open(&file) {
                 Ok(mut scanner) => {
                     if let Some((_, previous)) = self.open.take() {
-                        scanner.inherit(previous);
+                        scanner.reuse_buffer(previous);
                     }
-                    self.open = Some((first, scanner.with_care(self.care)));
+                    self.open = Some((first, scanner));
                 }
                 // If the whole directory is gone, it may yet come back.
                 Err(error) if error.cause.kind() == ErrorKind::NotFound && self.is_mounted(file.dir)? => {
@@ -191,15 +204,15 @@ impl SpanReader {
     }
 
     fn is_mounted(&self, dir: PathBuf) -> Result<bool, OpenError> {
-        Ok(self.fs.exists(&dir.join(LOCK_FILE)).at("examine", &dir)?
-            || !Listing::read(&*self.fs, &[dir])?.is_empty())
+        Ok(self.opener.fs.exists(&dir.join(LOCK_FILE)).at("examine", &dir)?
+            || !Listing::read(&*self.opener.fs, &[dir])?.is_empty())
     }
 
-    fn lost_span(&self, trouble: Trouble, span: &Span, resume: Point) -> LostSpan {
+    fn lost_span(&self, fault: FirstFault, span: &Span, resume: Point) -> LostSpan {
         // Numbers that jump without a gap: replay met them after segments that it never saw.
         let unexplained = (LossCause::Missing, span.start.segment, span.start.offset, span.start.segment);
-        let (cause, first, offset, last) = trouble.0.unwrap_or(unexplained);
-        let (time, events) = (self.fs.now(), span.start.seq..resume.seq);
+        let (cause, first, offset, last) = fault.0.unwrap_or(unexplained);
+        let (time, events) = (self.opener.fs.now(), span.start.seq..resume.seq);
         let loss = Loss { time, cause, segments: first..=last, offset, events };
         LostSpan { loss, skipped: Span { start: span.start, end: resume } }
     }
@@ -210,14 +223,14 @@ fn read_segment(
     scanner: &mut Scanner,
     segment: u64,
     span: &mut Span,
-    trouble: &mut Trouble,
+    fault: &mut FirstFault,
     visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
 ) -> Result<Stop, OpenError> {
     let limit = if segment == span.end.segment { span.end.offset } else { u64::MAX };
     while let Some(item) = scanner.next(limit)? {
         match item.content {
             Content::Put { seq, .. } if seq < span.start.seq => {}
-            Content::Put { seq, .. } if seq > span.start.seq || trouble.0.is_some() => {
+            Content::Put { seq, .. } if seq > span.start.seq || fault.0.is_some() => {
                 return Ok(Stop::Resume(seq, item.offsets.start));
             }
             Content::Put { seq, event } => {
@@ -229,12 +242,7 @@ fn read_segment(
             }
             Content::Record { record: Record::Seal { .. }, .. } => return Ok(Stop::Sealed),
             Content::Record { .. } => {}
-            Content::Gap => {
-                let offsets = item.offsets;
-                let unreadable = scanner.unreadable_in(offsets.clone()).is_some();
-                let cause = if unreadable { LossCause::Unreadable } else { LossCause::Damage };
-                trouble.note(cause, segment, offsets.start, segment);
-            }
+            Content::Gap(cause) => fault.note(cause, segment, item.offsets.start, segment),
         }
     }
     Ok(Stop::End)

@@ -1,20 +1,13 @@
 //! Works out, without changing anything, what a channel's files add up to.
 //!
 //! It starts from the newest snapshot, in the checkpoint or in a segment, and so normally reads one segment.
-//!
-//! | Found | Decision |
-//! |---|---|
-//! | Bad bytes below the highest mark | Damage. All there had committed, so each intact record applies. |
-//! | Bad bytes above it | A tear. The whole transactions before them apply; the rest is the tail. |
-//! | A Seal, and records in the next segment | The whole segment counts as below the mark. |
-//! | A Seal, the checkpoint or a prepared file points past the last segment | The newest segments are missing. |
+//! It gathers facts and acts on them; the decisions are in [`table`](super::table).
 
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
 
 use super::listing::{Checkpoint, Listing};
-use super::scanner::{Content, Scanner};
-use super::window::Care;
+use super::scanner::{Content, Opener, Scanner};
+use super::table::{Decision, Fact, Subject, decide};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::{Loss, LossCause};
@@ -22,13 +15,13 @@ use crate::channel::file::format::record::Record;
 use crate::channel::file::format::snapshot::{Position, Snapshot};
 use crate::channel::file::format::state::State;
 use crate::channel::file::format::witness::Witness;
-use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
+use crate::fs::{BLOCK_BYTES, FileError};
 
 /// Sinks remember numbers, so those that missing segments may have used are never given out again.
 const NUMBERS_SKIPPED_AFTER_MISSING: u64 = 1 << 32;
 
 /// Called with the bytes above the mark before they are believed, to make them durable.
-pub(crate) type Secure = fn(&Arc<dyn FileSystem>, &SegmentFile, Range<u64>) -> Result<(), FileError>;
+pub(crate) type Resync = fn(&Opener, &SegmentFile, Range<u64>) -> Result<(), FileError>;
 
 /// Bytes after the last whole transaction.
 #[derive(Clone, Debug)]
@@ -56,26 +49,24 @@ pub(crate) struct Replay {
 
 /// What the records other than Put say about a segment.
 #[derive(Default)]
-struct Survey {
+struct Outline {
     mark: u64,
     records_end: u64,
     next_seq: u64,
     seal_end: Option<u64>,
-    /// Unless a record in the log vouches for more.
+    /// Unless a record in the log calls more of it synced.
     witness: Option<Witness>,
 }
 
 impl Replay {
-    /// Replays the log. `mode` is `Read` or `ReadDirect`. With `secure` the outcome is going to be acted on,
-    /// so all is read twice.
+    /// Replays the log. Whoever is going to act on the outcome gives `resync`.
     pub fn run(
-        fs: &Arc<dyn FileSystem>,
-        mode: Open,
+        opener: &Opener,
         listing: &Listing,
         checkpoints: &[Checkpoint],
-        secure: Option<Secure>,
+        resync: Option<Resync>,
     ) -> Result<Self, OpenError> {
-        let mut replayer = Replayer { fs, mode, listing, secure, replay: Self::default() };
+        let mut replayer = Replayer { opener, listing, resync, replay: Self::default() };
         let (start, segments) = replayer.find_start(newest_checkpoint(listing, checkpoints))?;
         let (mut newest, mut sealed) = (start.map(|position| position.segment), false);
         for (index, file) in segments.iter().enumerate() {
@@ -83,9 +74,15 @@ impl Replay {
             sealed = replayer.replay_segment(file, start, index + 1 < segments.len())?;
             newest = Some(file.number);
         }
-        replayer.find_missing_newest(newest, sealed, segments.last().map(|file| file.number))?;
-        replayer.find_missing_live();
-        Ok(replayer.replay)
+        replayer.examine_log_end(newest, sealed, !segments.is_empty())?;
+        replayer.find_absent_segments();
+
+        let replay = replayer.replay;
+        let is_numbered = replay.state.live.iter().all(|span| span.end.seq <= replay.state.next_seq);
+        assert!(is_numbered, "the next event would get the number of a queued one");
+        let is_last = listing.segments.keys().all(|number| *number <= replay.last_number);
+        assert!(is_last, "the next segment would get the number of a stored one");
+        Ok(replay)
     }
 
     /// Whether segments that the log needs have no file.
@@ -102,27 +99,18 @@ fn newest_checkpoint<'a>(listing: &Listing, checkpoints: &'a [Checkpoint]) -> Op
         listing.segments.values().next().is_none_or(|file| file.channel_id == snapshot.state.channel_id)
             && listing.segments.get(&segment).is_none_or(|file| file.salt == salt)
     };
-    let intact = checkpoints.iter().filter_map(|checkpoint| match checkpoint {
-        Checkpoint::Intact(snapshot) => Some(&**snapshot),
-        _ => None,
-    });
+    let intact = checkpoints.iter().filter_map(Checkpoint::snapshot);
     intact.filter(belongs).max_by_key(|snapshot| (snapshot.position.segment, snapshot.position.offset))
 }
 
 struct Replayer<'a> {
-    fs: &'a Arc<dyn FileSystem>,
-    mode: Open,
+    opener: &'a Opener,
     listing: &'a Listing,
-    secure: Option<Secure>,
+    resync: Option<Resync>,
     replay: Replay,
 }
 
 impl<'a> Replayer<'a> {
-    fn open(&self, file: &SegmentFile) -> Result<Scanner, FileError> {
-        let care = if self.secure.is_some() { Care::ReadTwice } else { Care::Patient };
-        Ok(Scanner::open(self.fs, file, self.mode)?.with_care(care))
-    }
-
     /// Loads the newest snapshot. Returns its position, and the segments from there on that have records.
     fn find_start(
         &mut self,
@@ -136,7 +124,7 @@ impl<'a> Replayer<'a> {
                 segments.push(file);
                 break;
             }
-            let mut scanner = self.open(file)?;
+            let mut scanner = self.opener.open(file)?;
             let (has_records, snapshot) = read_preamble(&mut scanner)?;
             if has_records || scanner.unreadable_in(0..u64::MAX).is_some_and(|block| block == 0) {
                 segments.push(file);
@@ -164,16 +152,18 @@ impl<'a> Replayer<'a> {
         has_successor: bool,
     ) -> Result<bool, OpenError> {
         let from = start.map_or(0, |position| position.offset);
-        let mut scanner = self.open(file)?;
-        let survey = survey(&mut scanner, from)?;
-        let mark = survey.seal_end.filter(|_| has_successor).unwrap_or(survey.mark);
-        if let Some(secure) = self.secure.filter(|_| mark < survey.records_end) {
-            secure(self.fs, file, mark..survey.records_end)?;
-            scanner.window().forget();
-        }
-        let end = whole_transactions_end(&mut scanner, mark, survey.records_end)?;
-        let last_gap = self.apply(&mut scanner, file.number, from..end)?;
-        if let Some((start, witness)) = last_gap.zip(survey.witness) {
+        let mut scanner = self.opener.open(file)?;
+        let outline = outline(&mut scanner, from)?;
+        let sealed = outline.seal_end.is_some();
+        let facts = [(Fact::Sealed, sealed), (Fact::Successor, has_successor)];
+        let (mark, end) = match (decide(Subject::UnmarkedRecords, &facts), outline.seal_end) {
+            (Decision::Trust, Some(seal_end)) => (outline.mark, seal_end),
+            _ => self.resync(&mut scanner, file, outline.mark..outline.records_end).map(|end| (end, end))?,
+        };
+        let about_bad_bytes =
+            |offset| decide(Subject::BadBytes, &[(Fact::BelowMark, offset < mark), facts[0], facts[1]]);
+        let last_gap = self.apply(&mut scanner, file.number, from..end, about_bad_bytes)?;
+        if let Some((start, witness)) = last_gap.zip(outline.witness) {
             let state = &mut self.replay.state;
             if witness.next_seq > state.next_seq {
                 state.add_events(witness.next_seq, 0, file.number, [start, end]);
@@ -184,20 +174,44 @@ impl<'a> Replayer<'a> {
             let first = self.replay.sources.as_ref().map_or(file.number, |sources| *sources.start());
             self.replay.sources = Some(first..=file.number);
         }
-        let sealed = survey.seal_end.is_some();
-        let complete = survey.seal_end == Some(end) || self.replay.state.closed;
-        if survey.seal_end != Some(end) {
-            self.find_tail(&mut scanner, file, end, &survey)?;
+        let finished = [(Fact::Finished, outline.seal_end == Some(end) || self.replay.state.closed)];
+        let segments = || file.number..=file.number;
+        if outline.seal_end != Some(end)
+            && let Some(tail) = self.find_tail(&mut scanner, file, end, &outline)?
+        {
+            assert_eq!(about_bad_bytes(end), Decision::DiscardTail, "synced bytes were left unapplied");
+            self.discard(tail);
         }
-        if let Some(block) = scanner.unreadable_in(end..u64::MAX).filter(|_| !complete) {
-            self.find_damage(LossCause::Unreadable, file.number..=file.number, block);
-            self.replay.state.next_seq += NUMBERS_SKIPPED_AFTER_MISSING;
+        if let Some(block) = scanner.unreadable_in(end..u64::MAX) {
+            self.report(decide(Subject::UnreadableEnd, &finished), LossCause::Unreadable, segments(), block);
         }
         if start.is_some_and(|position| scanner.end() < position.size) {
-            self.find_damage(LossCause::Missing, file.number..=file.number, scanner.end());
-            self.replay.state.next_seq += if complete { 0 } else { NUMBERS_SKIPPED_AFTER_MISSING };
+            self.report(decide(Subject::ShortFile, &finished), LossCause::Missing, segments(), scanner.end());
         }
         Ok(sealed)
+    }
+
+    /// Makes the records above the mark durable, and returns where their unbroken run of whole transactions ends.
+    fn resync(
+        &self,
+        scanner: &mut Scanner,
+        file: &SegmentFile,
+        unmarked: Range<u64>,
+    ) -> Result<u64, OpenError> {
+        if let Some(resync) = self.resync.filter(|_| !unmarked.is_empty()) {
+            resync(self.opener, file, unmarked.clone())?;
+            scanner.window().forget();
+        }
+        let mut end = unmarked.start;
+        scanner.seek(end, 0);
+        while let Some(item) = scanner.next(unmarked.end)? {
+            match item.content {
+                Content::Record { record, .. } if record.ends_transaction() => end = item.offsets.end,
+                Content::Gap(_) => break,
+                _ => {}
+            }
+        }
+        Ok(end)
     }
 
     /// Returns where a gap starts that reaches the end of `offsets`.
@@ -206,6 +220,7 @@ impl<'a> Replayer<'a> {
         scanner: &mut Scanner,
         segment: u64,
         offsets: Range<u64>,
+        about_bad_bytes: impl Fn(u64) -> Decision,
     ) -> Result<Option<u64>, OpenError> {
         scanner.seek(offsets.start, self.replay.state.next_seq);
         // Events lost in a gap stay in the queue, so that the reader comes to them and reports them.
@@ -224,100 +239,120 @@ impl<'a> Replayer<'a> {
                     }
                     state.apply(record);
                 }
-                Content::Gap => {
+                Content::Gap(cause) => {
                     gap_start = Some(start);
-                    let gap = item.offsets;
-                    let unreadable = scanner.unreadable_in(gap.clone()).is_some();
-                    let cause = if unreadable { LossCause::Unreadable } else { LossCause::Damage };
-                    self.find_damage(cause, segment..=segment, gap.start);
+                    self.report(
+                        about_bad_bytes(item.offsets.start),
+                        cause,
+                        segment..=segment,
+                        item.offsets.start,
+                    );
                 }
             }
         }
         Ok(gap_start)
     }
 
+    /// The frames after `start`, if there are any.
     fn find_tail(
-        &mut self,
+        &self,
         scanner: &mut Scanner,
         file: &SegmentFile,
         start: u64,
-        survey: &Survey,
-    ) -> Result<(), OpenError> {
-        let end = scanner.frames_end(start.max(survey.records_end))?;
+        outline: &Outline,
+    ) -> Result<Option<Tail>, OpenError> {
+        let end = scanner.frames_end(start.max(outline.records_end))?;
         if end == start {
-            return Ok(());
+            return Ok(None);
         }
         let first = self.replay.state.next_seq;
-        let mut next_seq = first.max(survey.next_seq);
+        let mut next_seq = first.max(outline.next_seq);
         scanner.seek(start, first);
         while let Some(item) = scanner.next(end)? {
             if let Content::Put { seq, .. } = item.content {
                 next_seq = next_seq.max(seq + 1);
             }
         }
-        // The tail keeps its numbers, so that they name its events alone.
-        self.replay.state.next_seq = next_seq;
-        let (time, segments, events) = (self.fs.now(), file.number..=file.number, first..next_seq);
-        self.replay.tails.push(Tail { segment: file.clone(), offsets: start..end, events: events.clone() });
-        self.replay.findings.push(Loss {
-            time,
-            cause: LossCause::DiscardedTail,
-            segments,
-            offset: start,
-            events,
-        });
-        Ok(())
+        Ok(Some(Tail { segment: file.clone(), offsets: start..end, events: first..next_seq }))
     }
 
-    /// A successor is prepared only once its predecessor has records, and is sealed to only once it is durable.
-    fn find_missing_newest(
+    fn discard(&mut self, tail: Tail) {
+        // The tail keeps its numbers, so that they name its events alone.
+        self.replay.state.next_seq = tail.events.end;
+        let (time, cause, number) = (self.opener.fs.now(), LossCause::DiscardedTail, tail.segment.number);
+        let (offset, events) = (tail.offsets.start, tail.events.clone());
+        self.replay.findings.push(Loss { time, cause, segments: number..=number, offset, events });
+        self.replay.tails.push(tail);
+    }
+
+    /// `newest` is the last segment that was replayed, or else the checkpoint's.
+    fn examine_log_end(
         &mut self,
         newest: Option<u64>,
         sealed: bool,
-        read: Option<u64>,
+        replayed: bool,
     ) -> Result<(), OpenError> {
-        let last_file = self.listing.segments.keys().next_back().copied();
-        let first_file = self.listing.segments.keys().next().copied();
-        let missing = match (newest, last_file) {
-            (None, None) => None,
-            (None, Some(last)) => Some(first_file.unwrap_or(last).min(last.max(2) - 1)..=last.max(2) - 1),
-            (Some(newest), last) if read.is_none() => {
-                Some(newest..=newest.max(last.unwrap_or(0).saturating_sub(1)))
-            }
-            (Some(newest), Some(last)) if last > newest + 1 => Some(newest + 1..=last - 1),
-            (Some(newest), _) if sealed && !self.is_whole(newest + 1)? => Some(newest + 1..=newest + 1),
-            _ => None,
-        };
-        self.replay.last_number = last_file.max(newest.map(|newest| newest + 1)).unwrap_or(0);
-        if let Some(missing) = missing {
-            self.replay.last_number = self.replay.last_number.max(missing.end() + 1);
-            self.replay.state.next_seq += NUMBERS_SKIPPED_AFTER_MISSING;
-            self.replay.state.closed = false;
-            self.find_damage(LossCause::Missing, missing, 0);
+        let mut numbers = self.listing.segments.keys().copied();
+        let (first_file, last_file) = (numbers.clone().next(), numbers.next_back());
+        let next = newest.map_or(0, |newest| newest + 1);
+        let facts = [
+            (Fact::Replayed, replayed),
+            (Fact::Checkpointed, self.replay.used_checkpoint),
+            (Fact::AnySegment, last_file.is_some()),
+            (Fact::LaterFile, last_file > Some(next)),
+            (Fact::Sealed, sealed),
+            (Fact::NextPrepared, sealed && self.is_prepared(next)?),
+        ];
+        let decision = decide(Subject::LogEnd, &facts);
+        self.replay.last_number = next.max(last_file.unwrap_or(0));
+        if decision == Decision::ReportLostEnd {
+            // The last file may have been prepared, and never written.
+            let before_last = last_file.unwrap_or(0).saturating_sub(1);
+            let (first, last) = match newest.map(|newest| newest + u64::from(replayed)) {
+                Some(first) => (first, first.max(before_last)),
+                None => (first_file.unwrap_or(0).min(before_last.max(1)), before_last.max(1)),
+            };
+            self.replay.last_number = self.replay.last_number.max(last + 1);
+            self.report(decision, LossCause::Missing, first..=last, 0);
         }
+        assert_eq!(
+            decision == Decision::Create,
+            self.replay.last_number == 0,
+            "only a new channel has no segment"
+        );
         Ok(())
     }
 
     /// Whether a segment without records is long enough to be one that was prepared and never written.
-    fn is_whole(&self, segment: u64) -> Result<bool, FileError> {
+    fn is_prepared(&self, segment: u64) -> Result<bool, FileError> {
         let Some(file) = self.listing.segments.get(&segment) else { return Ok(false) };
-        Ok(self.open(file)?.end() > BLOCK_BYTES as u64)
+        Ok(self.opener.open(file)?.end() > BLOCK_BYTES as u64)
     }
 
-    fn find_missing_live(&mut self) {
+    fn find_absent_segments(&mut self) {
         let spans = self.replay.state.live.iter();
         let absent: Vec<_> =
             spans.flat_map(|span| self.listing.absent(span.start.segment..=span.end.segment)).collect();
         for segments in absent {
             if !self.replay.findings.iter().any(|known| known.segments == segments) {
-                self.find_damage(LossCause::Missing, segments, 0);
+                self.report(decide(Subject::AbsentSegment, &[]), LossCause::Missing, segments, 0);
             }
         }
     }
 
-    fn find_damage(&mut self, cause: LossCause, segments: RangeInclusive<u64>, offset: u64) {
-        self.replay.state.cursors.suspect_all();
-        self.replay.findings.push(Loss { time: self.fs.now(), cause, segments, offset, events: 0..0 });
+    /// Carries out a decision about what may be damage.
+    fn report(&mut self, decision: Decision, cause: LossCause, segments: RangeInclusive<u64>, offset: u64) {
+        let Replay { state, findings, .. } = &mut self.replay;
+        match decision {
+            Decision::Proceed => return,
+            Decision::ReportDamage => {}
+            Decision::ReportLostEnd => {
+                (state.next_seq, state.closed) = (state.next_seq + NUMBERS_SKIPPED_AFTER_MISSING, false)
+            }
+            _ => unreachable!("{decision:?} is no answer to {cause:?} in segments {segments:?}"),
+        }
+        state.cursors.suspect_all();
+        findings.push(Loss { time: self.opener.fs.now(), cause, segments, offset, events: 0..0 });
     }
 }
 
@@ -336,32 +371,18 @@ fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snapshot>), Open
 }
 
 /// Searches all the rest of the segment, since a zeroed block looks like its end.
-fn survey(scanner: &mut Scanner, from: u64) -> Result<Survey, OpenError> {
-    let mut survey = Survey { mark: from, records_end: from, ..Survey::default() };
+fn outline(scanner: &mut Scanner, from: u64) -> Result<Outline, OpenError> {
+    let mut outline = Outline { mark: from, records_end: from, ..Outline::default() };
     scanner.seek(from, 0);
     while let Some((offsets, next_seq, record)) = scanner.next_record(u64::MAX)? {
-        survey.mark = survey.mark.max(record.durable().unwrap_or(0));
-        (survey.records_end, survey.next_seq) = (offsets.end, next_seq);
+        outline.mark = outline.mark.max(record.durable().unwrap_or(0));
+        (outline.records_end, outline.next_seq) = (offsets.end, next_seq);
         if matches!(record, Record::Seal { .. }) {
-            survey.seal_end = Some(offsets.end);
+            outline.seal_end = Some(offsets.end);
             break;
         }
     }
-    survey.witness = scanner.witness().filter(|witness| witness.durable >= survey.mark);
-    survey.mark = survey.witness.map_or(survey.mark, |witness| witness.durable);
-    Ok(survey)
-}
-
-/// Where the unbroken run of whole transactions that starts at `mark` ends.
-fn whole_transactions_end(scanner: &mut Scanner, mark: u64, limit: u64) -> Result<u64, OpenError> {
-    let mut end = mark;
-    scanner.seek(mark, 0);
-    while let Some(item) = scanner.next(limit)? {
-        match item.content {
-            Content::Record { record, .. } if record.ends_transaction() => end = item.offsets.end,
-            Content::Gap => break,
-            _ => {}
-        }
-    }
-    Ok(end)
+    outline.witness = scanner.witness().filter(|witness| witness.durable >= outline.mark);
+    outline.mark = outline.witness.map_or(outline.mark, |witness| witness.durable);
+    Ok(outline)
 }

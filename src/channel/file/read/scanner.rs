@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use memchr::memmem::Finder;
 
-use super::window::{Care, Window};
+use super::window::{ReadPolicy, Window};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::frame::{
     MAX_PREFIX_BYTES, MIN_FRAME_BYTES, Prefix, STAMP_OFFSET, control_stamp,
 };
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
+use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::witness::Witness;
 use crate::event::{EventRef, Headers};
@@ -37,8 +38,30 @@ pub(crate) enum Content<'a> {
         next_seq: u64,
         record: Record,
     },
-    /// No record: damage, a torn write, or the unused end of the segment.
-    Gap,
+    /// No record: damage, a torn write, or the unused end of the segment. With the cause, should it be damage.
+    Gap(LossCause),
+}
+
+/// The one way to open a segment for reading.
+#[derive(Clone, Debug)]
+pub(crate) struct Opener {
+    pub fs: Arc<dyn FileSystem>,
+    /// `Read` or `ReadDirect`.
+    pub mode: Open,
+    pub policy: ReadPolicy,
+}
+
+impl Opener {
+    pub fn new(fs: &Arc<dyn FileSystem>, mode: Open, policy: ReadPolicy) -> Self {
+        Self { fs: Arc::clone(fs), mode, policy }
+    }
+
+    /// A scanner at the segment's start.
+    pub fn open(&self, segment: &SegmentFile) -> Result<Scanner, FileError> {
+        let offset = if let SegmentKind::Tail { offset } = segment.kind { offset } else { 0 };
+        let window = Window::open(&self.fs, segment.path(), self.mode, self.policy, offset)?;
+        Ok(Scanner { window, salt: segment.salt, offset, next_seq: 0, unseen: u64::MAX, witness: None })
+    }
 }
 
 #[derive(Debug)]
@@ -55,18 +78,6 @@ pub(crate) struct Scanner {
 }
 
 impl Scanner {
-    /// Opens a segment at its start. `mode` is `Read` or `ReadDirect`.
-    pub fn open(fs: &Arc<dyn FileSystem>, segment: &SegmentFile, mode: Open) -> Result<Self, FileError> {
-        let offset = if let SegmentKind::Tail { offset } = segment.kind { offset } else { 0 };
-        let window = Window::open(fs, segment.path(), mode, offset)?;
-        Ok(Self { window, salt: segment.salt, offset, next_seq: 0, unseen: u64::MAX, witness: None })
-    }
-
-    pub fn with_care(mut self, care: Care) -> Self {
-        self.window.care = care;
-        self
-    }
-
     /// The offset after the file's last byte.
     pub fn end(&self) -> u64 {
         self.window.end
@@ -90,8 +101,8 @@ impl Scanner {
             (offset, next_seq, if offset == 0 { u64::MAX } else { 0 });
     }
 
-    pub(crate) fn inherit(&mut self, other: Self) {
-        self.window.inherit(other.window);
+    pub(crate) fn reuse_buffer(&mut self, other: Self) {
+        self.window.reuse_buffer(other.window);
     }
 
     pub(crate) fn witness(&self) -> Option<Witness> {
@@ -109,11 +120,17 @@ impl Scanner {
         if start >= limit {
             return Ok(None);
         }
-        let Some(prefix) = self.frame_at(start, limit)? else { return self.gap(limit).map(Some) };
+        let Some(prefix) = self.frame_at(start, limit)? else { return self.skip_gap(limit).map(Some) };
         self.offset = start + prefix.frame_bytes() as u64;
-        let content =
-            if prefix.is_put { self.put(start, prefix, limit)? } else { self.record(start, prefix)? };
-        Ok(Some(content).map(|content| Item { offsets: start..start + prefix.frame_bytes() as u64, content }))
+        let offsets = start..self.offset;
+        let content = if prefix.is_put {
+            self.put(start, prefix, limit)?
+        } else if let Some((record, next_seq)) = self.record(start, prefix)? {
+            Content::Record { next_seq, record }
+        } else {
+            self.gap_from(start)
+        };
+        Ok(Some(Item { offsets, content }))
     }
 
     /// Steps over the intact Puts that are already read, and counts them: faster than `next` for checking alone.
@@ -152,7 +169,7 @@ impl Scanner {
             let start = self.offset + found as u64;
             self.offset = start + 1;
             if let Some(prefix) = self.frame_at(start, limit)?.filter(|prefix| !prefix.is_put)
-                && let Content::Record { next_seq, record } = self.record(start, prefix)?
+                && let Some((record, next_seq)) = self.record(start, prefix)?
             {
                 self.offset = start + prefix.frame_bytes() as u64;
                 return Ok(Some((start..self.offset, next_seq, record)));
@@ -211,30 +228,35 @@ impl Scanner {
             self.window.forget();
             seq = seq.max(counted?);
             if self.frame_at(start, limit)?.is_none() {
-                return Ok(Content::Gap);
+                return Ok(self.gap_from(start));
             }
         }
         (self.next_seq, self.unseen) = (seq + 1, 0);
         let (headers, body) = self.payload(start, prefix).split_at(prefix.header_bytes);
         let event = Headers::from_encoded(headers).map(|headers| EventRef { headers, body });
-        Ok(event.map_or(Content::Gap, |event| Content::Put { seq, event }))
+        Ok(event.map_or_else(|| self.gap_from(start), |event| Content::Put { seq, event }))
     }
 
-    fn record(&mut self, start: u64, prefix: Prefix) -> Result<Content<'static>, OpenError> {
+    fn record(&mut self, start: u64, prefix: Prefix) -> Result<Option<(Record, u64)>, OpenError> {
         let decoded = Record::decode(self.payload(start, prefix), start)
             .map_err(|feature| OpenError::Unsupported { path: self.window.path().to_owned(), feature })?;
-        let Some((record, next_seq)) = decoded else { return Ok(Content::Gap) };
-        (self.next_seq, self.unseen) = (next_seq, 0);
-        Ok(Content::Record { next_seq, record })
+        Ok(decoded.inspect(|(_, next_seq)| (self.next_seq, self.unseen) = (*next_seq, 0)))
+    }
+
+    /// Classifies the bytes from `start` that were just stepped over.
+    #[cold]
+    fn gap_from(&self, start: u64) -> Content<'static> {
+        let is_unreadable = self.unreadable_in(start..self.offset).is_some();
+        Content::Gap(if is_unreadable { LossCause::Unreadable } else { LossCause::Damage })
     }
 
     /// Steps to the next intact frame. It trusts no length on the way, so a bad one costs one record.
     #[cold]
-    fn gap(&mut self, limit: u64) -> Result<Item<'static>, OpenError> {
+    fn skip_gap(&mut self, limit: u64) -> Result<Item<'static>, OpenError> {
         let start = self.offset;
         self.offset = self.find_frame(start + 1, limit)?.map_or(limit, |(offset, _)| offset);
         self.unseen = self.unseen.saturating_add((self.offset - start) / MIN_FRAME_BYTES as u64);
-        Ok(Item { offsets: start..self.offset, content: Content::Gap })
+        Ok(Item { offsets: start..self.offset, content: self.gap_from(start) })
     }
 
     fn find_frame(&mut self, mut offset: u64, limit: u64) -> Result<Option<(u64, Prefix)>, FileError> {
@@ -266,7 +288,7 @@ impl Scanner {
             if prefix.is_put {
                 distance += u64::from(prefix.stamp.wrapping_sub(stamp));
                 stamp = prefix.stamp;
-            } else if let Content::Record { next_seq, .. } = self.record(start, prefix)? {
+            } else if let Some((_, next_seq)) = self.record(start, prefix)? {
                 return Ok(
                     next_seq.saturating_sub(distance + u64::from((next_seq as u16).wrapping_sub(stamp)))
                 );

@@ -19,13 +19,13 @@ const COMPARISONS: usize = 4;
 const FIRST_READ_BYTES: u64 = 32 << 10;
 const LARGEST_READ_BYTES: u64 = 1 << 20;
 
-/// How much trouble a reader takes.
+/// What a reader does about a disk that fails or gives wrong bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Care {
+pub(crate) enum ReadPolicy {
     /// The first read error is the answer.
-    Impatient,
+    FailFast,
     /// Read errors are waited out.
-    Patient,
+    Retry,
     /// Likewise, and bytes count only once two reads agree on them. This is for files that nobody writes, and
     /// for readers to whom wrong bytes could look like the end of the log.
     ReadTwice,
@@ -43,27 +43,23 @@ pub(crate) struct Window {
     /// The offsets that the buffer holds.
     held: Range<u64>,
     read_bytes: u64,
-    pub care: Care,
+    policy: ReadPolicy,
     bad_blocks: BadBlocks,
 }
 
 impl Window {
-    pub fn open(fs: &Arc<dyn FileSystem>, path: PathBuf, mode: Open, base: u64) -> Result<Self, FileError> {
+    pub fn open(
+        fs: &Arc<dyn FileSystem>,
+        path: PathBuf,
+        mode: Open,
+        policy: ReadPolicy,
+        base: u64,
+    ) -> Result<Self, FileError> {
         let file = fs.open(&path, mode).at("open", &path)?;
         let end = base + file.metadata().at("examine", &path)?.len;
-        let (buffer, care, bad_blocks) =
-            (AlignedBuf::default(), Care::Patient, BadBlocks::new(Arc::clone(fs)));
-        Ok(Self {
-            file,
-            path,
-            base,
-            end,
-            buffer,
-            held: base..base,
-            read_bytes: FIRST_READ_BYTES,
-            care,
-            bad_blocks,
-        })
+        let (buffer, bad_blocks) = (AlignedBuf::default(), BadBlocks::new(Arc::clone(fs)));
+        let (held, read_bytes) = (base..base, FIRST_READ_BYTES);
+        Ok(Self { file, path, base, end, buffer, held, read_bytes, policy, bad_blocks })
     }
 
     /// The first block from `offset` on that would not read, and so shows as zeros.
@@ -83,7 +79,7 @@ impl Window {
     }
 
     /// Takes over the buffer of a window that is no longer needed.
-    pub fn inherit(&mut self, other: Self) {
+    pub fn reuse_buffer(&mut self, other: Self) {
         (self.buffer, self.read_bytes) = (other.buffer, other.read_bytes);
     }
 
@@ -123,8 +119,8 @@ impl Window {
         if self.buffer.len() < len || (self.buffer.is_swollen() && self.buffer.len() > 2 * len) {
             self.buffer = AlignedBuf::zeros(len);
         }
-        let count = match self.care.read(&*self.file, &mut self.buffer[..len], start) {
-            Err(error) if is_media_error(&error) && self.care != Care::Impatient => {
+        let count = match self.policy.read(&*self.file, &mut self.buffer[..len], start) {
+            Err(error) if is_media_error(&error) && self.policy != ReadPolicy::FailFast => {
                 self.load_block_by_block(start, (block_ceil(needed.end - self.base) - start) as usize)
             }
             other => other,
@@ -140,7 +136,7 @@ impl Window {
         self.read_bytes = FIRST_READ_BYTES;
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;
-            let read = || self.care.read(&*self.file, block, offset);
+            let read = || self.policy.read(&*self.file, block, offset);
             match self.bad_blocks.read((&*self.file, &self.path), offset, read)? {
                 Some(count) if count < BLOCK_BYTES => return Ok(index * BLOCK_BYTES + count),
                 Some(_) => {}
@@ -151,7 +147,7 @@ impl Window {
     }
 }
 
-impl Care {
+impl ReadPolicy {
     fn read(self, file: &dyn File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut count = read_blocks(file, buffer, offset)?;
         if self != Self::ReadTwice {

@@ -1,0 +1,68 @@
+//! The one door through which `inspect` changes a channel in ways that the public API does not offer.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::channel::FileChannel;
+use super::dir_lock::DirLock;
+use super::evidence;
+use crate::channel::file::error::OpenError;
+use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile};
+use crate::channel::file::read::view::{Queue, View};
+use crate::fs::{At, FileError, Open, if_found};
+
+/// A channel that is locked and not open. Opening it would recycle consumed segments, evidence among them.
+pub(crate) struct LockedChannel {
+    pub view: View,
+    _locks: Vec<DirLock>,
+}
+
+impl LockedChannel {
+    /// Locks the directories that hold the segments, and reads them again.
+    pub fn lock(view: &View) -> Result<Self, OpenError> {
+        let View { options, holder, .. } = view;
+        if holder.is_some() {
+            return Err(OpenError::Locked { dir: options.data_dirs[0].clone(), holder: *holder });
+        }
+        let dirs: BTreeSet<&Path> = view.segments().values().map(|file| &*file.dir).collect();
+        let _locks =
+            dirs.into_iter().map(|dir| DirLock::take(&*options.fs, dir)).collect::<Result<_, _>>()?;
+        Ok(Self { view: View::read_locked(options, view.mode)?, _locks })
+    }
+
+    /// Renames these segments, and the checkpoints that are bad, to `.damaged`.
+    pub fn set_aside(
+        self,
+        segments: &[SegmentFile],
+        is_bad_checkpoint: impl Fn(&Path) -> bool,
+    ) -> Result<(), FileError> {
+        let fs = &*self.view.options.fs;
+        for file in segments {
+            if !evidence::set_aside(fs, &mut file.clone())? {
+                return Err(ErrorKind::StorageFull.into()).at("rename", &file.path());
+            }
+        }
+        for dir in self.view.options.checkpoint_dirs() {
+            let path = dir.join(CHECKPOINT_FILE);
+            if is_bad_checkpoint(&path) {
+                if_found(fs.rename(&path, &path.with_added_extension("damaged"))).at("rename", &path)?;
+                fs.sync_dir(dir).at("sync", dir)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a full disk could still drain with this segment set aside.
+pub(crate) fn can_set_aside(View { options, found, .. }: &View, segment: u64) -> Result<bool, FileError> {
+    Ok(!evidence::is_needed_as_reserve(options, &found.listing, &found.replay, segment)?)
+}
+
+impl FileChannel {
+    /// The queue as it stands now.
+    pub(crate) fn queue(&self) -> Queue {
+        let (state, segments) = self.view();
+        Queue::new(&self.engine.options.fs, Open::ReadDirect, &state, segments)
+    }
+}

@@ -1,0 +1,66 @@
+//! The queued events, read with the engine's own reader, so that both lose the same ones.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::channel::file::error::OpenError;
+use crate::channel::file::format::layout::{SegmentFile, Segments};
+use crate::channel::file::format::queue::Span;
+use crate::channel::file::format::state::State;
+use crate::channel::file::read::reader::{LostSpan, SpanReader};
+use crate::event::EventRef;
+use crate::fs::{FileSystem, Open};
+
+pub(crate) struct Queue {
+    pub spans: Vec<Span>,
+    segments: Segments,
+    events: SpanReader,
+    /// Runs ahead of `events`.
+    commits: SpanReader,
+    /// The time in the last Commit that was read, and the number of the first event after it.
+    last_commit: (Option<SystemTime>, u64),
+}
+
+impl Queue {
+    pub(in crate::channel::file) fn new(
+        fs: &Arc<dyn FileSystem>,
+        mode: Open,
+        state: &State,
+        segments: Segments,
+    ) -> Self {
+        let [events, commits] = [(); 2].map(|()| SpanReader::new(Arc::clone(fs), mode));
+        Self {
+            spans: state.live.iter().copied().collect(),
+            segments,
+            events,
+            commits,
+            last_commit: (None, 0),
+        }
+    }
+
+    /// Hands the span's first event to `visit` and moves `span.start` past it, unless it is lost.
+    pub fn read_first(
+        &mut self,
+        span: &mut Span,
+        mut visit: impl FnMut(EventRef<'_>),
+    ) -> Result<Option<LostSpan>, OpenError> {
+        self.events.read(&|number| find(&self.segments, number), span, |_, event| {
+            visit(event);
+            false
+        })
+    }
+
+    /// When the span's first event was committed. If its Commit is lost, the next one's time stands in.
+    /// Events must be asked about in order.
+    pub fn commit_time(&mut self, span: Span) -> Result<Option<SystemTime>, OpenError> {
+        if self.last_commit.1 <= span.start.seq {
+            let commit = self.commits.next_commit(&|number| find(&self.segments, number), span)?;
+            self.last_commit = commit.map_or((None, span.end.seq), |(time, next_seq)| (Some(time), next_seq));
+        }
+        Ok(self.last_commit.0)
+    }
+}
+
+fn find(segments: &Segments, number: u64) -> Option<SegmentFile> {
+    segments.range(number..).next().map(|(_, file)| file.clone())
+}

@@ -1,0 +1,67 @@
+//! Walking the queued events that a filter admits.
+
+use super::{Error, Filter, Inspector, Numbers, Time};
+use crate::channel::file::view::{LostSpan, Queue, Span};
+use crate::event::EventRef;
+
+/// What a walk comes to, in order.
+pub(super) enum Step<'a> {
+    /// An event that the filter admits.
+    Event(u64, EventRef<'a>),
+    /// The place of the event just visited.
+    Passed(Span),
+    Lost(LostSpan),
+}
+
+impl Inspector {
+    pub(super) fn walk(
+        &self,
+        mut queue: Queue,
+        filter: &Filter,
+        mut visit: impl FnMut(Step<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let meter = self.meter(queue.spans.iter().map(Span::bytes).fold(0, u64::saturating_add));
+        let is_wanted = |span: &Span| {
+            let run = span.start.seq..span.end.seq;
+            !run.is_empty() && filter.numbers.as_ref().is_none_or(|numbers| numbers.overlaps(run))
+        };
+        for mut rest in std::mem::take(&mut queue.spans) {
+            while is_wanted(&rest) {
+                let start = rest.start;
+                let admitted = filter.admits_number(start.seq)
+                    && (!filter.needs_time() || filter.admits_time(queue.commit_time(rest)?.map(Time)));
+                let mut visited = None;
+                let lost = queue.read_first(&mut rest, |event| {
+                    visited = (admitted && filter.admits_event(event))
+                        .then(|| visit(Step::Event(start.seq, event)));
+                })?;
+                if visited.transpose()?.is_some() {
+                    visit(Step::Passed(Span { start, end: rest.start }))?;
+                }
+                if let Some(lost) = lost {
+                    rest.start = lost.skipped.end;
+                    visit(Step::Lost(lost))?;
+                }
+                meter.add(Span { start, end: rest.start }.bytes());
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the queued events that cannot be read.
+    pub(super) fn each_lost(
+        &self,
+        queue: Queue,
+        mut visit: impl FnMut(LostSpan) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.walk(
+            queue,
+            &Filter::default(),
+            |step| if let Step::Lost(lost) = step { visit(lost) } else { Ok(()) },
+        )
+    }
+}
+
+pub(super) fn numbers<'a>(spans: impl IntoIterator<Item = &'a Span>) -> Numbers {
+    spans.into_iter().map(|span| span.start.seq..span.end.seq).collect()
+}
