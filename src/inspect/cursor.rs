@@ -8,11 +8,11 @@ use crate::api::{CursorUpdate, CursorValue};
 
 const VERSION: u8 = 1;
 
-pub(crate) fn encode(key: impl Into<String>, value: &impl Serialize) -> CursorUpdate {
+pub(super) fn encode(key: impl Into<String>, value: &impl Serialize) -> CursorUpdate {
     CursorUpdate::set(key, VERSION, serde_json::to_vec(value).expect("cursors hold only numbers and text"))
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &CursorValue) -> Result<T, Error> {
+pub(super) fn decode<T: DeserializeOwned>(key: &str, value: &CursorValue) -> Result<T, Error> {
     let decoded = (value.version == VERSION).then(|| serde_json::from_slice(&value.bytes).ok());
     decoded.flatten().ok_or_else(|| Error::Cursor(key.to_owned()))
 }

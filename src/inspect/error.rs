@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::units::count;
 use crate::api::ChannelError;
 use crate::channel::file::OpenError;
 use crate::fs::FileError;
@@ -51,7 +52,7 @@ pub enum Error {
     /// A line of the input is no event.
     #[error("line {line}: {cause}; {}", match imported {
         0 => "nothing was imported".into(),
-        _ => format!("all before it was imported ({})", super::count(*imported, "event")),
+        _ => format!("all before it was imported ({})", count(*imported, "event")),
     })]
     Line {
         /// Its number, from 1.
@@ -62,7 +63,7 @@ pub enum Error {
         imported: u64,
     },
     /// An import failed after it had begun.
-    #[error("{cause}. The import stopped after {}", super::import::progress_text(*imported, *is_resumable))]
+    #[error("{cause}. The import stopped after {}", progress_text(*imported, *is_resumable))]
     Stopped {
         /// Why.
         cause: Box<Error>,
@@ -95,4 +96,9 @@ pub enum Error {
     /// A cursor with this key has an unknown layout.
     #[error("the cursor `{0}` comes from a later version of logchute; use that version")]
     Cursor(String),
+}
+
+pub(super) fn progress_text(events: u64, is_resumable: bool) -> String {
+    let rest = if is_resumable { "the same command goes on from there" } else { "the rest is not imported" };
+    format!("the first {} of the input; {rest}", count(events, "event"))
 }

@@ -6,8 +6,9 @@ use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::error::progress_text;
 use super::jsonl::EventReader;
-use super::{Error, Inspector, count, cursor};
+use super::{Error, Inspector, cursor};
 use crate::api::CursorUpdate;
 use crate::channel::file::FileChannel;
 use crate::event::{Batch, EventRef};
@@ -64,11 +65,6 @@ impl Tally {
         let (mut count, events) = (self.0.lock(), importer.batch.len() as u64);
         importer.commit(cursors).map(|()| count.events += events)
     }
-}
-
-pub(super) fn progress_text(events: u64, is_resumable: bool) -> String {
-    let rest = if is_resumable { "the same command goes on from there" } else { "the rest is not imported" };
-    format!("the first {} of the input; {rest}", count(events, "event"))
 }
 
 /// How far the import of a file has got. Its key is the file's digest.
@@ -180,7 +176,7 @@ impl Inspector {
 }
 
 /// Gathers events into transactions that no capacity holds back.
-pub(crate) struct Importer<'a> {
+pub(super) struct Importer<'a> {
     channel: &'a FileChannel,
     owner: &'static str,
     batch: Batch,

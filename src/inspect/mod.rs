@@ -16,7 +16,7 @@
 //! ```
 
 // What the commands share.
-pub(crate) mod cursor;
+mod cursor;
 mod error;
 mod filter;
 mod finding;
@@ -31,7 +31,7 @@ mod walk;
 mod dump;
 mod export;
 mod flume;
-pub(crate) mod import;
+mod import;
 mod remove;
 mod repair;
 mod salvage;

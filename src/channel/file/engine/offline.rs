@@ -1,4 +1,4 @@
-//! The one door through which `inspect` changes a channel in ways that the public API does not offer.
+//! The one door through which `inspect` and the takeover change a channel in ways that the public API does not offer.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -7,9 +7,13 @@ use std::path::Path;
 use super::channel::FileChannel;
 use super::dir_lock::DirLock;
 use super::evidence;
+use super::space::Admission;
+use super::transaction::cursor_records;
+use crate::api::{ChannelError, CursorUpdate, Ticket};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile};
-use crate::channel::file::read::view::{Queue, View};
+use crate::channel::file::read::view::{LostSpan, Queue, Span, View};
+use crate::event::Batch;
 use crate::fs::{At, FileError, Open, if_found};
 
 /// A channel that is locked and not open. Opening it would recycle consumed segments, evidence among them.
@@ -60,9 +64,42 @@ pub(crate) fn can_set_aside(View { options, found, .. }: &View, segment: u64) ->
 }
 
 impl FileChannel {
+    /// Puts whatever the capacities and `minimum_required_space` say. It is refused only if the disk is full.
+    pub(crate) fn import(
+        &self,
+        batch: &Batch,
+        owner: &str,
+        cursors: &[CursorUpdate],
+    ) -> Result<Ticket, ChannelError> {
+        let (log, _) =
+            self.engine.append_put(batch, cursor_records(owner, cursors), None, Admission::Import)?;
+        self.engine.log.commit(log)
+    }
+
+    /// Consumes the events in spans that a [`Queue`] marked out. `false` if some are not free to take.
+    pub(crate) fn remove(&self, spans: Vec<Span>) -> Result<bool, ChannelError> {
+        if !self.engine.withdraw(&spans) {
+            return Ok(false);
+        }
+        match self.engine.append_take(spans.clone(), Vec::new()) {
+            Ok(log) => self.engine.log.commit(log).map(|_| true),
+            Err(error) => {
+                self.engine.roll_back(spans);
+                Err(error)
+            }
+        }
+    }
+
+    /// Records what a [`Queue`] came upon, as a take would. `false` if its events are not free to take.
+    pub(crate) fn record_loss(&self, lost: LostSpan) -> Result<bool, ChannelError> {
+        let free = self.engine.withdraw(&[lost.skipped]);
+        if free { self.engine.record_loss(lost).map(|()| true) } else { Ok(false) }
+    }
+
     /// The queue as it stands now.
     pub(crate) fn queue(&self) -> Queue {
-        let (state, segments) = self.view();
-        Queue::new(&self.engine.options.fs, Open::ReadDirect, &state, segments)
+        let log = self.engine.log.lock();
+        let segments = self.engine.segments.lock().clone();
+        Queue::new(&self.engine.options.fs, Open::ReadDirect, &log.appender.state, segments)
     }
 }

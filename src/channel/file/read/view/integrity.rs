@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
-use super::View;
+use super::log::View;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
 use crate::channel::file::format::loss::LossCause;

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::View;
+use super::log::View;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::Loss;
