@@ -14,6 +14,13 @@ mod for_tests {
     pub use self::agent::*;
     #[cfg(feature = "crashtest")]
     pub use crate::crashtest::simulated::forgery::{forge_checkpoint, forge_segment};
+    #[cfg(feature = "crashtest")]
+    pub use crate::crashtest::{
+        simulated::audit::Scrutiny,
+        simulated::damage::{Cost, Sample},
+        simulated::script::{Script, Space, Step, Trouble},
+        subject::Layout,
+    };
     #[cfg(feature = "kafka")]
     pub use crate::kafka::fuzz as fuzz_kafka;
     #[cfg(feature = "hdfs")]

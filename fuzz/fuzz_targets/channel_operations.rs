@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use logchute::crashtest::simulated::Script;
+use logchute::internals::Script;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let script = Script::from_bytes(input);

@@ -3,18 +3,18 @@
 //! Every driver is judged by one oracle, which knows only what was asked and what was acknowledged.
 
 mod oracle;
-mod payload;
 mod plan;
 pub mod real;
 pub mod simulated;
 mod sink;
-mod subject;
+pub(crate) mod subject;
+mod test_value;
 
 use std::fmt::Display;
 
 pub use plan::{Finding, Plan, Report};
 pub use sink::SinkTest;
-pub use subject::Layout;
+use subject::Layout;
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

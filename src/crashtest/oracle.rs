@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::payload::{CursorChange, CursorName, OWNERS, Payload, read_cursor};
+use super::test_value::{CursorChange, CursorName, OWNERS, TestValue, read_cursor};
 use super::{Violation, ensure};
 use crate::api::{Channel, CursorUpdate, Take};
 
-pub(super) type Cursors = BTreeMap<CursorName, Payload>;
+pub(super) type Cursors = BTreeMap<CursorName, TestValue>;
 
 /// An event as a take gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Delivered {
-    pub event: Payload,
+    pub event: TestValue,
     pub sequence: u64,
 }
 
@@ -21,31 +21,31 @@ pub(super) struct Delivered {
 pub(super) fn delivered(take: &dyn Take, first: usize) -> Result<Vec<Delivered>, Violation> {
     let read = |(index, event)| {
         let sequence = take.sequence(index).ok_or_else(|| Violation::new("an event has no number"))?;
-        Ok(Delivered { event: Payload::of_event(event)?, sequence })
+        Ok(Delivered { event: TestValue::of_event(event)?, sequence })
     };
     take.events().iter().enumerate().skip(first).map(read).collect()
 }
 
 /// All that a channel holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Contents {
+pub(super) struct Inventory {
     pub events: Vec<Delivered>,
-    pub cursors: Vec<(CursorName, Payload)>,
+    pub cursors: Vec<(CursorName, TestValue)>,
     pub suspect_cursors: Vec<CursorName>,
 }
 
-impl Contents {
+impl Inventory {
     /// The channel's cursors, and no events yet.
     pub fn cursors_of(channel: &dyn Channel) -> Result<Self, Violation> {
-        let mut contents = Self::default();
+        let mut inventory = Self::default();
         for (owner, name) in OWNERS.iter().enumerate() {
             for cursor in channel.cursors(name).map_err(Violation::failed("reading cursors"))? {
                 let (key, value) = read_cursor(&cursor)?;
-                contents.cursors.push(((owner, key), value));
-                contents.suspect_cursors.extend(cursor.suspect.then_some((owner, key)));
+                inventory.cursors.push(((owner, key), value));
+                inventory.suspect_cursors.extend(cursor.suspect.then_some((owner, key)));
             }
         }
-        Ok(contents)
+        Ok(inventory)
     }
 }
 
@@ -56,8 +56,8 @@ pub(super) struct Commit {
     pub lane: usize,
     /// Rises within a lane.
     pub number: u64,
-    pub puts: Vec<Payload>,
-    pub takes: Vec<Payload>,
+    pub puts: Vec<TestValue>,
+    pub takes: Vec<TestValue>,
     pub owner: usize,
     pub cursors: Vec<CursorChange>,
 }
@@ -77,7 +77,7 @@ impl Commit {
     }
 
     /// Whether the events that are `present` say that this commit happened, or that it did not.
-    fn fits(&self, happened: bool, present: &BTreeSet<Payload>) -> bool {
+    fn fits(&self, happened: bool, present: &BTreeSet<TestValue>) -> bool {
         self.puts.iter().all(|event| present.contains(event) == happened)
             && self.takes.iter().all(|event| present.contains(event) != happened)
     }
@@ -94,7 +94,7 @@ struct Queued {
 /// What a channel must hold, and the commits that it may or may not have made.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Oracle {
-    queue: BTreeMap<Payload, Queued>,
+    queue: BTreeMap<TestValue, Queued>,
     cursors: Cursors,
     /// With the moment at which each started.
     in_doubt: Vec<(u64, Commit)>,
@@ -147,11 +147,11 @@ impl Oracle {
     }
 
     /// The acknowledged events that no commit is removing, oldest first where there is one lane.
-    pub fn queued(&self) -> impl Iterator<Item = Payload> {
+    pub fn queued(&self) -> impl Iterator<Item = TestValue> {
         self.queue.keys().copied().filter(|event| !self.is_leaving(event))
     }
 
-    fn is_leaving(&self, event: &Payload) -> bool {
+    fn is_leaving(&self, event: &TestValue) -> bool {
         self.in_doubt.iter().any(|(_, commit)| commit.takes.contains(event))
     }
 
@@ -161,8 +161,8 @@ impl Oracle {
     }
 
     /// Judges what was found after a crash on an undamaged disk. What was found then counts as acknowledged.
-    pub fn judge(&mut self, found: &Contents) -> Result<(), Violation> {
-        let present: BTreeSet<Payload> = found.events.iter().map(|found| found.event).collect();
+    pub fn judge(&mut self, found: &Inventory) -> Result<(), Violation> {
+        let present: BTreeSet<TestValue> = found.events.iter().map(|found| found.event).collect();
         ensure!(present.len() == found.events.len(), "an event is in the queue twice");
         ensure!(found.suspect_cursors.is_empty(), "cursors are suspect on an undamaged disk");
         let cursors: Cursors = found.cursors.iter().copied().collect();
@@ -185,7 +185,7 @@ impl Oracle {
     fn resolve_lane(
         &mut self,
         lane: usize,
-        present: &BTreeSet<Payload>,
+        present: &BTreeSet<TestValue>,
         found: &Cursors,
     ) -> Result<(), Violation> {
         let commits: Vec<&Commit> =
@@ -235,28 +235,23 @@ impl Oracle {
 mod tests {
     use super::*;
 
-    fn payloads(serials: &[u64]) -> Vec<Payload> {
-        serials.iter().map(|&serial| Payload { serial, len: 10 }).collect()
+    fn values(serials: &[u64]) -> Vec<TestValue> {
+        serials.iter().map(|&serial| TestValue { serial, len: 10 }).collect()
     }
 
     /// 1 was taken, 2 and 3 are queued. In doubt: a put of 4 and 5 with a cursor, then a take of 2.
     fn verdict(serials: &[u64], cursor: bool) -> Result<(), Violation> {
         let change = CursorChange::set(0, 9);
         let mut oracle = Oracle::default();
-        oracle.start(Commit { number: 1, puts: payloads(&[1, 2, 3]), ..Commit::default() });
-        oracle.start(Commit { number: 2, takes: payloads(&[1]), ..Commit::default() });
+        oracle.start(Commit { number: 1, puts: values(&[1, 2, 3]), ..Commit::default() });
+        oracle.start(Commit { number: 2, takes: values(&[1]), ..Commit::default() });
         oracle.acknowledge(0, 2);
-        oracle.start(Commit {
-            number: 3,
-            puts: payloads(&[4, 5]),
-            cursors: vec![change],
-            ..Commit::default()
-        });
-        oracle.start(Commit { number: 4, takes: payloads(&[2]), ..Commit::default() });
+        oracle.start(Commit { number: 3, puts: values(&[4, 5]), cursors: vec![change], ..Commit::default() });
+        oracle.start(Commit { number: 4, takes: values(&[2]), ..Commit::default() });
         let events =
-            payloads(serials).into_iter().zip(0..).map(|(event, sequence)| Delivered { event, sequence });
+            values(serials).into_iter().zip(0..).map(|(event, sequence)| Delivered { event, sequence });
         let cursors = change.value.filter(|_| cursor).map(|value| ((0, 0), value)).into_iter().collect();
-        oracle.judge(&Contents { events: events.collect(), cursors, suspect_cursors: Vec::new() })
+        oracle.judge(&Inventory { events: events.collect(), cursors, suspect_cursors: Vec::new() })
     }
 
     #[test]

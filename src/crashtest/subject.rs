@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::oracle::{Contents, delivered};
+use super::oracle::{Inventory, delivered};
 use super::{Violation, ensure};
 use crate::FileChannel;
 use crate::api::Channel;
@@ -81,21 +81,21 @@ pub(super) fn check_undamaged(channel: &FileChannel) -> Result<(), Violation> {
 }
 
 /// Reads all that the channel holds, which must fit one transaction, and rolls back.
-pub(super) fn peek(channel: &dyn Channel) -> Result<Contents, Violation> {
+pub(super) fn peek(channel: &dyn Channel) -> Result<Inventory, Violation> {
     let mut take = channel.start_take();
     while take.fill(usize::MAX, usize::MAX, Duration::ZERO).map_err(Violation::failed("a take"))? > 0 {}
-    Ok(Contents { events: delivered(&*take, 0)?, ..Contents::cursors_of(channel)? })
+    Ok(Inventory { events: delivered(&*take, 0)?, ..Inventory::cursors_of(channel)? })
 }
 
 /// Takes all that the channel holds, in several commits.
-pub(super) fn drain(channel: &dyn Channel) -> Result<Contents, Violation> {
+pub(super) fn drain(channel: &dyn Channel) -> Result<Inventory, Violation> {
     let mut events = Vec::new();
     loop {
         let mut take = channel.start_take();
         if take.fill(64, usize::MAX, Duration::ZERO).map_err(Violation::failed("a take"))? == 0 {
             let left = channel.stats().events;
             ensure!(left == 0, "{left} events are counted as queued, and none can be taken");
-            return Ok(Contents { events, ..Contents::cursors_of(channel)? });
+            return Ok(Inventory { events, ..Inventory::cursors_of(channel)? });
         }
         events.extend(delivered(&*take, 0)?);
         take.commit("", &[]).map_err(Violation::failed("a take's commit"))?;

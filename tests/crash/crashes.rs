@@ -1,7 +1,8 @@
 //! A crash at every file operation, and a second one at every operation of the recovery.
 
 use logchute::crashtest::Plan;
-use logchute::crashtest::simulated::{Script, Scrutiny, random_runs};
+use logchute::crashtest::simulated::random_runs;
+use logchute::internals::{Script, Scrutiny};
 
 use crate::is_thorough;
 use crate::workloads::{self, pass};

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use logchute::crashtest::Layout;
-use logchute::crashtest::simulated::Step::*;
-use logchute::crashtest::simulated::{Cost, Sample, Script};
 use logchute::fs::BLOCK_BYTES;
 use logchute::fs::sim::Damage;
+use logchute::internals::Layout;
+use logchute::internals::Step::*;
+use logchute::internals::{Cost, Sample, Script};
 
 use crate::share;
 

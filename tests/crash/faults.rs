@@ -1,10 +1,10 @@
 //! Failing operations and full disks, at every point of the fixed workloads.
 
-use logchute::crashtest::Layout;
-use logchute::crashtest::simulated::Step::{self, *};
-use logchute::crashtest::simulated::{Script, Scrutiny, Space, Trouble};
 use logchute::fs::sim::Crash::{Kill, PowerCut, PowerCutLosingAll};
 use logchute::fs::sim::Op;
+use logchute::internals::Layout;
+use logchute::internals::Step::{self, *};
+use logchute::internals::{Script, Scrutiny, Space, Trouble};
 
 use crate::share;
 use crate::workloads::{self, DRAIN, PUT, pass};

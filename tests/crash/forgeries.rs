@@ -1,6 +1,6 @@
 //! A quick, seeded share of what the fuzz targets do.
 
-use logchute::crashtest::simulated::Script;
+use logchute::internals::Script;
 use logchute::internals::{forge_checkpoint, forge_segment};
 
 use crate::share;

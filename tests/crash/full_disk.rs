@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, CursorUpdate, Full};
 use logchute::channel::file::Options;
-use logchute::crashtest::Layout;
-use logchute::crashtest::simulated::Step::{Expect, Maintain, Wait};
-use logchute::crashtest::simulated::{Script, Space, Step, Trouble};
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::fs::{FileSystem, Open};
+use logchute::internals::Layout;
+use logchute::internals::Step::{Expect, Maintain, Wait};
+use logchute::internals::{Script, Space, Step, Trouble};
 use logchute::{Batch, EventRef, FileChannel};
 
 use crate::recovery::segment;

@@ -1,7 +1,7 @@
 //! The suites can fail: a disk that drops one kind of sync is caught.
 
-use logchute::crashtest::simulated::{Script, Scrutiny};
 use logchute::fs::sim::Fault;
+use logchute::internals::{Script, Scrutiny};
 
 use crate::workloads;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError};
 use logchute::channel::file::Options;
-use logchute::crashtest::Layout;
 use logchute::fs::sim::{Fault, Op, SimDisk};
+use logchute::internals::Layout;
 use logchute::{Batch, EventRef, FileChannel};
 
 use crate::scenarios::{all_but, backlog, drain, open, put};

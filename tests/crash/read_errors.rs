@@ -5,9 +5,9 @@ use std::time::Duration;
 use logchute::FileChannel;
 use logchute::api::{Channel, ChannelError, ComponentError};
 use logchute::channel::file::LossCause;
-use logchute::crashtest::Layout;
 use logchute::fs::FileSystem;
 use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
+use logchute::internals::Layout;
 
 use crate::recovery::records_end;
 use crate::scenarios::{all_but, backlog, drain, files_ending, locate, open};

@@ -9,9 +9,9 @@ use std::time::Duration;
 use logchute::api::{Channel, CursorUpdate};
 use logchute::channel::file::LossCause::{self, Damage as Damaged, DiscardedTail, Missing, Unreadable};
 use logchute::channel::file::{OpenError, Options};
-use logchute::crashtest::Layout;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::fs::{BLOCK_BYTES, FileSystem};
+use logchute::internals::Layout;
 use logchute::{Event, FileChannel};
 
 use crate::scenarios::{all_but, backlog, body, drain, files_ending, flip, locate, open, put, take};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, Full};
 use logchute::channel::file::{LossCause, OpenError};
-use logchute::crashtest::Layout;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
+use logchute::internals::Layout;
 use logchute::{Event, FileChannel};
 
 pub fn body(number: u64) -> String {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, CursorUpdate, Full};
 use logchute::channel::file::{LossCause, Options};
-use logchute::crashtest::Layout;
 use logchute::fs::FileSystem;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
+use logchute::internals::Layout;
 use logchute::{Batch, EventRef, FileChannel};
 
 use crate::scenarios::{all_but, backlog, drain, files_ending, open, put, take};

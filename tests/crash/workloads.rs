@@ -1,9 +1,10 @@
 //! Fixed workloads, each aimed at one part of the channel.
 
-use logchute::crashtest::simulated::Script;
-use logchute::crashtest::simulated::Step::{self, *};
-use logchute::crashtest::{Layout, Report};
+use logchute::crashtest::Report;
 use logchute::fs::sim::Crash::{Kill, PowerCut};
+use logchute::internals::Layout;
+use logchute::internals::Script;
+use logchute::internals::Step::{self, *};
 
 /// About a third of a segment.
 pub const PUT: Step = Put { events: 6, bytes: 1_200 };

@@ -143,7 +143,7 @@ impl Driver<'_> {
 
     fn hear(&mut self, line: &[u8]) -> Result<(), Violation> {
         match serde_json::from_slice(line).map_err(Violation::failed("hearing the worker"))? {
-            Message::Found(contents) => self.oracle.judge(&contents)?,
+            Message::Found(inventory) => self.oracle.judge(&inventory)?,
             Message::Starting(commit) => {
                 self.report.commits += 1;
                 self.oracle.start(commit);

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Channel, ChannelError, Ticket};
 use crate::channel::file::Options;
-use crate::crashtest::oracle::{Commit, Contents, Delivered, delivered};
-use crate::crashtest::payload::{CursorChange, OWNERS, Payload};
+use crate::crashtest::oracle::{Commit, Delivered, Inventory, delivered};
+use crate::crashtest::test_value::{CursorChange, OWNERS, TestValue};
 use crate::crashtest::{Violation, subject};
 use crate::{Batch, FileChannel};
 
@@ -22,7 +22,7 @@ const CAPACITY: usize = 1_500;
 /// One line of the worker's output.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
-    Found(Contents),
+    Found(Inventory),
     Starting(Commit),
     Acknowledged { lane: usize, number: u64 },
     Refused { lane: usize, number: u64 },
@@ -129,7 +129,7 @@ impl Lane<'_> {
         self.serial
     }
 
-    fn announce(&mut self, puts: Vec<Payload>, takes: Vec<Payload>) -> Commit {
+    fn announce(&mut self, puts: Vec<TestValue>, takes: Vec<TestValue>) -> Commit {
         let number = self.next_serial();
         let cursors = vec![CursorChange::set(self.rng.u8(..2), number)];
         let commit = Commit { lane: self.index, number, puts, takes, owner: self.index, cursors };
@@ -140,7 +140,7 @@ impl Lane<'_> {
     fn put(&mut self) -> Result<Option<(Ticket, u64)>, Violation> {
         let longest = [40, 300, 300, 6_000][self.rng.usize(..4)];
         let puts = (0..self.rng.usize(1..20))
-            .map(|_| Payload { serial: self.next_serial(), len: self.rng.usize(..longest) })
+            .map(|_| TestValue { serial: self.next_serial(), len: self.rng.usize(..longest) })
             .collect();
         let commit = self.announce(puts, Vec::new());
         let mut batch = Batch::new();

@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use crate::Batch;
 use crate::api::Channel;
-use crate::crashtest::oracle::{Contents, Oracle};
-use crate::crashtest::payload::Payload;
+use crate::crashtest::oracle::{Inventory, Oracle};
+use crate::crashtest::test_value::TestValue;
 use crate::crashtest::{Layout, Report, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Op, SimDisk};
 
@@ -26,15 +26,17 @@ impl Scrutiny {
     /// Some moments, so that many different runs fit in the time.
     pub const SAMPLED: Self = Self { operations: 0.05, recovery_operations: 0.02 };
     /// Every operation.
+    #[cfg(feature = "internals")]
     pub const EVERY_OPERATION: Self = Self { operations: 1.0, recovery_operations: 0.0 };
     /// Every operation, and every operation of each recovery.
+    #[cfg(feature = "internals")]
     pub const EVERY_PAIR: Self = Self { operations: 1.0, recovery_operations: 1.0 };
 }
 
 /// Forks of a disk, each from just before the operation that it names.
-pub(super) struct CrashPoints(Receiver<(String, SimDisk)>);
+pub(super) struct Moments(Receiver<(String, SimDisk)>);
 
-impl CrashPoints {
+impl Moments {
     pub fn watch(disk: &SimDisk, share: f64, seed: u64) -> Self {
         let (sender, moments) = mpsc::channel();
         let mut rng = Rng::with_seed(seed);
@@ -71,7 +73,7 @@ impl Auditor<'_> {
     /// Crashes each moment seen so far, and `deeper` of the moments of those recoveries.
     pub fn crash_at(
         &mut self,
-        moments: &CrashPoints,
+        moments: &Moments,
         oracle: &Oracle,
         deeper: Option<f64>,
     ) -> Result<(), Violation> {
@@ -85,7 +87,7 @@ impl Auditor<'_> {
     }
 
     /// Judges a disk that nobody else uses, deciding the oracle's commits in doubt, and returns what it held.
-    pub fn judge(&mut self, disk: &SimDisk, oracle: &mut Oracle) -> Result<Contents, Violation> {
+    pub fn judge(&mut self, disk: &SimDisk, oracle: &mut Oracle) -> Result<Inventory, Violation> {
         self.audit(disk, oracle, None, false)
     }
 
@@ -95,21 +97,21 @@ impl Auditor<'_> {
         oracle: &mut Oracle,
         deeper: Option<f64>,
         then_cut_power: bool,
-    ) -> Result<Contents, Violation> {
-        let moments = CrashPoints::watch(disk, deeper.unwrap_or(0.0), self.rng.u64(..));
+    ) -> Result<Inventory, Violation> {
+        let moments = Moments::watch(disk, deeper.unwrap_or(0.0), self.rng.u64(..));
         let channel = self.layout.open(disk)?;
         disk.stop_observing();
         self.crash_at(&moments, oracle, None)?;
         let recovered = then_cut_power.then(|| disk.image(Crash::PowerCutLosingAll, 0));
 
         let counted = channel.stats().events;
-        let contents = subject::drain(&channel)?;
-        oracle.judge(&contents)?;
+        let inventory = subject::drain(&channel)?;
+        oracle.judge(&inventory)?;
         subject::check_undamaged(&channel)?;
         ensure!(
-            counted == contents.events.len() as u64,
+            counted == inventory.events.len() as u64,
             "{counted} events are counted, not {}",
-            contents.events.len()
+            inventory.events.len()
         );
         if self.space_is_short {
             disk.set_free_space(1 << 30);
@@ -124,13 +126,13 @@ impl Auditor<'_> {
             self.judge(&recovered, oracle)
                 .map_err(|violation| violation.during("a power cut after recovery"))?;
         }
-        Ok(contents)
+        Ok(inventory)
     }
 }
 
 /// An empty channel must take an event, and give it a number that none delivered before had.
 pub(super) fn check_next_put(channel: &dyn Channel, highest: Option<u64>) -> Result<(), Violation> {
-    let probe = Payload { serial: u64::MAX, len: 20 };
+    let probe = TestValue { serial: u64::MAX, len: 20 };
     channel
         .put_batch(&Batch::from_iter([&probe.event()]), "", &[])
         .map_err(Violation::failed("the next put"))?;

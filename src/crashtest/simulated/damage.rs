@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::Script;
-use super::audit::{CrashPoints, check_next_put};
+use super::audit::{Moments, check_next_put};
 use super::run::Run;
+use super::script::Script;
 use crate::api::Channel;
 use crate::channel::file::{Loss, LossCause};
-use crate::crashtest::oracle::{Contents, Delivered};
-use crate::crashtest::payload::Payload;
+use crate::crashtest::oracle::{Delivered, Inventory};
+use crate::crashtest::test_value::TestValue;
 use crate::crashtest::{Layout, Report, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Damage, SimDisk};
 use crate::fs::{BLOCK_BYTES, FileSystem};
@@ -18,7 +18,7 @@ use crate::{Batch, FileChannel};
 
 /// The most bytes that frame an event.
 const FRAME_BYTES: u64 = 16;
-const LAST_EVENT: Payload = Payload { serial: u64::MAX - 1, len: 30 };
+const LAST_EVENT: TestValue = TestValue { serial: u64::MAX - 1, len: 30 };
 
 /// A stored channel whose contents are known.
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub struct Sample {
     pub disk: SimDisk,
     /// The channel's settings.
     pub layout: Layout,
-    contents: Contents,
+    inventory: Inventory,
     /// Whether a checkpoint says where the log ends.
     end_is_recorded: bool,
 }
@@ -56,13 +56,13 @@ impl Sample {
             .map_err(Violation::failed("the sample"))?;
         let (disk, layout) = (run.disk.crash(Crash::Kill), run.auditor.layout);
         disk.sync_all();
-        let contents = subject::drain(&layout.open(&disk.fork())?)?;
-        Ok(Self { disk, layout, contents, end_is_recorded: close && layout.checkpoint_on_close })
+        let inventory = subject::drain(&layout.open(&disk.fork())?)?;
+        Ok(Self { disk, layout, inventory, end_is_recorded: close && layout.checkpoint_on_close })
     }
 
     /// How many events it holds.
     pub fn events(&self) -> usize {
-        self.contents.events.len()
+        self.inventory.events.len()
     }
 
     /// Harms a copy, drains it, and checks that it then works as ever, also after a power cut.
@@ -85,7 +85,7 @@ impl Sample {
         };
         let disk = self.disk.fork();
         disk.damage(path, damage).map_err(Violation::failed("harming the file"))?;
-        let moments = CrashPoints::watch(&disk, 1.0, 0);
+        let moments = Moments::watch(&disk, 1.0, 0);
         let expected = outcome(&disk)?;
         moments.images(fastrand::Rng::with_seed(0)).try_fold(0, |crashes, (_, moment, image)| {
             let context = format!("{damage:?} in {}, then {moment}", path.display());
@@ -106,28 +106,28 @@ impl Sample {
         let cost = self.count(&found, reported)?;
         self.check_events(&harm, &found, &cost)?;
         self.check_cursors(&found, &cost)?;
-        check_next_put(&channel, self.contents.events.last().map(|last| last.sequence))?;
+        check_next_put(&channel, self.inventory.events.last().map(|last| last.sequence))?;
         self.check_aftermath(&channel, &disk.crash(Crash::PowerCutLosingAll), &found)?;
         Ok(cost)
     }
 
-    fn count(&self, found: &Contents, reported: Vec<Loss>) -> Result<Cost, Violation> {
+    fn count(&self, found: &Inventory, reported: Vec<Loss>) -> Result<Cost, Violation> {
         let in_order = |a: &Delivered, b: &Delivered| a.sequence < b.sequence && a.event < b.event;
         ensure!(found.events.is_sorted_by(in_order), "events are out of order or there twice");
         let is_kept = |event: &&Delivered| found.events.contains(event);
         let lost: Vec<u64> =
-            self.contents.events.iter().filter(|event| !is_kept(event)).map(|it| it.sequence).collect();
+            self.inventory.events.iter().filter(|event| !is_kept(event)).map(|it| it.sequence).collect();
         Ok(Cost { repeated: found.events.len() + lost.len() - self.events(), lost, reported })
     }
 
-    fn check_events(&self, harm: &Harm, found: &Contents, cost: &Cost) -> Result<(), Violation> {
+    fn check_events(&self, harm: &Harm, found: &Inventory, cost: &Cost) -> Result<(), Violation> {
         let Cost { lost, repeated, reported } = cost;
         ensure!(!harm.is_flip() || lost.len() <= 1, "one byte cost events {lost:?}");
         ensure!(lost.is_empty() && *repeated == 0 || !reported.is_empty(), "{cost:?} goes unreported");
         let names = |sequence: u64| reported.iter().any(|loss| loss.events.contains(&sequence));
         let missing = reported.iter().any(|loss| loss.cause == LossCause::Missing);
         for Delivered { event, sequence } in
-            self.contents.events.iter().filter(|it| lost.contains(&it.sequence))
+            self.inventory.events.iter().filter(|it| lost.contains(&it.sequence))
         {
             // A cut takes the last Commit and its witness with it. The rest of that transaction is then a saved tail.
             let is_tail =
@@ -148,8 +148,8 @@ impl Sample {
     }
 
     /// A sink cuts its output back to a cursor, unless that is suspect.
-    fn check_cursors(&self, found: &Contents, cost: &Cost) -> Result<(), Violation> {
-        let before: BTreeSet<_> = self.contents.cursors.iter().collect();
+    fn check_cursors(&self, found: &Inventory, cost: &Cost) -> Result<(), Violation> {
+        let before: BTreeSet<_> = self.inventory.cursors.iter().collect();
         for cursor @ (name, _) in &found.cursors {
             ensure!(
                 before.contains(cursor) || found.suspect_cursors.contains(name),
@@ -157,7 +157,7 @@ impl Sample {
             );
         }
         ensure!(
-            found.cursors == self.contents.cursors || !cost.reported.is_empty(),
+            found.cursors == self.inventory.cursors || !cost.reported.is_empty(),
             "cursors changed, unreported"
         );
         Ok(())
@@ -167,7 +167,7 @@ impl Sample {
         &self,
         channel: &FileChannel,
         disk: &SimDisk,
-        found: &Contents,
+        found: &Inventory,
     ) -> Result<(), Violation> {
         let again = self.layout.open(disk).map_err(|violation| violation.during("after a power cut"))?;
         let left = subject::drain(&again)?;
@@ -202,7 +202,7 @@ impl Harm {
     }
 
     /// Whether it covers part of the stored event.
-    fn touches(&self, event: Payload) -> bool {
+    fn touches(&self, event: TestValue) -> bool {
         let event = event.event();
         let (stored, harm) = ([event.headers.view().encoded(), &event.body].concat(), self.bytes());
         memchr::memmem::find_iter(&self.file, &stored).map(|start| start as u64).any(|start| {

@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::Step::{Checkpoint, Commit, Crash, Cursors, Put, Rollback, Take, Wait};
-use super::{Sample, Script};
+use super::damage::Sample;
+use super::script::Script;
+use super::script::Step::{Checkpoint, Commit, Crash, Cursors, Put, Rollback, Take, Wait};
 use crate::api::{Channel, ChannelError, CursorUpdate};
 use crate::crashtest::Layout;
 use crate::fs::sim::{Crash::Kill, SimDisk};

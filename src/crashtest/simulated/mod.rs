@@ -2,19 +2,18 @@
 //!
 //! One thread interleaves the transactions of several putters and takers, so a seed repeats a run exactly.
 
-mod audit;
-mod damage;
+pub(crate) mod audit;
+#[cfg(feature = "internals")]
+pub(crate) mod damage;
 #[cfg(feature = "internals")]
 pub(crate) mod forgery;
 mod run;
-mod script;
+pub(crate) mod script;
 mod session;
 
 use std::time::Instant;
 
-pub use audit::Scrutiny;
-pub use damage::{Cost, Sample};
-pub use script::{Script, Space, Step, Trouble};
+use script::Script;
 
 use super::{Finding, Plan, Report};
 

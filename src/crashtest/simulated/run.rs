@@ -4,12 +4,12 @@ use std::slice;
 
 use fastrand::Rng;
 
-use super::audit::{Auditor, CrashPoints};
+use super::audit::{Auditor, Moments};
+use super::script::{Script, Space, Step, Trouble};
 use super::session::Session;
-use super::{Script, Space, Step, Trouble};
 use crate::FileChannel;
 use crate::api::Channel;
-use crate::crashtest::oracle::{Contents, Oracle};
+use crate::crashtest::oracle::{Inventory, Oracle};
 use crate::crashtest::{Report, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Damage, Fault, SimDisk};
 
@@ -22,7 +22,7 @@ pub(super) struct Run<'a> {
     /// Decides what the steps leave open, apart from the auditor's draws.
     pub rng: Rng,
     pub last_serial: u64,
-    moments: CrashPoints,
+    moments: Moments,
     trouble: Option<Trouble>,
     /// How many faults had struck when the trouble was set up, or the channel opened.
     old_faults: u64,
@@ -41,7 +41,7 @@ impl<'a> Run<'a> {
         Self {
             script,
             steps: script.steps.iter(),
-            moments: CrashPoints::watch(&disk, script.scrutiny.operations, rng.u64(..)),
+            moments: Moments::watch(&disk, script.scrutiny.operations, rng.u64(..)),
             disk,
             oracle: Oracle::default(),
             auditor: Auditor { layout: script.layout, report, rng: rng.fork(), space_is_short: false },
@@ -176,7 +176,7 @@ impl<'a> Run<'a> {
         let copy = self.auditor.judge(&self.disk.fork(), &mut self.oracle)?;
         subject::check_undamaged(channel)?;
         if channel.check().is_ok() {
-            let (cursors, events) = (Contents::cursors_of(channel)?.cursors, channel.stats().events);
+            let (cursors, events) = (Inventory::cursors_of(channel)?.cursors, channel.stats().events);
             ensure!(cursors == copy.cursors, "a second recovery finds other cursors than the first");
             ensure!(
                 events == copy.events.len() as u64,
@@ -202,8 +202,7 @@ impl<'a> Run<'a> {
     fn crash(&mut self, crash: Crash) {
         self.auditor.report.crashes += 1;
         self.disk = self.disk.crash(crash);
-        self.moments =
-            CrashPoints::watch(&self.disk, self.script.scrutiny.operations, self.auditor.rng.u64(..));
+        self.moments = Moments::watch(&self.disk, self.script.scrutiny.operations, self.auditor.rng.u64(..));
         self.expect(None);
     }
 

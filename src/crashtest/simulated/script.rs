@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 
-use super::Scrutiny;
+use super::audit::Scrutiny;
 use super::run::Run;
 use crate::crashtest::{Layout, Report, Violation};
 use crate::fs::sim::{Crash, Fault, Op};
@@ -127,6 +127,7 @@ impl Script {
     }
 
     /// A script for a fuzzer: each pair of bytes is a step.
+    #[cfg(feature = "internals")]
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let mut seeds = bytes.as_chunks().0.iter().map(|pair| u64::from(u16::from_le_bytes(*pair)));
         let seed = seeds.next().unwrap_or(0);

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Step;
 use super::run::Run;
-use super::script::TAKERS;
+use super::script::{Step, TAKERS};
 use crate::api::{Channel, ChannelError, CursorUpdate, Full, Take, Ticket};
 use crate::crashtest::oracle::{Commit, delivered};
-use crate::crashtest::payload::{CursorChange, OWNERS, Payload};
+use crate::crashtest::test_value::{CursorChange, OWNERS, TestValue};
 use crate::crashtest::{Violation, ensure};
 use crate::{Batch, FileChannel};
 
@@ -17,7 +16,7 @@ const LANE: usize = 0;
 
 struct OpenTake<'c> {
     take: Box<dyn Take + 'c>,
-    events: Vec<Payload>,
+    events: Vec<TestValue>,
 }
 
 pub(super) struct Session<'c> {
@@ -72,7 +71,7 @@ impl<'c> Session<'c> {
 
     fn put(&mut self, events: usize, bytes: usize, run: &mut Run<'_>) -> Result<(), Violation> {
         let puts: Vec<_> =
-            (0..events).map(|_| Payload { serial: serial(run), len: run.rng.usize(..=bytes) }).collect();
+            (0..events).map(|_| TestValue { serial: serial(run), len: run.rng.usize(..=bytes) }).collect();
         let mut batch = Batch::new();
         puts.iter().for_each(|event| batch.push(&event.event()));
         let channel = self.channel;
@@ -144,7 +143,7 @@ impl<'c> Session<'c> {
 
     /// A take must give the oldest events that no other take holds.
     fn take(&mut self, taker: usize, most: usize, run: &mut Run<'_>) -> Result<(), Violation> {
-        let held: BTreeSet<Payload> =
+        let held: BTreeSet<TestValue> =
             self.takes.iter().flatten().flat_map(|open| open.events.clone()).collect();
         let ready = run.oracle.queued().filter(|event| !held.contains(event)).count();
         let new = || OpenTake { take: self.channel.start_take(), events: Vec::new() };

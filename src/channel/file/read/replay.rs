@@ -156,6 +156,7 @@ impl<'a> Replayer<'a> {
         let outline = outline(&mut scanner, from)?;
         let sealed = outline.seal_end.is_some();
         let facts = [(Fact::Sealed, sealed), (Fact::Successor, has_successor)];
+        // Whole transactions end at `end`. Only a Seal's proof reaches past the mark.
         let (mark, end) = match (decide(Subject::UnmarkedRecords, &facts), outline.seal_end) {
             (Decision::Trust, Some(seal_end)) => (outline.mark, seal_end),
             _ => self.resync(&mut scanner, file, outline.mark..outline.records_end).map(|end| (end, end))?,
@@ -241,12 +242,8 @@ impl<'a> Replayer<'a> {
                 }
                 Content::Gap(cause) => {
                     gap_start = Some(start);
-                    self.report(
-                        about_bad_bytes(item.offsets.start),
-                        cause,
-                        segment..=segment,
-                        item.offsets.start,
-                    );
+                    let offset = item.offsets.start;
+                    self.report(about_bad_bytes(offset), cause, segment..=segment, offset);
                 }
             }
         }

@@ -162,6 +162,19 @@ mod tests {
     }
 
     #[test]
+    fn nothing_that_may_have_held_events_is_passed_over_in_silence() {
+        each_combination(|facts, holds| {
+            for (subject, ..) in
+                TABLE.iter().filter(|(subject, ..)| ![UnmarkedRecords, LogEnd].contains(subject))
+            {
+                let is_harmless = (*subject == UnreadableEnd && holds(Finished))
+                    || (*subject == EmptyDirectory && holds(GivenUp));
+                assert_eq!(matches!(decide(*subject, facts), Proceed), is_harmless, "{subject:?}, {facts:?}");
+            }
+        });
+    }
+
+    #[test]
     fn the_manual_shows_this_table() {
         let condition =
             |(fact, holds): &(Fact, bool)| format!("{}{fact:?}", if *holds { "" } else { "not " });

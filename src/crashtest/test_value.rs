@@ -13,12 +13,12 @@ const SERIAL_BYTES: usize = 8;
 
 /// Stands for an event or a cursor's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Payload {
+pub(super) struct TestValue {
     pub serial: u64,
     pub len: usize,
 }
 
-impl Payload {
+impl TestValue {
     fn bytes(self) -> Vec<u8> {
         // Zeros look like a hole, a tear or the end of a log.
         let pattern = match self.serial % 7 {
@@ -43,8 +43,8 @@ impl Payload {
 
     pub fn of_event(event: EventRef<'_>) -> Result<Self, Violation> {
         let serial = serial_in(event.body).or_else(|| event.headers.get("n")?.parse().ok());
-        let payload = serial.map(|serial| Self { serial, len: event.body.len() });
-        payload.filter(|payload| payload.event().view() == event).ok_or_else(|| {
+        let value = serial.map(|serial| Self { serial, len: event.body.len() });
+        value.filter(|value| value.event().view() == event).ok_or_else(|| {
             Violation::new(format!("a damaged event of {} bytes was delivered", event.body.len()))
         })
     }
@@ -61,12 +61,12 @@ pub(super) type CursorName = (usize, u8);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct CursorChange {
     pub key: u8,
-    pub value: Option<Payload>,
+    pub value: Option<TestValue>,
 }
 
 impl CursorChange {
     pub fn set(key: u8, serial: u64) -> Self {
-        Self { key, value: Some(Payload { serial, len: SERIAL_BYTES + serial as usize % 24 }) }
+        Self { key, value: Some(TestValue { serial, len: SERIAL_BYTES + serial as usize % 24 }) }
     }
 
     pub fn update(self) -> CursorUpdate {
@@ -78,7 +78,7 @@ impl CursorChange {
 }
 
 /// The key and value that a stored cursor stands for.
-pub(super) fn read_cursor(cursor: &Cursor) -> Result<(u8, Payload), Violation> {
+pub(super) fn read_cursor(cursor: &Cursor) -> Result<(u8, TestValue), Violation> {
     let read = || {
         let (key, serial) = (cursor.key.parse().ok()?, serial_in(&cursor.value.bytes)?);
         let change = CursorChange::set(key, serial);
