@@ -7,14 +7,14 @@ mod plan;
 pub mod real;
 pub mod simulated;
 mod sink;
-mod specimen;
-mod subject;
+pub(crate) mod subject;
+mod test_value;
 
 use std::fmt::Display;
 
 pub use plan::{Finding, Plan, Report};
 pub use sink::SinkTest;
-pub use subject::Layout;
+use subject::Layout;
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

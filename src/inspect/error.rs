@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::units::count;
 use crate::api::ChannelError;
 use crate::channel::file::OpenError;
 use crate::fs::FileError;
@@ -30,16 +31,13 @@ pub enum Error {
     #[error("cannot read the input: {0}")]
     Input(#[source] io::Error),
     /// This data directory holds no channel.
-    #[error(
-        "there is no channel in {}; name the folder that holds `checkpoint` and `data`, or use --data-dir",
-        .0.display()
-    )]
+    #[error("there is no channel in {}; name the folder that holds `checkpoint` and `data`", .0.display())]
     NoChannel(PathBuf),
     /// This data directory holds none of Flume's files.
-    #[error("there are no Flume files in {}; leave out --flume", .0.display())]
+    #[error("there are no Flume files in {}", .0.display())]
     NoFlumeFiles(PathBuf),
-    /// Events were to be put in a channel that does not exist.
-    #[error("there is no channel in {}; check the path, or add --create", .0.display())]
+    /// Events were to be put in a channel that does not exist, without [`creating`](super::Inspector::creating).
+    #[error("there is no channel in {}; check the path", .0.display())]
     NotCreated(PathBuf),
     /// Flume's files were to be changed.
     #[error(
@@ -54,7 +52,7 @@ pub enum Error {
     /// A line of the input is no event.
     #[error("line {line}: {cause}; {}", match imported {
         0 => "nothing was imported".into(),
-        _ => format!("all before it was imported ({})", super::count(*imported, "event")),
+        _ => format!("all before it was imported ({})", count(*imported, "event")),
     })]
     Line {
         /// Its number, from 1.
@@ -65,7 +63,7 @@ pub enum Error {
         imported: u64,
     },
     /// An import failed after it had begun.
-    #[error("{cause}. The import stopped after {}", super::import::progress_text(*imported, *is_resumable))]
+    #[error("{cause}. The import stopped after {}", progress_text(*imported, *is_resumable))]
     Stopped {
         /// Why.
         cause: Box<Error>,
@@ -75,18 +73,18 @@ pub enum Error {
         is_resumable: bool,
     },
     /// The last import was of the same file.
-    #[error("this file has been imported already; add --again to queue its events a second time")]
+    #[error("this file has been imported already")]
     AlreadyImported,
     /// The removal would leave the queue in more runs than this.
     #[error(
-        "that would split the queue into more than {0} runs; narrow it with --seq, \
-         or `export` the events to keep and `import` them into a new channel"
+        "that would split the queue into more than {0} runs; `export` the events to keep and `import` them \
+         into a new channel, or choose fewer events"
     )]
     TooScattered(u64),
     /// The disk has no room for the list of the runs that the queue would be left in.
     #[error(
         "the disk is too full to record so scattered a removal, and nothing was dropped; free some space, \
-         or drop the oldest events with --seq"
+         or drop the oldest events"
     )]
     NoRoomToScatter,
     /// The source and the destination of a move are one channel, or copies of one.
@@ -98,4 +96,9 @@ pub enum Error {
     /// A cursor with this key has an unknown layout.
     #[error("the cursor `{0}` comes from a later version of logchute; use that version")]
     Cursor(String),
+}
+
+pub(super) fn progress_text(events: u64, is_resumable: bool) -> String {
+    let rest = if is_resumable { "the same command goes on from there" } else { "the rest is not imported" };
+    format!("the first {} of the input; {rest}", count(events, "event"))
 }

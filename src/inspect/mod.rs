@@ -16,24 +16,22 @@
 //! ```
 
 // What the commands share.
-pub(crate) mod cursor;
+mod cursor;
 mod error;
 mod filter;
 mod finding;
+mod history;
 mod inspector;
 mod jsonl;
-mod ledger;
-mod log;
 mod positions;
-mod queue;
-mod survey;
 mod units;
+mod walk;
 
 // The commands.
 mod dump;
 mod export;
 mod flume;
-pub(crate) mod import;
+mod import;
 mod remove;
 mod repair;
 mod salvage;

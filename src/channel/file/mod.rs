@@ -17,9 +17,9 @@
 //! `docs/guarantees.md` states the promises that follow, `docs/format.md` the bytes, and `docs/architecture.md`
 //! how the parts fit.
 
-pub(crate) mod engine;
-pub(crate) mod format;
-pub(crate) mod read;
+mod engine;
+mod format;
+pub(super) mod read;
 
 mod error;
 mod options;
@@ -32,3 +32,5 @@ pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};
 pub use format::version::Unsupported;
 pub use options::Options;
+#[cfg(feature = "inspect")]
+pub(crate) use {engine::offline, read::view};

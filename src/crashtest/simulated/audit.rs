@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use crate::Batch;
 use crate::api::Channel;
-use crate::crashtest::oracle::{Holdings, Oracle};
-use crate::crashtest::specimen::Specimen;
+use crate::crashtest::oracle::{Inventory, Oracle};
+use crate::crashtest::test_value::TestValue;
 use crate::crashtest::{Layout, Report, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Op, SimDisk};
 
@@ -26,8 +26,10 @@ impl Scrutiny {
     /// Some moments, so that many different runs fit in the time.
     pub const SAMPLED: Self = Self { operations: 0.05, recovery_operations: 0.02 };
     /// Every operation.
+    #[cfg(feature = "internals")]
     pub const EVERY_OPERATION: Self = Self { operations: 1.0, recovery_operations: 0.0 };
     /// Every operation, and every operation of each recovery.
+    #[cfg(feature = "internals")]
     pub const EVERY_PAIR: Self = Self { operations: 1.0, recovery_operations: 1.0 };
 }
 
@@ -84,8 +86,8 @@ impl Auditor<'_> {
         Ok(())
     }
 
-    /// Judges a disk that nobody else uses, settling the oracle's doubts, and returns what it held.
-    pub fn settle(&mut self, disk: &SimDisk, oracle: &mut Oracle) -> Result<Holdings, Violation> {
+    /// Judges a disk that nobody else uses, deciding the oracle's commits in doubt, and returns what it held.
+    pub fn judge(&mut self, disk: &SimDisk, oracle: &mut Oracle) -> Result<Inventory, Violation> {
         self.audit(disk, oracle, None, false)
     }
 
@@ -95,7 +97,7 @@ impl Auditor<'_> {
         oracle: &mut Oracle,
         deeper: Option<f64>,
         then_cut_power: bool,
-    ) -> Result<Holdings, Violation> {
+    ) -> Result<Inventory, Violation> {
         let moments = Moments::watch(disk, deeper.unwrap_or(0.0), self.rng.u64(..));
         let channel = self.layout.open(disk)?;
         disk.stop_observing();
@@ -103,13 +105,13 @@ impl Auditor<'_> {
         let recovered = then_cut_power.then(|| disk.image(Crash::PowerCutLosingAll, 0));
 
         let counted = channel.stats().events;
-        let holdings = subject::drain(&channel)?;
-        oracle.judge(&holdings)?;
+        let inventory = subject::drain(&channel)?;
+        oracle.judge(&inventory)?;
         subject::check_undamaged(&channel)?;
         ensure!(
-            counted == holdings.events.len() as u64,
+            counted == inventory.events.len() as u64,
             "{counted} events are counted, not {}",
-            holdings.events.len()
+            inventory.events.len()
         );
         if self.space_is_short {
             disk.set_free_space(1 << 30);
@@ -121,16 +123,16 @@ impl Auditor<'_> {
         // A kill leaves unsynced bytes, and what recovery makes of them must not be taken back.
         if let Some(recovered) = recovered {
             self.report.crashes += 1;
-            self.settle(&recovered, oracle)
+            self.judge(&recovered, oracle)
                 .map_err(|violation| violation.during("a power cut after recovery"))?;
         }
-        Ok(holdings)
+        Ok(inventory)
     }
 }
 
 /// An empty channel must take an event, and give it a number that none delivered before had.
 pub(super) fn check_next_put(channel: &dyn Channel, highest: Option<u64>) -> Result<(), Violation> {
-    let probe = Specimen { serial: u64::MAX, len: 20 };
+    let probe = TestValue { serial: u64::MAX, len: 20 };
     channel
         .put_batch(&Batch::from_iter([&probe.event()]), "", &[])
         .map_err(Violation::failed("the next put"))?;

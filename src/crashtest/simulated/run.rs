@@ -5,11 +5,11 @@ use std::slice;
 use fastrand::Rng;
 
 use super::audit::{Auditor, Moments};
+use super::script::{Script, Space, Step, Trouble};
 use super::session::Session;
-use super::{Script, Space, Step, Trouble};
 use crate::FileChannel;
 use crate::api::Channel;
-use crate::crashtest::oracle::{Holdings, Oracle};
+use crate::crashtest::oracle::{Inventory, Oracle};
 use crate::crashtest::{Report, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Damage, Fault, SimDisk};
 
@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
         self.crash(Crash::PowerCut);
         drop(channel);
         self.auditor
-            .settle(&self.disk, &mut self.oracle)
+            .judge(&self.disk, &mut self.oracle)
             .map_err(|violation| violation.during("the last power cut"))?;
         Ok(())
     }
@@ -173,10 +173,10 @@ impl<'a> Run<'a> {
     /// Reads the recovered queue on a copy of the disk, so that the channel itself goes on untouched.
     fn learn_outcome(&mut self, channel: &FileChannel) -> Result<(), Violation> {
         self.was_opened = true;
-        let copy = self.auditor.settle(&self.disk.fork(), &mut self.oracle)?;
+        let copy = self.auditor.judge(&self.disk.fork(), &mut self.oracle)?;
         subject::check_undamaged(channel)?;
         if channel.check().is_ok() {
-            let (cursors, events) = (Holdings::cursors_of(channel)?.cursors, channel.stats().events);
+            let (cursors, events) = (Inventory::cursors_of(channel)?.cursors, channel.stats().events);
             ensure!(cursors == copy.cursors, "a second recovery finds other cursors than the first");
             ensure!(
                 events == copy.events.len() as u64,

@@ -148,56 +148,6 @@ impl FileChannel {
     }
 }
 
-/// What `channel-inspect` and the takeover do to a channel.
-#[cfg(feature = "inspect")]
-impl FileChannel {
-    /// Puts whatever the capacities and `minimum_required_space` say. It is refused only if the disk is full.
-    pub(crate) fn import(
-        &self,
-        batch: &Batch,
-        owner: &str,
-        cursors: &[CursorUpdate],
-    ) -> Result<Ticket, ChannelError> {
-        self.engine
-            .log
-            .commit(self.engine.append_put(batch, cursor_records(owner, cursors), None, Admission::Import)?.0)
-    }
-
-    /// Consumes the events in spans that a `SpanReader` marked out. `false` if some are not free to take.
-    pub(crate) fn remove(
-        &self,
-        spans: Vec<crate::channel::file::format::queue::Span>,
-    ) -> Result<bool, ChannelError> {
-        if !self.engine.withdraw(&spans) {
-            return Ok(false);
-        }
-        match self.engine.append_take(spans.clone(), Vec::new()) {
-            Ok(log) => self.engine.log.commit(log).map(|_| true),
-            Err(error) => {
-                self.engine.roll_back(spans);
-                Err(error)
-            }
-        }
-    }
-
-    /// Records what a `SpanReader` came upon, as a take would. `false` if its events are not free to take.
-    pub(crate) fn record_loss(
-        &self,
-        lost: crate::channel::file::read::reader::LostSpan,
-    ) -> Result<bool, ChannelError> {
-        let free = self.engine.withdraw(&[lost.skipped]);
-        if free { self.engine.record_loss(lost).map(|()| true) } else { Ok(false) }
-    }
-
-    /// What the log adds up to now, and its segments.
-    pub(crate) fn view(
-        &self,
-    ) -> (crate::channel::file::format::state::State, crate::channel::file::format::layout::Segments) {
-        let log = self.engine.log.lock();
-        (log.appender.state.clone(), self.engine.segments.lock().clone())
-    }
-}
-
 impl Channel for FileChannel {
     fn put_batch(
         &self,

@@ -4,12 +4,14 @@ mod appender;
 mod background;
 pub(super) mod channel;
 pub(super) mod commit;
-pub(crate) mod dir_lock;
-pub(crate) mod evidence;
+mod dir_lock;
+mod evidence;
 mod full_disk;
 mod group;
 mod housekeeping;
 mod log;
+#[cfg(feature = "inspect")]
+pub(crate) mod offline;
 mod pool;
 mod producers;
 mod recovery;
