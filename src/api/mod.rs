@@ -1,5 +1,6 @@
 //! The traits that channels, sources, sinks and interceptors implement, and what they share.
 
+mod answer;
 mod batching;
 mod channel;
 mod component;
@@ -15,6 +16,7 @@ mod sink;
 mod source;
 mod stalls;
 
+pub use answer::{Acknowledgement, Answer, Refusal};
 pub use batching::Batching;
 pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
 pub use component::{Environment, Guarantee, LifecycleState, Waker};

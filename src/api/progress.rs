@@ -12,7 +12,7 @@ thread_local! {
     static OF_THREAD: OnceCell<Progress> = const { OnceCell::new() };
 }
 
-/// When a sink last sent a part of a request. Clones share it.
+/// When a sink last sent a part of a request, committed a batch, or was seen to linger. Clones share it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
 
@@ -25,10 +25,19 @@ impl Progress {
     pub(crate) fn last_sent(&self) -> Option<Instant> {
         *self.0.lock()
     }
+
+    pub(crate) fn note(&self) {
+        *self.0.lock() = Some(Instant::now());
+    }
+
+    /// What the current thread notes its progress in, for a thread that works on its behalf to adopt.
+    pub(crate) fn of_thread() -> Self {
+        OF_THREAD.with(|progress| progress.get().cloned().unwrap_or_default())
+    }
 }
 
 /// Notes that this thread has sent a part of a request.
 #[cfg(feature = "network")]
 pub(crate) fn note_sent() {
-    OF_THREAD.with(|progress| progress.get().map(|progress| *progress.0.lock() = Some(Instant::now())));
+    OF_THREAD.with(|progress| progress.get().map(Progress::note));
 }

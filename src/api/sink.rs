@@ -1,6 +1,6 @@
 //! Sinks. The runner owns the take transaction; a sink only writes.
 
-use super::{Batching, ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
+use super::{Acknowledgement, Batching, ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
 use crate::event::{Batch, EventRef};
 
 /// A destination. It has touched nothing until it is started.
@@ -9,6 +9,9 @@ use crate::event::{Batch, EventRef};
 /// each with the cursors of its own [`Delivery`]. After any error, the commit's included, it rolls
 /// back, calls `abort`, backs off and calls `start`. That may undo what was written for takes that did
 /// not commit, and nothing else: the channel may be an old copy, whose cursors lag behind what was delivered.
+///
+/// The takes of one `flush` are a batch, which [`batching`](Self::batching) describes. The one error after which
+/// the sink stays started is a [`Refusal`](super::Refusal) of the batch.
 pub trait Sink: Send {
     /// Connects or opens, and recovers from what the cursors say.
     fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError>;
@@ -28,8 +31,20 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Rolls files and the like. Called when all that was written has committed: after each commit,
-    /// and several times a second when idle.
+    /// Ends a batch. The runner calls this, and it calls `flush`. A sink that can have several batches in flight
+    /// starts sending instead, and gives the answer later. The batches still commit in order.
+    fn submit(&mut self, acknowledgement: Acknowledgement) {
+        acknowledgement.give(self.flush().map(|()| Vec::new()));
+    }
+
+    /// Whether the destination can be shown to accept events, without delivering one. It is asked when a few events
+    /// have been refused for some time, with no later one to try. If so, those are dead-lettered.
+    fn probe(&mut self) -> Result<bool, ComponentError> {
+        Ok(false)
+    }
+
+    /// Rolls files and the like. Called when all that was written has committed: after commits,
+    /// and several times a second when idle or while a batch lingers.
     fn maintain(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         Ok(())
     }
@@ -48,7 +63,7 @@ pub trait Sink: Send {
         Batching::per_take(None)
     }
 
-    /// The most events for the next `write`, which may depend on the peer. Asked before every take.
+    /// The most events for the next `write`, which may depend on the peer. Asked before every batch.
     fn take_limit(&self) -> Option<usize> {
         self.batching().take_events
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::api::{Channel, ChannelError, ComponentError, check_event_size};
+use crate::api::{Channel, ChannelError, ComponentError, Stalls, check_event_size};
 use crate::event::{Batch, EventRef, HeaderBuf, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
 
 const REASON_HEADER: &str = "logchute.dead.reason";
@@ -16,7 +16,8 @@ const MAX_REASON_BYTES: usize = 1000;
 /// More than the three headers above take.
 const OWN_HEADER_BYTES: usize = 4096;
 /// An unused channel is closed after this long, so that `channel-inspect` can lock it.
-const LINGER: Duration = Duration::from_secs(5);
+const CLOSE_AFTER: Duration = Duration::from_secs(5);
+const STALL: &str = "dead letters";
 
 type Opener = dyn Fn() -> Result<Arc<dyn Channel>, ComponentError> + Send + Sync;
 
@@ -25,6 +26,11 @@ pub struct DeadLetters {
     place: String,
     open: Box<Opener>,
     in_use: Mutex<Option<(Arc<dyn Channel>, Instant)>>,
+    stalls: Stalls,
+    /// How long the stall lasts with no sign that events still wait.
+    lapse: Duration,
+    /// The last such sign.
+    stalled: Mutex<Option<Instant>>,
 }
 
 impl DeadLetters {
@@ -33,7 +39,14 @@ impl DeadLetters {
         place: impl Into<String>,
         open: impl Fn() -> Result<Arc<dyn Channel>, ComponentError> + Send + Sync + 'static,
     ) -> Self {
-        Self { place: place.into(), open: Box::new(open), in_use: Mutex::new(None) }
+        let (in_use, stalls, lapse, stalled) = Default::default();
+        Self { place: place.into(), open: Box::new(open), in_use, stalls, lapse, stalled }
+    }
+
+    /// Has a failure stall the component, until letters are kept again or none was offered for `lapse`.
+    pub(super) fn reporting_to(mut self, stalls: &Stalls, lapse: Duration) -> Self {
+        (self.stalls, self.lapse) = (stalls.clone(), lapse);
+        self
     }
 
     /// Commits the events, each with its reason and `origin` in headers.
@@ -45,24 +58,44 @@ impl DeadLetters {
         let mut in_use = self.in_use.lock();
         let channel = match in_use.take() {
             Some((channel, _)) => channel,
-            None => (self.open)().map_err(|error| self.unavailable(error))?,
+            None => (self.open)().map_err(|error| self.stall(origin, error))?,
         };
         match put(&*channel, origin, letters) {
             Ok((count, reason)) => {
                 log::warn!("{origin} dead-lettered {count} event(s) to {}: {reason}", self.place);
                 *in_use = Some((channel, Instant::now()));
+                self.clear_stall();
                 Ok(())
             }
             Err(error) => {
                 self.close(&*channel);
-                Err(self.unavailable(error.into()))
+                Err(self.stall(origin, error.into()))
             }
         }
     }
 
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stalled.lock().is_some()
+    }
+
+    /// Notes that events still wait, although they have not been offered again.
+    pub(super) fn renew_stall(&self) {
+        self.stalled.lock().iter_mut().for_each(|sign| *sign = Instant::now());
+    }
+
+    pub(super) fn clear_stall(&self) {
+        if self.stalled.lock().take().is_some() {
+            self.stalls.clear(STALL);
+        }
+    }
+
+    /// Also ends a stall that has lapsed. Call it now and then.
     pub(super) fn close_if_idle(&self) {
         let Some(mut in_use) = self.in_use.try_lock() else { return };
-        if let Some((channel, _)) = in_use.take_if(|(_, used)| used.elapsed() > LINGER) {
+        if self.stalled.lock().is_some_and(|sign| sign.elapsed() > self.lapse) {
+            self.clear_stall();
+        }
+        if let Some((channel, _)) = in_use.take_if(|(_, used)| used.elapsed() > CLOSE_AFTER) {
             self.close(&*channel);
         }
     }
@@ -73,8 +106,13 @@ impl DeadLetters {
         }
     }
 
-    fn unavailable(&self, error: ComponentError) -> ChannelError {
+    fn stall(&self, origin: &str, error: ComponentError) -> ChannelError {
         let message = format!("cannot keep dead letters in {} (see `deadLetterDir`): {error}", self.place);
+        *self.stalled.lock() = Some(Instant::now());
+        // A listener only has its senders try again, so nothing else would show the cause.
+        if self.stalls.report(STALL, &message) {
+            log::warn!("{origin} holds events back: {message}");
+        }
         ChannelError::Unavailable(Arc::new(ComponentError::outage(message)))
     }
 }

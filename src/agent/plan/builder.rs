@@ -114,6 +114,7 @@ impl Builder<'_> {
         }
         let mut loose: Vec<LooseSink> =
             sinks.iter().filter_map(|name| self.component("sinks", name, Self::sink)).collect();
+        loose.iter_mut().for_each(|sink| sink.member.lingers = matches!(extent, Extent::Whole));
         let mut ungrouped = sinks.clone();
         for name in &groups {
             self.component("sinkgroups", name, |builder, name, group| {

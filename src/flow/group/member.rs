@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::turns::{Standing, Turns};
+use crate::api::progress::Progress;
 use crate::api::{ComponentError, Waker};
 use crate::backoff::Backoff;
 use crate::flow::SinkDriver;
 use crate::flow::health::Health;
 use crate::flow::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
+use crate::flow::sink_driver::Pace;
 
 /// The longest that a failed sink rests while the agent waits for it to drain a channel.
 const HURRIED_PAUSE: Duration = Duration::from_millis(500);
@@ -20,11 +22,37 @@ pub(crate) struct Member {
     health: Health,
     failures: u32,
     failed_at: Option<Instant>,
+    /// False in an agent that only drains its channels, where no more events will come.
+    pub(crate) lingers: bool,
+}
+
+/// A sink's turn, as its driver sees it.
+struct Turn<'a> {
+    turns: &'a Turns,
+    place: usize,
+    orders: &'a Orders,
+    progress: Progress,
+    lingers: bool,
+}
+
+impl Pace for Turn<'_> {
+    fn linger_limit(&self) -> Duration {
+        if self.lingers && self.orders.phase() == Phase::Run { Duration::MAX } else { Duration::ZERO }
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.orders.phase() == Phase::Stop
+    }
+
+    fn note_progress(&self) {
+        self.progress.note();
+        self.turns.renew(self.place);
+    }
 }
 
 impl Member {
     pub(crate) fn new(name: &str, driver: SinkDriver, backoff: Backoff, health: Health) -> Self {
-        Self { name: name.to_owned(), driver, health, backoff, failures: 0, failed_at: None }
+        Self { name: name.to_owned(), driver, health, backoff, failures: 0, failed_at: None, lingers: true }
     }
 
     /// Runs the sink that has this `place` in its group.
@@ -77,7 +105,12 @@ impl Member {
             if self.attempt(orders, SinkDriver::maintain).is_some() && turns.is_standby(place) {
                 self.works();
             }
-        } else if let Some(events) = self.attempt(orders, |driver| driver.step(TICK)) {
+            return;
+        }
+        // After a failure the events have waited already, and the sink is failing until it delivers them.
+        let lingers = self.lingers && standing == Standing::Working;
+        let turn = Turn { turns, place, orders, progress: self.health.progress.clone(), lingers };
+        if let Some(events) = self.attempt(orders, |driver| driver.step_at(&turn, TICK)) {
             self.works();
             turns.end(place, Standing::Working, events == 0);
         }

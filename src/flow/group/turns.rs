@@ -1,7 +1,7 @@
 //! Which sink of a group gets the next batch.
 //!
 //! One sink has the turn at a time, which keeps the events in order. A sink that hangs loses it, and
-//! the others go on while it keeps the one batch that it took.
+//! the others go on while it keeps the batches that it took. A sink whose batch lingers keeps the turn.
 
 use std::time::{Duration, Instant};
 
@@ -75,6 +75,13 @@ impl Turns {
         self.assign(&mut state);
     }
 
+    /// Starts the sink's turn afresh, if it has it.
+    pub(super) fn renew(&self, sink: usize) {
+        if let Some((_, lapse)) = self.state.lock().turn.as_mut().filter(|(of, _)| *of == sink) {
+            *lapse = Instant::now() + self.turn_length(Standing::Working);
+        }
+    }
+
     /// Whether failover prefers another sink, so that this one gets no batch to prove itself with.
     pub(super) fn is_standby(&self, sink: usize) -> bool {
         self.balance.is_none() && self.state.lock().standings[..sink].contains(&Standing::Working)
@@ -84,15 +91,18 @@ impl Turns {
         if state.turn.is_none()
             && let Some(sink) = self.choose(state)
         {
-            let length = match (state.standings[sink], self.balance) {
-                (Standing::OnTrial, _) => TRIAL_TURN,
-                (_, Some(_)) => BALANCED_TURN,
-                (_, None) => FAILOVER_TURN,
-            };
-            state.turn = Some((sink, Instant::now() + length));
+            state.turn = Some((sink, Instant::now() + self.turn_length(state.standings[sink])));
             if state.standings.len() > 1 {
                 self.passed.notify_all();
             }
+        }
+    }
+
+    fn turn_length(&self, standing: Standing) -> Duration {
+        match (standing, self.balance) {
+            (Standing::OnTrial, _) => TRIAL_TURN,
+            (_, Some(_)) => BALANCED_TURN,
+            (_, None) => FAILOVER_TURN,
         }
     }
 

@@ -1,22 +1,26 @@
 //! The take transactions around one sink.
 
+mod postponed;
+mod search;
+mod step;
 mod takes;
-mod unkept;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use self::takes::{STEP_EVENTS, Takes, Written};
-use self::unkept::Unkept;
+use self::postponed::Rejects;
+use self::search::Suspicion;
+use self::step::Step;
 use super::health::catch_panic;
 use super::{DeadLetters, Link};
 use crate::api::{
-    Channel, ChannelError, ComponentError, Counter, Counters, CrashPoint, Cursor, CursorStore, CursorUpdate,
-    Delivery, Environment, Fate, Origin, Sink, Stalls, crash_point,
+    Channel, ChannelError, ComponentError, Counter, Counters, Cursor, CursorStore, CursorUpdate, Environment,
+    Sink, Stalls,
 };
+use crate::fs::FileSystem;
 
-/// The subject of the stall while rejected events cannot be kept.
-const DEAD_LETTERS: &str = "dead letters";
+/// Events that wait for the dead letters are forgotten once no step has met one for this long.
+const REJECTS_LAPSE: Duration = Duration::from_secs(60);
 /// The subject of the stall while a sink rejects every event, and how many in a row show that.
 const REJECTIONS: &str = "rejections";
 const MAX_REJECTED_IN_A_ROW: usize = 100;
@@ -30,17 +34,19 @@ pub struct SinkDriver {
     link: Link,
     /// The channel, while the sink is started.
     bound: Option<Arc<dyn Channel>>,
-    dead_letters: Option<DeadLetters>,
-    unkept: Unkept,
-    /// How many events are left of those that shared a step with the last unkept ones. No others join them,
+    dead_letters: DeadLetters,
+    rejects: Rejects,
+    /// How many events are left of those that shared a batch with the last `rejects`. No others join them,
     /// so that another rejection does not have them sent a third time.
     companions: Option<usize>,
+    suspicion: Suspicion,
+    clock: Arc<dyn FileSystem>,
     /// How many events it has rejected since it last delivered one.
     rejected_in_a_row: usize,
     stalls: Stalls,
     sequences: Vec<u64>,
-    /// The most events in a step. It is lowered while the sink's cursors for that many do not fit the channel.
-    step_events: usize,
+    /// The most events in a batch, while more are too many for the destination or for the sink's cursors.
+    event_limit: Option<usize>,
     /// Whether the last step passed over events.
     has_postponed: bool,
     tally: Tally,
@@ -55,14 +61,27 @@ struct Tally {
     complete: Counter,
 }
 
-/// How a step ended, if the sink is still sound.
-#[derive(Default)]
-enum Outcome {
-    #[default]
-    Idle,
-    Delivered(usize),
-    /// The sink postponed every event that was ready, for this reason.
-    Postponed(String),
+/// What a step that takes long asks of its caller, and tells it.
+pub(crate) trait Pace {
+    /// How much longer a batch may linger.
+    fn linger_limit(&self) -> Duration;
+
+    /// Whether to take no more events.
+    fn is_stopping(&self) -> bool {
+        false
+    }
+
+    /// The step has committed a batch or is lingering, so it is not stuck.
+    fn note_progress(&self) {}
+}
+
+/// A step by hand, with when it began and its timeout.
+struct Timeout(Instant, Duration);
+
+impl Pace for Timeout {
+    fn linger_limit(&self) -> Duration {
+        self.1.saturating_sub(self.0.elapsed())
+    }
 }
 
 struct Store<'a> {
@@ -97,18 +116,22 @@ impl SinkDriver {
             complete: counters.named("BatchCompleteCount"),
         };
         let owner = format!("sink:{}", environment.name);
+        let none =
+            DeadLetters::new("any channel", || Err(ComponentError::setup("the sink has no dead letters")));
         Self {
             sink,
             owner,
             link,
             bound: None,
-            dead_letters: None,
-            unkept: Unkept::default(),
+            dead_letters: none.reporting_to(&environment.stalls, REJECTS_LAPSE),
+            rejects: Rejects::default(),
             companions: None,
+            suspicion: Suspicion::default(),
+            clock: Arc::clone(&environment.fs),
             rejected_in_a_row: 0,
             stalls: environment.stalls.clone(),
             sequences: Vec::new(),
-            step_events: STEP_EVENTS,
+            event_limit: None,
             has_postponed: false,
             tally,
         }
@@ -117,7 +140,7 @@ impl SinkDriver {
     /// Keeps the events that the sink rejects. Without this, a rejection fails the step.
     #[must_use]
     pub fn with_dead_letters(self, dead_letters: DeadLetters) -> Self {
-        Self { dead_letters: Some(dead_letters), ..self }
+        Self { dead_letters: dead_letters.reporting_to(&self.stalls, REJECTS_LAPSE), ..self }
     }
 
     /// Whether the sink has started, and has neither failed nor stopped since.
@@ -137,32 +160,38 @@ impl SinkDriver {
     /// Delivers and commits what is ready, waiting up to `timeout` for the first event, and lets the sink
     /// maintain itself. Returns the number of events that left the channel.
     ///
+    /// A batch lingers for no longer than `timeout` allows, and no take stays open after the step.
+    ///
     /// It also fails if the sink postpones all that is ready, so that the caller backs off or turns to another
     /// sink. The sink then stays started.
     pub fn step(&mut self, timeout: Duration) -> Result<usize, ComponentError> {
+        self.step_at(&Timeout(Instant::now(), timeout), timeout)
+    }
+
+    /// Like [`step`](Self::step), but `timeout` is only for the first event.
+    pub(crate) fn step_at(&mut self, pace: &dyn Pace, timeout: Duration) -> Result<usize, ComponentError> {
         if self.has_postponed {
-            // The caller may have rested since, and the obstacle may be gone.
+            // The caller may have rested since, and the cause may be gone.
             self.maintain()?;
         }
-        let outcome = loop {
+        let (events, postponed) = loop {
             self.start()?;
-            let step_events = self.step_events;
-            match self.attempt(|driver, channel| driver.deliver(channel, timeout)) {
-                Err(error) if self.step_events < step_events => {
+            let limit = self.event_limit;
+            match self.attempt(|driver, channel| driver.deliver(channel, pace, timeout)) {
+                Err(error @ ComponentError::Channel(ChannelError::TooLarge(_) | ChannelError::Full(_)))
+                    if self.event_limit.is_some_and(|lowered| lowered < limit.unwrap_or(usize::MAX)) =>
+                {
                     // While the room is short this happens every few steps.
-                    let level = if step_events == STEP_EVENTS { log::Level::Info } else { log::Level::Debug };
+                    let level = if limit.is_none() { log::Level::Info } else { log::Level::Debug };
                     log::log!(level, "{} goes on with fewer events at once: {error}", self.label());
                 }
                 outcome => break outcome.inspect_err(|error| self.count_failure(error))?,
             }
         };
         self.maintain()?;
-        match outcome {
-            Outcome::Idle => Ok(0),
-            Outcome::Delivered(events) => Ok(events),
-            Outcome::Postponed(reason) => {
-                Err(ComponentError::outage(reason)).inspect_err(|error| self.count_failure(error))
-            }
+        match postponed.filter(|_| events == 0).map(ComponentError::outage) {
+            Some(error) => Err(error).inspect_err(|error| self.count_failure(error)),
+            None => Ok(events),
         }
     }
 
@@ -180,12 +209,13 @@ impl SinkDriver {
 
     /// Lets a started sink roll its files and the like.
     pub fn maintain(&mut self) -> Result<(), ComponentError> {
-        self.dead_letters.iter().for_each(DeadLetters::close_if_idle);
-        // A standby may never get another step, in which to see that they are gone.
-        if self.unkept.has_lapsed() {
-            self.forget_unkept();
-        }
-        self.attempt(|driver, channel| driver.sink.maintain(&Store { channel, owner: &driver.owner }))
+        self.dead_letters.close_if_idle();
+        self.attempt(Self::maintain_in)
+    }
+
+    fn maintain_in(&mut self, channel: &dyn Channel) -> Result<(), ComponentError> {
+        self.dead_letters.close_if_idle();
+        self.sink.maintain(&Store { channel, owner: &self.owner })
     }
 
     /// Stops the sink, if it is started.
@@ -210,131 +240,46 @@ impl SinkDriver {
         })
     }
 
-    fn deliver(&mut self, channel: &dyn Channel, timeout: Duration) -> Result<Outcome, ComponentError> {
-        let mut takes = self.gather(channel, timeout)?;
-        let events = takes.events;
-        self.has_postponed = takes.postponed > 0;
-        if events == 0 {
-            self.tally.empty.add((!self.has_postponed).into());
-            self.forget_unkept();
-            return Ok(takes
-                .reason
-                .take()
-                .filter(|_| self.has_postponed)
-                .map_or(Outcome::Idle, Outcome::Postponed));
+    /// Returns the number of events that left the channel, and why the sink postponed others.
+    fn deliver(
+        &mut self,
+        channel: &dyn Channel,
+        pace: &dyn Pace,
+        timeout: Duration,
+    ) -> Result<(usize, Option<String>), ComponentError> {
+        if !self.dead_letters.is_stalled() {
+            self.rejects = Rejects::default();
         }
-        let mut left = takes.written().count();
-        let written = takes.written_mut().try_for_each(|written| {
-            left -= 1;
-            self.write(channel, written, left > 0)
-        });
-        if let Err(ComponentError::Channel(ChannelError::TooLarge(_) | ChannelError::Full(_))) = written {
-            self.step_events = (events / 2).clamp(1, self.step_events);
-        }
-        written?;
-        crash_point(CrashPoint::SinkAfterWrite);
-        self.sink.flush()?;
-        crash_point(CrashPoint::SinkAfterSync);
-        let rejected = self.keep_rejected(&takes).inspect_err(|error| self.note_unkept(&takes, error))?;
+        let mut step = Step::new(self, channel, pace);
+        let outcome = step.run(timeout);
+        let Step { driver, postponed, events, rejected, reason, .. } = step;
+        driver.has_postponed = postponed.events > 0;
+        driver.rejects = postponed.rejects;
+        driver.note_rejections(events, rejected, &reason);
+        outcome?;
+        driver.tally.empty.add((events == 0 && !driver.has_postponed).into());
         // With none passed over, they have now been kept or another sink has taken them.
-        if !takes.has_unkept {
-            self.forget_unkept();
+        if !postponed.has_rejects {
+            driver.dead_letters.clear_stall();
         }
-        self.note_rejections(&takes, rejected);
-        takes.commit(channel, &self.owner)?;
-        crash_point(CrashPoint::SinkAfterCommit);
-        self.link.count_taken(events as u64);
-        self.companions = self.companions.map(|left| left.saturating_sub(events)).filter(|left| *left > 0);
-        // Where the cursors were short of room only for a while, a backlog must not crawl for good.
-        self.step_events = (self.step_events + self.step_events.div_ceil(64)).min(STEP_EVENTS);
-        self.tally.drained.add((events - rejected) as u64);
-        Ok(Outcome::Delivered(events))
+        Ok((events, postponed.reason.filter(|_| driver.has_postponed)))
     }
 
-    fn gather<'a>(&mut self, channel: &'a dyn Channel, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
-        let most_events = self.companions.unwrap_or(STEP_EVENTS).min(self.step_events);
-        let takes = Takes::gather(channel, &mut *self.sink, &self.unkept, most_events, timeout)?;
-        if takes.has_unkept {
-            self.unkept.renew();
-        }
-        if takes.events > 0 || !takes.has_unkept {
-            return Ok(takes);
-        }
-        // With nothing else to do they are tried again, without the events that have come since.
-        let most_events = takes.postponed.min(self.step_events);
-        drop(takes);
-        Takes::gather(channel, &mut *self.sink, &Unkept::default(), most_events, Duration::ZERO)
+    fn halve_batches(&mut self, too_many: usize) {
+        self.event_limit = Some((too_many / 2).max(1));
     }
 
     /// Events that all go to the dead letters do move, but the destination or the flow is probably at fault.
-    fn note_rejections(&mut self, takes: &Takes<'_>, rejected: usize) {
-        if rejected < takes.events {
+    fn note_rejections(&mut self, events: usize, rejected: usize, reason: &str) {
+        if rejected < events {
             if std::mem::take(&mut self.rejected_in_a_row) >= MAX_REJECTED_IN_A_ROW {
                 self.stalls.clear(REJECTIONS);
             }
             return;
         }
         self.rejected_in_a_row += rejected;
-        if let (MAX_REJECTED_IN_A_ROW.., Some((_, reason))) =
-            (self.rejected_in_a_row, takes.rejected().next())
-        {
+        if rejected > 0 && self.rejected_in_a_row >= MAX_REJECTED_IN_A_ROW {
             self.stalls.report(REJECTIONS, format!("it dead-letters every event: {reason}"));
         }
-    }
-
-    fn note_unkept(&mut self, takes: &Takes<'_>, error: &ComponentError) {
-        takes.rejected().for_each(|(event, _)| self.unkept.insert(event));
-        self.companions = Some(takes.events - takes.rejected().count()).filter(|count| *count > 0);
-        self.stalls.report(DEAD_LETTERS, format!("rejected events wait in the channel: {error}"));
-    }
-
-    fn forget_unkept(&mut self) {
-        if !std::mem::take(&mut self.unkept).is_empty() {
-            self.stalls.clear(DEAD_LETTERS);
-        }
-    }
-
-    fn write(
-        &mut self,
-        channel: &dyn Channel,
-        written: &mut Written<'_>,
-        more_follows: bool,
-    ) -> Result<(), ComponentError> {
-        let take = &written.take;
-        (if written.is_complete { &self.tally.complete } else { &self.tally.underflow }).add(1);
-        let count = take.events().len();
-        self.link.traffic().take_attempts.add(count as u64);
-        self.tally.attempted.add(count as u64);
-        self.sequences.clear();
-        let origin = channel.id().and_then(|id| {
-            self.sequences.extend((0..count).map_while(|index| take.sequence(index)));
-            (self.sequences.len() == count).then_some(Origin { channel: id, sequences: &self.sequences })
-        });
-        let store = Store { channel, owner: &self.owner };
-        let mut delivery = Delivery { more_follows, ..Delivery::new(&store, origin) };
-        self.sink.write(take.events(), &mut delivery)?;
-        let Delivery { cursors, mut rejected, .. } = delivery;
-        rejected.sort_by_key(|(index, _)| *index);
-        rejected.dedup_by_key(|(index, _)| *index);
-        if rejected.last().is_some_and(|(index, _)| *index >= count) {
-            return Err(ComponentError::outage("it rejected an event that it was not given, which is a bug"));
-        }
-        (written.cursors, written.rejected) = (cursors, rejected);
-        Ok(())
-    }
-
-    /// Dead letters commit before the take does, so a crash in between repeats them and loses none.
-    fn keep_rejected(&self, takes: &Takes<'_>) -> Result<usize, ComponentError> {
-        let letters = takes.rejected();
-        let Some((_, reason)) = letters.clone().next() else { return Ok(0) };
-        let Some(dead_letters) = &self.dead_letters else {
-            return Err(ComponentError::setup(format!(
-                "it rejected an event and has no dead letters: {reason}"
-            )));
-        };
-        let count = letters.clone().count();
-        dead_letters.keep(&self.label(), letters)?;
-        self.tally.all.fate(Fate::DeadLettered, "rejected").add(count as u64);
-        Ok(count)
     }
 }

@@ -1,149 +1,181 @@
-//! Gathering the takes of one step.
+//! The takes of one batch.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::unkept::Unkept;
-use crate::api::{Channel, ChannelError, CursorUpdate, Sink, Take};
-use crate::event::EventRef;
+use super::postponed::Postponed;
+use crate::api::{Batching, Channel, ChannelError, ComponentError, CursorUpdate, Sink, Take};
+use crate::event::Event;
 
-/// About the most that one step makes durable at once.
-const STEP_BYTES: usize = 2 << 20;
-/// Bound a step of empty events, or of very small takes.
-pub(super) const STEP_EVENTS: usize = 65_536;
-const STEP_TAKES: usize = 1024;
-/// The most that a step passes over. It holds those events in memory, so that it is not given them again.
-const POSTPONED_BYTES: usize = 32 << 20;
-const POSTPONED_EVENTS: usize = 250_000;
+/// About the most that a joined take holds, and that a batch keeps in memory beside its last take.
+const TAKE_BYTES: usize = 2 << 20;
+const MAX_JOINED_TAKES: usize = 1024;
 
-/// A take whose events are for the sink, with what the sink said of them.
-pub(super) struct Written<'a> {
+/// An open take, with what the sink has said of its events.
+pub(super) struct Held<'a> {
     pub take: Box<dyn Take + 'a>,
+    pub events: usize,
+    bytes: usize,
+    /// Whether it has as many events as the sink allows.
+    pub is_complete: bool,
+    pub is_released: bool,
     pub cursors: Vec<CursorUpdate>,
     pub rejected: Vec<(usize, String)>,
-    /// Whether it has as many events as the sink allowed.
-    pub is_complete: bool,
 }
 
-enum Held<'a> {
-    ToWrite(Written<'a>),
-    Postponed { _take: Box<dyn Take + 'a> },
-    Committed,
+impl<'a> Held<'a> {
+    fn begin(channel: &'a dyn Channel) -> Self {
+        let (events, bytes, is_complete, is_released, cursors, rejected) = Default::default();
+        Self { take: channel.start_take(), events, bytes, is_complete, is_released, cursors, rejected }
+    }
+
+    pub fn release(&mut self) {
+        if !std::mem::replace(&mut self.is_released, true) {
+            self.take.release();
+        }
+    }
+
+    /// Has the events in memory for the length of the call.
+    pub fn with_events<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> Result<T, ChannelError> {
+        if !self.is_released {
+            return Ok(call(self));
+        }
+        self.take.reload()?;
+        let outcome = call(self);
+        self.take.release();
+        Ok(outcome)
+    }
 }
 
-/// The open takes of a step, oldest first.
+/// Open takes, oldest first.
 #[derive(Default)]
 pub(super) struct Takes<'a> {
-    held: Vec<Held<'a>>,
-    /// The number of events to write.
-    pub events: usize,
-    /// The number of events that are passed over.
-    pub postponed: usize,
-    /// Whether any of those waits for the dead letters.
-    pub has_unkept: bool,
-    /// The sink's reason for the first that it postponed.
-    pub reason: Option<String>,
+    pub held: Vec<Held<'a>>,
+    /// When the first event was taken.
+    pub since: Option<Instant>,
+    /// Whether the limits allow no more.
+    pub is_full: bool,
 }
 
 impl<'a> Takes<'a> {
-    /// Takes what is ready, waiting up to `timeout` for the first event, until `most_events` are to be written.
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn events(&self) -> usize {
+        self.held.iter().map(|held| held.events).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.held.iter().map(|held| held.bytes).sum()
+    }
+
+    pub fn release(&mut self) {
+        self.held.iter_mut().for_each(Held::release);
+    }
+
+    /// Goes on holding `other`'s events, without their bodies.
+    pub fn append(&mut self, mut other: Self) {
+        other.release();
+        self.held.append(&mut other.held);
+    }
+
+    /// Adds what is ready within `limits`, waiting up to `timeout` for the first event.
     pub fn gather(
+        &mut self,
         channel: &'a dyn Channel,
         sink: &mut dyn Sink,
-        unkept: &Unkept,
-        most_events: usize,
+        postponed: &mut Postponed<'a>,
+        limits: Batching,
         mut timeout: Duration,
-    ) -> Result<Self, ChannelError> {
-        let most_takes = if sink.batching().joins_takes { STEP_TAKES } else { 1 };
-        let (mut this, mut takes, mut bytes, mut postponed_bytes) = (Self::default(), 0, 0, 0);
+    ) -> Result<(), ChannelError> {
+        let (most_takes, take_bytes) =
+            if limits.joins_takes { (MAX_JOINED_TAKES, TAKE_BYTES) } else { (1, limits.bytes) };
+        let take_events = limits.take_events.unwrap_or(limits.events);
+        let take_events = take_events.min(channel.transaction_capacity()).max(1);
+        let (mut events, mut bytes) = (self.events(), self.bytes());
         // A take commits whole. So one with both kinds of event is rolled back, and taken again in these runs.
         let mut runs = VecDeque::new();
-        while bytes < STEP_BYTES
-            && this.events < most_events
-            && (takes < most_takes || !runs.is_empty())
-            && postponed_bytes < POSTPONED_BYTES
-            && this.postponed < POSTPONED_EVENTS
-        {
-            let batch_size =
-                sink.take_limit().unwrap_or(STEP_EVENTS).min(channel.transaction_capacity()).max(1);
-            let wanted = runs.pop_front().unwrap_or(most_events - this.events).min(batch_size);
-            let mut take = channel.start_take();
-            let count = take.fill(wanted, STEP_BYTES - bytes, std::mem::take(&mut timeout))?;
-            if count == 0 {
-                break;
+        while events < limits.events && bytes < limits.bytes && postponed.has_room() {
+            // A trickle goes into one take.
+            let tops_up = !limits.linger.is_zero() && runs.is_empty() && postponed.events == 0;
+            let has_room =
+                |last: &mut Held<'_>| !last.is_complete && !last.is_released && last.bytes < take_bytes;
+            let mut held = match self.held.pop_if(|last| tops_up && has_room(last)) {
+                Some(last) => last,
+                None if self.held.len() >= most_takes && runs.is_empty() => break,
+                None => {
+                    self.held.last_mut().filter(|_| bytes > TAKE_BYTES).into_iter().for_each(Held::release);
+                    Held::begin(channel)
+                }
+            };
+            let wanted = runs.pop_front().unwrap_or(take_events - held.events).min(limits.events - events);
+            let room = (limits.bytes - bytes).min(take_bytes - held.bytes);
+            if held.take.fill(wanted, room, std::mem::take(&mut timeout))? == 0 {
+                self.held.extend((held.events > 0).then_some(held));
+                return Ok(());
             }
-            let waits = this.ask(sink, unkept, &*take);
+            let mut waits = vec![false; held.events];
+            waits.extend(held.take.events().iter().skip(held.events).map(|event| postponed.ask(sink, event)));
+            (events, bytes) = (events - held.events, bytes - held.bytes);
+            (held.events, held.bytes) = (waits.len(), held.take.events().size());
+            held.is_complete = held.events >= take_events;
             if !waits.contains(&true) {
-                (this.events, takes, bytes) = (this.events + count, takes + 1, bytes + take.events().size());
-                let is_complete = count == batch_size;
-                this.held.push(Held::ToWrite(Written {
-                    take,
-                    cursors: vec![],
-                    rejected: vec![],
-                    is_complete,
-                }));
+                (events, bytes) = (events + held.events, bytes + held.bytes);
+                self.since.get_or_insert_with(Instant::now);
+                self.held.push(held);
             } else if !waits.contains(&false) {
-                this.postponed += count;
-                postponed_bytes += take.events().size();
-                this.held.push(Held::Postponed { _take: take });
+                postponed.hold(held.take);
             } else {
                 runs = waits.chunk_by(|one, next| one == next).map(<[bool]>::len).collect();
             }
         }
-        Ok(this)
+        self.is_full = true;
+        Ok(())
     }
 
-    /// Says for each event whether it is passed over.
-    fn ask(&mut self, sink: &mut dyn Sink, unkept: &Unkept, take: &dyn Take) -> Vec<bool> {
-        let mut note = |reason: &str| _ = self.reason.get_or_insert_with(|| reason.to_owned());
-        let waits = |event| {
-            let is_unkept = unkept.contains(event);
-            self.has_unkept |= is_unkept;
-            is_unkept || sink.postpones(event).map(&mut note).is_some()
-        };
-        take.events().iter().map(waits).collect()
+    /// Adds rejections whose indexes count through all the takes, and leaves one for each event.
+    pub fn reject(&mut self, mut rejected: Vec<(usize, String)>) -> Result<(), ComponentError> {
+        let (mut first, mut are_known) = (0, true);
+        for held in &mut self.held {
+            let its_own = rejected.extract_if(.., |(index, _)| *index < first + held.events);
+            held.rejected.extend(its_own.map(|(index, reason)| (index - first, reason)));
+            held.rejected.sort_by_key(|(index, _)| *index);
+            held.rejected.dedup_by_key(|(index, _)| *index);
+            are_known &= held.rejected.last().is_none_or(|(index, _)| *index < held.events);
+            first += held.events;
+        }
+        if are_known && rejected.is_empty() {
+            return Ok(());
+        }
+        Err(ComponentError::outage("it rejected an event that it was not given, which is a bug"))
     }
 
-    pub fn written(&self) -> impl Iterator<Item = &Written<'a>> + Clone {
-        self.held
-            .iter()
-            .filter_map(|held| if let Held::ToWrite(written) = held { Some(written) } else { None })
+    /// The number of events that are not rejected.
+    pub fn accepted(&self) -> usize {
+        self.held.iter().map(|held| held.events - held.rejected.len()).sum()
     }
 
-    pub fn written_mut(&mut self) -> impl Iterator<Item = &mut Written<'a>> {
-        self.held
-            .iter_mut()
-            .filter_map(|held| if let Held::ToWrite(written) = held { Some(written) } else { None })
+    /// The rejected events, each with its reason.
+    pub fn rejected(&mut self) -> Result<Vec<(Event, String)>, ChannelError> {
+        let mut letters = Vec::new();
+        for held in self.held.iter_mut().filter(|held| !held.rejected.is_empty()) {
+            held.with_events(|Held { take, rejected, .. }| {
+                for (index, reason) in rejected {
+                    letters.extend(take.events().get(*index).map(|event| (event.to_event(), reason.clone())));
+                }
+            })?;
+        }
+        Ok(letters)
     }
 
-    /// The events that the sink has rejected, each with its reason.
-    pub fn rejected(&self) -> impl Iterator<Item = (EventRef<'_>, &str)> + Clone {
-        self.written().flat_map(|Written { take, rejected, .. }| {
-            rejected.iter().filter_map(|(index, reason)| Some((take.events().get(*index)?, reason.as_str())))
-        })
-    }
-
-    /// Commits the written takes in order.
-    pub fn commit(&mut self, channel: &dyn Channel, owner: &str) -> Result<(), ChannelError> {
+    /// Commits the takes in order.
+    pub fn commit(mut self, channel: &dyn Channel, owner: &str) -> Result<(), ChannelError> {
         let mut last = None;
-        let started =
-            self.held.iter_mut().try_for_each(|held| match std::mem::replace(held, Held::Committed) {
-                Held::ToWrite(Written { take, cursors, .. }) => {
-                    take.start_commit(owner, &cursors).map(|ticket| last = Some(ticket))
-                }
-                other => {
-                    *held = other;
-                    Ok(())
-                }
-            });
+        let started = self.held.drain(..).try_for_each(|Held { take, cursors, .. }| {
+            take.start_commit(owner, &cursors).map(|ticket| last = Some(ticket))
+        });
         // Also after a failure: the sink must not read its cursors while commits are under way.
         last.map_or(Ok(()), |ticket| channel.wait(ticket)).and(started)
-    }
-}
-
-/// Rolls back the newest take first, so that the events return in their order.
-impl Drop for Takes<'_> {
-    fn drop(&mut self) {
-        while self.held.pop().is_some() {}
     }
 }

@@ -1,0 +1,278 @@
+//! One step of a driver: it gathers batches, sends them, and commits them as they are answered.
+//!
+//! No take outlives its step, so a step that fails has rolled back all that it did not commit.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use super::postponed::Postponed;
+use super::takes::{Held, Takes};
+use super::{Pace, SinkDriver, Store, search};
+use crate::api::{
+    Acknowledgement, Answer, Batching, Channel, ChannelError, ComponentError, CrashPoint, Delivery, Fate,
+    Origin, Refusal, crash_point,
+};
+use crate::flow::health::STUCK_AFTER;
+use crate::flow::runner::TICK;
+
+/// A step sends this many batches for each that may be in flight. Then all must commit, for the sink to be maintained.
+const ROUNDS: usize = 16;
+/// How often it looks for new events while it awaits an answer and could send more.
+const POLL: Duration = Duration::from_millis(5);
+
+pub(super) struct Step<'a> {
+    pub driver: &'a mut SinkDriver,
+    pub pace: &'a dyn Pace,
+    channel: &'a dyn Channel,
+    batching: Batching,
+    pub postponed: Postponed<'a>,
+    /// Oldest first.
+    in_flight: VecDeque<(Takes<'a>, Receiver<Answer>)>,
+    /// When it stops waiting for answers, once the runner is stopping.
+    gives_up: Option<Instant>,
+    /// Whether the sink has been maintained since the step began, and may postpone other events than it did.
+    has_maintained: bool,
+    /// The events that it has committed, how many of those went to the dead letters, and one's reason.
+    pub events: usize,
+    pub rejected: usize,
+    pub reason: String,
+}
+
+/// A batch that the destination has answered, and its refusal if there was one.
+pub(super) type Answered<'a> = (Takes<'a>, Option<Refusal>);
+
+impl<'a> Step<'a> {
+    pub fn new(driver: &'a mut SinkDriver, channel: &'a dyn Channel, pace: &'a dyn Pace) -> Self {
+        let (batching, postponed) =
+            (driver.sink.batching(), Postponed::new(std::mem::take(&mut driver.rejects)));
+        let (in_flight, gives_up, has_maintained, events, rejected, reason) = Default::default();
+        Self {
+            driver,
+            pace,
+            channel,
+            batching,
+            postponed,
+            in_flight,
+            gives_up,
+            has_maintained,
+            events,
+            rejected,
+            reason,
+        }
+    }
+
+    /// Waits up to `timeout` for the first event.
+    pub fn run(&mut self, timeout: Duration) -> Result<(), ComponentError> {
+        let mut next = self.gather_first(timeout)?;
+        let most_in_flight = self.batching.in_flight;
+        let mut batches_left = if most_in_flight == 1 { 1 } else { most_in_flight.saturating_mul(ROUNDS) };
+        while !next.is_empty() || !self.in_flight.is_empty() {
+            let (linger, awaits_events) = (self.linger_left(&next), next.is_empty());
+            if linger.is_zero() && !next.is_empty() {
+                self.send(std::mem::take(&mut next))?;
+                batches_left -= 1;
+            } else if self.in_flight.is_empty() {
+                self.driver.maintain_in(self.channel)?;
+                self.has_maintained = true;
+                self.pace.note_progress();
+            }
+            let takes_more =
+                batches_left > 0 && self.in_flight.len() < most_in_flight && !self.pace.is_stopping();
+            let mut patience = match takes_more {
+                false => TICK,
+                true if awaits_events => POLL,
+                true => Duration::ZERO,
+            };
+            while let Some((takes, refusal)) = self.oldest_answer(std::mem::take(&mut patience))? {
+                if let Some(refusal) = refusal {
+                    drop(next);
+                    return search::run(self, takes, refusal);
+                }
+                self.driver.suspicion.clear();
+                self.commit(takes, true)?;
+            }
+            if takes_more {
+                self.gather(&mut next, self.limits(usize::MAX), linger)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The sink's limits just now, for a batch of at most `events`.
+    pub fn limits(&self, events: usize) -> Batching {
+        let SinkDriver { sink, event_limit, companions, .. } = &*self.driver;
+        let events = [*event_limit, *companions].into_iter().flatten().fold(events, usize::min);
+        Batching { take_events: sink.take_limit(), ..self.batching.events(events.min(self.batching.events)) }
+    }
+
+    pub fn gather(
+        &mut self,
+        takes: &mut Takes<'a>,
+        limits: Batching,
+        timeout: Duration,
+    ) -> Result<(), ChannelError> {
+        takes.gather(self.channel, &mut *self.driver.sink, &mut self.postponed, limits, timeout)
+    }
+
+    fn gather_first(&mut self, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
+        let mut takes = Takes::default();
+        self.gather(&mut takes, self.limits(usize::MAX), timeout)?;
+        if self.postponed.has_rejects {
+            self.driver.dead_letters.renew_stall();
+        }
+        if self.postponed.has_rejects && takes.is_empty() {
+            // With nothing else to do they are tried again, without the events that have come since.
+            let events = std::mem::take(&mut self.postponed).events;
+            self.driver.companions = None;
+            self.gather(&mut takes, self.limits(events), Duration::ZERO)?;
+        }
+        Ok(takes)
+    }
+
+    /// How long to wait for more events before looking again. Zero means that the batch is due.
+    fn linger_left(&self, takes: &Takes<'_>) -> Duration {
+        // While it lingered, postponed events could become due, and would be overtaken by those of their own kind.
+        let may_linger = !self.batching.linger.is_zero() && !takes.is_full && self.postponed.events == 0;
+        match takes.since {
+            Some(since) if may_linger && !self.is_crowded() => {
+                self.batching.linger.saturating_sub(since.elapsed()).min(self.pace.linger_limit()).min(TICK)
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Whether a put may have to wait for the room that lingering events take.
+    fn is_crowded(&self) -> bool {
+        let (stats, largest_put) = (self.channel.stats(), self.channel.transaction_capacity() as u64);
+        let is_short = |capacity: u64| capacity.saturating_sub(stats.events) < largest_put.max(capacity / 2);
+        stats.capacity.is_some_and(is_short) || self.driver.link.jam().is_some()
+    }
+
+    /// Writes the batch and submits it.
+    pub fn send(&mut self, mut takes: Takes<'a>) -> Result<(), ComponentError> {
+        let (acknowledgement, answer) = Acknowledgement::channel();
+        match self.write_all(&mut takes) {
+            Ok(()) if takes.is_empty() => return Ok(()),
+            Ok(()) => {
+                crash_point(CrashPoint::SinkAfterWrite);
+                self.driver.sink.submit(acknowledgement);
+            }
+            Err(error @ ComponentError::Channel(ChannelError::TooLarge(_) | ChannelError::Full(_))) => {
+                self.driver.halve_batches(takes.events());
+                return Err(error);
+            }
+            Err(error) => acknowledgement.give(Err(Refusal::try_from(error)?.into())),
+        }
+        if self.batching.in_flight > 1 {
+            takes.release();
+        }
+        self.in_flight.push_back((takes, answer));
+        Ok(())
+    }
+
+    /// Ends the batch before the first take that has an event which the sink now postpones.
+    fn write_all(&mut self, takes: &mut Takes<'a>) -> Result<(), ComponentError> {
+        if self.has_maintained {
+            for (index, held) in takes.held.iter_mut().enumerate() {
+                let sink = &mut self.driver.sink;
+                if held.with_events(|held| {
+                    held.take.events().iter().any(|event| sink.postpones(event).is_some())
+                })? {
+                    takes.held.truncate(index);
+                    break;
+                }
+            }
+        }
+        let count = takes.held.len();
+        for (held, number) in takes.held.iter_mut().zip(1..) {
+            held.with_events(|held| self.write(held, number < count))??;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, held: &mut Held<'_>, more_follows: bool) -> Result<(), ComponentError> {
+        let SinkDriver { sink, owner, link, sequences, tally, .. } = &mut *self.driver;
+        (if held.is_complete { &tally.complete } else { &tally.underflow }).add(1);
+        link.traffic().take_attempts.add(held.events as u64);
+        tally.attempted.add(held.events as u64);
+        sequences.clear();
+        let origin = self.channel.id().and_then(|channel| {
+            sequences.extend((0..held.events).map_while(|index| held.take.sequence(index)));
+            (sequences.len() == held.events).then_some(Origin { channel, sequences })
+        });
+        let store = Store { channel: self.channel, owner };
+        let mut delivery = Delivery { more_follows, ..Delivery::new(&store, origin) };
+        sink.write(held.take.events(), &mut delivery)?;
+        (held.cursors, held.rejected) = (delivery.cursors, delivery.rejected);
+        Ok(())
+    }
+
+    /// The oldest batch in flight, if it is answered within `patience`.
+    fn oldest_answer(&mut self, patience: Duration) -> Result<Option<Answered<'a>>, ComponentError> {
+        let Some((mut takes, receiver)) = self.in_flight.pop_front() else { return Ok(None) };
+        match receiver.recv_timeout(patience) {
+            Ok(Ok(rejected)) => takes.reject(rejected).map(|()| Some((takes, None))),
+            Ok(Err(error)) => {
+                takes.held.iter_mut().for_each(|held| (held.cursors, held.rejected) = Default::default());
+                Ok(Some((takes, Some(error.try_into()?))))
+            }
+            Err(RecvTimeoutError::Disconnected) => {
+                Err(ComponentError::outage("it dropped a request unanswered"))
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                let now = Instant::now();
+                if self.pace.is_stopping() && now >= *self.gives_up.get_or_insert(now + STUCK_AFTER) {
+                    return Err(ComponentError::outage(
+                        "it stops with requests unanswered; their events stay queued",
+                    ));
+                }
+                takes.release();
+                self.in_flight.push_front((takes, receiver));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Waits for the oldest batch in flight, if there is one.
+    pub fn await_answer(&mut self) -> Result<Option<Answered<'a>>, ComponentError> {
+        while !self.in_flight.is_empty() {
+            if let answered @ Some(_) = self.oldest_answer(TICK)? {
+                return Ok(answered);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Dead letters commit before the takes do, so a crash in between repeats them and loses none.
+    /// If they fail, `postpones_rejects` has later steps pass over those events.
+    pub fn commit(&mut self, mut takes: Takes<'a>, postpones_rejects: bool) -> Result<(), ComponentError> {
+        crash_point(CrashPoint::SinkAfterSync);
+        let (driver, events, mut letters) = (&mut *self.driver, takes.events(), takes.rejected()?);
+        let rejected = letters.len();
+        if rejected > 0 {
+            let borrowed = letters.iter().map(|(event, reason)| (event.view(), reason.as_str()));
+            if let Err(error) = driver.dead_letters.keep(&driver.label(), borrowed) {
+                if postpones_rejects {
+                    letters.iter().for_each(|(event, _)| self.postponed.rejects.insert(event.view()));
+                    driver.companions = Some(events - rejected).filter(|count| *count > 0);
+                }
+                return Err(error.into());
+            }
+            driver.tally.all.fate(Fate::DeadLettered, "rejected").add(rejected as u64);
+            self.reason = letters.swap_remove(0).1;
+        }
+        takes.commit(self.channel, &driver.owner)?;
+        crash_point(CrashPoint::SinkAfterCommit);
+        driver.link.count_taken(events as u64);
+        driver.tally.drained.add((events - rejected) as u64);
+        driver.companions =
+            driver.companions.map(|left| left.saturating_sub(events)).filter(|left| *left > 0);
+        // Where batches had to be small only for a while, a backlog must not crawl for good.
+        let grown = driver.event_limit.map(|limit| limit + limit.div_ceil(64));
+        driver.event_limit = grown.filter(|limit| *limit < self.batching.events);
+        (self.events, self.rejected) = (self.events + events, self.rejected + rejected);
+        self.pace.note_progress();
+        Ok(())
+    }
+}
