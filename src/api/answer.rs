@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::ComponentError;
 
-/// `Ok` once a batch is durable at its destination, but for the listed events, which are dead-lettered. Each has its
-/// index among all the events that were written for the batch, and a reason. The error may be a [`Refusal`].
+/// `Ok` means that a batch is durable at its destination, but for the listed events, which are dead-lettered. Each is
+/// given by its index among all that were written for the batch, with a reason. The error may be a [`Refusal`].
 pub type Answer = Result<Vec<(usize, String)>, ComponentError>;
 
 /// Carries one batch's [`Answer`] to the runner, from any thread. Dropping it fails the batch.

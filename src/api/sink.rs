@@ -14,7 +14,9 @@ use crate::event::{Batch, EventRef};
 /// the sink stays started is a [`Refusal`](super::Refusal) of the batch.
 pub trait Sink: Send {
     /// Connects or opens, and recovers from what the cursors say.
-    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError>;
+    fn start(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        Ok(())
+    }
 
     /// Says why an event cannot be written just now, although others can. Asked before every `write`, perhaps
     /// more than once. The event stays in the channel, and the runner passes over it.
@@ -50,7 +52,10 @@ pub trait Sink: Send {
     }
 
     /// Finishes its output and disconnects. All that was written has committed.
-    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError>;
+    fn stop(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.abort();
+        Ok(())
+    }
 
     /// Drops its connections and buffers after a failure, changing nothing at the destination.
     fn abort(&mut self);

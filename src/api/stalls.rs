@@ -14,6 +14,7 @@ pub struct Stalls(Arc<Mutex<BTreeMap<String, Stall>>>);
 
 /// One piece of work that waits.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Stall {
     /// When it was first reported.
     pub since: Instant,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::subject::Layout;
 use super::{Violation, ensure};
 use crate::api::{
-    Channel, ChannelError, ComponentError, Cursor, CursorStore, CursorUpdate, Delivery, Guarantee, Origin,
-    Sink,
+    Acknowledgement, Channel, ChannelError, ComponentError, Cursor, CursorStore, CursorUpdate, Delivery,
+    Guarantee, Origin, Sink,
 };
 use crate::fs::FileSystem;
 use crate::fs::sim::{Crash, SimDisk};
@@ -150,7 +150,9 @@ fn deliver(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentEr
         let origin = channel.id().map(|channel| Origin { channel, sequences: &sequences });
         let mut delivery = Delivery::new(&store, origin);
         sink.write(take.events(), &mut delivery)?;
-        sink.flush()?;
+        let (acknowledgement, answer) = Acknowledgement::channel();
+        sink.submit(acknowledgement);
+        answer.recv().map_err(ComponentError::outage)??;
         take.commit(OWNER, &delivery.cursors)?;
         sink.maintain(&store)?;
     }

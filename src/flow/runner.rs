@@ -25,6 +25,7 @@ pub(crate) enum Phase {
 /// A component could not start, for a reason that a person must put right.
 #[derive(Debug, thiserror::Error)]
 #[error("{component} cannot start: {cause}")]
+#[non_exhaustive]
 pub struct StartError {
     /// The component's role and name, such as `source r1`.
     pub component: String,

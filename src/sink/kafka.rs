@@ -178,11 +178,6 @@ impl Sink for KafkaSink {
         Ok(())
     }
 
-    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.abort();
-        Ok(())
-    }
-
     fn abort(&mut self) {
         self.publisher = None;
     }

@@ -1,6 +1,6 @@
 //! The `logger` sink.
 
-use crate::api::{ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use crate::api::{ComponentError, Delivery, Guarantee, Sink};
 use crate::cli::escape;
 use crate::config::SinkType;
 use crate::event::{Batch, EventRef};
@@ -32,16 +32,8 @@ fn describe(event: EventRef<'_>, max_bytes: usize) -> String {
 }
 
 impl Sink for LoggerSink {
-    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        Ok(())
-    }
-
     fn write(&mut self, batch: &Batch, _: &mut Delivery<'_>) -> Result<(), ComponentError> {
         batch.iter().for_each(|event| log::info!("{}", describe(event, self.max_bytes)));
-        Ok(())
-    }
-
-    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Sinks: where events go.
 
+mod destination;
 #[cfg(any(feature = "hdfs", feature = "kafka"))]
 mod escapes;
 mod file_roll;
@@ -14,10 +15,12 @@ mod logger;
 mod null;
 #[cfg(feature = "network")]
 mod rpc;
+mod senders;
 mod serializer;
 #[cfg(feature = "sql")]
 mod sql;
 
+pub use self::destination::Destination;
 use crate::config::SinkType;
 
 /// Every built-in sink type in this build.

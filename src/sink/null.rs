@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use crate::api::{Batching, ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use crate::api::{Batching, ComponentError, Delivery, Guarantee, Sink};
 use crate::config::SinkType;
 use crate::event::Batch;
 
@@ -24,15 +24,7 @@ crate::settings! {
 }
 
 impl Sink for NullSink {
-    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        Ok(())
-    }
-
     fn write(&mut self, _: &Batch, _: &mut Delivery<'_>) -> Result<(), ComponentError> {
-        Ok(())
-    }
-
-    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
         Ok(())
     }
 

@@ -110,11 +110,6 @@ impl Sink for RpcSink {
         }
     }
 
-    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.abort();
-        Ok(())
-    }
-
     fn abort(&mut self) {
         self.client.iter_mut().for_each(Client::disconnect);
     }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod batching;
 mod check;
 mod command;
 mod docs;

@@ -1,12 +1,16 @@
 //! The `sql` sink, on the `Database` of the test binary that includes this file.
 
-use logchute::api::{ComponentError, Environment};
+use std::sync::Arc;
+use std::time::Duration;
+
+use logchute::api::{Channel, ComponentError, Environment};
 use logchute::channel::memory::{self, MemoryChannel};
+use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::{Event, FileChannel};
 use tempfile::{TempDir, tempdir};
 
 use crate::Database;
-use crate::rig::{Rig, Settings, lines, numbered, put};
+use crate::rig::{Rig, Settings, build, lines, numbered, put};
 
 pub struct Site {
     pub database: Database,
@@ -32,6 +36,21 @@ impl Site {
 
     pub fn sink(&self, settings: Settings) -> Rig<'_> {
         self.try_sink("k1", settings).unwrap()
+    }
+
+    /// Opens the channel anew, drains it through a driver, and returns the dead letters.
+    fn drain_with_runner(&self) -> Vec<Event> {
+        Channel::close(&self.channel).unwrap();
+        let link = Link::new("c1", Arc::new(FileChannel::open(self.dir.path().join("channel")).unwrap()));
+        let (env, dead) = (Environment::new("k1"), Arc::new(MemoryChannel::new(memory::Options::default())));
+        let (sink, _) = build("sql", &[("url", &self.database.url()), ("table", "logs")], &env).unwrap();
+        let kept = Arc::clone(&dead);
+        let dead_letters = DeadLetters::new("memory", move || Ok(kept.clone()));
+        let mut driver = SinkDriver::new(&env, sink, link).with_dead_letters(dead_letters);
+        while driver.step(Duration::ZERO).unwrap() > 0 {}
+        let mut take = dead.start_take();
+        take.fill(usize::MAX, usize::MAX, Duration::ZERO).unwrap();
+        take.events().iter().map(|event| event.to_event()).collect()
     }
 
     pub fn bodies(&self) -> Vec<String> {
@@ -99,7 +118,7 @@ fn sinks_that_share_a_table_neither_repeat_nor_skip() {
 #[test]
 fn other_events_under_the_same_numbers_are_not_skipped() {
     let mut site = Site::new("body TEXT");
-    logchute::api::Channel::close(&site.channel).unwrap();
+    Channel::close(&site.channel).unwrap();
     let [original, copy] = ["channel", "copy"].map(|name| site.dir.path().join(name));
     assert!(std::process::Command::new("cp").arg("-a").args([&original, &copy]).status().unwrap().success());
     for (dir, numbers) in [(original, 0..5), (copy, 5..10)] {
@@ -114,13 +133,19 @@ fn other_events_under_the_same_numbers_are_not_skipped() {
 fn refused_rows_are_rejected_and_the_rest_written_once() {
     let site = Site::new("body TEXT CHECK (body NOT IN ('event 000000', 'event 000500', 'event 000501'))");
     put(&site.channel, &numbered(0..1000));
-    site.sink(&[]).step(700, false).unwrap();
-    let mut sink = site.sink(&[]);
-    sink.step(1, true).unwrap();
-    sink.drain(1000).unwrap();
-    let rejected: Vec<_> = sink.rejected.iter().map(|(body, _)| body.escape_ascii().to_string()).collect();
-    assert_eq!(rejected, [lines(0..1), lines(500..502)].concat());
-    assert!(sink.rejected[0].1.contains("constraint"), "{}", sink.rejected[0].1);
+    // The rows between the bad ones are written, and a crash comes before their take commits.
+    let first = crate::conformance::take(&site.channel, 1);
+    site.sink(&[]).step(400, false).unwrap();
+    drop(first);
+    let letters = site.drain_with_runner();
+    assert_eq!(
+        Vec::from_iter(letters.iter().map(|event| event.body.escape_ascii().to_string())),
+        [lines(0..1), lines(500..502)].concat()
+    );
+    let reason = letters[0].headers.get("logchute.dead.reason").unwrap();
+    assert!(reason.contains("constraint"), "{reason}");
+    let marks = site.database.sql("SELECT length(written) FROM logchute_position");
+    assert!(marks[0].parse::<usize>().unwrap() < 500 * 9, "more than the last take is remembered: {marks:?}");
     assert_eq!(site.bodies(), [lines(1..500), lines(502..1000)].concat());
 }
 

@@ -40,6 +40,8 @@ pub(super) struct Postponed<'a> {
     pub rejects: Rejects,
     /// Whether the step has met any of `rejects`.
     pub has_rejects: bool,
+    /// Whether it tries them again.
+    retries_rejects: bool,
     /// The sink's reason for the first that it postponed.
     pub reason: Option<String>,
 }
@@ -49,10 +51,15 @@ impl<'a> Postponed<'a> {
         Self { rejects, ..Self::default() }
     }
 
+    /// Rolls all back, and passes over no more of `rejects`.
+    pub fn retry_rejects(&mut self) {
+        *self = Self { retries_rejects: true, ..Self::new(std::mem::take(&mut self.rejects)) };
+    }
+
     /// Says whether the event is to be passed over.
     #[inline]
     pub fn ask(&mut self, sink: &mut dyn Sink, event: EventRef<'_>) -> bool {
-        let is_reject = self.rejects.contains(event);
+        let is_reject = !self.retries_rejects && self.rejects.contains(event);
         self.has_rejects |= is_reject;
         is_reject
             || sink.postpones(event).map(|reason| self.reason.get_or_insert_with(|| reason.into())).is_some()

@@ -123,10 +123,11 @@ impl<'a> Search<'_, 'a> {
                 }
                 std::mem::take(&mut gap)
             };
-            let wants_evidence = self.overtaken < self.suspects.len() || self.lacks_place();
-            let is_done = done >= refused + if wants_evidence { MAX_EVENTS } else { 0 };
-            let holds_enough =
-                self.suspects.len() + self.rejected.held.len() >= MAX_EVENTS || held_bytes >= MAX_BYTES;
+            let is_shown = self.suspects.len() <= self.overtaken;
+            let is_done = done >= refused + if is_shown && !self.lacks_place() { 0 } else { MAX_EVENTS };
+            // However large a suspect is, it gets its chance of evidence.
+            let held = self.suspects.len() + self.rejected.held.len();
+            let holds_enough = held >= MAX_EVENTS || (held_bytes >= MAX_BYTES && is_shown);
             if is_done || holds_enough || self.step.pace.is_stopping() {
                 break;
             }
@@ -175,8 +176,7 @@ impl<'a> Search<'_, 'a> {
     fn is_worth_going_on(&mut self) -> Result<bool, ComponentError> {
         let (needs_most, suspects) = (self.lacks_place(), self.suspects.len());
         let Evidence { overtaken, accepted } = self.evidence;
-        if if needs_most { suspects <= overtaken && overtaken < accepted } else { suspects <= self.overtaken }
-        {
+        if suspects <= if needs_most { overtaken.min(accepted) } else { self.overtaken } {
             return Ok(true);
         }
         let Some(last) = self.skip(MAX_EVENTS)?.events().checked_sub(1) else { return Ok(false) };

@@ -13,6 +13,7 @@ use crate::api::{
     Acknowledgement, Answer, Batching, Channel, ChannelError, ComponentError, CrashPoint, Delivery, Fate,
     Origin, Refusal, crash_point,
 };
+use crate::event::EventRef;
 use crate::flow::health::STUCK_AFTER;
 use crate::flow::runner::TICK;
 
@@ -77,22 +78,19 @@ impl<'a> Step<'a> {
                 self.has_maintained = true;
                 self.pace.note_progress();
             }
-            let takes_more =
-                batches_left > 0 && self.in_flight.len() < most_in_flight && !self.pace.is_stopping();
-            let mut patience = match takes_more {
+            let takes_more = |step: &Self| {
+                batches_left > 0 && step.in_flight.len() < most_in_flight && !step.pace.is_stopping()
+            };
+            let patience = match takes_more(self) {
                 false => TICK,
                 true if awaits_events => POLL,
                 true => Duration::ZERO,
             };
-            while let Some((takes, refusal)) = self.oldest_answer(std::mem::take(&mut patience))? {
-                if let Some(refusal) = refusal {
-                    drop(next);
-                    return search::run(self, takes, refusal);
-                }
-                self.driver.suspicion.clear();
-                self.commit(takes, true)?;
+            if let Some((takes, Some(refusal))) = self.commit_answered(patience)? {
+                drop(next);
+                return search::run(self, takes, refusal);
             }
-            if takes_more {
+            if takes_more(self) {
                 self.gather(&mut next, self.limits(usize::MAX), linger)?;
             }
         }
@@ -123,7 +121,8 @@ impl<'a> Step<'a> {
         }
         if self.postponed.has_rejects && takes.is_empty() {
             // With nothing else to do they are tried again, without the events that have come since.
-            let events = std::mem::take(&mut self.postponed).events;
+            let events = self.postponed.events;
+            self.postponed.retry_rejects();
             self.driver.companions = None;
             self.gather(&mut takes, self.limits(events), Duration::ZERO)?;
         }
@@ -164,6 +163,7 @@ impl<'a> Step<'a> {
             }
             Err(error) => acknowledgement.give(Err(Refusal::try_from(error)?.into())),
         }
+        // A lone batch is most often answered already, and keeps its buffer for the next.
         if self.batching.in_flight > 1 {
             takes.release();
         }
@@ -174,11 +174,9 @@ impl<'a> Step<'a> {
     /// Ends the batch before the first take that has an event which the sink now postpones.
     fn write_all(&mut self, takes: &mut Takes<'a>) -> Result<(), ComponentError> {
         if self.has_maintained {
+            let mut postpones = |event: EventRef<'_>| self.driver.sink.postpones(event).is_some();
             for (index, held) in takes.held.iter_mut().enumerate() {
-                let sink = &mut self.driver.sink;
-                if held.with_events(|held| {
-                    held.take.events().iter().any(|event| sink.postpones(event).is_some())
-                })? {
+                if held.with_events(|held| held.take.events().iter().any(&mut postpones))? {
                     takes.held.truncate(index);
                     break;
                 }
@@ -217,21 +215,33 @@ impl<'a> Step<'a> {
                 takes.held.iter_mut().for_each(|held| (held.cursors, held.rejected) = Default::default());
                 Ok(Some((takes, Some(error.try_into()?))))
             }
-            Err(RecvTimeoutError::Disconnected) => {
-                Err(ComponentError::outage("it dropped a request unanswered"))
-            }
+            Err(RecvTimeoutError::Disconnected) => Err(ComponentError::outage("it left a batch unanswered")),
             Err(RecvTimeoutError::Timeout) => {
                 let now = Instant::now();
                 if self.pace.is_stopping() && now >= *self.gives_up.get_or_insert(now + STUCK_AFTER) {
-                    return Err(ComponentError::outage(
-                        "it stops with requests unanswered; their events stay queued",
-                    ));
+                    return Err(ComponentError::outage("requests are unanswered; their events stay queued"));
                 }
                 takes.release();
                 self.in_flight.push_front((takes, receiver));
                 Ok(None)
             }
         }
+    }
+
+    /// Commits, all at once, the oldest batches that have been delivered. Returns the next if it was refused.
+    fn commit_answered(&mut self, mut patience: Duration) -> Result<Option<Answered<'a>>, ComponentError> {
+        let mut delivered = Takes::default();
+        let next = loop {
+            match self.oldest_answer(std::mem::take(&mut patience)) {
+                Ok(Some((mut takes, None))) => delivered.held.append(&mut takes.held),
+                other => break other,
+            }
+        };
+        if !delivered.is_empty() {
+            self.driver.suspicion.clear();
+            self.commit(delivered, true)?;
+        }
+        next
     }
 
     /// Waits for the oldest batch in flight, if there is one.

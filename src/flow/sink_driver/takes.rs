@@ -18,7 +18,7 @@ pub(super) struct Held<'a> {
     bytes: usize,
     /// Whether it has as many events as the sink allows.
     pub is_complete: bool,
-    pub is_released: bool,
+    is_released: bool,
     pub cursors: Vec<CursorUpdate>,
     pub rejected: Vec<(usize, String)>,
 }
@@ -99,8 +99,9 @@ impl<'a> Takes<'a> {
         while events < limits.events && bytes < limits.bytes && postponed.has_room() {
             // A trickle goes into one take.
             let tops_up = !limits.linger.is_zero() && runs.is_empty() && postponed.events == 0;
-            let has_room =
-                |last: &mut Held<'_>| !last.is_complete && !last.is_released && last.bytes < take_bytes;
+            let has_room = |last: &mut Held<'_>| {
+                last.events < take_events && !last.is_released && last.bytes < take_bytes
+            };
             let mut held = match self.held.pop_if(|last| tops_up && has_room(last)) {
                 Some(last) => last,
                 None if self.held.len() >= most_takes && runs.is_empty() => break,

@@ -1,10 +1,13 @@
 //! The `http` sink: one POST for each event's body.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{ComponentError, CursorStore, Delivery, Environment, Fate, Guarantee, Sink};
+use super::senders::Senders;
+use crate::api::{
+    Acknowledgement, Batching, ComponentError, CursorStore, Delivery, Environment, Fate, Guarantee, Sink,
+};
 use crate::config::{ConfigError, Context, Secret, SinkType, Table};
 use crate::event::Batch;
 use crate::http::header::{ACCEPT, CONTENT_TYPE};
@@ -31,6 +34,8 @@ const COUNTS: &str = "the sink counts each event that was delivered";
 /// These say that the event is at fault. Other refusals may be the server's or the configuration's.
 const NEVER_ACCEPTED: [u16; 3] = [400, 413, 422];
 const MAX_RESPONSE_BYTES: u64 = 1 << 20;
+/// Each has a thread and a connection.
+const MAX_IN_FLIGHT: usize = 64;
 
 crate::settings! {
     struct Settings {
@@ -40,6 +45,9 @@ crate::settings! {
         "connectTimeout" connect_timeout: NonZeroU64 = "5000";
         /// Milliseconds to wait for a server that neither reads nor answers.
         "requestTimeout" request_timeout: NonZeroU64 = "5000";
+        /// How many requests may await their answers, up to 64. With more than 1, events can arrive out of order,
+        /// and a failure repeats those that were in flight behind it.
+        "maxInFlight" in_flight: NonZeroUsize = "1";
         /// The `Content-Type` header.
         "contentTypeHeader" content_type: String = "text/plain";
         /// The `Accept` header.
@@ -55,14 +63,27 @@ crate::settings! {
 }
 
 struct HttpSink {
-    settings: Settings,
+    settings: Arc<Settings>,
     endpoint: Arc<Endpoint>,
-    client: Option<Client>,
+    poster: Option<Arc<Poster>>,
+    /// With several requests in flight, the body that `submit` sends.
+    body: Option<Vec<u8>>,
+    senders: Senders,
     env: Environment,
+}
+
+/// What the threads of a started sink share.
+struct Poster {
+    settings: Arc<Settings>,
+    endpoint: Arc<Endpoint>,
+    client: Client,
 }
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
     let settings = Settings::read(context)?;
+    if settings.in_flight.get() > MAX_IN_FLIGHT {
+        return Err(context.error("maxInFlight", format!("must be at most {MAX_IN_FLIGHT}")));
+    }
     let mut endpoint = Endpoint::read(context, "endpoint", &settings.endpoint, &settings.headers)?;
     endpoint.default_header(context, "contentTypeHeader", CONTENT_TYPE, &settings.content_type)?;
     endpoint.default_header(context, "acceptHeader", ACCEPT, &settings.accept)?;
@@ -75,7 +96,8 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
             "has no effect; name a status such as 409, or a class such as 4XX",
         );
     }
-    Ok(Box::new(HttpSink { settings, endpoint: Arc::new(endpoint), client: None, env: env.clone() }))
+    let (settings, endpoint, senders) = (Arc::new(settings), Arc::new(endpoint), Senders::default());
+    Ok(Box::new(HttpSink { settings, endpoint, poster: None, body: None, senders, env: env.clone() }))
 }
 
 impl HttpSink {
@@ -89,6 +111,17 @@ impl HttpSink {
             );
         }
         skipped.add(1);
+    }
+}
+
+impl Poster {
+    /// Returns the reason if the event is to be dead-lettered.
+    fn post(&self, body: &[u8]) -> Result<Option<String>, ComponentError> {
+        let response = self.client.send(&self.endpoint.post(body))?;
+        if self.sends_again(response.status()) {
+            return Err(ComponentError::outage(self.endpoint.describe(&response)));
+        }
+        Ok((!response.status().is_success()).then(|| self.endpoint.describe(&response)))
     }
 
     fn sends_again(&self, status: StatusCode) -> bool {
@@ -108,44 +141,43 @@ impl Sink for HttpSink {
             request_timeout: Duration::from_millis(self.settings.request_timeout.get()),
             max_response_bytes: MAX_RESPONSE_BYTES,
         };
-        self.client = Some(Client::new(&self.endpoint, limits)?);
+        let (settings, endpoint) = (Arc::clone(&self.settings), Arc::clone(&self.endpoint));
+        self.poster = Some(Arc::new(Poster { client: Client::new(&endpoint, limits)?, settings, endpoint }));
         Ok(())
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        let poster = self.poster.as_ref().ok_or_else(|| ComponentError::outage("the sink is not started"))?;
         for (index, event) in batch.iter().enumerate() {
             if event.body.is_empty() {
                 self.skip_empty();
-                continue;
-            }
-            let client =
-                self.client.as_ref().ok_or_else(|| ComponentError::outage("the sink is not started"))?;
-            let response = client.send(&self.endpoint.post(event.body))?;
-            if self.sends_again(response.status()) {
-                return Err(ComponentError::outage(self.endpoint.describe(&response)));
-            }
-            if !response.status().is_success() {
-                delivery.reject(index, self.endpoint.describe(&response));
+            } else if self.batching().in_flight > 1 && batch.len() == 1 {
+                self.body = Some(event.body.to_vec());
+            } else if let Some(reason) = poster.post(event.body)? {
+                delivery.reject(index, reason);
             }
         }
         Ok(())
     }
 
-    fn stop(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.abort();
-        Ok(())
+    fn submit(&mut self, acknowledgement: Acknowledgement) {
+        let Some((body, poster)) = self.body.take().zip(self.poster.clone()) else {
+            return acknowledgement.give(Ok(Vec::new()));
+        };
+        let post = move || Ok(Vec::from_iter(poster.post(&body)?.map(|reason| (0, reason))));
+        self.senders.run(self.batching().in_flight, acknowledgement, post);
     }
 
     fn abort(&mut self) {
-        self.client = None;
+        (self.poster, self.body) = (None, None);
     }
 
     fn guarantee(&self) -> Guarantee {
         Guarantee::AtLeastOnce("a request whose answer is lost is sent again")
     }
 
-    /// With more, one failure would repeat the events before it at every attempt.
-    fn take_limit(&self) -> Option<usize> {
-        Some(1)
+    /// With more than one event, a failure would repeat those before it at every attempt.
+    fn batching(&self) -> Batching {
+        Batching::per_take(Some(1)).in_flight(self.settings.in_flight.get())
     }
 }

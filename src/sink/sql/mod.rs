@@ -1,22 +1,21 @@
 //! The `sql` sink: one row for each event, written once.
 
-mod attempt;
-mod blame;
 mod position;
 mod table;
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use self::attempt::{Attempt, Session};
-use self::blame::Blame;
-use self::position::Position;
-use self::table::Mapping;
-use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, Guarantee, Sink};
+use self::position::{Position, PositionTable};
+use self::table::{Mapping, Target};
+use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, Guarantee, Refusal, Sink};
 use crate::config::{ConfigError, Context, Seconds, Secret, SinkType, Table};
-use crate::event::Batch;
+use crate::event::{Batch, Event, EventRef};
 use crate::fs::Privacy;
-use crate::sql::{Address, Credentials};
+use crate::sql::{Address, Connection, Credentials, Objection, SqlError};
+
+/// The largest row that is kept for a probe.
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 crate::settings! {
     struct Settings {
@@ -66,8 +65,9 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
         env: env.clone(),
         batch_size: settings.batch_size.map(NonZeroUsize::get),
         timeout: Duration::from_secs(settings.timeout.get().into()),
+        partition_timeout: settings.partition_timeout.0,
         session: None,
-        blame: Blame::new(settings.partition_timeout.0),
+        accepted: None,
     }))
 }
 
@@ -77,9 +77,31 @@ struct SqlSink {
     env: Environment,
     batch_size: Option<usize>,
     timeout: Duration,
+    partition_timeout: Duration,
     session: Option<Session>,
-    /// It outlasts sessions, since the runner starts a new one for every retry.
-    blame: Blame,
+    /// The latest row that the table took.
+    accepted: Option<Event>,
+}
+
+struct Session {
+    connection: Box<dyn Connection>,
+    target: Target,
+    positions: PositionTable,
+}
+
+impl Session {
+    /// Commits the rows that are not there yet, together with the position.
+    fn insert(&mut self, batch: &Batch, position: Option<&Position>) -> Result<(), SqlError> {
+        let Self { connection, target, positions } = self;
+        let Some(position) = position else {
+            return connection.transaction(|connection| target.insert(connection, batch.iter()));
+        };
+        positions.ensure_table(&mut **connection).map_err(SqlError::without_objection)?;
+        connection.transaction(|connection| {
+            let fresh = positions.advance(connection, position)?;
+            target.insert(connection, fresh.iter().filter_map(|index| batch.get(*index)))
+        })
+    }
 }
 
 impl Sink for SqlSink {
@@ -88,7 +110,7 @@ impl Sink for SqlSink {
         let mut connection =
             connected.inspect_err(|_| self.env.counters.named("ConnectionFailedCount").add(1))?;
         let target = self.mapping.open(&mut *connection, &self.address)?;
-        self.session = Some(Session { connection, target, ledger: self.mapping.ledger(&self.address) });
+        self.session = Some(Session { connection, target, positions: self.mapping.positions(&self.address) });
         self.env.counters.named("ConnectionCreatedCount").add(1);
         Ok(())
     }
@@ -97,20 +119,43 @@ impl Sink for SqlSink {
         let session =
             self.session.as_mut().ok_or_else(|| ComponentError::setup("the sink is not started"))?;
         let position = Position::of(batch, delivery)?;
-        if let Some(position) = &position {
-            session.ledger.ensure_table(&mut *session.connection)?;
-            delivery.cursors.push(position.to_cursor());
+        let Err(error) = session.insert(batch, position.as_ref()) else {
+            delivery.cursors.extend(position.as_ref().map(Position::to_cursor));
+            let last = batch.iter().next_back().filter(|event| event.size() <= MAX_KEPT_BYTES);
+            self.accepted = last.map(EventRef::to_event).or(self.accepted.take());
+            return Ok(());
+        };
+        let (reason, Some(objection)) = (error.to_string(), &error.objection) else {
+            return Err(error.into());
+        };
+        if let (1, Some(event)) = (batch.len(), batch.get(0))
+            && session.target.is_at_fault(&mut *session.connection, event, objection)?
+        {
+            // The last take's cursor stays, since no transaction has yet forgotten its events.
+            delivery.reject(0, reason);
+            return Ok(());
         }
-        let attempt = Attempt::new(session, batch, position.as_ref());
-        for (index, reason) in self.blame.write(attempt, self.env.fs.now())? {
-            delivery.reject(index, reason);
-        }
-        Ok(())
+        Err(ComponentError::from(match **objection {
+            Objection::NoPartition => {
+                Refusal::NoPlace(reason + "; create the partition, or a default one", self.partition_timeout)
+            }
+            _ => Refusal::Invalid(reason),
+        }))
     }
 
-    fn stop(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
-        self.abort();
-        Ok(())
+    /// Inserts the last good row again, and rolls that back.
+    fn probe(&mut self) -> Result<bool, ComponentError> {
+        let (Some(Session { connection, target, .. }), Some(row)) = (&mut self.session, &self.accepted)
+        else {
+            return Ok(false);
+        };
+        match connection.rehearse(|connection| target.insert(connection, [row.view()].into_iter())) {
+            Err(SqlError { objection: Some(_), .. }) => return Ok(false),
+            other => other?,
+        }
+        // A table that takes only old rows must not lose the new ones a few at a time.
+        self.accepted = None;
+        Ok(true)
     }
 
     fn abort(&mut self) {
@@ -123,9 +168,5 @@ impl Sink for SqlSink {
 
     fn batching(&self) -> Batching {
         Batching::per_take(self.batch_size)
-    }
-
-    fn take_limit(&self) -> Option<usize> {
-        self.blame.take_limit(self.batch_size)
     }
 }

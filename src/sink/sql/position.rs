@@ -10,9 +10,9 @@ use std::sync::Arc;
 use md5::{Digest, Md5};
 
 use crate::api::{ComponentError, CursorUpdate, Delivery};
+use crate::codec::{Decoder, Encoder};
 use crate::event::{Batch, EventRef};
 use crate::sql::{Connection, Kind, Param, SqlError};
-use crate::varint;
 
 /// Of the cursor, and of the position in the database.
 const VERSION: u8 = 1;
@@ -23,10 +23,10 @@ const MAX_REMEMBERED: usize = 250_000;
 /// Sequence numbers with their events' hashes. A channel that was repaired, or restored from a
 /// backup, may give the same numbers to other events, and those must not be skipped.
 type Marks = BTreeMap<u64, Hash>;
-pub(super) type Hash = [u8; 8];
+type Hash = [u8; 8];
 
 /// It tells events apart, and keeps no secret.
-pub(super) fn hash(event: EventRef<'_>) -> Hash {
+fn hash(event: EventRef<'_>) -> Hash {
     let headers = event.headers.encoded();
     let hasher = Md5::new_with_prefix((headers.len() as u64).to_le_bytes());
     let digest = hasher.chain_update(headers).chain_update(event.body).finalize();
@@ -37,17 +37,16 @@ pub(super) fn hash(event: EventRef<'_>) -> Hash {
 fn encode(marks: &Marks) -> Vec<u8> {
     let (mut bytes, mut last) = (Vec::new(), 0);
     for (&sequence, hash) in marks {
-        varint::put(&mut bytes, sequence - std::mem::replace(&mut last, sequence));
-        bytes.extend_from_slice(hash);
+        Encoder(&mut bytes).number(sequence - std::mem::replace(&mut last, sequence)).raw(hash);
     }
     bytes
 }
 
-fn decode(mut bytes: &[u8]) -> Option<Marks> {
+fn decode(mut fields: Decoder<'_>) -> Option<Marks> {
     let (mut marks, mut sequence) = (Vec::new(), 0u64);
-    while !bytes.is_empty() {
-        sequence = sequence.checked_add(varint::take(&mut bytes)?)?;
-        marks.push((sequence, bytes.split_off(..size_of::<Hash>())?.try_into().ok()?));
+    while !fields.is_empty() {
+        sequence = sequence.checked_add(fields.number()?)?;
+        marks.push((sequence, fields.0.split_off(..size_of::<Hash>())?.try_into().ok()?));
     }
     Some(marks.into_iter().collect())
 }
@@ -67,40 +66,37 @@ impl Position {
         let marks = origin.sequences.iter().copied().zip(batch.iter().map(hash)).collect();
         let cursor = delivery.store.load()?.into_iter().find(|cursor| cursor.key == CURSOR);
         // The cursor only keeps the stored position small, so one that cannot be read costs nothing else.
-        let readable = cursor.filter(|cursor| cursor.value.version == VERSION);
-        let delivered = readable.and_then(|cursor| decode_runs(&cursor.value.bytes)).unwrap_or_default();
+        let delivered = cursor.and_then(|cursor| cursor.decode(decode_runs).ok()).unwrap_or_default();
         Ok(Some(Self { channel: origin.channel, marks, delivered }))
     }
 
     /// The batch's numbers, as LEB128 pairs of a first number and a count.
     pub fn to_cursor(&self) -> CursorUpdate {
-        let mut bytes = Vec::new();
-        for run in self.marks.chunk_by(|one, next| one.0.checked_add(1) == Some(next.0)) {
-            varint::put(&mut bytes, run[0].0);
-            varint::put(&mut bytes, run.len() as u64);
-        }
-        CursorUpdate::set(CURSOR, VERSION, bytes)
+        let runs = self.marks.chunk_by(|one, next| one.0.checked_add(1) == Some(next.0));
+        CursorUpdate::encode(CURSOR, VERSION, |fields| {
+            runs.fold(fields, |fields, run| fields.number(run[0].0).number(run.len() as u64))
+        })
     }
 }
 
-fn decode_runs(mut bytes: &[u8]) -> Option<Vec<Range<u64>>> {
-    let mut runs = Vec::new();
-    while !bytes.is_empty() {
-        let first = varint::take(&mut bytes)?;
-        runs.push(first..first.checked_add(varint::take(&mut bytes)?)?);
+fn decode_runs(version: u8, fields: &mut Decoder<'_>) -> Option<Vec<Range<u64>>> {
+    let mut runs = (version == VERSION).then(Vec::new)?;
+    while !fields.is_empty() {
+        let first: u64 = fields.number()?;
+        runs.push(first..first.checked_add(fields.number()?)?);
     }
     Some(runs)
 }
 
 /// The table of positions, with a row for each channel and target table.
-pub(super) struct Ledger {
+pub(super) struct PositionTable {
     table: String,
     target: String,
     database: Arc<str>,
     exists: bool,
 }
 
-impl Ledger {
+impl PositionTable {
     pub fn new(schema: &str, target: &str, database: Arc<str>) -> Self {
         Self {
             table: format!("{schema}logchute_position"),
@@ -123,12 +119,11 @@ impl Ledger {
         Ok(())
     }
 
-    /// Marks the events at `indexes` as written, within a transaction, and returns those that were not.
+    /// Marks the batch's events as written, within a transaction, and returns the indexes of those that were not.
     pub fn advance(
         &self,
         connection: &mut dyn Connection,
         position: &Position,
-        indexes: &[usize],
     ) -> Result<Vec<usize>, SqlError> {
         let key = [Param::Integer(position.channel as i64), Param::Text(&self.target)];
         // No event may be dead-lettered because the position could not be stored.
@@ -137,11 +132,11 @@ impl Ledger {
             marks.extract_if(run.clone(), |_, _| true).for_each(drop);
         }
         let written = |index: &usize| marks.get(&position.marks[*index].0) == Some(&position.marks[*index].1);
-        let fresh: Vec<usize> = indexes.iter().copied().filter(|index| !written(index)).collect();
+        let fresh: Vec<usize> = (0..position.marks.len()).filter(|index| !written(index)).collect();
         while marks.len() > MAX_REMEMBERED.max(position.marks.len()) {
             marks.pop_first();
         }
-        marks.extend(indexes.iter().map(|index| position.marks[*index]));
+        marks.extend(position.marks.iter().copied());
         let sql = format!("UPDATE {} SET written = $1 WHERE channel = $2 AND target = $3", self.table);
         connection
             .execute(&sql, &[Param::Bytes(&encode(&marks)), key[0], key[1]])
@@ -159,7 +154,7 @@ impl Ledger {
         let mut marks = None;
         connection.query(&sql, &[key[0], key[1], Param::Bytes(&[])], &mut |row| {
             if row.integer(0)? == i64::from(VERSION) {
-                marks = decode(row.bytes(1)?);
+                marks = decode(Decoder(row.bytes(1)?));
             }
             Ok(())
         })?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Settings;
-use super::position::Ledger;
+use super::position::PositionTable;
 use crate::config::{ConfigError, Context};
 use crate::event::EventRef;
 use crate::sql::{Address, Column, Connection, Dialect, Kind, Objection, Param, SqlError, quote};
@@ -64,8 +64,8 @@ impl Mapping {
         Ok(Self { schema, name: name.to_owned(), columns, headers_are_optional, create })
     }
 
-    pub fn ledger(&self, address: &Address) -> Ledger {
-        Ledger::new(&self.schema, &self.name, address.describe())
+    pub fn positions(&self, address: &Address) -> PositionTable {
+        PositionTable::new(&self.schema, &self.name, address.describe())
     }
 
     /// Finds or creates the table, and checks that it has the columns.

@@ -99,7 +99,7 @@ fn values_take_their_columns_types_or_are_rejected() {
     put(&site.channel, &[&[event(b"{\"a\":1}", "200")], &bad[..]].concat());
     let table = format!("{}.logs", site.database.schema);
     let mut sink = site.sink(&[("columns.status", "status"), ("columns.at", "timestamp"), ("table", &table)]);
-    sink.drain(9).unwrap();
+    sink.drain(1).unwrap();
     assert_eq!(site.database.sql("SELECT * FROM logs"), ["{\"a\": 1}|200|1970-01-01 00:00:01.5+00"]);
     assert!(sink.rejected.iter().map(|(body, _)| body).eq(bad.iter().map(|event| &event.body)));
 }
