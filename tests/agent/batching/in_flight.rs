@@ -108,3 +108,14 @@ fn a_client_that_panics_fails_its_batch_and_leaves_its_thread() {
     flow.put(&["b"]);
     assert_eq!(flow.step(), Ok(2));
 }
+
+#[test]
+fn a_verdict_finds_its_event_across_takes_and_past_those_that_were_not_encoded() {
+    let mut flow = Flow::scripted(Batching::joined(Some(2)), |request| {
+        assert_eq!(request, ["a", "b", "c", "d"]);
+        Ok(vec![(2, "no".into())])
+    });
+    flow.put(&["a", "garbled", "b", "c", "d"]);
+    assert_eq!(flow.step(), Ok(5));
+    assert_eq!(flow.dead(), [("garbled".into(), "it is garbled".into()), ("c".into(), "no".into())]);
+}
