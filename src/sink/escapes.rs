@@ -1,12 +1,19 @@
 //! The escapes in paths and topics: `%Y`, `%{header}`, `%[localhost]`.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use jiff::{Timestamp, ZonedDateTime};
+use regex::Regex;
 
 use crate::config::Choice;
 use crate::event::Headers;
 use crate::java::{self, Zone};
+
+/// An escape, a `%` that begins none, a slash, or plain text.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"%\{[-.[:word:]]+\}|%\[[[:word:]]+\]|%[%[:word:]]?|/|[^%/]+").expect("the pattern is valid")
+});
 
 /// Each letter that is a calendar field, with the `strftime` pattern that writes it as Java does.
 const FIELDS: &[(char, &str)] = &[
@@ -79,32 +86,26 @@ pub(super) struct Name(Vec<Piece>);
 impl Name {
     /// Splits a path into its names. `unknown` is told of letters that stand for nothing.
     pub fn parse_path(path: &str, mut unknown: impl FnMut(char)) -> Result<Vec<Self>, String> {
-        let mut names = Vec::new();
-        let mut name = Self::default();
-        let mut rest = path;
-        while let Some(next) = rest.chars().next() {
-            rest = &rest[next.len_utf8()..];
-            match next {
-                '/' => names.push(std::mem::take(&mut name)),
-                '%' if rest.starts_with('D') => {
-                    rest = &rest[1..];
-                    name.0.push(Piece::Field("%m"));
-                    names.extend([name, Self(vec![Piece::Field("%d")])]);
-                    name = Self(vec![Piece::Field("%y")]);
-                }
-                '%' => name.0.extend(take_escape(&mut rest, &mut unknown)?),
-                other => name.push_char(other),
+        let (mut names, mut pieces) = (Vec::new(), Vec::new());
+        let tokens = TOKEN.find_iter(path).map(|token| token.as_str());
+        for token in tokens
+            .flat_map(|token| if token == "%D" { vec!["%m", "/", "%d", "/", "%y"] } else { vec![token] })
+        {
+            match *token.as_bytes() {
+                [b'/'] => names.push(Self(std::mem::take(&mut pieces))),
+                [b'%', b'{', ..] => pieces.push(Piece::Header(token[2..token.len() - 1].into())),
+                [b'%', b'[', ..] => pieces.push(Piece::Host(host_detail(&token[2..token.len() - 1])?)),
+                [b'%', b'%'] => pieces.push(Piece::Text("%".into())),
+                [b'%', b't'] => pieces.push(Piece::Millis),
+                [b'%', letter] => match FIELDS.iter().find(|(known, _)| *known == char::from(letter)) {
+                    Some((_, pattern)) => pieces.push(Piece::Field(pattern)),
+                    None => unknown(letter.into()),
+                },
+                _ => pieces.push(Piece::Text(token.into())),
             }
         }
-        names.push(name);
+        names.push(Self(pieces));
         Ok(names)
-    }
-
-    fn push_char(&mut self, next: char) {
-        match self.0.last_mut() {
-            Some(Piece::Text(text)) => text.push(next),
-            _ => self.0.push(Piece::Text(next.into())),
-        }
     }
 
     pub fn look_up_host(&mut self) {
@@ -159,42 +160,6 @@ fn push_encoded(value: &str, out: &mut String) -> std::fmt::Result {
         '/' | ':' | '\0'..='\x1f' | '\x7f' => write!(out, "%{:02X}", u32::from(next)),
         _ => out.write_char(next),
     })
-}
-
-/// Reads what follows a `%`. Where that is no escape, the `%` is plain text.
-fn take_escape(rest: &mut &str, unknown: &mut impl FnMut(char)) -> Result<Option<Piece>, String> {
-    let is_word = |next: char| next.is_ascii_alphanumeric() || next == '_';
-    if let Some(key) = take_enclosed(rest, '{', '}', |next| is_word(next) || next == '.' || next == '-') {
-        return Ok(Some(Piece::Header(key.to_owned())));
-    }
-    if let Some(key) = take_enclosed(rest, '[', ']', is_word) {
-        return host_detail(key).map(|look_up| Some(Piece::Host(look_up)));
-    }
-    let Some(letter) = rest.chars().next().filter(|next| is_word(*next) || *next == '%') else {
-        return Ok(Some(Piece::Text("%".into())));
-    };
-    *rest = &rest[1..];
-    Ok(match (letter, FIELDS.iter().find(|(known, _)| *known == letter)) {
-        ('%', _) => Some(Piece::Text("%".into())),
-        ('t', _) => Some(Piece::Millis),
-        (_, Some((_, pattern))) => Some(Piece::Field(pattern)),
-        (_, None) => {
-            unknown(letter);
-            None
-        }
-    })
-}
-
-fn take_enclosed<'a>(
-    rest: &mut &'a str,
-    open: char,
-    close: char,
-    allowed: impl Fn(char) -> bool,
-) -> Option<&'a str> {
-    let inside = rest.strip_prefix(open)?;
-    let (key, after) = inside.split_at(inside.find(|next| !allowed(next))?);
-    *rest = after.strip_prefix(close).filter(|_| !key.is_empty())?;
-    Some(key)
 }
 
 fn host_detail(key: &str) -> Result<fn() -> String, String> {

@@ -30,7 +30,8 @@ impl Site {
         let disk = SimDisk::new(1);
         let env = Environment::on("k1", disk.fs());
         let place = [("hdfs.path", path), ("hdfs.fileType", "DataStream"), ("hdfs.threadsPoolSize", "1")];
-        let settings = [&place, &[("hdfs.rollSize", "0"), ("hdfs.rollCount", "0")][..], more].concat();
+        let never = ["hdfs.rollInterval", "hdfs.rollSize", "hdfs.rollCount"].map(|key| (key, "0"));
+        let settings = [&place, &never, more].concat();
         let dead: Arc<dyn Channel> = Arc::new(MemoryChannel::new(Options::default()));
         let kept = dead.clone();
         let driver = SinkDriver::new(

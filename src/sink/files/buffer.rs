@@ -1,7 +1,6 @@
 //! The bytes that a file has been given since its last flush.
 
-use super::Intent;
-use super::intent::PART_BYTES;
+use super::intent::{Intent, PART_BYTES};
 use crate::api::ChannelError;
 
 /// Parts are halved no further, since the sums of a shorter one take less room than its file's name.
@@ -9,7 +8,7 @@ const SHORTEST_PART_BYTES: usize = 32 << 10;
 
 /// A file's unwritten bytes. A long run of them is written in parts, each after its own [`Intent`].
 #[derive(Default)]
-pub struct WriteBuffer {
+pub(super) struct WriteBuffer {
     /// What follows `start` in the file.
     pub bytes: Vec<u8>,
     start: u64,
@@ -54,9 +53,9 @@ impl WriteBuffer {
         helps
     }
 
-    /// Hands the next part and its offset to `append`, which must make it durable.
-    pub fn write_part<E>(&mut self, append: impl FnOnce(&[u8], u64) -> Result<(), E>) -> Result<(), E> {
-        append(&self.bytes[self.synced..self.part_end()], self.synced_length())?;
+    /// Hands the next part to `append`, which must make it durable.
+    pub fn write_part<E>(&mut self, append: impl FnOnce(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        append(&self.bytes[self.synced..self.part_end()])?;
         self.synced = self.part_end();
         if self.synced == self.bytes.len() {
             (self.start, self.synced, self.short_part_bytes) = (self.length(), 0, None);

@@ -1,11 +1,12 @@
 //! The cursor that describes a write before it is made, and what recovery concludes from it.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::ops::Range;
 
+use super::record::Record;
+use super::store::Store;
 use crate::api::{ComponentError, Cursor, CursorUpdate};
-use crate::varint;
+use crate::codec::Decoder;
 
 /// Version 1: as varints `start`, the two ends of `part`, `earlier_sum` and `is_last_part`; then each sum
 /// in four bytes, least significant first.
@@ -19,7 +20,7 @@ pub(super) const PART_BYTES: usize = 4 << 20;
 
 /// The bytes that a sink is about to add to a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Intent {
+pub(super) struct Intent {
     /// Where the write begins.
     start: u64,
     /// The part that is written next. What lies between `start` and it is synced.
@@ -30,7 +31,7 @@ pub struct Intent {
     /// The CRC-32 of the part's share of each sector.
     sums: Vec<u32>,
     /// Whether the write's events are known to be queued again. If not, it is only cut when it is torn.
-    pub is_queued: bool,
+    is_queued: bool,
 }
 
 /// What follows a file's committed length.
@@ -55,7 +56,7 @@ fn sectors(range: &Range<u64>) -> impl Iterator<Item = Range<usize>> {
 
 impl Intent {
     /// Describes `part` of the `bytes` that are to follow `start`.
-    pub(super) fn new(start: u64, bytes: &[u8], part: Range<usize>) -> Self {
+    pub fn new(start: u64, bytes: &[u8], part: Range<usize>) -> Self {
         let in_file = start + part.start as u64..start + part.end as u64;
         Self {
             start,
@@ -69,13 +70,11 @@ impl Intent {
 
     /// Stores it for the file whose own cursor has the key `file`.
     pub fn to_cursor(&self, file: &str) -> CursorUpdate {
-        let mut bytes = Vec::with_capacity(self.sums.len() * 4 + 32);
-        let Range { start, end } = self.part;
-        for number in [self.start, start, end, self.earlier_sum.into(), self.is_last_part.into()] {
-            varint::put(&mut bytes, number);
-        }
-        bytes.extend(self.sums.iter().flat_map(|sum| sum.to_le_bytes()));
-        CursorUpdate::set(format!("{KEY_PREFIX}{file}"), VERSION, bytes)
+        CursorUpdate::encode(format!("{KEY_PREFIX}{file}"), VERSION, |out| {
+            out.number(self.start).number(self.part.start).number(self.part.end);
+            out.number(self.earlier_sum).flag(self.is_last_part);
+            self.sums.iter().fold(out, |out, sum| out.raw(&sum.to_le_bytes()))
+        })
     }
 
     pub fn deletion(file: &str) -> CursorUpdate {
@@ -83,21 +82,19 @@ impl Intent {
     }
 
     /// Returns each of the other cursors with its intent. One that damage may have made stale is left out.
-    pub fn pair_up(cursors: Vec<Cursor>) -> Result<Vec<(Cursor, Option<Self>)>, ComponentError> {
+    pub fn pair_up(
+        cursors: Vec<Cursor>,
+        is_queued: bool,
+    ) -> Result<Vec<(Cursor, Option<Self>)>, ComponentError> {
         let (mut files, mut intents) = (Vec::new(), BTreeMap::new());
         for cursor in cursors {
             let Some(file) = cursor.key.strip_prefix(KEY_PREFIX) else {
                 files.push(cursor);
                 continue;
             };
-            let intent = Self::decode(&cursor.value.bytes).filter(|_| cursor.value.version == VERSION);
-            let intent = intent.ok_or_else(|| {
-                let key = &cursor.key;
-                ComponentError::setup(format!(
-                    "its cursor `{key}` is from a newer logchute; start and stop the release that wrote it"
-                ))
-            })?;
-            intents.extend((!cursor.suspect).then(|| (file.to_owned(), intent)));
+            let intent =
+                cursor.decode(|version, fields| Self::decode(fields).filter(|_| version == VERSION))?;
+            intents.extend((!cursor.suspect).then(|| (file.to_owned(), Self { is_queued, ..intent })));
         }
         let pair = |file: Cursor| {
             let intent = intents.remove(&file.key).filter(|_| !file.suspect);
@@ -106,20 +103,14 @@ impl Intent {
         Ok(files.into_iter().map(pair).collect())
     }
 
-    fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let mut next = || varint::take(&mut bytes);
-        let (start, part, earlier_sum, is_last_part) = (next()?, next()?..next()?, next()?, next()?);
+    fn decode(fields: &mut Decoder<'_>) -> Option<Self> {
+        let (start, part) = (fields.number()?, fields.number::<u64>()?..fields.number()?);
+        let (earlier_sum, is_last_part, sums) = (fields.number()?, fields.flag()?, fields.rest());
         let is_sound = start <= part.start
             && part.end.checked_sub(part.start)? <= PART_BYTES as u64
-            && bytes.len() == sectors(&part).count() * 4;
-        is_sound.then_some(Self {
-            start,
-            part,
-            earlier_sum: earlier_sum.try_into().ok()?,
-            is_last_part: is_last_part == 1,
-            sums: bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
-            is_queued: true,
-        })
+            && sums.len() == sectors(&part).count() * 4;
+        let sums = sums.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        is_sound.then_some(Self { start, part, earlier_sum, is_last_part, sums, is_queued: true })
     }
 
     /// Compares the `tail` of a file with what was to be written there.
@@ -157,18 +148,19 @@ impl Intent {
     }
 }
 
-/// Decides how much of a file stays after a crash or a failure, and logs why: its `committed` bytes, or its
-/// whole `length`. `read` fills a buffer from an offset.
-pub fn length_to_keep<E>(
-    name: impl Display,
-    committed: u64,
+/// Decides how much of a file stays after a crash or a failure, and logs why: its committed bytes, or its
+/// whole `length`.
+pub(super) fn length_to_keep(
+    store: &dyn Store,
+    record: &Record,
     length: u64,
     intent: Option<&Intent>,
-    read: impl FnMut(&mut [u8], u64) -> Result<(), E>,
-) -> Result<u64, E> {
+) -> Result<u64, ComponentError> {
+    let (name, committed) = (record.url(), record.length);
     if length <= committed {
         return Ok(length);
     }
+    let read = |buffer: &mut [u8], offset| store.read(&record.path, buffer, offset);
     let tail = intent.map_or(Ok(Tail::Unknown), |intent| intent.compare(committed..length, read))?;
     let (excess, is_queued) = (length - committed, intent.is_some_and(|intent| intent.is_queued));
     let cause = match (tail, is_queued) {
@@ -213,7 +205,7 @@ mod tests {
             let synced = random.usize(start..whole.len());
             let intent = Intent::new(start as u64, &whole[start..], synced - start..whole.len() - start);
             let stored = intent.to_cursor("file").value.unwrap().bytes;
-            prop_assert_eq!(Intent::decode(&stored), Some(intent.clone()));
+            prop_assert_eq!(Intent::decode(&mut Decoder(&stored)), Some(intent.clone()));
             prop_assert_eq!(compare(&intent, random.usize(start..whole.len()), &whole), Tail::Whole);
 
             let mut torn = whole.clone();
@@ -231,8 +223,8 @@ mod tests {
         #[test]
         fn no_cursor_makes_decoding_panic(numbers in proptest::collection::vec(prop_oneof![0..9u64, Just(u64::MAX)], 0..12)) {
             let mut bytes = Vec::new();
-            numbers.into_iter().for_each(|number| varint::put(&mut bytes, number));
-            prop_assert!(Intent::decode(&bytes).is_none_or(|intent| intent.sums.len() <= 1));
+            numbers.into_iter().for_each(|number| crate::varint::put(&mut bytes, number));
+            prop_assert!(Intent::decode(&mut Decoder(&bytes)).is_none_or(|intent| intent.sums.len() <= 1));
         }
     }
 }

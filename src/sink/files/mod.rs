@@ -1,10 +1,12 @@
-//! What the `file_roll` and `hdfs` sinks share: writing so that a crash can be undone, and undoing no more.
+//! The file writer. The `file_roll` and `hdfs` sinks are presets of it: each turns its keys into a
+//! [`plan::Destination`] and a [`plan::Plan`].
 //!
-//! A file's committed length says nothing about the bytes after it. They may be a write that a crash
-//! interrupted, but also another program's lines, or events that were delivered after the channel's backup
-//! was made. So a sink works in this order:
+//! Each file in use has a cursor with its committed length, stored before the file exists and deleted once it is
+//! finished. That length says nothing about the bytes after it. They may be a write that a crash interrupted, but
+//! also another program's lines, or events that were delivered after the channel's backup was made. So the writer
+//! works in this order:
 //!
-//! 1. It commits an [`Intent`] to the channel: where it is about to write, and a checksum for each sector.
+//! 1. It commits an intent to the channel: where it is about to write, and a checksum for each sector.
 //! 2. It writes and syncs those bytes.
 //! 3. It commits the takes, each with the file's new length. The last one deletes the intent.
 //!
@@ -13,10 +15,28 @@
 //! after a failure, so no later write lands there. Recovery cuts a file only if all that follows the committed
 //! length is such bytes. That holds whichever sink goes on to take the events, and for any file format.
 
+mod buckets;
 mod buffer;
+mod file;
+mod finishing;
+pub(super) mod format;
 mod intent;
-mod local;
+mod journal;
+pub(super) mod plan;
+pub(super) mod record;
+pub(super) mod store;
+mod workers;
+mod writer;
 
-pub(super) use buffer::WriteBuffer;
-pub(super) use intent::{Intent, length_to_keep};
-pub(super) use local::append;
+use std::time::{Duration, SystemTime};
+
+pub(super) use writer::FileSink;
+
+/// A clock that is set back must not put anything off for long, so that counts as time too.
+fn time_between(then: SystemTime, now: SystemTime) -> Duration {
+    now.duration_since(then).unwrap_or_else(|set_back| set_back.duration())
+}
+
+pub(super) fn millis(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}

@@ -1,10 +1,17 @@
 //! Which file an event belongs in, and what files are called.
 
-use super::record::{FinalName, Record};
-use super::settings::Settings;
+use std::sync::Arc;
+
+use super::Settings;
+use super::location::Location;
+use crate::api::{ComponentError, Environment};
 use crate::config::{ConfigError, Context};
-use crate::event::{Event, Headers};
-use crate::sink::escapes::{Clock, EventTime, Name};
+use crate::event::Headers;
+use crate::java::Zone;
+use crate::sink::escapes::{Clock, EventTime, Name, RoundUnit};
+use crate::sink::files::plan::Destination;
+use crate::sink::files::record::{FinalName, Record, UNIQUE_KEY_PREFIX};
+use crate::sink::files::store::Store;
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 3000;
@@ -12,6 +19,7 @@ const MAX_PATH_BYTES: usize = 3000;
 const NUMBER_AND_TOKEN_BYTES: usize = 31;
 
 pub(super) struct Layout {
+    location: Location,
     absolute: bool,
     directories: Vec<Name>,
     prefix: Name,
@@ -20,15 +28,12 @@ pub(super) struct Layout {
     suffix: String,
     in_use_prefix: String,
     in_use_suffix: String,
+    last_number: u64,
 }
 
 impl Layout {
-    pub fn read(
-        context: &Context,
-        settings: &Settings,
-        directory: &str,
-        extension: &str,
-    ) -> Result<Self, ConfigError> {
+    pub fn read(context: &Context, settings: &Settings) -> Result<Self, ConfigError> {
+        let (location, directory) = Location::read(context, settings)?;
         let parse = |key, text| {
             let unknown = |letter| context.warn(key, format!("`%{letter}` is no escape, and is left out"));
             Name::parse_path(text, unknown).map_err(|cause| context.error(key, cause))
@@ -37,44 +42,23 @@ impl Layout {
         directories.extend(parse("hdfs.filePrefix", &settings.prefix)?);
         let needs_time = directories.iter().any(Name::needs_time);
         let in_use_suffix = if settings.empty_in_use_suffix { "" } else { &settings.in_use_suffix };
+        let extension = settings.codec.0.map_or("", |codec| codec.extension);
         let layout = Self {
+            location,
             absolute: directory.starts_with('/'),
             prefix: directories.pop().unwrap_or_default(),
             directories,
             needs_time,
-            clock: settings.clock(context)?,
+            clock: read_clock(context, settings)?,
             suffix: settings.suffix.as_deref().unwrap_or(extension).to_owned(),
             in_use_prefix: settings.in_use_prefix.clone().unwrap_or_default(),
             in_use_suffix: in_use_suffix.to_owned(),
+            last_number: 0,
         };
         // Otherwise every event would be dead-lettered for a fault of the configuration.
         let any_time = layout.clock.at(0).ok();
         let trial = layout.render(Headers::default(), any_time.as_ref(), &mut String::new());
         trial.map(|()| layout).map_err(|cause| context.error("hdfs.path", cause))
-    }
-
-    pub fn look_up_host(&mut self) {
-        self.directories.iter_mut().chain([&mut self.prefix]).for_each(Name::look_up_host);
-    }
-
-    /// Sets `bucket` to the path that the event's file begins with, or says why no file can hold the event.
-    pub fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String> {
-        let time = self.needs_time.then(|| self.clock.time_of(headers, now_millis)).transpose()?;
-        self.render(headers, time.as_ref(), bucket)
-    }
-
-    /// The directory that all buckets share, with its last slash. `None` if all events have the same bucket.
-    pub fn base(&self, now_millis: i64) -> Option<String> {
-        let varies = |name: &Name| name.has_header() || (name.needs_time() && !self.clock.use_local_time);
-        let shared = self.directories.iter().chain([&self.prefix]).position(varies)?;
-        let (now, mut base) =
-            (self.clock.at(now_millis).ok(), String::from(if self.absolute { "/" } else { "" }));
-        for name in &self.directories[..shared] {
-            let start = base.len();
-            name.render(Headers::default(), now.as_ref(), &mut base).ok()?;
-            base.extend((base.len() > start).then_some('/'));
-        }
-        Some(base)
     }
 
     fn render(
@@ -108,42 +92,80 @@ impl Layout {
         }
         Ok(())
     }
+}
 
-    /// Names a new file. The random `token` makes it certain that no other writer has the name in use.
-    pub fn name_file(&self, bucket: &str, number: u64, token: u64) -> Record {
+impl Destination for Layout {
+    fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError> {
+        self.directories.iter_mut().chain([&mut self.prefix]).for_each(Name::look_up_host);
+        self.location.connect(env)
+    }
+
+    /// The random token in each name makes it so.
+    fn has_unique_names(&self) -> bool {
+        true
+    }
+
+    fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String> {
+        let time = self.needs_time.then(|| self.clock.time_of(headers, now_millis)).transpose()?;
+        self.render(headers, time.as_ref(), bucket)
+    }
+
+    fn base(&self, now_millis: i64) -> Option<String> {
+        let varies = |name: &Name| name.has_header() || (name.needs_time() && !self.clock.use_local_time);
+        let shared = self.directories.iter().chain([&self.prefix]).position(varies)?;
+        let (now, mut base) =
+            (self.clock.at(now_millis).ok(), String::from(if self.absolute { "/" } else { "" }));
+        for name in &self.directories[..shared] {
+            let start = base.len();
+            name.render(Headers::default(), now.as_ref(), &mut base).ok()?;
+            base.extend((base.len() > start).then_some('/'));
+        }
+        Some(base)
+    }
+
+    fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError> {
+        self.last_number = (self.last_number + 1).max(now_millis as u64);
+        Ok(self.last_number)
+    }
+
+    fn name_file(&self, bucket: &str, number: u64, token: u64) -> Record {
         let (directory, prefix) = bucket.split_at(bucket.rfind('/').map_or(0, |slash| slash + 1));
         let Self { suffix, in_use_prefix, in_use_suffix, .. } = self;
         let is_renamed = !in_use_prefix.is_empty() || !in_use_suffix.is_empty();
-        let key = format!("{token:016x}");
+        let name = format!("{in_use_prefix}{prefix}.{number}-{token:016x}{suffix}{in_use_suffix}");
+        let final_name = FinalName { bucket: bucket.into(), number, suffix: suffix.clone() };
         Record {
-            in_use: format!("{directory}{in_use_prefix}{prefix}.{number}-{key}{suffix}{in_use_suffix}"),
-            final_name: is_renamed.then(|| FinalName {
-                bucket: bucket.into(),
-                number,
-                suffix: suffix.clone(),
-            }),
-            key,
+            key: format!("{UNIQUE_KEY_PREFIX}{token:016x}"),
+            path: format!("{directory}{name}").into(),
+            final_name: is_renamed.then_some(final_name),
             ..Record::default()
         }
     }
+}
 
-    /// A hidden name that is as long as those of the bucket's files in use, and has the same characters.
-    pub fn name_probe(&self, bucket: &str, token: u64) -> String {
-        const TWELVE_DIGITS: u64 = 100_000_000_000;
-        let mut path = self.name_file(bucket, TWELVE_DIGITS, token).in_use;
-        path.insert(path.rfind('/').map_or(0, |slash| slash + 1), '.');
-        path
+fn read_clock(context: &Context, settings: &Settings) -> Result<Clock, ConfigError> {
+    let most = if settings.round_unit == RoundUnit::Hour { 24 } else { 60 };
+    let step = i8::try_from(settings.round_value).ok().filter(|step| (1..=most).contains(step));
+    if settings.round && step.is_none() {
+        return Err(context.error("hdfs.roundValue", format!("must be from 1 to {most}")));
     }
+    Ok(Clock {
+        zone: Zone::or_default(settings.time_zone.clone(), context)?,
+        rounding: step.filter(|_| settings.round).map(|step| (step, settings.round_unit)),
+        use_local_time: settings.use_local_time,
+    })
 }
 
 /// Parses a path and fills it from a header. Panics if the header changes the directory's depth.
 #[cfg(feature = "internals")]
 pub fn fuzz_path(path: &str, header: &str) {
-    let context = Context::from_pairs([("hdfs.path", "/"), ("hdfs.timeZone", "UTC"), ("hdfs.round", "true")]);
-    let layout = Settings::read(&context).and_then(|settings| Layout::read(&context, &settings, path, ""));
+    let path = format!("file:///{path}");
+    let context =
+        Context::from_pairs([("hdfs.path", path.as_str()), ("hdfs.timeZone", "UTC"), ("hdfs.round", "true")]);
+    let layout = Settings::read(&context).and_then(|settings| Layout::read(&context, &settings));
     let Ok(layout) = layout else { return };
     let bucket = |value: &str| {
-        let (event, mut bucket) = (Event::default().with_header("h", value), String::new());
+        let (event, mut bucket) = (crate::Event::default().with_header("h", value), String::new());
         let event = event.with_header("timestamp", header);
         layout.bucket(event.headers.view(), 0, &mut bucket).ok().map(|()| bucket)
     };
@@ -160,7 +182,6 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::settings::Plan;
     use super::*;
 
     /// Thursday 3 March 2005, 23:05:25.678 UTC.
@@ -169,9 +190,10 @@ mod tests {
     fn bucket(path: &str, settings: &[(&str, &str)], headers: &[(&str, &str)]) -> Result<String, String> {
         let path = format!("file://{path}");
         let defaults = [("hdfs.path", path.as_str()), ("hdfs.timeZone", "UTC"), ("hdfs.filePrefix", "f")];
-        let plan = Plan::read(&Context::from_pairs(defaults.iter().chain(settings).copied())).unwrap();
+        let context = Context::from_pairs(defaults.iter().chain(settings).copied());
+        let layout = Layout::read(&context, &Settings::read(&context).unwrap()).unwrap();
         let (headers, mut bucket) = (crate::HeaderBuf::from_iter(headers.iter().copied()), String::new());
-        plan.layout.bucket(headers.view(), 0, &mut bucket).map(|()| bucket)
+        layout.bucket(headers.view(), 0, &mut bucket).map(|()| bucket)
     }
 
     #[test]

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use url::Url;
 
-use super::hadoop_config;
-use super::settings::Settings;
-use super::store::{Cluster, Local, Login, Store};
+use super::{Settings, hadoop_config};
 use crate::api::{ComponentError, Environment};
 use crate::config::{ConfigError, Context};
 use crate::fs::{At, Open};
+use crate::sink::files::store::cluster::{Cluster, Login};
+use crate::sink::files::store::{Local, Store};
 
 const DEFAULT_NAMENODE_PORT: u16 = 8020;
 
@@ -24,10 +25,8 @@ pub(super) struct Location {
     call_timeout: Duration,
 }
 
-enum Resolved {
-    Local,
-    Cluster { url: String, config: HashMap<String, String> },
-}
+/// A cluster's URL and Hadoop's settings, or `None` for the local disk.
+type Resolved = Option<(String, HashMap<String, String>)>;
 
 impl Location {
     /// Returns the location, and the directory part of the path.
@@ -53,17 +52,15 @@ impl Location {
         Ok((location, directory))
     }
 
-    pub fn connect(&self, env: &Environment) -> Result<Box<dyn Store>, ComponentError> {
-        match self.resolve().map_err(ComponentError::setup)? {
-            Resolved::Local => Ok(Box::new(Local::new(env.fs.clone()))),
-            Resolved::Cluster { url, config } => {
-                if let Some((_, keytab)) = &self.login.kerberos {
-                    let readable = env.fs.open(Path::new(keytab), Open::Read);
-                    readable.at("read the keytab", Path::new(keytab)).map_err(ComponentError::setup)?;
-                }
-                Ok(Box::new(Cluster::connect(url, config, &self.login, self.call_timeout)?))
-            }
+    pub fn connect(&self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError> {
+        let Some((url, config)) = self.resolve().map_err(ComponentError::setup)? else {
+            return Ok(Arc::new(Local::new(env.fs.clone(), false)));
+        };
+        if let Some((_, keytab)) = &self.login.kerberos {
+            let readable = env.fs.open(Path::new(keytab), Open::Read);
+            readable.at("read the keytab", Path::new(keytab)).map_err(ComponentError::setup)?;
         }
+        Ok(Arc::new(Cluster::connect(url, config, &self.login, self.call_timeout)?))
     }
 
     fn resolve(&self) -> Result<Resolved, String> {
@@ -82,10 +79,8 @@ impl Location {
         }
         match scheme.as_str() {
             "file" => self.local(),
-            "hdfs" => {
-                Ok(Resolved::Cluster { url: format!("hdfs://{}", namenode(authority, &config)), config })
-            }
-            _ => Ok(Resolved::Cluster { url: format!("{scheme}://{authority}"), config }),
+            "hdfs" => Ok(Some((format!("hdfs://{}", namenode(authority, &config)), config))),
+            _ => Ok(Some((format!("{scheme}://{authority}"), config))),
         }
     }
 
@@ -95,7 +90,7 @@ impl Location {
                         remove those keys, or name a cluster"
                 .into());
         }
-        Ok(Resolved::Local)
+        Ok(None)
     }
 }
 

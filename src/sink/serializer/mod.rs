@@ -1,4 +1,4 @@
-//! How events become the bytes of a file. The `file_roll` and `hdfs` sinks share this.
+//! The serializers: the formats that the `serializer` key chooses from.
 //!
 //! A sink reads one [`Serializer`] from its settings and begins an [`Encoder`] for each file.
 
@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use apache_avro::Codec;
 
-use crate::api::{ComponentError, Delivery};
 use crate::config::{Choice, ConfigError, Context, Key, Table};
 use crate::event::EventRef;
 
@@ -76,17 +75,6 @@ pub enum Refusal {
     Outage(String),
 }
 
-impl Refusal {
-    /// Dead-letters the event at `index`, or gives the error that fails its transaction.
-    pub fn report(self, index: usize, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
-        if let Self::Outage(cause) = self {
-            return Err(ComponentError::outage(cause));
-        }
-        delivery.reject(index, self.to_string());
-        Ok(())
-    }
-}
-
 impl Serializer {
     /// The keys that [`read`](Self::read) reads.
     pub const KEYS: &'static [Key] = Settings::KEYS;
@@ -108,6 +96,11 @@ impl Serializer {
         let schemas = avro::Schemas::new(copies.0.into_values().collect(), schema_url);
         let schemas = Arc::new(schemas.map_err(|cause| context.error("serializer.schemaURL", cause))?);
         Ok(Self { kind, append_newline, codec: codec.0, block_bytes, schemas })
+    }
+
+    /// Whether it compresses what it writes.
+    pub fn compresses(&self) -> bool {
+        matches!(self.kind, Kind::AvroEvent | Kind::AvroRecord) && self.codec != Codec::Null
     }
 
     /// Begins a file. `random` becomes the sync marker of an Avro file.

@@ -1,18 +1,20 @@
 //! `hdfs://` and `viewfs://`.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hdfs_native::file::{FileReader, FileWriter};
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
-use tokio::runtime::{Builder, Runtime};
 
 use super::{Reclaimed, Record, Store, Writer};
 use crate::api::ComponentError;
 use crate::fs::FileKind;
 use crate::java::host;
+use crate::runtime::Runtime;
+use crate::sink::files::record::UNIQUE_KEY_PREFIX;
 
 /// The most that one call moves, so that `hdfs.callTimeout` measures a stall and not a size.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -55,60 +57,16 @@ fn advice(cause: &HdfsError) -> &'static str {
     }
 }
 
-/// Runs the client's calls, with a time limit. Dropping it ends the client's tasks, lease renewal included.
-struct Caller {
+trait Call<T>: Future<Output = Result<T, HdfsError>> + Send {}
+impl<T, F: Future<Output = Result<T, HdfsError>> + Send> Call<T> for F {}
+
+/// Dropping the last clone ends the client's tasks, lease renewal included.
+#[derive(Clone)]
+pub struct Cluster {
     client: Client,
-    runtime: Option<Runtime>,
+    runtime: Arc<Runtime>,
     root: String,
     timeout: Duration,
-}
-
-impl Caller {
-    fn try_call<T>(&self, call: impl Future<Output = Result<T, HdfsError>>) -> Result<T, HdfsError> {
-        self.within(self.timeout, call)
-    }
-
-    fn within<T>(
-        &self,
-        timeout: Duration,
-        call: impl Future<Output = Result<T, HdfsError>>,
-    ) -> Result<T, HdfsError> {
-        let runtime = self.runtime.as_ref().expect("the runtime is only taken on drop");
-        if timeout.is_zero() {
-            return runtime.block_on(call);
-        }
-        runtime.block_on(async { tokio::time::timeout(timeout, call).await }).unwrap_or_else(|_| {
-            let message = format!("no answer within `hdfs.callTimeout`, {} ms", timeout.as_millis());
-            Err(std::io::Error::new(std::io::ErrorKind::TimedOut, message).into())
-        })
-    }
-
-    fn call<T>(
-        &self,
-        action: &'static str,
-        path: &str,
-        call: impl Future<Output = Result<T, HdfsError>>,
-    ) -> Result<T, ComponentError> {
-        self.try_call(call).map_err(|cause| self.error(action, path, cause))
-    }
-
-    fn error(&self, action: &'static str, path: &str, cause: HdfsError) -> ComponentError {
-        let home = if path.starts_with('/') { "" } else { "/~/" };
-        ComponentError::outage(ClusterError { action, url: format!("{}{home}{path}", self.root), cause })
-    }
-}
-
-impl Drop for Caller {
-    fn drop(&mut self) {
-        // A plain drop would wait for a name lookup or a KDC that hangs.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
-}
-
-pub struct Cluster {
-    caller: Arc<Caller>,
 }
 
 impl Cluster {
@@ -118,9 +76,7 @@ impl Cluster {
         login: &Login,
         timeout: Duration,
     ) -> Result<Self, ComponentError> {
-        let runtime =
-            Builder::new_multi_thread().worker_threads(2).thread_name("hdfs-io").enable_all().build();
-        let runtime = runtime.map_err(ComponentError::outage)?;
+        let runtime = Runtime::with_threads("hdfs-io", 2, 512).map_err(ComponentError::outage)?;
         let mut builder = ClientBuilder::new().with_url(&root).with_io_runtime(runtime.handle().clone());
         if let Some((principal, keytab)) = &login.kerberos {
             // Without this, the client would not use the principal and would not say so.
@@ -139,16 +95,38 @@ impl Cluster {
         // `config` is complete, and the client must not mix another directory's files into it.
         let client = builder.with_config_dir("/dev/null").with_config(config).build();
         let client = client.map_err(|cause| ComponentError::setup(format!("cannot use {root}: {cause}")))?;
-        let caller = Arc::new(Caller { client, runtime: Some(runtime), root, timeout });
-        caller.call("reach", "/", caller.client.get_file_info("/"))?;
-        Ok(Self { caller })
+        let timeout = if timeout.is_zero() { Duration::MAX } else { timeout };
+        let cluster = Self { client, runtime: Arc::new(runtime), root, timeout };
+        cluster.call("reach", Path::new("/"), cluster.client.get_file_info("/"))?;
+        Ok(cluster)
+    }
+
+    fn wait<T: Send>(&self, timeout: Duration, call: impl Call<T>) -> Result<T, HdfsError> {
+        self.runtime.wait(timeout, call).unwrap_or_else(|_| {
+            let message = format!("no answer within `hdfs.callTimeout`, {} ms", timeout.as_millis());
+            Err(std::io::Error::new(std::io::ErrorKind::TimedOut, message).into())
+        })
+    }
+
+    fn call<T: Send>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        call: impl Call<T>,
+    ) -> Result<T, ComponentError> {
+        self.wait(self.timeout, call).map_err(|cause| self.error(action, path, cause))
+    }
+
+    fn error(&self, action: &'static str, path: &Path, cause: HdfsError) -> ComponentError {
+        let url = format!("{}{}{}", self.root, if path.is_absolute() { "" } else { "/~/" }, path.display());
+        ComponentError::outage(ClusterError { action, url, cause })
     }
 
     /// Opens a file to read up to `length`. The client panics at a read past the end.
-    fn open(&self, path: &str, length: usize) -> Result<FileReader, ComponentError> {
-        let reader = self.caller.call("open", path, self.caller.client.read(path))?;
+    fn open(&self, path: &Path, length: usize) -> Result<FileReader, ComponentError> {
+        let reader = self.call("open", path, self.client.read(&path.to_string_lossy()))?;
         if reader.file_length() < length {
-            return Err(self.caller.error("read", path, HdfsError::OperationFailed("it has shrunk".into())));
+            return Err(self.error("read", path, HdfsError::OperationFailed("it has shrunk".into())));
         }
         Ok(reader)
     }
@@ -156,7 +134,7 @@ impl Cluster {
 
 impl Store for Cluster {
     fn root(&self) -> &str {
-        &self.caller.root
+        &self.root
     }
 
     /// Each has a connection to a DataNode.
@@ -175,91 +153,90 @@ impl Store for Cluster {
         }
     }
 
-    fn kind(&self, path: &str) -> Result<Option<FileKind>, ComponentError> {
-        match self.caller.try_call(self.caller.client.get_file_info(path)) {
+    fn kind(&self, path: &Path) -> Result<Option<FileKind>, ComponentError> {
+        match self.wait(self.timeout, self.client.get_file_info(&path.to_string_lossy())) {
             Ok(status) => Ok(Some(if status.isdir { FileKind::Directory } else { FileKind::File })),
             Err(HdfsError::FileNotFound(_)) => Ok(None),
-            Err(cause) => Err(self.caller.error("find", path, cause)),
+            Err(cause) => Err(self.error("find", path, cause)),
         }
     }
 
-    fn create(&self, path: &str) -> Result<Box<dyn Writer>, ComponentError> {
-        Ok(Box::new(ClusterWriter::create(&self.caller, path, false)?))
+    fn create(&self, path: &Path) -> Result<Box<dyn Writer>, ComponentError> {
+        Ok(Box::new(ClusterWriter::create(self, path, false)?))
     }
 
-    fn reclaim(&self, path: &str) -> Result<Reclaimed, ComponentError> {
+    fn reclaim(&self, path: &Path) -> Result<Reclaimed, ComponentError> {
         // Asked first, since recovering a file that was never created can fail for other reasons.
-        if self
-            .kind(path)
-            .or_else(|error| if self.is_bad_name(&error) { Ok(None) } else { Err(error) })?
-            .is_none()
-        {
+        let kind =
+            self.kind(path).or_else(|error| if self.is_bad_name(&error) { Ok(None) } else { Err(error) });
+        if kind?.is_none() {
             return Ok(Reclaimed::Missing);
         }
-        if !self.caller.call("recover the lease of", path, self.caller.client.recover_lease(path))? {
+        if !self.call("recover the lease of", path, self.client.recover_lease(&path.to_string_lossy()))? {
             return Ok(Reclaimed::NotYet);
         }
-        let status = self.caller.call("find", path, self.caller.client.get_file_info(path))?;
-        Ok(Reclaimed::Closed { length: status.length as u64 })
+        let status = self.call("find", path, self.client.get_file_info(&path.to_string_lossy()))?;
+        Ok(Reclaimed::Closed { length: status.length as u64, inode: None })
     }
 
     /// Its committed bytes were synced, and a cut is whole or absent.
-    fn sync(&self, _: &str) -> Result<(), ComponentError> {
+    fn sync(&self, _: &Path) -> Result<(), ComponentError> {
         Ok(())
     }
 
-    fn read(&self, path: &str, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError> {
+    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError> {
         let reader = self.open(path, offset as usize + buffer.len())?;
-        self.caller.call("read", path, reader.read_range_buf(buffer, offset as usize))
+        self.call("read", path, reader.read_range_buf(buffer, offset as usize))
     }
 
     /// The client cannot truncate, so a hidden copy of the part to keep replaces the file.
     fn cut(&self, record: &Record, length: u64) -> Result<(), ComponentError> {
-        let (path, length) = (record.in_use.as_str(), length as usize);
-        let copy = format!("{}.cut-{}", &path[..path.rfind('/').map_or(0, |slash| slash + 1)], record.key);
+        let (path, length) = (&record.path, length as usize);
+        let copy = record.path.with_file_name(record.key.replace(UNIQUE_KEY_PREFIX, ".cut-"));
         let reader = self.open(path, length)?;
-        let mut writer = ClusterWriter::create(&self.caller, &copy, true)?;
+        let mut writer = ClusterWriter::create(self, &copy, true)?;
         for offset in (0..length).step_by(CHUNK_BYTES) {
             let mut chunk = vec![0; CHUNK_BYTES.min(length - offset)];
-            self.caller.call("read", path, reader.read_range_buf(&mut chunk, offset))?;
+            self.call("read", path, reader.read_range_buf(&mut chunk, offset))?;
             writer.append_durably(&chunk)?;
         }
-        writer.append_durably(&record.trailer)?;
+        writer.append_durably(&record.footer)?;
         Box::new(writer).close()?;
-        self.caller.call("replace", path, self.caller.client.rename(&copy, path, true))
+        self.call("replace", path, self.client.rename(&copy.to_string_lossy(), &path.to_string_lossy(), true))
     }
 
-    fn rename_new(&self, from: &str, to: &str) -> Result<bool, ComponentError> {
-        match self.caller.try_call(self.caller.client.rename(from, to, false)) {
+    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool, ComponentError> {
+        let (source, target) = (from.to_string_lossy(), to.to_string_lossy());
+        match self.wait(self.timeout, self.client.rename(&source, &target, false)) {
             Ok(()) => Ok(true),
             Err(HdfsError::AlreadyExists(_)) => Ok(false),
-            Err(cause) => Err(self.caller.error("rename", from, cause)),
+            Err(cause) => Err(self.error("rename", from, cause)),
         }
     }
 
-    fn remove(&self, path: &str) -> Result<(), ComponentError> {
-        self.caller.call("remove", path, self.caller.client.delete(path, false)).map(drop)
+    fn remove(&self, path: &Path) -> Result<(), ComponentError> {
+        self.call("remove", path, self.client.delete(&path.to_string_lossy(), false)).map(drop)
     }
 }
 
 struct ClusterWriter {
     file: FileWriter,
-    path: String,
+    path: PathBuf,
     block_bytes: u64,
     length: u64,
     synced: u64,
-    caller: Arc<Caller>,
+    cluster: Cluster,
 }
 
 impl ClusterWriter {
-    fn create(caller: &Arc<Caller>, path: &str, overwrite: bool) -> Result<Self, ComponentError> {
+    fn create(cluster: &Cluster, path: &Path, overwrite: bool) -> Result<Self, ComponentError> {
         let options = WriteOptions::default().overwrite(overwrite);
-        let file = caller.call("create", path, caller.client.create(path, options))?;
-        let status = caller.call("create", path, caller.client.get_file_info(path))?;
+        let file = cluster.call("create", path, cluster.client.create(&path.to_string_lossy(), options))?;
+        let status = cluster.call("create", path, cluster.client.get_file_info(&path.to_string_lossy()))?;
         let block_bytes = status.blocksize.filter(|bytes| *bytes > 0).ok_or_else(|| {
-            caller.error("create", path, HdfsError::OperationFailed("it has no block size".into()))
+            cluster.error("create", path, HdfsError::OperationFailed("it has no block size".into()))
         })?;
-        Ok(Self { file, path: path.to_owned(), block_bytes, length: 0, synced: 0, caller: caller.clone() })
+        Ok(Self { file, path: path.to_owned(), block_bytes, length: 0, synced: 0, cluster: cluster.clone() })
     }
 
     /// `hsync` covers only the current block, and ending a block syncs nothing. So each block
@@ -269,8 +246,8 @@ impl ClusterWriter {
             let room = self.block_bytes - self.length % self.block_bytes;
             let chunk = bytes.split_to(room.min(bytes.len().min(CHUNK_BYTES) as u64) as usize);
             self.length += chunk.len() as u64;
-            let written = self.caller.within(timeout, self.file.write_bytes(chunk));
-            written.map_err(|cause| self.caller.error("write", &self.path, cause))?;
+            let written = self.cluster.wait(timeout, self.file.write_bytes(chunk));
+            written.map_err(|cause| self.cluster.error("write", &self.path, cause))?;
             if self.length.is_multiple_of(self.block_bytes) {
                 self.sync(timeout)?;
             }
@@ -280,8 +257,8 @@ impl ClusterWriter {
 
     fn sync(&mut self, timeout: Duration) -> Result<(), ComponentError> {
         if self.synced < self.length {
-            let synced = self.caller.within(timeout, self.file.hsync());
-            synced.map_err(|cause| self.caller.error("sync", &self.path, cause))?;
+            let synced = self.cluster.wait(timeout, self.file.hsync());
+            synced.map_err(|cause| self.cluster.error("sync", &self.path, cause))?;
             self.synced = self.length;
         }
         Ok(())
@@ -290,7 +267,7 @@ impl ClusterWriter {
 
 impl Writer for ClusterWriter {
     fn append_durably(&mut self, bytes: &[u8]) -> Result<(), ComponentError> {
-        let (bytes, timeout) = (Bytes::copy_from_slice(bytes), self.caller.timeout);
+        let (bytes, timeout) = (Bytes::copy_from_slice(bytes), self.cluster.timeout);
         if self.length > 0 {
             return self.append(bytes, timeout);
         }
@@ -302,8 +279,8 @@ impl Writer for ClusterWriter {
                 Ok(()) => return Ok(()),
                 Err(error) => log::debug!("{error}; creating the file again"),
             }
-            *self = Self::create(&self.caller, &self.path, true)?;
-            if !timeout.is_zero() && started.elapsed() >= patience {
+            *self = Self::create(&self.cluster, &self.path, true)?;
+            if started.elapsed() >= patience {
                 patience *= 2;
                 if patience > timeout / 2 {
                     break;
@@ -314,6 +291,6 @@ impl Writer for ClusterWriter {
     }
 
     fn close(mut self: Box<Self>) -> Result<(), ComponentError> {
-        self.caller.call("close", &self.path, self.file.close())
+        self.cluster.call("close", &self.path, self.file.close())
     }
 }

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::layout::Layout;
+use super::plan::Destination;
 use super::store::Store;
+use super::{millis, time_between};
 use crate::api::{ComponentError, Environment};
 use crate::fs::FileKind;
 use crate::java::host;
@@ -35,47 +36,45 @@ struct Failure {
 }
 
 pub(super) struct Buckets {
+    pub destination: Box<dyn Destination>,
     env: Environment,
     failures: BTreeMap<String, Failure>,
     /// While there are failures, the buckets that have passed a probe.
     writable: HashSet<String>,
     /// The directories that were looked at, each with the file that is in its way, if any.
-    obstacles: HashMap<String, Option<String>>,
+    directories: HashMap<String, Option<String>>,
     probe_time: Duration,
 }
 
-/// Where the buckets are.
-#[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
-    pub store: &'a dyn Store,
-    pub layout: &'a Layout,
-    pub now_millis: i64,
-}
-
 impl Buckets {
-    pub fn new(env: &Environment) -> Self {
-        let (failures, writable, obstacles, probe_time) = Default::default();
-        Self { env: env.clone(), failures, writable, obstacles, probe_time }
+    pub fn new(destination: Box<dyn Destination>, env: &Environment) -> Self {
+        let (failures, writable, directories, probe_time) = Default::default();
+        Self { destination, env: env.clone(), failures, writable, directories, probe_time }
     }
 
     pub fn has_failures(&self) -> bool {
         !self.failures.is_empty()
     }
 
-    /// Notes that writing `bytes` to the bucket failed. If it is the only bucket, there is none to protect.
-    pub fn failed(&mut self, site: Site<'_>, bucket: &str, bytes: usize, error: &ComponentError) {
+    pub fn base(&self) -> Option<String> {
+        self.destination.base(millis(self.env.fs.now()))
+    }
+
+    /// Notes that writing `bytes` failed, and gives the error back. A lone bucket has no others to protect.
+    pub fn note(&mut self, bucket: &str, bytes: usize, error: ComponentError) -> ComponentError {
         self.writable.clear();
-        self.obstacles.clear();
-        if site.layout.base(site.now_millis).is_some() {
+        self.directories.clear();
+        if self.base().is_some() {
             let (now, bytes) = (self.env.fs.now(), bytes.clamp(1, MAX_PROBE_BYTES));
             let (reason, pause) = (error.to_string(), Duration::ZERO);
             let failure = Failure { reason, is_bad_name: false, bytes, probed: now, pause, wanted: now };
             self.failures.insert(bucket.to_owned(), failure);
         }
+        error
     }
 
     /// Why the bucket's events must wait. Within a step they wait all or none, so their order is kept.
-    pub fn reason_to_wait(&mut self, site: Site<'_>, bucket: &str) -> Option<&str> {
+    pub fn reason_to_wait(&mut self, store: &dyn Store, bucket: &str) -> Option<&str> {
         if self.writable.contains(bucket) {
             return None;
         }
@@ -83,7 +82,7 @@ impl Buckets {
             if self.probe_time >= PROBE_TIME_PER_STEP || self.failures.len() >= REMEMBERED {
                 return Some(UNPROBED);
             }
-            self.probe(site, bucket, 1, self.env.fs.now());
+            self.probe(store, bucket, 1, self.env.fs.now());
         }
         let failure = self.failures.get_mut(bucket)?;
         failure.wanted = self.env.fs.now();
@@ -91,26 +90,25 @@ impl Buckets {
     }
 
     /// Why no file can be made in the bucket, if its events are to blame.
-    pub fn refusal(&mut self, site: Site<'_>, bucket: &str) -> Result<Option<String>, ComponentError> {
+    pub fn refusal(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>, ComponentError> {
         if let Some(failure) = self.failures.get(bucket).filter(|failure| failure.is_bad_name) {
             return Ok(Some(format!("no file can have its path: {}", failure.reason)));
         }
-        let obstacle =
-            self.obstacle(site, bucket).inspect_err(|error| self.failed(site, bucket, 1, error))?;
-        let root = site.store.root();
-        Ok(obstacle.map(|path| format!("its path needs the directory {root}{path}, which is a file")))
+        let file = self.blocking_file(store, bucket).map_err(|error| self.note(bucket, 1, error))?;
+        let root = store.root();
+        Ok(file.map(|path| format!("its path needs the directory {root}{path}, which is a file")))
     }
 
     /// Ends a step, and probes the buckets that are due.
-    pub fn maintain(&mut self, site: Site<'_>) {
+    pub fn maintain(&mut self, store: &dyn Store) {
         let now = self.env.fs.now();
-        let age = |time| now.duration_since(time).unwrap_or_else(|set_back| set_back.duration());
+        let age = |time| time_between(time, now);
         let is_crowded = self.failures.len() >= REMEMBERED;
         let lapsed = |_: &String, failure: &mut Failure| {
             age(failure.wanted) > LAPSE || (is_crowded && failure.is_bad_name)
         };
         self.failures.extract_if(.., lapsed).for_each(|(bucket, _)| _ = self.env.stalls.clear(&bucket));
-        self.obstacles.retain(|_, obstacle| obstacle.is_none());
+        self.directories.retain(|_, file| file.is_none());
 
         let due = self.failures.iter().filter(|(_, it)| !it.is_bad_name && age(it.probed) >= it.pause);
         let mut due: Vec<_> =
@@ -119,7 +117,7 @@ impl Buckets {
         self.probe_time = Duration::ZERO;
         for (_, bucket, bytes, wanted) in due {
             if self.probe_time < PROBE_TIME_PER_STEP {
-                self.probe(site, &bucket, bytes, wanted);
+                self.probe(store, &bucket, bytes, wanted);
             }
         }
         self.probe_time = Duration::ZERO;
@@ -129,44 +127,41 @@ impl Buckets {
     }
 
     /// The first name below the shared directories that must be a directory and is not.
-    fn obstacle(&mut self, site: Site<'_>, bucket: &str) -> Result<Option<String>, ComponentError> {
+    fn blocking_file(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>, ComponentError> {
         let directory = &bucket[..bucket.rfind('/').map_or(0, |slash| slash + 1)];
-        if let Some(known) = self.obstacles.get(directory) {
+        if let Some(known) = self.directories.get(directory) {
             return Ok(known.clone());
         }
-        let base = site.layout.base(site.now_millis).filter(|base| directory.starts_with(base));
+        let base = self.base().filter(|base| directory.starts_with(base));
         let Some(base) = base else { return Ok(None) };
-        let mut obstacle = None;
+        let mut file = None;
         for (slash, _) in directory.match_indices('/').filter(|(slash, _)| *slash >= base.len()) {
-            let Some(kind) = site.store.kind(&directory[..slash])? else { break };
+            let Some(kind) = store.kind(directory[..slash].as_ref())? else { break };
             if kind != FileKind::Directory {
-                obstacle = Some(directory[..slash].to_owned());
+                file = Some(directory[..slash].to_owned());
                 break;
             }
         }
-        if self.obstacles.len() == REMEMBERED {
-            self.obstacles.clear();
+        if self.directories.len() == REMEMBERED {
+            self.directories.clear();
         }
-        self.obstacles.insert(directory.to_owned(), obstacle.clone());
-        Ok(obstacle)
+        self.directories.insert(directory.to_owned(), file.clone());
+        Ok(file)
     }
 
-    fn probe(&mut self, site: Site<'_>, bucket: &str, bytes: usize, wanted: SystemTime) {
+    fn probe(&mut self, store: &dyn Store, bucket: &str, bytes: usize, wanted: SystemTime) {
         let started = Instant::now();
-        // With an obstacle the events need not wait: they are refused.
-        let tried = self.obstacle(site, bucket).and_then(|obstacle| match obstacle {
+        // With a file in the way the events need not wait: they are refused.
+        let tried = self.blocking_file(store, bucket).and_then(|file| match file {
             Some(_) => Ok(()),
-            None => self.write_probe(site, bucket, bytes),
+            None => self.write_probe(store, bucket, bytes),
         });
         // A name is the event's fault only if a plain one would do.
-        let is_bad = |tried: &Result<(), _>| tried.as_ref().is_err_and(|error| site.store.is_bad_name(error));
+        let is_bad = |tried: &Result<(), _>| tried.as_ref().is_err_and(|error| store.is_bad_name(error));
         let is_bad_name = is_bad(&tried)
-            && site
-                .layout
-                .base(site.now_millis)
-                .is_some_and(|base| !is_bad(&self.write_probe(site, &(base + "x"), 1)));
+            && self.base().is_some_and(|base| !is_bad(&self.write_probe(store, &(base + "x"), 1)));
         self.probe_time += started.elapsed();
-        let (name, root) = (&self.env.name, site.store.root());
+        let (name, root) = (&self.env.name, store.root());
         let Err(error) = tried else {
             self.failures.remove(bucket);
             self.writable.insert(bucket.to_owned());
@@ -192,10 +187,13 @@ impl Buckets {
         self.failures.insert(bucket.to_owned(), failure);
     }
 
-    fn write_probe(&self, site: Site<'_>, bucket: &str, bytes: usize) -> Result<(), ComponentError> {
+    fn write_probe(&self, store: &dyn Store, bucket: &str, bytes: usize) -> Result<(), ComponentError> {
+        const TWELVE_DIGITS: u64 = 100_000_000_000;
         // The same name each time, so that the next probe removes what a crash leaves.
         let token = crc32fast::hash(format!("{} {}", host::name(), self.env.name).as_bytes());
-        let (store, path) = (site.store, site.layout.name_probe(bucket, token.into()));
+        // It is hidden, as long as the names of the bucket's files in use, and has the same characters.
+        let path = self.destination.name_file(bucket, TWELVE_DIGITS, token.into()).path;
+        let path = path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()));
         if store.kind(&path)?.is_some() {
             store.remove(&path)?;
         }

@@ -5,7 +5,7 @@ use std::io;
 use super::codec::put_block;
 
 /// A block of no bytes.
-pub const TRAILER: &[u8] = &[0; 4];
+pub const FOOTER: &[u8] = &[0; 4];
 
 const MAGIC: &[u8] = b"\x89LZO\0\r\n\x1a\n";
 /// Half of what the readers' buffers hold.

@@ -1,0 +1,156 @@
+//! One file in use: its events are encoded in memory, and written out at the next flush.
+
+use std::io::ErrorKind;
+use std::time::SystemTime;
+
+use super::buffer::WriteBuffer;
+use super::format::Encoder;
+use super::plan::Rolling;
+use super::record::Record;
+use super::store::{Store, Writer};
+use super::time_between;
+use crate::api::{ComponentError, CursorStore, CursorUpdate};
+use crate::event::EventRef;
+use crate::sink::serializer::Refusal;
+
+pub(super) struct OutputFile {
+    /// Its length counts the unwritten bytes too.
+    pub record: Record,
+    /// The size of the record's cursor.
+    pub cursor_bytes: usize,
+    pub unwritten: WriteBuffer,
+    /// The count of the sink's events at this file's last.
+    pub last_event: u64,
+    /// Whether events were pushed since the last [`end_take`](Self::end_take).
+    pub is_in_take: bool,
+    pub bucket: String,
+    /// From the creation of the file until it is closed.
+    writer: Option<Box<dyn Writer>>,
+    encoder: Box<dyn Encoder>,
+    /// Whether the footer has been added, after which the file takes no more.
+    is_sealed: bool,
+    events: u64,
+    body_bytes: u64,
+    opened: SystemTime,
+    last_write: SystemTime,
+}
+
+impl OutputFile {
+    pub fn new(encoder: Box<dyn Encoder>, bucket: &str, now: SystemTime) -> Self {
+        Self {
+            record: Record::default(),
+            cursor_bytes: 0,
+            unwritten: WriteBuffer::default(),
+            last_event: 0,
+            is_in_take: false,
+            bucket: bucket.to_owned(),
+            writer: None,
+            encoder,
+            is_sealed: false,
+            events: 0,
+            body_bytes: 0,
+            opened: now,
+            last_write: now,
+        }
+    }
+
+    /// Gives the file its name, and says whether that was free. A name that another writer may want is taken by
+    /// creating the file now, so that the record knows which file is ours before it has any intent.
+    pub fn claim(
+        &mut self,
+        record: Record,
+        store: &dyn Store,
+        cursors: &dyn CursorStore,
+    ) -> Result<bool, ComponentError> {
+        self.record = Record { root: store.root().to_owned(), footer: self.encoder.footer(), ..record };
+        let Some(mut identity) = self.record.identity else { return Ok(true) };
+        if store.kind(&self.record.path)?.is_some() {
+            return Ok(false);
+        }
+        cursors.store(&[self.record.to_cursor()])?;
+        let writer = match store.create(&self.record.path) {
+            Err(ComponentError::File(error)) if error.cause.kind() == ErrorKind::AlreadyExists => {
+                cursors.store(&self.record.deletions())?;
+                return Ok(false);
+            }
+            created => created?,
+        };
+        identity.inode = writer.inode();
+        (self.record.identity, self.writer) = (Some(identity), Some(writer));
+        Ok(true)
+    }
+
+    #[inline]
+    pub fn push(&mut self, event: EventRef<'_>, now: SystemTime, count: u64) -> Result<(), Refusal> {
+        self.encoder.push(event, now, &mut self.unwritten.bytes)?;
+        self.is_in_take = true;
+        self.events += 1;
+        self.body_bytes += event.body.len() as u64;
+        self.last_event = count;
+        Ok(())
+    }
+
+    /// Moves the record to a point at which the file may end, and returns its cursor.
+    pub fn end_take(&mut self, now: SystemTime) -> Result<CursorUpdate, ComponentError> {
+        self.encoder.end_take(&mut self.unwritten.bytes).map_err(ComponentError::outage)?;
+        self.record.extend(self.unwritten.length(), &self.unwritten.bytes);
+        self.record.footer = self.encoder.footer();
+        (self.is_in_take, self.last_write) = (false, now);
+        Ok(self.cursor())
+    }
+
+    pub fn cursor(&mut self) -> CursorUpdate {
+        let cursor = self.record.to_cursor();
+        self.cursor_bytes = cursor.value.as_ref().map_or(0, |value| value.bytes.len());
+        cursor
+    }
+
+    pub fn is_full(&self, rolling: &Rolling) -> bool {
+        rolling.is_full(self.events, self.body_bytes)
+    }
+
+    pub fn is_due(&self, rolling: &Rolling, now: SystemTime) -> bool {
+        let timers = [(rolling.age, self.opened), (rolling.idle, self.last_write)];
+        timers.iter().any(|(limit, since)| !limit.is_zero() && time_between(*since, now) >= *limit)
+    }
+
+    /// Whether it is still to have the batch's events. Only a batch's first event makes it look.
+    #[inline]
+    pub fn takes_more(&self, rolling: &Rolling, now: SystemTime) -> Result<bool, ComponentError> {
+        match &self.writer {
+            Some(writer) if !self.is_in_take && self.unwritten.is_empty() => {
+                Ok(!self.is_due(rolling, now) && !writer.was_disturbed()?)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// The cursor to commit before the next part is written, if there is one.
+    pub fn intent(&self) -> Option<CursorUpdate> {
+        (!self.unwritten.is_empty()).then(|| self.unwritten.intent().to_cursor(&self.record.key))
+    }
+
+    pub fn seal(&mut self) {
+        if !std::mem::replace(&mut self.is_sealed, true) {
+            self.unwritten.bytes.extend_from_slice(&self.record.footer);
+        }
+    }
+
+    /// Creates the file if need be, and makes the next part of its bytes durable.
+    pub fn write_part(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(store.create(&self.record.path)?),
+        };
+        self.unwritten.write_part(|bytes| writer.append_durably(bytes))
+    }
+
+    /// Makes all its bytes durable, and closes it if it is sealed. Its buffer keeps up to `kept_bytes`.
+    pub fn flush(&mut self, store: &dyn Store, kept_bytes: usize) -> Result<(), ComponentError> {
+        while !self.unwritten.is_empty() {
+            self.write_part(store)?;
+        }
+        self.unwritten.bytes.shrink_to(if self.is_sealed { 0 } else { kept_bytes });
+        self.writer.take_if(|_| self.is_sealed).map_or(Ok(()), |writer| writer.close())
+    }
+}

@@ -1,0 +1,112 @@
+//! Hadoop's compression codecs, and the stream that one makes of a serializer's bytes.
+
+use std::io::{self, Read};
+use std::time::SystemTime;
+
+use bzip2::bufread::BzEncoder;
+use flate2::bufread::{GzEncoder, ZlibEncoder};
+
+use super::{Encoder, lzop};
+use crate::config::{Value, choose};
+use crate::event::EventRef;
+use crate::sink::serializer::{self, Refusal};
+
+/// Hadoop decompresses a Snappy block in a buffer of 256 KiB, which the compressed form must fit too.
+const SNAPPY_BLOCK_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Codec {
+    pub extension: &'static str,
+    pub(super) class: &'static str,
+    /// Appends a whole unit, such as a gzip member. Readers take a series of them for one stream.
+    pub(super) compress: fn(&[u8], &mut Vec<u8>) -> io::Result<()>,
+}
+
+const GZIP: Codec = Codec {
+    extension: ".gz",
+    class: "org.apache.hadoop.io.compress.GzipCodec",
+    compress: |plain, out| GzEncoder::new(plain, Default::default()).read_to_end(out).map(drop),
+};
+const DEFLATE: Codec = Codec {
+    extension: ".deflate",
+    class: "org.apache.hadoop.io.compress.DefaultCodec",
+    compress: |plain, out| ZlibEncoder::new(plain, Default::default()).read_to_end(out).map(drop),
+};
+const BZIP2: Codec = Codec {
+    extension: ".bz2",
+    class: "org.apache.hadoop.io.compress.BZip2Codec",
+    // Hadoop's splitting reader assumes the largest block size.
+    compress: |plain, out| BzEncoder::new(plain, bzip2::Compression::best()).read_to_end(out).map(drop),
+};
+const SNAPPY: Codec = Codec {
+    extension: ".snappy",
+    class: "org.apache.hadoop.io.compress.SnappyCodec",
+    compress: |plain, out| {
+        for block in plain.chunks(SNAPPY_BLOCK_BYTES) {
+            put_block(block.len(), &snap::raw::Encoder::new().compress_vec(block)?, out);
+        }
+        Ok(())
+    },
+};
+const LZOP: Codec =
+    Codec { extension: ".lzo", class: "com.hadoop.compression.lzo.LzopCodec", compress: lzop::put_blocks };
+
+/// A codec, or none, by its short name or its class.
+pub struct CodecName(pub Option<Codec>);
+
+impl Value for CodecName {
+    fn parse(text: &str) -> Result<Self, String> {
+        let class = text.rsplit('.').next().unwrap_or(text).to_ascii_lowercase();
+        let codecs =
+            [("gzip", GZIP), ("bzip2", BZIP2), ("snappy", SNAPPY), ("deflate", DEFLATE), ("lzop", LZOP)];
+        match class.strip_suffix("codec").unwrap_or(&class) {
+            "none" => Ok(Self(None)),
+            "default" => Ok(Self(Some(DEFLATE))),
+            name => choose(name, &codecs).map(|codec| Self(Some(codec))),
+        }
+    }
+}
+
+impl Codec {
+    /// It alone has a header and a footer.
+    pub fn is_lzop(self) -> bool {
+        self.class == LZOP.class
+    }
+
+    /// Compresses what `inner` writes, a take at a time.
+    pub(super) fn wrap(self, inner: serializer::Encoder) -> impl Encoder {
+        Compressor { inner, codec: self, plain: Vec::new(), needs_header: self.is_lzop() }
+    }
+}
+
+struct Compressor {
+    inner: serializer::Encoder,
+    codec: Codec,
+    plain: Vec<u8>,
+    needs_header: bool,
+}
+
+impl Encoder for Compressor {
+    fn push(&mut self, event: EventRef<'_>, _: SystemTime, _: &mut Vec<u8>) -> Result<(), Refusal> {
+        self.inner.push(event, &mut self.plain)
+    }
+
+    fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.inner.end_batch(&mut self.plain);
+        if std::mem::take(&mut self.needs_header) {
+            lzop::put_header(out);
+        }
+        (self.codec.compress)(&std::mem::take(&mut self.plain), out)
+    }
+
+    fn footer(&self) -> Vec<u8> {
+        if self.codec.is_lzop() { lzop::FOOTER.to_vec() } else { Vec::new() }
+    }
+}
+
+/// Writes a block behind its plain and its stored length.
+pub(super) fn put_block(plain_len: usize, stored: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(plain_len as u32).to_be_bytes());
+    out.extend_from_slice(&(stored.len() as u32).to_be_bytes());
+    out.extend_from_slice(stored);
+}
