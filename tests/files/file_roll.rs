@@ -332,3 +332,68 @@ fn a_file_on_a_failed_disk_is_given_up_once_the_sink_has_another_directory() {
     sink_in("/out").start(&cursors).unwrap();
     assert_eq!(cursors.load().unwrap(), []);
 }
+
+#[test]
+fn with_too_many_files_that_cannot_be_cut_it_begins_no_more() {
+    let mut rig = Rig::new(&[]);
+    rig.disk.inject(Fault::denied(Op::Remove));
+    rig.disk.inject(Fault::io_error(Op::Write));
+    assert!(!rig.deliver(&[Event::new("a")]));
+    assert!((0..105).all(|_| !rig.deliver(&[])));
+    assert_eq!(rig.disk.files().len(), 101);
+
+    rig.disk.clear_faults();
+    assert!(rig.deliver(&[]));
+    assert_eq!(contents(&rig.disk), ["a\n"]);
+}
+
+#[test]
+fn events_that_add_no_byte_leave_no_file() {
+    for settings in [("sink.serializer", "avro"), ("sink.serializer.appendNewline", "false")] {
+        let (disk, cursors) = (SimDisk::new(1), Cursors::default());
+        let mut sink = file_roll(&[settings], &Environment::on("k1", disk.fs()));
+        sink.start(&cursors).unwrap();
+        sink.write(&Batch::from_iter([&Event::new("")]), &mut Delivery::new(&cursors, None)).unwrap();
+        sink.flush().and_then(|()| sink.stop(&cursors)).unwrap();
+        assert_eq!((disk.files(), cursors.load().unwrap()), (vec![], vec![]), "{settings:?}");
+    }
+}
+
+#[test]
+fn a_batch_of_many_schemas_writes_each_file_before_it_opens_the_next() {
+    let (disk, cursors) = (SimDisk::new(1), Cursors::default());
+    let mut sink = file_roll(&[("sink.serializer", "avro")], &Environment::on("k1", disk.fs()));
+    let records = ["int", "long", "int", "long"]
+        .map(|kind| Event::new([2]).with_header("flume.avro.schema.literal", &format!("{kind:?}")));
+    sink.start(&cursors).unwrap();
+    sink.write(&records.iter().collect(), &mut Delivery::new(&cursors, None)).unwrap();
+    let is_written = |path| !disk.read(path).unwrap().is_empty();
+    assert_eq!(disk.files().iter().map(is_written).collect::<Vec<_>>(), [true, true, true, false]);
+
+    // Their take has not committed.
+    sink.start(&cursors).unwrap();
+    assert_eq!(contents(&disk), [""; 0]);
+}
+
+#[test]
+fn cursors_keep_their_layout() {
+    // The CRC-32 of the line is 0xddeaa107.
+    const SUM: &[u8] = b"\x07\xa1\xea\xdd";
+    const SUM_AS_NUMBER: &[u8] = b"\x87\xc2\xaa\xef\x0d";
+    let (disk, cursors) = (SimDisk::new(1), Cursors::default());
+    let mut sink = file_roll(&[], &Environment::on("k1", disk.fs()));
+    sink.start(&cursors).unwrap();
+    let mut delivery = Delivery::new(&cursors, None);
+    sink.write(&Batch::from_iter([&Event::new("a")]), &mut delivery).unwrap();
+
+    let name = names(&disk, "/out").remove(0);
+    let (path, intent) = (format!("/out/{name}"), format!("intent/{name}"));
+    let inode = disk.fs().metadata(path.as_ref()).unwrap().id.inode as u8;
+    let record = |rest: &[u8]| [&[path.len() as u8], path.as_bytes(), &[1, inode], rest].concat();
+    let stored =
+        cursors.load().unwrap().into_iter().map(|it| CursorUpdate { key: it.key, value: Some(it.value) });
+    let write = CursorUpdate::set(&intent, 1, [b"\0\0\x02\0\x01", SUM].concat());
+    assert_eq!(Vec::from_iter(stored), [CursorUpdate::set(&name, 1, record(b"\0\0\0")), write]);
+    let grown = CursorUpdate::set(&name, 1, record(&[b"\x02\x02", SUM_AS_NUMBER].concat()));
+    assert_eq!(delivery.cursors, [grown, CursorUpdate::delete(intent)]);
+}

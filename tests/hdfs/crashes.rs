@@ -143,3 +143,25 @@ fn records_from_before_intents_open_and_cut_nothing() {
     let expected = [("/out/c.7", "kept\nunproven\n"), ("/out/j.7", "kept\n")];
     assert_eq!(output(&disk), expected.map(|(name, text)| (name.to_owned(), text.to_owned())));
 }
+
+#[test]
+fn cursors_keep_their_layout() {
+    let (disk, channel) = (SimDisk::new(1), forgetful());
+    let lzop = [("hdfs.fileType", "CompressedStream"), ("hdfs.codeC", "lzop"), ("hdfs.path", "file:///out")];
+    let env = Environment::on("k1", disk.fs());
+    put(&*channel, &[Event::new("a")]);
+    Rig::try_start("hdfs", &[PLACE, &lzop].concat(), &*channel, &env).unwrap().drain(1).unwrap();
+
+    let path = disk.files().into_iter().find(|path| path.starts_with("/out")).unwrap().display().to_string();
+    let (mut number, token) = (path[15..28].parse::<u64>().unwrap(), &path[29..45]);
+    // The store, the name in use, the length and the footer; then the final name's bucket, number and suffix.
+    let mut expected = format!("\x07file://\x35{path}\x30\x04\0\0\0\0\x0e/out/FlumeData").into_bytes();
+    while number > 0 {
+        expected.push(number as u8 & 0x7f | if number > 0x7f { 0x80 } else { 0 });
+        number >>= 7;
+    }
+    expected.extend(b"\x04.lzo");
+    let [cursor] = &channel.cursors("k1").unwrap()[..] else { panic!("there is not one cursor") };
+    assert_eq!(cursor.key, format!("hdfs:{token}"));
+    assert_eq!((cursor.value.version, &cursor.value.bytes), (1, &expected));
+}

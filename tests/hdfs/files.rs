@@ -158,6 +158,19 @@ fn a_line_that_another_program_appends_is_not_overwritten() {
 }
 
 #[test]
+fn a_file_that_has_replaced_the_one_in_use_is_not_written_to() {
+    let site = Site::new();
+    site.put(&numbered(0..2));
+    let mut sink = site.sink("", &[]);
+    sink.step(1, true).unwrap();
+    let theirs = site.dir.path().join("theirs");
+    fs::write(&theirs, "same length.\n").unwrap();
+    fs::rename(theirs, site.out.join(&site.names("")[0])).unwrap();
+    assert!(sink.drain(9).unwrap_err().to_string().contains("another program"));
+    assert_eq!(site.text(), ["same length."]);
+}
+
+#[test]
 fn a_deleted_file_swallows_no_events() {
     let site = Site::new();
     site.put(&numbered(0..2));

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "sim")]
 mod buckets;
+#[cfg(feature = "sim")]
+mod compression;
 mod configuration;
 #[cfg(feature = "sim")]
 mod crashes;
