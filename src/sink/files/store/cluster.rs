@@ -224,7 +224,6 @@ struct ClusterWriter {
     path: PathBuf,
     block_bytes: u64,
     length: u64,
-    synced: u64,
     cluster: Cluster,
 }
 
@@ -236,7 +235,7 @@ impl ClusterWriter {
         let block_bytes = status.blocksize.filter(|bytes| *bytes > 0).ok_or_else(|| {
             cluster.error("create", path, HdfsError::OperationFailed("it has no block size".into()))
         })?;
-        Ok(Self { file, path: path.to_owned(), block_bytes, length: 0, synced: 0, cluster: cluster.clone() })
+        Ok(Self { file, path: path.to_owned(), block_bytes, length: 0, cluster: cluster.clone() })
     }
 
     /// `hsync` covers only the current block, and ending a block syncs nothing. So each block
@@ -248,18 +247,10 @@ impl ClusterWriter {
             self.length += chunk.len() as u64;
             let written = self.cluster.wait(timeout, self.file.write_bytes(chunk));
             written.map_err(|cause| self.cluster.error("write", &self.path, cause))?;
-            if self.length.is_multiple_of(self.block_bytes) {
-                self.sync(timeout)?;
+            if bytes.is_empty() || self.length.is_multiple_of(self.block_bytes) {
+                let synced = self.cluster.wait(timeout, self.file.hsync());
+                synced.map_err(|cause| self.cluster.error("sync", &self.path, cause))?;
             }
-        }
-        self.sync(timeout)
-    }
-
-    fn sync(&mut self, timeout: Duration) -> Result<(), ComponentError> {
-        if self.synced < self.length {
-            let synced = self.cluster.wait(timeout, self.file.hsync());
-            synced.map_err(|cause| self.cluster.error("sync", &self.path, cause))?;
-            self.synced = self.length;
         }
         Ok(())
     }
