@@ -19,5 +19,6 @@ mod resuming;
 mod rig;
 mod rotation;
 mod spooldir;
+mod stored_bytes;
 mod taildir;
 mod unfilled;

@@ -1,4 +1,5 @@
 //! Seeded runs in which writers pause and go on at any moment, under restarts and back pressure.
+//! `LOGCHUTE_SPOOL_SEEDS` scales it up, and `LOGCHUTE_SPOOL_SEED` is the first.
 
 use logchute::fs::{File, Open, Privacy};
 
@@ -17,7 +18,8 @@ struct Writer {
 
 #[test]
 fn every_line_comes_once_and_in_its_files_order() {
-    for seed in 0..count_from_env("LOGCHUTE_SPOOL_SEEDS", 45) {
+    let first = count_from_env("LOGCHUTE_SPOOL_SEED", 0);
+    for seed in first..first + count_from_env("LOGCHUTE_SPOOL_SEEDS", 45) {
         let mut random = fastrand::Rng::with_seed(seed);
         let policies =
             [("deletePolicy", "never"), ("deletePolicy", "immediate"), ("trackingPolicy", "tracker_dir")];
