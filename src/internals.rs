@@ -34,8 +34,11 @@ mod for_tests {
     mod agent {
         pub use crate::agent::takeover::{Error as TakeoverError, open as open_with_takeover};
         pub use crate::java::{Charset, DatePattern, Regex, Replacement, Zone};
-        pub use crate::source::reading::{LineFormat, Lines};
+        pub use crate::source::exec::build as build_exec;
+        pub use crate::source::reading::{Frame, Framer, LineFormat, Lines, Pending};
+        pub use crate::source::spooldir::build as build_spooldir;
         pub use crate::source::spooldir::{count_avro_records, parse_flume_tracker};
+        pub use crate::source::taildir::build as build_taildir;
         pub use crate::source::taildir::parse_flume_positions;
     }
 }

@@ -1,4 +1,4 @@
-//! The one door to files, so that a simulated disk can stand under channels, sources and sinks.
+//! All access to files, behind one trait, so that a simulated disk can stand under channels, sources and sinks.
 
 mod lock;
 mod real;
@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 pub use real::RealFs;
 #[cfg(feature = "agent")]
-pub(crate) use writers::has_writer;
+pub(crate) use writers::{has_writer, is_for_writing, open_descriptors};
 
 /// The alignment of memory, offsets and lengths that [`Open::ReadDirect`] and [`Open::WriteDirect`] need.
 pub const BLOCK_BYTES: usize = 4096;
@@ -145,6 +145,11 @@ pub trait File: Debug + Send + Sync {
     /// Where the first hole starts, or else the length. A write before that needs no space.
     fn first_hole(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len)
+    }
+
+    /// An offset from `offset` on, before which the file has only a hole. Where none is known, it is `offset`.
+    fn skip_hole(&self, offset: u64) -> io::Result<u64> {
+        Ok(offset)
     }
 
     /// Makes later writes go to the file's end, whatever their offset, where other programs can write to it too.

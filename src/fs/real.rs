@@ -183,6 +183,15 @@ impl File for RealFile {
     }
 
     #[cfg(target_os = "linux")]
+    fn skip_hole(&self, offset: u64) -> io::Result<u64> {
+        match rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => Ok(self.file.metadata()?.len().max(offset)),
+            Err(Errno::INVAL | Errno::OPNOTSUPP | Errno::SPIPE) => Ok(offset),
+            other => Ok(other?),
+        }
+    }
+
+    #[cfg(target_os = "linux")]
     fn keep_to_the_end(&self) -> io::Result<()> {
         // On Linux this holds for `pwrite` too.
         let flags = rustix::fs::fcntl_getfl(&self.file)?;

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::real::id_of;
@@ -91,20 +92,26 @@ fn is_open_for_writing(_: &Path, _: FileId) -> io::Result<bool> {
     Err(ErrorKind::Unsupported.into())
 }
 
-/// Processes that end meanwhile, or are closed to this user, cannot be seen and are passed over.
 fn search_processes(files: &[(&Path, FileId)]) -> Option<u32> {
-    use std::os::unix::fs::PermissionsExt;
-
-    let writes_to_one = |descriptor: fs::DirEntry| {
+    open_descriptors().find_map(|(pid, descriptor)| {
         // By name first, since a look at a file on a dead mount would hang.
         let target = fs::read_link(descriptor.path()).ok()?;
         let mut namesakes = files.iter().filter(|(path, _)| path.file_name() == target.file_name());
-        let is_writable = || Some(descriptor.metadata().ok()?.permissions().mode() & 0o200 != 0);
         let is_same = |id| fs::metadata(descriptor.path()).is_ok_and(|metadata| id_of(&metadata) == id);
-        (namesakes.any(|(_, id)| is_same(*id)) && is_writable()?).then_some(())
-    };
-    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
-        let pid = process.file_name().to_str()?.parse().ok()?;
-        fs::read_dir(process.path().join("fd")).ok()?.flatten().find_map(writes_to_one).map(|()| pid)
+        (namesakes.any(|(_, id)| is_same(*id)) && is_for_writing(&descriptor)).then_some(pid)
     })
+}
+
+/// The link in `/proc` of each open file, with its process. Those that go meanwhile, or are closed to this user,
+/// cannot be seen and are passed over.
+pub(crate) fn open_descriptors() -> impl Iterator<Item = (u32, fs::DirEntry)> {
+    let entries = |dir: String| fs::read_dir(dir).into_iter().flatten().flatten();
+    let pids =
+        entries("/proc".into()).filter_map(|process| process.file_name().to_str()?.parse::<u32>().ok());
+    pids.flat_map(move |pid| entries(format!("/proc/{pid}/fd")).map(move |descriptor| (pid, descriptor)))
+}
+
+/// The link's permissions show how the file was opened.
+pub(crate) fn is_for_writing(descriptor: &fs::DirEntry) -> bool {
+    descriptor.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
 }

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "network")]
 mod avro;
-mod exec;
+pub(crate) mod exec;
 mod generator;
 #[cfg(feature = "network")]
 pub(crate) mod http;

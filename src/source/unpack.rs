@@ -48,6 +48,19 @@ impl Compression {
     }
 }
 
+/// Whether a file that begins so is compressed, if perhaps as zip or LZ4, which cannot be unpacked.
+pub fn is_compressed(head: &[u8]) -> bool {
+    Compression::detect(head).is_some() || matches!(head, [b'P', b'K', 3, 4, ..] | [4, 0x22, 0x4d, 0x18, ..])
+}
+
+/// Whether a file that holds only these bytes may be an archive whose format has yet to show.
+pub fn may_become_archive(bytes: &[u8]) -> bool {
+    const HEADS: [&[u8]; 6] =
+        [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"P*M\x18", b"\xfd7zXZ\0", b"BZh91AY&SY", b"BZh9\x17rE8P\x90"];
+    let completes = |rest| Compression::detect(&[bytes, rest].concat()).is_some();
+    !is_compressed(bytes) && HEADS.iter().filter_map(|head| head.get(bytes.len()..)).any(completes)
+}
+
 impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -79,13 +92,6 @@ pub enum UnpackError {
     Io(#[from] io::Error),
 }
 
-impl UnpackError {
-    /// Takes the error back out of what the [`Read`] of an [`Unpacker`] returned.
-    pub fn from_io(error: io::Error) -> Self {
-        error.downcast().unwrap_or_else(Self::Io)
-    }
-}
-
 impl From<UnpackError> for io::Error {
     fn from(error: UnpackError) -> Self {
         match error {
@@ -98,8 +104,7 @@ impl From<UnpackError> for io::Error {
 
 /// The unpacked bytes of an archive.
 ///
-/// A read returns 0 only where the input ends after a whole member whose checksum was right. The [`Read`] methods
-/// wrap their errors: see [`UnpackError::from_io`].
+/// A read returns 0 only where the input ends after a whole member whose checksum was right.
 pub struct Unpacker<R> {
     compression: Compression,
     input: BufReader<R>,
@@ -162,12 +167,6 @@ impl<R: Read> Unpacker<R> {
             }
         }
         Ok(0)
-    }
-}
-
-impl<R: Read> Read for Unpacker<R> {
-    fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
-        Ok(self.unpack(output)?)
     }
 }
 
@@ -351,10 +350,18 @@ mod tests {
         (0..count).flat_map(|n| format!("line {n}\n").into_bytes()).collect()
     }
 
-    fn unpack_all(compression: Compression, input: impl Read) -> (Vec<u8>, Result<usize, UnpackError>) {
+    fn unpack_rest(unpacker: &mut Unpacker<impl Read>, text: &mut Vec<u8>) -> Result<(), UnpackError> {
+        let mut block = [0; 4096];
+        while let count @ 1.. = unpacker.unpack(&mut block)? {
+            text.extend(&block[..count]);
+        }
+        Ok(())
+    }
+
+    fn unpack_all(compression: Compression, input: impl Read) -> (Vec<u8>, Result<(), UnpackError>) {
         let mut text = Vec::new();
-        let result = Unpacker::new(compression, input).read_to_end(&mut text);
-        (text, result.map_err(UnpackError::from_io))
+        let result = unpack_rest(&mut Unpacker::new(compression, input), &mut text);
+        (text, result)
     }
 
     #[test]
@@ -391,8 +398,8 @@ mod tests {
             let mut unpacked = Vec::new();
             for (index, byte) in packed.iter().enumerate() {
                 unpacker.input.get_mut().write_all(&[*byte]).unwrap();
-                match unpacker.read_to_end(&mut unpacked).map_err(UnpackError::from_io) {
-                    Ok(_) => assert_eq!(index + 1, packed.len(), "{compression}"),
+                match unpack_rest(&mut unpacker, &mut unpacked) {
+                    Ok(()) => assert_eq!(index + 1, packed.len(), "{compression}"),
                     Err(UnpackError::Truncated(_)) => assert!(index + 1 < packed.len(), "{compression}"),
                     Err(error) => panic!("{error}"),
                 }
@@ -413,7 +420,7 @@ mod tests {
                 let mut unpacker = Unpacker::new(compression, &packed[..]);
                 let mut unpacked = Vec::new();
                 for _ in 0..2 {
-                    let error = UnpackError::from_io(unpacker.read_to_end(&mut unpacked).unwrap_err());
+                    let error = unpack_rest(&mut unpacker, &mut unpacked).unwrap_err();
                     assert!(matches!(error, UnpackError::Damaged(..)), "{error}");
                 }
                 assert!(unpacked.starts_with(&text), "{compression}");

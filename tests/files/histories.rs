@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use fastrand::Rng;
 
 use crate::real_rig::RealRig;
-use crate::rig::{PACKINGS, count_from_env, memory_channel, pack, text};
+use crate::rig::{PACKINGS, Rig, count_from_env, memory_channel, pack, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Writing {
@@ -272,4 +272,28 @@ fn live_through(seed: u64) {
 fn each_line_comes_once_however_logs_are_written_and_rotated() {
     let first = count_from_env("LOGCHUTE_HISTORY_SEED", 0);
     (first..first + count_from_env("LOGCHUTE_HISTORY_SEEDS", 25)).for_each(live_through);
+}
+
+/// Seed 20777 found this.
+#[test]
+fn an_archive_that_is_seen_before_its_format_shows_is_not_taken_for_text() {
+    for packing in PACKINGS {
+        let packed = pack(packing, "");
+        for written in 1..10 {
+            let mut rig = Rig::taildir("a", &[]);
+            rig.append("a", "line\n");
+            assert_eq!(rig.read(), "line\n");
+            let name = format!("a.1.{packing}");
+            rig.append(&name, &packed[..written]);
+            assert_eq!(rig.read(), "");
+            rig.write("copy", &packed);
+            rig.rename("copy", &name);
+            assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (String::new(), 0), "{name}, {written}");
+        }
+    }
+}
+
+#[test]
+fn a_history_in_which_an_empty_archive_is_half_written_and_then_copied() {
+    live_through(20777);
 }

@@ -8,6 +8,7 @@ mod archives;
 mod costs;
 mod crashes;
 mod file_roll;
+mod framing;
 mod generations;
 mod histories;
 mod last_lines;

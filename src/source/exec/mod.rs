@@ -6,6 +6,7 @@ mod process;
 use std::io;
 use std::num::NonZeroUsize;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::output::Output;
@@ -14,10 +15,10 @@ use crate::api::{
     ChannelError, ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Stalls, Status,
 };
 use crate::config::{ConfigError, Context, Millis, SourceType, Words};
-use crate::source::reading::{Charset, DecodeErrorPolicy, LineFormat};
+use crate::source::reading::{Charset, DecodeErrorPolicy, Framer, LineFormat, LineFramer};
 
 const DEFAULT_BATCH_EVENTS: usize = 10_000;
-/// The longest that one poll waits for output.
+/// The longest that one poll waits for output, and so the most by which a framer's deadline is missed.
 const POLL: Duration = Duration::from_millis(100);
 /// How long a command has, after SIGTERM, to write its last lines.
 const GRACE: Duration = Duration::from_secs(2);
@@ -26,7 +27,7 @@ const GRACE_READS: usize = 256;
 /// Enough to empty a pipe of 1 MiB, the most that an ordinary user can make of one.
 const LAST_READS: usize = 32;
 /// A silent run that has lasted this long has got past what made the one before it fail.
-const PROBATION: Duration = Duration::from_secs(5);
+const RECOVERY_TIME: Duration = Duration::from_secs(5);
 const STALL: &str = "command";
 
 /// The types that this module registers.
@@ -36,7 +37,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
     summary: "Runs a command, and makes an event of each line that it prints.",
     keys: &[Settings::KEYS],
     ignored: &[],
-    build,
+    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
 }];
 
 crate::settings! {
@@ -61,7 +62,6 @@ crate::settings! {
 }
 
 struct ExecSource {
-    name: String,
     settings: Settings,
     /// The program, then its arguments. Only the program is ever logged, since the rest may hold passwords.
     words: Vec<String>,
@@ -81,7 +81,8 @@ enum State {
     Ended(ExitStatus),
 }
 
-fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+/// An exec source whose records `framer` finds.
+pub fn build(context: &Context, env: &Environment, framer: Arc<dyn Framer>) -> Result<Source, ConfigError> {
     let settings = Settings::read(context)?;
     let words: Vec<String> = match &settings.shell {
         Some(Words(shell)) => shell.iter().chain([&settings.command]).cloned().collect(),
@@ -97,19 +98,10 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     } else {
         LineFormat::default()
     };
-    let (name, state) = (env.name.clone(), State::Due(Instant::now()));
-    let output = Output::new(name.clone(), env.counters.clone(), format);
-    let (stalls, run_at, is_interrupted) = (env.stalls.clone(), Instant::now(), false);
-    Ok(Source::Pollable(Box::new(ExecSource {
-        name,
-        settings,
-        words,
-        state,
-        output,
-        stalls,
-        run_at,
-        is_interrupted,
-    })))
+    let (output, stalls) = (Output::new(env.clone(), framer, format), env.stalls.clone());
+    let (state, run_at) = (State::Due(Instant::now()), Instant::now());
+    let source = ExecSource { settings, words, state, output, stalls, run_at, is_interrupted: false };
+    Ok(Source::Pollable(Box::new(source)))
 }
 
 impl ExecSource {
@@ -148,11 +140,9 @@ impl ExecSource {
             let wait = due.unwrap_or(until).min(until).saturating_duration_since(Instant::now());
             if let Some(status) = process.ended()? {
                 // Its last words may still be in the pipe for errors.
-                process.read(Duration::ZERO, |stream, bytes| self.output.receive(stream, bytes))?;
+                self.output.read(process, Duration::ZERO)?;
                 self.note_end(status);
-            } else if !process.read(wait, |stream, bytes| self.output.receive(stream, bytes))?
-                || Instant::now() >= until
-            {
+            } else if !self.output.read(process, wait)? || Instant::now() >= until {
                 return Ok(self.output.gather(max_events) || due.is_some_and(|due| due <= Instant::now()));
             }
         }
@@ -165,7 +155,7 @@ impl ExecSource {
             (true, false) => log::Level::Info,
             (false, _) => log::Level::Warn,
         };
-        log::log!(level, "source {}: `{}` ended with {status}", self.name, self.words[0]);
+        log::log!(level, "source {}: `{}` ended with {status}", self.output.environment.name, self.words[0]);
         if status.success() || self.output.has_printed {
             self.stalls.clear(STALL);
         } else if self.settings.restart {
@@ -194,14 +184,11 @@ impl ExecSource {
         process.terminate();
         let (until, mut reads) = (Instant::now() + GRACE, 0);
         while process.ended()?.is_none() && reads < GRACE_READS && Instant::now() < until {
-            let got = process.read(POLL / 10, |stream, bytes| self.output.receive(stream, bytes))?;
-            reads += usize::from(got);
+            reads += usize::from(self.output.read(&mut process, POLL / 10)?);
         }
         process.kill();
         for _ in 0..LAST_READS {
-            if process.ended()?.is_some()
-                || !process.read(POLL, |stream, bytes| self.output.receive(stream, bytes))?
-            {
+            if process.ended()?.is_some() || !self.output.read(&mut process, POLL)? {
                 break;
             }
         }
@@ -226,7 +213,7 @@ impl PollableSource for ExecSource {
             delivered?;
         }
         let is_running = matches!(self.state, State::Running(_));
-        if self.output.has_printed || is_running && self.run_at.elapsed() >= PROBATION {
+        if self.output.has_printed || is_running && self.run_at.elapsed() >= RECOVERY_TIME {
             self.stalls.clear(STALL);
         }
         self.output.gather(max_events);
@@ -270,7 +257,7 @@ impl Drop for ExecSource {
     /// A command that was waiting for its channel ends here, and [`Output`] counts its lines.
     fn drop(&mut self) {
         if let Err(cause) = self.end_command() {
-            log::error!("source {}: {}", self.name, self.read_failed(&cause));
+            log::error!("source {}: {}", self.output.environment.name, self.read_failed(&cause));
         }
     }
 }

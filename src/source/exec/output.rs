@@ -1,19 +1,21 @@
 //! A command's lines, from its pipes until a channel has them.
 
-use std::time::Instant;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::process::Stream;
-use crate::api::{ChannelError, Counters, Fate, Intake};
+use super::process::{Process, Stream};
+use crate::api::{ChannelError, Environment, Fate, Intake};
 use crate::event::{Batch, EventRef, MAX_BODY_BYTES};
-use crate::source::reading::{LineFormat, Lines};
+use crate::source::reading::{Framer, LineFormat, Lines};
 
 /// A batch takes no more lines once it is this large.
 const BATCH_BYTES: usize = 4 << 20;
 const MAX_ERROR_LINE_BYTES: usize = 8 << 10;
 
 pub(super) struct Output {
-    name: String,
-    counters: Counters,
+    pub(super) environment: Environment,
+    framer: Arc<dyn Framer>,
     format: LineFormat,
     lines: Lines,
     errors: Lines,
@@ -25,31 +27,26 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(name: String, counters: Counters, format: LineFormat) -> Self {
-        let lines = Lines::new(format, MAX_BODY_BYTES);
-        let errors = Lines::new(LineFormat::default(), MAX_ERROR_LINE_BYTES);
-        Self {
-            name,
-            counters,
-            format,
-            lines,
-            errors,
-            batch: Batch::new(),
-            waiting_since: None,
-            has_printed: false,
-        }
+    pub(super) fn new(environment: Environment, framer: Arc<dyn Framer>, format: LineFormat) -> Self {
+        let (lines, errors, batch, waiting_since) = Default::default();
+        Self { environment, framer, format, lines, errors, batch, waiting_since, has_printed: false }
     }
 
-    /// Gets ready for another run of the command. The last run's lines all wait in the batch.
+    /// Gets ready for a run of the command. The last run's lines all wait in the batch.
     pub(super) fn begin_run(&mut self) {
         self.gather_all();
         self.has_printed = false;
-        self.lines = Lines::new(self.format, MAX_BODY_BYTES);
+        self.lines = Lines::new(self.format, MAX_BODY_BYTES).framed_by(&self.framer);
         self.errors = Lines::new(LineFormat::default(), MAX_ERROR_LINE_BYTES);
     }
 
+    /// Waits up to `timeout` for output, and says whether there was any.
+    pub(super) fn read(&mut self, process: &mut Process, timeout: Duration) -> io::Result<bool> {
+        process.read(timeout, |stream, bytes| self.receive(stream, bytes)).inspect(|_| self.lines.note_read())
+    }
+
     /// Adds bytes from a pipe, or none at its end.
-    pub(super) fn receive(&mut self, stream: Stream, bytes: &[u8]) {
+    fn receive(&mut self, stream: Stream, bytes: &[u8]) {
         self.has_printed |= matches!(stream, Stream::Output) && !bytes.is_empty();
         let lines = if matches!(stream, Stream::Output) { &mut self.lines } else { &mut self.errors };
         if bytes.is_empty() {
@@ -57,8 +54,9 @@ impl Output {
         } else {
             lines.push(bytes)
         }
-        while let Some(line) = self.errors.next_line().unwrap_or(Some(b"(a line too long to show)")) {
-            log::info!("source {}: its command says {:?}", self.name, String::from_utf8_lossy(line));
+        let (name, too_long) = (&self.environment.name, EventRef::new(b"(a line too long to show)"));
+        while let Some(line) = self.errors.next_line().unwrap_or(Some(too_long)) {
+            log::info!("source {name}: its command says {:?}", String::from_utf8_lossy(line.body));
         }
     }
 
@@ -81,7 +79,7 @@ impl Output {
     fn gather_line(&mut self) -> bool {
         match self.lines.next_line() {
             Ok(Some(line)) => {
-                self.batch.push(EventRef::new(line));
+                self.batch.push(line);
                 self.waiting_since.get_or_insert_with(Instant::now);
             }
             Ok(None) => return false,
@@ -91,31 +89,21 @@ impl Output {
     }
 
     /// Puts the batch. What is refused stays in it.
-    pub(super) fn deliver(&mut self, intake: &dyn Intake, max_events: usize) -> Result<(), ChannelError> {
-        if self.batch.len() > max_events {
-            self.deliver_in_parts(intake, max_events)?;
-        } else if !self.batch.is_empty() {
-            match intake.put(&self.batch, &[]) {
-                Err(ChannelError::TooLarge(_)) => self.deliver_in_parts(intake, 1)?,
-                other => _ = other?,
-            }
-        }
-        self.batch.clear();
-        self.waiting_since = None;
-        Ok(())
-    }
-
-    fn deliver_in_parts(&mut self, intake: &dyn Intake, mut size: usize) -> Result<(), ChannelError> {
+    pub(super) fn deliver(&mut self, intake: &dyn Intake, mut max_events: usize) -> Result<(), ChannelError> {
         let mut done = 0;
         while done < self.batch.len() {
-            let part: Batch = (done..done + size).map_while(|index| self.batch.get(index)).collect();
-            match intake.put(&part, &[]) {
+            let cut =
+                || (done..done + max_events).map_while(|index| self.batch.get(index)).collect::<Batch>();
+            let part = (max_events < self.batch.len()).then(cut);
+            let part = part.as_ref().unwrap_or(&self.batch);
+            match intake.put(part, &[]) {
                 Ok(_) => {}
-                Err(ChannelError::TooLarge(_)) if size > 1 => {
-                    size = 1;
+                Err(ChannelError::TooLarge(_)) if part.len() > 1 => {
+                    max_events = 1;
                     continue;
                 }
                 Err(ChannelError::TooLarge(cause)) => self.lose(1, "too_large", cause),
+                Err(error) if done == 0 => return Err(error),
                 Err(error) => {
                     self.batch = self.batch.iter().skip(done).collect();
                     return Err(error);
@@ -123,12 +111,14 @@ impl Output {
             }
             done += part.len();
         }
+        self.batch.clear();
+        self.waiting_since = None;
         Ok(())
     }
 
     fn lose(&self, lines: usize, cause: &'static str, why: impl std::fmt::Display) {
-        self.counters.fate(Fate::Lost, cause).add(lines as u64);
-        log::error!("source {}: lost {lines} of its command's lines: {why}", self.name);
+        self.environment.counters.fate(Fate::Lost, cause).add(lines as u64);
+        log::error!("source {}: lost {lines} of its command's lines: {why}", self.environment.name);
     }
 }
 

@@ -1,19 +1,25 @@
 //! Where a source stands in a file, and what tells that file from any other.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::api::CursorUpdate;
+use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
-use crate::varint;
 
 /// How many bytes at the start of a file are checked. Part of the stored format.
 pub(crate) const HEAD_BYTES: usize = 1024;
 /// How many bytes before the offset are checked. Part of the stored format.
 pub(crate) const TAIL_BYTES: usize = 4096;
+
+/// The bytes at the start of a file that are checked.
+pub(crate) fn read_head(file: &dyn File) -> io::Result<Vec<u8>> {
+    let mut head = vec![0; HEAD_BYTES];
+    let count = file.read_full_at(&mut head, 0)?;
+    head.truncate(count);
+    Ok(head)
+}
 
 /// A time, in nanoseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +38,10 @@ impl Stamp {
 
     pub fn minus(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
     }
 
     /// The time between the two, whichever is first, so that a clock that is set back stalls nothing.
@@ -80,14 +90,12 @@ impl Position {
         self.is_distinctive() && head.get(..HEAD_BYTES).is_some_and(|head| crc32fast::hash(head) == self.head)
     }
 
-    pub fn put(self, bytes: &mut Vec<u8>) {
-        let numbers = [self.offset, self.head.into(), self.tail.into()];
-        numbers.into_iter().for_each(|number| varint::put(bytes, number));
+    pub fn encode(self, out: &mut Encoder<'_>) {
+        out.number(self.offset).number(self.head).number(self.tail);
     }
 
-    pub fn take(bytes: &mut &[u8]) -> Option<Self> {
-        let mut next = || varint::take(bytes);
-        Some(Self { offset: next()?, head: next()?.try_into().ok()?, tail: next()?.try_into().ok()? })
+    pub fn decode(fields: &mut Decoder<'_>) -> Option<Self> {
+        Some(Self { offset: fields.number()?, head: fields.number()?, tail: fields.number()? })
     }
 }
 
@@ -99,7 +107,7 @@ pub(crate) struct Bookmark {
     pub created: Option<Stamp>,
     pub modified: Stamp,
     pub position: Position,
-    /// How many records of the block at the position have been read, in a format that has blocks.
+    /// How many records after the position have been sent, where no offset lies between them.
     pub records: u64,
     /// Whether its writer has moved on to another file.
     pub rotated: bool,
@@ -108,7 +116,6 @@ pub(crate) struct Bookmark {
 }
 
 impl Bookmark {
-    /// Version 1: the path, then the numbers as varints, in the order of [`encode`](Self::encode), then `extra`.
     pub const VERSION: u8 = 1;
 
     /// The start of a file.
@@ -129,49 +136,43 @@ impl Bookmark {
         Some(self.created? == Stamp::of_birth(metadata)?)
     }
 
+    /// Whether the file has the marked one's inode, and is not known to have got it after that was deleted.
+    pub fn has_inode_of(&self, metadata: &Metadata) -> bool {
+        self.inode == metadata.id.inode && self.same_birth(metadata) != Some(false)
+    }
+
+    pub fn has_time_of(&self, metadata: &Metadata) -> bool {
+        self.modified == Stamp::of(metadata.modified)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.path.as_os_str().len() + 56 + self.extra.len());
-        varint::put_bytes(&mut bytes, self.path.as_os_str().as_bytes());
-        let identity = [self.inode, self.created.unwrap_or_default().0, self.modified.0];
-        identity.into_iter().for_each(|number| varint::put(&mut bytes, number));
-        self.position.put(&mut bytes);
-        [self.records, self.rotated.into()].into_iter().for_each(|number| varint::put(&mut bytes, number));
-        bytes.extend(&self.extra);
+        let out = &mut Encoder(&mut bytes);
+        out.path(&self.path)
+            .number(self.inode)
+            .number(self.created.unwrap_or_default().0)
+            .number(self.modified.0);
+        self.position.encode(out);
+        out.number(self.records).flag(self.rotated).raw(&self.extra);
         bytes
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let path = OsStr::from_bytes(varint::take_bytes(&mut bytes)?).into();
-        let rest = &mut bytes;
+    /// A suspect cursor serves like any other, since going on from an old position only repeats events.
+    pub fn decode(version: u8, fields: &mut Decoder<'_>) -> Option<Self> {
         Some(Self {
-            path,
-            inode: varint::take(rest)?,
-            created: Some(Stamp(varint::take(rest)?)).filter(|created| created.0 > 0),
-            modified: Stamp(varint::take(rest)?),
-            position: Position::take(rest)?,
-            records: varint::take(rest)?,
-            rotated: varint::take(rest)? == 1,
-            extra: rest.to_vec(),
+            path: fields.path().filter(|_| version == Self::VERSION)?,
+            inode: fields.number()?,
+            created: Some(Stamp(fields.number()?)).filter(|created| created.0 > 0),
+            modified: Stamp(fields.number()?),
+            position: Position::decode(fields)?,
+            records: fields.number()?,
+            rotated: fields.flag()?,
+            extra: fields.rest().to_vec(),
         })
     }
 
     pub fn cursor(&self, key: impl Into<String>) -> CursorUpdate {
         CursorUpdate::set(key, Self::VERSION, self.encode())
-    }
-
-    /// Reads a cursor whose key `parse_key` understands. A suspect one serves like any other,
-    /// since going on from an old position only repeats events.
-    pub fn from_cursor<K>(
-        cursor: &Cursor,
-        parse_key: impl FnOnce(&str) -> Option<K>,
-    ) -> Result<(K, Self), ComponentError> {
-        let bookmark = Self::decode(&cursor.value.bytes).filter(|_| cursor.value.version == Self::VERSION);
-        parse_key(&cursor.key).zip(bookmark).ok_or_else(|| {
-            ComponentError::setup(format!(
-                "its cursor `{}` is from a newer logchute or another type of source; run that, or rename this source",
-                cursor.key
-            ))
-        })
     }
 }
 
@@ -194,6 +195,6 @@ mod tests {
         let check = b"\x9f\x90\xa8\xb7\x04";
         let stored = [&b"\x02/a\xac\x02\x01\x02\x02"[..], check, check, b"\x03\x01"].concat();
         assert_eq!(bookmark.encode(), stored);
-        assert_eq!(Bookmark::decode(&stored), Some(bookmark));
+        assert_eq!(Bookmark::decode(1, &mut Decoder(&stored)), Some(bookmark));
     }
 }

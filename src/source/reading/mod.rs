@@ -1,18 +1,26 @@
-//! What the sources that read lines share: character sets and line splitting, and for those that read
-//! files, bookmarks and the way from a file into the intake.
+//! What taildir, spooldir and exec share: the way from bytes to records, and from a file into the intake.
 
+mod batch_writer;
 mod bookmark;
-mod feeder;
-mod file_lines;
+mod file_reader;
+mod file_source;
+mod framing;
 mod lines;
-mod support;
+mod problems;
+mod stream;
+mod unpacked;
 mod zero_runs;
 
-pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES};
-pub(super) use feeder::{Feeder, Input, Progress, ReadError};
-pub(super) use file_lines::{Growing, LineReader, Reached, is_compressed};
-pub use lines::{LineError, LineFormat, Lines};
-pub(super) use support::{Problems, absolute, warn_if_missing};
+pub(super) use batch_writer::{BatchWriter, Input, Progress, ReadError};
+pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, read_head};
+pub(super) use file_reader::{FileReader, Growing};
+pub(super) use file_source::{FileSource, Session, absolute, warn_if_missing};
+pub(super) use framing::{EndTimeouts, LineFramer};
+pub use framing::{Frame, Framer, Pending};
+pub use lines::{LineError, LineFormat};
+pub(super) use problems::Problems;
+pub use stream::Lines;
+pub(super) use unpacked::Unpacked;
 pub(super) use zero_runs::may_be_unfilled;
 
 pub use crate::java::{Charset, DecodeErrorPolicy};

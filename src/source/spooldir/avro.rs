@@ -5,8 +5,8 @@ use std::str::FromStr;
 use apache_avro::Codec;
 
 use crate::avro::Schema;
+use crate::avro::binary::{DecodeError, take_bytes, take_count, take_long, take_map};
 use crate::event::{MAX_BODY_BYTES, MAX_HEADER_BYTES};
-use crate::varint;
 
 pub(super) const MARKER_BYTES: usize = 16;
 pub(super) const MAX_FILE_HEADER_BYTES: usize = MAX_HEADER_BYTES;
@@ -15,16 +15,7 @@ pub(super) const BLOCK_PREFIX_BYTES: usize = 20;
 /// Room for the largest event, after a block's usual share of others.
 const MAX_BLOCK_BYTES: usize = 2 * MAX_BODY_BYTES;
 /// Records can take no bytes, so a block's size does not bound their number.
-const MAX_EMPTY_RECORDS: u64 = 1 << 20;
-
-pub(super) fn take_long(rest: &mut &[u8]) -> Option<i64> {
-    varint::take(rest).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-}
-
-fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = usize::try_from(take_long(rest)?).ok()?;
-    rest.split_off(..len)
-}
+const MAX_EMPTY_RECORDS: usize = 1 << 20;
 
 /// The start of a container file.
 pub(super) struct Header {
@@ -36,23 +27,14 @@ pub(super) struct Header {
 impl Header {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (mut rest, mut entries) = (bytes.strip_prefix(b"Obj\x01")?, Vec::new());
-        loop {
-            let count = take_long(&mut rest)?;
-            if count == 0 {
-                let marker = *rest.first_chunk()?;
-                return Some(Self { entries, marker, len: bytes.len() - rest.len() + MARKER_BYTES });
+        take_map(&mut rest, |key, value| {
+            if [&b"avro.schema"[..], b"avro.codec", b"file"].contains(&key) {
+                entries.push((String::from_utf8_lossy(key).into(), String::from_utf8_lossy(value).into()));
             }
-            if count < 0 {
-                take_long(&mut rest)?;
-            }
-            for _ in 0..count.unsigned_abs() {
-                let (key, value) = (take_bytes(&mut rest)?, take_bytes(&mut rest)?);
-                if [&b"avro.schema"[..], b"avro.codec", b"file"].contains(&key) {
-                    entries
-                        .push((String::from_utf8_lossy(key).into(), String::from_utf8_lossy(value).into()));
-                }
-            }
-        }
+            Ok::<_, DecodeError>(())
+        })
+        .ok()?;
+        Some(Self { entries, marker: *rest.first_chunk()?, len: bytes.len() - rest.len() + MARKER_BYTES })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -60,8 +42,8 @@ impl Header {
     }
 
     /// The count and data of the whole block that `rest` begins with.
-    pub fn take_block<'a>(&self, rest: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
-        let (count, data) = (take_long(rest)?.try_into().ok()?, take_bytes(rest)?);
+    pub fn take_block<'a>(&self, rest: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
+        let (count, data) = (take_count(rest).ok()?, take_bytes(rest).ok()?);
         (rest.split_off(..MARKER_BYTES)? == self.marker).then_some((count, data))
     }
 }
@@ -69,8 +51,7 @@ impl Header {
 /// The size of the whole block that begins with `prefix`.
 pub(super) fn block_len(prefix: &[u8]) -> Result<usize, String> {
     let mut rest = prefix;
-    let size =
-        take_long(&mut rest).and_then(|_| usize::try_from(take_long(&mut rest)?).ok()).ok_or(DAMAGED)?;
+    let size = take_long(&mut rest).and_then(|_| take_count(&mut rest)).map_err(|_| DAMAGED)?;
     if size > MAX_BLOCK_BYTES {
         return Err(format!("an Avro block has {size} bytes, and the limit is {MAX_BLOCK_BYTES}"));
     }
@@ -107,11 +88,10 @@ impl Container {
         let (count, data) = self.header.take_block(&mut bytes).ok_or(DAMAGED)?;
         let mut data = data.to_vec();
         self.codec.decompress(&mut data).map_err(|cause| format!("{DAMAGED}: {cause}"))?;
-        if count > data.len() as u64 + MAX_EMPTY_RECORDS {
+        if count > data.len() + MAX_EMPTY_RECORDS {
             return Err(DAMAGED.into());
         }
         let invalid = |cause| format!("an Avro record does not fit the file's schema: {cause}");
-        let count = count as usize;
         let lengths = self.schema.layout.records(&data, count).map(|record| record.map(<[u8]>::len));
         if lengths.sum::<Result<usize, _>>().map_err(invalid)? != data.len() {
             return Err(DAMAGED.into());

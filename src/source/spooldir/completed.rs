@@ -9,11 +9,9 @@ use super::Plan;
 use super::archive::compressed_names;
 use super::completed_list::{CompletedList, Record};
 use super::state::{Content, FileState};
-use super::trouble::Trouble;
 use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
-use crate::fs::has_writer;
-use crate::fs::{File, FileId, Metadata, Open, if_found};
-use crate::source::reading::Stamp;
+use crate::fs::{File, FileId, Metadata, Open, has_writer, if_found};
+use crate::source::reading::{Problems, Stamp};
 
 /// How many completed files are examined at each listing, in turn.
 const EXAMINED_PER_LISTING: usize = 1000;
@@ -44,7 +42,7 @@ pub(super) struct Completed {
 impl Completed {
     pub fn load(plan: &Arc<Plan>, descriptors: DescriptorShare) -> Result<Self, ComponentError> {
         let (list, (kept, in_doubt, last_examined, unsynced)) =
-            (CompletedList::load(Arc::clone(plan))?, Default::default());
+            (CompletedList::load(plan)?, Default::default());
         Ok(Self { plan: Arc::clone(plan), list, descriptors, kept, in_doubt, last_examined, unsynced })
     }
 
@@ -72,12 +70,9 @@ impl Completed {
         }
         let moved = self.list.paths_after(Path::new("")).filter_map(|old| {
             let (path, found) = strays.get(&old.file_name())?;
-            let Record { origin, state } =
-                self.list.get(old).filter(|record| record.state.is_renamed_to(found))?;
-            Some((
-                old.clone(),
-                Record { origin: origin.clone(), state: state.moved_to((*path).clone(), found) },
-            ))
+            let Record { origin, state } = self.list.get(old).filter(|it| it.state.is_renamed_to(found))?;
+            let state = state.moved_to((*path).clone(), found);
+            Some((old.clone(), Record { origin: origin.clone(), state }))
         });
         for (old, record) in moved.collect::<Vec<_>>() {
             self.forget(&old);
@@ -91,45 +86,45 @@ impl Completed {
     }
 
     /// Takes on a file whose events are safe, and which has its completed name.
-    pub fn add(&mut self, record: Record, trouble: &mut Trouble) {
+    pub fn add(&mut self, record: Record, problems: &mut Problems) {
         let path = record.state.bookmark.path.clone();
         if self.plan.is_held(&path) {
             let deleted = self.delete_if_due(&record.state);
-            if trouble.check("remove", &path, deleted) == Some(true) {
+            if problems.or_stall("remove", &path, deleted) == Some(true) {
                 return;
             }
         } else if !self.kept.contains_key(&path) {
             let kept = self.keep_open(&record.state);
-            trouble.check("open", &path, kept);
+            problems.or_stall("open", &path, kept);
         }
         self.list.insert(record);
     }
 
     /// Makes the new names durable, and then the list. A file that came back after a power cut with neither
     /// a cursor nor a record would be read again.
-    pub fn save(&mut self, trouble: &mut Trouble) {
+    pub fn save(&mut self, problems: &mut Problems) {
         for dir in std::mem::take(&mut self.unsynced) {
-            trouble.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
+            problems.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
         }
-        self.list.save(trouble);
+        self.list.save(&self.plan, problems);
     }
 
-    /// Examines the next files in turn, and those that are kept open, in trouble or `begun`. Returns those to read.
+    /// Examines the next files in turn, and those that are kept open, stalled or `begun`. Returns those to read.
     pub fn examine<'a>(
         &mut self,
         begun: impl Iterator<Item = &'a PathBuf>,
-        trouble: &mut Trouble,
+        problems: &mut Problems,
     ) -> Vec<(PathBuf, Metadata)> {
         let begun: BTreeSet<_> = begun.filter(|path| self.list.get(path).is_some()).collect();
         let mut paths: Vec<_> =
             self.list.paths_after(&self.last_examined).take(EXAMINED_PER_LISTING).cloned().collect();
         self.last_examined = paths.last().cloned().unwrap_or_default();
-        paths.extend(self.kept.keys().chain(begun.iter().copied()).chain(trouble.paths()).cloned());
+        paths.extend(self.kept.keys().chain(begun.iter().copied()).chain(problems.stalled()).cloned());
         paths.sort_unstable();
         paths.dedup();
         let due = paths.into_iter().filter_map(|path| {
             let examined = self.examine_one(&path, begun.contains(&path));
-            trouble.check("look after", &path, examined)?
+            problems.or_stall("look after", &path, examined)?
         });
         due.collect()
     }

@@ -5,21 +5,18 @@
 //! Nothing records a removal: the files that are gone are left out when the list is written anew.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Plan;
+use super::completion::is_held;
 use super::state::FileState;
-use super::trouble::Trouble;
 use crate::api::ComponentError;
+use crate::codec::{Decoder, Encoder};
 use crate::fs::{At, FileId, Open, Privacy, if_found};
-use crate::source::reading::Stamp;
-use crate::varint;
+use crate::source::reading::{Problems, Stamp};
 
 const VERSION: u8 = 1;
 const MAX_LIST_BYTES: u64 = 4 << 30;
@@ -36,22 +33,20 @@ pub(super) struct Record {
 impl Record {
     fn encode(&self, out: &mut Vec<u8>) {
         let mut bytes = Vec::new();
-        varint::put_bytes(&mut bytes, self.origin.as_os_str().as_bytes());
-        bytes.extend(self.state.encode());
-        varint::put_bytes(out, &bytes);
-        out.extend(crc32fast::hash(&bytes).to_le_bytes());
+        Encoder(&mut bytes).path(&self.origin).raw(&self.state.encode());
+        Encoder(out).bytes(&bytes).raw(&crc32fast::hash(&bytes).to_le_bytes());
     }
 
-    fn decode(rest: &mut &[u8]) -> Option<Self> {
-        let mut bytes = varint::take_bytes(rest)?;
-        (rest.split_off(..4)? == crc32fast::hash(bytes).to_le_bytes()).then_some(())?;
-        let origin = OsStr::from_bytes(varint::take_bytes(&mut bytes)?).into();
-        Some(Self { origin, state: FileState::decode(*bytes.split_off_first()?, bytes)? })
+    fn decode(list: &mut Decoder<'_>) -> Option<Self> {
+        let fields = &mut Decoder(list.bytes()?);
+        (list.0.split_off(..4)? == crc32fast::hash(fields.0).to_le_bytes()).then_some(())?;
+        Some(Self { origin: fields.path()?, state: FileState::decode(fields.byte()?, fields)? })
     }
 }
 
+#[derive(Default)]
 pub(super) struct CompletedList {
-    plan: Arc<Plan>,
+    own_prefix: String,
     path: PathBuf,
     records: BTreeMap<PathBuf, Record>,
     /// The size of the files that wait for their deletion.
@@ -66,20 +61,10 @@ pub(super) struct CompletedList {
 }
 
 impl CompletedList {
-    pub fn load(plan: Arc<Plan>) -> Result<Self, ComponentError> {
-        let path = plan.settings.tracker_dir.join(format!("{}completed", plan.own_prefix()));
-        let (records, unsaved) = Default::default();
-        let mut list = Self {
-            plan,
-            path,
-            records,
-            held_bytes: 0,
-            unsaved,
-            stored_records: 0,
-            stored: None,
-            failure: None,
-        };
-        let (fs, path) = (Arc::clone(&list.plan.environment.fs), list.path.clone());
+    pub fn load(plan: &Plan) -> Result<Self, ComponentError> {
+        let (fs, own_prefix) = (&*plan.environment.fs, plan.own_prefix.clone());
+        let path = plan.settings.tracker_dir.join(format!("{own_prefix}completed"));
+        let mut list = Self { own_prefix, path: path.clone(), ..Self::default() };
         let found = match fs.metadata(&path) {
             // No list can have been written there. Saving says what is wrong.
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotADirectory) => {
@@ -89,13 +74,11 @@ impl CompletedList {
         };
         let Some(found) = found else { return Ok(list) };
         let bytes = fs.read_file(&path, MAX_LIST_BYTES).at("read", &path)?;
-        let mut rest = match bytes.split_first() {
-            Some((&version, _)) if version > VERSION => {
-                let advice = "is damaged or from a newer logchute; run that, or remove the file";
-                return Err(ComponentError::setup(format!("{} {advice}", path.display())));
-            }
-            other => other.map_or(&[][..], |(_, rest)| rest),
-        };
+        let mut rest = Decoder(&bytes);
+        if rest.byte() > Some(VERSION) {
+            let advice = "is damaged or from a newer logchute; run that, or remove the file";
+            return Err(ComponentError::setup(format!("{} {advice}", path.display())));
+        }
         while !rest.is_empty() {
             let Some(record) = Record::decode(&mut rest) else {
                 log::warn!(
@@ -144,36 +127,35 @@ impl CompletedList {
     }
 
     fn held_len(&self, record: &Record) -> u64 {
-        if self.plan.is_held(&record.state.bookmark.path) { record.state.len } else { 0 }
+        if is_held(&self.own_prefix, &record.state.bookmark.path) { record.state.len } else { 0 }
     }
 
     /// A failure holds no file up: the records stay in memory, and are written when that works again.
-    pub fn save(&mut self, trouble: &mut Trouble) {
+    pub fn save(&mut self, plan: &Plan, problems: &mut Problems) {
         let is_bloated = self.stored_records > 2 * self.records.len() + SPARE_RECORDS;
         if self.unsaved.is_empty() && self.failure.is_none() && !is_bloated {
             return;
         }
-        let now = self.plan.now();
+        let now = plan.now();
         if self.failure.as_ref().is_none_or(|(_, at)| now.distance(*at) >= RETRY) {
             self.stored.take_if(|_| is_bloated);
-            let saved =
-                self.append().and_then(|has_appended| if has_appended { Ok(()) } else { self.write_anew() });
+            let saved = self.append(plan).and_then(|done| if done { Ok(()) } else { self.write_anew(plan) });
             self.failure = saved.at("write", &self.path).err().map(|error| (error.to_string(), now));
         }
         self.unsaved.clear();
         match &self.failure {
-            Some((error, _)) => trouble.report(
+            Some((error, _)) => problems.stall(
                 &self.path,
                 format_args!("{error}; late writes to completed files would be missed after a restart"),
             ),
-            None => trouble.clear(&self.path),
+            None => problems.clear(&self.path),
         }
     }
 
     /// False if the file is not as it was left.
-    fn append(&mut self) -> io::Result<bool> {
+    fn append(&mut self, plan: &Plan) -> io::Result<bool> {
         let Some((id, len)) = self.stored.take() else { return Ok(false) };
-        let Some(file) = if_found(self.plan.environment.fs.open(&self.path, Open::Write))? else {
+        let Some(file) = if_found(plan.environment.fs.open(&self.path, Open::Write))? else {
             return Ok(false);
         };
         if file.metadata().map(|found| (found.id, found.len))? != (id, len) {
@@ -185,10 +167,10 @@ impl CompletedList {
         Ok(true)
     }
 
-    fn write_anew(&mut self) -> io::Result<()> {
-        let (fs, mut bytes) = (&*self.plan.environment.fs, vec![VERSION]);
+    fn write_anew(&mut self, plan: &Plan) -> io::Result<()> {
+        let (fs, mut bytes) = (&*plan.environment.fs, vec![VERSION]);
         self.records.values().for_each(|record| record.encode(&mut bytes));
-        fs.create_dirs(&self.plan.settings.tracker_dir, Privacy::Umask)?;
+        fs.create_dirs(&plan.settings.tracker_dir, Privacy::Umask)?;
         fs.replace_file(&self.path, &bytes, Privacy::Umask)?;
         (self.stored, self.stored_records) =
             (Some((fs.metadata(&self.path)?.id, bytes.len() as u64)), self.records.len());

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::archive::uncompressed_name;
 use super::state::FileState;
 use super::{DeletePolicy, Plan, TrackingPolicy};
+use crate::codec::Decoder;
 use crate::fs::{At, FileError, Metadata, Privacy, if_found, parent_dir};
 use crate::source::reading::Stamp;
 
@@ -25,19 +26,13 @@ pub(super) enum Marker {
 }
 
 impl Plan {
-    pub(super) fn uses_markers(&self) -> bool {
+    fn uses_markers(&self) -> bool {
         self.settings.delete == DeletePolicy::Never && self.settings.tracking == TrackingPolicy::TrackerDir
-    }
-
-    /// How the names of this source's own files begin. Several sources may share a directory.
-    pub(super) fn own_prefix(&self) -> String {
-        format!(".logchute-{}.", self.environment.name.replace(['/', '.'], "_"))
     }
 
     /// Whether the file waits for its deletion.
     pub(super) fn is_held(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().as_bytes();
-        name.ends_with(HELD_SUFFIX.as_bytes()) && name.starts_with(self.own_prefix().as_bytes())
+        is_held(&self.own_prefix, path)
     }
 
     /// Whether the name is that of a completed file, which may have been rotated and compressed since.
@@ -64,10 +59,8 @@ impl Plan {
             let marker = self.marker_path(path);
             let dir = parent_dir(&marker).unwrap_or(&marker);
             fs.create_dirs(dir, Privacy::Umask).at("create", dir)?;
-            return fs
-                .replace_file(&marker, &state.encode(), Privacy::Umask)
-                .at("write", &marker)
-                .map(|()| None);
+            fs.replace_file(&marker, &state.encode(), Privacy::Umask).at("write", &marker)?;
+            return Ok(None);
         }
         let (stem, suffix) = self.completed_name(state);
         self.rename(path, &stem, suffix).at("rename", path).map(Some)
@@ -79,7 +72,7 @@ impl Plan {
         match self.settings.delete {
             DeletePolicy::Never => (path.clone(), &self.settings.suffix),
             DeletePolicy::Immediate => {
-                (path.with_file_name(format!("{}{}", self.own_prefix(), state.bookmark.inode)), HELD_SUFFIX)
+                (path.with_file_name(format!("{}{}", self.own_prefix, state.bookmark.inode)), HELD_SUFFIX)
             }
         }
     }
@@ -88,7 +81,7 @@ impl Plan {
     pub(super) fn find_completed(&self, state: &FileState) -> io::Result<Option<FileState>> {
         let (fs, (stem, suffix)) = (&*self.environment.fs, self.completed_name(state));
         let examine = |path: PathBuf| {
-            let found = if_found(fs.metadata(&path))?.filter(|found| state.has_inode_of(found));
+            let found = if_found(fs.metadata(&path))?.filter(|found| state.bookmark.has_inode_of(found));
             io::Result::Ok(found.map(|found| state.moved_to(path, &found)))
         };
         let (Some(dir), Some(start)) = (stem.parent(), stem.file_name()) else { return Ok(None) };
@@ -97,10 +90,8 @@ impl Plan {
         }
         let names = if_found(fs.list_dir(dir))?.unwrap_or_default().into_iter();
         let fits = |name: &OsString| {
-            let infix = name
-                .as_bytes()
-                .strip_prefix(start.as_bytes())
-                .and_then(|rest| rest.strip_suffix(suffix.as_bytes()));
+            let rest = name.as_bytes().strip_prefix(start.as_bytes());
+            let infix = rest.and_then(|rest| rest.strip_suffix(suffix.as_bytes()));
             matches!(infix, Some([b'.', digits @ ..]) if digits.iter().all(u8::is_ascii_digit))
         };
         names.filter(fits).find_map(|name| examine(dir.join(name)).transpose()).transpose()
@@ -121,6 +112,9 @@ impl Plan {
 
     /// The marker of this file, or of the one that it was before it was compressed in place.
     pub(super) fn marker(&self, path: &Path, found: &Metadata) -> io::Result<Option<Marker>> {
+        if !self.uses_markers() {
+            return Ok(None);
+        }
         match self.read_marker(path, found)? {
             Some(Marker::Read(state)) if !state.may_be(found) => {}
             None => {}
@@ -142,7 +136,7 @@ impl Plan {
         let Some((&version, rest)) = bytes.split_first() else {
             return Ok((fs.metadata(&marker)?.modified >= found.modified).then_some(Marker::ReadByFlume));
         };
-        let state = FileState::decode(version, rest).ok_or_else(|| {
+        let state = FileState::decode(version, &mut Decoder(rest)).ok_or_else(|| {
             let advice = "is damaged or from a newer logchute; remove it to have the file read again";
             io::Error::other(format!("{} {advice}", marker.display()))
         })?;
@@ -153,6 +147,11 @@ impl Plan {
         let relative = path.strip_prefix(&self.settings.directory).unwrap_or(path);
         extended(&self.settings.tracker_dir.join(relative), &self.settings.suffix)
     }
+}
+
+pub(super) fn is_held(own_prefix: &str, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    name.ends_with(HELD_SUFFIX.as_bytes()) && name.starts_with(own_prefix.as_bytes())
 }
 
 fn extended(path: &Path, suffix: &str) -> PathBuf {

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use super::Plan;
 use super::archive::compressed_names;
 use super::state::FileState;
-use super::trouble::Trouble;
 use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Intake};
 use crate::fs::{Metadata, if_found};
-use crate::source::reading::{Feeder, Stamp};
+use crate::source::reading::{BatchWriter, Problems, Stamp};
 
 const KEY_PREFIX: &str = "spool-";
 
@@ -41,18 +40,13 @@ pub(super) enum Departure {
 }
 
 impl Cursors {
-    /// A suspect cursor serves like any other, since going on from an old position only repeats events.
     pub fn new(stored: &[Cursor]) -> Result<Self, ComponentError> {
         let mut cursors = Self::default();
-        for Cursor { key, value, .. } in stored {
+        for cursor in stored {
+            let is_ours = cursor.key.starts_with(KEY_PREFIX);
             let state =
-                FileState::decode(value.version, &value.bytes).filter(|_| key.starts_with(KEY_PREFIX));
-            let state = state.ok_or_else(|| {
-                ComponentError::setup(format!(
-                    "its cursor `{key}` is from a newer logchute or another type of source; run that, or rename this source"
-                ))
-            })?;
-            cursors.note_stored(key, state);
+                cursor.decode(|version, fields| FileState::decode(version, fields).filter(|_| is_ours))?;
+            cursors.note_stored(&cursor.key, state);
         }
         Ok(cursors)
     }
@@ -85,10 +79,8 @@ impl Cursors {
 
     /// Notes a state that has been put.
     pub fn note_stored(&mut self, key: &str, state: FileState) {
-        self.by_path.insert(
-            state.bookmark.path.clone(),
-            Entry { key: Some(key.to_owned()), state, is_current: true },
-        );
+        let path = state.bookmark.path.clone();
+        self.by_path.insert(path, Entry { key: Some(key.to_owned()), state, is_current: true });
     }
 
     /// Notes a state in memory alone, so that the file is missed if it goes away.
@@ -103,8 +95,8 @@ impl Cursors {
         self.unsaved.extend(self.by_path.remove(path).and_then(|entry| entry.key).map(CursorUpdate::delete));
     }
 
-    pub fn save(&mut self, feeder: &mut Feeder, intake: &dyn Intake) -> Result<(), ChannelError> {
-        feeder.send_cursors(intake, &self.unsaved)?;
+    pub fn save(&mut self, puts: &mut BatchWriter, intake: &dyn Intake) -> Result<(), ChannelError> {
+        puts.send_cursors(intake, &self.unsaved)?;
         self.unsaved.clear();
         Ok(())
     }
@@ -116,7 +108,7 @@ impl Cursors {
         plan: &Plan,
         files: &[(PathBuf, Metadata)],
         is_open: impl Fn(&Path) -> bool,
-        trouble: &mut Trouble,
+        problems: &mut Problems,
     ) -> Vec<Departure> {
         let has_left = |path: &PathBuf, entry: &mut Entry| {
             let found = if_found(plan.environment.fs.metadata(path));
@@ -138,21 +130,21 @@ impl Cursors {
             // An entry of the new name without a cursor says only that the file is there.
             if let Some((new, found)) = successors.find(|(new, _)| !self.is_stored(new)) {
                 let state = state.moved_to(new.clone(), found);
-                self.unsaved.extend(key.as_ref().map(|key| state.cursor(key)));
+                self.unsaved.extend(key.as_ref().map(|key| state.stored().cursor(key)));
                 self.by_path.insert(new.clone(), Entry { is_current: key.is_some(), key, state });
                 departures.push(Departure::Moved(path.clone()));
                 continue;
             }
             drop(successors);
             let completed = if state.unread_bytes() == 0 { plan.find_completed(&state) } else { Ok(None) };
-            match trouble.check("look for", &path, completed).filter(|_| !is_open(&path)) {
+            match problems.or_stall("look for", &path, completed).filter(|_| !is_open(&path)) {
                 None => {
                     self.by_path.entry(path).or_insert(Entry { key, state, is_current });
                     continue;
                 }
                 Some(Some(state)) => departures.push(Departure::Completed { origin: path, state }),
                 Some(None) => {
-                    trouble.lose(&path, state.unread_bytes(), "removed");
+                    count_loss(problems, &path, state.unread_bytes(), "removed");
                     departures.push(Departure::Gone(path));
                 }
             }
@@ -160,6 +152,12 @@ impl Cursors {
         }
         departures
     }
+}
+
+/// Logs and counts the unread bytes of a file that was `removed` or `overwritten`.
+pub(super) fn count_loss(problems: &Problems, path: &Path, bytes: u64, cause: &'static str) {
+    let what = format!("{} was {cause} before it had been read to its end", path.display());
+    problems.lose(cause, bytes, format_args!("{what}; up to {bytes} bytes of it are lost"));
 }
 
 /// Whether an archive may have been made of the file. Some tools keep only the whole seconds of its time.

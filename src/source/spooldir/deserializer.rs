@@ -2,12 +2,12 @@
 
 use std::num::NonZeroUsize;
 
-use super::Settings;
+use super::Plan;
 use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MARKER_BYTES, MAX_FILE_HEADER_BYTES};
 use crate::api::Intake;
 use crate::config::Choice;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
-use crate::source::reading::{Feeder, Input, LineFormat, LineReader, Position, Progress, ReadError};
+use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, Position, Progress, ReadError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DeserializerKind {
@@ -45,17 +45,19 @@ impl Choice for SchemaHeader {
 }
 
 pub(super) enum Deserializer {
-    Line(LineReader),
+    Line(FileReader),
     Avro(SchemaHeader),
     Blob(Option<NonZeroUsize>),
 }
 
 impl Deserializer {
-    pub fn new(settings: &Settings) -> Self {
-        let Settings { input_charset: input, output_charset: output, on_error, max_chars, .. } = *settings;
-        let format = LineFormat { input, output, on_error, max_chars };
+    pub fn new(Plan { settings, framer, .. }: &Plan) -> Self {
+        let (input, output) = (settings.input_charset, settings.output_charset);
+        let format = LineFormat { input, output, on_error: settings.on_error, max_chars: settings.max_chars };
         match settings.deserializer {
-            DeserializerKind::Line => Self::Line(LineReader::new(format, "deserializer.maxLineLength")),
+            DeserializerKind::Line => {
+                Self::Line(FileReader::new(framer, format, "deserializer.maxLineLength"))
+            }
             DeserializerKind::Avro => Self::Avro(settings.schema_header),
             DeserializerKind::Blob => Self::Blob(settings.max_blob_bytes),
         }
@@ -65,15 +67,15 @@ impl Deserializer {
     pub fn read(
         &mut self,
         input: &mut Input<'_>,
-        feeder: &mut Feeder,
+        puts: &mut BatchWriter,
         intake: &dyn Intake,
     ) -> Result<Progress, ReadError> {
         let offset = input.bookmark.position.offset;
         if offset < input.len {
             match self {
-                Self::Line(reader) => return reader.read(input, feeder, intake),
-                Self::Avro(header) => read_avro(*header, input, feeder, intake)?,
-                Self::Blob(max_bytes) => read_blob(*max_bytes, input, feeder, intake)?,
+                Self::Line(reader) => return reader.read(input, None, puts, intake),
+                Self::Avro(header) => read_avro(*header, input, puts, intake)?,
+                Self::Blob(max_bytes) => read_blob(*max_bytes, input, puts, intake)?,
             }
         }
         let has_more = (offset + 1..input.len).contains(&input.bookmark.position.offset);
@@ -89,11 +91,8 @@ fn must_wait(input: &Input<'_>, offset: u64, len: usize) -> bool {
 /// Up to `len` bytes from `offset` on.
 fn read_range(input: &Input<'_>, offset: u64, len: usize) -> Result<Vec<u8>, ReadError> {
     let mut bytes = vec![0; input.len.saturating_sub(offset).min(len as u64) as usize];
-    if input.file.read_full_at(&mut bytes, offset)? < bytes.len() {
-        Err(ReadError::Changed)
-    } else {
-        Ok(bytes)
-    }
+    let is_whole = input.file.read_full_at(&mut bytes, offset)? == bytes.len();
+    is_whole.then_some(bytes).ok_or(ReadError::Changed)
 }
 
 fn position_at(input: &Input<'_>, offset: u64) -> Result<Position, ReadError> {
@@ -103,7 +102,7 @@ fn position_at(input: &Input<'_>, offset: u64) -> Result<Position, ReadError> {
 fn read_blob(
     max_bytes: Option<NonZeroUsize>,
     input: &mut Input<'_>,
-    feeder: &mut Feeder,
+    puts: &mut BatchWriter,
     intake: &dyn Intake,
 ) -> Result<(), ReadError> {
     let offset = input.bookmark.position.offset;
@@ -116,15 +115,15 @@ fn read_blob(
         return Ok(());
     }
     let (body, end) = (read_range(input, offset, len as usize)?, position_at(input, offset + len)?);
-    feeder.push(EventRef { headers: input.headers, body: &body });
-    feeder.send(intake, input, end, 0)
+    puts.push(EventRef { headers: input.headers, body: &body });
+    puts.send(intake, input, end, 0)
 }
 
 /// Sends blocks until the poll has had its share.
 fn read_avro(
     schema_header: SchemaHeader,
     input: &mut Input<'_>,
-    feeder: &mut Feeder,
+    puts: &mut BatchWriter,
     intake: &dyn Intake,
 ) -> Result<(), ReadError> {
     let container = match Container::parse(&read_range(input, 0, MAX_FILE_HEADER_BYTES)?) {
@@ -140,10 +139,10 @@ fn read_avro(
         }
     }
     if input.bookmark.position.offset < container.header.len as u64 {
-        feeder.send(intake, input, position_at(input, container.header.len as u64)?, 0)?;
+        puts.send(intake, input, position_at(input, container.header.len as u64)?, 0)?;
     }
-    let is_spent = feeder.share();
-    while input.bookmark.position.offset < input.len && !is_spent(feeder) {
+    let is_spent = puts.share();
+    while input.bookmark.position.offset < input.len && !is_spent(puts) {
         let start = input.bookmark.position;
         let len = avro::block_len(&read_range(input, start.offset, BLOCK_PREFIX_BYTES)?);
         if must_wait(input, start.offset, *len.as_ref().unwrap_or(&BLOCK_PREFIX_BYTES)) {
@@ -153,11 +152,11 @@ fn read_avro(
         let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
         let (end, count) = (position_at(input, start.offset + len as u64)?, block.count);
         for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {
-            if feeder.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
-                feeder.send(intake, input, start, index as u64 + 1)?;
+            if puts.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
+                puts.send(intake, input, start, index as u64 + 1)?;
             }
         }
-        feeder.send(intake, input, end, 0)?;
+        puts.send(intake, input, end, 0)?;
     }
     Ok(())
 }

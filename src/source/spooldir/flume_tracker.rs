@@ -4,9 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Plan;
-use super::avro::{Header, take_long};
-use super::trouble::Trouble;
+use super::avro::Header;
+use crate::avro::binary::take_long;
 use crate::fs::if_found;
+use crate::source::reading::Problems;
 
 const NAME: &str = ".flumespool-main.meta";
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -27,7 +28,7 @@ pub fn parse_flume_tracker(bytes: &[u8]) -> Option<FlumeTracker> {
     let (mut rest, mut offset) = (&bytes[header.len..], 0);
     while let Some((_, mut block)) = header.take_block(&mut rest) {
         while !block.is_empty() {
-            offset = take_long(&mut block)?.try_into().ok()?;
+            offset = take_long(&mut block).ok()?.try_into().ok()?;
         }
     }
     Some(FlumeTracker { file: Path::new(header.get("file")?).components().collect(), offset })
@@ -35,13 +36,10 @@ pub fn parse_flume_tracker(bytes: &[u8]) -> Option<FlumeTracker> {
 
 impl Plan {
     /// Flume's tracker, if there is one for a file in this spool.
-    pub(super) fn flume_tracker(&self, trouble: &mut Trouble) -> Option<FlumeTracker> {
+    pub(super) fn flume_tracker(&self, problems: &mut Problems) -> Option<FlumeTracker> {
         let path = self.settings.tracker_dir.join(NAME);
-        let bytes = trouble.check(
-            "read",
-            &path,
-            if_found(self.environment.fs.read_file(&path, MAX_FILE_BYTES)),
-        )??;
+        let bytes = if_found(self.environment.fs.read_file(&path, MAX_FILE_BYTES));
+        let bytes = problems.or_stall("read", &path, bytes)??;
         let tracker = parse_flume_tracker(&bytes);
         if tracker.is_none() {
             log::warn!(

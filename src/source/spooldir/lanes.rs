@@ -3,10 +3,11 @@
 //! Files go one after another through the main lane. An archive's size does not say how long it takes, so one that
 //! proves long moves to a second lane, which takes turns with the first. Large archives wait for it there, in order.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::open_file::OpenFile;
+use super::tracking::Listing;
 use crate::fs::Metadata;
 
 /// How much an archive may unpack in the main lane.
@@ -39,6 +40,17 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
+    /// Drops the long archives that have left their names, and queues the other files that are due.
+    pub fn update(&mut self, Listing { due, left }: Listing) {
+        let long = &mut self.long;
+        long.current.take_if(|file| left.contains(file.path()));
+        long.queue.retain(|(path, _)| !left.contains(path));
+        let waiting: HashSet<_> = long.queue.iter().map(|(path, _)| path).collect();
+        self.main
+            .queue
+            .extend(due.into_iter().filter(|(path, _)| !waiting.contains(path) && !long.is_reading(path)));
+    }
+
     /// Gives the turn to the other lane, if that has work.
     pub fn alternate(&mut self) {
         self.is_longs_turn = !self.long.is_idle() && (!self.is_longs_turn || self.main.is_idle());

@@ -6,23 +6,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::completed::Completed;
-use super::trouble::Trouble;
 use super::{Order, Plan};
 use crate::fs::{At, FileError, FileKind, Metadata, if_found};
 use crate::java::Regex;
+use crate::source::reading::Problems;
 
 /// The files in the spool, in the order in which they are to be read.
 pub(super) fn list(
     plan: &Plan,
     completed: &Completed,
-    trouble: &mut Trouble,
+    problems: &mut Problems,
 ) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
     let (settings, fs) = (&plan.settings, &*plan.environment.fs);
     let (mut files, mut dirs) = (Vec::new(), vec![settings.directory.clone()]);
     while let Some(dir) = dirs.pop() {
         let names = match fs.list_dir(&dir) {
             names if dir == settings.directory => names.at("list", &dir)?,
-            names => trouble.check("list", &dir, if_found(names)).flatten().unwrap_or_default(),
+            names => problems.or_stall("list", &dir, if_found(names)).flatten().unwrap_or_default(),
         };
         for name in &names {
             // A held file that has no record may not have been delivered, and must not stay for ever.
@@ -31,7 +31,7 @@ pub(super) fn list(
                 continue;
             }
             let path = dir.join(name);
-            match trouble.check("examine", &path, classify(plan, &path)).flatten() {
+            match problems.or_stall("examine", &path, classify(plan, &path)).flatten() {
                 Some(found) if found.kind == FileKind::File => files.push((path, found)),
                 Some(_) => dirs.push(path),
                 None => {}

@@ -9,6 +9,7 @@ mod archive;
 mod avro;
 mod completed;
 mod completed_list;
+mod completing;
 mod completion;
 mod cursors;
 mod deserializer;
@@ -16,14 +17,15 @@ mod flume_tracker;
 mod lanes;
 mod listing;
 mod open_file;
+mod opening;
 mod spooler;
 mod state;
 mod tracking;
-mod trouble;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 #[cfg(feature = "internals")]
 pub use avro::count_avro_records;
@@ -31,8 +33,10 @@ pub use flume_tracker::{FlumeTracker, parse_flume_tracker};
 
 use self::deserializer::{DeserializerKind, SchemaHeader};
 use self::spooler::Spooler;
-use super::reading::{Charset, DecodeErrorPolicy, Stamp, absolute, warn_if_missing};
-use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
+use super::reading::{
+    Charset, DecodeErrorPolicy, FileSource, Framer, LineFramer, Stamp, absolute, warn_if_missing,
+};
+use crate::api::{Environment, Source};
 use crate::config::{Choice, ConfigError, Context, Millis, SourceType};
 use crate::fs::Metadata;
 use crate::java::Regex;
@@ -47,7 +51,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
         ("maxBackoff", "the source goes on as soon as the channel has room"),
         ("bufferMaxLines", "Flume ignores it too"),
     ],
-    build,
+    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
 }];
 
 crate::settings! {
@@ -145,6 +149,9 @@ impl Choice for TrackingPolicy {
 /// All that stays the same from one start to the next. Its directories are absolute.
 struct Plan {
     settings: Settings,
+    framer: Arc<dyn Framer>,
+    /// How the names of this source's own files begin. Several sources may share a directory.
+    own_prefix: String,
     environment: Environment,
 }
 
@@ -153,16 +160,26 @@ impl Plan {
         Stamp::of(self.environment.fs.now())
     }
 
+    /// How long ago the file was last written to.
+    fn quiet_time(&self, metadata: &Metadata) -> Duration {
+        self.now().distance(Stamp::of(metadata.modified))
+    }
+
     fn is_quiet(&self, metadata: &Metadata) -> bool {
-        self.now().distance(Stamp::of(metadata.modified)) >= self.settings.quiet_period.0
+        self.quiet_time(metadata) >= self.settings.quiet_period.0
     }
 
     fn has_timed_out(&self, metadata: &Metadata) -> bool {
-        self.now().distance(Stamp::of(metadata.modified)) >= self.settings.writer_timeout.0
+        self.quiet_time(metadata) >= self.settings.writer_timeout.0
     }
 }
 
-fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+/// A spooldir source whose `line` deserializer has `framer` find the records.
+pub fn build(
+    context: &Context,
+    environment: &Environment,
+    framer: Arc<dyn Framer>,
+) -> Result<Source, ConfigError> {
     let mut settings = Settings::read(context)?;
     if settings.suffix.contains('/') {
         return Err(context.error("fileSuffix", "is part of a file's name, and cannot have a `/`"));
@@ -170,39 +187,7 @@ fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigE
     settings.directory = absolute(&*environment.fs, &settings.directory, context, "spoolDir")?;
     settings.tracker_dir = settings.directory.join(&settings.tracker_dir).components().collect();
     warn_if_missing(&*environment.fs, &settings.directory, context, "spoolDir");
-    let plan = Plan { settings, environment: environment.clone() };
-    Ok(Source::Pollable(Box::new(Spooldir { plan: Arc::new(plan), spooler: None })))
-}
-
-struct Spooldir {
-    plan: Arc<Plan>,
-    spooler: Option<Spooler>,
-}
-
-impl PollableSource for Spooldir {
-    fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        self.spooler = None;
-        self.spooler = Some(Spooler::start(Arc::clone(&self.plan), intake)?);
-        Ok(())
-    }
-
-    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
-        self.spooler.as_mut().ok_or_else(|| ComponentError::outage("it has not been started"))?.poll(intake)
-    }
-
-    fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        Ok(self.spooler.take().map_or(Ok(()), |mut spooler| spooler.rest(intake))?)
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::ExactlyOnce
-    }
-
-    fn replays(&self) -> bool {
-        true
-    }
-
-    fn batch_size(&self) -> Option<usize> {
-        self.plan.settings.batch_size.map(NonZeroUsize::get)
-    }
+    let own_prefix = format!(".logchute-{}.", environment.name.replace(['/', '.'], "_"));
+    let environment = environment.clone();
+    Ok(FileSource::<Spooler>::build(settings.batch_size, Plan { settings, framer, own_prefix, environment }))
 }

@@ -3,17 +3,17 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Plan;
-use super::archive::{self, Archive};
+use super::archive::Archive;
+use super::cursors::count_loss;
 use super::deserializer::{Deserializer, DeserializerKind};
-use super::state::{Content, FileState, WithState};
-use super::trouble::Trouble;
+use super::state::{Content, FileState};
 use crate::api::Intake;
 use crate::event::HeaderBuf;
-use crate::fs::has_writer;
-use crate::fs::{File, Metadata};
-use crate::source::reading::{Feeder, Input, Position, Progress, ReadError};
+use crate::fs::{File, Metadata, has_writer};
+use crate::source::reading::{BatchWriter, EndTimeouts, Input, Position, Problems, Progress, ReadError};
 use crate::source::unpack::UnpackError;
 
 /// What a step came to.
@@ -28,7 +28,7 @@ pub(super) enum Step {
 }
 
 pub(super) struct OpenFile {
-    file: Arc<dyn File>,
+    pub file: Arc<dyn File>,
     /// As it was when it was opened.
     pub metadata: Metadata,
     pub state: FileState,
@@ -40,6 +40,8 @@ pub(super) struct OpenFile {
     at_stake: Option<u64>,
     /// Whether an event may end where the file does.
     is_closed: bool,
+    /// How long it had been quiet when it was opened.
+    quiet: Duration,
 }
 
 impl OpenFile {
@@ -57,17 +59,17 @@ impl OpenFile {
             headers.set(&settings.file_header_key, &origin.to_string_lossy());
         }
         if settings.basename_header {
-            headers.set(
-                &settings.basename_header_key,
-                &origin.file_name().unwrap_or_default().to_string_lossy(),
-            );
+            let name = origin.file_name().unwrap_or_default();
+            headers.set(&settings.basename_header_key, &name.to_string_lossy());
         }
-        let compression = if settings.decompress { archive::detect(&*file)? } else { None };
-        let archive = compression.map(|compression| Archive::new(compression, Arc::clone(&file)));
+        let archive = if settings.decompress { Archive::open(&file)? } else { None };
         let content = if archive.is_some() { Content::Archive } else { Content::Plain };
-        let is_closed = plan.has_timed_out(&metadata) || has_writer(&path, metadata.id) != Some(true);
+        // The file has been quiet for `quietPeriod` already.
+        let (quiet, writer) = (plan.quiet_time(&metadata), settings.writer_timeout.0);
+        let timeouts = EndTimeouts { no_writer: Duration::ZERO, unknown: Duration::ZERO, writer };
+        let is_closed = timeouts.have_passed(quiet, || has_writer(&path, metadata.id));
         let state = FileState { content, ..FileState::new(path, &metadata) };
-        Ok(Self { file, metadata, state, key, headers, archive, at_stake: None, is_closed })
+        Ok(Self { file, metadata, state, key, headers, archive, at_stake: None, is_closed, quiet })
     }
 
     pub fn path(&self) -> &Path {
@@ -76,7 +78,7 @@ impl OpenFile {
 
     /// How many bytes have been unpacked since it was opened, if it is an archive.
     pub fn unpacked(&self) -> Option<u64> {
-        self.archive.as_ref().map(Archive::unpacked)
+        self.archive.as_ref().map(|archive| archive.contents.end())
     }
 
     /// Goes on where `earlier` ended. False if the file no longer has the bytes that were read.
@@ -112,18 +114,13 @@ impl OpenFile {
         self.resume(&earlier, kind).map(drop)
     }
 
-    /// Makes sure that a power cut cannot take back bytes that the cursor has passed.
-    pub fn sync(&self, trouble: &mut Trouble) {
-        trouble.synced(self.path(), self.file.sync());
-    }
-
     /// Sends the next part of the file.
     pub fn step(
         &mut self,
         deserializer: &mut Deserializer,
-        feeder: &mut Feeder,
+        puts: &mut BatchWriter,
         intake: &dyn Intake,
-        trouble: &Trouble,
+        problems: &Problems,
     ) -> Result<Step, ReadError> {
         match self.state.content {
             Content::DamagedArchive => {
@@ -137,33 +134,37 @@ impl OpenFile {
             self.state.grow_to(now.len);
             return Err(ReadError::Changed);
         }
-        let is_pause_due = self.unpack(trouble)?;
+        let is_pause_due = self.unpack(problems)?;
         let more = if is_pause_due { Step::Pause } else { Step::More };
-        let (file, len, at_end) = match &self.archive {
-            None => (&*self.file, self.metadata.len, self.is_closed),
+        let (file, len, at_end, quiet): (&dyn File, _, _, _) = match &self.archive {
+            None => (&*self.file, self.metadata.len, self.is_closed, self.quiet),
             Some(archive) if !archive.reaches(self.state.bookmark.position.offset) => return Ok(more),
-            Some(archive) => (archive.window(), archive.unpacked(), matches!(archive.end(), Some(Ok(())))),
+            Some(archive) if matches!(deserializer, Deserializer::Line(_)) && archive.is_tar()? => {
+                return Err(ReadError::Content("it holds a tar archive; extract that into the spool".into()));
+            }
+            Some(Archive { contents, end, .. }) => {
+                (contents, contents.end(), matches!(end, Some(Ok(()))), Duration::ZERO)
+            }
         };
-        if self.archive.as_ref().is_some_and(Archive::is_tar) && matches!(deserializer, Deserializer::Line(_))
-        {
-            return Err(ReadError::Content("it holds a tar archive; extract that into the spool".into()));
-        }
-        let intake = WithState { intake, len: self.metadata.len, content: self.state.content };
-        let (headers, key, bookmark) =
-            (self.headers.view(), Some(self.key.as_str()), &mut self.state.bookmark);
+        // A file with a record that is held back is opened again at each listing, so `hold` needs no timer.
+        let (headers, key, bookmark, hold) =
+            (self.headers.view(), &*self.key, &mut self.state.stored(), None);
+        let puts_left = u64::MAX;
         let mut input =
-            Input { file, len, at_end, scanned_to: 0, headers, key, bookmark, puts_left: u64::MAX };
-        let progress = deserializer.read(&mut input, feeder, &intake)?;
-        let (has_put, is_at_end) = (input.puts_left < u64::MAX, input.bookmark.position.offset == len);
+            Input { file, len, at_end, quiet, hold, scanned_to: 0, headers, key, bookmark, puts_left };
+        let progress = deserializer.read(&mut input, puts, intake);
+        let (has_put, sent) = (input.puts_left < puts_left, input.bookmark);
+        (self.state.bookmark.position, self.state.bookmark.records) = (sent.position, sent.records);
+        let (progress, is_at_end) = (progress?, sent.position.offset == len);
         let Some(archive) = &mut self.archive else {
             return Ok(match progress {
                 Progress::More => Step::More,
-                Progress::CaughtUp if is_at_end => Step::Done,
-                Progress::CaughtUp => Step::Unfinished,
+                _ if is_at_end => Step::Done,
+                _ => Step::Unfinished,
             });
         };
         archive.note_read(has_put);
-        match archive.end().filter(|_| progress == Progress::CaughtUp) {
+        match archive.end.as_ref().filter(|_| progress == Progress::CaughtUp) {
             None => Ok(more),
             Some(Ok(())) if is_at_end => {
                 self.state.content = Content::EndedArchive;
@@ -178,8 +179,8 @@ impl OpenFile {
         }
     }
 
-    /// Brings an archive's window a step nearer to the bookmark. Says whether that was a whole step's work.
-    fn unpack(&mut self, trouble: &Trouble) -> io::Result<bool> {
+    /// Unpacks an archive a step further towards the bookmark. Says whether that was a whole step's work.
+    fn unpack(&mut self, problems: &Problems) -> Result<bool, ReadError> {
         let bookmark = &mut self.state.bookmark;
         let Some(archive) =
             self.archive.as_mut().filter(|archive| !archive.reaches(bookmark.position.offset))
@@ -189,13 +190,13 @@ impl OpenFile {
         archive.advance(bookmark.position.offset)?;
         if archive.reaches(bookmark.position.offset)
             && let Some(unread_bytes) = self.at_stake.take()
-            && !bookmark.position.fits(archive.window())?
+            && !bookmark.position.fits(&archive.contents)?
         {
-            trouble.lose(&bookmark.path, unread_bytes, "overwritten");
+            count_loss(problems, &bookmark.path, unread_bytes, "overwritten");
             (bookmark.position, bookmark.records) = Default::default();
-            archive.rewind();
+            *archive = Archive::open(&self.file)?.ok_or(ReadError::Changed)?;
         }
-        Ok(archive.end().is_none())
+        Ok(archive.end.is_none())
     }
 }
 

@@ -1,6 +1,5 @@
 //! A started spooldir source: what each poll does.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +7,10 @@ use super::Plan;
 use super::deserializer::Deserializer;
 use super::lanes::Lanes;
 use super::open_file::{OpenFile, Step};
-use super::state::{Content, FileState};
 use super::tracking::Tracking;
 use crate::api::{ChannelError, ComponentError, DescriptorPermit, DescriptorShare, Intake, Status};
 use crate::fs::FileError;
-use crate::source::reading::{Feeder, ReadError, Stamp};
+use crate::source::reading::{BatchWriter, ReadError, Session, Stamp};
 
 const STEPS_PER_POLL: usize = 256;
 /// How often to ask whether the channel has made a file safe.
@@ -20,7 +18,7 @@ const SAFETY_POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Spooler {
     plan: Arc<Plan>,
-    feeder: Feeder,
+    puts: BatchWriter,
     deserializer: Deserializer,
     tracking: Tracking,
     lanes: Lanes,
@@ -29,12 +27,14 @@ pub(super) struct Spooler {
     _descriptors: [Option<DescriptorPermit>; 2],
 }
 
-impl Spooler {
-    pub fn start(plan: Arc<Plan>, intake: &dyn Intake) -> Result<Self, ComponentError> {
+impl Session for Spooler {
+    type Config = Plan;
+
+    fn start(plan: Arc<Plan>, intake: &dyn Intake) -> Result<Self, ComponentError> {
         let ((stored, receipt), descriptors) = (intake.cursors()?, DescriptorShare::join());
         let mut spooler = Self {
-            feeder: Feeder::new(intake, plan.settings.batch_size, receipt),
-            deserializer: Deserializer::new(&plan.settings),
+            puts: BatchWriter::new(intake, plan.settings.batch_size, receipt),
+            deserializer: Deserializer::new(&plan),
             _descriptors: [descriptors.try_acquire(), descriptors.try_acquire()],
             tracking: Tracking::load(&plan, &stored, descriptors)?,
             lanes: Lanes::default(),
@@ -45,54 +45,53 @@ impl Spooler {
         Ok(spooler)
     }
 
-    pub fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
+    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
         let delay = self.plan.settings.poll_delay.0.max(Duration::from_millis(1));
         let is_busy = self.tracking.awaits_receipts() || !self.lanes.long.is_idle();
         if self.lanes.main.is_idle() && (!is_busy || self.plan.now().distance(self.listed) >= delay) {
             self.list()?;
         }
-        match self.tracking.save(&mut self.feeder, intake).and_then(|()| self.read_share(intake)) {
+        match self.tracking.save(&mut self.puts, intake).and_then(|()| self.read_share(intake)) {
             Ok(()) if self.lanes.main.is_idle() && self.lanes.long.is_idle() => {
                 self.rest(intake)?;
                 Ok(Status::Idle(if self.tracking.awaits_receipts() { delay.min(SAFETY_POLL) } else { delay }))
             }
             Ok(()) => {
-                Ok(self.tracking.complete_safe_files(&mut self.feeder, intake).map(|()| Status::Ready)?)
+                Ok(self.tracking.complete_safe_files(&mut self.puts, intake).map(|()| Status::Ready)?)
             }
             Err(full @ ChannelError::Full(_)) => self.rest(intake).and(Err(full)).map_err(Into::into),
             Err(error) => Err(error.into()),
         }
     }
 
+    fn stop(mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+        self.rest(intake)
+    }
+}
+
+impl Spooler {
     /// Waits for the puts, and completes what that makes safe.
-    pub fn rest(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        self.feeder.settle(intake)?;
-        self.tracking.complete_safe_files(&mut self.feeder, intake)?;
-        self.feeder.settle(intake)
+    fn rest(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+        self.puts.flush(intake)?;
+        self.tracking.complete_safe_files(&mut self.puts, intake)?;
+        self.puts.flush(intake)
     }
 
     fn list(&mut self) -> Result<(), FileError> {
-        let long = &mut self.lanes.long;
-        let listing = self.tracking.list(|path| long.is_reading(path))?;
+        let listing = self.tracking.list(|path| self.lanes.long.is_reading(path))?;
         self.listed = self.plan.now();
-        let left: HashSet<_> = listing.left.iter().map(|path| path.as_path()).collect();
-        long.current.take_if(|file| left.contains(file.path()));
-        long.queue.retain(|(path, _)| !left.contains(path.as_path()));
-        let waiting: HashSet<_> = long.queue.iter().map(|(path, _)| path).collect();
-        let others =
-            listing.due.into_iter().filter(|(path, _)| !waiting.contains(path) && !long.is_reading(path));
-        self.lanes.main.queue.extend(others);
+        self.lanes.update(listing);
         Ok(())
     }
 
     /// Reads one poll's share from the lane whose turn it is.
     fn read_share(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.lanes.alternate();
-        let is_spent = self.feeder.share();
+        let is_spent = self.puts.share();
         for _ in 0..STEPS_PER_POLL {
             let lane = self.lanes.in_turn();
             if let Some(file) = lane.current.take() {
-                if self.step(file, intake)? == Some(Step::Pause) || is_spent(&self.feeder) {
+                if self.step(file, intake)? == Some(Step::Pause) || is_spent(&self.puts) {
                     break;
                 }
             } else if let Some((path, listed)) = lane.queue.pop_front() {
@@ -108,36 +107,18 @@ impl Spooler {
     /// Reads on in a file, and keeps, finishes or drops it. One that is dropped is listed again.
     fn step(&mut self, mut file: OpenFile, intake: &dyn Intake) -> Result<Option<Step>, ChannelError> {
         let before = file.state.clone();
-        let mut outcome = file.step(&mut self.deserializer, &mut self.feeder, intake, &self.tracking.trouble);
-        let (cursors, content) = (&mut self.tracking.cursors, file.state.content);
-        if file.state.bookmark != before.bookmark {
-            cursors.note_stored(&file.key, FileState { content: before.content, ..file.state.clone() });
-            self.tracking.trouble.clear(file.path());
-        }
-        // No event carries the end of an archive, or that of a file with nothing new.
-        let has_ended = matches!(outcome, Ok(Step::Done)) || content == Content::DamagedArchive;
-        if has_ended && !cursors.is_current(&file.state) {
-            match self.feeder.send_cursors(intake, &[file.state.cursor(&file.key)]) {
-                Ok(()) => cursors.note_stored(&file.key, file.state.clone()),
-                Err(error) => outcome = Err(ReadError::Channel(error)),
-            }
-        }
+        let outcome = file.step(&mut self.deserializer, &mut self.puts, intake, &self.tracking.problems);
+        let outcome = self.tracking.note_step(&file, &before, outcome, &mut self.puts, intake);
         let step = outcome.as_ref().ok().copied();
         match outcome {
-            Ok(Step::Done) => self.tracking.finish(file, self.feeder.receipt().clone()),
+            Ok(Step::Done) => self.tracking.finish(file, self.puts.receipt().clone()),
             Ok(Step::More | Step::Pause) | Err(ReadError::Again) => self.lanes.keep(file),
-            Ok(Step::Unfinished) => self.tracking.trouble.clear(file.path()),
+            Ok(Step::Unfinished) => self.tracking.problems.clear(file.path()),
             Err(ReadError::Changed) => self.tracking.cursors.note(file.state),
-            Err(ReadError::Content(cause)) => {
-                let (path, offset) = (file.path(), file.state.bookmark.position.offset);
-                let unit = if content == Content::Plain { "byte" } else { "unpacked byte" };
-                self.tracking.trouble.report(
-                    path,
-                    format_args!("{} is not read past {unit} {offset}: {cause}", path.display()),
-                );
-                self.tracking.pass(path, file.metadata);
+            Err(ReadError::Content(cause)) => self.tracking.give_up(&file, &cause),
+            Err(ReadError::Io(error)) => {
+                _ = self.tracking.problems.or_stall::<()>("read", file.path(), Err(error))
             }
-            Err(ReadError::Io(error)) => self.tracking.trouble.failed("read", file.path(), error),
             Err(ReadError::Channel(error)) => {
                 self.lanes.keep(file);
                 return Err(error);

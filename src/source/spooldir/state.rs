@@ -3,14 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::api::{ChannelError, Cursor, CursorUpdate, CursorValue, Intake, Receipt};
-use crate::event::Batch;
+use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
-use crate::source::reading::{Bookmark, Stamp};
-use crate::varint;
-
-/// How many numbers follow the path in a stored bookmark.
-const BOOKMARK_NUMBERS: usize = 8;
+use crate::source::reading::Bookmark;
 
 /// What a bookmark's offset counts. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +20,7 @@ pub(super) enum Content {
     DamagedArchive = 3,
 }
 
-/// Stored as the bookmark, then the length and the content as varints. Those two may be missing.
+/// Stored as the bookmark, with the length and the content as its `extra`. The first release had none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct FileState {
     pub bookmark: Bookmark,
@@ -66,22 +61,17 @@ impl FileState {
     }
 
     pub fn is_unchanged(&self, found: &Metadata) -> bool {
-        self.len == found.len && self.bookmark.modified == Stamp::of(found.modified)
-    }
-
-    pub fn has_inode_of(&self, found: &Metadata) -> bool {
-        self.bookmark.inode == found.id.inode && self.bookmark.same_birth(found) != Some(false)
+        self.len == found.len && self.bookmark.has_time_of(found)
     }
 
     /// Whether this may be the file, grown or restored from a backup. Its contents must fit too.
     pub fn may_be(&self, found: &Metadata) -> bool {
-        self.has_inode_of(found) || self.bookmark.modified == Stamp::of(found.modified)
+        self.bookmark.has_inode_of(found) || self.bookmark.has_time_of(found)
     }
 
     /// Whether this is the file under another name. An inode alone may have been given out again.
     pub fn is_renamed_to(&self, found: &Metadata) -> bool {
-        let is_same_age =
-            self.bookmark.same_birth(found).unwrap_or(self.bookmark.modified == Stamp::of(found.modified));
+        let is_same_age = self.bookmark.same_birth(found).unwrap_or(self.bookmark.has_time_of(found));
         self.bookmark.inode == found.id.inode && is_same_age
     }
 
@@ -91,82 +81,32 @@ impl FileState {
             Content::Plain => {
                 self.bookmark.position.offset == found.len && self.bookmark.position.fits(file)?
             }
-            Content::EndedArchive => self.has_inode_of(found) && self.is_unchanged(found),
+            Content::EndedArchive => self.bookmark.has_inode_of(found) && self.is_unchanged(found),
             Content::Archive | Content::DamagedArchive => false,
         })
     }
 
-    /// The version, and then the value.
-    pub fn encode(&self) -> Vec<u8> {
-        [vec![Bookmark::VERSION], extended(self.bookmark.encode(), self.len, self.content)].concat()
+    pub fn stored(&self) -> Bookmark {
+        let mut bookmark = self.bookmark.clone();
+        Encoder(&mut bookmark.extra).number(self.len).number(self.content as u8);
+        bookmark
     }
 
-    pub fn cursor(&self, key: &str) -> CursorUpdate {
-        CursorUpdate::set(key, Bookmark::VERSION, &self.encode()[1..])
+    /// The version, and then the value.
+    pub fn encode(&self) -> Vec<u8> {
+        [vec![Bookmark::VERSION], self.stored().encode()].concat()
     }
 
     /// `None` if the value is damaged or from a later release.
-    pub fn decode(version: u8, bytes: &[u8]) -> Option<Self> {
+    pub fn decode(version: u8, fields: &mut Decoder<'_>) -> Option<Self> {
         const ALL: [Content; 4] =
             [Content::Plain, Content::Archive, Content::EndedArchive, Content::DamagedArchive];
-        let mut rest = (version == Bookmark::VERSION).then_some(bytes)?;
-        varint::take_bytes(&mut rest)?;
-        (0..BOOKMARK_NUMBERS).try_for_each(|_| varint::take(&mut rest).map(drop))?;
-        let bookmark = Bookmark::decode(&bytes[..bytes.len() - rest.len()])?;
-        if rest.is_empty() {
-            return Some(Self { len: bookmark.position.offset, content: Content::Plain, bookmark });
-        }
-        let (len, content) = (varint::take(&mut rest)?, usize::try_from(varint::take(&mut rest)?).ok()?);
-        Some(Self { bookmark, len, content: *ALL.get(content)? })
-    }
-}
-
-fn extended(mut bookmark: Vec<u8>, len: u64, content: Content) -> Vec<u8> {
-    [len, content as u64].into_iter().for_each(|number| varint::put(&mut bookmark, number));
-    bookmark
-}
-
-/// An intake that makes a whole [`FileState`] of each bookmark that is put with a file's events.
-pub(super) struct WithState<'a> {
-    pub intake: &'a dyn Intake,
-    pub len: u64,
-    pub content: Content,
-}
-
-impl WithState<'_> {
-    fn complete(&self, cursors: &[CursorUpdate]) -> Vec<CursorUpdate> {
-        let complete = |CursorUpdate { key, value }: &CursorUpdate| match value {
-            Some(CursorValue { version, bytes }) => {
-                CursorUpdate::set(key, *version, extended(bytes.clone(), self.len, self.content))
-            }
-            None => CursorUpdate::delete(key),
+        let mut bookmark = Bookmark::decode(version, fields)?;
+        let extra = std::mem::take(&mut bookmark.extra);
+        let (len, content) = match Decoder(&extra) {
+            none if none.is_empty() => (bookmark.position.offset, Content::Plain),
+            mut extra => (extra.number()?, *ALL.get(extra.number::<usize>()?)?),
         };
-        cursors.iter().map(complete).collect()
-    }
-}
-
-impl Intake for WithState<'_> {
-    fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
-        self.intake.put(batch, &self.complete(cursors))
-    }
-
-    fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
-        self.intake.start_put(batch, &self.complete(cursors))
-    }
-
-    fn wait(&self, receipt: &Receipt) -> Result<(), ChannelError> {
-        self.intake.wait(receipt)
-    }
-
-    fn is_safe(&self, receipt: &Receipt) -> Result<bool, ChannelError> {
-        self.intake.is_safe(receipt)
-    }
-
-    fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
-        self.intake.cursors()
-    }
-
-    fn batch_limit(&self) -> usize {
-        self.intake.batch_limit()
+        Some(Self { bookmark, len, content })
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::followed::{Followed, Glimpse, Role};
+use super::followed::{Followed, Role};
 use super::rotation::next_name;
 use crate::api::{CursorUpdate, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
@@ -18,7 +18,6 @@ const MAX_OPEN_FILES: usize = 256;
 
 pub(super) struct Files {
     all: BTreeMap<Key, Followed>,
-    places: HashMap<Key, PathBuf>,
     by_place: HashMap<PathBuf, Key>,
     by_inode: BTreeSet<(u64, Key)>,
     by_log: HashMap<PathBuf, BTreeSet<Key>>,
@@ -35,21 +34,9 @@ pub(super) struct Files {
 
 impl Files {
     pub fn new() -> Self {
-        let (all, places, by_place, by_inode, by_log, missing, open, unsaved, ready) = Default::default();
+        let (all, by_place, by_inode, by_log, missing, open, unsaved, ready) = Default::default();
         let descriptors = DescriptorShare::join();
-        Self {
-            all,
-            places,
-            by_place,
-            by_inode,
-            by_log,
-            missing,
-            open,
-            descriptors,
-            next_key: 1,
-            unsaved,
-            ready,
-        }
+        Self { all, by_place, by_inode, by_log, missing, open, descriptors, next_key: 1, unsaved, ready }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &Followed)> {
@@ -66,7 +53,7 @@ impl Files {
 
     /// Where the file is now, unless it is missing.
     pub fn place(&self, key: Key) -> Option<&Path> {
-        self.places.get(&key).map(PathBuf::as_path)
+        self.get(key)?.place.as_deref()
     }
 
     /// A path for messages.
@@ -147,7 +134,7 @@ impl Files {
 
     fn put_at(&mut self, key: Key, place: PathBuf) {
         self.by_place.insert(place.clone(), key);
-        self.places.insert(key, place);
+        self[key].place = Some(place);
         self.missing.remove(&key);
     }
 
@@ -163,17 +150,16 @@ impl Files {
         }
     }
 
-    pub fn remember(&mut self, key: Key, glimpse: Glimpse) {
+    /// Notes how the file of `len` bytes begins and ends. False if it no longer has what was read and seen of it.
+    pub fn fingerprint(&mut self, key: Key, handle: &dyn File, len: u64) -> io::Result<bool> {
         let is_open = self.open.contains_key(&key);
-        self[key].remember(glimpse, is_open);
+        self[key].fingerprint(handle, len, is_open)
     }
 
     /// Records that the file is no longer where it was. If it is open, it can still be read.
     pub fn detach(&mut self, key: Key, now: Stamp) {
         self[key].touch(now);
-        if let Some(place) = self.places.remove(&key) {
-            self.by_place.remove(&place);
-        }
+        self.leave_place(key);
         self.missing.insert(key);
         // After a crash, its cursor is all that says how much was lost.
         if self[key].unread_bytes() > 0 {
@@ -187,6 +173,12 @@ impl Files {
         self[key].log = log;
     }
 
+    fn leave_place(&mut self, key: Key) {
+        if let Some(place) = self[key].place.take() {
+            self.by_place.remove(&place);
+        }
+    }
+
     fn leave_log(&mut self, key: Key) {
         let log = &self.all[&key].log;
         if self.by_log.get_mut(log).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
@@ -195,9 +187,7 @@ impl Files {
     }
 
     pub fn forget(&mut self, key: Key) -> Followed {
-        if let Some(place) = self.places.remove(&key) {
-            self.by_place.remove(&place);
-        }
+        self.leave_place(key);
         self.open.remove(&key);
         self.leave_log(key);
         self.by_inode.remove(&(self[key].bookmark.inode, key));
@@ -209,7 +199,7 @@ impl Files {
 
     /// Gives a file the highest key, so that it is read after all others.
     pub fn move_to_back(&mut self, key: Key) {
-        let (place, handle) = (self.places.get(&key).cloned(), self.open.remove(&key));
+        let (place, handle) = (self[key].place.clone(), self.open.remove(&key));
         let file = self.forget(key);
         let key = self.insert(None, file);
         place.into_iter().for_each(|place| self.put_at(key, place));
@@ -249,13 +239,18 @@ impl Files {
         let mut spare: Vec<_> = spare.map(|key| (self[*key].has_unseen(), self[*key].active, *key)).collect();
         spare.sort_unstable();
         for (.., key) in spare.into_iter().take(self.open.len().div_ceil(4)) {
-            self.close(key);
-            self[key].head = Vec::new();
+            self.release(key);
         }
     }
 
     pub fn close(&mut self, key: Key) {
         self.open.remove(&key);
+    }
+
+    /// Closes a file that is not likely to be needed soon.
+    pub fn release(&mut self, key: Key) {
+        self.close(key);
+        self[key].head = Vec::new();
     }
 
     pub fn mark_unsaved(&mut self, key: Key) {

@@ -1,7 +1,6 @@
 //! Flume's position file: reading it, and finding the files that it speaks of.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -28,28 +27,26 @@ pub fn parse_flume_positions(bytes: &[u8]) -> Result<Vec<FlumePosition>, serde_j
     if text.trim().is_empty() { Ok(Vec::new()) } else { serde_json::from_str(&text) }
 }
 
-/// For each directory that has been listed, the files that are named like generations of each log.
+/// The files that are named like generations of each log. A directory is listed only once.
 #[derive(Default)]
-pub(super) struct Generations(HashMap<PathBuf, HashMap<PathBuf, Vec<PathBuf>>>);
+pub(super) struct Generations {
+    listed: HashSet<PathBuf>,
+    by_log: HashMap<PathBuf, Vec<PathBuf>>,
+}
 
 impl Generations {
     fn of(&mut self, log: &Path, fs: &dyn FileSystem) -> io::Result<&[PathBuf]> {
         let dir = parent_dir(log).unwrap_or(log);
-        let by_log = match self.0.entry(dir.to_owned()) {
-            Entry::Occupied(listed) => listed.into_mut(),
-            Entry::Vacant(unlisted) => {
-                let names = if_found(fs.list_dir(dir))?.unwrap_or_default();
-                let by_log = unlisted.insert(HashMap::new());
-                for path in names.into_iter().map(|name| dir.join(name)) {
-                    for (origin, _) in origins(&path).into_iter().filter(|(_, style)| *style != Style::Loose)
-                    {
-                        by_log.entry(origin).or_default().push(path.clone());
-                    }
+        if !self.listed.contains(dir) {
+            for path in if_found(fs.list_dir(dir))?.unwrap_or_default().into_iter().map(|name| dir.join(name))
+            {
+                for (origin, _) in origins(&path).into_iter().filter(|(_, style)| *style != Style::Loose) {
+                    self.by_log.entry(origin).or_default().push(path.clone());
                 }
-                by_log
             }
-        };
-        Ok(by_log.get(log).map_or(&[], Vec::as_slice))
+            self.listed.insert(dir.to_owned());
+        }
+        Ok(self.by_log.get(log).map_or(&[], Vec::as_slice))
     }
 }
 
@@ -92,10 +89,7 @@ impl FlumePosition {
         if let Some(found) = try_path(path.clone())? {
             return Ok(Some(found));
         }
-        generations
-            .of(&path, fs)?
-            .iter()
-            .find_map(|rotated| try_path(rotated.clone()).transpose())
-            .transpose()
+        let rotated = generations.of(&path, fs)?;
+        rotated.iter().find_map(|path| try_path(path.clone()).transpose()).transpose()
     }
 }

@@ -1,16 +1,15 @@
 //! The record of one generation: what is stored about it, and what is known of it in this run.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::rotation::{Style, origins};
 use super::writers::Writer;
 use super::zeros::{Zeros, data_len};
+use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
 use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, may_be_unfilled};
-use crate::varint;
 
 /// Why a file has a record. The numbers are stored. All but the first have their position at the file's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +50,8 @@ pub(super) struct Followed {
 
     /// `None` if the configuration no longer covers it.
     pub group: Option<usize>,
+    /// Where it is, unless it is missing. Only [`Files`](super::files::Files) sets this.
+    pub place: Option<PathBuf>,
     /// What `stat` last said; `None` until it has been seen in this run.
     pub found: Option<Metadata>,
     /// Its first bytes, while it is open.
@@ -64,6 +65,8 @@ pub(super) struct Followed {
     pub synced_len: u64,
     /// No line ends between the position and here.
     pub scanned_to: u64,
+    /// How long it must be quiet for the event that the framer holds back to be given.
+    pub hold: Option<Duration>,
     pub zeros: Zeros,
     /// Whether a writer held it open, and when that was asked.
     pub writer: Option<(Writer, Stamp)>,
@@ -93,42 +96,30 @@ impl Followed {
     }
 
     fn decode_extra(&mut self) -> Option<()> {
-        let rest = &mut &self.bookmark.extra[..];
-        let roles = [Role::Read, Role::Ignored, Role::Copy, Role::Lookalike];
-        let mut next = || varint::take(rest);
-        let role = roles.into_iter().nth(next()?.try_into().ok()?)?;
-        let (is_packed, is_gone, seen_zeros) = (next()? == 1, next()? == 1, next()? == 1);
-        let (was_numbered, len, written, seen) = (next()? == 1, next()?, next()?, Position::take(rest)?);
-        let mut path = || {
-            let bytes = varint::take_bytes(rest)?;
-            Some((!bytes.is_empty()).then(|| PathBuf::from(OsStr::from_bytes(bytes))))
-        };
-        let (log, target) = (path()?, path()?);
-        (self.role, self.is_packed, self.is_gone, self.len, self.seen) =
-            (role, is_packed, is_gone, len, seen);
-        (self.seen_zeros, self.written) = (seen_zeros, (written > 0).then_some(Stamp(written)));
-        self.was_numbered = was_numbered;
+        let extra = &mut Decoder(&self.bookmark.extra);
+        let role = *[Role::Read, Role::Ignored, Role::Copy, Role::Lookalike].get(extra.number::<usize>()?)?;
+        let flags = (extra.flag()?, extra.flag()?, extra.flag()?, extra.flag()?);
+        let (len, written, seen) = (extra.number()?, extra.number()?, Position::decode(extra)?);
+        let [log, target] =
+            [extra.path()?, extra.path()?].map(|path| (!path.as_os_str().is_empty()).then_some(path));
+        (self.is_packed, self.is_gone, self.seen_zeros, self.was_numbered) = flags;
+        (self.role, self.len, self.seen, self.written) =
+            (role, len, seen, (written > 0).then_some(Stamp(written)));
         (self.log, self.target) = (log.unwrap_or_else(|| self.bookmark.path.clone()), target);
         Some(())
     }
 
-    /// Brings the bookmark's `extra` up to date: the role, four flags, the length, `written`, `seen`, and then the log and its target.
-    pub fn stored(&mut self) -> &mut Bookmark {
-        let flags = [self.is_packed, self.is_gone, self.seen_zeros, self.was_numbered].map(u64::from);
-        let measures = [self.data_len(), self.written.unwrap_or_default().0];
-        let log = Some(&self.log).filter(|log| log.as_os_str() != self.bookmark.path.as_os_str());
-        let extra = &mut self.bookmark.extra;
-        extra.clear();
-        [self.role as u64]
-            .into_iter()
-            .chain(flags)
-            .chain(measures)
-            .for_each(|number| varint::put(extra, number));
-        self.seen.put(extra);
-        for path in [log, self.target.as_ref()] {
-            varint::put_bytes(extra, path.map_or(&[], |path| path.as_os_str().as_bytes()));
-        }
-        &mut self.bookmark
+    /// Brings the bookmark's `extra` up to date.
+    pub fn stored(&mut self) -> &Bookmark {
+        let (len, none) = (self.data_len(), Path::new(""));
+        let log = if self.log.as_os_str() == self.bookmark.path.as_os_str() { none } else { &self.log };
+        self.bookmark.extra.clear();
+        let extra = &mut Encoder(&mut self.bookmark.extra);
+        extra.number(self.role as u8).flag(self.is_packed).flag(self.is_gone).flag(self.seen_zeros);
+        extra.flag(self.was_numbered).number(len).number(self.written.unwrap_or_default().0);
+        self.seen.encode(extra);
+        extra.path(log).path(self.target.as_deref().unwrap_or(none));
+        &self.bookmark
     }
 
     pub fn position(&self) -> Position {
@@ -155,7 +146,7 @@ impl Followed {
 
     /// Whether what is unread may be more than an unfinished line.
     pub fn has_unseen(&self) -> bool {
-        self.unread_bytes() > 0 && self.data_len() > self.scanned_to
+        self.unread_bytes() > 0 && (self.data_len() > self.scanned_to || self.hold.is_some())
     }
 
     /// Where it was seen to end, if that says more than the position.
@@ -194,29 +185,21 @@ impl Followed {
         (self.found, self.retry) = (Some(*metadata), false);
     }
 
-    /// How the file of `len` bytes begins and ends; `None` if it no longer has what was read and seen of it.
-    pub fn glimpse(&self, file: &dyn File, len: u64) -> io::Result<Option<Glimpse>> {
+    pub fn fingerprint(&mut self, file: &dyn File, len: u64, keeps_head: bool) -> io::Result<bool> {
         let len = if self.role == Role::Read && !self.is_packed { data_len(file, len)? } else { len };
         let (mut head, mut tail) = (vec![0; len.min(HEAD_BYTES as u64) as usize], [0; TAIL_BYTES]);
         let tail = &mut tail[..len.min(TAIL_BYTES as u64) as usize];
         let count = file.read_full_at(&mut head, 0)? + file.read_full_at(tail, len - tail.len() as u64)?;
         // Checked last, so that these bytes cannot be from after a cut.
         let is_intact = count == head.len() + tail.len() && (self.is_packed || self.is_intact(file)?);
-        let has_zeros = !self.is_packed && may_be_unfilled(tail);
-        Ok(is_intact.then(|| Glimpse { end: Position::new(len, &head, tail), has_zeros, head }))
-    }
-
-    pub fn remember(&mut self, glimpse: Glimpse, keeps_head: bool) {
-        (self.seen, self.seen_zeros) = (glimpse.end, glimpse.has_zeros);
-        if self.role != Role::Read && !self.is_packed {
-            self.bookmark.position = glimpse.end;
+        if is_intact {
+            (self.seen, self.seen_zeros) =
+                (Position::new(len, &head, tail), !self.is_packed && may_be_unfilled(tail));
+            if self.role != Role::Read && !self.is_packed {
+                self.bookmark.position = self.seen;
+            }
+            self.head = if keeps_head && !self.is_packed { head } else { Vec::new() };
         }
-        self.head = if keeps_head && !self.is_packed { glimpse.head } else { Vec::new() };
+        Ok(is_intact)
     }
-}
-
-pub(super) struct Glimpse {
-    end: Position,
-    has_zeros: bool,
-    head: Vec<u8>,
 }

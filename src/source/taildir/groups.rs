@@ -34,16 +34,13 @@ impl Groups {
             let dir = absolute(fs, dir.as_ref(), context, &key)?;
             warn_if_missing(fs, &dir, context, &key);
             if resembles_glob(pattern.as_str()) {
-                context.warn(
-                    &key,
-                    "is a regular expression, in which `.*` stands for any text, and `*` does not",
-                );
+                let hint = "is a regular expression, in which `.*` stands for any text, and `*` does not";
+                context.warn(&key, hint);
             }
             groups.patterns.entry(dir).or_default().push((number, pattern));
-            let headers = settings.headers.0.iter();
-            groups
-                .headers
-                .push(headers.filter_map(|(key, value)| Some((header_of(key, name)?, value))).collect());
+            let headers =
+                settings.headers.0.iter().filter_map(|(key, value)| Some((header_of(key, name)?, value)));
+            groups.headers.push(headers.collect());
         }
         warn_of_unlisted(settings, context);
         Ok(groups)

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::files::Key;
 use super::followed::Role;
-use super::survey::{Knowledge, MAX_ARCHIVE_RECORDS};
+use super::state::Knowledge;
+use super::survey::MAX_ARCHIVE_RECORDS;
 use super::writers::{Writer, Writers};
 use super::{Plan, UnfinishedLine};
-use crate::source::reading::{Position, Stamp};
+use crate::source::reading::{EndTimeouts, Stamp};
 
 /// How long a rotated or deleted file rests before its writer is sought.
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -45,7 +46,7 @@ impl<'a> Tending<'a> {
         if known.files.iter().len() < keys.len() {
             known.folders.recount_links(&known.files);
         }
-        known.troubles.sweep();
+        known.problems.sweep(|_| false);
     }
 
     fn tend(&mut self, key: Key) {
@@ -59,32 +60,25 @@ impl<'a> Tending<'a> {
             Role::Lookalike
                 if rest >= LOOKALIKE_WAIT + Duration::from_secs(file.len / SLOWEST_SYNC_BYTES_PER_SECOND) =>
             {
-                self.known.read_lookalike(key, Position::default());
+                self.known.read_lookalike(key);
             }
             _ => {}
         }
     }
 
     fn tend_readable(&mut self, key: Key, rest: Duration) {
-        let Knowledge { files, troubles, .. } = &mut *self.known;
-        let (file, is_missing) = (&files[key], files.is_missing(key));
-        if let Some(cause) = &file.stuck {
-            troubles.stuck(files.name(key), file.position().offset, cause);
-        }
+        self.known.report_if_stuck(key);
+        let (file, is_missing) = (&self.known.files[key], self.known.files.is_missing(key));
         let is_over = file.bookmark.rotated || is_missing;
-        let has_rest = if is_over {
-            file.has_unread()
-        } else {
-            file.has_unread() && file.unread_bytes() > 0 && !file.has_unseen()
-        };
-        if has_rest && !file.is_finished && !file.is_packed && self.is_finished(key, rest) {
+        let has_last_line = file.has_unread() && (is_over || file.unread_bytes() > 0 && !file.has_unseen());
+        if has_last_line && !file.is_finished && !file.is_packed && self.is_finished(key, rest) {
             self.known.files[key].is_finished = true;
             self.known.files.queue(key);
         }
         let files = &mut self.known.files;
         let file = &files[key];
         // Writing through a mapping gives no hint, and changes neither length nor time.
-        if file.zeros.are_met() && !(is_over && file.zeros.are_final()) {
+        if file.hold.is_some() || file.zeros.are_met() && !(is_over && file.zeros.are_final()) {
             files.queue(key);
         }
         let file = &files[key];
@@ -97,26 +91,23 @@ impl<'a> Tending<'a> {
             Some(_) => rest >= timeout && !file.has_unseen(),
         };
         if closes {
-            self.known.files.close(key);
-            self.known.files[key].head = Vec::new();
+            self.known.files.release(key);
         }
     }
 
     /// Whether the file's unfinished last line is to be delivered.
     fn is_finished(&mut self, key: Key, rest: Duration) -> bool {
         let (files, timeout) = (&self.known.files, self.plan.settings.idle_timeout.0);
-        let patience = match files.is_missing(key) {
-            true => MISSING_GRACE,
-            false if files[key].bookmark.rotated => LAST_WRITES,
-            false if rest < timeout => return false,
-            false => {
-                let delivers = self.plan.settings.unfinished_line == UnfinishedLine::Deliver;
-                return self.writer(key).is_some_and(|writer| writer.is_absent_or(delivers));
-            }
+        let (no_writer, unknown, writer) = match self.plan.settings.unfinished_line {
+            _ if files.is_missing(key) => (SHORTEST_REST, MISSING_GRACE, timeout),
+            _ if files[key].bookmark.rotated => (SHORTEST_REST, LAST_WRITES, timeout),
+            UnfinishedLine::Deliver => (timeout, timeout, Duration::MAX),
+            UnfinishedLine::Wait => (timeout, Duration::MAX, Duration::MAX),
         };
-        rest >= timeout
-            || rest >= SHORTEST_REST
-                && self.writer(key).is_some_and(|writer| writer.is_absent_or(rest >= patience))
+        EndTimeouts { no_writer, unknown, writer }.have_passed(rest, || match self.writer(key) {
+            Writer::Unknown { .. } => None,
+            known => Some(known == Writer::Present),
+        })
     }
 
     /// Whether nothing more will be written to an open file that has no known name.
@@ -127,28 +118,25 @@ impl<'a> Tending<'a> {
         }
         match self.writer(key) {
             // Closing would free no space.
-            None | Some(Writer::Present) => false,
-            Some(Writer::Absent) => true,
-            Some(Writer::Unknown { is_named: true }) => rest >= timeout,
-            Some(Writer::Unknown { .. }) => rest >= MISSING_GRACE.min(timeout),
+            Writer::Present => false,
+            Writer::Absent => true,
+            Writer::Unknown { is_named: true } => rest >= timeout,
+            Writer::Unknown { .. } => rest >= MISSING_GRACE.min(timeout),
         }
     }
 
-    /// `None` if it cannot be asked just now.
-    fn writer(&mut self, key: Key) -> Option<Writer> {
-        let files = &mut self.known.files;
-        let file = &files[key];
-        if let Some((writer, _)) = file.writer.filter(|(_, asked)| self.now.distance(*asked) < MISSING_GRACE)
-        {
-            return Some(writer);
+    /// One is assumed while the system cannot be asked.
+    fn writer(&mut self, key: Key) -> Writer {
+        let file = &mut self.known.files[key];
+        if file.writer.is_none_or(|(_, asked)| self.now.distance(asked) >= MISSING_GRACE) {
+            let writer = file.found.and_then(|found| self.writers.find(found.id, file.place.as_deref()));
+            file.writer = writer.map(|writer| (writer, self.now));
         }
-        let writer = self.writers.find(file.found?.id, files.place(key))?;
-        files[key].writer = Some((writer, self.now));
-        Some(writer)
+        file.writer.map_or(Writer::Present, |(writer, _)| writer)
     }
 
     fn tend_missing(&mut self, key: Key, rest: Duration) {
-        let Knowledge { files, folders, troubles, unsynced, .. } = &mut *self.known;
+        let Knowledge { files, folders, problems, unsynced, .. } = &mut *self.known;
         let file = &mut files[key];
         let dir = file.log.parent().map(Path::to_owned);
         if rest < MISSING_GRACE || dir.as_ref().is_some_and(|dir| folders.unlisted.contains(dir)) {
@@ -157,19 +145,20 @@ impl<'a> Tending<'a> {
         let is_worth_keeping =
             file.found.is_none() || file.position().is_distinctive() || file.seen.is_distinctive();
         if !file.is_gone {
-            let (name, unread) = (&file.bookmark.path, file.unread_bytes());
-            if unread > 0 {
-                let (cause, how) = match file.was_cut {
-                    true => ("file_overwritten", "cut or overwritten"),
-                    false => ("file_deleted", "deleted or moved out of reach"),
-                };
-                let what = format!(
-                    "{} was {how} with {unread} bytes unread, and no copy of it was found",
-                    name.display()
+            let (name, unread) = (file.bookmark.path.display(), file.unread_bytes());
+            let (cause, how) = match file.was_cut {
+                true => ("file_overwritten", "cut or overwritten"),
+                false => ("file_deleted", "deleted or moved out of reach"),
+            };
+            let what = format!("{name} was {how} with {unread} bytes unread, and no copy of it was found");
+            problems.lose(cause, unread, what);
+            if unread == 0 && file.found.is_none() && file.is_wanted() && !file.bookmark.rotated {
+                let (source, offset) = (problems.source(), file.position().offset);
+                log::warn!(
+                    "source {source}: the {name} that was read up to byte {offset} went while the source was stopped, \
+                     and no copy of it was found; any lines that were added to it are lost"
                 );
-                troubles.lose(cause, unread, what);
-            } else if file.found.is_none() && file.is_wanted() && !file.bookmark.rotated {
-                troubles.vanished(name, file.position().offset);
+                self.plan.environment.counters.named("FilesVanishedCount").add(1);
             }
             (file.is_gone, file.head) = (true, Vec::new());
             unsynced.extend(dir);
@@ -193,9 +182,8 @@ impl<'a> Tending<'a> {
         if files.iter().len() <= MAX_ARCHIVE_RECORDS || !undecided.is_empty() || archives.is_busy() {
             return;
         }
-        let done = files
-            .iter()
-            .filter(|(key, file)| file.is_packed && !file.has_unread() && !files.is_missing(*key));
+        let placed = files.iter().filter(|(key, _)| !files.is_missing(*key));
+        let done = placed.filter(|(_, file)| file.is_packed && !file.has_unread());
         let mut done: Vec<_> = done.map(|(key, file)| (file.bookmark.modified, key)).collect();
         done.sort_unstable();
         let surplus = done.iter().rev().skip(MAX_ARCHIVE_RECORDS);
@@ -203,19 +191,5 @@ impl<'a> Tending<'a> {
             *history_before = Stamp(modified.0 + 1).max(*history_before);
             files.forget(*key);
         }
-    }
-}
-
-impl Knowledge {
-    /// Takes a lookalike for a file of its own, to be read from `position`.
-    pub fn read_lookalike(&mut self, key: Key, position: Position) {
-        let file = &mut self.files[key];
-        (file.role, file.bookmark.position) = (Role::Read, position);
-        if !file.bookmark.rotated {
-            let log = file.bookmark.path.clone();
-            self.files.set_log(key, log);
-        }
-        self.files.mark_unsaved(key);
-        self.files.queue(key);
     }
 }

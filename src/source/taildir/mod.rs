@@ -17,9 +17,9 @@ mod idle;
 mod position_file;
 mod resume;
 mod rotation;
+mod state;
 mod survey;
 mod tailer;
-mod troubles;
 mod turns;
 mod writers;
 mod zeros;
@@ -32,8 +32,8 @@ pub use flume_positions::parse_flume_positions;
 
 use self::groups::Groups;
 use self::tailer::Tailer;
-use super::reading::{Charset, DecodeErrorPolicy};
-use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
+use super::reading::{Charset, DecodeErrorPolicy, FileSource, Framer, LineFramer, Stamp};
+use crate::api::{Environment, Source};
 use crate::config::{Choice, ConfigError, Context, Millis, SourceType, Table, Words};
 
 /// The types that this module registers.
@@ -43,7 +43,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
     summary: "Follows files as they grow and rotate, and makes an event of each line, exactly once.",
     keys: &[Settings::KEYS],
     ignored: &[("cachePatternMatching", "the system says which files have changed")],
-    build,
+    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
 }];
 
 crate::settings! {
@@ -109,50 +109,28 @@ struct Plan {
     settings: Settings,
     groups: Groups,
     position_file: Option<PathBuf>,
+    framer: Arc<dyn Framer>,
     environment: Environment,
 }
 
-fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+impl Plan {
+    fn now(&self) -> Stamp {
+        Stamp::of(self.environment.fs.now())
+    }
+}
+
+/// A taildir source whose records `framer` finds.
+pub fn build(
+    context: &Context,
+    environment: &Environment,
+    framer: Arc<dyn Framer>,
+) -> Result<Source, ConfigError> {
     let settings = Settings::read(context)?;
     let groups = Groups::new(&settings, context, &*environment.fs)?;
     let position_file = match &settings.position_file {
         None => context.default_path_if_any("positionFile", "taildir_position.json")?,
         named => named.clone(),
     };
-    let plan = Plan { settings, groups, position_file, environment: environment.clone() };
-    Ok(Source::Pollable(Box::new(Taildir { plan: Arc::new(plan), tailer: None })))
-}
-
-struct Taildir {
-    plan: Arc<Plan>,
-    tailer: Option<Tailer>,
-}
-
-impl PollableSource for Taildir {
-    fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        self.tailer = None;
-        self.tailer = Some(Tailer::start(Arc::clone(&self.plan), intake)?);
-        Ok(())
-    }
-
-    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
-        let tailer = self.tailer.as_mut().ok_or_else(|| ComponentError::outage("it has not been started"))?;
-        Ok(tailer.poll(intake)?)
-    }
-
-    fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        Ok(self.tailer.take().map_or(Ok(()), |tailer| tailer.stop(intake))?)
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::ExactlyOnce
-    }
-
-    fn replays(&self) -> bool {
-        true
-    }
-
-    fn batch_size(&self) -> Option<usize> {
-        self.plan.settings.batch_size.map(NonZeroUsize::get)
-    }
+    let plan = Plan { settings, groups, position_file, framer, environment: environment.clone() };
+    Ok(FileSource::<Tailer>::build(plan.settings.batch_size, plan))
 }

@@ -16,9 +16,9 @@ use super::flume_positions::{FlumePosition, Generations, parse_flume_positions};
 use super::followed::Role;
 use super::resume::{Lineage, Positions};
 use crate::api::ComponentError;
+use crate::codec::{Decoder, Encoder};
 use crate::fs::{At, Privacy, if_found, parent_dir};
 use crate::source::reading::{Bookmark, Problems, Stamp};
-use crate::varint;
 
 /// The companion is this, its version, the lineage, each key and bookmark, and a CRC-32 of all that.
 /// Version 1 has only the snapshot's time in place of the lineage.
@@ -39,12 +39,10 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub fn of(files: &mut Files, lineage: Lineage) -> Self {
-        let mut companion = [MAGIC, &[VERSION]].concat();
-        varint::put_bytes(&mut companion, &lineage.encode());
-        let mut entries = Vec::new();
+        let (mut entries, mut companion) = (Vec::new(), Vec::new());
+        Encoder(&mut companion).raw(MAGIC).byte(VERSION).bytes(lineage.encode());
         for key in files.keys() {
-            varint::put(&mut companion, key);
-            varint::put_bytes(&mut companion, &files[key].stored().encode());
+            Encoder(&mut companion).number(key).bytes(files[key].stored().encode());
             let file = &files[key];
             let (inode, pos) = (file.bookmark.inode, file.position().offset);
             let place = files.place(key).filter(|_| file.role == Role::Read && !file.is_packed);
@@ -57,12 +55,6 @@ impl Snapshot {
         companion.extend(crc32fast::hash(&companion).to_le_bytes());
         Self { entries, companion }
     }
-}
-
-/// The entries of a position file that fit their files.
-pub(super) struct Flume {
-    pub written: Stamp,
-    pub bookmarks: Vec<Bookmark>,
 }
 
 pub(super) struct PositionFile {
@@ -85,7 +77,7 @@ impl PositionFile {
     /// A failure is reported and changes nothing else: the positions written before still hold.
     pub fn write(&mut self, plan: &Plan, snapshot: &Snapshot, problems: &mut Problems) -> bool {
         let written = self.replace(plan, snapshot);
-        let succeeded = problems.check("write the position file", &self.path, written).is_some();
+        let succeeded = problems.or_log("write the position file", &self.path, written).is_some();
         if succeeded {
             problems.clear(&self.path);
         }
@@ -126,13 +118,13 @@ impl PositionFile {
         plan: &Plan,
         has_cursors: bool,
         problems: &mut Problems,
-    ) -> Result<(Option<Positions>, Option<Flume>), ComponentError> {
+    ) -> Result<(Option<Positions>, Option<Positions>), ComponentError> {
         let fs = &*plan.environment.fs;
         let mut read = |path: &Path| {
             let bytes = if_found(fs.read_file(path, MAX_FILE_BYTES));
             // The cursors can do without.
             if has_cursors {
-                Ok(problems.check("read", path, bytes).flatten())
+                Ok(problems.or_log("read", path, bytes).flatten())
             } else {
                 bytes.at("read", path)
             }
@@ -141,12 +133,11 @@ impl PositionFile {
         let Some(json) = read(&self.path)? else { return Ok((None, None)) };
         let companion = read(&self.companion)?;
         let mut damaged = |path: &Path, cause: &str| {
-            let outcome = if has_cursors {
-                "the channel's cursors are used"
-            } else {
-                "files are read from their start"
+            let outcome = match has_cursors {
+                true => "the channel's cursors are used",
+                false => "files are read from their start",
             };
-            problems.report(path, format!("{} is damaged ({cause}), so {outcome}", path.display()));
+            problems.log(path, format!("{} is damaged ({cause}), so {outcome}", path.display()));
             Ok((Some(Positions::default()), None))
         };
         let own = match companion.map(|bytes| self.decode(&bytes)).transpose()? {
@@ -166,32 +157,29 @@ impl PositionFile {
             entries => entries.unwrap_or_default(),
         };
         let written = Stamp::of(fs.metadata(&self.path).at("examine", &self.path)?.modified);
-        Ok((own, self.adopt(&entries, plan, problems).map(|bookmarks| Flume { written, bookmarks })))
+        Ok((
+            own,
+            self.adopt(&entries, plan, problems).map(|bookmarks| Positions::of_flume(written, bookmarks)),
+        ))
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Option<Positions>, ComponentError> {
         let checked =
             bytes.split_last_chunk().filter(|(body, check)| crc32fast::hash(body).to_le_bytes() == **check);
-        let Some((&version, mut rest)) =
-            checked.and_then(|(body, _)| body.strip_prefix(MAGIC)?.split_first())
-        else {
-            return Ok(None);
-        };
-        let lineage = match version {
-            1 => varint::take(&mut rest).map(|taken| Lineage { active: Stamp(taken), ..Lineage::default() }),
-            VERSION => varint::take_bytes(&mut rest).map(Lineage::decode),
-            _ => {
-                return Err(ComponentError::setup(format!(
-                    "{} is from a newer logchute",
-                    self.companion.display()
-                )));
+        let rest = &mut Decoder(checked.and_then(|(body, _)| body.strip_prefix(MAGIC)).unwrap_or_default());
+        let lineage = match rest.byte() {
+            None => return Ok(None),
+            Some(1) => rest.number().map(|taken| Lineage { active: Stamp(taken), ..Lineage::default() }),
+            Some(VERSION) => rest.bytes().map(|bytes| Lineage::decode(&mut Decoder(bytes))),
+            Some(_) => {
+                let path = self.companion.display();
+                return Err(ComponentError::setup(format!("{path} is from a newer logchute")));
             }
         };
-        let entry = |rest: &mut &[u8]| {
-            Some((Some(varint::take(rest)?), Bookmark::decode(varint::take_bytes(rest)?)?))
+        let entry = |rest: &mut Decoder<'_>| {
+            Some((Some(rest.number()?), Bookmark::decode(Bookmark::VERSION, &mut Decoder(rest.bytes()?))?))
         };
-        let bookmarks: Option<_> =
-            std::iter::from_fn(|| (!rest.is_empty()).then(|| entry(&mut rest))).collect();
+        let bookmarks: Option<_> = std::iter::from_fn(|| (!rest.is_empty()).then(|| entry(rest))).collect();
         Ok(lineage.zip(bookmarks).map(|(lineage, bookmarks)| Positions { lineage, bookmarks }))
     }
 
@@ -204,18 +192,13 @@ impl PositionFile {
         let ours: Vec<_> = entries.iter().filter(|entry| plan.groups.find(&entry.path()).is_some()).collect();
         let mut generations = Generations::default();
         let adopt = |entry: &&FlumePosition| {
-            let bookmark = problems.check(
-                "read",
-                &entry.path(),
-                entry.adopt(&*plan.environment.fs, &mut generations),
-            )?;
+            let bookmark = entry.adopt(&*plan.environment.fs, &mut generations);
+            let bookmark = problems.or_log("read", &entry.path(), bookmark)?;
             if bookmark.is_none() {
+                let (source, FlumePosition { file, pos, .. }) = (problems.source(), entry);
                 log::warn!(
-                    "source {}: the {} that Flume had read up to byte {} has been replaced or packed; if it has \
-                     not been written to since Flume stopped, it is taken to have been read to its end",
-                    problems.source(),
-                    entry.file,
-                    entry.pos
+                    "source {source}: the {file} that Flume had read up to byte {pos} has been replaced or packed; if \
+                     it has not been written to since Flume stopped, it is taken to have been read to its end"
                 );
             }
             bookmark
@@ -229,11 +212,8 @@ impl PositionFile {
             return None;
         }
         let (source, path) = (problems.source(), self.path.display());
-        log::info!(
-            "source {source}: {} of the {} positions in {path} fit their files",
-            adopted.len(),
-            ours.len()
-        );
+        let (fitting, all) = (adopted.len(), ours.len());
+        log::info!("source {source}: {fitting} of the {all} positions in {path} fit their files");
         Some(adopted)
     }
 }

@@ -10,11 +10,11 @@ use std::time::Duration;
 use super::Plan;
 use super::files::Key;
 use super::followed::Followed;
-use super::position_file::{Flume, PositionFile};
-use super::survey::{Knowledge, Stocktaking};
+use super::position_file::PositionFile;
+use super::state::{Knowledge, Stocktaking};
 use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::codec::{Decoder, Encoder};
 use crate::source::reading::{Bookmark, Stamp};
-use crate::varint;
 
 /// How far the clock of a file server may be behind this host's.
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
@@ -36,19 +36,16 @@ impl Lineage {
 
     /// The fields in order, as varints. Earlier releases stored only the first.
     pub fn encode(&self) -> Vec<u8> {
-        let (mut bytes, times) = (Vec::new(), [self.started.0, self.active.0, self.history_before.0]);
-        times
-            .into_iter()
-            .chain(self.groups.map(u64::from))
-            .for_each(|number| varint::put(&mut bytes, number));
+        let mut bytes = Vec::new();
+        let out = &mut Encoder(&mut bytes);
+        out.number(self.started.0).number(self.active.0).number(self.history_before.0);
+        self.groups.map(|groups| out.number(groups));
         bytes
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Self {
-        let mut time = || Stamp(varint::take(&mut bytes).unwrap_or(0));
-        let (started, active, history_before) = (time(), time(), time());
-        let groups = varint::take(&mut bytes).and_then(|groups| groups.try_into().ok());
-        Self { started, active, history_before, groups }
+    pub fn decode(fields: &mut Decoder<'_>) -> Self {
+        let [started, active, history_before] = [(); 3].map(|()| Stamp(fields.number().unwrap_or(0)));
+        Self { started, active, history_before, groups: fields.number() }
     }
 
     pub fn cursor(&self) -> CursorUpdate {
@@ -72,20 +69,20 @@ impl Positions {
     }
 
     /// Flume's positions, if Flume has run since these were kept and has got further.
-    fn overtaken_by(&self, flume: &Flume, now: Stamp) -> Option<Self> {
+    fn overtaken_by(&self, flume: &Self, now: Stamp) -> Option<Self> {
         let identity = |bookmark: &Bookmark| (bookmark.inode, bookmark.created);
         let ours: HashMap<_, _> = self.bookmarks.iter().map(|(_, ours)| (identity(ours), ours)).collect();
         let ahead = |theirs: &Bookmark| {
             ours.get(&identity(theirs)).copied().filter(|ours| ours.position.offset >= theirs.position.offset)
         };
-        let is_later = flume.written > self.last_activity(now);
-        (is_later && flume.bookmarks.iter().any(|theirs| ahead(theirs).is_none())).then(|| {
-            let further = flume.bookmarks.iter().map(|theirs| ahead(theirs).unwrap_or(theirs).clone());
-            Self::of_flume(flume.written, further.collect())
+        let is_later = flume.lineage.active > self.last_activity(now);
+        (is_later && flume.bookmarks.iter().any(|(_, theirs)| ahead(theirs).is_none())).then(|| {
+            let further = flume.bookmarks.iter().map(|(_, theirs)| ahead(theirs).unwrap_or(theirs).clone());
+            Self::of_flume(flume.lineage.active, further.collect())
         })
     }
 
-    fn of_flume(written: Stamp, bookmarks: Vec<Bookmark>) -> Self {
+    pub fn of_flume(written: Stamp, bookmarks: Vec<Bookmark>) -> Self {
         // Their times are of now, and do not say when Flume last looked.
         let lineage = Lineage { active: written, ..Lineage::default() };
         Self { lineage, bookmarks: bookmarks.into_iter().map(|bookmark| (None, bookmark)).collect() }
@@ -109,17 +106,21 @@ impl Resumption {
         position_file: Option<&PositionFile>,
         known: &mut Knowledge,
     ) -> Result<Self, ComponentError> {
-        let now = Stamp::of(plan.environment.fs.now());
-        let stored = cursors.iter().filter(|cursor| cursor.key != Lineage::KEY);
-        let stored = stored.map(|cursor| Bookmark::from_cursor(cursor, |key| key.parse().ok().map(Some)));
-        let bookmarks: Vec<(Option<Key>, Bookmark)> = stored.collect::<Result<_, _>>()?;
+        let (now, mut lineage, mut bookmarks) = (plan.now(), None, Vec::new());
+        for cursor in cursors {
+            cursor.decode(|version, fields| {
+                match &*cursor.key {
+                    Lineage::KEY if version == Bookmark::VERSION => lineage = Some(Lineage::decode(fields)),
+                    key => bookmarks.push((Some(key.parse().ok()?), Bookmark::decode(version, fields)?)),
+                }
+                Some(())
+            })?;
+        }
         let keys: Vec<Key> = bookmarks.iter().filter_map(|(key, _)| *key).collect();
-        let lineage = cursors.iter().find(|cursor| cursor.key == Lineage::KEY);
-        let in_channel =
-            lineage.map(|cursor| Positions { lineage: Lineage::decode(&cursor.value.bytes), bookmarks });
+        let in_channel = lineage.map(|lineage| Positions { lineage, bookmarks });
 
         let has_cursors = in_channel.is_some();
-        let loaded = position_file.map(|file| file.load(plan, has_cursors, &mut known.troubles.problems));
+        let loaded = position_file.map(|file| file.load(plan, has_cursors, &mut known.problems));
         let (own, flume) = loaded.transpose()?.unwrap_or_default();
         let is_later = |own: &Positions| {
             in_channel.as_ref().is_none_or(|cursors| own.lineage.started > cursors.last_activity(now))
@@ -127,14 +128,14 @@ impl Resumption {
         let own = own.filter(is_later);
         let flume = flume.and_then(|flume| match own.as_ref().or(in_channel.as_ref()) {
             Some(ours) => ours.overtaken_by(&flume, now),
-            None => Some(Positions::of_flume(flume.written, flume.bookmarks)),
+            None => Some(flume),
         });
         let (is_flumes, is_new_to_channel) =
             (flume.is_some(), flume.is_some() || own.is_some() || !has_cursors);
         if has_cursors && is_new_to_channel {
+            let source = &plan.environment.name;
             log::info!(
-                "source {}: its position file is newer than the channel's cursors, and is adopted",
-                plan.environment.name
+                "source {source}: its position file is newer than the channel's cursors, and is adopted"
             );
         }
         let positions = flume.or(own).or(in_channel);
@@ -149,7 +150,8 @@ impl Resumption {
         known.history_before = lineage.history_before;
         if lineage.groups != groups {
             let until = until.filter(|until| until.0 > 0);
-            known.stocktaking = Some(Stocktaking { until: until.unwrap_or(Stamp(u64::MAX)) });
+            known.stocktaking =
+                Some(Stocktaking { until: until.unwrap_or(Stamp(u64::MAX)), ..Stocktaking::default() });
             known.history_before = until.unwrap_or(now).minus(CLOCK_SLACK).max(lineage.history_before);
         }
         let files = &mut known.files;

@@ -12,13 +12,14 @@ use super::hints::Hints;
 use super::idle::Tending;
 use super::position_file::{PositionFile, Snapshot};
 use super::resume::{Lineage, Resumption};
-use super::survey::{Knowledge, Survey};
-use super::turns::{Scene, Turns};
+use super::state::Knowledge;
+use super::survey::Survey;
+use super::turns::Turns;
 use super::writers::Writers;
 use super::zeros::data_len;
 use crate::api::{ChannelError, ComponentError, CursorUpdate, Intake, Receipt, Status};
 use crate::fs::At;
-use crate::source::reading::{Feeder, Position, Progress, Stamp};
+use crate::source::reading::{BatchWriter, Position, Session, Stamp};
 
 const SECOND_LOOK: Duration = Duration::from_millis(10);
 
@@ -27,7 +28,7 @@ pub(super) struct Tailer {
     known: Knowledge,
     hints: Hints,
     writers: Writers,
-    feeder: Feeder,
+    puts: BatchWriter,
     turns: Turns,
     /// As it is stored.
     lineage: Lineage,
@@ -42,16 +43,15 @@ pub(super) struct Tailer {
     snapshot_taken: Stamp,
 }
 
-impl Tailer {
-    pub fn start(plan: Arc<Plan>, intake: &dyn Intake) -> Result<Self, ComponentError> {
+impl Session for Tailer {
+    type Config = Plan;
+
+    fn start(plan: Arc<Plan>, intake: &dyn Intake) -> Result<Self, ComponentError> {
         let fs = &*plan.environment.fs;
         for dir in plan.groups.directories() {
             // A directory may yet appear, but permission is not likely to.
-            if let Some(denied) =
-                fs.list_dir(dir).err().filter(|error| error.kind() == ErrorKind::PermissionDenied)
-            {
-                Err(denied).at("list", dir)?;
-            }
+            let denied = fs.list_dir(dir).err().filter(|error| error.kind() == ErrorKind::PermissionDenied);
+            denied.map_or(Ok(()), Err).at("list", dir)?;
         }
         let (cursors, receipt) = intake.cursors()?;
         let (mut known, position_file) = (Knowledge::new(&plan), PositionFile::new(&plan));
@@ -60,7 +60,7 @@ impl Tailer {
             known,
             hints: Hints::default(),
             writers: Writers::new(fs),
-            feeder: Feeder::new(intake, plan.settings.batch_size, receipt),
+            puts: BatchWriter::new(intake, plan.settings.batch_size, receipt),
             turns: Turns::new(&plan),
             lineage: resumption.lineage,
             rescanned: Stamp::default(),
@@ -69,13 +69,59 @@ impl Tailer {
             has_rested: true,
             position_file,
             unwritten: None,
-            snapshot_taken: Stamp::of(fs.now()),
+            snapshot_taken: plan.now(),
             plan,
         };
         tailer.begin(&resumption, intake)?;
         Ok(tailer)
     }
 
+    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
+        self.survey();
+        let was_inspecting = self.inspect_archives();
+        let has_more = self
+            .save_cursors(intake)
+            .and_then(|()| self.turns.read_share(&mut self.known, &mut self.puts, intake));
+        if matches!(has_more, Ok(false) | Err(ChannelError::Full(_))) {
+            self.puts.flush(intake)?;
+            self.has_rested = !was_inspecting;
+        }
+        self.save_positions(intake)?;
+        if has_more? || was_inspecting {
+            return Ok(Status::Ready);
+        }
+        if !self.known.doubtful.is_empty() {
+            return Ok(Status::Idle(SECOND_LOOK));
+        }
+        let now = self.plan.now();
+        let since_rescan = if self.is_blind { Duration::ZERO } else { now.distance(self.rescanned) };
+        Ok(Status::Idle(
+            self.rescan_interval.saturating_sub(since_rescan).min(self.turns.until_deadline(now)),
+        ))
+    }
+
+    fn stop(mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+        // Should one of these files go meanwhile, its cursor says what is lost, and finds its copy.
+        let files = &mut self.known.files;
+        for key in files.keys() {
+            if files[key].unread_bytes() > 0 || files[key].role == Role::Ignored && !files[key].is_packed {
+                files.mark_unsaved(key);
+            }
+        }
+        self.turns.has_moved = true;
+        self.puts.flush(intake)?;
+        self.write_positions_if_safe(intake)?;
+        self.take_snapshot();
+        self.write_positions_if_safe(intake)?;
+        match self.save_files(intake).and_then(|()| self.save_lineage(intake)) {
+            // The cursors that are there already resume exactly.
+            Ok(()) | Err(ChannelError::Full(_)) => self.puts.flush(intake),
+            failed => failed,
+        }
+    }
+}
+
+impl Tailer {
     /// Makes the first survey, and completes the channel's cursors.
     fn begin(&mut self, resumption: &Resumption, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.rescan(BTreeSet::new());
@@ -83,12 +129,12 @@ impl Tailer {
             self.skip_to_end();
         }
         if resumption.is_new_to_channel {
-            self.lineage.started = self.now();
+            self.lineage.started = self.plan.now();
             // No event lies behind these positions, so they are safe at once.
             let snapshot = self.snapshot();
             self.write_positions(&snapshot);
             if resumption.replaces_cursors {
-                self.feeder.send_cursors(intake, &[CursorUpdate::delete(Lineage::KEY)])?;
+                self.puts.send_cursors(intake, &[CursorUpdate::delete(Lineage::KEY)])?;
             }
         }
         self.save_files(intake)?;
@@ -98,73 +144,27 @@ impl Tailer {
     fn skip_to_end(&mut self) {
         for key in self.known.files.keys() {
             if self.known.files[key].role == Role::Lookalike {
-                self.known.read_lookalike(key, Position::default());
+                self.known.read_lookalike(key);
             }
-            let Knowledge { files, troubles, .. } = &mut self.known;
+            let Knowledge { files, problems, .. } = &mut self.known;
             if !files[key].has_unread() {
                 continue;
             }
             let end = files.open(key, &*self.plan.environment.fs).and_then(|handle| {
                 let Some(handle) = handle else { return Ok(None) };
-                troubles.problems.synced(files.name(key), handle.sync());
+                problems.synced(files.name(key), handle.sync());
                 // A line feed in UTF-16 may end in a zero.
                 let len = files[key].len.min(data_len(&*handle, files[key].len)? + 1);
                 self.turns.reader.last_line_start(&*handle, len)
             });
-            let end: Option<Position> = troubles.check("read", files.name(key), end).flatten();
+            let end: Option<Position> = problems.or_stall("read", files.name(key), end).flatten();
             files[key].bookmark.position = end.unwrap_or_default();
         }
     }
 
-    pub fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ChannelError> {
-        self.survey();
-        let was_inspecting = self.inspect_archives();
-        let progress = self.save_cursors(intake).and_then(|()| {
-            let (plan, known, feeder) = (&*self.plan, &mut self.known, &mut self.feeder);
-            self.turns.read_share(&mut Scene { plan, known, feeder, intake })
-        });
-        if matches!(progress, Ok(Progress::CaughtUp) | Err(ChannelError::Full(_))) {
-            self.feeder.settle(intake)?;
-            self.has_rested = !was_inspecting;
-        }
-        self.save_positions(intake)?;
-        if progress? == Progress::More || was_inspecting {
-            return Ok(Status::Ready);
-        }
-        if !self.known.doubtful.is_empty() {
-            return Ok(Status::Idle(SECOND_LOOK));
-        }
-        let since_rescan = if self.is_blind { Duration::ZERO } else { self.now().distance(self.rescanned) };
-        Ok(Status::Idle(self.rescan_interval.saturating_sub(since_rescan)))
-    }
-
-    pub fn stop(mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        // Should one of these files go meanwhile, its cursor says what is lost, and finds its copy.
-        let files = &mut self.known.files;
-        for key in files.keys() {
-            if files[key].unread_bytes() > 0 || files[key].role == Role::Ignored && !files[key].is_packed {
-                files.mark_unsaved(key);
-            }
-        }
-        self.turns.has_moved = true;
-        self.feeder.settle(intake)?;
-        self.write_positions_if_safe(intake)?;
-        self.take_snapshot();
-        self.write_positions_if_safe(intake)?;
-        match self.save_files(intake).and_then(|()| self.save_lineage(intake)) {
-            // The cursors that are there already resume exactly.
-            Ok(()) | Err(ChannelError::Full(_)) => self.feeder.settle(intake),
-            failed => failed,
-        }
-    }
-
-    fn now(&self) -> Stamp {
-        Stamp::of(self.plan.environment.fs.now())
-    }
-
     fn survey(&mut self) {
         let changes = self.hints.take();
-        let is_due = self.now().distance(self.rescanned) >= self.rescan_interval;
+        let is_due = self.plan.now().distance(self.rescanned) >= self.rescan_interval;
         let has_rested = std::mem::take(&mut self.has_rested);
         if is_due || changes.overflowed || self.is_blind && has_rested && changes.paths.is_empty() {
             self.rescan(changes.paths);
@@ -174,7 +174,7 @@ impl Tailer {
     }
 
     fn rescan(&mut self, changed: BTreeSet<PathBuf>) {
-        let (plan, began) = (&*self.plan, self.now());
+        let (plan, began) = (&*self.plan, self.plan.now());
         self.is_blind =
             plan.groups.directories().filter(|dir| !self.hints.watch(dir, &plan.environment)).count() > 0;
         Survey::run(plan, &mut self.known, changed, true);
@@ -184,7 +184,7 @@ impl Tailer {
             u32::try_from(self.known.files.iter().len() + self.known.folders.cost()).unwrap_or(u32::MAX);
         let interval = Duration::from_micros(500).saturating_mul(names);
         self.rescan_interval = interval.clamp(Duration::from_millis(500), Duration::from_secs(5));
-        self.rescanned = self.now();
+        self.rescanned = self.plan.now();
     }
 
     /// Says whether there was anything to unpack.
@@ -214,7 +214,7 @@ impl Tailer {
 
     fn save_lineage(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         let lineage = self.current_lineage();
-        self.feeder.send_cursors(intake, &[lineage.cursor()])?;
+        self.puts.send_cursors(intake, &[lineage.cursor()])?;
         self.lineage = lineage;
         Ok(())
     }
@@ -222,17 +222,17 @@ impl Tailer {
     /// Stores what surveys have found, once no power cut can undo it.
     fn save_files(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         for dir in std::mem::take(&mut self.known.unsynced) {
-            self.known.troubles.problems.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
+            self.known.problems.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
         }
         let updates = self.known.files.unsaved();
         self.turns.has_moved |= !updates.is_empty();
-        self.feeder.send_cursors(intake, &updates)?;
+        self.puts.send_cursors(intake, &updates)?;
         self.known.files.mark_saved();
         Ok(())
     }
 
     fn save_positions(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        let is_due = self.now().distance(self.snapshot_taken) >= self.plan.settings.write_interval.0;
+        let is_due = self.plan.now().distance(self.snapshot_taken) >= self.plan.settings.write_interval.0;
         if is_due && self.turns.has_moved && self.unwritten.is_none() {
             self.take_snapshot();
         }
@@ -245,8 +245,8 @@ impl Tailer {
     }
 
     fn take_snapshot(&mut self) {
-        self.unwritten = Some((self.snapshot(), self.feeder.receipt().clone()));
-        (self.snapshot_taken, self.turns.has_moved) = (self.now(), false);
+        self.unwritten = Some((self.snapshot(), self.puts.receipt().clone()));
+        (self.snapshot_taken, self.turns.has_moved) = (self.plan.now(), false);
     }
 
     fn write_positions_if_safe(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
@@ -259,7 +259,7 @@ impl Tailer {
 
     fn write_positions(&mut self, snapshot: &Snapshot) {
         if let Some(file) = &mut self.position_file {
-            self.turns.has_moved |= !file.write(&self.plan, snapshot, &mut self.known.troubles.problems);
+            self.turns.has_moved |= !file.write(&self.plan, snapshot, &mut self.known.problems);
         }
     }
 }

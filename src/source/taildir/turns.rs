@@ -3,25 +3,23 @@
 //! A round gives each file that has something to read one bounded turn, oldest first. Only a log's own
 //! generations wait for each other.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Plan;
-use super::archives::Unpacked;
+use super::archives::{open_archive, step_towards};
 use super::files::{Files, Key};
 use super::followed::Followed;
 use super::rotation::undated_name;
-use super::survey::Knowledge;
-use super::zeros::{Next, Subject, Zeros};
+use super::state::Knowledge;
+use super::zeros::{Step, ZeroAwareRead};
 use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
-use crate::source::reading::{
-    Feeder, Growing, Input, LineFormat, LineReader, Position, Progress, Reached, ReadError, Stamp,
-};
+use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, ReadError, Stamp, Unpacked};
 
 const TURNS_PER_POLL: usize = 256;
 const TURN_BYTES: u64 = 8 << 20;
@@ -34,16 +32,9 @@ struct Turn {
     from: u64,
 }
 
-/// How a step of a turn ended.
-enum Step {
-    More,
-    /// It sent nothing, and has used up the turn and the poll.
-    Busy,
-    CaughtUp,
-}
-
 pub(super) struct Turns {
-    pub reader: LineReader,
+    plan: Arc<Plan>,
+    pub reader: FileReader,
     headers: HeaderBuf,
     round: VecDeque<Key>,
     turn: Option<Turn>,
@@ -51,46 +42,52 @@ pub(super) struct Turns {
     behind: HashSet<PathBuf>,
     /// One archive is read at a time, since unpacking cannot be taken up in the middle.
     archive: Option<(Key, FileId, Unpacked)>,
+    /// When to read files again whose last event the framer holds back.
+    deadlines: BTreeSet<(Stamp, Key)>,
     /// Whether a position has moved since this was last reset.
     pub has_moved: bool,
 }
 
-/// What a turn works with.
-pub(super) struct Scene<'a> {
-    pub plan: &'a Plan,
-    pub known: &'a mut Knowledge,
-    pub feeder: &'a mut Feeder,
-    pub intake: &'a dyn Intake,
-}
-
 impl Turns {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Arc<Plan>) -> Self {
         let settings = &plan.settings;
         let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
-        let reader = LineReader::new(format, "maxLineLength").with_offsets(settings.offset_header);
-        let (headers, round, turn, behind, archive) = Default::default();
-        Self { reader, headers, round, turn, behind, archive, has_moved: true }
+        let mut reader = FileReader::new(&plan.framer, format, "maxLineLength");
+        reader.offset_header = settings.offset_header;
+        let (plan, (headers, round, turn, behind, archive, deadlines)) =
+            (Arc::clone(plan), Default::default());
+        Self { plan, reader, headers, round, turn, behind, archive, deadlines, has_moved: true }
     }
 
-    /// Reads as much as one poll may.
-    pub fn read_share(&mut self, scene: &mut Scene<'_>) -> Result<Progress, ChannelError> {
-        let is_spent = scene.feeder.share();
+    pub fn until_deadline(&self, now: Stamp) -> Duration {
+        self.deadlines.first().map_or(Duration::MAX, |(deadline, _)| now.distance(now.max(*deadline)))
+    }
+
+    /// Reads as much as one poll may, and says whether there is more.
+    pub fn read_share(
+        &mut self,
+        known: &mut Knowledge,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+    ) -> Result<bool, ChannelError> {
+        let due = self.deadlines.extract_if(..=(self.plan.now(), Key::MAX), |_| true);
+        known.files.ready.extend(due.map(|(_, key)| key));
+        let is_spent = puts.share();
         for _ in 0..TURNS_PER_POLL {
-            let now = Stamp::of(scene.plan.environment.fs.now());
-            let Some(mut turn) = self.next_turn(scene, now) else { return Ok(Progress::CaughtUp) };
-            let outcome = self.step(&mut turn, scene, now);
+            let now = self.plan.now();
+            let Some(mut turn) = self.next_turn(known, now) else { return Ok(false) };
+            let outcome = self.step(&mut turn, known, puts, intake, now);
             let is_busy = matches!(outcome, Ok(Step::Busy));
-            self.end_step(turn, outcome, scene.known)?;
-            if is_busy || is_spent(scene.feeder) {
+            self.end_step(turn, outcome, known)?;
+            if is_busy || is_spent(puts) {
                 break;
             }
         }
-        Ok(Progress::More)
+        Ok(true)
     }
 
-    fn next_turn(&mut self, scene: &mut Scene<'_>, now: Stamp) -> Option<Turn> {
-        let Knowledge { files, archives, .. } = &mut *scene.known;
+    fn next_turn(&mut self, Knowledge { files, archives, .. }: &mut Knowledge, now: Stamp) -> Option<Turn> {
         let has_unread = |files: &Files, key| files.get(key).is_some_and(Followed::has_unread);
         self.archive.take_if(|(key, ..)| !has_unread(files, *key) || !files[*key].is_packed);
         if let Some(turn) = self.turn.take().filter(|turn| has_unread(files, turn.key)) {
@@ -112,7 +109,7 @@ impl Turns {
             }
             let key = self.round.pop_front()?;
             let Some(file) = files.get(key).filter(|file| file.has_unread()) else { continue };
-            let lane = || undated_name(&file.log).unwrap_or_else(|| file.log.clone());
+            let series = || undated_name(&file.log).unwrap_or_else(|| file.log.clone());
             // One that was found after this round began.
             let has_elder = || {
                 let mut elders = files.of_log(&file.log).take_while(|other| *other < key);
@@ -123,29 +120,35 @@ impl Turns {
                 Some(_) if file.is_packed => true,
                 _ => {
                     file.position().offset == 0 && (archives.holds(&file.log, now) || has_elder())
-                        || !self.behind.is_empty() && self.behind.contains(&lane())
+                        || !self.behind.is_empty() && self.behind.contains(&series())
                 }
             };
             if !waits {
-                let puts_left = scene.plan.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
+                let puts_left = self.plan.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
                 return Some(Turn { key, puts_left, began: now, from: file.position().offset });
             }
-            self.behind.insert(lane());
+            self.behind.insert(series());
             files.ready.insert(key);
         }
     }
 
-    fn step(&mut self, turn: &mut Turn, scene: &mut Scene<'_>, now: Stamp) -> Result<Step, ReadError> {
-        let (key, plan) = (turn.key, scene.plan);
-        let Knowledge { files, troubles, .. } = &mut *scene.known;
+    fn step(
+        &mut self,
+        turn: &mut Turn,
+        Knowledge { files, problems, .. }: &mut Knowledge,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+        now: Stamp,
+    ) -> Result<Step, ReadError> {
+        let (key, plan) = (turn.key, &*self.plan);
         let handle = files.open(key, &*plan.environment.fs)?.ok_or(ReadError::Changed)?;
         let (file, found) = (&files[key], files[key].found.ok_or(ReadError::Changed)?);
         if file.is_packed {
             if self.archive.as_ref().is_none_or(|(unpacking, id, _)| (*unpacking, *id) != (key, found.id)) {
-                self.archive = Some((key, found.id, Unpacked::new(Arc::clone(&handle), file.len)?));
+                self.archive = Some((key, found.id, open_archive(&handle, Some(file.len))?));
             }
-            if let Some((.., unpacked)) = &mut self.archive
-                && !unpacked.move_to(file.position().offset)?
+            if let Some((.., unpacked)) = &self.archive
+                && !step_towards(unpacked, file.position().offset)?
             {
                 return Ok(Step::Busy);
             }
@@ -157,34 +160,39 @@ impl Turns {
             files[key].touch(now);
         }
         if plan.settings.sync_input && files[key].synced_len < files[key].len && !files[key].zeros.are_met() {
-            troubles.problems.synced(files.name(key), handle.sync());
+            problems.synced(files.name(key), handle.sync());
             files[key].synced_len = files[key].len;
         }
-        let place = files.place(key).filter(|_| files[key].zeros.are_met()).map(PathBuf::from);
         let file = &mut files[key];
         self.headers.assign(file.group.map(|group| plan.groups.headers(group).view()).unwrap_or_default());
         if plan.settings.file_header {
             self.headers.set(&plan.settings.file_header_key, &file.bookmark.path.to_string_lossy());
         }
+        let quiet = now.distance(file.active);
+        if file.hold.is_some_and(|hold| hold <= quiet) {
+            file.scanned_to = 0;
+            file.zeros.pass();
+        }
         file.stored();
-        let (name, len, is_packed, seen) = (key.to_string(), file.len, file.is_packed, file.seen_beyond());
-        let (is_finished, place) = (file.is_finished || is_packed, place.as_deref().filter(|_| !is_packed));
+        let (name, is_packed, seen) = (key.to_string(), file.is_packed, file.seen_beyond());
         let input = Input {
             file: contents,
-            len,
-            at_end: is_finished,
+            len: file.len,
+            at_end: file.is_finished || is_packed,
+            quiet,
+            hold: file.hold,
             scanned_to: file.scanned_to,
             headers: self.headers.view(),
-            key: Some(&name),
+            key: &name,
             bookmark: &mut file.bookmark,
             puts_left: turn.puts_left,
         };
-        let mut reading =
-            Reading { reader: &mut self.reader, feeder: scene.feeder, intake: scene.intake, input, seen };
-        let subject = Subject { file: contents, len, found: &found, place, is_packed, is_finished };
-        let outcome = reading.go_on(&mut file.zeros, &subject, now);
-        self.has_moved |= reading.input.puts_left < turn.puts_left;
-        (turn.puts_left, file.scanned_to) = (reading.input.puts_left, reading.input.scanned_to);
+        let mut read = ZeroAwareRead { reader: &mut self.reader, puts, intake, input, seen, is_packed };
+        let outcome = read.step(&mut file.zeros, now);
+        self.has_moved |= read.input.puts_left < turn.puts_left;
+        Input { puts_left: turn.puts_left, scanned_to: file.scanned_to, hold: file.hold, .. } = read.input;
+        let left = file.hold.and_then(|hold| hold.checked_sub(quiet));
+        self.deadlines.extend(left.map(|left| (now.plus(left), key)));
         // What fills the zeros will need a sync of its own.
         if file.zeros.are_met() && !is_packed {
             file.synced_len = file.synced_len.min(file.scanned_to);
@@ -198,10 +206,10 @@ impl Turns {
         outcome: Result<Step, ReadError>,
         known: &mut Knowledge,
     ) -> Result<(), ChannelError> {
-        let Knowledge { files, troubles, doubtful, .. } = known;
+        let Knowledge { files, problems, doubtful, .. } = known;
         let key = turn.key;
         if outcome.is_ok() {
-            troubles.clear(files.name(key));
+            problems.clear(files.name(key));
         }
         match outcome {
             Ok(Step::CaughtUp) => {}
@@ -216,22 +224,18 @@ impl Turns {
             }
             Err(ReadError::Changed) => match files.place(key) {
                 Some(place) if files[key].is_packed && files.handle(key).is_some() => {
-                    troubles.stall(
-                        place,
-                        format_args!("{} changed while it was being unpacked", place.display()),
-                    );
+                    problems.stall(place, format!("{} changed while it was being unpacked", place.display()));
                     files[key].retry = true;
                 }
                 Some(place) => _ = doubtful.insert(place.to_owned()),
                 None => files.close(key),
             },
             Err(ReadError::Content(cause)) => {
-                let (name, offset) = (files.name(key), files[key].position().offset);
-                troubles.stuck(name, offset, &cause);
                 files[key].stuck = Some(cause);
+                known.report_if_stuck(key);
             }
             Err(ReadError::Io(error)) => {
-                troubles.check::<()>("read", files.name(key), Err(error));
+                problems.or_stall::<()>("read", files.name(key), Err(error));
                 files[key].retry = true;
                 // A stale network handle never recovers.
                 if !files.is_missing(key) {
@@ -241,65 +245,5 @@ impl Turns {
         }
         self.archive.take_if(|(unpacking, ..)| *unpacking == key && self.turn.is_none());
         Ok(())
-    }
-}
-
-/// One step of a turn.
-struct Reading<'a> {
-    reader: &'a mut LineReader,
-    feeder: &'a mut Feeder,
-    intake: &'a dyn Intake,
-    input: Input<'a>,
-    seen: Option<Position>,
-}
-
-impl Reading<'_> {
-    fn go_on(&mut self, zeros: &mut Zeros, subject: &Subject<'_>, now: Stamp) -> Result<Step, ReadError> {
-        if !zeros.are_met() {
-            let growing = Growing { settled_to: zeros.settled_to, seen: self.seen };
-            match self.reader.read_to_zeros(&mut self.input, Some(growing), self.feeder, self.intake)? {
-                Reached::More => return Ok(Step::More),
-                Reached::End => {
-                    self.input.scanned_to = self.input.len;
-                    return Ok(Step::CaughtUp);
-                }
-                Reached::Zeros(start) => {
-                    self.input.scanned_to = start;
-                    zeros.meet(start, now);
-                }
-            }
-        }
-        match zeros.next(subject, now)? {
-            Next::Wait => Ok(Step::CaughtUp),
-            Next::Search => Ok(Step::Busy),
-            Next::Skip { start, .. } if self.input.bookmark.position.offset < start => {
-                (self.input.len, self.input.at_end) = (start, true);
-                self.reader.read(&mut self.input, self.feeder, self.intake).map(|_| Step::More)
-            }
-            Next::Skip { start, end } if start == end => Ok(Step::CaughtUp),
-            Next::Skip { end, .. } => {
-                self.skip_to(end)?;
-                zeros.pass();
-                Ok(Step::More)
-            }
-        }
-    }
-
-    fn skip_to(&mut self, end: u64) -> Result<(), ReadError> {
-        let file = self.input.file;
-        let after = if end == self.input.len {
-            Position::capture(file, end)?
-        } else {
-            self.reader.position_at(file, end)?
-        };
-        // Zeros fit any file, so other bytes must show that it is still the same one.
-        let is_same =
-            self.input.bookmark.position.fits(file)? && self.seen.map_or(Ok(true), |seen| seen.fits(file))?;
-        self.feeder.send(
-            self.intake,
-            &mut self.input,
-            after.filter(|_| is_same).ok_or(ReadError::Changed)?,
-            0,
-        )
     }
 }

@@ -5,13 +5,12 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::DirEntry;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use crate::fs::{FileId, FileSystem, RealFs, has_writer};
+use crate::fs::{FileId, FileSystem, RealFs, has_writer, is_for_writing, open_descriptors};
 
 /// Scans take at most one part in this many of the time.
 const REST_FACTOR: u32 = 50;
@@ -24,13 +23,6 @@ pub(super) enum Writer {
     Unknown {
         is_named: bool,
     },
-}
-
-impl Writer {
-    /// Whether there is none, with `assumed` as the answer where that is unknown.
-    pub fn is_absent_or(self, assumed: bool) -> bool {
-        self == Self::Absent || self != Self::Present && assumed
-    }
 }
 
 pub(super) struct Writers {
@@ -85,20 +77,14 @@ impl OpenFiles {
     /// Processes and descriptors that are closed to this user, or end meanwhile, are passed over.
     fn scan() -> Self {
         let mut open = Self::default();
-        let entries = |dir: &Path| std::fs::read_dir(dir).into_iter().flatten().flatten();
-        for process in entries("/proc".as_ref()) {
-            if let Some(id) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) {
-                for descriptor in entries(&process.path().join("fd")) {
-                    _ = open.add(&descriptor, id == std::process::id());
-                }
-            }
+        for (pid, descriptor) in open_descriptors() {
+            _ = open.add(&descriptor, pid == std::process::id());
         }
         open
     }
 
     fn add(&mut self, descriptor: &DirEntry, is_own: bool) -> io::Result<()> {
-        // The link's permissions show how the file was opened.
-        let writes = descriptor.metadata()?.mode() & 0o200 != 0;
+        let writes = is_for_writing(descriptor);
         if !writes && !is_own {
             return Ok(());
         }

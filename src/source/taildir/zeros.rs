@@ -4,14 +4,11 @@
 //! Zeros at the end are waited for without limit. Zeros before data are a hole once they have lasted.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags, SeekFrom};
-
-use crate::fs::{File, FileId, Metadata};
-use crate::source::reading::Stamp;
+use crate::api::Intake;
+use crate::fs::File;
+use crate::source::reading::{BatchWriter, FileReader, Growing, Input, Position, Progress, ReadError, Stamp};
 
 /// How long zeros before data are waited for, and how long they rest before data is sought behind them.
 const WAIT: Duration = Duration::from_secs(10);
@@ -40,21 +37,18 @@ enum Behind {
     Unknown(u64),
     Data(u64),
     /// As of this length and time, and whether the file was finished.
-    Nothing(u64, SystemTime, bool),
+    Nothing(u64, Stamp, bool),
 }
 
-/// A file with zeros in it.
-pub(super) struct Subject<'a> {
-    pub file: &'a dyn File,
-    pub len: u64,
-    pub found: &'a Metadata,
-    /// Where the system can be asked for its holes.
-    pub place: Option<&'a Path>,
-    pub is_packed: bool,
-    pub is_finished: bool,
+/// How a step of a turn ended.
+pub(super) enum Step {
+    More,
+    /// It sent nothing, and has used up the turn and the poll.
+    Busy,
+    CaughtUp,
 }
 
-pub(super) enum Next {
+enum Next {
     Wait,
     /// Ask again at once.
     Search,
@@ -80,10 +74,6 @@ impl Zeros {
         self.run.as_ref().is_some_and(|run| matches!(run.behind, Behind::Nothing(.., true)))
     }
 
-    pub fn meet(&mut self, start: u64, now: Stamp) {
-        self.run = Some(Run { start, since: now, behind: Behind::Unknown(start) });
-    }
-
     pub fn pass(&mut self) {
         self.run = None;
     }
@@ -99,19 +89,18 @@ impl Zeros {
     }
 
     /// Does a bounded step of the search behind the zeros that were met.
-    pub fn next(&mut self, subject: &Subject<'_>, now: Stamp) -> io::Result<Next> {
+    fn next(&mut self, input: &Input<'_>, is_packed: bool, now: Stamp) -> io::Result<Next> {
         let Some(run) = &mut self.run else { return Ok(Next::Wait) };
-        let (start, nothing) =
-            (run.start, Behind::Nothing(subject.len, subject.found.modified, subject.is_finished));
+        let (start, nothing) = (run.start, Behind::Nothing(input.len, input.bookmark.modified, input.at_end));
         let is_settled = start < self.settled_to;
         if matches!(run.behind, Behind::Nothing(..)) && run.behind != nothing {
             run.behind = Behind::Unknown(start);
         }
         if let Behind::Unknown(from) = run.behind {
-            if !is_settled && subject.len > start + 2 && has_data(subject.file, subject.len - 2)? {
-                run.behind = Behind::Data(subject.len - 1);
-            } else if is_settled || subject.is_finished || now.distance(run.since) >= WAIT {
-                run.behind = search(subject, from)?.unwrap_or(nothing);
+            if !is_settled && input.len > start + 2 && has_data(input.file, input.len - 2)? {
+                run.behind = Behind::Data(input.len - 1);
+            } else if is_settled || input.at_end || now.distance(run.since) >= WAIT {
+                run.behind = search(input, from)?.unwrap_or(nothing);
             } else {
                 return Ok(Next::Wait);
             }
@@ -123,14 +112,70 @@ impl Zeros {
                 Next::Wait
             }
             // What has been unpacked is kept until the position has passed it.
-            Behind::Unknown(end) if subject.is_packed => Next::Skip { start, end },
+            Behind::Unknown(end) if is_packed => Next::Skip { start, end },
             Behind::Unknown(_) => Next::Search,
-            Behind::Nothing(..) if subject.is_packed => Next::Skip { start, end: subject.len },
+            Behind::Nothing(..) if is_packed => Next::Skip { start, end: input.len },
             Behind::Nothing(..) => {
                 self.settled_to = self.settled_to.min(start);
-                if subject.is_finished { Next::Skip { start, end: start } } else { Next::Wait }
+                if input.at_end { Next::Skip { start, end: start } } else { Next::Wait }
             }
         })
+    }
+}
+
+/// One step of reading a file, which stops at zeros or passes over them.
+pub(super) struct ZeroAwareRead<'a> {
+    pub reader: &'a mut FileReader,
+    pub puts: &'a mut BatchWriter,
+    pub intake: &'a dyn Intake,
+    pub input: Input<'a>,
+    pub seen: Option<Position>,
+    pub is_packed: bool,
+}
+
+impl ZeroAwareRead<'_> {
+    pub fn step(&mut self, zeros: &mut Zeros, now: Stamp) -> Result<Step, ReadError> {
+        if !zeros.are_met() {
+            let growing = Growing { settled_to: zeros.settled_to, seen: self.seen };
+            match self.reader.read(&mut self.input, Some(growing), self.puts, self.intake)? {
+                Progress::More => return Ok(Step::More),
+                Progress::CaughtUp => {
+                    self.input.scanned_to = self.input.len;
+                    return Ok(Step::CaughtUp);
+                }
+                Progress::Zeros(start) => {
+                    self.input.scanned_to = start;
+                    zeros.run = Some(Run { start, since: now, behind: Behind::Unknown(start) });
+                }
+            }
+        }
+        match zeros.next(&self.input, self.is_packed, now)? {
+            Next::Wait => Ok(Step::CaughtUp),
+            Next::Search => Ok(Step::Busy),
+            Next::Skip { start, .. } if self.input.bookmark.position.offset < start => {
+                (self.input.len, self.input.at_end) = (start, true);
+                self.reader.read(&mut self.input, None, self.puts, self.intake).map(|_| Step::More)
+            }
+            Next::Skip { start, end } if start == end => Ok(Step::CaughtUp),
+            Next::Skip { end, .. } => {
+                self.skip_to(end)?;
+                zeros.pass();
+                Ok(Step::More)
+            }
+        }
+    }
+
+    fn skip_to(&mut self, end: u64) -> Result<(), ReadError> {
+        let file = self.input.file;
+        let after = match end == self.input.len {
+            true => Position::capture(file, end)?,
+            false => self.reader.position_at(file, end)?,
+        };
+        // Zeros fit any file, so other bytes must show that it is still the same one.
+        let is_same =
+            self.input.bookmark.position.fits(file)? && self.seen.map_or(Ok(true), |seen| seen.fits(file))?;
+        let after = after.filter(|_| is_same).ok_or(ReadError::Changed)?;
+        self.puts.send(self.intake, &mut self.input, after, 0)
     }
 }
 
@@ -142,13 +187,12 @@ fn has_data(file: &dyn File, offset: u64) -> io::Result<bool> {
 }
 
 /// `None` if the rest of the file is zeros.
-fn search(subject: &Subject<'_>, from: u64) -> io::Result<Option<Behind>> {
-    let after_hole = subject.place.and_then(|place| after_hole(place, subject.found.id, from));
-    let (mut offset, mut block) = (after_hole.unwrap_or(from), vec![0; BLOCK_BYTES]);
+fn search(input: &Input<'_>, from: u64) -> io::Result<Option<Behind>> {
+    let (mut offset, mut block) = (input.file.skip_hole(from)?, vec![0; BLOCK_BYTES]);
     let zeros = block.clone();
     for _ in 0..BLOCKS_PER_STEP {
-        let wanted = subject.len.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
-        let count = subject.file.read_full_at(&mut block[..wanted], offset)?;
+        let wanted = input.len.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
+        let count = input.file.read_full_at(&mut block[..wanted], offset)?;
         if count == 0 {
             return Ok(None);
         }
@@ -159,17 +203,6 @@ fn search(subject: &Subject<'_>, from: u64) -> io::Result<Option<Behind>> {
         offset += count as u64;
     }
     Ok(Some(Behind::Unknown(offset)))
-}
-
-/// The first offset from `from` on that a sparse file has stored. Where the system cannot say, reading finds out.
-fn after_hole(path: &Path, id: FileId, from: u64) -> Option<u64> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = std::fs::File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    let found = file.metadata().ok().filter(|found| (found.dev(), found.ino()) == (id.device, id.inode))?;
-    match rustix::fs::seek(&file, SeekFrom::Data(from)) {
-        Err(rustix::io::Errno::NXIO) => Some(found.len().max(from)),
-        other => other.ok(),
-    }
 }
 
 /// The length of a file without the zeros at its end. It takes them to be one run, and so reads little.

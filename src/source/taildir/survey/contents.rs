@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::{Stranger, Survey};
 use crate::fs::File;
-use crate::source::reading::{HEAD_BYTES, Position};
-use crate::source::taildir::archives::{Summary, is_archive};
+use crate::source::reading::{Position, read_head};
+use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
+use crate::source::unpack::is_compressed;
 
 /// How long a log's newer files wait for an archive that may come before them, and for one that is unlikely to.
 const LONG_HOLD: Duration = Duration::from_secs(30);
@@ -18,12 +19,12 @@ const SHORT_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) struct Opened {
     pub file: Arc<dyn File>,
-    head: Vec<u8>,
+    pub head: Vec<u8>,
 }
 
 impl Opened {
     pub fn is_packed(&self) -> bool {
-        is_archive(&self.head)
+        is_compressed(&self.head)
     }
 }
 
@@ -62,13 +63,6 @@ impl Contents {
             Self::Packed(summary) => Ok(summary.position(position.offset) == Some(position)),
         }
     }
-}
-
-pub(super) fn read_head(file: &dyn File) -> io::Result<Vec<u8>> {
-    let mut head = vec![0; HEAD_BYTES];
-    let count = file.read_full_at(&mut head, 0)?;
-    head.truncate(count);
-    Ok(head)
 }
 
 impl Survey<'_> {
@@ -115,7 +109,7 @@ impl Survey<'_> {
 
     /// Reports an error in judging a stranger. After one, or without a verdict, the stranger is postponed.
     pub(super) fn or_postpone<T>(&mut self, path: &Path, verdict: io::Result<Option<T>>) -> Option<T> {
-        let verdict = self.known.troubles.check("read", path, verdict).flatten();
+        let verdict = self.known.problems.or_stall("read", path, verdict).flatten();
         if verdict.is_none() {
             self.postpone(path);
         }

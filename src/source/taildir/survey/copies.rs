@@ -6,7 +6,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::contents::Opened;
 use super::evidence::{Comparison, Fit};
 use super::{Stranger, Survey};
 use crate::source::reading::{Position, Stamp};
@@ -41,8 +40,8 @@ impl Survey<'_> {
     /// Finds contents that have moved to another inode: by copytruncate, by packing, or with their volume.
     pub(super) fn match_contents(&mut self) {
         let (mut pairs, mut waiting) = (Vec::<Pair>::new(), HashSet::<Key>::new());
-        let candidates = self.candidates();
-        for (path, (stranger, stand_in, keys)) in &candidates {
+        let comparisons = self.to_compare();
+        for (path, (stranger, stand_in, keys)) in &comparisons {
             match self.compare(path, stranger, *stand_in, keys) {
                 Ok(Some(found)) => pairs.extend(found),
                 Err(error) if self.is_bystander(path, stranger, &error) => {}
@@ -84,7 +83,7 @@ impl Survey<'_> {
             if file.bookmark.path == path && file.position().is_distinctive() {
                 copied_dirs.insert(path.parent());
             }
-            self.take_copy(pair, &candidates[path].0);
+            self.take_copy(pair, &comparisons[path].0);
         }
         for (key, path) in std::mem::take(&mut self.rewritten) {
             if waiting.contains(&key) {
@@ -107,33 +106,25 @@ impl Survey<'_> {
 
     /// The strangers that missing records may be in, each with those records. A file that only has the record
     /// of a stand-in counts as a stranger.
-    fn candidates(&self) -> HashMap<PathBuf, (Stranger, Option<Key>, Vec<Key>)> {
+    fn to_compare(&self) -> HashMap<PathBuf, (Stranger, Option<Key>, Vec<Key>)> {
         let files = &self.known.files;
         let (mut by_second, mut by_name) =
             (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Vec<Key>>::new());
         let second = |time: Stamp| time.0 / 1_000_000_000;
-        let (mut by_series, mut candidates) = (HashMap::<PathBuf, Vec<Key>>::new(), HashMap::new());
+        let (mut by_series, mut comparisons) = (HashMap::<PathBuf, Vec<Key>>::new(), HashMap::new());
         for key in files.missing() {
             let file = &files[key];
             by_second.entry(second(file.bookmark.modified)).or_default().push(key);
             by_name.entry(file.bookmark.path.file_name().unwrap_or_default()).or_default().push(key);
-            unnumbered_name(&file.log)
-                .into_iter()
-                .for_each(|name| by_series.entry(name).or_default().push(key));
+            if let Some(name) = unnumbered_name(&file.log) {
+                by_series.entry(name).or_default().push(key);
+            }
             let others = files.of_log(&file.log).filter(|_| file.role == Role::Read && !file.is_gone);
             for other in others.filter(|other| files[*other].role != Role::Read) {
                 let (Some(path), Some(metadata)) = (files.place(other), files[other].found) else { continue };
-                let stranger = || Stranger {
-                    metadata,
-                    group: self.plan.groups.find(path),
-                    target: None,
-                    kin: self.kin(path),
-                };
-                candidates
-                    .entry(path.to_owned())
-                    .or_insert_with(|| (stranger(), Some(other), Vec::new()))
-                    .2
-                    .push(key);
+                let (group, kin) = (self.plan.groups.find(path), self.kin(path));
+                let first = (Stranger { metadata, group, target: None, kin }, Some(other), Vec::new());
+                comparisons.entry(path.to_owned()).or_insert(first).2.push(key);
             }
         }
         for (path, stranger) in self.strangers.iter().filter(|_| !by_name.is_empty()) {
@@ -153,10 +144,10 @@ impl Survey<'_> {
             let series = unpacked_name(path).and_then(|name| by_series.get(&unnumbered_name(&name)?));
             keys.extend(series.into_iter().flatten());
             if !keys.is_empty() {
-                candidates.insert(path.clone(), (stranger.clone(), None, keys.into_iter().collect()));
+                comparisons.insert(path.clone(), (stranger.clone(), None, keys.into_iter().collect()));
             }
         }
-        candidates
+        comparisons
     }
 
     /// The records of `keys` whose contents the stranger has. `None` if that cannot be decided yet.
@@ -172,16 +163,14 @@ impl Survey<'_> {
         let comparison = |record| Comparison { record, original: None, path, stranger, role };
         let files = &self.known.files;
         let may_hold = |key: &Key| {
-            files[*key].role == Role::Read
-                && !files[*key].is_packed
-                && !files[*key].is_gone
-                && comparison(&files[*key]).is_recent()
+            let file = &files[*key];
+            file.role == Role::Read && !file.is_packed && !file.is_gone && comparison(file).is_recent()
         };
         let is_worth_unpacking = !is_history || keys.iter().any(may_hold);
         if stand_in.is_some() && !is_worth_unpacking {
             return Ok(Some(Vec::new()));
         }
-        let opened: Opened = match self.open(path, stranger) {
+        let opened = match self.open(path, stranger) {
             Ok(Some(opened)) => opened,
             // An old archive may well be closed to this user.
             Err(_) if !is_worth_unpacking && stranger.group.is_none() => return Ok(Some(Vec::new())),
@@ -212,10 +201,9 @@ impl Survey<'_> {
             let (record, original) = (&self.known.files[*key], self.known.files.handle(*key));
             let comparison = Comparison { record, original: original.as_deref(), path, stranger, role };
             let has_same_time = comparison.has_same_time();
-            let fit = comparison.fit(&contents)?;
-            pairs.extend(
-                fit.map(|fit| pair(*key, has_same_time, fit, Some(contents.end()), contents.summary())),
-            );
+            if let Some(fit) = comparison.fit(&contents)? {
+                pairs.push(pair(*key, has_same_time, fit, Some(contents.end()), contents.summary()));
+            }
         }
         Ok(Some(pairs))
     }
@@ -225,7 +213,7 @@ impl Survey<'_> {
         // The cursor is about to say that the contents are there.
         let opened = open_as(self.fs, path, stranger.metadata.id);
         let Some(handle) = self.or_postpone(path, opened) else { return };
-        self.known.troubles.problems.synced(path, handle.sync());
+        self.known.problems.synced(path, handle.sync());
         pair.stand_in.into_iter().for_each(|other| _ = self.known.files.forget(other));
         self.known.files.close(key);
         if let Some(end) = pair.end {
@@ -237,15 +225,13 @@ impl Survey<'_> {
                 _ => end.offset.max(file.position().offset),
             };
             let lost = if file.is_wanted() { file.data_len().saturating_sub(kept) } else { 0 };
-            if lost > 0 {
-                let (log, copy) = (file.bookmark.path.display(), path.display());
-                let what =
-                    format!("{log} was cut or replaced with {lost} unread bytes that its copy {copy} lacks");
-                self.known.troubles.lose("file_overwritten", lost, what);
-            }
+            let (log, copy) = (file.bookmark.path.display(), path.display());
+            let what =
+                format!("{log} was cut or replaced with {lost} unread bytes that its copy {copy} lacks");
+            self.known.problems.lose("file_overwritten", lost, what);
             file.written.get_or_insert(file.bookmark.modified);
             if pair.fit == Fit::Shorter {
-                file.bookmark.position = end;
+                (file.bookmark.position, file.bookmark.records) = (end, 0);
             }
             (file.is_packed, file.len, file.seen) = (pair.summary.is_some(), end.offset, Position::default());
             file.rewind();
@@ -259,7 +245,7 @@ impl Survey<'_> {
         if files[key].is_wanted() {
             let (name, len) = (files.name(key).display(), summary.end.offset);
             let what = format!("{name} yields {len} bytes, and any lines after those are lost: {flaw}");
-            self.known.troubles.lose("archive_damaged", files[key].seen.offset, what);
+            self.known.problems.lose("archive_damaged", files[key].found.map_or(0, |found| found.len), what);
         }
     }
 }

@@ -60,8 +60,7 @@ impl Comparison<'_> {
 
     /// As when an archive has been given the time of its original, or has grown.
     fn has_same_inode(&self) -> bool {
-        let (bookmark, metadata) = (&self.record.bookmark, &self.stranger.metadata);
-        bookmark.inode == metadata.id.inode && bookmark.same_birth(metadata) != Some(false)
+        self.record.bookmark.has_inode_of(&self.stranger.metadata)
     }
 
     /// Whether the stranger was written late enough to hold what the record has seen.

@@ -124,8 +124,7 @@ impl Survey<'_> {
     /// The target of `path`, if it is a symbolic link.
     pub(super) fn resolve_link(&mut self, path: &Path) -> Option<PathBuf> {
         let Survey { fs, known, .. } = self;
-        let mut resolve =
-            |path| known.troubles.problems.check("resolve", path, if_found(fs.canonicalize(path)))?;
+        let mut resolve = |path| known.problems.or_log("resolve", path, if_found(fs.canonicalize(path)))?;
         let (dir, mut target) = (path.parent()?, resolve(path)?);
         if !known.folders.resolved.contains_key(dir) {
             known.folders.resolved.insert(dir.to_owned(), resolve(dir)?);
@@ -150,7 +149,7 @@ impl Survey<'_> {
                 let advice = "name those that rotated files are moved to in `archiveDirs`";
                 let problem =
                     format!("only {MAX_FOLDERS} folders below {} are searched; {advice}", dir.display());
-                self.known.troubles.problems.report(&dir.join("*"), problem);
+                self.known.problems.log(&dir.join("*"), problem);
             }
         }
         if self.everything {
@@ -172,18 +171,15 @@ impl Survey<'_> {
             dir.into_iter().for_each(|dir| *roots.entry(dir.to_owned()).or_default() |= is_thorough);
         };
         let current = self.strangers.iter().filter(|(_, stranger)| stranger.group.is_some());
-        current
-            .clone()
-            .for_each(|(_, stranger)| add(stranger.target.as_deref().and_then(Path::parent), false));
+        for (_, stranger) in current.clone() {
+            add(stranger.target.as_deref().and_then(Path::parent), false);
+        }
         let mut keys: Vec<_> = current.flat_map(|(path, _)| files.of_log(path)).collect();
         let named_after =
             self.strangers.values().flat_map(|stranger| &stranger.kin).filter(|kin| kin.is_generation());
         let is_sought = |key: &Key| files.is_sought(*key);
-        keys.extend(
-            named_after
-                .flat_map(|kin| files.of_log(&kin.log))
-                .filter(|key| is_sought(key) && files[*key].role == Role::Read),
-        );
+        let related = named_after.flat_map(|kin| files.of_log(&kin.log));
+        keys.extend(related.filter(|key| is_sought(key) && files[*key].role == Role::Read));
         if self.everything {
             groups.directories().for_each(|dir| add(Some(dir), false));
             self.known.folders.links.keys().for_each(|target| add(target.parent(), false));
@@ -209,32 +205,30 @@ impl Survey<'_> {
         match self.list(dir, &mut folder, depth, is_thorough && depth == 0, pass) {
             Ok(()) => {
                 self.known.folders.unlisted.remove(dir);
-                self.known.troubles.problems.clear(dir);
+                self.known.problems.clear(dir);
             }
             Err(error) => {
                 self.known.folders.unlisted.extend(is_ours.then(|| dir.to_owned()));
-                let troubles = &mut self.known.troubles;
                 let is_archive = self.plan.groups.archive_dirs.iter().any(|archive| archive == dir);
-                match error.kind() {
+                let (problems, kind, failed) = (&mut self.known.problems, error.kind(), Err::<(), _>(error));
+                match kind {
                     // No line waits in a directory that is not there.
-                    ErrorKind::NotFound if is_ours => troubles.problems.check::<()>("list", dir, Err(error)),
+                    ErrorKind::NotFound if is_ours => problems.or_log("list", dir, failed),
                     ErrorKind::NotFound | ErrorKind::NotADirectory if !is_ours => None,
                     // Such as `lost+found`.
                     ErrorKind::PermissionDenied if depth > 0 => None,
                     // A link's target can be read without leave to list its directory.
                     ErrorKind::PermissionDenied if !is_ours && !is_archive => {
-                        troubles.problems.check::<()>("list", dir, Err(error))
+                        problems.or_log("list", dir, failed)
                     }
-                    _ => troubles.check("list", dir, Err(error)),
+                    _ => problems.or_stall("list", dir, failed),
                 };
                 folder = Folder::default();
             }
         }
         for below in &folder.below {
-            if pass.folders_left > 0
-                && !pass.roots.contains_key(below)
-                && !self.plan.groups.has_directory(below)
-            {
+            let is_root = pass.roots.contains_key(below) || self.plan.groups.has_directory(below);
+            if pass.folders_left > 0 && !is_root {
                 pass.folders_left -= 1;
                 self.search_folder(below, depth + 1, is_thorough, pass);
             }

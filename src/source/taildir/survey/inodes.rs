@@ -52,7 +52,7 @@ impl Survey<'_> {
             return Ok(Some(()));
         }
         let stored_len = if file.is_packed { file.seen.offset } else { file.len };
-        let is_unchanged = file.bookmark.modified == stranger.modified() && stored_len == metadata.len;
+        let is_unchanged = file.bookmark.has_time_of(metadata) && stored_len == metadata.len;
         let is_stale = match file.role {
             Role::Read => false,
             // Moving a file into a group asks for it to be read.
@@ -78,17 +78,16 @@ impl Survey<'_> {
             // It was met before its first bytes were there, or by a program that does not unpack.
             self.known.files.forget(key);
         } else if has_read && file.seen_beyond().map_or(Ok(true), |seen| seen.fits(&*opened.file))? {
-            if !file.bookmark.rotated
-                && path == file.log
-                && (file.position().offset > 0 || file.bookmark.modified == stranger.modified())
-            {
-                self.unrotated.extend(self.known.stocktaking.map(|_| path.to_owned()));
+            let is_same = file.position().offset > 0 || file.bookmark.has_time_of(metadata);
+            let is_unrotated = is_same && !file.bookmark.rotated && path == file.log;
+            if let Some(stock) = self.known.stocktaking.as_mut().filter(|_| is_unrotated) {
+                stock.unrotated.insert(path.to_owned());
             }
             self.take_over(key, path, stranger, Some(&opened.file));
         } else {
             // Were a power cut to bring the old contents back, they would have no cursor.
             if !file.was_cut {
-                self.known.troubles.problems.synced(path, opened.file.sync());
+                self.known.problems.synced(path, opened.file.sync());
             }
             // Whole lines that have gone may yet turn up in a copy, and the record must stay to find that.
             // But at a start they may have been lost to a power cut, in a file that is otherwise the same.
@@ -111,9 +110,9 @@ impl Survey<'_> {
         if file.has_unseen() && !file.seen_zeros {
             let lost = file.unread_bytes();
             let what = format!("{} was cut or overwritten with {lost} bytes unread", path.display());
-            self.known.troubles.lose("file_overwritten", lost, what);
+            self.known.problems.lose("file_overwritten", lost, what);
         }
-        file.seen = Position::default();
+        (file.seen, file.bookmark.records) = (Position::default(), 0);
         file.rewind();
         self.take_over(key, path, stranger, Some(&handle));
     }
@@ -128,7 +127,7 @@ impl Survey<'_> {
     ) {
         self.strangers.remove(path);
         let files = &mut self.known.files;
-        let before = files[key].stored().clone();
+        let before = files[key].bookmark.clone();
         let file = &mut files[key];
         let is_generation =
             stranger.kin.iter().any(|kin| kin.log == file.log && (kin.is_generation() || is_temporary(path)));
@@ -151,7 +150,7 @@ impl Survey<'_> {
         }
         self.attach(key, path, stranger, handle);
         let (files, unsynced) = (&mut self.known.files, &mut self.known.unsynced);
-        let after = files[key].stored();
+        let after = &files[key].bookmark;
         if (&after.path, after.rotated, after.inode) != (&before.path, before.rotated, before.inode) {
             unsynced.extend(path.parent().map(Path::to_owned));
             files.mark_unsaved(key);
@@ -176,11 +175,8 @@ impl Survey<'_> {
         files.attach(key, path.to_owned(), &stranger.metadata, self.now);
         if let Some(handle) = handle {
             files.keep_open(key, handle);
-            let glimpse = files[key].glimpse(&**handle, stranger.metadata.len);
-            match self.known.troubles.check("read", path, glimpse).flatten() {
-                Some(glimpse) => files.remember(key, glimpse),
-                None => files[key].retry = true,
-            }
+            let is_intact = files.fingerprint(key, &**handle, stranger.metadata.len);
+            files[key].retry = self.known.problems.or_stall("read", path, is_intact) != Some(true);
         }
     }
 }

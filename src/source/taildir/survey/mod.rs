@@ -15,62 +15,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use self::folders::{Folders, Kin};
+pub(super) use self::folders::Folders;
+use self::folders::Kin;
 pub(super) use self::newcomers::MAX_ARCHIVE_RECORDS;
 use super::Plan;
-use super::archives::{Archives, is_archive};
-use super::files::{Files, Key};
+use super::files::Key;
 use super::followed::Role;
-
-use super::troubles::Troubles;
+use super::state::Knowledge;
 use crate::fs::{File, FileKind, FileSystem, Metadata, if_found};
-use crate::source::reading::Stamp;
+use crate::source::reading::{Stamp, read_head};
+use crate::source::unpack::is_compressed;
 
 /// How often a survey looks at names that keep changing before it goes on with what it has.
 const MOST_LOOKS: usize = 5;
-
-/// What lasts from one survey to the next.
-pub(super) struct Knowledge {
-    pub files: Files,
-    pub folders: Folders,
-    pub archives: Archives,
-    pub troubles: Troubles,
-    /// Names to look at again at once, since they changed while they were being looked at.
-    pub doubtful: BTreeSet<PathBuf>,
-    /// Strangers that could not be judged, to look at again in each rescan.
-    pub undecided: BTreeSet<PathBuf>,
-    /// Directories to sync before cursors record what happened in them.
-    pub unsynced: BTreeSet<PathBuf>,
-    /// A generation that has no record, and was last written before this, is not to be read.
-    pub history_before: Stamp,
-    /// Set for a first survey that cannot count on every generation having a record.
-    pub stocktaking: Option<Stocktaking>,
-}
-
-/// The generations that were last written up to `until` are from before the source's time.
-#[derive(Clone, Copy)]
-pub(super) struct Stocktaking {
-    pub until: Stamp,
-}
-
-impl Knowledge {
-    pub fn new(plan: &Plan) -> Self {
-        let (folders, archives, doubtful, undecided, unsynced, history_before, stocktaking) =
-            Default::default();
-        let (files, troubles) = (Files::new(), Troubles::new(&plan.environment));
-        Self {
-            files,
-            folders,
-            archives,
-            troubles,
-            doubtful,
-            undecided,
-            unsynced,
-            history_before,
-            stocktaking,
-        }
-    }
-}
 
 #[derive(Clone)]
 struct Stranger {
@@ -119,10 +76,6 @@ pub(super) struct Survey<'a> {
     has_lost_track: bool,
     /// Missing records whose inodes have what was read from them, but not what was seen after that.
     rewritten: Vec<(Key, PathBuf)>,
-    /// While taking stock, the logs that are known not to have been rotated.
-    unrotated: HashSet<PathBuf>,
-    /// While taking stock, how many of the oldest archives get no record.
-    surplus_archives: usize,
 }
 
 impl<'a> Survey<'a> {
@@ -130,22 +83,10 @@ impl<'a> Survey<'a> {
     pub fn run(plan: &'a Plan, known: &'a mut Knowledge, mut changed: BTreeSet<PathBuf>, everything: bool) {
         changed.append(&mut known.doubtful);
         known.archives.release_logs();
-        let (seen, strangers, rewritten, unrotated, surplus_archives) = Default::default();
+        let (fs, now, (seen, strangers, rewritten)) = (&*plan.environment.fs, plan.now(), Default::default());
         let has_lost_track = changed.iter().any(|path| known.undecided.contains(path));
-        let (fs, now) = (&*plan.environment.fs, Stamp::of(plan.environment.fs.now()));
-        let mut survey = Self {
-            plan,
-            fs,
-            known,
-            now,
-            everything,
-            seen,
-            strangers,
-            has_lost_track,
-            rewritten,
-            unrotated,
-            surplus_archives,
-        };
+        let mut survey =
+            Self { plan, fs, known, now, everything, seen, strangers, has_lost_track, rewritten };
         changed.into_iter().for_each(|path| survey.look(&path, true));
         if everything {
             survey.look_at_all_records();
@@ -226,14 +167,12 @@ impl<'a> Survey<'a> {
         let found = match found {
             Ok(found) => found.filter(|found| found.kind == FileKind::File),
             Err(error) => {
-                let is_generation = |kin: &Kin| kin.is_generation();
-                if record.is_some()
-                    || self.plan.groups.find(path).is_some()
-                    || self.kin(path).iter().any(is_generation)
-                {
-                    self.known.troubles.check::<()>("examine", path, Err(error));
+                let kin = self.kin(path);
+                let is_ours = record.is_some() || self.plan.groups.find(path).is_some();
+                if is_ours || kin.iter().any(Kin::is_generation) {
+                    self.known.problems.or_stall::<()>("examine", path, Err(error));
                     self.known.undecided.insert(path.to_owned());
-                    self.spare_missing(&self.kin(path), path);
+                    self.spare_missing(&kin, path);
                 }
                 return;
             }
@@ -254,7 +193,8 @@ impl<'a> Survey<'a> {
         match found.filter(|found| Some(found.id) == before) {
             Some(same) => {
                 let is_intact = self.check_contents(key, &same, closely);
-                if self.known.troubles.check("read", self.known.files.name(key), is_intact) != Some(false) {
+                if self.known.problems.or_stall("read", self.known.files.name(key), is_intact) != Some(false)
+                {
                     return true;
                 }
                 self.known.files.close(key);
@@ -288,7 +228,7 @@ impl<'a> Survey<'a> {
             self.known.doubtful.insert(files.name(key).to_owned());
             return Ok(true);
         };
-        let is_packed = files[key].position().offset == 0 && is_archive(&contents::read_head(&*handle)?);
+        let is_packed = files[key].position().offset == 0 && is_compressed(&read_head(&*handle)?);
         Ok(!is_packed && self.refresh(key, &*handle, metadata)?)
     }
 
@@ -297,8 +237,8 @@ impl<'a> Survey<'a> {
         let files = &self.known.files;
         let Some(handle) = files.handle(key).filter(|_| !files[key].is_packed) else { return };
         let is_intact = handle.metadata().and_then(|metadata| self.refresh(key, &*handle, &metadata));
-        let Knowledge { files, troubles, .. } = &mut *self.known;
-        if troubles.check("read", files.name(key), is_intact) == Some(false) {
+        let Knowledge { files, problems, .. } = &mut *self.known;
+        if problems.or_stall("read", files.name(key), is_intact) == Some(false) {
             files[key].was_cut = true;
             files.close(key);
         }
@@ -311,13 +251,12 @@ impl<'a> Survey<'a> {
             files.queue(key);
             return files[key].is_intact(file);
         }
-        let Some(glimpse) = files[key].glimpse(file, metadata.len)? else {
+        if !files.fingerprint(key, file, metadata.len)? {
             // It may only have been trimmed since it was measured.
             files[key].retry = true;
             return files[key].is_intact(file);
-        };
+        }
         files.measure(key, metadata, self.now);
-        files.remember(key, glimpse);
         Ok(true)
     }
 

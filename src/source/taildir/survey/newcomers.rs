@@ -13,6 +13,8 @@ use crate::source::reading::Stamp;
 use crate::source::taildir::files::Key;
 use crate::source::taildir::followed::{Followed, Role};
 use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_name, unpacked_name};
+use crate::source::taildir::state::Stocktaking;
+use crate::source::unpack::may_become_archive;
 
 /// The most archives that keep a record when there is nothing to read in them. Their times stand for the rest.
 pub(crate) const MAX_ARCHIVE_RECORDS: usize = 10_000;
@@ -37,7 +39,9 @@ impl Survey<'_> {
         };
         let (derived, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|(_, path)| has_origin(path));
         let archives = self.strangers.keys().filter(|path| unpacked_name(path).is_some());
-        self.surplus_archives = archives.count().saturating_sub(MAX_ARCHIVE_RECORDS);
+        if let Some(stock) = &mut self.known.stocktaking {
+            stock.surplus_archives = archives.count().saturating_sub(MAX_ARCHIVE_RECORDS);
+        }
         let mut new: Vec<Key> = others.iter().filter_map(|(_, path)| self.admit(path)).collect();
         let count = new.len();
         new.extend(derived.iter().filter_map(|(_, path)| self.admit(path)));
@@ -48,10 +52,11 @@ impl Survey<'_> {
 
     /// Whether an archive is known for history by its time alone. Taking stock gives the newest a record too.
     fn needs_no_record(&mut self, stranger: &Stranger) -> bool {
-        let is_spared = stranger.modified() < self.known.history_before
-            && (self.known.stocktaking.is_none() || self.surplus_archives > 0);
-        self.surplus_archives = self.surplus_archives.saturating_sub(is_spared.into());
-        is_spared
+        let use_surplus = |stock: &mut Stocktaking| {
+            stock.surplus_archives.checked_sub(1).map(|left| stock.surplus_archives = left).is_some()
+        };
+        stranger.modified() < self.known.history_before
+            && self.known.stocktaking.as_mut().is_none_or(use_surplus)
     }
 
     /// Gives new keys to the new files and to their logs' files that have not been begun, oldest first.
@@ -77,11 +82,11 @@ impl Survey<'_> {
 
     /// Whether a generation without a record is from before the source's time.
     pub(super) fn is_history(&self, stranger: &Stranger) -> bool {
-        let was_there = |until| {
-            stranger.modified() <= until || stranger.kin.iter().any(|kin| self.unrotated.contains(&kin.log))
+        let was_there = |Stocktaking { until, unrotated, .. }: &Stocktaking| {
+            stranger.modified() <= *until || stranger.kin.iter().any(|kin| unrotated.contains(&kin.log))
         };
         stranger.modified() < self.known.history_before
-            || self.known.stocktaking.is_some_and(|stock| was_there(stock.until))
+            || self.known.stocktaking.as_ref().is_some_and(was_there)
     }
 
     /// Gives the stranger a record if it needs one, and returns that if it is to be read.
@@ -169,6 +174,10 @@ impl Survey<'_> {
             file.role = Role::Ignored;
             return Ok(Some(self.add(file, path, stranger, Some(&opened.file))));
         }
+        // Its first bytes are no line, though they would be taken for one until the rest of its mark is there.
+        if unpacked_name(path).is_some() && may_become_archive(&opened.head) {
+            return Ok(None);
+        }
         if !file.is_packed && !stranger.kin.iter().any(|kin| self.known.files.has_log(&kin.log)) {
             return Ok(Some(self.add(file, path, stranger, Some(&opened.file))));
         }
@@ -192,11 +201,8 @@ impl Survey<'_> {
             }
         }
         if file.role == Role::Ignored {
-            let (source, log) = (self.known.troubles.source(), file.log.display());
-            log::info!(
-                "source {source}: {} is not read, since {log} was not rotated when it appeared",
-                path.display()
-            );
+            let (source, path, log) = (self.known.problems.source(), path.display(), file.log.display());
+            log::info!("source {source}: {path} is not read, since {log} was not rotated when it appeared");
         }
         file.len = contents.len();
         if file.role != Role::Read {
@@ -262,11 +268,8 @@ impl Survey<'_> {
             // An earlier generation may have had nothing but the header that each begins with.
             let may_be_earlier = was_written_since && other.position().offset == 0;
             self.known.files.mark_unsaved(key);
-            return Ok(Some(if is_copy && is_covered && !may_be_earlier {
-                Role::Copy
-            } else {
-                Role::Lookalike
-            }));
+            let is_certain = is_copy && is_covered && !may_be_earlier;
+            return Ok(Some(if is_certain { Role::Copy } else { Role::Lookalike }));
         }
         if other.bookmark.rotated {
             return Ok(Some(Role::Read));

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use super::{Bookmark, Position};
 use crate::api::{ChannelError, CursorUpdate, Intake, Receipt};
@@ -18,11 +19,15 @@ pub(crate) struct Input<'a> {
     pub len: u64,
     /// Whether nothing will follow `len`, so that an unfinished line counts.
     pub at_end: bool,
+    /// How long the file has had that length.
+    pub quiet: Duration,
+    /// Set by each read: how long the file must be quiet for a record that is held back to be given.
+    pub hold: Option<Duration>,
     /// An offset before which, from the bookmark on, no line is known to end.
     pub scanned_to: u64,
     pub headers: Headers<'a>,
-    /// The key of the file's cursor, if it has one.
-    pub key: Option<&'a str>,
+    /// The key of the file's cursor.
+    pub key: &'a str,
     /// Moves on with each put.
     pub bookmark: &'a mut Bookmark,
     /// Counts down with each put.
@@ -33,6 +38,8 @@ pub(crate) struct Input<'a> {
 pub(crate) enum Progress {
     More,
     CaughtUp,
+    /// Reading has stopped at zeros that begin at this offset, and may yet be filled.
+    Zeros(u64),
 }
 
 /// Why reading stopped at the bookmark.
@@ -54,7 +61,7 @@ impl From<io::Error> for ReadError {
     }
 }
 
-pub(crate) struct Feeder {
+pub(crate) struct BatchWriter {
     batch: Batch,
     max_events: usize,
     max_bytes: usize,
@@ -62,12 +69,12 @@ pub(crate) struct Feeder {
     /// The put to wait for when another chunk has been started.
     earlier: Option<Receipt>,
     bytes_since_earlier: usize,
-    is_settled: bool,
+    is_flushed: bool,
     /// All the bytes sent, for callers that bound their work.
     sent_bytes: u64,
 }
 
-impl Feeder {
+impl BatchWriter {
     /// `resumed` is the receipt that came with the cursors.
     pub fn new(intake: &dyn Intake, batch_size: Option<NonZeroUsize>, resumed: Receipt) -> Self {
         Self {
@@ -77,7 +84,7 @@ impl Feeder {
             latest: resumed,
             earlier: None,
             bytes_since_earlier: 0,
-            is_settled: true,
+            is_flushed: true,
             sent_bytes: 0,
         }
     }
@@ -90,7 +97,7 @@ impl Feeder {
     /// A test for whether one poll, beginning now, has sent its share.
     pub fn share(&self) -> impl Fn(&Self) -> bool + use<> {
         let before = self.sent_bytes;
-        move |feeder| feeder.sent_bytes - before >= CHUNK_BYTES as u64 / 2
+        move |puts| puts.sent_bytes - before >= CHUNK_BYTES as u64 / 2
     }
 
     /// Adds an event to the batch, and says whether that is full.
@@ -98,11 +105,6 @@ impl Feeder {
     pub fn push(&mut self, event: EventRef<'_>) -> bool {
         self.batch.push(event);
         self.batch.len() >= self.max_events || self.batch.size() >= self.max_bytes
-    }
-
-    /// Drops the events that were pushed and not sent.
-    pub fn discard(&mut self) {
-        self.batch.clear();
     }
 
     /// Puts the batch, and moves the bookmark to `position` and `records` if that succeeds.
@@ -117,8 +119,7 @@ impl Feeder {
         let before = (bookmark.position, bookmark.records);
         (bookmark.position, bookmark.records) = (position, records);
         let (count, size) = (self.batch.len(), self.batch.size());
-        let cursor = input.key.map(|key| bookmark.cursor(key));
-        let Err(error) = self.put(intake, cursor.as_slice()) else {
+        let Err(error) = self.put(intake, &[bookmark.cursor(input.key)]) else {
             input.puts_left = input.puts_left.saturating_sub(1);
             return Ok(());
         };
@@ -143,15 +144,15 @@ impl Feeder {
         cursors: &[CursorUpdate],
     ) -> Result<(), ChannelError> {
         const PER_PUT: usize = 1000;
-        self.discard();
+        self.batch.clear();
         cursors.chunks(PER_PUT).try_for_each(|cursors| self.put(intake, cursors))
     }
 
     /// Waits for all that was sent. A source does this before it rests.
-    pub fn settle(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        if !self.is_settled {
+    pub fn flush(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+        if !self.is_flushed {
             intake.wait(&self.latest)?;
-            (self.earlier, self.bytes_since_earlier, self.is_settled) = (None, 0, true);
+            (self.earlier, self.bytes_since_earlier, self.is_flushed) = (None, 0, true);
         }
         Ok(())
     }
@@ -160,8 +161,8 @@ impl Feeder {
         // Empty events and cursors take room too.
         let size = self.batch.size() + 8 * self.batch.len() + 128 * cursors.len();
         let started = intake.start_put(&self.batch, cursors);
-        self.discard();
-        (self.latest, self.is_settled) = (started?, false);
+        self.batch.clear();
+        (self.latest, self.is_flushed) = (started?, false);
         self.sent_bytes += size as u64;
         self.bytes_since_earlier += size;
         if self.bytes_since_earlier < CHUNK_BYTES {

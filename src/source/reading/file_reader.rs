@@ -1,29 +1,26 @@
-//! Reading a file's lines from a bookmark.
+//! Reading a file's records from a bookmark.
 //!
 //! One buffer serves all files, and nothing is kept between reads. Each read begins a little before the
 //! bookmark and checks those bytes, so a file that was cut and has grown again is never misread.
 
 use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::batch_writer::CHUNK_BYTES;
 use super::bookmark::{HEAD_BYTES, TAIL_BYTES};
-use super::feeder::CHUNK_BYTES;
 use super::lines::Scratch;
 use super::zero_runs::{find_zeros, may_be_unfilled};
-use super::{Feeder, Input, LineError, LineFormat, Position, Progress, ReadError};
+use super::{
+    BatchWriter, Frame, Framer, Input, LineError, LineFormat, Pending, Position, Progress, ReadError,
+};
 use crate::api::Intake;
-use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::event::{Event, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::fs::File;
+use crate::source::unpack::is_compressed;
 
 /// The largest line, with room for a byte order mark and a line end.
 const MAX_READ_BYTES: usize = MAX_BODY_BYTES + 8;
-
-/// How files of gzip, zstd, xz, zip, LZ4 and bzip2 begin.
-const COMPRESSED: [&[u8]; 6] =
-    [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"PK\x03\x04", b"\x04\x22\x4d\x18", b"BZh91AY&SY"];
-
-pub(crate) fn is_compressed(head: &[u8]) -> bool {
-    COMPRESSED.iter().any(|magic| head.starts_with(magic))
-}
 
 /// What is known of a file that is being written.
 #[derive(Clone, Copy)]
@@ -34,27 +31,16 @@ pub(crate) struct Growing {
     pub seen: Option<Position>,
 }
 
-/// How far a read of a growing file got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reached {
-    More,
-    End,
-    /// Zeros that begin at this offset, and may yet be filled.
-    Zeros(u64),
-}
-
-pub(crate) struct LineReader {
-    buffer: Vec<u8>,
-    splitter: Splitter,
-}
-
-struct Splitter {
+pub(crate) struct FileReader {
+    framer: Arc<dyn Framer>,
     format: LineFormat,
     /// The key that lets a line be split, for messages.
     length_key: &'static str,
-    offset_header: bool,
-
+    /// Whether records get the `byteoffset` header.
+    pub offset_header: bool,
+    buffer: Vec<u8>,
     headers: HeaderBuf,
+    record: Event,
     scratch: Scratch,
 }
 
@@ -66,6 +52,8 @@ struct Chunk<'a> {
     base: u64,
     /// Where the bookmark is in `bytes`.
     start: usize,
+    /// Whether zeros or the end of the input follow it.
+    is_last: bool,
 }
 
 impl Chunk<'_> {
@@ -74,44 +62,29 @@ impl Chunk<'_> {
     }
 }
 
-impl LineReader {
-    pub fn new(format: LineFormat, length_key: &'static str) -> Self {
-        let (headers, scratch) = Default::default();
-        let splitter = Splitter { format, length_key, offset_header: false, headers, scratch };
-        Self { buffer: Vec::new(), splitter }
+impl FileReader {
+    pub fn new(framer: &Arc<dyn Framer>, format: LineFormat, length_key: &'static str) -> Self {
+        let (framer, (buffer, headers, record, scratch)) = (Arc::clone(framer), Default::default());
+        Self { framer, format, length_key, offset_header: false, buffer, headers, record, scratch }
     }
 
-    /// Says whether lines get the `byteoffset` header.
-    pub fn with_offsets(self, offset_header: bool) -> Self {
-        Self { splitter: Splitter { offset_header, ..self.splitter }, ..self }
-    }
-
-    /// Sends about one chunk of lines.
+    /// Sends about one chunk of records. In a `growing` file it stops at a run of zeros.
     pub fn read(
         &mut self,
         input: &mut Input<'_>,
-        feeder: &mut Feeder,
+        growing: Option<Growing>,
+        puts: &mut BatchWriter,
         intake: &dyn Intake,
     ) -> Result<Progress, ReadError> {
-        let reached = self.read_to_zeros(input, None, feeder, intake)?;
-        Ok(if reached == Reached::More { Progress::More } else { Progress::CaughtUp })
-    }
-
-    /// Like [`read`](Self::read), but in a `growing` file it stops at a run of zeros.
-    pub fn read_to_zeros(
-        &mut self,
-        input: &mut Input<'_>,
-        growing: Option<Growing>,
-        feeder: &mut Feeder,
-        intake: &dyn Intake,
-    ) -> Result<Reached, ReadError> {
         if self.is_still_unfinished(input)? {
-            return Ok(Reached::End);
+            return Ok(Progress::CaughtUp);
         }
-        let progress = self.read_chunk(input, growing, feeder, intake);
-        if self.buffer.len() > 2 * CHUNK_BYTES {
-            (self.buffer, self.splitter.scratch) = Default::default();
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let progress = self.read_chunk(&mut buffer, input, growing, puts, intake);
+        if buffer.len() > 2 * CHUNK_BYTES {
+            (buffer, self.record, self.scratch) = Default::default();
         }
+        self.buffer = buffer;
         progress
     }
 
@@ -135,7 +108,7 @@ impl LineReader {
     fn format_of(&self, file: &dyn File) -> io::Result<LineFormat> {
         let mut head = [0; 4];
         let count = file.read_full_at(&mut head, 0)?;
-        Ok(self.splitter.format.after_mark(&head[..count]).0)
+        Ok(self.format.after_mark(&head[..count]).0)
     }
 
     /// Looks only at what was added to a long unfinished line, so that it is not read again and again.
@@ -143,8 +116,7 @@ impl LineReader {
         let (offset, added) = (input.bookmark.position.offset, input.len.saturating_sub(input.scanned_to));
         let is_long =
             input.scanned_to > offset + TAIL_BYTES as u64 && input.len <= offset + MAX_BODY_BYTES as u64;
-        if !is_long || input.at_end || added > CHUNK_BYTES as u64 || self.splitter.format.max_chars.is_some()
-        {
+        if !is_long || input.at_end || added > CHUNK_BYTES as u64 || self.format.max_chars.is_some() {
             return Ok(false);
         }
         // One byte back, for a UTF-16 line feed that was half written.
@@ -155,15 +127,16 @@ impl LineReader {
 
     fn read_chunk(
         &mut self,
+        buffer: &mut Vec<u8>,
         input: &mut Input<'_>,
         growing: Option<Growing>,
-        feeder: &mut Feeder,
+        puts: &mut BatchWriter,
         intake: &dyn Intake,
-    ) -> Result<Reached, ReadError> {
+    ) -> Result<Progress, ReadError> {
         let (from, mut wanted) = (input.bookmark.position.offset, CHUNK_BYTES);
         loop {
             let mut head = [0; HEAD_BYTES];
-            let mut chunk = load(input, wanted, &mut head, &mut self.buffer)?;
+            let mut chunk = load(input, wanted, &mut head, buffer)?;
             // Checked after the read, since the file can be cut at any moment.
             if let Some(seen) = growing.and_then(|growing| growing.seen)
                 && !seen.fits(input.file)?
@@ -171,28 +144,99 @@ impl LineReader {
                 return Err(ReadError::Changed);
             }
             let zeros = growing.and_then(|Growing { settled_to, .. }| {
-                let unit = self.splitter.format.after_mark(chunk.head).0.unit();
-                let ends_file = chunk.base + chunk.bytes.len() as u64 >= input.len;
-                find_zeros(chunk.bytes, chunk.start, unit, settled_to.saturating_sub(chunk.base), ends_file)
+                let unit = self.format.after_mark(chunk.head).0.unit();
+                find_zeros(
+                    chunk.bytes,
+                    chunk.start,
+                    unit,
+                    settled_to.saturating_sub(chunk.base),
+                    chunk.is_last,
+                )
             });
-            chunk.bytes = &chunk.bytes[..zeros.unwrap_or(chunk.bytes.len())];
-            self.splitter.send_lines(&chunk, input, feeder, intake)?;
+            if let Some(zeros) = zeros {
+                (chunk.bytes, chunk.is_last) = (&chunk.bytes[..zeros], true);
+            }
+            self.send_records(&chunk, input, puts, intake)?;
             let (end, offset) = (chunk.base + chunk.bytes.len() as u64, input.bookmark.position.offset);
             if end - offset >= MAX_READ_BYTES as u64 {
-                return Err(self.splitter.explain(LineError::TooLong(MAX_BODY_BYTES)));
+                return Err(self.explain(LineError::TooLong(MAX_BODY_BYTES)));
             }
             if zeros.is_some() {
-                return Ok(if input.puts_left > 0 { Reached::Zeros(end) } else { Reached::More });
+                return Ok(if input.puts_left > 0 { Progress::Zeros(end) } else { Progress::More });
             }
             let is_last = end >= input.len || end - from < wanted as u64;
             if is_last && (input.puts_left > 0 || offset == end) {
-                return Ok(Reached::End);
+                return Ok(Progress::CaughtUp);
             }
-            if offset > from {
-                return Ok(Reached::More);
+            if offset > from || input.puts_left == 0 {
+                return Ok(Progress::More);
             }
             wanted = (wanted * 4).min(MAX_READ_BYTES);
         }
+    }
+
+    fn send_records(
+        &mut self,
+        chunk: &Chunk<'_>,
+        input: &mut Input<'_>,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+    ) -> Result<(), ReadError> {
+        let (format, mark_len) = self.format.after_mark(chunk.head);
+        let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
+        let first = if chunk.base == 0 { mark_len.min(chunk.bytes.len()) } else { 0 };
+        let mut next = chunk.start.max(first);
+        if next > first {
+            next += late_line_end(chunk.bytes, next, &format);
+        }
+        let quiet = if chunk.is_last { input.quiet } else { Duration::ZERO };
+        let (mut given, mut outcome) = (input.bookmark.records, Ok(()));
+        input.hold = None;
+        while input.puts_left > 0 {
+            let pending =
+                Pending { bytes: &chunk.bytes[next..], format: &format, given, scanned: 0, quiet, at_end };
+            let (event, covers) = match self.framer.next(&pending, &mut self.record) {
+                Frame::Record { event, covers } => (event, covers),
+                Frame::Wait(hold) => {
+                    input.hold = hold.filter(|hold| *hold > quiet);
+                    break;
+                }
+            };
+            let body = match format.body(event.body, &mut self.scratch) {
+                Ok(body) if body.len() <= MAX_BODY_BYTES => body,
+                failed => {
+                    outcome = Err(failed.err().unwrap_or(LineError::TooLong(MAX_BODY_BYTES)));
+                    break;
+                }
+            };
+            let mut headers = input.headers;
+            if self.offset_header || !event.headers.is_empty() {
+                self.headers.assign(headers);
+                event.headers.iter().for_each(|(key, value)| self.headers.set(key, value));
+                if self.offset_header {
+                    self.headers.set("byteoffset", decimal(chunk.base + next as u64, &mut [0; 20]));
+                }
+                headers = self.headers.view();
+            }
+            (next, given) = (next + covers, if covers == 0 { given + 1 } else { 0 });
+            if puts.push(EventRef { headers, body }) {
+                puts.send(intake, input, chunk.position(next), given)?;
+            }
+        }
+        if (chunk.base + next as u64, given) > (input.bookmark.position.offset, input.bookmark.records) {
+            puts.send(intake, input, chunk.position(next), given)?;
+        }
+        outcome.map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: LineError) -> ReadError {
+        ReadError::Content(match error {
+            LineError::TooLong(_) => format!("{error}; set `{}` to split such lines", self.length_key),
+            LineError::Malformed(_) => format!("{error}; check `inputCharset`, or set `decodeErrorPolicy`"),
+            LineError::Unmappable(_) => {
+                format!("{error}; change `outputCharset`, or set `decodeErrorPolicy`")
+            }
+        })
     }
 }
 
@@ -219,7 +263,7 @@ fn load<'a>(
         0 => bytes,
         _ => input.file.read_full_at(head, 0).map(|count| &head[..count])?,
     };
-    let chunk = Chunk { head, bytes, base, start };
+    let chunk = Chunk { head, bytes, base, start, is_last: base + count as u64 >= input.len };
     if count < start || chunk.position(start) != position {
         return Err(ReadError::Changed);
     }
@@ -227,60 +271,6 @@ fn load<'a>(
         return Err(ReadError::Content("it is compressed; unpack it, or leave it out of the pattern".into()));
     }
     Ok(chunk)
-}
-
-impl Splitter {
-    fn send_lines(
-        &mut self,
-        chunk: &Chunk<'_>,
-        input: &mut Input<'_>,
-        feeder: &mut Feeder,
-        intake: &dyn Intake,
-    ) -> Result<(), ReadError> {
-        let (format, mark_len) = self.format.after_mark(chunk.head);
-        let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
-        let first = if chunk.base == 0 { mark_len.min(chunk.bytes.len()) } else { 0 };
-        let mut next = chunk.start.max(first);
-        if next > first {
-            next += late_line_end(chunk.bytes, next, &format);
-        }
-        let mut outcome = Ok(());
-        while input.puts_left > 0
-            && let Some(line) = format.split(&chunk.bytes[next..], 0, at_end)
-        {
-            let body = match format.body(&chunk.bytes[next..next + line.text], &mut self.scratch) {
-                Ok(body) if body.len() <= MAX_BODY_BYTES => body,
-                failed => {
-                    outcome = Err(failed.err().unwrap_or(LineError::TooLong(MAX_BODY_BYTES)));
-                    break;
-                }
-            };
-            let mut headers = input.headers;
-            if self.offset_header {
-                self.headers.assign(headers);
-                self.headers.set("byteoffset", decimal(chunk.base + next as u64, &mut [0; 20]));
-                headers = self.headers.view();
-            }
-            next += line.whole;
-            if feeder.push(EventRef { headers, body }) {
-                feeder.send(intake, input, chunk.position(next), 0)?;
-            }
-        }
-        if chunk.base + next as u64 > input.bookmark.position.offset {
-            feeder.send(intake, input, chunk.position(next), 0)?;
-        }
-        outcome.map_err(|error| self.explain(error))
-    }
-
-    fn explain(&self, error: LineError) -> ReadError {
-        ReadError::Content(match error {
-            LineError::TooLong(_) => format!("{error}; set `{}` to split such lines", self.length_key),
-            LineError::Malformed(_) => format!("{error}; check `inputCharset`, or set `decodeErrorPolicy`"),
-            LineError::Unmappable(_) => {
-                format!("{error}; change `outputCharset`, or set `decodeErrorPolicy`")
-            }
-        })
-    }
 }
 
 /// The length of the line end at `start`, if its line has been sent without it.

@@ -3,20 +3,16 @@
 //! To know which generation an archive is, it must be unpacked to its end. That is done for one archive at a
 //! time and in small steps between other work, and leaves a summary for the next survey.
 
-mod unpacked;
-
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use self::unpacked::Unpacked;
-use self::unpacked::Window;
 use super::files::open_as;
-use crate::fs::{FileId, FileSystem, Metadata};
-use crate::source::reading::{Position, Stamp, is_compressed};
-use crate::source::unpack::{Compression, UnpackError};
+use crate::fs::{File, FileId, FileSystem, Metadata};
+use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_head};
+use crate::source::unpack::UnpackError;
 
 /// About the most that is unpacked before other files have their turn.
 const STEP_BYTES: u64 = 4 << 20;
@@ -25,9 +21,18 @@ const TRUNCATED_WAIT: Duration = Duration::from_secs(60);
 /// How long an archive rests before it is unpacked again, after an error or, if it is large, a change.
 const RETRY_WAIT: Duration = Duration::from_secs(1);
 
-/// Whether a file that begins so is compressed, in any format.
-pub(super) fn is_archive(head: &[u8]) -> bool {
-    Compression::detect(head).is_some() || is_compressed(head)
+/// `len` is how much the archive yields, if that is known.
+pub(super) fn open_archive(file: &Arc<dyn File>, len: Option<u64>) -> io::Result<Unpacked> {
+    let advice = "only gzip, zstd, xz and bzip2 are unpacked; unpack it, or leave it out of the pattern";
+    Unpacked::open(file, HEAD_BYTES, len)?.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, advice))
+}
+
+/// Unpacks a bounded step towards `offset`, and says whether it is there.
+pub(super) fn step_towards(contents: &Unpacked, offset: u64) -> io::Result<bool> {
+    let goal = offset.min(contents.end() + STEP_BYTES);
+    contents.extend_to(goal)?;
+    contents.forget_before(goal);
+    Ok(goal == offset)
 }
 
 pub(super) struct Summary {
@@ -70,7 +75,7 @@ struct Archive {
 
 struct Inspection {
     id: FileId,
-    window: Window,
+    contents: Unpacked,
     positions: BTreeMap<u64, Position>,
 }
 
@@ -93,13 +98,9 @@ impl Archives {
         offsets: BTreeSet<u64>,
         now: Stamp,
     ) -> io::Result<Option<Arc<Summary>>> {
-        let first = || Archive {
-            metadata: *metadata,
-            since: Stamp::default(),
-            state: State::Resting,
-            is_wanted: true,
-        };
-        let archive = self.all.entry(metadata.id).or_insert_with(first);
+        let (since, state) = (Stamp::default(), State::Resting);
+        let first = Archive { metadata: *metadata, since, state, is_wanted: true };
+        let archive = self.all.entry(metadata.id).or_insert(first);
         let mut is_due = archive.since == Stamp::default();
         if is_due || archive.metadata != *metadata {
             let is_small = matches!(&archive.state, State::Done(summary) if summary.end.offset < STEP_BYTES);
@@ -193,23 +194,24 @@ impl Archives {
         let Some(State::Queued { path, offsets }) = self.all.get(&id).map(|archive| &archive.state) else {
             return Ok(Some(State::Resting));
         };
-        let Inspection { window, positions, .. } = match &mut self.current {
+        let Inspection { contents, positions, .. } = match &mut self.current {
             Some(current) => current,
             none => {
                 let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
-                none.insert(Inspection { id, window: Window::new(file)?, positions: BTreeMap::new() })
+                none.insert(Inspection {
+                    id,
+                    contents: open_archive(&file, None)?,
+                    positions: BTreeMap::new(),
+                })
             }
-        };
-        let position = |window: &Window, offset: u64| {
-            Position::new(offset, &window.head, &window.bytes[..(offset - window.base) as usize])
         };
         let flaw = loop {
             if *budget == 0 {
                 return Ok(None);
             }
-            let before = window.end();
-            window.forget_before(before);
-            match window.extend() {
+            let before = contents.end();
+            contents.forget_before(before);
+            match contents.extend() {
                 Ok(true) => {}
                 Ok(false) => break None,
                 Err(UnpackError::Io(error)) => return Err(error),
@@ -218,11 +220,13 @@ impl Archives {
                 }
                 Err(flaw) => break Some(flaw),
             }
-            let passed = offsets.range(before + 1..=window.end());
-            positions.extend(passed.map(|offset| (*offset, position(window, *offset))));
-            *budget = budget.saturating_sub(window.end() - before);
+            for offset in offsets.range(before + 1..=contents.end()) {
+                positions.extend(Position::capture(contents, *offset)?.map(|position| (*offset, position)));
+            }
+            *budget = budget.saturating_sub(contents.end() - before);
         };
-        let (end, positions) = (position(window, window.end()), std::mem::take(positions));
-        Ok(Some(State::Done(Arc::new(Summary { head: window.head.clone(), end, flaw, positions }))))
+        let (end, positions) =
+            (Position::capture(contents, contents.end())?.unwrap_or_default(), std::mem::take(positions));
+        Ok(Some(State::Done(Arc::new(Summary { head: read_head(contents)?, end, flaw, positions }))))
     }
 }

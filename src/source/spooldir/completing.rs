@@ -1,0 +1,119 @@
+//! A file's way from read to completed, in an order that no crash can turn into a loss or a repeat.
+
+use std::path::Path;
+
+use super::completed_list::Record;
+use super::open_file::{OpenFile, Step};
+use super::state::{Content, FileState};
+use super::tracking::Tracking;
+use crate::api::{ChannelError, Intake, Receipt};
+use crate::fs::{Metadata, if_found};
+use crate::source::reading::{BatchWriter, ReadError};
+
+impl Tracking {
+    /// Notes the cursor that a step has put, and puts one for the file's end if no event has carried that.
+    pub fn note_step(
+        &mut self,
+        file: &OpenFile,
+        before: &FileState,
+        outcome: Result<Step, ReadError>,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+    ) -> Result<Step, ReadError> {
+        if file.state.bookmark != before.bookmark {
+            self.cursors.note_stored(&file.key, FileState { content: before.content, ..file.state.clone() });
+            self.problems.clear(file.path());
+        }
+        let has_ended = matches!(outcome, Ok(Step::Done)) || file.state.content == Content::DamagedArchive;
+        if has_ended && !self.cursors.is_current(&file.state) {
+            puts.send_cursors(intake, &[file.state.stored().cursor(&file.key)])
+                .map_err(ReadError::Channel)?;
+            self.cursors.note_stored(&file.key, file.state.clone());
+        }
+        outcome
+    }
+
+    /// Leaves a file whose next bytes cannot become an event.
+    pub fn give_up(&mut self, file: &OpenFile, cause: &str) {
+        let (path, offset) = (file.path(), file.state.bookmark.position.offset);
+        let unit = if file.state.content == Content::Plain { "byte" } else { "unpacked byte" };
+        self.problems
+            .stall(path, format_args!("{} is not read past {unit} {offset}: {cause}", path.display()));
+        self.pass(path, file.metadata);
+    }
+
+    /// Has a file completed once `receipt` is safe.
+    pub fn finish(&mut self, file: OpenFile, receipt: Receipt) {
+        debug_assert!(file.state.unread_bytes() == 0 && file.state.content != Content::Archive);
+        self.pass(file.path(), file.metadata);
+        self.unsafe_yet.push_back((file.state, file.metadata, receipt));
+    }
+
+    /// Completes the files whose events are safe, and stores what has changed.
+    pub fn complete_safe_files(
+        &mut self,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+    ) -> Result<(), ChannelError> {
+        while self.unsafe_yet.front().map_or(Ok(false), |(.., receipt)| intake.is_safe(receipt))?
+            && let Some((state, metadata, _)) = self.unsafe_yet.pop_front()
+        {
+            self.complete(state, metadata);
+        }
+        self.save(puts, intake)
+    }
+
+    /// A cursor goes only after the new name and the record that stand in for it are durable.
+    pub fn save(&mut self, puts: &mut BatchWriter, intake: &dyn Intake) -> Result<(), ChannelError> {
+        self.completed.save(&mut self.problems);
+        self.cursors.save(puts, intake)
+    }
+
+    /// If this fails, or the file has changed, the next listing brings it back with its cursor.
+    fn complete(&mut self, mut state: FileState, metadata: Metadata) {
+        let path = state.bookmark.path.clone();
+        if self.cursors.get(&path) != Some(&state) {
+            return;
+        }
+        self.passed.remove(&path);
+        let origin = match self.completed.get(&path) {
+            Some(record) => Some(record.origin.clone()),
+            None => {
+                let found = if_found(self.plan.environment.fs.metadata(&path));
+                if self.problems.or_stall("examine", &path, found).flatten() != Some(metadata)
+                    || !self.retire_flume_tracker(&path)
+                {
+                    return;
+                }
+                let new_name = match self.plan.complete(&state) {
+                    Ok(new_name) => new_name,
+                    Err(error) => return self.problems.stall(&path, error),
+                };
+                self.completed.note_change(&path);
+                new_name.map(|name| {
+                    // An earlier file of that name may have been removed, and still be kept open.
+                    self.completed.forget(&name);
+                    self.cursors.remove(&name);
+                    std::mem::replace(&mut state.bookmark.path, name)
+                })
+            }
+        };
+        self.problems.clear(&path);
+        self.cursors.remove(&path);
+        if let Some(origin) = origin {
+            self.completed.add(Record { origin, state }, &mut self.problems);
+        }
+    }
+
+    /// False if Flume's tracker still speaks of `path`.
+    pub fn retire_flume_tracker(&mut self, path: &Path) -> bool {
+        if self.flume.as_ref().is_some_and(|flume| flume.file == path) {
+            let (dir, retired) = (&self.plan.settings.tracker_dir, self.plan.retire_flume_tracker());
+            if self.problems.or_stall("set aside Flume's tracker in", dir, retired).is_none() {
+                return false;
+            }
+            self.flume = None;
+        }
+        true
+    }
+}
