@@ -11,8 +11,8 @@ use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer};
 
 /// The largest window that a decoder may keep, as a power of two. `xz -9` and `zstd --ultra -22` fit.
 const MAX_WINDOW_LOG: u32 = 27;
-/// What an xz decoder needs beside its window.
-const XZ_STATE_BYTES: u64 = 1 << 20;
+/// That window, and what an xz decoder needs beside it.
+const MAX_XZ_BYTES: u64 = (1 << MAX_WINDOW_LOG) + (1 << 20);
 /// How much of an archive may go by without yielding a byte, so that one read ends soon.
 const MAX_EMPTY_RUN_BYTES: usize = 16 << 20;
 const INPUT_BUFFER_BYTES: usize = 32 << 10;
@@ -63,12 +63,7 @@ pub fn may_become_archive(bytes: &[u8]) -> bool {
 
 impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Gzip => "gzip",
-            Self::Zstd => "zstd",
-            Self::Xz => "xz",
-            Self::Bzip2 => "bzip2",
-        })
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
@@ -90,16 +85,6 @@ pub enum UnpackError {
     /// The input could not be read, or memory ran out. It says nothing about the archive, and may be tried again.
     #[error(transparent)]
     Io(#[from] io::Error),
-}
-
-impl From<UnpackError> for io::Error {
-    fn from(error: UnpackError) -> Self {
-        match error {
-            UnpackError::Io(error) => error,
-            // Not `UnexpectedEof`, which readers further up take for the end of their own data.
-            error => io::Error::new(io::ErrorKind::InvalidData, error),
-        }
-    }
 }
 
 /// The unpacked bytes of an archive.
@@ -126,7 +111,11 @@ impl<R: Read> Unpacker<R> {
         let mut empty_run = 0;
         while !output.is_empty() {
             if let Some(fault) = &self.fault {
-                return Err(fault.to_error(self.compression));
+                return Err(match fault {
+                    Fault::Damaged(reason) => UnpackError::Damaged(self.compression, reason.clone()),
+                    Fault::WindowTooLarge => UnpackError::WindowTooLarge(self.compression),
+                    Fault::OutOfMemory => UnpackError::Io(io::ErrorKind::OutOfMemory.into()),
+                });
             }
             if empty_run > MAX_EMPTY_RUN_BYTES {
                 let reason =
@@ -176,20 +165,6 @@ enum Fault {
     OutOfMemory,
 }
 
-impl Fault {
-    fn damaged(reason: impl fmt::Display) -> Self {
-        Self::Damaged(reason.to_string())
-    }
-
-    fn to_error(&self, compression: Compression) -> UnpackError {
-        match self {
-            Self::Damaged(reason) => UnpackError::Damaged(compression, reason.clone()),
-            Self::WindowTooLarge => UnpackError::WindowTooLarge(compression),
-            Self::OutOfMemory => UnpackError::Io(io::ErrorKind::OutOfMemory.into()),
-        }
-    }
-}
-
 /// The decoder of one member. The crates' own readers drop the bytes that come with an error, and not all of them
 /// go on after the end of their input.
 enum Member {
@@ -216,10 +191,7 @@ impl Member {
                     .map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
                 Self::Zstd(decoder)
             }
-            Compression::Xz => Self::Xz(liblzma::stream::Stream::new_stream_decoder(
-                (1 << MAX_WINDOW_LOG) + XZ_STATE_BYTES,
-                0,
-            )?),
+            Compression::Xz => Self::Xz(liblzma::stream::Stream::new_stream_decoder(MAX_XZ_BYTES, 0)?),
             Compression::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
         })
     }
@@ -231,7 +203,7 @@ impl Member {
                 let (produced, ended) = match decoder.read(output) {
                     Ok(produced) => (produced, Ok(produced == 0)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => (0, Ok(false)),
-                    Err(error) => (0, Err(Fault::damaged(error))),
+                    Err(error) => (0, Err(Fault::Damaged(error.to_string()))),
                 };
                 Step { consumed: decoder.get_ref().consumed, produced, ended }
             }
@@ -247,7 +219,7 @@ impl Member {
                     Ok(status) => Ok(status == Status::StreamEnd),
                     Err(Error::MemLimit) => Err(Fault::WindowTooLarge),
                     Err(Error::Mem) => Err(Fault::OutOfMemory),
-                    Err(error) => Err(Fault::damaged(error)),
+                    Err(error) => Err(Fault::Damaged(error.to_string())),
                 };
                 Step::between(before, (decoder.total_in(), decoder.total_out()), ended)
             }
@@ -256,7 +228,7 @@ impl Member {
                 let ended = match decoder.decompress(input, output) {
                     Ok(bzip2::Status::MemNeeded) => Err(Fault::OutOfMemory),
                     Ok(status) => Ok(status == bzip2::Status::StreamEnd),
-                    Err(error) => Err(Fault::damaged(error)),
+                    Err(error) => Err(Fault::Damaged(error.to_string())),
                 };
                 Step::between(before, (decoder.total_in(), decoder.total_out()), ended)
             }
@@ -277,7 +249,7 @@ fn zstd_fault(code: zstd_safe::ErrorCode) -> Fault {
     } else if zstd_safe::is_error_kind(code, ZSTD_ErrorCode::ZSTD_error_memory_allocation) {
         Fault::OutOfMemory
     } else {
-        Fault::damaged(zstd_safe::get_error_name(code))
+        Fault::Damaged(zstd_safe::get_error_name(code).into())
     }
 }
 

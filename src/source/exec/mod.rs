@@ -159,11 +159,8 @@ impl ExecSource {
         if status.success() || self.output.has_printed {
             self.stalls.clear(STALL);
         } else if self.settings.restart {
-            let program = &self.words[0];
-            self.stalls.report(
-                STALL,
-                format!("`{program}` ends with {status} and prints nothing; `logStdErr` shows why"),
-            );
+            let what = format!("`{}` ends with {status} and prints nothing", self.words[0]);
+            self.stalls.report(STALL, format!("{what}; `logStdErr` shows why"));
         }
         let again = Instant::now() + self.settings.restart_throttle.0;
         self.state = if self.settings.restart { State::Due(again) } else { State::Ended(status) };

@@ -49,10 +49,9 @@ impl Output {
     fn receive(&mut self, stream: Stream, bytes: &[u8]) {
         self.has_printed |= matches!(stream, Stream::Output) && !bytes.is_empty();
         let lines = if matches!(stream, Stream::Output) { &mut self.lines } else { &mut self.errors };
-        if bytes.is_empty() {
-            lines.finish()
-        } else {
-            lines.push(bytes)
+        match bytes {
+            [] => lines.finish(),
+            _ => lines.push(bytes),
         }
         let (name, too_long) = (&self.environment.name, EventRef::new(b"(a line too long to show)"));
         while let Some(line) = self.errors.next_line().unwrap_or(Some(too_long)) {

@@ -12,7 +12,7 @@ use crate::fs::File;
 /// About the most bytes in one read, in one batch, and between two waits.
 pub(super) const CHUNK_BYTES: usize = 2 << 20;
 
-/// A file to read from, for one turn.
+/// One step of reading a file: what to read, and where its events go.
 pub(crate) struct Input<'a> {
     pub file: &'a dyn File,
     /// Where to stop.
@@ -32,6 +32,34 @@ pub(crate) struct Input<'a> {
     pub bookmark: &'a mut Bookmark,
     /// Counts down with each put.
     pub puts_left: u64,
+    pub puts: &'a mut BatchWriter,
+    pub intake: &'a dyn Intake,
+}
+
+impl Input<'_> {
+    /// Puts the batch, and moves the bookmark to `position` and `records` if that succeeds.
+    pub fn send(&mut self, position: Position, records: u64) -> Result<(), ReadError> {
+        let Self { bookmark, puts, .. } = self;
+        let before = (bookmark.position, bookmark.records);
+        (bookmark.position, bookmark.records) = (position, records);
+        let (count, size) = (puts.batch.len(), puts.batch.size());
+        let Err(error) = puts.put(self.intake, &[bookmark.cursor(self.key)]) else {
+            self.puts_left = self.puts_left.saturating_sub(1);
+            return Ok(());
+        };
+        (bookmark.position, bookmark.records) = before;
+        Err(match error {
+            ChannelError::TooLarge(_) if count > 1 => {
+                puts.max_bytes = puts.max_bytes.min(size) / 2;
+                ReadError::Again
+            }
+            ChannelError::TooLarge(limit) => {
+                puts.max_bytes = CHUNK_BYTES;
+                ReadError::Content(limit.to_string())
+            }
+            other => ReadError::Channel(other),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +89,7 @@ impl From<io::Error> for ReadError {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct BatchWriter {
     batch: Batch,
     max_events: usize,
@@ -77,16 +106,8 @@ pub(crate) struct BatchWriter {
 impl BatchWriter {
     /// `resumed` is the receipt that came with the cursors.
     pub fn new(intake: &dyn Intake, batch_size: Option<NonZeroUsize>, resumed: Receipt) -> Self {
-        Self {
-            batch: Batch::new(),
-            max_events: batch_size.map_or(usize::MAX, NonZeroUsize::get).min(intake.batch_limit()),
-            max_bytes: CHUNK_BYTES,
-            latest: resumed,
-            earlier: None,
-            bytes_since_earlier: 0,
-            is_flushed: true,
-            sent_bytes: 0,
-        }
+        let max_events = batch_size.map_or(usize::MAX, NonZeroUsize::get).min(intake.batch_limit());
+        Self { max_events, max_bytes: CHUNK_BYTES, latest: resumed, is_flushed: true, ..Self::default() }
     }
 
     /// The receipt that covers all that was sent.
@@ -107,45 +128,11 @@ impl BatchWriter {
         self.batch.len() >= self.max_events || self.batch.size() >= self.max_bytes
     }
 
-    /// Puts the batch, and moves the bookmark to `position` and `records` if that succeeds.
-    pub fn send(
-        &mut self,
-        intake: &dyn Intake,
-        input: &mut Input<'_>,
-        position: Position,
-        records: u64,
-    ) -> Result<(), ReadError> {
-        let bookmark = &mut *input.bookmark;
-        let before = (bookmark.position, bookmark.records);
-        (bookmark.position, bookmark.records) = (position, records);
-        let (count, size) = (self.batch.len(), self.batch.size());
-        let Err(error) = self.put(intake, &[bookmark.cursor(input.key)]) else {
-            input.puts_left = input.puts_left.saturating_sub(1);
-            return Ok(());
-        };
-        (bookmark.position, bookmark.records) = before;
-        Err(match error {
-            ChannelError::TooLarge(_) if count > 1 => {
-                self.max_bytes = self.max_bytes.min(size) / 2;
-                ReadError::Again
-            }
-            ChannelError::TooLarge(limit) => {
-                self.max_bytes = CHUNK_BYTES;
-                ReadError::Content(limit.to_string())
-            }
-            other => ReadError::Channel(other),
-        })
-    }
-
     /// Puts cursors alone.
-    pub fn send_cursors(
-        &mut self,
-        intake: &dyn Intake,
-        cursors: &[CursorUpdate],
-    ) -> Result<(), ChannelError> {
+    pub fn put_cursors(&mut self, intake: &dyn Intake, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
         const PER_PUT: usize = 1000;
         self.batch.clear();
-        cursors.chunks(PER_PUT).try_for_each(|cursors| self.put(intake, cursors))
+        updates.chunks(PER_PUT).try_for_each(|cursors| self.put(intake, cursors))
     }
 
     /// Waits for all that was sent. A source does this before it rests.

@@ -11,10 +11,7 @@ use super::batch_writer::CHUNK_BYTES;
 use super::bookmark::{HEAD_BYTES, TAIL_BYTES};
 use super::lines::Scratch;
 use super::zero_runs::{find_zeros, may_be_unfilled};
-use super::{
-    BatchWriter, Frame, Framer, Input, LineError, LineFormat, Pending, Position, Progress, ReadError,
-};
-use crate::api::Intake;
+use super::{Frame, Framer, Input, LineError, LineFormat, Pending, Position, Progress, ReadError};
 use crate::event::{Event, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::fs::File;
 use crate::source::unpack::is_compressed;
@@ -26,7 +23,7 @@ const MAX_READ_BYTES: usize = MAX_BODY_BYTES + 8;
 #[derive(Clone, Copy)]
 pub(crate) struct Growing {
     /// Zeros before this offset will not be filled any more, so a short run of them is part of its line.
-    pub settled_to: u64,
+    pub final_to: u64,
     /// A position after the bookmark that the file must have too.
     pub seen: Option<Position>,
 }
@@ -69,18 +66,12 @@ impl FileReader {
     }
 
     /// Sends about one chunk of records. In a `growing` file it stops at a run of zeros.
-    pub fn read(
-        &mut self,
-        input: &mut Input<'_>,
-        growing: Option<Growing>,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
-    ) -> Result<Progress, ReadError> {
+    pub fn read(&mut self, input: &mut Input<'_>, growing: Option<Growing>) -> Result<Progress, ReadError> {
         if self.is_still_unfinished(input)? {
             return Ok(Progress::CaughtUp);
         }
         let mut buffer = std::mem::take(&mut self.buffer);
-        let progress = self.read_chunk(&mut buffer, input, growing, puts, intake);
+        let progress = self.read_chunk(&mut buffer, input, growing);
         if buffer.len() > 2 * CHUNK_BYTES {
             (buffer, self.record, self.scratch) = Default::default();
         }
@@ -130,8 +121,6 @@ impl FileReader {
         buffer: &mut Vec<u8>,
         input: &mut Input<'_>,
         growing: Option<Growing>,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
     ) -> Result<Progress, ReadError> {
         let (from, mut wanted) = (input.bookmark.position.offset, CHUNK_BYTES);
         loop {
@@ -143,20 +132,15 @@ impl FileReader {
             {
                 return Err(ReadError::Changed);
             }
-            let zeros = growing.and_then(|Growing { settled_to, .. }| {
+            let zeros = growing.and_then(|Growing { final_to, .. }| {
                 let unit = self.format.after_mark(chunk.head).0.unit();
-                find_zeros(
-                    chunk.bytes,
-                    chunk.start,
-                    unit,
-                    settled_to.saturating_sub(chunk.base),
-                    chunk.is_last,
-                )
+                let final_to = final_to.saturating_sub(chunk.base);
+                find_zeros(chunk.bytes, chunk.start, unit, final_to, chunk.is_last)
             });
             if let Some(zeros) = zeros {
                 (chunk.bytes, chunk.is_last) = (&chunk.bytes[..zeros], true);
             }
-            self.send_records(&chunk, input, puts, intake)?;
+            self.send_records(&chunk, input)?;
             let (end, offset) = (chunk.base + chunk.bytes.len() as u64, input.bookmark.position.offset);
             if end - offset >= MAX_READ_BYTES as u64 {
                 return Err(self.explain(LineError::TooLong(MAX_BODY_BYTES)));
@@ -175,13 +159,7 @@ impl FileReader {
         }
     }
 
-    fn send_records(
-        &mut self,
-        chunk: &Chunk<'_>,
-        input: &mut Input<'_>,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
-    ) -> Result<(), ReadError> {
+    fn send_records(&mut self, chunk: &Chunk<'_>, input: &mut Input<'_>) -> Result<(), ReadError> {
         let (format, mark_len) = self.format.after_mark(chunk.head);
         let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
         let first = if chunk.base == 0 { mark_len.min(chunk.bytes.len()) } else { 0 };
@@ -219,24 +197,23 @@ impl FileReader {
                 headers = self.headers.view();
             }
             (next, given) = (next + covers, if covers == 0 { given + 1 } else { 0 });
-            if puts.push(EventRef { headers, body }) {
-                puts.send(intake, input, chunk.position(next), given)?;
+            if input.puts.push(EventRef { headers, body }) {
+                input.send(chunk.position(next), given)?;
             }
         }
         if (chunk.base + next as u64, given) > (input.bookmark.position.offset, input.bookmark.records) {
-            puts.send(intake, input, chunk.position(next), given)?;
+            input.send(chunk.position(next), given)?;
         }
         outcome.map_err(|error| self.explain(error))
     }
 
     fn explain(&self, error: LineError) -> ReadError {
-        ReadError::Content(match error {
-            LineError::TooLong(_) => format!("{error}; set `{}` to split such lines", self.length_key),
-            LineError::Malformed(_) => format!("{error}; check `inputCharset`, or set `decodeErrorPolicy`"),
-            LineError::Unmappable(_) => {
-                format!("{error}; change `outputCharset`, or set `decodeErrorPolicy`")
-            }
-        })
+        let advice = match error {
+            LineError::TooLong(_) => &format!("set `{}` to split such lines", self.length_key),
+            LineError::Malformed(_) => "check `inputCharset`, or set `decodeErrorPolicy`",
+            LineError::Unmappable(_) => "change `outputCharset`, or set `decodeErrorPolicy`",
+        };
+        ReadError::Content(format!("{error}; {advice}"))
     }
 }
 

@@ -73,7 +73,7 @@ impl Unpacked {
     /// Unpacks up to an offset that the archive is known to reach.
     pub fn extend_to(&self, end: u64) -> io::Result<()> {
         while self.end() < end {
-            if !self.extend()? {
+            if !self.extend().map_err(io::Error::other)? {
                 return Err(io::Error::other("the archive has become shorter"));
             }
         }

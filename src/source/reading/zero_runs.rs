@@ -11,12 +11,12 @@ pub(crate) fn may_be_unfilled(bytes: &[u8]) -> bool {
 }
 
 /// The index of the first zeros from `start` on that are not text, in characters of `unit` bytes.
-/// Those before the index `settled_to` will stay zeros.
+/// Those before the index `final_to` will stay zeros.
 pub(super) fn find_zeros(
     bytes: &[u8],
     start: usize,
     unit: usize,
-    settled_to: u64,
+    final_to: u64,
     ends_file: bool,
 ) -> Option<usize> {
     let whole_character = |at: usize| Some(at.next_multiple_of(unit)).filter(|at| *at < bytes.len());
@@ -27,7 +27,7 @@ pub(super) fn find_zeros(
     while let Some(at) = find_run(&bytes[from..]).map(|at| from + at) {
         from = at + bytes[at..].iter().take(MIN_HOLE_BYTES).take_while(|byte| **byte == 0).count();
         let is_cut_off = from == bytes.len();
-        if from - at == MIN_HOLE_BYTES || if is_cut_off { ends_file } else { at as u64 >= settled_to } {
+        if from - at == MIN_HOLE_BYTES || if is_cut_off { ends_file } else { at as u64 >= final_to } {
             return whole_character(at);
         }
     }
@@ -50,8 +50,8 @@ mod tests {
     }
 
     #[test]
-    fn short_runs_are_text_once_they_have_settled_and_long_ones_never() {
-        let find = |zeros, settled_to| find_zeros(&around(zeros), 0, 1, settled_to, true);
+    fn short_runs_are_text_once_they_are_final_and_long_ones_never() {
+        let find = |zeros, final_to| find_zeros(&around(zeros), 0, 1, final_to, true);
         assert_eq!([15, 16, 511, 512].map(|zeros| find(zeros, 0)), [None, Some(2), Some(2), Some(2)]);
         assert_eq!([15, 16, 511, 512].map(|zeros| find(zeros, 3)), [None, None, None, Some(2)]);
     }

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Plan;
+use super::Config;
 use super::archive::compressed_names;
-use super::completed_list::{CompletedList, Record};
+use super::completed_list::{CompletedFile, CompletedList};
 use super::state::{Content, FileState};
 use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, Metadata, Open, has_writer, if_found};
@@ -16,7 +16,7 @@ use crate::source::reading::{Problems, Stamp};
 /// How many completed files are examined at each listing, in turn.
 const EXAMINED_PER_LISTING: usize = 1000;
 /// How many files are kept open only because nobody can say whether they have a writer.
-const MAX_KEPT_IN_DOUBT: usize = 64;
+const MAX_KEPT_UNKNOWN: usize = 64;
 
 struct Kept {
     file: Arc<dyn File>,
@@ -27,26 +27,34 @@ struct Kept {
 }
 
 pub(super) struct Completed {
-    plan: Arc<Plan>,
+    config: Arc<Config>,
     list: CompletedList,
     descriptors: DescriptorShare,
     /// Files that may have a writer, kept open in case somebody moves or removes them.
     kept: HashMap<PathBuf, Kept>,
-    /// The held files of which nobody can say whether they have a writer.
-    in_doubt: HashSet<PathBuf>,
+    /// The hidden files of which nobody can say whether they have a writer.
+    unknown_writers: HashSet<PathBuf>,
     last_examined: PathBuf,
     /// The directories in which names have changed since the last save.
     unsynced: BTreeSet<PathBuf>,
 }
 
 impl Completed {
-    pub fn load(plan: &Arc<Plan>, descriptors: DescriptorShare) -> Result<Self, ComponentError> {
-        let (list, (kept, in_doubt, last_examined, unsynced)) =
-            (CompletedList::load(plan)?, Default::default());
-        Ok(Self { plan: Arc::clone(plan), list, descriptors, kept, in_doubt, last_examined, unsynced })
+    pub fn load(config: &Arc<Config>, descriptors: DescriptorShare) -> Result<Self, ComponentError> {
+        let (list, (kept, unknown_writers, last_examined, unsynced)) =
+            (CompletedList::load(config)?, Default::default());
+        Ok(Self {
+            config: Arc::clone(config),
+            list,
+            descriptors,
+            kept,
+            unknown_writers,
+            last_examined,
+            unsynced,
+        })
     }
 
-    pub fn get(&self, path: &Path) -> Option<&Record> {
+    pub fn get(&self, path: &Path) -> Option<&CompletedFile> {
         self.list.get(path)
     }
 
@@ -55,28 +63,29 @@ impl Completed {
         self.kept.get(path).map(|kept| Arc::clone(&kept.file))
     }
 
-    pub fn forget(&mut self, path: &Path) -> Option<Record> {
+    pub fn forget(&mut self, path: &Path) -> Option<CompletedFile> {
         self.kept.remove(path);
-        self.in_doubt.remove(path);
+        self.unknown_writers.remove(path);
         self.list.remove(path)
     }
 
-    /// Gives their records to the held files among `listed` whose directory has been renamed.
-    pub fn follow_held(&mut self, listed: &[(PathBuf, Metadata)]) {
-        let strays = listed.iter().filter(|(path, _)| self.plan.is_held(path));
+    /// Gives their entries to the hidden files among `listed` whose directory has been renamed.
+    pub fn follow_hidden(&mut self, listed: &[(PathBuf, Metadata)]) {
+        let strays = listed.iter().filter(|(path, _)| self.config.is_hidden(path));
         let strays: HashMap<_, _> = strays.map(|(path, found)| (path.file_name(), (path, found))).collect();
         if strays.is_empty() {
             return;
         }
         let moved = self.list.paths_after(Path::new("")).filter_map(|old| {
             let (path, found) = strays.get(&old.file_name())?;
-            let Record { origin, state } = self.list.get(old).filter(|it| it.state.is_renamed_to(found))?;
+            let CompletedFile { origin, state } =
+                self.list.get(old).filter(|it| it.state.is_renamed_to(found))?;
             let state = state.moved_to((*path).clone(), found);
-            Some((old.clone(), Record { origin: origin.clone(), state }))
+            Some((old.clone(), CompletedFile { origin: origin.clone(), state }))
         });
-        for (old, record) in moved.collect::<Vec<_>>() {
+        for (old, entry) in moved.collect::<Vec<_>>() {
             self.forget(&old);
-            self.list.insert(record);
+            self.list.insert(entry);
         }
     }
 
@@ -86,27 +95,27 @@ impl Completed {
     }
 
     /// Takes on a file whose events are safe, and which has its completed name.
-    pub fn add(&mut self, record: Record, problems: &mut Problems) {
-        let path = record.state.bookmark.path.clone();
-        if self.plan.is_held(&path) {
-            let deleted = self.delete_if_due(&record.state);
+    pub fn add(&mut self, entry: CompletedFile, problems: &mut Problems) {
+        let path = entry.state.bookmark.path.clone();
+        if self.config.is_hidden(&path) {
+            let deleted = self.delete_if_due(&entry.state);
             if problems.or_stall("remove", &path, deleted) == Some(true) {
                 return;
             }
         } else if !self.kept.contains_key(&path) {
-            let kept = self.keep_open(&record.state);
+            let kept = self.keep_open(&entry.state);
             problems.or_stall("open", &path, kept);
         }
-        self.list.insert(record);
+        self.list.insert(entry);
     }
 
     /// Makes the new names durable, and then the list. A file that came back after a power cut with neither
-    /// a cursor nor a record would be read again.
+    /// a cursor nor an entry would be read again.
     pub fn save(&mut self, problems: &mut Problems) {
         for dir in std::mem::take(&mut self.unsynced) {
-            problems.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
+            problems.synced(&dir, self.config.environment.fs.sync_dir(&dir));
         }
-        self.list.save(&self.plan, problems);
+        self.list.save(&self.config, problems);
     }
 
     /// Examines the next files in turn, and those that are kept open, stalled or `begun`. Returns those to read.
@@ -130,8 +139,8 @@ impl Completed {
     }
 
     fn examine_one(&mut self, path: &Path, is_begun: bool) -> io::Result<Option<(PathBuf, Metadata)>> {
-        let Some(Record { state, .. }) = self.list.get(path) else { return Ok(None) };
-        let named = if_found(self.plan.environment.fs.metadata(path))?;
+        let Some(CompletedFile { state, .. }) = self.list.get(path) else { return Ok(None) };
+        let named = if_found(self.config.environment.fs.metadata(path))?;
         if let Some(Kept { file, id, had_writer, .. }) = self.kept.get(path) {
             // Asked first, so that a writer's last bytes are seen.
             let (has_writer, may_have) =
@@ -143,7 +152,7 @@ impl Completed {
                 Ok(found) if is_begun || !state.is_unchanged(&found) => {
                     return Ok(Some((path.to_owned(), found)));
                 }
-                Ok(found) if has_writer.unwrap_or(may_have && !self.plan.has_timed_out(&found)) => {
+                Ok(found) if has_writer.unwrap_or(may_have && !self.config.has_timed_out(&found)) => {
                     return Ok(None);
                 }
                 Ok(_) => {}
@@ -153,8 +162,8 @@ impl Completed {
         match named {
             None => self.follow_into_archive(path),
             Some(found) if is_begun || !state.is_unchanged(&found) => Ok(Some((path.to_owned(), found))),
-            Some(found) if self.in_doubt.contains(path) && !self.must_go(path, &found)? => Ok(None),
-            Some(_) if self.plan.is_held(path) => self.delete_if_due(&state.clone()).map(|_| None),
+            Some(found) if self.unknown_writers.contains(path) && !self.must_go(path, &found)? => Ok(None),
+            Some(_) if self.config.is_hidden(path) => self.delete_if_due(&state.clone()).map(|_| None),
             Some(_) => Ok(None),
         }
     }
@@ -162,19 +171,19 @@ impl Completed {
     /// Forgets a file that is gone, unless it was written to and then compressed in place.
     fn follow_into_archive(&mut self, path: &Path) -> io::Result<Option<(PathBuf, Metadata)>> {
         let is_readable =
-            |state: &&FileState| self.plan.settings.decompress && state.content == Content::Plain;
-        let state = self.list.get(path).map(|record| &record.state).filter(is_readable);
+            |state: &&FileState| self.config.settings.decompress && state.content == Content::Plain;
+        let state = self.list.get(path).map(|entry| &entry.state).filter(is_readable);
         let modified = state.map(|state| state.bookmark.modified);
         for name in compressed_names(path).filter(|_| modified.is_some()) {
-            let found = match self.plan.environment.fs.metadata(&name) {
+            let found = match self.config.environment.fs.metadata(&name) {
                 // The extension has made it longer than any name.
                 Err(error) if error.kind() == ErrorKind::InvalidFilename => None,
                 other => if_found(other)?,
             };
             if let Some(found) = found.filter(|found| Some(Stamp::of(found.modified)) > modified)
-                && let Some(Record { origin, state }) = self.forget(path)
+                && let Some(CompletedFile { origin, state }) = self.forget(path)
             {
-                self.list.insert(Record { origin, state: state.moved_to(name.clone(), &found) });
+                self.list.insert(CompletedFile { origin, state: state.moved_to(name.clone(), &found) });
                 return Ok(Some((name, found)));
             }
         }
@@ -185,10 +194,10 @@ impl Completed {
     fn keep_open(&mut self, state: &FileState) -> io::Result<()> {
         let path = &state.bookmark.path;
         let Some(permit) = self.descriptors.try_acquire() else { return Ok(()) };
-        let Some(file) = if_found(self.plan.environment.fs.open(path, Open::Read))? else { return Ok(()) };
+        let Some(file) = if_found(self.config.environment.fs.open(path, Open::Read))? else { return Ok(()) };
         let found = file.metadata()?;
         let has_writer = has_writer(path, found.id);
-        if has_writer.unwrap_or(self.kept.len() < MAX_KEPT_IN_DOUBT && !self.plan.has_timed_out(&found)) {
+        if has_writer.unwrap_or(self.kept.len() < MAX_KEPT_UNKNOWN && !self.config.has_timed_out(&found)) {
             let kept =
                 Kept { file: file.into(), id: found.id, had_writer: has_writer.is_some(), _permit: permit };
             self.kept.insert(path.clone(), kept);
@@ -196,21 +205,22 @@ impl Completed {
         Ok(())
     }
 
-    /// Whether a held file that may have a writer has waited long enough, or such files take more room than is left.
+    /// Whether a hidden file that may have a writer has waited long enough, or such files take more room than is left.
     fn must_go(&self, path: &Path, found: &Metadata) -> io::Result<bool> {
-        let held_bytes = self.list.held_bytes() + if self.list.get(path).is_none() { found.len } else { 0 };
-        let (fs, dir) = (&*self.plan.environment.fs, path.parent().unwrap_or(path));
-        Ok(self.plan.has_timed_out(found) || held_bytes > fs.available_space(dir)?)
+        let hidden_bytes =
+            self.list.hidden_bytes() + if self.list.get(path).is_none() { found.len } else { 0 };
+        let (fs, dir) = (&*self.config.environment.fs, path.parent().unwrap_or(path));
+        Ok(self.config.has_timed_out(found) || hidden_bytes > fs.available_space(dir)?)
     }
 
-    /// Deletes a held file that has been read, unless it has a writer, or may have one and need not go yet.
+    /// Deletes a hidden file that has been read, unless it has a writer, or may have one and need not go yet.
     fn delete_if_due(&mut self, state: &FileState) -> io::Result<bool> {
-        let (fs, path) = (&*self.plan.environment.fs, &state.bookmark.path);
+        let (fs, path) = (&*self.config.environment.fs, &state.bookmark.path);
         if let Some(before) = if_found(fs.metadata(path))? {
             // Asked first, so that a writer's last bytes are seen. Only opening gets a fresh length from an NFS server.
             let has_writer = has_writer(path, before.id);
             let found = fs.open(path, Open::Read)?.metadata()?;
-            self.in_doubt.extend(has_writer.is_none().then(|| path.clone()));
+            self.unknown_writers.extend(has_writer.is_none().then(|| path.clone()));
             let is_due =
                 has_writer.map_or_else(|| self.must_go(path, &found), |has_writer| Ok(!has_writer))?;
             if !is_due || !state.is_unchanged(&found) {

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use super::completed_list::Record;
+use super::completed_list::CompletedFile;
 use super::open_file::{OpenFile, Step};
 use super::state::{Content, FileState};
-use super::tracking::Tracking;
+use super::tracking::SpoolState;
 use crate::api::{ChannelError, Intake, Receipt};
 use crate::fs::{Metadata, if_found};
 use crate::source::reading::{BatchWriter, ReadError};
 
-impl Tracking {
+impl SpoolState {
     /// Notes the cursor that a step has put, and puts one for the file's end if no event has carried that.
     pub fn note_step(
         &mut self,
@@ -26,8 +26,7 @@ impl Tracking {
         }
         let has_ended = matches!(outcome, Ok(Step::Done)) || file.state.content == Content::DamagedArchive;
         if has_ended && !self.cursors.is_current(&file.state) {
-            puts.send_cursors(intake, &[file.state.stored().cursor(&file.key)])
-                .map_err(ReadError::Channel)?;
+            puts.put_cursors(intake, &[file.state.stored().cursor(&file.key)]).map_err(ReadError::Channel)?;
             self.cursors.note_stored(&file.key, file.state.clone());
         }
         outcome
@@ -39,14 +38,14 @@ impl Tracking {
         let unit = if file.state.content == Content::Plain { "byte" } else { "unpacked byte" };
         self.problems
             .stall(path, format_args!("{} is not read past {unit} {offset}: {cause}", path.display()));
-        self.pass(path, file.metadata);
+        self.skip(path, file.metadata);
     }
 
     /// Has a file completed once `receipt` is safe.
     pub fn finish(&mut self, file: OpenFile, receipt: Receipt) {
         debug_assert!(file.state.unread_bytes() == 0 && file.state.content != Content::Archive);
-        self.pass(file.path(), file.metadata);
-        self.unsafe_yet.push_back((file.state, file.metadata, receipt));
+        self.skip(file.path(), file.metadata);
+        self.uncompleted.push_back((file.state, file.metadata, receipt));
     }
 
     /// Completes the files whose events are safe, and stores what has changed.
@@ -55,15 +54,15 @@ impl Tracking {
         puts: &mut BatchWriter,
         intake: &dyn Intake,
     ) -> Result<(), ChannelError> {
-        while self.unsafe_yet.front().map_or(Ok(false), |(.., receipt)| intake.is_safe(receipt))?
-            && let Some((state, metadata, _)) = self.unsafe_yet.pop_front()
+        while self.uncompleted.front().map_or(Ok(false), |(.., receipt)| intake.is_safe(receipt))?
+            && let Some((state, metadata, _)) = self.uncompleted.pop_front()
         {
             self.complete(state, metadata);
         }
         self.save(puts, intake)
     }
 
-    /// A cursor goes only after the new name and the record that stand in for it are durable.
+    /// A cursor goes only after the new name and the entry that stand in for it are durable.
     pub fn save(&mut self, puts: &mut BatchWriter, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.completed.save(&mut self.problems);
         self.cursors.save(puts, intake)
@@ -75,17 +74,17 @@ impl Tracking {
         if self.cursors.get(&path) != Some(&state) {
             return;
         }
-        self.passed.remove(&path);
+        self.skipped.remove(&path);
         let origin = match self.completed.get(&path) {
-            Some(record) => Some(record.origin.clone()),
+            Some(entry) => Some(entry.origin.clone()),
             None => {
-                let found = if_found(self.plan.environment.fs.metadata(&path));
+                let found = if_found(self.config.environment.fs.metadata(&path));
                 if self.problems.or_stall("examine", &path, found).flatten() != Some(metadata)
                     || !self.retire_flume_tracker(&path)
                 {
                     return;
                 }
-                let new_name = match self.plan.complete(&state) {
+                let new_name = match self.config.complete(&state) {
                     Ok(new_name) => new_name,
                     Err(error) => return self.problems.stall(&path, error),
                 };
@@ -101,14 +100,14 @@ impl Tracking {
         self.problems.clear(&path);
         self.cursors.remove(&path);
         if let Some(origin) = origin {
-            self.completed.add(Record { origin, state }, &mut self.problems);
+            self.completed.add(CompletedFile { origin, state }, &mut self.problems);
         }
     }
 
     /// False if Flume's tracker still speaks of `path`.
     pub fn retire_flume_tracker(&mut self, path: &Path) -> bool {
         if self.flume.as_ref().is_some_and(|flume| flume.file == path) {
-            let (dir, retired) = (&self.plan.settings.tracker_dir, self.plan.retire_flume_tracker());
+            let (dir, retired) = (&self.config.settings.tracker_dir, self.config.retire_flume_tracker());
             if self.problems.or_stall("set aside Flume's tracker in", dir, retired).is_none() {
                 return false;
             }

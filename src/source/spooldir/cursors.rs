@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Plan;
+use super::Config;
 use super::archive::compressed_names;
 use super::state::FileState;
 use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Intake};
@@ -27,17 +27,9 @@ pub(super) struct Cursors {
     unsaved: Vec<CursorUpdate>,
 }
 
-/// A file that is no longer under the name that it was read by.
-pub(super) enum Departure {
-    /// It is listed under another name, and its cursor has followed.
-    Moved(PathBuf),
-    /// It was completed, and a crash came before that was written down.
-    Completed {
-        origin: PathBuf,
-        state: FileState,
-    },
-    Gone(PathBuf),
-}
+/// A name that a file was read by and no longer has. It comes with the file's state if the file was completed, and a
+/// crash came before that was written down.
+pub(super) type Departure = (PathBuf, Option<FileState>);
 
 impl Cursors {
     pub fn new(stored: &[Cursor]) -> Result<Self, ComponentError> {
@@ -96,7 +88,7 @@ impl Cursors {
     }
 
     pub fn save(&mut self, puts: &mut BatchWriter, intake: &dyn Intake) -> Result<(), ChannelError> {
-        puts.send_cursors(intake, &self.unsaved)?;
+        puts.put_cursors(intake, &self.unsaved)?;
         self.unsaved.clear();
         Ok(())
     }
@@ -105,13 +97,13 @@ impl Cursors {
     /// to be found keeps its cursor while it `is_open`.
     pub fn relocate(
         &mut self,
-        plan: &Plan,
+        config: &Config,
         files: &[(PathBuf, Metadata)],
         is_open: impl Fn(&Path) -> bool,
         problems: &mut Problems,
     ) -> Vec<Departure> {
         let has_left = |path: &PathBuf, entry: &mut Entry| {
-            let found = if_found(plan.environment.fs.metadata(path));
+            let found = if_found(config.environment.fs.metadata(path));
             found.is_ok_and(|found| found.is_none_or(|found| !entry.state.may_be(&found)))
         };
         let left: Vec<_> = self.by_path.extract_if(has_left).collect();
@@ -132,22 +124,18 @@ impl Cursors {
                 let state = state.moved_to(new.clone(), found);
                 self.unsaved.extend(key.as_ref().map(|key| state.stored().cursor(key)));
                 self.by_path.insert(new.clone(), Entry { is_current: key.is_some(), key, state });
-                departures.push(Departure::Moved(path.clone()));
+                departures.push((path.clone(), None));
                 continue;
             }
             drop(successors);
-            let completed = if state.unread_bytes() == 0 { plan.find_completed(&state) } else { Ok(None) };
-            match problems.or_stall("look for", &path, completed).filter(|_| !is_open(&path)) {
-                None => {
-                    self.by_path.entry(path).or_insert(Entry { key, state, is_current });
-                    continue;
-                }
-                Some(Some(state)) => departures.push(Departure::Completed { origin: path, state }),
-                Some(None) => {
-                    count_loss(problems, &path, state.unread_bytes(), "removed");
-                    departures.push(Departure::Gone(path));
-                }
-            }
+            let completed = if state.unread_bytes() == 0 { config.find_completed(&state) } else { Ok(None) };
+            let Some(completed) = problems.or_stall("look for", &path, completed).filter(|_| !is_open(&path))
+            else {
+                self.by_path.entry(path).or_insert(Entry { key, state, is_current });
+                continue;
+            };
+            count_loss(problems, &path, state.unread_bytes(), "removed");
+            departures.push((path, completed));
             self.unsaved.extend(key.map(CursorUpdate::delete));
         }
         departures

@@ -2,12 +2,11 @@
 
 use std::num::NonZeroUsize;
 
-use super::Plan;
+use super::Config;
 use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MARKER_BYTES, MAX_FILE_HEADER_BYTES};
-use crate::api::Intake;
 use crate::config::Choice;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
-use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, Position, Progress, ReadError};
+use crate::source::reading::{FileReader, Input, LineFormat, Position, Progress, ReadError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DeserializerKind {
@@ -51,7 +50,7 @@ pub(super) enum Deserializer {
 }
 
 impl Deserializer {
-    pub fn new(Plan { settings, framer, .. }: &Plan) -> Self {
+    pub fn new(Config { settings, framer, .. }: &Config) -> Self {
         let (input, output) = (settings.input_charset, settings.output_charset);
         let format = LineFormat { input, output, on_error: settings.on_error, max_chars: settings.max_chars };
         match settings.deserializer {
@@ -64,18 +63,13 @@ impl Deserializer {
     }
 
     /// Sends the next part of the file. Unless the input is at its end, an unfinished event is left for later.
-    pub fn read(
-        &mut self,
-        input: &mut Input<'_>,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
-    ) -> Result<Progress, ReadError> {
+    pub fn read(&mut self, input: &mut Input<'_>) -> Result<Progress, ReadError> {
         let offset = input.bookmark.position.offset;
         if offset < input.len {
             match self {
-                Self::Line(reader) => return reader.read(input, None, puts, intake),
-                Self::Avro(header) => read_avro(*header, input, puts, intake)?,
-                Self::Blob(max_bytes) => read_blob(*max_bytes, input, puts, intake)?,
+                Self::Line(reader) => return reader.read(input, None),
+                Self::Avro(header) => read_avro(*header, input)?,
+                Self::Blob(max_bytes) => read_blob(*max_bytes, input)?,
             }
         }
         let has_more = (offset + 1..input.len).contains(&input.bookmark.position.offset);
@@ -99,12 +93,7 @@ fn position_at(input: &Input<'_>, offset: u64) -> Result<Position, ReadError> {
     Position::capture(input.file, offset)?.ok_or(ReadError::Changed)
 }
 
-fn read_blob(
-    max_bytes: Option<NonZeroUsize>,
-    input: &mut Input<'_>,
-    puts: &mut BatchWriter,
-    intake: &dyn Intake,
-) -> Result<(), ReadError> {
+fn read_blob(max_bytes: Option<NonZeroUsize>, input: &mut Input<'_>) -> Result<(), ReadError> {
     let offset = input.bookmark.position.offset;
     let len = (input.len - offset).min(max_bytes.map_or(u64::MAX, |max| max.get() as u64));
     if len > MAX_BODY_BYTES as u64 {
@@ -115,17 +104,12 @@ fn read_blob(
         return Ok(());
     }
     let (body, end) = (read_range(input, offset, len as usize)?, position_at(input, offset + len)?);
-    puts.push(EventRef { headers: input.headers, body: &body });
-    puts.send(intake, input, end, 0)
+    input.puts.push(EventRef { headers: input.headers, body: &body });
+    input.send(end, 0)
 }
 
 /// Sends blocks until the poll has had its share.
-fn read_avro(
-    schema_header: SchemaHeader,
-    input: &mut Input<'_>,
-    puts: &mut BatchWriter,
-    intake: &dyn Intake,
-) -> Result<(), ReadError> {
+fn read_avro(schema_header: SchemaHeader, input: &mut Input<'_>) -> Result<(), ReadError> {
     let container = match Container::parse(&read_range(input, 0, MAX_FILE_HEADER_BYTES)?) {
         Err(_) if must_wait(input, 0, MAX_FILE_HEADER_BYTES) => return Ok(()),
         parsed => parsed.map_err(ReadError::Content)?,
@@ -139,10 +123,10 @@ fn read_avro(
         }
     }
     if input.bookmark.position.offset < container.header.len as u64 {
-        puts.send(intake, input, position_at(input, container.header.len as u64)?, 0)?;
+        input.send(position_at(input, container.header.len as u64)?, 0)?;
     }
-    let is_spent = puts.share();
-    while input.bookmark.position.offset < input.len && !is_spent(puts) {
+    let is_spent = input.puts.share();
+    while input.bookmark.position.offset < input.len && !is_spent(input.puts) {
         let start = input.bookmark.position;
         let len = avro::block_len(&read_range(input, start.offset, BLOCK_PREFIX_BYTES)?);
         if must_wait(input, start.offset, *len.as_ref().unwrap_or(&BLOCK_PREFIX_BYTES)) {
@@ -152,11 +136,11 @@ fn read_avro(
         let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
         let (end, count) = (position_at(input, start.offset + len as u64)?, block.count);
         for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {
-            if puts.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
-                puts.send(intake, input, start, index as u64 + 1)?;
+            if input.puts.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
+                input.send(start, index as u64 + 1)?;
             }
         }
-        puts.send(intake, input, end, 0)?;
+        input.send(end, 0)?;
     }
     Ok(())
 }

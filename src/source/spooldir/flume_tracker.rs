@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Plan;
+use super::Config;
 use super::avro::Header;
 use crate::avro::binary::take_long;
 use crate::fs::if_found;
@@ -34,7 +34,7 @@ pub fn parse_flume_tracker(bytes: &[u8]) -> Option<FlumeTracker> {
     Some(FlumeTracker { file: Path::new(header.get("file")?).components().collect(), offset })
 }
 
-impl Plan {
+impl Config {
     /// Flume's tracker, if there is one for a file in this spool.
     pub(super) fn flume_tracker(&self, problems: &mut Problems) -> Option<FlumeTracker> {
         let path = self.settings.tracker_dir.join(NAME);
@@ -42,10 +42,8 @@ impl Plan {
         let bytes = problems.or_stall("read", &path, bytes)??;
         let tracker = parse_flume_tracker(&bytes);
         if tracker.is_none() {
-            log::warn!(
-                "{} is empty or damaged, so the file that Flume was reading is read again",
-                path.display()
-            );
+            let path = path.display();
+            log::warn!("{path} is empty or damaged, so the file that Flume was reading is read again");
         }
         tracker.filter(|tracker| tracker.file.starts_with(&self.settings.directory))
     }

@@ -6,18 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::completed::Completed;
-use super::{Order, Plan};
+use super::{Config, Order};
 use crate::fs::{At, FileError, FileKind, Metadata, if_found};
 use crate::java::Regex;
 use crate::source::reading::Problems;
 
 /// The files in the spool, in the order in which they are to be read.
 pub(super) fn list(
-    plan: &Plan,
+    config: &Config,
     completed: &Completed,
     problems: &mut Problems,
 ) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
-    let (settings, fs) = (&plan.settings, &*plan.environment.fs);
+    let (settings, fs) = (&config.settings, &*config.environment.fs);
     let (mut files, mut dirs) = (Vec::new(), vec![settings.directory.clone()]);
     while let Some(dir) = dirs.pop() {
         let names = match fs.list_dir(&dir) {
@@ -25,13 +25,13 @@ pub(super) fn list(
             names => problems.or_stall("list", &dir, if_found(names)).flatten().unwrap_or_default(),
         };
         for name in &names {
-            // A held file that has no record may not have been delivered, and must not stay for ever.
-            let is_forgotten = plan.is_held(name.as_ref()) && completed.get(&dir.join(name)).is_none();
-            if !is_forgotten && (name.as_bytes().starts_with(b".") || plan.is_completed(name)) {
+            // A hidden file that has no entry may not have been delivered, and must not stay for ever.
+            let is_forgotten = config.is_hidden(name.as_ref()) && completed.get(&dir.join(name)).is_none();
+            if !is_forgotten && (name.as_bytes().starts_with(b".") || config.is_completed(name)) {
                 continue;
             }
             let path = dir.join(name);
-            match problems.or_stall("examine", &path, classify(plan, &path)).flatten() {
+            match problems.or_stall("examine", &path, classify(config, &path)).flatten() {
                 Some(found) if found.kind == FileKind::File => files.push((path, found)),
                 Some(_) => dirs.push(path),
                 None => {}
@@ -50,11 +50,11 @@ pub(super) fn list(
 }
 
 /// Describes `path` if it is a file to read or a directory to enter.
-fn classify(plan: &Plan, path: &Path) -> io::Result<Option<Metadata>> {
-    let (settings, fs) = (&plan.settings, &*plan.environment.fs);
+fn classify(config: &Config, path: &Path) -> io::Result<Option<Metadata>> {
+    let (settings, fs) = (&config.settings, &*config.environment.fs);
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let matches = |pattern: &Option<Regex>| {
-        let pattern = pattern.as_ref().filter(|_| !plan.is_held(path));
+        let pattern = pattern.as_ref().filter(|_| !config.is_hidden(path));
         pattern.map(|pattern| pattern.matches(name.as_bytes())).transpose().map_err(io::Error::other)
     };
     let is_included = matches(&settings.include)? != Some(false);

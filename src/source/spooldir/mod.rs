@@ -10,14 +10,14 @@ mod avro;
 mod completed;
 mod completed_list;
 mod completing;
-mod completion;
 mod cursors;
 mod deserializer;
 mod flume_tracker;
-mod lanes;
 mod listing;
+mod marking;
 mod open_file;
 mod opening;
+mod queues;
 mod spooler;
 mod state;
 mod tracking;
@@ -147,7 +147,7 @@ impl Choice for TrackingPolicy {
 }
 
 /// All that stays the same from one start to the next. Its directories are absolute.
-struct Plan {
+struct Config {
     settings: Settings,
     framer: Arc<dyn Framer>,
     /// How the names of this source's own files begin. Several sources may share a directory.
@@ -155,7 +155,7 @@ struct Plan {
     environment: Environment,
 }
 
-impl Plan {
+impl Config {
     fn now(&self) -> Stamp {
         Stamp::of(self.environment.fs.now())
     }
@@ -189,5 +189,8 @@ pub fn build(
     warn_if_missing(&*environment.fs, &settings.directory, context, "spoolDir");
     let own_prefix = format!(".logchute-{}.", environment.name.replace(['/', '.'], "_"));
     let environment = environment.clone();
-    Ok(FileSource::<Spooler>::build(settings.batch_size, Plan { settings, framer, own_prefix, environment }))
+    Ok(FileSource::<Spooler>::build(
+        settings.batch_size,
+        Config { settings, framer, own_prefix, environment },
+    ))
 }

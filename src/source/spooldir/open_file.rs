@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Plan;
+use super::Config;
 use super::archive::Archive;
 use super::cursors::count_loss;
 use super::deserializer::{Deserializer, DeserializerKind};
@@ -37,7 +37,7 @@ pub(super) struct OpenFile {
     headers: HeaderBuf,
     archive: Option<Archive>,
     /// In an archive, until the bookmark has been reached and checked: what is lost if it does not fit.
-    at_stake: Option<u64>,
+    unverified: Option<u64>,
     /// Whether an event may end where the file does.
     is_closed: bool,
     /// How long it had been quiet when it was opened.
@@ -47,14 +47,14 @@ pub(super) struct OpenFile {
 impl OpenFile {
     /// The file from its start. Its events name it `origin`.
     pub fn new(
-        plan: &Plan,
+        config: &Config,
         file: Arc<dyn File>,
         metadata: Metadata,
         path: PathBuf,
         origin: &Path,
         key: String,
     ) -> io::Result<Self> {
-        let (settings, mut headers) = (&plan.settings, HeaderBuf::new());
+        let (settings, mut headers) = (&config.settings, HeaderBuf::new());
         if settings.file_header {
             headers.set(&settings.file_header_key, &origin.to_string_lossy());
         }
@@ -65,11 +65,11 @@ impl OpenFile {
         let archive = if settings.decompress { Archive::open(&file)? } else { None };
         let content = if archive.is_some() { Content::Archive } else { Content::Plain };
         // The file has been quiet for `quietPeriod` already.
-        let (quiet, writer) = (plan.quiet_time(&metadata), settings.writer_timeout.0);
+        let (quiet, writer) = (config.quiet_time(&metadata), settings.writer_timeout.0);
         let timeouts = EndTimeouts { no_writer: Duration::ZERO, unknown: Duration::ZERO, writer };
         let is_closed = timeouts.have_passed(quiet, || has_writer(&path, metadata.id));
         let state = FileState { content, ..FileState::new(path, &metadata) };
-        Ok(Self { file, metadata, state, key, headers, archive, at_stake: None, is_closed, quiet })
+        Ok(Self { file, metadata, state, key, headers, archive, unverified: None, is_closed, quiet })
     }
 
     pub fn path(&self) -> &Path {
@@ -98,7 +98,7 @@ impl OpenFile {
             (self.archive, self.state.content) = (None, earlier.content);
         }
         if self.archive.is_some() {
-            self.at_stake = Some(if fits { 0 } else { earlier.unread_bytes() });
+            self.unverified = Some(if fits { 0 } else { earlier.unread_bytes() });
         } else if !fits {
             return Ok(false);
         }
@@ -123,9 +123,7 @@ impl OpenFile {
         problems: &Problems,
     ) -> Result<Step, ReadError> {
         match self.state.content {
-            Content::DamagedArchive => {
-                return Err(ReadError::Content(format!("it is a damaged archive; {REPLACE_IT}")));
-            }
+            Content::DamagedArchive => return Err(damaged("it is a damaged archive")),
             Content::EndedArchive => return Ok(Step::Done),
             Content::Plain | Content::Archive => {}
         }
@@ -150,9 +148,21 @@ impl OpenFile {
         let (headers, key, bookmark, hold) =
             (self.headers.view(), &*self.key, &mut self.state.stored(), None);
         let puts_left = u64::MAX;
-        let mut input =
-            Input { file, len, at_end, quiet, hold, scanned_to: 0, headers, key, bookmark, puts_left };
-        let progress = deserializer.read(&mut input, puts, intake);
+        let mut input = Input {
+            file,
+            len,
+            at_end,
+            quiet,
+            hold,
+            scanned_to: 0,
+            headers,
+            key,
+            bookmark,
+            puts_left,
+            puts,
+            intake,
+        };
+        let progress = deserializer.read(&mut input);
         let (has_put, sent) = (input.puts_left < puts_left, input.bookmark);
         (self.state.bookmark.position, self.state.bookmark.records) = (sent.position, sent.records);
         let (progress, is_at_end) = (progress?, sent.position.offset == len);
@@ -173,7 +183,7 @@ impl OpenFile {
             Some(Ok(())) => Ok(Step::Unfinished),
             Some(Err(error @ UnpackError::Damaged(..))) => {
                 self.state.content = Content::DamagedArchive;
-                Err(ReadError::Content(format!("{error}; {REPLACE_IT}")))
+                Err(damaged(error))
             }
             Some(Err(error)) => Err(ReadError::Content(error.to_string())),
         }
@@ -189,7 +199,7 @@ impl OpenFile {
         };
         archive.advance(bookmark.position.offset)?;
         if archive.reaches(bookmark.position.offset)
-            && let Some(unread_bytes) = self.at_stake.take()
+            && let Some(unread_bytes) = self.unverified.take()
             && !bookmark.position.fits(&archive.contents)?
         {
             count_loss(problems, &bookmark.path, unread_bytes, "overwritten");
@@ -200,4 +210,8 @@ impl OpenFile {
     }
 }
 
-const REPLACE_IT: &str = "replace it with a good copy, which is read from its start, or remove it";
+fn damaged(how: impl std::fmt::Display) -> ReadError {
+    ReadError::Content(format!(
+        "{how}; replace it with a good copy, which is read from its start, or remove it"
+    ))
+}

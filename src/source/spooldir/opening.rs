@@ -3,14 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use super::completion::Marker;
 use super::cursors::count_loss;
+use super::marking::Marker;
 use super::open_file::OpenFile;
 use super::state::FileState;
-use super::tracking::Tracking;
+use super::tracking::SpoolState;
 use crate::fs::{Metadata, Open};
 
-impl Tracking {
+impl SpoolState {
     /// Opens a file at the place to go on from. `None` if there is nothing to do with it now.
     pub fn open(&mut self, path: &Path, listed: &Metadata) -> Option<OpenFile> {
         match self.try_open(path) {
@@ -19,7 +19,7 @@ impl Tracking {
             failed => _ = self.problems.or_stall("read", path, failed),
         }
         // The next listing finds it again, perhaps under another name, or counts it as lost.
-        let mut state = match (self.known(path), self.plan.marker(path, listed)) {
+        let mut state = match (self.known(path), self.config.marker(path, listed)) {
             (Some(state), _) => state.clone(),
             (None, Ok(Some(Marker::Read(state)))) => state.moved_to(path.to_owned(), listed),
             (None, Ok(None)) => FileState::new(path.to_owned(), listed),
@@ -33,36 +33,36 @@ impl Tracking {
     fn try_open(&mut self, path: &Path) -> io::Result<Option<OpenFile>> {
         let file = match self.completed.kept(path) {
             Some(file) => file,
-            None => self.plan.environment.fs.open(path, Open::Read)?.into(),
+            None => self.config.environment.fs.open(path, Open::Read)?.into(),
         };
-        let (metadata, record) = (file.metadata()?, self.completed.get(path));
+        let (metadata, entry) = (file.metadata()?, self.completed.get(path));
         let cursor = self.cursors.get(path);
         // If another file has taken the name, the next listing looks for the one that was begun.
-        if !self.plan.is_quiet(&metadata) || cursor.is_some_and(|state| !state.may_be(&metadata)) {
+        if !self.config.is_quiet(&metadata) || cursor.is_some_and(|state| !state.may_be(&metadata)) {
             return Ok(None);
         }
         let mut earlier = self.known(path).cloned();
         if earlier.is_none() {
-            match self.plan.marker(path, &metadata)? {
+            match self.config.marker(path, &metadata)? {
                 Some(Marker::Read(state)) if !state.covers(&*file, &metadata)? => earlier = Some(state),
                 Some(_) => {
                     self.problems.clear(path);
-                    self.pass(path, metadata);
+                    self.skip(path, metadata);
                     return Ok(None);
                 }
                 None => {}
             }
         }
-        let (origin, key) = (record.map_or(path, |record| &record.origin), self.cursors.key(path, &metadata));
-        let mut file = OpenFile::new(&self.plan, file, metadata, path.to_owned(), origin, key)?;
-        let (kind, source) = (self.plan.settings.deserializer, self.problems.source());
+        let (origin, key) = (entry.map_or(path, |entry| &entry.origin), self.cursors.key(path, &metadata));
+        let mut file = OpenFile::new(&self.config, file, metadata, path.to_owned(), origin, key)?;
+        let (kind, source) = (self.config.settings.deserializer, self.problems.source());
         let name = path.display();
         let flume = self.flume.as_ref().filter(|flume| flume.file == path && !self.cursors.is_stored(path));
         if let Some(earlier) =
             earlier.filter(|earlier| earlier.bookmark.position.offset > 0 || flume.is_none())
         {
             if !file.resume(&earlier, kind)? {
-                if record.is_some() && !earlier.may_be(&metadata) {
+                if entry.is_some() && !earlier.may_be(&metadata) {
                     // Somebody else's file has the completed name now.
                     self.completed.forget(path);
                     return Ok(None);

@@ -1,10 +1,10 @@
 //! Finding out what archives hold.
 //!
 //! To know which generation an archive is, it must be unpacked to its end. That is done for one archive at a
-//! time and in small steps between other work, and leaves a summary for the next survey.
+//! time and in small steps between other work, and leaves a summary for the next scan.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+use std::io::{self, ErrorKind::Unsupported};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,11 @@ const RETRY_WAIT: Duration = Duration::from_secs(1);
 /// `len` is how much the archive yields, if that is known.
 pub(super) fn open_archive(file: &Arc<dyn File>, len: Option<u64>) -> io::Result<Unpacked> {
     let advice = "only gzip, zstd, xz and bzip2 are unpacked; unpack it, or leave it out of the pattern";
-    Unpacked::open(file, HEAD_BYTES, len)?.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, advice))
+    Unpacked::open(file, HEAD_BYTES, len)?.ok_or_else(|| unsupported(advice))
+}
+
+fn unsupported(why: impl ToString) -> io::Error {
+    io::Error::new(Unsupported, why.to_string())
 }
 
 /// Unpacks a bounded step towards `offset`, and says whether it is there.
@@ -59,10 +63,8 @@ enum State {
         offsets: BTreeSet<u64>,
     },
     Done(Arc<Summary>),
-    /// Why it could not be read, and when.
-    Failed(String, Stamp),
-    /// As `Failed`, but another try would end the same way.
-    Unreadable(String),
+    /// Why it could not be read, and when. If the kind is `Unsupported`, another try would end the same way.
+    Failed(io::Error, Stamp),
 }
 
 struct Archive {
@@ -126,11 +128,10 @@ impl Archives {
                     return Ok(Some(Arc::clone(summary)));
                 }
             }
-            State::Failed(_, when) if now.distance(*when) >= RETRY_WAIT => {}
-            State::Failed(cause, _) => return Err(io::Error::other(cause.clone())),
-            State::Unreadable(cause) => {
-                return Err(io::Error::new(io::ErrorKind::Unsupported, cause.clone()));
-            }
+            State::Failed(error, when)
+                if error.kind() != Unsupported && now.distance(*when) >= RETRY_WAIT => {}
+            State::Failed(error, _) if error.kind() == Unsupported => return Err(unsupported(error)),
+            State::Failed(error, _) => return Err(io::Error::other(error.to_string())),
         }
         archive.state = State::Queued { path: path.to_owned(), offsets };
         self.queue.insert((metadata.len, metadata.id));
@@ -141,11 +142,11 @@ impl Archives {
         self.current.is_some() || !self.queue.is_empty()
     }
 
-    /// Keeps the files of `log` that have not been begun waiting, until a survey has seen the summaries.
-    pub fn hold(&mut self, log: &Path, now: Stamp, patience: Duration) {
+    /// Keeps the files of `log` that have not been begun waiting, until a scan has seen the summaries.
+    pub fn hold(&mut self, log: &Path, now: Stamp, max_wait: Duration) {
         if self.is_busy() {
-            let (_, longest) = self.held_logs.entry(log.to_owned()).or_insert((now, patience));
-            *longest = patience.max(*longest);
+            let (_, longest) = self.held_logs.entry(log.to_owned()).or_insert((now, max_wait));
+            *longest = max_wait.max(*longest);
         }
     }
 
@@ -179,10 +180,7 @@ impl Archives {
             let state = match self.advance(id, fs, &mut budget) {
                 Ok(None) => return,
                 Ok(Some(state)) => state,
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    State::Unreadable(error.to_string())
-                }
-                Err(error) => State::Failed(error.to_string(), Stamp::of(fs.now())),
+                Err(error) => State::Failed(error, Stamp::of(fs.now())),
             };
             self.current = None;
             self.all.entry(id).and_modify(|archive| archive.state = state);
@@ -215,9 +213,7 @@ impl Archives {
                 Ok(true) => {}
                 Ok(false) => break None,
                 Err(UnpackError::Io(error)) => return Err(error),
-                Err(error @ UnpackError::WindowTooLarge(_)) => {
-                    return Ok(Some(State::Unreadable(error.to_string())));
-                }
+                Err(error @ UnpackError::WindowTooLarge(_)) => return Err(unsupported(error)),
                 Err(flaw) => break Some(flaw),
             }
             for offset in offsets.range(before + 1..=contents.end()) {

@@ -1,23 +1,23 @@
-//! The records, found by key, place, inode or log, with a bounded number of their files open.
+//! The entries, found by key, place, inode or log, with a bounded number of their files open.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::followed::{Followed, Role};
 use super::rotation::next_name;
+use super::tracked::{Role, TrackedFile};
 use crate::api::{CursorUpdate, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
 use crate::source::reading::Stamp;
 
-/// Names a record and its cursor. Older files have lower keys.
+/// Names an entry and its cursor. Older files have lower keys.
 pub(super) type Key = u64;
 
 const MAX_OPEN_FILES: usize = 256;
 
 pub(super) struct Files {
-    all: BTreeMap<Key, Followed>,
+    all: BTreeMap<Key, TrackedFile>,
     by_place: HashMap<PathBuf, Key>,
     by_inode: BTreeSet<(u64, Key)>,
     by_log: HashMap<PathBuf, BTreeSet<Key>>,
@@ -39,7 +39,7 @@ impl Files {
         Self { all, by_place, by_inode, by_log, missing, open, descriptors, next_key: 1, unsaved, ready }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &Followed)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &TrackedFile)> {
         self.all.iter().map(|(key, file)| (*key, file))
     }
 
@@ -47,7 +47,7 @@ impl Files {
         self.all.keys().copied().collect()
     }
 
-    pub fn get(&self, key: Key) -> Option<&Followed> {
+    pub fn get(&self, key: Key) -> Option<&TrackedFile> {
         self.all.get(&key)
     }
 
@@ -90,7 +90,7 @@ impl Files {
         self.is_missing(key) && !self[key].is_gone
     }
 
-    /// Whether a record stands for this file, perhaps under another of its names.
+    /// Whether an entry stands for this file, perhaps under another of its names.
     pub fn has_place_for(&self, id: FileId) -> bool {
         self.with_inode(id.inode)
             .any(|key| !self.is_missing(key) && self[key].found.is_some_and(|found| found.id == id))
@@ -101,7 +101,7 @@ impl Files {
     }
 
     /// Adds a file as missing, under its stored key or a new one.
-    pub fn insert(&mut self, key: Option<Key>, file: Followed) -> Key {
+    pub fn insert(&mut self, key: Option<Key>, file: TrackedFile) -> Key {
         let key = key.unwrap_or(self.next_key);
         self.reserve(key);
         self.by_inode.insert((file.bookmark.inode, key));
@@ -116,7 +116,7 @@ impl Files {
         self.next_key = self.next_key.max(key.saturating_add(1));
     }
 
-    /// Records that a missing file is at `place`, perhaps as a copy with another inode.
+    /// Notes that a missing file is at `place`, perhaps as a copy with another inode.
     pub fn attach(&mut self, key: Key, place: PathBuf, metadata: &Metadata, now: Stamp) {
         if self[key].found.map(|found| found.id) != Some(metadata.id) {
             self.close(key);
@@ -138,7 +138,7 @@ impl Files {
         self.missing.remove(&key);
     }
 
-    /// Records the file's length and time, and queues it if there is more to read.
+    /// Notes the file's length and time, and queues it if there is more to read.
     pub fn measure(&mut self, key: Key, metadata: &Metadata, now: Stamp) {
         self[key].measure(metadata, now);
         self.queue(key);
@@ -156,7 +156,7 @@ impl Files {
         self[key].fingerprint(handle, len, is_open)
     }
 
-    /// Records that the file is no longer where it was. If it is open, it can still be read.
+    /// Notes that the file is no longer where it was. If it is open, it can still be read.
     pub fn detach(&mut self, key: Key, now: Stamp) {
         self[key].touch(now);
         self.leave_place(key);
@@ -186,7 +186,7 @@ impl Files {
         }
     }
 
-    pub fn forget(&mut self, key: Key) -> Followed {
+    pub fn forget(&mut self, key: Key) -> TrackedFile {
         self.leave_place(key);
         self.open.remove(&key);
         self.leave_log(key);
@@ -194,7 +194,7 @@ impl Files {
         self.missing.remove(&key);
         self.ready.remove(&key);
         self.unsaved.insert(key);
-        self.all.remove(&key).expect("a key in use names a record")
+        self.all.remove(&key).expect("a key in use names an entry")
     }
 
     /// Gives a file the highest key, so that it is read after all others.
@@ -258,7 +258,7 @@ impl Files {
     }
 
     /// The changes to cursors since [`mark_saved`](Self::mark_saved). Deletions come last, so that a crash
-    /// between two puts leaves no file without a record.
+    /// between two puts leaves no file without an entry.
     pub fn unsaved(&mut self) -> Vec<CursorUpdate> {
         let update = |key: &Key| match self.all.get_mut(key) {
             Some(file) => file.stored().cursor(key.to_string()),
@@ -289,15 +289,15 @@ pub(super) fn open_as(fs: &dyn FileSystem, path: &Path, id: FileId) -> io::Resul
 }
 
 impl std::ops::Index<Key> for Files {
-    type Output = Followed;
+    type Output = TrackedFile;
 
-    fn index(&self, key: Key) -> &Followed {
+    fn index(&self, key: Key) -> &TrackedFile {
         &self.all[&key]
     }
 }
 
 impl std::ops::IndexMut<Key> for Files {
-    fn index_mut(&mut self, key: Key) -> &mut Followed {
-        self.all.get_mut(&key).expect("a key in use names a record")
+    fn index_mut(&mut self, key: Key) -> &mut TrackedFile {
+        self.all.get_mut(&key).expect("a key in use names an entry")
     }
 }

@@ -1,26 +1,33 @@
 //! The `taildir` source.
 //!
 //! A *log* is a name that a file group matches. Its *generations* are the files that have had that name, or
-//! were copied or packed from one that had it. Each generation on disk has a record, which is also its cursor,
-//! and which knows it by its contents: the inode only says where to look first. So a generation without a
-//! record is one that has not been read.
+//! were copied or packed from one that had it. Each generation on disk has an *entry*, which is stored as its cursor.
 //!
-//! A *survey* compares the disk with the records. The files that it finds changed are read in turns.
+//! A poll has three steps. A [`scan`] compares the disk with the entries, [`timeouts`] finish, close and give up
+//! the files that are quiet, and the [`scheduler`] reads those that have grown. These invariants hold throughout:
+//!
+//! 1. Every generation that is not from before the source's time has an entry, or has not been read at all.
+//! 2. An entry knows its file by checksums of the contents. Names and inodes only say where to look first, and where
+//!    the evidence is weak a file is read again, never skipped.
+//! 3. A position moves in the same transaction as the events before it, and only over bytes that those cover.
+//! 4. What a cursor says of a file or a name is synced before the cursor is put.
+//! 5. An entry with unread bytes is given up only once they have been counted as lost.
+//! 6. A log's generations are read oldest first, and different logs never wait for each other.
 
 mod archives;
 mod files;
 mod flume_positions;
-mod followed;
 mod groups;
-mod hints;
-mod idle;
 mod position_file;
 mod resume;
 mod rotation;
+mod scan;
+mod scheduler;
 mod state;
-mod survey;
 mod tailer;
-mod turns;
+mod timeouts;
+mod tracked;
+mod watcher;
 mod writers;
 mod zeros;
 
@@ -105,7 +112,7 @@ impl Choice for UnfinishedLine {
 }
 
 /// All that stays the same from one start to the next.
-struct Plan {
+struct Config {
     settings: Settings,
     groups: Groups,
     position_file: Option<PathBuf>,
@@ -113,7 +120,7 @@ struct Plan {
     environment: Environment,
 }
 
-impl Plan {
+impl Config {
     fn now(&self) -> Stamp {
         Stamp::of(self.environment.fs.now())
     }
@@ -131,6 +138,6 @@ pub fn build(
         None => context.default_path_if_any("positionFile", "taildir_position.json")?,
         named => named.clone(),
     };
-    let plan = Plan { settings, groups, position_file, framer, environment: environment.clone() };
-    Ok(FileSource::<Tailer>::build(plan.settings.batch_size, plan))
+    let config = Config { settings, groups, position_file, framer, environment: environment.clone() };
+    Ok(FileSource::<Tailer>::build(config.settings.batch_size, config))
 }

@@ -1,7 +1,7 @@
 //! Positions outside the channel, for a channel that has none, or older ones.
 //!
 //! `positionFile` stays in Flume's format, so that Flume and other tools can read it. That format cannot
-//! tell a file from a later one with the same inode, so the whole records go in a companion file.
+//! tell a file from a later one with the same inode, so the whole entries go in a companion file.
 //! Several sources may share the first; each has a companion of its own.
 
 use std::collections::HashSet;
@@ -10,18 +10,18 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use super::Plan;
+use super::Config;
 use super::files::Files;
 use super::flume_positions::{FlumePosition, Generations, parse_flume_positions};
-use super::followed::Role;
-use super::resume::{Lineage, Positions};
+use super::resume::{Manifest, Positions};
+use super::tracked::Role;
 use crate::api::ComponentError;
 use crate::codec::{Decoder, Encoder};
 use crate::fs::{At, Privacy, if_found, parent_dir};
 use crate::source::reading::{Bookmark, Problems, Stamp};
 
-/// The companion is this, its version, the lineage, each key and bookmark, and a CRC-32 of all that.
-/// Version 1 has only the snapshot's time in place of the lineage.
+/// The companion is this, its version, the manifest, each key and bookmark, and a CRC-32 of all that.
+/// Version 1 has only the snapshot's time in place of the manifest.
 const MAGIC: &[u8] = b"logchute positions\n";
 const VERSION: u8 = 2;
 /// How the position file begins unless Flume has written it since. Flume reads this, and writes no space.
@@ -32,15 +32,15 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 static WRITING: Mutex<()> = Mutex::new(());
 
 /// A source's positions at one moment.
-pub(super) struct Snapshot {
+pub(super) struct PositionSnapshot {
     entries: Vec<FlumePosition>,
     companion: Vec<u8>,
 }
 
-impl Snapshot {
-    pub fn of(files: &mut Files, lineage: Lineage) -> Self {
+impl PositionSnapshot {
+    pub fn of(manifest: Manifest, files: &mut Files) -> Self {
         let (mut entries, mut companion) = (Vec::new(), Vec::new());
-        Encoder(&mut companion).raw(MAGIC).byte(VERSION).bytes(lineage.encode());
+        Encoder(&mut companion).raw(MAGIC).byte(VERSION).bytes(manifest.encode());
         for key in files.keys() {
             Encoder(&mut companion).number(key).bytes(files[key].stored().encode());
             let file = &files[key];
@@ -66,17 +66,17 @@ pub(super) struct PositionFile {
 }
 
 impl PositionFile {
-    pub fn new(plan: &Plan) -> Option<Self> {
+    pub fn new(config: &Config) -> Option<Self> {
         // Sources that leave `positionFile` unset share it.
-        let owner = plan.environment.name.replace('/', "_");
-        let path = plan.position_file.clone()?;
+        let owner = config.environment.name.replace('/', "_");
+        let path = config.position_file.clone()?;
         let companion = path.with_added_extension(format!("{owner}.logchute"));
         Some(Self { path, companion, written: None, foreign: Vec::new() })
     }
 
     /// A failure is reported and changes nothing else: the positions written before still hold.
-    pub fn write(&mut self, plan: &Plan, snapshot: &Snapshot, problems: &mut Problems) -> bool {
-        let written = self.replace(plan, snapshot);
+    pub fn write(&mut self, config: &Config, snapshot: &PositionSnapshot, problems: &mut Problems) -> bool {
+        let written = self.replace(config, snapshot);
         let succeeded = problems.or_log("write the position file", &self.path, written).is_some();
         if succeeded {
             problems.clear(&self.path);
@@ -84,8 +84,8 @@ impl PositionFile {
         succeeded
     }
 
-    fn replace(&mut self, plan: &Plan, snapshot: &Snapshot) -> io::Result<()> {
-        let fs = &*plan.environment.fs;
+    fn replace(&mut self, config: &Config, snapshot: &PositionSnapshot) -> io::Result<()> {
+        let fs = &*config.environment.fs;
         if !fs.exists(&self.path)? {
             fs.create_dirs(parent_dir(&self.path).unwrap_or(&self.path), Privacy::Umask)?;
         }
@@ -100,7 +100,7 @@ impl PositionFile {
             self.foreign.retain(|entry| {
                 let path = entry.path();
                 !ours.contains(&*entry.file)
-                    && plan.groups.find(&path).is_none()
+                    && config.groups.find(&path).is_none()
                     && !matches!(fs.exists(&path), Ok(false))
             });
         }
@@ -115,11 +115,11 @@ impl PositionFile {
     /// The positions that this source wrote, and those that Flume may have written since.
     pub fn load(
         &self,
-        plan: &Plan,
+        config: &Config,
         has_cursors: bool,
         problems: &mut Problems,
     ) -> Result<(Option<Positions>, Option<Positions>), ComponentError> {
-        let fs = &*plan.environment.fs;
+        let fs = &*config.environment.fs;
         let mut read = |path: &Path| {
             let bytes = if_found(fs.read_file(path, MAX_FILE_BYTES));
             // The cursors can do without.
@@ -146,7 +146,7 @@ impl PositionFile {
         };
         // An earlier release wrote it as Flume does.
         let may_be_flumes = match &own {
-            Some(own) => own.lineage.groups.is_some() && !json.starts_with(OPENING),
+            Some(own) => own.manifest.groups.is_some() && !json.starts_with(OPENING),
             None => !has_cursors || !json.starts_with(OPENING),
         };
         if !may_be_flumes {
@@ -159,7 +159,7 @@ impl PositionFile {
         let written = Stamp::of(fs.metadata(&self.path).at("examine", &self.path)?.modified);
         Ok((
             own,
-            self.adopt(&entries, plan, problems).map(|bookmarks| Positions::of_flume(written, bookmarks)),
+            self.adopt(&entries, config, problems).map(|bookmarks| Positions::of_flume(written, bookmarks)),
         ))
     }
 
@@ -167,10 +167,10 @@ impl PositionFile {
         let checked =
             bytes.split_last_chunk().filter(|(body, check)| crc32fast::hash(body).to_le_bytes() == **check);
         let rest = &mut Decoder(checked.and_then(|(body, _)| body.strip_prefix(MAGIC)).unwrap_or_default());
-        let lineage = match rest.byte() {
+        let manifest = match rest.byte() {
             None => return Ok(None),
-            Some(1) => rest.number().map(|taken| Lineage { active: Stamp(taken), ..Lineage::default() }),
-            Some(VERSION) => rest.bytes().map(|bytes| Lineage::decode(&mut Decoder(bytes))),
+            Some(1) => rest.number().map(|taken| Manifest { active: Stamp(taken), ..Manifest::default() }),
+            Some(VERSION) => rest.bytes().map(|bytes| Manifest::decode(&mut Decoder(bytes))),
             Some(_) => {
                 let path = self.companion.display();
                 return Err(ComponentError::setup(format!("{path} is from a newer logchute")));
@@ -180,19 +180,20 @@ impl PositionFile {
             Some((Some(rest.number()?), Bookmark::decode(Bookmark::VERSION, &mut Decoder(rest.bytes()?))?))
         };
         let bookmarks: Option<_> = std::iter::from_fn(|| (!rest.is_empty()).then(|| entry(rest))).collect();
-        Ok(lineage.zip(bookmarks).map(|(lineage, bookmarks)| Positions { lineage, bookmarks }))
+        Ok(manifest.zip(bookmarks).map(|(manifest, bookmarks)| Positions { manifest, bookmarks }))
     }
 
     fn adopt(
         &self,
         entries: &[FlumePosition],
-        plan: &Plan,
+        config: &Config,
         problems: &mut Problems,
     ) -> Option<Vec<Bookmark>> {
-        let ours: Vec<_> = entries.iter().filter(|entry| plan.groups.find(&entry.path()).is_some()).collect();
+        let ours: Vec<_> =
+            entries.iter().filter(|entry| config.groups.find(&entry.path()).is_some()).collect();
         let mut generations = Generations::default();
         let adopt = |entry: &&FlumePosition| {
-            let bookmark = entry.adopt(&*plan.environment.fs, &mut generations);
+            let bookmark = entry.adopt(&*config.environment.fs, &mut generations);
             let bookmark = problems.or_log("read", &entry.path(), bookmark)?;
             if bookmark.is_none() {
                 let (source, FlumePosition { file, pos, .. }) = (problems.source(), entry);

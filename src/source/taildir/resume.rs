@@ -7,11 +7,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::Plan;
+use super::Config;
 use super::files::Key;
-use super::followed::Followed;
 use super::position_file::PositionFile;
-use super::state::{Knowledge, Stocktaking};
+use super::state::{Baseline, TailState};
+use super::tracked::TrackedFile;
 use crate::api::{ComponentError, Cursor, CursorUpdate};
 use crate::codec::{Decoder, Encoder};
 use crate::source::reading::{Bookmark, Stamp};
@@ -19,19 +19,19 @@ use crate::source::reading::{Bookmark, Stamp};
 /// How far the clock of a file server may be behind this host's.
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
-/// What holds for a whole set of records. Its cursor says that the others are complete, even if there are none.
+/// What holds for a whole set of entries. Its cursor says that the others are complete, even if there are none.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Lineage {
-    /// When the channel was given these records. It tells them from the records of any other channel.
+pub(super) struct Manifest {
+    /// When the channel was given these entries. It tells them from the entries of any other channel.
     pub started: Stamp,
     /// A time at which every file had been looked at.
     pub active: Stamp,
     pub history_before: Stamp,
-    /// The checksum of the groups, if all their generations have records. Earlier releases kept fewer.
+    /// The checksum of the groups, if all their generations have entries. Earlier releases kept fewer.
     pub groups: Option<u32>,
 }
 
-impl Lineage {
+impl Manifest {
     pub const KEY: &str = "taildir";
 
     /// The fields in order, as varints. Earlier releases stored only the first.
@@ -53,10 +53,10 @@ impl Lineage {
     }
 }
 
-/// One complete set of records.
+/// One complete set of entries.
 #[derive(Default)]
 pub(super) struct Positions {
-    pub lineage: Lineage,
+    pub manifest: Manifest,
     /// Flume's have no keys.
     pub bookmarks: Vec<(Option<Key>, Bookmark)>,
 }
@@ -65,7 +65,7 @@ impl Positions {
     /// A time at which the source that kept them was running.
     fn last_activity(&self, now: Stamp) -> Stamp {
         let times = self.bookmarks.iter().map(|(_, bookmark)| bookmark.modified).filter(|time| *time <= now);
-        times.chain([self.lineage.started, self.lineage.active]).max().unwrap_or_default()
+        times.chain([self.manifest.started, self.manifest.active]).max().unwrap_or_default()
     }
 
     /// Flume's positions, if Flume has run since these were kept and has got further.
@@ -75,55 +75,57 @@ impl Positions {
         let ahead = |theirs: &Bookmark| {
             ours.get(&identity(theirs)).copied().filter(|ours| ours.position.offset >= theirs.position.offset)
         };
-        let is_later = flume.lineage.active > self.last_activity(now);
+        let is_later = flume.manifest.active > self.last_activity(now);
         (is_later && flume.bookmarks.iter().any(|(_, theirs)| ahead(theirs).is_none())).then(|| {
             let further = flume.bookmarks.iter().map(|(_, theirs)| ahead(theirs).unwrap_or(theirs).clone());
-            Self::of_flume(flume.lineage.active, further.collect())
+            Self::of_flume(flume.manifest.active, further.collect())
         })
     }
 
     pub fn of_flume(written: Stamp, bookmarks: Vec<Bookmark>) -> Self {
         // Their times are of now, and do not say when Flume last looked.
-        let lineage = Lineage { active: written, ..Lineage::default() };
-        Self { lineage, bookmarks: bookmarks.into_iter().map(|bookmark| (None, bookmark)).collect() }
+        let manifest = Manifest { active: written, ..Manifest::default() };
+        Self { manifest, bookmarks: bookmarks.into_iter().map(|bookmark| (None, bookmark)).collect() }
     }
 }
 
-pub(super) struct Resumption {
-    pub lineage: Lineage,
-    /// Whether the records come from anywhere but the channel.
+pub(super) struct ResumePoint {
+    pub manifest: Manifest,
+    /// Whether the entries come from anywhere but the channel.
     pub is_new_to_channel: bool,
     /// Whether the channel has an older, complete set.
     pub replaces_cursors: bool,
     pub skips_to_end: bool,
 }
 
-impl Resumption {
-    /// Fills `known` with the records to resume from.
+impl ResumePoint {
+    /// Fills `state` with the entries to resume from.
     pub fn of(
-        plan: &Plan,
+        config: &Config,
         cursors: &[Cursor],
         position_file: Option<&PositionFile>,
-        known: &mut Knowledge,
+        state: &mut TailState,
     ) -> Result<Self, ComponentError> {
-        let (now, mut lineage, mut bookmarks) = (plan.now(), None, Vec::new());
+        let (now, mut manifest, mut bookmarks) = (config.now(), None, Vec::new());
         for cursor in cursors {
             cursor.decode(|version, fields| {
                 match &*cursor.key {
-                    Lineage::KEY if version == Bookmark::VERSION => lineage = Some(Lineage::decode(fields)),
+                    Manifest::KEY if version == Bookmark::VERSION => {
+                        manifest = Some(Manifest::decode(fields))
+                    }
                     key => bookmarks.push((Some(key.parse().ok()?), Bookmark::decode(version, fields)?)),
                 }
                 Some(())
             })?;
         }
         let keys: Vec<Key> = bookmarks.iter().filter_map(|(key, _)| *key).collect();
-        let in_channel = lineage.map(|lineage| Positions { lineage, bookmarks });
+        let in_channel = manifest.map(|manifest| Positions { manifest, bookmarks });
 
         let has_cursors = in_channel.is_some();
-        let loaded = position_file.map(|file| file.load(plan, has_cursors, &mut known.problems));
+        let loaded = position_file.map(|file| file.load(config, has_cursors, &mut state.problems));
         let (own, flume) = loaded.transpose()?.unwrap_or_default();
         let is_later = |own: &Positions| {
-            in_channel.as_ref().is_none_or(|cursors| own.lineage.started > cursors.last_activity(now))
+            in_channel.as_ref().is_none_or(|cursors| own.manifest.started > cursors.last_activity(now))
         };
         let own = own.filter(is_later);
         let flume = flume.and_then(|flume| match own.as_ref().or(in_channel.as_ref()) {
@@ -133,42 +135,47 @@ impl Resumption {
         let (is_flumes, is_new_to_channel) =
             (flume.is_some(), flume.is_some() || own.is_some() || !has_cursors);
         if has_cursors && is_new_to_channel {
-            let source = &plan.environment.name;
+            let source = &config.environment.name;
             log::info!(
                 "source {source}: its position file is newer than the channel's cursors, and is adopted"
             );
         }
         let positions = flume.or(own).or(in_channel);
-        let skips_to_end = positions.is_none() && cursors.is_empty() && plan.settings.skip_to_end;
+        let skips_to_end = positions.is_none() && cursors.is_empty() && config.settings.skip_to_end;
         let until = positions.as_ref().map(|positions| match is_flumes {
-            true => positions.lineage.active,
+            true => positions.manifest.active,
             false => positions.last_activity(now),
         });
-        let Positions { lineage, bookmarks } = positions.unwrap_or_default();
+        let Positions { manifest, bookmarks } = positions.unwrap_or_default();
 
-        let groups = Some(plan.groups.checksum());
-        known.history_before = lineage.history_before;
-        if lineage.groups != groups {
+        let groups = Some(config.groups.checksum());
+        state.history_before = manifest.history_before;
+        if manifest.groups != groups {
             let until = until.filter(|until| until.0 > 0);
-            known.stocktaking =
-                Some(Stocktaking { until: until.unwrap_or(Stamp(u64::MAX)), ..Stocktaking::default() });
-            known.history_before = until.unwrap_or(now).minus(CLOCK_SLACK).max(lineage.history_before);
+            state.baseline =
+                Some(Baseline { until: until.unwrap_or(Stamp(u64::MAX)), ..Baseline::default() });
+            state.history_before = until.unwrap_or(now).minus(CLOCK_SLACK).max(manifest.history_before);
         }
-        let files = &mut known.files;
+        let files = &mut state.files;
         for key in keys.into_iter().filter(|_| is_new_to_channel) {
             files.reserve(key);
             files.mark_unsaved(key);
         }
         for (key, bookmark) in bookmarks {
-            let (group, is_early) = (plan.groups.find(&bookmark.path), bookmark.extra.is_empty());
-            let file = Followed::restore(bookmark, |log| plan.groups.find(log).is_some());
-            let key = files.insert(key, Followed { group, active: now, ..file });
+            let (group, is_early) = (config.groups.find(&bookmark.path), bookmark.extra.is_empty());
+            let file = TrackedFile::restore(bookmark, |log| config.groups.find(log).is_some());
+            let key = files.insert(key, TrackedFile { group, active: now, ..file });
             if is_new_to_channel || is_early {
                 files.mark_unsaved(key);
             }
         }
-        known.folders.recount_links(files);
+        state.folders.recount_links(files);
         let replaces_cursors = has_cursors && is_new_to_channel;
-        Ok(Self { lineage: Lineage { groups, ..lineage }, is_new_to_channel, replaces_cursors, skips_to_end })
+        Ok(Self {
+            manifest: Manifest { groups, ..manifest },
+            is_new_to_channel,
+            replaces_cursors,
+            skips_to_end,
+        })
     }
 }

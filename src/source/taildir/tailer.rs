@@ -1,4 +1,4 @@
-//! A started taildir source: surveying, reading, and saving positions.
+//! A started taildir source: scanning, reading, and saving positions.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -6,82 +6,82 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Plan;
-use super::followed::Role;
-use super::hints::Hints;
-use super::idle::Tending;
-use super::position_file::{PositionFile, Snapshot};
-use super::resume::{Lineage, Resumption};
-use super::state::Knowledge;
-use super::survey::Survey;
-use super::turns::Turns;
+use super::Config;
+use super::position_file::{PositionFile, PositionSnapshot};
+use super::resume::{Manifest, ResumePoint};
+use super::scan::DirScan;
+use super::scheduler::Scheduler;
+use super::state::TailState;
+use super::timeouts::Timeouts;
+use super::tracked::Role;
+use super::watcher::DirWatcher;
 use super::writers::Writers;
 use super::zeros::data_len;
 use crate::api::{ChannelError, ComponentError, CursorUpdate, Intake, Receipt, Status};
 use crate::fs::At;
-use crate::source::reading::{BatchWriter, Position, Session, Stamp};
+use crate::source::reading::{BatchWriter, Session, Stamp};
 
 const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 pub(super) struct Tailer {
-    plan: Arc<Plan>,
-    known: Knowledge,
-    hints: Hints,
+    config: Arc<Config>,
+    state: TailState,
+    watcher: DirWatcher,
     writers: Writers,
     puts: BatchWriter,
-    turns: Turns,
+    scheduler: Scheduler,
     /// As it is stored.
-    lineage: Lineage,
+    manifest: Manifest,
     rescanned: Stamp,
     rescan_interval: Duration,
     /// Whether a directory gives no hints, so that each rest ends in a rescan.
-    is_blind: bool,
+    is_unwatched: bool,
     has_rested: bool,
     position_file: Option<PositionFile>,
     /// Positions that wait until the channel calls them safe.
-    unwritten: Option<(Snapshot, Receipt)>,
+    unwritten: Option<(PositionSnapshot, Receipt)>,
     snapshot_taken: Stamp,
 }
 
 impl Session for Tailer {
-    type Config = Plan;
+    type Config = Config;
 
-    fn start(plan: Arc<Plan>, intake: &dyn Intake) -> Result<Self, ComponentError> {
-        let fs = &*plan.environment.fs;
-        for dir in plan.groups.directories() {
+    fn start(config: Arc<Config>, intake: &dyn Intake) -> Result<Self, ComponentError> {
+        let fs = &*config.environment.fs;
+        for dir in config.groups.directories() {
             // A directory may yet appear, but permission is not likely to.
             let denied = fs.list_dir(dir).err().filter(|error| error.kind() == ErrorKind::PermissionDenied);
             denied.map_or(Ok(()), Err).at("list", dir)?;
         }
         let (cursors, receipt) = intake.cursors()?;
-        let (mut known, position_file) = (Knowledge::new(&plan), PositionFile::new(&plan));
-        let resumption = Resumption::of(&plan, &cursors, position_file.as_ref(), &mut known)?;
+        let (mut state, position_file) = (TailState::new(&config), PositionFile::new(&config));
+        let resume = ResumePoint::of(&config, &cursors, position_file.as_ref(), &mut state)?;
         let mut tailer = Self {
-            known,
-            hints: Hints::default(),
+            state,
+            watcher: DirWatcher::default(),
             writers: Writers::new(fs),
-            puts: BatchWriter::new(intake, plan.settings.batch_size, receipt),
-            turns: Turns::new(&plan),
-            lineage: resumption.lineage,
+            puts: BatchWriter::new(intake, config.settings.batch_size, receipt),
+            scheduler: Scheduler::new(&config),
+            manifest: resume.manifest,
             rescanned: Stamp::default(),
             rescan_interval: Duration::ZERO,
-            is_blind: false,
+            is_unwatched: false,
             has_rested: true,
             position_file,
             unwritten: None,
-            snapshot_taken: plan.now(),
-            plan,
+            snapshot_taken: config.now(),
+            config,
         };
-        tailer.begin(&resumption, intake)?;
+        tailer.begin(&resume, intake)?;
         Ok(tailer)
     }
 
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
-        self.survey();
+        self.scan();
         let was_inspecting = self.inspect_archives();
         let has_more = self
             .save_cursors(intake)
-            .and_then(|()| self.turns.read_share(&mut self.known, &mut self.puts, intake));
+            .and_then(|()| self.scheduler.read_share(&mut self.state, &mut self.puts, intake));
         if matches!(has_more, Ok(false) | Err(ChannelError::Full(_))) {
             self.puts.flush(intake)?;
             self.has_rested = !was_inspecting;
@@ -90,30 +90,29 @@ impl Session for Tailer {
         if has_more? || was_inspecting {
             return Ok(Status::Ready);
         }
-        if !self.known.doubtful.is_empty() {
+        if !self.state.recheck.is_empty() {
             return Ok(Status::Idle(SECOND_LOOK));
         }
-        let now = self.plan.now();
-        let since_rescan = if self.is_blind { Duration::ZERO } else { now.distance(self.rescanned) };
+        let now = self.config.now();
+        let since_rescan = if self.is_unwatched { Duration::ZERO } else { now.distance(self.rescanned) };
         Ok(Status::Idle(
-            self.rescan_interval.saturating_sub(since_rescan).min(self.turns.until_deadline(now)),
+            self.rescan_interval.saturating_sub(since_rescan).min(self.scheduler.until_deadline(now)),
         ))
     }
 
     fn stop(mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         // Should one of these files go meanwhile, its cursor says what is lost, and finds its copy.
-        let files = &mut self.known.files;
+        let files = &mut self.state.files;
         for key in files.keys() {
             if files[key].unread_bytes() > 0 || files[key].role == Role::Ignored && !files[key].is_packed {
                 files.mark_unsaved(key);
             }
         }
-        self.turns.has_moved = true;
         self.puts.flush(intake)?;
         self.write_positions_if_safe(intake)?;
         self.take_snapshot();
         self.write_positions_if_safe(intake)?;
-        match self.save_files(intake).and_then(|()| self.save_lineage(intake)) {
+        match self.save_files(intake).and_then(|()| self.save_manifest(intake)) {
             // The cursors that are there already resume exactly.
             Ok(()) | Err(ChannelError::Full(_)) => self.puts.flush(intake),
             failed => failed,
@@ -122,131 +121,131 @@ impl Session for Tailer {
 }
 
 impl Tailer {
-    /// Makes the first survey, and completes the channel's cursors.
-    fn begin(&mut self, resumption: &Resumption, intake: &dyn Intake) -> Result<(), ChannelError> {
+    /// Makes the first scan, and completes the channel's cursors.
+    fn begin(&mut self, resume: &ResumePoint, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.rescan(BTreeSet::new());
-        if resumption.skips_to_end {
+        if resume.skips_to_end {
             self.skip_to_end();
         }
-        if resumption.is_new_to_channel {
-            self.lineage.started = self.plan.now();
+        if resume.is_new_to_channel {
+            self.manifest.started = self.config.now();
             // No event lies behind these positions, so they are safe at once.
             let snapshot = self.snapshot();
             self.write_positions(&snapshot);
-            if resumption.replaces_cursors {
-                self.puts.send_cursors(intake, &[CursorUpdate::delete(Lineage::KEY)])?;
+            if resume.replaces_cursors {
+                self.puts.put_cursors(intake, &[CursorUpdate::delete(Manifest::KEY)])?;
             }
         }
         self.save_files(intake)?;
-        self.save_lineage(intake)
+        self.save_manifest(intake)
     }
 
     fn skip_to_end(&mut self) {
-        for key in self.known.files.keys() {
-            if self.known.files[key].role == Role::Lookalike {
-                self.known.read_lookalike(key);
+        for key in self.state.files.keys() {
+            if self.state.files[key].role == Role::MaybeCopy {
+                self.state.read_as_own(key);
             }
-            let Knowledge { files, problems, .. } = &mut self.known;
+            let TailState { files, problems, .. } = &mut self.state;
             if !files[key].has_unread() {
                 continue;
             }
-            let end = files.open(key, &*self.plan.environment.fs).and_then(|handle| {
+            let end = files.open(key, &*self.config.environment.fs).and_then(|handle| {
                 let Some(handle) = handle else { return Ok(None) };
                 problems.synced(files.name(key), handle.sync());
                 // A line feed in UTF-16 may end in a zero.
                 let len = files[key].len.min(data_len(&*handle, files[key].len)? + 1);
-                self.turns.reader.last_line_start(&*handle, len)
+                self.scheduler.reader.last_line_start(&*handle, len)
             });
-            let end: Option<Position> = problems.or_stall("read", files.name(key), end).flatten();
+            let end = problems.or_stall("read", files.name(key), end).flatten();
             files[key].bookmark.position = end.unwrap_or_default();
         }
     }
 
-    fn survey(&mut self) {
-        let changes = self.hints.take();
-        let is_due = self.plan.now().distance(self.rescanned) >= self.rescan_interval;
+    fn scan(&mut self) {
+        let changes = self.watcher.take();
+        let is_due = self.config.now().distance(self.rescanned) >= self.rescan_interval;
         let has_rested = std::mem::take(&mut self.has_rested);
-        if is_due || changes.overflowed || self.is_blind && has_rested && changes.paths.is_empty() {
+        if is_due || changes.overflowed || self.is_unwatched && has_rested && changes.paths.is_empty() {
             self.rescan(changes.paths);
-        } else if !changes.paths.is_empty() || !self.known.doubtful.is_empty() {
-            Survey::run(&self.plan, &mut self.known, changes.paths, false);
+        } else if !changes.paths.is_empty() || !self.state.recheck.is_empty() {
+            DirScan::run(&self.config, &mut self.state, changes.paths, false);
         }
     }
 
     fn rescan(&mut self, changed: BTreeSet<PathBuf>) {
-        let (plan, began) = (&*self.plan, self.plan.now());
-        self.is_blind =
-            plan.groups.directories().filter(|dir| !self.hints.watch(dir, &plan.environment)).count() > 0;
-        Survey::run(plan, &mut self.known, changed, true);
-        Tending::run(plan, &mut self.known, &mut self.writers, began);
+        let (config, began) = (&*self.config, self.config.now());
+        self.is_unwatched =
+            config.groups.directories().filter(|dir| !self.watcher.watch(dir, &config.environment)).count()
+                > 0;
+        DirScan::run(config, &mut self.state, changed, true);
+        Timeouts::run(config, &mut self.state, &mut self.writers, began);
         // Longer with more files, to keep rescans under about 1% of a core.
         let names =
-            u32::try_from(self.known.files.iter().len() + self.known.folders.cost()).unwrap_or(u32::MAX);
+            u32::try_from(self.state.files.iter().len() + self.state.folders.cost()).unwrap_or(u32::MAX);
         let interval = Duration::from_micros(500).saturating_mul(names);
         self.rescan_interval = interval.clamp(Duration::from_millis(500), Duration::from_secs(5));
-        self.rescanned = self.plan.now();
+        self.rescanned = self.config.now();
     }
 
     /// Says whether there was anything to unpack.
     fn inspect_archives(&mut self) -> bool {
-        let Knowledge { archives, doubtful, undecided, .. } = &mut self.known;
+        let TailState { archives, recheck, postponed, .. } = &mut self.state;
         if !archives.is_busy() {
             return false;
         }
-        archives.inspect(&*self.plan.environment.fs);
+        archives.inspect(&*self.config.environment.fs);
         if !archives.is_busy() {
-            doubtful.extend(undecided.iter().cloned());
+            recheck.extend(postponed.iter().cloned());
         }
         true
     }
 
     fn save_cursors(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        // Before the records that this time stands for are deleted.
-        if self.known.history_before != self.lineage.history_before {
-            self.save_lineage(intake)?;
+        // Before the entries that this time stands for are deleted.
+        if self.state.history_before != self.manifest.history_before {
+            self.save_manifest(intake)?;
         }
         self.save_files(intake)
     }
 
-    fn current_lineage(&self) -> Lineage {
-        Lineage { active: self.rescanned, history_before: self.known.history_before, ..self.lineage }
+    fn current_manifest(&self) -> Manifest {
+        Manifest { active: self.rescanned, history_before: self.state.history_before, ..self.manifest }
     }
 
-    fn save_lineage(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        let lineage = self.current_lineage();
-        self.puts.send_cursors(intake, &[lineage.cursor()])?;
-        self.lineage = lineage;
+    fn save_manifest(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+        let manifest = self.current_manifest();
+        self.puts.put_cursors(intake, &[manifest.cursor()])?;
+        self.manifest = manifest;
         Ok(())
     }
 
-    /// Stores what surveys have found, once no power cut can undo it.
+    /// Stores what scans have found, once no power cut can undo it.
     fn save_files(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        for dir in std::mem::take(&mut self.known.unsynced) {
-            self.known.problems.synced(&dir, self.plan.environment.fs.sync_dir(&dir));
+        for dir in std::mem::take(&mut self.state.unsynced) {
+            self.state.problems.synced(&dir, self.config.environment.fs.sync_dir(&dir));
         }
-        let updates = self.known.files.unsaved();
-        self.turns.has_moved |= !updates.is_empty();
-        self.puts.send_cursors(intake, &updates)?;
-        self.known.files.mark_saved();
+        let updates = self.state.files.unsaved();
+        self.scheduler.has_moved |= !updates.is_empty();
+        self.puts.put_cursors(intake, &updates)?;
+        self.state.files.mark_saved();
         Ok(())
     }
 
     fn save_positions(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
-        let is_due = self.plan.now().distance(self.snapshot_taken) >= self.plan.settings.write_interval.0;
-        if is_due && self.turns.has_moved && self.unwritten.is_none() {
+        let is_due = self.config.now().distance(self.snapshot_taken) >= self.config.settings.write_interval.0;
+        if is_due && self.scheduler.has_moved && self.unwritten.is_none() {
             self.take_snapshot();
         }
         self.write_positions_if_safe(intake)
     }
 
-    fn snapshot(&mut self) -> Snapshot {
-        let lineage = self.current_lineage();
-        Snapshot::of(&mut self.known.files, lineage)
+    fn snapshot(&mut self) -> PositionSnapshot {
+        PositionSnapshot::of(self.current_manifest(), &mut self.state.files)
     }
 
     fn take_snapshot(&mut self) {
         self.unwritten = Some((self.snapshot(), self.puts.receipt().clone()));
-        (self.snapshot_taken, self.turns.has_moved) = (self.plan.now(), false);
+        (self.snapshot_taken, self.scheduler.has_moved) = (self.config.now(), false);
     }
 
     fn write_positions_if_safe(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
@@ -257,9 +256,9 @@ impl Tailer {
         Ok(())
     }
 
-    fn write_positions(&mut self, snapshot: &Snapshot) {
+    fn write_positions(&mut self, snapshot: &PositionSnapshot) {
         if let Some(file) = &mut self.position_file {
-            self.turns.has_moved |= !file.write(&self.plan, snapshot, &mut self.known.problems);
+            self.scheduler.has_moved |= !file.write(&self.config, snapshot, &mut self.state.problems);
         }
     }
 }

@@ -6,9 +6,8 @@
 use std::io;
 use std::time::Duration;
 
-use crate::api::Intake;
 use crate::fs::File;
-use crate::source::reading::{BatchWriter, FileReader, Growing, Input, Position, Progress, ReadError, Stamp};
+use crate::source::reading::{FileReader, Growing, Input, Position, Progress, ReadError, Stamp};
 
 /// How long zeros before data are waited for, and how long they rest before data is sought behind them.
 const WAIT: Duration = Duration::from_secs(10);
@@ -18,9 +17,9 @@ const BLOCKS_PER_STEP: usize = 64;
 #[derive(Default)]
 pub(super) struct Zeros {
     /// Zeros that begin before this offset will stay.
-    pub settled_to: u64,
+    pub final_to: u64,
     /// What that offset will be, and since when it has been waited for.
-    settling: Option<(u64, Stamp)>,
+    pending: Option<(u64, Stamp)>,
     run: Option<Run>,
 }
 
@@ -48,17 +47,6 @@ pub(super) enum Step {
     CaughtUp,
 }
 
-enum Next {
-    Wait,
-    /// Ask again at once.
-    Search,
-    /// Send what is left before the zeros at `start`, and go on at `end`.
-    Skip {
-        start: u64,
-        end: u64,
-    },
-}
-
 impl Zeros {
     /// Where the zeros begin that end the file, as far as is known.
     pub fn trailing(&self) -> Option<u64> {
@@ -80,102 +68,82 @@ impl Zeros {
 
     /// Passes the zeros if they have been filled, and says so. Zeros that have settled are met anew.
     pub fn review(&mut self, file: &dyn File, now: Stamp) -> io::Result<bool> {
-        if let Some((offset, _)) = self.settling.take_if(|(_, since)| now.distance(*since) >= WAIT) {
-            (self.settled_to, self.run) = (offset, None);
+        if let Some((offset, _)) = self.pending.take_if(|(_, since)| now.distance(*since) >= WAIT) {
+            (self.final_to, self.run) = (offset, None);
         }
         let Some(run) = &self.run else { return Ok(false) };
         let is_filled = has_data(file, run.start)?;
         Ok(self.run.take_if(|_| is_filled).is_some())
     }
 
-    /// Does a bounded step of the search behind the zeros that were met.
-    fn next(&mut self, input: &Input<'_>, is_packed: bool, now: Stamp) -> io::Result<Next> {
-        let Some(run) = &mut self.run else { return Ok(Next::Wait) };
+    /// Reads a step further, and stops at zeros or passes over them. `seen` is as in [`Growing`].
+    pub fn read(
+        &mut self,
+        reader: &mut FileReader,
+        input: &mut Input<'_>,
+        seen: Option<Position>,
+        is_packed: bool,
+        now: Stamp,
+    ) -> Result<Step, ReadError> {
+        let run = match &mut self.run {
+            Some(run) => run,
+            none => match reader.read(input, Some(Growing { final_to: self.final_to, seen }))? {
+                Progress::More => return Ok(Step::More),
+                Progress::CaughtUp => {
+                    input.scanned_to = input.len;
+                    return Ok(Step::CaughtUp);
+                }
+                Progress::Zeros(start) => {
+                    input.scanned_to = start;
+                    none.insert(Run { start, since: now, behind: Behind::Unknown(start) })
+                }
+            },
+        };
         let (start, nothing) = (run.start, Behind::Nothing(input.len, input.bookmark.modified, input.at_end));
-        let is_settled = start < self.settled_to;
+        let is_final = start < self.final_to;
         if matches!(run.behind, Behind::Nothing(..)) && run.behind != nothing {
             run.behind = Behind::Unknown(start);
         }
         if let Behind::Unknown(from) = run.behind {
-            if !is_settled && input.len > start + 2 && has_data(input.file, input.len - 2)? {
+            if !is_final && input.len > start + 2 && has_data(input.file, input.len - 2)? {
                 run.behind = Behind::Data(input.len - 1);
-            } else if is_settled || input.at_end || now.distance(run.since) >= WAIT {
+            } else if is_final || input.at_end || now.distance(run.since) >= WAIT {
                 run.behind = search(input, from)?.unwrap_or(nothing);
             } else {
-                return Ok(Next::Wait);
+                return Ok(Step::CaughtUp);
             }
         }
-        Ok(match run.behind {
-            Behind::Data(end) if is_settled => Next::Skip { start, end },
+        let end = match run.behind {
+            Behind::Data(end) if is_final => end,
             Behind::Data(end) => {
-                self.settling.get_or_insert((end, now));
-                Next::Wait
+                self.pending.get_or_insert((end, now));
+                return Ok(Step::CaughtUp);
             }
             // What has been unpacked is kept until the position has passed it.
-            Behind::Unknown(end) if is_packed => Next::Skip { start, end },
-            Behind::Unknown(_) => Next::Search,
-            Behind::Nothing(..) if is_packed => Next::Skip { start, end: input.len },
+            Behind::Unknown(end) if is_packed => end,
+            Behind::Unknown(_) => return Ok(Step::Busy),
+            Behind::Nothing(..) if is_packed => input.len,
             Behind::Nothing(..) => {
-                self.settled_to = self.settled_to.min(start);
-                if input.at_end { Next::Skip { start, end: start } } else { Next::Wait }
+                self.final_to = self.final_to.min(start);
+                if input.at_end { start } else { return Ok(Step::CaughtUp) }
             }
-        })
-    }
-}
-
-/// One step of reading a file, which stops at zeros or passes over them.
-pub(super) struct ZeroAwareRead<'a> {
-    pub reader: &'a mut FileReader,
-    pub puts: &'a mut BatchWriter,
-    pub intake: &'a dyn Intake,
-    pub input: Input<'a>,
-    pub seen: Option<Position>,
-    pub is_packed: bool,
-}
-
-impl ZeroAwareRead<'_> {
-    pub fn step(&mut self, zeros: &mut Zeros, now: Stamp) -> Result<Step, ReadError> {
-        if !zeros.are_met() {
-            let growing = Growing { settled_to: zeros.settled_to, seen: self.seen };
-            match self.reader.read(&mut self.input, Some(growing), self.puts, self.intake)? {
-                Progress::More => return Ok(Step::More),
-                Progress::CaughtUp => {
-                    self.input.scanned_to = self.input.len;
-                    return Ok(Step::CaughtUp);
-                }
-                Progress::Zeros(start) => {
-                    self.input.scanned_to = start;
-                    zeros.run = Some(Run { start, since: now, behind: Behind::Unknown(start) });
-                }
-            }
-        }
-        match zeros.next(&self.input, self.is_packed, now)? {
-            Next::Wait => Ok(Step::CaughtUp),
-            Next::Search => Ok(Step::Busy),
-            Next::Skip { start, .. } if self.input.bookmark.position.offset < start => {
-                (self.input.len, self.input.at_end) = (start, true);
-                self.reader.read(&mut self.input, None, self.puts, self.intake).map(|_| Step::More)
-            }
-            Next::Skip { start, end } if start == end => Ok(Step::CaughtUp),
-            Next::Skip { end, .. } => {
-                self.skip_to(end)?;
-                zeros.pass();
-                Ok(Step::More)
-            }
-        }
-    }
-
-    fn skip_to(&mut self, end: u64) -> Result<(), ReadError> {
-        let file = self.input.file;
-        let after = match end == self.input.len {
-            true => Position::capture(file, end)?,
-            false => self.reader.position_at(file, end)?,
         };
+        // Zeros that are left out end the line before them, as do those at the end of a finished file.
+        if input.bookmark.position.offset < start {
+            (input.len, input.at_end) = (start, true);
+            return reader.read(input, None).map(|_| Step::More);
+        }
+        if start == end {
+            return Ok(Step::CaughtUp);
+        }
+        let file = input.file;
+        let after =
+            if end == input.len { Position::capture(file, end)? } else { reader.position_at(file, end)? };
         // Zeros fit any file, so other bytes must show that it is still the same one.
-        let is_same =
-            self.input.bookmark.position.fits(file)? && self.seen.map_or(Ok(true), |seen| seen.fits(file))?;
-        let after = after.filter(|_| is_same).ok_or(ReadError::Changed)?;
-        self.puts.send(self.intake, &mut self.input, after, 0)
+        let is_same = input.bookmark.position.fits(file)? && seen.map_or(Ok(true), |seen| seen.fits(file))?;
+        input.send(after.filter(|_| is_same).ok_or(ReadError::Changed)?, 0)?;
+        self.pass();
+        Ok(Step::More)
     }
 }
 

@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Plan;
+use super::Config;
 use super::archives::{open_archive, step_towards};
 use super::files::{Files, Key};
-use super::followed::Followed;
 use super::rotation::undated_name;
-use super::state::Knowledge;
-use super::zeros::{Step, ZeroAwareRead};
+use super::state::TailState;
+use super::tracked::TrackedFile;
+use super::zeros::Step;
 use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
@@ -32,8 +32,8 @@ struct Turn {
     from: u64,
 }
 
-pub(super) struct Turns {
-    plan: Arc<Plan>,
+pub(super) struct Scheduler {
+    config: Arc<Config>,
     pub reader: FileReader,
     headers: HeaderBuf,
     round: VecDeque<Key>,
@@ -48,16 +48,16 @@ pub(super) struct Turns {
     pub has_moved: bool,
 }
 
-impl Turns {
-    pub fn new(plan: &Arc<Plan>) -> Self {
-        let settings = &plan.settings;
+impl Scheduler {
+    pub fn new(config: &Arc<Config>) -> Self {
+        let settings = &config.settings;
         let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
-        let mut reader = FileReader::new(&plan.framer, format, "maxLineLength");
+        let mut reader = FileReader::new(&config.framer, format, "maxLineLength");
         reader.offset_header = settings.offset_header;
-        let (plan, (headers, round, turn, behind, archive, deadlines)) =
-            (Arc::clone(plan), Default::default());
-        Self { plan, reader, headers, round, turn, behind, archive, deadlines, has_moved: true }
+        let (config, (headers, round, turn, behind, archive, deadlines)) =
+            (Arc::clone(config), Default::default());
+        Self { config, reader, headers, round, turn, behind, archive, deadlines, has_moved: true }
     }
 
     pub fn until_deadline(&self, now: Stamp) -> Duration {
@@ -67,19 +67,19 @@ impl Turns {
     /// Reads as much as one poll may, and says whether there is more.
     pub fn read_share(
         &mut self,
-        known: &mut Knowledge,
+        state: &mut TailState,
         puts: &mut BatchWriter,
         intake: &dyn Intake,
     ) -> Result<bool, ChannelError> {
-        let due = self.deadlines.extract_if(..=(self.plan.now(), Key::MAX), |_| true);
-        known.files.ready.extend(due.map(|(_, key)| key));
+        let due = self.deadlines.extract_if(..=(self.config.now(), Key::MAX), |_| true);
+        state.files.ready.extend(due.map(|(_, key)| key));
         let is_spent = puts.share();
         for _ in 0..TURNS_PER_POLL {
-            let now = self.plan.now();
-            let Some(mut turn) = self.next_turn(known, now) else { return Ok(false) };
-            let outcome = self.step(&mut turn, known, puts, intake, now);
+            let now = self.config.now();
+            let Some(mut turn) = self.next_turn(state, now) else { return Ok(false) };
+            let outcome = self.step(&mut turn, state, puts, intake, now);
             let is_busy = matches!(outcome, Ok(Step::Busy));
-            self.end_step(turn, outcome, known)?;
+            self.end_step(turn, outcome, state)?;
             if is_busy || is_spent(puts) {
                 break;
             }
@@ -87,8 +87,8 @@ impl Turns {
         Ok(true)
     }
 
-    fn next_turn(&mut self, Knowledge { files, archives, .. }: &mut Knowledge, now: Stamp) -> Option<Turn> {
-        let has_unread = |files: &Files, key| files.get(key).is_some_and(Followed::has_unread);
+    fn next_turn(&mut self, TailState { files, archives, .. }: &mut TailState, now: Stamp) -> Option<Turn> {
+        let has_unread = |files: &Files, key| files.get(key).is_some_and(TrackedFile::has_unread);
         self.archive.take_if(|(key, ..)| !has_unread(files, *key) || !files[*key].is_packed);
         if let Some(turn) = self.turn.take().filter(|turn| has_unread(files, turn.key)) {
             let sent = files[turn.key].position().offset.saturating_sub(turn.from);
@@ -111,20 +111,20 @@ impl Turns {
             let Some(file) = files.get(key).filter(|file| file.has_unread()) else { continue };
             let series = || undated_name(&file.log).unwrap_or_else(|| file.log.clone());
             // One that was found after this round began.
-            let has_elder = || {
-                let mut elders = files.of_log(&file.log).take_while(|other| *other < key);
-                elders.any(|other| files.ready.contains(&other) && files[other].has_unseen())
+            let has_older = || {
+                let mut older = files.of_log(&file.log).take_while(|other| *other < key);
+                older.any(|other| files.ready.contains(&other) && files[other].has_unseen())
             };
             let waits = match &self.archive {
                 Some((unpacking, ..)) if *unpacking == key => false,
                 Some(_) if file.is_packed => true,
                 _ => {
-                    file.position().offset == 0 && (archives.holds(&file.log, now) || has_elder())
+                    file.position().offset == 0 && (archives.holds(&file.log, now) || has_older())
                         || !self.behind.is_empty() && self.behind.contains(&series())
                 }
             };
             if !waits {
-                let puts_left = self.plan.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
+                let puts_left = self.config.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
                 return Some(Turn { key, puts_left, began: now, from: file.position().offset });
             }
             self.behind.insert(series());
@@ -135,13 +135,13 @@ impl Turns {
     fn step(
         &mut self,
         turn: &mut Turn,
-        Knowledge { files, problems, .. }: &mut Knowledge,
+        TailState { files, problems, .. }: &mut TailState,
         puts: &mut BatchWriter,
         intake: &dyn Intake,
         now: Stamp,
     ) -> Result<Step, ReadError> {
-        let (key, plan) = (turn.key, &*self.plan);
-        let handle = files.open(key, &*plan.environment.fs)?.ok_or(ReadError::Changed)?;
+        let (key, config) = (turn.key, &*self.config);
+        let handle = files.open(key, &*config.environment.fs)?.ok_or(ReadError::Changed)?;
         let (file, found) = (&files[key], files[key].found.ok_or(ReadError::Changed)?);
         if file.is_packed {
             if self.archive.as_ref().is_none_or(|(unpacking, id, _)| (*unpacking, *id) != (key, found.id)) {
@@ -152,21 +152,22 @@ impl Turns {
             {
                 return Ok(Step::Busy);
             }
-            files[key].zeros.settled_to = u64::MAX;
+            files[key].zeros.final_to = u64::MAX;
         }
         let unpacked = self.archive.as_ref().filter(|_| files[key].is_packed);
         let contents: &dyn File = unpacked.map_or(&*handle, |(.., unpacked)| unpacked);
         if files[key].zeros.review(contents, now)? {
             files[key].touch(now);
         }
-        if plan.settings.sync_input && files[key].synced_len < files[key].len && !files[key].zeros.are_met() {
+        if config.settings.sync_input && files[key].synced_len < files[key].len && !files[key].zeros.are_met()
+        {
             problems.synced(files.name(key), handle.sync());
             files[key].synced_len = files[key].len;
         }
         let file = &mut files[key];
-        self.headers.assign(file.group.map(|group| plan.groups.headers(group).view()).unwrap_or_default());
-        if plan.settings.file_header {
-            self.headers.set(&plan.settings.file_header_key, &file.bookmark.path.to_string_lossy());
+        self.headers.assign(file.group.map(|group| config.groups.headers(group).view()).unwrap_or_default());
+        if config.settings.file_header {
+            self.headers.set(&config.settings.file_header_key, &file.bookmark.path.to_string_lossy());
         }
         let quiet = now.distance(file.active);
         if file.hold.is_some_and(|hold| hold <= quiet) {
@@ -175,7 +176,7 @@ impl Turns {
         }
         file.stored();
         let (name, is_packed, seen) = (key.to_string(), file.is_packed, file.seen_beyond());
-        let input = Input {
+        let mut input = Input {
             file: contents,
             len: file.len,
             at_end: file.is_finished || is_packed,
@@ -186,11 +187,12 @@ impl Turns {
             key: &name,
             bookmark: &mut file.bookmark,
             puts_left: turn.puts_left,
+            puts,
+            intake,
         };
-        let mut read = ZeroAwareRead { reader: &mut self.reader, puts, intake, input, seen, is_packed };
-        let outcome = read.step(&mut file.zeros, now);
-        self.has_moved |= read.input.puts_left < turn.puts_left;
-        Input { puts_left: turn.puts_left, scanned_to: file.scanned_to, hold: file.hold, .. } = read.input;
+        let outcome = file.zeros.read(&mut self.reader, &mut input, seen, is_packed, now);
+        self.has_moved |= input.puts_left < turn.puts_left;
+        Input { puts_left: turn.puts_left, scanned_to: file.scanned_to, hold: file.hold, .. } = input;
         let left = file.hold.and_then(|hold| hold.checked_sub(quiet));
         self.deadlines.extend(left.map(|left| (now.plus(left), key)));
         // What fills the zeros will need a sync of its own.
@@ -202,11 +204,11 @@ impl Turns {
 
     fn end_step(
         &mut self,
-        mut turn: Turn,
+        turn: Turn,
         outcome: Result<Step, ReadError>,
-        known: &mut Knowledge,
+        state: &mut TailState,
     ) -> Result<(), ChannelError> {
-        let Knowledge { files, problems, doubtful, .. } = known;
+        let TailState { files, problems, recheck, .. } = state;
         let key = turn.key;
         if outcome.is_ok() {
             problems.clear(files.name(key));
@@ -214,10 +216,7 @@ impl Turns {
         match outcome {
             Ok(Step::CaughtUp) => {}
             Ok(Step::More) | Err(ReadError::Again) => self.turn = Some(turn),
-            Ok(Step::Busy) => {
-                turn.puts_left = 0;
-                self.turn = Some(turn);
-            }
+            Ok(Step::Busy) => self.turn = Some(Turn { puts_left: 0, ..turn }),
             Err(ReadError::Channel(error)) => {
                 self.turn = Some(turn);
                 return Err(error);
@@ -227,12 +226,12 @@ impl Turns {
                     problems.stall(place, format!("{} changed while it was being unpacked", place.display()));
                     files[key].retry = true;
                 }
-                Some(place) => _ = doubtful.insert(place.to_owned()),
+                Some(place) => _ = recheck.insert(place.to_owned()),
                 None => files.close(key),
             },
             Err(ReadError::Content(cause)) => {
                 files[key].stuck = Some(cause);
-                known.report_if_stuck(key);
+                state.report_if_stuck(key);
             }
             Err(ReadError::Io(error)) => {
                 problems.or_stall::<()>("read", files.name(key), Err(error));

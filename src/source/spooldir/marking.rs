@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use super::archive::uncompressed_name;
 use super::state::FileState;
-use super::{DeletePolicy, Plan, TrackingPolicy};
+use super::{Config, DeletePolicy, TrackingPolicy};
 use crate::codec::Decoder;
 use crate::fs::{At, FileError, Metadata, Privacy, if_found, parent_dir};
 use crate::source::reading::Stamp;
 
 const MAX_MARKER_BYTES: u64 = 1 << 16;
 /// Ends the hidden name of a file that waits for its deletion.
-const HELD_SUFFIX: &str = ".held";
+const HIDDEN_SUFFIX: &str = ".held";
 
 /// What the tracker directory says of a name.
 pub(super) enum Marker {
@@ -25,14 +25,14 @@ pub(super) enum Marker {
     ReadByFlume,
 }
 
-impl Plan {
+impl Config {
     fn uses_markers(&self) -> bool {
         self.settings.delete == DeletePolicy::Never && self.settings.tracking == TrackingPolicy::TrackerDir
     }
 
     /// Whether the file waits for its deletion.
-    pub(super) fn is_held(&self, path: &Path) -> bool {
-        is_held(&self.own_prefix, path)
+    pub(super) fn is_hidden(&self, path: &Path) -> bool {
+        is_hidden(&self.own_prefix, path)
     }
 
     /// Whether the name is that of a completed file, which may have been rotated and compressed since.
@@ -52,7 +52,7 @@ impl Plan {
     /// A file to delete is first renamed too, so that nobody can open it between the look for writers and its removal.
     pub(super) fn complete(&self, state: &FileState) -> Result<Option<PathBuf>, FileError> {
         let (fs, path) = (&*self.environment.fs, &state.bookmark.path);
-        if self.is_held(path) {
+        if self.is_hidden(path) {
             return Ok(Some(path.clone()));
         }
         if self.uses_markers() {
@@ -72,7 +72,7 @@ impl Plan {
         match self.settings.delete {
             DeletePolicy::Never => (path.clone(), &self.settings.suffix),
             DeletePolicy::Immediate => {
-                (path.with_file_name(format!("{}{}", self.own_prefix, state.bookmark.inode)), HELD_SUFFIX)
+                (path.with_file_name(format!("{}{}", self.own_prefix, state.bookmark.inode)), HIDDEN_SUFFIX)
             }
         }
     }
@@ -149,9 +149,9 @@ impl Plan {
     }
 }
 
-pub(super) fn is_held(own_prefix: &str, path: &Path) -> bool {
+pub(super) fn is_hidden(own_prefix: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_bytes();
-    name.ends_with(HELD_SUFFIX.as_bytes()) && name.starts_with(own_prefix.as_bytes())
+    name.ends_with(HIDDEN_SUFFIX.as_bytes()) && name.starts_with(own_prefix.as_bytes())
 }
 
 fn extended(path: &Path, suffix: &str) -> PathBuf {

@@ -1,18 +1,18 @@
-//! Whether a stranger with another inode has a missing record's contents.
+//! Whether a candidate with another inode has a missing entry's contents.
 //!
-//! The bytes before the record's position must be the same. That is enough where there are many of them and the
+//! The bytes before the entry's position must be the same. That is enough where there are many of them and the
 //! names are related. Where there are few, as in a CSV header, something else must show that a copy was made.
 
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::Stranger;
+use super::Candidate;
 use super::contents::Contents;
 use crate::fs::File;
 use crate::source::reading::Stamp;
-use crate::source::taildir::followed::{Followed, Role};
 use crate::source::taildir::rotation::{Style, unnumbered_name, unpacked_name};
+use crate::source::taildir::tracked::{Role, TrackedFile};
 
 /// How much older than the last write to a file a copy of it may be.
 const COPY_SLACK: Duration = Duration::from_secs(60);
@@ -21,10 +21,10 @@ const SECOND_NANOS: u64 = 1_000_000_000;
 /// How well the contents agree, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fit {
-    /// The stranger has all that was read or seen.
+    /// The candidate has all that was read or seen.
     Whole,
     /// The same, but so short that it counts only if its whole directory has been copied, or none of it was read.
-    Brief,
+    WholeButShort,
     /// It has all that was read, and lacks something that was seen.
     Read,
     /// It lacks the last lines that were read: they were written between the copy and the cut.
@@ -33,7 +33,7 @@ pub(super) enum Fit {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Relation {
-    /// It has the name that the record's file had.
+    /// It has the name that the entry's file had.
     Successor,
     Generation,
     /// A loosely related name, or the same name in another directory.
@@ -42,118 +42,122 @@ enum Relation {
 }
 
 pub(super) struct Comparison<'a> {
-    pub record: &'a Followed,
-    /// The record's own file, if that is still open.
+    pub entry: &'a TrackedFile,
+    /// The entry's own file, if that is still open.
     pub original: Option<&'a dyn File>,
     pub path: &'a Path,
-    pub stranger: &'a Stranger,
-    /// The role of the record that the stranger has, if it is none but a stand-in.
+    pub candidate: &'a Candidate,
+    /// The role of the entry that the candidate has, if it is none but a stand-in.
     pub role: Option<Role>,
 }
 
 impl Comparison<'_> {
     /// Some tools keep only whole seconds.
     pub fn has_same_time(&self) -> bool {
-        let (ours, theirs) = (self.record.bookmark.modified.0, self.stranger.modified().0);
+        let (ours, theirs) = (self.entry.bookmark.modified.0, self.candidate.modified().0);
         ours == theirs || theirs == ours - ours % SECOND_NANOS
     }
 
     /// As when an archive has been given the time of its original, or has grown.
     fn has_same_inode(&self) -> bool {
-        self.record.bookmark.has_inode_of(&self.stranger.metadata)
+        self.entry.bookmark.has_inode_of(&self.candidate.metadata)
     }
 
-    /// Whether the stranger was written late enough to hold what the record has seen.
+    /// Whether the candidate was written late enough to hold what the entry has seen.
     pub fn is_recent(&self) -> bool {
-        let modified = self.record.bookmark.modified;
-        self.stranger.modified() >= self.record.written.unwrap_or(modified).min(modified).minus(COPY_SLACK)
+        let modified = self.entry.bookmark.modified;
+        self.candidate.modified() >= self.entry.written.unwrap_or(modified).min(modified).minus(COPY_SLACK)
     }
 
     /// A file that was made after it was last written to was given its time by whatever copied it.
     fn was_copied(&self) -> bool {
-        let born = Stamp::of_birth(&self.stranger.metadata);
-        born.map_or_else(|| self.has_same_time(), |born| born > self.stranger.modified())
+        let born = Stamp::of_birth(&self.candidate.metadata);
+        born.map_or_else(|| self.has_same_time(), |born| born > self.candidate.modified())
     }
 
     fn relation(&self) -> Relation {
-        let bookmark = &self.record.bookmark;
-        let kin = self.stranger.kin.iter().find(|kin| kin.log == self.record.log || kin.log == bookmark.path);
+        let bookmark = &self.entry.bookmark;
+        let base =
+            self.candidate.bases.iter().find(|base| base.log == self.entry.log || base.log == bookmark.path);
         let has_same_name =
-            self.stranger.group.is_some() && self.path.file_name() == bookmark.path.file_name();
+            self.candidate.group.is_some() && self.path.file_name() == bookmark.path.file_name();
         let series = unpacked_name(self.path).and_then(|name| unnumbered_name(&name));
-        let is_in_series = series.is_some() && series == unnumbered_name(&self.record.log);
-        match kin {
-            Some(kin) if kin.is_generation() => Relation::Generation,
-            _ if self.path == self.record.log && bookmark.rotated => Relation::Unrelated,
+        let is_in_series = series.is_some() && series == unnumbered_name(&self.entry.log);
+        match base {
+            Some(base) if base.is_generation() => Relation::Generation,
+            _ if self.path == self.entry.log && bookmark.rotated => Relation::Unrelated,
             _ if self.path == bookmark.path => Relation::Successor,
-            _ if kin.is_some() || has_same_name || is_in_series => Relation::Namesake,
+            _ if base.is_some() || has_same_name || is_in_series => Relation::Namesake,
             _ => Relation::Unrelated,
         }
     }
 
-    /// Whether an archive has the same packed bytes as the record's.
+    /// Whether an archive has the same packed bytes as the entry's.
     pub fn is_same_archive(&self, archive: &dyn File) -> io::Result<bool> {
-        let seen = self.record.seen;
+        let seen = self.entry.seen;
         let is_likely = self.has_same_time()
             || self.has_same_inode()
             || self.relation() != Relation::Unrelated && (seen.is_distinctive() || !self.was_copied());
-        Ok(self.record.is_packed
+        Ok(self.entry.is_packed
             && is_likely
-            && seen.offset == self.stranger.metadata.len
+            && seen.offset == self.candidate.metadata.len
             && seen.fits(archive)?)
     }
 
     pub fn fit(&self, contents: &Contents) -> io::Result<Option<Fit>> {
-        let (record, len) = (self.record, contents.len());
-        let position = record.position();
+        let (entry, len) = (self.entry, contents.end.offset);
+        let position = entry.position();
         // A file that is not read must not pass its role on to a longer one.
-        if record.role != Role::Read && len != position.offset || len == 0 {
+        if entry.role != Role::Read && len != position.offset || len == 0 {
             return Ok(None);
         }
-        let is_packed = matches!(contents, Contents::Packed(_));
-        let (has_read, has_seen) = match self.original.filter(|_| !record.is_packed) {
-            Some(_) if len < record.data_len() => return Ok(None),
-            Some(original) if is_packed => (contents.end().fits(original)?, true),
+        let is_packed = contents.summary.is_some();
+        let (has_read, has_seen) = match self.original.filter(|_| !entry.is_packed) {
+            Some(_) if len < entry.data_len() => return Ok(None),
+            Some(original) if is_packed => (contents.end.fits(original)?, true),
             _ => {
                 let has_read = contents.has(position)?;
-                (has_read, has_read && record.seen_beyond().map_or(Ok(true), |seen| contents.has(seen))?)
+                (has_read, has_read && entry.seen_beyond().map_or(Ok(true), |seen| contents.has(seen))?)
             }
         };
         let relation = self.relation();
         if !has_read {
             return Ok(self.is_early_copy(contents, relation).then_some(Fit::Shorter));
         }
-        let compared = record.seen_beyond().filter(|_| has_seen).unwrap_or(position);
-        let has_seen = has_seen || record.seen_zeros;
+        let compared = entry.seen_beyond().filter(|_| has_seen).unwrap_or(position);
+        let has_seen = has_seen || entry.seen_zeros;
         let is_strong = compared.is_distinctive() && (self.role != Some(Role::Ignored) || self.is_recent());
         let is_twin = self.has_same_time() && self.was_copied();
         let is_match = match relation {
             _ if !has_seen && !is_strong => {
-                relation == Relation::Generation && len < record.seen.offset && self.begins_alike(contents)
+                relation == Relation::Generation && len < entry.seen.offset && self.begins_alike(contents)
             }
-            // Only its time speaks for a record that knows no contents, so any other comes first.
+            // Only its time speaks for an entry that knows no contents, so any other comes first.
             _ if compared.offset == 0 => {
-                let is_unknown = record.found.is_none() && !record.is_packed && record.len == 0;
+                let is_unknown = entry.found.is_none() && !entry.is_packed && entry.len == 0;
                 return Ok((is_unknown && is_twin && relation != Relation::Unrelated).then_some(Fit::Read));
             }
             Relation::Generation if is_strong => true,
             Relation::Generation => {
                 // A generation that has not grown has no later time, if its time was kept.
-                let is_another = record.bookmark.rotated
-                    && len == record.len
+                let is_another = entry.bookmark.rotated
+                    && len == entry.len
                     && self.was_copied()
-                    && self.stranger.modified() > record.bookmark.modified
+                    && self.candidate.modified() > entry.bookmark.modified
                     && !self.has_same_inode();
-                let is_suffix =
-                    self.stranger.kin.iter().any(|kin| kin.log == record.log && kin.style == Style::Suffix);
+                let is_suffix = self
+                    .candidate
+                    .bases
+                    .iter()
+                    .any(|base| base.log == entry.log && base.style == Style::Suffix);
                 let is_copy =
-                    is_suffix || record.was_cut || record.bookmark.rotated || is_packed || self.was_copied();
+                    is_suffix || entry.was_cut || entry.bookmark.rotated || is_packed || self.was_copied();
                 is_copy && !is_another && self.is_recent()
             }
             Relation::Successor if is_strong => {
                 let was_there =
-                    Stamp::of_birth(&self.stranger.metadata).is_none_or(|born| born < record.active);
-                !record.is_gone || was_there || self.was_copied()
+                    Stamp::of_birth(&self.candidate.metadata).is_none_or(|born| born < entry.active);
+                !entry.is_gone || was_there || self.was_copied()
             }
             Relation::Successor => is_twin || self.was_copied() && len > compared.offset,
             Relation::Namesake => is_strong || is_twin,
@@ -161,27 +165,25 @@ impl Comparison<'_> {
         };
         Ok(match is_match {
             true => Some(if has_seen { Fit::Whole } else { Fit::Read }),
-            false => {
-                (relation == Relation::Successor && has_seen && compared.offset > 0).then_some(Fit::Brief)
-            }
+            false => (relation == Relation::Successor && has_seen && compared.offset > 0)
+                .then_some(Fit::WholeButShort),
         })
     }
 
-    /// Whether it was copied from the record's file before the last lines were written to that.
+    /// Whether it was copied from the entry's file before the last lines were written to that.
     fn is_early_copy(&self, contents: &Contents, relation: Relation) -> bool {
-        let record = self.record;
-        let is_in_time = self.stranger.modified().minus(Duration::from_secs(1)) <= record.bookmark.modified;
-        let was_compared = matches!(self.role, Some(Role::Copy | Role::Lookalike));
+        let entry = self.entry;
+        let is_in_time = self.candidate.modified().minus(Duration::from_secs(1)) <= entry.bookmark.modified;
+        let was_compared = matches!(self.role, Some(Role::Copy | Role::MaybeCopy));
         relation == Relation::Generation
-            && record.was_cut
-            && contents.len() < record.position().offset
+            && entry.was_cut
+            && contents.end.offset < entry.position().offset
             && (was_compared || is_in_time && self.is_recent() && self.begins_alike(contents))
     }
 
     fn begins_alike(&self, contents: &Contents) -> bool {
-        let (ours, theirs) = (&self.record.head, contents.head());
+        let (ours, theirs) = (&self.entry.head, &contents.head);
         let is_known = !ours.is_empty() && ours.iter().zip(theirs).all(|(ours, theirs)| ours == theirs);
-        is_known
-            || [self.record.position(), self.record.seen].iter().any(|position| position.has_head(theirs))
+        is_known || [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs))
     }
 }

@@ -1,4 +1,4 @@
-//! Pairing missing records with strangers by their contents alone.
+//! Pairing missing entries with candidates by their contents alone.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -7,51 +7,51 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::evidence::{Comparison, Fit};
-use super::{Stranger, Survey};
+use super::{Candidate, DirScan};
 use crate::source::reading::{Position, Stamp};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
-use crate::source::taildir::followed::Role;
 use crate::source::taildir::rotation::{Age, unnumbered_name, unpacked_name};
+use crate::source::taildir::tracked::Role;
 
-/// A stranger that has a missing record's contents.
+/// A candidate that has a missing entry's contents.
 struct Pair {
     fit: Fit,
-    /// The record that the stranger has as a stand-in.
+    /// The entry that the candidate has as a stand-in.
     stand_in: Option<Key>,
     has_same_time: bool,
     age: Age,
     key: Key,
     path: PathBuf,
-    /// The end of its contents, unless it is the record's archive again.
+    /// The end of its contents, unless it is the entry's archive again.
     end: Option<Position>,
     summary: Option<Arc<Summary>>,
 }
 
 impl Pair {
-    /// Lower is better. A record that is to be read chooses first, and takes the oldest of equal files.
+    /// Lower is better. An entry that is to be read chooses first, and takes the oldest of equal files.
     fn rank(&self, role: Role) -> impl Ord + use<> {
         let evidence = (self.fit, self.stand_in.is_some(), !self.has_same_time);
         (role != Role::Read, evidence, self.age, self.key)
     }
 }
 
-impl Survey<'_> {
+impl DirScan<'_> {
     /// Finds contents that have moved to another inode: by copytruncate, by packing, or with their volume.
     pub(super) fn match_contents(&mut self) {
         let (mut pairs, mut waiting) = (Vec::<Pair>::new(), HashSet::<Key>::new());
         let comparisons = self.to_compare();
-        for (path, (stranger, stand_in, keys)) in &comparisons {
-            match self.compare(path, stranger, *stand_in, keys) {
+        for (path, (candidate, stand_in, keys)) in &comparisons {
+            match self.compare(path, candidate, *stand_in, keys) {
                 Ok(Some(found)) => pairs.extend(found),
-                Err(error) if self.is_bystander(path, stranger, &error) => {}
+                Err(error) if self.is_irrelevant(path, candidate, &error) => {}
                 outcome => {
-                    waiting.extend(keys.iter().filter(|_| outcome.is_ok() && self.known.archives.is_busy()));
-                    self.strangers.insert(path.clone(), stranger.clone());
+                    waiting.extend(keys.iter().filter(|_| outcome.is_ok() && self.state.archives.is_busy()));
+                    self.candidates.insert(path.clone(), candidate.clone());
                     self.or_postpone(path, outcome);
-                    // Only this survey knows that it is history. It can be taken from its record later.
-                    if stand_in.is_none() && self.known.stocktaking.is_some() && self.is_history(stranger) {
-                        self.strangers.insert(path.clone(), stranger.clone());
+                    // Only this scan knows that it is history. It can be taken from its entry later.
+                    if stand_in.is_none() && self.state.baseline.is_some() && self.is_history(candidate) {
+                        self.candidates.insert(path.clone(), candidate.clone());
                     }
                 }
             }
@@ -63,14 +63,14 @@ impl Survey<'_> {
         let plain: BTreeSet<_> =
             pairs.iter().filter(|pair| pair.end.is_some() && pair.summary.is_none()).map(original).collect();
         pairs.retain(|pair| pair.summary.is_none() || !plain.contains(&original(pair)));
-        pairs.sort_by_key(|pair| pair.rank(self.known.files[pair.key].role));
+        pairs.sort_by_key(|pair| pair.rank(self.state.files[pair.key].role));
         let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
         for pair in &pairs {
-            let (files, path) = (&self.known.files, pair.path.as_path());
+            let (files, path) = (&self.state.files, pair.path.as_path());
             let is_free = files.is_missing(pair.key) && !taken.contains(path);
             // To go on from 0 skips nothing, even if it is another file.
             let is_safe = || copied_dirs.contains(&path.parent()) || files[pair.key].position().offset == 0;
-            if !is_free || pair.fit == Fit::Brief && !is_safe() {
+            if !is_free || pair.fit == Fit::WholeButShort && !is_safe() {
                 continue;
             }
             taken.insert(path);
@@ -88,26 +88,26 @@ impl Survey<'_> {
         for (key, path) in std::mem::take(&mut self.rewritten) {
             if waiting.contains(&key) {
                 self.postpone(&path);
-            } else if let Some(stranger) =
-                self.strangers.get(&path).filter(|_| self.known.files.is_missing(key))
+            } else if let Some(candidate) =
+                self.candidates.get(&path).filter(|_| self.state.files.is_missing(key))
             {
-                self.take_rewritten(key, &path, &stranger.clone());
+                self.take_rewritten(key, &path, &candidate.clone());
             }
         }
     }
 
     /// Whether a file that is closed to the source would not be read anyway, as a zip file or an editor's.
-    /// Should it have a missing record's lines after all, those are counted as lost.
-    fn is_bystander(&self, path: &Path, stranger: &Stranger, error: &io::Error) -> bool {
+    /// Should it have a missing entry's lines after all, those are counted as lost.
+    fn is_irrelevant(&self, path: &Path, candidate: &Candidate, error: &io::Error) -> bool {
         matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
-            && stranger.group.is_none()
-            && !stranger.kin.iter().any(|kin| self.is_generation_of(kin, path, stranger))
+            && candidate.group.is_none()
+            && !candidate.bases.iter().any(|base| self.is_generation_of(base, path, candidate))
     }
 
-    /// The strangers that missing records may be in, each with those records. A file that only has the record
-    /// of a stand-in counts as a stranger.
-    fn to_compare(&self) -> HashMap<PathBuf, (Stranger, Option<Key>, Vec<Key>)> {
-        let files = &self.known.files;
+    /// The candidates that missing entries may be in, each with those entries. A file that only has the entry
+    /// of a stand-in counts as a candidate.
+    fn to_compare(&self) -> HashMap<PathBuf, (Candidate, Option<Key>, Vec<Key>)> {
+        let files = &self.state.files;
         let (mut by_second, mut by_name) =
             (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Vec<Key>>::new());
         let second = |time: Stamp| time.0 / 1_000_000_000;
@@ -122,21 +122,21 @@ impl Survey<'_> {
             let others = files.of_log(&file.log).filter(|_| file.role == Role::Read && !file.is_gone);
             for other in others.filter(|other| files[*other].role != Role::Read) {
                 let (Some(path), Some(metadata)) = (files.place(other), files[other].found) else { continue };
-                let (group, kin) = (self.plan.groups.find(path), self.kin(path));
-                let first = (Stranger { metadata, group, target: None, kin }, Some(other), Vec::new());
+                let (group, bases) = (self.config.groups.find(path), self.bases(path));
+                let first = (Candidate { metadata, group, target: None, bases }, Some(other), Vec::new());
                 comparisons.entry(path.to_owned()).or_insert(first).2.push(key);
             }
         }
-        for (path, stranger) in self.strangers.iter().filter(|_| !by_name.is_empty()) {
-            let mut keys: BTreeSet<Key> = stranger.logs(path).flat_map(|log| files.of_log(log)).collect();
+        for (path, candidate) in self.candidates.iter().filter(|_| !by_name.is_empty()) {
+            let mut keys: BTreeSet<Key> = candidate.logs(path).flat_map(|log| files.of_log(log)).collect();
             keys.retain(|key| files.is_missing(*key));
             // Another name counts only if its file would be read, and its own log has lost nothing.
             if keys.is_empty()
-                && (stranger.group.is_some() || stranger.kin.iter().any(super::Kin::is_generation))
+                && (candidate.group.is_some() || candidate.bases.iter().any(super::BaseLog::is_generation))
             {
-                let twins = by_second.get(&second(stranger.modified())).into_iter().flatten();
+                let twins = by_second.get(&second(candidate.modified())).into_iter().flatten();
                 keys.extend(twins.filter(|key| {
-                    files[**key].len == stranger.metadata.len || unpacked_name(path).is_some()
+                    files[**key].len == candidate.metadata.len || unpacked_name(path).is_some()
                 }));
                 keys.extend(path.file_name().and_then(|name| by_name.get(name)).into_iter().flatten());
             }
@@ -144,24 +144,24 @@ impl Survey<'_> {
             let series = unpacked_name(path).and_then(|name| by_series.get(&unnumbered_name(&name)?));
             keys.extend(series.into_iter().flatten());
             if !keys.is_empty() {
-                comparisons.insert(path.clone(), (stranger.clone(), None, keys.into_iter().collect()));
+                comparisons.insert(path.clone(), (candidate.clone(), None, keys.into_iter().collect()));
             }
         }
         comparisons
     }
 
-    /// The records of `keys` whose contents the stranger has. `None` if that cannot be decided yet.
+    /// The entries of `keys` whose contents the candidate has. `None` if that cannot be decided yet.
     fn compare(
         &mut self,
         path: &Path,
-        stranger: &Stranger,
+        candidate: &Candidate,
         stand_in: Option<Key>,
         keys: &[Key],
     ) -> io::Result<Option<Vec<Pair>>> {
-        let role = stand_in.map(|key| self.known.files[key].role);
-        let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(stranger);
-        let comparison = |record| Comparison { record, original: None, path, stranger, role };
-        let files = &self.known.files;
+        let role = stand_in.map(|key| self.state.files[key].role);
+        let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(candidate);
+        let comparison = |entry| Comparison { entry, original: None, path, candidate, role };
+        let files = &self.state.files;
         let may_hold = |key: &Key| {
             let file = &files[*key];
             file.role == Role::Read && !file.is_packed && !file.is_gone && comparison(file).is_recent()
@@ -170,25 +170,25 @@ impl Survey<'_> {
         if stand_in.is_some() && !is_worth_unpacking {
             return Ok(Some(Vec::new()));
         }
-        let opened = match self.open(path, stranger) {
+        let opened = match self.open(path, candidate) {
             Ok(Some(opened)) => opened,
             // An old archive may well be closed to this user.
-            Err(_) if !is_worth_unpacking && stranger.group.is_none() => return Ok(Some(Vec::new())),
+            Err(_) if !is_worth_unpacking && candidate.group.is_none() => return Ok(Some(Vec::new())),
             other => return other.map(|_| None),
         };
         // A copy may have been finished, and its original cut, since the copy was measured.
-        if !stranger.kin.is_empty() && opened.file.metadata()?.len != stranger.metadata.len {
-            self.known.doubtful.insert(path.to_owned());
+        if !candidate.bases.is_empty() && opened.file.metadata()?.len != candidate.metadata.len {
+            self.state.recheck.insert(path.to_owned());
             return Ok(None);
         }
         let pair = |key, has_same_time, fit, end, summary| {
-            let (age, path) = (Age::of(path, stranger.modified()), path.to_owned());
+            let (age, path) = (Age::of(path, candidate.modified()), path.to_owned());
             Pair { fit, stand_in, has_same_time, age, key, path, end, summary }
         };
         let mut pairs = Vec::new();
         for key in keys.iter().filter(|_| opened.is_packed()) {
             let comparison =
-                Comparison { record: &self.known.files[*key], original: None, path, stranger, role };
+                Comparison { entry: &self.state.files[*key], original: None, path, candidate, role };
             if comparison.is_same_archive(&*opened.file)? {
                 pairs.push(pair(*key, comparison.has_same_time(), Fit::Whole, None, None));
             }
@@ -196,28 +196,28 @@ impl Survey<'_> {
         if opened.is_packed() && (!pairs.is_empty() || !is_worth_unpacking) {
             return Ok(Some(pairs));
         }
-        let Some(contents) = self.contents(path, stranger, &opened, keys)? else { return Ok(None) };
+        let Some(contents) = self.contents(path, candidate, &opened, keys)? else { return Ok(None) };
         for key in keys {
-            let (record, original) = (&self.known.files[*key], self.known.files.handle(*key));
-            let comparison = Comparison { record, original: original.as_deref(), path, stranger, role };
+            let (entry, original) = (&self.state.files[*key], self.state.files.handle(*key));
+            let comparison = Comparison { entry, original: original.as_deref(), path, candidate, role };
             let has_same_time = comparison.has_same_time();
             if let Some(fit) = comparison.fit(&contents)? {
-                pairs.push(pair(*key, has_same_time, fit, Some(contents.end()), contents.summary()));
+                pairs.push(pair(*key, has_same_time, fit, Some(contents.end), contents.summary.clone()));
             }
         }
         Ok(Some(pairs))
     }
 
-    fn take_copy(&mut self, pair: &Pair, stranger: &Stranger) {
+    fn take_copy(&mut self, pair: &Pair, candidate: &Candidate) {
         let (key, path) = (pair.key, &pair.path);
         // The cursor is about to say that the contents are there.
-        let opened = open_as(self.fs, path, stranger.metadata.id);
+        let opened = open_as(self.fs, path, candidate.metadata.id);
         let Some(handle) = self.or_postpone(path, opened) else { return };
-        self.known.problems.synced(path, handle.sync());
-        pair.stand_in.into_iter().for_each(|other| _ = self.known.files.forget(other));
-        self.known.files.close(key);
+        self.state.problems.synced(path, handle.sync());
+        pair.stand_in.into_iter().for_each(|other| _ = self.state.files.forget(other));
+        self.state.files.close(key);
         if let Some(end) = pair.end {
-            let file = &mut self.known.files[key];
+            let file = &mut self.state.files[key];
             let kept = match pair.fit {
                 // A greater length was measured before a cut, and is that of another generation.
                 Fit::Whole if !file.seen_zeros => u64::MAX,
@@ -228,7 +228,7 @@ impl Survey<'_> {
             let (log, copy) = (file.bookmark.path.display(), path.display());
             let what =
                 format!("{log} was cut or replaced with {lost} unread bytes that its copy {copy} lacks");
-            self.known.problems.lose("file_overwritten", lost, what);
+            self.state.problems.lose("file_overwritten", lost, what);
             file.written.get_or_insert(file.bookmark.modified);
             if pair.fit == Fit::Shorter {
                 (file.bookmark.position, file.bookmark.records) = (end, 0);
@@ -236,16 +236,16 @@ impl Survey<'_> {
             (file.is_packed, file.len, file.seen) = (pair.summary.is_some(), end.offset, Position::default());
             file.rewind();
         }
-        self.take_over(key, path, stranger, Some(&handle));
+        self.relocate(key, path, candidate, Some(&handle));
         pair.summary.iter().for_each(|summary| self.report_flaw(key, summary));
     }
 
     pub(super) fn report_flaw(&self, key: Key, summary: &Summary) {
-        let (files, Some(flaw)) = (&self.known.files, &summary.flaw) else { return };
+        let (files, Some(flaw)) = (&self.state.files, &summary.flaw) else { return };
         if files[key].is_wanted() {
             let (name, len) = (files.name(key).display(), summary.end.offset);
             let what = format!("{name} yields {len} bytes, and any lines after those are lost: {flaw}");
-            self.known.problems.lose("archive_damaged", files[key].found.map_or(0, |found| found.len), what);
+            self.state.problems.lose("archive_damaged", files[key].found.map_or(0, |found| found.len), what);
         }
     }
 }

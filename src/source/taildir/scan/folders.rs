@@ -6,12 +6,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Survey;
+use super::DirScan;
 use crate::fs::{FileKind, Metadata, if_found};
 use crate::source::reading::Stamp;
 use crate::source::taildir::files::{Files, Key};
-use crate::source::taildir::followed::Role;
 use crate::source::taildir::rotation::{Style, origins, undated_name};
+use crate::source::taildir::tracked::Role;
 
 const MAX_DEPTH: usize = 2;
 /// The most folders that are searched below one directory.
@@ -23,7 +23,7 @@ const COARSEST_TIME: Duration = Duration::from_secs(2);
 
 /// A log that a file is named after.
 #[derive(Clone)]
-pub(super) struct Kin {
+pub(super) struct BaseLog {
     pub log: PathBuf,
     pub style: Style,
     /// If the file is in another folder, the names that a log of that folder's own, or of one on the way
@@ -31,7 +31,7 @@ pub(super) struct Kin {
     pub namesakes: Vec<PathBuf>,
 }
 
-impl Kin {
+impl BaseLog {
     pub fn is_generation(&self) -> bool {
         self.style != Style::Loose
     }
@@ -68,7 +68,7 @@ impl Folders {
         }
     }
 
-    /// Keeps only the links that records have.
+    /// Keeps only the links that entries have.
     pub fn recount_links(&mut self, files: &Files) {
         self.links.clear();
         for (_, file) in files.iter() {
@@ -95,17 +95,17 @@ struct Pass {
     folders_left: usize,
 }
 
-impl Survey<'_> {
+impl DirScan<'_> {
     /// The logs that `path` is named after, the likeliest first.
-    pub(super) fn kin(&self, path: &Path) -> Vec<Kin> {
-        let (groups, Some(dir)) = (&self.plan.groups, path.parent()) else { return Vec::new() };
+    pub(super) fn bases(&self, path: &Path) -> Vec<BaseLog> {
+        let (groups, Some(dir)) = (&self.config.groups, path.parent()) else { return Vec::new() };
         let mut homes: Vec<&Path> = dir.ancestors().take(MAX_DEPTH + 1).collect();
         if groups.archive_dirs.iter().any(|archive| homes.contains(&archive.as_path())) {
             homes.extend(groups.directories());
         }
-        let links = &self.known.folders.links;
+        let links = &self.state.folders.links;
         homes.retain(|home| !links.is_empty() || groups.has_directory(home));
-        let mut kin = Vec::new();
+        let mut bases = Vec::new();
         for (origin, style) in origins(path).into_iter().chain([(path.to_owned(), Style::Loose)]) {
             for home in &homes {
                 let in_folder = |folder: &Path| folder.join(origin.file_name().unwrap_or_default());
@@ -114,26 +114,26 @@ impl Survey<'_> {
                 let namesakes = || dir.ancestors().take(levels).map(in_folder).collect();
                 let is_log = name != path && groups.find(&name).is_some();
                 let logs = links.get(&name).into_iter().flatten().chain(is_log.then_some(&name));
-                kin.extend(logs.map(|log| Kin { log: log.clone(), style, namesakes: namesakes() }));
+                bases.extend(logs.map(|log| BaseLog { log: log.clone(), style, namesakes: namesakes() }));
             }
         }
-        kin.sort_by_key(|kin| (kin.style, kin.namesakes.len()));
-        kin
+        bases.sort_by_key(|base| (base.style, base.namesakes.len()));
+        bases
     }
 
     /// The target of `path`, if it is a symbolic link.
     pub(super) fn resolve_link(&mut self, path: &Path) -> Option<PathBuf> {
-        let Survey { fs, known, .. } = self;
-        let mut resolve = |path| known.problems.or_log("resolve", path, if_found(fs.canonicalize(path)))?;
+        let DirScan { fs, state, .. } = self;
+        let mut resolve = |path| state.problems.or_log("resolve", path, if_found(fs.canonicalize(path)))?;
         let (dir, mut target) = (path.parent()?, resolve(path)?);
-        if !known.folders.resolved.contains_key(dir) {
-            known.folders.resolved.insert(dir.to_owned(), resolve(dir)?);
+        if !state.folders.resolved.contains_key(dir) {
+            state.folders.resolved.insert(dir.to_owned(), resolve(dir)?);
         }
         // A directory is searched under one name only.
-        if let Ok(below) = target.strip_prefix(&known.folders.resolved[dir]) {
+        if let Ok(below) = target.strip_prefix(&state.folders.resolved[dir]) {
             target = dir.join(below);
         }
-        (target != path).then(|| known.folders.add_link(path, &target))?;
+        (target != path).then(|| state.folders.add_link(path, &target))?;
         Some(target)
     }
 
@@ -141,7 +141,7 @@ impl Survey<'_> {
     pub(super) fn search(&mut self) -> bool {
         let roots = self.roots();
         let mut pass = Pass { roots, visited: HashSet::new(), listed: Vec::new(), folders_left: 0 };
-        self.known.folders.has_new_links = false;
+        self.state.folders.has_new_links = false;
         for (dir, is_thorough) in pass.roots.clone() {
             pass.folders_left = MAX_FOLDERS;
             self.search_folder(&dir, 0, is_thorough, &mut pass);
@@ -149,40 +149,43 @@ impl Survey<'_> {
                 let advice = "name those that rotated files are moved to in `archiveDirs`";
                 let problem =
                     format!("only {MAX_FOLDERS} folders below {} are searched; {advice}", dir.display());
-                self.known.problems.log(&dir.join("*"), problem);
+                self.state.problems.log(&dir.join("*"), problem);
             }
         }
-        if self.everything {
-            self.known.folders.all.retain(|dir, _| pass.visited.contains(dir));
-            self.known.folders.resolved.clear();
+        if self.is_full {
+            self.state.folders.all.retain(|dir, _| pass.visited.contains(dir));
+            self.state.folders.resolved.clear();
         }
         let is_same =
             |(dir, before): &(PathBuf, Metadata)| self.fs.metadata(dir).is_ok_and(|now| now == *before);
-        let is_new = |stranger: &super::Stranger| stranger.kin.iter().any(Kin::is_generation);
-        !self.strangers.values().any(is_new) || pass.listed.iter().all(is_same)
+        let is_new = |candidate: &super::Candidate| candidate.bases.iter().any(BaseLog::is_generation);
+        !self.candidates.values().any(is_new) || pass.listed.iter().all(is_same)
     }
 
     /// A file that was only deleted can wait for a rescan. One that has a successor must be found first,
     /// with any generations in between, to keep the lines in order.
     fn roots(&self) -> BTreeMap<PathBuf, bool> {
-        let (groups, files) = (&self.plan.groups, &self.known.files);
+        let (groups, files) = (&self.config.groups, &self.state.files);
         let mut roots = BTreeMap::new();
         let mut add = |dir: Option<&Path>, is_thorough| {
             dir.into_iter().for_each(|dir| *roots.entry(dir.to_owned()).or_default() |= is_thorough);
         };
-        let current = self.strangers.iter().filter(|(_, stranger)| stranger.group.is_some());
-        for (_, stranger) in current.clone() {
-            add(stranger.target.as_deref().and_then(Path::parent), false);
+        let current = self.candidates.iter().filter(|(_, candidate)| candidate.group.is_some());
+        for (_, candidate) in current.clone() {
+            add(candidate.target.as_deref().and_then(Path::parent), false);
         }
         let mut keys: Vec<_> = current.flat_map(|(path, _)| files.of_log(path)).collect();
-        let named_after =
-            self.strangers.values().flat_map(|stranger| &stranger.kin).filter(|kin| kin.is_generation());
+        let named_after = self
+            .candidates
+            .values()
+            .flat_map(|candidate| &candidate.bases)
+            .filter(|base| base.is_generation());
         let is_sought = |key: &Key| files.is_sought(*key);
-        let related = named_after.flat_map(|kin| files.of_log(&kin.log));
+        let related = named_after.flat_map(|base| files.of_log(&base.log));
         keys.extend(related.filter(|key| is_sought(key) && files[*key].role == Role::Read));
-        if self.everything {
+        if self.is_full {
             groups.directories().for_each(|dir| add(Some(dir), false));
-            self.known.folders.links.keys().for_each(|target| add(target.parent(), false));
+            self.state.folders.links.keys().for_each(|target| add(target.parent(), false));
             keys = files.missing().filter(is_sought).collect();
         }
         for key in &keys {
@@ -190,7 +193,7 @@ impl Survey<'_> {
             add(file.log.parent().filter(|dir| groups.has_directory(dir)), true);
             add(file.target.as_deref().and_then(Path::parent), true);
         }
-        if self.everything || !keys.is_empty() {
+        if self.is_full || !keys.is_empty() {
             groups.archive_dirs.iter().for_each(|dir| add(Some(dir), false));
         }
         roots
@@ -200,17 +203,17 @@ impl Survey<'_> {
         if !pass.visited.insert(dir.to_owned()) {
             return;
         }
-        let mut folder = self.known.folders.all.remove(dir).unwrap_or_default();
-        let is_ours = self.plan.groups.has_directory(dir);
+        let mut folder = self.state.folders.all.remove(dir).unwrap_or_default();
+        let is_ours = self.config.groups.has_directory(dir);
         match self.list(dir, &mut folder, depth, is_thorough && depth == 0, pass) {
             Ok(()) => {
-                self.known.folders.unlisted.remove(dir);
-                self.known.problems.clear(dir);
+                self.state.folders.unlisted.remove(dir);
+                self.state.problems.clear(dir);
             }
             Err(error) => {
-                self.known.folders.unlisted.extend(is_ours.then(|| dir.to_owned()));
-                let is_archive = self.plan.groups.archive_dirs.iter().any(|archive| archive == dir);
-                let (problems, kind, failed) = (&mut self.known.problems, error.kind(), Err::<(), _>(error));
+                self.state.folders.unlisted.extend(is_ours.then(|| dir.to_owned()));
+                let is_archive = self.config.groups.archive_dirs.iter().any(|archive| archive == dir);
+                let (problems, kind, failed) = (&mut self.state.problems, error.kind(), Err::<(), _>(error));
                 match kind {
                     // No line waits in a directory that is not there.
                     ErrorKind::NotFound if is_ours => problems.or_log("list", dir, failed),
@@ -227,13 +230,13 @@ impl Survey<'_> {
             }
         }
         for below in &folder.below {
-            let is_root = pass.roots.contains_key(below) || self.plan.groups.has_directory(below);
+            let is_root = pass.roots.contains_key(below) || self.config.groups.has_directory(below);
             if pass.folders_left > 0 && !is_root {
                 pass.folders_left -= 1;
                 self.search_folder(below, depth + 1, is_thorough, pass);
             }
         }
-        self.known.folders.all.insert(dir.to_owned(), folder);
+        self.state.folders.all.insert(dir.to_owned(), folder);
     }
 
     /// Looks at the names in `dir` that may be generations, and with `all_names` at any that a file may
@@ -251,8 +254,8 @@ impl Survey<'_> {
             (folder.found, folder.is_current) = (Some((metadata, self.now)), false);
         }
         // A group's own directory is always listed, since some file systems keep no times for directories.
-        let has_changed = all_names || !folder.is_current || self.known.stocktaking.is_some();
-        if !has_changed && !self.plan.groups.has_directory(dir) {
+        let has_changed = all_names || !folder.is_current || self.state.baseline.is_some();
+        if !has_changed && !self.config.groups.has_directory(dir) {
             return Ok(());
         }
         let names = self.fs.list_dir(dir)?;
@@ -263,12 +266,12 @@ impl Survey<'_> {
         let (mut below, mut others) = (Vec::new(), HashSet::new());
         for name in names {
             let path = dir.join(&name);
-            if self.known.files.at(&path).is_some() {
+            if self.state.files.at(&path).is_some() {
                 continue;
             }
             let is_of_interest =
-                self.plan.groups.find(&path).is_some() || has_changed && !self.kin(&path).is_empty();
-            if is_of_interest || all_names && self.everything {
+                self.config.groups.find(&path).is_some() || has_changed && !self.bases(&path).is_empty();
+            if is_of_interest || all_names && self.is_full {
                 self.look(&path, false);
             }
             let kind = match self.seen.get(&path) {

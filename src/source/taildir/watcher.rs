@@ -20,14 +20,14 @@ pub(super) struct Changes {
 }
 
 #[derive(Default)]
-pub(super) struct Hints {
+pub(super) struct DirWatcher {
     changes: Arc<Mutex<Changes>>,
     watcher: Option<RecommendedWatcher>,
     /// The directories that a watch was tried on, and whether it was granted.
     tried: HashMap<PathBuf, (FileId, bool)>,
 }
 
-impl Hints {
+impl DirWatcher {
     pub fn take(&self) -> Changes {
         std::mem::take(&mut self.changes.lock())
     }

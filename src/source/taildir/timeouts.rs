@@ -4,78 +4,74 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::files::Key;
-use super::followed::Role;
-use super::state::Knowledge;
-use super::survey::MAX_ARCHIVE_RECORDS;
+use super::scan::MAX_ARCHIVE_ENTRIES;
+use super::state::TailState;
+use super::tracked::Role;
 use super::writers::{Writer, Writers};
-use super::{Plan, UnfinishedLine};
+use super::{Config, UnfinishedLine};
 use crate::source::reading::{EndTimeouts, Stamp};
 
-/// How long a rotated or deleted file rests before its writer is sought.
-const SHORTEST_REST: Duration = Duration::from_secs(1);
+/// How long a rotated or deleted file is quiet before its writer is sought.
+const SHORTEST_QUIET: Duration = Duration::from_secs(1);
 /// How long a writer that cannot be seen may go on writing to a rotated file.
 const LAST_WRITES: Duration = Duration::from_secs(10);
 /// How long a missing file is sought, and how long a writer that cannot be seen may go on writing to it.
 const MISSING_GRACE: Duration = Duration::from_secs(5);
-/// How long a record is kept after that, since a volume may be mounted late or be being copied.
+/// How long an entry is kept after that, since a volume may be mounted late or be being copied.
 const GONE_MEMORY: Duration = Duration::from_secs(3600);
-const MAX_GONE_RECORDS: usize = 1000;
-/// An archive keeps its record for at least this long after it was written.
+const MAX_GONE_ENTRIES: usize = 1000;
+/// An archive keeps its entry for at least this long after it was written.
 const ARCHIVE_MEMORY: Duration = Duration::from_secs(86_400);
-/// How long a lookalike must rest, beside a file that is not cut, to count as a file of its own.
+/// How long a possible copy must be quiet, beside a file that is not cut, to count as a file of its own.
 /// A copy is synced before its original is cut, so a large one gets longer.
-const LOOKALIKE_WAIT: Duration = Duration::from_secs(10);
+const COPY_WAIT: Duration = Duration::from_secs(10);
 const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 10 << 20;
 
-/// One pass over the records, which follows a rescan.
-pub(super) struct Tending<'a> {
-    plan: &'a Plan,
-    known: &'a mut Knowledge,
+/// One pass over the entries, which follows a rescan.
+pub(super) struct Timeouts<'a> {
+    config: &'a Config,
+    state: &'a mut TailState,
     writers: &'a mut Writers,
     now: Stamp,
 }
 
-impl<'a> Tending<'a> {
-    pub fn run(plan: &'a Plan, known: &'a mut Knowledge, writers: &'a mut Writers, now: Stamp) {
-        let mut tending = Self { plan, known, writers, now };
-        let keys = tending.known.files.keys();
-        keys.iter().for_each(|key| tending.tend(*key));
-        tending.writers.end_pass();
-        tending.forget_surplus();
-        let known = tending.known;
-        if known.files.iter().len() < keys.len() {
-            known.folders.recount_links(&known.files);
+impl<'a> Timeouts<'a> {
+    pub fn run(config: &'a Config, state: &'a mut TailState, writers: &'a mut Writers, now: Stamp) {
+        let keys = state.files.keys();
+        let mut pass = Timeouts { config, state, writers, now };
+        keys.iter().for_each(|key| pass.check(*key));
+        pass.forget_surplus();
+        writers.end_pass();
+        if state.files.iter().len() < keys.len() {
+            state.folders.recount_links(&state.files);
         }
-        known.problems.sweep(|_| false);
+        state.problems.sweep(|_| false);
     }
 
-    fn tend(&mut self, key: Key) {
-        let files = &self.known.files;
-        let (file, rest) = (&files[key], self.now.distance(files[key].active));
+    fn check(&mut self, key: Key) {
+        let files = &self.state.files;
+        let (file, quiet) = (&files[key], self.now.distance(files[key].active));
         if files.is_missing(key) && files.handle(key).is_none() {
-            return self.tend_missing(key, rest);
+            return self.check_missing(key, quiet);
         }
+        let copy_time = COPY_WAIT + Duration::from_secs(file.len / SLOWEST_SYNC_BYTES_PER_SECOND);
         match file.role {
-            Role::Read => self.tend_readable(key, rest),
-            Role::Lookalike
-                if rest >= LOOKALIKE_WAIT + Duration::from_secs(file.len / SLOWEST_SYNC_BYTES_PER_SECOND) =>
-            {
-                self.known.read_lookalike(key);
-            }
+            Role::Read => self.check_readable(key, quiet),
+            Role::MaybeCopy if quiet >= copy_time => self.state.read_as_own(key),
             _ => {}
         }
     }
 
-    fn tend_readable(&mut self, key: Key, rest: Duration) {
-        self.known.report_if_stuck(key);
-        let (file, is_missing) = (&self.known.files[key], self.known.files.is_missing(key));
+    fn check_readable(&mut self, key: Key, quiet: Duration) {
+        self.state.report_if_stuck(key);
+        let (file, is_missing) = (&self.state.files[key], self.state.files.is_missing(key));
         let is_over = file.bookmark.rotated || is_missing;
         let has_last_line = file.has_unread() && (is_over || file.unread_bytes() > 0 && !file.has_unseen());
-        if has_last_line && !file.is_finished && !file.is_packed && self.is_finished(key, rest) {
-            self.known.files[key].is_finished = true;
-            self.known.files.queue(key);
+        if has_last_line && !file.is_finished && !file.is_packed && self.is_finished(key, quiet) {
+            self.state.files[key].is_finished = true;
+            self.state.files.queue(key);
         }
-        let files = &mut self.known.files;
+        let files = &mut self.state.files;
         let file = &files[key];
         // Writing through a mapping gives no hint, and changes neither length nor time.
         if file.hold.is_some() || file.zeros.are_met() && !(is_over && file.zeros.are_final()) {
@@ -83,51 +79,51 @@ impl<'a> Tending<'a> {
         }
         let file = &files[key];
         let is_done = !file.has_unread() || file.zeros.are_final();
-        let timeout = self.plan.settings.idle_timeout.0;
+        let timeout = self.config.settings.idle_timeout.0;
         let closes = match files.handle(key) {
             None => false,
             Some(_) if file.is_packed => is_done,
-            Some(_) if is_missing => is_done && self.is_abandoned(key, rest),
-            Some(_) => rest >= timeout && !file.has_unseen(),
+            Some(_) if is_missing => is_done && self.is_abandoned(key, quiet),
+            Some(_) => quiet >= timeout && !file.has_unseen(),
         };
         if closes {
-            self.known.files.release(key);
+            self.state.files.release(key);
         }
     }
 
     /// Whether the file's unfinished last line is to be delivered.
-    fn is_finished(&mut self, key: Key, rest: Duration) -> bool {
-        let (files, timeout) = (&self.known.files, self.plan.settings.idle_timeout.0);
-        let (no_writer, unknown, writer) = match self.plan.settings.unfinished_line {
-            _ if files.is_missing(key) => (SHORTEST_REST, MISSING_GRACE, timeout),
-            _ if files[key].bookmark.rotated => (SHORTEST_REST, LAST_WRITES, timeout),
+    fn is_finished(&mut self, key: Key, quiet: Duration) -> bool {
+        let (files, timeout) = (&self.state.files, self.config.settings.idle_timeout.0);
+        let (no_writer, unknown, writer) = match self.config.settings.unfinished_line {
+            _ if files.is_missing(key) => (SHORTEST_QUIET, MISSING_GRACE, timeout),
+            _ if files[key].bookmark.rotated => (SHORTEST_QUIET, LAST_WRITES, timeout),
             UnfinishedLine::Deliver => (timeout, timeout, Duration::MAX),
             UnfinishedLine::Wait => (timeout, Duration::MAX, Duration::MAX),
         };
-        EndTimeouts { no_writer, unknown, writer }.have_passed(rest, || match self.writer(key) {
+        EndTimeouts { no_writer, unknown, writer }.have_passed(quiet, || match self.writer(key) {
             Writer::Unknown { .. } => None,
-            known => Some(known == Writer::Present),
+            state => Some(state == Writer::Present),
         })
     }
 
     /// Whether nothing more will be written to an open file that has no known name.
-    fn is_abandoned(&mut self, key: Key, rest: Duration) -> bool {
-        let timeout = self.plan.settings.idle_timeout.0;
-        if rest < SHORTEST_REST.min(timeout) {
+    fn is_abandoned(&mut self, key: Key, quiet: Duration) -> bool {
+        let timeout = self.config.settings.idle_timeout.0;
+        if quiet < SHORTEST_QUIET.min(timeout) {
             return false;
         }
         match self.writer(key) {
             // Closing would free no space.
             Writer::Present => false,
             Writer::Absent => true,
-            Writer::Unknown { is_named: true } => rest >= timeout,
-            Writer::Unknown { .. } => rest >= MISSING_GRACE.min(timeout),
+            Writer::Unknown { is_named: true } => quiet >= timeout,
+            Writer::Unknown { .. } => quiet >= MISSING_GRACE.min(timeout),
         }
     }
 
     /// One is assumed while the system cannot be asked.
     fn writer(&mut self, key: Key) -> Writer {
-        let file = &mut self.known.files[key];
+        let file = &mut self.state.files[key];
         if file.writer.is_none_or(|(_, asked)| self.now.distance(asked) >= MISSING_GRACE) {
             let writer = file.found.and_then(|found| self.writers.find(found.id, file.place.as_deref()));
             file.writer = writer.map(|writer| (writer, self.now));
@@ -135,11 +131,11 @@ impl<'a> Tending<'a> {
         file.writer.map_or(Writer::Present, |(writer, _)| writer)
     }
 
-    fn tend_missing(&mut self, key: Key, rest: Duration) {
-        let Knowledge { files, folders, problems, unsynced, .. } = &mut *self.known;
+    fn check_missing(&mut self, key: Key, quiet: Duration) {
+        let TailState { files, folders, problems, unsynced, .. } = &mut *self.state;
         let file = &mut files[key];
         let dir = file.log.parent().map(Path::to_owned);
-        if rest < MISSING_GRACE || dir.as_ref().is_some_and(|dir| folders.unlisted.contains(dir)) {
+        if quiet < MISSING_GRACE || dir.as_ref().is_some_and(|dir| folders.unlisted.contains(dir)) {
             return;
         }
         let is_worth_keeping =
@@ -158,35 +154,35 @@ impl<'a> Tending<'a> {
                     "source {source}: the {name} that was read up to byte {offset} went while the source was stopped, \
                      and no copy of it was found; any lines that were added to it are lost"
                 );
-                self.plan.environment.counters.named("FilesVanishedCount").add(1);
+                self.config.environment.counters.named("FilesVanishedCount").add(1);
             }
             (file.is_gone, file.head) = (true, Vec::new());
             unsynced.extend(dir);
             files.mark_unsaved(key);
         }
-        if !is_worth_keeping || rest >= GONE_MEMORY {
+        if !is_worth_keeping || quiet >= GONE_MEMORY {
             files.forget(key);
         }
     }
 
-    /// Bounds the records that have nothing to be read.
+    /// Bounds the entries that have nothing to be read.
     fn forget_surplus(&mut self) {
-        let Knowledge { files, undecided, archives, history_before, .. } = &mut *self.known;
+        let TailState { files, postponed, archives, history_before, .. } = &mut *self.state;
         let mut gone: Vec<_> =
             files.missing().filter(|key| files[*key].is_gone).map(|key| (files[key].active, key)).collect();
-        // A whole volume that is not there yet keeps all of its records.
+        // A whole volume that is not there yet keeps all of its entries.
         gone.retain(|(_, key)| files[*key].found.is_some());
         gone.sort_unstable();
-        gone.iter().rev().skip(MAX_GONE_RECORDS).for_each(|(_, key)| _ = files.forget(*key));
+        gone.iter().rev().skip(MAX_GONE_ENTRIES).for_each(|(_, key)| _ = files.forget(*key));
 
-        if files.iter().len() <= MAX_ARCHIVE_RECORDS || !undecided.is_empty() || archives.is_busy() {
+        if files.iter().len() <= MAX_ARCHIVE_ENTRIES || !postponed.is_empty() || archives.is_busy() {
             return;
         }
         let placed = files.iter().filter(|(key, _)| !files.is_missing(*key));
         let done = placed.filter(|(_, file)| file.is_packed && !file.has_unread());
         let mut done: Vec<_> = done.map(|(key, file)| (file.bookmark.modified, key)).collect();
         done.sort_unstable();
-        let surplus = done.iter().rev().skip(MAX_ARCHIVE_RECORDS);
+        let surplus = done.iter().rev().skip(MAX_ARCHIVE_ENTRIES);
         for (modified, key) in surplus.filter(|(modified, _)| *modified < self.now.minus(ARCHIVE_MEMORY)) {
             *history_before = Stamp(modified.0 + 1).max(*history_before);
             files.forget(*key);

@@ -1,4 +1,4 @@
-//! The record of one generation: what is stored about it, and what is known of it in this run.
+//! The entry of one generation: what is stored about it, and what is known of it in this run.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
 use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, may_be_unfilled};
 
-/// Why a file has a record. The numbers are stored. All but the first have their position at the file's end.
+/// Why a file has an entry. The numbers are stored. All but the first have their position at the file's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Role {
     #[default]
@@ -21,12 +21,12 @@ pub(super) enum Role {
     /// It repeats another file, and stands in for that if that is cut or deleted.
     Copy = 2,
     /// It may be such a copy. If the other file stays, it is read after all.
-    Lookalike = 3,
+    MaybeCopy = 3,
 }
 
 /// One generation's contents, wherever they move. The bookmark's path is their last name within a group.
 #[derive(Default)]
-pub(super) struct Followed {
+pub(super) struct TrackedFile {
     pub bookmark: Bookmark,
     /// The log that it is a generation of.
     pub log: PathBuf,
@@ -35,7 +35,7 @@ pub(super) struct Followed {
     pub role: Role,
     /// Whether it is an archive. Offsets and `len` then count unpacked bytes.
     pub is_packed: bool,
-    /// Whether it has been given up. The record stays a while, in case the contents come back.
+    /// Whether it has been given up. The entry stays a while, in case the contents come back.
     pub is_gone: bool,
     pub len: u64,
     /// The end of the file when it was last seen, which tells more about it than an early position.
@@ -72,13 +72,13 @@ pub(super) struct Followed {
     pub writer: Option<(Writer, Stamp)>,
     /// Whether no more is expected, so that an unfinished last line counts.
     pub is_finished: bool,
-    /// Whether reading it failed, and the next survey is to look again.
+    /// Whether reading it failed, and the next scan is to look again.
     pub retry: bool,
     /// Why what follows the position cannot become an event.
     pub stuck: Option<String>,
 }
 
-impl Followed {
+impl TrackedFile {
     pub fn new(name: PathBuf, log: PathBuf, metadata: &Metadata) -> Self {
         Self { bookmark: Bookmark::new(name, metadata), log, ..Self::default() }
     }
@@ -97,7 +97,7 @@ impl Followed {
 
     fn decode_extra(&mut self) -> Option<()> {
         let extra = &mut Decoder(&self.bookmark.extra);
-        let role = *[Role::Read, Role::Ignored, Role::Copy, Role::Lookalike].get(extra.number::<usize>()?)?;
+        let role = *[Role::Read, Role::Ignored, Role::Copy, Role::MaybeCopy].get(extra.number::<usize>()?)?;
         let flags = (extra.flag()?, extra.flag()?, extra.flag()?, extra.flag()?);
         let (len, written, seen) = (extra.number()?, extra.number()?, Position::decode(extra)?);
         let [log, target] =
@@ -169,7 +169,7 @@ impl Followed {
         (self.synced_len, self.scanned_to, self.zeros, self.stuck) = (0, 0, Zeros::default(), None);
     }
 
-    /// Records the file's time and, unless it is an archive, its length.
+    /// Notes the file's time and, unless it is an archive, its length.
     pub fn measure(&mut self, metadata: &Metadata, now: Stamp) {
         if !self.is_packed && metadata.len != self.len {
             if metadata.len < self.len {
