@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::io::ErrorKind::{InvalidInput, NotFound, ReadOnlyFilesystem, Unsupported};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use crate::api::{Counter, Environment};
 use crate::fs::At;
 
 const MAX_REMEMBERED: usize = 100_000;
+const CANNOT_SYNC: [ErrorKind; 4] = [InvalidInput, NotFound, ReadOnlyFilesystem, Unsupported];
 
 /// A problem is logged once. One that holds events up is also a *stall*, which fails `/health` while it lasts.
 pub(crate) struct Problems {
@@ -47,6 +49,11 @@ impl Problems {
         self.stalled.insert(path.to_owned(), true);
     }
 
+    /// Makes a stall of a file whose next bytes cannot become an event.
+    pub fn stopped_at(&mut self, path: &Path, unit: &str, offset: u64, cause: &str) {
+        self.stall(path, format_args!("{} is not read past {unit} {offset}: {cause}", path.display()));
+    }
+
     /// The value, or else logs the failure to do `action`.
     pub fn or_log<T>(&mut self, action: &'static str, path: &Path, result: io::Result<T>) -> Option<T> {
         result.at(action, path).map_err(|error| self.log(path, error)).ok()
@@ -59,16 +66,11 @@ impl Problems {
 
     /// Logs a failed sync of input, which can only cause repeats. Some file systems have none to offer.
     pub fn synced(&mut self, path: &Path, result: io::Result<()>) {
-        use ErrorKind::{InvalidInput, NotFound, ReadOnlyFilesystem, Unsupported};
         // Apart from the file's other problems, which end when it is read.
         let subject = path.join("*sync");
         match result.at("sync", path) {
             Ok(()) => self.clear(&subject),
-            Err(error)
-                if matches!(
-                    error.cause.kind(),
-                    InvalidInput | NotFound | ReadOnlyFilesystem | Unsupported
-                ) => {}
+            Err(error) if CANNOT_SYNC.contains(&error.cause.kind()) => {}
             Err(error) => self.log(&subject, error),
         }
     }

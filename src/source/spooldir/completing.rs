@@ -36,8 +36,7 @@ impl SpoolState {
     pub fn give_up(&mut self, file: &OpenFile, cause: &str) {
         let (path, offset) = (file.path(), file.state.bookmark.position.offset);
         let unit = if file.state.content == Content::Plain { "byte" } else { "unpacked byte" };
-        self.problems
-            .stall(path, format_args!("{} is not read past {unit} {offset}: {cause}", path.display()));
+        self.problems.stopped_at(path, unit, offset, cause);
         self.skip(path, file.metadata);
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Spooler {
     config: Arc<Config>,
     puts: BatchWriter,
     deserializer: Deserializer,
-    tracking: SpoolState,
+    spool: SpoolState,
     queues: ReadQueues,
     listed: Stamp,
     /// One for the file in each queue, taken before completed files can use up the share.
@@ -36,7 +36,7 @@ impl Session for Spooler {
             puts: BatchWriter::new(intake, config.settings.batch_size, receipt),
             deserializer: Deserializer::new(&config),
             _descriptors: [descriptors.try_acquire(), descriptors.try_acquire()],
-            tracking: SpoolState::load(&config, &stored, descriptors)?,
+            spool: SpoolState::load(&config, &stored, descriptors)?,
             queues: ReadQueues::default(),
             listed: Stamp::default(),
             config,
@@ -47,21 +47,21 @@ impl Session for Spooler {
 
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
         let delay = self.config.settings.poll_delay.0.max(Duration::from_millis(1));
-        let is_busy = self.tracking.awaits_receipts() || !self.queues.long.is_idle();
+        let is_busy = self.spool.awaits_receipts() || !self.queues.long.is_idle();
         if self.queues.main.is_idle() && (!is_busy || self.config.now().distance(self.listed) >= delay) {
             self.list()?;
         }
-        match self.tracking.save(&mut self.puts, intake).and_then(|()| self.read_share(intake)) {
-            Ok(()) if self.queues.main.is_idle() && self.queues.long.is_idle() => {
-                self.flush(intake)?;
-                Ok(Status::Idle(if self.tracking.awaits_receipts() { delay.min(SAFETY_POLL) } else { delay }))
-            }
-            Ok(()) => {
-                Ok(self.tracking.complete_safe_files(&mut self.puts, intake).map(|()| Status::Ready)?)
-            }
-            Err(full @ ChannelError::Full(_)) => self.flush(intake).and(Err(full)).map_err(Into::into),
-            Err(error) => Err(error.into()),
+        let read = self.spool.save(&mut self.puts, intake).and_then(|()| self.read_share(intake));
+        if let Err(ChannelError::Full(_)) = read {
+            self.flush(intake)?;
         }
+        read?;
+        if !self.queues.main.is_idle() || !self.queues.long.is_idle() {
+            self.spool.complete_safe_files(&mut self.puts, intake)?;
+            return Ok(Status::Ready);
+        }
+        self.flush(intake)?;
+        Ok(Status::Idle(if self.spool.awaits_receipts() { delay.min(SAFETY_POLL) } else { delay }))
     }
 
     fn stop(mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
@@ -73,12 +73,12 @@ impl Spooler {
     /// Waits for the puts, and completes what that makes safe.
     fn flush(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.puts.flush(intake)?;
-        self.tracking.complete_safe_files(&mut self.puts, intake)?;
+        self.spool.complete_safe_files(&mut self.puts, intake)?;
         self.puts.flush(intake)
     }
 
     fn list(&mut self) -> Result<(), FileError> {
-        let listing = self.tracking.list(|path| self.queues.long.is_reading(path))?;
+        let listing = self.spool.list(|path| self.queues.long.is_reading(path))?;
         self.listed = self.config.now();
         self.queues.update(listing);
         Ok(())
@@ -91,11 +91,11 @@ impl Spooler {
         for _ in 0..STEPS_PER_POLL {
             let queue = self.queues.in_turn();
             if let Some(file) = queue.current.take() {
-                if self.step(file, intake)? == Some(Step::Pause) || is_spent(&self.puts) {
+                if self.step(file, intake)? || is_spent(&self.puts) {
                     break;
                 }
             } else if let Some((path, listed)) = queue.waiting.pop_front() {
-                let opened = self.tracking.open(&path, &listed);
+                let opened = self.spool.open(&path, &listed);
                 opened.into_iter().for_each(|file| self.queues.keep(file));
             } else {
                 break;
@@ -105,25 +105,26 @@ impl Spooler {
     }
 
     /// Reads on in a file, and keeps, finishes or drops it. One that is dropped is listed again.
-    fn step(&mut self, mut file: OpenFile, intake: &dyn Intake) -> Result<Option<Step>, ChannelError> {
+    /// Says whether that has taken the rest of this poll.
+    fn step(&mut self, mut file: OpenFile, intake: &dyn Intake) -> Result<bool, ChannelError> {
         let before = file.state.clone();
-        let outcome = file.step(&mut self.deserializer, &mut self.puts, intake, &self.tracking.problems);
-        let outcome = self.tracking.note_step(&file, &before, outcome, &mut self.puts, intake);
-        let step = outcome.as_ref().ok().copied();
+        let outcome = file.step(&mut self.deserializer, &mut self.puts, intake, &self.spool.problems);
+        let outcome = self.spool.note_step(&file, &before, outcome, &mut self.puts, intake);
+        let is_pause_due = matches!(outcome, Ok(Step::Pause));
         match outcome {
-            Ok(Step::Done) => self.tracking.finish(file, self.puts.receipt().clone()),
+            Ok(Step::Done) => self.spool.finish(file, self.puts.receipt().clone()),
             Ok(Step::More | Step::Pause) | Err(ReadError::Again) => self.queues.keep(file),
-            Ok(Step::Unfinished) => self.tracking.problems.clear(file.path()),
-            Err(ReadError::Changed) => self.tracking.cursors.note(file.state),
-            Err(ReadError::Content(cause)) => self.tracking.give_up(&file, &cause),
+            Ok(Step::Unfinished) => self.spool.problems.clear(file.path()),
+            Err(ReadError::Changed) => self.spool.cursors.note(file.state),
+            Err(ReadError::Content(cause)) => self.spool.give_up(&file, &cause),
             Err(ReadError::Io(error)) => {
-                _ = self.tracking.problems.or_stall::<()>("read", file.path(), Err(error))
+                _ = self.spool.problems.or_stall::<()>("read", file.path(), Err(error))
             }
             Err(ReadError::Channel(error)) => {
                 self.queues.keep(file);
                 return Err(error);
             }
         }
-        Ok(step)
+        Ok(is_pause_due)
     }
 }

@@ -63,13 +63,13 @@ impl SpoolState {
             left.insert(path);
         }
         let mut files = self.completed.examine(self.cursors.paths(), &mut self.problems);
-        // One that was listed as forgotten may have got its entry just now, or have been deleted.
-        let is_forgotten = |path: &Path| {
-            self.completed.get(path).is_none() && self.config.environment.fs.exists(path).unwrap_or(true)
+        // A hidden file that was listed may have got its entry just now, or have been deleted.
+        let is_new = |path: &Path| {
+            !self.config.is_hidden(path)
+                || self.completed.get(path).is_none()
+                    && self.config.environment.fs.exists(path).unwrap_or(true)
         };
-        files.extend(
-            listed.into_iter().filter(|(path, _)| !self.config.is_hidden(path) || is_forgotten(path)),
-        );
+        files.extend(listed.into_iter().filter(|(path, _)| is_new(path)));
         files.iter().for_each(|(path, found)| self.note_growth(path, found));
         if self.problems.stalled().next().is_some() {
             let waiting: HashSet<_> = files.iter().map(|(path, _)| path.as_path()).collect();

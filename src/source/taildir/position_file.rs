@@ -170,7 +170,7 @@ impl PositionFile {
         let manifest = match rest.byte() {
             None => return Ok(None),
             Some(1) => rest.number().map(|taken| Manifest { active: Stamp(taken), ..Manifest::default() }),
-            Some(VERSION) => rest.bytes().map(|bytes| Manifest::decode(&mut Decoder(bytes))),
+            Some(VERSION) => rest.bytes().and_then(|bytes| Manifest::decode(1, &mut Decoder(bytes))),
             Some(_) => {
                 let path = self.companion.display();
                 return Err(ComponentError::setup(format!("{path} is from a newer logchute")));

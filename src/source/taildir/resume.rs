@@ -39,13 +39,18 @@ impl Manifest {
         let mut bytes = Vec::new();
         let out = &mut Encoder(&mut bytes);
         out.number(self.started.0).number(self.active.0).number(self.history_before.0);
-        self.groups.map(|groups| out.number(groups));
+        self.groups.into_iter().for_each(|groups| _ = out.number(groups));
         bytes
     }
 
-    pub fn decode(fields: &mut Decoder<'_>) -> Self {
+    pub fn decode(version: u8, fields: &mut Decoder<'_>) -> Option<Self> {
         let [started, active, history_before] = [(); 3].map(|()| Stamp(fields.number().unwrap_or(0)));
-        Self { started, active, history_before, groups: fields.number() }
+        (version == Bookmark::VERSION).then(|| Self {
+            started,
+            active,
+            history_before,
+            groups: fields.number(),
+        })
     }
 
     pub fn cursor(&self) -> CursorUpdate {
@@ -108,15 +113,15 @@ impl ResumePoint {
     ) -> Result<Self, ComponentError> {
         let (now, mut manifest, mut bookmarks) = (config.now(), None, Vec::new());
         for cursor in cursors {
-            cursor.decode(|version, fields| {
-                match &*cursor.key {
-                    Manifest::KEY if version == Bookmark::VERSION => {
-                        manifest = Some(Manifest::decode(fields))
-                    }
-                    key => bookmarks.push((Some(key.parse().ok()?), Bookmark::decode(version, fields)?)),
-                }
-                Some(())
-            })?;
+            if cursor.key == Manifest::KEY {
+                manifest = Some(cursor.decode(Manifest::decode)?);
+            } else {
+                let key = cursor.key.parse().ok();
+                bookmarks.push((
+                    key,
+                    cursor.decode(|version, fields| key.and(Bookmark::decode(version, fields)))?,
+                ));
+            }
         }
         let keys: Vec<Key> = bookmarks.iter().filter_map(|(key, _)| *key).collect();
         let in_channel = manifest.map(|manifest| Positions { manifest, bookmarks });
@@ -132,8 +137,8 @@ impl ResumePoint {
             Some(ours) => ours.overtaken_by(&flume, now),
             None => Some(flume),
         });
-        let (is_flumes, is_new_to_channel) =
-            (flume.is_some(), flume.is_some() || own.is_some() || !has_cursors);
+        let is_flumes = flume.is_some();
+        let is_new_to_channel = is_flumes || own.is_some() || !has_cursors;
         if has_cursors && is_new_to_channel {
             let source = &config.environment.name;
             log::info!(
@@ -171,11 +176,7 @@ impl ResumePoint {
         }
         state.folders.recount_links(files);
         let replaces_cursors = has_cursors && is_new_to_channel;
-        Ok(Self {
-            manifest: Manifest { groups, ..manifest },
-            is_new_to_channel,
-            replaces_cursors,
-            skips_to_end,
-        })
+        let manifest = Manifest { groups, ..manifest };
+        Ok(Self { manifest, is_new_to_channel, replaces_cursors, skips_to_end })
     }
 }

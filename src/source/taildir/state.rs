@@ -47,8 +47,7 @@ impl TailState {
     pub fn report_if_stuck(&mut self, key: Key) {
         if let Some(cause) = &self.files[key].stuck {
             let (path, offset) = (self.files.name(key), self.files[key].position().offset);
-            self.problems
-                .stall(path, format_args!("{} is not read past byte {offset}: {cause}", path.display()));
+            self.problems.stopped_at(path, "byte", offset, cause);
         }
     }
 

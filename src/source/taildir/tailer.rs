@@ -79,9 +79,7 @@ impl Session for Tailer {
     fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
         self.scan();
         let was_inspecting = self.inspect_archives();
-        let has_more = self
-            .save_cursors(intake)
-            .and_then(|()| self.scheduler.read_share(&mut self.state, &mut self.puts, intake));
+        let has_more = self.save_and_read(intake);
         if matches!(has_more, Ok(false) | Err(ChannelError::Full(_))) {
             self.puts.flush(intake)?;
             self.has_rested = !was_inspecting;
@@ -95,9 +93,8 @@ impl Session for Tailer {
         }
         let now = self.config.now();
         let since_rescan = if self.is_unwatched { Duration::ZERO } else { now.distance(self.rescanned) };
-        Ok(Status::Idle(
-            self.rescan_interval.saturating_sub(since_rescan).min(self.scheduler.until_deadline(now)),
-        ))
+        let until_rescan = self.rescan_interval.saturating_sub(since_rescan);
+        Ok(Status::Idle(until_rescan.min(self.scheduler.until_deadline(now))))
     }
 
     fn stop(mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
@@ -174,9 +171,9 @@ impl Tailer {
 
     fn rescan(&mut self, changed: BTreeSet<PathBuf>) {
         let (config, began) = (&*self.config, self.config.now());
-        self.is_unwatched =
-            config.groups.directories().filter(|dir| !self.watcher.watch(dir, &config.environment)).count()
-                > 0;
+        let unwatched =
+            config.groups.directories().filter(|dir| !self.watcher.watch(dir, &config.environment));
+        self.is_unwatched = unwatched.count() > 0;
         DirScan::run(config, &mut self.state, changed, true);
         Timeouts::run(config, &mut self.state, &mut self.writers, began);
         // Longer with more files, to keep rescans under about 1% of a core.
@@ -200,12 +197,14 @@ impl Tailer {
         true
     }
 
-    fn save_cursors(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
+    /// Stores what the scan has found, and reads. Says whether there is more.
+    fn save_and_read(&mut self, intake: &dyn Intake) -> Result<bool, ChannelError> {
         // Before the entries that this time stands for are deleted.
         if self.state.history_before != self.manifest.history_before {
             self.save_manifest(intake)?;
         }
-        self.save_files(intake)
+        self.save_files(intake)?;
+        self.scheduler.read_share(&mut self.state, &mut self.puts, intake)
     }
 
     fn current_manifest(&self) -> Manifest {

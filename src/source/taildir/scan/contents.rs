@@ -48,9 +48,9 @@ impl Contents {
 
 impl DirScan<'_> {
     /// `None` if the candidate has moved on.
-    pub(super) fn open(&mut self, path: &Path, candidate: &Candidate) -> io::Result<Option<Opened>> {
-        let Some(file) = open_as(self.fs, path, candidate.metadata.id)? else {
-            self.state.recheck.insert(path.to_owned());
+    pub(super) fn open(&mut self, candidate: &Candidate) -> io::Result<Option<Opened>> {
+        let Some(file) = open_as(self.fs, &candidate.path, candidate.metadata.id)? else {
+            self.state.recheck.insert(candidate.path.to_owned());
             return Ok(None);
         };
         Ok(Some(Opened { head: read_head(&*file)?, file }))
@@ -59,7 +59,6 @@ impl DirScan<'_> {
     /// `None` if they are not known yet. They can be compared with the positions of the entries `keys`.
     pub(super) fn contents(
         &mut self,
-        path: &Path,
         candidate: &Candidate,
         opened: &Opened,
         keys: &[Key],
@@ -67,7 +66,7 @@ impl DirScan<'_> {
         let file = Arc::clone(&opened.file);
         if !opened.is_packed() {
             let end = Position::capture(&*opened.file, candidate.metadata.len)?;
-            self.state.recheck.extend(end.is_none().then(|| path.to_owned()));
+            self.state.recheck.extend(end.is_none().then(|| candidate.path.to_owned()));
             return Ok(end.map(|end| Contents { file, head: opened.head.clone(), end, summary: None }));
         }
         let files = &self.state.files;
@@ -76,7 +75,7 @@ impl DirScan<'_> {
         let positions =
             entries.flat_map(|key| files[*key].seen_beyond().into_iter().chain([files[*key].position()]));
         let offsets: BTreeSet<u64> = positions.map(|position| position.offset).collect();
-        let summary = self.state.archives.summary(path, &candidate.metadata, offsets, self.now)?;
+        let summary = self.state.archives.summary(&candidate.path, &candidate.metadata, offsets, self.now)?;
         // An archive of a file that has been read to its end comes before nothing.
         let is_done = |key: &Key| files[*key].bookmark.rotated && files[*key].unread_bytes() == 0;
         let mut missing =

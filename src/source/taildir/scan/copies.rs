@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::evidence::{Comparison, Fit};
@@ -42,9 +42,9 @@ impl DirScan<'_> {
         let (mut pairs, mut waiting) = (Vec::<Pair>::new(), HashSet::<Key>::new());
         let comparisons = self.to_compare();
         for (path, (candidate, stand_in, keys)) in &comparisons {
-            match self.compare(path, candidate, *stand_in, keys) {
+            match self.compare(candidate, *stand_in, keys) {
                 Ok(Some(found)) => pairs.extend(found),
-                Err(error) if self.is_irrelevant(path, candidate, &error) => {}
+                Err(error) if self.is_irrelevant(candidate, &error) => {}
                 outcome => {
                     waiting.extend(keys.iter().filter(|_| outcome.is_ok() && self.state.archives.is_busy()));
                     self.candidates.insert(path.clone(), candidate.clone());
@@ -88,20 +88,20 @@ impl DirScan<'_> {
         for (key, path) in std::mem::take(&mut self.rewritten) {
             if waiting.contains(&key) {
                 self.postpone(&path);
-            } else if let Some(candidate) =
-                self.candidates.get(&path).filter(|_| self.state.files.is_missing(key))
+            } else if let Some(candidate) = self.candidates.get(&path).cloned()
+                && self.state.files.is_missing(key)
             {
-                self.take_rewritten(key, &path, &candidate.clone());
+                self.take_rewritten(key, &candidate);
             }
         }
     }
 
     /// Whether a file that is closed to the source would not be read anyway, as a zip file or an editor's.
     /// Should it have a missing entry's lines after all, those are counted as lost.
-    fn is_irrelevant(&self, path: &Path, candidate: &Candidate, error: &io::Error) -> bool {
+    fn is_irrelevant(&self, candidate: &Candidate, error: &io::Error) -> bool {
         matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
             && candidate.group.is_none()
-            && !candidate.bases.iter().any(|base| self.is_generation_of(base, path, candidate))
+            && !candidate.bases.iter().any(|base| self.is_generation_of(base, candidate))
     }
 
     /// The candidates that missing entries may be in, each with those entries. A file that only has the entry
@@ -123,21 +123,22 @@ impl DirScan<'_> {
             for other in others.filter(|other| files[*other].role != Role::Read) {
                 let (Some(path), Some(metadata)) = (files.place(other), files[other].found) else { continue };
                 let (group, bases) = (self.config.groups.find(path), self.bases(path));
-                let first = (Candidate { metadata, group, target: None, bases }, Some(other), Vec::new());
-                comparisons.entry(path.to_owned()).or_insert(first).2.push(key);
+                let candidate = Candidate { path: path.to_owned(), metadata, group, target: None, bases };
+                comparisons
+                    .entry(path.to_owned())
+                    .or_insert((candidate, Some(other), Vec::new()))
+                    .2
+                    .push(key);
             }
         }
         for (path, candidate) in self.candidates.iter().filter(|_| !by_name.is_empty()) {
-            let mut keys: BTreeSet<Key> = candidate.logs(path).flat_map(|log| files.of_log(log)).collect();
+            let mut keys: BTreeSet<Key> = candidate.logs().flat_map(|log| files.of_log(log)).collect();
             keys.retain(|key| files.is_missing(*key));
             // Another name counts only if its file would be read, and its own log has lost nothing.
-            if keys.is_empty()
-                && (candidate.group.is_some() || candidate.bases.iter().any(super::BaseLog::is_generation))
-            {
+            if keys.is_empty() && (candidate.group.is_some() || candidate.is_named_like_a_generation()) {
                 let twins = by_second.get(&second(candidate.modified())).into_iter().flatten();
-                keys.extend(twins.filter(|key| {
-                    files[**key].len == candidate.metadata.len || unpacked_name(path).is_some()
-                }));
+                let (len, is_packed) = (candidate.metadata.len, unpacked_name(path).is_some());
+                keys.extend(twins.filter(|key| is_packed || files[**key].len == len));
                 keys.extend(path.file_name().and_then(|name| by_name.get(name)).into_iter().flatten());
             }
             // A generation that was met without its log counts as a log itself.
@@ -153,14 +154,14 @@ impl DirScan<'_> {
     /// The entries of `keys` whose contents the candidate has. `None` if that cannot be decided yet.
     fn compare(
         &mut self,
-        path: &Path,
         candidate: &Candidate,
         stand_in: Option<Key>,
         keys: &[Key],
     ) -> io::Result<Option<Vec<Pair>>> {
+        let path = &*candidate.path;
         let role = stand_in.map(|key| self.state.files[key].role);
         let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(candidate);
-        let comparison = |entry| Comparison { entry, original: None, path, candidate, role };
+        let comparison = |entry| Comparison { entry, original: None, candidate, role };
         let files = &self.state.files;
         let may_hold = |key: &Key| {
             let file = &files[*key];
@@ -170,7 +171,7 @@ impl DirScan<'_> {
         if stand_in.is_some() && !is_worth_unpacking {
             return Ok(Some(Vec::new()));
         }
-        let opened = match self.open(path, candidate) {
+        let opened = match self.open(candidate) {
             Ok(Some(opened)) => opened,
             // An old archive may well be closed to this user.
             Err(_) if !is_worth_unpacking && candidate.group.is_none() => return Ok(Some(Vec::new())),
@@ -187,8 +188,7 @@ impl DirScan<'_> {
         };
         let mut pairs = Vec::new();
         for key in keys.iter().filter(|_| opened.is_packed()) {
-            let comparison =
-                Comparison { entry: &self.state.files[*key], original: None, path, candidate, role };
+            let comparison = Comparison { entry: &self.state.files[*key], original: None, candidate, role };
             if comparison.is_same_archive(&*opened.file)? {
                 pairs.push(pair(*key, comparison.has_same_time(), Fit::Whole, None, None));
             }
@@ -196,10 +196,10 @@ impl DirScan<'_> {
         if opened.is_packed() && (!pairs.is_empty() || !is_worth_unpacking) {
             return Ok(Some(pairs));
         }
-        let Some(contents) = self.contents(path, candidate, &opened, keys)? else { return Ok(None) };
+        let Some(contents) = self.contents(candidate, &opened, keys)? else { return Ok(None) };
         for key in keys {
             let (entry, original) = (&self.state.files[*key], self.state.files.handle(*key));
-            let comparison = Comparison { entry, original: original.as_deref(), path, candidate, role };
+            let comparison = Comparison { entry, original: original.as_deref(), candidate, role };
             let has_same_time = comparison.has_same_time();
             if let Some(fit) = comparison.fit(&contents)? {
                 pairs.push(pair(*key, has_same_time, fit, Some(contents.end), contents.summary.clone()));
@@ -236,7 +236,7 @@ impl DirScan<'_> {
             (file.is_packed, file.len, file.seen) = (pair.summary.is_some(), end.offset, Position::default());
             file.rewind();
         }
-        self.relocate(key, path, candidate, Some(&handle));
+        self.relocate(key, candidate, Some(&handle));
         pair.summary.iter().for_each(|summary| self.report_flaw(key, summary));
     }
 

@@ -4,14 +4,13 @@
 //! names are related. Where there are few, as in a CSV header, something else must show that a copy was made.
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use super::Candidate;
 use super::contents::Contents;
 use crate::fs::File;
 use crate::source::reading::Stamp;
-use crate::source::taildir::rotation::{Style, unnumbered_name, unpacked_name};
+use crate::source::taildir::rotation::{unnumbered_name, unpacked_name};
 use crate::source::taildir::tracked::{Role, TrackedFile};
 
 /// How much older than the last write to a file a copy of it may be.
@@ -45,7 +44,6 @@ pub(super) struct Comparison<'a> {
     pub entry: &'a TrackedFile,
     /// The entry's own file, if that is still open.
     pub original: Option<&'a dyn File>,
-    pub path: &'a Path,
     pub candidate: &'a Candidate,
     /// The role of the entry that the candidate has, if it is none but a stand-in.
     pub role: Option<Role>,
@@ -56,11 +54,6 @@ impl Comparison<'_> {
     pub fn has_same_time(&self) -> bool {
         let (ours, theirs) = (self.entry.bookmark.modified.0, self.candidate.modified().0);
         ours == theirs || theirs == ours - ours % SECOND_NANOS
-    }
-
-    /// As when an archive has been given the time of its original, or has grown.
-    fn has_same_inode(&self) -> bool {
-        self.entry.bookmark.has_inode_of(&self.candidate.metadata)
     }
 
     /// Whether the candidate was written late enough to hold what the entry has seen.
@@ -76,17 +69,16 @@ impl Comparison<'_> {
     }
 
     fn relation(&self) -> Relation {
-        let bookmark = &self.entry.bookmark;
+        let (bookmark, path) = (&self.entry.bookmark, &self.candidate.path);
         let base =
             self.candidate.bases.iter().find(|base| base.log == self.entry.log || base.log == bookmark.path);
-        let has_same_name =
-            self.candidate.group.is_some() && self.path.file_name() == bookmark.path.file_name();
-        let series = unpacked_name(self.path).and_then(|name| unnumbered_name(&name));
+        let has_same_name = self.candidate.group.is_some() && path.file_name() == bookmark.path.file_name();
+        let series = unpacked_name(path).and_then(|name| unnumbered_name(&name));
         let is_in_series = series.is_some() && series == unnumbered_name(&self.entry.log);
         match base {
             Some(base) if base.is_generation() => Relation::Generation,
-            _ if self.path == self.entry.log && bookmark.rotated => Relation::Unrelated,
-            _ if self.path == bookmark.path => Relation::Successor,
+            _ if *path == self.entry.log && bookmark.rotated => Relation::Unrelated,
+            _ if *path == bookmark.path => Relation::Successor,
             _ if base.is_some() || has_same_name || is_in_series => Relation::Namesake,
             _ => Relation::Unrelated,
         }
@@ -95,8 +87,9 @@ impl Comparison<'_> {
     /// Whether an archive has the same packed bytes as the entry's.
     pub fn is_same_archive(&self, archive: &dyn File) -> io::Result<bool> {
         let seen = self.entry.seen;
+        // It keeps its inode when it is given the time of its original, or grows.
         let is_likely = self.has_same_time()
-            || self.has_same_inode()
+            || self.entry.bookmark.has_inode_of(&self.candidate.metadata)
             || self.relation() != Relation::Unrelated && (seen.is_distinctive() || !self.was_copied());
         Ok(self.entry.is_packed
             && is_likely
@@ -144,12 +137,8 @@ impl Comparison<'_> {
                     && len == entry.len
                     && self.was_copied()
                     && self.candidate.modified() > entry.bookmark.modified
-                    && !self.has_same_inode();
-                let is_suffix = self
-                    .candidate
-                    .bases
-                    .iter()
-                    .any(|base| base.log == entry.log && base.style == Style::Suffix);
+                    && !entry.bookmark.has_inode_of(&self.candidate.metadata);
+                let is_suffix = self.candidate.extends_name_of(&entry.log);
                 let is_copy =
                     is_suffix || entry.was_cut || entry.bookmark.rotated || is_packed || self.was_copied();
                 is_copy && !is_another && self.is_recent()

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::DirScan;
+use super::{Candidate, DirScan};
 use crate::fs::{FileKind, Metadata, if_found};
 use crate::source::reading::Stamp;
 use crate::source::taildir::files::{Files, Key};
@@ -158,8 +158,8 @@ impl DirScan<'_> {
         }
         let is_same =
             |(dir, before): &(PathBuf, Metadata)| self.fs.metadata(dir).is_ok_and(|now| now == *before);
-        let is_new = |candidate: &super::Candidate| candidate.bases.iter().any(BaseLog::is_generation);
-        !self.candidates.values().any(is_new) || pass.listed.iter().all(is_same)
+        !self.candidates.values().any(Candidate::is_named_like_a_generation)
+            || pass.listed.iter().all(is_same)
     }
 
     /// A file that was only deleted can wait for a rescan. One that has a successor must be found first,

@@ -34,7 +34,7 @@ impl DirScan<'_> {
                 files.detach(key, self.now);
             }
             if files.is_missing(key) {
-                let outcome = self.match_inode(key, &path, &candidate);
+                let outcome = self.match_inode(key, &candidate);
                 self.or_postpone(&path, outcome);
             }
         }
@@ -42,11 +42,12 @@ impl DirScan<'_> {
     }
 
     /// `None` if that cannot be decided yet.
-    fn match_inode(&mut self, key: Key, path: &Path, candidate: &Candidate) -> io::Result<Option<()>> {
+    fn match_inode(&mut self, key: Key, candidate: &Candidate) -> io::Result<Option<()>> {
+        let path = &*candidate.path;
         let (file, metadata) = (&self.state.files[key], &candidate.metadata);
         let is_held =
             self.state.files.handle(key).is_some() && file.found.is_some_and(|found| found.id == metadata.id);
-        let is_related = candidate.logs(path).any(|log| log == file.log || log == file.bookmark.path);
+        let is_related = candidate.logs().any(|log| log == file.log || log == file.bookmark.path);
         let by_evidence = file.position().is_distinctive() || is_related;
         if !is_held && !file.bookmark.same_birth(metadata).unwrap_or(by_evidence) {
             return Ok(Some(()));
@@ -64,14 +65,14 @@ impl DirScan<'_> {
             return Ok(Some(()));
         }
         if is_unchanged && (file.is_packed || file.role != Role::Read) {
-            self.relocate(key, path, candidate, None);
+            self.relocate(key, candidate, None);
             return Ok(Some(()));
         }
         if file.is_packed {
             self.state.files.close(key);
             return Ok(Some(()));
         }
-        let Some(opened) = self.open(path, candidate)? else { return Ok(None) };
+        let Some(opened) = self.open(candidate)? else { return Ok(None) };
         let file = &self.state.files[key];
         let has_read = file.position().fits(&*opened.file)?;
         if has_read && opened.is_packed() {
@@ -83,7 +84,7 @@ impl DirScan<'_> {
             if let Some(first) = self.state.baseline.as_mut().filter(|_| is_unrotated) {
                 first.unrotated.insert(path.to_owned());
             }
-            self.relocate(key, path, candidate, Some(&opened.file));
+            self.relocate(key, candidate, Some(&opened.file));
         } else {
             // Were a power cut to bring the old contents back, they would have no cursor.
             if !file.was_cut {
@@ -102,7 +103,8 @@ impl DirScan<'_> {
     }
 
     /// Goes on in a file that has changed after the position, since no copy of it has turned up.
-    pub(super) fn take_rewritten(&mut self, key: Key, path: &Path, candidate: &Candidate) {
+    pub(super) fn take_rewritten(&mut self, key: Key, candidate: &Candidate) {
+        let path = &*candidate.path;
         let opened = open_as(self.fs, path, candidate.metadata.id);
         let Some(handle) = self.or_postpone(path, opened) else { return };
         let file = &mut self.state.files[key];
@@ -114,17 +116,12 @@ impl DirScan<'_> {
         }
         (file.seen, file.bookmark.records) = (Position::default(), 0);
         file.rewind();
-        self.relocate(key, path, candidate, Some(&handle));
+        self.relocate(key, candidate, Some(&handle));
     }
 
     /// Goes on with a missing entry at `path`.
-    pub(super) fn relocate(
-        &mut self,
-        key: Key,
-        path: &Path,
-        candidate: &Candidate,
-        handle: Option<&Arc<dyn File>>,
-    ) {
+    pub(super) fn relocate(&mut self, key: Key, candidate: &Candidate, handle: Option<&Arc<dyn File>>) {
+        let path = &*candidate.path;
         self.candidates.remove(path);
         let files = &mut self.state.files;
         let before = files[key].bookmark.clone();
@@ -150,7 +147,7 @@ impl DirScan<'_> {
         if path == files[key].log {
             files[key].target.clone_from(&candidate.target);
         }
-        self.attach(key, path, candidate, handle);
+        self.attach(key, candidate, handle);
         let (files, unsynced) = (&mut self.state.files, &mut self.state.unsynced);
         let after = &files[key].bookmark;
         if (&after.path, after.rotated, after.inode) != (&before.path, before.rotated, before.inode) {
@@ -160,13 +157,7 @@ impl DirScan<'_> {
     }
 
     /// Gives an entry its place, and takes a look at the file if it has been opened.
-    pub(super) fn attach(
-        &mut self,
-        key: Key,
-        path: &Path,
-        candidate: &Candidate,
-        handle: Option<&Arc<dyn File>>,
-    ) {
+    pub(super) fn attach(&mut self, key: Key, candidate: &Candidate, handle: Option<&Arc<dyn File>>) {
         let files = &mut self.state.files;
         if files[key].is_gone {
             files.mark_unsaved(key);
@@ -174,11 +165,11 @@ impl DirScan<'_> {
         let file = &mut files[key];
         let is_numbered = |base: &BaseLog| base.style == Style::Numbered && base.log == file.log;
         file.was_numbered |= file.role == Role::Read && candidate.bases.iter().any(is_numbered);
-        files.attach(key, path.to_owned(), &candidate.metadata, self.now);
+        files.attach(key, candidate.path.to_owned(), &candidate.metadata, self.now);
         if let Some(handle) = handle {
             files.keep_open(key, handle);
             let is_intact = files.fingerprint(key, &**handle, candidate.metadata.len);
-            files[key].retry = self.state.problems.or_stall("read", path, is_intact) != Some(true);
+            files[key].retry = self.state.problems.or_stall("read", &candidate.path, is_intact) != Some(true);
         }
     }
 }

@@ -20,6 +20,7 @@ pub(super) use self::folders::Folders;
 pub(super) use self::new_files::MAX_ARCHIVE_ENTRIES;
 use super::Config;
 use super::files::Key;
+use super::rotation::Style;
 use super::state::TailState;
 use super::tracked::Role;
 use crate::fs::{File, FileKind, FileSystem, Metadata, if_found};
@@ -31,6 +32,7 @@ const MOST_LOOKS: usize = 5;
 
 #[derive(Clone)]
 struct Candidate {
+    path: PathBuf,
     metadata: Metadata,
     /// The group that its name is in.
     group: Option<usize>,
@@ -51,8 +53,17 @@ impl Candidate {
     }
 
     /// The logs whose entries it may belong with.
-    fn logs<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
-        self.bases.iter().map(|base| base.log.as_path()).chain([path])
+    fn logs(&self) -> impl Iterator<Item = &Path> {
+        self.bases.iter().map(|base| &*base.log).chain([&*self.path])
+    }
+
+    fn is_named_like_a_generation(&self) -> bool {
+        self.bases.iter().any(BaseLog::is_generation)
+    }
+
+    /// Whether its name is that of `log` with a suffix, which is the strongest evidence that a name can give.
+    fn extends_name_of(&self, log: &Path) -> bool {
+        self.bases.iter().any(|base| base.log == log && base.style == Style::Suffix)
     }
 }
 
@@ -127,22 +138,17 @@ impl<'a> DirScan<'a> {
     }
 
     fn look_again(&mut self) {
-        let has_base = |(_, candidate): &(&PathBuf, &Candidate)| !candidate.bases.is_empty();
-        let paths: Vec<PathBuf> =
-            self.candidates.iter().filter(has_base).map(|(path, _)| path.clone()).collect();
-        self.seen
-            .retain(|path, _| self.candidates.get(path).is_some_and(|candidate| candidate.bases.is_empty()));
+        let related = self.candidates.values().filter(|candidate| !candidate.bases.is_empty());
+        let paths: Vec<PathBuf> = related.map(|candidate| candidate.path.clone()).collect();
+        self.seen.retain(|path, _| self.candidates.get(path).is_some_and(|it| it.bases.is_empty()));
         paths.iter().for_each(|path| self.look(path, true));
     }
 
     /// Looks at the files that the candidates may have come from, and at those that may have been renumbered.
     fn look_at_relatives(&mut self) {
         let files = &self.state.files;
-        let mut logs: HashSet<&Path> =
-            self.candidates.iter().flat_map(|(path, each)| each.logs(path)).collect();
-        logs.extend(
-            files.missing().map(|key| &files[key]).filter(|file| !file.is_gone).map(|file| &*file.log),
-        );
+        let mut logs: HashSet<&Path> = self.candidates.values().flat_map(Candidate::logs).collect();
+        logs.extend(files.missing().filter(|key| files.is_sought(*key)).map(|key| &*files[key].log));
         let by_inode =
             self.candidates.values().flat_map(|candidate| files.with_inode(candidate.metadata.id.inode));
         let keys: BTreeSet<Key> =
@@ -183,8 +189,8 @@ impl<'a> DirScan<'a> {
         if let Some(metadata) = found {
             let group = self.config.groups.find(path);
             let target = group.and_then(|_| self.resolve_link(path));
-            self.candidates
-                .insert(path.to_owned(), Candidate { metadata, group, target, bases: self.bases(path) });
+            let (path, bases) = (path.to_owned(), self.bases(path));
+            self.candidates.insert(path.clone(), Candidate { path, metadata, group, target, bases });
         }
     }
 

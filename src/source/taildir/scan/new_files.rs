@@ -28,9 +28,8 @@ const ROTATION_FOLDERS: [&str; 3] = ["old", "archiv", "rotat"];
 
 impl DirScan<'_> {
     pub(super) fn add_new_files(&mut self) {
-        let age =
-            |(path, candidate): (&PathBuf, &Candidate)| (Age::of(path, candidate.modified()), path.clone());
-        let mut paths: Vec<(Age, PathBuf)> = self.candidates.iter().map(age).collect();
+        let age = |it: &Candidate| (Age::of(&it.path, it.modified()), it.path.clone());
+        let mut paths: Vec<(Age, PathBuf)> = self.candidates.values().map(age).collect();
         paths.sort();
         // A file is compared with the one that it is named after, so that comes first.
         let has_origin = |path: &Path| {
@@ -92,7 +91,7 @@ impl DirScan<'_> {
     /// Gives the candidate an entry if it needs one, and returns that if it is to be read.
     fn add_if_wanted(&mut self, path: &Path) -> Option<Key> {
         let candidate = self.candidates.get(path)?.clone();
-        let origin = candidate.bases.iter().find(|base| self.is_generation_of(base, path, &candidate));
+        let origin = candidate.bases.iter().find(|base| self.is_generation_of(base, &candidate));
         let looks_packed = unpacked_name(path).is_some();
         if origin.is_none() && candidate.group.is_none()
             || self.state.files.has_place_for(candidate.metadata.id)
@@ -110,12 +109,13 @@ impl DirScan<'_> {
             self.postpone(path);
             return None;
         }
-        let verdict = self.classify(path, &candidate, origin);
+        let verdict = self.classify(&candidate, origin);
         self.or_postpone(path, verdict).filter(|key| self.state.files[*key].role == Role::Read)
     }
 
     /// Whether the name is enough to take the candidate for a generation of that log.
-    pub(super) fn is_generation_of(&self, base: &BaseLog, path: &Path, candidate: &Candidate) -> bool {
+    pub(super) fn is_generation_of(&self, base: &BaseLog, candidate: &Candidate) -> bool {
+        let path = &*candidate.path;
         let (files, is_known) = (&self.state.files, self.is_known(&base.log));
         let is_named = match base.style {
             // The last file behind a link that has been removed.
@@ -151,58 +151,52 @@ impl DirScan<'_> {
     }
 
     /// Gives the candidate an entry. `None` if its role cannot be decided yet.
-    fn classify(
-        &mut self,
-        path: &Path,
-        candidate: &Candidate,
-        origin: Option<&BaseLog>,
-    ) -> io::Result<Option<Key>> {
+    fn classify(&mut self, candidate: &Candidate, origin: Option<&BaseLog>) -> io::Result<Option<Key>> {
+        let path = &*candidate.path;
         let is_history = self.is_history(candidate);
-        let opened = match self.open(path, candidate) {
+        let opened = match self.open(candidate) {
             Ok(Some(opened)) => opened,
             Ok(None) => return Ok(None),
             Err(_) if is_history && (candidate.group.is_none() || unpacked_name(path).is_some()) => {
-                let mut file = self.entry(path, candidate, origin, Role::Ignored);
+                let mut file = self.entry(candidate, origin, Role::Ignored);
                 (file.is_packed, file.seen.offset) = (unpacked_name(path).is_some(), candidate.metadata.len);
-                return Ok(Some(self.add(file, path, candidate, None)));
+                return Ok(Some(self.add(file, candidate, None)));
             }
             // Its turn at reading reports the error, and its entry counts the loss if it is deleted first.
             Err(_) if candidate.bases.is_empty() => {
-                let file = self.entry(path, candidate, None, Role::Read);
-                return Ok(Some(self.add(file, path, candidate, None)));
+                let file = self.entry(candidate, None, Role::Read);
+                return Ok(Some(self.add(file, candidate, None)));
             }
             Err(error) => return Err(error),
         };
-        let mut file = self.entry(path, candidate, origin, Role::Read);
+        let mut file = self.entry(candidate, origin, Role::Read);
         file.is_packed = opened.is_packed();
         file.bookmark.rotated |= file.is_packed;
         if is_history && (candidate.group.is_none() || file.is_packed) {
             file.role = Role::Ignored;
-            return Ok(Some(self.add(file, path, candidate, Some(&opened.file))));
+            return Ok(Some(self.add(file, candidate, Some(&opened.file))));
         }
         // Its first bytes are no line, though they would be taken for one until the rest of its mark is there.
         if unpacked_name(path).is_some() && may_become_archive(&opened.head) {
             return Ok(None);
         }
         if !file.is_packed && !candidate.bases.iter().any(|base| self.state.files.has_log(&base.log)) {
-            return Ok(Some(self.add(file, path, candidate, Some(&opened.file))));
+            return Ok(Some(self.add(file, candidate, Some(&opened.file))));
         }
-        self.classify_contents(file, path, candidate, &opened)
+        self.classify_contents(file, candidate, &opened)
     }
 
     fn classify_contents(
         &mut self,
         mut file: TrackedFile,
-        path: &Path,
         candidate: &Candidate,
         opened: &Opened,
     ) -> io::Result<Option<Key>> {
-        let Some(contents) = self.contents(path, candidate, opened, &[])? else { return Ok(None) };
-        let files = &self.state.files;
-        let relatives: BTreeSet<Key> =
-            candidate.bases.iter().flat_map(|base| files.of_log(&base.log)).collect();
-        for key in relatives {
-            let Some(role) = self.role_beside(key, path, candidate, &contents)? else { return Ok(None) };
+        let path = &*candidate.path;
+        let Some(contents) = self.contents(candidate, opened, &[])? else { return Ok(None) };
+        let relatives = candidate.bases.iter().flat_map(|base| self.state.files.of_log(&base.log));
+        for key in relatives.collect::<BTreeSet<Key>>() {
+            let Some(role) = self.role_beside(key, candidate, &contents)? else { return Ok(None) };
             if role != Role::Read && file.role != Role::Copy {
                 (file.role, file.log) = (role, self.state.files[key].log.clone());
             }
@@ -215,7 +209,7 @@ impl DirScan<'_> {
         if file.role != Role::Read {
             file.bookmark.position = contents.end;
         }
-        let key = self.add(file, path, candidate, Some(&opened.file));
+        let key = self.add(file, candidate, Some(&opened.file));
         contents.summary.iter().for_each(|summary| self.report_flaw(key, summary));
         Ok(Some(key))
     }
@@ -224,10 +218,10 @@ impl DirScan<'_> {
     fn role_beside(
         &mut self,
         key: Key,
-        path: &Path,
         candidate: &Candidate,
         contents: &Contents,
     ) -> io::Result<Option<Role>> {
+        let path = &*candidate.path;
         let files = &self.state.files;
         let (other, end, is_packed) = (&files[key], contents.end, contents.summary.is_some());
         // As when it is being packed, unpacked, or moved to another file system.
@@ -270,8 +264,7 @@ impl DirScan<'_> {
             if was_written_since && other.seen.offset == end.offset {
                 return Ok(Some(Role::Read));
             }
-            let is_suffix =
-                candidate.bases.iter().any(|base| base.log == other.log && base.style == Style::Suffix);
+            let is_suffix = candidate.extends_name_of(&other.log);
             let is_copy = candidate.group.is_none() || is_packed || is_suffix && end.is_distinctive();
             // The original's entry must be able to tell that it has been cut.
             let is_covered =
@@ -317,7 +310,8 @@ impl DirScan<'_> {
         None
     }
 
-    fn entry(&self, path: &Path, candidate: &Candidate, origin: Option<&BaseLog>, role: Role) -> TrackedFile {
+    fn entry(&self, candidate: &Candidate, origin: Option<&BaseLog>, role: Role) -> TrackedFile {
+        let path = &*candidate.path;
         let files = &self.state.files;
         let log = origin
             .map_or_else(|| unpacked_name(path).unwrap_or_else(|| path.to_owned()), |base| base.log.clone());
@@ -330,20 +324,14 @@ impl DirScan<'_> {
         file
     }
 
-    fn add(
-        &mut self,
-        file: TrackedFile,
-        path: &Path,
-        candidate: &Candidate,
-        handle: Option<&Arc<dyn File>>,
-    ) -> Key {
-        self.candidates.remove(path);
+    fn add(&mut self, file: TrackedFile, candidate: &Candidate, handle: Option<&Arc<dyn File>>) -> Key {
+        self.candidates.remove(&candidate.path);
         let files = &mut self.state.files;
         // A writer that does not append goes on at its old offset after a cut, and leaves a hole before that.
         let was_cut = files.with_inode(file.bookmark.inode).any(|key| files[key].was_cut);
         let key = files.insert(None, file);
         files.mark_unsaved(key);
-        self.attach(key, path, candidate, handle);
+        self.attach(key, candidate, handle);
         self.state.files[key].zeros.final_to = was_cut.into();
         key
     }
