@@ -1,6 +1,6 @@
 //! Sources: where events come from.
 
-mod exec;
+pub(crate) mod exec;
 mod generator;
 #[cfg(feature = "network")]
 pub(crate) mod http;

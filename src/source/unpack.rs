@@ -11,8 +11,8 @@ use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer};
 
 /// The largest window that a decoder may keep, as a power of two. `xz -9` and `zstd --ultra -22` fit.
 const MAX_WINDOW_LOG: u32 = 27;
-/// What an xz decoder needs beside its window.
-const XZ_STATE_BYTES: u64 = 1 << 20;
+/// That window, and what an xz decoder needs beside it.
+const MAX_XZ_BYTES: u64 = (1 << MAX_WINDOW_LOG) + (1 << 20);
 /// How much of an archive may go by without yielding a byte, so that one read ends soon.
 const MAX_EMPTY_RUN_BYTES: usize = 16 << 20;
 const INPUT_BUFFER_BYTES: usize = 32 << 10;
@@ -48,14 +48,22 @@ impl Compression {
     }
 }
 
+/// Whether a file that begins so is compressed, if perhaps as zip or LZ4, which cannot be unpacked.
+pub fn is_compressed(head: &[u8]) -> bool {
+    Compression::detect(head).is_some() || matches!(head, [b'P', b'K', 3, 4, ..] | [4, 0x22, 0x4d, 0x18, ..])
+}
+
+/// Whether a file that holds only these bytes may be an archive whose format has yet to show.
+pub fn may_become_archive(bytes: &[u8]) -> bool {
+    const HEADS: [&[u8]; 6] =
+        [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"P*M\x18", b"\xfd7zXZ\0", b"BZh91AY&SY", b"BZh9\x17rE8P\x90"];
+    let completes = |rest| Compression::detect(&[bytes, rest].concat()).is_some();
+    !is_compressed(bytes) && HEADS.iter().filter_map(|head| head.get(bytes.len()..)).any(completes)
+}
+
 impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Gzip => "gzip",
-            Self::Zstd => "zstd",
-            Self::Xz => "xz",
-            Self::Bzip2 => "bzip2",
-        })
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
@@ -79,27 +87,9 @@ pub enum UnpackError {
     Io(#[from] io::Error),
 }
 
-impl UnpackError {
-    /// Takes the error back out of what the [`Read`] of an [`Unpacker`] returned.
-    pub fn from_io(error: io::Error) -> Self {
-        error.downcast().unwrap_or_else(Self::Io)
-    }
-}
-
-impl From<UnpackError> for io::Error {
-    fn from(error: UnpackError) -> Self {
-        match error {
-            UnpackError::Io(error) => error,
-            // Not `UnexpectedEof`, which readers further up take for the end of their own data.
-            error => io::Error::new(io::ErrorKind::InvalidData, error),
-        }
-    }
-}
-
 /// The unpacked bytes of an archive.
 ///
-/// A read returns 0 only where the input ends after a whole member whose checksum was right. The [`Read`] methods
-/// wrap their errors: see [`UnpackError::from_io`].
+/// A read returns 0 only where the input ends after a whole member whose checksum was right.
 pub struct Unpacker<R> {
     compression: Compression,
     input: BufReader<R>,
@@ -121,7 +111,11 @@ impl<R: Read> Unpacker<R> {
         let mut empty_run = 0;
         while !output.is_empty() {
             if let Some(fault) = &self.fault {
-                return Err(fault.to_error(self.compression));
+                return Err(match fault {
+                    Fault::Damaged(reason) => UnpackError::Damaged(self.compression, reason.clone()),
+                    Fault::WindowTooLarge => UnpackError::WindowTooLarge(self.compression),
+                    Fault::OutOfMemory => UnpackError::Io(io::ErrorKind::OutOfMemory.into()),
+                });
             }
             if empty_run > MAX_EMPTY_RUN_BYTES {
                 let reason =
@@ -165,30 +159,10 @@ impl<R: Read> Unpacker<R> {
     }
 }
 
-impl<R: Read> Read for Unpacker<R> {
-    fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
-        Ok(self.unpack(output)?)
-    }
-}
-
 enum Fault {
     Damaged(String),
     WindowTooLarge,
     OutOfMemory,
-}
-
-impl Fault {
-    fn damaged(reason: impl fmt::Display) -> Self {
-        Self::Damaged(reason.to_string())
-    }
-
-    fn to_error(&self, compression: Compression) -> UnpackError {
-        match self {
-            Self::Damaged(reason) => UnpackError::Damaged(compression, reason.clone()),
-            Self::WindowTooLarge => UnpackError::WindowTooLarge(compression),
-            Self::OutOfMemory => UnpackError::Io(io::ErrorKind::OutOfMemory.into()),
-        }
-    }
 }
 
 /// The decoder of one member. The crates' own readers drop the bytes that come with an error, and not all of them
@@ -217,10 +191,7 @@ impl Member {
                     .map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
                 Self::Zstd(decoder)
             }
-            Compression::Xz => Self::Xz(liblzma::stream::Stream::new_stream_decoder(
-                (1 << MAX_WINDOW_LOG) + XZ_STATE_BYTES,
-                0,
-            )?),
+            Compression::Xz => Self::Xz(liblzma::stream::Stream::new_stream_decoder(MAX_XZ_BYTES, 0)?),
             Compression::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
         })
     }
@@ -232,7 +203,7 @@ impl Member {
                 let (produced, ended) = match decoder.read(output) {
                     Ok(produced) => (produced, Ok(produced == 0)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => (0, Ok(false)),
-                    Err(error) => (0, Err(Fault::damaged(error))),
+                    Err(error) => (0, Err(Fault::Damaged(error.to_string()))),
                 };
                 Step { consumed: decoder.get_ref().consumed, produced, ended }
             }
@@ -248,7 +219,7 @@ impl Member {
                     Ok(status) => Ok(status == Status::StreamEnd),
                     Err(Error::MemLimit) => Err(Fault::WindowTooLarge),
                     Err(Error::Mem) => Err(Fault::OutOfMemory),
-                    Err(error) => Err(Fault::damaged(error)),
+                    Err(error) => Err(Fault::Damaged(error.to_string())),
                 };
                 Step::between(before, (decoder.total_in(), decoder.total_out()), ended)
             }
@@ -257,7 +228,7 @@ impl Member {
                 let ended = match decoder.decompress(input, output) {
                     Ok(bzip2::Status::MemNeeded) => Err(Fault::OutOfMemory),
                     Ok(status) => Ok(status == bzip2::Status::StreamEnd),
-                    Err(error) => Err(Fault::damaged(error)),
+                    Err(error) => Err(Fault::Damaged(error.to_string())),
                 };
                 Step::between(before, (decoder.total_in(), decoder.total_out()), ended)
             }
@@ -278,7 +249,7 @@ fn zstd_fault(code: zstd_safe::ErrorCode) -> Fault {
     } else if zstd_safe::is_error_kind(code, ZSTD_ErrorCode::ZSTD_error_memory_allocation) {
         Fault::OutOfMemory
     } else {
-        Fault::damaged(zstd_safe::get_error_name(code))
+        Fault::Damaged(zstd_safe::get_error_name(code).into())
     }
 }
 
@@ -351,10 +322,18 @@ mod tests {
         (0..count).flat_map(|n| format!("line {n}\n").into_bytes()).collect()
     }
 
-    fn unpack_all(compression: Compression, input: impl Read) -> (Vec<u8>, Result<usize, UnpackError>) {
+    fn unpack_rest(unpacker: &mut Unpacker<impl Read>, text: &mut Vec<u8>) -> Result<(), UnpackError> {
+        let mut block = [0; 4096];
+        while let count @ 1.. = unpacker.unpack(&mut block)? {
+            text.extend(&block[..count]);
+        }
+        Ok(())
+    }
+
+    fn unpack_all(compression: Compression, input: impl Read) -> (Vec<u8>, Result<(), UnpackError>) {
         let mut text = Vec::new();
-        let result = Unpacker::new(compression, input).read_to_end(&mut text);
-        (text, result.map_err(UnpackError::from_io))
+        let result = unpack_rest(&mut Unpacker::new(compression, input), &mut text);
+        (text, result)
     }
 
     #[test]
@@ -391,8 +370,8 @@ mod tests {
             let mut unpacked = Vec::new();
             for (index, byte) in packed.iter().enumerate() {
                 unpacker.input.get_mut().write_all(&[*byte]).unwrap();
-                match unpacker.read_to_end(&mut unpacked).map_err(UnpackError::from_io) {
-                    Ok(_) => assert_eq!(index + 1, packed.len(), "{compression}"),
+                match unpack_rest(&mut unpacker, &mut unpacked) {
+                    Ok(()) => assert_eq!(index + 1, packed.len(), "{compression}"),
                     Err(UnpackError::Truncated(_)) => assert!(index + 1 < packed.len(), "{compression}"),
                     Err(error) => panic!("{error}"),
                 }
@@ -413,7 +392,7 @@ mod tests {
                 let mut unpacker = Unpacker::new(compression, &packed[..]);
                 let mut unpacked = Vec::new();
                 for _ in 0..2 {
-                    let error = UnpackError::from_io(unpacker.read_to_end(&mut unpacked).unwrap_err());
+                    let error = unpack_rest(&mut unpacker, &mut unpacked).unwrap_err();
                     assert!(matches!(error, UnpackError::Damaged(..)), "{error}");
                 }
                 assert!(unpacked.starts_with(&text), "{compression}");

@@ -1,24 +1,23 @@
-//! The records, found by key, place, inode or log, with a bounded number of their files open.
+//! The entries, found by key, place, inode or log, with a bounded number of their files open.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::followed::{Followed, Glimpse, Role};
 use super::rotation::next_name;
+use super::tracked::{Role, TrackedFile};
 use crate::api::{CursorUpdate, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, FileSystem, Metadata, Open, if_found};
 use crate::source::reading::Stamp;
 
-/// Names a record and its cursor. Older files have lower keys.
+/// Names an entry and its cursor. Older files have lower keys.
 pub(super) type Key = u64;
 
 const MAX_OPEN_FILES: usize = 256;
 
 pub(super) struct Files {
-    all: BTreeMap<Key, Followed>,
-    places: HashMap<Key, PathBuf>,
+    all: BTreeMap<Key, TrackedFile>,
     by_place: HashMap<PathBuf, Key>,
     by_inode: BTreeSet<(u64, Key)>,
     by_log: HashMap<PathBuf, BTreeSet<Key>>,
@@ -35,24 +34,12 @@ pub(super) struct Files {
 
 impl Files {
     pub fn new() -> Self {
-        let (all, places, by_place, by_inode, by_log, missing, open, unsaved, ready) = Default::default();
+        let (all, by_place, by_inode, by_log, missing, open, unsaved, ready) = Default::default();
         let descriptors = DescriptorShare::join();
-        Self {
-            all,
-            places,
-            by_place,
-            by_inode,
-            by_log,
-            missing,
-            open,
-            descriptors,
-            next_key: 1,
-            unsaved,
-            ready,
-        }
+        Self { all, by_place, by_inode, by_log, missing, open, descriptors, next_key: 1, unsaved, ready }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &Followed)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &TrackedFile)> {
         self.all.iter().map(|(key, file)| (*key, file))
     }
 
@@ -60,13 +47,13 @@ impl Files {
         self.all.keys().copied().collect()
     }
 
-    pub fn get(&self, key: Key) -> Option<&Followed> {
+    pub fn get(&self, key: Key) -> Option<&TrackedFile> {
         self.all.get(&key)
     }
 
     /// Where the file is now, unless it is missing.
     pub fn place(&self, key: Key) -> Option<&Path> {
-        self.places.get(&key).map(PathBuf::as_path)
+        self.get(key)?.place.as_deref()
     }
 
     /// A path for messages.
@@ -103,7 +90,7 @@ impl Files {
         self.is_missing(key) && !self[key].is_gone
     }
 
-    /// Whether a record stands for this file, perhaps under another of its names.
+    /// Whether an entry stands for this file, perhaps under another of its names.
     pub fn has_place_for(&self, id: FileId) -> bool {
         self.with_inode(id.inode)
             .any(|key| !self.is_missing(key) && self[key].found.is_some_and(|found| found.id == id))
@@ -114,7 +101,7 @@ impl Files {
     }
 
     /// Adds a file as missing, under its stored key or a new one.
-    pub fn insert(&mut self, key: Option<Key>, file: Followed) -> Key {
+    pub fn insert(&mut self, key: Option<Key>, file: TrackedFile) -> Key {
         let key = key.unwrap_or(self.next_key);
         self.reserve(key);
         self.by_inode.insert((file.bookmark.inode, key));
@@ -129,7 +116,7 @@ impl Files {
         self.next_key = self.next_key.max(key.saturating_add(1));
     }
 
-    /// Records that a missing file is at `place`, perhaps as a copy with another inode.
+    /// Notes that a missing file is at `place`, perhaps as a copy with another inode.
     pub fn attach(&mut self, key: Key, place: PathBuf, metadata: &Metadata, now: Stamp) {
         if self[key].found.map(|found| found.id) != Some(metadata.id) {
             self.close(key);
@@ -147,11 +134,11 @@ impl Files {
 
     fn put_at(&mut self, key: Key, place: PathBuf) {
         self.by_place.insert(place.clone(), key);
-        self.places.insert(key, place);
+        self[key].place = Some(place);
         self.missing.remove(&key);
     }
 
-    /// Records the file's length and time, and queues it if there is more to read.
+    /// Notes the file's length and time, and queues it if there is more to read.
     pub fn measure(&mut self, key: Key, metadata: &Metadata, now: Stamp) {
         self[key].measure(metadata, now);
         self.queue(key);
@@ -163,17 +150,16 @@ impl Files {
         }
     }
 
-    pub fn remember(&mut self, key: Key, glimpse: Glimpse) {
+    /// Notes how the file of `len` bytes begins and ends. False if it no longer has what was read and seen of it.
+    pub fn fingerprint(&mut self, key: Key, handle: &dyn File, len: u64) -> io::Result<bool> {
         let is_open = self.open.contains_key(&key);
-        self[key].remember(glimpse, is_open);
+        self[key].fingerprint(handle, len, is_open)
     }
 
-    /// Records that the file is no longer where it was. If it is open, it can still be read.
+    /// Notes that the file is no longer where it was. If it is open, it can still be read.
     pub fn detach(&mut self, key: Key, now: Stamp) {
         self[key].touch(now);
-        if let Some(place) = self.places.remove(&key) {
-            self.by_place.remove(&place);
-        }
+        self.leave_place(key);
         self.missing.insert(key);
         // After a crash, its cursor is all that says how much was lost.
         if self[key].unread_bytes() > 0 {
@@ -187,6 +173,12 @@ impl Files {
         self[key].log = log;
     }
 
+    fn leave_place(&mut self, key: Key) {
+        if let Some(place) = self[key].place.take() {
+            self.by_place.remove(&place);
+        }
+    }
+
     fn leave_log(&mut self, key: Key) {
         let log = &self.all[&key].log;
         if self.by_log.get_mut(log).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
@@ -194,22 +186,20 @@ impl Files {
         }
     }
 
-    pub fn forget(&mut self, key: Key) -> Followed {
-        if let Some(place) = self.places.remove(&key) {
-            self.by_place.remove(&place);
-        }
+    pub fn forget(&mut self, key: Key) -> TrackedFile {
+        self.leave_place(key);
         self.open.remove(&key);
         self.leave_log(key);
         self.by_inode.remove(&(self[key].bookmark.inode, key));
         self.missing.remove(&key);
         self.ready.remove(&key);
         self.unsaved.insert(key);
-        self.all.remove(&key).expect("a key in use names a record")
+        self.all.remove(&key).expect("a key in use names an entry")
     }
 
     /// Gives a file the highest key, so that it is read after all others.
     pub fn move_to_back(&mut self, key: Key) {
-        let (place, handle) = (self.places.get(&key).cloned(), self.open.remove(&key));
+        let (place, handle) = (self[key].place.clone(), self.open.remove(&key));
         let file = self.forget(key);
         let key = self.insert(None, file);
         place.into_iter().for_each(|place| self.put_at(key, place));
@@ -249,8 +239,7 @@ impl Files {
         let mut spare: Vec<_> = spare.map(|key| (self[*key].has_unseen(), self[*key].active, *key)).collect();
         spare.sort_unstable();
         for (.., key) in spare.into_iter().take(self.open.len().div_ceil(4)) {
-            self.close(key);
-            self[key].head = Vec::new();
+            self.release(key);
         }
     }
 
@@ -258,12 +247,18 @@ impl Files {
         self.open.remove(&key);
     }
 
+    /// Closes a file that is not likely to be needed soon.
+    pub fn release(&mut self, key: Key) {
+        self.close(key);
+        self[key].head = Vec::new();
+    }
+
     pub fn mark_unsaved(&mut self, key: Key) {
         self.unsaved.insert(key);
     }
 
     /// The changes to cursors since [`mark_saved`](Self::mark_saved). Deletions come last, so that a crash
-    /// between two puts leaves no file without a record.
+    /// between two puts leaves no file without an entry.
     pub fn unsaved(&mut self) -> Vec<CursorUpdate> {
         let update = |key: &Key| match self.all.get_mut(key) {
             Some(file) => file.stored().cursor(key.to_string()),
@@ -294,15 +289,15 @@ pub(super) fn open_as(fs: &dyn FileSystem, path: &Path, id: FileId) -> io::Resul
 }
 
 impl std::ops::Index<Key> for Files {
-    type Output = Followed;
+    type Output = TrackedFile;
 
-    fn index(&self, key: Key) -> &Followed {
+    fn index(&self, key: Key) -> &TrackedFile {
         &self.all[&key]
     }
 }
 
 impl std::ops::IndexMut<Key> for Files {
-    fn index_mut(&mut self, key: Key) -> &mut Followed {
-        self.all.get_mut(&key).expect("a key in use names a record")
+    fn index_mut(&mut self, key: Key) -> &mut TrackedFile {
+        self.all.get_mut(&key).expect("a key in use names an entry")
     }
 }

@@ -1,26 +1,33 @@
 //! The `taildir` source.
 //!
 //! A *log* is a name that a file group matches. Its *generations* are the files that have had that name, or
-//! were copied or packed from one that had it. Each generation on disk has a record, which is also its cursor,
-//! and which knows it by its contents: the inode only says where to look first. So a generation without a
-//! record is one that has not been read.
+//! were copied or packed from one that had it. Each generation on disk has an *entry*, which is stored as its cursor.
 //!
-//! A *survey* compares the disk with the records. The files that it finds changed are read in turns.
+//! A poll has three steps. A [`scan`] compares the disk with the entries, [`timeouts`] finish, close and give up
+//! the files that are quiet, and the [`scheduler`] reads those that have grown. These invariants hold throughout:
+//!
+//! 1. Every generation that is not from before the source's time has an entry, or has not been read at all.
+//! 2. An entry knows its file by checksums of the contents. Names and inodes only say where to look first, and where
+//!    the evidence is weak a file is read again, never skipped.
+//! 3. A position moves in the same transaction as the events before it, and only over bytes that those cover.
+//! 4. What a cursor says of a file or a name is synced before the cursor is put.
+//! 5. An entry with unread bytes is given up only once they have been counted as lost.
+//! 6. A log's generations are read oldest first, and different logs never wait for each other.
 
 mod archives;
 mod files;
 mod flume_positions;
-mod followed;
 mod groups;
-mod hints;
-mod idle;
 mod position_file;
 mod resume;
 mod rotation;
-mod survey;
+mod scan;
+mod scheduler;
+mod state;
 mod tailer;
-mod troubles;
-mod turns;
+mod timeouts;
+mod tracked;
+mod watcher;
 mod writers;
 mod zeros;
 
@@ -32,8 +39,8 @@ pub use flume_positions::parse_flume_positions;
 
 use self::groups::Groups;
 use self::tailer::Tailer;
-use super::reading::{Charset, DecodeErrorPolicy};
-use crate::api::{ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status};
+use super::reading::{Charset, DecodeErrorPolicy, FileSource, Framer, LineFramer, Stamp};
+use crate::api::{Environment, Source};
 use crate::config::{Choice, ConfigError, Context, Millis, SourceType, Table, Words};
 
 /// The types that this module registers.
@@ -43,7 +50,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
     summary: "Follows files as they grow and rotate, and makes an event of each line, exactly once.",
     keys: &[Settings::KEYS],
     ignored: &[("cachePatternMatching", "the system says which files have changed")],
-    build,
+    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
 }];
 
 crate::settings! {
@@ -105,54 +112,32 @@ impl Choice for UnfinishedLine {
 }
 
 /// All that stays the same from one start to the next.
-struct Plan {
+struct Config {
     settings: Settings,
     groups: Groups,
     position_file: Option<PathBuf>,
+    framer: Arc<dyn Framer>,
     environment: Environment,
 }
 
-fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+impl Config {
+    fn now(&self) -> Stamp {
+        Stamp::of(self.environment.fs.now())
+    }
+}
+
+/// A taildir source whose records `framer` finds.
+pub fn build(
+    context: &Context,
+    environment: &Environment,
+    framer: Arc<dyn Framer>,
+) -> Result<Source, ConfigError> {
     let settings = Settings::read(context)?;
     let groups = Groups::new(&settings, context, &*environment.fs)?;
     let position_file = match &settings.position_file {
         None => context.default_path_if_any("positionFile", "taildir_position.json")?,
         named => named.clone(),
     };
-    let plan = Plan { settings, groups, position_file, environment: environment.clone() };
-    Ok(Source::Pollable(Box::new(Taildir { plan: Arc::new(plan), tailer: None })))
-}
-
-struct Taildir {
-    plan: Arc<Plan>,
-    tailer: Option<Tailer>,
-}
-
-impl PollableSource for Taildir {
-    fn start(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        self.tailer = None;
-        self.tailer = Some(Tailer::start(Arc::clone(&self.plan), intake)?);
-        Ok(())
-    }
-
-    fn poll(&mut self, intake: &dyn Intake) -> Result<Status, ComponentError> {
-        let tailer = self.tailer.as_mut().ok_or_else(|| ComponentError::outage("it has not been started"))?;
-        Ok(tailer.poll(intake)?)
-    }
-
-    fn stop(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
-        Ok(self.tailer.take().map_or(Ok(()), |tailer| tailer.stop(intake))?)
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::ExactlyOnce
-    }
-
-    fn replays(&self) -> bool {
-        true
-    }
-
-    fn batch_size(&self) -> Option<usize> {
-        self.plan.settings.batch_size.map(NonZeroUsize::get)
-    }
+    let config = Config { settings, groups, position_file, framer, environment: environment.clone() };
+    Ok(FileSource::<Tailer>::build(config.settings.batch_size, config))
 }

@@ -4,14 +4,10 @@
 //! Zeros at the end are waited for without limit. Zeros before data are a hole once they have lasted.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags, SeekFrom};
-
-use crate::fs::{File, FileId, Metadata};
-use crate::source::reading::Stamp;
+use crate::fs::File;
+use crate::source::reading::{FileReader, Growing, Input, Position, Progress, ReadError, Stamp};
 
 /// How long zeros before data are waited for, and how long they rest before data is sought behind them.
 const WAIT: Duration = Duration::from_secs(10);
@@ -21,9 +17,9 @@ const BLOCKS_PER_STEP: usize = 64;
 #[derive(Default)]
 pub(super) struct Zeros {
     /// Zeros that begin before this offset will stay.
-    pub settled_to: u64,
+    pub final_to: u64,
     /// What that offset will be, and since when it has been waited for.
-    settling: Option<(u64, Stamp)>,
+    pending: Option<(u64, Stamp)>,
     run: Option<Run>,
 }
 
@@ -40,29 +36,15 @@ enum Behind {
     Unknown(u64),
     Data(u64),
     /// As of this length and time, and whether the file was finished.
-    Nothing(u64, SystemTime, bool),
+    Nothing(u64, Stamp, bool),
 }
 
-/// A file with zeros in it.
-pub(super) struct Subject<'a> {
-    pub file: &'a dyn File,
-    pub len: u64,
-    pub found: &'a Metadata,
-    /// Where the system can be asked for its holes.
-    pub place: Option<&'a Path>,
-    pub is_packed: bool,
-    pub is_finished: bool,
-}
-
-pub(super) enum Next {
-    Wait,
-    /// Ask again at once.
-    Search,
-    /// Send what is left before the zeros at `start`, and go on at `end`.
-    Skip {
-        start: u64,
-        end: u64,
-    },
+/// How a step of a turn ended.
+pub(super) enum Step {
+    More,
+    /// It sent nothing, and has used up the turn and the poll.
+    Busy,
+    CaughtUp,
 }
 
 impl Zeros {
@@ -80,57 +62,88 @@ impl Zeros {
         self.run.as_ref().is_some_and(|run| matches!(run.behind, Behind::Nothing(.., true)))
     }
 
-    pub fn meet(&mut self, start: u64, now: Stamp) {
-        self.run = Some(Run { start, since: now, behind: Behind::Unknown(start) });
-    }
-
     pub fn pass(&mut self) {
         self.run = None;
     }
 
     /// Passes the zeros if they have been filled, and says so. Zeros that have settled are met anew.
     pub fn review(&mut self, file: &dyn File, now: Stamp) -> io::Result<bool> {
-        if let Some((offset, _)) = self.settling.take_if(|(_, since)| now.distance(*since) >= WAIT) {
-            (self.settled_to, self.run) = (offset, None);
+        if let Some((offset, _)) = self.pending.take_if(|(_, since)| now.distance(*since) >= WAIT) {
+            (self.final_to, self.run) = (offset, None);
         }
         let Some(run) = &self.run else { return Ok(false) };
         let is_filled = has_data(file, run.start)?;
         Ok(self.run.take_if(|_| is_filled).is_some())
     }
 
-    /// Does a bounded step of the search behind the zeros that were met.
-    pub fn next(&mut self, subject: &Subject<'_>, now: Stamp) -> io::Result<Next> {
-        let Some(run) = &mut self.run else { return Ok(Next::Wait) };
-        let (start, nothing) =
-            (run.start, Behind::Nothing(subject.len, subject.found.modified, subject.is_finished));
-        let is_settled = start < self.settled_to;
+    /// Reads a step further, and stops at zeros or passes over them. `seen` is as in [`Growing`].
+    pub fn read(
+        &mut self,
+        reader: &mut FileReader,
+        input: &mut Input<'_>,
+        seen: Option<Position>,
+        is_packed: bool,
+        now: Stamp,
+    ) -> Result<Step, ReadError> {
+        let run = match &mut self.run {
+            Some(run) => run,
+            none => match reader.read(input, Some(Growing { final_to: self.final_to, seen }))? {
+                Progress::More => return Ok(Step::More),
+                Progress::CaughtUp => {
+                    input.scanned_to = input.len;
+                    return Ok(Step::CaughtUp);
+                }
+                Progress::Zeros(start) => {
+                    input.scanned_to = start;
+                    none.insert(Run { start, since: now, behind: Behind::Unknown(start) })
+                }
+            },
+        };
+        let (start, nothing) = (run.start, Behind::Nothing(input.len, input.bookmark.modified, input.at_end));
+        let is_final = start < self.final_to;
         if matches!(run.behind, Behind::Nothing(..)) && run.behind != nothing {
             run.behind = Behind::Unknown(start);
         }
         if let Behind::Unknown(from) = run.behind {
-            if !is_settled && subject.len > start + 2 && has_data(subject.file, subject.len - 2)? {
-                run.behind = Behind::Data(subject.len - 1);
-            } else if is_settled || subject.is_finished || now.distance(run.since) >= WAIT {
-                run.behind = search(subject, from)?.unwrap_or(nothing);
+            if !is_final && input.len > start + 2 && has_data(input.file, input.len - 2)? {
+                run.behind = Behind::Data(input.len - 1);
+            } else if is_final || input.at_end || now.distance(run.since) >= WAIT {
+                run.behind = search(input, from)?.unwrap_or(nothing);
             } else {
-                return Ok(Next::Wait);
+                return Ok(Step::CaughtUp);
             }
         }
-        Ok(match run.behind {
-            Behind::Data(end) if is_settled => Next::Skip { start, end },
+        let end = match run.behind {
+            Behind::Data(end) if is_final => end,
             Behind::Data(end) => {
-                self.settling.get_or_insert((end, now));
-                Next::Wait
+                self.pending.get_or_insert((end, now));
+                return Ok(Step::CaughtUp);
             }
             // What has been unpacked is kept until the position has passed it.
-            Behind::Unknown(end) if subject.is_packed => Next::Skip { start, end },
-            Behind::Unknown(_) => Next::Search,
-            Behind::Nothing(..) if subject.is_packed => Next::Skip { start, end: subject.len },
+            Behind::Unknown(end) if is_packed => end,
+            Behind::Unknown(_) => return Ok(Step::Busy),
+            Behind::Nothing(..) if is_packed => input.len,
             Behind::Nothing(..) => {
-                self.settled_to = self.settled_to.min(start);
-                if subject.is_finished { Next::Skip { start, end: start } } else { Next::Wait }
+                self.final_to = self.final_to.min(start);
+                if input.at_end { start } else { return Ok(Step::CaughtUp) }
             }
-        })
+        };
+        // Zeros that are left out end the line before them, as do those at the end of a finished file.
+        if input.bookmark.position.offset < start {
+            (input.len, input.at_end) = (start, true);
+            return reader.read(input, None).map(|_| Step::More);
+        }
+        if start == end {
+            return Ok(Step::CaughtUp);
+        }
+        let file = input.file;
+        let after =
+            if end == input.len { Position::capture(file, end)? } else { reader.position_at(file, end)? };
+        // Zeros fit any file, so other bytes must show that it is still the same one.
+        let is_same = input.bookmark.position.fits(file)? && seen.map_or(Ok(true), |seen| seen.fits(file))?;
+        input.send(after.filter(|_| is_same).ok_or(ReadError::Changed)?, 0)?;
+        self.pass();
+        Ok(Step::More)
     }
 }
 
@@ -142,13 +155,12 @@ fn has_data(file: &dyn File, offset: u64) -> io::Result<bool> {
 }
 
 /// `None` if the rest of the file is zeros.
-fn search(subject: &Subject<'_>, from: u64) -> io::Result<Option<Behind>> {
-    let after_hole = subject.place.and_then(|place| after_hole(place, subject.found.id, from));
-    let (mut offset, mut block) = (after_hole.unwrap_or(from), vec![0; BLOCK_BYTES]);
+fn search(input: &Input<'_>, from: u64) -> io::Result<Option<Behind>> {
+    let (mut offset, mut block) = (input.file.skip_hole(from)?, vec![0; BLOCK_BYTES]);
     let zeros = block.clone();
     for _ in 0..BLOCKS_PER_STEP {
-        let wanted = subject.len.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
-        let count = subject.file.read_full_at(&mut block[..wanted], offset)?;
+        let wanted = input.len.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
+        let count = input.file.read_full_at(&mut block[..wanted], offset)?;
         if count == 0 {
             return Ok(None);
         }
@@ -159,17 +171,6 @@ fn search(subject: &Subject<'_>, from: u64) -> io::Result<Option<Behind>> {
         offset += count as u64;
     }
     Ok(Some(Behind::Unknown(offset)))
-}
-
-/// The first offset from `from` on that a sparse file has stored. Where the system cannot say, reading finds out.
-fn after_hole(path: &Path, id: FileId, from: u64) -> Option<u64> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = std::fs::File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    let found = file.metadata().ok().filter(|found| (found.dev(), found.ino()) == (id.device, id.inode))?;
-    match rustix::fs::seek(&file, SeekFrom::Data(from)) {
-        Err(rustix::io::Errno::NXIO) => Some(found.len().max(from)),
-        other => other.ok(),
-    }
 }
 
 /// The length of a file without the zeros at its end. It takes them to be one run, and so reads little.

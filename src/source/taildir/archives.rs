@@ -1,22 +1,18 @@
 //! Finding out what archives hold.
 //!
 //! To know which generation an archive is, it must be unpacked to its end. That is done for one archive at a
-//! time and in small steps between other work, and leaves a summary for the next survey.
-
-mod unpacked;
+//! time and in small steps between other work, and leaves a summary for the next scan.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+use std::io::{self, ErrorKind::Unsupported};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use self::unpacked::Unpacked;
-use self::unpacked::Window;
 use super::files::open_as;
-use crate::fs::{FileId, FileSystem, Metadata};
-use crate::source::reading::{Position, Stamp, is_compressed};
-use crate::source::unpack::{Compression, UnpackError};
+use crate::fs::{File, FileId, FileSystem, Metadata};
+use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_head};
+use crate::source::unpack::UnpackError;
 
 /// About the most that is unpacked before other files have their turn.
 const STEP_BYTES: u64 = 4 << 20;
@@ -25,9 +21,22 @@ const TRUNCATED_WAIT: Duration = Duration::from_secs(60);
 /// How long an archive rests before it is unpacked again, after an error or, if it is large, a change.
 const RETRY_WAIT: Duration = Duration::from_secs(1);
 
-/// Whether a file that begins so is compressed, in any format.
-pub(super) fn is_archive(head: &[u8]) -> bool {
-    Compression::detect(head).is_some() || is_compressed(head)
+/// `len` is how much the archive yields, if that is known.
+pub(super) fn open_archive(file: &Arc<dyn File>, len: Option<u64>) -> io::Result<Unpacked> {
+    let advice = "only gzip, zstd, xz and bzip2 are unpacked; unpack it, or leave it out of the pattern";
+    Unpacked::open(file, HEAD_BYTES, len)?.ok_or_else(|| unsupported(advice))
+}
+
+fn unsupported(why: impl ToString) -> io::Error {
+    io::Error::new(Unsupported, why.to_string())
+}
+
+/// Unpacks a bounded step towards `offset`, and says whether it is there.
+pub(super) fn step_towards(contents: &Unpacked, offset: u64) -> io::Result<bool> {
+    let goal = offset.min(contents.end() + STEP_BYTES);
+    contents.extend_to(goal)?;
+    contents.forget_before(goal);
+    Ok(goal == offset)
 }
 
 pub(super) struct Summary {
@@ -54,10 +63,8 @@ enum State {
         offsets: BTreeSet<u64>,
     },
     Done(Arc<Summary>),
-    /// Why it could not be read, and when.
-    Failed(String, Stamp),
-    /// As `Failed`, but another try would end the same way.
-    Unreadable(String),
+    /// Why it could not be read, and when. If the kind is `Unsupported`, another try would end the same way.
+    Failed(io::Error, Stamp),
 }
 
 struct Archive {
@@ -70,7 +77,7 @@ struct Archive {
 
 struct Inspection {
     id: FileId,
-    window: Window,
+    contents: Unpacked,
     positions: BTreeMap<u64, Position>,
 }
 
@@ -93,13 +100,9 @@ impl Archives {
         offsets: BTreeSet<u64>,
         now: Stamp,
     ) -> io::Result<Option<Arc<Summary>>> {
-        let first = || Archive {
-            metadata: *metadata,
-            since: Stamp::default(),
-            state: State::Resting,
-            is_wanted: true,
-        };
-        let archive = self.all.entry(metadata.id).or_insert_with(first);
+        let (since, state) = (Stamp::default(), State::Resting);
+        let first = Archive { metadata: *metadata, since, state, is_wanted: true };
+        let archive = self.all.entry(metadata.id).or_insert(first);
         let mut is_due = archive.since == Stamp::default();
         if is_due || archive.metadata != *metadata {
             let is_small = matches!(&archive.state, State::Done(summary) if summary.end.offset < STEP_BYTES);
@@ -125,11 +128,10 @@ impl Archives {
                     return Ok(Some(Arc::clone(summary)));
                 }
             }
-            State::Failed(_, when) if now.distance(*when) >= RETRY_WAIT => {}
-            State::Failed(cause, _) => return Err(io::Error::other(cause.clone())),
-            State::Unreadable(cause) => {
-                return Err(io::Error::new(io::ErrorKind::Unsupported, cause.clone()));
-            }
+            State::Failed(error, when)
+                if error.kind() != Unsupported && now.distance(*when) >= RETRY_WAIT => {}
+            State::Failed(error, _) if error.kind() == Unsupported => return Err(unsupported(error)),
+            State::Failed(error, _) => return Err(io::Error::other(error.to_string())),
         }
         archive.state = State::Queued { path: path.to_owned(), offsets };
         self.queue.insert((metadata.len, metadata.id));
@@ -140,11 +142,11 @@ impl Archives {
         self.current.is_some() || !self.queue.is_empty()
     }
 
-    /// Keeps the files of `log` that have not been begun waiting, until a survey has seen the summaries.
-    pub fn hold(&mut self, log: &Path, now: Stamp, patience: Duration) {
+    /// Keeps the files of `log` that have not been begun waiting, until a scan has seen the summaries.
+    pub fn hold(&mut self, log: &Path, now: Stamp, max_wait: Duration) {
         if self.is_busy() {
-            let (_, longest) = self.held_logs.entry(log.to_owned()).or_insert((now, patience));
-            *longest = patience.max(*longest);
+            let (_, longest) = self.held_logs.entry(log.to_owned()).or_insert((now, max_wait));
+            *longest = max_wait.max(*longest);
         }
     }
 
@@ -178,10 +180,7 @@ impl Archives {
             let state = match self.advance(id, fs, &mut budget) {
                 Ok(None) => return,
                 Ok(Some(state)) => state,
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    State::Unreadable(error.to_string())
-                }
-                Err(error) => State::Failed(error.to_string(), Stamp::of(fs.now())),
+                Err(error) => State::Failed(error, Stamp::of(fs.now())),
             };
             self.current = None;
             self.all.entry(id).and_modify(|archive| archive.state = state);
@@ -193,36 +192,37 @@ impl Archives {
         let Some(State::Queued { path, offsets }) = self.all.get(&id).map(|archive| &archive.state) else {
             return Ok(Some(State::Resting));
         };
-        let Inspection { window, positions, .. } = match &mut self.current {
+        let Inspection { contents, positions, .. } = match &mut self.current {
             Some(current) => current,
             none => {
                 let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
-                none.insert(Inspection { id, window: Window::new(file)?, positions: BTreeMap::new() })
+                none.insert(Inspection {
+                    id,
+                    contents: open_archive(&file, None)?,
+                    positions: BTreeMap::new(),
+                })
             }
-        };
-        let position = |window: &Window, offset: u64| {
-            Position::new(offset, &window.head, &window.bytes[..(offset - window.base) as usize])
         };
         let flaw = loop {
             if *budget == 0 {
                 return Ok(None);
             }
-            let before = window.end();
-            window.forget_before(before);
-            match window.extend() {
+            let before = contents.end();
+            contents.forget_before(before);
+            match contents.extend() {
                 Ok(true) => {}
                 Ok(false) => break None,
                 Err(UnpackError::Io(error)) => return Err(error),
-                Err(error @ UnpackError::WindowTooLarge(_)) => {
-                    return Ok(Some(State::Unreadable(error.to_string())));
-                }
+                Err(error @ UnpackError::WindowTooLarge(_)) => return Err(unsupported(error)),
                 Err(flaw) => break Some(flaw),
             }
-            let passed = offsets.range(before + 1..=window.end());
-            positions.extend(passed.map(|offset| (*offset, position(window, *offset))));
-            *budget = budget.saturating_sub(window.end() - before);
+            for offset in offsets.range(before + 1..=contents.end()) {
+                positions.extend(Position::capture(contents, *offset)?.map(|position| (*offset, position)));
+            }
+            *budget = budget.saturating_sub(contents.end() - before);
         };
-        let (end, positions) = (position(window, window.end()), std::mem::take(positions));
-        Ok(Some(State::Done(Arc::new(Summary { head: window.head.clone(), end, flaw, positions }))))
+        let (end, positions) =
+            (Position::capture(contents, contents.end())?.unwrap_or_default(), std::mem::take(positions));
+        Ok(Some(State::Done(Arc::new(Summary { head: read_head(contents)?, end, flaw, positions }))))
     }
 }

@@ -1,0 +1,248 @@
+//! Reading the files in turns.
+//!
+//! A round gives each file that has something to read one bounded turn, oldest first. Only a log's own
+//! generations wait for each other.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Config;
+use super::archives::{open_archive, step_towards};
+use super::files::{Files, Key};
+use super::rotation::undated_name;
+use super::state::TailState;
+use super::tracked::TrackedFile;
+use super::zeros::Step;
+use crate::api::{ChannelError, Intake};
+use crate::event::HeaderBuf;
+use crate::fs::{File, FileId};
+use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, ReadError, Stamp, Unpacked};
+
+const TURNS_PER_POLL: usize = 256;
+const TURN_BYTES: u64 = 8 << 20;
+const TURN_TIME: Duration = Duration::from_secs(1);
+
+struct Turn {
+    key: Key,
+    puts_left: u64,
+    began: Stamp,
+    from: u64,
+}
+
+pub(super) struct Scheduler {
+    config: Arc<Config>,
+    pub reader: FileReader,
+    headers: HeaderBuf,
+    round: VecDeque<Key>,
+    turn: Option<Turn>,
+    /// The logs with a generation that was not finished in this round.
+    behind: HashSet<PathBuf>,
+    /// One archive is read at a time, since unpacking cannot be taken up in the middle.
+    archive: Option<(Key, FileId, Unpacked)>,
+    /// When to read files again whose last event the framer holds back.
+    deadlines: BTreeSet<(Stamp, Key)>,
+    /// Whether a position has moved since this was last reset.
+    pub has_moved: bool,
+}
+
+impl Scheduler {
+    pub fn new(config: &Arc<Config>) -> Self {
+        let settings = &config.settings;
+        let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
+        let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
+        let mut reader = FileReader::new(&config.framer, format, "maxLineLength");
+        reader.offset_header = settings.offset_header;
+        let (config, (headers, round, turn, behind, archive, deadlines)) =
+            (Arc::clone(config), Default::default());
+        Self { config, reader, headers, round, turn, behind, archive, deadlines, has_moved: true }
+    }
+
+    pub fn until_deadline(&self, now: Stamp) -> Duration {
+        self.deadlines.first().map_or(Duration::MAX, |(deadline, _)| now.distance(now.max(*deadline)))
+    }
+
+    /// Reads as much as one poll may, and says whether there is more.
+    pub fn read_share(
+        &mut self,
+        state: &mut TailState,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+    ) -> Result<bool, ChannelError> {
+        let due = self.deadlines.extract_if(..=(self.config.now(), Key::MAX), |_| true);
+        state.files.ready.extend(due.map(|(_, key)| key));
+        let is_spent = puts.share();
+        for _ in 0..TURNS_PER_POLL {
+            let now = self.config.now();
+            let Some(mut turn) = self.next_turn(state, now) else { return Ok(false) };
+            let outcome = self.step(&mut turn, state, puts, intake, now);
+            let is_busy = matches!(outcome, Ok(Step::Busy));
+            self.end_step(turn, outcome, state)?;
+            if is_busy || is_spent(puts) {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    fn next_turn(&mut self, TailState { files, archives, .. }: &mut TailState, now: Stamp) -> Option<Turn> {
+        let has_unread = |files: &Files, key| files.get(key).is_some_and(TrackedFile::has_unread);
+        self.archive.take_if(|(key, ..)| !has_unread(files, *key) || !files[*key].is_packed);
+        if let Some(turn) = self.turn.take().filter(|turn| has_unread(files, turn.key)) {
+            let sent = files[turn.key].position().offset.saturating_sub(turn.from);
+            if turn.puts_left > 0 && sent < TURN_BYTES && now.distance(turn.began) < TURN_TIME {
+                return Some(turn);
+            }
+            let file = &files[turn.key];
+            let undated = undated_name(&file.log);
+            let is_over = file.bookmark.rotated || files.is_missing(turn.key) || undated.is_some();
+            self.behind.extend(is_over.then(|| undated.unwrap_or_else(|| file.log.clone())));
+            files.ready.insert(turn.key);
+        }
+        let mut is_new_round = false;
+        loop {
+            if self.round.is_empty() && !std::mem::replace(&mut is_new_round, true) {
+                self.round.extend(std::mem::take(&mut files.ready));
+                self.behind.clear();
+            }
+            let key = self.round.pop_front()?;
+            let Some(file) = files.get(key).filter(|file| file.has_unread()) else { continue };
+            let series = || undated_name(&file.log).unwrap_or_else(|| file.log.clone());
+            // One that was found after this round began.
+            let has_older = || {
+                let mut older = files.of_log(&file.log).take_while(|other| *other < key);
+                older.any(|other| files.ready.contains(&other) && files[other].has_unseen())
+            };
+            let waits = match &self.archive {
+                Some((unpacking, ..)) if *unpacking == key => false,
+                Some(_) if file.is_packed => true,
+                _ => {
+                    file.position().offset == 0 && (archives.holds(&file.log, now) || has_older())
+                        || !self.behind.is_empty() && self.behind.contains(&series())
+                }
+            };
+            if !waits {
+                let puts_left = self.config.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
+                return Some(Turn { key, puts_left, began: now, from: file.position().offset });
+            }
+            self.behind.insert(series());
+            files.ready.insert(key);
+        }
+    }
+
+    fn step(
+        &mut self,
+        turn: &mut Turn,
+        TailState { files, problems, .. }: &mut TailState,
+        puts: &mut BatchWriter,
+        intake: &dyn Intake,
+        now: Stamp,
+    ) -> Result<Step, ReadError> {
+        let (key, config) = (turn.key, &*self.config);
+        let handle = files.open(key, &*config.environment.fs)?.ok_or(ReadError::Changed)?;
+        let (file, found) = (&files[key], files[key].found.ok_or(ReadError::Changed)?);
+        if file.is_packed {
+            if self.archive.as_ref().is_none_or(|(unpacking, id, _)| (*unpacking, *id) != (key, found.id)) {
+                self.archive = Some((key, found.id, open_archive(&handle, Some(file.len))?));
+            }
+            if let Some((.., unpacked)) = &self.archive
+                && !step_towards(unpacked, file.position().offset)?
+            {
+                return Ok(Step::Busy);
+            }
+            files[key].zeros.final_to = u64::MAX;
+        }
+        let unpacked = self.archive.as_ref().filter(|_| files[key].is_packed);
+        let contents: &dyn File = unpacked.map_or(&*handle, |(.., unpacked)| unpacked);
+        if files[key].zeros.review(contents, now)? {
+            files[key].touch(now);
+        }
+        if config.settings.sync_input && files[key].synced_len < files[key].len && !files[key].zeros.are_met()
+        {
+            problems.synced(files.name(key), handle.sync());
+            files[key].synced_len = files[key].len;
+        }
+        let file = &mut files[key];
+        self.headers.assign(file.group.map(|group| config.groups.headers(group).view()).unwrap_or_default());
+        if config.settings.file_header {
+            self.headers.set(&config.settings.file_header_key, &file.bookmark.path.to_string_lossy());
+        }
+        let quiet = now.distance(file.active);
+        if file.hold.is_some_and(|hold| hold <= quiet) {
+            file.scanned_to = 0;
+            file.zeros.pass();
+        }
+        file.stored();
+        let (name, is_packed, seen) = (key.to_string(), file.is_packed, file.seen_beyond());
+        let mut input = Input {
+            file: contents,
+            len: file.len,
+            at_end: file.is_finished || is_packed,
+            quiet,
+            hold: file.hold,
+            scanned_to: file.scanned_to,
+            headers: self.headers.view(),
+            key: &name,
+            bookmark: &mut file.bookmark,
+            puts_left: turn.puts_left,
+            puts,
+            intake,
+        };
+        let outcome = file.zeros.read(&mut self.reader, &mut input, seen, is_packed, now);
+        self.has_moved |= input.puts_left < turn.puts_left;
+        Input { puts_left: turn.puts_left, scanned_to: file.scanned_to, hold: file.hold, .. } = input;
+        let left = file.hold.and_then(|hold| hold.checked_sub(quiet));
+        self.deadlines.extend(left.map(|left| (now.plus(left), key)));
+        // What fills the zeros will need a sync of its own.
+        if file.zeros.are_met() && !is_packed {
+            file.synced_len = file.synced_len.min(file.scanned_to);
+        }
+        outcome
+    }
+
+    fn end_step(
+        &mut self,
+        turn: Turn,
+        outcome: Result<Step, ReadError>,
+        state: &mut TailState,
+    ) -> Result<(), ChannelError> {
+        let TailState { files, problems, recheck, .. } = state;
+        let key = turn.key;
+        if outcome.is_ok() {
+            problems.clear(files.name(key));
+        }
+        match outcome {
+            Ok(Step::CaughtUp) => {}
+            Ok(Step::More) | Err(ReadError::Again) => self.turn = Some(turn),
+            Ok(Step::Busy) => self.turn = Some(Turn { puts_left: 0, ..turn }),
+            Err(ReadError::Channel(error)) => {
+                self.turn = Some(turn);
+                return Err(error);
+            }
+            Err(ReadError::Changed) => match files.place(key) {
+                Some(place) if files[key].is_packed && files.handle(key).is_some() => {
+                    problems.stall(place, format!("{} changed while it was being unpacked", place.display()));
+                    files[key].retry = true;
+                }
+                Some(place) => _ = recheck.insert(place.to_owned()),
+                None => files.close(key),
+            },
+            Err(ReadError::Content(cause)) => {
+                files[key].stuck = Some(cause);
+                state.report_if_stuck(key);
+            }
+            Err(ReadError::Io(error)) => {
+                problems.or_stall::<()>("read", files.name(key), Err(error));
+                files[key].retry = true;
+                // A stale network handle never recovers.
+                if !files.is_missing(key) {
+                    files.close(key);
+                }
+            }
+        }
+        self.archive.take_if(|(unpacking, ..)| *unpacking == key && self.turn.is_none());
+        Ok(())
+    }
+}
