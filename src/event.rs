@@ -150,6 +150,18 @@ impl HeaderBuf {
         self.append(key, value);
     }
 
+    /// Like [`set`](Self::set), but formats the value in place, which spares an allocation.
+    #[cfg(feature = "agent")]
+    pub(crate) fn set_formatted(&mut self, key: &str, value: impl fmt::Display) {
+        self.remove(key);
+        varint::put_bytes(&mut self.0, key.as_bytes());
+        let start = self.0.len();
+        std::io::Write::write_fmt(&mut self.0, format_args!("{value}")).expect("a vector takes any bytes");
+        let len = self.0.len() - start;
+        varint::put(&mut self.0, len as u64);
+        self.0[start..].rotate_left(len);
+    }
+
     /// Removes a header, and says whether it was there.
     pub fn remove(&mut self, key: &str) -> bool {
         let mut rest = self.0.as_slice();
@@ -271,6 +283,12 @@ impl Batch {
     /// The event at `index`.
     pub fn get(&self, index: usize) -> Option<EventRef<'_>> {
         self.bounds.get(index).map(|bounds| self.event(bounds))
+    }
+
+    /// The event at an index that is known to be in the batch.
+    #[cfg(feature = "agent")]
+    pub(crate) fn at(&self, index: usize) -> EventRef<'_> {
+        self.event(&self.bounds[index])
     }
 
     /// The events, in order.

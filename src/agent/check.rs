@@ -1,19 +1,14 @@
 //! Checking a configuration, and saying what each of its flows guarantees.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::configuration::key_of;
 use super::plan::{ChannelPlan, Extent, Plan, SourcePlan};
 use super::status::{AgentStatus, Part};
 use super::{Configuration, Registry};
 use crate::api::{Guarantee, Source};
 use crate::config::ConfigError;
-
-/// How often a check builds the flow again, to find the errors behind the first.
-const MAX_ROUNDS: usize = 8;
 
 /// What a check found. It prints as the drawing of the flows.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -99,7 +94,6 @@ impl Configuration {
                     listeners: listeners(&plan),
                 });
             }
-            report.errors.extend(self.hidden_errors(registry, agent, &findings.errors));
             report.errors.extend(findings.errors);
             report.warnings.extend(findings.warnings.into_iter().chain(findings.unset));
         }
@@ -108,24 +102,6 @@ impl Configuration {
             findings.dedup();
         }
         report
-    }
-
-    /// A component reports its first error only. Without the lines at fault, it gets to the next.
-    fn hidden_errors(&self, registry: &Registry, agent: &str, first: &[ConfigError]) -> Vec<ConfigError> {
-        let mut all = first.to_vec();
-        for _ in 0..MAX_ROUNDS {
-            let Some(rest) = self.without_lines_of(&all) else { break };
-            let (_, findings) = Plan::build(registry, &rest, &AgentStatus::new(agent), Extent::Whole);
-            // A complaint that a key is missing may come from the removal.
-            let (set, known) = (rest.keys(), BTreeSet::from_iter(all.iter().map(key_of)));
-            let is_new = |error: &ConfigError| set.contains(key_of(error)) && !known.contains(key_of(error));
-            let new: Vec<ConfigError> = findings.errors.into_iter().filter(is_new).collect();
-            if new.is_empty() {
-                break;
-            }
-            all.extend(new);
-        }
-        all.split_off(first.len())
     }
 }
 
@@ -199,7 +175,10 @@ fn intake_promises<'a>(
         ));
         return promises;
     }
-
+    if routing.max_expansion().is_none() {
+        let why = "its interceptors can make more events than fit one transaction";
+        promises.push((&source.part, Guarantee::AtLeastOnce(why)));
+    }
     let required = || routing.lanes.iter().filter(|lane| lane.required);
     for ChannelPlan { part, .. } in
         plan.channels.iter().filter(|each| required().any(|lane| lane.link.name() == each.part.name))

@@ -97,8 +97,8 @@ impl Agent {
     /// Commits events through a source of type `embedded`, from any thread.
     pub fn put(&self, source: &str, batch: &Batch) -> Result<(), AgentError> {
         let missing = || AgentError::NoSource(source.to_owned());
-        let inlet = self.status.find(Role::Source, source).ok_or_else(missing)?.inlet;
-        inlet.0.read().as_ref().ok_or_else(missing)?.put(batch, &[])?;
+        let embedded = self.status.find(Role::Source, source).ok_or_else(missing)?.embedded;
+        embedded.0.read().as_ref().ok_or_else(missing)?.put(batch, &[])?;
         Ok(())
     }
 
@@ -174,14 +174,14 @@ pub(super) const SOURCE: SourceType = SourceType {
     summary: "Takes events from the program that embeds the agent, through `Agent::put`.",
     keys: &[],
     ignored: &[],
-    build: |_, _| Ok(Source::EventDriven(Box::new(Inlet::default()))),
+    build: |_, _| Ok(Source::EventDriven(Box::new(EmbeddedSource::default()))),
 };
 
 /// The `embedded` source. Clones share the intake.
 #[derive(Clone, Default)]
-pub(super) struct Inlet(Arc<RwLock<Option<Arc<dyn Intake>>>>);
+pub(super) struct EmbeddedSource(Arc<RwLock<Option<Arc<dyn Intake>>>>);
 
-impl EventDrivenSource for Inlet {
+impl EventDrivenSource for EmbeddedSource {
     fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
         *self.0.write() = Some(intake);
         Ok(())

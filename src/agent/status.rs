@@ -5,7 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::RwLock;
 
-use super::embedded::Inlet;
+use super::embedded::EmbeddedSource;
 use crate::api::{ChannelStats, Counters, Guarantee, LifecycleState};
 use crate::flow::Link;
 use crate::flow::health::{Condition, Health, STUCK_AFTER};
@@ -107,18 +107,18 @@ pub(super) struct Part {
     pub(super) kind: &'static str,
     pub(super) channels: Vec<String>,
     pub(super) guarantee: Guarantee,
-    pub(super) lasting: Lasting,
+    pub(super) handles: Handles,
 }
 
 /// What a component keeps across reloads.
 #[derive(Clone)]
-pub(super) struct Lasting {
+pub(super) struct Handles {
     pub(super) counters: Counters,
     pub(super) health: Health,
     /// Attached only for a channel.
     pub(super) link: Link,
     /// Attached only for an `embedded` source.
-    pub(super) inlet: Inlet,
+    pub(super) embedded: EmbeddedSource,
 }
 
 impl AgentStatus {
@@ -151,19 +151,19 @@ impl AgentStatus {
         let is_gone = |old: &Part| !parts.iter().any(|new| new.role == old.role && new.name == old.name);
         let mut lingering = self.lingering.write();
         lingering.extend(std::mem::replace(&mut *self.parts.write(), parts.clone()));
-        lingering.retain(|old| is_gone(old) && old.lasting.health.is_running());
+        lingering.retain(|old| is_gone(old) && old.handles.health.is_running());
     }
 
-    pub(super) fn find(&self, role: Role, name: &str) -> Option<Lasting> {
+    pub(super) fn find(&self, role: Role, name: &str) -> Option<Handles> {
         let among = |parts: &RwLock<Vec<Part>>| {
             let parts = parts.read();
-            parts.iter().find(|part| part.role == role && part.name == name).map(|part| part.lasting.clone())
+            parts.iter().find(|part| part.role == role && part.name == name).map(|part| part.handles.clone())
         };
         among(&self.parts).or_else(|| among(&self.lingering))
     }
 }
 
-impl Lasting {
+impl Handles {
     pub(super) fn new(role: Role, name: &str) -> Self {
         let counters = Counters::default();
         role.counters().iter().for_each(|name| drop(counters.named(name)));
@@ -173,24 +173,24 @@ impl Lasting {
             health: Health::new(&format!("{} {name}", role.name())),
             counters,
             link,
-            inlet: Inlet::default(),
+            embedded: EmbeddedSource::default(),
         }
     }
 }
 
 impl Part {
     fn condition(&self, all: &[Part]) -> Condition {
-        let mut condition = self.lasting.health.condition();
+        let mut condition = self.handles.health.condition();
         if condition.stopped.is_some() {
             return condition;
         }
-        if let Some(jam) = self.lasting.link.jam() {
-            condition.or_failing(jam.since, jam.error);
+        if let Some(full) = self.handles.link.backpressure() {
+            condition.or_failing(full.since, full.error);
         }
         let is_its_channel = |part: &&Part| part.role == Role::Channel && self.channels.contains(&part.name);
         if self.role == Role::Sink
             && let Some(channel) = all.iter().find(is_its_channel)
-            && let (Some(waiting), Some(started)) = (channel.lasting.link.standing_since(), condition.started)
+            && let (Some(waiting), Some(started)) = (channel.handles.link.waiting_since(), condition.started)
             && let waiting = channel.last_sent(all).map_or(waiting, |sent| sent.max(waiting))
             && waiting.elapsed().min(started.elapsed().unwrap_or_default()) >= STUCK_AFTER
         {
@@ -203,12 +203,12 @@ impl Part {
     /// When a sink of this channel last sent a part of a request.
     fn last_sent(&self, all: &[Part]) -> Option<Instant> {
         let its_own = all.iter().filter(|part| part.channels.contains(&self.name));
-        its_own.filter_map(|part| part.lasting.health.last_sent()).max()
+        its_own.filter_map(|part| part.handles.health.last_sent()).max()
     }
 
     fn status(self, all: &[Part]) -> ComponentStatus {
         let Condition { state, started, stopped, failing_since, last_error } = self.condition(all);
-        let Self { role, name, kind, channels, guarantee, lasting: Lasting { counters, link, .. } } = self;
+        let Self { role, name, kind, channels, guarantee, handles: Handles { counters, link, .. } } = self;
         let stats = link.channel().ok().map(|channel| channel.stats());
         ComponentStatus {
             role,

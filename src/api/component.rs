@@ -1,11 +1,12 @@
 //! What components of every role share.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Counters, Stalls};
+use super::{ComponentError, Counters, Stalls};
 use crate::fs::{FileSystem, RealFs};
 
 /// Where a component is in its life.
@@ -78,4 +79,12 @@ impl Waker {
         self.0.1.wait_while_for(&mut woken, |woken| !*woken, timeout);
         std::mem::take(&mut *woken)
     }
+}
+
+/// Turns a component's panic into a failure like any other.
+pub(crate) fn catch_panic<T>(call: impl FnOnce() -> Result<T, ComponentError>) -> Result<T, ComponentError> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(ComponentError::outage(format!("it panicked, which is a bug: {}", text.unwrap_or("no message"))))
+    })
 }

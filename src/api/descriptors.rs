@@ -42,7 +42,7 @@ impl Budget {
 
 /// One component's claim on the budget. Make it when the component starts. Clones share it.
 #[derive(Clone, Debug)]
-pub struct DescriptorShare(Arc<Claim>);
+pub(crate) struct DescriptorShare(Arc<Claim>);
 
 #[derive(Debug)]
 struct Claim {
@@ -52,7 +52,7 @@ struct Claim {
 
 /// Leave to hold one descriptor open, until this is dropped.
 #[derive(Debug)]
-pub struct DescriptorPermit(Arc<Claim>);
+pub(crate) struct DescriptorPermit(Arc<Claim>);
 
 impl DescriptorShare {
     /// Joins the process's budget.

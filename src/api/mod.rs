@@ -7,6 +7,7 @@ mod component;
 mod counters;
 mod crash_point;
 mod cursor;
+#[cfg(feature = "agent")]
 mod descriptors;
 mod error;
 mod interceptor;
@@ -21,13 +22,15 @@ pub use answer::{Acknowledgement, Answer, Refusal};
 pub use batching::Batching;
 pub(crate) use channel::TicketIssuer;
 pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
+pub(crate) use component::catch_panic;
 pub use component::{Environment, Guarantee, LifecycleState, Waker};
 pub use counters::{Counter, Counters, Fate};
 pub use crash_point::{CrashPoint, crash_point};
 pub use cursor::{Cursor, CursorUpdate, CursorValue};
-pub use descriptors::{DescriptorPermit, DescriptorShare};
+#[cfg(feature = "agent")]
+pub(crate) use descriptors::{DescriptorPermit, DescriptorShare};
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
-pub use interceptor::{Interceptor, Verdict};
+pub use interceptor::{Interceptor, Verdict, Verdicts};
 pub use producer::{ProducerIds, PutOutcome};
 pub use sink::{CursorStore, Delivery, Origin, Sink};
 pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};

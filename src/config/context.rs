@@ -32,7 +32,8 @@ struct Shared {
     system: BTreeMap<String, String>,
     asked: Mutex<BTreeSet<String>>,
     warnings: Mutex<Vec<ConfigError>>,
-    errors: Mutex<Vec<ConfigError>>,
+    /// The faults that reading has gone past, while it is meant to.
+    passed: Mutex<Option<Vec<ConfigError>>>,
 }
 
 impl Context {
@@ -47,8 +48,8 @@ impl Context {
         system: BTreeMap<String, String>,
     ) -> Self {
         let properties = properties.into_iter().map(|property| (property.key.clone(), property)).collect();
-        let (asked, warnings, errors) = Default::default();
-        let shared = Shared { properties, system, asked, warnings, errors };
+        let (asked, warnings, passed) = Default::default();
+        let shared = Shared { properties, system, asked, warnings, passed };
         Self { prefix: String::new(), shared: Arc::new(shared) }
     }
 
@@ -86,7 +87,11 @@ impl Context {
 
     /// The value of a key, if it is set.
     pub fn get<T: Value>(&self, key: &str) -> Result<Option<T>, ConfigError> {
-        self.text(key).map(|text| T::parse(text).map_err(|cause| self.error(key, cause))).transpose()
+        let value = self.text(key).map(|text| T::parse(text).map_err(|cause| self.error(key, cause)));
+        match value.transpose() {
+            Err(error) if self.pass(&error) => Ok(None),
+            other => other,
+        }
     }
 
     /// Every key that is set here, without the prefix. None counts as read.
@@ -110,7 +115,10 @@ impl Context {
 
     /// Records a warning about `key`, such as a directory that this host lacks.
     pub fn warn(&self, key: &str, cause: impl std::fmt::Display) {
-        self.shared.warnings.lock().push(self.error(key, cause));
+        // Past a fault, a warning may be about a default that only stands in for a bad value.
+        if self.shared.passed.lock().as_ref().is_none_or(Vec::is_empty) {
+            self.shared.warnings.lock().push(self.error(key, cause));
+        }
     }
 
     /// Removes and returns the warnings recorded so far, anywhere in the file.
@@ -118,16 +126,26 @@ impl Context {
         std::mem::take(&mut self.shared.warnings.lock())
     }
 
-    /// Keeps the errors of settings that were read together, of which only the first can be returned.
-    #[doc(hidden)]
-    pub fn note_errors<const N: usize>(&self, errors: [Option<&ConfigError>; N]) {
-        self.shared.errors.lock().extend(errors.into_iter().flatten().cloned());
+    /// The error for a required key that has no usable value under any of its `names`.
+    pub(super) fn missing(&self, names: &[&str], cause: impl std::fmt::Display) -> ConfigError {
+        let error = self.error(names[0], cause);
+        if names.iter().all(|name| self.text(name).is_none()) {
+            self.pass(&error);
+        }
+        error
     }
 
-    /// Removes and returns the errors noted so far, anywhere in the file.
+    /// Calls `read`, to which a bad value looks like none, so that one fault hides no other. Also returns the bad
+    /// values and missing keys that it met. If there are any, what it has made must not be used.
     #[cfg(feature = "agent")]
-    pub(crate) fn take_errors(&self) -> Vec<ConfigError> {
-        std::mem::take(&mut self.shared.errors.lock())
+    pub(crate) fn read_past_faults<T>(&self, read: impl FnOnce(&Self) -> T) -> (T, Vec<ConfigError>) {
+        *self.shared.passed.lock() = Some(Vec::new());
+        let result = read(self);
+        (result, self.shared.passed.lock().take().unwrap_or_default())
+    }
+
+    fn pass(&self, fault: &ConfigError) -> bool {
+        self.shared.passed.lock().as_mut().map(|passed| passed.push(fault.clone())).is_some()
     }
 
     /// Every property here. None counts as read.

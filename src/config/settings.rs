@@ -57,7 +57,7 @@ impl<T: Value> Setting for T {
             let near =
                 context.keys().filter(|set| *set != name).find(|set| resembles(set) || name.ends_with(set));
             let hint = near.map(|set| format!(" (is `{set}` meant to be it?)")).unwrap_or_default();
-            context.error(name, format!("must be set{hint}.{}", key.doc))
+            context.missing(key.names, format!("must be set{hint}.{}", key.doc))
         })
     }
 }
@@ -140,7 +140,6 @@ macro_rules! settings {
             ) -> ::std::result::Result<Self, $crate::config::ConfigError> {
                 let [$($field),*] = ::std::array::from_fn(|index| &Self::KEYS[index]);
                 $(let $field = <$type as $crate::config::Setting>::read(context, $field);)*
-                context.note_errors([$($field.as_ref().err()),*]);
                 Ok(Self { $($field: $field?),* })
             }
         }

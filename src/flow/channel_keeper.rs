@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Link;
-use super::health::{Health, catch_panic};
+use super::health::Health;
 use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
-use crate::api::{ChannelFactory, ComponentError, Waker};
+use crate::api::{ChannelFactory, ComponentError, Waker, catch_panic};
 use crate::backoff::Backoff;
 
 const BACKOFF: Backoff =

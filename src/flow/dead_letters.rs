@@ -44,7 +44,7 @@ impl DeadLetters {
     }
 
     /// Has a failure stall the component, until letters are kept again or none was offered for `lapse`.
-    pub(super) fn reporting_to(mut self, stalls: &Stalls, lapse: Duration) -> Self {
+    pub(crate) fn reporting_to(mut self, stalls: &Stalls, lapse: Duration) -> Self {
         (self.stalls, self.lapse) = (stalls.clone(), lapse);
         self
     }

@@ -1,15 +1,58 @@
-//! A source's interceptors, run in order, and the time that they take.
+//! Runs a batch through a source's interceptors, and keeps track of what becomes of each event.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::mem::{swap, take};
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::health::catch_panic;
-use crate::api::{Interceptor, Stalls, Verdict};
-use crate::event::{Event, EventRef};
+use crate::api::{ChannelError, ComponentError, Interceptor, Limit, Verdict, Verdicts, catch_panic};
+use crate::event::{Batch, Event};
 
-/// A batch that has been with the interceptors for this long is reported as stalled.
-const SLOW_BATCH: Duration = Duration::from_secs(2);
-const STALL_SUBJECT: &str = "interceptors";
+/// Why an event is dead-lettered.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("the selector chose no channel for it")]
+    NoRoute,
+    #[error("interceptor {0} rejected it: {1}")]
+    Rejected(String, String),
+    #[error("interceptor {0} failed: {1}")]
+    Failed(String, String),
+    #[error("no channel can hold it: {0}")]
+    TooLarge(#[from] Limit),
+    #[error("its source had to stop before its slow interceptors were done with it")]
+    Stopping,
+}
+
+/// An interceptor could not be run on a batch at all.
+#[derive(Debug, thiserror::Error)]
+#[error("interceptor {0} cannot run just now: {1}")]
+pub(super) struct InterceptorOutage(String, ComponentError);
+
+/// One result of an event that the source gave. An event that was split has several, next to each other.
+pub(super) struct Piece {
+    /// The event's index in the put.
+    pub(super) origin: usize,
+    pub(super) outcome: Outcome,
+}
+
+pub(super) enum Outcome {
+    /// It is at this index among the kept events.
+    Kept(usize),
+    Dropped,
+    /// As it was given to the interceptor that rejected it.
+    Rejected(Box<(Event, Cause)>),
+    Failed(Box<Cause>),
+}
+
+/// What one interceptor hands to the next. It is used again, so that no event costs an allocation.
+#[derive(Default)]
+pub(super) struct ChainBuffers {
+    kept: Batch,
+    next_kept: Batch,
+    pieces: Vec<Piece>,
+    next_pieces: Vec<Piece>,
+    given: Vec<(Verdict, Range<usize>)>,
+    scratch: Event,
+}
 
 /// Interceptors with their names.
 #[derive(Default)]
@@ -34,112 +77,78 @@ impl Chain {
         Some(each?.concat())
     }
 
-    /// Runs the interceptors on a copy of `event` in `edited`, until one does not keep it.
-    pub(super) fn run(&self, event: EventRef<'_>, edited: &mut Event) -> Verdict {
-        edited.headers.assign(event.headers);
-        edited.body.clear();
-        edited.body.extend_from_slice(event.body);
-        for (name, interceptor) in &self.0 {
-            let cause = match catch_panic(|| Ok(interceptor.decide(edited))) {
-                Ok(Verdict::Keep) => continue,
-                Ok(Verdict::Drop) => return Verdict::Drop,
-                Ok(Verdict::DeadLetter(cause)) => cause,
-                Err(panic) => panic.to_string(),
-            };
-            return Verdict::DeadLetter(format!("interceptor {name} failed: {cause}"));
+    /// See [`Interceptor::max_expansion`].
+    pub(super) fn max_expansion(&self) -> Option<usize> {
+        self.0.iter().try_fold(1, |all, (_, each)| each.max_expansion()?.max(1).checked_mul(all))
+    }
+
+    /// Gives the events that were kept, and what became of each of `events`, whose indices in the put are `origins`.
+    pub(super) fn run<'a>(
+        &self,
+        events: &'a Batch,
+        origins: impl Iterator<Item = usize>,
+        buffers: &'a mut ChainBuffers,
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<(&'a Batch, &'a [Piece]), ChannelError> {
+        let ChainBuffers { kept, next_kept, pieces, next_pieces, given, scratch } = buffers;
+        pieces.clear();
+        pieces.extend(origins.enumerate().map(|(at, origin)| Piece { origin, outcome: Outcome::Kept(at) }));
+        for (step, (name, interceptor)) in self.0.iter().enumerate() {
+            let input = if step == 0 { events } else { &*kept };
+            next_kept.clear();
+            given.clear();
+            call(&**interceptor, input, &mut Verdicts { kept: next_kept, given, scratch, should_stop })
+                .map_err(|cause| {
+                    ChannelError::Unavailable(Arc::new(InterceptorOutage(name.clone(), cause)))
+                })?;
+            for Piece { origin, outcome } in pieces.drain(..) {
+                let mut add = |outcome| next_pieces.push(Piece { origin, outcome });
+                let Outcome::Kept(at) = outcome else {
+                    add(outcome);
+                    continue;
+                };
+                let Some((verdict, results)) = given.get_mut(at) else {
+                    add(Outcome::Failed(Cause::Stopping.into()));
+                    continue;
+                };
+                match verdict {
+                    Verdict::Keep if results.start < results.end => results.map(Outcome::Kept).for_each(add),
+                    Verdict::Keep | Verdict::Drop => add(Outcome::Dropped),
+                    Verdict::Reject(why) => {
+                        let cause = Cause::Rejected(name.clone(), take(why));
+                        add(Outcome::Rejected((input.at(at).to_event(), cause).into()));
+                    }
+                    Verdict::DeadLetter(why) => {
+                        add(Outcome::Failed(Cause::Failed(name.clone(), take(why)).into()))
+                    }
+                }
+            }
+            swap(kept, next_kept);
+            swap(pieces, next_pieces);
         }
-        Verdict::Keep
+        Ok((if self.is_empty() { events } else { kept }, pieces))
     }
 }
 
-/// Each event's time with the interceptors is bounded, but a batch can hold thousands of slow ones.
-/// This keeps such a batch from going unnoticed, and from holding up a stop.
-pub(super) struct Watchdog {
-    stalls: Stalls,
-    is_stopping: Box<dyn Fn() -> bool + Send + Sync>,
-    /// How long a batch may take once its source is stopping.
-    grace: Duration,
-    /// Set once one has taken longer, so that those behind it do not each take as long.
-    has_given_up: AtomicBool,
-}
-
-/// Times one batch.
-pub(super) struct Timer<'a> {
-    watchdog: &'a Watchdog,
-    started: Instant,
-    latest: Instant,
-}
-
-impl Watchdog {
-    pub(super) fn new(stalls: Stalls) -> Self {
-        Self { stalls, is_stopping: Box::new(|| false), grace: Duration::ZERO, has_given_up: false.into() }
+/// Gets a verdict on every event, unless it has to stop. A bug costs only the events that bring it out on their own.
+fn call(interceptor: &dyn Interceptor, events: &Batch, out: &mut Verdicts<'_>) -> Result<(), ComponentError> {
+    if events.is_empty() || out.should_stop() {
+        return Ok(());
     }
-
-    pub(super) fn watch_for_stop(
-        &mut self,
-        grace: Duration,
-        is_stopping: Box<dyn Fn() -> bool + Send + Sync>,
-    ) {
-        (self.grace, self.is_stopping) = (grace, is_stopping);
+    let (given_before, kept_before) = (out.given.len(), out.kept.len());
+    let returned = catch_panic(|| Ok(interceptor.intercept_batch(events, out)));
+    let count = out.given.len() - given_before;
+    let bug = match returned {
+        Ok(Err(outage)) => return Err(outage),
+        Ok(Ok(())) if count == events.len() || (count < events.len() && out.should_stop()) => return Ok(()),
+        Ok(Ok(())) => format!("it gave {count} verdicts on one event, which is a bug"),
+        Err(panic) => panic.to_string(),
+    };
+    out.given.truncate(given_before);
+    out.kept.truncate(kept_before);
+    if events.len() == 1 {
+        out.give(Verdict::DeadLetter(bug), events.iter());
+        return Ok(());
     }
-
-    pub(super) fn start(&self) -> Timer<'_> {
-        let now = Instant::now();
-        Timer { watchdog: self, started: now, latest: now }
-    }
-}
-
-impl Timer<'_> {
-    /// Says whether the interceptors may begin on another event.
-    pub(super) fn may_go_on(&mut self) -> bool {
-        let Watchdog { stalls, is_stopping, grace, has_given_up } = self.watchdog;
-        self.latest = Instant::now();
-        if self.is_slow() {
-            stalls.report(STALL_SUBJECT, "a batch waits for slow interceptors; simplify their patterns");
-        }
-        if self.latest - self.started >= *grace && is_stopping() {
-            has_given_up.store(true, Relaxed);
-        }
-        !has_given_up.load(Relaxed)
-    }
-
-    fn is_slow(&self) -> bool {
-        self.latest - self.started >= SLOW_BATCH
-    }
-}
-
-impl Drop for Timer<'_> {
-    fn drop(&mut self) {
-        if self.is_slow() {
-            self.watchdog.stalls.clear(STALL_SUBJECT);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_slow_batch_is_a_stall_and_is_cut_short_only_by_a_stop() {
-        let mut watchdog = Watchdog::new(Stalls::default());
-        let long_ago = Instant::now() - Duration::from_secs(10);
-        let mut timer = Timer { watchdog: &watchdog, started: long_ago, latest: long_ago };
-        assert!(timer.may_go_on() && watchdog.stalls.oldest().is_some());
-        drop(timer);
-        assert!(watchdog.stalls.oldest().is_none());
-
-        watchdog.watch_for_stop(Duration::from_secs(10), Box::new(|| true));
-        assert!(watchdog.start().may_go_on());
-        assert!(!Timer { watchdog: &watchdog, started: long_ago, latest: long_ago }.may_go_on());
-        assert!(!watchdog.start().may_go_on());
-    }
-
-    #[test]
-    fn a_stop_does_not_cut_short_quick_batches_that_run_side_by_side() {
-        let mut watchdog = Watchdog::new(Stalls::default());
-        watchdog.watch_for_stop(Duration::from_secs(60), Box::new(|| true));
-        let began = Instant::now() - Duration::from_secs(1);
-        assert!((0..64).all(|_| Timer { watchdog: &watchdog, started: began, latest: began }.may_go_on()));
-    }
+    events.iter().try_for_each(|event| call(interceptor, &Batch::from_iter([event]), out))
 }

@@ -18,19 +18,19 @@ struct Shared {
     name: String,
     channel: RwLock<Option<Arc<dyn Channel>>>,
     traffic: Traffic,
-    jam: Mutex<Option<Jam>>,
-    standstill: Mutex<Option<Standstill>>,
+    backpressure: Mutex<Option<Backpressure>>,
+    waiting: Mutex<Option<Waiting>>,
 }
 
 /// Events have been waiting in a channel, and none has left it since.
-struct Standstill {
+struct Waiting {
     since: Instant,
     taken: u64,
 }
 
 /// A channel has refused puts for lack of room, and no event has gone in or out since.
 #[derive(Clone)]
-pub(crate) struct Jam {
+pub(crate) struct Backpressure {
     pub(crate) since: Instant,
     latest: Instant,
     pub(crate) error: String,
@@ -46,7 +46,7 @@ pub(super) struct Traffic {
     pub(super) take_errors: Counter,
 }
 
-impl Jam {
+impl Backpressure {
     fn is_current(&self) -> bool {
         self.latest.elapsed() < REFUSAL_LAPSE
     }
@@ -73,8 +73,8 @@ impl Link {
             name: name.to_owned(),
             channel: RwLock::new(None),
             traffic,
-            jam: Mutex::new(None),
-            standstill: Mutex::new(None),
+            backpressure: Mutex::new(None),
+            waiting: Mutex::new(None),
         }))
     }
 
@@ -108,7 +108,7 @@ impl Link {
     fn count_moved(&self, counter: &Counter, events: u64) {
         if events > 0 {
             counter.add(events);
-            *self.0.jam.lock() = None;
+            *self.0.backpressure.lock() = None;
         }
     }
 
@@ -116,29 +116,30 @@ impl Link {
         match error {
             ChannelError::Full(_) => {
                 let latest = Instant::now();
-                let mut jam = self.0.jam.lock();
-                let since = jam.take().filter(Jam::is_current).map_or(latest, |jam| jam.since);
-                *jam = Some(Jam { since, latest, error: error.to_string() });
+                let mut backpressure = self.0.backpressure.lock();
+                let since =
+                    backpressure.take().filter(Backpressure::is_current).map_or(latest, |it| it.since);
+                *backpressure = Some(Backpressure { since, latest, error: error.to_string() });
             }
             ChannelError::Unavailable(_) | ChannelError::Unknown(_) => self.0.traffic.put_errors.add(1),
             ChannelError::TooLarge(_) | ChannelError::Closed => {}
         }
     }
 
-    pub(crate) fn jam(&self) -> Option<Jam> {
-        self.0.jam.lock().clone().filter(Jam::is_current)
+    pub(crate) fn backpressure(&self) -> Option<Backpressure> {
+        self.0.backpressure.lock().clone().filter(Backpressure::is_current)
     }
 
     /// Notes whether events are waiting just now. Call it about once a second.
     pub(super) fn observe(&self, has_events: bool) {
-        let (mut standstill, taken) = (self.0.standstill.lock(), self.taken());
-        let since = standstill.take().filter(|it| it.taken == taken).map_or_else(Instant::now, |it| it.since);
-        *standstill = has_events.then_some(Standstill { since, taken });
+        let (mut waiting, taken) = (self.0.waiting.lock(), self.taken());
+        let since = waiting.take().filter(|it| it.taken == taken).map_or_else(Instant::now, |it| it.since);
+        *waiting = has_events.then_some(Waiting { since, taken });
     }
 
     /// Since when events have waited with none leaving.
-    pub(crate) fn standing_since(&self) -> Option<Instant> {
-        self.0.standstill.lock().as_ref().filter(|it| it.taken == self.taken()).map(|it| it.since)
+    pub(crate) fn waiting_since(&self) -> Option<Instant> {
+        self.0.waiting.lock().as_ref().filter(|it| it.taken == self.taken()).map(|it| it.since)
     }
 
     pub(super) fn traffic(&self) -> &Traffic {

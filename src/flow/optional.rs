@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Link;
-use super::sorting::slice;
 use crate::api::{Channel, ChannelError, Full};
 use crate::event::Batch;
 
@@ -42,8 +41,10 @@ impl OptionalChannel {
             }
             let limit = channel.transaction_capacity().max(1);
             let result = (0..events.len()).step_by(limit).try_for_each(|start| {
-                let part = slice(events, start..events.len().min(start.saturating_add(limit)));
-                channel.put_batch(&part, owner, &[]).map(|_| left -= part.len() as u64)
+                let indices = (start..events.len()).take(limit);
+                let copy = (events.len() > limit).then(|| indices.map(|index| events.at(index)).collect());
+                let part = copy.as_ref().unwrap_or(events);
+                channel.put_batch(part, owner, &[]).map(|_| left -= part.len() as u64)
             });
             *self.refusal.lock() = match &result {
                 Err(ChannelError::Full(full)) => Some(Refusal {
@@ -70,10 +71,10 @@ impl OptionalChannel {
             return Some(Full::Events { capacity });
         }
         // A full disk refuses without waiting, and can get room without a take.
-        let stands = matches!(refusal.full, Full::Bytes { .. })
+        let is_unchanged = matches!(refusal.full, Full::Bytes { .. })
             && refusal.channel.ptr_eq(&Arc::downgrade(channel))
             && self.link.taken() == refusal.taken
             && stats.events >= refusal.events.max(1);
-        stands.then_some(refusal.full)
+        is_unchanged.then_some(refusal.full)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::health::Health;
-use super::source_runner::Processors;
+use super::runner::Shared;
 use super::{ChannelProcessor, Routing};
 use crate::api::{ChannelError, Cursor, CursorUpdate, Intake, Receipt};
 use crate::event::Batch;
@@ -15,9 +15,13 @@ use crate::event::Batch;
 const REOPEN_PATIENCE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
 
+/// Makes a source's processor for the channels as they are open now.
+pub(super) type Connect = Box<dyn Fn(&Arc<Routing>) -> Result<ChannelProcessor, ChannelError> + Send + Sync>;
+
 /// Puts through whichever channels are open now. Receipts would not outlast a change, so it gives none.
 pub(crate) struct ReloadableIntake {
-    processors: Processors,
+    connect: Connect,
+    runner: Arc<Shared>,
     health: Health,
     state: Mutex<State>,
     resumed: Condvar,
@@ -33,7 +37,7 @@ struct State {
 }
 
 impl ReloadableIntake {
-    pub(super) fn new(processors: Processors, health: Health, routing: Arc<Routing>) -> Self {
+    pub(super) fn new(connect: Connect, runner: Arc<Shared>, health: Health, routing: Arc<Routing>) -> Self {
         let state = State {
             routing,
             processor: None,
@@ -42,7 +46,7 @@ impl ReloadableIntake {
             puts_under_way: 0,
             closed_since: None,
         };
-        Self { processors, health, state: Mutex::new(state), resumed: Condvar::new() }
+        Self { connect, runner, health, state: Mutex::new(state), resumed: Condvar::new() }
     }
 
     /// Makes new puts wait.
@@ -69,20 +73,25 @@ impl ReloadableIntake {
     /// Lets puts go on by a new route.
     pub(crate) fn redirect(&self, routing: Arc<Routing>) {
         let mut state = self.state.lock();
-        (state.routing, state.processor) = (routing, None);
+        state.is_paused = true;
+        let old = (std::mem::replace(&mut state.routing, routing), state.processor.take());
         drop(state);
+        // This closes the old route's dead letters, which syncs them.
+        drop(old);
         self.resume();
     }
 
     /// Follows a channel that was opened again. Fails while one is not open.
     pub(super) fn follow_channels(&self) -> Result<(), ChannelError> {
-        self.processor(&mut self.state.lock()).map(drop)
+        let processor = self.processor(&mut self.state.lock())?;
+        processor.maintain();
+        Ok(())
     }
 
     fn processor(&self, state: &mut State) -> Result<Arc<ChannelProcessor>, ChannelError> {
-        let processor = match state.processor.take().filter(|processor| processor.check().is_ok()) {
+        let processor = match state.processor.take().filter(|processor| processor.required.check().is_ok()) {
             Some(processor) => processor,
-            None => self.processors.make(&state.routing)?,
+            None => Arc::new((self.connect)(&state.routing)?),
         };
         state.batch_limit = processor.batch_limit();
         Ok(Arc::clone(state.processor.insert(processor)))
@@ -109,7 +118,7 @@ impl Intake for ReloadableIntake {
                 refused_by = Some(processor);
             }
             // A source that is stopping needs its time to count what it cannot store.
-            if self.processors.is_stopping()
+            if self.runner.is_stopping()
                 || state.closed_since.get_or_insert_with(Instant::now).elapsed() >= REOPEN_PATIENCE
             {
                 return Err(ChannelError::Closed);

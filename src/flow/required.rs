@@ -1,13 +1,13 @@
 //! A source's required channels, and the order in which a put commits to them.
 
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::ledger::{Ledger, Resumption, Share};
-use super::retries::Places;
+use super::retries::{Attempt, Destinations};
+use super::source_cursors::{Digest, SourceCursors};
 use super::{Link, Routing};
 use crate::api::{Channel, ChannelError, Cursor, CursorUpdate, Receipt, Ticket};
 use crate::event::Batch;
@@ -19,23 +19,23 @@ const PROBE_KEY: &str = "logchute.probe";
 pub(super) struct RequiredChannels {
     /// Whose cursors these are, such as `source:r1`.
     pub(super) owner: String,
-    /// Such as `source r1`.
-    pub(super) label: String,
+    source: String,
     routing: Arc<Routing>,
     /// In the order of commits, which must not depend on the order in the configuration.
-    members: Vec<Member>,
-    ledger: Mutex<Option<Ledger>>,
+    channels: Vec<BoundChannel>,
+    /// Loaded at the first use.
+    cursors: Mutex<Option<SourceCursors>>,
 }
 
-struct Member {
+struct BoundChannel {
     lane: usize,
     link: Link,
     channel: Arc<dyn Channel>,
-    last_ticket: AtomicU64,
+    last_ticket: Mutex<Ticket>,
 }
 
 /// Which channels were open at some moment, each with its latest ticket.
-pub(super) struct Snapshot(Vec<(Weak<dyn Channel>, Ticket)>);
+pub(super) struct OpenChannels(Vec<(Weak<dyn Channel>, Ticket)>);
 
 /// How long a put is waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,178 +47,207 @@ pub(super) enum Until {
 /// One transaction for each channel.
 pub(super) struct Commit<'a> {
     /// A lane's events.
-    pub(super) share: &'a dyn Fn(usize) -> &'a Batch,
+    pub(super) events_for: &'a dyn Fn(usize) -> &'a Batch,
     /// Keeps the dead letters. It runs before any cursor passes them, but after the channels that may refuse again.
-    pub(super) keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
+    keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
     pub(super) cursors: &'a [CursorUpdate],
     /// Whether the source gave any events, though no channel may get one.
-    pub(super) brought_events: bool,
-    /// Whether the shares are those of a whole put, with nothing left out for being in a channel already.
+    brought_events: bool,
+    /// Whether this is a whole put, with nothing left out for being in a channel already.
     pub(super) is_whole: bool,
-    pub(super) until: Until,
-    /// The lanes that have their shares, for the caller to remember after a failure. Those that the ledger
-    /// remembers are left out, or one copy of an event could be the excuse for skipping two.
-    pub(super) reached: Places,
+    until: Until,
+    /// The lanes that have their events, for the caller to remember after a failure. Those that the cursors
+    /// remember are left out, or one copy of an event could be the excuse for skipping two.
+    pub(super) reached: Destinations,
+}
+
+impl<'a> Commit<'a> {
+    pub(super) fn whole(
+        Attempt { batch, cursors }: Attempt<'a>,
+        until: Until,
+        events_for: &'a dyn Fn(usize) -> &'a Batch,
+        keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
+    ) -> Self {
+        let (brought_events, reached) = (!batch.is_empty(), Destinations::NONE);
+        Self { events_for, keep_dead_letters, cursors, brought_events, is_whole: true, until, reached }
+    }
 }
 
 impl RequiredChannels {
     /// Fails if one of them is not open.
     pub(super) fn bind(source: &str, routing: Arc<Routing>) -> Result<Self, ChannelError> {
-        let mut members = Vec::new();
+        let mut channels = Vec::new();
         for (lane, each) in routing.lanes.iter().enumerate().filter(|(_, each)| each.required) {
             let (link, channel) = (each.link.clone(), each.link.channel()?);
-            members.push(Member { lane, link, channel, last_ticket: AtomicU64::new(0) });
+            channels.push(BoundChannel { lane, link, channel, last_ticket: Mutex::default() });
         }
-        members.sort_by_key(|each| (each.channel.id().is_some(), each.link.name().to_owned()));
-        let (owner, label) = (format!("source:{source}"), format!("source {source}"));
-        Ok(Self { owner, label, routing, members, ledger: Mutex::new(None) })
+        channels.sort_by_key(|each| (each.channel.id().is_some(), each.link.name().to_owned()));
+        let owner = format!("source:{source}");
+        Ok(Self { owner, source: source.to_owned(), routing, channels, cursors: Mutex::new(None) })
     }
 
     /// The most events that all of them take in one transaction.
     pub(super) fn transaction_capacity(&self) -> Option<usize> {
-        self.members.iter().map(|each| each.channel.transaction_capacity()).min()
+        self.channels.iter().map(|each| each.channel.transaction_capacity()).min()
     }
 
     /// Fails once one has been closed or replaced.
     pub(super) fn check(&self) -> Result<(), ChannelError> {
-        self.members.iter().try_for_each(|each| {
+        self.channels.iter().try_for_each(|each| {
             if Arc::ptr_eq(&each.link.channel()?, &each.channel) { Ok(()) } else { Err(ChannelError::Closed) }
         })
     }
 
     /// The receipt that covers every put so far.
     pub(super) fn latest(&self) -> Receipt {
-        Receipt(self.members.iter().map(|each| Ticket(each.last_ticket.load(Relaxed))).collect())
+        Receipt(self.channels.iter().map(|each| *each.last_ticket.lock()).collect())
     }
 
-    pub(super) fn tickets<'a>(
-        &'a self,
-        receipt: &'a Receipt,
-    ) -> impl Iterator<Item = (&'a dyn Channel, Ticket)> {
-        self.members.iter().map(|each| &*each.channel).zip(receipt.0.iter().copied())
+    pub(super) fn wait(&self, receipt: &Receipt) -> Result<(), ChannelError> {
+        self.channels.iter().zip(&receipt.0).try_for_each(|(each, ticket)| each.channel.wait(*ticket))
     }
 
-    pub(super) fn snapshot(&self) -> Snapshot {
-        Snapshot(self.members.iter().map(|each| Arc::downgrade(&each.channel)).zip(self.latest().0).collect())
+    pub(super) fn is_safe(&self, receipt: &Receipt) -> Result<bool, ChannelError> {
+        let mut tickets = self.channels.iter().zip(&receipt.0);
+        tickets.try_fold(true, |safe, (each, ticket)| Ok(safe && each.channel.is_safe(*ticket)?))
     }
 
-    /// Says whether the puts before `snapshot` have committed to these very channels. If so, later receipts cover them.
-    pub(super) fn adopt(&self, snapshot: &Snapshot) -> bool {
-        self.members.iter().zip(&snapshot.0).all(|(each, (channel, ticket))| {
+    pub(super) fn as_open_now(&self) -> OpenChannels {
+        let channels = self.channels.iter().map(|each| Arc::downgrade(&each.channel));
+        OpenChannels(channels.zip(self.latest().0).collect())
+    }
+
+    /// Says whether the puts up to `earlier` have committed to these very channels. If so, later receipts cover them.
+    pub(super) fn are_still(&self, earlier: &OpenChannels) -> bool {
+        self.channels.iter().zip(&earlier.0).all(|(each, (channel, ticket))| {
             // A commit that failed is reported to whoever started it. Here it only means that its events go in again.
-            let stands = channel.ptr_eq(&Arc::downgrade(&each.channel)) && each.channel.wait(*ticket).is_ok();
-            if stands {
-                each.last_ticket.fetch_max(ticket.0, Relaxed);
+            let holds = channel.ptr_eq(&Arc::downgrade(&each.channel)) && each.channel.wait(*ticket).is_ok();
+            if holds {
+                each.note_ticket(*ticket);
             }
-            stands
+            holds
         })
-    }
-
-    pub(super) fn commit(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
-        if commit.cursors.is_empty() { self.commit_events(commit) } else { self.commit_with_cursors(commit) }
     }
 
     /// The cursors to resume from, and the receipt that says when they are safe.
     pub(super) fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
-        let mut ledger = self.ledger.lock();
         let mut receipt = self.latest();
-        self.tickets(&receipt).try_for_each(|(channel, ticket)| channel.wait(ticket))?;
-        let resumption = self.resume()?;
-        *ledger = Some(resumption.ledger);
-        if !resumption.cursors.is_empty() {
+        self.wait(&receipt)?;
+        let cursors = self.load_cursors(&mut self.cursors.lock())?;
+        if !cursors.is_empty() {
             // An earlier processor may have put them, and only a new ticket is sure to come after its puts.
-            for (each, ticket) in self.members.iter().zip(&mut receipt.0) {
+            for (each, ticket) in self.channels.iter().zip(&mut receipt.0) {
                 *ticket = self.put_into(each, &Batch::new(), &[], Until::Committed)?;
             }
         }
-        Ok((resumption.cursors, receipt))
+        Ok((cursors, receipt))
     }
 
-    fn commit_events(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
-        let first = self.refusers();
+    pub(super) fn commit(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
+        match &self.channels[..] {
+            _ if commit.cursors.is_empty() => self.commit_without_cursors(commit),
+            [only] => self.commit_to_one(only, commit),
+            _ => self.commit_in_order(commit),
+        }
+    }
+
+    fn commit_without_cursors(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
+        let first = self.refusing();
         let put = |index: usize, commit: &mut Commit<'_>| {
-            let each = &self.members[index];
-            let events = (commit.share)(each.lane);
+            let each = &self.channels[index];
+            let events = (commit.events_for)(each.lane);
             if !events.is_empty() {
                 self.put_into(each, events, &[], commit.until)?;
-                commit.reached = commit.reached | Places::lane(each.lane);
+                commit.reached.add(Destinations::lane(each.lane));
             }
             Ok::<_, ChannelError>(())
         };
         first.iter().try_for_each(|index| put(*index, commit))?;
         (commit.keep_dead_letters)()?;
-        let mut others = (0..self.members.len()).filter(|index| !first.contains(index));
+        let mut others = (0..self.channels.len()).filter(|index| !first.contains(index));
         others.try_for_each(|index| put(index, commit))?;
         Ok(self.latest())
     }
 
-    fn commit_with_cursors(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
-        let mut ledger = self.ledger.lock();
-        let ledger = match &mut *ledger {
-            Some(ledger) => ledger,
-            unread => unread.insert(self.resume()?.ledger),
-        };
-        let Commit { share, cursors, brought_events, .. } = *commit;
-        // The ledger relies on one channel having committed before the next one starts.
-        let until = if self.members.len() > 1 { Until::Committed } else { commit.until };
+    /// A lone channel cannot be ahead of another, so no lock is held while it commits.
+    fn commit_to_one(&self, only: &BoundChannel, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
+        let cursors = self.lock_cursors()?.wrap(commit.cursors, 0, None);
+        (commit.keep_dead_letters)()?;
+        let ticket = self.put_into(only, (commit.events_for)(only.lane), &cursors, commit.until)?;
+        self.lock_cursors()?.advance(commit.cursors, commit.brought_events);
+        Ok(Receipt(vec![ticket]))
+    }
+
+    /// A channel may be only one put ahead. So each must have synced before the next starts, and all before the
+    /// next put starts, and the lock is held throughout. It delays no built-in source, as each has one thread.
+    fn commit_in_order(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
+        let mut stored = self.lock_cursors()?;
+        let Commit { events_for, cursors, brought_events, .. } = *commit;
         let stream = &cursors[0].key;
-        let could_skip = ledger.may_skip() && commit.is_whole;
-        let would_repeat = |(index, each): (usize, &Member)| {
-            ledger.lead(stream, index).is_some_and(|lead| lead.events > 0 && !lead.begins(share(each.lane)))
+        let could_skip = stored.may_skip() && commit.is_whole;
+        let would_repeat = |(index, each): (usize, &BoundChannel)| {
+            stored
+                .lead(stream, index)
+                .is_some_and(|lead| lead.events > 0 && !lead.begins(events_for(each.lane)))
         };
         let served =
-            match brought_events && (!could_skip || self.members.iter().enumerate().any(would_repeat)) {
-                true => self.serve_refusers(commit)?,
+            match brought_events && (!could_skip || self.channels.iter().enumerate().any(would_repeat)) {
+                true => self.serve_refusing_channels(commit)?,
                 false => Vec::new(),
             };
         let skips = could_skip && served.is_empty();
         (commit.keep_dead_letters)()?;
-        let mut tickets = Vec::with_capacity(self.members.len());
-        for (index, each) in self.members.iter().enumerate() {
+        let mut tickets = Vec::with_capacity(self.channels.len());
+        for (index, each) in self.channels.iter().enumerate() {
             let mut events = match served.contains(&index) {
                 true => Cow::Owned(Batch::new()),
-                false => Cow::Borrowed(share(each.lane)),
+                false => Cow::Borrowed(events_for(each.lane)),
             };
-            let whole = brought_events.then(|| if skips { Share::of(&events) } else { Share::default() });
-            if let Some(lead) = ledger.lead(stream, index).filter(|lead| skips && lead.begins(&events)) {
+            let digest = brought_events.then(|| if skips { Digest::of(&events) } else { Digest::default() });
+            if let Some(lead) = stored.lead(stream, index).filter(|lead| skips && lead.begins(&events)) {
                 events = Cow::Owned(events.iter().skip(lead.events).collect());
             }
-            tickets.push(self.put_into(each, &events, &ledger.wrap(cursors, index, whole), until)?);
-            whole.into_iter().for_each(|whole| ledger.ran_ahead(stream, index, whole));
+            tickets.push(self.put_into(
+                each,
+                &events,
+                &stored.wrap(cursors, index, digest),
+                Until::Committed,
+            )?);
+            digest.into_iter().for_each(|digest| stored.ran_ahead(stream, index, digest));
             if !skips {
-                commit.reached = commit.reached | Places::lane(each.lane);
+                commit.reached.add(Destinations::lane(each.lane));
             }
         }
-        ledger.advance(cursors, brought_events);
+        stored.advance(cursors, brought_events);
         Ok(Receipt(tickets))
     }
 
-    /// Where the ledger cannot tell a retry, the channels that refused get their events before any other does.
+    /// Where the cursors cannot tell a retry, the channels that refused get their events before any other does.
     /// Their cursors follow in the usual order. Returns their places in that order.
-    fn serve_refusers(&self, commit: &mut Commit<'_>) -> Result<Vec<usize>, ChannelError> {
-        let refusers = self.refusers();
+    fn serve_refusing_channels(&self, commit: &mut Commit<'_>) -> Result<Vec<usize>, ChannelError> {
+        let refusing = self.refusing();
         // The first channel is asked first in any case.
-        if refusers.iter().all(|index| *index == 0) {
+        if refusing.iter().all(|index| *index == 0) {
             return Ok(Vec::new());
         }
-        for each in refusers.iter().map(|index| &self.members[*index]) {
-            let events = (commit.share)(each.lane);
+        for each in refusing.iter().map(|index| &self.channels[*index]) {
+            let events = (commit.events_for)(each.lane);
             let probe = events.is_empty().then(|| CursorUpdate::delete(PROBE_KEY));
             self.put_into(each, events, probe.as_slice(), Until::Committed)?;
-            commit.reached = commit.reached | Places::lane(each.lane);
+            commit.reached.add(Destinations::lane(each.lane));
         }
-        Ok(refusers)
+        Ok(refusing)
     }
 
-    fn refusers(&self) -> Vec<usize> {
+    fn refusing(&self) -> Vec<usize> {
         let has_refused =
-            |index: &usize| self.routing.lanes[self.members[*index].lane].has_refused.load(Relaxed);
-        (0..self.members.len()).filter(has_refused).collect()
+            |index: &usize| self.routing.lanes[self.channels[*index].lane].has_refused.load(Relaxed);
+        (0..self.channels.len()).filter(has_refused).collect()
     }
 
     fn put_into(
         &self,
-        to: &Member,
+        to: &BoundChannel,
         events: &Batch,
         cursors: &[CursorUpdate],
         until: Until,
@@ -232,30 +261,49 @@ impl RequiredChannels {
         let ticket = ticket.inspect_err(|error| {
             to.link.put_failed(error);
             has_refused.store(true, Relaxed);
-            log::warn!("{} cannot put into {}: {error}", self.label, to.link.name());
+            log::warn!("source {} cannot put into {}: {error}", self.source, to.link.name());
         })?;
         if !events.is_empty() {
             has_refused.store(false, Relaxed);
         }
         to.link.count_put(events.len() as u64);
-        to.last_ticket.fetch_max(ticket.0, Relaxed);
+        to.note_ticket(ticket);
         Ok(ticket)
     }
 
-    fn resume(&self) -> Result<Resumption, ChannelError> {
-        let identity = |each: &Member| {
+    fn lock_cursors(&self) -> Result<MappedMutexGuard<'_, SourceCursors>, ChannelError> {
+        let mut cursors = self.cursors.lock();
+        if cursors.is_none() {
+            self.load_cursors(&mut cursors)?;
+        }
+        Ok(MutexGuard::map(cursors, |cursors| cursors.as_mut().expect("they were loaded above")))
+    }
+
+    /// Returns those to resume from.
+    fn load_cursors(&self, into: &mut Option<SourceCursors>) -> Result<Vec<Cursor>, ChannelError> {
+        let identity = |each: &BoundChannel| {
             each.channel.id().unwrap_or_else(|| crc32fast::hash(each.link.name().as_bytes()).into())
         };
-        let stored =
-            self.members.iter().map(|each| each.channel.cursors(&self.owner)).collect::<Result<_, _>>()?;
-        let resumption =
-            Ledger::resume(self.members.iter().map(identity).collect(), self.routing.fingerprint(), stored)?;
-        for (each, deletions) in self.members.iter().zip(&resumption.overdue) {
-            if !deletions.is_empty() {
-                each.channel.commit_cursors(&self.owner, deletions)?;
-            }
+        let stored: Vec<_> =
+            self.channels.iter().map(|each| each.channel.cursors(&self.owner)).collect::<Result<_, _>>()?;
+        let (loaded, (cursors, missed)) = SourceCursors::load(
+            self.channels.iter().map(identity).collect(),
+            self.routing.fingerprint(),
+            &stored,
+        )
+        .map_err(|unreadable| ChannelError::Unavailable(Arc::new(unreadable)))?;
+        for (each, deletions) in self.channels.iter().zip(&missed).filter(|(_, missed)| !missed.is_empty()) {
+            each.channel.commit_cursors(&self.owner, deletions)?;
         }
-        Ok(resumption)
+        *into = Some(loaded);
+        Ok(cursors)
+    }
+}
+
+impl BoundChannel {
+    fn note_ticket(&self, ticket: Ticket) {
+        let mut last = self.last_ticket.lock();
+        *last = ticket.max(*last);
     }
 }
 

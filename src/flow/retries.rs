@@ -1,19 +1,18 @@
 //! How far refused puts had got, so that a retry repeats nothing.
 //!
-//! A put can fail after it has committed its first parts, its dead letters, or some channels' shares. Those copies
+//! A put can fail after it has committed its first parts or its dead letters, or to some of its channels. Those copies
 //! were never acknowledged, so each may stand in for one later copy of the same event, and for only one: a claim
 //! takes the record away. If the claim comes from another sender with the very same batch, the true retry is
 //! committed in full. Either way, every channel gets at least as many copies as were acknowledged.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
-use std::ops::{BitAnd, BitOr, Range};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::required::Snapshot;
-use crate::api::{Cursor, CursorUpdate};
+use super::required::{OpenChannels, RequiredChannels};
+use crate::api::{ChannelError, Cursor, CursorUpdate, Receipt};
 use crate::event::{Batch, EventRef};
 
 /// Past either limit the oldest put is forgotten, which can only repeat events.
@@ -22,66 +21,101 @@ const MAX_EVENTS: usize = 2_000_000;
 /// After this long without a retry, an equal batch is more likely to be new, and must get time stamps of its own.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
-/// A set of places that an event has reached.
+/// A set of lanes, and perhaps the dead letters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Places(u64);
+pub(super) struct Destinations(u64);
 
-impl Places {
+impl Destinations {
     pub(super) const NONE: Self = Self(0);
     pub(super) const DEAD_LETTERS: Self = Self(1 << 62);
-    /// Its part of the batch is complete.
-    pub(super) const EVERYWHERE: Self = Self(1 << 63);
+    /// Whichever an event has: its part of the batch is complete.
+    pub(super) const ALL_NEEDED: Self = Self(1 << 63);
     pub(super) const LANES: Self = Self(Self::DEAD_LETTERS.0 - 1);
 
     /// Lanes past the 62nd are never known to have an event.
     pub(super) fn lane(index: usize) -> Self {
-        Self(1 << index.min(63)) & Self::LANES
+        Self(1 << index.min(63)).among(Self::LANES)
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    pub(super) fn among(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 
     pub(super) fn overlaps(self, other: Self) -> bool {
-        self & other != Self::NONE
+        self.among(other) != Self::NONE
     }
 }
 
-impl BitOr for Places {
-    type Output = Self;
+/// An event of a put, or one of the pieces that the interceptors made of it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct EventId {
+    index: usize,
+    /// Its number, and a checksum of its body, since a retry need not be split in the same way.
+    piece: Option<(u32, u32)>,
+}
 
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+impl EventId {
+    pub(super) fn whole(index: usize) -> Self {
+        Self { index, piece: None }
+    }
+
+    pub(super) fn piece(self, number: usize, body: &[u8]) -> Self {
+        Self { piece: Some((number as u32, crc32fast::hash(body))), ..self }
     }
 }
 
-impl BitAnd for Places {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-/// The places that each event of a put has reached. It stays empty while all goes well.
+/// The destinations that each event of a put has reached. It stays empty while all goes well.
 #[derive(Default)]
-pub(super) struct Progress(Vec<Places>);
+pub(super) struct Progress {
+    events: Vec<Destinations>,
+    pieces: BTreeMap<EventId, Destinations>,
+}
 
 impl Progress {
-    pub(super) fn of(&self, index: usize) -> Places {
-        self.0.get(index).copied().unwrap_or_default()
+    pub(super) fn of(&self, id: EventId) -> Destinations {
+        let reached = if id.piece.is_some() { self.pieces.get(&id) } else { self.events.get(id.index) };
+        reached.copied().unwrap_or_default()
     }
 
-    pub(super) fn add(&mut self, index: usize, places: Places) {
-        if places != Places::NONE {
-            self.0.resize(self.0.len().max(index + 1), Places::NONE);
-            self.0[index] = self.0[index] | places;
+    pub(super) fn add(&mut self, id: EventId, reached: Destinations) {
+        match id.piece {
+            _ if reached == Destinations::NONE => {}
+            Some(_) => self.pieces.entry(id).or_default().add(reached),
+            None => {
+                self.events.resize(self.events.len().max(id.index + 1), Destinations::NONE);
+                self.events[id.index].add(reached);
+            }
         }
     }
 
-    pub(super) fn any_reached(&self, mut events: Range<usize>, places: Places) -> bool {
-        !self.0.is_empty() && events.any(|index| self.of(index).overlaps(places))
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.iter().chain(self.pieces.values()).all(|reached| *reached == Destinations::NONE)
+    }
+
+    pub(super) fn is_dead_lettered(&self, index: usize) -> bool {
+        self.of(EventId::whole(index)).overlaps(Destinations::DEAD_LETTERS)
+    }
+
+    /// Whether anything of the first `count` events is in a channel.
+    pub(super) fn has_reached_a_lane(&self, count: usize) -> bool {
+        let pieces = self.pieces.range(..EventId::whole(count)).map(|(_, reached)| reached);
+        self.events.iter().take(count).chain(pieces).any(|reached| reached.overlaps(Destinations::LANES))
     }
 
     /// How many events at the start need nothing more.
     pub(super) fn complete(&self) -> usize {
-        self.0.iter().take_while(|places| places.overlaps(Places::EVERYWHERE)).count()
+        self.events.iter().take_while(|reached| reached.overlaps(Destinations::ALL_NEEDED)).count()
+    }
+
+    fn remove_first(&mut self, count: usize) {
+        self.events.drain(..count.min(self.events.len()));
+        let rest = self.pieces.split_off(&EventId::whole(count)).into_iter();
+        self.pieces =
+            rest.map(|(id, reached)| (EventId { index: id.index - count, ..id }, reached)).collect();
     }
 }
 
@@ -98,46 +132,72 @@ impl Attempt<'_> {
     }
 }
 
-/// A refused put.
-pub(super) struct Record {
+struct RefusedPut {
     /// Its first cursor.
     cursor: Option<CursorUpdate>,
     /// One for each event.
     hashes: Vec<u64>,
     progress: Progress,
     /// The channels that `progress` speaks of.
-    pub(super) channels: Snapshot,
+    channels: OpenChannels,
     refused: Instant,
 }
 
-impl Record {
+impl RefusedPut {
     fn stream(&self) -> Option<&str> {
         self.cursor.as_ref().map(|cursor| cursor.key.as_str())
     }
 
-    /// Takes its progress. Unless the channels are the same ones, only the dead letters still count.
-    pub(super) fn take_progress(&mut self, channels_are_the_same: bool) -> Progress {
-        if !channels_are_the_same {
-            self.progress.0.iter_mut().for_each(|places| *places = *places & Places::DEAD_LETTERS);
-        }
-        std::mem::take(&mut self.progress)
+    fn size(&self) -> usize {
+        self.hashes.len() + self.progress.pieces.len()
     }
 }
 
 #[derive(Default)]
 pub(super) struct Retries {
     /// The oldest first.
-    records: Mutex<VecDeque<Record>>,
+    records: Mutex<VecDeque<RefusedPut>>,
     /// Its key is random, so that no sender can make one batch pass for another.
     hasher: RandomState,
 }
 
 impl Retries {
+    /// Calls `put` with the progress of an earlier try of `attempt`, and remembers how far it has got if it fails.
+    pub(super) fn resume(
+        &self,
+        attempt: Attempt<'_>,
+        channels: &RequiredChannels,
+        put: impl FnOnce(&mut Progress) -> Result<Receipt, ChannelError>,
+    ) -> Result<Receipt, ChannelError> {
+        let (batch, stream) = (attempt.batch, attempt.stream());
+        let (mut hashes, mut progress) = self.claim(attempt).map_or_else(Default::default, |mut earlier| {
+            if !channels.are_still(&earlier.channels) {
+                let Progress { events, pieces } = &mut earlier.progress;
+                let all = events.iter_mut().chain(pieces.values_mut());
+                all.for_each(|reached| *reached = reached.among(Destinations::DEAD_LETTERS));
+            }
+            (earlier.hashes, earlier.progress)
+        });
+        let result = put(&mut progress);
+        if result.is_ok() {
+            // A shorter retry leaves the rest for the stream's next put.
+            hashes.drain(..batch.len().min(hashes.len()));
+            progress.remove_first(batch.len());
+        }
+        if !progress.is_empty() {
+            let unhashed = batch.iter().skip(hashes.len()).filter(|_| result.is_err());
+            hashes.extend(unhashed.map(|event| self.hash(event, stream)));
+            let (cursor, channels) = (attempt.cursors.first().cloned(), channels.as_open_now());
+            self.remember(RefusedPut { cursor, hashes, progress, channels, refused: Instant::now() });
+        }
+        result
+    }
+
     /// Takes the record of an earlier try of `attempt`.
     ///
     /// A sender's retry begins with the whole refused batch. A stream is read again from the same position,
     /// so its retry may also be shorter.
-    pub(super) fn claim(&self, attempt: Attempt<'_>) -> Option<Record> {
+    fn claim(&self, attempt: Attempt<'_>) -> Option<RefusedPut> {
         let (batch, stream) = (attempt.batch, attempt.stream());
         let mut records = self.records.lock();
         let expired = records.iter().take_while(|record| record.refused.elapsed() > MAX_AGE).count();
@@ -150,7 +210,7 @@ impl Retries {
         }
         let (mut hashes, mut unhashed) = (Vec::new(), batch.iter().map(|event| self.hash(event, stream)));
         // Hashes no further than the first difference.
-        let mut agrees = |record: &Record| {
+        let mut agrees = |record: &RefusedPut| {
             record.hashes.iter().take(batch.len()).enumerate().all(|(index, hash)| {
                 hashes.extend(unhashed.by_ref().take(usize::from(index == hashes.len())));
                 hashes[index] == *hash
@@ -160,44 +220,21 @@ impl Retries {
             let index = records.iter().position(|record| record.stream() == stream)?;
             return records.remove(index).filter(agrees);
         }
-        let fits = |record: &Record| record.cursor.is_none() && record.hashes.len() <= batch.len();
+        let fits = |record: &RefusedPut| record.cursor.is_none() && record.hashes.len() <= batch.len();
         let earlier = records.iter().enumerate().filter(|(_, record)| fits(record) && agrees(record));
         let (index, _) = earlier.max_by_key(|(_, record)| record.hashes.len())?;
         records.remove(index)
     }
 
-    /// Notes how far `attempt` has got. `earlier` is the record that it claimed.
-    pub(super) fn remember(
-        &self,
-        attempt: Attempt<'_>,
-        is_committed: bool,
-        earlier: Option<Record>,
-        mut progress: Progress,
-        channels: impl FnOnce() -> Snapshot,
-    ) {
-        let (batch, stream) = (attempt.batch, attempt.stream());
-        let mut hashes = earlier.map(|record| record.hashes).unwrap_or_default();
-        if is_committed {
-            // A shorter retry leaves the rest for the stream's next put.
-            hashes.drain(..batch.len().min(hashes.len()));
-            progress.0.drain(..batch.len().min(progress.0.len()));
-        }
-        if progress.0.iter().all(|places| *places == Places::NONE) {
-            return;
-        }
-        if !is_committed {
-            let known = hashes.len();
-            hashes.extend(batch.iter().skip(known).map(|event| self.hash(event, stream)));
-        }
-        let (cursor, channels) = (attempt.cursors.first().cloned(), channels());
+    fn remember(&self, put: RefusedPut) {
         let mut records = self.records.lock();
-        let mut events = hashes.len() + records.iter().map(|record| record.hashes.len()).sum::<usize>();
+        let mut events = put.size() + records.iter().map(RefusedPut::size).sum::<usize>();
         while (records.len() >= MAX_PUTS || events > MAX_EVENTS)
             && let Some(oldest) = records.pop_front()
         {
-            events -= oldest.hashes.len();
+            events -= oldest.size();
         }
-        records.push_back(Record { cursor, hashes, progress, channels, refused: Instant::now() });
+        records.push_back(put);
     }
 
     /// Forgets the puts that `resumed` shows to have committed after all, since their events will not come again.

@@ -166,7 +166,7 @@ impl Routing {
         Ok(routing)
     }
 
-    /// Keeps the events that an interceptor fails on, that match no route, or that no channel can hold.
+    /// Keeps the events that an interceptor rejects or fails on, that match no route, or that no channel can hold.
     /// Without this, a put that holds one fails.
     #[must_use]
     pub fn with_dead_letters(self, dead_letters: DeadLetters) -> Self {
@@ -234,6 +234,11 @@ impl Routing {
             (Selector::One { .. }, _) => false,
         };
         stable.then_some(self.fingerprint)
+    }
+
+    /// The most events that the interceptors make of one, if there is a limit.
+    pub(crate) fn max_expansion(&self) -> Option<usize> {
+        self.interceptors.max_expansion()
     }
 
     /// Which events a lane gets, in words, unless it gets all.

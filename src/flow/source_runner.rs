@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::health::{Health, catch_panic};
+use super::health::Health;
 use super::reloadable_intake::ReloadableIntake;
 use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, ComponentError, Counters, Environment, Intake, Source, Status};
+use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status, catch_panic};
 use crate::backoff::Backoff;
 
 /// A source counts as working once it has run this long, so that one that keeps dying stays "failing".
@@ -26,76 +26,14 @@ pub(crate) struct SourceRunner {
     pub(crate) health: Health,
 }
 
-impl SourceRunner {
-    /// Starts its thread. For a source that outlasts reloads, it also gives the intake to redirect.
-    pub(crate) fn spawn(self, may_fail: bool) -> Result<(Runner, Option<Arc<ReloadableIntake>>), StartError> {
-        let replays = self.replays();
-        let Self { source, environment, routing, backoff, health } = self;
-        let (label, shared) = (health.label.clone(), Shared::new(environment.waker.clone()));
-        let counters = environment.counters.clone();
-        let processors = Processors { environment, runner: Arc::clone(&shared) };
-        let outlasts_reloads = match &source {
-            Source::Pollable(source) => source.outlasts_reloads(),
-            Source::EventDriven(source) => source.outlasts_reloads(),
-        };
-        let (route, intake) = if outlasts_reloads {
-            let intake = Arc::new(ReloadableIntake::new(processors, health.clone(), routing));
-            (Route::Reloadable(Arc::clone(&intake)), Some(intake))
-        } else {
-            (Route::Fixed(processors, routing), None)
-        };
-        let thread = SourceThread { source, replays, counters, route, backoff, health };
-        Ok((Runner::spawn(&label, shared, may_fail, |orders| thread.run(orders))?, intake))
-    }
-
-    pub(crate) fn replays(&self) -> bool {
-        matches!(&self.source, Source::Pollable(source) if source.replays())
-    }
-}
-
-/// Makes the processors of one running source.
-pub(super) struct Processors {
-    environment: Environment,
-    runner: Arc<Shared>,
-}
-
-impl Processors {
-    pub(super) fn make(&self, routing: &Arc<Routing>) -> Result<Arc<ChannelProcessor>, ChannelError> {
-        let processor = ChannelProcessor::with_routing(&self.environment, Arc::clone(routing))?;
-        let runner = Arc::clone(&self.runner);
-        Ok(Arc::new(processor.with_stop_signal(INTERCEPTOR_GRACE, move || runner.is_stopping())))
-    }
-
-    pub(super) fn is_stopping(&self) -> bool {
-        self.runner.is_stopping()
-    }
-}
-
-enum Route {
-    Fixed(Processors, Arc<Routing>),
-    Reloadable(Arc<ReloadableIntake>),
-}
-
 /// What a started source puts into.
-enum Connected {
+enum Connection {
     /// The source is started again when one of these channels is replaced.
     Fixed(Arc<ChannelProcessor>),
     Reloadable(Arc<ReloadableIntake>),
 }
 
-impl Route {
-    fn connect(&self) -> Result<Connected, ChannelError> {
-        Ok(match self {
-            Self::Fixed(processors, routing) => Connected::Fixed(processors.make(routing)?),
-            Self::Reloadable(intake) => {
-                intake.follow_channels()?;
-                Connected::Reloadable(Arc::clone(intake))
-            }
-        })
-    }
-}
-
-impl Connected {
+impl Connection {
     fn intake(&self) -> Arc<dyn Intake> {
         match self {
             Self::Fixed(processor) => processor.clone(),
@@ -106,7 +44,10 @@ impl Connected {
     /// Fails once the source must be started again.
     fn check(&self) -> Result<(), ChannelError> {
         match self {
-            Self::Fixed(processor) => processor.check(),
+            Self::Fixed(processor) => {
+                processor.maintain();
+                processor.required.check()
+            }
             // A channel is briefly absent during a reload. If that lasts, it and the puts report it.
             Self::Reloadable(intake) => intake.follow_channels().or(Ok(())),
         }
@@ -114,33 +55,66 @@ impl Connected {
 
     fn wait_for_puts(&self) -> Result<(), ChannelError> {
         match self {
-            Self::Fixed(processor) => processor.settle().map(drop),
+            Self::Fixed(processor) => processor.wait(&processor.required.latest()),
             Self::Reloadable(_) => Ok(()),
         }
     }
 }
 
-struct SourceThread {
-    source: Source,
-    replays: bool,
-    counters: Counters,
-    route: Route,
-    backoff: Backoff,
-    health: Health,
-}
+impl SourceRunner {
+    /// Starts its thread. For a source that outlasts reloads, it also gives the intake to redirect.
+    pub(crate) fn spawn(
+        mut self,
+        may_fail: bool,
+    ) -> Result<(Runner, Option<Arc<ReloadableIntake>>), StartError> {
+        let (label, shared) = (self.health.label.clone(), Shared::new(self.environment.waker.clone()));
+        let (environment, runner) = (self.environment.clone(), Arc::clone(&shared));
+        let processor = move |routing: &Arc<Routing>| {
+            let (processor, runner) =
+                (ChannelProcessor::with_routing(&environment, routing.clone())?, runner.clone());
+            Ok(processor.with_stop_signal(INTERCEPTOR_GRACE, move || runner.is_stopping()))
+        };
+        let outlasts_reloads = match &self.source {
+            Source::Pollable(source) => source.outlasts_reloads(),
+            Source::EventDriven(source) => source.outlasts_reloads(),
+        };
+        let intake = outlasts_reloads.then(|| {
+            // The runner must not keep the first route, and its dead letters, open after a reload.
+            let routing = std::mem::replace(&mut self.routing, Routing::replicating(Vec::new()).into());
+            Arc::new(ReloadableIntake::new(
+                Box::new(processor.clone()),
+                shared.clone(),
+                self.health.clone(),
+                routing,
+            ))
+        });
+        let reloadable = intake.clone();
+        let connect = move |routing: &Arc<Routing>| match &reloadable {
+            Some(intake) => intake.follow_channels().map(|()| Connection::Reloadable(Arc::clone(intake))),
+            None => Ok(Connection::Fixed(Arc::new(processor(routing)?))),
+        };
+        Ok((Runner::spawn(&label, shared, may_fail, |orders| self.run(connect, orders))?, intake))
+    }
 
-impl SourceThread {
-    fn run(mut self, mut orders: Orders) {
+    pub(crate) fn replays(&self) -> bool {
+        matches!(&self.source, Source::Pollable(source) if source.replays())
+    }
+
+    fn run(
+        mut self,
+        connect: impl Fn(&Arc<Routing>) -> Result<Connection, ChannelError>,
+        mut orders: Orders,
+    ) {
         let health = self.health.clone();
         let Some(_running) = orders.take_over(&health) else { return };
         let mut failures = 0_u32;
         while orders.phase() == Phase::Run {
-            let error = match self.route.connect() {
+            let error = match connect(&self.routing) {
                 Err(error) => error.into(),
-                Ok(connected) => match self.serve(&connected, &mut orders, &mut failures) {
-                    Ok(()) => return self.finish(&connected, &mut orders),
+                Ok(connection) => match self.serve(&connection, &mut orders, &mut failures) {
+                    Ok(()) => return self.finish(&connection, &mut orders),
                     Err(error) => {
-                        if let Err(also) = self.stop(&connected) {
+                        if let Err(also) = self.stop(&connection) {
                             log::debug!("{} did not stop cleanly after failing: {also}", health.label);
                         }
                         error
@@ -148,7 +122,7 @@ impl SourceThread {
                 },
             };
             if !matches!(error, ComponentError::Channel(_)) {
-                self.counters.named("GenericProcessingFail").add(1);
+                self.environment.counters.named("GenericProcessingFail").add(1);
             }
             orders.failed(&health, error);
             health.stalls.clear_all();
@@ -162,11 +136,11 @@ impl SourceThread {
     /// Starts the source, and runs it until it fails or is told to wind down.
     fn serve(
         &mut self,
-        connected: &Connected,
+        connection: &Connection,
         orders: &mut Orders,
         failures: &mut u32,
     ) -> Result<(), ComponentError> {
-        let intake = connected.intake();
+        let intake = connection.intake();
         self.refresh_if_told(orders);
         self.call(|source| match source {
             Source::Pollable(source) => source.start(&*intake),
@@ -176,7 +150,7 @@ impl SourceThread {
         orders.first_start_is_over();
         let started = Instant::now();
         while orders.phase() == Phase::Run {
-            connected.check()?;
+            connection.check()?;
             self.refresh_if_told(orders);
             let status = match &mut self.source {
                 Source::Pollable(source) => self.health.watch(|| catch_panic(|| source.poll(&*intake))),
@@ -217,21 +191,20 @@ impl SourceThread {
     }
 
     /// A source that replays stops after the sinks, so that it can act on what their draining made safe.
-    fn finish(mut self, connected: &Connected, orders: &mut Orders) {
-        if self.replays {
+    fn finish(mut self, connection: &Connection, orders: &mut Orders) {
+        if self.replays() {
             orders.stand_by();
         }
-        let stopped = self.stop(connected);
+        let stopped = self.stop(connection);
         self.health.stopped(stopped);
     }
 
-    fn stop(&mut self, connected: &Connected) -> Result<(), ComponentError> {
+    fn stop(&mut self, connection: &Connection) -> Result<(), ComponentError> {
         let stopped = self.call(|source| match source {
-            Source::Pollable(source) => source.stop(&*connected.intake()),
+            Source::Pollable(source) => source.stop(&*connection.intake()),
             Source::EventDriven(source) => source.stop(),
         });
-        let settled = connected.wait_for_puts();
-        stopped.and(settled.map_err(Into::into))
+        stopped.and(connection.wait_for_puts().map_err(Into::into))
     }
 
     fn call(

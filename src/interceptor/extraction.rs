@@ -12,7 +12,7 @@ const LENGTH_BYTES: usize = 6;
 /// The event has a value for the header, and would be routed or filed wrongly without it.
 #[derive(Debug, thiserror::Error)]
 #[error("the value for the header `{0}` does not fit, since an event's headers are limited to 1 MiB")]
-pub(super) struct NoRoom<'a>(&'a str);
+pub(super) struct NoRoom(String);
 
 /// The bodies that an extractor could read, and found no usable value in. Their events flow on.
 pub(super) struct Misses {
@@ -37,18 +37,18 @@ impl Misses {
     }
 
     /// Sets a header, or notes why there is no value for it.
-    pub(super) fn set_header<'k>(
+    pub(super) fn set_header(
         &self,
         headers: &mut HeaderBuf,
-        key: &'k str,
+        key: &str,
         value: Result<&str, impl Display>,
-    ) -> Result<(), NoRoom<'k>> {
+    ) -> Result<(), NoRoom> {
         match value {
             Ok(value) => {
                 headers.remove(key);
                 if headers.view().encoded().len() + key.len() + value.len() + LENGTH_BYTES > MAX_HEADER_BYTES
                 {
-                    return Err(NoRoom(key));
+                    return Err(NoRoom(key.to_owned()));
                 }
                 headers.set(key, value);
             }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use super::extraction::Misses;
-use crate::api::{Environment, Interceptor, Verdict};
+use super::{Built, per_event};
+use crate::api::{Environment, Verdict};
 use crate::config::{Choice, ConfigError, Context, InterceptorType, Key, Words};
-use crate::event::Event;
 use crate::java::{DateError, DatePattern, Regex, Zone};
 
 pub(super) const TYPES: &[InterceptorType] = &[InterceptorType {
@@ -87,48 +87,24 @@ impl Serializer {
     }
 }
 
-struct RegexExtractor {
-    regex: Regex,
-    serializers: Vec<Serializer>,
-    misses: Misses,
-}
-
-fn build(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
+fn build(context: &Context, env: &Environment) -> Built {
     let Settings { regex, serializers: Words(labels) } = Settings::read(context)?;
     if labels.len() > regex.group_count() {
         let (labels, groups) = (labels.len(), regex.group_count());
         context.warn("serializers", format!("names {labels} groups, but `regex` has {groups}"));
     }
     let serializers = labels.iter().map(|label| Serializer::read(&context.child("serializers").child(label)));
-    let serializers = serializers.collect::<Result<_, _>>()?;
-    Ok(Box::new(RegexExtractor { regex, serializers, misses: Misses::new(env) }))
-}
-
-impl Interceptor for RegexExtractor {
-    fn intercept(&self, event: &mut Event) -> bool {
-        self.decide(event) == Verdict::Keep
-    }
-
-    fn decide(&self, event: &mut Event) -> Verdict {
-        let groups = match self.regex.groups(&event.body) {
-            Ok(Some(groups)) => groups,
-            Ok(None) => return Verdict::Keep,
-            Err(cause) => return Verdict::DeadLetter(cause.to_string()),
-        };
-        for (serializer, group) in self.serializers.iter().zip(1..) {
-            if let Some(value) = groups.get(group).map(|group| serializer.value(group))
-                && let Err(cause) =
-                    self.misses.set_header(&mut event.headers, &serializer.header, value.as_deref())
-            {
-                return Verdict::DeadLetter(cause.to_string());
+    let serializers: Vec<_> = serializers.collect::<Result<_, _>>()?;
+    let guesses_year = |it: &&Serializer| it.time.as_ref().is_some_and(|(pattern, _)| !pattern.has_year());
+    let unstable_headers = serializers.iter().filter(guesses_year).map(|it| it.header.clone()).collect();
+    let misses = Misses::new(env);
+    Ok(per_event(unstable_headers, move |event| {
+        let Some(groups) = regex.groups(&event.body)? else { return Ok(Verdict::Keep) };
+        for (serializer, group) in serializers.iter().zip(1..) {
+            if let Some(value) = groups.get(group).map(|group| serializer.value(group)) {
+                misses.set_header(&mut event.headers, &serializer.header, value.as_deref())?;
             }
         }
-        Verdict::Keep
-    }
-
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        let guesses_year =
-            |it: &&Serializer| it.time.as_ref().is_some_and(|(pattern, _)| !pattern.has_year());
-        Some(self.serializers.iter().filter(guesses_year).map(|it| it.header.clone()).collect())
-    }
+        Ok(Verdict::Keep)
+    }))
 }

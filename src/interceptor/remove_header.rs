@@ -1,8 +1,8 @@
 //! The `remove_header` interceptor.
 
-use crate::api::{Environment, Interceptor, Verdict};
-use crate::config::{ConfigError, Context, InterceptorType};
-use crate::event::Event;
+use super::{Built, per_event};
+use crate::api::{Environment, Verdict};
+use crate::config::{Context, InterceptorType};
 use crate::java::Regex;
 
 pub(super) const TYPES: &[InterceptorType] = &[InterceptorType {
@@ -27,12 +27,7 @@ crate::settings! {
     }
 }
 
-struct RemoveHeader {
-    names: Vec<String>,
-    matching: Option<Regex>,
-}
-
-fn build(context: &Context, _: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
+fn build(context: &Context, _: &Environment) -> Built {
     let Settings { name, list, separator, matching } = Settings::read(context)?;
     let listed = separator.split(list.as_deref().unwrap_or_default());
     let listed = listed.map_err(|cause| context.error("fromListSeparator", cause))?;
@@ -40,32 +35,15 @@ fn build(context: &Context, _: &Environment) -> Result<Box<dyn Interceptor>, Con
     if names.is_empty() && matching.is_none() {
         context.warn("type", "removes nothing; set `withName`, `fromList` or `matching`");
     }
-    Ok(Box::new(RemoveHeader { names, matching }))
-}
-
-impl Interceptor for RemoveHeader {
-    fn intercept(&self, event: &mut Event) -> bool {
-        self.decide(event) == Verdict::Keep
-    }
-
-    fn decide(&self, event: &mut Event) -> Verdict {
-        for name in &self.names {
+    Ok(per_event(Vec::new(), move |event| {
+        for name in &names {
             event.headers.remove(name);
         }
-        let (Some(regex), headers) = (&self.matching, event.headers.view()) else { return Verdict::Keep };
-        match regex.matches_among(headers.iter().map(|(key, _)| key)) {
-            Ok(matching) if matching.is_empty() => {}
-            Ok(matching) => {
-                let mut matching = matching.into_iter().peekable();
-                event.headers =
-                    headers.iter().filter(|(key, _)| matching.next_if_eq(key).is_none()).collect();
-            }
-            Err(cause) => return Verdict::DeadLetter(cause.to_string()),
+        let (Some(regex), headers) = (&matching, event.headers.view()) else { return Ok(Verdict::Keep) };
+        let mut matching = regex.matches_among(headers.iter().map(|(key, _)| key))?.into_iter().peekable();
+        if matching.peek().is_some() {
+            event.headers = headers.iter().filter(|(key, _)| matching.next_if_eq(key).is_none()).collect();
         }
-        Verdict::Keep
-    }
-
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        Some(Vec::new())
-    }
+        Ok(Verdict::Keep)
+    }))
 }

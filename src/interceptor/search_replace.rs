@@ -1,9 +1,9 @@
 //! The `search_replace` interceptor.
 
-use crate::api::{Environment, Interceptor, Verdict};
-use crate::config::{ConfigError, Context, InterceptorType};
-use crate::event::Event;
-use crate::java::{Charset, DecodeErrorPolicy, Regex, Replacement, TooComplex};
+use super::{Built, per_event};
+use crate::api::{Environment, Verdict};
+use crate::config::{Context, InterceptorType};
+use crate::java::{Charset, DecodeErrorPolicy, Regex, Replacement};
 
 pub(super) const TYPES: &[InterceptorType] = &[InterceptorType {
     name: "search_replace",
@@ -25,21 +25,7 @@ crate::settings! {
     }
 }
 
-struct SearchReplace {
-    pattern: Regex,
-    replacement: Replacement,
-    charset: Charset,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    TooComplex(#[from] TooComplex),
-    #[error("the body is not {0} text; check `charset`")]
-    Charset(&'static str),
-}
-
-fn build(context: &Context, _: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
+fn build(context: &Context, _: &Environment) -> Built {
     let Settings { pattern, replacement, charset } = Settings::read(context)?;
     let text = replacement.unwrap_or_default();
     if !charset.encode(&text, &mut Vec::new()) {
@@ -47,42 +33,26 @@ fn build(context: &Context, _: &Environment) -> Result<Box<dyn Interceptor>, Con
     }
     let replacement =
         Replacement::new(&text, &pattern).map_err(|cause| context.error("replaceString", cause))?;
-    Ok(Box::new(SearchReplace { pattern, replacement, charset }))
-}
-
-impl SearchReplace {
-    fn replace(&self, body: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
-        if self.charset == Charset::UTF_8 {
-            return Ok(self.pattern.replace_all(body, &self.replacement)?);
+    let replace = move |body: &[u8]| pattern.replace_all(body, &replacement);
+    Ok(per_event(Vec::new(), move |event| {
+        if charset == Charset::UTF_8 {
+            if let Some(replaced) = replace(&event.body)? {
+                event.body = replaced;
+            }
+            return Ok(Verdict::Keep);
         }
-        let (mut text, mut encoded) = (String::new(), Vec::new());
-        let lossless = |kept: bool| if kept { Ok(()) } else { Err(Failure::Charset(self.charset.name())) };
-        lossless(self.charset.decode(body, DecodeErrorPolicy::Fail, &mut text))?;
+        let not_text = || format!("the body is not {} text; check `charset`", charset.name());
+        let mut text = String::new();
+        if !charset.decode(&event.body, DecodeErrorPolicy::Fail, &mut text) {
+            return Err(not_text().into());
+        }
         // Encoding writes a byte order mark where the character set has one.
-        let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-        let Some(replaced) = self.pattern.replace_all(text.as_bytes(), &self.replacement)? else {
-            return Ok(None);
-        };
-        lossless(self.charset.encode(&String::from_utf8_lossy(&replaced), &mut encoded))?;
-        Ok(Some(encoded))
-    }
-}
-
-impl Interceptor for SearchReplace {
-    fn intercept(&self, event: &mut Event) -> bool {
-        self.decide(event) == Verdict::Keep
-    }
-
-    fn decide(&self, event: &mut Event) -> Verdict {
-        match self.replace(&event.body) {
-            Ok(Some(body)) => event.body = body,
-            Ok(None) => {}
-            Err(cause) => return Verdict::DeadLetter(cause.to_string()),
+        if let Some(replaced) = replace(text.strip_prefix('\u{feff}').unwrap_or(&text).as_bytes())? {
+            event.body.clear();
+            if !charset.encode(&String::from_utf8_lossy(&replaced), &mut event.body) {
+                return Err(not_text().into());
+            }
         }
-        Verdict::Keep
-    }
-
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        Some(Vec::new())
-    }
+        Ok(Verdict::Keep)
+    }))
 }

@@ -1,10 +1,11 @@
 //! The interceptors that set one header without looking at the body.
 
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
-use crate::api::{Environment, Interceptor};
-use crate::config::{ConfigError, Context, InterceptorType};
-use crate::event::Event;
+use super::{Built, per_event};
+use crate::api::{Environment, Verdict};
+use crate::config::{Context, InterceptorType};
+use crate::event::HeaderBuf;
 use crate::java::host;
 
 pub(super) const TYPES: &[InterceptorType] = &[
@@ -84,68 +85,45 @@ crate::settings! {
     }
 }
 
-struct Stamp {
-    header: String,
-    preserve: bool,
-    value: StampValue,
-}
-
-enum StampValue {
-    Now,
-    /// Looked up at the first event, since checking a configuration must not ask a name server.
-    Host {
-        use_ip: bool,
-        found: OnceLock<String>,
-    },
-    Fixed(String),
-    Uuid {
-        prefix: String,
-    },
-}
-
-type Built = Result<Box<dyn Interceptor>, ConfigError>;
-
 fn timestamp(context: &Context, _: &Environment) -> Built {
     let TimestampSettings { header, preserve } = TimestampSettings::read(context)?;
-    Ok(Box::new(Stamp { header, preserve, value: StampValue::Now }))
+    stamp(vec![header.clone()], header, preserve, |headers, key| {
+        headers.set_formatted(key, jiff::Timestamp::now().as_millisecond())
+    })
 }
 
 fn host(context: &Context, _: &Environment) -> Built {
     let HostSettings { header, use_ip, preserve } = HostSettings::read(context)?;
-    Ok(Box::new(Stamp { header, preserve, value: StampValue::Host { use_ip, found: OnceLock::new() } }))
+    // Looked up at the first event, since checking a configuration must not ask a name server.
+    let host =
+        LazyLock::new(move || if use_ip { host::address().to_string() } else { host::canonical_name() });
+    // A host's name and address can change across a restart, as a container's do.
+    stamp(vec![header.clone()], header, preserve, move |headers, key| headers.set(key, &host))
 }
 
 fn fixed(context: &Context, _: &Environment) -> Built {
     let StaticSettings { header, value, preserve } = StaticSettings::read(context)?;
-    Ok(Box::new(Stamp { header, preserve, value: StampValue::Fixed(value) }))
+    stamp(Vec::new(), header, preserve, move |headers, key| headers.set(key, &value))
 }
 
 fn uuid(context: &Context, _: &Environment) -> Built {
     let UuidSettings { header, prefix, preserve } = UuidSettings::read(context)?;
-    Ok(Box::new(Stamp { header, preserve, value: StampValue::Uuid { prefix: prefix.unwrap_or_default() } }))
+    let prefix = prefix.unwrap_or_default();
+    stamp(vec![header.clone()], header, preserve, move |headers, key| {
+        headers.set_formatted(key, format_args!("{prefix}{}", uuid::Uuid::new_v4()))
+    })
 }
 
-fn local_host(use_ip: bool) -> String {
-    if use_ip { host::address().to_string() } else { host::canonical_name() }
-}
-
-impl Interceptor for Stamp {
-    fn intercept(&self, event: &mut Event) -> bool {
-        if self.preserve && event.headers.get(&self.header).is_some() {
-            return true;
+fn stamp(
+    unstable_headers: Vec<String>,
+    header: String,
+    preserve: bool,
+    set: impl Fn(&mut HeaderBuf, &str) + Send + Sync + 'static,
+) -> Built {
+    Ok(per_event(unstable_headers, move |event| {
+        if !preserve || event.headers.get(&header).is_none() {
+            set(&mut event.headers, &header);
         }
-        let mut set = |value: &str| event.headers.set(&self.header, value);
-        match &self.value {
-            StampValue::Now => set(&jiff::Timestamp::now().as_millisecond().to_string()),
-            StampValue::Host { use_ip, found } => set(found.get_or_init(|| local_host(*use_ip))),
-            StampValue::Fixed(value) => set(value),
-            StampValue::Uuid { prefix } => set(&format!("{prefix}{}", uuid::Uuid::new_v4())),
-        }
-        true
-    }
-
-    /// A host's name and address can change across a restart, as a container's do.
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        Some(if matches!(self.value, StampValue::Fixed(_)) { Vec::new() } else { vec![self.header.clone()] })
-    }
+        Ok(Verdict::Keep)
+    }))
 }

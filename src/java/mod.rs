@@ -9,7 +9,7 @@ mod zone;
 
 pub use charset::{Charset, DecodeErrorPolicy};
 pub use date::{DateError, DatePattern};
-pub use regex::{Regex, Replacement, TooComplex};
+pub use regex::{Regex, Replacement};
 pub use zone::Zone;
 
 /// A regular expression, replacement, date pattern or zone id that cannot be used.

@@ -218,6 +218,44 @@ fn one_error_of_a_component_hides_no_other() {
 }
 
 #[test]
+fn a_missing_key_hides_no_bad_value_and_a_bad_value_brings_no_false_error() {
+    let report = check(
+        "sinks.k1.sink.rollInterval = hourly\nsinks.k1.maxBackoffSleep = long\nsinks.k1.type = file_roll",
+    );
+    for (line, text) in (9..).zip(["hourly", "long", "sink.directory: must be set"]) {
+        assert_says(&report.errors, line, text);
+    }
+    let interceptor = "sources.r1.interceptors = i\nsources.r1.interceptors.i.type";
+    for (more, errors) in [
+        (format!("{interceptor} = search_replace\nsources.r1.interceptors.i.searchPattern = ("), 1),
+        (format!("{interceptor} = remove_header\nsources.r1.interceptors.i.matching = ("), 1),
+        ("sinks = k1 k2\nsinks.k2.type = null\nsinks.k2.channel = c1\nsinkgroups = g\nsinkgroups.g.sinks = k1 k2
+          sinkgroups.g.processor.type = failovr".into(), 1),
+        ("channels.c1.capacity = ${env:LOGCHUTE_UNSET}\nchannels.c1.transactionCapacity = 999999".into(), 0),
+    ] {
+        let report = check(&more);
+        assert_eq!(report.errors.len(), errors, "{report:?}");
+        assert!(report.warnings.iter().all(|warning| !warning.message.contains("removes nothing")));
+    }
+}
+
+#[test]
+fn a_mask_after_a_filter_that_dead_letters_is_a_warning() {
+    let warnings = |order: &str, is_on: bool| {
+        let lines = [
+            &format!("valid.deadLetterRejected = {is_on}"),
+            "valid.type = json_filter",
+            "mask.type = search_replace",
+            "mask.searchPattern = x",
+        ];
+        let lines = lines.map(|line| format!("sources.r1.interceptors.{line}\n")).concat();
+        check(&format!("{lines}sources.r1.interceptors = {order}")).warnings
+    };
+    assert_says(&warnings("valid mask", true), 9, "will hold what `mask` takes out");
+    assert_eq!((warnings("mask valid", true), warnings("valid mask", false)), (vec![], vec![]));
+}
+
+#[test]
 fn the_hint_for_an_unknown_type_does_not_mislead() {
     let slip = check("sources.r1.type = spooldir.").errors.remove(0).message;
     assert!(slip.contains("the nearest built-in is `spooldir`") && !slip.contains("Java"), "{slip}");

@@ -1,9 +1,11 @@
 //! One source's cursors across several channels.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use logchute::api::{
-    Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Environment, Intake, Take, Ticket,
+    Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Environment, Intake,
+    Interceptor, Take, Ticket, Verdict, Verdicts,
 };
 use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, Link, Routing};
@@ -12,6 +14,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::kit::{Faulty, Put, batch, bodies, memory, take_all};
+use crate::support::wait_until;
 
 const BY_PARITY: &[(&str, &str)] = &[
     ("selector.type", "multiplexing"),
@@ -21,9 +24,17 @@ const BY_PARITY: &[(&str, &str)] = &[
 ];
 
 fn routing<C: Channel>(channels: &[Arc<C>], selector: &[(&str, &str)]) -> Arc<Routing> {
+    intercepted(channels, selector, Vec::new())
+}
+
+fn intercepted<C: Channel>(
+    channels: &[Arc<C>],
+    selector: &[(&str, &str)],
+    interceptors: Vec<Box<dyn Interceptor>>,
+) -> Arc<Routing> {
     let links = channels.iter().enumerate().map(|(n, channel)| Link::new(&format!("c{n}"), channel.clone()));
     let context = Context::from_pairs(selector.iter().copied());
-    Arc::new(Routing::configure(&context, links.collect(), Vec::new()).unwrap())
+    Arc::new(Routing::configure(&context, links.collect(), interceptors).unwrap())
 }
 
 /// The intake of a source that has been started again within one agent.
@@ -233,12 +244,12 @@ fn an_optional_channel_that_is_full_by_bytes_is_not_asked_until_events_leave() {
     assert_eq!(channels.map(|channel| contents(&channel)), ["abcde", "e"]);
 }
 
-/// A channel that takes four events at a time.
-struct Narrow(Arc<Faulty>);
+/// A channel that takes four events at a time, and calls a function in each put.
+struct Narrow(Arc<Faulty>, Box<dyn Fn() + Send + Sync>);
 
 impl Narrow {
     fn new(channel: Arc<Faulty>) -> Arc<Self> {
-        Arc::new(Self(channel))
+        Arc::new(Self(channel, Box::new(|| ())))
     }
 }
 
@@ -253,6 +264,7 @@ impl Channel for Narrow {
         owner: &str,
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
+        self.1();
         self.0.put_batch(batch, owner, cursors)
     }
 
@@ -278,6 +290,47 @@ impl Channel for Narrow {
 
     fn close(&self) -> Result<(), ChannelError> {
         self.0.close()
+    }
+}
+
+#[test]
+fn puts_with_cursors_into_one_channel_can_share_a_sync() {
+    let inside = AtomicUsize::new(0);
+    let meet = move || {
+        inside.fetch_add(1, SeqCst);
+        wait_until("both puts are in the channel", || inside.load(SeqCst) >= 2);
+    };
+    let intake = &processor(&[Arc::new(Narrow(Faulty::new(), Box::new(meet)))], &[]);
+    std::thread::scope(|scope| {
+        for key in ["a", "b"] {
+            scope.spawn(move || intake.put(&batch(&[key]), &at(key, 1)).unwrap());
+        }
+    });
+    assert_eq!(["a", "b"].map(|key| position(intake, key)), [Some(1); 2]);
+}
+
+/// Makes none, one or two events of a number.
+struct Splitter;
+
+fn pieces(number: usize) -> impl Iterator<Item = Event> {
+    (0..number % 3)
+        .map(move |piece| Event::new(format!("{number}.{piece}")).with_header("parity", &piece.to_string()))
+}
+
+impl Interceptor for Splitter {
+    fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
+        for number in bodies(events) {
+            verdicts.give(Verdict::Keep, &Vec::from_iter(pieces(number.parse().unwrap())));
+        }
+        Ok(())
+    }
+
+    fn unstable_headers(&self) -> Option<Vec<String>> {
+        Some(Vec::new())
+    }
+
+    fn max_expansion(&self) -> Option<usize> {
+        Some(2)
     }
 }
 
@@ -329,6 +382,38 @@ proptest! {
             let wanted = |n: &usize| !multiplexed || index == 2 || n % 2 == index;
             let expected = (0..2).flat_map(|file| (0..length[file]).filter(wanted).map(move |n| format!("{file}:{n}")));
             prop_assert_eq!(got, expected.collect::<Vec<_>>(), "channel {}", index);
+        }
+    }
+
+    /// A source reads as much as the intake allows, and the agent dies whenever a channel does.
+    #[test]
+    fn every_channel_gets_each_piece_once_when_events_are_split_and_dropped(
+        multiplexed: bool,
+        scripts in prop::array::uniform3(prop::collection::vec(put_outcome(), 0..30)),
+    ) {
+        const LINES: usize = 30;
+        let channels = scripts.map(|script| {
+            let channel = Faulty::new();
+            channel.script.lock().unwrap().extend(script);
+            Narrow::new(channel)
+        });
+        let start = || restart(&intercepted(&channels, if multiplexed { BY_PARITY } else { &[] }, vec![Box::new(Splitter)]));
+        let (mut intake, mut read) = (start(), 0);
+        while read < LINES {
+            let end = LINES.min(read + intake.batch_limit());
+            match intake.put(&batch(&Vec::from_iter((read..end).map(|n| n.to_string()))), &at("file", end)) {
+                Ok(_) => read = end,
+                Err(ChannelError::Full(_)) => {}
+                Err(_) => {
+                    intake = start();
+                    read = position(&intake, "file").unwrap_or(0);
+                }
+            }
+        }
+        for (index, channel) in channels.iter().enumerate() {
+            let wanted = |event: &Event| !multiplexed || index == 2 || event.headers.get("parity") == Some(["0", "1"][index]);
+            let expected = Vec::from_iter((0..LINES).flat_map(pieces).filter(wanted));
+            prop_assert_eq!(bodies(&take_all(&**channel)), bodies(&Batch::from_iter(&expected)), "channel {}", index);
         }
     }
 

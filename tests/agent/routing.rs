@@ -1,12 +1,15 @@
 //! Interceptors and selectors in the channel processor.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use logchute::api::{Channel, CursorUpdate, Environment, Fate, Intake, Interceptor};
+use logchute::api::{
+    Channel, ComponentError, CursorUpdate, Environment, Fate, Intake, Interceptor, Verdict, Verdicts,
+};
 use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
-use logchute::{Batch, Event, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
+use logchute::{Batch, Event, EventRef, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
 
 use crate::kit::{batch, bodies, fate, memory, take_all};
 
@@ -296,4 +299,158 @@ fn another_senders_event_with_the_same_body_is_not_taken_for_a_retry() {
     take_all(&*rig.channels[1]);
     rig.intake.put(&from("web2"), &[]).unwrap();
     assert_eq!((rig.dead.stats().events, rig.contents()), (2, ["bb".into(), "b".into()]));
+}
+
+/// An interceptor of whole batches.
+struct Whole<F>(F);
+
+impl<F: Fn(&Batch, &mut Verdicts<'_>) -> Result<(), ComponentError> + Send + Sync> Interceptor for Whole<F> {
+    fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
+        self.0(events, verdicts)
+    }
+}
+
+fn whole(
+    intercept: impl Fn(&Batch, &mut Verdicts<'_>) -> Result<(), ComponentError> + Send + Sync + 'static,
+) -> Box<dyn Interceptor> {
+    Box::new(Whole(intercept))
+}
+
+/// Makes an event of each letter, as [`tagged`] does, in the order that `is_reversed` says.
+fn split_letters(is_reversed: impl Fn() -> bool + Send + Sync + 'static) -> Box<dyn Interceptor> {
+    whole(move |events, verdicts| {
+        let is_reversed = is_reversed();
+        for word in bodies(events) {
+            let word = if is_reversed { word.chars().rev().collect() } else { word };
+            verdicts.give(Verdict::Keep, tagged(&word).iter());
+        }
+        Ok(())
+    })
+}
+
+/// Drops `-`, rejects `r`, and fails on `x`.
+fn judge() -> Box<dyn Interceptor> {
+    whole(|events, verdicts| {
+        for event in events.iter() {
+            let verdict = match event.body {
+                b"-" => Verdict::Drop,
+                b"r" => Verdict::Reject("unwanted".into()),
+                b"x" => Verdict::DeadLetter("too hard".into()),
+                _ => Verdict::Keep,
+            };
+            verdicts.give(verdict, [event]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn each_piece_has_its_own_fate_but_a_failure_dead_letters_the_whole_event() {
+    let rig = Rig::new(&MULTIPLEXING, vec![split_letters(|| false), judge()]);
+    rig.intake.put(&batch(&["a-rb", "axb", "", "bn", "aaaaa"]), &[]).unwrap();
+    assert_eq!(rig.contents(), ["abb", "bb"]);
+    assert_eq!(bodies(&take_all(&*rig.dead)), ["r", "axb", "n", "aaaaa"]);
+    assert_eq!((rig.fate(Fate::Filtered), rig.fate(Fate::DeadLettered)), (2, 4));
+}
+
+#[test]
+fn a_batch_that_outgrows_a_transaction_goes_in_parts_and_its_retry_repeats_nothing() {
+    let rig = Rig::new(&[], vec![split_letters(|| false), judge()]);
+    let put = || rig.intake.put(&batch(&["abc", "dre", "f"]), &[CursorUpdate::set("file", 1, [3])]);
+    for _ in 0..3 {
+        put().unwrap_err();
+    }
+    assert_eq!(
+        (rig.intake.cursors().unwrap().0, bodies(&take_all(&*rig.channels[1])).concat()),
+        (vec![], "abc".into())
+    );
+    put().unwrap();
+    assert_eq!(
+        (rig.contents(), bodies(&take_all(&*rig.dead)).concat()),
+        (["abcdef".into(), "def".into()], "r".into())
+    );
+}
+
+#[test]
+fn a_piece_in_one_channel_is_no_excuse_for_skipping_another_piece() {
+    for splits_differently in [false, true] {
+        let tries = AtomicUsize::new(0);
+        let splitter = split_letters(move || splits_differently && tries.fetch_add(1, SeqCst) > 0);
+        let rig = Rig::new(&[("selector.type", "load_balancing")], vec![splitter]);
+        rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
+        rig.intake.put(&batch(&["ab"]), &[]).unwrap_err();
+        take_all(&*rig.channels[1]);
+        rig.intake.put(&batch(&["ab"]), &[]).unwrap();
+        assert_eq!(rig.contents().concat(), if splits_differently { "aba" } else { "ab" });
+    }
+}
+
+#[test]
+fn an_interceptor_that_is_down_refuses_the_put_and_nothing_goes_anywhere() {
+    let (is_down, calls) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicUsize::new(0)));
+    let (down, called) = (is_down.clone(), calls.clone());
+    let remote = whole(move |events, verdicts| {
+        called.fetch_add(1, SeqCst);
+        events.iter().for_each(|event| verdicts.give(Verdict::Keep, [event]));
+        if down.load(SeqCst) { Err(ComponentError::outage("its process has ended")) } else { Ok(()) }
+    });
+    let rig = Rig::new(&[("interceptors", "judge remote")], vec![judge(), remote]);
+    let put = || rig.intake.put(&tagged("a-rxb"), &[CursorUpdate::set("file", 1, [5])]);
+    let error = put().unwrap_err();
+    assert!(error.is_refused() && error.to_string().contains("interceptor remote"), "{error}");
+    assert_eq!((rig.contents().concat(), rig.dead.stats().events), (String::new(), 0));
+    assert_eq!(rig.intake.cursors().unwrap().0, []);
+    assert_eq!(rig.source.counters.fate_values(), [(Fate::Refused, "interceptor", 5)]);
+    // A position alone needs no interceptor, and does not show that they work again.
+    rig.intake.put(&Batch::new(), &[CursorUpdate::set("other", 1, [0])]).unwrap();
+    assert!(rig.source.stalls.oldest().unwrap().0.message.contains("its process has ended"));
+
+    is_down.store(false, SeqCst);
+    put().unwrap();
+    assert_eq!(
+        (rig.contents(), bodies(&take_all(&*rig.dead)).concat()),
+        (["ab".into(), "ab".into()], "rx".into())
+    );
+    assert_eq!((calls.load(SeqCst), rig.source.stalls.oldest().is_none()), (2, true));
+}
+
+#[test]
+fn a_bug_in_an_interceptor_of_batches_costs_only_the_event_that_brings_it_out() {
+    let shout = Edit(|event| {
+        event.body.make_ascii_uppercase();
+        true
+    });
+    let buggy = whole(|events, verdicts| {
+        for event in events.iter().filter(|event| event.body != b"S") {
+            verdicts.give(Verdict::Keep, [event]);
+            assert!(event.body != b"P", "on purpose");
+        }
+        Ok(())
+    });
+    let rig = Rig::new(&[], vec![Box::new(shout), buggy]);
+    for letters in ["apb", "csd"] {
+        rig.intake.put(&tagged(letters), &[]).unwrap();
+    }
+    assert_eq!(
+        (rig.contents(), bodies(&take_all(&*rig.dead)).concat()),
+        (["ABCD".into(), "ABCD".into()], "ps".into())
+    );
+}
+
+#[test]
+fn a_panic_has_no_event_shown_twice_to_an_interceptor_of_single_events() {
+    static SEEN: AtomicUsize = AtomicUsize::new(0);
+    let counting = Edit(|event| SEEN.fetch_add(1, SeqCst) != 1 || panic!("on purpose, at {event:?}"));
+    let rig = Rig::new(&[], vec![Box::new(counting)]);
+    rig.intake.put(&tagged("abc"), &[]).unwrap();
+    assert_eq!((rig.contents(), SEEN.load(SeqCst)), (["ac".into(), "ac".into()], 3));
+}
+
+#[test]
+fn an_interceptor_that_implements_nothing_passes_nothing() {
+    struct Empty;
+    impl Interceptor for Empty {}
+    let rig = Rig::new(&[], vec![Box::new(Empty)]);
+    rig.intake.put(&Batch::from_iter([EventRef::new(b"a")]), &[]).unwrap();
+    assert_eq!((rig.contents().concat(), rig.dead.stats().events), (String::new(), 1));
 }

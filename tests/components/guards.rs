@@ -1,4 +1,4 @@
-//! What becomes of an event that an interceptor cannot be run on.
+//! What becomes of an event that an interceptor rejects, or cannot be run on.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,11 +27,18 @@ struct Outcome {
 
 /// Puts the events through one interceptor, which is named `guard`.
 fn run(kind: &str, settings: &[(&str, &str)], events: &[Event]) -> Outcome {
+    run_chain(&[(kind, settings)], events)
+}
+
+/// The last interceptor is named `guard`.
+fn run_chain(chain: &[(&str, &[(&str, &str)])], events: &[Event]) -> Outcome {
     let source = Environment::new("r1");
     let [channel, dead] = [(); 2].map(|()| Arc::new(MemoryChannel::new(Options::default())));
     let (links, kept) = (vec![Link::new("c1", channel.clone())], dead.clone());
-    let interceptors = vec![build(BUILT_IN, kind, settings, &source).unwrap()];
-    let routing = Routing::configure(&Context::from_pairs([("interceptors", "guard")]), links, interceptors);
+    let interceptors = chain.iter().map(|(kind, settings)| build(BUILT_IN, kind, settings, &source).unwrap());
+    let names = "mask ".repeat(chain.len() - 1) + "guard";
+    let routing =
+        Routing::configure(&Context::from_pairs([("interceptors", names)]), links, interceptors.collect());
     let routing = routing.unwrap().with_dead_letters(DeadLetters::new("memory", move || Ok(kept.clone())));
     let intake = ChannelProcessor::with_routing(&source, Arc::new(routing)).unwrap();
     intake.put(&Batch::from_iter(events), &[]).unwrap();
@@ -139,4 +146,41 @@ fn json_in_another_character_set_is_neither_dropped_nor_ignored() {
 fn a_field_with_half_a_surrogate_pair_is_still_extracted() {
     let outcome = run("json_extractor", &[("headers.h", "a")], &[Event::new(r#"{"a":"x\ud83d"}"#)]);
     assert!(outcome.passed[0].headers.get("h").is_some_and(|value| value.starts_with("x\u{fffd}")));
+}
+
+#[test]
+fn a_filter_dead_letters_what_it_rejects_when_asked_and_keeps_earlier_masks() {
+    const ON: (&str, &str) = ("deadLetterRejected", "true");
+    let mask = ("search_replace", &[("searchPattern", "hunter2"), ("replaceString", "***")][..]);
+    for (kind, settings, bad, masked, reason) in [
+        ("json_filter", &[ON][..], &b"{hunter2"[..], &b"{***"[..], "not valid JSON"),
+        ("json_filter", &[ON, ("objectsOnly", "true")], b"\"hunter2\"", b"\"***\"", "not an object"),
+        ("json_filter", &[ON], b"\"\xe9 hunter2\"", b"\"\xe9 ***\"", "not UTF-8"),
+        ("regex_filter", &[ON, ("regex", "}")], b"pin hunter2", b"pin ***", "does not match"),
+        (
+            "regex_filter",
+            &[ON, ("regex", "pin"), ("excludeEvents", "true")],
+            b"pin hunter2",
+            b"pin ***",
+            "matches",
+        ),
+    ] {
+        let events = [Event::new("{}"), Event::new(bad), Event::new("{}")];
+        let Outcome { passed, dead, source } = run_chain(&[mask, (kind, settings)], &events);
+        assert_eq!((passed.len(), dead.len(), &*dead[0].body), (2, 1, masked));
+        let said = dead[0].headers.get("logchute.dead.reason").unwrap();
+        assert!(said.starts_with("interceptor guard rejected it") && said.contains(reason), "{said}");
+        assert!(!said.contains("***") && !said.contains("pin"), "{said}");
+        assert_eq!(source.counters.fate_values(), [(Fate::DeadLettered, "rejected", 1)]);
+        assert_eq!(source.counters.named("InterceptorFailCount").get(), 0);
+    }
+}
+
+#[test]
+fn a_filter_drops_what_it_rejects_by_default() {
+    for (kind, settings) in [("json_filter", &[][..]), ("regex_filter", &[("regex", "}")])] {
+        let Outcome { passed, dead, source } = run(kind, settings, &[Event::new("{}"), Event::new("{")]);
+        assert_eq!((passed.len(), dead.len()), (1, 0));
+        assert_eq!(source.counters.fate_values(), [(Fate::Filtered, "interceptor", 1)]);
+    }
 }

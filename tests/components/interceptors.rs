@@ -73,6 +73,8 @@ fn the_stamps_give_their_values() {
 
     assert_eq!(interceptor("static", &[("key", "dc"), ("value", "east")]).headers(""), "dc=east");
     let uuid = interceptor("uuid", &[("prefix", "web-")]);
+    let long = "x".repeat(200);
+    assert_eq!(interceptor("uuid", &[("prefix", &long)]).headers("").len(), "id=".len() + 200 + 36);
     assert_ne!(uuid.headers(""), uuid.headers(""));
     assert_eq!(uuid.headers("").strip_prefix("id=web-").unwrap().len(), 36);
 }

@@ -18,7 +18,7 @@ use crate::rig::{file_roll, memory_channel, source, text};
 use crate::support::{PATIENCE, read_output};
 
 thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    pub static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
 }
 
 struct Counting;

@@ -10,6 +10,7 @@ mod crashes;
 mod file_roll;
 mod generations;
 mod histories;
+mod interceptor_costs;
 mod last_lines;
 mod losses;
 mod neighbours;

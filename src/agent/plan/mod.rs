@@ -1,7 +1,10 @@
 //! An agent's components, built from its configuration and not yet started.
 
 mod builder;
+mod channels;
 pub(super) mod keys;
+mod sinks;
+mod sources;
 
 use std::path::PathBuf;
 use std::time::Duration;

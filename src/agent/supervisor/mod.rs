@@ -150,7 +150,7 @@ impl Supervisor {
         }
         let drains = |sink: &&Part| channels.iter().any(|open| sink.channels.contains(&open.plan.part.name));
         let sinks = || groups.iter().flat_map(|group| &group.parts).filter(drains);
-        let progress = || (taken(), sinks().filter_map(|sink| sink.lasting.health.last_sent()).max());
+        let progress = || (taken(), sinks().filter_map(|sink| sink.handles.health.last_sent()).max());
         let mut before = progress();
         while wait_until(self.drain_timeout, || is_done() || progress() > before) && !is_done() {
             before = progress();

@@ -62,7 +62,7 @@ pub(super) fn stop(all: &[Running], patience: Duration) {
     all.iter().for_each(|running| running.order(Phase::Stop));
     let unfinished = || all.iter().flat_map(Running::unfinished);
     let activity = || {
-        let counters = unfinished().flat_map(|part| part.lasting.counters.named_values());
+        let counters = unfinished().flat_map(|part| part.handles.counters.named_values());
         counters.fold(0, |sum: u64, (_, count)| sum.wrapping_add(count))
     };
     let (mut seen, mut moved) = (activity(), Instant::now());
@@ -81,7 +81,7 @@ pub(super) fn release(all: Vec<Running>) {
                 Role::Source => "what it has yet to store may be lost, unless it is sent or read again",
                 _ => "what it had under way may be sent again",
             };
-            log::warn!("{} is stuck in a call, and is not waited for; {outcome}", part.lasting.health.label);
+            log::warn!("{} is stuck in a call, and is not waited for; {outcome}", part.handles.health.label);
         }
         running.runners.into_iter().for_each(Runner::abandon);
     }

@@ -12,9 +12,9 @@ use serde_json::value::RawValue;
 use self::path::Path;
 use self::time::TimeFormat;
 use super::extraction::Misses;
-use crate::api::{Environment, Interceptor, Verdict};
-use crate::config::{ConfigError, Context, InterceptorType, Table};
-use crate::event::Event;
+use super::{Built, FilterSettings, per_event};
+use crate::api::{Environment, Verdict};
+use crate::config::{Context, InterceptorType, Table};
 use crate::java::Zone;
 
 pub(super) const TYPES: &[InterceptorType] = &[
@@ -29,16 +29,16 @@ pub(super) const TYPES: &[InterceptorType] = &[
     InterceptorType {
         name: "json_filter",
         aliases: &[],
-        summary: "Drops the events whose body is not valid JSON.",
-        keys: &[Filter::KEYS],
+        summary: "Rejects the events whose body is not valid JSON.",
+        keys: &[JsonFilterSettings::KEYS, FilterSettings::KEYS],
         ignored: &[],
-        build: |context, _| Ok(Box::new(Filter::read(context)?)),
+        build: filter,
     },
 ];
 
 crate::settings! {
-    struct Filter {
-        /// Whether to drop valid JSON that is not an object, such as a bare number.
+    struct JsonFilterSettings {
+        /// Whether to reject valid JSON that is not an object, such as a bare number.
         "objectsOnly" objects_only: bool = "false";
     }
 }
@@ -95,32 +95,23 @@ impl Visitor<'_> for LossyText {
     }
 }
 
-impl Interceptor for Filter {
-    fn intercept(&self, event: &mut Event) -> bool {
-        self.decide(event) == Verdict::Keep
-    }
-
-    fn decide(&self, event: &mut Event) -> Verdict {
+fn filter(context: &Context, _: &Environment) -> Built {
+    const NOT_UTF_8: &str = "the body looks like JSON, but is not UTF-8; set the source's character set";
+    let objects_only = JsonFilterSettings::read(context)?.objects_only;
+    let filter = FilterSettings::read(context)?;
+    Ok(per_event(Vec::new(), move |event| {
         let body = decode(&event.body);
-        let is_json = parse(&body).is_some_and(|json| !self.objects_only || json.get().starts_with('{'));
-        match body {
-            Cow::Owned(_) if is_json => Verdict::DeadLetter(
-                "the body looks like JSON, but is not UTF-8; set the source's character set".into(),
-            ),
-            _ => Verdict::keep_if(is_json),
-        }
-    }
-
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        Some(Vec::new())
-    }
-}
-
-struct Extractor {
-    fields: Vec<Field>,
-    zone: Zone,
-    preserve: bool,
-    misses: Misses,
+        Ok(match parse(&body).map(RawValue::get) {
+            None => filter.reject("the body is not valid JSON"),
+            Some(json) if objects_only && !json.starts_with('{') => {
+                filter.reject("the body is not an object")
+            }
+            Some(_) if matches!(body, Cow::Borrowed(_)) => Verdict::Keep,
+            // Such an event is never dropped. As a rejected one, it keeps the masks of earlier interceptors.
+            Some(_) if filter.dead_letter => filter.reject(NOT_UTF_8),
+            Some(_) => Verdict::DeadLetter(NOT_UTF_8.into()),
+        })
+    }))
 }
 
 struct Field {
@@ -129,7 +120,7 @@ struct Field {
     time: Option<TimeFormat>,
 }
 
-fn extractor(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor>, ConfigError> {
+fn extractor(context: &Context, env: &Environment) -> Built {
     let settings = ExtractorSettings::read(context)?;
     let copied = settings.headers.0.into_iter().map(|(header, path)| Field { header, path, time: None });
     let mut fields: Vec<Field> = copied.collect();
@@ -144,41 +135,28 @@ fn extractor(context: &Context, env: &Environment) -> Result<Box<dyn Interceptor
         }
         (None, None) => {}
     }
-    let zone = Zone::or_default(settings.zone, context)?;
-    Ok(Box::new(Extractor { fields, zone, preserve: settings.preserve, misses: Misses::new(env) }))
-}
-
-impl Interceptor for Extractor {
-    fn intercept(&self, event: &mut Event) -> bool {
-        self.decide(event) == Verdict::Keep
-    }
-
-    fn decide(&self, event: &mut Event) -> Verdict {
+    let (zone, misses) = (Zone::or_default(settings.zone, context)?, Misses::new(env));
+    let guesses_year =
+        |field: &&Field| matches!(&field.time, Some(TimeFormat::Pattern(it)) if !it.has_year());
+    let unstable_headers = fields.iter().filter(guesses_year).map(|field| field.header.clone()).collect();
+    Ok(per_event(unstable_headers, move |event| {
         let body = decode(&event.body);
         let Some(json) = parse(&body) else {
-            self.misses.note("a body is not JSON");
-            return Verdict::Keep;
+            misses.note("a body is not JSON");
+            return Ok(Verdict::Keep);
         };
-        for Field { header, path, time } in &self.fields {
-            if self.preserve && event.headers.get(header).is_some() {
+        for Field { header, path, time } in &fields {
+            if settings.preserve && event.headers.get(header).is_some() {
                 continue;
             }
             let value = match (path.find(json).and_then(text), time) {
                 (None, None) => continue,
                 (Some(text), None) => Ok(text),
                 (None, Some(_)) => Err("the body has no `timeField`".into()),
-                (Some(text), Some(time)) => time.millis(&text, &self.zone).map(|at| at.to_string().into()),
+                (Some(text), Some(time)) => time.millis(&text, &zone).map(|at| at.to_string().into()),
             };
-            if let Err(cause) = self.misses.set_header(&mut event.headers, header, value.as_deref()) {
-                return Verdict::DeadLetter(cause.to_string());
-            }
+            misses.set_header(&mut event.headers, header, value.as_deref())?;
         }
-        Verdict::Keep
-    }
-
-    fn unstable_headers(&self) -> Option<Vec<String>> {
-        let guesses_year =
-            |field: &&Field| matches!(&field.time, Some(TimeFormat::Pattern(it)) if !it.has_year());
-        Some(self.fields.iter().filter(guesses_year).map(|field| field.header.clone()).collect())
-    }
+        Ok(Verdict::Keep)
+    }))
 }

@@ -1,0 +1,73 @@
+//! Builds the sinks, and joins them in groups.
+
+use super::builder::{Builder, names, signature};
+use super::keys::{GROUP_KEYS, GroupSettings, SINK_KEYS, SinkSettings};
+use super::{Extent, GroupPlan, Signature};
+use crate::agent::status::{Part, Role};
+use crate::backoff::BackoffSettings;
+use crate::config::Context;
+use crate::flow::SinkDriver;
+use crate::flow::group::{Group, Member};
+
+/// The listed sinks that are yet to join a group, by name. A faulty one is `None`.
+type Ungrouped<'a> = Vec<(&'a String, Option<(Part, Signature, Member)>)>;
+
+impl Builder<'_> {
+    pub(super) fn sinks(&mut self, sinks: &[String], groups: &[String], extent: Extent) {
+        let mut ungrouped: Ungrouped<'_> =
+            sinks.iter().map(|name| (name, self.component(self.agent, "sinks", name, Self::sink))).collect();
+        for (.., member) in ungrouped.iter_mut().flat_map(|(_, sink)| sink) {
+            member.lingers = extent == Extent::Whole;
+        }
+        for name in groups {
+            self.component(self.agent, "sinkgroups", name, |builder, name, context| {
+                builder.group(name, context, &mut ungrouped)
+            });
+        }
+        for (part, signature, member) in ungrouped.into_iter().filter_map(|(_, sink)| sink) {
+            let group = Group::single(member);
+            self.plan.groups.push(GroupPlan { title: None, parts: vec![part], signature, group });
+        }
+    }
+
+    fn sink(&mut self, name: &str, context: &Context) -> Option<(Part, Signature, Member)> {
+        let (handles, environment) = self.handles(Role::Sink, name);
+        let kind = self.find_type(&self.registry.sinks, context, SINK_KEYS)?;
+        let sink = self.read(context, |context| (kind.build)(context, &environment));
+        let backoff = self.read(context, BackoffSettings::read);
+        let channel = self.read(context, SinkSettings::read)?.channel;
+        if channel.contains(char::is_whitespace) {
+            return self.fail(context, "channel", "must be a single name; a sink takes from one channel");
+        }
+        let (link, sink) = (self.link(context, "channel", &channel)?, sink?);
+        let (channels, guarantee) = (vec![channel], sink.guarantee());
+        self.check_batch_size(context, sink.batching().take_events, &channels);
+        let part =
+            Part { role: Role::Sink, name: name.into(), kind: kind.name, channels, guarantee, handles };
+        let driver =
+            SinkDriver::new(&environment, sink, link).with_dead_letters(self.dead_letters(context, &part)?);
+        let member = Member::new(name, driver, backoff?.into(), part.handles.health.clone());
+        Some((part, signature(context), member))
+    }
+
+    fn group(&mut self, name: &str, context: &Context, ungrouped: &mut Ungrouped<'_>) -> Option<()> {
+        self.declare(context, "a sink group".into(), GROUP_KEYS, &[]);
+        let (mut parts, mut members, mut signature) = (Vec::new(), Vec::new(), signature(context));
+        for sink in self.read(context, |it| names(it, "sinks", Some(GroupSettings::read(it)?.sinks)))? {
+            let Some((_, built)) = ungrouped.extract_if(.., |(name, _)| **name == sink).next() else {
+                let list = self.agent.full_key("sinks");
+                let cause = format!("`{sink}` is not listed in `{list}`, or is in another group");
+                return self.fail(context, "sinks", cause);
+            };
+            if let Some((part, settings, member)) = built {
+                parts.push(part);
+                members.push(member);
+                signature.extend(settings);
+            }
+        }
+        let group = self.read(context, |context| Group::configure(context, members))?;
+        let title = Some(format!("{name}, {}", context.text("processor.type").unwrap_or("default")));
+        self.plan.groups.push(GroupPlan { title, parts, signature, group });
+        Some(())
+    }
+}
