@@ -41,6 +41,8 @@ pub(super) enum Outcome {
     /// As it was given to the interceptor that rejected it.
     Rejected(Box<(Event, Cause)>),
     Failed(Box<Cause>),
+    /// The source had to stop first.
+    CutShort,
 }
 
 /// What one interceptor hands to the next. It is used again, so that no event costs an allocation.
@@ -108,7 +110,7 @@ impl Chain {
                     continue;
                 };
                 let Some((verdict, results)) = given.get_mut(at) else {
-                    add(Outcome::Failed(Cause::Stopping.into()));
+                    add(Outcome::CutShort);
                     continue;
                 };
                 match verdict {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::intake_monitor::IntakeMonitor;
-use super::interceptors::{Cause, ChainBuffers, Outcome, Piece};
+use super::interceptors::{Cause, ChainBuffers, Outcome};
 use super::optional::OptionalChannel;
 use super::required::{Commit, RequiredChannels, Until};
 use super::retries::{Attempt, Destinations, EventId, Progress};
@@ -135,8 +135,7 @@ impl ChannelProcessor {
             self.monitor.note_interceptors(run.as_ref().err());
         }
         let (kept, pieces) = run?;
-        let was_cut_short = |piece: &Piece| matches!(&piece.outcome, Outcome::Failed(cause) if matches!(**cause, Cause::Stopping));
-        if !cursors.is_empty() && pieces.iter().any(was_cut_short) {
+        if !cursors.is_empty() && pieces.iter().any(|piece| matches!(piece.outcome, Outcome::CutShort)) {
             return Err(unavailable("it had to stop during its interceptors, and will read the batch again"));
         }
         let is_resumed = progress.has_reached_a_lane(batch.len());

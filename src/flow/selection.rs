@@ -60,7 +60,8 @@ impl Selection {
                 let (event, rejection) = match outcome {
                     Outcome::Kept(at) => (put.kept.at(*at), None),
                     Outcome::Rejected(rejected) => (rejected.0.view(), Some(&rejected.1)),
-                    Outcome::Dropped | Outcome::Failed(_) => {
+                    // The others have failed the whole event above.
+                    Outcome::Dropped | Outcome::Failed(_) | Outcome::CutShort => {
                         self.filtered += 1;
                         continue;
                     }
@@ -130,6 +131,7 @@ fn count_kept(kept: &Batch, pieces: &[Piece], capacity: usize) -> Result<usize, 
         match outcome {
             Outcome::Kept(at) => check_event_size(kept.at(*at)).map(|()| count += 1)?,
             Outcome::Failed(cause) => return Err(Cause::clone(cause)),
+            Outcome::CutShort => return Err(Cause::Stopping),
             Outcome::Dropped | Outcome::Rejected(_) => {}
         }
     }

@@ -1,7 +1,8 @@
 //! What a check says about a configuration.
 
 use logchute::agent::{Configuration, Registry, Report};
-use logchute::config::ConfigError;
+use logchute::api::Interceptor;
+use logchute::config::{ConfigError, InterceptorType};
 
 use crate::kit::a1;
 
@@ -195,6 +196,35 @@ fn each_path_says_what_it_guarantees() {
         assert_eq!(flows.iter().map(|path| path.guarantee).collect::<Vec<_>>(), expected, "{change}");
         assert!(flows.iter().all(|path| path.reasons.is_empty() == (path.guarantee == "exactly once")));
     }
+}
+
+#[test]
+fn an_interceptor_that_adds_events_without_limit_is_at_least_once() {
+    struct Unbounded;
+    impl Interceptor for Unbounded {
+        fn max_expansion(&self) -> Option<usize> {
+            None
+        }
+    }
+    let build = |_: &_, _: &_| Ok(Box::new(Unbounded) as _);
+    let kind = InterceptorType { name: "split", aliases: &[], summary: "", keys: &[], ignored: &[], build };
+    let flow = "
+        sources.r1.type = spooldir
+        sources.r1.spoolDir = in
+        sources.r1.interceptors = i
+        sources.r1.interceptors.i.type = split
+        channels.c1.type = file
+        sinks.k1.type = file_roll
+        sinks.k1.sink.directory = out
+    ";
+    let configuration = Configuration::parse("f", a1(BASE) + &a1(flow)).unwrap();
+    let path = configuration
+        .check(&Registry::default().with_interceptor(kind), None)
+        .agents
+        .remove(0)
+        .flows
+        .remove(0);
+    assert!(path.guarantee == "at least once" && path.reasons[0].contains("interceptors"), "{path:?}");
 }
 
 #[test]

@@ -30,10 +30,10 @@ impl Builder<'_> {
             self.read(context, |it| names(it, "channels", Some(SourceSettings::read(it)?.channels)))?;
         let links =
             channels.iter().map(|channel| self.link(context, "channels", channel)).collect::<Option<_>>()?;
-        let is_whole = interceptors.is_some();
+        let all_were_built = interceptors.is_some();
         let routing =
             self.read(context, |it| Routing::configure(it, links, interceptors.unwrap_or_default()));
-        let (source, routing, backoff) = (source?, routing.filter(|_| is_whole)?, backoff?.into());
+        let (source, routing, backoff) = (source?, routing.filter(|_| all_were_built)?, backoff?.into());
         let (guarantee, batch_size) = match &source {
             Source::Pollable(source) => (source.guarantee(), source.batch_size()),
             Source::EventDriven(source) => (source.guarantee(), source.batch_size()),
@@ -62,7 +62,8 @@ impl Builder<'_> {
             let kind = builder.find_type(&builder.registry.interceptors, context, &[])?;
             if let Some(filter) = filter.as_ref().filter(|_| MASKS.contains(&kind.name)) {
                 let cause = format!(
-                    "the dead letters will hold what `{name}` takes out, since that runs later; if it masks secrets, list it first"
+                    "the dead letters will hold what `{name}` takes out, since that runs later; \
+                     if it masks secrets, list it first"
                 );
                 filter.warn(FilterSettings::KEYS[0].names[0], cause);
             }
