@@ -1,7 +1,8 @@
 //! What a check says about a configuration.
 
 use logchute::agent::{Configuration, Registry, Report};
-use logchute::config::ConfigError;
+use logchute::api::Interceptor;
+use logchute::config::{ConfigError, InterceptorType};
 
 use crate::kit::a1;
 
@@ -198,6 +199,35 @@ fn each_path_says_what_it_guarantees() {
 }
 
 #[test]
+fn an_interceptor_that_adds_events_without_limit_is_at_least_once() {
+    struct Unbounded;
+    impl Interceptor for Unbounded {
+        fn max_expansion(&self) -> Option<usize> {
+            None
+        }
+    }
+    let build = |_: &_, _: &_| Ok(Box::new(Unbounded) as _);
+    let kind = InterceptorType { name: "split", aliases: &[], summary: "", keys: &[], ignored: &[], build };
+    let flow = "
+        sources.r1.type = spooldir
+        sources.r1.spoolDir = in
+        sources.r1.interceptors = i
+        sources.r1.interceptors.i.type = split
+        channels.c1.type = file
+        sinks.k1.type = file_roll
+        sinks.k1.sink.directory = out
+    ";
+    let configuration = Configuration::parse("f", a1(BASE) + &a1(flow)).unwrap();
+    let path = configuration
+        .check(&Registry::default().with_interceptor(kind), None)
+        .agents
+        .remove(0)
+        .flows
+        .remove(0);
+    assert!(path.guarantee == "at least once" && path.reasons[0].contains("interceptors"), "{path:?}");
+}
+
+#[test]
 fn one_error_of_a_component_hides_no_other() {
     let report = check(
         "sinks.k1.sink.rollInterval = hourly
@@ -215,6 +245,44 @@ fn one_error_of_a_component_hides_no_other() {
     let report = check("sinks.k1.channel = c9\nsinks.k1.type = file_roll");
     assert_says(&report.errors, 9, "`c9` is not listed");
     assert_says(&report.errors, 10, "sink.directory: must be set");
+}
+
+#[test]
+fn a_missing_key_hides_no_bad_value_and_a_bad_value_brings_no_false_error() {
+    let report = check(
+        "sinks.k1.sink.rollInterval = hourly\nsinks.k1.maxBackoffSleep = long\nsinks.k1.type = file_roll",
+    );
+    for (line, text) in (9..).zip(["hourly", "long", "sink.directory: must be set"]) {
+        assert_says(&report.errors, line, text);
+    }
+    let interceptor = "sources.r1.interceptors = i\nsources.r1.interceptors.i.type";
+    for (more, errors) in [
+        (format!("{interceptor} = search_replace\nsources.r1.interceptors.i.searchPattern = ("), 1),
+        (format!("{interceptor} = remove_header\nsources.r1.interceptors.i.matching = ("), 1),
+        ("sinks = k1 k2\nsinks.k2.type = null\nsinks.k2.channel = c1\nsinkgroups = g\nsinkgroups.g.sinks = k1 k2
+          sinkgroups.g.processor.type = failovr".into(), 1),
+        ("channels.c1.capacity = ${env:LOGCHUTE_UNSET}\nchannels.c1.transactionCapacity = 999999".into(), 0),
+    ] {
+        let report = check(&more);
+        assert_eq!(report.errors.len(), errors, "{report:?}");
+        assert!(report.warnings.iter().all(|warning| !warning.message.contains("removes nothing")));
+    }
+}
+
+#[test]
+fn a_mask_after_a_filter_that_dead_letters_is_a_warning() {
+    let warnings = |order: &str, is_on: bool| {
+        let lines = [
+            &format!("valid.deadLetterRejected = {is_on}"),
+            "valid.type = json_filter",
+            "mask.type = search_replace",
+            "mask.searchPattern = x",
+        ];
+        let lines = lines.map(|line| format!("sources.r1.interceptors.{line}\n")).concat();
+        check(&format!("{lines}sources.r1.interceptors = {order}")).warnings
+    };
+    assert_says(&warnings("valid mask", true), 9, "will hold what `mask` takes out");
+    assert_eq!((warnings("mask valid", true), warnings("valid mask", false)), (vec![], vec![]));
 }
 
 #[test]

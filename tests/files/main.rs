@@ -11,6 +11,7 @@ mod file_roll;
 mod framing;
 mod generations;
 mod histories;
+mod interceptor_costs;
 mod last_lines;
 mod losses;
 mod neighbours;
