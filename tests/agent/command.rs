@@ -9,8 +9,7 @@ use logchute::api::Channel;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
 
-use crate::kit::{a1, batch};
-use crate::support::{Agent, PATIENCE, logchute, read_output};
+use crate::support::{Agent, PATIENCE, a1, batch, count_from_env, logchute, read_output, run_logchute};
 
 const TO_LOG: &str = "
     sources = r1
@@ -38,13 +37,6 @@ const TO_DISK: &str = "
 const TO_FILES: &str =
     "sinks = k1\nsinks.k1.type = file_roll\nsinks.k1.sink.directory = out1\nsinks.k1.channel = c1";
 
-/// Runs `logchute` on `config` to its end, and returns its exit code and all that it printed.
-fn run(dir: &Path, config: &str, arguments: &[&str]) -> (i32, String) {
-    fs::write(dir.join("run.conf"), config).unwrap();
-    let output = logchute(dir).args(arguments).args(["-f", "run.conf"]).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
 fn spool(dir: &Path, lines: &str) {
     fs::create_dir(dir.join("in")).unwrap();
     fs::write(dir.join("in/a.log"), lines).unwrap();
@@ -54,7 +46,7 @@ fn spool(dir: &Path, lines: &str) {
 fn check_draws_the_flow_and_writes_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let config = a1(TO_DISK) + &a1(TO_FILES) + "a1.channels.c1.capacty = 5";
-    let (code, text) = run(dir.path(), &config, &["check"]);
+    let (code, text) = run_logchute(dir.path(), &config, &["check"]);
     assert_eq!(code, 0, "{text}");
     assert!(
         text.starts_with("agent a1\n  r1 (spooldir) -> c1 (file) -> k1 (file_roll): exactly once\n"),
@@ -63,7 +55,7 @@ fn check_draws_the_flow_and_writes_nothing() {
     assert!(text.contains("warning: run.conf:13: a1.channels.c1.capacty"), "{text}");
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
 
-    let (code, text) = run(dir.path(), &config, &["check", "--json", "--strict"]);
+    let (code, text) = run_logchute(dir.path(), &config, &["check", "--json", "--strict"]);
     let report: Value = serde_json::from_str(&text).unwrap();
     assert_eq!(code, 1);
     assert_eq!(report["agents"][0]["flows"][0]["sink"]["type"], "file_roll");
@@ -74,11 +66,15 @@ fn check_draws_the_flow_and_writes_nothing() {
 fn a_bad_configuration_ends_with_file_line_and_cause() {
     let dir = tempfile::tempdir().unwrap();
     for command in ["agent", "check", "drain"] {
-        let (code, text) = run(dir.path(), &(a1(TO_LOG) + "a1.channels.c1.capacity = lots"), &[command]);
+        let (code, text) =
+            run_logchute(dir.path(), &(a1(TO_LOG) + "a1.channels.c1.capacity = lots"), &[command]);
         assert!(code == 1 && text.contains("run.conf:10: a1.channels.c1.capacity: `lots` is not"), "{text}");
     }
-    let (code, text) =
-        run(dir.path(), &(a1(TO_LOG) + "a1.sinks.k1.maxBytesToLog = ${env:LOGCHUTE_UNSET}"), &["agent"]);
+    let (code, text) = run_logchute(
+        dir.path(),
+        &(a1(TO_LOG) + "a1.sinks.k1.maxBytesToLog = ${env:LOGCHUTE_UNSET}"),
+        &["agent"],
+    );
     assert!(code == 1 && text.contains("LOGCHUTE_UNSET is not set"), "{text}");
 }
 
@@ -117,10 +113,10 @@ fn javas_properties_choose_the_home_and_the_time_zone() {
         dir.path().display()
     );
     let (code, text) =
-        run(dir.path(), &a1(&config), &["drain", "-Duser.home=flume", "-Duser.timezone=GMT+8"]);
+        run_logchute(dir.path(), &a1(&config), &["drain", "-Duser.home=flume", "-Duser.timezone=GMT+8"]);
     assert!(code == 0 && text.contains("drained 1 events"), "{text}");
     assert!(dir.path().join("out/2023-11-15-06").exists());
-    let (code, text) = run(dir.path(), &a1(&config), &["check", "-Duser.timezone=Mars/Olympus"]);
+    let (code, text) = run_logchute(dir.path(), &a1(&config), &["check", "-Duser.timezone=Mars/Olympus"]);
     assert!(code == 1 && text.contains("-Duser.timezone: `Mars/Olympus` is not"), "{text}");
 }
 
@@ -147,10 +143,10 @@ fn it_tells_the_service_manager_logs_json_and_stops_on_sigint() {
 fn flume_root_logger_sets_the_level() {
     let dir = tempfile::tempdir().unwrap();
     let config = a1(TO_LOG) + "stray";
-    let (code, text) = run(dir.path(), &config, &["drain", "-Dflume.root.logger=WARN,console"]);
+    let (code, text) = run_logchute(dir.path(), &config, &["drain", "-Dflume.root.logger=WARN,console"]);
     assert!(code == 0 && text.contains("WARN  run.conf:10: stray"), "{text}");
     assert_eq!(
-        run(dir.path(), &config, &["drain", "-Dflume.root.logger=ERROR,console"]).1,
+        run_logchute(dir.path(), &config, &["drain", "-Dflume.root.logger=ERROR,console"]).1,
         "drained 0 events\n"
     );
 }
@@ -159,11 +155,11 @@ fn flume_root_logger_sets_the_level() {
 fn it_reloads_when_the_file_changes_and_on_sighup() {
     let dir = tempfile::tempdir().unwrap();
     let agent = Agent::start_with(dir.path(), &a1(TO_LOG), |command| _ = command.args(["-i", "0"])).ready();
-    fs::write(dir.path().join("flume.conf"), a1(TO_LOG) + "a1.sinks.k1.type = nonsense").unwrap();
+    agent.rewrite_config(&(a1(TO_LOG) + "a1.sinks.k1.type = nonsense"));
     agent.wait_for_log("cannot reload flume.conf; the old flow keeps running");
     let second =
         "sources = r2\nsources.r2.type = exec\nsources.r2.command = echo second\nsources.r2.channels = c1";
-    fs::write(dir.path().join("flume.conf"), a1(TO_LOG) + &a1(second)).unwrap();
+    agent.rewrite_config(&(a1(TO_LOG) + &a1(second)));
     let seen = |times| {
         agent.wait_until("the new source ran", || agent.log().matches("body: second").count() == times)
     };
@@ -179,14 +175,15 @@ fn drain_empties_the_channels_or_says_what_is_left() {
     spool(dir.path(), "one\ntwo\n");
     let agent = Agent::start(dir.path(), &a1(TO_DISK)).ready();
     agent.wait_until("the file is read", || dir.path().join("in/a.log.COMPLETED").exists());
-    let (code, text) = run(dir.path(), &a1(TO_DISK), &["drain"]);
+    let (code, text) = run_logchute(dir.path(), &a1(TO_DISK), &["drain"]);
     assert!(code == 1 && text.contains("channel c1 cannot start") && text.contains("c1/"), "{text}");
     agent.stop();
 
     fs::write(dir.path().join("in/b.log"), "no source runs\n").unwrap();
-    let (code, text) = run(dir.path(), &a1(TO_DISK), &["drain"]);
+    let (code, text) = run_logchute(dir.path(), &a1(TO_DISK), &["drain"]);
     assert!(code == 1 && text.contains("channel c1 still holds 2 events, and has no sink"), "{text}");
-    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain", "--timeout", "120"]);
+    let (code, text) =
+        run_logchute(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain", "--timeout", "120"]);
     assert!(code == 0 && text.contains("drained 2 events"), "{text}");
     assert_eq!(read_output(&dir.path().join("out1")), b"one\ntwo\n");
 }
@@ -194,7 +191,7 @@ fn drain_empties_the_channels_or_says_what_is_left() {
 #[test]
 fn drain_does_not_call_a_channel_empty_that_it_cannot_find() {
     let dir = tempfile::tempdir().unwrap();
-    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
+    let (code, text) = run_logchute(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
     assert!(code == 1 && text.contains("channel c1 is not in"), "{text}");
     assert!(!dir.path().join("c1").exists());
 }
@@ -204,7 +201,7 @@ fn drain_gives_up_at_its_timeout_and_counts_dead_letters_as_left() {
     let dir = tempfile::tempdir().unwrap();
     for queue in ["c1", "c1/data/dead-letters/source-r1"] {
         let channel = logchute::FileChannel::open(dir.path().join(queue)).unwrap();
-        channel.put_batch(&batch(&["a", "b", "c"]), "", &[]).unwrap();
+        channel.put_batch(&batch(["a", "b", "c"]), "", &[]).unwrap();
     }
     #[cfg(feature = "network")]
     {
@@ -215,10 +212,11 @@ fn drain_gives_up_at_its_timeout_and_counts_dead_letters_as_left() {
              sinks.k1.port = {}\nsinks.k1.connect-timeout = 1000\nsinks.k1.request-timeout = 1000",
             peer.local_addr().unwrap().port()
         );
-        let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(&sink)), &["drain", "--timeout", "1"]);
+        let (code, text) =
+            run_logchute(dir.path(), &(a1(TO_DISK) + &a1(&sink)), &["drain", "--timeout", "1"]);
         assert!(code == 1 && text.contains("channel c1 still holds 3 events\n"), "{text}");
     }
-    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
+    let (code, text) = run_logchute(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
     assert!(
         code == 1 && text.contains("drained 3 events") && text.contains("r1 holds 3 dead letters"),
         "{text}"
@@ -230,10 +228,10 @@ fn drain_counts_the_dead_letters_of_components_that_are_gone() {
     let dir = tempfile::tempdir().unwrap();
     for queue in ["c1", "c1/data/dead-letters/sink-old", ".flume/a1/dead-letters/source-gone"] {
         let channel = logchute::FileChannel::open(dir.path().join(queue)).unwrap();
-        channel.put_batch(&batch(&["a"]), "", &[]).unwrap();
+        channel.put_batch(&batch(["a"]), "", &[]).unwrap();
     }
     fs::write(dir.path().join("c1/data/dead-letters/export.jsonl"), "").unwrap();
-    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
+    let (code, text) = run_logchute(dir.path(), &(a1(TO_DISK) + &a1(TO_FILES)), &["drain"]);
     assert!(code == 1 && text.contains("sink-old holds 1") && text.contains("source-gone holds 1"), "{text}");
 }
 
@@ -241,23 +239,38 @@ fn drain_counts_the_dead_letters_of_components_that_are_gone() {
 #[cfg(feature = "network")]
 fn drain_does_not_call_a_channel_empty_on_an_estimate() {
     use std::io::{Read, Write};
+    use std::net::TcpListener;
 
-    let dir = tempfile::tempdir().unwrap();
-    logchute::FileChannel::open(dir.path().join("c1")).unwrap().put_batch(&batch(&["a"]), "", &[]).unwrap();
-    let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let sink = format!(
-        "sinks = k1\nsinks.k1.type = http\nsinks.k1.channel = c1\nsinks.k1.endpoint = http://{}/",
-        peer.local_addr().unwrap()
-    );
-    // It answers well after the timeout, so the last take commits during the stop.
-    std::thread::spawn(move || {
-        let mut stream = peer.accept().unwrap().0;
-        std::thread::sleep(std::time::Duration::from_secs(3));
-        assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
-        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+    use crate::support::{read_to_end, wait_until};
+
+    // On a busy machine the stop can come before the take, or give up on it. Such a run is repeated.
+    wait_until("the last take has committed during the stop", || {
+        let dir = tempfile::tempdir().unwrap();
+        logchute::FileChannel::open(dir.path().join("c1"))
+            .unwrap()
+            .put_batch(&batch(["a"]), "", &[])
+            .unwrap();
+        let [peer, idle_peer] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let sinks = format!(
+            "channels = c1 c2\nchannels.c2.type = memory\nsinks = k1 k2
+             sinks.k1.type = http\nsinks.k1.channel = c1\nsinks.k1.endpoint = http://{}/
+             sinks.k2.type = thrift\nsinks.k2.channel = c2\nsinks.k2.hostname = 127.0.0.1\nsinks.k2.port = {}",
+            peer.local_addr().unwrap(),
+            idle_peer.local_addr().unwrap().port()
+        );
+        std::thread::spawn(move || {
+            // The idle sink hangs up when the stop begins.
+            read_to_end(&mut idle_peer.accept().unwrap().0);
+            let mut stream = peer.accept().unwrap().0;
+            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+            read_to_end(&mut stream);
+        });
+        let (code, text) =
+            run_logchute(dir.path(), &(a1(TO_DISK) + &a1(&sinks)), &["drain", "--timeout", "1"]);
+        assert!(code == 1 && text.contains("still hold"), "{text}");
+        text.contains("c1 may still hold")
     });
-    let (code, text) = run(dir.path(), &(a1(TO_DISK) + &a1(&sink)), &["drain", "--timeout", "1"]);
-    assert!(code == 1 && text.contains("still hold"), "{text}");
 }
 
 #[test]
@@ -265,7 +278,7 @@ fn a_start_up_mistake_ends_the_agent_with_its_cause() {
     let dir = tempfile::tempdir().unwrap();
     let expect = |more: &str, arguments: &[&str], causes: &[&str]| {
         let config = a1(TO_DISK) + &a1(TO_FILES) + &a1(more);
-        let (code, text) = run(dir.path(), &config, &[&["agent"], arguments].concat());
+        let (code, text) = run_logchute(dir.path(), &config, &[&["agent"], arguments].concat());
         assert!(code == 1 && causes.iter().all(|cause| text.contains(cause)), "{more}: {text}");
     };
     spool(dir.path(), "");
@@ -291,12 +304,17 @@ fn a_start_up_mistake_ends_the_agent_with_its_cause() {
 
 #[test]
 fn with_no_reload_conf_only_sighup_reloads() {
-    let dir = tempfile::tempdir().unwrap();
-    let arguments = ["--no-reload-conf", "-i", "0"];
-    let agent = Agent::start_with(dir.path(), &a1(TO_LOG), |command| _ = command.args(arguments)).ready();
-    fs::write(dir.path().join("flume.conf"), a1(TO_LOG) + "a1.channels.c1.capacity = 500").unwrap();
-    // Longer than a change takes to settle.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    let [dir, control_dir] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let start = |dir: &Path, arguments: &[&str]| {
+        Agent::start_with(dir, &a1(TO_LOG), |command| _ = command.args(["-i", "0"]).args(arguments)).ready()
+    };
+    let (agent, control) = (start(dir.path(), &["--no-reload-conf"]), start(control_dir.path(), &[]));
+    agent.rewrite_config(&(a1(TO_LOG) + "a1.channels.c1.capacity = 500"));
+    // Meanwhile an agent that watches its file follows two changes, one after the other.
+    for reloads in 1..=2 {
+        control.rewrite_config(&format!("{}a1.channels.c1.capacity = {}", a1(TO_LOG), 500 * reloads));
+        control.wait_until("it has reloaded", || control.log().matches("reloaded").count() == reloads);
+    }
     assert!(!agent.log().contains("reloaded"));
     agent.signal(Signal::HUP);
     agent.wait_for_log("reloaded flume.conf");
@@ -329,8 +347,7 @@ fn a_reload_keeps_the_backlog_of_a_file_channel() {
     spool(dir.path(), "one\ntwo\n");
     let agent = Agent::start_with(dir.path(), &a1(TO_DISK), |command| _ = command.args(["-i", "0"])).ready();
     agent.wait_until("the file is read", || dir.path().join("in/a.log.COMPLETED").exists());
-    fs::write(dir.path().join("flume.conf"), a1(TO_DISK) + &a1(TO_FILES) + "a1.channels.c1.capacity = 1")
-        .unwrap();
+    agent.rewrite_config(&(a1(TO_DISK) + &a1(TO_FILES) + "a1.channels.c1.capacity = 1"));
     agent.wait_until("it has arrived", || read_output(&dir.path().join("out1")) == b"one\ntwo\n");
     agent.stop();
 }
@@ -338,7 +355,7 @@ fn a_reload_keeps_the_backlog_of_a_file_channel() {
 /// `LOGCHUTE_KILLS` raises the number of kills, and the input with it.
 #[test]
 fn fan_out_from_file_to_file_is_exactly_once_across_kills_and_a_full_channel() {
-    let kills: usize = std::env::var("LOGCHUTE_KILLS").map_or(4, |kills| kills.parse().unwrap());
+    let kills: usize = count_from_env("LOGCHUTE_KILLS", 4);
     let dir = tempfile::tempdir().unwrap();
     let lines: String = (0..kills * 1000).map(|n| format!("line {n}\n")).collect();
     spool(dir.path(), &lines);

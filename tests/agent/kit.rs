@@ -3,23 +3,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
+use logchute::Batch;
 use logchute::agent::{Agent, ComponentStatus, Configuration, Registry};
 use logchute::api::{
     Batching, Channel, ChannelError, ChannelFactory, ChannelStats, ComponentError, Counters, Cursor,
     CursorStore, CursorUpdate, Delivery, Fate, Full, Guarantee, Sink, Take, Ticket,
 };
-use logchute::channel::memory::{MemoryChannel, Options};
 use logchute::config::{ChannelType, ComponentType, Context, SinkType};
-use logchute::{Batch, EventRef};
 
 use crate::support::wait_until;
-
-/// Puts `a1.` before every line.
-pub fn a1(lines: &str) -> String {
-    lines.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("a1.{line}\n")).collect()
-}
+pub use crate::support::{a1, bodies, memory, take_all};
 
 pub fn parse(lines: &str) -> Configuration {
     Configuration::parse("test.conf", a1(lines)).unwrap()
@@ -56,29 +50,7 @@ pub fn fate(counters: &Counters, fate: Fate) -> u64 {
 }
 
 pub fn batch<S: AsRef<str>>(bodies: &[S]) -> Batch {
-    bodies.iter().map(|body| EventRef::new(body.as_ref().as_bytes())).collect()
-}
-
-pub fn bodies(batch: &Batch) -> Vec<String> {
-    batch.iter().map(|event| String::from_utf8(event.body.to_vec()).unwrap()).collect()
-}
-
-pub fn memory(capacity: u64, transaction_capacity: usize) -> Arc<dyn Channel> {
-    let options =
-        Options { capacity, transaction_capacity, keep_alive: Duration::ZERO, ..Options::default() };
-    Arc::new(MemoryChannel::new(options))
-}
-
-pub fn take_all(channel: &dyn Channel) -> Batch {
-    let mut all = Batch::new();
-    loop {
-        let mut take = channel.start_take();
-        if take.fill(usize::MAX, usize::MAX, Duration::ZERO).unwrap() == 0 {
-            return all;
-        }
-        take.events().iter().for_each(|event| all.push(event));
-        take.commit("test", &[]).unwrap();
-    }
+    crate::support::batch(bodies.iter().map(AsRef::<str>::as_ref))
 }
 
 /// How a configuration's `id` finds the object that a test holds.
@@ -159,9 +131,7 @@ impl Probe {
 
     fn record_and_hang(&self, call: &str) {
         self.state().calls.push(call.into());
-        while self.state().frozen {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        wait_until("the sink is thawed", || !self.state().frozen);
     }
 
     pub fn count(&self, call: &str) -> usize {

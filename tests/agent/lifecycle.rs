@@ -10,14 +10,14 @@ use logchute::api::{
 };
 use logchute::config::SourceType;
 
-use crate::kit::{Faulty, Probe, batch, component, parse, registry, simple_flow, start};
-use crate::support::wait_until;
+use crate::kit::{Faulty, Probe, component, parse, registry, simple_flow, start};
+use crate::support::{batch, wait_until};
 
 #[test]
 fn events_flow_and_are_counted_under_flumes_names() {
     let probe = Probe::default();
     let agent = start(&simple_flow(&probe));
-    agent.put("r1", &batch(&["a", "b"])).unwrap();
+    agent.put("r1", &batch(["a", "b"])).unwrap();
     assert!(matches!(agent.put("r2", &Batch::new()), Err(AgentError::NoSource(_))));
     let status = agent.status();
     assert!(status.components().iter().all(|component| component.state == LifecycleState::Started));
@@ -40,7 +40,7 @@ fn events_flow_and_are_counted_under_flumes_names() {
 fn a_sink_that_keeps_failing_stays_failing_until_it_delivers() {
     let probe = Probe::down();
     let agent = start(&simple_flow(&probe));
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     wait_until("it fails", || component(&agent, "k1").failing_since.is_some());
     let (since, starts) = (component(&agent, "k1").failing_since, probe.count("start"));
     wait_until("it has been restarted", || probe.count("start") > starts + 1);
@@ -57,7 +57,7 @@ fn a_sink_that_panics_is_restarted_and_loses_nothing() {
     let probe = Probe::default();
     probe.state().panics = 2;
     let agent = start(&simple_flow(&probe));
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     probe.expect(&["a"]);
     assert!(component(&agent, "k1").last_error.unwrap().1.contains("on purpose"));
 }
@@ -67,7 +67,7 @@ fn a_failed_channel_is_opened_again() {
     let (probe, channel) = (Probe::default(), Faulty::new());
     let agent = start(&(simple_flow(&probe) + &channel.lines()));
     channel.broken.store(true, SeqCst);
-    wait_until("a put works", || agent.put("r1", &batch(&["a"])).is_ok());
+    wait_until("a put works", || agent.put("r1", &batch(["a"])).is_ok());
     probe.expect(&["a"]);
     assert_eq!(channel.opened.load(SeqCst), 2);
     assert!(component(&agent, "c1").last_error.is_some());
@@ -78,10 +78,10 @@ fn a_channel_that_refuses_puts_is_failing_until_events_move() {
     let probe = Probe::down();
     let small = "channels.c1.capacity = 1\nchannels.c1.transactionCapacity = 1\nchannels.c1.keep-alive = 0";
     let agent = start(&(simple_flow(&probe) + small));
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     assert_eq!(component(&agent, "c1").failing_since, None);
     let refused = || {
-        agent.put("r1", &batch(&["b"])).unwrap_err();
+        agent.put("r1", &batch(["b"])).unwrap_err();
         component(&agent, "c1")
     };
     let (first, second) = (refused(), refused());
@@ -104,7 +104,7 @@ fn a_setup_error_ends_the_start_and_names_the_component() {
 fn a_stop_gives_up_on_a_sink_that_is_down() {
     let probe = Probe::down();
     let agent = start(&(simple_flow(&probe) + "drainTimeout = 0"));
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     agent.stop();
     probe.expect(&[]);
 }
@@ -127,7 +127,7 @@ impl PollableSource for Replaying {
         self.polls += 1;
         assert!(self.polls > 1, "on purpose");
         if self.receipt.is_none() {
-            self.receipt = Some(intake.put(&batch(&["x"; 100]), &[])?);
+            self.receipt = Some(intake.put(&batch(["x"; 100]), &[])?);
         }
         Ok(Status::Idle(Duration::from_secs(3600)))
     }
@@ -178,11 +178,11 @@ fn a_source_whose_dead_letters_cannot_be_written_is_failing_until_they_can() {
         obstacle.display()
     ));
     std::fs::write(&obstacle, "no directory").unwrap();
-    agent.put("r1", &batch(&["a"])).unwrap_err();
+    agent.put("r1", &batch(["a"])).unwrap_err();
     let source = component(&agent, "r1");
     assert!(source.failing_since.is_some() && source.last_error.unwrap().1.contains("deadLetterDir"));
 
     std::fs::remove_file(obstacle).unwrap();
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     assert_eq!(component(&agent, "r1").failing_since, None);
 }

@@ -5,22 +5,22 @@ use std::fs;
 use logchute::agent::{Agent, AgentError};
 use rustix::process::Signal;
 
-use crate::kit::{Faulty, Probe, Put, a1, batch, component, parse, simple_flow, start};
-use crate::support;
+use crate::kit::{Faulty, Probe, Put, component, parse, simple_flow, start};
+use crate::support::{self, a1, batch, wait_until};
 
 /// An agent whose sink is down, with `a` and `b` queued in memory.
 fn backed_up() -> (Agent, Probe, String) {
     let probe = Probe::down();
     let flow = simple_flow(&probe) + "drainTimeout = 0\n";
     let agent = start(&flow);
-    agent.put("r1", &batch(&["a", "b"])).unwrap();
+    agent.put("r1", &batch(["a", "b"])).unwrap();
     (agent, probe, flow)
 }
 
 fn expect_old_flow_to_work(agent: &Agent, probe: &Probe) {
     assert!(agent.status().reload_failed().is_some());
     probe.state().down = false;
-    agent.put("r1", &batch(&["c"])).unwrap();
+    agent.put("r1", &batch(["c"])).unwrap();
     probe.expect(&["a", "b", "c"]);
 }
 
@@ -32,7 +32,7 @@ fn what_has_not_changed_is_left_running() {
     agent
         .reload(parse(&(flow + "sources = r1 r2\nsources.r2.type = embedded\nsources.r2.channels = c1")))
         .unwrap();
-    agent.put("r2", &batch(&["a"])).unwrap();
+    agent.put("r2", &batch(["a"])).unwrap();
     probe.expect(&["a"]);
     assert_eq!((probe.count("start"), probe.count("stop")), (1, 0));
 }
@@ -42,7 +42,7 @@ fn queued_events_and_counters_outlive_a_change_of_sink_and_capacity() {
     let (mut agent, old, flow) = backed_up();
     let new = Probe::default();
     agent.reload(parse(&(flow + &new.lines("k1") + "channels.c1.capacity = 5000"))).unwrap();
-    agent.put("r1", &batch(&["c"])).unwrap();
+    agent.put("r1", &batch(["c"])).unwrap();
     new.expect(&["a", "b", "c"]);
     old.expect(&[]);
     let channel = component(&agent, "c1");
@@ -89,8 +89,9 @@ fn a_memory_channel_is_only_removed_once_it_is_empty() {
     let renamed = flow.replace("c1", "c2");
     assert!(matches!(agent.reload(parse(&renamed)), Err(AgentError::Undrained { events: 2, .. })));
     expect_old_flow_to_work(&agent, &probe);
+    wait_until("the take has committed", || component(&agent, "c1").stats.unwrap().events == 0);
     agent.reload(parse(&renamed)).unwrap();
-    agent.put("r1", &batch(&["d"])).unwrap();
+    agent.put("r1", &batch(["d"])).unwrap();
     probe.expect(&["a", "b", "c", "d"]);
 }
 
@@ -100,13 +101,13 @@ fn a_source_that_outlasts_reloads_follows_its_new_channel_and_interceptors() {
     let flow = simple_flow(&probe);
     let mut agent = start(&flow);
     let started = component(&agent, "r1").started;
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     let filter = "
         sources.r1.interceptors = i
         sources.r1.interceptors.i.type = regex_filter
         sources.r1.interceptors.i.regex = c";
     agent.reload(parse(&(flow.replace("c1", "c2") + filter))).unwrap();
-    agent.put("r1", &batch(&["b", "c"])).unwrap();
+    agent.put("r1", &batch(["b", "c"])).unwrap();
     probe.expect(&["a", "c"]);
     assert_eq!(component(&agent, "r1").started, started);
 }
@@ -126,7 +127,7 @@ fn the_old_flow_returns_with_the_secrets_that_it_had() {
     fs::remove_file(secret).unwrap();
     broken.state().misconfigured = true;
     agent.reload(parse(&(flow + "4111" + &broken.lines("k1")))).unwrap_err();
-    agent.put("r1", &batch(&["card 4111"])).unwrap();
+    agent.put("r1", &batch(["card 4111"])).unwrap();
     probe.expect(&["card x"]);
 }
 
@@ -143,9 +144,9 @@ fn a_retry_across_a_reload_repeats_nothing() {
         + &refusing.lines();
     let mut agent = start(&flow);
     refusing.next_put(Put::IsRefused);
-    agent.put("r1", &batch(&["a"])).unwrap_err();
+    agent.put("r1", &batch(["a"])).unwrap_err();
     agent.reload(parse(&(flow + "drainTimeout = 0"))).unwrap();
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     assert_eq!(["c0", "c1"].map(|name| component(&agent, name).stats.unwrap().events), [1, 1]);
 }
 
@@ -211,7 +212,7 @@ fn a_flow_that_cannot_start_gets_no_events_from_a_source_that_runs_on() {
         taken.local_addr().unwrap().port()
     );
     let agent = support::Agent::start(dir.path(), &a1(flow)).ready();
-    fs::write(dir.path().join("flume.conf"), a1(&failing)).unwrap();
+    agent.rewrite_config(&a1(&failing));
     agent.signal(Signal::HUP);
     agent.wait_for_log("cannot reload");
     let log = agent.stop();

@@ -1,13 +1,11 @@
 use std::fs;
-use std::sync::atomic::Ordering;
 
 use logchute::api::{ChannelError, ComponentError, Fate};
 
-use crate::harness::{Driven, MAX_BODY, numbers};
-use crate::support::{Agent, wait_until};
+use crate::support::{Agent, MAX_EVENT_BYTES, PolledSource, numbers, wait_until};
 
-fn shell(command: &str, more: &[(&str, &str)]) -> Driven {
-    Driven::start("exec", &[&[("shell", "/bin/sh -c"), ("command", command)], more].concat()).unwrap()
+fn shell(command: &str, more: &[(&str, &str)]) -> PolledSource {
+    PolledSource::start("exec", &[&[("shell", "/bin/sh -c"), ("command", command)], more].concat()).unwrap()
 }
 
 fn is_running(pid: &str) -> bool {
@@ -23,14 +21,15 @@ fn each_line_is_an_event_with_its_bytes_unchanged() {
 
 #[test]
 fn without_a_shell_the_words_are_arguments() {
-    let mut exec = Driven::start("exec", &[("command", "echo  $HOME  b")]).unwrap();
+    let mut exec = PolledSource::start("exec", &[("command", "echo  $HOME  b")]).unwrap();
     exec.poll_until_idle().unwrap();
     assert_eq!(exec.bodies(), ["$HOME b"]);
 }
 
 #[test]
 fn a_missing_program_is_named_without_its_arguments() {
-    let Err(ComponentError::Setup(cause)) = Driven::start("exec", &[("command", "no-such-program hunter2")])
+    let Err(ComponentError::Setup(cause)) =
+        PolledSource::start("exec", &[("command", "no-such-program hunter2")])
     else {
         panic!("it started");
     };
@@ -40,18 +39,18 @@ fn a_missing_program_is_named_without_its_arguments() {
 #[test]
 fn a_full_channel_holds_the_command_up_and_loses_nothing() {
     let mut exec = shell("seq 0 49999", &[]);
-    exec.intake.full.store(true, Ordering::SeqCst);
+    exec.intake.set_full(true);
     for _ in 0..20 {
         assert!(matches!(exec.poll_until_idle(), Err(ComponentError::Channel(ChannelError::Full(_)))));
     }
-    exec.intake.full.store(false, Ordering::SeqCst);
+    exec.intake.set_full(false);
     exec.poll_until_idle().unwrap();
     assert!(exec.bodies() == numbers(0..50_000));
 }
 
 #[test]
 fn a_line_that_the_channel_cannot_take_is_counted_and_the_rest_go_on() {
-    let command = format!("echo a; head -c {} /dev/zero; echo; echo b", MAX_BODY + 1);
+    let command = format!("echo a; head -c {} /dev/zero; echo; echo b", MAX_EVENT_BYTES + 1);
     let mut exec = shell(&command, &[("batchTimeout", "600000")]);
     exec.poll_until_idle().unwrap();
     assert_eq!(exec.bodies(), ["a", "b"]);
@@ -64,8 +63,15 @@ fn a_batch_waits_for_its_timeout_and_no_longer() {
     exec.poll_until(|exec| exec.bodies().len() == 5).unwrap();
     assert_eq!(exec.batch_sizes(), [2, 2, 1]);
 
-    let mut exec =
-        shell("echo 1; sleep 0.3; echo 2; sleep 600", &[("batchSize", "2"), ("batchTimeout", "600000")]);
+    let dir = tempfile::tempdir().unwrap();
+    let command = format!(
+        "cd {}; echo 1; touch printed; until [ -e go ]; do sleep 0.01; done; echo 2; sleep 600",
+        dir.path().display()
+    );
+    let mut exec = shell(&command, &[("batchSize", "2"), ("batchTimeout", "600000")]);
+    wait_until("the first line is printed", || dir.path().join("printed").exists());
+    (0..3).for_each(|_| _ = exec.source.poll(&exec.intake).unwrap());
+    fs::write(dir.path().join("go"), "").unwrap();
     exec.poll_until(|exec| !exec.bodies().is_empty()).unwrap();
     assert_eq!(exec.batch_sizes(), [2]);
 }
@@ -101,7 +107,7 @@ fn stopping_delivers_what_was_printed_and_ends_even_a_stubborn_child() {
 #[test]
 fn lines_that_a_full_channel_refuses_at_the_end_are_counted() {
     let mut exec = shell("seq 3; sleep 600", &[]);
-    exec.intake.full.store(true, Ordering::SeqCst);
+    exec.intake.set_full(true);
     exec.poll_until_idle().unwrap_err();
     exec.source.stop(&exec.intake).unwrap_err();
     drop(exec.source);

@@ -3,7 +3,10 @@
 mod exec;
 mod generator;
 mod guards;
-mod harness;
 mod interceptors;
 #[path = "../support/mod.rs"]
 mod support;
+
+mod harness {
+    pub use crate::support::build;
+}

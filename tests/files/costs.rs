@@ -14,8 +14,8 @@ use logchute::api::{Environment, Status};
 use logchute::channel::file::Options;
 use logchute::flow::{ChannelProcessor, Link, SinkDriver};
 
-use crate::rig::{file_roll, memory_channel, source, text};
-use crate::support::{PATIENCE, read_output};
+use crate::rig::{file_roll, memory_channel, text};
+use crate::support::{PATIENCE, pollable_source, read_output, take_all, wait_until};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -65,7 +65,7 @@ fn allocations(kind: &str, files: usize, lines: usize) -> u64 {
     let (r1, k1) = (Environment::new("r1"), Environment::new("k1"));
     let intake = ChannelProcessor::new(&r1, vec![link.clone()]).unwrap();
     let mut sink = SinkDriver::new(&k1, file_roll(&[("sink.directory", &path(dir, "out"))], &k1), link);
-    let mut source = source(kind, settings, &r1);
+    let mut source = pollable_source(kind, settings, &r1);
 
     let before = ALLOCATIONS.get();
     source.start(&intake).unwrap();
@@ -99,19 +99,21 @@ fn an_idle_taildir_rests_until_a_line_wakes_it() {
     let (pattern, positions) = (path(dir, r".*\.log"), path(dir, "state/positions"));
     let settings = [("filegroups", "g"), ("filegroups.g", &pattern), ("positionFile", &positions)];
     let intake = ChannelProcessor::new(&environment, vec![Link::new("c1", channel.clone())]).unwrap();
-    let mut source = source("taildir", &settings, &environment);
+    let mut source = pollable_source("taildir", &settings, &environment);
     source.start(&intake).unwrap();
     for lines in 1..=3 {
-        crate::support::wait_until("the source rests", || {
+        wait_until("the source rests", || {
             let status = source.poll(&intake).unwrap();
             matches!(status, Status::Idle(pause) if pause > Duration::from_millis(200))
                 && !environment.waker.wait(Duration::from_millis(20))
         });
         fs::write(dir.join(format!("{lines}.log")), "lone\n").unwrap();
-        assert!(environment.waker.wait(PATIENCE));
-        source.poll(&intake).unwrap();
-        let mut take = channel.start_take();
-        assert_eq!(take.fill(10, usize::MAX, Duration::ZERO).unwrap(), 1);
-        take.commit("sink:test", &[]).unwrap();
+        // A late notice of the last round's file may wake it first. It is polled only when it is woken.
+        wait_until("the line has come", || {
+            assert!(environment.waker.wait(PATIENCE));
+            source.poll(&intake).unwrap();
+            channel.stats().events > 0
+        });
+        assert_eq!(take_all(&*channel).len(), 1);
     }
 }

@@ -15,7 +15,8 @@ use logchute::fs::{Open, Privacy, if_found};
 use logchute::internals::parse_flume_positions;
 
 use crate::file_roll::trials::moments;
-use crate::rig::{Settings, count_from_env, file_roll, memory_channel, names, source, text};
+use crate::rig::{file_roll, memory_channel, names, text};
+use crate::support::{Settings, count_from_env, pollable_source};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -99,7 +100,7 @@ impl Flow {
         let link = Link::new("c1", channel.clone());
         let (r1, k1) = (Environment::on("r1", disk.fs()), Environment::on("k1", disk.fs()));
         let intake = ChannelProcessor::new(&r1, vec![link.clone()])?;
-        let mut source = source(workload.kind, workload.settings, &r1);
+        let mut source = pollable_source(workload.kind, workload.settings, &r1);
         source.start(&intake)?;
         let sink = file_roll(&[("sink.batchSize", "25"), ("sink.rollInterval", "15")], &k1);
         let mut sink = SinkDriver::new(&k1, sink, link);

@@ -7,24 +7,19 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
-
-use crate::rig::{count_from_env, pack, text};
-use crate::support::{Agent, PATIENCE, read_output};
+use crate::rig::{pack, text};
+use crate::support::{Agent, append_to, component, count_from_env, file_channel, read_output, succeed};
 
 const TAILDIR: &str = "type = taildir\nfilegroups = g\nfilegroups.g = in/.*log";
 const SPOOLDIR: &str = "type = spooldir\nspoolDir = in\nquietPeriod = 0\npollDelay = 20";
 
 fn config(source: &str) -> String {
-    let source: String = source.lines().map(|line| format!("a1.sources.r1.{line}\n")).collect();
-    format!(
-        "a1.sources = r1\na1.channels = c1\na1.sinks = k1\n{source}a1.sources.r1.channels = c1
-        a1.channels.c1.type = file\na1.channels.c1.checkpointDir = checkpoint\na1.channels.c1.dataDirs = data
-        a1.channels.c1.minimumRequiredSpace = 0
-        a1.sinks.k1.type = file_roll\na1.sinks.k1.channel = c1\na1.sinks.k1.sink.directory = out"
-    )
+    component("sources.r1", source)
+        + &file_channel()
+        + "a1.channels.c1.minimumRequiredSpace = 0\n"
+        + &component("sinks.k1", "type = file_roll\nsink.directory = out")
 }
 
 fn scratch() -> tempfile::TempDir {
@@ -85,10 +80,6 @@ impl Producer {
     }
 }
 
-fn append(path: &Path, bytes: &[u8]) {
-    File::options().create(true).append(true).open(path).unwrap().write_all(bytes).unwrap();
-}
-
 fn start(dir: &Path, source: &str) -> Agent {
     Agent::start_with(dir, &config(source), |command| {
         let Some(binary) = std::env::var_os("LOGCHUTE_KILL_BINARY") else { return };
@@ -116,16 +107,10 @@ fn survives_kills(source: &str, add: impl Fn(&Path, u64, &[u8])) {
         let agent = start(dir, source);
         // Every fourth kill comes during the start, and so during recovery.
         if round % 4 != 3 {
-            let deadline = Instant::now() + PATIENCE;
-            while output_len(dir) < target {
-                assert!(
-                    Instant::now() < deadline,
-                    "the output stays short of {target} bytes:\n{}",
-                    agent.log()
-                );
-                std::thread::sleep(Duration::from_micros(500));
-            }
+            let what = format!("the output has {target} bytes");
+            agent.poll_every(Duration::from_micros(500), &what, || output_len(dir) >= target);
         }
+        // This only scatters the kills: any moment must do.
         std::thread::sleep(Duration::from_micros(fastrand::u64(0..5000)));
         agent.kill();
         interrupted += u64::from(output_len(dir) < producer.bytes);
@@ -160,26 +145,26 @@ fn taildir_survives_kills_and_rotation() {
             4 => fs::copy(&log, rotated).and_then(|_| fs::write(&log, "")).unwrap(),
             _ => {}
         }
-        append(&log, bytes);
+        append_to(&log, bytes);
     });
 }
 
 #[test]
 fn spooldir_survives_kills() {
-    survives_kills(SPOOLDIR, |dir, round, bytes| append(&dir.join(format!("{round:06}.log")), bytes));
+    survives_kills(SPOOLDIR, |dir, round, bytes| append_to(&dir.join(format!("{round:06}.log")), bytes));
 }
 
 #[test]
 fn a_running_agent_follows_rotation_and_links() {
     let scratch = scratch();
     let (dir, log) = (scratch.path(), scratch.path().join("in/app.log"));
-    append(&log, b"");
+    append_to(&log, b"");
     std::os::unix::fs::symlink("app.log", dir.join("in/current.log")).unwrap();
     let agent = Agent::start(dir, &config(TAILDIR)).ready();
     let mut expected = String::new();
     for round in 0..12 {
         let (lines, rotated) = (text(&format!("r{round}"), 0..60), dir.join(format!("in/app.log.{round}")));
-        lines.as_bytes().chunks(700).for_each(|part| append(&log, part));
+        lines.as_bytes().chunks(700).for_each(|part| append_to(&log, part));
         expected += &lines;
         match round % 2 {
             0 => fs::rename(&log, rotated).unwrap(),
@@ -198,7 +183,7 @@ fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
     let (dir, log) = (scratch.path(), scratch.path().join("in/app.log"));
     let numbered = |number: usize, end: &str| dir.join(format!("in/app.log.{number}{end}"));
     let (mut expected, mut ends, mut random) = (text("first", 0..1), Vec::new(), fastrand::Rng::with_seed(1));
-    append(&log, expected.as_bytes());
+    append_to(&log, expected.as_bytes());
     let agent = Agent::start(dir, &config(TAILDIR));
     agent.wait_until("the first line has come out", || output_len(dir) > 0);
     for generation in 0..count_from_env("LOGCHUTE_ROTATIONS", 100) {
@@ -210,13 +195,14 @@ fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
             false => fs::copy(&log, numbered(1, "")).and_then(|_| fs::write(&log, "")).unwrap(),
         }
         let lines = text(&format!("g{generation:04}"), 0..[1, 1, 30, 200][random.usize(..4)]);
-        append(&log, lines.as_bytes());
+        append_to(&log, lines.as_bytes());
         expected += &lines;
         ends.push(["", ".gz"][random.usize(..2)]);
         if ends.last() == Some(&".gz") {
             fs::write(numbered(1, ".gz"), pack("gz", fs::read(numbered(1, "")).unwrap())).unwrap();
             fs::remove_file(numbered(1, "")).unwrap();
         }
+        // This only paces the rotations: any pace must do.
         std::thread::sleep(Duration::from_millis(random.u64(0..20)));
     }
     agent.wait_until("every generation has come out", || output_len(dir) >= expected.len() as u64);
@@ -231,16 +217,15 @@ fn rotations_that_race_with_the_agent_lose_and_repeat_nothing() {
 
 #[test]
 fn more_files_than_descriptors_are_followed() {
-    let (scratch, count) = (scratch(), count_from_env("LOGCHUTE_FILES", 1100) as usize);
+    let (scratch, count) = (scratch(), count_from_env("LOGCHUTE_FILES", 1100));
     let dir = scratch.path();
     let agent = Agent::start(dir, &config(TAILDIR));
-    let limit = Rlimit { current: Some(1024), maximum: Some(1024) };
-    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    agent.limit_open_files(1024);
     let mut expected = Vec::new();
     for round in 0..2 {
         for number in 0..count {
             expected.push(format!("{number} {round}\n"));
-            append(&dir.join(format!("in/{number}.log")), expected.last().unwrap().as_bytes());
+            append_to(&dir.join(format!("in/{number}.log")), expected.last().unwrap().as_bytes());
         }
         let len = expected.concat().len() as u64;
         agent.wait_until("every file has been read", || output_len(dir) >= len);
@@ -257,8 +242,6 @@ fn more_files_than_descriptors_are_followed() {
 #[test]
 fn the_quickstart_example_runs() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/quickstart/run");
-    let output = Command::new(script).env("LOGCHUTE", env!("CARGO_BIN_EXE_logchute")).output().unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    let printed = succeed(Command::new(script).env("LOGCHUTE", env!("CARGO_BIN_EXE_logchute")));
     assert!(printed.contains("none lost, none repeated"), "{printed}");
 }

@@ -2,17 +2,21 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use logchute::api::{Channel, ChannelError, ComponentError, Environment, PollableSource, Status};
+use logchute::api::{Channel, Environment, PollableSource};
 use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::{File, FileSystem, Lock, Metadata, Open, Privacy, RealFs};
 
-use crate::rig::{Settings, memory_channel, source};
+use crate::rig::memory_channel;
+use crate::support::{
+    Settings, append_to, copy_dir, lost_bytes, poll_until_blocked, pollable_source, take_all, text,
+    wait_until,
+};
 
 /// The real file system, with the clock ahead by this many seconds.
 #[derive(Debug, Default)]
@@ -73,7 +77,7 @@ impl RealRig {
         let base = [("filegroups", "g"), ("filegroups.g", &pattern), ("positionFile", &positions)];
         let clock = Arc::new(Hurried::default());
         let environment = Environment::on("r1", clock.clone());
-        let source = source("taildir", &[&base, more].concat(), &environment);
+        let source = pollable_source("taildir", &[&base, more].concat(), &environment);
         Self { scratch, clock, environment, channel: memory_channel(1_000_000), source, intake: None }
     }
 
@@ -89,7 +93,7 @@ impl RealRig {
     }
 
     pub fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        self.open(name).write_all(bytes.as_ref()).unwrap();
+        append_to(&self.path(name), bytes);
     }
 
     pub fn rename(&self, from: &str, to: &str) {
@@ -103,9 +107,7 @@ impl RealRig {
 
     /// Gives every file and folder under `name` a new inode, and keeps their times.
     pub fn copy_volume(&self, name: &str) {
-        let copy =
-            std::process::Command::new("cp").arg("-a").args([self.path(name), self.path("copy")]).status();
-        assert!(copy.unwrap().success());
+        copy_dir(&self.path(name), &self.path("copy"));
         fs::remove_dir_all(self.path(name)).unwrap();
         self.rename("copy", name);
     }
@@ -132,12 +134,7 @@ impl RealRig {
                 ChannelProcessor::new(&self.environment, vec![Link::new("c1", self.channel.clone())]);
             self.source.start(self.intake.insert(intake.unwrap())).unwrap();
         }
-        let rests = |_| match self.source.poll(self.intake.as_ref().unwrap()) {
-            Ok(status) => status != Status::Ready,
-            Err(ComponentError::Channel(ChannelError::Full(_))) => true,
-            Err(error) => panic!("{error}"),
-        };
-        assert!((0..1000).any(rests), "the source never rests");
+        poll_until_blocked(&mut *self.source, self.intake.as_ref().unwrap(), 1000);
     }
 
     pub fn stop(&mut self) {
@@ -151,15 +148,7 @@ impl RealRig {
 
     /// The bodies in the channel, each with a line feed.
     pub fn take(&self) -> String {
-        let mut take = self.channel.start_take();
-        take.fill(usize::MAX, usize::MAX, Duration::ZERO).unwrap();
-        let lines = take
-            .events()
-            .iter()
-            .map(|event| String::from_utf8_lossy(event.body).into_owned() + "\n")
-            .collect();
-        take.commit("sink:test", &[]).unwrap();
-        lines
+        take_all(&*self.channel).iter().map(|event| text(event.body) + "\n").collect()
     }
 
     /// What comes within two rescans, each after `seconds`.
@@ -183,7 +172,7 @@ impl RealRig {
     /// Reads until `done`. The search for writers takes its own time, which the clock here does not hurry.
     pub fn read_until(&mut self, seconds: u64, done: impl Fn(&Self, &str) -> bool) -> String {
         let mut read = String::new();
-        crate::support::wait_until("the source has got there", || {
+        wait_until("the source has got there", || {
             read += &self.read_after(seconds);
             done(self, &read)
         });
@@ -191,6 +180,6 @@ impl RealRig {
     }
 
     pub fn lost_bytes(&self) -> u64 {
-        self.environment.counters.lost_byte_values().iter().map(|(_, count)| count).sum()
+        lost_bytes(&self.environment)
     }
 }

@@ -7,8 +7,9 @@ use logchute::api::{CursorUpdate, Environment, Intake, Status};
 use logchute::flow::{ChannelProcessor, Link};
 use logchute::internals::parse_flume_positions;
 
-use crate::rig::{Rig, memory_channel, pack, source, text};
+use crate::rig::{Rig, memory_channel, pack, text};
 use crate::rotation::INSIDE;
+use crate::support::pollable_source;
 
 const POSITIONS: &str = "/state/positions.json";
 
@@ -148,7 +149,7 @@ fn two_sources_share_a_position_file() {
         let (environment, log) = (Environment::new(name), format!("{root}/{name}"));
         std::fs::write(&log, "line\n").unwrap();
         let settings = [("filegroups", "g"), ("filegroups.g", &log), ("positionFile", &positions)];
-        let mut source = source("taildir", &settings, &environment);
+        let mut source = pollable_source("taildir", &settings, &environment);
         let channel = memory_channel(100);
         let intake = ChannelProcessor::new(&environment, vec![Link::new("c1", channel.clone())]).unwrap();
         barrier.wait();

@@ -5,45 +5,23 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logchute::api::{
-    Channel, ChannelError, ComponentError, Environment, PollableSource, Sink, Source, Status,
-};
-use logchute::channel::memory::{MemoryChannel, Options};
-use logchute::config::Context;
+use logchute::api::{Channel, Environment, PollableSource, Sink};
 use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::sim::SimDisk;
 use logchute::{Event, EventRef};
 
-pub type Settings<'a> = &'a [(&'a str, &'a str)];
-
-pub fn source(kind: &str, settings: Settings<'_>, environment: &Environment) -> Box<dyn PollableSource> {
-    let kind = logchute::source::BUILT_IN.iter().copied().flatten().find(|each| each.name == kind).unwrap();
-    let context = Context::from_pairs(settings.iter().copied());
-    let Source::Pollable(source) = (kind.build)(&context, environment).unwrap() else {
-        panic!("not pollable")
-    };
-    assert!(context.unread().is_empty(), "{:?}", context.unread());
-    source
-}
+pub use crate::support::{Settings, count_from_env, pollable_source as source};
+use crate::support::{build, lost_bytes, memory, poll_until_blocked, take_all};
 
 pub fn file_roll(settings: Settings<'_>, environment: &Environment) -> Box<dyn Sink> {
     let directory =
         Some(("sink.directory", "/out")).filter(|(key, _)| settings.iter().all(|set| set.0 != *key));
-    let context = Context::from_pairs(settings.iter().copied().chain(directory));
-    let sink = (crate::support::built_in(logchute::sink::BUILT_IN, "file_roll").build)(&context, environment)
-        .unwrap();
-    assert!(context.unread().is_empty(), "{:?}", context.unread());
-    sink
+    build(logchute::sink::BUILT_IN, "file_roll", &[settings, directory.as_slice()].concat(), environment)
+        .unwrap()
 }
 
 pub fn memory_channel(capacity: u64) -> Arc<dyn Channel> {
-    let keep_alive = Duration::ZERO;
-    Arc::new(MemoryChannel::new(Options {
-        capacity,
-        transaction_capacity: 1000,
-        keep_alive,
-        ..Options::default()
-    }))
+    memory(capacity, 1000)
 }
 
 /// Lines such as `a-7`, each padded to 40 bytes with its line feed.
@@ -64,10 +42,6 @@ pub fn pack(extension: &str, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     }
     .unwrap();
     packed
-}
-
-pub fn count_from_env(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |count| count.parse().unwrap())
 }
 
 /// The paths under `dir`, relative to it and sorted.
@@ -150,14 +124,7 @@ impl Rig {
             self.source.start(&intake).unwrap();
             intake
         });
-        for _ in 0..10_000 {
-            match self.source.poll(intake) {
-                Ok(Status::Ready) => {}
-                Ok(Status::Idle(_)) | Err(ComponentError::Channel(ChannelError::Full(_))) => return,
-                Err(error) => panic!("{error}"),
-            }
-        }
-        panic!("the source never rests");
+        poll_until_blocked(&mut *self.source, intake, 10_000);
     }
 
     pub fn stop(&mut self) {
@@ -172,15 +139,7 @@ impl Rig {
     }
 
     pub fn take(&self) -> Vec<Event> {
-        let mut events = Vec::new();
-        loop {
-            let mut take = self.channel.start_take();
-            if take.fill(usize::MAX, usize::MAX, Duration::ZERO).unwrap() == 0 {
-                return events;
-            }
-            events.extend(take.events().iter().map(EventRef::to_event));
-            take.commit("sink:test", &[]).unwrap();
-        }
+        take_all(&*self.channel).iter().map(EventRef::to_event).collect()
     }
 
     /// All the events that come, once files have been quiet for a second.
@@ -213,7 +172,7 @@ impl Rig {
     }
 
     pub fn lost_bytes(&self) -> u64 {
-        self.environment.counters.lost_byte_values().iter().map(|(_, count)| count).sum()
+        lost_bytes(&self.environment)
     }
 
     /// The message of the oldest stall.

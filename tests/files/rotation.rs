@@ -3,7 +3,8 @@
 use logchute::Event;
 use logchute::fs::sim::{Fault, Op};
 
-use crate::rig::{Rig, count_from_env, memory_channel, text};
+use crate::rig::{Rig, memory_channel, text};
+use crate::support::count_from_env;
 
 pub const INSIDE: &str = r"app\.log.*";
 pub const OUTSIDE: &str = r"app\.log";

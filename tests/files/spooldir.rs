@@ -18,12 +18,11 @@ fn spooled(rig: &Rig) -> Vec<String> {
 }
 
 fn lost_bytes(rig: &Rig) -> u64 {
-    rig.environment.counters.lost_byte_values().iter().map(|(_, bytes)| bytes).sum()
+    rig.lost_bytes()
 }
 
-/// What keeps `/health` failing, if anything does.
 fn stall(rig: &Rig) -> Option<String> {
-    rig.environment.stalls.oldest().map(|(stall, _)| stall.message)
+    rig.stall()
 }
 
 #[test]

@@ -2,12 +2,10 @@
 
 #[path = "../support/mod.rs"]
 mod support;
-mod watched;
 
 use std::net::TcpListener;
 
-use support::Agent;
-use watched::{FLOW, ODD_NAME, Watched, failing_flow, monitoring_options};
+use support::{Agent, Monitored, ODD_NAME, SAMPLE_FLOW, failing_flow, monitoring_options};
 
 /// What Flume 1.11 reports for each role, besides `Type`, `StartTime` and `StopTime`.
 const FLUME_NAMES: [(&str, &str); 3] = [
@@ -38,7 +36,7 @@ fn sample(text: &str, series: &str) -> f64 {
 
 #[test]
 fn metrics_has_flumes_names_with_strings_for_values() {
-    let metrics = Watched::start(FLOW).metrics();
+    let metrics = Monitored::start_sample(SAMPLE_FLOW).metrics();
     for (component, names) in FLUME_NAMES {
         assert_eq!(metrics[component]["Type"], component.split('.').next().unwrap());
         for name in names.split_whitespace().chain(["StartTime", "StopTime"]) {
@@ -55,7 +53,7 @@ fn metrics_has_flumes_names_with_strings_for_values() {
 
 #[test]
 fn prometheus_adds_backlog_syncs_and_fates() {
-    let watched = Watched::start(FLOW);
+    let watched = Monitored::start_sample(SAMPLE_FLOW);
     let filtered = r#"events_filtered_total{role="source",name="r1",cause="interceptor"}"#;
     watched.agent.wait_until("it has counted", || watched.get("/metrics/prometheus").body.contains(filtered));
     let reply = watched.get("/metrics/prometheus");
@@ -79,7 +77,7 @@ fn prometheus_adds_backlog_syncs_and_fates() {
 
 #[test]
 fn it_is_read_only_and_follows_a_reload() {
-    let watched = Watched::start(FLOW);
+    let watched = Monitored::start_sample(SAMPLE_FLOW);
     let health = watched.get("/health");
     assert_eq!((health.status, health.body.as_str()), (200, "ok\n"));
     assert_eq!(watched.request("POST", "/metrics").status, 405);
@@ -87,8 +85,9 @@ fn it_is_read_only_and_follows_a_reload() {
     assert!(watched.request("HEAD", "/").body.is_empty());
     assert!(!watched.get("/").body.contains("{nonce}"));
 
-    let draining = format!("{FLOW}a1.sinks = k1 k2\na1.sinks.k2.type = null\na1.sinks.k2.channel = held\n");
-    std::fs::write(watched.dir.path().join("flume.conf"), draining).unwrap();
+    let draining =
+        format!("{SAMPLE_FLOW}a1.sinks = k1 k2\na1.sinks.k2.type = null\na1.sinks.k2.channel = held\n");
+    watched.agent.rewrite_config(&draining);
     watched.agent.signal(rustix::process::Signal::HUP);
     watched.agent.wait_until("the new sink shows", || watched.metrics()["SINK.k2"].is_object());
     watched.agent.wait_until("it has drained", || watched.metrics()["CHANNEL.held"]["ChannelSize"] == "0");
@@ -97,11 +96,10 @@ fn it_is_read_only_and_follows_a_reload() {
 
 #[test]
 fn a_failed_reload_shows_without_the_files_text() {
-    let watched = Watched::start(FLOW);
+    let watched = Monitored::start_sample(SAMPLE_FLOW);
     let failed = || sample(&watched.get("/metrics/prometheus").body, r#"reload_failed{name="a1"}"#);
     assert_eq!(failed(), 0.0);
-    std::fs::write(watched.dir.path().join("flume.conf"), format!("{FLOW}a1.sinks.k1.type = hunter2"))
-        .unwrap();
+    watched.agent.rewrite_config(&format!("{SAMPLE_FLOW}a1.sinks.k1.type = hunter2"));
     watched.agent.signal(rustix::process::Signal::HUP);
     watched.agent.wait_until("the reload has failed", || failed() == 1.0);
     let status = watched.get("/status").body;
@@ -110,8 +108,8 @@ fn a_failed_reload_shows_without_the_files_text() {
 
 #[test]
 fn a_lasting_failure_makes_it_unhealthy_and_nothing_private_shows() {
-    let watched = Watched::start(&failing_flow());
-    watched.agent.wait_until("it is unhealthy", || watched.get("/health").status == 503);
+    let watched = Monitored::start_sample(&failing_flow());
+    watched.wait_for_health(503);
     let reason = watched.get("/health").body;
     let seconds = reason.strip_prefix(&format!("source {ODD_NAME} has been failing for ")).unwrap();
     assert!(seconds.split(' ').next().unwrap().parse::<u64>().unwrap() >= 10, "{reason}");
@@ -128,7 +126,7 @@ fn a_lasting_failure_makes_it_unhealthy_and_nothing_private_shows() {
 fn a_port_in_use_ends_the_agent_with_the_cause() {
     let (dir, taken) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
     let options = monitoring_options(taken.local_addr().unwrap().port());
-    let mut agent = Agent::start_with(dir.path(), FLOW, |command| _ = command.args(options));
+    let mut agent = Agent::start_with(dir.path(), SAMPLE_FLOW, |command| _ = command.args(options));
     assert!(!agent.exit_status().success());
     assert!(
         agent.log().contains("flume.monitoring.port") && agent.log().contains("in use"),
@@ -140,8 +138,9 @@ fn a_port_in_use_ends_the_agent_with_the_cause() {
 #[test]
 fn another_kind_of_monitoring_is_a_warning() {
     let dir = tempfile::tempdir().unwrap();
-    let agent =
-        Agent::start_with(dir.path(), FLOW, |command| _ = command.arg("-Dflume.monitoring.type=ganglia"));
+    let agent = Agent::start_with(dir.path(), SAMPLE_FLOW, |command| {
+        _ = command.arg("-Dflume.monitoring.type=ganglia")
+    });
     assert!(agent.ready().stop().contains("monitoring is off"));
 }
 
@@ -149,8 +148,8 @@ fn another_kind_of_monitoring_is_a_warning() {
 fn a_sink_that_hangs_makes_it_unhealthy_and_does_not_hold_up_the_stop() {
     // The kernel accepts the connection, and nobody answers.
     let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
-    let watched = Watched::start(&format!(
-        "{FLOW}
+    let watched = Monitored::start_sample(&format!(
+        "{SAMPLE_FLOW}
         a1.drainTimeout = 0
         a1.sinks = k1 k2
         a1.sinks.k2.type = http
@@ -159,7 +158,7 @@ fn a_sink_that_hangs_makes_it_unhealthy_and_does_not_hold_up_the_stop() {
         a1.sinks.k2.requestTimeout = 3600000",
         frozen.local_addr().unwrap()
     ));
-    watched.agent.wait_until("it is unhealthy", || watched.get("/health").status == 503);
+    watched.wait_for_health(503);
     let reason = watched.get("/health").body;
     assert!(reason.starts_with("sink k2 has been failing") && reason.lines().count() == 1, "{reason}");
     assert!(watched.agent.stop().contains("sink k2 is stuck"));

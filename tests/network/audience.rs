@@ -1,14 +1,11 @@
 //! What a listener says about who can send to it. None of these is started.
 
-use logchute::api::{Environment, Source};
+use logchute::api::Environment;
 
-use crate::harness::build;
+use crate::support::event_driven_source;
 
 fn audience(kind: &str, settings: &str) -> String {
-    match build(logchute::source::BUILT_IN, kind, settings, &Environment::new("r1")).unwrap() {
-        Source::EventDriven(source) => source.audience().unwrap(),
-        Source::Pollable(_) => panic!("{kind} does not listen"),
-    }
+    event_driven_source(kind, settings, &Environment::new("r1")).audience().unwrap()
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::Engine;
 use logchute::Event;
 
-use crate::harness::{Listener, read_to_end};
+use crate::support::{Listener, read_to_end};
 
 fn capture(name: &str) -> Vec<u8> {
     std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/network/wire").join(name)).unwrap()

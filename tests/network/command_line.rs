@@ -7,8 +7,7 @@ use std::process::{Command, Stdio};
 
 use logchute::Event;
 
-use crate::harness::{Listener, text};
-use crate::support::logchute;
+use crate::support::{Listener, logchute, text};
 
 fn avro_client(dir: &Path, source: &Listener, arguments: &str) -> Command {
     let mut command = logchute(dir);
@@ -62,7 +61,7 @@ fn a_file_is_renamed_only_once_it_is_delivered() {
 #[test]
 fn a_source_that_is_down_is_a_failure() {
     let (dir, mut source) = (tempfile::tempdir().unwrap(), Listener::start("avro", ""));
-    source.source.stop().unwrap();
+    source.stop();
     let output = avro_client(dir.path(), &source, "").output().unwrap();
     assert!(!output.status.success() && text(output.stderr).contains("cannot send to 127.0.0.1"));
 }

@@ -5,8 +5,7 @@ use std::net::TcpStream;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::harness::{agent_config, connect};
-use crate::support::{Agent, free_port};
+use crate::support::{Agent, agent_config, connect, free_port};
 
 const SENDERS: usize = 1000;
 const BODY_BYTES: usize = 400_000;

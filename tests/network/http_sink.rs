@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use logchute::Event;
 
-use crate::harness::{Listener, Sender, batch, sink_error};
+use crate::support::{Listener, Sender, batch, sink_error};
 
 /// Gives each request's head to `answer`, which may read the body, and reports the head.
 fn server_with(

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use logchute::Event;
 
-use crate::harness::{Listener, read_to_end, source_error, text};
+use crate::support::{Listener, read_to_end, source_error, text};
 
 fn post(source: &Listener, target: &str, headers: &str, body: impl AsRef<[u8]>) -> (u16, String) {
     let body = body.as_ref();

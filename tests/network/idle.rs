@@ -2,9 +2,10 @@
 
 use std::io::Write;
 
-use crate::harness::{Listener, agent_config, connect, read_to_end};
-use crate::requests::{TCP_KINDS, health, listener, request};
-use crate::support::{Agent, free_port, wait_until};
+use crate::requests::{TCP_KINDS, listener, request};
+use crate::support::{
+    Listener, Monitored, agent_config, connect, free_port, read_output, read_to_end, wait_until,
+};
 
 #[test]
 fn a_new_sender_takes_the_place_of_an_idle_one() {
@@ -63,28 +64,21 @@ fn a_new_sender_waits_while_none_is_idle_and_that_is_a_stall() {
 #[test]
 #[cfg(target_os = "linux")]
 fn idle_connections_leave_descriptors_for_senders_channels_and_monitoring() {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
-    const LIMIT: u64 = 256;
-    let (dir, [first, second, monitor]) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| free_port()));
+    let (dir, [first, second]) = (tempfile::tempdir().unwrap(), [(); 2].map(|()| free_port()));
     let sources = format!(
         "a1.sources = r1 r2\na1.sources.r1.type = netcat\na1.sources.r2.type = syslogtcp\n\
          a1.sources.r2.host = 127.0.0.1\na1.sources.r2.port = {second}\na1.sources.r2.channels = c0"
     );
-    let agent = Agent::start_with(dir.path(), &agent_config(first, &[], &sources), |command| {
-        let options = ["type=http", "host=127.0.0.1", &format!("port={monitor}")];
-        command.args(options.map(|option| format!("-Dflume.monitoring.{option}")));
-    })
-    .ready();
-    let limit = Rlimit { current: Some(LIMIT), maximum: Some(LIMIT) };
-    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    let running = Monitored::start(dir.path(), &agent_config(first, &[], &sources));
+    running.agent.limit_open_files(256);
 
-    let _idle: Vec<_> = [first, second, monitor].repeat(90).into_iter().map(connect).collect();
+    let _idle: Vec<_> = [first, second, running.port].repeat(90).into_iter().map(connect).collect();
     let mut senders = [first, second].map(connect);
     senders.iter_mut().for_each(|sender| sender.write_all(b"line\n").unwrap());
-    assert_eq!(health(connect(monitor)), "HTTP/1.1 200");
-    agent.wait_until("both lines are delivered", || {
-        crate::support::read_output(&dir.path().join("out")) == b"line\nline\n"
-    });
-    let log = agent.stop();
+    assert!(running.is_healthy());
+    running
+        .agent
+        .wait_until("both lines are delivered", || read_output(&dir.path().join("out")) == b"line\nline\n");
+    let log = running.agent.stop();
     assert!(!log.contains("Too many open files"), "{log}");
 }

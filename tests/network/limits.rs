@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use logchute::Event;
-use logchute::api::{ComponentError, Environment, Source};
+use logchute::api::{ComponentError, Environment};
 
-use crate::harness::{self, Listener, batch, read_to_end, source_error, text};
-use crate::support::wait_until;
+use crate::support::{Listener, batch, event_driven_source, read_to_end, source_error, text, wait_until};
 
 fn say_ok(stream: &mut TcpStream, line: &[u8]) {
     let mut answer = [0; 3];
@@ -23,18 +22,22 @@ fn a_silent_connection_is_closed() {
         ("http", "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\n[", "HTTP/1.1 408"),
         ("netcat", "half a li", "FAILED: it was silent for 1 s"),
     ];
-    let sources = cases.map(|(kind, ..)| Listener::start(kind, "idle-timeout = 1"));
-    let mut streams = sources.each_ref().map(Listener::connect);
-    streams
-        .iter_mut()
-        .zip(cases)
-        .for_each(|(stream, (_, sent, _))| stream.write_all(sent.as_bytes()).unwrap());
-    for (stream, (kind, _, answer)) in streams.iter_mut().zip(cases) {
-        let answered = text(read_to_end(stream));
-        // On a busy machine the time can run out before the first byte is sent.
-        assert!(answered.starts_with(answer) || answered.is_empty(), "{kind}: {answered}");
-    }
-    assert!(sources.iter().all(|source| source.events().is_empty()));
+    std::thread::scope(|scope| {
+        for (kind, sent, answer) in cases {
+            scope.spawn(move || {
+                let source = Listener::start(kind, "idle-timeout = 1");
+                // On a busy machine the time can run out before the first byte is sent. That gets no answer.
+                wait_until("a connection has fallen silent after its bytes", || {
+                    let mut stream = source.connect();
+                    let is_sent = stream.write_all(sent.as_bytes()).is_ok();
+                    let answered = text(read_to_end(&mut stream));
+                    assert!(answered.starts_with(answer) || answered.is_empty(), "{kind}: {answered}");
+                    is_sent && answered.starts_with(answer)
+                });
+                assert_eq!(source.events(), []);
+            });
+        }
+    });
 }
 
 #[test]
@@ -118,9 +121,7 @@ fn a_port_in_use_is_a_mistake_of_the_setup() {
     for kind in ["avro", "syslogudp"] {
         let first = Listener::start(kind, "");
         let settings = format!("bind = 127.0.0.1; port = {}", first.port);
-        let built =
-            harness::build(logchute::source::BUILT_IN, kind, &settings, &Environment::new("r2")).unwrap();
-        let Source::EventDriven(mut second) = built else { unreachable!() };
+        let mut second = event_driven_source(kind, &settings, &Environment::new("r2"));
         let error = second.start(first.channel.clone()).unwrap_err();
         assert!(
             matches!(error, ComponentError::Setup(_)) && error.to_string().contains("stop the program"),

@@ -3,8 +3,7 @@
 use std::io::{Read, Write};
 use std::net::Shutdown;
 
-use crate::harness::{Listener, read_to_end, text};
-use crate::support::wait_until;
+use crate::support::{BATCH_LIMIT, Listener, count_from_env, read_to_end, text, wait_until};
 
 #[test]
 fn each_line_is_an_event_and_gets_an_ok() {
@@ -23,7 +22,7 @@ fn answers_can_be_switched_off() {
     let lines: Vec<String> = (0..5000).map(|n| format!("line {n}")).collect();
     assert_eq!(source.exchange(lines.join("\n").as_bytes()), b"");
     assert_eq!(source.bodies(), lines);
-    assert!(source.put_sizes().iter().all(|size| *size <= crate::harness::BATCH_LIMIT));
+    assert!(source.put_sizes().iter().all(|size| *size <= BATCH_LIMIT));
 }
 
 #[test]
@@ -65,7 +64,7 @@ fn without_answers_a_line_that_is_too_long_costs_no_other() {
 /// `LOGCHUTE_UNREAD_ANSWERS=3000000` is more than any default socket buffer holds.
 #[test]
 fn a_sender_that_does_not_read_its_answers_is_not_held_back() {
-    let lines = std::env::var("LOGCHUTE_UNREAD_ANSWERS").map_or(100_000, |count| count.parse().unwrap());
+    let lines = count_from_env("LOGCHUTE_UNREAD_ANSWERS", 100_000);
     let source = Listener::start("netcat", "");
     let mut stream = source.connect();
     stream.write_all(&b"\n".repeat(lines)).unwrap();

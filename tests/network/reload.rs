@@ -5,8 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 
 use rustix::process::Signal;
 
-use crate::harness::{connect, file_channel, text};
-use crate::support::{Agent, free_port, read_output};
+use crate::support::{Agent, connect, free_port, named_file_channel, read_output, text};
 
 #[test]
 fn no_line_is_lost_through_reloads_beside_a_frozen_peer() {
@@ -34,8 +33,8 @@ fn no_line_is_lost_through_reloads_beside_a_frozen_peer() {
         a1.sinks.k2.channel = c2
         {}{}\n",
         frozen.local_addr().unwrap(),
-        file_channel("c1"),
-        file_channel("c2"),
+        named_file_channel("c1"),
+        named_file_channel("c2"),
     );
     let agent = Agent::start_with(dir.path(), &config, |command| _ = command.arg("--no-reload-conf")).ready();
     let (mut stream, socket) = (connect(tcp), UdpSocket::bind("127.0.0.1:0").unwrap());
@@ -50,7 +49,7 @@ fn no_line_is_lost_through_reloads_beside_a_frozen_peer() {
 
     let new_channel_and_route = "a1.channels.c1.capacity = 500000\na1.sources.tcp.channels = c1";
     for (reloads, change) in (1..).zip(["", new_channel_and_route]) {
-        std::fs::write(dir.path().join("flume.conf"), format!("{config}{change}")).unwrap();
+        agent.rewrite_config(&format!("{config}{change}"));
         agent.signal(Signal::HUP);
         agent.wait_until("it has reloaded", || {
             send();

@@ -1,9 +1,6 @@
 //! One event as each TCP listener's senders write it, so that a test can send it in pieces.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use crate::harness::{Listener, text};
+use crate::support::Listener;
 
 pub const TCP_KINDS: [&str; 5] = ["avro", "thrift", "http", "netcat", "syslogtcp"];
 
@@ -33,11 +30,4 @@ pub fn request(kind: &str, body: &[u8]) -> Vec<u8> {
         }
         _ => [body, b"\n"].concat(),
     }
-}
-
-/// What the monitoring server on `stream` says of the agent's health.
-pub fn health(mut stream: TcpStream) -> String {
-    let mut status = [0; 12];
-    stream.write_all(b"GET /health HTTP/1.1\r\n\r\n").and_then(|()| stream.read_exact(&mut status)).unwrap();
-    text(status)
 }

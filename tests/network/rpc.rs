@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering;
 use logchute::rpc::Error;
 use logchute::{Batch, Event};
 
-use crate::harness::{
-    BATCH_LIMIT, Listener, Sender, assorted_events, batch, client, read_to_end, sink_error, source_error,
+use crate::support::{
+    BATCH_LIMIT, Listener, Sender, assorted_events, batch, client, is_listening, patient_rpc, read_to_end,
+    sink_error, source_error, wait_until,
 };
-use crate::support::wait_until;
 
 fn sink(kind: &str, port: u16, settings: &str) -> Sender {
-    Sender::new(kind, &format!("hostname = 127.0.0.1; port = {port}; {settings}"))
+    Sender::new(kind, &format!("hostname = 127.0.0.1; port = {port}; {}; {settings}", patient_rpc()))
 }
 
 fn hosts(sources: &[Listener]) -> String {
@@ -61,7 +61,7 @@ fn the_answer_waits_for_the_commit_even_through_a_stop() {
             wait_until("the put has begun", || channel.waiting.load(Ordering::SeqCst) == 1);
             let port = source.port;
             scope.spawn(|| source.source.stop().unwrap());
-            wait_until("the port is closed", || std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+            wait_until("the port is closed", || !is_listening(port));
             assert!(!sending.is_finished());
             drop(gate);
             sending.join().unwrap().unwrap();
@@ -92,7 +92,7 @@ fn an_outage_dead_letters_nothing() {
         source.set_full(true);
         assert!(sink.outage(&events).contains("channel is full"));
         source.set_full(false);
-        source.source.stop().unwrap();
+        source.stop();
         assert!(sink.outage(&events).contains("refused"));
         source.restart();
         assert_eq!(sink.send(&events).unwrap(), []);
@@ -211,7 +211,7 @@ fn failover_stays_with_the_source_that_works() {
     let mut sources = [(); 3].map(|()| Listener::start("avro", ""));
     let mut client = client(&format!("client.type = default_failover; {}", hosts(&sources)));
     client.append(&Event::new("1")).unwrap();
-    sources[0].source.stop().unwrap();
+    sources[0].stop();
     sources[1].set_full(true);
     client.append(&Event::new("2")).unwrap();
     sources[0].restart();
@@ -231,7 +231,7 @@ fn load_is_spread_over_the_sources_that_work() {
     client(&settings).append_batch(&batch(["a", "b", "c", "d", "e", "f"])).unwrap();
     assert_eq!(sources.each_ref().map(|source| source.bodies().concat()), ["ad", "be", "cf"]);
 
-    sources[1].source.stop().unwrap();
+    sources[1].stop();
     client(&format!("{settings}; host-selector = random")).append_batch(&batch(["x"; 100])).unwrap();
     let [first, stopped, last] = sources.each_ref().map(|source| source.events().len() - 2);
     assert!(first > 0 && last > 0 && (first + last, stopped) == (100, 0), "{first} {stopped} {last}");

@@ -1,12 +1,11 @@
 //! A listener that stops takes in what has arrived, and counts what it cannot.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, UdpSocket};
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::harness::{Listener, connect};
-use crate::support::{Agent, free_port, wait_until};
+use crate::support::{Agent, Listener, PATIENCE, connect, free_port, wait_until};
 
 #[test]
 fn lines_that_wait_in_the_kernel_are_stored_or_counted() {
@@ -105,9 +104,47 @@ fn lines_behind_a_put_that_outwaits_the_agents_stop_are_counted() {
     assert!(log.contains("ended with 2 events that were not stored"), "{log}");
 }
 
+const SLOW_BYTES: usize = 8 << 20;
+
+/// Reads a request of [`SLOW_BYTES`] for longer than the drain timeout, and answers it and the next.
+/// Returns `Err` if the agent hangs up.
+fn serve_slowly(mut link: TcpStream, longest_gap: &mut Duration) -> io::Result<()> {
+    let mut last_read = Instant::now();
+    let mut read = |link: &mut TcpStream, bytes: &mut [u8]| {
+        let outcome = link.read_exact(bytes);
+        *longest_gap = std::mem::replace(&mut last_read, Instant::now()).elapsed().max(*longest_gap);
+        outcome
+    };
+    for _ in 0..64 {
+        read(&mut link, &mut vec![0; SLOW_BYTES / 64])?;
+        // This paces the link.
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    link.set_read_timeout(Some(PATIENCE))?;
+    for end in [&b"x"[..], b"second"] {
+        let mut rest = Vec::new();
+        while !rest.ends_with(end) {
+            let mut bytes = vec![0; link.peek(&mut [0; 4096])?.max(1)];
+            read(&mut link, &mut bytes)?;
+            rest.extend(bytes);
+        }
+        link.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?;
+    }
+    Ok(())
+}
+
 #[test]
 fn the_drain_waits_for_a_request_that_is_slow_and_moves() {
-    const BYTES: usize = 8 << 20;
+    // If the machine holds up the reader for long, the agent is right to give up. Such a run is repeated.
+    wait_until("the link has kept moving", || {
+        let (is_drained, longest_gap, log) = drain_over_a_slow_link();
+        assert!(is_drained || longest_gap > Duration::from_millis(500), "{log}");
+        is_drained
+    });
+}
+
+/// Whether the agent delivered everything, the longest time in which the link stood still, and the log.
+fn drain_over_a_slow_link() -> (bool, Duration, String) {
     let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     socket2::SockRef::from(&server).set_recv_buffer_size(64 << 10).unwrap();
@@ -121,27 +158,15 @@ fn the_drain_waits_for_a_request_that_is_slow_and_moves() {
     );
     let mut agent = netcat_agent(dir.path(), port, &sink);
     let mut stream = connect(port);
-    stream.write_all(&[&vec![b'x'; BYTES][..], b"\nsecond\n"].concat()).unwrap();
+    stream.write_all(&[&vec![b'x'; SLOW_BYTES][..], b"\nsecond\n"].concat()).unwrap();
     stream.read_exact(&mut [0; 6]).unwrap();
     drop(stream);
 
     let (mut link, _) = server.accept().unwrap();
     link.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
     agent.signal(rustix::process::Signal::TERM);
-    for _ in 0..64 {
-        link.read_exact(&mut vec![0; BYTES / 64]).unwrap();
-        std::thread::sleep(Duration::from_millis(25));
-    }
-    for end in [&b"x"[..], b"second"] {
-        let mut rest = Vec::new();
-        while !rest.ends_with(end) {
-            let mut bytes = [0; 4096];
-            let count = link.read(&mut bytes).unwrap();
-            assert!(count > 0, "{}", agent.log());
-            rest.extend(&bytes[..count]);
-        }
-        link.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
-    }
+    let mut longest_gap = Duration::ZERO;
+    let is_served = serve_slowly(link, &mut longest_gap).is_ok();
     agent.exit_status();
-    assert!(!agent.log().contains("could not be drained"), "{}", agent.log());
+    (is_served && !agent.log().contains("could not be drained"), longest_gap, agent.log())
 }

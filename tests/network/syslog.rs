@@ -4,15 +4,10 @@ use std::io::Write;
 
 use logchute::Event;
 
-use crate::harness::{Listener, connect, source_error};
-use crate::support::free_port;
+use crate::support::{Listener, connect, event, free_port, source_error};
 
 const MODERN: &str =
     "<165>1 2003-10-11T22:14:15.003Z mymachine.example.com evntslog - ID47 [id a=\"1\"] text";
-
-fn event(body: &str, headers: &[(&str, &str)]) -> Event {
-    Event { headers: headers.iter().copied().collect(), body: body.into() }
-}
 
 fn receive(settings: &str, bytes: &str) -> Listener {
     let source = Listener::start("syslogtcp", settings);
@@ -111,16 +106,16 @@ fn a_users_own_format_comes_first() {
 
 #[test]
 fn the_multiport_source_has_its_own_headers_and_charsets() {
+    let second = free_port();
     let source = Listener::start_with("multiport_syslogtcp", |port| {
         format!(
-            "ports = {port} {0}; portHeader = port; charset.port.{0} = ISO-8859-1; batchSize = 1",
-            port + 1
+            "ports = {port} {second}; portHeader = port; charset.port.{second} = ISO-8859-1; batchSize = 1"
         )
     });
     let message = b"<10>1 1970-01-01T00:00:01Z host Z\xfcrich\n";
     source.exchange(&message.repeat(2));
-    connect(source.port + 1).write_all(message).unwrap();
-    let (events, ports) = (source.wait_for(3), [source.port, source.port + 1].map(|port| port.to_string()));
+    connect(second).write_all(message).unwrap();
+    let (events, ports) = (source.wait_for(3), [source.port, second].map(|port| port.to_string()));
     let valid =
         [("Priority", "10"), ("Facility", "1"), ("Severity", "2"), ("Version", "1"), ("timestamp", "1000")];
     assert_eq!(

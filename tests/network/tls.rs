@@ -1,94 +1,53 @@
 //! TLS between our sinks and sources, with stores made by OpenSSL.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use logchute::config::Secret;
 use logchute::tls::Store;
-use tempfile::TempDir;
 
-use crate::harness::{Listener, Sender, assorted_events, batch, sink_error, source_error, text};
+use crate::support::{
+    Agent, Certificates, Listener, Sender, agent_config, assorted_events, batch, client, free_port,
+    sink_error, source_error,
+};
 
-/// An authority `ca`, which has signed `server` (for 127.0.0.1), `elsewhere` and `client`; and `own`,
-/// which has signed itself. `NAME.pem` has the key and certificate, and `NAME.crt` only the certificate.
-struct Stores(TempDir);
+fn listen(stores: &Certificates, kind: &str, settings: &str) -> Listener {
+    Listener::start(kind, &stores.settings(settings))
+}
 
-impl Stores {
-    fn new() -> Self {
-        let stores = Self(tempfile::tempdir().unwrap());
-        let signed = |name: &str| {
-            format!(
-                "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName={name}"
-            )
-        };
-        let extras = [("ca", String::new()), ("own", String::new()), ("server", signed("IP:127.0.0.1"))];
-        for (name, extra) in
-            extras.into_iter().chain(["elsewhere", "client"].map(|name| (name, signed("DNS:other.test"))))
-        {
-            stores.openssl(&format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
-                 -keyout {name}.key -out {name}.crt {extra}"
-            ));
-            let parts =
-                ["key", "crt"].map(|part| std::fs::read(stores.path(&format!("{name}.{part}"))).unwrap());
-            std::fs::write(stores.path(&format!("{name}.pem")), parts.concat()).unwrap();
-        }
-        stores
-    }
-
-    fn openssl(&self, arguments: &str) {
-        let output =
-            Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "{}", text(output.stderr));
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// Settings with TLS on, in which `@` stands for the directory.
-    fn settings(&self, settings: &str) -> String {
-        format!("ssl = true; {}", settings.replace('@', &format!("{}/", self.0.path().display())))
-    }
-
-    fn listen(&self, kind: &str, settings: &str) -> Listener {
-        Listener::start(kind, &self.settings(settings))
-    }
-
-    fn sink(&self, kind: &str, source: &Listener, settings: &str) -> Sender {
-        let peer = match kind {
-            "http" => format!(
-                "endpoint = https://127.0.0.1:{}; connectTimeout = 120000; requestTimeout = 120000",
-                source.port
-            ),
-            _ => format!("hostname = 127.0.0.1; port = {}", source.port),
-        };
-        Sender::new(kind, &format!("{peer}; {}", self.settings(settings)))
-    }
+fn sink(stores: &Certificates, kind: &str, source: &Listener, settings: &str) -> Sender {
+    let peer = match kind {
+        "http" => format!(
+            "endpoint = https://127.0.0.1:{}; connectTimeout = 120000; requestTimeout = 120000",
+            source.port
+        ),
+        _ => format!("hostname = 127.0.0.1; port = {}", source.port),
+    };
+    Sender::new(kind, &format!("{peer}; {}", stores.settings(settings)))
 }
 
 #[test]
 fn every_sink_reaches_its_source() {
-    let (stores, events) = (Stores::new(), assorted_events(20));
+    let (stores, events) = (Certificates::new(), assorted_events(20));
     let deflate = "compression-type = deflate";
     for (kind, both) in
         [("avro", ""), ("avro", deflate), ("thrift", ""), ("thrift", "include-protocols = TLSv1.2")]
     {
-        let source = stores.listen(kind, &format!("keystore = @server.pem; {both}"));
-        stores
-            .sink(kind, &source, &format!("truststore = @ca.crt; {both}"))
+        let source = listen(&stores, kind, &format!("keystore = @server.pem; {both}"));
+        sink(&stores, kind, &source, &format!("truststore = @ca.crt; {both}"))
             .send(&events.iter().collect())
             .unwrap();
         assert_eq!((source.events(), source.count("EventReadFail")), (events.clone(), 0), "{kind} {both}");
     }
-    let source = stores.listen("http", "keystore = @server.crt; keystore-key = @server.key; handler = blob");
-    stores.sink("http", &source, "truststore = @ca.crt").send(&batch(["a", "b"])).unwrap();
+    let source =
+        listen(&stores, "http", "keystore = @server.crt; keystore-key = @server.key; handler = blob");
+    sink(&stores, "http", &source, "truststore = @ca.crt").send(&batch(["a", "b"])).unwrap();
     assert_eq!(source.bodies(), ["a", "b"]);
 }
 
 #[test]
 fn the_server_is_verified_unless_that_is_switched_off() {
-    let stores = Stores::new();
+    let stores = Certificates::new();
     for (server, client, accepted) in [
         ("server", "", false),
         ("server", "truststore = @own.crt", false),
@@ -99,9 +58,9 @@ fn the_server_is_verified_unless_that_is_switched_off() {
         ("own", "trust-all-certs = true", true),
     ] {
         for (kind, handler) in [("avro", ""), ("http", "handler = blob")] {
-            let source = stores.listen(kind, &format!("keystore = @{server}.pem; {handler}"));
+            let source = listen(&stores, kind, &format!("keystore = @{server}.pem; {handler}"));
             let outcome =
-                stores.sink(kind, &source, client).send(&batch(["x"])).map_err(|error| error.to_string());
+                sink(&stores, kind, &source, client).send(&batch(["x"])).map_err(|error| error.to_string());
             assert_eq!(source.events().len(), usize::from(accepted), "{kind} {server} {client}: {outcome:?}");
             assert!(
                 outcome.is_ok() == accepted && outcome.err().is_none_or(|why| why.contains("certificate"))
@@ -112,7 +71,7 @@ fn the_server_is_verified_unless_that_is_switched_off() {
 
 #[test]
 fn a_trust_store_on_the_source_demands_client_certificates() {
-    let stores = Stores::new();
+    let stores = Certificates::new();
     for (trusted, client, accepted) in [
         ("ca", "", false),
         ("ca", "keystore = @own.pem", false),
@@ -120,10 +79,13 @@ fn a_trust_store_on_the_source_demands_client_certificates() {
         ("own", "keystore = @own.pem", true),
     ] {
         for (kind, handler) in [("avro", ""), ("thrift", ""), ("http", "handler = blob")] {
-            let source = stores
-                .listen(kind, &format!("keystore = @server.pem; truststore = @{trusted}.crt; {handler}"));
+            let source = listen(
+                &stores,
+                kind,
+                &format!("keystore = @server.pem; truststore = @{trusted}.crt; {handler}"),
+            );
             let outcome =
-                stores.sink(kind, &source, &format!("truststore = @ca.crt; {client}")).send(&batch(["x"]));
+                sink(&stores, kind, &source, &format!("truststore = @ca.crt; {client}")).send(&batch(["x"]));
             assert_eq!(
                 (outcome.is_ok(), source.events().len()),
                 (accepted, accepted.into()),
@@ -135,20 +97,20 @@ fn a_trust_store_on_the_source_demands_client_certificates() {
 
 #[test]
 fn neither_end_falls_back_to_plain_text() {
-    let stores = Stores::new();
-    let (secure, plain) = (stores.listen("avro", "keystore = @server.pem"), Listener::start("avro", ""));
+    let stores = Certificates::new();
+    let (secure, plain) = (listen(&stores, "avro", "keystore = @server.pem"), Listener::start("avro", ""));
     assert!(secure.client("").append_batch(&batch(["x"])).is_err());
-    stores.sink("avro", &plain, "truststore = @ca.crt").outage(&batch(["x"]));
+    sink(&stores, "avro", &plain, "truststore = @ca.crt").outage(&batch(["x"]));
     assert_eq!((secure.events(), plain.events()), (vec![], vec![]));
 }
 
 #[test]
 fn protocols_and_cipher_suites_can_be_narrowed() {
-    let stores = Stores::new();
+    let stores = Certificates::new();
     let source =
-        stores.listen("avro", "keystore = @server.pem; include-cipher-suites = TLS_AES_128_GCM_SHA256");
+        listen(&stores, "avro", "keystore = @server.pem; include-cipher-suites = TLS_AES_128_GCM_SHA256");
     let send = |settings| {
-        stores.sink("avro", &source, &format!("truststore = @ca.crt; {settings}")).send(&batch(["x"]))
+        sink(&stores, "avro", &source, &format!("truststore = @ca.crt; {settings}")).send(&batch(["x"]))
     };
     assert!(send("exclude-protocols = SSLv3 TLSv1.2").is_ok());
     assert!(send("exclude-protocols = TLSv1.3").is_err());
@@ -161,7 +123,7 @@ fn protocols_and_cipher_suites_can_be_narrowed() {
 
 #[test]
 fn every_format_gives_the_same_key_and_certificates() {
-    let stores = Stores::new();
+    let stores = Certificates::new();
     stores.openssl("pkcs12 -export -in server.pem -certfile ca.crt -passout pass:sésame -out server.p12");
     stores.openssl("pkcs12 -export -nokeys -in ca.crt -passout pass: -out ca.p12");
     stores.openssl("x509 -in ca.crt -outform der -out ca.der");
@@ -182,7 +144,7 @@ fn every_format_gives_the_same_key_and_certificates() {
 
 #[test]
 fn a_store_that_cannot_be_used_is_explained() {
-    let stores = Stores::new();
+    let stores = Certificates::new();
     stores.openssl("pkcs12 -export -in server.pem -passout pass:right -out server.p12");
     stores.openssl("pkey -in server.key -aes128 -passout pass:right -out locked.key");
     let damaged_jks =
@@ -207,36 +169,36 @@ fn a_store_that_cannot_be_used_is_explained() {
 
 #[test]
 fn flumes_global_settings_stand_in() {
-    let (stores, port) = (Stores::new(), crate::support::free_port());
-    let config = crate::harness::agent_config(port, &[], "a1.sources.r1.ssl = true");
+    let (stores, port) = (Certificates::new(), free_port());
+    let config = agent_config(port, &[], "a1.sources.r1.ssl = true");
     let start = |dir: &Path, option: Option<&str>, variable: &str| {
         let adjust = |command: &mut Command| {
             command.args(option).env("FLUME_SSL_KEYSTORE_PATH", variable);
         };
-        let agent = crate::support::Agent::start_with(dir, &config, adjust).ready();
+        let agent = Agent::start_with(dir, &config, adjust).ready();
         let settings = stores.settings(&format!("hostname = 127.0.0.1; port = {port}; truststore = @ca.crt"));
-        crate::harness::client(&settings).append_batch(&batch(["x"])).unwrap();
+        client(&settings).append_batch(&batch(["x"])).unwrap();
         agent.stop();
     };
-    start(stores.0.path(), None, "server.pem");
-    start(stores.0.path(), Some("-Djavax.net.ssl.keyStore=server.pem"), "own.pem");
+    start(stores.dir(), None, "server.pem");
+    start(stores.dir(), Some("-Djavax.net.ssl.keyStore=server.pem"), "own.pem");
 }
 
 #[test]
 fn a_refresh_renews_the_certificate_and_keeps_the_connections() {
-    let stores = Stores::new();
+    let stores = Certificates::new();
     std::fs::copy(stores.path("own.pem"), stores.path("current.pem")).unwrap();
-    let mut source = stores.listen("avro", "keystore = @current.pem");
-    let mut connected = stores.sink("avro", &source, "truststore = @own.crt");
+    let mut source = listen(&stores, "avro", "keystore = @current.pem");
+    let mut connected = sink(&stores, "avro", &source, "truststore = @own.crt");
     connected.send(&batch(["a"])).unwrap();
 
     std::fs::write(stores.path("current.pem"), "half written").unwrap();
     source.source.refresh().unwrap_err();
-    stores.sink("avro", &source, "truststore = @own.crt").send(&batch(["b"])).unwrap();
+    sink(&stores, "avro", &source, "truststore = @own.crt").send(&batch(["b"])).unwrap();
 
     std::fs::copy(stores.path("server.pem"), stores.path("current.pem")).unwrap();
     source.source.refresh().unwrap();
-    stores.sink("avro", &source, "truststore = @ca.crt").send(&batch(["c"])).unwrap();
+    sink(&stores, "avro", &source, "truststore = @ca.crt").send(&batch(["c"])).unwrap();
     connected.send(&batch(["d"])).unwrap();
     assert_eq!(source.bodies(), ["a", "b", "c", "d"]);
 }

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::harness::{agent_config, batch, client, file_channel, text};
-use crate::support::{Agent, free_port, read_output, wait_until};
+use crate::support::{
+    Agent, agent_config, batch, client, count_from_env, free_port, named_file_channel, read_output, text,
+    wait_until,
+};
 
 const BATCH: usize = 20;
 
@@ -60,6 +62,7 @@ impl Producer {
             if client.append_batch(&batch((first..first + BATCH).map(|number| self.body(number)))).is_ok() {
                 self.acknowledged.fetch_add(BATCH, Ordering::SeqCst);
             }
+            // This only paces the load.
             std::thread::sleep(Duration::from_millis(2));
         }
     }
@@ -81,7 +84,7 @@ impl Drop for SetOnDrop<'_> {
 /// Feeds the first `entries` nodes, kills and restarts each node, and returns what was acknowledged.
 /// `while_down` runs while the node of that index is dead.
 fn kill_each(nodes: &mut [Node], entries: usize, while_down: impl Fn(usize, &[Node])) -> BTreeSet<String> {
-    let rounds = std::env::var("LOGCHUTE_KILL_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    let rounds = count_from_env("LOGCHUTE_KILL_ROUNDS", 1);
     let producer = |node: &Node| Producer { port: node.port, acknowledged: AtomicUsize::new(0) };
     let (producers, done) =
         (nodes[..entries].iter().map(producer).collect::<Vec<_>>(), AtomicBool::new(false));
@@ -133,7 +136,7 @@ fn fan_out() {
     let [left, right] = [(); 2].map(|()| Node::new(&[], ""));
     let both =
         "a1.channels = c0 c1\na1.sources.r1.channels = c0 c1\na1.sinks = k0 k1\na1.sinks.k1.channel = c1\n";
-    let mut nodes = [Node::new(&[&left, &right], &(file_channel("c1") + both)), left, right];
+    let mut nodes = [Node::new(&[&left, &right], &(named_file_channel("c1") + both)), left, right];
     let acknowledged = kill_each(&mut nodes, 1, |_, _| {});
     nodes[1..].chunks(1).for_each(|end| assert_arrives(&acknowledged, end));
 }

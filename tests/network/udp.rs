@@ -2,8 +2,7 @@
 
 use std::net::UdpSocket;
 
-use crate::harness::{Listener, source_error};
-use crate::support::{Agent, free_port, wait_until};
+use crate::support::{Agent, Listener, free_port, read_output, source_error, wait_until};
 
 fn socket_to(port: u16) -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -69,7 +68,7 @@ fn the_kernels_drops_are_counted() {
     agent.wait_for_log("the socket overflowed");
     let log = agent.log();
     let dropped: usize = log.split("dropped ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-    let stored = || crate::support::read_output(&dir.path().join("out")).len() / 30_001;
+    let stored = || read_output(&dir.path().join("out")).len() / 30_001;
     agent.wait_until("the rest is stored", || stored() + dropped >= SENT);
     agent.stop();
     assert_eq!(stored() + dropped, SENT);

@@ -4,6 +4,8 @@
 //! arrive unchanged, and neither agent may grow. A restart would hide a leak, so each agent is spared for
 //! one half of the run, and is measured then, while the other is killed. A reload would hide a leak in a
 //! component, so the end of that half spares it those too.
+//!
+//! The sleeps here only pace the load and the faults.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -23,7 +25,7 @@ use rustix::process::Signal;
 use self::logs::Traffic;
 use self::node::Node;
 use self::usage::Usage;
-use crate::support::{PATIENCE, free_port};
+use crate::support::{eventually, free_port};
 
 const SHORTEST_RUN_SECONDS: u64 = 180;
 const TICK: Duration = Duration::from_millis(100);
@@ -105,10 +107,8 @@ fn main() {
     });
 
     let mut traffic = traffic.into_inner().unwrap();
-    let ended = Instant::now();
-    while traffic.missing() > 0 && ended.elapsed() < PATIENCE {
-        sleep(10 * TICK);
-    }
+    // What is still missing after that is reported below.
+    let _all_arrived = eventually(10 * TICK, || traffic.missing() == 0);
     nodes.iter_mut().for_each(|node| node.end(Signal::TERM));
     traffic.consume(0);
     println!("faults: {inflicted:?}");

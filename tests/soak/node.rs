@@ -124,7 +124,7 @@ impl Node {
     }
 
     fn save(&self, extra_line: &str) {
-        fs::write(self.dir.join("flume.conf"), self.configuration() + extra_line).unwrap();
+        self.agent().rewrite_config(&(self.configuration() + extra_line));
     }
 
     fn expect_log(&self, text: &str, cause: impl FnOnce()) {

@@ -3,20 +3,22 @@
 #[path = "../channels/conformance.rs"]
 mod conformance;
 mod refusals;
-#[path = "../hdfs/rig.rs"]
-mod rig;
 mod sink;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
 
-use logchute::api::{ChannelError, Environment, Full};
-use logchute::config::Context;
+mod rig {
+    pub use crate::support::{Settings, SteppedSink as Rig, build_sink as build, lines, numbered, put};
+}
+
+use logchute::api::{ChannelError, Full};
 use rusqlite::types::ValueRef;
 use tempfile::{TempDir, tempdir};
 
 use crate::conformance::{Limits, Subject};
 use crate::refusals::Flow;
+use crate::support::{build_error, numbered, put};
 
 /// A new, empty database.
 struct Database(TempDir);
@@ -133,12 +135,8 @@ fn what_cannot_be_honoured_is_refused_without_showing_the_password() {
         ("db.type", "POSTGRESQL", "needs a `driver.url`"),
         ("connection.properties.file", "db.properties", "is not read"),
     ] {
-        let context = Context::from_pairs([(key, value), ("sysprop.user.home", "home")]);
-        let built = (crate::support::built_in(logchute::channel::BUILT_IN, "jdbc").build)(
-            &context,
-            &Environment::new("c1"),
-        );
-        let message = built.map(drop).unwrap_err().to_string();
+        let message =
+            build_error(logchute::channel::BUILT_IN, "jdbc", &[(key, value), ("sysprop.user.home", "home")]);
         assert!(message.contains(expected) && !message.contains("hunter2"), "{value}: {message}");
     }
 }
@@ -158,7 +156,7 @@ fn no_row_is_written_to_a_file_that_was_deleted() {
     for entry in std::fs::read_dir(site.database.0.path()).unwrap() {
         std::fs::remove_file(entry.unwrap().path()).unwrap();
     }
-    rig::put(&site.channel, &rig::numbered(0..3));
+    put(&site.channel, &numbered(0..3));
     assert!(sink.drain(9).unwrap_err().to_string().contains("was moved or deleted"));
     sink.restart().unwrap();
     sink.drain(9).unwrap();

@@ -9,23 +9,10 @@ use logchute::api::{CursorUpdate, Intake};
 use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::sim::{Fault, Op};
 
-use super::{avro_file, lost_bytes, spooled, stall};
-use crate::rig::{Rig, memory_channel, text};
+use super::{avro_file, spooled};
+use crate::rig::{PACKINGS, Rig, memory_channel, pack, text};
 
-const FORMATS: [&str; 4] = ["gz", "zst", "xz", "bz2"];
 const AT_ONCE: (&str, &str) = ("quietPeriod", "0");
-
-pub fn pack(format: &str, bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let (bytes, mut packed) = (bytes.as_ref(), Vec::new());
-    let mut encoder: Box<dyn Read> = match format {
-        "gz" => Box::new(flate2::read::GzEncoder::new(bytes, flate2::Compression::fast())),
-        "zst" => Box::new(zstd::stream::read::Encoder::new(bytes, 1).unwrap()),
-        "xz" => Box::new(liblzma::read::XzEncoder::new(bytes, 0)),
-        _ => Box::new(bzip2::read::BzEncoder::new(bytes, bzip2::Compression::fast())),
-    };
-    encoder.read_to_end(&mut packed).unwrap();
-    packed
-}
 
 /// All the events, with a restart whenever the channel is full.
 fn with_restarts(rig: &mut Rig) -> Vec<Event> {
@@ -47,7 +34,7 @@ fn joined(events: Vec<Event>, separator: &str) -> String {
 #[test]
 fn lines_blobs_and_records_come_once_through_restarts_inside_any_archive() {
     let (lines, records) = (text("a", 0..45), avro_file("\"int\"", Codec::Null, (0..60).map(Value::Int)));
-    for format in FORMATS {
+    for format in PACKINGS {
         let read = |settings: &[(&str, &str)], contents: &[u8]| {
             let mut rig = Rig::spooldir(&[settings, &[AT_ONCE]].concat());
             rig.channel = memory_channel(10);
@@ -103,15 +90,15 @@ fn a_long_archive_lets_later_files_pass_and_keeps_its_own_order() {
 
 #[test]
 fn an_archive_that_is_still_being_written_is_kept_and_gives_only_whole_lines() {
-    for format in FORMATS {
+    for format in PACKINGS {
         let mut rig = Rig::spooldir(&[]);
         let packed = [pack(format, "one\ntw"), pack(format, "o\nthree")].concat();
         let cut = pack(format, "one\ntw").len() + 5;
         rig.append("a", &packed[..cut]);
         assert_eq!((rig.read(), spooled(&rig)), ("one\n".into(), vec!["a".into()]), "{format}");
-        assert!(stall(&rig).unwrap().contains("ends too early"));
+        assert!(rig.stall().unwrap().contains("ends too early"));
         rig.append("a", &packed[cut..]);
-        assert_eq!((rig.read(), stall(&rig)), ("two\nthree\n".into(), None));
+        assert_eq!((rig.read(), rig.stall()), ("two\nthree\n".into(), None));
         rig.stop();
         rig.append("a.COMPLETED", pack(format, "late\n"));
         assert_eq!(rig.read(), "late\n");
@@ -132,9 +119,9 @@ fn a_damaged_archive_is_kept_and_a_good_copy_is_read_whole() {
     assert_eq!((rig.events().len(), spooled(&rig)), (301, vec!["a.gz".into()]));
     rig.stop();
     assert_eq!(rig.read(), "");
-    assert!(stall(&rig).unwrap().contains("damaged"));
+    assert!(rig.stall().unwrap().contains("damaged"));
     rig.write("a.gz", stored);
-    assert_eq!((rig.read(), stall(&rig), lost_bytes(&rig)), (lines, None, 0));
+    assert_eq!((rig.read(), rig.stall(), rig.lost_bytes()), (lines, None, 0));
 }
 
 #[test]
@@ -160,7 +147,7 @@ fn a_file_that_is_compressed_in_the_spool_is_not_read_twice() {
     rig.poll();
     rig.stop();
     compress(&rig, "a");
-    assert_eq!((rig.read(), lost_bytes(&rig)), (text("a", 0..30), 0));
+    assert_eq!((rig.read(), rig.lost_bytes()), (text("a", 0..30), 0));
 }
 
 #[test]
@@ -219,7 +206,7 @@ fn a_packed_tar_archive_is_kept_and_not_taken_for_lines() {
     let mut rig = Rig::spooldir(&[]);
     rig.append("a.tar.gz", pack("gz", tar.into_inner().unwrap()));
     assert_eq!((rig.read(), spooled(&rig)), (String::new(), vec!["a.tar.gz".into()]));
-    assert!(stall(&rig).unwrap().contains("tar archive"));
+    assert!(rig.stall().unwrap().contains("tar archive"));
 }
 
 #[test]
@@ -244,6 +231,6 @@ fn a_completed_file_that_cannot_be_followed_into_its_archive_is_left_alone() {
         rig.wait_millis(3_600_000);
         rig.append("a.COMPLETED.xz", pack("xz", &bytes));
         rig.remove("a.COMPLETED");
-        assert_eq!((rig.events(), lost_bytes(&rig), rig.problems()), (vec![], 0, 0));
+        assert_eq!((rig.events(), rig.lost_bytes(), rig.problems()), (vec![], 0, 0));
     }
 }

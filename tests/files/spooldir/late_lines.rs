@@ -6,9 +6,9 @@ use std::path::Path;
 use logchute::fs::Open;
 use logchute::fs::sim::{Crash, Fault, Op};
 
-use super::{avro_file, lost_bytes, spooled, stall};
+use super::{avro_file, spooled};
 use crate::rig::{Rig, memory_channel, names, text};
-use crate::support::{Agent, read_output};
+use crate::support::{Agent, pollable_source, read_output};
 
 const DELETE: (&str, &str) = ("deletePolicy", "immediate");
 const HOUR: u64 = 3_600_000;
@@ -163,7 +163,7 @@ fn late_lines_are_read_though_the_completed_file_is_removed_at_once() {
     assert_eq!(rig.read(), "one\n");
     rig.append("a.COMPLETED", "two\n");
     rig.remove("a.COMPLETED");
-    assert_eq!((rig.read(), rig.cursors(), lost_bytes(&rig)), ("two\n".into(), 0, 0));
+    assert_eq!((rig.read(), rig.cursors(), rig.lost_bytes()), ("two\n".into(), 0, 0));
 }
 
 #[test]
@@ -182,9 +182,9 @@ fn the_list_of_completed_files_outlasts_its_removal_and_failed_writes() {
     rig.disk.inject(Fault::io_error(Op::Write).on(".flumespool"));
     rig.append("b", "b\n");
     assert_eq!(rig.read(), "b\n");
-    assert!(stall(&rig).unwrap().contains(".logchute-r1.completed"));
+    assert!(rig.stall().unwrap().contains(".logchute-r1.completed"));
     rig.disk.clear_faults();
-    assert_eq!((rig.read(), stall(&rig), rig.cursors()), (String::new(), None, 0));
+    assert_eq!((rig.read(), rig.stall(), rig.cursors()), (String::new(), None, 0));
     rig.stop();
     ["a.COMPLETED", "b.COMPLETED"].iter().for_each(|name| rig.append(name, "late\n"));
     assert_eq!(rig.read(), "late\nlate\n");
@@ -200,7 +200,7 @@ fn the_list_of_completed_files_shrinks_with_the_spool() {
     (1..300).for_each(|number| rig.remove(&format!("f{number}.COMPLETED")));
     rig.read();
     assert!(list_len(&rig) < full / 100);
-    assert_eq!(lost_bytes(&rig), 0);
+    assert_eq!(rig.lost_bytes(), 0);
 }
 
 /// The power fails before each operation of a run that completes a file, and the file then grows.
@@ -220,7 +220,7 @@ fn a_crash_while_a_file_is_completed_neither_hides_nor_repeats_its_lines() {
         let environment = Environment::on("r1", disk.fs());
         let intake = ChannelProcessor::new(&environment, vec![Link::new("c1", channel.clone())]).unwrap();
         let settings = [("spoolDir", "/in"), ("quietPeriod", "0"), ("deletePolicy", policy)];
-        let mut source = crate::rig::source("spooldir", &settings, &environment);
+        let mut source = pollable_source("spooldir", &settings, &environment);
         source.start(&intake).unwrap();
         for _ in 0..3 {
             while source.poll(&intake).unwrap() == Status::Ready {}

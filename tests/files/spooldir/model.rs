@@ -2,8 +2,8 @@
 
 use logchute::fs::{File, Open, Privacy};
 
-use super::archives::pack;
 use super::{lost_bytes, stall};
+use crate::rig::pack;
 use crate::rig::{Rig, count_from_env, memory_channel, text};
 
 /// A program that keeps its file in the spool open.

@@ -4,8 +4,8 @@ use logchute::api::Environment;
 use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::sim::{Fault, Op};
 
-use super::{lost_bytes, stall};
-use crate::rig::{Rig, memory_channel, source, text};
+use crate::rig::{Rig, memory_channel, text};
+use crate::support::pollable_source;
 
 #[test]
 fn a_file_is_a_stall_for_as_long_as_it_cannot_be_read_or_completed() {
@@ -15,11 +15,11 @@ fn a_file_is_a_stall_for_as_long_as_it_cannot_be_read_or_completed() {
         rig.disk.inject(Fault::denied(op).on("bad"));
         let early = rig.read();
         let since = rig.environment.stalls.oldest().expect("a stall").0.since;
-        assert!(early.contains("fine") && stall(&rig).unwrap().contains("/in/bad"), "{op:?}");
+        assert!(early.contains("fine") && rig.stall().unwrap().contains("/in/bad"), "{op:?}");
         assert_eq!(rig.read(), "");
         assert_eq!(rig.environment.stalls.oldest().unwrap().0.since, since, "{op:?}: a retry is no recovery");
         rig.disk.clear_faults();
-        assert_eq!(((early + &rig.read()).len(), stall(&rig)), ("bad\nfine\n".len(), None), "{op:?}");
+        assert_eq!(((early + &rig.read()).len(), rig.stall()), ("bad\nfine\n".len(), None), "{op:?}");
     }
 }
 
@@ -29,12 +29,12 @@ fn removing_a_stopped_file_ends_its_stall_and_counts_what_was_unread() {
         let mut rig = Rig::spooldir(&[("decodeErrorPolicy", "FAIL")]);
         rig.append("bad", b"good\n\xff\nmore\n");
         assert_eq!(rig.read(), "good\n");
-        assert!(stall(&rig).unwrap().contains("/in/bad is not read past byte 5"));
+        assert!(rig.stall().unwrap().contains("/in/bad is not read past byte 5"));
         if restarts {
             rig.stop();
         }
         rig.remove("bad");
-        assert_eq!((rig.read(), stall(&rig), lost_bytes(&rig), rig.cursors()), (String::new(), None, 7, 0));
+        assert_eq!((rig.read(), rig.stall(), rig.lost_bytes(), rig.cursors()), (String::new(), None, 7, 0));
     }
 }
 
@@ -47,7 +47,7 @@ fn a_file_that_goes_while_it_waits_is_counted_and_one_that_is_renamed_or_open_is
     ["open", "removed"].iter().for_each(|name| rig.remove(name));
     rig.rename("renamed", "other");
     assert_eq!(rig.read(), text("open", 0..30) + &text("renamed", 0..30));
-    assert_eq!((lost_bytes(&rig), rig.cursors()), (30 * 40, 0));
+    assert_eq!((rig.lost_bytes(), rig.cursors()), (30 * 40, 0));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_file_that_is_overwritten_half_way_counts_its_unread_part() {
     rig.append("a", text("old", 0..30));
     rig.poll();
     rig.write("a", text("new", 0..20));
-    assert_eq!((rig.read(), lost_bytes(&rig)), (text("old", 0..10) + &text("new", 0..20), 20 * 40));
+    assert_eq!((rig.read(), rig.lost_bytes()), (text("old", 0..10) + &text("new", 0..20), 20 * 40));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn late_bytes_that_were_seen_are_counted_if_their_file_goes_before_it_is_quiet()
     rig.append("a.COMPLETED", "late\n");
     rig.poll();
     rig.remove("a.COMPLETED");
-    assert_eq!((rig.read(), lost_bytes(&rig)), (String::new(), 5));
+    assert_eq!((rig.read(), rig.lost_bytes()), (String::new(), 5));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn removing_a_completed_file_with_the_longest_name_is_no_trouble() {
     let path = dir.path().join("n".repeat(255 - ".COMPLETED".len()));
     std::fs::write(&path, "").unwrap();
     let settings = [("spoolDir", dir.path().to_str().unwrap()), ("quietPeriod", "0")];
-    let mut spooldir = source("spooldir", &settings, &environment);
+    let mut spooldir = pollable_source("spooldir", &settings, &environment);
     let intake = ChannelProcessor::new(&environment, vec![Link::new("c1", channel)]).unwrap();
     spooldir.start(&intake).unwrap();
     spooldir.poll(&intake).unwrap();

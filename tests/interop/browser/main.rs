@@ -2,16 +2,13 @@
 
 #[path = "../../support/mod.rs"]
 mod support;
-#[allow(dead_code, reason = "the monitor's own tests use the rest")]
-#[path = "../../monitor/watched.rs"]
-mod watched;
 
 use std::process::Command;
 
-use watched::{FLOW, Watched, failing_flow};
+use support::{Monitored, SAMPLE_FLOW, failing_flow};
 
 /// The page's `body` without its script, once it has refreshed a few times.
-fn rendered(watched: &Watched) -> String {
+fn rendered(watched: &Monitored) -> String {
     let profile = tempfile::tempdir().unwrap();
     let output = Command::new("timeout")
         .args(["120", "chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"])
@@ -42,8 +39,8 @@ fn assert_shows(page: &str, parts: &[&str]) {
 
 #[test]
 fn it_draws_the_flow_and_its_fill() {
-    let page = rendered(&Watched::start(&format!(
-        "{FLOW}
+    let page = rendered(&Monitored::start_sample(&format!(
+        "{SAMPLE_FLOW}
         a1.sources = r1 load
         a1.sources.load.type = stress
         a1.sources.load.maxEventsPerSecond = 2000
@@ -58,7 +55,7 @@ fn it_draws_the_flow_and_its_fill() {
 
 #[test]
 fn it_shows_a_failure_with_names_and_errors_as_text() {
-    let watched = Watched::start(&failing_flow());
+    let watched = Monitored::start_sample(&failing_flow());
     watched.agent.wait_until("the source fails", || watched.get("/status").body.contains("exit status"));
     let page = rendered(&watched);
     assert_shows(

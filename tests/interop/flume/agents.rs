@@ -1,8 +1,10 @@
 //! A Flume agent as the next hop and as the one before.
 
-use crate::harness::{Listener, Sender, agent_config, assorted_events, batch, client};
-use crate::peers::{Flume, run, tls_client, tls_server, wait_for_port};
-use crate::support::{Agent, free_port, logchute};
+use crate::peers::{Flume, tls_client, tls_server};
+use crate::support::{
+    Agent, Listener, Sender, agent_config, assorted_events, batch, client, free_port, logchute,
+    succeed_with_input, wait_for_port,
+};
 
 /// Our sink, Flume's source, Flume's sink and our source, all with the same protocol.
 #[test]
@@ -53,7 +55,10 @@ fn http_and_avro_client_work_with_flume() {
     end.wait_for(1);
 
     let dir = tempfile::tempdir().unwrap();
-    run(logchute(dir.path()).args(["avro-client", "-H", "127.0.0.1", "-p", &ports[1].to_string()]), "a\nb\n");
+    succeed_with_input(
+        logchute(dir.path()).args(["avro-client", "-H", "127.0.0.1", "-p", &ports[1].to_string()]),
+        "a\nb\n",
+    );
     end.wait_for(3);
     assert_eq!(end.bodies(), ["Zürich", "a", "b"]);
 }

@@ -4,9 +4,8 @@ use std::fs;
 
 use logchute::Event;
 
-use crate::harness::Listener;
-use crate::peers::{java, run, tls_client, tls_server};
-use crate::support::free_port;
+use crate::peers::{tls_client, tls_server};
+use crate::support::{Listener, free_port, java, succeed, succeed_with_input};
 
 fn sdk_events() -> Vec<Event> {
     (0..=250).map(|n| Event::new(format!("event {n}")).with_header("city", "Zürich")).collect()
@@ -28,7 +27,7 @@ fn the_sdks_clients_deliver() {
     ];
     let sources = clients.each_ref().map(|(kind, settings, _)| Listener::start(kind, settings));
     let settings = clients.iter().zip(&sources).map(|((.., settings), source)| one_host(source, settings));
-    assert_eq!(run(java().arg("Senders").args(settings), ""), "delivered\n".repeat(clients.len()));
+    assert_eq!(succeed(java().arg("Senders").args(settings)), "delivered\n".repeat(clients.len()));
     for (source, client) in sources.iter().zip(&clients) {
         assert!(source.events() == sdk_events(), "{client:?}");
     }
@@ -45,7 +44,7 @@ fn the_sdk_understands_a_full_channel_and_fails_over() {
         one_host(&full_thrift, "client.type = thrift"),
         format!("client.type = default_failover; hosts = down full spare; {}", hosts.join(";")),
     ];
-    let output = run(java().args(["-Dlog4j2.level=OFF", "Senders"]).args(clients), "");
+    let output = succeed(java().args(["-Dlog4j2.level=OFF", "Senders"]).args(clients));
     assert_eq!(output, "refused\nrefused\ndelivered\n");
     assert!(spare.events() == sdk_events());
 }
@@ -54,7 +53,7 @@ fn the_sdk_understands_a_full_channel_and_fails_over() {
 fn flumes_avro_client_delivers() {
     let source = Listener::start("avro", "");
     let arguments = ["org.apache.flume.client.avro.AvroCLIClient", "-H", "127.0.0.1", "-p"];
-    run(java().args(arguments).arg(source.port.to_string()), "one\nZürich\n");
+    succeed_with_input(java().args(arguments).arg(source.port.to_string()), "one\nZürich\n");
     assert_eq!(source.bodies(), ["one", "Zürich"]);
 }
 
@@ -74,7 +73,7 @@ fn log4js_appender_delivers() {
         source.port
     );
     fs::write(dir.path().join("log4j2.xml"), config).unwrap();
-    run(java().current_dir(&dir).args(["-Dlog4j2.configurationFile=log4j2.xml", "Logging"]), "");
+    succeed(java().current_dir(&dir).args(["-Dlog4j2.configurationFile=log4j2.xml", "Logging"]));
     assert_eq!(source.bodies(), (0..100).map(|n| format!("INFO order {n}")).collect::<Vec<_>>());
     assert!(source.events().iter().all(|event| event.headers.get("user") == Some("zoë")));
 }

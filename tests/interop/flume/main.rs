@@ -1,7 +1,5 @@
 //! The network sources, sinks and clients against real peers. Run it with `tests/interop/run flume`.
 
-#[path = "../../network/harness.rs"]
-mod harness;
 #[path = "../../support/mod.rs"]
 mod support;
 

@@ -5,9 +5,8 @@ use std::net::UdpSocket;
 
 use logchute::Event;
 
-use crate::harness::{Listener, connect};
-use crate::peers::{Flume, command, run, wait_for_port};
-use crate::support::wait_until;
+use crate::peers::Flume;
+use crate::support::{Listener, command, connect, succeed_with_input, wait_for_port, wait_until};
 
 const SYSLOG: &[&str] = &[
     "<34>Oct 11 22:14:15 old-1 su: 'su root' failed on /dev/pts/8\n",
@@ -34,7 +33,7 @@ fn send(kind: &str, socket: &UdpSocket, port: u16, message: &str) {
         }
         "http" => {
             let curl = "curl -fsS --noproxy * --data-binary @- -H Content-Type:application/json";
-            run(&mut command(&format!("{curl} 127.0.0.1:{port}/?app=a+b")), message);
+            succeed_with_input(&mut command(&format!("{curl} 127.0.0.1:{port}/?app=a+b")), message);
         }
         _ => connect(port).write_all(message.as_bytes()).unwrap(),
     }

@@ -6,9 +6,10 @@ use logchute::config::Secret;
 use logchute::tls::Store;
 
 use crate::peers::store;
+use crate::support::STORE_PASSWORD;
 
 fn open(path: impl Into<std::path::PathBuf>) -> Store {
-    Store::new(path, Some(Secret("secret".into())))
+    Store::new(path, Some(Secret(STORE_PASSWORD.into())))
 }
 
 #[test]

@@ -3,4 +3,4 @@
 debian_packages bsdutils curl netcat-openbsd openssl rsyslog rsyslog-gnutls
 java_classpath tests/interop/flume
 # shellcheck disable=SC2154
-export FLUME_CLASSPATH=$classpath
+export INTEROP_CLASSPATH=$classpath

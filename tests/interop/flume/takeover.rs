@@ -4,9 +4,8 @@ use logchute::channel::file::Options;
 use logchute::inspect::Inspector;
 use logchute::internals::open_with_takeover;
 
-use crate::harness::{Sender, batch};
-use crate::peers::{Peer, java, wait_for_port};
-use crate::support::{Agent, free_port, wait_until};
+use crate::peers::Peer;
+use crate::support::{Agent, Sender, batch, free_port, java, wait_for_port, wait_until};
 
 #[test]
 fn a_running_flume_is_noticed_and_a_killed_one_is_taken_over() {

@@ -4,9 +4,8 @@ use std::io::Write;
 
 use logchute::Event;
 
-use crate::harness::{Listener, connect};
-use crate::peers::{Peer, command, run, store, tls_server, wait_for_port};
-use crate::support::free_port;
+use crate::peers::{Peer, store, tls_server};
+use crate::support::{Listener, command, connect, free_port, succeed_with_input, wait_for_port};
 
 #[test]
 fn logger_is_understood_in_every_form() {
@@ -16,7 +15,7 @@ fn logger_is_understood_in_every_form() {
         for (form, before_text) in [("--rfc3164", "shop: "), ("--rfc5424=notq", "shop - - - ")] {
             let source = Listener::start(kind, "");
             let logger = format!("logger -n 127.0.0.1 -P {} -t shop -p local3.warn", source.port);
-            run(&mut command(&format!("{logger} {transport} {form}")), "one\nZürich\n");
+            succeed_with_input(&mut command(&format!("{logger} {transport} {form}")), "one\nZürich\n");
             for event in source.wait_for(2) {
                 let header = |key| event.headers.get(key).unwrap_or_else(|| panic!("no {key}: {event:?}"));
                 assert_eq!([header("Facility"), header("Severity")], ["19", "4"]);
@@ -86,7 +85,7 @@ fn rsyslog_loses_no_line_when_its_idle_connection_is_closed() {
 
 fn curl(options: &str, url: String, body: impl AsRef<[u8]>) -> String {
     let curl = "curl -sS --noproxy * -o /dev/null -w %{http_code} --data-binary @-";
-    run(&mut command(&format!("{curl} {options} {url}")), body)
+    succeed_with_input(&mut command(&format!("{curl} {options} {url}")), body)
 }
 
 #[test]
@@ -116,8 +115,9 @@ fn curl_posts_large_blobs_with_a_client_certificate() {
 #[test]
 fn nc_sends_lines() {
     let (tcp, udp) = (Listener::start("netcat", ""), Listener::start("netcatudp", ""));
-    let nc =
-        |options, port| run(&mut command(&format!("nc.openbsd {options} 127.0.0.1 {port}")), "one\ntwo\n");
+    let nc = |options, port| {
+        succeed_with_input(&mut command(&format!("nc.openbsd {options} 127.0.0.1 {port}")), "one\ntwo\n")
+    };
     assert_eq!([nc("-N", tcp.port), nc("-u -w 1", udp.port)], ["OK\nOK\n", ""]);
     udp.wait_for(2);
     assert_eq!([tcp.bodies(), udp.bodies()], [["one", "two"]; 2]);

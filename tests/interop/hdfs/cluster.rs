@@ -1,38 +1,23 @@
 //! A real HDFS cluster, and a KDC, with every port on loopback.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::fs;
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use tempfile::{TempDir, tempdir};
 
-use crate::support::{free_port, wait_until};
+use crate::support::{JavaPeer, Process, free_address, java, succeed, wait_until};
 
 pub const BLOCK_BYTES: usize = 256 << 10;
 
-/// A process that ends with the test.
-pub struct Owned(Child);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
-
 pub struct Cluster {
-    process: Option<(Owned, BufReader<ChildStdout>)>,
+    peer: Option<JavaPeer>,
     dir: TempDir,
     /// The default file system.
     pub url: String,
 }
 
 type Properties = Vec<(String, String)>;
-
-fn loopback() -> String {
-    format!("127.0.0.1:{}", free_port())
-}
 
 /// Lines of `key=value`.
 fn properties(text: &str) -> Properties {
@@ -43,7 +28,7 @@ fn properties(text: &str) -> Properties {
 fn namenode(suffix: &str, rpc: &str) -> Properties {
     properties(&format!(
         "dfs.namenode.rpc-address{suffix}={rpc}\ndfs.namenode.http-address{suffix}={}",
-        loopback()
+        free_address()
     ))
 }
 
@@ -54,7 +39,7 @@ impl Cluster {
 
     /// Four DataNodes, two replicas, short names, a key store, and the mount table `viewfs://table`.
     pub fn replicated() -> Self {
-        let (dir, rpc) = (tempdir().unwrap(), loopback());
+        let (dir, rpc) = (tempdir().unwrap(), free_address());
         let more = properties(&format!(
             "test.datanodes=4
              dfs.replication=2
@@ -69,7 +54,7 @@ impl Cluster {
     }
 
     fn single(dir: TempDir, more: Properties) -> Self {
-        let rpc = loopback();
+        let rpc = free_address();
         Self::launch(dir, format!("hdfs://{rpc}"), [namenode("", &rpc), more].concat())
     }
 
@@ -83,12 +68,12 @@ impl Cluster {
              dfs.client.failover.proxy.provider.logs=org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider",
             dir.path().display()
         ));
-        let namenodes = [".logs.one", ".logs.two"].map(|suffix| namenode(suffix, &loopback())).concat();
+        let namenodes = [".logs.one", ".logs.two"].map(|suffix| namenode(suffix, &free_address())).concat();
         Self::launch(dir, "hdfs://logs".into(), [shared, namenodes].concat())
     }
 
     /// A cluster that needs Kerberos and encrypts all traffic. `flume` may act as `alice`, and as nobody else.
-    pub fn kerberized() -> (Self, Owned) {
+    pub fn kerberized() -> (Self, Process) {
         let dir = tempdir().unwrap();
         let kdc = start_kdc(dir.path());
         let keytab = dir.path().join("hdfs.keytab").display().to_string();
@@ -132,7 +117,7 @@ impl Cluster {
         let all: String = common.into_iter().chain(more).map(xml).collect();
         fs::write(dir.path().join("core-site.xml"), format!("<configuration>\n{all}</configuration>"))
             .unwrap();
-        let mut cluster = Self { process: None, dir, url };
+        let mut cluster = Self { peer: None, dir, url };
         cluster.start();
         cluster
     }
@@ -143,47 +128,23 @@ impl Cluster {
     }
 
     pub fn start(&mut self) {
-        let classpath = std::env::var("HADOOP_TEST_CLASSPATH").expect("run this with tests/interop/run");
-        let mut child = Command::new("java")
-            .args([
-                "-Xmx400m",
-                "-XX:TieredStopAtLevel=1",
-                "-XX:+UseSerialGC",
-                "-Djava.net.preferIPv4Stack=true",
-            ])
-            .arg(format!("-Djava.security.krb5.conf={}/krb5.conf", self.dir()))
-            .arg(format!("-Djava.io.tmpdir={}", self.dir()))
-            .args(["-cp", &classpath, "Hadoop", self.dir()])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(File::create(self.dir.path().join("hadoop.log")).unwrap())
-            .spawn()
-            .unwrap();
-        let answers = BufReader::new(child.stdout.take().unwrap());
-        self.process = Some((Owned(child), answers));
-        while self.answer() != "ready" {}
+        let mut java = java();
+        java.args(["-Xmx400m", "-Djava.net.preferIPv4Stack=true"]);
+        java.arg(format!("-Djava.security.krb5.conf={}/krb5.conf", self.dir()));
+        java.arg(format!("-Djava.io.tmpdir={}", self.dir())).args(["Hadoop", self.dir()]);
+        self.peer.insert(JavaPeer::spawn(&mut java, self.dir.path())).read_until("ready");
     }
 
     /// Sends SIGKILL to the NameNodes and the DataNode.
     pub fn kill(&mut self) {
-        self.process = None;
-    }
-
-    fn answer(&mut self) -> String {
-        let mut line = String::new();
-        let count = self.process.as_mut().unwrap().1.read_line(&mut line).unwrap();
-        assert!(
-            count > 0,
-            "Hadoop ended:\n{}",
-            fs::read_to_string(self.dir.path().join("hadoop.log")).unwrap()
-        );
-        line.trim().to_owned()
+        self.peer = None;
     }
 
     /// Runs one of the commands in `Hadoop.java`.
     pub fn ask(&mut self, command: &str) -> String {
-        writeln!(self.process.as_mut().unwrap().0.0.stdin.as_mut().unwrap(), "{command}").unwrap();
-        self.answer()
+        let peer = self.peer.as_mut().unwrap();
+        peer.send(command);
+        peer.read_line().trim().to_owned()
     }
 
     /// The path and owner of each file under `dir`.
@@ -203,8 +164,8 @@ impl Cluster {
     }
 }
 
-fn start_kdc(dir: &Path) -> Owned {
-    let (home, address) = (dir.display(), loopback());
+fn start_kdc(dir: &Path) -> Process {
+    let (home, address) = (dir.display(), free_address());
     let conf = format!(
         "[libdefaults]\ndefault_realm = LOGS.TEST\nudp_preference_limit = 1\ndns_lookup_kdc = false\n\
          dns_lookup_realm = false\ndns_canonicalize_hostname = false\nrdns = false\n\
@@ -219,16 +180,13 @@ fn start_kdc(dir: &Path) -> Owned {
         command.args(arguments).current_dir(dir);
         command
     };
-    let run = |name, arguments: &[&str]| {
-        let output = tool(name, arguments).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    };
+    let run = |name, arguments: &[&str]| succeed(&mut tool(name, arguments));
     run("kdb5_util", &["create", "-s", "-P", "master"]);
     for (principal, keytab) in [("hdfs/localhost", "hdfs"), ("HTTP/localhost", "hdfs"), ("flume", "flume")] {
         run("kadmin.local", &["-p", "admin", "addprinc", "-randkey", principal]);
         run("kadmin.local", &["-p", "admin", "ktadd", "-k", &format!("{keytab}.keytab"), principal]);
     }
-    let kdc = Owned(tool("krb5kdc", &["-n"]).stderr(Stdio::null()).spawn().unwrap());
+    let kdc = Process::spawn(tool("krb5kdc", &["-n"]).stderr(Stdio::null()));
     wait_until("the KDC listens", || std::net::TcpStream::connect(&address).is_ok());
     kdc
 }

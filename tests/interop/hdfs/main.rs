@@ -1,9 +1,6 @@
 //! The `hdfs` sink against real HDFS, read back by Hadoop's own client and readers.
 
 mod cluster;
-mod feed;
-#[path = "../../hdfs/rig.rs"]
-mod rig;
 #[path = "../../support/mod.rs"]
 mod support;
 
@@ -15,13 +12,12 @@ use std::time::Duration;
 use logchute::api::{Channel, Environment};
 use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::{Event, FileChannel};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tempfile::{NamedTempFile, tempdir};
 
 use crate::cluster::{BLOCK_BYTES, Cluster};
-use crate::feed::{Feed, assert_each_once};
-use crate::rig::{Rig, Settings, build, numbered, put};
-use crate::support::{Agent, wait_until};
+use crate::support::{
+    Agent, Feed, Settings, SteppedSink, assert_each_once, build_sink, copy_dir, numbered, put, wait_until,
+};
 
 const NEVER_ROLL: Settings = &[("hdfs.rollInterval", "0"), ("hdfs.rollSize", "0"), ("hdfs.rollCount", "0")];
 
@@ -74,12 +70,12 @@ fn every_format_is_read_back_after_a_kill(cluster: &mut Cluster) {
     let sinks = formats.iter().zip(&paths).zip(&channels).map(|((format, path), channel)| {
         let settings = [NEVER_ROLL, format, &[("hdfs.path", path), ("hdfs.confDir", &conf)]].concat();
         put(channel, &events);
-        let mut killed = Rig::start("hdfs", &settings, channel);
+        let mut killed = SteppedSink::start("hdfs", &settings, channel);
         for (count, commit) in [(5, true), (15, true), (5, true), (5, false)] {
             killed.step(count, commit).unwrap();
         }
         drop(killed);
-        Rig::start("hdfs", &settings, channel)
+        SteppedSink::start("hdfs", &settings, channel)
     });
     for (mut sink, path) in sinks.collect::<Vec<_>>().into_iter().zip(&paths) {
         wait_until("the abandoned file is finished", || sink.drain(4).is_ok() && sink.cursor_count() == 1);
@@ -100,7 +96,7 @@ fn each_block_of_a_batch_is_synced(cluster: &mut Cluster) {
     let events = [BLOCK_BYTES - 1, 5 * BLOCK_BYTES].map(|size| Event::new(vec![b'x'; size]));
     put(&channel, &events);
     let place = [("hdfs.path", path.as_str()), ("hdfs.confDir", &conf), ("hdfs.fileType", "DataStream")];
-    let mut sink = Rig::start("hdfs", &[NEVER_ROLL, &place].concat(), &channel);
+    let mut sink = SteppedSink::start("hdfs", &[NEVER_ROLL, &place].concat(), &channel);
     sink.drain(1).unwrap();
     wait_until("both replicas of seven blocks are synced", || {
         cluster.ask("fsyncs").parse::<u64>().unwrap() >= 14
@@ -113,7 +109,7 @@ fn flumes_defaults_give_small_files_behind_a_mount_table(cluster: &mut Cluster) 
     let dir = tempdir().unwrap();
     let (channel, events) = (FileChannel::open(dir.path()).unwrap(), numbered(0..205));
     put(&channel, &events);
-    let mut sink = Rig::start(
+    let mut sink = SteppedSink::start(
         "hdfs",
         &[("hdfs.path", "viewfs://table/mounted/small"), ("hdfs.confDir", cluster.dir())],
         &channel,
@@ -137,7 +133,7 @@ fn what_cannot_be_synced_or_encrypted_stays_in_the_channel(cluster: &mut Cluster
         cluster.ask(&format!("{command} {path}"));
         let url = format!("{}{path}", cluster.url);
         let place = [("hdfs.path", url.as_str()), ("hdfs.confDir", dir.path().to_str().unwrap())];
-        let mut sink = Rig::start("hdfs", &place, &channel);
+        let mut sink = SteppedSink::start("hdfs", &place, &channel);
         let failure = sink.drain(9).unwrap_err().to_string();
         assert!(failure.contains(expected) && channel.stats().events == 1, "{failure}");
         sink.restart().unwrap();
@@ -154,11 +150,11 @@ fn a_restored_channel_takes_nothing_from_the_output(cluster: &mut Cluster) {
         let settings = [NEVER_ROLL, &[("hdfs.path", &path), ("hdfs.confDir", &conf)]].concat();
         let channel = FileChannel::open(&live).unwrap();
         put(&channel, &numbered(0..10));
-        let mut sink = Rig::start("hdfs", &settings, &channel);
+        let mut sink = SteppedSink::start("hdfs", &settings, &channel);
         let back_up = || {
             channel.maintain().unwrap();
             logchute::fs::if_found(std::fs::remove_dir_all(&backup)).unwrap();
-            assert!(Command::new("cp").arg("-a").args([&live, &backup]).status().unwrap().success());
+            copy_dir(&live, &backup);
         };
         back_up();
         for _ in 0..steps {
@@ -172,7 +168,8 @@ fn a_restored_channel_takes_nothing_from_the_output(cluster: &mut Cluster) {
         std::fs::remove_dir_all(&live).unwrap();
         std::fs::rename(&backup, &live).unwrap();
         let channel = FileChannel::open(&live).unwrap();
-        let mut sink = Rig::start("hdfs", &[&settings[..], &[("hdfs.rollCount", "1")]].concat(), &channel);
+        let mut sink =
+            SteppedSink::start("hdfs", &[&settings[..], &[("hdfs.rollCount", "1")]].concat(), &channel);
         let is_finished = |(file, _): &(String, String)| !file.ends_with(".tmp");
         wait_until("every file is finished", || {
             sink.drain(30).is_ok() && cluster.list(&path).iter().all(is_finished)
@@ -196,7 +193,7 @@ fn impossible_paths_are_dead_lettered_and_a_full_bucket_waits(cluster: &mut Clus
         [("hdfs.path", "/buckets/%{b}/logs"), ("hdfs.confDir", cluster.dir()), ("hdfs.rollCount", "1")];
     let kept: Arc<dyn Channel> = dead.clone();
     let mut driver =
-        SinkDriver::new(&env, build("hdfs", &place, &env).unwrap().0, Link::new("c1", channel.clone()))
+        SinkDriver::new(&env, build_sink("hdfs", &place, &env).unwrap().0, Link::new("c1", channel.clone()))
             .with_dead_letters(DeadLetters::new("dead", move || Ok(kept.clone())));
     wait_until("only the full bucket's event is left", || {
         driver.step(Duration::ZERO).is_err() && channel.len() == 1
@@ -226,7 +223,7 @@ fn the_loss_of_a_datanode_is_survived() {
     };
     let place =
         [("hdfs.path", "/spread/%{b}"), ("hdfs.callTimeout", "8000"), ("hdfs.confDir", cluster.dir())];
-    let mut sink = Rig::start("hdfs", &[NEVER_ROLL, &place].concat(), &channel);
+    let mut sink = SteppedSink::start("hdfs", &[NEVER_ROLL, &place].concat(), &channel);
     let mut deliver = |events: Vec<Event>| {
         put(&channel, &events);
         wait_until("all is delivered", || sink.drain(1000).inspect_err(|_| sink.restart().unwrap()).is_ok());
@@ -314,8 +311,7 @@ fn more_buckets_than_descriptors_are_delivered() {
         cluster.dir()
     );
     let agent = Agent::start(feed.dir(), &(feed.config("type = file", &sink) + &extractor.concat())).ready();
-    let limit = Rlimit { current: Some(128), maximum: Some(128) };
-    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    agent.limit_open_files(128);
     feed.send(0..200);
     agent.wait_until("every bucket has a file", || cluster.list("/logs").len() >= 200);
     assert!(!agent.log().contains("ERROR"), "{}", agent.log());

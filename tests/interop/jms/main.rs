@@ -1,7 +1,5 @@
 //! The jms source against ActiveMQ Classic and Artemis, each fed by its own JMS client.
 
-#[path = "../kafka/peer.rs"]
-mod peer;
 #[path = "../../support/mod.rs"]
 mod support;
 
@@ -9,31 +7,36 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::support::{
+    Agent, JavaPeer, STORE_PASSWORD, component, distinct, duplicates, file_channel, file_sink, free_address,
+    lasting_dir, make_store, output, take_all,
+};
 use logchute::{Event, FileChannel};
 use parking_lot::Mutex;
-use peer::{EVENTS, PASSWORD, Peer, component, distinct, duplicates, file_channel, file_sink, output};
-use support::{Agent, free_port};
+
+/// How many events pass while agent and broker are killed.
+const EVENTS: u64 = 100_000;
 
 struct Broker {
     dir: PathBuf,
     /// The product, and its addresses for its own protocol, AMQP and AMQP over TLS.
     arguments: Vec<String>,
-    peer: Peer,
+    peer: JavaPeer,
 }
 
 impl Broker {
     fn start(product: &str) -> Mutex<Self> {
-        let dir = peer::lasting_dir(product);
-        peer::make_store(&dir, "server.p12");
+        let dir = lasting_dir(product);
+        make_store(&dir, "server.p12");
         std::fs::write(dir.join("password"), "secret\r\n").unwrap();
-        let addresses = (0..3).map(|_| format!("127.0.0.1:{}", free_port()));
+        let addresses = (0..3).map(|_| free_address());
         let arguments = Vec::from_iter([product.to_owned()].into_iter().chain(addresses));
-        Mutex::new(Self { peer: Peer::start(&dir, "JmsPeer", &arguments), dir, arguments })
+        Mutex::new(Self { peer: JavaPeer::start(&dir, "JmsPeer", &arguments), dir, arguments })
     }
 
     fn kill_and_restart(&mut self) {
         self.peer.kill();
-        self.peer = Peer::start(&self.dir, "JmsPeer", &self.arguments);
+        self.peer = JavaPeer::start(&self.dir, "JmsPeer", &self.arguments);
     }
 
     /// `destination` is `queue NAME` or `topic NAME`.
@@ -130,9 +133,7 @@ fn each_kind_of_message_keeps_its_content(broker: &mut Broker, dir: &Path) {
     assert!(broker.is_drained(queue));
 
     let channel = FileChannel::open(dir).unwrap();
-    let mut take = logchute::api::Channel::start_take(&channel);
-    take.fill(100, usize::MAX, support::PATIENCE).unwrap();
-    let events: Vec<Event> = take.events().iter().map(|event| event.to_event()).collect();
+    let events: Vec<Event> = take_all(&channel).iter().map(|event| event.to_event()).collect();
     let [text, bytes, map, stream, empty, object, large] = &events[..] else {
         panic!("{} events", events.len())
     };
@@ -246,9 +247,10 @@ fn tls_and_the_password_are_checked(broker: &mut Broker, dir: &Path) {
     broker.send(queue, 0..1);
     let (store, url) =
         (broker.dir.join("server.p12"), format!("providerURL = amqps://{}", broker.arguments[3]));
-    let trusting =
-        |store: &Path| format!("{url}\ntruststore = {}\ntruststore-password = {PASSWORD}", store.display());
-    peer::make_store(dir, "other.jks");
+    let trusting = |store: &Path| {
+        format!("{url}\ntruststore = {}\ntruststore-password = {STORE_PASSWORD}", store.display())
+    };
+    make_store(dir, "other.jks");
     std::fs::write(dir.join("wrong"), "hunter2").unwrap();
     for (settings, failure) in [
         (trusting(&dir.join("other.jks")), "cannot speak TLS"),

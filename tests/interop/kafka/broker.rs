@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::peer::{PASSWORD, Peer, component, file_channel, file_sink, lasting_dir, make_store};
-use crate::support::free_port;
+use crate::support::{
+    JavaPeer, STORE_PASSWORD, component, file_channel, file_sink, free_address, lasting_dir, make_store,
+};
 
 /// The broker that no test kills.
 pub static BROKER: LazyLock<Broker> = LazyLock::new(|| Broker::start("kafka"));
@@ -24,7 +25,7 @@ pub struct Broker {
     /// PLAIN for `pat` and SCRAM-SHA-512 for `sam`, over TLS. The password is `secret`.
     pub sasl: String,
     home: PathBuf,
-    peer: Mutex<Peer>,
+    peer: Mutex<JavaPeer>,
 }
 
 /// What reads a topic.
@@ -42,10 +43,6 @@ impl Drop for Frozen {
     }
 }
 
-fn address() -> String {
-    format!("127.0.0.1:{}", free_port())
-}
-
 impl Broker {
     pub fn start(name: &str) -> Self {
         let [broker] = Self::start_cluster(name);
@@ -56,7 +53,7 @@ impl Broker {
     pub fn start_cluster<const N: usize>(name: &str) -> [Self; N] {
         let stores = lasting_dir(name);
         ["server.p12", "client.jks"].into_iter().for_each(|store| make_store(&stores, store));
-        let (stores, controllers) = (&stores, &[(); N].map(|()| address()));
+        let (stores, controllers) = (&stores, &[(); N].map(|()| free_address()));
         // None is up until most are.
         std::thread::scope(|scope| {
             let starts = std::array::from_fn(|index| {
@@ -69,7 +66,7 @@ impl Broker {
     fn start_node(stores: &Path, id: usize, controllers: &[String]) -> Self {
         let (dir, home) = (stores.to_owned(), stores.join(id.to_string()));
         std::fs::create_dir(&home).unwrap();
-        let ([plain, tls, sasl], controller) = ([(); 3].map(|()| address()), &controllers[id - 1]);
+        let ([plain, tls, sasl], controller) = ([(); 3].map(|()| free_address()), &controllers[id - 1]);
         let voters = Vec::from_iter((1..).zip(controllers).map(|(id, at)| format!("{id}@{at}"))).join(",");
         let (copies, majority) = (controllers.len(), controllers.len() / 2 + 1);
         // Controllers with access rules would refuse each other's first votes.
@@ -100,16 +97,16 @@ impl Broker {
             log.cleaner.dedupe.buffer.size=2000000
             ssl.keystore.location=../server.p12
             ssl.keystore.type=PKCS12
-            ssl.keystore.password={PASSWORD}
+            ssl.keystore.password={STORE_PASSWORD}
             ssl.truststore.location=../client.jks
-            ssl.truststore.password={PASSWORD}
+            ssl.truststore.password={STORE_PASSWORD}
             ssl.client.auth=required
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
             listener.name.sasl_ssl.plain.sasl.jaas.config={module}.plain.PlainLoginModule required user_pat=secret;
             listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={module}.scram.ScramLoginModule required;"
         );
         std::fs::write(home.join("server.properties"), properties).unwrap();
-        let peer = Mutex::new(Peer::start(&home, "KafkaPeer", std::slice::from_ref(&plain)));
+        let peer = Mutex::new(JavaPeer::start(&home, "KafkaPeer", std::slice::from_ref(&plain)));
         Self { dir, plain, tls, sasl, home, peer }
     }
 
@@ -118,7 +115,7 @@ impl Broker {
     }
 
     pub fn restart(&self) {
-        *self.peer.lock() = Peer::start(&self.home, "KafkaPeer", std::slice::from_ref(&self.plain));
+        *self.peer.lock() = JavaPeer::start(&self.home, "KafkaPeer", std::slice::from_ref(&self.plain));
     }
 
     /// Has it keep its connections and answer nothing, until the result is dropped.

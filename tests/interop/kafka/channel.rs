@@ -7,8 +7,7 @@ use logchute::{Batch, Event, FileChannel};
 
 use crate::broker::{BROKER, Reader};
 use crate::conformance::{self, Limits, Subject, deliver, put};
-use crate::peer::{component, distinct, duplicates, file_sink, output};
-use crate::support::{Agent, wait_until};
+use crate::support::{Agent, component, distinct, duplicates, file_sink, output, wait_until};
 use crate::{append, tail_source};
 
 fn settings(topic: &str, state: &tempfile::TempDir) -> Vec<(&'static str, String)> {

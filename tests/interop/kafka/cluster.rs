@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use crate::broker::{Broker, Reader};
-use crate::monitored::Monitored;
-use crate::peer::{component, distinct, duplicates, file_channel, output};
-use crate::support::{Agent, wait_until};
+use crate::support::{Agent, Monitored, component, distinct, duplicates, file_channel, output, wait_until};
 use crate::{append, tail_source};
 
 const LOAD: u64 = 10_000;
@@ -63,7 +61,7 @@ fn source_sink_and_channel_lose_nothing_when_leaders_change() {
         }
         for running in [&source, &channel] {
             running.wait_for_metric("kafka_consumer_lag", 0);
-            running.agent.wait_until("it is healthy with two brokers", || running.is_healthy());
+            running.wait_for_health(200);
             assert_eq!(running.metric("events_lost"), Some(0));
         }
         let [stored, read, queued] = [survivor.bodies("relayed"), output(source_dir), output(channel_dir)]

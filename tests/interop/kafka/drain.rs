@@ -4,16 +4,14 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use crate::broker::{BROKER, Reader};
-use crate::peer::output;
-use crate::support::{Agent, logchute};
+use crate::support::{Agent, output, run_logchute};
 use crate::tail_source;
 
 /// Whether it succeeded, and what it printed.
 fn drain(dir: &Path, config: &str, seconds: &str) -> (bool, String) {
     std::fs::create_dir_all(dir.join("state/data")).unwrap();
-    std::fs::write(dir.join("flume.conf"), config).unwrap();
-    let output = logchute(dir).args(["drain", "-f", "flume.conf", "--timeout", seconds]).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let (code, said) = run_logchute(dir, config, &["drain", "--timeout", seconds]);
+    (code == 0, said)
 }
 
 fn flow(topic: &str) -> String {

@@ -5,8 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::broker::BROKER;
-use crate::peer::duplicates;
-use crate::support::{Agent, read_output};
+use crate::support::{Agent, duplicates, read_output};
 
 fn start(dir: &Path, example: &str) -> Agent {
     let here = dir.display();

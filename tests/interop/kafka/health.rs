@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::broker::{BROKER, Reader, VICTIM};
-use crate::monitored::Monitored;
-use crate::peer::{component, file_channel, output};
+use crate::support::{Monitored, component, file_channel, output};
 use crate::{append, tail_source};
 
 /// These wait out the agent's patience, so they wait together.
@@ -73,7 +72,7 @@ fn a_frozen_broker_fails_health_and_holds_up_no_stop() {
     append(putter_dir.path(), 1..2);
     source.wait_until_unhealthy("no broker answers");
     taker.wait_until_unhealthy("no broker answers");
-    putter.agent.wait_until("/health fails", || !putter.is_healthy());
+    putter.wait_for_health(503);
     std::thread::scope(|scope| {
         for running in [source, taker, putter] {
             scope.spawn(|| {

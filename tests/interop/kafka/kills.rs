@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::broker::{Broker, VICTIM};
-use crate::peer::{EVENTS, component, distinct, duplicates, file_channel, file_sink, output};
-use crate::support::Agent;
+use crate::support::{Agent, component, distinct, duplicates, file_channel, file_sink, output};
 use crate::{append, tail_source};
+
+/// How many events pass while agent and broker are killed.
+const EVENTS: u64 = 100_000;
 
 /// Each kill comes as soon as a fresh load of events has begun to arrive. Returns the running agent.
 fn run(

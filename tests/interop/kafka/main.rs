@@ -10,8 +10,6 @@ mod drain;
 mod examples;
 mod health;
 mod kills;
-mod monitored;
-mod peer;
 mod records;
 mod security;
 mod settings;
@@ -21,12 +19,10 @@ mod source;
 mod support;
 mod topics;
 
-use std::fs::OpenOptions;
-use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
-use logchute::config::Context;
+use crate::support::{append_to, component};
 
 /// Declares a test for the source and one for the channel, of each `fn(Reader, topic: &str)`.
 macro_rules! for_both_readers {
@@ -46,19 +42,18 @@ macro_rules! for_both_readers {
 }
 use for_both_readers;
 
-/// Lines of the form `key = value`.
-fn context(settings: &str) -> Context {
-    Context::from_pairs(settings.lines().filter_map(|line| line.trim().split_once(" = ")))
+/// Lines of the form `key = value`, taken as they are: Kafka's values hold `;` and `\`.
+fn pairs(settings: &str) -> Vec<(&str, &str)> {
+    settings.lines().filter_map(|line| line.trim().split_once(" = ")).collect()
 }
 
 /// A source that follows `in.log`.
 fn tail_source() -> String {
     let settings =
         "type = taildir\nfilegroups = f\nfilegroups.f = in.log\npositionFile = at.json\nbatchSize = 250";
-    peer::component("sources.r1", settings)
+    component("sources.r1", settings)
 }
 
 fn append(dir: &Path, numbers: Range<u64>) {
-    let mut file = OpenOptions::new().create(true).append(true).open(dir.join("in.log")).unwrap();
-    file.write_all(String::from_iter(numbers.map(|number| format!("{number}\n"))).as_bytes()).unwrap();
+    append_to(&dir.join("in.log"), String::from_iter(numbers.map(|number| format!("{number}\n"))));
 }

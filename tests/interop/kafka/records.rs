@@ -1,9 +1,7 @@
 //! From one topic to another: order, keys and headers.
 
 use crate::broker::{BROKER, Reader};
-use crate::monitored::Monitored;
-use crate::peer::{component, file_channel, output};
-use crate::support::Agent;
+use crate::support::{Agent, Monitored, component, file_channel, output};
 use crate::tail_source;
 
 #[test]

@@ -3,12 +3,14 @@
 use logchute::Event;
 
 use crate::broker::BROKER;
-use crate::peer::{PASSWORD, component, file_channel, file_sink, output};
 use crate::sink::{sink, write};
-use crate::support::Agent;
+use crate::support::{Agent, STORE_PASSWORD, component, file_channel, file_sink, output, wait_until};
 
 fn store(kind: &str, name: &str) -> String {
-    format!("ssl.{kind}.location = {}\nssl.{kind}.password = {PASSWORD}\n", BROKER.dir.join(name).display())
+    format!(
+        "ssl.{kind}.location = {}\nssl.{kind}.password = {STORE_PASSWORD}\n",
+        BROKER.dir.join(name).display()
+    )
 }
 
 fn mutual_tls(trusted: &str) -> String {
@@ -36,7 +38,7 @@ fn under(prefix: &str, settings: &str) -> String {
 
 fn send(topic: &str, server: &str, security: &str) -> Result<Vec<usize>, String> {
     let settings = BROKER.sink(topic).replace(&BROKER.plain, server) + &under("producer", security);
-    write(&mut *sink(&settings), &[Event::new("secured")])
+    write(&mut sink(&settings), &[Event::new("secured")])
 }
 
 fn by_another_name() -> String {
@@ -74,7 +76,7 @@ fn a_wrong_certificate_name_or_password_sends_nothing() {
         (&BROKER.sasl, plain("hunter2"), "Authentication failed"),
     ] {
         // A busy machine may not get as far as the refusal at the first try.
-        crate::support::wait_until(cause, || {
+        wait_until(cause, || {
             let error =
                 send("guarded", server, &(security.clone() + "delivery.timeout.ms = 1500")).unwrap_err();
             assert!(!error.contains("hunter2"), "{error}");

@@ -1,8 +1,7 @@
 //! Settings that Java's client accepts, and that librdkafka would not take as they are.
 
 use crate::broker::{BROKER, Reader};
-use crate::peer::output;
-use crate::support::Agent;
+use crate::support::{Agent, output};
 use crate::{append, tail_source};
 
 #[test]

@@ -1,40 +1,23 @@
 //! The sink, driven a batch at a time.
 
-use logchute::api::{ChannelError, Cursor, CursorStore, CursorUpdate, Delivery, Environment, Origin, Sink};
+use logchute::api::Origin;
 use logchute::{Batch, Event};
 
 use crate::broker::BROKER;
-use crate::context;
+use crate::pairs;
+use crate::support::Sender;
 
-struct NoCursors;
-
-impl CursorStore for NoCursors {
-    fn load(&self) -> Result<Vec<Cursor>, ChannelError> {
-        Ok(Vec::new())
-    }
-
-    fn store(&self, _: &[CursorUpdate]) -> Result<(), ChannelError> {
-        unreachable!("the Kafka sink keeps no cursors")
-    }
-}
-
-pub fn sink(settings: &str) -> Box<dyn Sink> {
-    (crate::support::built_in(logchute::sink::BUILT_IN, "kafka").build)(
-        &context(settings),
-        &Environment::new("k1"),
-    )
-    .unwrap()
+pub fn sink(settings: &str) -> Sender {
+    Sender::new("kafka", &pairs(settings))
 }
 
 /// Starts the sink, writes the events and stops it. Returns the indexes that it rejected.
-pub fn write(sink: &mut dyn Sink, events: &[Event]) -> Result<Vec<usize>, String> {
+pub fn write(sink: &mut Sender, events: &[Event]) -> Result<Vec<usize>, String> {
     let sequences = Vec::from_iter(0..events.len() as u64);
-    let mut delivery = Delivery::new(&NoCursors, Some(Origin { channel: 1, sequences: &sequences }));
-    sink.start(&NoCursors).unwrap();
-    let written = sink.write(&Batch::from_iter(events), &mut delivery).and_then(|()| sink.flush());
-    sink.abort();
-    written.map_err(|error| error.to_string())?;
-    Ok(delivery.rejected.into_iter().map(|(index, _)| index).collect())
+    let sent = sink.send_from(Some(Origin { channel: 1, sequences: &sequences }), &Batch::from_iter(events));
+    let rejected = sent.map_err(|error| error.to_string())?;
+    sink.0.abort();
+    Ok(rejected.into_iter().map(|(index, _)| index).collect())
 }
 
 /// The events that match the records of `Broker::produce`.
@@ -64,7 +47,7 @@ fn records_and_their_partitions_are_those_of_javas_producer() {
         let more =
             format!("timestampHeader = time\nheader.id = trace\nkafka.producer.compression.type = {codec}");
         assert_eq!(
-            write(&mut *sink(&(BROKER.sink(&format!("by-{codec}")) + &more)), &numbered(500)),
+            write(&mut sink(&(BROKER.sink(&format!("by-{codec}")) + &more)), &numbered(500)),
             Ok(vec![])
         );
         assert_eq!(sorted(BROKER.ask(&format!("read by-{codec} whole"))), expected, "{codec}");
@@ -75,7 +58,7 @@ fn records_and_their_partitions_are_those_of_javas_producer() {
 fn java_reads_the_flume_event_format() {
     BROKER.ask("create wrapped 1");
     let events = [Event::new("one").with_header("host", "é"), Event::new("")];
-    write(&mut *sink(&(BROKER.sink("wrapped") + "useFlumeEventFormat = true")), &events).unwrap();
+    write(&mut sink(&(BROKER.sink("wrapped") + "useFlumeEventFormat = true")), &events).unwrap();
     let expected = [r#"{"headers": {"host": "é"}, "body": "one"}"#, r#"{"headers": {}, "body": ""}"#];
     assert_eq!(BROKER.ask("read wrapped avro"), expected);
 }
@@ -93,7 +76,7 @@ fn only_what_the_broker_will_never_take_is_rejected() {
     events[700].body = vec![b'x'; 3 << 20];
     let settings = BROKER.sink("strict") + "partitionIdHeader = part\n" + SOON_UNKNOWN;
     let rejected = [100, 200, 300, 400, 500, 600, 700];
-    assert_eq!(write(&mut *sink(&settings), &events).unwrap(), rejected);
+    assert_eq!(write(&mut sink(&settings), &events).unwrap(), rejected);
     let others = (0..1000).filter(|n| !rejected.contains(n)).map(|n| n.to_string());
     assert_eq!(sorted(BROKER.bodies("strict")), sorted(others.collect()));
 }
@@ -104,8 +87,8 @@ fn an_event_that_names_a_forbidden_topic_is_rejected() {
     BROKER.ask("create forbidden 1");
     BROKER.ask("allow forbidden read");
     let events = [Event::new("a").with_header("topic", "forbidden"), Event::new("b")];
-    assert_eq!(write(&mut *sink(&BROKER.sink("permitted")), &events), Ok(vec![0]));
-    assert!(write(&mut *sink(&BROKER.sink("forbidden")), &events).unwrap_err().contains("uthorization"));
+    assert_eq!(write(&mut sink(&BROKER.sink("permitted")), &events), Ok(vec![0]));
+    assert!(write(&mut sink(&BROKER.sink("forbidden")), &events).unwrap_err().contains("uthorization"));
 }
 
 #[test]
@@ -114,9 +97,9 @@ fn a_missing_topic_is_an_outage_that_does_not_make_the_others_grow() {
     let events = [Event::new("a").with_header("topic", "early"), Event::new("b")];
     let mut sink = sink(&(BROKER.sink("late") + SOON_UNKNOWN));
     for _ in 0..2 {
-        assert!(write(&mut *sink, &events).unwrap_err().contains("create the topic"));
+        assert!(write(&mut sink, &events).unwrap_err().contains("create the topic"));
     }
     BROKER.ask("create late 1");
-    assert_eq!(write(&mut *sink, &events), Ok(vec![]));
+    assert_eq!(write(&mut sink, &events), Ok(vec![]));
     assert_eq!([BROKER.bodies("early"), BROKER.bodies("late")], [["a"], ["b"]]);
 }

@@ -1,90 +1,24 @@
 //! The source, polled by hand into an intake whose safety the test decides.
 
-use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
 
-use logchute::api::{
-    ChannelError, Cursor, CursorUpdate, CursorValue, Environment, Full, Intake, PollableSource, Receipt,
-    Source, Ticket,
-};
-use logchute::{Batch, Event, EventRef};
-use parking_lot::Mutex;
+use logchute::api::{Cursor, CursorValue};
 
 use crate::broker::BROKER;
-use crate::context;
-use crate::peer::duplicates;
-use crate::support::wait_until;
+use crate::pairs;
+use crate::support::{PolledSource, Recorder, duplicates, event, wait_until};
 
-#[derive(Default)]
-struct Held {
-    events: Vec<Event>,
-    cursors: BTreeMap<String, Cursor>,
-    refusals: usize,
-    is_full: bool,
-    is_volatile: bool,
+fn start(settings: &str) -> PolledSource {
+    PolledSource::start_on(Recorder::limited(30, u64::MAX), "kafka", &pairs(settings)).unwrap()
 }
 
-#[derive(Default)]
-struct Recorder(Mutex<Held>);
-
-impl Intake for Recorder {
-    fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
-        let mut held = self.0.lock();
-        if held.is_full && !batch.is_empty() {
-            held.refusals += 1;
-            return Err(Full::Events { capacity: 0 }.into());
-        }
-        assert!(batch.len() <= self.batch_limit());
-        held.events.extend(batch.iter().map(EventRef::to_event));
-        for CursorUpdate { key, value } in cursors.iter().cloned() {
-            held.cursors.insert(key.clone(), Cursor { key, value: value.unwrap(), suspect: false });
-        }
-        Ok(Receipt(vec![Ticket(0)]))
-    }
-
-    fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
-        self.put(batch, cursors)
-    }
-
-    fn wait(&self, _: &Receipt) -> Result<(), ChannelError> {
-        Ok(())
-    }
-
-    fn is_safe(&self, _: &Receipt) -> Result<bool, ChannelError> {
-        Ok(!self.0.lock().is_volatile)
-    }
-
-    fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
-        Ok((self.0.lock().cursors.values().cloned().collect(), Receipt::default()))
-    }
-
-    fn batch_limit(&self) -> usize {
-        30
-    }
-}
-
-struct Rig {
-    source: Box<dyn PollableSource>,
-    intake: Recorder,
-}
-
-impl Rig {
-    fn start(settings: &str) -> Self {
-        let built = (crate::support::built_in(logchute::source::BUILT_IN, "kafka").build)(
-            &context(settings),
-            &Environment::new("r1"),
-        );
-        let Ok(Source::Pollable(mut source)) = built else { panic!("not a pollable source") };
-        let intake = Recorder::default();
-        source.start(&intake).unwrap();
-        Self { source, intake }
-    }
-
+impl PolledSource {
     /// Polls as the agent would, and returns the number of events put so far.
     fn poll(&mut self) -> usize {
-        if self.source.poll(&self.intake).is_err() && !self.intake.0.lock().is_full {
+        if self.source.poll(&self.intake).is_err() && !self.intake.full.load(SeqCst) {
             self.restart(|| {});
         }
-        self.intake.0.lock().events.len()
+        self.intake.event_count()
     }
 
     fn read(&mut self, count: usize) {
@@ -96,20 +30,6 @@ impl Rig {
         meanwhile();
         self.source.start(&self.intake).unwrap();
     }
-
-    fn bodies(&self) -> Vec<String> {
-        self.intake
-            .0
-            .lock()
-            .events
-            .iter()
-            .map(|event| String::from_utf8(event.body.clone()).unwrap())
-            .collect()
-    }
-}
-
-fn event(body: &str, headers: &[(&str, &str)]) -> Event {
-    Event { headers: headers.iter().copied().collect(), body: body.into() }
 }
 
 #[test]
@@ -117,14 +37,14 @@ fn events_carry_flumes_headers() {
     BROKER.ask("create headed 1");
     BROKER.ask("produce headed 7 8 avro");
     BROKER.produce("headed", 8..9);
-    let mut rig = Rig::start(&(BROKER.source("headed") + "useFlumeEventFormat = true\nheader.id = trace"));
+    let mut rig = start(&(BROKER.source("headed") + "useFlumeEventFormat = true\nheader.id = trace"));
     rig.read(2);
     let place = [("topic", "headed"), ("partition", "0")];
     let wrapped = [("offset", "0"), ("key", "k7"), ("id", "t7"), ("timestamp", "5"), ("inner", "é")];
     let bare =
         [("offset", "1"), ("key", "k8"), ("id", "t8"), ("timestamp", "1008"), ("logchute.unparsed", "true")];
     let expected = [event("7", &[&place[..], &wrapped].concat()), event("8", &[&place[..], &bare].concat())];
-    assert_eq!(rig.intake.0.lock().events, expected);
+    assert_eq!(rig.intake.events(), expected);
 }
 
 #[test]
@@ -134,7 +54,7 @@ fn a_java_pattern_finds_topics_as_they_appear() {
         BROKER.produce(topic, 0..1);
     }
     let more = "kafka.topics.regex = app-\\d+\nkafka.consumer.metadata.max.age.ms = 500";
-    let mut rig = Rig::start(&(BROKER.source("unused") + more));
+    let mut rig = start(&(BROKER.source("unused") + more));
     rig.read(1);
     BROKER.ask("create app-22 1");
     BROKER.produce("app-22", 1..2);
@@ -146,14 +66,14 @@ fn a_java_pattern_finds_topics_as_they_appear() {
 fn the_cursor_resumes_what_the_group_was_not_told_but_yields_to_a_reset() {
     BROKER.ask("create resumed 1");
     BROKER.produce("resumed", 0..100);
-    let mut rig = Rig::start(&BROKER.source("resumed"));
-    rig.intake.0.lock().is_volatile = true;
+    let mut rig = start(&BROKER.source("resumed"));
+    rig.intake.volatile.store(true, SeqCst);
     rig.read(100);
     rig.restart(|| BROKER.produce("resumed", 100..110));
     rig.read(110);
     assert_eq!((duplicates(&rig.bodies(), 110), BROKER.committed("resumed")), (0, 0));
 
-    rig.intake.0.lock().is_volatile = false;
+    rig.intake.volatile.store(false, SeqCst);
     rig.restart(|| {
         assert_eq!(BROKER.committed("resumed"), 110);
         BROKER.ask("reset resumed 107");
@@ -166,12 +86,12 @@ fn the_cursor_resumes_what_the_group_was_not_told_but_yields_to_a_reset() {
 fn a_note_and_cursor_from_before_topic_ids_still_resume() {
     BROKER.ask("create upgraded 1");
     BROKER.produce("upgraded", 0..100);
-    let mut rig = Rig::start(&BROKER.source("upgraded"));
+    let mut rig = start(&BROKER.source("upgraded"));
     rig.source.stop(&rig.intake).unwrap();
     BROKER.ask("reset upgraded 20 logchute:0000000000000007");
     let value = CursorValue { version: 1, bytes: [7_u64.to_le_bytes(), 98_u64.to_le_bytes()].concat() };
     let cursor = Cursor { key: "upgraded/upgraded/0".into(), value, suspect: false };
-    rig.intake.0.lock().cursors.insert(cursor.key.clone(), cursor);
+    rig.intake.cursors.lock().insert(cursor.key.clone(), cursor);
     rig.source.start(&rig.intake).unwrap();
     rig.read(2);
     assert_eq!(rig.bodies(), ["98", "99"]);
@@ -181,7 +101,7 @@ fn a_note_and_cursor_from_before_topic_ids_still_resume() {
 fn latest_skips_only_what_came_before_the_first_start() {
     BROKER.ask("create latest 1");
     BROKER.produce("latest", 0..5);
-    let mut rig = Rig::start(&(BROKER.source("latest") + "kafka.consumer.auto.offset.reset = latest"));
+    let mut rig = start(&(BROKER.source("latest") + "kafka.consumer.auto.offset.reset = latest"));
     wait_until("the start is committed", || rig.poll() == 0 && BROKER.committed("latest") == 5);
     rig.restart(|| BROKER.produce("latest", 5..6));
     rig.read(1);
@@ -192,14 +112,14 @@ fn latest_skips_only_what_came_before_the_first_start() {
 fn a_rebalance_hands_over_all_that_is_not_safe() {
     BROKER.ask("create unsafe 2");
     BROKER.produce("unsafe", 0..100);
-    let mut first = Rig::start(&BROKER.source("unsafe"));
-    first.intake.0.lock().is_volatile = true;
+    let mut first = start(&BROKER.source("unsafe"));
+    first.intake.volatile.store(true, SeqCst);
     first.read(100);
     BROKER.produce("unsafe", 100..200);
-    first.intake.0.lock().is_full = true;
-    wait_until("the channel refuses", || first.poll() == 100 && first.intake.0.lock().refusals > 0);
+    first.intake.set_full(true);
+    wait_until("the channel refuses", || first.poll() == 100 && first.intake.has_refused());
 
-    let mut second = Rig::start(&BROKER.source("unsafe"));
+    let mut second = start(&BROKER.source("unsafe"));
     wait_until("the second has a share", || first.poll() == 100 && second.poll() > 0);
     first.source.stop(&first.intake).unwrap();
     second.read(200);
@@ -214,10 +134,10 @@ fn a_rebalance_repeats_nothing_that_is_safe() {
     ] {
         BROKER.ask(&format!("create {topic} 2"));
         BROKER.produce(topic, 0..100);
-        let mut first = Rig::start(&(BROKER.source(topic) + more));
+        let mut first = start(&(BROKER.source(topic) + more));
         first.read(100);
         wait_until("the group knows", || first.poll() == 100 && BROKER.committed(topic) == 100);
-        let (mut second, mut fed) = (Rig::start(&(BROKER.source(topic) + more)), 100);
+        let (mut second, mut fed) = (start(&(BROKER.source(topic) + more)), 100);
         while second.poll() == 0 {
             BROKER.produce(topic, fed..fed + 10);
             fed += 10;

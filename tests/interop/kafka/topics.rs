@@ -6,9 +6,7 @@ use std::path::Path;
 use rustix::process::Signal;
 
 use crate::broker::{BROKER, Reader};
-use crate::monitored::Monitored;
-use crate::peer::{component, distinct, duplicates, output};
-use crate::support::Agent;
+use crate::support::{Agent, Monitored, component, distinct, duplicates, output};
 
 const LATEST: &str = "kafka.consumer.auto.offset.reset = latest\n";
 
@@ -53,7 +51,7 @@ fn a_topic_made_anew_while_running_is_read_from_its_start(reader: Reader, topic:
     // Paused, it cannot find the new topic shorter than its offset.
     running.agent.signal(Signal::STOP);
     BROKER.make_anew(topic, 1000..4000);
-    // The agent trusts its last look at the topic's id for less than this.
+    // The agent trusts its last look at the topic's id for less than this, and a longer sleep does as well.
     std::thread::sleep(std::time::Duration::from_millis(500));
     running.agent.signal(Signal::CONT);
     expect(&running.agent, dir.path(), &[0..1000, 1000..4000]);

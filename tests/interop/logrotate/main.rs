@@ -5,12 +5,11 @@
 mod support;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use support::{Agent, read_output};
+use crate::support::{Agent, append_to, command, count_from_env, read_output, succeed, wait_until};
 
 const METHODS: [&str; 3] = ["create", "nocreate", "copytruncate"];
 const PLACES: [&str; 3] = ["", "olddir old", "dateext\ndateformat -%Y%m%d-%s"];
@@ -72,19 +71,16 @@ impl Logs {
             let (first, count) =
                 (self.written.len(), if self.random.bool() { 1 } else { self.random.usize(2..200) });
             self.written.extend((first..first + count).map(|number| format!("n{log} line {number:030}\n")));
-            let file =
-                File::options().create(true).append(true).open(self.dir().join(format!("in/n{log}.log")));
-            file.unwrap().write_all(self.written[first..].concat().as_bytes()).unwrap();
+            append_to(&self.dir().join(format!("in/n{log}.log")), self.written[first..].concat());
         }
     }
 
     fn rotate(&self) {
         // `dateext` refuses a name that is taken, and its finest unit is the second.
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        let mut logrotate = Command::new("logrotate");
-        let output =
-            logrotate.args(["-f", "-s", "state", "rotate.conf"]).current_dir(self.dir()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let second = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        let before = second();
+        wait_until("the next second has begun", || second() > before);
+        succeed(command("logrotate -f -s state rotate.conf").current_dir(self.dir()));
     }
 
     fn wait_for_all(&self, agent: &Agent) {
@@ -120,7 +116,7 @@ fn loses_and_repeats_nothing(pattern: &str, meanwhile: impl Fn(&Path) -> Option<
     agent.stop();
 
     let agent = meanwhile(logs.dir());
-    for _ in 0..std::env::var("LOGCHUTE_ROTATIONS").map_or(3, |count| count.parse().unwrap()) {
+    for _ in 0..count_from_env("LOGCHUTE_ROTATIONS", 3) {
         logs.write();
         logs.rotate();
     }

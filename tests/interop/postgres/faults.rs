@@ -3,7 +3,7 @@
 use logchute::Event;
 
 use crate::refusals::{A_DAY, Flow};
-use crate::rig::{lines, numbered};
+use crate::support::{lines, numbered};
 
 #[test]
 fn a_trigger_may_refuse_a_row_with_any_code() {

@@ -3,17 +3,17 @@
 #[path = "../../channels/conformance.rs"]
 mod conformance;
 mod faults;
-#[path = "../hdfs/feed.rs"]
-mod feed;
 #[path = "../../sql/refusals.rs"]
 mod refusals;
-#[path = "../../hdfs/rig.rs"]
-mod rig;
 mod server;
 #[path = "../../sql/sink.rs"]
 mod sink;
 #[path = "../../support/mod.rs"]
 mod support;
+
+mod rig {
+    pub use crate::support::{Settings, SteppedSink as Rig, build_sink as build, lines, numbered, put};
+}
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -22,11 +22,9 @@ use logchute::Event;
 use logchute::api::ComponentError;
 
 use crate::conformance::{Limits, Subject};
-use crate::feed::{Feed, assert_each_once};
-use crate::rig::{lines, numbered, put};
 use crate::server::Server;
 use crate::sink::Site;
-use crate::support::Agent;
+use crate::support::{Agent, Feed, SteppedSink, assert_each_once, lines, numbered, put, wait_until};
 
 /// A new, empty schema, on a server that the tests running now share.
 struct Database {
@@ -107,14 +105,36 @@ fn values_take_their_columns_types_or_are_rejected() {
 #[test]
 fn a_commit_that_outlives_its_session_is_not_repeated() {
     let site = Site::new("body TEXT");
+    // A commit hangs until the table `released` has a row.
     site.database.sql(
-        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(2); RETURN NULL; END'; \
+        "CREATE TABLE released (); \
+         CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN \
+             WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NULL; END $$; \
          CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON logs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall()",
     );
+    // Such a commit holds a lock on that table.
+    let hanging =
+        "SELECT pid FROM pg_locks WHERE relation = 'released'::regclass AND pid <> pg_backend_pid()";
     put(&site.channel, &numbered(0..1));
-    let impatient = site.try_sink("k1", &[("timeout", "1")]).and_then(|mut sink| sink.drain(9));
-    assert!(matches!(impatient, Err(ComponentError::Outage(_))));
-    site.sink(&[]).drain(9).unwrap();
+    // On a busy machine the sink may give up before it gets as far as the commit.
+    wait_until("a commit has outlived its sink", || {
+        let impatient = site.try_sink("k1", &[("timeout", "1")]).and_then(|mut sink| sink.drain(9));
+        assert!(matches!(impatient, Err(ComponentError::Outage(_))));
+        !site.database.sql(hanging).is_empty()
+    });
+    std::thread::scope(|scope| {
+        let successor = scope.spawn(|| site.sink(&[]).drain(9).unwrap());
+        // It either waits for that commit, or is about to repeat it.
+        let rivals = format!(
+            "SELECT FROM pg_stat_activity WHERE pg_blocking_pids(pid) && ARRAY({hanging}) \
+             OR (SELECT count(*) FROM ({hanging}) AS commits) > 1"
+        );
+        let count = format!("SELECT count(*) FROM ({rivals}) AS rivals");
+        wait_until("the next sink has met it", || {
+            successor.is_finished() || site.database.sql(&count) != ["0"]
+        });
+        site.database.sql("INSERT INTO released DEFAULT VALUES");
+    });
     assert_eq!(site.bodies(), lines(0..1));
 }
 
@@ -144,7 +164,7 @@ fn sslrootcert_admits_neither_plain_text_nor_an_expired_certificate() {
         let url = format!("{}&sslmode=prefer&sslrootcert={}", server.url(), server.file("data/server.crt"));
         let (settings, env) =
             ([("url", url.as_str()), ("table", "logs")], logchute::api::Environment::new("k1"));
-        rig::Rig::try_start("sql", &settings, &channel, &env).map(drop).unwrap_err().to_string()
+        SteppedSink::try_start("sql", &settings, &channel, &env).map(drop).unwrap_err().to_string()
     };
     server.expire_certificate();
     assert!(refusal(&server).contains("Expired"), "{}", refusal(&server));

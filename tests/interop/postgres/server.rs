@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output};
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::{TempDir, tempdir};
 
-use crate::support::{free_port, wait_until};
+use crate::support::{certificate_arguments, free_port, succeed, wait_until};
 
 /// `nobody`. The server refuses to run as root.
 const UNPRIVILEGED: u32 = 65534;
@@ -26,13 +26,6 @@ fn program(name: &str) -> PathBuf {
     Path::new(&std::env::var("POSTGRES_TEST_BIN").expect("run this with tests/interop/run")).join(name)
 }
 
-#[track_caller]
-fn succeed(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    assert!(status.success(), "{command:?}: {}", String::from_utf8_lossy(&stderr));
-    String::from_utf8(stdout).unwrap()
-}
-
 impl Server {
     pub fn new() -> Self {
         let mut server = Self { process: None, port: free_port(), tls: true, dir: tempdir().unwrap() };
@@ -45,10 +38,8 @@ impl Server {
         let init = "-D data -U logs -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync";
         succeed(server.command(program("initdb")).args(init.split(' ')));
         for name in ["data/server", "stranger"] {
-            let request = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key -out {name}.crt \
-                 -subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
-            );
+            let more = "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
+            let request = certificate_arguments(name, "localhost", more);
             succeed(server.command("openssl".into()).args(request.split(' ')));
         }
         // The user `localhost` logs in with the stranger's certificate, which has that name.

@@ -1,55 +1,14 @@
 //! Driving a sink by hand, so that a test can end a transaction wherever it likes.
 
-#![allow(dead_code, reason = "each test binary uses a part")]
-
-use std::ops::Range;
 use std::time::Duration;
 
-use logchute::Event;
+use logchute::Batch;
 use logchute::api::{
     Channel, ChannelError, ComponentError, Cursor, CursorStore, CursorUpdate, Delivery, Environment, Origin,
     Sink,
 };
-use logchute::config::{ConfigError, Context};
 
-pub type Settings<'a> = &'a [(&'a str, &'a str)];
-
-/// Builds a sink, and returns it with the warnings.
-pub fn build(
-    kind: &str,
-    settings: Settings,
-    env: &Environment,
-) -> Result<(Box<dyn Sink>, String), ConfigError> {
-    let mut types = logchute::sink::BUILT_IN.iter().copied().flatten();
-    // The default is in the home directory.
-    let state = Some(("hdfs.stateDir", concat!(env!("CARGO_TARGET_TMPDIR"), "/hdfs-sink")));
-    let context =
-        Context::from_pairs(state.filter(|_| kind == "hdfs").into_iter().chain(settings.iter().copied()));
-    let sink = (types.find(|known| known.name == kind).unwrap().build)(&context, env)?;
-    Ok((sink, context.take_warnings().iter().map(|warning| format!("{warning}\n")).collect()))
-}
-
-/// Why the settings are refused.
-pub fn refusal(kind: &str, settings: Settings) -> String {
-    build(kind, settings, &Environment::new("k1"))
-        .map(drop)
-        .expect_err("the settings were accepted")
-        .to_string()
-}
-
-pub fn lines(numbers: Range<u64>) -> Vec<String> {
-    numbers.map(|number| format!("event {number:06}")).collect()
-}
-
-pub fn numbered(numbers: Range<u64>) -> Vec<Event> {
-    lines(numbers).into_iter().map(Event::new).collect()
-}
-
-pub fn put(channel: &dyn Channel, events: &[Event]) {
-    for events in events.chunks(channel.transaction_capacity()) {
-        channel.put_batch(&events.iter().collect(), "", &[]).unwrap();
-    }
-}
+use super::{Settings, ToContext, build, build_sink};
 
 struct Cursors<'a>(&'a dyn Channel, &'a str);
 
@@ -68,7 +27,7 @@ impl CursorStore for Cursors<'_> {
 }
 
 /// A started sink on a channel. Dropping it is what a kill would do.
-pub struct Rig<'a> {
+pub struct SteppedSink<'a> {
     sink: Box<dyn Sink>,
     channel: &'a dyn Channel,
     name: String,
@@ -76,7 +35,7 @@ pub struct Rig<'a> {
     pub rejected: Vec<(Vec<u8>, String)>,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> SteppedSink<'a> {
     #[track_caller]
     pub fn start(kind: &str, settings: Settings, channel: &'a dyn Channel) -> Self {
         Self::try_start(kind, settings, channel, &Environment::new("k1")).unwrap()
@@ -88,7 +47,7 @@ impl<'a> Rig<'a> {
         channel: &'a dyn Channel,
         env: &Environment,
     ) -> Result<Self, ComponentError> {
-        let (mut sink, _) = build(kind, settings, env).unwrap();
+        let (mut sink, _) = build_sink(kind, settings, env).unwrap();
         sink.start(&Cursors(channel, &env.name))?;
         Ok(Self { sink, channel, name: env.name.clone(), rejected: Vec::new() })
     }
@@ -143,5 +102,50 @@ impl<'a> Rig<'a> {
 
     pub fn cursor_count(&self) -> usize {
         self.channel.cursors(&self.name).unwrap().len()
+    }
+}
+
+/// A sink that keeps no cursors, and so needs no channel.
+pub struct Sender(pub Box<dyn Sink>);
+
+struct NoCursors;
+
+impl CursorStore for NoCursors {
+    fn load(&self) -> Result<Vec<Cursor>, ChannelError> {
+        Ok(Vec::new())
+    }
+
+    fn store(&self, _: &[CursorUpdate]) -> Result<(), ChannelError> {
+        unreachable!("this sink keeps no cursors")
+    }
+}
+
+impl Sender {
+    pub fn new(kind: &str, settings: &(impl ToContext + ?Sized)) -> Self {
+        Self(build(logchute::sink::BUILT_IN, kind, settings, &Environment::new("k1")).unwrap())
+    }
+
+    /// Returns the index of each event that is to be dead-lettered, with the reason.
+    pub fn send(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, ComponentError> {
+        self.send_from(None, batch)
+    }
+
+    /// Like `send`, for events that have numbers in a channel.
+    pub fn send_from(
+        &mut self,
+        origin: Option<Origin<'_>>,
+        batch: &Batch,
+    ) -> Result<Vec<(usize, String)>, ComponentError> {
+        let mut delivery = Delivery::new(&NoCursors, origin);
+        let sent = self.0.start(&NoCursors).and_then(|()| self.0.write(batch, &mut delivery));
+        sent.and_then(|()| self.0.flush()).inspect_err(|_| self.0.abort()).map(|()| delivery.rejected)
+    }
+
+    #[track_caller]
+    pub fn outage(&mut self, batch: &Batch) -> String {
+        match self.send(batch) {
+            Err(ComponentError::Outage(cause)) => cause.to_string(),
+            other => panic!("not an outage: {other:?}"),
+        }
     }
 }
