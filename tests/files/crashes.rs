@@ -140,20 +140,19 @@ fn fresh_disk() -> SimDisk {
     disk
 }
 
-/// Runs the flow again and judges the output. Returns the moments of that run.
-fn recover(workload: &Workload, disk: &SimDisk, expected: &[String]) -> Outcome<Vec<(String, SimDisk)>> {
+/// Runs the flow again and judges the output. Returns how many changing operations the run made.
+fn recover(workload: &Workload, disk: &SimDisk, expected: &[String]) -> Outcome<u64> {
     if let Some(positions) = if_found(disk.read("/state/positions.json"))? {
         assert!(positions.ends_with(b"]") && parse_flume_positions(&positions).is_ok());
     }
-    let mut outcome = Ok(());
-    let moments = moments(disk, || outcome = Flow::start(workload, disk).and_then(Flow::finish));
-    outcome?;
+    Flow::start(workload, disk)?.finish()?;
+    let operations = disk.operations();
     let disk = disk.crash(Crash::PowerCutLosingAll);
     let (found, is_empty) =
         (lines(&disk, "/out"), |name: &String| disk.read(format!("/out/{name}")).unwrap().is_empty());
     if workload.in_memory {
         let lost = expected.iter().find(|line| !found.contains(line));
-        return lost.map_or(Ok(moments), |line| Err(format!("{line:?} was lost").into()));
+        return lost.map_or(Ok(operations), |line| Err(format!("{line:?} was lost").into()));
     }
     if found != expected {
         let same = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
@@ -168,7 +167,7 @@ fn recover(workload: &Workload, disk: &SimDisk, expected: &[String]) -> Outcome<
     if names(&disk, "/out").iter().any(is_empty) {
         return Err("an empty file was left behind".into());
     }
-    Ok(moments)
+    Ok(operations)
 }
 
 /// Crashes at every moment, and again in one of `stride` moments of each recovery. Returns the count.
@@ -188,14 +187,22 @@ fn explore(workload: &Workload, fault: Option<Fault>, stride: u64) -> Outcome<u6
     assert_eq!(lines(&disk, "/out").concat(), workload.all_lines());
 
     let (mut random, mut count) = (fastrand::Rng::with_seed(1), 0);
-    for (moments, expected) in first {
-        for (operation, moment) in moments {
+    for (step, expected) in first {
+        for (operation, moment) in step {
             for crash in [Crash::Kill, Crash::PowerCut, Crash::PowerCutLosingAll] {
                 let context = format!("{crash:?} before {operation}");
-                let again = recover(workload, &moment.image(crash, count), &expected)
+                let variant = count;
+                let operations = recover(workload, &moment.image(crash, variant), &expected)
                     .map_err(|e| format!("{context}: {e}"))?;
                 count += 1;
-                for (operation, moment) in again.into_iter().filter(|_| random.u64(0..stride) == 0) {
+                let chosen = Vec::from_iter((0..operations as usize).filter(|_| random.u64(0..stride) == 0));
+                if chosen.is_empty() {
+                    continue;
+                }
+                // Keeping a run's moments doubles its cost, so only these runs are made again with them.
+                let disk = moment.image(crash, variant);
+                let again = moments(&disk, || Flow::start(workload, &disk).and_then(Flow::finish).unwrap());
+                for (operation, moment) in chosen.into_iter().filter_map(|index| again.get(index)) {
                     let recovered = recover(workload, &moment.image(Crash::PowerCut, count), &expected);
                     recovered.map_err(|error| format!("{context}, then before {operation}: {error}"))?;
                     count += 1;
