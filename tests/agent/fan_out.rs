@@ -287,7 +287,7 @@ fn put_outcome() -> impl Strategy<Value = Put> {
 
 /// `PROPTEST_CASES` asks for a longer run.
 fn cases() -> u32 {
-    std::env::var("PROPTEST_CASES").map_or(80, |count| count.parse().unwrap())
+    crate::support::count_from_env("PROPTEST_CASES", 80)
 }
 
 proptest! {

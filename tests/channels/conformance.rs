@@ -14,6 +14,9 @@ use logchute::api::{Channel, ChannelError, ChannelFactory, CursorUpdate, Environ
 use logchute::config::Context;
 use logchute::{Batch, Event, EventRef, MAX_HEADER_BYTES};
 
+pub use crate::support::PATIENCE;
+use crate::support::{built_in, count_from_env};
+
 /// Declares a module with one test for each rule in the named groups.
 ///
 /// ```ignore
@@ -62,9 +65,6 @@ macro_rules! suite {
 }
 pub(crate) use suite;
 
-/// Only a hung test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
-
 /// How a test wants its channel configured.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -104,8 +104,7 @@ impl Subject {
         settings: Vec<(&str, String)>,
         resources: impl Any,
     ) -> Self {
-        let mut types = logchute::channel::BUILT_IN.iter().copied().flatten();
-        let kind = types.find(|known| known.name == kind).expect("a built-in type");
+        let kind = built_in(logchute::channel::BUILT_IN, kind);
         let factory = (kind.build)(&Context::from_pairs(settings), environment).unwrap();
         Self { factory, _resources: Box::new(resources) }
     }
@@ -326,7 +325,7 @@ pub fn many_threads_move_each_event_once(make: Make) {
 
 /// A channel may offer less than the model has ready while other takes are open, but never another order.
 pub fn it_behaves_as_a_plain_queue(make: Make) {
-    let rounds = std::env::var("CONFORMANCE_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
+    let rounds = count_from_env("CONFORMANCE_ROUNDS", 2);
     for seed in 0..rounds {
         let subject = make(&ROOMY);
         let (channel, mut random) = (subject.open(), fastrand::Rng::with_seed(seed));

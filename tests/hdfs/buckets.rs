@@ -139,7 +139,7 @@ fn the_events_of_an_unwritable_bucket_wait_in_order_while_the_others_flow() {
 #[test]
 fn more_buckets_than_the_cursors_hold_are_delivered() {
     // Each record has the path twice. The sink allows itself 700 of them, and the channel would refuse 5,700.
-    let count = std::env::var("LOGCHUTE_BUCKETS").map_or(1000, |count| count.parse().unwrap());
+    let count = crate::support::count_from_env("LOGCHUTE_BUCKETS", 1000);
     let path = format!("file:///out{}", format!("/{}", "d".repeat(246)).repeat(12));
     let mut site = Site::new(&path, &[("hdfs.filePrefix", "%{b}"), ("hdfs.maxOpenFiles", "10000")]);
     let names: Vec<_> = (0..count).map(|number| number.to_string()).collect();

@@ -8,7 +8,6 @@ use flate2::read::MultiGzDecoder;
 use logchute::api::Channel;
 use logchute::channel::memory::{self, MemoryChannel};
 use logchute::{Event, FileChannel};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tempfile::{TempDir, tempdir};
 
 use crate::rig::{Rig, Settings, lines, numbered, put};
@@ -234,8 +233,7 @@ fn more_buckets_than_descriptors_each_keep_one_file() {
     let dir = site.dir.path();
     fs::create_dir(dir.join("in")).unwrap();
     let agent = Agent::start(dir, &config).ready();
-    let limit = Rlimit { current: Some(64), maximum: Some(64) };
-    prlimit(Pid::from_raw(agent.pid() as i32), Resource::Nofile, limit).unwrap();
+    agent.limit_open_files(64);
     fs::write(dir.join("lines"), (lines(0..buckets).join("\n") + "\n").repeat(2)).unwrap();
     fs::rename(dir.join("lines"), dir.join("in/lines")).unwrap();
     agent.wait_until("all is delivered", || site.text().len() == 2 * buckets as usize);

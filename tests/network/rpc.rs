@@ -160,21 +160,25 @@ fn a_silent_peer_times_out() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_wait_for_an_answer_begins_once_the_request_has_left() {
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    socket2::SockRef::from(&server).set_recv_buffer_size(16 << 10).unwrap();
-    let port = server.local_addr().unwrap().port();
-    let endpoint = format!("endpoint = http://127.0.0.1:{port}/; requestTimeout = 1000");
-    let sinks = [sink("thrift", port, "request-timeout = 1000"), Sender::new("http", &endpoint)];
-    std::thread::scope(|scope| {
-        for mut sink in sinks {
-            scope.spawn(move || sink.outage(&batch([vec![b'x'; 500_000]])));
-        }
+    // On a busy machine a sink may give up before it has sent any of the body. Such a run is repeated.
+    wait_until("both sinks have begun to send", || {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        socket2::SockRef::from(&server).set_recv_buffer_size(16 << 10).unwrap();
+        let port = server.local_addr().unwrap().port();
+        let endpoint = format!("endpoint = http://127.0.0.1:{port}/; requestTimeout = 1000");
+        let sinks = [sink("thrift", port, "request-timeout = 1000"), Sender::new("http", &endpoint)];
+        std::thread::scope(|scope| {
+            for mut sink in sinks {
+                scope.spawn(move || sink.outage(&batch([vec![b'x'; 500_000]])));
+            }
+        });
+        // The sinks have given up, so all that arrives is what their kernel had taken.
+        server.set_nonblocking(true).unwrap();
+        let streams = server.incoming().map_while(Result::ok);
+        let taken = Vec::from_iter(streams.map(|mut stream| read_to_end(&mut stream).len()));
+        assert!(taken.iter().all(|bytes| *bytes < 300_000), "{taken:?}");
+        taken.iter().filter(|bytes| **bytes > 1000).count() == 2
     });
-    // The sinks have given up, so all that arrives is what their kernel had taken.
-    for stream in server.incoming().take(2) {
-        let taken = read_to_end(&mut stream.unwrap()).len();
-        assert!(taken < 300_000, "{taken}");
-    }
 }
 
 #[test]

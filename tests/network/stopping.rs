@@ -107,25 +107,24 @@ fn lines_behind_a_put_that_outwaits_the_agents_stop_are_counted() {
 const SLOW_BYTES: usize = 8 << 20;
 
 /// Reads a request of [`SLOW_BYTES`] for longer than the drain timeout, and answers it and the next.
-/// Returns `Err` if the agent hangs up.
-fn serve_slowly(mut link: TcpStream, longest_gap: &mut Duration) -> io::Result<()> {
-    let mut last_read = Instant::now();
+/// It fails if the agent hangs up, and notes the longest time between two reads.
+fn serve_slowly(link: &mut TcpStream, mut last_read: Instant, longest_gap: &mut Duration) -> io::Result<()> {
+    link.set_read_timeout(Some(PATIENCE))?;
     let mut read = |link: &mut TcpStream, bytes: &mut [u8]| {
         let outcome = link.read_exact(bytes);
         *longest_gap = std::mem::replace(&mut last_read, Instant::now()).elapsed().max(*longest_gap);
         outcome
     };
     for _ in 0..64 {
-        read(&mut link, &mut vec![0; SLOW_BYTES / 64])?;
+        read(link, &mut vec![0; SLOW_BYTES / 64])?;
         // This paces the link.
         std::thread::sleep(Duration::from_millis(25));
     }
-    link.set_read_timeout(Some(PATIENCE))?;
     for end in [&b"x"[..], b"second"] {
         let mut rest = Vec::new();
         while !rest.ends_with(end) {
             let mut bytes = vec![0; link.peek(&mut [0; 4096])?.max(1)];
-            read(&mut link, &mut bytes)?;
+            read(link, &mut bytes)?;
             rest.extend(bytes);
         }
         link.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?;
@@ -164,9 +163,9 @@ fn drain_over_a_slow_link() -> (bool, Duration, String) {
 
     let (mut link, _) = server.accept().unwrap();
     link.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+    let (began, mut longest_gap) = (Instant::now(), Duration::ZERO);
     agent.signal(rustix::process::Signal::TERM);
-    let mut longest_gap = Duration::ZERO;
-    let is_served = serve_slowly(link, &mut longest_gap).is_ok();
+    let is_served = serve_slowly(&mut link, began, &mut longest_gap).is_ok();
     agent.exit_status();
     (is_served && !agent.log().contains("could not be drained"), longest_gap, agent.log())
 }

@@ -101,7 +101,7 @@ fn other_events_under_the_same_numbers_are_not_skipped() {
     let mut site = Site::new("body TEXT");
     logchute::api::Channel::close(&site.channel).unwrap();
     let [original, copy] = ["channel", "copy"].map(|name| site.dir.path().join(name));
-    assert!(std::process::Command::new("cp").arg("-a").args([&original, &copy]).status().unwrap().success());
+    crate::support::copy_dir(&original, &copy);
     for (dir, numbers) in [(original, 0..5), (copy, 5..10)] {
         site.channel = FileChannel::open(dir).unwrap();
         put(&site.channel, &numbered(numbers));
