@@ -8,6 +8,7 @@ mod captures;
 mod command_line;
 #[cfg(target_os = "linux")]
 mod crowd;
+mod harness;
 mod http_sink;
 mod http_source;
 mod idle;

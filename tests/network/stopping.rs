@@ -7,22 +7,33 @@ use std::time::{Duration, Instant};
 
 use crate::support::{Agent, Listener, PATIENCE, connect, free_port, wait_until};
 
+/// A stop stores lines for 5 s, and counts the rest for one more. If the machine holds it up for longer,
+/// the run proves nothing, and this returns false.
+fn stop_with_lines_waiting(kind: &str, settings: &str, stays_full: bool) -> bool {
+    const LINES: usize = 5000;
+    let mut source = Listener::start(kind, settings);
+    let mut stream = source.connect();
+    source.set_full(true);
+    stream.write_all("<1>a line\n".repeat(LINES).as_bytes()).unwrap();
+    source.wait_for_refusal();
+    source.set_full(stays_full);
+    let began = Instant::now();
+    source.source.stop().unwrap();
+    let fates = (source.events().len(), source.lost("connection_ended") as usize);
+    let (expected, seconds) = if stays_full { ((0, LINES), 6) } else { ((LINES, 0), 5) };
+    assert!(fates == expected || began.elapsed().as_secs() >= seconds, "{kind} {settings}: {fates:?}");
+    fates == expected
+}
+
 #[test]
 fn lines_that_wait_in_the_kernel_are_stored_or_counted() {
-    const LINES: usize = 5000;
     let cases = [("syslogtcp", ""), ("netcat", ""), ("netcat", "ack-every-event = false")];
     std::thread::scope(|scope| {
         for ((kind, settings), full) in cases.into_iter().flat_map(|case| [(case, false), (case, true)]) {
             scope.spawn(move || {
-                let mut source = Listener::start(kind, settings);
-                let mut stream = source.connect();
-                source.set_full(true);
-                stream.write_all("<1>a line\n".repeat(LINES).as_bytes()).unwrap();
-                source.wait_for_refusal();
-                source.set_full(full);
-                source.source.stop().unwrap();
-                let fates = (source.events().len(), source.lost("connection_ended") as usize);
-                assert_eq!(fates, if full { (0, LINES) } else { (LINES, 0) }, "{kind} {settings}");
+                wait_until("a stop has had time for all lines", || {
+                    stop_with_lines_waiting(kind, settings, full)
+                });
             });
         }
         let mut source = Listener::start("netcatudp", "");

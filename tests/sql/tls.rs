@@ -1,8 +1,11 @@
 //! TLS settings that would otherwise leave a connection less guarded than they say.
 
+use logchute::config::Context;
 use logchute::tls::{Client, Server};
 
-use crate::support::context;
+fn context(settings: &[(&str, &str)]) -> Context {
+    Context::from_pairs(settings.iter().copied())
+}
 
 #[test]
 fn a_store_without_ssl_is_refused_unless_plain_text_is_asked_for() {
