@@ -7,9 +7,10 @@ use logchute::internals::tls::ReadStore;
 use logchute::tls::Store;
 
 use crate::peers::store;
+use crate::support::STORE_PASSWORD;
 
 fn open(path: impl Into<std::path::PathBuf>) -> Store {
-    Store::new(path, Some(Secret("secret".into())))
+    Store::new(path, Some(Secret(STORE_PASSWORD.into())))
 }
 
 #[test]
