@@ -1,7 +1,9 @@
 //! Finding a channel's directories in a configuration, for `channel-inspect`.
 
 use super::configuration::Findings;
-use super::{Configuration, Registry};
+use super::Configuration;
+use super::registry::Types;
+use crate::channel::ON_DISK;
 use crate::api::Environment;
 use crate::channel::file::Options;
 use crate::config::ConfigError;
@@ -30,10 +32,11 @@ impl Configuration {
         if let Some(fault) = faults.find(|fault| fault.message.starts_with(&context.full_key(""))) {
             return Err(fault);
         }
-        let (kind, environment) = (Registry::default().channels.find(&context)?, Environment::new(name));
-        if !kind.keys.iter().copied().flatten().any(|key| key.names.contains(&"dataDirs")) {
-            return Err(context.error("type", format!("a {} channel has no files to inspect", kind.name)));
+        if Types::new("channel", ON_DISK).find(&context).is_err() {
+            let kind = context.text("type").unwrap_or_default();
+            let cause = format!("a {kind} channel has no files to inspect; only `file` and `spillablememory` have");
+            return Err(context.error("type", cause));
         }
-        Options::storage_from_context(&context, &environment)
+        Options::storage_from_context(&context, &Environment::new(name))
     }
 }

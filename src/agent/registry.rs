@@ -87,7 +87,7 @@ fn is_class(name: &str) -> bool {
 }
 
 impl<T> Types<ComponentType<T>> {
-    fn new(role: &'static str, built_in: &[&[ComponentType<T>]]) -> Self {
+    pub(super) fn new(role: &'static str, built_in: &[&[ComponentType<T>]]) -> Self {
         let mut types = Self { role, all: Vec::new() };
         built_in.iter().copied().flatten().for_each(|kind| types.add(*kind));
         types

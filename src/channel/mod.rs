@@ -14,6 +14,10 @@ pub(crate) mod takeover;
 
 use crate::config::ChannelType;
 
+/// The types that keep a log in directories. Naming only these keeps the connectors out of `channel-inspect`.
+#[cfg(feature = "agent")]
+pub(crate) const ON_DISK: &[&[ChannelType]] = &[file_type::TYPES, spillable::TYPES];
+
 /// Every built-in channel type in this build.
 pub const BUILT_IN: &[&[ChannelType]] = &[
     file_type::TYPES,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Link;
 use super::health::Health;
-use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
+use super::runner::{RunnerControl, Phase, Runner, Shared, StartError, TICK};
 use crate::api::{ChannelFactory, ComponentError, Waker, catch_panic};
 use crate::backoff::Backoff;
 
@@ -31,8 +31,8 @@ impl ChannelKeeper {
             Err(error) => self.health.failed(&error),
             Ok(()) => {}
         }
-        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), false, move |orders| {
-            self.watch(&orders, failures)
+        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), false, move |control| {
+            self.watch(&control, failures)
         })
     }
 
@@ -67,11 +67,11 @@ impl ChannelKeeper {
         self.health.watch(|| catch_panic(check))
     }
 
-    fn watch(&self, orders: &Orders, mut failures: u32) {
+    fn watch(&self, control: &RunnerControl, mut failures: u32) {
         let mut observed = Instant::now();
         loop {
-            orders.rest(if failures == 0 { TICK } else { BACKOFF.pause(failures) });
-            if orders.phase() != Phase::Run {
+            control.rest(if failures == 0 { TICK } else { BACKOFF.pause(failures) });
+            if control.phase() != Phase::Run {
                 return;
             }
             let result = if failures == 0 { self.check(&mut observed) } else { self.open() };

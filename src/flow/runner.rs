@@ -1,4 +1,4 @@
-//! The thread that runs a source or a sink, and the orders that it follows.
+//! The thread that runs a source or a sink, and the control that it follows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -65,13 +65,13 @@ impl Shared {
 }
 
 /// The thread's side of a [`Runner`].
-pub(crate) struct Orders {
+pub(crate) struct RunnerControl {
     shared: Arc<Shared>,
     first_start: Option<Sender<StartError>>,
     may_fail: bool,
 }
 
-impl Orders {
+impl RunnerControl {
     pub(super) fn phase(&self) -> Phase {
         *self.shared.phase.lock()
     }
@@ -147,11 +147,11 @@ impl Runner {
         label: &str,
         shared: Arc<Shared>,
         may_fail: bool,
-        run: impl FnOnce(Orders) + Send + 'static,
+        run: impl FnOnce(RunnerControl) + Send + 'static,
     ) -> Result<Self, StartError> {
         let (sender, receiver) = channel();
-        let orders = Orders { shared: Arc::clone(&shared), first_start: Some(sender), may_fail };
-        let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(orders));
+        let control = RunnerControl { shared: Arc::clone(&shared), first_start: Some(sender), may_fail };
+        let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(control));
         let thread = thread
             .map_err(|error| StartError { component: label.into(), cause: ComponentError::setup(error) })?;
         Ok(Self { shared, first_start: Some(receiver), thread: Some(thread) })

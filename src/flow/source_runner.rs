@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::health::Health;
 use super::reloadable_intake::ReloadableIntake;
-use super::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
+use super::runner::{RunnerControl, Phase, Runner, Shared, StartError, TICK};
 use super::{ChannelProcessor, Routing};
 use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status, catch_panic};
 use crate::backoff::Backoff;
@@ -93,7 +93,7 @@ impl SourceRunner {
             Some(intake) => intake.follow_channels().map(|()| Connection::Reloadable(Arc::clone(intake))),
             None => Ok(Connection::Fixed(Arc::new(processor(routing)?))),
         };
-        Ok((Runner::spawn(&label, shared, may_fail, |orders| self.run(connect, orders))?, intake))
+        Ok((Runner::spawn(&label, shared, may_fail, |control| self.run(connect, control))?, intake))
     }
 
     pub(crate) fn replays(&self) -> bool {
@@ -103,16 +103,16 @@ impl SourceRunner {
     fn run(
         mut self,
         connect: impl Fn(&Arc<Routing>) -> Result<Connection, ChannelError>,
-        mut orders: Orders,
+        mut control: RunnerControl,
     ) {
         let health = self.health.clone();
-        let Some(_running) = orders.take_over(&health) else { return };
+        let Some(_running) = control.take_over(&health) else { return };
         let mut failures = 0_u32;
-        while orders.phase() == Phase::Run {
+        while control.phase() == Phase::Run {
             let error = match connect(&self.routing) {
                 Err(error) => error.into(),
-                Ok(connection) => match self.serve(&connection, &mut orders, &mut failures) {
-                    Ok(()) => return self.finish(&connection, &mut orders),
+                Ok(connection) => match self.serve(&connection, &mut control, &mut failures) {
+                    Ok(()) => return self.finish(&connection, &mut control),
                     Err(error) => {
                         if let Err(also) = self.stop(&connection) {
                             log::debug!("{} did not stop cleanly after failing: {also}", health.label);
@@ -124,11 +124,11 @@ impl SourceRunner {
             if !matches!(error, ComponentError::Channel(_)) {
                 self.environment.counters.named("GenericProcessingFail").add(1);
             }
-            orders.failed(&health, error);
+            control.failed(&health, error);
             health.stalls.clear_all();
-            orders.first_start_is_over();
+            control.first_start_is_over();
             failures = failures.saturating_add(1);
-            orders.rest(self.backoff.pause(failures));
+            control.rest(self.backoff.pause(failures));
         }
         health.stopped(Ok(()));
     }
@@ -137,21 +137,21 @@ impl SourceRunner {
     fn serve(
         &mut self,
         connection: &Connection,
-        orders: &mut Orders,
+        control: &mut RunnerControl,
         failures: &mut u32,
     ) -> Result<(), ComponentError> {
         let intake = connection.intake();
-        self.refresh_if_told(orders);
+        self.refresh_if_told(control);
         self.call(|source| match source {
             Source::Pollable(source) => source.start(&*intake),
             Source::EventDriven(source) => source.start(Arc::clone(&intake)),
         })?;
         self.health.started();
-        orders.first_start_is_over();
+        control.first_start_is_over();
         let started = Instant::now();
-        while orders.phase() == Phase::Run {
+        while control.phase() == Phase::Run {
             connection.check()?;
-            self.refresh_if_told(orders);
+            self.refresh_if_told(control);
             let status = match &mut self.source {
                 Source::Pollable(source) => self.health.watch(|| catch_panic(|| source.poll(&*intake))),
                 // Not watched, since its returns would pass for progress of puts that hang.
@@ -160,11 +160,11 @@ impl SourceRunner {
             match status {
                 Ok(Status::Ready) => {}
                 Ok(Status::Idle(pause)) => {
-                    orders.idle(if *failures > 0 { pause.min(PROBATION) } else { pause })
+                    control.idle(if *failures > 0 { pause.min(PROBATION) } else { pause })
                 }
                 Err(full @ ComponentError::Channel(ChannelError::Full(_))) => {
                     self.health.note(&full);
-                    orders.rest(FULL_PAUSE);
+                    control.rest(FULL_PAUSE);
                 }
                 Err(error) => return Err(error),
             }
@@ -176,8 +176,8 @@ impl SourceRunner {
         Ok(())
     }
 
-    fn refresh_if_told(&mut self, orders: &Orders) {
-        if !orders.should_refresh() {
+    fn refresh_if_told(&mut self, control: &RunnerControl) {
+        if !control.should_refresh() {
             return;
         }
         let refreshed = self.call(|source| match source {
@@ -191,9 +191,9 @@ impl SourceRunner {
     }
 
     /// A source that replays stops after the sinks, so that it can act on what their draining made safe.
-    fn finish(mut self, connection: &Connection, orders: &mut Orders) {
+    fn finish(mut self, connection: &Connection, control: &mut RunnerControl) {
         if self.replays() {
-            orders.stand_by();
+            control.stand_by();
         }
         let stopped = self.stop(connection);
         self.health.stopped(stopped);

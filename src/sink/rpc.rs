@@ -23,7 +23,7 @@ pub const TYPES: &[SinkType] = &[
             Settings::KEYS,
             AvroSettings::KEYS,
             tls::ClientSettings::KEYS,
-            tls::SuiteSettings::KEYS,
+            tls::SharedSettings::KEYS,
         ],
         ignored: &[("maxIoWorkers", "the sink needs no more threads than its own")],
         build: |context, env| build(context, env, false),
@@ -37,7 +37,7 @@ pub const TYPES: &[SinkType] = &[
             Settings::KEYS,
             ThriftSettings::KEYS,
             tls::ClientSettings::KEYS,
-            tls::SuiteSettings::KEYS,
+            tls::SharedSettings::KEYS,
         ],
         ignored: &[
             ("maxConnections", "the sink uses one connection"),

@@ -23,7 +23,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 pub(crate) use server::Server;
 pub(crate) use settings::{
-    ClientSettings, ServerSettings, SharedSettings, SharedSettings as SuiteSettings, check_files,
+    ClientSettings, ServerSettings, SharedSettings, check_files,
 };
 use store::Identity;
 pub use store::Store;

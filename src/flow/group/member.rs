@@ -9,7 +9,7 @@ use crate::api::{ComponentError, Waker};
 use crate::backoff::Backoff;
 use crate::flow::SinkDriver;
 use crate::flow::health::Health;
-use crate::flow::runner::{Orders, Phase, Runner, Shared, StartError, TICK};
+use crate::flow::runner::{RunnerControl, Phase, Runner, Shared, StartError, TICK};
 use crate::flow::sink_driver::Pace;
 
 /// The longest that a failed sink rests while the agent waits for it to drain a channel.
@@ -30,18 +30,18 @@ pub(crate) struct Member {
 struct Turn<'a> {
     turns: &'a Turns,
     place: usize,
-    orders: &'a Orders,
+    control: &'a RunnerControl,
     progress: Progress,
     lingers: bool,
 }
 
 impl Pace for Turn<'_> {
     fn linger_limit(&self) -> Duration {
-        if self.lingers && self.orders.phase() == Phase::Run { Duration::MAX } else { Duration::ZERO }
+        if self.lingers && self.control.phase() == Phase::Run { Duration::MAX } else { Duration::ZERO }
     }
 
     fn is_stopping(&self) -> bool {
-        self.orders.phase() == Phase::Stop
+        self.control.phase() == Phase::Stop
     }
 
     fn note_progress(&self) {
@@ -57,60 +57,60 @@ impl Member {
 
     /// Runs the sink that has this `place` in its group.
     pub(super) fn spawn(self, turns: Arc<Turns>, place: usize, may_fail: bool) -> Result<Runner, StartError> {
-        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), may_fail, move |orders| {
-            self.run(&turns, place, orders)
+        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), may_fail, move |control| {
+            self.run(&turns, place, control)
         })
     }
 
-    fn run(mut self, turns: &Turns, place: usize, mut orders: Orders) {
+    fn run(mut self, turns: &Turns, place: usize, mut control: RunnerControl) {
         let health = self.health.clone();
         if health.is_running() {
             turns.end(place, Standing::Away, true);
         }
-        let Some(_running) = orders.take_over(&health) else { return };
+        let Some(_running) = control.take_over(&health) else { return };
         health.progress.adopt_thread();
-        self.start(&orders);
-        orders.first_start_is_over();
-        while orders.phase() != Phase::Stop {
-            let rest = self.rest_left(orders.phase());
+        self.start(&control);
+        control.first_start_is_over();
+        while control.phase() != Phase::Stop {
+            let rest = self.rest_left(control.phase());
             if rest.is_zero() && self.driver.is_started() {
-                self.step(turns, place, &orders);
+                self.step(turns, place, &control);
                 continue;
             }
             turns.end(place, Standing::Away, false);
             if rest.is_zero() {
-                self.start(&orders);
+                self.start(&control);
             } else if self.driver.is_started() {
                 // It has postponed all that is ready, and its files must still roll.
-                orders.idle(rest.min(TICK));
-                self.attempt(&orders, SinkDriver::maintain);
+                control.idle(rest.min(TICK));
+                self.attempt(&control, SinkDriver::maintain);
             } else {
-                orders.idle(rest);
+                control.idle(rest);
             }
         }
         turns.end(place, Standing::Away, true);
         health.stopped(health.watch(|| self.driver.stop()));
     }
 
-    fn start(&mut self, orders: &Orders) {
-        if self.attempt(orders, SinkDriver::start).is_some() {
+    fn start(&mut self, control: &RunnerControl) {
+        if self.attempt(control, SinkDriver::start).is_some() {
             self.health.started();
         }
     }
 
-    fn step(&mut self, turns: &Turns, place: usize, orders: &Orders) {
+    fn step(&mut self, turns: &Turns, place: usize, control: &RunnerControl) {
         let standing = if self.failed_at.is_some() { Standing::OnTrial } else { Standing::Working };
         if !turns.wait(place, standing, TICK) {
             // A standby gets no batch to prove itself with, so starting must do.
-            if self.attempt(orders, SinkDriver::maintain).is_some() && turns.is_standby(place) {
+            if self.attempt(control, SinkDriver::maintain).is_some() && turns.is_standby(place) {
                 self.works();
             }
             return;
         }
         // After a failure the events have waited already, and the sink is failing until it delivers them.
         let lingers = self.lingers && standing == Standing::Working;
-        let turn = Turn { turns, place, orders, progress: self.health.progress.clone(), lingers };
-        if let Some(events) = self.attempt(orders, |driver| driver.step_at(&turn, TICK)) {
+        let turn = Turn { turns, place, control, progress: self.health.progress.clone(), lingers };
+        if let Some(events) = self.attempt(control, |driver| driver.step_at(&turn, TICK)) {
             self.works();
             turns.end(place, Standing::Working, events == 0);
         }
@@ -125,12 +125,12 @@ impl Member {
     /// Makes the call, and records a failure.
     fn attempt<T>(
         &mut self,
-        orders: &Orders,
+        control: &RunnerControl,
         call: impl FnOnce(&mut SinkDriver) -> Result<T, ComponentError>,
     ) -> Option<T> {
         let outcome = self.health.watch(|| call(&mut self.driver));
         let failed = |error| {
-            orders.failed(&self.health, error);
+            control.failed(&self.health, error);
             self.failures = self.failures.saturating_add(1);
             self.failed_at = Some(Instant::now());
         };

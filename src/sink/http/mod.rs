@@ -12,14 +12,14 @@ use crate::config::{ConfigError, Context, Secret, SinkType, Table};
 use crate::event::Batch;
 use crate::http::header::{ACCEPT, CONTENT_TYPE};
 use crate::http::{Client, Endpoint, Limits, StatusCode};
-use crate::tls::{ClientSettings, SuiteSettings};
+use crate::tls::{ClientSettings, SharedSettings};
 
 /// The types that this module registers.
 pub const TYPES: &[SinkType] = &[SinkType {
     name: "http",
     aliases: &["org.apache.flume.sink.http.HttpSink"],
     summary: "Posts each event's body to a URL. Its headers are not sent, and an empty body is skipped.",
-    keys: &[Settings::KEYS, ClientSettings::KEYS, SuiteSettings::KEYS],
+    keys: &[Settings::KEYS, ClientSettings::KEYS, SharedSettings::KEYS],
     ignored: &[
         ("defaultBackoff", BACKS_OFF),
         ("backoff.*", BACKS_OFF),
