@@ -1,10 +1,10 @@
 //! Finding a channel's directories in a configuration, for `channel-inspect`.
 
-use super::configuration::Findings;
 use super::Configuration;
+use super::configuration::Findings;
 use super::registry::Types;
-use crate::channel::ON_DISK;
 use crate::api::Environment;
+use crate::channel::ON_DISK;
 use crate::channel::file::Options;
 use crate::config::ConfigError;
 
@@ -34,7 +34,8 @@ impl Configuration {
         }
         if Types::new("channel", ON_DISK).find(&context).is_err() {
             let kind = context.text("type").unwrap_or_default();
-            let cause = format!("a {kind} channel has no files to inspect; only `file` and `spillablememory` have");
+            let cause =
+                format!("a {kind} channel has no files to inspect; only `file` and `spillablememory` have");
             return Err(context.error("type", cause));
         }
         Options::storage_from_context(&context, &Environment::new(name))

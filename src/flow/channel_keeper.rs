@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Link;
 use super::health::Health;
-use super::runner::{RunnerControl, Phase, Runner, Shared, StartError, TICK};
+use super::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
 use crate::api::{ChannelFactory, ComponentError, Waker, catch_panic};
 use crate::backoff::Backoff;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::health::Health;
 use super::reloadable_intake::ReloadableIntake;
-use super::runner::{RunnerControl, Phase, Runner, Shared, StartError, TICK};
+use super::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
 use super::{ChannelProcessor, Routing};
 use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status, catch_panic};
 use crate::backoff::Backoff;

@@ -22,9 +22,7 @@ use std::sync::Arc;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 pub(crate) use server::Server;
-pub(crate) use settings::{
-    ClientSettings, ServerSettings, SharedSettings, check_files,
-};
+pub(crate) use settings::{ClientSettings, ServerSettings, SharedSettings, check_files};
 use store::Identity;
 pub use store::Store;
 pub use suites::Suites;

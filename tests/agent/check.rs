@@ -4,7 +4,7 @@ use logchute::agent::{Configuration, Registry, Report};
 use logchute::api::Interceptor;
 use logchute::config::{ConfigError, InterceptorType};
 
-use crate::kit::a1;
+use crate::support::a1;
 
 /// Eight lines, so that what a test adds starts at line 9.
 const BASE: &str = "

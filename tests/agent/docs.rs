@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use logchute::agent::{Agent, Configuration};
 
-use crate::kit::{PROBE, Probe, a1};
+use crate::kit::{PROBE, Probe};
+use crate::support::a1;
 
 #[allow(dead_code, reason = "its `main` is not called")]
 #[path = "../../examples/custom_agent.rs"]

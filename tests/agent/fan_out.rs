@@ -13,8 +13,8 @@ use logchute::{Batch, Event};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::kit::{Faulty, Put, batch, bodies, memory, take_all};
-use crate::support::wait_until;
+use crate::kit::{Faulty, Put};
+use crate::support::{batch, bodies, memory, take_all, wait_until};
 
 const BY_PARITY: &[(&str, &str)] = &[
     ("selector.type", "multiplexing"),
@@ -65,9 +65,9 @@ fn contents(channel: &Faulty) -> String {
 fn one_put_ahead() -> [Arc<Faulty>; 2] {
     let channels = [Faulty::new(), Faulty::new()];
     let intake = processor(&channels, &[]);
-    intake.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    intake.put(&batch(["a"]), &at("file", 1)).unwrap();
     channels[1].next_put(Put::DiesBefore);
-    intake.put(&batch(&["b", "c"]), &at("file", 3)).unwrap_err();
+    intake.put(&batch(["b", "c"]), &at("file", 3)).unwrap_err();
     channels
 }
 
@@ -76,14 +76,14 @@ fn a_channel_that_is_ahead_skips_what_it_has() {
     let channels = one_put_ahead();
     let intake = processor(&channels, &[]);
     assert_eq!(position(&intake, "file"), Some(1));
-    intake.put(&batch(&["b", "c", "d"]), &at("file", 4)).unwrap();
+    intake.put(&batch(["b", "c", "d"]), &at("file", 4)).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["abcd", "abcd"]);
 }
 
 #[test]
 fn nothing_is_skipped_if_the_stream_has_changed() {
     let channels = one_put_ahead();
-    processor(&channels, &[]).put(&batch(&["b", "x"]), &at("file", 3)).unwrap();
+    processor(&channels, &[]).put(&batch(["b", "x"]), &at("file", 3)).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["abcbx", "abx"]);
 }
 
@@ -91,14 +91,14 @@ fn nothing_is_skipped_if_the_stream_has_changed() {
 fn nothing_is_skipped_if_the_routing_has_changed() {
     let channels = one_put_ahead();
     let selector = [("selector.type", "multiplexing"), ("selector.default", "c0 c1")];
-    processor(&channels, &selector).put(&batch(&["b", "c"]), &at("file", 3)).unwrap();
+    processor(&channels, &selector).put(&batch(["b", "c"]), &at("file", 3)).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["abcbc", "abc"]);
 }
 
 #[test]
 fn a_channel_that_is_added_does_not_send_the_source_back() {
     let channels = [Faulty::new(), Faulty::new()];
-    processor(&channels[..1], &[]).put(&batch(&["a"]), &at("file", 1)).unwrap();
+    processor(&channels[..1], &[]).put(&batch(["a"]), &at("file", 1)).unwrap();
     assert_eq!(position(&processor(&channels, &[]), "file"), Some(1));
 }
 
@@ -110,7 +110,7 @@ fn a_memory_channel_that_lost_its_events_sends_the_source_back() {
         ChannelProcessor::new(&Environment::new("r1"), links).unwrap()
     };
     let before_crash = intake();
-    let receipt = before_crash.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    let receipt = before_crash.put(&batch(["a"]), &at("file", 1)).unwrap();
     assert!(!before_crash.is_safe(&receipt).unwrap());
     assert_eq!(position(&intake(), "file"), None);
 }
@@ -120,7 +120,7 @@ fn cursors_in_a_memory_channel_are_not_safe_for_the_next_processor_until_it_drai
     let channel = memory(10, 10);
     let intake =
         || ChannelProcessor::new(&Environment::new("r1"), vec![Link::new("c1", channel.clone())]).unwrap();
-    intake().put(&batch(&["a"]), &at("file", 1)).unwrap();
+    intake().put(&batch(["a"]), &at("file", 1)).unwrap();
     let after_reload = intake();
     let (cursors, receipt) = after_reload.cursors().unwrap();
     assert_eq!((cursors.len(), after_reload.is_safe(&receipt).unwrap()), (1, false));
@@ -132,14 +132,14 @@ fn cursors_in_a_memory_channel_are_not_safe_for_the_next_processor_until_it_drai
 fn a_deletion_that_was_cut_short_is_finished() {
     let channels = [Faulty::new(), Faulty::new()];
     let intake = processor(&channels, &[]);
-    intake.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    intake.put(&batch(["a"]), &at("file", 1)).unwrap();
     channels[1].next_put(Put::DiesBefore);
     intake.put(&Batch::new(), &[CursorUpdate::delete("file")]).unwrap_err();
 
     let intake = processor(&channels, &[]);
     assert_eq!(position(&intake, "file"), None);
     assert_eq!(channels[1].cursors("source:r1").unwrap(), []);
-    intake.put(&batch(&["a"]), &at("file", 1)).unwrap();
+    intake.put(&batch(["a"]), &at("file", 1)).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "aa"]);
 }
 
@@ -161,9 +161,9 @@ fn a_sender_that_retries_does_not_fill_the_other_channel() {
     let intake = processor(&channels, &[]);
     for _ in 0..5 {
         channels[1].next_put(Put::IsRefused);
-        intake.put(&batch(&["a"]), &[]).unwrap_err();
+        intake.put(&batch(["a"]), &[]).unwrap_err();
     }
-    intake.put(&batch(&["a"]), &[]).unwrap();
+    intake.put(&batch(["a"]), &[]).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["a", "a"]);
 }
 
@@ -173,7 +173,7 @@ fn a_sender_whose_retries_differ_does_not_fill_the_other_channel() {
     let routing = routing(&channels, &[]);
     for attempt in 0..5 {
         channels[1].next_put(Put::IsRefused);
-        restart(&routing).put(&batch(&[attempt.to_string()]), &[]).unwrap_err();
+        restart(&routing).put(&batch([attempt.to_string()]), &[]).unwrap_err();
     }
     assert_eq!(contents(&channels[0]), "0");
 }
@@ -184,7 +184,7 @@ fn a_source_that_reads_less_each_time_does_not_fill_the_other_channel() {
     let routing = routing(&channels, &[]);
     for length in (1..=5).rev() {
         channels[1].next_put(Put::IsRefused);
-        restart(&routing).put(&batch(&["a", "b", "c", "d", "e"][..length]), &at("file", length)).unwrap_err();
+        restart(&routing).put(&batch(["a", "b", "c", "d", "e"][..length]), &at("file", length)).unwrap_err();
     }
     assert_eq!(contents(&channels[0]), "abcde");
 }
@@ -214,7 +214,7 @@ fn a_sender_that_two_channels_refuse_in_turn_does_not_fill_the_third() {
     let intake = processor(&channels, BALANCED);
     for attempt in 0..30 {
         channels[1..].iter().for_each(|channel| channel.next_put(Put::IsRefused));
-        intake.put(&batch(&["a", &attempt.to_string()]), &[]).unwrap_err();
+        intake.put(&batch(["a", &attempt.to_string()]), &[]).unwrap_err();
     }
     assert!(channels[0].stats().events <= 2);
 }
@@ -224,9 +224,9 @@ fn a_put_that_committed_although_it_failed_excuses_no_later_event() {
     let channels = [Faulty::new(), Faulty::new()];
     let intake = processor(&channels, BALANCED);
     channels[1].next_put(Put::DiesAfter);
-    intake.put(&batch(&["a", "a"]), &at("file", 2)).unwrap_err();
+    intake.put(&batch(["a", "a"]), &at("file", 2)).unwrap_err();
     assert_eq!(position(&intake, "file"), Some(2));
-    intake.put(&batch(&["a", "a"]), &at("file", 4)).unwrap();
+    intake.put(&batch(["a", "a"]), &at("file", 4)).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["aa", "aa"]);
 }
 
@@ -234,13 +234,13 @@ fn a_put_that_committed_although_it_failed_excuses_no_later_event() {
 fn an_optional_channel_that_is_full_by_bytes_is_not_asked_until_events_leave() {
     let channels = [Faulty::new(), Faulty::new()];
     let intake = processor(&channels, &[("selector.optional", "c1")]);
-    intake.put(&batch(&["a"]), &[]).unwrap();
+    intake.put(&batch(["a"]), &[]).unwrap();
     channels[1].next_put(Put::LacksBytes);
     for body in ["b", "c", "d"] {
-        intake.put(&batch(&[body]), &[]).unwrap();
+        intake.put(&batch([body]), &[]).unwrap();
     }
     assert_eq!(contents(&channels[1]), "a");
-    intake.put(&batch(&["e"]), &[]).unwrap();
+    intake.put(&batch(["e"]), &[]).unwrap();
     assert_eq!(channels.map(|channel| contents(&channel)), ["abcde", "e"]);
 }
 
@@ -303,7 +303,7 @@ fn puts_with_cursors_into_one_channel_can_share_a_sync() {
     let intake = &processor(&[Arc::new(Narrow(Faulty::new(), Box::new(meet)))], &[]);
     std::thread::scope(|scope| {
         for key in ["a", "b"] {
-            scope.spawn(move || intake.put(&batch(&[key]), &at(key, 1)).unwrap());
+            scope.spawn(move || intake.put(&batch([key]), &at(key, 1)).unwrap());
         }
     });
     assert_eq!(["a", "b"].map(|key| position(intake, key)), [Some(1); 2]);

@@ -12,8 +12,7 @@ use logchute::api::{
 };
 use logchute::config::{ChannelType, ComponentType, Context, SinkType};
 
-use crate::support::wait_until;
-pub use crate::support::{a1, bodies, memory, take_all};
+use crate::support::{a1, bodies, memory, wait_until};
 
 pub fn parse(lines: &str) -> Configuration {
     Configuration::parse("test.conf", a1(lines)).unwrap()
@@ -47,10 +46,6 @@ pub fn component(agent: &Agent, name: &str) -> ComponentStatus {
 
 pub fn fate(counters: &Counters, fate: Fate) -> u64 {
     counters.fate_values().into_iter().filter(|(met, ..)| *met == fate).map(|(.., count)| count).sum()
-}
-
-pub fn batch<S: AsRef<str>>(bodies: &[S]) -> Batch {
-    crate::support::batch(bodies.iter().map(AsRef::<str>::as_ref))
 }
 
 /// How a configuration's `id` finds the object that a test holds.

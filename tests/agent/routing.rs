@@ -11,7 +11,8 @@ use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
 use logchute::{Batch, Event, EventRef, Headers, MAX_BODY_BYTES, MAX_HEADER_BYTES};
 
-use crate::kit::{batch, bodies, fate, memory, take_all};
+use crate::kit::fate;
+use crate::support::{batch, bodies, memory, take_all};
 
 struct Rig {
     intake: ChannelProcessor,
@@ -68,7 +69,7 @@ fn multiplexing_routes_by_header_and_falls_back_on_the_default() {
         vec![],
     );
     rig.intake.put(&tagged("abxy"), &[]).unwrap();
-    rig.intake.put(&batch(&["-"]), &[]).unwrap();
+    rig.intake.put(&batch(["-"]), &[]).unwrap();
     assert_eq!(rig.contents(), ["abx", "bxy-"]);
 }
 
@@ -347,7 +348,7 @@ fn judge() -> Box<dyn Interceptor> {
 #[test]
 fn each_piece_has_its_own_fate_but_a_failure_dead_letters_the_whole_event() {
     let rig = Rig::new(&MULTIPLEXING, vec![split_letters(|| false), judge()]);
-    rig.intake.put(&batch(&["a-rb", "axb", "", "bn", "aaaaa"]), &[]).unwrap();
+    rig.intake.put(&batch(["a-rb", "axb", "", "bn", "aaaaa"]), &[]).unwrap();
     assert_eq!(rig.contents(), ["abb", "bb"]);
     assert_eq!(bodies(&take_all(&*rig.dead)), ["r", "axb", "n", "aaaaa"]);
     assert_eq!((rig.fate(Fate::Filtered), rig.fate(Fate::DeadLettered)), (2, 4));
@@ -356,7 +357,7 @@ fn each_piece_has_its_own_fate_but_a_failure_dead_letters_the_whole_event() {
 #[test]
 fn a_batch_that_outgrows_a_transaction_goes_in_parts_and_its_retry_repeats_nothing() {
     let rig = Rig::new(&[], vec![split_letters(|| false), judge()]);
-    let put = || rig.intake.put(&batch(&["abc", "dre", "f"]), &[CursorUpdate::set("file", 1, [3])]);
+    let put = || rig.intake.put(&batch(["abc", "dre", "f"]), &[CursorUpdate::set("file", 1, [3])]);
     for _ in 0..3 {
         put().unwrap_err();
     }
@@ -378,9 +379,9 @@ fn a_piece_in_one_channel_is_no_excuse_for_skipping_another_piece() {
         let splitter = split_letters(move || splits_differently && tries.fetch_add(1, SeqCst) > 0);
         let rig = Rig::new(&[("selector.type", "load_balancing")], vec![splitter]);
         rig.channels[1].put_batch(&tagged("full"), "", &[]).unwrap();
-        rig.intake.put(&batch(&["ab"]), &[]).unwrap_err();
+        rig.intake.put(&batch(["ab"]), &[]).unwrap_err();
         take_all(&*rig.channels[1]);
-        rig.intake.put(&batch(&["ab"]), &[]).unwrap();
+        rig.intake.put(&batch(["ab"]), &[]).unwrap();
         assert_eq!(rig.contents().concat(), if splits_differently { "aba" } else { "ab" });
     }
 }

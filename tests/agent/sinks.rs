@@ -9,8 +9,8 @@ use logchute::api::{
 use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::{Batch, EventRef};
 
-use crate::kit::{Probe, batch, bodies, component, fate, memory, simple_flow, start, take_all};
-use crate::support::wait_until;
+use crate::kit::{Probe, component, fate, simple_flow, start};
+use crate::support::{batch, bodies, memory, take_all, wait_until};
 
 fn driver(probe: &Probe, queued: &[&str]) -> (SinkDriver, Arc<dyn Channel>) {
     driver_of(probe.clone(), queued)
@@ -159,7 +159,7 @@ fn a_rejected_event_stays_in_its_channel_while_it_cannot_be_kept() {
 fn an_event_that_cannot_be_dead_lettered_holds_up_no_other() {
     let (probe, dead, channel) = (Probe::default(), memory(1, 1), memory(100, 10));
     probe.state().shares_flushes = true;
-    dead.put_batch(&batch(&["in the way"]), "", &[]).unwrap();
+    dead.put_batch(&batch(["in the way"]), "", &[]).unwrap();
     let (environment, kept) = (Environment::new("k1"), dead.clone());
     let mut driver = SinkDriver::new(&environment, Box::new(probe.clone()), Link::new("c1", channel.clone()))
         .with_dead_letters(DeadLetters::new("memory", move || {
@@ -189,11 +189,11 @@ fn dead_letters_go_to_a_file_channel_beside_the_data_when_first_needed() {
     );
     let agent = start(&(simple_flow(&probe) + &file));
     let dead = dir.path().join("data/dead-letters/sink-k1");
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     probe.expect(&["a"]);
     assert!(!dead.exists());
 
-    agent.put("r1", &batch(&["bad", "b"])).unwrap();
+    agent.put("r1", &batch(["bad", "b"])).unwrap();
     probe.expect(&["a", "b"]);
     let counters = component(&agent, "k1").counters;
     agent.stop();
@@ -214,16 +214,16 @@ fn failover_uses_the_highest_priority_and_returns_to_it() {
     let (standby, primary) = (Probe::default(), Probe::default());
     let agent =
         group(&standby, &primary, "type = failover\npriority.k1 = 5\npriority.k2 = 10\nmaxpenalty = 200");
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     primary.expect(&["a"]);
 
     primary.state().down = true;
-    agent.put("r1", &batch(&["b"])).unwrap();
+    agent.put("r1", &batch(["b"])).unwrap();
     standby.expect(&["b"]);
 
     primary.state().down = false;
     wait_until("the primary is back", || component(&agent, "k2").failing_since.is_none());
-    agent.put("r1", &batch(&["c"])).unwrap();
+    agent.put("r1", &batch(["c"])).unwrap();
     primary.expect(&["a", "c"]);
 }
 

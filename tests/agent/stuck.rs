@@ -4,8 +4,8 @@ use std::sync::mpsc;
 
 use logchute::agent::Agent;
 
-use crate::kit::{Probe, batch, component, parse, simple_flow, start};
-use crate::support::{PATIENCE, wait_until};
+use crate::kit::{Probe, component, parse, simple_flow, start};
+use crate::support::{PATIENCE, batch, wait_until};
 
 /// Fails, where the work would hang.
 fn promptly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -17,7 +17,7 @@ fn promptly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
 /// Makes the sink hang with the event `a`.
 fn freeze(agent: &Agent, probe: &Probe) {
     probe.state().frozen = true;
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     wait_until("the sink hangs", || probe.count("flush") == 1);
 }
 
@@ -45,7 +45,7 @@ fn a_reload_goes_on_and_its_successor_waits_for_it() {
     freeze(&agent, &old);
     let changed = parse(&(flow + &new.lines("k1")));
     let agent = promptly(move || agent.reload(changed).map(|()| agent)).unwrap();
-    agent.put("r1", &batch(&["b"])).unwrap();
+    agent.put("r1", &batch(["b"])).unwrap();
     assert_eq!(new.count("start"), 0);
 
     old.state().frozen = false;
@@ -59,7 +59,7 @@ fn load_balancing_goes_on_without_it() {
     let agent = start(&group(&first, &second, "load_balance"));
     freeze(&agent, &first);
     for (index, body) in ["b", "c"].into_iter().enumerate() {
-        agent.put("r1", &batch(&[body])).unwrap();
+        agent.put("r1", &batch([body])).unwrap();
         second.expect(&["b", "c"][..=index]);
     }
     first.state().frozen = false;
@@ -70,7 +70,7 @@ fn load_balancing_goes_on_without_it() {
 fn a_standby_that_hangs_as_it_connects_does_not_hold_up_the_first_choice() {
     let (first, standby) = (Probe::down(), Probe::down());
     let agent = start(&(group(&first, &standby, "failover") + "\nsinkgroups.g1.processor.maxpenalty = 200"));
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     wait_until("the standby has failed too", || component(&agent, "k2").failing_since.is_some());
     let mut starts = 0;
     wait_until("it hangs as it starts again", || {

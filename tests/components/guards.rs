@@ -10,7 +10,7 @@ use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
 use logchute::interceptor::BUILT_IN;
 use logchute::{Batch, Event, EventRef, MAX_HEADER_BYTES};
 
-use crate::harness::build;
+use crate::support::build;
 
 /// Too many open choices for the backtracking engine, on [`hopeless_text`].
 const HOPELESS: &str = r"^(?:(a)|\1b)*(?!a)c";

@@ -5,7 +5,7 @@ use logchute::Event;
 use logchute::api::{Environment, Interceptor};
 use logchute::interceptor::BUILT_IN;
 
-use crate::harness::build;
+use crate::support::build;
 
 struct Built(Box<dyn Interceptor>, Environment);
 

@@ -6,7 +6,3 @@ mod guards;
 mod interceptors;
 #[path = "../support/mod.rs"]
 mod support;
-
-mod harness {
-    pub use crate::support::build;
-}

@@ -13,7 +13,8 @@ use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
 use logchute::{Batch, Event};
 
 use self::trials::{Trial, avro_bodies, moments, open_channel, text_lines};
-use crate::rig::{Settings, file_roll, memory_channel, names};
+use crate::rig::{file_roll, memory_channel, names};
+use crate::support::Settings;
 
 struct Rig {
     disk: SimDisk,

@@ -10,8 +10,8 @@ use logchute::fs::sim::SimDisk;
 use logchute::internals::{Frame, Framer, Pending, build_exec, build_spooldir, build_taildir};
 use logchute::{Event, EventRef};
 
-use crate::rig::{Settings, memory_channel, pack};
-use crate::support::wait_until;
+use crate::rig::{memory_channel, pack};
+use crate::support::{Settings, wait_until};
 
 const HOLD: Duration = Duration::from_millis(200);
 

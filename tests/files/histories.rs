@@ -10,7 +10,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use fastrand::Rng;
 
 use crate::real_rig::RealRig;
-use crate::rig::{PACKINGS, Rig, count_from_env, memory_channel, pack, text};
+use crate::rig::{PACKINGS, Rig, memory_channel, pack, text};
+use crate::support::count_from_env;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Writing {

@@ -10,8 +10,7 @@ use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::sim::SimDisk;
 use logchute::{Event, EventRef};
 
-pub use crate::support::{Settings, count_from_env, pollable_source as source};
-use crate::support::{build, lost_bytes, memory, poll_until_blocked, take_all};
+use crate::support::{Settings, build, lost_bytes, memory, poll_until_blocked, pollable_source, take_all};
 
 pub fn file_roll(settings: Settings<'_>, environment: &Environment) -> Box<dyn Sink> {
     let directory =
@@ -74,7 +73,7 @@ impl Rig {
         let disk = SimDisk::new(1);
         disk.fs().create_dirs("/in".as_ref(), logchute::fs::Privacy::Umask).unwrap();
         let environment = Environment::on("r1", disk.fs());
-        let source = source(kind, settings, &environment);
+        let source = pollable_source(kind, settings, &environment);
         Self { disk, environment, channel: memory_channel(1_000_000), source, intake: None }
     }
 
@@ -168,7 +167,7 @@ impl Rig {
     /// Stops the source, and gives it other settings.
     pub fn reconfigure(&mut self, settings: Settings<'_>) {
         self.stop();
-        self.source = source("taildir", settings, &self.environment);
+        self.source = pollable_source("taildir", settings, &self.environment);
     }
 
     pub fn lost_bytes(&self) -> u64 {

@@ -17,14 +17,6 @@ fn spooled(rig: &Rig) -> Vec<String> {
     names(&rig.disk, "/in").into_iter().filter(|name| !name.contains(".logchute-")).collect()
 }
 
-fn lost_bytes(rig: &Rig) -> u64 {
-    rig.lost_bytes()
-}
-
-fn stall(rig: &Rig) -> Option<String> {
-    rig.stall()
-}
-
 #[test]
 fn files_are_read_in_the_set_order_and_renamed() {
     for (order, expected) in [("oldest", "1\n2\n3\n"), ("YOUNGEST", "3\n1\n2\n")] {

@@ -9,7 +9,7 @@ use logchute::channel::memory::{MemoryChannel, Options};
 use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::fs::sim::{Fault, Op, SimDisk};
 
-use crate::rig::{Settings, build, put};
+use crate::support::{Settings, build_sink, put};
 use crate::trials::{full_channel, open_channel, text_lines};
 
 struct Site {
@@ -36,7 +36,7 @@ impl Site {
         let kept = dead.clone();
         let driver = SinkDriver::new(
             &env,
-            build("hdfs", &settings, &env).unwrap().0,
+            build_sink("hdfs", &settings, &env).unwrap().0,
             Link::new("c1", channel.clone()),
         )
         .with_dead_letters(DeadLetters::new("memory", move || Ok(kept.clone())));

@@ -9,7 +9,7 @@ use logchute::flow::{Link, SinkDriver};
 use logchute::fs::sim::SimDisk;
 
 use crate::readers::{decompress, sequence_values};
-use crate::rig::{Settings, build, put};
+use crate::support::{Settings, build_sink, put};
 use crate::trials::{avro_bodies, open_channel, text_lines};
 
 const GZIP: Settings = &[("hdfs.fileType", "CompressedStream"), ("hdfs.codeC", "gzip")];
@@ -18,7 +18,7 @@ const LINES_PER_SECOND: usize = 20;
 fn hdfs(settings: Settings, env: &Environment) -> Box<dyn Sink> {
     let never = ["hdfs.rollInterval", "hdfs.rollSize", "hdfs.rollCount"].map(|key| (key, "0"));
     let place = [("hdfs.path", "file:///out"), ("hdfs.stateDir", "/dev/null")];
-    build("hdfs", &[&place[..], &never, settings].concat(), env).unwrap().0
+    build_sink("hdfs", &[&place[..], &never, settings].concat(), env).unwrap().0
 }
 
 fn lingering(batch_size: Option<usize>, millis: u64) -> Batching {
@@ -46,7 +46,7 @@ fn only_compressed_files_linger_unless_the_key_says_otherwise() {
     for (serializer, millis) in [("text", 0), ("avro_event", 10_000)] {
         let codec = ("sink.serializer.compressionCodec", "snappy");
         let settings = [("sink.directory", "/out"), ("sink.serializer", serializer), codec];
-        assert_eq!(build("file_roll", &settings, &env).unwrap().0.batching(), lingering(None, millis));
+        assert_eq!(build_sink("file_roll", &settings, &env).unwrap().0.batching(), lingering(None, millis));
     }
 }
 

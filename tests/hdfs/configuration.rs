@@ -6,8 +6,7 @@ use logchute::FileChannel;
 use logchute::api::{ComponentError, Environment};
 use tempfile::tempdir;
 
-use crate::rig::{Rig, build, numbered, put, refusal};
-use crate::support::read_output;
+use crate::support::{SteppedSink, build_sink, numbered, put, read_output, sink_error};
 
 #[test]
 fn settings_that_cannot_be_honoured_are_refused() {
@@ -33,7 +32,7 @@ fn settings_that_cannot_be_honoured_are_refused() {
         (&[local, ("hdfs.round", "true"), ("hdfs.roundUnit", "hour"), ("hdfs.roundValue", "25")], "1 to 24"),
     ];
     for (settings, expected) in cases {
-        let message = refusal("hdfs", settings);
+        let message = sink_error("hdfs", settings);
         assert!(message.contains(expected) && !message.contains("hunter2"), "{settings:?}: {message}");
     }
 }
@@ -45,13 +44,16 @@ fn a_bare_path_is_on_the_default_file_system_and_never_guessed() {
     let settings =
         [("hdfs.path", out.to_str().unwrap()), ("hdfs.confDir", conf), ("hdfs.fileType", "DataStream")];
     let (env, channel) = (Environment::new("k1"), FileChannel::open(dir.path().join("channel")).unwrap());
-    assert!(build("hdfs", &settings, &env).unwrap().1.contains("no `fs.defaultFS` was found"));
-    assert!(matches!(Rig::try_start("hdfs", &settings, &channel, &env), Err(ComponentError::Setup(_))));
+    assert!(build_sink("hdfs", &settings, &env).unwrap().1.contains("no `fs.defaultFS` was found"));
+    assert!(matches!(
+        SteppedSink::try_start("hdfs", &settings, &channel, &env),
+        Err(ComponentError::Setup(_))
+    ));
 
     let property = "<property><name>fs.defaultFS</name><value>\n file:/// </value></property>";
     fs::write(dir.path().join("core-site.xml"), format!("<configuration>{property}</configuration>"))
         .unwrap();
     put(&channel, &numbered(0..1));
-    Rig::start("hdfs", &settings, &channel).drain(1).unwrap();
+    SteppedSink::start("hdfs", &settings, &channel).drain(1).unwrap();
     assert_eq!(read_output(&out), b"event 000000\n");
 }

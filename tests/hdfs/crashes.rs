@@ -11,7 +11,7 @@ use logchute::fs::sim::{Crash, SimDisk};
 use logchute::{Event, FileChannel};
 
 use crate::readers::{decompress, sequence_values};
-use crate::rig::{Rig, Settings, build, put};
+use crate::support::{Settings, SteppedSink, build_sink, put};
 use crate::trials::{Trial, avro_bodies, moments, open_channel, text_lines};
 
 const PLACE: Settings = &[
@@ -39,7 +39,7 @@ fn trial(
         _ if more.contains(&("serializer", "avro_event")) => avro_bodies(&decompress(codec, file)),
         _ => text_lines(&decompress(codec, file)),
     };
-    let build = |env: &Environment| build("hdfs", &settings, env).unwrap().0;
+    let build = |env: &Environment| build_sink("hdfs", &settings, env).unwrap().0;
     run(&Trial { label: format!("{file_type} {codec} {more:?}"), build: &build, read: &read, sinks, stride });
 }
 
@@ -102,7 +102,7 @@ fn when_the_channel_dies_with_the_agent_only_a_torn_write_is_cut() {
     let start = |channel, disk: &SimDisk| {
         let env = Environment::on("k1", disk.fs());
         let mut driver =
-            SinkDriver::new(&env, build("hdfs", &settings, &env).unwrap().0, Link::new("c1", channel));
+            SinkDriver::new(&env, build_sink("hdfs", &settings, &env).unwrap().0, Link::new("c1", channel));
         driver.step(Duration::ZERO).map(|_| driver).unwrap()
     };
     put(&*channel, &[Event::new("first")]);
@@ -139,7 +139,10 @@ fn records_from_before_intents_open_and_cut_nothing() {
     disk.write("/out/c.tmp", "kept\nunproven\n").unwrap();
     disk.write("/out/j.tmp", "kept\n").unwrap();
     let env = Environment::on("k1", disk.fs());
-    assert_eq!(Rig::try_start("hdfs", &[PLACE, TEXT].concat(), &*channel, &env).unwrap().cursor_count(), 0);
+    assert_eq!(
+        SteppedSink::try_start("hdfs", &[PLACE, TEXT].concat(), &*channel, &env).unwrap().cursor_count(),
+        0
+    );
     let expected = [("/out/c.7", "kept\nunproven\n"), ("/out/j.7", "kept\n")];
     assert_eq!(output(&disk), expected.map(|(name, text)| (name.to_owned(), text.to_owned())));
 }
@@ -150,7 +153,7 @@ fn cursors_keep_their_layout() {
     let lzop = [("hdfs.fileType", "CompressedStream"), ("hdfs.codeC", "lzop"), ("hdfs.path", "file:///out")];
     let env = Environment::on("k1", disk.fs());
     put(&*channel, &[Event::new("a")]);
-    Rig::try_start("hdfs", &[PLACE, &lzop].concat(), &*channel, &env).unwrap().drain(1).unwrap();
+    SteppedSink::try_start("hdfs", &[PLACE, &lzop].concat(), &*channel, &env).unwrap().drain(1).unwrap();
 
     let path = disk.files().into_iter().find(|path| path.starts_with("/out")).unwrap().display().to_string();
     let (mut number, token) = (path[15..28].parse::<u64>().unwrap(), &path[29..45]);

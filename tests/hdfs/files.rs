@@ -10,8 +10,7 @@ use logchute::channel::memory::{self, MemoryChannel};
 use logchute::{Event, FileChannel};
 use tempfile::{TempDir, tempdir};
 
-use crate::rig::{Rig, Settings, lines, numbered, put};
-use crate::support::{Agent, read_output, wait_until};
+use crate::support::{Agent, Settings, SteppedSink, lines, numbered, put, read_output, wait_until};
 
 const GZIP: Settings = &[("hdfs.fileType", "CompressedStream"), ("hdfs.codeC", "gzip")];
 
@@ -29,13 +28,13 @@ impl Site {
     }
 
     /// A sink that writes text under `out/<escapes>`, and rolls only as `settings` say.
-    fn sink(&self, escapes: &str, settings: Settings) -> Rig<'_> {
+    fn sink(&self, escapes: &str, settings: Settings) -> SteppedSink<'_> {
         let (path, state) =
             (format!("file://{}/{escapes}", self.out.display()), self.dir.path().join("state"));
         let place = [("hdfs.path", path.as_str()), ("hdfs.stateDir", state.to_str().unwrap())];
         let never = ["hdfs.rollInterval", "hdfs.rollSize", "hdfs.rollCount"].map(|key| (key, "0"));
         let settings = [&place[..], &never, &[("hdfs.fileType", "DataStream")], settings].concat();
-        Rig::start("hdfs", &settings, &*self.channel)
+        SteppedSink::start("hdfs", &settings, &*self.channel)
     }
 
     fn put(&self, events: &[Event]) {

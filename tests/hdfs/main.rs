@@ -15,9 +15,3 @@ mod support;
 #[cfg(feature = "sim")]
 #[path = "../files/sink_trials.rs"]
 mod trials;
-
-mod rig {
-    pub use crate::support::{
-        Settings, SteppedSink as Rig, build_sink as build, lines, numbered, put, sink_error as refusal,
-    };
-}

@@ -9,7 +9,7 @@ use logchute::api::{Channel, Environment};
 use logchute::channel::memory::{MemoryChannel, Options};
 use logchute::flow::{DeadLetters, Link, SinkDriver};
 
-use crate::harness::{Sender, batch, sink_error};
+use crate::support::{Sender, batch, sink_error};
 
 #[test]
 fn requests_overlap_and_each_gets_its_own_answer() {

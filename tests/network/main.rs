@@ -8,7 +8,6 @@ mod captures;
 mod command_line;
 #[cfg(target_os = "linux")]
 mod crowd;
-mod harness;
 mod http_in_flight;
 mod http_sink;
 mod http_source;

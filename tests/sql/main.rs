@@ -8,10 +8,6 @@ mod sink;
 mod support;
 mod tls;
 
-mod rig {
-    pub use crate::support::{Settings, SteppedSink as Rig, build_sink as build, lines, numbered, put};
-}
-
 use logchute::api::{ChannelError, Full};
 use rusqlite::types::ValueRef;
 use tempfile::{TempDir, tempdir};

@@ -12,7 +12,7 @@ use logchute::{Event, FileChannel};
 use tempfile::{TempDir, tempdir};
 
 use crate::Database;
-use crate::rig::{Settings, build, lines, numbered, put};
+use crate::support::{Settings, build_sink, lines, numbered, put};
 
 /// A sink behind its real driver, with a clock that moves only between attempts.
 pub struct Flow {
@@ -37,7 +37,8 @@ impl Flow {
         let (channel, url) = (channel(dir.path()), database.url());
         let env = Environment::on("k1", clock.fs());
         let (sink, _) =
-            build("sql", &[&[("url", url.as_str()), ("table", "logs")], settings].concat(), &env).unwrap();
+            build_sink("sql", &[&[("url", url.as_str()), ("table", "logs")], settings].concat(), &env)
+                .unwrap();
         let dead_letters = Arc::new(Mutex::new(in_memory(dir.path())));
         let latest = Arc::clone(&dead_letters);
         let open = move || {

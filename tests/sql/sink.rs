@@ -10,7 +10,7 @@ use logchute::{Event, FileChannel};
 use tempfile::{TempDir, tempdir};
 
 use crate::Database;
-use crate::rig::{Rig, Settings, build, lines, numbered, put};
+use crate::support::{Settings, SteppedSink, build_sink, lines, numbered, put};
 
 pub struct Site {
     pub database: Database,
@@ -28,13 +28,13 @@ impl Site {
         Self { database, channel: FileChannel::open(dir.path().join("channel")).unwrap(), dir }
     }
 
-    pub fn try_sink(&self, name: &str, settings: Settings) -> Result<Rig<'_>, ComponentError> {
+    pub fn try_sink(&self, name: &str, settings: Settings) -> Result<SteppedSink<'_>, ComponentError> {
         let url = self.database.url();
         let settings = [&[("url", url.as_str()), ("table", "logs")], settings].concat();
-        Rig::try_start("sql", &settings, &self.channel, &Environment::new(name))
+        SteppedSink::try_start("sql", &settings, &self.channel, &Environment::new(name))
     }
 
-    pub fn sink(&self, settings: Settings) -> Rig<'_> {
+    pub fn sink(&self, settings: Settings) -> SteppedSink<'_> {
         self.try_sink("k1", settings).unwrap()
     }
 
@@ -43,7 +43,7 @@ impl Site {
         Channel::close(&self.channel).unwrap();
         let link = Link::new("c1", Arc::new(FileChannel::open(self.dir.path().join("channel")).unwrap()));
         let (env, dead) = (Environment::new("k1"), Arc::new(MemoryChannel::new(memory::Options::default())));
-        let (sink, _) = build("sql", &[("url", &self.database.url()), ("table", "logs")], &env).unwrap();
+        let (sink, _) = build_sink("sql", &[("url", &self.database.url()), ("table", "logs")], &env).unwrap();
         let kept = Arc::clone(&dead);
         let dead_letters = DeadLetters::new("memory", move || Ok(kept.clone()));
         let mut driver = SinkDriver::new(&env, sink, link).with_dead_letters(dead_letters);
@@ -170,6 +170,8 @@ fn a_missing_table_or_column_rejects_nothing() {
 fn a_channel_without_numbers_needs_no_position() {
     let (site, channel) = (Site::new("body TEXT"), MemoryChannel::new(memory::Options::default()));
     put(&channel, &numbered(0..3));
-    Rig::start("sql", &[("url", &site.database.url()), ("table", "logs")], &channel).drain(9).unwrap();
+    SteppedSink::start("sql", &[("url", &site.database.url()), ("table", "logs")], &channel)
+        .drain(9)
+        .unwrap();
     assert_eq!(site.bodies(), lines(0..3));
 }

@@ -1,12 +1,9 @@
 //! TLS settings that would otherwise leave a connection less guarded than they say.
 
-use logchute::config::Context;
 use logchute::internals::tls::{Server, client_config};
 use logchute::tls::Client;
 
-fn context(settings: &[(&str, &str)]) -> Context {
-    Context::from_pairs(settings.iter().copied())
-}
+use crate::support::context;
 
 #[test]
 fn a_store_without_ssl_is_refused_unless_plain_text_is_asked_for() {

@@ -9,7 +9,7 @@ use crate::api::{ComponentError, Waker};
 use crate::backoff::Backoff;
 use crate::flow::SinkDriver;
 use crate::flow::health::Health;
-use crate::flow::runner::{RunnerControl, Phase, Runner, Shared, StartError, TICK};
+use crate::flow::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
 use crate::flow::sink_driver::Pace;
 
 /// The longest that a failed sink rests while the agent waits for it to drain a channel.

@@ -8,8 +8,8 @@ use logchute::FileChannel;
 use logchute::agent::{Agent, Registry};
 
 use super::numbered;
-use crate::kit::{batch, bodies, component, parse, take_all};
-use crate::support::wait_until;
+use crate::kit::{component, parse};
+use crate::support::{batch, bodies, take_all, wait_until};
 
 #[allow(dead_code, reason = "its `main` is not run")]
 #[path = "../../../examples/batching_sink.rs"]
@@ -43,7 +43,7 @@ fn the_example_is_short_and_delivers_all_but_the_bad_lines() {
     let agent =
         Agent::start(Registry::default().with_sink(batching_sink::TCP_LINES), parse(&flow), "a1").unwrap();
     let bad = vec!["two\nlines".to_owned(), "bad".to_owned()];
-    agent.put("r1", &batch(&[numbered(0..40), bad.clone(), numbered(40..90)].concat())).unwrap();
+    agent.put("r1", &batch([numbered(0..40), bad.clone(), numbered(40..90)].concat())).unwrap();
     wait_until("the channel is empty", || component(&agent, "c1").stats.unwrap().events == 0);
     agent.stop();
     assert_eq!(Vec::from_iter(String::from_iter(stored.try_iter()).lines()), numbered(0..90));

@@ -11,8 +11,7 @@ use logchute::api::{
 };
 
 use super::{Flow, Watched};
-use crate::kit::{bodies, memory, take_all};
-use crate::support::{PATIENCE, wait_until};
+use crate::support::{PATIENCE, bodies, memory, take_all, wait_until};
 
 /// Has three batches of two events in flight, and leaves their answers to the test.
 struct Deferring(Sender<Acknowledgement>);

@@ -11,8 +11,8 @@ use logchute::config::SinkType;
 use logchute::{Batch, EventRef, FileChannel};
 
 use super::{Flow, HOUR, Watched, numbered};
-use crate::kit::{batch, bodies, memory, parse, registry};
-use crate::support::{PATIENCE, wait_until};
+use crate::kit::{parse, registry};
+use crate::support::{PATIENCE, batch, bodies, memory, wait_until};
 
 /// Records its writes and flushes. Each time that it is maintained, the next of `trickle` arrives in the channel.
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl Sink for Recorder {
     fn maintain(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
         self.is_maintained.store(true, SeqCst);
         if let (Some(channel), Some(body)) = (&self.channel, self.trickle.pop_front()) {
-            channel.put_batch(&batch(&[body]), "", &[])?;
+            channel.put_batch(&batch([body]), "", &[])?;
         }
         Ok(())
     }
@@ -161,7 +161,7 @@ fn a_reload_and_a_stop_send_what_lingers() {
         channels.c1.type = memory\nchannels.c1.capacity = 1000\nsinks.k1.type = lingering\nsinks.k1.channel = c1";
     let mut agent = Agent::start(registry().with_sink(LINGERING), parse(flow), "a1").unwrap();
     let linger = |agent: &Agent, body| {
-        agent.put("r1", &batch(&[body])).unwrap();
+        agent.put("r1", &batch([body])).unwrap();
         wait_until("the event is taken", || sink.calls().last().is_some_and(|call| call == "taken"));
     };
     let writes = || Vec::from_iter(sink.calls().into_iter().filter(|call| call != "taken"));
@@ -169,7 +169,7 @@ fn a_reload_and_a_stop_send_what_lingers() {
     agent.reload(parse(&format!("{flow}\nsinks.k1.maxBackoffSleep = 10"))).unwrap();
     wait_until("the old sink has written", || writes() == ["held 1"]);
     linger(&agent, "held 2");
-    agent.put("r1", &batch(&["held 3"])).unwrap();
+    agent.put("r1", &batch(["held 3"])).unwrap();
     agent.stop();
     assert_eq!(writes(), ["held 1", "held 2 held 3"]);
 }

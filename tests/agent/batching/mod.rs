@@ -17,7 +17,7 @@ use logchute::sink::Destination;
 use logchute::{Batch, EventRef};
 
 use self::watched::Watched;
-use crate::kit::{batch, bodies, memory};
+use crate::support::{batch, bodies, memory};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -3,9 +3,9 @@
 
 use logchute::fs::{File, Open, Privacy};
 
-use super::{lost_bytes, stall};
 use crate::rig::pack;
-use crate::rig::{Rig, count_from_env, memory_channel, text};
+use crate::rig::{Rig, memory_channel, text};
+use crate::support::count_from_env;
 
 /// A program that keeps its file in the spool open.
 struct Writer {
@@ -60,6 +60,6 @@ fn every_line_comes_once_and_in_its_files_order() {
             assert_eq!(own, text(&format!("w{number}"), 0..writer.lines), "seed {seed}");
         }
         assert_eq!(read.len(), writers.iter().map(|writer| 40 * writer.lines).sum::<usize>(), "seed {seed}");
-        assert_eq!((lost_bytes(&rig), stall(&rig), rig.cursors()), (0, None, 0), "seed {seed}");
+        assert_eq!((rig.lost_bytes(), rig.stall(), rig.cursors()), (0, None, 0), "seed {seed}");
     }
 }

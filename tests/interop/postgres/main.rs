@@ -11,10 +11,6 @@ mod sink;
 #[path = "../../support/mod.rs"]
 mod support;
 
-mod rig {
-    pub use crate::support::{Settings, SteppedSink as Rig, build_sink as build, lines, numbered, put};
-}
-
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
