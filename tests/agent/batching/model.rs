@@ -40,7 +40,7 @@ impl Server {
 fn run(seed: u64, channel: Arc<dyn Channel>) {
     let mut random = Rng::with_seed(seed);
     let in_flight = [1, random.usize(2..6)][seed as usize % 2];
-    let (has_outages, loses_answers) = (seed / 2 % 3 > 0, seed / 2 % 3 > 1);
+    let (has_outages, loses_answers) = [(false, false), (true, false), (true, true)][seed as usize / 2 % 3];
     let take_events = random.bool().then(|| random.usize(1..20));
     let batching = if random.u8(..4) == 0 { Batching::per_take } else { Batching::joined }(take_events)
         .events(random.usize(1..50))
