@@ -163,25 +163,6 @@ impl Configuration {
         self.properties.entries.iter().filter_map(stray).collect()
     }
 
-    /// The keys that the file sets.
-    pub(super) fn keys(&self) -> BTreeSet<&str> {
-        self.properties.entries.iter().map(|property| property.key.as_str()).collect()
-    }
-
-    /// A copy without the keys that the errors are about, if there are any. Types and lists stay.
-    pub(super) fn without_lines_of(&self, errors: &[ConfigError]) -> Option<Self> {
-        let keys = errors.iter().map(key_of);
-        let shapes_the_flow = |key: &str| {
-            key.rsplit('.')
-                .next()
-                .is_some_and(|last| last == "type" || last == "interceptors" || LISTS.contains(&last))
-        };
-        let faulty: BTreeSet<&str> = keys.filter(|key| !shapes_the_flow(key)).collect();
-        let mut rest = self.clone();
-        rest.properties.entries.retain(|property| !faulty.contains(property.key.as_str()));
-        (rest.properties.entries.len() < self.properties.entries.len()).then_some(rest)
-    }
-
     fn substitution(&self) -> Substitution<'_> {
         let keys =
             self.properties.entries.iter().map(|property| (property.key.as_str(), property.value.as_str()));

@@ -1,6 +1,5 @@
 //! How one component is doing. Its runner writes this, and monitoring reads it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -142,14 +141,6 @@ impl Health {
         condition.stopped = Some(SystemTime::now());
         condition.failing_since = None;
     }
-}
-
-/// Turns a component's panic into a failure like any other.
-pub(crate) fn catch_panic<T>(call: impl FnOnce() -> Result<T, ComponentError>) -> Result<T, ComponentError> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(ComponentError::outage(format!("it panicked, which is a bug: {}", text.unwrap_or("no message"))))
-    })
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use self::postponed::Rejects;
 use self::search::Suspicion;
 use self::step::Step;
-use super::health::catch_panic;
 use super::{DeadLetters, Link};
+use crate::api::catch_panic;
 use crate::api::{
     Channel, ChannelError, ComponentError, Counter, Counters, Cursor, CursorStore, CursorUpdate, Environment,
     Sink, Stalls,
