@@ -92,6 +92,12 @@ pub trait Channel: Any + Send + Sync {
     /// The most events in one transaction.
     fn transaction_capacity(&self) -> usize;
 
+    /// Whether open takes should end soon and not linger: half of the room for bytes is used, or the takes
+    /// hold up a handover to another agent.
+    fn awaits_takes(&self) -> bool {
+        false
+    }
+
     /// A number that no other stored queue has, if the sequence numbers in [`Take::sequence`] outlive a restart.
     fn id(&self) -> Option<u64> {
         None

@@ -184,7 +184,7 @@ fn a_source_that_reads_less_each_time_does_not_fill_the_other_channel() {
     let routing = routing(&channels, &[]);
     for length in (1..=5).rev() {
         channels[1].next_put(Put::IsRefused);
-        restart(&routing).put(&batch(["a", "b", "c", "d", "e"][..length]), &at("file", length)).unwrap_err();
+        restart(&routing).put(&batch(&["a", "b", "c", "d", "e"][..length]), &at("file", length)).unwrap_err();
     }
     assert_eq!(contents(&channels[0]), "abcde");
 }

@@ -166,6 +166,10 @@ impl SharedConsumer {
         awaits
     }
 
+    pub fn is_handing_over(&self) -> bool {
+        self.handover_began.is_some()
+    }
+
     fn hand_over(&mut self, partitions: &[Partition]) -> Result<(), Error> {
         if self.awaits_takes() {
             return Ok(());

@@ -138,6 +138,10 @@ impl Channel for KafkaChannel {
         if cursors.is_empty() { Ok(()) } else { self.local.commit_cursors(owner, cursors) }
     }
 
+    fn awaits_takes(&self) -> bool {
+        self.consumer.lock().is_handing_over()
+    }
+
     fn transaction_capacity(&self) -> usize {
         self.config.transaction_capacity
     }

@@ -159,6 +159,10 @@ impl Channel for MemoryChannel {
         Ok(self.lock()?.cursors.of(owner))
     }
 
+    fn awaits_takes(&self) -> bool {
+        self.stats().bytes > Some(self.options.byte_capacity / 2)
+    }
+
     fn transaction_capacity(&self) -> usize {
         self.options.transaction_capacity
     }

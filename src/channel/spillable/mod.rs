@@ -176,6 +176,10 @@ impl Channel for SpillableChannel {
         }
     }
 
+    fn awaits_takes(&self) -> bool {
+        self.disk.awaits_takes()
+    }
+
     fn transaction_capacity(&self) -> usize {
         self.options.memory.transaction_capacity
     }

@@ -145,7 +145,9 @@ impl<'a> Step<'a> {
     fn is_crowded(&self) -> bool {
         let (stats, largest_put) = (self.channel.stats(), self.channel.transaction_capacity() as u64);
         let is_short = |capacity: u64| capacity.saturating_sub(stats.events) < largest_put.max(capacity / 2);
-        stats.capacity.is_some_and(is_short) || self.driver.link.backpressure().is_some()
+        stats.capacity.is_some_and(is_short)
+            || self.channel.awaits_takes()
+            || self.driver.link.backpressure().is_some()
     }
 
     /// Writes the batch and submits it.

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use logchute::agent::Agent;
 use logchute::api::{Batching, Channel, ComponentError, CursorStore, Delivery, Guarantee, Sink};
+use logchute::channel::file;
+use logchute::channel::memory::{self, MemoryChannel};
 use logchute::config::SinkType;
 use logchute::{Batch, EventRef, FileChannel};
 
@@ -118,6 +120,19 @@ fn a_batch_goes_out_before_a_put_could_lack_room() {
     for (largest_put, events) in [(1, 6), (8, 3), (10, 1)] {
         let sink = Recorder::new(Batching::joined(None).linger(HOUR));
         assert_eq!(step_until_due(&mut sink.flow(memory(10, largest_put), "a", &["b"; 9])), events);
+    }
+}
+
+#[test]
+fn a_batch_goes_out_at_half_of_the_capacity_in_bytes() {
+    let (dir, bytes) = (tempfile::tempdir().unwrap(), 100_000);
+    let on_file = file::Options { byte_capacity: Some(bytes), ..file::Options::new(dir.path()) };
+    let in_memory = memory::Options { byte_capacity: bytes, capacity: 1000, ..Default::default() };
+    let channels: [Arc<dyn Channel>; 2] =
+        [Arc::new(FileChannel::open_with(on_file).unwrap()), Arc::new(MemoryChannel::new(in_memory))];
+    for channel in channels {
+        let (sink, body) = (Recorder::new(Batching::joined(None).linger(HOUR)), "x".repeat(20_000));
+        assert_eq!(step_until_due(&mut sink.flow(channel, "a", &[body.as_str(); 9])), 4);
     }
 }
 

@@ -74,7 +74,7 @@ impl Flow {
         Self::new(memory(10_000, 5000), Scripted(batching, answer).into_sink())
     }
 
-    fn put<S: AsRef<str>>(&self, bodies: &[S]) {
+    fn put<S: AsRef<[u8]>>(&self, bodies: &[S]) {
         self.channel.put_batch(&batch(bodies), "", &[]).unwrap();
     }
 

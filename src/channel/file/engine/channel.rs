@@ -208,6 +208,13 @@ impl Channel for FileChannel {
         self.engine.log.sync(&mut self.engine.append_take(Vec::new(), cursor_records(owner, cursors))?)
     }
 
+    fn awaits_takes(&self) -> bool {
+        self.engine
+            .options
+            .byte_capacity
+            .is_some_and(|capacity| Channel::stats(self).bytes > Some(capacity / 2))
+    }
+
     fn transaction_capacity(&self) -> usize {
         self.engine.options.events_per_transaction()
     }

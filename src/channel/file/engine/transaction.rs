@@ -61,6 +61,9 @@ impl<'a> PutTransaction<'a> {
         Ok(PendingCommit { log: &self.engine.log, ticket })
     }
 
+    /// Forgets the events, as dropping the transaction does.
+    pub fn rollback(self) {}
+
     fn append(
         &mut self,
         ids: Option<&ProducerIds>,
@@ -134,6 +137,9 @@ impl<'a> TakeTransaction<'a> {
             ticket: self.engine.log.start_commit(self.append("", &[])?),
         })
     }
+
+    /// Returns the events to the head of the queue, as dropping the transaction does.
+    pub fn rollback(self) {}
 
     /// Keeps holding the events, without borrowing the channel, until they are resumed or the channel closes.
     pub(crate) fn park(mut self) -> HeldEvents {
