@@ -401,7 +401,7 @@ proptest! {
         let (mut intake, mut read) = (start(), 0);
         while read < LINES {
             let end = LINES.min(read + intake.batch_limit());
-            match intake.put(&batch(&Vec::from_iter((read..end).map(|n| n.to_string()))), &at("file", end)) {
+            match intake.put(&batch(Vec::from_iter((read..end).map(|n| n.to_string()))), &at("file", end)) {
                 Ok(_) => read = end,
                 Err(ChannelError::Full(_)) => {}
                 Err(_) => {
@@ -467,7 +467,7 @@ proptest! {
         let mut shared = routing(&channels, selector);
         let (mut intake, mut read) = (restart(&shared), 0);
         for (count, crashes) in turns {
-            match intake.put(&batch(&vec!["same"; count]), &at("file", read + count)) {
+            match intake.put(&batch(vec!["same"; count]), &at("file", read + count)) {
                 Ok(_) => read += count,
                 Err(ChannelError::Full(_)) if !crashes => {}
                 Err(_) => {
