@@ -89,7 +89,9 @@ impl CompletedList {
             };
             list.remember(entry);
         }
-        list.stored = Some((found.id, bytes.len() as u64)).filter(|_| !bytes.is_empty());
+        // The last run may have died before it synced the list's name. If that fails, the next save writes it anew.
+        let is_durable = fs.sync_dir(&list.plan.settings.tracker_dir).is_ok();
+        list.stored = Some((found.id, bytes.len() as u64)).filter(|_| is_durable && !bytes.is_empty());
         Ok(list)
     }
 
