@@ -214,10 +214,10 @@ impl Engine {
         let Some(oldest) = oldest.filter(|_| !dir_locks.is_empty()) else { return };
         drop(log);
         let mut reader = SpanReader::impatient(Arc::clone(&self.options.fs));
-        match self.log.catch(|| Ok(reader.commit_time(&|number| self.find_segment(number), oldest)?)) {
-            Ok(time) => {
+        match self.log.catch(|| Ok(reader.next_commit(&|number| self.find_segment(number), oldest)?)) {
+            Ok(commit) => {
                 let known = &mut self.log.lock().stats.oldest;
-                *known = Some((oldest.start.seq, time)).max(*known);
+                *known = Some((oldest.start.seq, commit.map(|(time, _)| time))).max(*known);
             }
             // The segment may be recycled under us, and a taker reports any real trouble with it.
             Err(error) => log::debug!("the oldest event's age is unknown: {error}"),

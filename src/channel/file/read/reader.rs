@@ -138,15 +138,6 @@ impl SpanReader {
         Ok(Some(self.lost_span(fault, span, span.end)))
     }
 
-    /// When the span's first event was committed, unless that record is lost.
-    pub fn commit_time(
-        &mut self,
-        find: FindSegment<'_>,
-        span: Span,
-    ) -> Result<Option<SystemTime>, OpenError> {
-        Ok(self.next_commit(find, span)?.map(|(time, _)| time))
-    }
-
     /// The time in the first intact Commit after the span's first event, and the number of the event after that.
     pub fn next_commit(
         &mut self,
