@@ -41,17 +41,9 @@ pub(super) struct Completed {
 
 impl Completed {
     pub fn load(config: &Arc<Config>, descriptors: DescriptorShare) -> Result<Self, ComponentError> {
-        let (list, (kept, unknown_writers, last_examined, unsynced)) =
-            (CompletedList::load(config)?, Default::default());
-        Ok(Self {
-            config: Arc::clone(config),
-            list,
-            descriptors,
-            kept,
-            unknown_writers,
-            last_examined,
-            unsynced,
-        })
+        let (config, list) = (Arc::clone(config), CompletedList::load(config)?);
+        let (kept, unknown_writers, last_examined, unsynced) = Default::default();
+        Ok(Self { config, list, descriptors, kept, unknown_writers, last_examined, unsynced })
     }
 
     pub fn get(&self, path: &Path) -> Option<&CompletedFile> {
@@ -78,14 +70,16 @@ impl Completed {
         }
         let moved = self.list.paths_after(Path::new("")).filter_map(|old| {
             let (path, found) = strays.get(&old.file_name())?;
-            let CompletedFile { origin, state } =
-                self.list.get(old).filter(|it| it.state.is_renamed_to(found))?;
-            let state = state.moved_to((*path).clone(), found);
-            Some((old.clone(), CompletedFile { origin: origin.clone(), state }))
+            self.list.get(old)?.state.is_renamed_to(found).then(|| (old.clone(), *path, *found))
         });
-        for (old, entry) in moved.collect::<Vec<_>>() {
-            self.forget(&old);
-            self.list.insert(entry);
+        for (old, new, found) in moved.collect::<Vec<_>>() {
+            self.rename(&old, new, found);
+        }
+    }
+
+    fn rename(&mut self, old: &Path, new: &Path, found: &Metadata) {
+        if let Some(CompletedFile { origin, state }) = self.forget(old) {
+            self.list.insert(CompletedFile { origin, state: state.moved_to(new.to_owned(), found) });
         }
     }
 
@@ -180,10 +174,8 @@ impl Completed {
                 Err(error) if error.kind() == ErrorKind::InvalidFilename => None,
                 other => if_found(other)?,
             };
-            if let Some(found) = found.filter(|found| Some(Stamp::of(found.modified)) > modified)
-                && let Some(CompletedFile { origin, state }) = self.forget(path)
-            {
-                self.list.insert(CompletedFile { origin, state: state.moved_to(name.clone(), &found) });
+            if let Some(found) = found.filter(|found| Some(Stamp::of(found.modified)) > modified) {
+                self.rename(path, &name, &found);
                 return Ok(Some((name, found)));
             }
         }

@@ -44,7 +44,7 @@ impl Choice for SchemaHeader {
 }
 
 pub(super) enum Deserializer {
-    Line(FileReader),
+    Line(Box<FileReader>),
     Avro(SchemaHeader),
     Blob(Option<NonZeroUsize>),
 }
@@ -53,10 +53,9 @@ impl Deserializer {
     pub fn new(Config { settings, framer, .. }: &Config) -> Self {
         let (input, output) = (settings.input_charset, settings.output_charset);
         let format = LineFormat { input, output, on_error: settings.on_error, max_chars: settings.max_chars };
+        let length_key = "deserializer.maxLineLength";
         match settings.deserializer {
-            DeserializerKind::Line => {
-                Self::Line(FileReader::new(framer, format, "deserializer.maxLineLength"))
-            }
+            DeserializerKind::Line => Self::Line(Box::new(FileReader::new(framer, format, length_key))),
             DeserializerKind::Avro => Self::Avro(settings.schema_header),
             DeserializerKind::Blob => Self::Blob(settings.max_blob_bytes),
         }

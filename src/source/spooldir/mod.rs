@@ -28,8 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 #[cfg(feature = "internals")]
-pub use avro::count_avro_records;
-pub use flume_tracker::{FlumeTracker, parse_flume_tracker};
+pub use {avro::count_avro_records, flume_tracker::parse_flume_tracker};
 
 use self::deserializer::{DeserializerKind, SchemaHeader};
 use self::spooler::Spooler;

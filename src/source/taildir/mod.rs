@@ -35,6 +35,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+#[cfg(feature = "internals")]
 pub use flume_positions::parse_flume_positions;
 
 use self::groups::Groups;
