@@ -44,7 +44,9 @@ use for_both_readers;
 
 /// Lines of the form `key = value`, taken as they are: Kafka's values hold `;` and `\`.
 fn pairs(settings: &str) -> Vec<(&str, &str)> {
-    settings.lines().filter_map(|line| line.trim().split_once(" = ")).collect()
+    let pairs = settings.lines().filter_map(|line| line.trim().split_once(" = "));
+    // The agent reads `type`, and the component does not.
+    pairs.filter(|(key, _)| *key != "type").collect()
 }
 
 /// A source that follows `in.log`.
