@@ -229,12 +229,18 @@ fn failover_uses_the_highest_priority_and_returns_to_it() {
 
 #[test]
 fn load_balancing_takes_turns() {
-    let (first, second) = (Probe::default(), Probe::default());
-    [&first, &second].iter().for_each(|probe| probe.state().batch_size = Some(1));
-    let agent = group(&first, &second, "type = load_balance");
-    agent.put("r1", &batch(FIVE)).unwrap();
-    first.expect(&["a", "c", "e"]);
-    second.expect(&["b", "d"]);
+    // A turn lapses after 2 s, so a run that the machine held up for that long proves nothing, and is repeated.
+    wait_until("no turn has lapsed", || {
+        let (began, probes) = (std::time::Instant::now(), [Probe::default(), Probe::default()]);
+        probes.iter().for_each(|probe| probe.state().batch_size = Some(1));
+        let agent = group(&probes[0], &probes[1], "type = load_balance");
+        agent.put("r1", &batch(FIVE)).unwrap();
+        let delivered = || probes.each_ref().map(|probe| probe.state().delivered.concat());
+        wait_until("the sinks have the events", || delivered().concat().len() >= FIVE.len());
+        let took_turns = delivered() == ["ace", "bd"];
+        assert!(took_turns || began.elapsed() >= Duration::from_secs(2), "{:?}", delivered());
+        took_turns
+    });
 }
 
 #[test]

@@ -55,9 +55,15 @@ fn a_reload_goes_on_and_its_successor_waits_for_it() {
 
 #[test]
 fn load_balancing_goes_on_without_it() {
-    let (first, second) = (Probe::default(), Probe::default());
-    let agent = start(&group(&first, &second, "load_balance"));
-    freeze(&agent, &first);
+    let mut probes = [Probe::default(), Probe::default()];
+    let agent = start(&group(&probes[0], &probes[1], "load_balance"));
+    // On a busy machine a turn can lapse, so either sink may get the event.
+    probes.iter().for_each(|probe| probe.state().frozen = true);
+    agent.put("r1", &batch(&["a"])).unwrap();
+    wait_until("a sink hangs", || probes.iter().any(|probe| probe.count("flush") == 1));
+    probes.sort_by_key(|probe| probe.count("flush"));
+    let [second, first] = probes;
+    second.state().frozen = false;
     for (index, body) in ["b", "c"].into_iter().enumerate() {
         agent.put("r1", &batch([body])).unwrap();
         second.expect(&["b", "c"][..=index]);

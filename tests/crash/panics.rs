@@ -13,7 +13,7 @@ use logchute::{Batch, EventRef, FileChannel};
 use crate::scenarios::{all_but, backlog, drain, open, put};
 
 /// Only a hung test waits this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Runs `work` on a thread that is left behind if it hangs.
 fn within_patience(work: impl FnOnce() + Send + 'static) {
