@@ -297,3 +297,8 @@ fn an_archive_that_is_seen_before_its_format_shows_is_not_taken_for_text() {
 fn a_history_in_which_an_empty_archive_is_half_written_and_then_copied() {
     live_through(20777);
 }
+
+#[test]
+fn a_history_in_which_a_short_generation_is_met_without_its_log_and_then_renumbered_and_copied() {
+    live_through(501_807);
+}

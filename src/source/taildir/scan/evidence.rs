@@ -68,13 +68,18 @@ impl Comparison<'_> {
         born.map_or_else(|| self.has_same_time(), |born| born > self.candidate.modified())
     }
 
+    /// Whether only a number tells the names apart, as when a generation was met without its log.
+    fn is_in_series(&self) -> bool {
+        unnumbered_name(&self.candidate.path)
+            .is_some_and(|name| Some(name) == unnumbered_name(&self.entry.log))
+    }
+
     fn relation(&self) -> Relation {
         let (bookmark, path) = (&self.entry.bookmark, &self.candidate.path);
         let base =
             self.candidate.bases.iter().find(|base| base.log == self.entry.log || base.log == bookmark.path);
         let has_same_name = self.candidate.group.is_some() && path.file_name() == bookmark.path.file_name();
-        let series = unpacked_name(path).and_then(|name| unnumbered_name(&name));
-        let is_in_series = series.is_some() && series == unnumbered_name(&self.entry.log);
+        let is_in_series = unpacked_name(path).is_some() && self.is_in_series();
         match base {
             Some(base) if base.is_generation() => Relation::Generation,
             _ if *path == self.entry.log && bookmark.rotated => Relation::Unrelated,
@@ -150,7 +155,7 @@ impl Comparison<'_> {
             }
             Relation::Successor => is_twin || self.was_copied() && len > compared.offset,
             Relation::Namesake => is_strong || is_twin,
-            Relation::Unrelated => is_strong && is_twin && has_seen,
+            Relation::Unrelated => (is_strong || self.is_in_series()) && is_twin && has_seen,
         };
         Ok(match is_match {
             true => Some(if has_seen { Fit::Whole } else { Fit::Read }),
