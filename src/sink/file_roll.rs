@@ -33,7 +33,7 @@ crate::settings! {
         "sink.directory" directory: PathBuf;
         /// Seconds after which a file is closed; 0 keeps it until the sink stops.
         "sink.rollInterval" roll_interval: Seconds = "30";
-        /// The most events in a transaction, but at least 1000 where compressed files linger; unset, what is ready.
+        /// The most events in a transaction; unset, or below 1000 where compressed files linger, what is ready.
         "sink.batchSize" batch_size: Option<NonZeroUsize>;
         /// Milliseconds that a batch may wait for more events. Unset, 0; or, if the serializer compresses, 10000 but
         /// at most half of `sink.rollInterval`.

@@ -34,7 +34,7 @@ fn only_compressed_files_linger_unless_the_key_says_otherwise() {
         (&[], &[("hdfs.codeC", "snappy")], lingering(None, 10_000)),
         (&avro, &[], lingering(None, 0)),
         (&avro, &[("serializer.compressionCodec", "deflate")], lingering(None, 10_000)),
-        (GZIP, &[("hdfs.rollInterval", "30"), ("hdfs.batchSize", "7")], lingering(Some(1000), 10_000)),
+        (GZIP, &[("hdfs.rollInterval", "30"), ("hdfs.batchSize", "7")], lingering(None, 10_000)),
         (GZIP, &[("hdfs.rollInterval", "5"), ("hdfs.batchSize", "5000")], lingering(Some(5000), 2500)),
         (GZIP, &[("hdfs.rollInterval", "5"), ("hdfs.idleTimeout", "1")], lingering(None, 500)),
         (GZIP, &[("hdfs.rollInterval", "5"), ("linger", "60000")], lingering(None, 60_000)),
@@ -106,4 +106,22 @@ fn a_trickle_compresses_nearly_as_well_as_one_piece() {
     let (text, mut gzipped) = (lines.join("\n") + "\n", Vec::new());
     flate2::read::GzEncoder::new(text.as_bytes(), Default::default()).read_to_end(&mut gzipped).unwrap();
     assert!(check(GZIP, &|file| text_lines(&decompress("gzip", file))) * 10 <= gzipped.len() * 13);
+}
+
+#[test]
+fn a_lingering_file_ends_at_the_same_event() {
+    for rule in [("hdfs.rollCount", "10"), ("hdfs.rollSize", "37")] {
+        let (disk, channel) = (SimDisk::new(1), open_channel(&SimDisk::new(2)));
+        let env = Environment::on("k1", disk.fs());
+        let sink = hdfs(&[GZIP, &[rule, ("hdfs.batchSize", "7")]].concat(), &env);
+        let mut driver = SinkDriver::new(&env, sink, Link::new("c1", channel.clone()));
+        put(&*channel, &vec![Event::new("four"); 25]);
+        assert_eq!(driver.step(Duration::ZERO).unwrap(), 25);
+        let files = disk.files().into_iter().filter(|path| path.starts_with("/out"));
+        let found = files.map(|path| {
+            let lines = text_lines(&decompress("gzip", &disk.read(&path).unwrap())).len();
+            format!("{lines} {}", path.extension().unwrap().display())
+        });
+        assert_eq!(found.collect::<Vec<_>>(), ["10 gz", "10 gz", "5 tmp"], "{rule:?}");
+    }
 }

@@ -6,7 +6,9 @@ use logchute::FileChannel;
 use logchute::api::{ComponentError, Environment};
 use tempfile::tempdir;
 
-use crate::support::{SteppedSink, build_sink, numbered, put, read_output, sink_error};
+use crate::support::{
+    SteppedSink, build_sink, component, numbered, put, read_output, run_logchute, sink_error,
+};
 
 #[test]
 fn settings_that_cannot_be_honoured_are_refused() {
@@ -56,4 +58,13 @@ fn a_bare_path_is_on_the_default_file_system_and_never_guessed() {
     put(&channel, &numbered(0..1));
     SteppedSink::start("hdfs", &settings, &channel).drain(1).unwrap();
     assert_eq!(read_output(&out), b"event 000000\n");
+}
+
+#[test]
+fn a_batch_size_that_fits_the_channel_draws_no_warning_where_files_linger() {
+    let channel = component("channels.c1", "type = memory\ntransactionCapacity = 100");
+    let sink = "type = hdfs\nhdfs.path = file:///logs\nhdfs.codeC = gzip\nhdfs.batchSize = 100";
+    let config = channel + &component("sinks.k1", sink);
+    let (code, printed) = run_logchute(tempdir().unwrap().path(), &config, &["check"]);
+    assert!(code == 0 && !printed.contains("transactionCapacity"), "{printed}");
 }

@@ -3,6 +3,8 @@
 #[cfg(feature = "sim")]
 mod buckets;
 #[cfg(feature = "sim")]
+mod clock;
+#[cfg(feature = "sim")]
 mod compression;
 mod configuration;
 #[cfg(feature = "sim")]

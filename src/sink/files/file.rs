@@ -1,14 +1,13 @@
 //! One file in use: its events are encoded in memory, and written out at the next flush.
 
 use std::io::ErrorKind;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::buffer::WriteBuffer;
 use super::format::Encoder;
 use super::plan::Rolling;
 use super::record::Record;
 use super::store::{Store, Writer};
-use super::time_between;
 use crate::api::{ComponentError, CursorStore, CursorUpdate};
 use crate::event::EventRef;
 use crate::sink::serializer::Refusal;
@@ -31,8 +30,10 @@ pub(super) struct OutputFile {
     is_sealed: bool,
     events: u64,
     body_bytes: u64,
-    opened: SystemTime,
-    last_write: SystemTime,
+    /// The time since the first write, and since the last, as of `timed`.
+    age: Duration,
+    idle: Duration,
+    timed: SystemTime,
 }
 
 impl OutputFile {
@@ -49,8 +50,9 @@ impl OutputFile {
             is_sealed: false,
             events: 0,
             body_bytes: 0,
-            opened: now,
-            last_write: now,
+            age: Duration::ZERO,
+            idle: Duration::ZERO,
+            timed: now,
         }
     }
 
@@ -91,11 +93,11 @@ impl OutputFile {
     }
 
     /// Moves the record to a point at which the file may end, and returns its cursor.
-    pub fn end_take(&mut self, now: SystemTime) -> Result<CursorUpdate, ComponentError> {
+    pub fn end_take(&mut self) -> Result<CursorUpdate, ComponentError> {
         self.encoder.end_take(&mut self.unwritten.bytes).map_err(ComponentError::outage)?;
         self.record.extend(self.unwritten.length(), &self.unwritten.bytes);
         self.record.footer = self.encoder.footer();
-        (self.is_in_take, self.last_write) = (false, now);
+        (self.is_in_take, self.idle) = (false, Duration::ZERO);
         Ok(self.cursor())
     }
 
@@ -109,20 +111,21 @@ impl OutputFile {
         rolling.is_full(self.events, self.body_bytes)
     }
 
-    pub fn is_due(&self, rolling: &Rolling, now: SystemTime) -> bool {
-        let timers = [(rolling.age, self.opened), (rolling.idle, self.last_write)];
-        timers.iter().any(|(limit, since)| !limit.is_zero() && time_between(*since, now) >= *limit)
+    /// Time is added up between calls, so that setting the clock back does not keep the file in use.
+    pub fn is_due(&mut self, rolling: &Rolling, now: SystemTime) -> bool {
+        let passed = now.duration_since(self.timed).unwrap_or_default();
+        (self.age, self.idle, self.timed) = (self.age + passed, self.idle + passed, now);
+        let has_run_out = |limit: Duration, time| !limit.is_zero() && time >= limit;
+        has_run_out(rolling.age, self.age) || has_run_out(rolling.idle, self.idle)
     }
 
     /// Whether it is still to have the batch's events. Only a batch's first event makes it look.
-    #[inline]
-    pub fn takes_more(&self, rolling: &Rolling, now: SystemTime) -> Result<bool, ComponentError> {
-        match &self.writer {
-            Some(writer) if !self.is_in_take && self.unwritten.is_empty() => {
-                Ok(!self.is_due(rolling, now) && !writer.was_disturbed()?)
-            }
-            _ => Ok(true),
+    pub fn takes_more(&mut self, rolling: &Rolling, now: SystemTime) -> Result<bool, ComponentError> {
+        if self.is_in_take || !self.unwritten.is_empty() {
+            return Ok(true);
         }
+        let was_disturbed = self.writer.as_ref().map_or(Ok(false), |writer| writer.was_disturbed())?;
+        Ok(!was_disturbed && !self.is_due(rolling, now))
     }
 
     /// The cursor to commit before the next part is written, if there is one.

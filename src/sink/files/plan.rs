@@ -16,6 +16,7 @@ use crate::event::Headers;
 /// With half of it, lines that are much alike come to 1.3 times.
 const COMPRESSED_LINGER: Duration = Duration::from_secs(10);
 /// Takes commit one by one, and a file must be whole after each, so each is compressed by itself.
+/// While files linger, a smaller `batchSize` is therefore ignored.
 const MIN_COMPRESSED_TAKE_EVENTS: usize = 1000;
 
 pub struct Plan {
@@ -43,7 +44,7 @@ impl Plan {
         let linger = self.linger.map_or(default, |linger| linger.0);
 
         let least = if is_compressed && !linger.is_zero() { MIN_COMPRESSED_TAKE_EVENTS } else { 1 };
-        let size = self.batch_size.map(|size| size.get().max(least));
+        let size = self.batch_size.map(NonZeroUsize::get).filter(|size| *size >= least);
         // Small files are synced one by one anyway, so sharing a flush would only delay the commit.
         let makes_small_files = self.rolling.is_full(10_000, 1 << 20);
         if makes_small_files { Batching::per_take(size) } else { Batching::joined(size) }.linger(linger)

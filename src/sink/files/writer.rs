@@ -79,7 +79,7 @@ impl Session {
         Ok(pushed)
     }
 
-    fn roll_if(&mut self, mut is_chosen: impl FnMut(&OutputFile) -> bool) {
+    fn roll_if(&mut self, mut is_chosen: impl FnMut(&mut OutputFile) -> bool) {
         self.rolled.extend(self.open.extract_if(.., |_, file| is_chosen(file)).map(|(_, file)| file));
     }
 
@@ -132,7 +132,7 @@ impl FileSink {
         }
         // Claimed files are open, and one batch may need any number of them.
         if !self.buckets.destination.has_unique_names() && !self.session.rolled.is_empty() {
-            self.end_take(now, delivery)?;
+            self.end_take(delivery)?;
             self.prepare(delivery)?;
             self.flush()?;
         }
@@ -165,10 +165,10 @@ impl FileSink {
         Ok(Ok(()))
     }
 
-    fn end_take(&mut self, now: SystemTime, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn end_take(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let Session { open, rolled, .. } = &mut self.session;
         for file in open.values_mut().chain(rolled).filter(|file| file.is_in_take) {
-            delivery.cursors.push(file.end_take(now)?);
+            delivery.cursors.push(file.end_take()?);
         }
         Ok(())
     }
@@ -282,7 +282,7 @@ impl Sink for FileSink {
                 Err(refusal) => delivery.reject(index, refusal.to_string()),
             }
         }
-        self.end_take(now, delivery)?;
+        self.end_take(delivery)?;
         if delivery.more_follows { Ok(()) } else { self.prepare(delivery) }
     }
 

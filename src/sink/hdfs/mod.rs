@@ -64,7 +64,7 @@ crate::settings! {
         "hdfs.idleTimeout" idle_timeout: i64 = "0";
         /// The most files in use. To open another, the one that has been idle longest is finished.
         "hdfs.maxOpenFiles" max_open_files: NonZeroUsize = "5000";
-        /// Events per transaction, but at least 1000 where compressed files linger; unset, what is ready.
+        /// Events per transaction; unset, or below 1000 where compressed files linger, what is ready.
         "hdfs.batchSize" batch_size: Option<NonZeroUsize>;
         /// Milliseconds that a batch may wait for more events. Unset, 0; or, if files are compressed, 10000 but at
         /// most half of `hdfs.rollInterval` and of `hdfs.idleTimeout`.
