@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::files::format::Format;
-use super::files::plan::{Destination, Plan, Rolling};
+use super::files::plan::{FileLayout, Plan, Rolling};
 use super::files::record::{Identity, Record};
 use super::files::store::{Local, Store};
 use super::files::{FileSink, millis};
@@ -91,7 +91,7 @@ struct Series {
     count: u64,
 }
 
-impl Destination for Series {
+impl FileLayout for Series {
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError> {
         let directory = &self.settings.directory;
         env.fs.create_dirs(directory, Privacy::Umask).at("create", directory)?;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::plan::Destination;
+use super::plan::FileLayout;
 use super::store::Store;
 use super::{millis, time_between};
 use crate::api::{ComponentError, Environment};
@@ -36,7 +36,7 @@ struct Failure {
 }
 
 pub(super) struct Buckets {
-    pub destination: Box<dyn Destination>,
+    pub layout: Box<dyn FileLayout>,
     env: Environment,
     failures: BTreeMap<String, Failure>,
     /// While there are failures, the buckets that have passed a probe.
@@ -47,9 +47,9 @@ pub(super) struct Buckets {
 }
 
 impl Buckets {
-    pub fn new(destination: Box<dyn Destination>, env: &Environment) -> Self {
+    pub fn new(layout: Box<dyn FileLayout>, env: &Environment) -> Self {
         let (failures, writable, directories, probe_time) = Default::default();
-        Self { destination, env: env.clone(), failures, writable, directories, probe_time }
+        Self { layout, env: env.clone(), failures, writable, directories, probe_time }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -57,7 +57,7 @@ impl Buckets {
     }
 
     pub fn base(&self) -> Option<String> {
-        self.destination.base(millis(self.env.fs.now()))
+        self.layout.base(millis(self.env.fs.now()))
     }
 
     /// Notes that writing `bytes` failed, and gives the error back. A lone bucket has no others to protect.
@@ -192,7 +192,7 @@ impl Buckets {
         // The same name each time, so that the next probe removes what a crash leaves.
         let token = crc32fast::hash(format!("{} {}", host::name(), self.env.name).as_bytes());
         // It is hidden, as long as the names of the bucket's files in use, and has the same characters.
-        let path = self.destination.name_file(bucket, TWELVE_DIGITS, token.into()).path;
+        let path = self.layout.name_file(bucket, TWELVE_DIGITS, token.into()).path;
         let path = path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()));
         if store.kind(&path)?.is_some() {
             store.remove(&path)?;

@@ -10,7 +10,7 @@ use super::record::Record;
 use super::store::{Store, Writer};
 use crate::api::{ComponentError, CursorStore, CursorUpdate};
 use crate::event::EventRef;
-use crate::sink::serializer::Refusal;
+use crate::sink::serializer::EncodeError;
 
 pub(super) struct OutputFile {
     /// Its length counts the unwritten bytes too.
@@ -83,7 +83,7 @@ impl OutputFile {
     }
 
     #[inline]
-    pub fn push(&mut self, event: EventRef<'_>, now: SystemTime, count: u64) -> Result<(), Refusal> {
+    pub fn push(&mut self, event: EventRef<'_>, now: SystemTime, count: u64) -> Result<(), EncodeError> {
         self.encoder.push(event, now, &mut self.unwritten.bytes)?;
         self.is_in_take = true;
         self.events += 1;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::file::OutputFile;
 use super::intent::{Intent, length_to_keep};
-use super::plan::Destination;
+use super::plan::FileLayout;
 use super::record::Record;
 use super::store::{Reclaimed, Store};
 use super::time_between;
@@ -40,12 +40,12 @@ impl Unfinished {
     pub fn load(
         channel: Vec<Cursor>,
         journal: Vec<Cursor>,
-        destination: &dyn Destination,
+        layout: &dyn FileLayout,
         unsynced: &mut BTreeSet<String>,
     ) -> Result<Vec<Self>, ComponentError> {
         let mut files = BTreeMap::new();
         for (cursor, intent) in [Intent::pair_up(journal, false)?, Intent::pair_up(channel, true)?].concat() {
-            let Some(record) = Record::from_cursor(&cursor, destination.has_unique_names())? else {
+            let Some(record) = Record::from_cursor(&cursor, layout.has_unique_names())? else {
                 continue;
             };
             let is_unsynced = unsynced.contains(&cursor.key);
@@ -64,12 +64,12 @@ impl Unfinished {
     pub fn try_to_finish(
         &mut self,
         store: &dyn Store,
-        destination: &dyn Destination,
+        layout: &dyn FileLayout,
         env: &Environment,
     ) -> Result<(), ComponentError> {
         let tried = self.finish(store, env).or_else(|error| {
             // The sink may have been moved off a disk that will never work again.
-            if !destination.has_left(&self.record.path) {
+            if !layout.has_left(&self.record.path) {
                 return Err(error);
             }
             let url = self.record.url();

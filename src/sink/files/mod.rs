@@ -1,5 +1,5 @@
 //! The file writer. The `file_roll` and `hdfs` sinks are presets of it: each turns its keys into a
-//! [`plan::Destination`] and a [`plan::Plan`].
+//! [`plan::FileLayout`] and a [`plan::Plan`].
 //!
 //! Each file in use has a cursor with its committed length, stored before the file exists and deleted once it is
 //! finished. That length says nothing about the bytes after it. They may be a write that a crash interrupted, but

@@ -52,7 +52,7 @@ impl Plan {
 }
 
 /// Which store and which file an event belongs in. A *bucket* is what the paths of its files begin with.
-pub trait Destination: Send + Sync {
+pub trait FileLayout: Send + Sync {
     /// Called at each start.
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError>;
 

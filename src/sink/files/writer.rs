@@ -11,7 +11,7 @@ use super::finishing::Unfinished;
 use super::intent::Intent;
 use super::journal::Journal;
 use super::millis;
-use super::plan::{Destination, Plan, Rolling};
+use super::plan::{FileLayout, Plan, Rolling};
 use super::store::Store;
 use super::workers::Workers;
 use crate::api::{
@@ -19,7 +19,7 @@ use crate::api::{
     Limit, Sink,
 };
 use crate::event::{Batch, EventRef};
-use crate::sink::serializer::Refusal;
+use crate::sink::serializer::EncodeError;
 
 /// The most bytes in the records of the files that stay in use, and again in those that one batch begins.
 /// The rest of a channel's room for cursors is for its sources and its other sinks.
@@ -66,14 +66,14 @@ impl Session {
         event: EventRef<'_>,
         rolling: &Rolling,
         now: SystemTime,
-    ) -> Result<Result<(), Refusal>, ComponentError> {
+    ) -> Result<Result<(), EncodeError>, ComponentError> {
         self.events += 1;
-        let Some(file) = self.open.get_mut(bucket) else { return Ok(Err(Refusal::NeedsNewFile)) };
+        let Some(file) = self.open.get_mut(bucket) else { return Ok(Err(EncodeError::NeedsNewFile)) };
         let pushed = match file.takes_more(rolling, now)? {
             true => file.push(event, now, self.events),
-            false => Err(Refusal::NeedsNewFile),
+            false => Err(EncodeError::NeedsNewFile),
         };
-        if file.is_full(rolling) || matches!(pushed, Err(Refusal::NeedsNewFile)) {
+        if file.is_full(rolling) || matches!(pushed, Err(EncodeError::NeedsNewFile)) {
             self.rolled.extend(self.open.remove(bucket));
         }
         Ok(pushed)
@@ -101,8 +101,8 @@ impl Session {
 }
 
 impl FileSink {
-    pub fn new(destination: Box<dyn Destination>, plan: Plan, env: &Environment) -> Self {
-        let (buckets, journal) = (Buckets::new(destination, env), Journal::new(&plan, env));
+    pub fn new(layout: Box<dyn FileLayout>, plan: Plan, env: &Environment) -> Self {
+        let (buckets, journal) = (Buckets::new(layout, env), Journal::new(&plan, env));
         Self {
             env: env.clone(),
             plan,
@@ -120,25 +120,25 @@ impl FileSink {
         event: EventRef<'_>,
         now: SystemTime,
         delivery: &mut Delivery<'_>,
-    ) -> Result<Result<(), Refusal>, ComponentError> {
+    ) -> Result<Result<(), EncodeError>, ComponentError> {
         let store = &*self.session.store()?;
         if let Some(reason) = self.buckets.refusal(store, bucket)? {
-            return Ok(Err(Refusal::Invalid(reason)));
+            return Ok(Err(EncodeError::Invalid(reason)));
         }
         let marker = u128::from(self.random()?) << 64 | u128::from(self.random()?);
         let mut file = OutputFile::new(self.plan.format.begin_file(marker), bucket, now);
-        if let Err(refusal) = file.push(event, now, self.session.events) {
-            return Ok(Err(refusal));
+        if let Err(error) = file.push(event, now, self.session.events) {
+            return Ok(Err(error));
         }
         // Claimed files are open, and one batch may need any number of them.
-        if !self.buckets.destination.has_unique_names() && !self.session.rolled.is_empty() {
+        if !self.buckets.layout.has_unique_names() && !self.session.rolled.is_empty() {
             self.end_take(delivery)?;
             self.prepare(delivery)?;
             self.flush()?;
         }
         loop {
-            let number = self.buckets.destination.next_number(millis(now))?;
-            let record = self.buckets.destination.name_file(bucket, number, self.random()?);
+            let number = self.buckets.layout.next_number(millis(now))?;
+            let record = self.buckets.layout.name_file(bucket, number, self.random()?);
             if file
                 .claim(record, store, delivery.store)
                 .inspect_err(|_| self.count("ConnectionFailedCount", 1))?
@@ -210,7 +210,7 @@ impl FileSink {
         unfinished.sort_by_key(|file| file.tries);
         let due = unfinished.iter_mut().filter(|file| file.is_due(now, self.plan.retry_interval));
         _ = workers.try_each(due.collect(), |file| {
-            match file.try_to_finish(store, &*self.buckets.destination, &self.env) {
+            match file.try_to_finish(store, &*self.buckets.layout, &self.env) {
                 // A local disk fails at once, but any other store may take a whole timeout.
                 Err(ComponentError::File(_)) => Ok(()),
                 tried => tried,
@@ -240,11 +240,11 @@ impl FileSink {
 impl Sink for FileSink {
     fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         self.abort();
-        let store = self.buckets.destination.connect(&self.env);
+        let store = self.buckets.layout.connect(&self.env);
         let store = store.inspect_err(|_| self.count("ConnectionFailedCount", 1))?;
         let journal = self.journal.load(cursors.channel_id());
         self.session.unfinished =
-            Unfinished::load(cursors.load()?, journal, &*self.buckets.destination, &mut self.unsynced)?;
+            Unfinished::load(cursors.load()?, journal, &*self.buckets.layout, &mut self.unsynced)?;
         self.session.workers = Workers::new(self.plan.threads, store.holds_descriptors());
         self.session.store = Some(store);
         self.maintain(cursors)
@@ -253,7 +253,7 @@ impl Sink for FileSink {
     fn postpones(&mut self, event: EventRef<'_>) -> Option<&str> {
         let store = self.session.store.as_deref().filter(|_| self.buckets.has_failures())?;
         let mut bucket = String::new();
-        self.buckets.destination.bucket(event.headers, millis(self.env.fs.now()), &mut bucket).ok()?;
+        self.buckets.layout.bucket(event.headers, millis(self.env.fs.now()), &mut bucket).ok()?;
         if self.session.open.contains_key(&bucket) {
             None
         } else {
@@ -266,20 +266,20 @@ impl Sink for FileSink {
         let (has_one_bucket, mut bucket) = (self.buckets.base().is_none(), String::new());
         for (index, event) in batch.iter().enumerate() {
             if (bucket.is_empty() || !has_one_bucket)
-                && let Err(reason) = self.buckets.destination.bucket(event.headers, millis(now), &mut bucket)
+                && let Err(reason) = self.buckets.layout.bucket(event.headers, millis(now), &mut bucket)
             {
                 delivery.reject(index, reason);
                 bucket.clear();
                 continue;
             }
             let mut pushed = self.session.push(&bucket, event, &self.plan.rolling, now)?;
-            if let Err(Refusal::NeedsNewFile) = pushed {
+            if let Err(EncodeError::NeedsNewFile) = pushed {
                 pushed = self.begin_file(&bucket, event, now, delivery)?;
             }
             match pushed {
                 Ok(()) => {}
-                Err(Refusal::Outage(cause)) => return Err(ComponentError::outage(cause)),
-                Err(refusal) => delivery.reject(index, refusal.to_string()),
+                Err(EncodeError::Outage(cause)) => return Err(ComponentError::outage(cause)),
+                Err(error) => delivery.reject(index, error.to_string()),
             }
         }
         self.end_take(delivery)?;

@@ -9,7 +9,7 @@ use crate::config::{ConfigError, Context};
 use crate::event::Headers;
 use crate::java::Zone;
 use crate::sink::escapes::{Clock, EventTime, Name, RoundUnit};
-use crate::sink::files::plan::Destination;
+use crate::sink::files::plan::FileLayout;
 use crate::sink::files::record::{FinalName, Record, UNIQUE_KEY_PREFIX};
 use crate::sink::files::store::Store;
 
@@ -94,7 +94,7 @@ impl Layout {
     }
 }
 
-impl Destination for Layout {
+impl FileLayout for Layout {
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError> {
         self.directories.iter_mut().chain([&mut self.prefix]).for_each(Name::look_up_host);
         self.location.connect(env)

@@ -11,7 +11,7 @@ use apache_avro::{Codec, DeflateSettings};
 
 use self::lookup::{LITERAL_HEADER, URL_HEADER};
 pub(super) use self::lookup::{LocalCopy, Schemas};
-use super::{Refusal, Serializer};
+use super::{EncodeError, Serializer};
 use crate::avro::Schema;
 use crate::avro::binary::{put_bytes, put_count, put_event, put_map};
 use crate::config::{Value, choose};
@@ -60,7 +60,7 @@ impl Container {
         }
     }
 
-    pub fn push_event(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub fn push_event(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         if !self.has_header {
             self.put_header(EVENT_SCHEMA, out);
         }
@@ -74,7 +74,7 @@ impl Container {
         event: EventRef<'_>,
         schemas: &Schemas,
         out: &mut Vec<u8>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), EncodeError> {
         let names = [URL_HEADER, LITERAL_HEADER].map(|key| event.headers.get(key));
         match &self.schema {
             Some(schema) if names == self.named_by.each_ref().map(Option::as_deref) => {
@@ -85,7 +85,7 @@ impl Container {
                 check_record(&schema, event.body)?;
                 match current {
                     Some(current) if current.json == schema.json => {}
-                    Some(_) => return Err(Refusal::NeedsNewFile),
+                    Some(_) => return Err(EncodeError::NeedsNewFile),
                     None => self.put_header(&schema.json, out),
                 }
                 (self.schema, self.named_by) = (Some(schema), names.map(|name| name.map(str::to_owned)));
@@ -123,10 +123,14 @@ impl Container {
 }
 
 /// One bad record would make the rest of its block unreadable.
-fn check_record(schema: &Schema, mut body: &[u8]) -> Result<(), Refusal> {
+fn check_record(schema: &Schema, mut body: &[u8]) -> Result<(), EncodeError> {
     match schema.layout.skip_record(&mut body) {
-        Err(cause) => Err(Refusal::Invalid(format!("its body is not a record of its Avro schema: {cause}"))),
-        Ok(()) if !body.is_empty() => Err(Refusal::Invalid("its body goes on after its Avro record".into())),
+        Err(cause) => {
+            Err(EncodeError::Invalid(format!("its body is not a record of its Avro schema: {cause}")))
+        }
+        Ok(()) if !body.is_empty() => {
+            Err(EncodeError::Invalid("its body goes on after its Avro record".into()))
+        }
         Ok(()) => Ok(()),
     }
 }

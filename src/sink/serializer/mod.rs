@@ -63,7 +63,7 @@ pub struct Serializer {
 
 /// Why an [`Encoder`] wrote nothing of an event.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum EncodeError {
     /// No file can hold it: dead-letter it.
     #[error("{0}")]
     Invalid(String),
@@ -119,7 +119,7 @@ pub struct Encoder {
 impl Encoder {
     /// Appends an event to `out`, or holds it until the batch ends. The file's header precedes the first.
     #[inline]
-    pub fn push(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub fn push(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         match self.serializer.kind {
             Kind::Text => {}
             Kind::HeaderAndText => put_headers(event, out),
@@ -208,11 +208,11 @@ mod tests {
         let record = |schema, body: &[u8]| Event::new(body).with_header("flume.avro.schema.literal", schema);
         let (mut encoder, mut out) = (encoder(&[("serializer", "avro")]), Vec::new());
         let mut push = |event: Event| encoder.push(event.view(), &mut out);
-        assert!(matches!(push(Event::new([2])), Err(Refusal::Invalid(_))));
-        assert!(matches!(push(record("\"string\"", &[0x80])), Err(Refusal::Invalid(_))));
+        assert!(matches!(push(Event::new([2])), Err(EncodeError::Invalid(_))));
+        assert!(matches!(push(record("\"string\"", &[0x80])), Err(EncodeError::Invalid(_))));
         assert_eq!(push(record("\"long\"", &[2])), Ok(()));
-        assert!(matches!(push(record("\"long\"", &[2, 2])), Err(Refusal::Invalid(_))));
-        assert_eq!(push(record("\"int\"", &[2])), Err(Refusal::NeedsNewFile));
+        assert!(matches!(push(record("\"long\"", &[2, 2])), Err(EncodeError::Invalid(_))));
+        assert_eq!(push(record("\"int\"", &[2])), Err(EncodeError::NeedsNewFile));
         encoder.end_batch(&mut out);
         assert_eq!(records(&out), [Value::Long(1)]);
     }

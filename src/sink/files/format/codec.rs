@@ -9,7 +9,7 @@ use flate2::bufread::{GzEncoder, ZlibEncoder};
 use super::{Encoder, lzop};
 use crate::config::{Value, choose};
 use crate::event::EventRef;
-use crate::sink::serializer::{self, Refusal};
+use crate::sink::serializer::{self, EncodeError};
 
 /// Hadoop decompresses a Snappy block in a buffer of 256 KiB, which the compressed form must fit too.
 const SNAPPY_BLOCK_BYTES: usize = 128 << 10;
@@ -87,7 +87,7 @@ struct Compressor {
 }
 
 impl Encoder for Compressor {
-    fn push(&mut self, event: EventRef<'_>, _: SystemTime, _: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn push(&mut self, event: EventRef<'_>, _: SystemTime, _: &mut Vec<u8>) -> Result<(), EncodeError> {
         self.inner.push(event, &mut self.plain)
     }
 

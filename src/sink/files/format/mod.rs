@@ -14,7 +14,7 @@ use std::time::SystemTime;
 #[cfg(feature = "hdfs")]
 use self::{codec::Codec, sequence_file::WriteFormat};
 use crate::event::EventRef;
-use crate::sink::serializer::{self, Refusal, Serializer};
+use crate::sink::serializer::{self, EncodeError, Serializer};
 
 pub enum Format {
     Stream(Serializer),
@@ -48,7 +48,7 @@ impl Format {
 /// Encodes the events of one file.
 pub(super) trait Encoder: Send {
     /// Appends an event to `out`, or holds it until the take ends.
-    fn push(&mut self, event: EventRef<'_>, now: SystemTime, out: &mut Vec<u8>) -> Result<(), Refusal>;
+    fn push(&mut self, event: EventRef<'_>, now: SystemTime, out: &mut Vec<u8>) -> Result<(), EncodeError>;
 
     /// Appends the events that were held. It should keep no buffer, since thousands of files may be in use.
     fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()>;
@@ -60,7 +60,7 @@ pub(super) trait Encoder: Send {
 }
 
 impl Encoder for serializer::Encoder {
-    fn push(&mut self, event: EventRef<'_>, _: SystemTime, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn push(&mut self, event: EventRef<'_>, _: SystemTime, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         self.push(event, out)
     }
 

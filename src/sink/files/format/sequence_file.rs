@@ -8,7 +8,7 @@ use super::codec::Codec;
 use crate::config::Choice;
 use crate::event::EventRef;
 use crate::sink::files::millis;
-use crate::sink::serializer::Refusal;
+use crate::sink::serializer::EncodeError;
 
 const KEY_BYTES: usize = 8;
 /// Hadoop's own distance between the sync markers of an uncompressed file, at which jobs can split it.
@@ -42,7 +42,7 @@ struct SequenceFile {
 }
 
 impl Encoder for SequenceFile {
-    fn push(&mut self, event: EventRef<'_>, now: SystemTime, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn push(&mut self, event: EventRef<'_>, now: SystemTime, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         if !std::mem::replace(&mut self.is_begun, true) {
             self.put_header(out);
         }
@@ -60,7 +60,7 @@ impl Encoder for SequenceFile {
         if self.codec.is_none() {
             self.put_record(out);
         } else if keys.len() + values.len() >= BLOCK_BYTES {
-            self.end_take(out).map_err(|error| Refusal::Outage(error.to_string()))?;
+            self.end_take(out).map_err(|error| EncodeError::Outage(error.to_string()))?;
         }
         Ok(())
     }

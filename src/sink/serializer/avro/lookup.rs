@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::location;
 use crate::avro::Schema;
 use crate::config::Value;
-use crate::sink::serializer::Refusal;
+use crate::sink::serializer::EncodeError;
 
 pub(super) const URL_HEADER: &str = "flume.avro.schema.url";
 pub(super) const LITERAL_HEADER: &str = "flume.avro.schema.literal";
@@ -75,15 +75,15 @@ impl Schemas {
 
     /// Goes by the URL header, else the literal header, else the configuration, as Flume does. The configured
     /// schema never stands in for another URL, since it may differ.
-    pub(super) fn find(&self, [url, literal]: [Option<&str>; 2]) -> Result<Arc<Schema>, Refusal> {
+    pub(super) fn find(&self, [url, literal]: [Option<&str>; 2]) -> Result<Arc<Schema>, EncodeError> {
         match (url.map(|url| self.read(url)), literal, &self.configured) {
             (Some(Ok(schema)), ..) => Ok(schema),
             (_, Some(literal), _) => Schema::parse(literal)
                 .map(Arc::new)
-                .map_err(|cause| Refusal::Invalid(format!("its Avro schema is not valid: {cause}"))),
+                .map_err(|cause| EncodeError::Invalid(format!("its Avro schema is not valid: {cause}"))),
             (Some(refused), ..) => refused,
             (None, None, Some((_, schema))) => Ok(Arc::clone(schema)),
-            (None, None, None) => Err(Refusal::Invalid(format!(
+            (None, None, None) => Err(EncodeError::Invalid(format!(
                 "it has no Avro schema: set the `{LITERAL_HEADER}` or `{URL_HEADER}` header, or `serializer.schemaURL`"
             ))),
         }
@@ -95,12 +95,14 @@ impl Schemas {
         copied.or_else(|| Some((location::local_path(url)?, None)))
     }
 
-    fn read(&self, url: &str) -> Result<Arc<Schema>, Refusal> {
+    fn read(&self, url: &str) -> Result<Arc<Schema>, EncodeError> {
         if let Some((_, schema)) = self.configured.as_ref().filter(|(configured, _)| configured == url) {
             return Ok(Arc::clone(schema));
         }
         let invalid = |cause: &str| {
-            Refusal::Invalid(format!("cannot read the schema that its `{URL_HEADER}` header names: {cause}"))
+            EncodeError::Invalid(format!(
+                "cannot read the schema that its `{URL_HEADER}` header names: {cause}"
+            ))
         };
         let (path, root) = self.locate(url).ok_or_else(|| invalid(NOT_HERE))?;
         let text = location::read(&path).map_err(|cause| {
@@ -109,7 +111,7 @@ impl Schemas {
                 cause.kind() == std::io::ErrorKind::PermissionDenied || root.metadata().is_err()
             });
             if is_setup || location::may_pass(&cause) {
-                Refusal::Outage(format!("cannot read the Avro schema {path:?}: {cause}"))
+                EncodeError::Outage(format!("cannot read the Avro schema {path:?}: {cause}"))
             } else {
                 invalid(&cause.to_string())
             }

@@ -2,7 +2,7 @@
 
 use crate::Event;
 use crate::config::Context;
-use crate::sink::serializer::{Refusal, Serializer};
+use crate::sink::serializer::{EncodeError, Serializer};
 
 const LITERAL: &str = "flume.avro.schema.literal";
 const URL: &str = "flume.avro.schema.url";
@@ -12,7 +12,7 @@ fn write_with(settings: &[(&str, &str)], event: &Event) -> Result<Vec<u8>, Strin
     let context = Context::from_pairs(settings.iter().copied().chain([("serializer", "avro")]));
     let (mut encoder, mut out) = (Serializer::read(&context).unwrap().begin_file(7), Vec::new());
     match encoder.push(event.view(), &mut out) {
-        Err(Refusal::Invalid(reason)) => return Err(reason),
+        Err(EncodeError::Invalid(reason)) => return Err(reason),
         other => other.unwrap(),
     }
     encoder.end_batch(&mut out);
@@ -148,7 +148,7 @@ fn no_event_is_blamed_for_a_missing_copy_or_a_passing_error() {
     let settings = [("serializer", "avro"), ("serializer.localSchemas.a", "hdfs://nn/s /no/such/directory")];
     let mut encoder = Serializer::read(&Context::from_pairs(settings)).unwrap().begin_file(7);
     let event = Event::new([2]).with_header(URL, "hdfs://nn/s/a.avsc");
-    assert!(matches!(encoder.push(event.view(), &mut Vec::new()), Err(Refusal::Outage(_))));
+    assert!(matches!(encoder.push(event.view(), &mut Vec::new()), Err(EncodeError::Outage(_))));
     use rustix::io::Errno;
     let errors = [Errno::IO, Errno::MFILE, Errno::NOENT, Errno::ACCESS, Errno::LOOP];
     assert_eq!(
