@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::files::format::Format;
+use super::files::format::Encoder;
 use super::files::plan::{FileLayout, Plan, Rolling};
 use super::files::record::{Identity, Record};
 use super::files::store::{Local, Store};
@@ -13,7 +13,6 @@ use super::files::{FileSink, millis};
 use super::serializer::Serializer;
 use crate::api::{ComponentError, Environment, Sink};
 use crate::config::{Choice, ConfigError, Context, Millis, Seconds, SinkType};
-use crate::event::Headers;
 use crate::fs::{At, Privacy};
 use crate::java::{DatePattern, Zone};
 
@@ -67,7 +66,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     let settings = Settings::read(context)?;
     let age = settings.roll_interval.0;
     let plan = Plan {
-        format: Format::Stream(Serializer::read(&context.child("sink"))?),
+        encoder: Encoder::Stream(Serializer::read(&context.child("sink"))?),
         rolling: Rolling { age, idle: Duration::ZERO, bytes: 0, events: 0, max_open_files: 1 },
         batch_size: settings.batch_size,
         linger: settings.linger,
@@ -102,11 +101,6 @@ impl FileLayout for Series {
 
     fn has_unique_names(&self) -> bool {
         false
-    }
-
-    fn bucket(&self, _: Headers<'_>, _: i64, bucket: &mut String) -> Result<(), String> {
-        ".".clone_into(bucket);
-        Ok(())
     }
 
     fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError> {

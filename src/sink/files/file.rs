@@ -25,7 +25,7 @@ pub(super) struct OutputFile {
     pub bucket: String,
     /// From the creation of the file until it is closed.
     writer: Option<Box<dyn Writer>>,
-    encoder: Box<dyn Encoder>,
+    encoder: Encoder,
     /// Whether the footer has been added, after which the file takes no more.
     is_sealed: bool,
     events: u64,
@@ -37,7 +37,7 @@ pub(super) struct OutputFile {
 }
 
 impl OutputFile {
-    pub fn new(encoder: Box<dyn Encoder>, bucket: &str, now: SystemTime) -> Self {
+    pub fn new(encoder: Encoder, bucket: &str, now: SystemTime) -> Self {
         Self {
             record: Record::default(),
             cursor_bytes: 0,
@@ -107,6 +107,7 @@ impl OutputFile {
         cursor
     }
 
+    #[inline]
     pub fn is_full(&self, rolling: &Rolling) -> bool {
         rolling.is_full(self.events, self.body_bytes)
     }

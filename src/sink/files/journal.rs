@@ -9,7 +9,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::plan::Plan;
 use crate::api::{Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Environment};
 use crate::channel::file::{FileChannel, Options};
 use crate::fs::{At, FileSystem, Lock, Privacy};
@@ -33,8 +32,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn new(plan: &Plan, env: &Environment) -> Self {
-        let (fs, dir) = (env.fs.clone(), plan.journal_dir.clone());
+    pub fn new(dir: Option<PathBuf>, env: &Environment) -> Self {
+        let fs = env.fs.clone();
         Self { fs, dir, open: None, has_failed: false, owner: String::new(), has_common: false }
     }
 
@@ -43,14 +42,14 @@ impl Journal {
         self.open.take_if(|(channel, _)| channel.check().is_err());
         self.has_failed = false;
         self.owner = channel_id.map_or(COMMON_OWNER.into(), |id| format!("{COMMON_OWNER}:{id:016x}"));
-        let (mut common, mut own) = Default::default();
+        let (mut common, mut own) = (Vec::new(), Vec::new());
         if self.dir.as_ref().is_some_and(|dir| self.fs.metadata(dir).is_ok()) {
             own = self.attempt(|channel, owner| channel.cursors(owner));
             if channel_id.is_some() {
                 common = self.attempt(|channel, _| channel.cursors(COMMON_OWNER));
             }
         }
-        self.has_common = !Vec::is_empty(&common);
+        self.has_common = !common.is_empty();
         [common, own].concat()
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::Format;
+use super::format::Encoder;
 use super::record::Record;
 use super::store::Store;
 use crate::api::{Batching, ComponentError, Environment};
@@ -20,7 +20,8 @@ const COMPRESSED_LINGER: Duration = Duration::from_secs(10);
 const MIN_COMPRESSED_TAKE_EVENTS: usize = 1000;
 
 pub struct Plan {
-    pub format: Format,
+    /// Each file begins with a copy of it.
+    pub encoder: Encoder,
     pub rolling: Rolling,
     pub batch_size: Option<NonZeroUsize>,
     pub linger: Option<Millis>,
@@ -36,7 +37,7 @@ pub struct Plan {
 
 impl Plan {
     pub(super) fn batching(&self) -> Batching {
-        let is_compressed = self.format.is_compressed();
+        let is_compressed = self.encoder.is_compressed();
         let default = if is_compressed { COMPRESSED_LINGER } else { Duration::ZERO };
         // Files are timed by their writes, which must not be further apart than a file lasts.
         let timers = [self.rolling.age, self.rolling.idle].into_iter().filter(|time| !time.is_zero());
@@ -60,7 +61,9 @@ pub trait FileLayout: Send + Sync {
     fn has_unique_names(&self) -> bool;
 
     /// Sets `bucket` to the event's, or says why no file can hold the event.
-    fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String>;
+    fn bucket(&self, _headers: Headers<'_>, _now_millis: i64, _bucket: &mut String) -> Result<(), String> {
+        Ok(())
+    }
 
     /// The directory that all buckets share, with its last slash. `None` if all events have the same bucket.
     fn base(&self, _now_millis: i64) -> Option<String> {
@@ -91,6 +94,7 @@ pub struct Rolling {
 }
 
 impl Rolling {
+    #[inline]
     pub(super) fn is_full(&self, events: u64, bytes: u64) -> bool {
         (1..=events).contains(&self.events) || (1..=bytes).contains(&self.bytes)
     }

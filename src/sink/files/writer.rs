@@ -34,6 +34,8 @@ pub struct FileSink {
     journal: Journal,
     /// The keys of files that failed before any of their bytes were synced.
     unsynced: BTreeSet<String>,
+    /// Counts the events, to tell which file is the idlest.
+    events: u64,
     session: Session,
 }
 
@@ -48,7 +50,6 @@ struct Session {
     /// The records of the files that this batch begins, and their size.
     planned: Vec<CursorUpdate>,
     planned_bytes: usize,
-    events: u64,
     workers: Workers,
     store: Option<Arc<dyn Store>>,
 }
@@ -58,25 +59,15 @@ impl Session {
         self.store.clone().ok_or_else(|| ComponentError::setup("the sink is not started"))
     }
 
-    /// Adds the event to its bucket's file. `NeedsNewFile` also if there is none.
-    #[inline]
-    fn push(
+    /// The bucket's file, if it has one that takes more.
+    fn file_for(
         &mut self,
         bucket: &str,
-        event: EventRef<'_>,
         rolling: &Rolling,
         now: SystemTime,
-    ) -> Result<Result<(), EncodeError>, ComponentError> {
-        self.events += 1;
-        let Some(file) = self.open.get_mut(bucket) else { return Ok(Err(EncodeError::NeedsNewFile)) };
-        let pushed = match file.takes_more(rolling, now)? {
-            true => file.push(event, now, self.events),
-            false => Err(EncodeError::NeedsNewFile),
-        };
-        if file.is_full(rolling) || matches!(pushed, Err(EncodeError::NeedsNewFile)) {
-            self.rolled.extend(self.open.remove(bucket));
-        }
-        Ok(pushed)
+    ) -> Result<Option<&mut OutputFile>, ComponentError> {
+        let Some(file) = self.open.get_mut(bucket) else { return Ok(None) };
+        Ok(file.takes_more(rolling, now)?.then_some(file))
     }
 
     fn roll_if(&mut self, mut is_chosen: impl FnMut(&mut OutputFile) -> bool) {
@@ -102,18 +93,18 @@ impl Session {
 
 impl FileSink {
     pub fn new(layout: Box<dyn FileLayout>, plan: Plan, env: &Environment) -> Self {
-        let (buckets, journal) = (Buckets::new(layout, env), Journal::new(&plan, env));
         Self {
             env: env.clone(),
+            buckets: Buckets::new(layout, env),
+            journal: Journal::new(plan.journal_dir.clone(), env),
             plan,
-            buckets,
-            journal,
             unsynced: BTreeSet::new(),
+            events: 0,
             session: Session::default(),
         }
     }
 
-    /// Adds the event to a new file in the bucket.
+    /// Rolls the bucket's file, if it has one, and adds the event to a new one.
     fn begin_file(
         &mut self,
         bucket: &str,
@@ -121,13 +112,14 @@ impl FileSink {
         now: SystemTime,
         delivery: &mut Delivery<'_>,
     ) -> Result<Result<(), EncodeError>, ComponentError> {
+        self.session.rolled.extend(self.session.open.remove(bucket));
         let store = &*self.session.store()?;
         if let Some(reason) = self.buckets.refusal(store, bucket)? {
             return Ok(Err(EncodeError::Invalid(reason)));
         }
         let marker = u128::from(self.random()?) << 64 | u128::from(self.random()?);
-        let mut file = OutputFile::new(self.plan.format.begin_file(marker), bucket, now);
-        if let Err(error) = file.push(event, now, self.session.events) {
+        let mut file = OutputFile::new(self.plan.encoder.for_file(marker), bucket, now);
+        if let Err(error) = file.push(event, now, self.events) {
             return Ok(Err(error));
         }
         // Claimed files are open, and one batch may need any number of them.
@@ -153,11 +145,11 @@ impl FileSink {
         let (what, advice) = ("bytes in the records of new files", "begin fewer files at once");
         Limit::check(what, session.planned_bytes as u64, RECORD_BYTES as u64, advice)
             .map_err(ChannelError::from)?;
-        if file.is_full(&self.plan.rolling) {
-            session.rolled.push(file);
-            return Ok(Ok(()));
+        let rolling = &self.plan.rolling;
+        if session.open.len() >= rolling.max_open_files {
+            session.roll_if(|file| file.is_full(rolling));
         }
-        if session.open.len() >= self.plan.rolling.max_open_files {
+        if session.open.len() >= rolling.max_open_files && !file.is_full(rolling) {
             let idlest = session.open.values().map(|file| file.last_event).min();
             session.roll_if(|file| Some(file.last_event) == idlest);
         }
@@ -178,6 +170,7 @@ impl FileSink {
     fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let (store, session) = (&*self.session.store()?, &mut self.session);
         let (new_files, follows_writes) = (session.planned.len(), self.journal.follows_writes());
+        session.roll_if(|file| file.is_full(&self.plan.rolling));
         if new_files > 0 {
             session.roll_excess();
         }
@@ -263,17 +256,27 @@ impl Sink for FileSink {
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let now = self.env.fs.now();
-        let (has_one_bucket, mut bucket) = (self.buckets.base().is_none(), String::new());
+        let (now_millis, has_one_bucket) = (millis(now), self.buckets.base().is_none());
+        let mut bucket = String::new();
+        // The last event's file, which is most often the next one's too.
+        let mut current: Option<&mut OutputFile> = None;
         for (index, event) in batch.iter().enumerate() {
-            if (bucket.is_empty() || !has_one_bucket)
-                && let Err(reason) = self.buckets.layout.bucket(event.headers, millis(now), &mut bucket)
-            {
-                delivery.reject(index, reason);
-                bucket.clear();
-                continue;
+            if current.is_none() || !has_one_bucket {
+                if let Err(reason) = self.buckets.layout.bucket(event.headers, now_millis, &mut bucket) {
+                    delivery.reject(index, reason);
+                    continue;
+                }
+                if current.as_ref().is_none_or(|file| file.bucket != bucket) {
+                    current = self.session.file_for(&bucket, &self.plan.rolling, now)?;
+                }
             }
-            let mut pushed = self.session.push(&bucket, event, &self.plan.rolling, now)?;
+            self.events += 1;
+            let mut pushed = match &mut current {
+                Some(file) if !file.is_full(&self.plan.rolling) => file.push(event, now, self.events),
+                _ => Err(EncodeError::NeedsNewFile),
+            };
             if let Err(EncodeError::NeedsNewFile) = pushed {
+                current = None;
                 pushed = self.begin_file(&bucket, event, now, delivery)?;
             }
             match pushed {

@@ -14,9 +14,9 @@ use std::time::Duration;
 use self::layout::Layout;
 use super::escapes::RoundUnit;
 use super::files::FileSink;
-use super::files::format::Format;
-use super::files::format::codec::CodecName;
-use super::files::format::sequence_file::WriteFormat;
+use super::files::format::Encoder;
+use super::files::format::codec::{CodecName, Compressor};
+use super::files::format::sequence_file::{SequenceFile, WriteFormat};
 use super::files::plan::{Plan, Rolling};
 use super::serializer::Serializer;
 use crate::api::{Environment, Sink};
@@ -125,7 +125,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     // As in Flume, less than zero means never too.
     let amount = |setting: i64| u64::try_from(setting).unwrap_or(0);
     let plan = Plan {
-        format: read_format(context, &settings)?,
+        encoder: read_encoder(context, &settings)?,
         rolling: Rolling {
             age: Duration::from_secs(amount(settings.roll_interval)),
             idle: Duration::from_secs(amount(settings.idle_timeout)),
@@ -144,16 +144,16 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     Ok(Box::new(FileSink::new(Box::new(layout), plan, env)))
 }
 
-fn read_format(context: &Context, settings: &Settings) -> Result<Format, ConfigError> {
+fn read_encoder(context: &Context, settings: &Settings) -> Result<Encoder, ConfigError> {
     let refuse = |cause| Err(context.error("hdfs.codeC", cause));
     match (settings.file_type, settings.codec.0) {
-        (FileType::DataStream, None) => Ok(Format::Stream(Serializer::read(context)?)),
+        (FileType::DataStream, None) => Ok(Encoder::Stream(Serializer::read(context)?)),
         (FileType::DataStream, Some(_)) => {
             refuse("a DataStream is not compressed; set `hdfs.fileType` to `CompressedStream`")
         }
         (FileType::CompressedStream, None) => refuse("must be set for a CompressedStream"),
         (FileType::CompressedStream, Some(codec)) => {
-            Ok(Format::CompressedStream(Serializer::read(context)?, codec))
+            Ok(Encoder::CompressedStream(Compressor::new(Serializer::read(context)?, codec)))
         }
         (FileType::SequenceFile, Some(codec)) if codec.is_lzop() => {
             refuse("`lzop` is a file format of its own; set `hdfs.fileType` to `CompressedStream`")
@@ -162,7 +162,7 @@ fn read_format(context: &Context, settings: &Settings) -> Result<Format, ConfigE
             if context.text("serializer").is_some() {
                 context.warn("serializer", "has no effect on a SequenceFile; see `hdfs.fileType`");
             }
-            Ok(Format::SequenceFile(settings.write_format, codec))
+            Ok(Encoder::SequenceFile(SequenceFile::new(settings.write_format, codec)))
         }
     }
 }

@@ -11,7 +11,7 @@ use apache_avro::{Codec, DeflateSettings};
 
 use self::lookup::{LITERAL_HEADER, URL_HEADER};
 pub(super) use self::lookup::{LocalCopy, Schemas};
-use super::{EncodeError, Serializer};
+use super::EncodeError;
 use crate::avro::Schema;
 use crate::avro::binary::{put_bytes, put_count, put_event, put_map};
 use crate::config::{Value, choose};
@@ -23,20 +23,19 @@ const EVENT_SCHEMA: &str = concat!(
 );
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
-pub(super) struct CodecName(pub Codec);
-
-impl Value for CodecName {
+impl Value for Codec {
     fn parse(text: &str) -> Result<Self, String> {
         let deflate = Codec::Deflate(DeflateSettings::default());
-        choose(text, &[("null", Codec::Null), ("deflate", deflate), ("snappy", Codec::Snappy)]).map(Self)
+        choose(text, &[("null", Codec::Null), ("deflate", deflate), ("snappy", Codec::Snappy)])
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Container {
-    codec: Codec,
+    pub codec: Codec,
     block_bytes: usize,
-    marker: [u8; 16],
+    schemas: Arc<Schemas>,
+    pub marker: [u8; 16],
     has_header: bool,
     /// The schema in the header, where it came with the first record.
     schema: Option<Arc<Schema>>,
@@ -47,11 +46,12 @@ pub(super) struct Container {
 }
 
 impl Container {
-    pub fn new(serializer: &Serializer, random: u128) -> Self {
+    pub fn new(codec: Codec, block_bytes: usize, schemas: Schemas) -> Self {
         Self {
-            codec: serializer.codec,
-            block_bytes: serializer.block_bytes.min(MAX_BLOCK_BYTES),
-            marker: random.to_le_bytes(),
+            codec,
+            block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
+            schemas: Arc::new(schemas),
+            marker: [0; 16],
             has_header: false,
             schema: None,
             named_by: [None, None],
@@ -69,19 +69,14 @@ impl Container {
         Ok(())
     }
 
-    pub fn push_record(
-        &mut self,
-        event: EventRef<'_>,
-        schemas: &Schemas,
-        out: &mut Vec<u8>,
-    ) -> Result<(), EncodeError> {
+    pub fn push_record(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         let names = [URL_HEADER, LITERAL_HEADER].map(|key| event.headers.get(key));
         match &self.schema {
             Some(schema) if names == self.named_by.each_ref().map(Option::as_deref) => {
                 check_record(schema, event.body)?;
             }
             current => {
-                let schema = schemas.find(names)?;
+                let schema = self.schemas.find(names)?;
                 check_record(&schema, event.body)?;
                 match current {
                     Some(current) if current.json == schema.json => {}

@@ -1,10 +1,6 @@
 //! The serializers: the formats that the `serializer` key chooses from.
-//!
-//! A sink reads one [`Serializer`] from its settings and begins an [`Encoder`] for each file.
 
 mod avro;
-
-use std::sync::Arc;
 
 use apache_avro::Codec;
 
@@ -19,7 +15,7 @@ crate::settings! {
         /// Whether the text serializers end each event with a newline.
         "serializer.appendNewline" append_newline: bool = "true";
         /// The Avro serializers' codec: `null`, `deflate` or `snappy`.
-        "serializer.compressionCodec" codec: avro::CodecName = "null";
+        "serializer.compressionCodec" codec: Codec = "null";
         /// The size at which an Avro block ends. One also ends with each transaction.
         "serializer.syncIntervalBytes" block_bytes: usize = "2048000";
         /// The `avro` serializer's schema, for events that name none in a `flume.avro.schema.url` or
@@ -51,17 +47,15 @@ impl Choice for Kind {
     ];
 }
 
-/// A configured way to write events.
+/// Writes the events of one file, which may end after any [`end_take`](Self::end_take).
 #[derive(Clone, Debug)]
 pub struct Serializer {
     kind: Kind,
     append_newline: bool,
-    codec: Codec,
-    block_bytes: usize,
-    schemas: Arc<avro::Schemas>,
+    container: avro::Container,
 }
 
-/// Why an [`Encoder`] wrote nothing of an event.
+/// Why nothing of an event was written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EncodeError {
     /// No file can hold it: dead-letter it.
@@ -94,47 +88,38 @@ impl Serializer {
         let Settings { kind, append_newline, codec, block_bytes, schema_url, copies } =
             Settings::read(context)?;
         let schemas = avro::Schemas::new(copies.0.into_values().collect(), schema_url);
-        let schemas = Arc::new(schemas.map_err(|cause| context.error("serializer.schemaURL", cause))?);
-        Ok(Self { kind, append_newline, codec: codec.0, block_bytes, schemas })
+        let schemas = schemas.map_err(|cause| context.error("serializer.schemaURL", cause))?;
+        Ok(Self { kind, append_newline, container: avro::Container::new(codec, block_bytes, schemas) })
     }
 
     /// Whether it compresses what it writes.
     pub fn compresses(&self) -> bool {
-        matches!(self.kind, Kind::AvroEvent | Kind::AvroRecord) && self.codec != Codec::Null
+        matches!(self.kind, Kind::AvroEvent | Kind::AvroRecord) && self.container.codec != Codec::Null
     }
 
-    /// Begins a file. `random` becomes the sync marker of an Avro file.
-    pub fn begin_file(&self, random: u128) -> Encoder {
-        Encoder { serializer: self.clone(), container: avro::Container::new(self, random) }
+    /// Makes `random` the sync marker of an Avro file. Call it before the first event.
+    pub fn set_marker(&mut self, random: u128) {
+        self.container.marker = random.to_le_bytes();
     }
-}
 
-/// Encodes the events of one file. A file may end after any [`end_batch`](Self::end_batch).
-#[derive(Debug)]
-pub struct Encoder {
-    serializer: Serializer,
-    container: avro::Container,
-}
-
-impl Encoder {
-    /// Appends an event to `out`, or holds it until the batch ends. The file's header precedes the first.
+    /// Appends an event to `out`, or holds it until the take ends. The file's header precedes the first.
     #[inline]
     pub fn push(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), EncodeError> {
-        match self.serializer.kind {
+        match self.kind {
             Kind::Text => {}
             Kind::HeaderAndText => put_headers(event, out),
             Kind::AvroEvent => return self.container.push_event(event, out),
-            Kind::AvroRecord => return self.container.push_record(event, &self.serializer.schemas, out),
+            Kind::AvroRecord => return self.container.push_record(event, out),
         }
         out.extend_from_slice(event.body);
-        if self.serializer.append_newline {
+        if self.append_newline {
             out.push(b'\n');
         }
         Ok(())
     }
 
     /// Appends the events that were held.
-    pub fn end_batch(&mut self, out: &mut Vec<u8>) {
+    pub fn end_take(&mut self, out: &mut Vec<u8>) {
         self.container.end_block(out);
     }
 }
@@ -164,15 +149,15 @@ mod tests {
     use super::*;
     use crate::event::Event;
 
-    fn encoder(settings: &[(&str, &str)]) -> Encoder {
-        Serializer::read(&Context::from_pairs(settings.iter().copied())).unwrap().begin_file(7)
+    fn encoder(settings: &[(&str, &str)]) -> Serializer {
+        Serializer::read(&Context::from_pairs(settings.iter().copied())).unwrap()
     }
 
     fn encode(settings: &[(&str, &str)], events: &[Event]) -> Vec<u8> {
         let (mut encoder, mut out) = (encoder(settings), Vec::new());
         for batch in events.chunks(2) {
             batch.iter().for_each(|event| encoder.push(event.view(), &mut out).unwrap());
-            encoder.end_batch(&mut out);
+            encoder.end_take(&mut out);
         }
         out
     }
@@ -213,7 +198,7 @@ mod tests {
         assert_eq!(push(record("\"long\"", &[2])), Ok(()));
         assert!(matches!(push(record("\"long\"", &[2, 2])), Err(EncodeError::Invalid(_))));
         assert_eq!(push(record("\"int\"", &[2])), Err(EncodeError::NeedsNewFile));
-        encoder.end_batch(&mut out);
+        encoder.end_take(&mut out);
         assert_eq!(records(&out), [Value::Long(1)]);
     }
 }

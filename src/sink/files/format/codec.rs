@@ -1,15 +1,13 @@
 //! Hadoop's compression codecs, and the stream that one makes of a serializer's bytes.
 
 use std::io::{self, Read};
-use std::time::SystemTime;
 
 use bzip2::bufread::BzEncoder;
 use flate2::bufread::{GzEncoder, ZlibEncoder};
 
-use super::{Encoder, lzop};
+use super::lzop;
 use crate::config::{Value, choose};
-use crate::event::EventRef;
-use crate::sink::serializer::{self, EncodeError};
+use crate::sink::serializer::Serializer;
 
 /// Hadoop decompresses a Snappy block in a buffer of 256 KiB, which the compressed form must fit too.
 const SNAPPY_BLOCK_BYTES: usize = 128 << 10;
@@ -72,35 +70,28 @@ impl Codec {
     pub fn is_lzop(self) -> bool {
         self.class == LZOP.class
     }
-
-    /// Compresses what `inner` writes, a take at a time.
-    pub(super) fn wrap(self, inner: serializer::Encoder) -> impl Encoder {
-        Compressor { inner, codec: self, plain: Vec::new(), needs_header: self.is_lzop() }
-    }
 }
 
-struct Compressor {
-    inner: serializer::Encoder,
-    codec: Codec,
-    plain: Vec<u8>,
+/// Compresses what a serializer writes, a take at a time.
+#[derive(Clone)]
+pub struct Compressor {
+    pub(super) serializer: Serializer,
+    pub(super) codec: Codec,
+    pub(super) plain: Vec<u8>,
     needs_header: bool,
 }
 
-impl Encoder for Compressor {
-    fn push(&mut self, event: EventRef<'_>, _: SystemTime, _: &mut Vec<u8>) -> Result<(), EncodeError> {
-        self.inner.push(event, &mut self.plain)
+impl Compressor {
+    pub fn new(serializer: Serializer, codec: Codec) -> Self {
+        Self { serializer, codec, plain: Vec::new(), needs_header: codec.is_lzop() }
     }
 
-    fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        self.inner.end_batch(&mut self.plain);
+    pub(super) fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.serializer.end_take(&mut self.plain);
         if std::mem::take(&mut self.needs_header) {
             lzop::put_header(out);
         }
         (self.codec.compress)(&std::mem::take(&mut self.plain), out)
-    }
-
-    fn footer(&self) -> Vec<u8> {
-        if self.codec.is_lzop() { lzop::FOOTER.to_vec() } else { Vec::new() }
     }
 }
 

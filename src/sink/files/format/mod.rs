@@ -11,61 +11,76 @@ pub mod sequence_file;
 use std::io;
 use std::time::SystemTime;
 
-#[cfg(feature = "hdfs")]
-use self::{codec::Codec, sequence_file::WriteFormat};
 use crate::event::EventRef;
-use crate::sink::serializer::{self, EncodeError, Serializer};
+use crate::sink::serializer::{EncodeError, Serializer};
 
-pub enum Format {
+/// Encodes the events of one file.
+#[derive(Clone)]
+pub enum Encoder {
     Stream(Serializer),
     #[cfg(feature = "hdfs")]
-    CompressedStream(Serializer, Codec),
+    CompressedStream(codec::Compressor),
     #[cfg(feature = "hdfs")]
-    SequenceFile(WriteFormat, Option<Codec>),
+    SequenceFile(sequence_file::SequenceFile),
 }
 
-impl Format {
-    /// `random` becomes the file's sync marker, if it has one.
-    pub(super) fn begin_file(&self, random: u128) -> Box<dyn Encoder> {
-        match self {
-            Self::Stream(serializer) => Box::new(serializer.begin_file(random)),
+impl Encoder {
+    /// Copies an encoder that has had no event. `random` becomes the file's sync marker, if it has one.
+    pub(super) fn for_file(&self, random: u128) -> Self {
+        let mut encoder = self.clone();
+        match &mut encoder {
+            Self::Stream(serializer) => serializer.set_marker(random),
             #[cfg(feature = "hdfs")]
-            Self::CompressedStream(serializer, codec) => Box::new(codec.wrap(serializer.begin_file(random))),
+            Self::CompressedStream(stream) => stream.serializer.set_marker(random),
             #[cfg(feature = "hdfs")]
-            Self::SequenceFile(values, codec) => Box::new(sequence_file::begin(*values, *codec, random)),
+            Self::SequenceFile(file) => file.marker = random.to_be_bytes(),
         }
+        encoder
     }
 
     pub(super) fn is_compressed(&self) -> bool {
         match self {
             Self::Stream(serializer) => serializer.compresses(),
             #[cfg(feature = "hdfs")]
-            other => !matches!(other, Self::SequenceFile(_, None)),
+            other => !matches!(other, Self::SequenceFile(file) if file.codec.is_none()),
         }
     }
-}
 
-/// Encodes the events of one file.
-pub(super) trait Encoder: Send {
     /// Appends an event to `out`, or holds it until the take ends.
-    fn push(&mut self, event: EventRef<'_>, now: SystemTime, out: &mut Vec<u8>) -> Result<(), EncodeError>;
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        event: EventRef<'_>,
+        #[cfg_attr(not(feature = "hdfs"), allow(unused_variables))] now: SystemTime,
+        out: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
+        match self {
+            Self::Stream(serializer) => serializer.push(event, out),
+            #[cfg(feature = "hdfs")]
+            Self::CompressedStream(stream) => stream.serializer.push(event, &mut stream.plain),
+            #[cfg(feature = "hdfs")]
+            Self::SequenceFile(file) => file.push(event, now, out),
+        }
+    }
 
     /// Appends the events that were held. It should keep no buffer, since thousands of files may be in use.
-    fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()>;
+    pub(super) fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::Stream(serializer) => serializer.end_take(out),
+            #[cfg(feature = "hdfs")]
+            Self::CompressedStream(stream) => stream.end_take(out)?,
+            #[cfg(feature = "hdfs")]
+            Self::SequenceFile(file) => file.end_take(out)?,
+        }
+        Ok(())
+    }
 
     /// What must follow the takes so far, if the file ends there. It commits with each, so that recovery can add it.
-    fn footer(&self) -> Vec<u8> {
-        Vec::new()
-    }
-}
-
-impl Encoder for serializer::Encoder {
-    fn push(&mut self, event: EventRef<'_>, _: SystemTime, out: &mut Vec<u8>) -> Result<(), EncodeError> {
-        self.push(event, out)
-    }
-
-    fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        self.end_batch(out);
-        Ok(())
+    pub(super) fn footer(&self) -> Vec<u8> {
+        match self {
+            #[cfg(feature = "hdfs")]
+            Self::CompressedStream(stream) if stream.codec.is_lzop() => lzop::FOOTER.to_vec(),
+            _ => Vec::new(),
+        }
     }
 }

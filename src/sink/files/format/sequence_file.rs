@@ -3,7 +3,6 @@
 use std::io;
 use std::time::SystemTime;
 
-use super::Encoder;
 use super::codec::Codec;
 use crate::config::Choice;
 use crate::event::EventRef;
@@ -26,23 +25,35 @@ impl Choice for WriteFormat {
     const CHOICES: &'static [(&'static str, Self)] = &[("Writable", Self::Writable), ("Text", Self::Text)];
 }
 
-pub(super) fn begin(format: WriteFormat, codec: Option<Codec>, random: u128) -> impl Encoder {
-    let marker = random.to_be_bytes();
-    SequenceFile { format, codec, marker, block: Default::default(), is_begun: false, bytes_since_sync: 0 }
-}
-
-struct SequenceFile {
+#[derive(Clone)]
+pub struct SequenceFile {
     format: WriteFormat,
-    codec: Option<Codec>,
-    marker: [u8; 16],
+    pub(super) codec: Option<Codec>,
+    pub(super) marker: [u8; 16],
     /// The columns of a compressed block: the keys' lengths, the keys, the values' lengths and the values.
     block: [Vec<u8>; 4],
     is_begun: bool,
     bytes_since_sync: usize,
 }
 
-impl Encoder for SequenceFile {
-    fn push(&mut self, event: EventRef<'_>, now: SystemTime, out: &mut Vec<u8>) -> Result<(), EncodeError> {
+impl SequenceFile {
+    pub fn new(format: WriteFormat, codec: Option<Codec>) -> Self {
+        Self {
+            format,
+            codec,
+            marker: [0; 16],
+            block: Default::default(),
+            is_begun: false,
+            bytes_since_sync: 0,
+        }
+    }
+
+    pub fn push(
+        &mut self,
+        event: EventRef<'_>,
+        now: SystemTime,
+        out: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
         if !std::mem::replace(&mut self.is_begun, true) {
             self.put_header(out);
         }
@@ -65,7 +76,7 @@ impl Encoder for SequenceFile {
         Ok(())
     }
 
-    fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+    pub fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let block = std::mem::take(&mut self.block);
         let records = block[0].len();
         let Some(codec) = self.codec.filter(|_| records > 0) else { return Ok(()) };
@@ -78,9 +89,7 @@ impl Encoder for SequenceFile {
         }
         Ok(())
     }
-}
 
-impl SequenceFile {
     fn put_header(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(b"SEQ\x06");
         put_bytes(b"org.apache.hadoop.io.LongWritable", out);

@@ -10,12 +10,12 @@ const URL: &str = "flume.avro.schema.url";
 /// The file that holds only this event.
 fn write_with(settings: &[(&str, &str)], event: &Event) -> Result<Vec<u8>, String> {
     let context = Context::from_pairs(settings.iter().copied().chain([("serializer", "avro")]));
-    let (mut encoder, mut out) = (Serializer::read(&context).unwrap().begin_file(7), Vec::new());
+    let (mut encoder, mut out) = (Serializer::read(&context).unwrap(), Vec::new());
     match encoder.push(event.view(), &mut out) {
         Err(EncodeError::Invalid(reason)) => return Err(reason),
         other => other.unwrap(),
     }
-    encoder.end_batch(&mut out);
+    encoder.end_take(&mut out);
     assert!(out[..out.len() - 16].ends_with(&event.body));
     Ok(out)
 }
@@ -146,7 +146,7 @@ fn local_copies_stand_for_urls_and_lead_nowhere_else() {
 #[test]
 fn no_event_is_blamed_for_a_missing_copy_or_a_passing_error() {
     let settings = [("serializer", "avro"), ("serializer.localSchemas.a", "hdfs://nn/s /no/such/directory")];
-    let mut encoder = Serializer::read(&Context::from_pairs(settings)).unwrap().begin_file(7);
+    let mut encoder = Serializer::read(&Context::from_pairs(settings)).unwrap();
     let event = Event::new([2]).with_header(URL, "hdfs://nn/s/a.avsc");
     assert!(matches!(encoder.push(event.view(), &mut Vec::new()), Err(EncodeError::Outage(_))));
     use rustix::io::Errno;
