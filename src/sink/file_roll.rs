@@ -67,6 +67,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     let age = settings.roll_interval.0;
     let plan = Plan {
         encoder: Encoder::Stream(Serializer::read(&context.child("sink"))?),
+        has_unique_names: false,
         rolling: Rolling { age, idle: Duration::ZERO, bytes: 0, events: 0, max_open_files: 1 },
         batch_size: settings.batch_size,
         linger: settings.linger,
@@ -97,10 +98,6 @@ impl FileLayout for Series {
         self.directory = env.fs.canonicalize(directory).at("resolve", directory)?;
         (self.name, self.count) = (millis(env.fs.now()).to_string(), 0);
         Ok(Arc::new(Local::new(env.fs.clone(), true)))
-    }
-
-    fn has_unique_names(&self) -> bool {
-        false
     }
 
     fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError> {

@@ -48,8 +48,14 @@ pub(super) struct Buckets {
 
 impl Buckets {
     pub fn new(layout: Box<dyn FileLayout>, env: &Environment) -> Self {
-        let (failures, writable, directories, probe_time) = Default::default();
-        Self { layout, env: env.clone(), failures, writable, directories, probe_time }
+        Self {
+            layout,
+            env: env.clone(),
+            failures: BTreeMap::new(),
+            writable: HashSet::new(),
+            directories: HashMap::new(),
+            probe_time: Duration::ZERO,
+        }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -82,7 +88,7 @@ impl Buckets {
             if self.probe_time >= PROBE_TIME_PER_STEP || self.failures.len() >= REMEMBERED {
                 return Some(UNPROBED);
             }
-            self.probe(store, bucket, 1, self.env.fs.now());
+            self.probe(store, bucket);
         }
         let failure = self.failures.get_mut(bucket)?;
         failure.wanted = self.env.fs.now();
@@ -90,7 +96,11 @@ impl Buckets {
     }
 
     /// Why no file can be made in the bucket, if its events are to blame.
-    pub fn refusal(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>, ComponentError> {
+    pub fn reason_to_reject(
+        &mut self,
+        store: &dyn Store,
+        bucket: &str,
+    ) -> Result<Option<String>, ComponentError> {
         if let Some(failure) = self.failures.get(bucket).filter(|failure| failure.is_bad_name) {
             return Ok(Some(format!("no file can have its path: {}", failure.reason)));
         }
@@ -111,13 +121,12 @@ impl Buckets {
         self.directories.retain(|_, file| file.is_none());
 
         let due = self.failures.iter().filter(|(_, it)| !it.is_bad_name && age(it.probed) >= it.pause);
-        let mut due: Vec<_> =
-            due.map(|(bucket, it)| (it.probed, bucket.clone(), it.bytes, it.wanted)).collect();
+        let mut due: Vec<_> = due.map(|(bucket, failure)| (failure.probed, bucket.clone())).collect();
         due.sort_unstable();
         self.probe_time = Duration::ZERO;
-        for (_, bucket, bytes, wanted) in due {
+        for (_, bucket) in due {
             if self.probe_time < PROBE_TIME_PER_STEP {
-                self.probe(store, &bucket, bytes, wanted);
+                self.probe(store, &bucket);
             }
         }
         self.probe_time = Duration::ZERO;
@@ -149,8 +158,9 @@ impl Buckets {
         Ok(file)
     }
 
-    fn probe(&mut self, store: &dyn Store, bucket: &str, bytes: usize, wanted: SystemTime) {
-        let started = Instant::now();
+    fn probe(&mut self, store: &dyn Store, bucket: &str) {
+        let (started, last) = (Instant::now(), self.failures.get(bucket));
+        let (bytes, wanted) = last.map_or((1, self.env.fs.now()), |last| (last.bytes, last.wanted));
         // With a file in the way the events need not wait: they are refused.
         let tried = self.blocking_file(store, bucket).and_then(|file| match file {
             Some(_) => Ok(()),

@@ -24,8 +24,6 @@ pub(super) struct Unfinished {
     is_unsynced: bool,
     pub tries: u32,
     pub last_try: Option<SystemTime>,
-    /// Why the last try failed.
-    pub failure: Option<String>,
     pub is_finished: bool,
 }
 
@@ -40,14 +38,12 @@ impl Unfinished {
     pub fn load(
         channel: Vec<Cursor>,
         journal: Vec<Cursor>,
-        layout: &dyn FileLayout,
+        has_unique_names: bool,
         unsynced: &mut BTreeSet<String>,
     ) -> Result<Vec<Self>, ComponentError> {
         let mut files = BTreeMap::new();
         for (cursor, intent) in [Intent::pair_up(journal, false)?, Intent::pair_up(channel, true)?].concat() {
-            let Some(record) = Record::from_cursor(&cursor, layout.has_unique_names())? else {
-                continue;
-            };
+            let Some(record) = Record::from_cursor(&cursor, has_unique_names)? else { continue };
             let is_unsynced = unsynced.contains(&cursor.key);
             files.insert(cursor.key, Self { record, intent, is_unsynced, ..Self::default() });
         }
@@ -79,14 +75,13 @@ impl Unfinished {
             Ok(true)
         });
         (self.tries, self.last_try) = (self.tries.saturating_add(1), Some(env.fs.now()));
-        self.failure =
-            tried.as_ref().err().map(|error| format!("a file stays in use, and may repeat events: {error}"));
-        match &self.failure {
-            None => _ = env.stalls.clear(&self.record.key),
-            Some(failure) if env.stalls.report(&self.record.key, failure) => {
-                log::warn!("sink {}: {failure}", env.name)
+        if let Err(error) = &tried {
+            let stall = format!("a file stays in use, and may repeat events: {error}");
+            if env.stalls.report(&self.record.key, &stall) {
+                log::warn!("sink {}: {stall}", env.name);
             }
-            Some(_) => {}
+        } else {
+            env.stalls.clear(&self.record.key);
         }
         tried.map(|is_finished| self.is_finished = is_finished)
     }

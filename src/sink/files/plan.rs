@@ -22,6 +22,8 @@ const MIN_COMPRESSED_TAKE_EVENTS: usize = 1000;
 pub struct Plan {
     /// Each file begins with a copy of it.
     pub encoder: Encoder,
+    /// Whether no other writer can have the name of a file in use. If one can, all events must share a bucket.
+    pub has_unique_names: bool,
     pub rolling: Rolling,
     pub batch_size: Option<NonZeroUsize>,
     pub linger: Option<Millis>,
@@ -56,9 +58,6 @@ impl Plan {
 pub trait FileLayout: Send + Sync {
     /// Called at each start.
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError>;
-
-    /// Whether no other writer can have the name of a file in use. If one can, all events must share a bucket.
-    fn has_unique_names(&self) -> bool;
 
     /// Sets `bucket` to the event's, or says why no file can hold the event.
     fn bucket(&self, _headers: Headers<'_>, _now_millis: i64, _bucket: &mut String) -> Result<(), String> {

@@ -114,7 +114,7 @@ impl FileSink {
     ) -> Result<Result<(), EncodeError>, ComponentError> {
         self.session.rolled.extend(self.session.open.remove(bucket));
         let store = &*self.session.store()?;
-        if let Some(reason) = self.buckets.refusal(store, bucket)? {
+        if let Some(reason) = self.buckets.reason_to_reject(store, bucket)? {
             return Ok(Err(EncodeError::Invalid(reason)));
         }
         let marker = u128::from(self.random()?) << 64 | u128::from(self.random()?);
@@ -123,7 +123,7 @@ impl FileSink {
             return Ok(Err(error));
         }
         // Claimed files are open, and one batch may need any number of them.
-        if !self.buckets.layout.has_unique_names() && !self.session.rolled.is_empty() {
+        if !self.plan.has_unique_names && !self.session.rolled.is_empty() {
             self.end_take(delivery)?;
             self.prepare(delivery)?;
             self.flush()?;
@@ -131,10 +131,8 @@ impl FileSink {
         loop {
             let number = self.buckets.layout.next_number(millis(now))?;
             let record = self.buckets.layout.name_file(bucket, number, self.random()?);
-            if file
-                .claim(record, store, delivery.store)
-                .inspect_err(|_| self.count("ConnectionFailedCount", 1))?
-            {
+            let is_free = file.claim(record, store, delivery.store);
+            if is_free.inspect_err(|_| self.count("ConnectionFailedCount", 1))? {
                 break;
             }
         }
@@ -210,15 +208,18 @@ impl FileSink {
             }
         });
         let finished: Vec<_> = unfinished.extract_if(.., |file| file.is_finished).collect();
-        let excess =
-            unfinished.iter().filter_map(|file| file.failure.clone()).nth(self.plan.max_unfinished_files);
         if !finished.is_empty() {
             self.count("ConnectionClosedCount", finished.len());
             let deletions: Vec<_> = finished.iter().flat_map(|file| file.record.deletions()).collect();
             self.journal.delete(&deletions);
             store_deletions(&deletions, cursors)?;
         }
-        excess.map_or(Ok(()), |failure| Err(ComponentError::outage(failure)))
+        if self.session.unfinished.len() > self.plan.max_unfinished_files
+            && let Some((stall, _)) = self.env.stalls.oldest()
+        {
+            return Err(ComponentError::outage(stall.message));
+        }
+        Ok(())
     }
 
     fn random(&self) -> Result<u64, ComponentError> {
@@ -237,7 +238,7 @@ impl Sink for FileSink {
         let store = store.inspect_err(|_| self.count("ConnectionFailedCount", 1))?;
         let journal = self.journal.load(cursors.channel_id());
         self.session.unfinished =
-            Unfinished::load(cursors.load()?, journal, &*self.buckets.layout, &mut self.unsynced)?;
+            Unfinished::load(cursors.load()?, journal, self.plan.has_unique_names, &mut self.unsynced)?;
         self.session.workers = Workers::new(self.plan.threads, store.holds_descriptors());
         self.session.store = Some(store);
         self.maintain(cursors)
@@ -248,10 +249,9 @@ impl Sink for FileSink {
         let mut bucket = String::new();
         self.buckets.layout.bucket(event.headers, millis(self.env.fs.now()), &mut bucket).ok()?;
         if self.session.open.contains_key(&bucket) {
-            None
-        } else {
-            self.buckets.reason_to_wait(store, &bucket)
+            return None;
         }
+        self.buckets.reason_to_wait(store, &bucket)
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
@@ -357,9 +357,8 @@ fn store_intents(
         updates.extend(files.iter().filter_map(|file| file.intent()));
         let stored = if updates.is_empty() { Ok(()) } else { cursors.store(&updates) };
         let Err(refusal) = stored else { return Ok(updates) };
-        if files.iter_mut().map(|file| usize::from(file.unwritten.shorten_parts(&refusal))).sum::<usize>()
-            == 0
-        {
+        let shortened = files.iter_mut().map(|file| file.unwritten.shorten_parts(&refusal));
+        if shortened.filter(|is_shorter| *is_shorter).count() == 0 {
             return Err(refusal);
         }
     }

@@ -100,11 +100,6 @@ impl FileLayout for Layout {
         self.location.connect(env)
     }
 
-    /// The random token in each name makes it so.
-    fn has_unique_names(&self) -> bool {
-        true
-    }
-
     fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String> {
         let time = self.needs_time.then(|| self.clock.time_of(headers, now_millis)).transpose()?;
         self.render(headers, time.as_ref(), bucket)

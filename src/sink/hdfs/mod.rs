@@ -126,6 +126,8 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     let amount = |setting: i64| u64::try_from(setting).unwrap_or(0);
     let plan = Plan {
         encoder: read_encoder(context, &settings)?,
+        // Each has a random token.
+        has_unique_names: true,
         rolling: Rolling {
             age: Duration::from_secs(amount(settings.roll_interval)),
             idle: Duration::from_secs(amount(settings.idle_timeout)),
@@ -174,8 +176,6 @@ fn journal_dir(context: &Context, settings: &Settings, sink: &str) -> Option<Pat
         context.warn("hdfs.stateDir", cause);
     }
     let plain: String = sink.chars().filter(char::is_ascii_alphanumeric).take(100).collect();
-    Some(
-        parent?
-            .join(format!("{plain}-{:08x}", crc32fast::hash(format!("{sink} {}", settings.path).as_bytes()))),
-    )
+    let sum = crc32fast::hash(format!("{sink} {}", settings.path).as_bytes());
+    Some(parent?.join(format!("{plain}-{sum:08x}")))
 }
