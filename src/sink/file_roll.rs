@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::files::format::Format;
-use super::files::plan::{Destination, Plan, Rolling};
+use super::files::format::Encoder;
+use super::files::plan::{FileLayout, Plan, Rolling};
 use super::files::record::{Identity, Record};
 use super::files::store::{Local, Store};
 use super::files::{FileSink, millis};
 use super::serializer::Serializer;
 use crate::api::{ComponentError, Environment, Sink};
 use crate::config::{Choice, ConfigError, Context, Millis, Seconds, SinkType};
-use crate::event::Headers;
 use crate::fs::{At, Privacy};
 use crate::java::{DatePattern, Zone};
 
@@ -33,7 +32,7 @@ crate::settings! {
         "sink.directory" directory: PathBuf;
         /// Seconds after which a file is closed; 0 keeps it until the sink stops.
         "sink.rollInterval" roll_interval: Seconds = "30";
-        /// The most events in a transaction, but at least 1000 where compressed files linger; unset, what is ready.
+        /// The most events in a transaction; unset, or below 1000 where compressed files linger, what is ready.
         "sink.batchSize" batch_size: Option<NonZeroUsize>;
         /// Milliseconds that a batch may wait for more events. Unset, 0; or, if the serializer compresses, 10000 but
         /// at most half of `sink.rollInterval`.
@@ -67,7 +66,8 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     let settings = Settings::read(context)?;
     let age = settings.roll_interval.0;
     let plan = Plan {
-        format: Format::Stream(Serializer::read(&context.child("sink"))?),
+        encoder: Encoder::Stream(Serializer::read(&context.child("sink"))?),
+        has_unique_names: false,
         rolling: Rolling { age, idle: Duration::ZERO, bytes: 0, events: 0, max_open_files: 1 },
         batch_size: settings.batch_size,
         linger: settings.linger,
@@ -91,22 +91,13 @@ struct Series {
     count: u64,
 }
 
-impl Destination for Series {
+impl FileLayout for Series {
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError> {
         let directory = &self.settings.directory;
         env.fs.create_dirs(directory, Privacy::Umask).at("create", directory)?;
         self.directory = env.fs.canonicalize(directory).at("resolve", directory)?;
         (self.name, self.count) = (millis(env.fs.now()).to_string(), 0);
         Ok(Arc::new(Local::new(env.fs.clone(), true)))
-    }
-
-    fn has_unique_names(&self) -> bool {
-        false
-    }
-
-    fn bucket(&self, _: Headers<'_>, _: i64, bucket: &mut String) -> Result<(), String> {
-        ".".clone_into(bucket);
-        Ok(())
     }
 
     fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError> {

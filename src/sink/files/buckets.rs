@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::plan::Destination;
+use super::plan::FileLayout;
 use super::store::Store;
 use super::{millis, time_between};
 use crate::api::{ComponentError, Environment};
@@ -36,7 +36,7 @@ struct Failure {
 }
 
 pub(super) struct Buckets {
-    pub destination: Box<dyn Destination>,
+    pub layout: Box<dyn FileLayout>,
     env: Environment,
     failures: BTreeMap<String, Failure>,
     /// While there are failures, the buckets that have passed a probe.
@@ -47,9 +47,15 @@ pub(super) struct Buckets {
 }
 
 impl Buckets {
-    pub fn new(destination: Box<dyn Destination>, env: &Environment) -> Self {
-        let (failures, writable, directories, probe_time) = Default::default();
-        Self { destination, env: env.clone(), failures, writable, directories, probe_time }
+    pub fn new(layout: Box<dyn FileLayout>, env: &Environment) -> Self {
+        Self {
+            layout,
+            env: env.clone(),
+            failures: BTreeMap::new(),
+            writable: HashSet::new(),
+            directories: HashMap::new(),
+            probe_time: Duration::ZERO,
+        }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -57,7 +63,7 @@ impl Buckets {
     }
 
     pub fn base(&self) -> Option<String> {
-        self.destination.base(millis(self.env.fs.now()))
+        self.layout.base(millis(self.env.fs.now()))
     }
 
     /// Notes that writing `bytes` failed, and gives the error back. A lone bucket has no others to protect.
@@ -82,7 +88,7 @@ impl Buckets {
             if self.probe_time >= PROBE_TIME_PER_STEP || self.failures.len() >= REMEMBERED {
                 return Some(UNPROBED);
             }
-            self.probe(store, bucket, 1, self.env.fs.now());
+            self.probe(store, bucket);
         }
         let failure = self.failures.get_mut(bucket)?;
         failure.wanted = self.env.fs.now();
@@ -90,7 +96,11 @@ impl Buckets {
     }
 
     /// Why no file can be made in the bucket, if its events are to blame.
-    pub fn refusal(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>, ComponentError> {
+    pub fn reason_to_reject(
+        &mut self,
+        store: &dyn Store,
+        bucket: &str,
+    ) -> Result<Option<String>, ComponentError> {
         if let Some(failure) = self.failures.get(bucket).filter(|failure| failure.is_bad_name) {
             return Ok(Some(format!("no file can have its path: {}", failure.reason)));
         }
@@ -111,13 +121,12 @@ impl Buckets {
         self.directories.retain(|_, file| file.is_none());
 
         let due = self.failures.iter().filter(|(_, it)| !it.is_bad_name && age(it.probed) >= it.pause);
-        let mut due: Vec<_> =
-            due.map(|(bucket, it)| (it.probed, bucket.clone(), it.bytes, it.wanted)).collect();
+        let mut due: Vec<_> = due.map(|(bucket, failure)| (failure.probed, bucket.clone())).collect();
         due.sort_unstable();
         self.probe_time = Duration::ZERO;
-        for (_, bucket, bytes, wanted) in due {
+        for (_, bucket) in due {
             if self.probe_time < PROBE_TIME_PER_STEP {
-                self.probe(store, &bucket, bytes, wanted);
+                self.probe(store, &bucket);
             }
         }
         self.probe_time = Duration::ZERO;
@@ -149,8 +158,9 @@ impl Buckets {
         Ok(file)
     }
 
-    fn probe(&mut self, store: &dyn Store, bucket: &str, bytes: usize, wanted: SystemTime) {
-        let started = Instant::now();
+    fn probe(&mut self, store: &dyn Store, bucket: &str) {
+        let (started, last) = (Instant::now(), self.failures.get(bucket));
+        let (bytes, wanted) = last.map_or((1, self.env.fs.now()), |last| (last.bytes, last.wanted));
         // With a file in the way the events need not wait: they are refused.
         let tried = self.blocking_file(store, bucket).and_then(|file| match file {
             Some(_) => Ok(()),
@@ -192,7 +202,7 @@ impl Buckets {
         // The same name each time, so that the next probe removes what a crash leaves.
         let token = crc32fast::hash(format!("{} {}", host::name(), self.env.name).as_bytes());
         // It is hidden, as long as the names of the bucket's files in use, and has the same characters.
-        let path = self.destination.name_file(bucket, TWELVE_DIGITS, token.into()).path;
+        let path = self.layout.name_file(bucket, TWELVE_DIGITS, token.into()).path;
         let path = path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()));
         if store.kind(&path)?.is_some() {
             store.remove(&path)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::Format;
+use super::format::Encoder;
 use super::record::Record;
 use super::store::Store;
 use crate::api::{Batching, ComponentError, Environment};
@@ -16,10 +16,14 @@ use crate::event::Headers;
 /// With half of it, lines that are much alike come to 1.3 times.
 const COMPRESSED_LINGER: Duration = Duration::from_secs(10);
 /// Takes commit one by one, and a file must be whole after each, so each is compressed by itself.
+/// While files linger, a smaller `batchSize` is therefore ignored.
 const MIN_COMPRESSED_TAKE_EVENTS: usize = 1000;
 
 pub struct Plan {
-    pub format: Format,
+    /// Each file begins with a copy of it.
+    pub encoder: Encoder,
+    /// Whether no other writer can have the name of a file in use. If one can, all events must share a bucket.
+    pub has_unique_names: bool,
     pub rolling: Rolling,
     pub batch_size: Option<NonZeroUsize>,
     pub linger: Option<Millis>,
@@ -35,7 +39,7 @@ pub struct Plan {
 
 impl Plan {
     pub(super) fn batching(&self) -> Batching {
-        let is_compressed = self.format.is_compressed();
+        let is_compressed = self.encoder.is_compressed();
         let default = if is_compressed { COMPRESSED_LINGER } else { Duration::ZERO };
         // Files are timed by their writes, which must not be further apart than a file lasts.
         let timers = [self.rolling.age, self.rolling.idle].into_iter().filter(|time| !time.is_zero());
@@ -43,7 +47,7 @@ impl Plan {
         let linger = self.linger.map_or(default, |linger| linger.0);
 
         let least = if is_compressed && !linger.is_zero() { MIN_COMPRESSED_TAKE_EVENTS } else { 1 };
-        let size = self.batch_size.map(|size| size.get().max(least));
+        let size = self.batch_size.map(NonZeroUsize::get).filter(|size| *size >= least);
         // Small files are synced one by one anyway, so sharing a flush would only delay the commit.
         let makes_small_files = self.rolling.is_full(10_000, 1 << 20);
         if makes_small_files { Batching::per_take(size) } else { Batching::joined(size) }.linger(linger)
@@ -51,15 +55,14 @@ impl Plan {
 }
 
 /// Which store and which file an event belongs in. A *bucket* is what the paths of its files begin with.
-pub trait Destination: Send + Sync {
+pub trait FileLayout: Send + Sync {
     /// Called at each start.
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError>;
 
-    /// Whether no other writer can have the name of a file in use. If one can, all events must share a bucket.
-    fn has_unique_names(&self) -> bool;
-
     /// Sets `bucket` to the event's, or says why no file can hold the event.
-    fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String>;
+    fn bucket(&self, _headers: Headers<'_>, _now_millis: i64, _bucket: &mut String) -> Result<(), String> {
+        Ok(())
+    }
 
     /// The directory that all buckets share, with its last slash. `None` if all events have the same bucket.
     fn base(&self, _now_millis: i64) -> Option<String> {
@@ -90,6 +93,7 @@ pub struct Rolling {
 }
 
 impl Rolling {
+    #[inline]
     pub(super) fn is_full(&self, events: u64, bytes: u64) -> bool {
         (1..=events).contains(&self.events) || (1..=bytes).contains(&self.bytes)
     }

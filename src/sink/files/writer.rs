@@ -11,7 +11,7 @@ use super::finishing::Unfinished;
 use super::intent::Intent;
 use super::journal::Journal;
 use super::millis;
-use super::plan::{Destination, Plan, Rolling};
+use super::plan::{FileLayout, Plan, Rolling};
 use super::store::Store;
 use super::workers::Workers;
 use crate::api::{
@@ -19,7 +19,7 @@ use crate::api::{
     Limit, Sink,
 };
 use crate::event::{Batch, EventRef};
-use crate::sink::serializer::Refusal;
+use crate::sink::serializer::EncodeError;
 
 /// The most bytes in the records of the files that stay in use, and again in those that one batch begins.
 /// The rest of a channel's room for cursors is for its sources and its other sinks.
@@ -34,6 +34,8 @@ pub struct FileSink {
     journal: Journal,
     /// The keys of files that failed before any of their bytes were synced.
     unsynced: BTreeSet<String>,
+    /// Counts the events, to tell which file is the idlest.
+    events: u64,
     session: Session,
 }
 
@@ -48,7 +50,6 @@ struct Session {
     /// The records of the files that this batch begins, and their size.
     planned: Vec<CursorUpdate>,
     planned_bytes: usize,
-    events: u64,
     workers: Workers,
     store: Option<Arc<dyn Store>>,
 }
@@ -58,28 +59,18 @@ impl Session {
         self.store.clone().ok_or_else(|| ComponentError::setup("the sink is not started"))
     }
 
-    /// Adds the event to its bucket's file. `NeedsNewFile` also if there is none.
-    #[inline]
-    fn push(
+    /// The bucket's file, if it has one that takes more.
+    fn file_for(
         &mut self,
         bucket: &str,
-        event: EventRef<'_>,
         rolling: &Rolling,
         now: SystemTime,
-    ) -> Result<Result<(), Refusal>, ComponentError> {
-        self.events += 1;
-        let Some(file) = self.open.get_mut(bucket) else { return Ok(Err(Refusal::NeedsNewFile)) };
-        let pushed = match file.takes_more(rolling, now)? {
-            true => file.push(event, now, self.events),
-            false => Err(Refusal::NeedsNewFile),
-        };
-        if file.is_full(rolling) || matches!(pushed, Err(Refusal::NeedsNewFile)) {
-            self.rolled.extend(self.open.remove(bucket));
-        }
-        Ok(pushed)
+    ) -> Result<Option<&mut OutputFile>, ComponentError> {
+        let Some(file) = self.open.get_mut(bucket) else { return Ok(None) };
+        Ok(file.takes_more(rolling, now)?.then_some(file))
     }
 
-    fn roll_if(&mut self, mut is_chosen: impl FnMut(&OutputFile) -> bool) {
+    fn roll_if(&mut self, mut is_chosen: impl FnMut(&mut OutputFile) -> bool) {
         self.rolled.extend(self.open.extract_if(.., |_, file| is_chosen(file)).map(|(_, file)| file));
     }
 
@@ -101,48 +92,47 @@ impl Session {
 }
 
 impl FileSink {
-    pub fn new(destination: Box<dyn Destination>, plan: Plan, env: &Environment) -> Self {
-        let (buckets, journal) = (Buckets::new(destination, env), Journal::new(&plan, env));
+    pub fn new(layout: Box<dyn FileLayout>, plan: Plan, env: &Environment) -> Self {
         Self {
             env: env.clone(),
+            buckets: Buckets::new(layout, env),
+            journal: Journal::new(plan.journal_dir.clone(), env),
             plan,
-            buckets,
-            journal,
             unsynced: BTreeSet::new(),
+            events: 0,
             session: Session::default(),
         }
     }
 
-    /// Adds the event to a new file in the bucket.
+    /// Rolls the bucket's file, if it has one, and adds the event to a new one.
     fn begin_file(
         &mut self,
         bucket: &str,
         event: EventRef<'_>,
         now: SystemTime,
         delivery: &mut Delivery<'_>,
-    ) -> Result<Result<(), Refusal>, ComponentError> {
+    ) -> Result<Result<(), EncodeError>, ComponentError> {
+        self.session.rolled.extend(self.session.open.remove(bucket));
         let store = &*self.session.store()?;
-        if let Some(reason) = self.buckets.refusal(store, bucket)? {
-            return Ok(Err(Refusal::Invalid(reason)));
+        if let Some(reason) = self.buckets.reason_to_reject(store, bucket)? {
+            return Ok(Err(EncodeError::Invalid(reason)));
         }
         let marker = u128::from(self.random()?) << 64 | u128::from(self.random()?);
-        let mut file = OutputFile::new(self.plan.format.begin_file(marker), bucket, now);
-        if let Err(refusal) = file.push(event, now, self.session.events) {
-            return Ok(Err(refusal));
+        let mut file = OutputFile::new(self.plan.encoder.for_file(marker), bucket, now);
+        if let Err(error) = file.push(event, now, self.events) {
+            return Ok(Err(error));
         }
         // Claimed files are open, and one batch may need any number of them.
-        if !self.buckets.destination.has_unique_names() && !self.session.rolled.is_empty() {
-            self.end_take(now, delivery)?;
+        if !self.plan.has_unique_names && !self.session.rolled.is_empty() {
+            self.end_take(delivery)?;
             self.prepare(delivery)?;
             self.flush()?;
         }
         loop {
-            let number = self.buckets.destination.next_number(millis(now))?;
-            let record = self.buckets.destination.name_file(bucket, number, self.random()?);
-            if file
-                .claim(record, store, delivery.store)
-                .inspect_err(|_| self.count("ConnectionFailedCount", 1))?
-            {
+            let number = self.buckets.layout.next_number(millis(now))?;
+            let record = self.buckets.layout.name_file(bucket, number, self.random()?);
+            let is_free = file.claim(record, store, delivery.store);
+            if is_free.inspect_err(|_| self.count("ConnectionFailedCount", 1))? {
                 break;
             }
         }
@@ -153,11 +143,11 @@ impl FileSink {
         let (what, advice) = ("bytes in the records of new files", "begin fewer files at once");
         Limit::check(what, session.planned_bytes as u64, RECORD_BYTES as u64, advice)
             .map_err(ChannelError::from)?;
-        if file.is_full(&self.plan.rolling) {
-            session.rolled.push(file);
-            return Ok(Ok(()));
+        let rolling = &self.plan.rolling;
+        if session.open.len() >= rolling.max_open_files {
+            session.roll_if(|file| file.is_full(rolling));
         }
-        if session.open.len() >= self.plan.rolling.max_open_files {
+        if session.open.len() >= rolling.max_open_files && !file.is_full(rolling) {
             let idlest = session.open.values().map(|file| file.last_event).min();
             session.roll_if(|file| Some(file.last_event) == idlest);
         }
@@ -165,10 +155,10 @@ impl FileSink {
         Ok(Ok(()))
     }
 
-    fn end_take(&mut self, now: SystemTime, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn end_take(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let Session { open, rolled, .. } = &mut self.session;
         for file in open.values_mut().chain(rolled).filter(|file| file.is_in_take) {
-            delivery.cursors.push(file.end_take(now)?);
+            delivery.cursors.push(file.end_take()?);
         }
         Ok(())
     }
@@ -178,6 +168,7 @@ impl FileSink {
     fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let (store, session) = (&*self.session.store()?, &mut self.session);
         let (new_files, follows_writes) = (session.planned.len(), self.journal.follows_writes());
+        session.roll_if(|file| file.is_full(&self.plan.rolling));
         if new_files > 0 {
             session.roll_excess();
         }
@@ -210,22 +201,25 @@ impl FileSink {
         unfinished.sort_by_key(|file| file.tries);
         let due = unfinished.iter_mut().filter(|file| file.is_due(now, self.plan.retry_interval));
         _ = workers.try_each(due.collect(), |file| {
-            match file.try_to_finish(store, &*self.buckets.destination, &self.env) {
+            match file.try_to_finish(store, &*self.buckets.layout, &self.env) {
                 // A local disk fails at once, but any other store may take a whole timeout.
                 Err(ComponentError::File(_)) => Ok(()),
                 tried => tried,
             }
         });
         let finished: Vec<_> = unfinished.extract_if(.., |file| file.is_finished).collect();
-        let excess =
-            unfinished.iter().filter_map(|file| file.failure.clone()).nth(self.plan.max_unfinished_files);
         if !finished.is_empty() {
             self.count("ConnectionClosedCount", finished.len());
             let deletions: Vec<_> = finished.iter().flat_map(|file| file.record.deletions()).collect();
             self.journal.delete(&deletions);
             store_deletions(&deletions, cursors)?;
         }
-        excess.map_or(Ok(()), |failure| Err(ComponentError::outage(failure)))
+        if self.session.unfinished.len() > self.plan.max_unfinished_files
+            && let Some((stall, _)) = self.env.stalls.oldest()
+        {
+            return Err(ComponentError::outage(stall.message));
+        }
+        Ok(())
     }
 
     fn random(&self) -> Result<u64, ComponentError> {
@@ -240,11 +234,11 @@ impl FileSink {
 impl Sink for FileSink {
     fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         self.abort();
-        let store = self.buckets.destination.connect(&self.env);
+        let store = self.buckets.layout.connect(&self.env);
         let store = store.inspect_err(|_| self.count("ConnectionFailedCount", 1))?;
         let journal = self.journal.load(cursors.channel_id());
         self.session.unfinished =
-            Unfinished::load(cursors.load()?, journal, &*self.buckets.destination, &mut self.unsynced)?;
+            Unfinished::load(cursors.load()?, journal, self.plan.has_unique_names, &mut self.unsynced)?;
         self.session.workers = Workers::new(self.plan.threads, store.holds_descriptors());
         self.session.store = Some(store);
         self.maintain(cursors)
@@ -253,36 +247,45 @@ impl Sink for FileSink {
     fn postpones(&mut self, event: EventRef<'_>) -> Option<&str> {
         let store = self.session.store.as_deref().filter(|_| self.buckets.has_failures())?;
         let mut bucket = String::new();
-        self.buckets.destination.bucket(event.headers, millis(self.env.fs.now()), &mut bucket).ok()?;
+        self.buckets.layout.bucket(event.headers, millis(self.env.fs.now()), &mut bucket).ok()?;
         if self.session.open.contains_key(&bucket) {
-            None
-        } else {
-            self.buckets.reason_to_wait(store, &bucket)
+            return None;
         }
+        self.buckets.reason_to_wait(store, &bucket)
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let now = self.env.fs.now();
-        let (has_one_bucket, mut bucket) = (self.buckets.base().is_none(), String::new());
+        let (now_millis, has_one_bucket) = (millis(now), self.buckets.base().is_none());
+        let mut bucket = String::new();
+        // The last event's file, which is most often the next one's too.
+        let mut current: Option<&mut OutputFile> = None;
         for (index, event) in batch.iter().enumerate() {
-            if (bucket.is_empty() || !has_one_bucket)
-                && let Err(reason) = self.buckets.destination.bucket(event.headers, millis(now), &mut bucket)
-            {
-                delivery.reject(index, reason);
-                bucket.clear();
-                continue;
+            if current.is_none() || !has_one_bucket {
+                if let Err(reason) = self.buckets.layout.bucket(event.headers, now_millis, &mut bucket) {
+                    delivery.reject(index, reason);
+                    continue;
+                }
+                if current.as_ref().is_none_or(|file| file.bucket != bucket) {
+                    current = self.session.file_for(&bucket, &self.plan.rolling, now)?;
+                }
             }
-            let mut pushed = self.session.push(&bucket, event, &self.plan.rolling, now)?;
-            if let Err(Refusal::NeedsNewFile) = pushed {
+            self.events += 1;
+            let mut pushed = match &mut current {
+                Some(file) if !file.is_full(&self.plan.rolling) => file.push(event, now, self.events),
+                _ => Err(EncodeError::NeedsNewFile),
+            };
+            if let Err(EncodeError::NeedsNewFile) = pushed {
+                current = None;
                 pushed = self.begin_file(&bucket, event, now, delivery)?;
             }
             match pushed {
                 Ok(()) => {}
-                Err(Refusal::Outage(cause)) => return Err(ComponentError::outage(cause)),
-                Err(refusal) => delivery.reject(index, refusal.to_string()),
+                Err(EncodeError::Outage(cause)) => return Err(ComponentError::outage(cause)),
+                Err(error) => delivery.reject(index, error.to_string()),
             }
         }
-        self.end_take(now, delivery)?;
+        self.end_take(delivery)?;
         if delivery.more_follows { Ok(()) } else { self.prepare(delivery) }
     }
 
@@ -354,9 +357,8 @@ fn store_intents(
         updates.extend(files.iter().filter_map(|file| file.intent()));
         let stored = if updates.is_empty() { Ok(()) } else { cursors.store(&updates) };
         let Err(refusal) = stored else { return Ok(updates) };
-        if files.iter_mut().map(|file| usize::from(file.unwritten.shorten_parts(&refusal))).sum::<usize>()
-            == 0
-        {
+        let shortened = files.iter_mut().map(|file| file.unwritten.shorten_parts(&refusal));
+        if shortened.filter(|is_shorter| *is_shorter).count() == 0 {
             return Err(refusal);
         }
     }
