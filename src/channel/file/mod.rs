@@ -30,6 +30,7 @@ pub(crate) use engine::take::HeldEvents;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};
+pub(crate) use format::state::Cursors;
 pub use format::version::Unsupported;
 pub use options::Options;
 #[cfg(feature = "inspect")]

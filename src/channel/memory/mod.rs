@@ -1,7 +1,6 @@
 //! The `memory` channel.
 
 pub(super) mod config;
-pub(super) mod cursors;
 pub(super) mod queue;
 
 use std::sync::Arc;
@@ -9,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub(super) use self::config::TYPES;
-use self::cursors::CursorTable;
 use self::queue::{Holder, Queue};
+use super::file::Cursors;
 use super::sync::{Condvar, Mutex, MutexGuard, Timeout};
 use crate::api::{
     Channel, ChannelError, ChannelFactory, ChannelStats, Cursor, CursorUpdate, Full, Limit, Take, Ticket,
@@ -100,7 +99,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     queue: Queue,
-    cursors: CursorTable,
+    cursors: Cursors,
 }
 
 impl MemoryChannel {
@@ -137,7 +136,7 @@ impl Channel for MemoryChannel {
             self.check()?;
         }
         state.queue.push(batch);
-        state.cursors.apply(owner, cursors);
+        cursors.iter().for_each(|update| state.cursors.update(owner.to_owned(), update.clone()));
         self.shared.arrived.notify_all();
         Ok(self.shared.issuer.ticket(state.queue.end()))
     }
@@ -241,7 +240,7 @@ impl Take for MemoryTake<'_> {
 
     fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
         let mut state = self.channel.lock()?;
-        state.cursors.apply(owner, cursors);
+        cursors.iter().for_each(|update| state.cursors.update(owner.to_owned(), update.clone()));
         if let Some(holder) = self.holder.take() {
             state.queue.commit(holder);
             self.channel.shared.left.notify_all();

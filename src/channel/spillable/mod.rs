@@ -164,7 +164,7 @@ impl Channel for SpillableChannel {
 
     fn cursors(&self, owner: &str) -> Result<Vec<Cursor>, ChannelError> {
         let store = self.lock()?;
-        if store.cursors.has(owner) { Ok(store.cursors.of(owner)) } else { self.disk.cursors(owner) }
+        if store.owners.contains(owner) { Ok(store.cursors.of(owner)) } else { self.disk.cursors(owner) }
     }
 
     fn commit_cursors(&self, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {

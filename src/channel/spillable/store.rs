@@ -1,11 +1,10 @@
 //! Where the events and cursors are, and their moves between memory and disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::api::{Channel, ChannelError, CursorUpdate, Take, Ticket};
-use crate::channel::file::{FileChannel, HeldEvents};
-use crate::channel::memory::cursors::CursorTable;
+use crate::api::{Channel, ChannelError, Cursor, CursorUpdate, Take, Ticket};
+use crate::channel::file::{Cursors, FileChannel, HeldEvents};
 use crate::channel::memory::queue::{Holder, Queue};
 
 #[derive(Default)]
@@ -13,8 +12,9 @@ pub(super) struct Store {
     /// Whether puts and takes go to the disk. If so memory is empty, and if not the disk is.
     pub spilled: bool,
     pub queue: Queue,
-    /// The owners in here have no cursors on disk.
-    pub cursors: CursorTable,
+    pub cursors: Cursors,
+    /// Those whose cursors are in memory. They have none on disk.
+    pub owners: BTreeSet<String>,
     /// The disk's counterparts of the takes that were open during a spill.
     pub moved: BTreeMap<Holder, HeldEvents>,
     /// Puts that have chosen the disk, and may not have reached it yet.
@@ -40,7 +40,7 @@ impl Store {
 
     /// The events and cursors in memory, with every take rolled back.
     pub fn copy_of_memory(&self) -> Self {
-        let mut copy = Self { cursors: self.cursors.clone(), ..Self::default() };
+        let mut copy = Self { cursors: self.cursors.clone(), owners: self.owners.clone(), ..Self::default() };
         copy.queue.push(&self.queue.iter().collect());
         copy
     }
@@ -53,11 +53,8 @@ impl Store {
         let mut put = disk.begin_put();
         self.queue.iter().try_for_each(|event| put.put(event))?;
         // A suspect cursor would come back as a sound one. Without it, its owner undoes nothing either.
-        for (owner, cursor) in self.cursors.iter().filter(|(_, cursor)| !cursor.suspect) {
-            put.update_cursor(
-                owner,
-                CursorUpdate { key: cursor.key.clone(), value: Some(cursor.value.clone()) },
-            );
+        for (owner, key, value, _) in self.cursors.iter().filter(|(.., suspect)| !suspect) {
+            put.update_cursor(owner, CursorUpdate { key: key.to_owned(), value: Some(value.clone()) });
         }
         match margin {
             Margin::Keep => put.commit()?,
@@ -69,7 +66,7 @@ impl Store {
             Err(error) => log::warn!("takes that were open during a spill are rolled back: {error}"),
         }
         self.queue.clear();
-        self.cursors = CursorTable::default();
+        (self.cursors, self.owners) = (Cursors::default(), BTreeSet::new());
         self.spilled = true;
         Ok(())
     }
@@ -111,13 +108,16 @@ impl Store {
         owner: &str,
         updates: &[CursorUpdate],
     ) -> Result<(), ChannelError> {
-        if !updates.is_empty() && !self.cursors.has(owner) {
+        if !updates.is_empty() && !self.owners.contains(owner) {
             let stored = disk.cursors(owner)?;
             let deletions: Vec<_> = stored.iter().map(|cursor| CursorUpdate::delete(&cursor.key)).collect();
             disk.commit_cursors(owner, &deletions)?;
-            self.cursors.assign(owner, stored);
+            self.owners.insert(owner.to_owned());
+            for Cursor { key, value, suspect } in stored {
+                self.cursors.insert(owner.to_owned(), key, Some((value, suspect)));
+            }
         }
-        self.cursors.apply(owner, updates);
+        updates.iter().for_each(|update| self.cursors.update(owner.to_owned(), update.clone()));
         Ok(())
     }
 }

@@ -145,7 +145,7 @@ impl Cursors {
         self.table.values_mut().for_each(|(_, suspect)| *suspect = true);
     }
 
-    pub(super) fn update(&mut self, owner: String, update: CursorUpdate) {
+    pub(crate) fn update(&mut self, owner: String, update: CursorUpdate) {
         self.insert(owner, update.key, update.value.map(|value| (value, false)));
     }
 }
