@@ -12,6 +12,16 @@ pub struct CursorValue {
     pub bytes: Vec<u8>,
 }
 
+#[cfg(feature = "inspect")]
+impl CursorValue {
+    const JSON_VERSION: u8 = 1;
+
+    /// Reads what [`CursorUpdate::json`] wrote. `None` if the layout is another.
+    pub(crate) fn json<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(&self.bytes).ok().filter(|_| self.version == Self::JSON_VERSION)
+    }
+}
+
 /// A committed cursor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cursor {
@@ -63,6 +73,13 @@ impl CursorUpdate {
         let mut bytes = Vec::with_capacity(128);
         encode(&mut Encoder(&mut bytes));
         Self::set(key, version, bytes)
+    }
+
+    /// Sets a cursor to JSON, which `channel-inspect stat` can show.
+    #[cfg(feature = "inspect")]
+    pub(crate) fn json(key: impl Into<String>, value: &impl serde::Serialize) -> Self {
+        let bytes = serde_json::to_vec(value).expect("cursors hold only numbers and text");
+        Self::set(key, CursorValue::JSON_VERSION, bytes)
     }
 
     /// Deletes a cursor.

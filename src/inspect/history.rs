@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Numbers, cursor};
+use super::{Error, Numbers};
 use crate::api::CursorUpdate;
 use crate::channel::file::Loss;
 use crate::channel::file::view::{Gap, View};
@@ -34,8 +34,8 @@ impl RepairHistory {
         let mut history = Self::default();
         for (_, key, value, _) in log.state().cursors.iter().filter(|(owner, ..)| *owner == OWNER) {
             match key {
-                SALVAGED => history.salvaged = cursor::decode(key, value)?,
-                RESOLVED => history.resolved = cursor::decode(key, value)?,
+                SALVAGED => history.salvaged = value.json().ok_or_else(|| Error::Cursor(key.to_owned()))?,
+                RESOLVED => history.resolved = value.json().ok_or_else(|| Error::Cursor(key.to_owned()))?,
                 _ => {}
             }
         }
@@ -51,12 +51,12 @@ impl RepairHistory {
     }
 
     pub fn note_salvaged(salvaged: &Numbers) -> CursorUpdate {
-        cursor::encode(SALVAGED, salvaged)
+        CursorUpdate::json(SALVAGED, salvaged)
     }
 
     pub fn resolve<'a>(losses: impl Iterator<Item = &'a Loss>, gaps: &[Gap]) -> CursorUpdate {
         let (losses, gaps) = (losses.map(loss_key).collect(), gaps.iter().map(gap_key).collect());
-        cursor::encode(RESOLVED, &Resolved { losses, gaps })
+        CursorUpdate::json(RESOLVED, &Resolved { losses, gaps })
     }
 }
 

@@ -8,14 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::error::progress_text;
 use super::jsonl::EventReader;
-use super::{Error, Inspector, cursor};
+use super::{Error, Inspector};
 use crate::api::CursorUpdate;
-use crate::channel::file::FileChannel;
-use crate::event::{Batch, EventRef};
+use crate::channel::file::{FileChannel, Importer};
 
 const OWNER: &str = "import";
-const BATCH_EVENTS: usize = 10_000;
-const BATCH_BYTES: usize = 2 << 20;
 
 /// What to import.
 pub enum Input<'a> {
@@ -63,7 +60,7 @@ impl Tally {
 
     fn commit(&self, importer: &mut Importer<'_>, cursors: &[CursorUpdate]) -> Result<(), Error> {
         let (mut count, events) = (self.0.lock(), importer.batch.len() as u64);
-        importer.commit(cursors).map(|()| count.events += events)
+        Ok(importer.commit(cursors).map(|()| count.events += events)?)
     }
 }
 
@@ -124,7 +121,7 @@ impl Inspector {
     ) -> Result<Imported, Error> {
         let (mut skipped_events, mut last_updates) = (0, Vec::new());
         for earlier in channel.cursors(OWNER)? {
-            let place: Place = cursor::decode(&earlier.key, &earlier.value)?;
+            let place: Place = earlier.value.json().ok_or_else(|| Error::Cursor(earlier.key.clone()))?;
             match (earlier.key == key, place.finished) {
                 (true, true) if !again => return Err(Error::AlreadyImported),
                 (true, false) => skipped_events = place.events,
@@ -139,10 +136,10 @@ impl Inspector {
             meter.add(line_bytes);
             place.events += 1;
             if place.events > skipped_events && importer.push(event.view()) {
-                tally.commit(&mut importer, &[cursor::encode(key, &place)])?;
+                tally.commit(&mut importer, &[CursorUpdate::json(key, &place)])?;
             }
         }
-        last_updates.push(cursor::encode(key, &Place { finished: true, ..place }));
+        last_updates.push(CursorUpdate::json(key, &Place { finished: true, ..place }));
         tally.commit(&mut importer, &last_updates)?;
         Ok(Imported { events: importer.committed, skipped_events, queued_events: 0 })
     }
@@ -172,35 +169,5 @@ impl Inspector {
             }
             end => end.map(|_| Imported { events: importer.committed, ..Imported::default() }),
         }
-    }
-}
-
-/// Gathers events into transactions that no capacity holds back.
-pub(super) struct Importer<'a> {
-    channel: &'a FileChannel,
-    owner: &'static str,
-    batch: Batch,
-    batch_events: usize,
-    pub committed: u64,
-}
-
-impl<'a> Importer<'a> {
-    pub fn new(channel: &'a FileChannel, owner: &'static str) -> Self {
-        let batch_events = crate::api::Channel::transaction_capacity(channel).min(BATCH_EVENTS);
-        Self { channel, owner, batch: Batch::new(), batch_events, committed: 0 }
-    }
-
-    /// Adds an event, and says whether it is time to commit.
-    #[must_use]
-    pub fn push(&mut self, event: EventRef<'_>) -> bool {
-        self.batch.push(event);
-        self.batch.len() >= self.batch_events || self.batch.size() >= BATCH_BYTES
-    }
-
-    pub fn commit(&mut self, cursors: &[CursorUpdate]) -> Result<(), Error> {
-        self.channel.import(&self.batch, self.owner, cursors)?;
-        self.committed += self.batch.len() as u64;
-        self.batch.clear();
-        Ok(())
     }
 }

@@ -16,7 +16,6 @@
 //! ```
 
 // What the commands share.
-mod cursor;
 mod error;
 mod filter;
 mod finding;

@@ -5,12 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::import::Importer;
 use super::walk::{self, Step};
-use super::{Error, Filter, Inspector, JsonLines, Numbers, cursor};
+use super::{Error, Filter, Inspector, JsonLines, Numbers};
 use crate::api::{Channel, ChannelError, CursorUpdate};
-use crate::channel::file::FileChannel;
 use crate::channel::file::view::{Queue, Span};
+use crate::channel::file::{FileChannel, Importer};
 use crate::event::{Event, EventRef, HeaderBuf};
 use crate::fs::{At, File, Open, Privacy, parent_dir};
 
@@ -103,14 +102,14 @@ impl Inspector {
         let select = |filter: &Filter| self.gather(from.queue(), filter, |_, _| Ok(()));
         // The destination notes each batch as it takes it in, so the last may be in both channels.
         if let Some(arrived) = to.cursors(MOVE_OWNER)?.iter().find(|cursor| cursor.key == key) {
-            let numbers = Some(cursor::decode(&key, &arrived.value)?);
+            let numbers = Some(arrived.value.json().ok_or_else(|| Error::Cursor(key.clone()))?);
             remove(&from, select(&Filter { numbers, ..Filter::default() })?.spans)?;
         }
         let selection = select(filter)?;
 
         let (mut importer, mut spans, mut is_due) = (Importer::new(&to, MOVE_OWNER), Vec::new(), false);
         let commit = |importer: &mut Importer<'_>, spans: Vec<Span>| {
-            importer.commit(&[cursor::encode(&key, &walk::numbers(&spans))])?;
+            importer.commit(&[CursorUpdate::json(&key, &walk::numbers(&spans))])?;
             remove(&from, spans)
         };
         let mut kept = HeaderBuf::new();

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::history::{self, RepairHistory};
-use super::import::Importer;
 use super::{Error, Finding, FindingKind, Inspector, Numbers, count, salvage};
 use crate::api::Channel;
+use crate::channel::file::Importer;
 use crate::channel::file::offline::{self, LockedChannel};
 use crate::channel::file::view::{SegmentFile, SegmentKind, View};
 use crate::channel::file::{FileChannel, Options};
@@ -76,10 +76,9 @@ impl Inspector {
             (RepairHistory::read(&log)?.salvaged, Importer::new(&channel, history::OWNER));
         salvage::each(&log, &[], tails, &mut salvaged, |find, salvaged| {
             if importer.push(find.event) {
-                importer.commit(&[RepairHistory::note_salvaged(salvaged)])
-            } else {
-                Ok(())
+                importer.commit(&[RepairHistory::note_salvaged(salvaged)])?;
             }
+            Ok(())
         })?;
         if !salvaged.is_empty() {
             importer.commit(&[RepairHistory::note_salvaged(&salvaged)])?;

@@ -34,4 +34,4 @@ pub(crate) use format::state::Cursors;
 pub use format::version::Unsupported;
 pub use options::Options;
 #[cfg(feature = "inspect")]
-pub(crate) use {engine::offline, read::view};
+pub(crate) use {engine::import::Importer, engine::offline, read::view};

@@ -11,16 +11,12 @@ use std::sync::Arc;
 
 use progress::Progress;
 
-use crate::api::{Channel, ChannelError, ComponentError, check_event_size};
+use crate::api::{ChannelError, ComponentError, check_event_size};
 use crate::channel::file::read::{listing::Listing, locks};
-use crate::channel::file::{FileChannel, OpenError, Options};
-use crate::event::Batch;
+use crate::channel::file::{FileChannel, Importer, OpenError, Options};
 use crate::flume::{self, Backlog, Fetched, ReadErrors, Store};
 use crate::fs::FileError;
 
-/// One transaction copies no more than about this much.
-const BATCH_EVENTS: usize = 10_000;
-const BATCH_BYTES: usize = 2 << 20;
 /// The log names no more than this many of the problems in Flume's files.
 const LOGGED_PROBLEMS: usize = 10;
 
@@ -167,7 +163,8 @@ fn copy(
         log::error!("that damage is known to have cost {}", count(backlog.lost_events, "queued event"));
         progress.leave_behind();
     }
-    let (mut queue, mut batch, mut copied, mut lost_events) = (backlog.events(), Batch::new(), 0, 0);
+    let (mut queue, mut importer, mut lost_events) =
+        (backlog.events(), Importer::new(channel, progress::OWNER), 0);
     while let Some((at, fetched)) = queue.next_event()? {
         lost_events += u64::from(matches!(fetched, Fetched::Lost));
         if lost_events > backlog.lost_events {
@@ -180,18 +177,15 @@ fn copy(
             progress.leave_behind();
             continue;
         }
-        batch.push(event);
-        copied += 1;
-        if batch.len() >= channel.transaction_capacity().min(BATCH_EVENTS) || batch.size() >= BATCH_BYTES {
-            channel.import(&batch, progress::OWNER, &progress.updates())?;
-            batch.clear();
+        if importer.push(event) {
+            importer.commit(&progress.updates())?;
         }
     }
     progress.finish(store, backlog);
-    channel.import(&batch, progress::OWNER, &progress.updates())?;
+    importer.commit(&progress.updates())?;
     // Whatever `fsyncPerTransaction` says: the log is about to tell people to delete the originals.
     channel.maintain()?;
-    Ok(copied)
+    Ok(importer.committed)
 }
 
 fn count(events: u64, noun: &str) -> String {

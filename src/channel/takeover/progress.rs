@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::UNIX_EPOCH;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
@@ -17,7 +16,6 @@ use crate::flume::{Backlog, Pointer, Store};
 
 pub(super) const OWNER: &str = "takeover";
 const QUEUE_KEY: &str = "queue";
-const VERSION: u8 = 1;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Queue {
@@ -45,11 +43,11 @@ pub(super) struct Progress {
 impl Progress {
     pub fn read(channel: &FileChannel) -> Result<Self, Error> {
         let mut progress = Self::default();
-        for stored in channel.cursors(OWNER)? {
-            if stored.key == QUEUE_KEY {
-                progress.queue = decode(&stored)?;
+        for Cursor { key, value, .. } in channel.cursors(OWNER)? {
+            if key == QUEUE_KEY {
+                progress.queue = value.json().ok_or(Error::Cursor(key))?;
             } else {
-                progress.stored.insert(stored.key.clone(), decode(&stored)?);
+                progress.stored.insert(key.clone(), value.json().ok_or(Error::Cursor(key))?);
             }
         }
         Ok(progress)
@@ -114,19 +112,9 @@ impl Progress {
     /// The cursors to commit with the events passed so far.
     pub fn updates(&mut self) -> Vec<CursorUpdate> {
         let logs = std::mem::take(&mut self.changed).into_iter().map(|number| &self.logs[&number]);
-        let offsets = logs.map(|(name, offset)| encode(name, offset));
-        offsets.chain([encode(QUEUE_KEY, &self.queue)]).collect()
+        let offsets = logs.map(|(name, offset)| CursorUpdate::json(name, offset));
+        offsets.chain([CursorUpdate::json(QUEUE_KEY, &self.queue)]).collect()
     }
-}
-
-/// As JSON, which `channel-inspect stat` can show.
-fn encode(key: &str, value: &impl Serialize) -> CursorUpdate {
-    CursorUpdate::set(key, VERSION, serde_json::to_vec(value).expect("it holds only numbers"))
-}
-
-fn decode<T: DeserializeOwned>(Cursor { key, value, .. }: &Cursor) -> Result<T, Error> {
-    let decoded = serde_json::from_slice(&value.bytes).ok().filter(|_| value.version == VERSION);
-    decoded.ok_or_else(|| Error::Cursor(key.clone()))
 }
 
 /// Spares each start a replay of files that are as they were.

@@ -9,6 +9,8 @@ mod evidence;
 mod full_disk;
 mod group;
 mod housekeeping;
+#[cfg(feature = "inspect")]
+pub(super) mod import;
 mod log;
 #[cfg(feature = "inspect")]
 pub(crate) mod offline;

@@ -1,4 +1,4 @@
-//! The one door through which `inspect` and the takeover change a channel in ways that the public API does not offer.
+//! How `inspect` changes a channel in ways that neither the public API nor an `Importer` offers.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -7,13 +7,10 @@ use std::path::Path;
 use super::channel::FileChannel;
 use super::dir_lock::DirLock;
 use super::evidence;
-use super::space::Admission;
-use super::transaction::cursor_records;
-use crate::api::{ChannelError, CursorUpdate, Ticket};
+use crate::api::ChannelError;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile};
 use crate::channel::file::read::view::{LostSpan, Queue, Span, View};
-use crate::event::Batch;
 use crate::fs::{At, FileError, Open, if_found};
 
 /// A channel that is locked and not open. Opening it would recycle consumed segments, evidence among them.
@@ -64,18 +61,6 @@ pub(crate) fn can_set_aside(View { options, found, .. }: &View, segment: u64) ->
 }
 
 impl FileChannel {
-    /// Puts whatever the capacities and `minimum_required_space` say. It is refused only if the disk is full.
-    pub(crate) fn import(
-        &self,
-        batch: &Batch,
-        owner: &str,
-        cursors: &[CursorUpdate],
-    ) -> Result<Ticket, ChannelError> {
-        let (log, _) =
-            self.engine.append_put(batch, cursor_records(owner, cursors), None, Admission::Import)?;
-        self.engine.log.commit(log)
-    }
-
     /// Consumes the events in spans that a [`Queue`] marked out. `false` if some are not free to take.
     pub(crate) fn remove(&self, spans: Vec<Span>) -> Result<bool, ChannelError> {
         if !self.engine.withdraw(&spans) {
