@@ -62,7 +62,7 @@ impl World {
 
     fn take(&self) -> Result<u8, ChannelError> {
         let mut take = self.channel.begin_take();
-        let name = take.take_timeout(FOREVER)?.unwrap().body[0];
+        let name = take.take_batch(1, FOREVER)?.get(0).unwrap().body[0];
         take.commit().map(|()| name)
     }
 }

@@ -7,7 +7,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use logchute::api::Channel;
+use logchute::api::{Channel, Take};
 use logchute::channel::file::{LossCause, Options};
 use logchute::{Event, FileChannel};
 
@@ -31,7 +31,7 @@ fn check(remove_checkpoint: bool) {
     let batch = take.take_batch(1_000, Duration::ZERO).unwrap();
     let expected: Vec<Event> = (30..40).chain(50..200).chain(220..240).map(event).collect();
     assert!(batch.iter().eq(expected.iter().map(Event::view)));
-    assert_eq!(take.last_sequence(), Some(239));
+    assert_eq!(take.sequence(expected.len() - 1), Some(239));
 
     let losses: Vec<_> = channel.losses().into_iter().map(|loss| (loss.cause, loss.events)).collect();
     assert_eq!(losses, [(LossCause::DiscardedTail, 200..220), (LossCause::Damage, 5..6)]);

@@ -95,12 +95,11 @@ fn full_of_events(layout: Layout, events: usize) -> (SimDisk, FileChannel) {
 fn alternate(channel: &FileChannel, events_per_commit: usize) -> u64 {
     let (mut holder, before) = (channel.begin_take(), channel.len());
     loop {
-        let mut other = channel.begin_take();
+        let (mut other, mut is_done) = (channel.begin_take(), true);
         for _ in 0..events_per_commit {
             holder.take().unwrap();
-            other.take().unwrap();
+            is_done &= other.take().unwrap().is_none();
         }
-        let is_done = other.last_sequence().is_none();
         match other.commit() {
             Ok(()) if !is_done => {}
             Ok(()) | Err(ChannelError::Full(Full::Disk { .. })) => return before - channel.len(),

@@ -63,7 +63,7 @@ fn a_panic_on_either_thread_wakes_all_who_wait() {
             std::thread::scope(|scope| {
                 scope.spawn(|| channel.put_batch(&batch, "", &[]).unwrap_err());
                 let mut takes = [channel.begin_take(), channel.begin_take()];
-                assert!(takes.iter_mut().any(|take| take.take_timeout(PATIENCE * 2).is_err()));
+                assert!(takes.iter_mut().any(|take| take.take_batch(1, PATIENCE * 2).is_err()));
             });
             assert!(channel.check().is_err());
         });

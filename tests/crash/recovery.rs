@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use logchute::api::{Channel, CursorUpdate};
+use logchute::api::{Channel, CursorUpdate, Take};
 use logchute::channel::file::LossCause::{self, Damage as Damaged, DiscardedTail, Missing, Unreadable};
 use logchute::channel::file::{OpenError, Options};
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
@@ -34,7 +34,7 @@ fn next_number(channel: &FileChannel) -> u64 {
     put(channel, 999..1_000).unwrap();
     let mut take = channel.begin_take();
     take.take().unwrap();
-    take.last_sequence().unwrap()
+    take.sequence(0).unwrap()
 }
 
 /// Where the records in a segment end, give or take their last zeros.

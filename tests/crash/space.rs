@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use logchute::api::{Channel, ChannelError, CursorUpdate, Full};
+use logchute::api::{Channel, ChannelError, CursorUpdate, Full, Take};
 use logchute::channel::file::{LossCause, Options};
 use logchute::fs::FileSystem;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
@@ -123,7 +123,7 @@ fn drain_a_full_disk_with_large_cursors(before_it_fills: impl FnOnce(&FileChanne
         for first in round * 50..round * 50 + 50 {
             let mut take = channel.begin_take();
             take.take().unwrap();
-            assert_eq!(take.last_sequence(), Some(first));
+            assert_eq!(take.sequence(0), Some(first));
             (0..3).for_each(|key| take.update_cursor(&"o".repeat(200), cursor(key)));
             take.commit().unwrap();
         }

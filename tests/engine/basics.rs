@@ -1,7 +1,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::SystemTime;
 
-use logchute::api::{Channel, ChannelError, CursorUpdate, Full};
+use logchute::api::{Channel, ChannelError, CursorUpdate, Full, Take};
 use logchute::{MAX_BODY_BYTES, MAX_HEADER_BYTES};
 use tempfile::tempdir;
 
@@ -30,7 +30,7 @@ fn rolled_back_events_come_before_untaken_ones() {
     assert_eq!(first.take_batch(2, Duration::ZERO).unwrap().len(), 2);
     assert_eq!(take(&channel, 2), [2, 3]);
     assert_eq!(third.take_batch(2, Duration::ZERO).unwrap().len(), 2);
-    assert_eq!(third.last_sequence(), Some(5));
+    assert_eq!(third.sequence(1), Some(5));
     drop(first);
     drop(third);
     assert_eq!(drain(&channel), [0, 1, 4, 5, 6, 7, 8, 9]);

@@ -26,7 +26,7 @@ fn many_threads_put_and_take_each_event_once() {
             for _ in 0..3 {
                 scope.spawn(|| {
                     while seen.lock().unwrap().len() < 3000 {
-                        channel.begin_take().take_timeout(Duration::from_millis(5)).unwrap();
+                        channel.begin_take().take_batch(1, Duration::from_millis(5)).unwrap();
                         let numbers = take(&channel, 17);
                         seen.lock().unwrap().extend(numbers);
                     }
@@ -51,7 +51,7 @@ fn commits_in_flight_finish_unaided_and_in_order() {
     let pending: Vec<_> = (0..500).map(start).collect();
     let mut take = channel.begin_take();
     for number in 0..500 {
-        assert_eq!(take.take_timeout(FOREVER).unwrap(), Some(numbered(number).view()));
+        assert_eq!(take.take_batch(1, FOREVER).unwrap().get(0), Some(numbered(number).view()));
     }
     take.start_commit().unwrap().wait().unwrap();
     pending.into_iter().for_each(|commit| commit.wait().unwrap());
@@ -77,7 +77,7 @@ fn closing_wakes_those_who_wait() {
     let mut holder = channel.begin_take();
     holder.take_batch(10, FOREVER).unwrap();
     thread::scope(|scope| {
-        let taker = scope.spawn(|| channel.begin_take().take_timeout(FOREVER).map(drop));
+        let taker = scope.spawn(|| channel.begin_take().take_batch(1, FOREVER).map(drop));
         let putter =
             scope.spawn(|| channel.put_batch(&[&numbered(10)].into_iter().collect(), "", &[]).map(drop));
         // Either order is right; the pause makes the harder one likely.

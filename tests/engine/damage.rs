@@ -1,6 +1,6 @@
 //! A few named cases on real files. `tests/crash` sweeps every byte, block and file on the simulated disk.
 
-use logchute::api::{Channel, CursorUpdate};
+use logchute::api::{Channel, CursorUpdate, Take};
 use logchute::channel::file::LossCause;
 use tempfile::tempdir;
 
@@ -109,7 +109,7 @@ fn events_keep_their_numbers_after_a_hole_wider_than_their_stamps() {
     let (mut take, mut count) = (channel.begin_take(), 0);
     while let Some(event) = take.take().unwrap() {
         let number = u32::from_be_bytes(event.body.try_into().unwrap());
-        assert_eq!(take.last_sequence(), Some(number.into()));
+        assert_eq!(take.sequence(0), Some(number.into()));
         count += 1;
     }
     assert!(count > 8000);

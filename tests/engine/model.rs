@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use logchute::api::{Channel, ChannelError, CursorUpdate};
+use logchute::api::{Channel, ChannelError, CursorUpdate, Take};
 use logchute::channel::file::TakeTransaction;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -81,7 +81,7 @@ impl Model {
             return assert_eq!(take.take().unwrap(), None);
         };
         assert_eq!(take.take().unwrap(), Some(event.view()));
-        assert_eq!(take.last_sequence(), Some(*seq));
+        assert_eq!(take.sequence(0), Some(*seq));
         *holder = Some(taker);
     }
 

@@ -94,12 +94,7 @@ impl<'a> TakeTransaction<'a> {
 
     /// The next event; `None` if there is none now, or the transaction is at its capacity.
     pub fn take(&mut self) -> Result<Option<EventRef<'_>>, ChannelError> {
-        self.take_timeout(Duration::ZERO)
-    }
-
-    /// Like [`take`](Self::take), but waits up to `timeout` for an event to arrive.
-    pub fn take_timeout(&mut self, timeout: Duration) -> Result<Option<EventRef<'_>>, ChannelError> {
-        Ok(self.take_batch(1, timeout)?.get(0))
+        Ok(self.take_batch(1, Duration::ZERO)?.get(0))
     }
 
     /// Up to `max_events` of those that are ready, waiting up to `timeout` for the first.
@@ -113,11 +108,6 @@ impl<'a> TakeTransaction<'a> {
             Err(error) if self.held.events == before => Err(error),
             _ => Ok(&self.held.batch),
         }
-    }
-
-    /// The sequence number of the event taken last.
-    pub fn last_sequence(&self) -> Option<u64> {
-        self.held.spans.last().map(|span| span.end.seq - 1)
     }
 
     /// Sets or deletes one of `owner`'s cursors, atomically with the take.
