@@ -20,7 +20,7 @@ pub(super) const TYPES: &[ChannelType] = &[ChannelType {
               It takes over a backlog that Flume left in its directories.",
     keys: &[QueueSettings::KEYS, StorageSettings::KEYS],
     ignored: IGNORED_KEYS,
-    build: |context, environment| Ok(Box::new(Options::from_context(context, environment)?)),
+    build,
 }];
 
 pub(super) const IGNORED_KEYS: &[(&str, &str)] = &[
@@ -73,25 +73,27 @@ crate::settings! {
     }
 }
 
-impl Options {
-    /// Reads a file channel's keys.
-    fn from_context(context: &Context, environment: &Environment) -> Result<Self, ConfigError> {
-        let queue = QueueSettings::read(context)?;
-        let options = Self {
-            capacity: queue.capacity.get(),
-            byte_capacity: Some(queue.byte_capacity).filter(|bytes| *bytes > 0),
-            transaction_capacity: queue.transaction_capacity.get(),
-            keep_alive: queue.keep_alive.0,
-            ..Self::storage_from_context(context, environment)?
-        };
-        if options.events_per_transaction() < options.transaction_capacity
-            && context.text("transactionCapacity").is_some()
-        {
-            context.warn("transactionCapacity", format!("is cut to the capacity, {}", options.capacity));
-        }
-        Ok(options)
-    }
+fn build(context: &Context, environment: &Environment) -> Result<Box<dyn ChannelFactory>, ConfigError> {
+    let queue = QueueSettings::read(context)?;
+    Ok(Box::new(Options {
+        capacity: queue.capacity.get(),
+        byte_capacity: Some(queue.byte_capacity).filter(|bytes| *bytes > 0),
+        transaction_capacity: cut_to_capacity(context, queue.transaction_capacity, queue.capacity.get()),
+        keep_alive: queue.keep_alive.0,
+        ..Options::storage_from_context(context, environment)?
+    }))
+}
 
+/// The `transactionCapacity` that applies, with a warning if a larger one was set.
+pub(super) fn cut_to_capacity(context: &Context, wanted: NonZeroUsize, capacity: u64) -> usize {
+    let events = wanted.get().min(capacity.try_into().unwrap_or(usize::MAX));
+    if events < wanted.get() && context.text("transactionCapacity").is_some() {
+        context.warn("transactionCapacity", format!("is cut to the capacity, {capacity}"));
+    }
+    events
+}
+
+impl Options {
     /// Reads the keys in [`StorageSettings`].
     pub(crate) fn storage_from_context(
         context: &Context,

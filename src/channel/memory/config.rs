@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{MemoryChannel, Options};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
+use crate::channel::file_type::cut_to_capacity;
 use crate::config::{ChannelType, ConfigError, Context, Seconds};
 
 /// The types that this module registers.
@@ -56,17 +57,16 @@ impl ByteSettings {
 
 fn build(context: &Context, _: &Environment) -> Result<Box<dyn ChannelFactory>, ConfigError> {
     let settings = Settings::read(context)?;
-    let options = Options {
+    Ok(Box::new(Options {
         capacity: settings.capacity.get(),
-        transaction_capacity: settings.transaction_capacity.get(),
+        transaction_capacity: cut_to_capacity(
+            context,
+            settings.transaction_capacity,
+            settings.capacity.get(),
+        ),
         byte_capacity: ByteSettings::limit(context)?,
         keep_alive: settings.keep_alive.0,
-    };
-    let lowered = options.transaction_capacity();
-    if lowered < options.transaction_capacity && context.text("transactionCapacity").is_some() {
-        context.warn("transactionCapacity", format!("is more than `capacity`, so {lowered} is used"));
-    }
-    Ok(Box::new(options))
+    }))
 }
 
 impl ChannelFactory for Options {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Options, SpillableChannel};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
-use crate::channel::file_type::{IGNORED_KEYS, StorageSettings};
+use crate::channel::file_type::{IGNORED_KEYS, StorageSettings, cut_to_capacity};
 use crate::channel::memory::MemoryChannel;
 use crate::channel::memory::config::ByteSettings;
 use crate::channel::{file, file_type, memory};
@@ -58,14 +58,9 @@ fn build(context: &Context, environment: &Environment) -> Result<Box<dyn Channel
     if capacity == 0 {
         return Err(context.error("overflowCapacity", "must be above 0, since `memoryCapacity` is 0"));
     }
-    let wanted = settings.transaction_capacity.get();
-    let transaction_capacity = wanted.min(capacity.try_into().unwrap_or(usize::MAX));
-    if transaction_capacity < wanted && context.text("transactionCapacity").is_some() {
-        context.warn("transactionCapacity", format!("is cut to the capacity, {capacity}"));
-    }
     let memory = memory::Options {
         capacity: settings.memory_capacity,
-        transaction_capacity,
+        transaction_capacity: cut_to_capacity(context, settings.transaction_capacity, capacity),
         byte_capacity: ByteSettings::limit(context)?,
         keep_alive: settings.overflow_timeout.0,
     };

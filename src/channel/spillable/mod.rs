@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use self::config::TYPES;
-use self::store::{Margin, Store};
+use self::store::Store;
 use self::take::SpillableTake;
-use super::file::{self, FileChannel, MAX_TRANSACTION_BYTES};
+use super::file::{self, FileChannel, MAX_TRANSACTION_BYTES, PutTransaction};
 use super::memory::queue::Queue;
 use super::sync::{Condvar, Mutex, MutexGuard, Timeout};
 use super::{file_type, memory};
@@ -66,8 +66,9 @@ impl SpillableChannel {
     fn inherit(&self, previous: &Self) -> Result<(), ChannelError> {
         let mut store = self.store.lock();
         *store = previous.store.lock().copy_of_memory();
-        match store.spill(&self.disk, Margin::Use) {
-            Err(cause) if self.disk.is_empty() => log::warn!("{}", Unsaved::of(&store, cause)),
+        let events = store.queue.events();
+        match store.spill(&self.disk, PutTransaction::commit_regardless) {
+            Err(cause) if self.disk.is_empty() => log::warn!("{}", Unsaved { events, cause }),
             Err(cause) => {
                 // `previous` still has them, for the next attempt.
                 *store = Store::on_disk();
@@ -105,19 +106,13 @@ impl SpillableChannel {
         }
         while !store.spilled && !batch.is_empty() && !self.options.fits(&store.queue, batch) {
             if !timeout.wait(&self.left, store) {
-                let spilled = store.spill(&self.disk, Margin::Keep);
+                let spilled = store.spill(&self.disk, PutTransaction::commit);
                 self.left.notify_all();
                 return spilled;
             }
             self.check_open(store)?;
         }
         Ok(())
-    }
-}
-
-impl Unsaved {
-    fn of(store: &Store, cause: ChannelError) -> Self {
-        Self { events: store.queue.events(), cause }
     }
 }
 
@@ -208,9 +203,10 @@ impl Channel for SpillableChannel {
         }
         self.arrived.notify_all();
         self.left.notify_all();
-        let saved = store.spill(&self.disk, Margin::Use);
+        let events = store.queue.events();
+        let saved = store.spill(&self.disk, PutTransaction::commit_regardless);
         let closed = self.disk.close();
-        saved.map_err(|cause| ChannelError::Unavailable(Arc::new(Unsaved::of(&store, cause)))).and(closed)
+        saved.map_err(|cause| ChannelError::Unavailable(Arc::new(Unsaved { events, cause }))).and(closed)
     }
 }
 

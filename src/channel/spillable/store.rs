@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::api::{Channel, ChannelError, Cursor, CursorUpdate, Take, Ticket};
-use crate::channel::file::{Cursors, FileChannel, HeldEvents};
+use crate::channel::file::{Cursors, FileChannel, HeldEvents, PutTransaction};
 use crate::channel::memory::queue::{Holder, Queue};
 
 #[derive(Default)]
@@ -26,12 +26,8 @@ pub(super) struct Store {
     pub closed: bool,
 }
 
-/// What a spill does about `minimumRequiredSpace`.
-pub(super) enum Margin {
-    Keep,
-    /// The events would be lost otherwise.
-    Use,
-}
+/// How a spill commits: within `minimumRequiredSpace`, or regardless of it if the events would be lost otherwise.
+pub(super) type Commit<'d> = fn(PutTransaction<'d>) -> Result<(), ChannelError>;
 
 impl Store {
     pub fn on_disk() -> Self {
@@ -46,7 +42,7 @@ impl Store {
     }
 
     /// Moves the events and cursors to disk in one transaction. If that fails, they stay in memory.
-    pub fn spill(&mut self, disk: &FileChannel, margin: Margin) -> Result<(), ChannelError> {
+    pub fn spill<'d>(&mut self, disk: &'d FileChannel, commit: Commit<'d>) -> Result<(), ChannelError> {
         if self.spilled {
             return Ok(());
         }
@@ -56,10 +52,7 @@ impl Store {
         for (owner, key, value, _) in self.cursors.iter().filter(|(.., suspect)| !suspect) {
             put.update_cursor(owner, CursorUpdate { key: key.to_owned(), value: Some(value.clone()) });
         }
-        match margin {
-            Margin::Keep => put.commit()?,
-            Margin::Use => put.commit_regardless()?,
-        }
+        commit(put)?;
         sync(disk)?;
         match self.take_again(disk) {
             Ok(moved) => self.moved.extend(moved),

@@ -31,9 +31,11 @@ impl<'c> SpillableTake<'c> {
     }
 
     /// Catches up with a spill.
-    fn follow(&mut self, store: &mut Store) -> Result<(), RolledBack> {
+    fn follow(&mut self, store: &mut Store) -> Result<(), ChannelError> {
         if let Some(holder) = self.in_memory.filter(|holder| !store.queue.is_held_by(*holder)) {
-            self.on_disk = self.channel.disk.resume_take(store.moved.remove(&holder).ok_or(RolledBack)?);
+            let held =
+                store.moved.remove(&holder).ok_or_else(|| ChannelError::Unavailable(Arc::new(RolledBack)))?;
+            self.on_disk = self.channel.disk.resume_take(held);
             self.in_memory = None;
         }
         Ok(())
@@ -85,12 +87,6 @@ impl<'c> SpillableTake<'c> {
         self.events.clear();
         channel.left.notify_all();
         Ok(Ticket::default())
-    }
-}
-
-impl From<RolledBack> for ChannelError {
-    fn from(error: RolledBack) -> Self {
-        Self::Unavailable(Arc::new(error))
     }
 }
 
