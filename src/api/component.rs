@@ -84,7 +84,6 @@ impl Waker {
 /// Turns a component's panic into a failure like any other.
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> Result<T, ComponentError>) -> Result<T, ComponentError> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(ComponentError::outage(format!("it panicked, which is a bug: {}", text.unwrap_or("no message"))))
+        Err(ComponentError::outage(format!("it panicked, which is a bug: {}", super::panic_message(panic))))
     })
 }

@@ -1,5 +1,6 @@
 //! What channels and components report when they fail.
 
+use std::any::Any;
 use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -124,4 +125,10 @@ impl ComponentError {
     pub fn setup(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Setup(cause.into())
     }
+}
+
+#[cold]
+pub(crate) fn panic_message(payload: Box<dyn Any + Send>) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+    text.unwrap_or("no message").to_owned()
 }

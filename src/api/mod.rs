@@ -29,6 +29,7 @@ pub use crash_point::{CrashPoint, crash_point};
 pub use cursor::{Cursor, CursorUpdate, CursorValue};
 #[cfg(feature = "agent")]
 pub(crate) use descriptors::{DescriptorPermit, DescriptorShare};
+pub(crate) use error::panic_message;
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
 pub use interceptor::{Interceptor, Verdict, Verdicts};
 pub use producer::{ProducerIds, PutOutcome};

@@ -11,7 +11,7 @@ use super::tickets::Stage;
 use super::transaction::{PutTransaction, TakeTransaction, cursor_records};
 use super::{background, recovery};
 use crate::api::{
-    Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, Full, ProducerIds, PutOutcome, Take, Ticket,
+    Channel, ChannelError, ChannelStats, Cursor, CursorUpdate, ProducerIds, PutOutcome, Take, Ticket,
     TicketIssuer,
 };
 use crate::channel::file::error::OpenError;
@@ -114,8 +114,7 @@ impl FileChannel {
 
     /// Writes a checkpoint now.
     pub fn checkpoint(&self) -> Result<(), ChannelError> {
-        let dir = self.engine.options.checkpoint_dir.clone();
-        if self.engine.checkpoint()? { Ok(()) } else { Err(Full::Disk { dir }.into()) }
+        self.engine.checkpoint()
     }
 
     /// Finishes started commits, wakes all who wait, and unlocks the directories. Dropping the
@@ -232,7 +231,7 @@ impl Channel for FileChannel {
             events: state.live.events(),
             bytes: Some(state.live.bytes()),
             capacity: Some(self.engine.options.capacity),
-            oldest: state.live.first().and_then(|_| log.stats.oldest?.1),
+            oldest: state.live.first().and(log.stats.oldest_put),
             free_space: Some(log.space.free_bytes),
             syncs: log.stats.syncs,
             sync_time: log.stats.sync_time,

@@ -54,25 +54,28 @@ impl Engine {
             self.check_put_size(batch.len(), batch.size())?;
         }
         batch.iter().try_for_each(check_event_size)?;
+        ids.map_or(Ok(()), producers::check_name)?;
         let (puts, own_cursors) = (Puts::new(batch), cursors.len());
         let (mut log, mut timeout) = (self.log.lock(), Timeout::new(self.options.keep_alive));
         let outcome = self.log.catch_locked(&mut log, |log| {
             let arrival = log.appender.state.next_seq;
+            let check_ids = |log: &Log| match ids {
+                Some(ids) => producers::admit(&log.appender.state, ids, arrival),
+                None => Ok(Vec::new()),
+            };
             loop {
+                log.check_open()?;
                 let checked_at = log.tickets.last();
-                if let Some(ids) = ids {
-                    log.check_open()?;
-                    match producers::admit(&log.appender.state, ids, arrival)? {
-                        Ok(records) => drop(cursors.splice(own_cursors.., records)),
-                        Err(outcome) => return Ok(outcome),
-                    }
+                cursors.truncate(own_cursors);
+                match check_ids(log) {
+                    Ok(records) => cursors.extend(records),
+                    Err(outcome) => return Ok(outcome),
                 }
                 let bytes = puts.max_bytes() + transaction_bytes(&cursors);
                 self.admit(log, bytes, Change { admission, taken: &[], cursors: &cursors })?;
                 // That may have unlocked the log, and another put may have brought the same ids.
-                if let Some(ids) = ids.filter(|_| log.tickets.last() != checked_at)
-                    && producers::admit(&log.appender.state, ids, arrival)?.as_deref()
-                        != Ok(&cursors[own_cursors..])
+                if log.tickets.last() != checked_at
+                    && check_ids(log).as_deref() != Ok(&cursors[own_cursors..])
                 {
                     continue;
                 }
@@ -86,7 +89,7 @@ impl Engine {
             if let Some(span) = span {
                 log.arrivals.unwritten.push_back((ticket, span));
                 if log.appender.state.live.events() == span.events() {
-                    log.stats.oldest = Some((span.start.seq, Some(time)));
+                    log.stats.note_oldest_put(Some(time), span.end.seq);
                 }
             }
             Ok(PutOutcome::Stored)

@@ -7,7 +7,7 @@ use super::full_disk::{keep_room, unless_full};
 use super::pool::{Pool, Prepared};
 use super::reserve::Sizes;
 use super::shared::Engine;
-use crate::api::{ChannelError, CrashPoint, crash_point};
+use crate::api::{ChannelError, CrashPoint, Full, crash_point};
 use crate::channel::file::format::checkpoint;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
 use crate::channel::file::read::reader::SpanReader;
@@ -169,18 +169,18 @@ impl Engine {
         }
     }
 
-    /// Writes the checkpoint, unless nothing has changed, and says whether there was space for it.
-    pub fn checkpoint(&self) -> Result<bool, ChannelError> {
+    /// Writes the checkpoint, unless nothing has changed.
+    pub fn checkpoint(&self) -> Result<(), ChannelError> {
         self.log.catch(|| self.write_checkpoint())
     }
 
-    fn write_checkpoint(&self) -> Result<bool, ChannelError> {
+    fn write_checkpoint(&self) -> Result<(), ChannelError> {
         let mut checkpointed = self.checkpointed.lock();
         let mut log = self.log.lock();
         log.check_writable()?;
         let position = log.appender.position();
         if *checkpointed == Some(position) {
-            return Ok(true);
+            return Ok(());
         }
         let payload = log.appender.state.snapshot_payload(position);
         self.log.sync(&mut log)?;
@@ -193,31 +193,35 @@ impl Engine {
             complete &= unless_full(written.at("write", &path))?.is_some();
         }
         *checkpointed = complete.then_some(position);
-        Ok(complete)
+        if complete { Ok(()) } else { Err(Full::Disk { dir: self.options.checkpoint_dir.clone() }.into()) }
     }
 
     /// A checkpoint that fails costs only time at the next start.
     pub fn checkpoint_or_warn(&self) {
         match self.checkpoint() {
-            Ok(true) | Err(ChannelError::Closed) => {}
-            Ok(false) => log::warn!("no space for a checkpoint in {}", self.options.checkpoint_dir.display()),
+            Ok(()) | Err(ChannelError::Closed) => {}
+            Err(ChannelError::Full(Full::Disk { dir })) => {
+                log::warn!("no space for a checkpoint in {}", dir.display())
+            }
             Err(error) => log::warn!("{error}; going on without a new checkpoint"),
         }
     }
 
     /// Reads when the oldest queued event was put, unless that is known.
     pub fn date_oldest_event(&self) {
-        let (dir_locks, log) = (self.dir_locks.lock(), self.log.lock());
+        // Holding these keeps the channel from being released during the read.
+        let (_dir_locks, log) = (self.dir_locks.lock(), self.log.lock());
+        let Some(oldest) = log.appender.state.live.first() else { return };
         let unwritten = log.arrivals.unwritten.front().map_or(u64::MAX, |(_, span)| span.start.seq);
-        let is_new = |seq| seq < unwritten && log.stats.oldest.is_none_or(|(known, _)| known < seq);
-        let oldest = log.appender.state.live.first().filter(|span| is_new(span.start.seq));
-        let Some(oldest) = oldest.filter(|_| !dir_locks.is_empty()) else { return };
+        if log.is_released || !(log.stats.oldest_put_end..unwritten).contains(&oldest.start.seq) {
+            return;
+        }
         drop(log);
         let mut reader = SpanReader::impatient(Arc::clone(&self.options.fs));
         match self.log.catch(|| Ok(reader.next_commit(&|number| self.find_segment(number), oldest)?)) {
             Ok(commit) => {
-                let known = &mut self.log.lock().stats.oldest;
-                *known = Some((oldest.start.seq, commit.map(|(time, _)| time))).max(*known);
+                let (time, end) = commit.unzip();
+                self.log.lock().stats.note_oldest_put(time, end.unwrap_or(oldest.start.seq + 1));
             }
             // The segment may be recycled under us, and a taker reports any real trouble with it.
             Err(error) => log::debug!("the oldest event's age is unknown: {error}"),

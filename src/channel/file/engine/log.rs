@@ -1,7 +1,6 @@
 //! The end of the log, and its way to the disk: whoever waits for a ticket while nobody is writing
 //! writes and syncs for all.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,7 +12,7 @@ use super::appender::{Appender, Write};
 use super::group::{Group, Wait};
 use super::space::Space;
 use super::tickets::{Stage, Tickets};
-use crate::api::{ChannelError, CrashPoint, Ticket, TicketIssuer, Waker, crash_point};
+use crate::api::{ChannelError, CrashPoint, Ticket, TicketIssuer, Waker, crash_point, panic_message};
 use crate::channel::file::format::queue::{Span, Spans};
 use crate::channel::file::options::Options;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
@@ -59,8 +58,19 @@ pub(crate) struct Flusher {
 pub(crate) struct Stats {
     pub syncs: u64,
     pub sync_time: Duration,
-    /// The number of the event that was last seen to be the oldest, and when it was put.
-    pub oldest: Option<(u64, Option<SystemTime>)>,
+    /// The time of the put that was last seen to hold the oldest event.
+    pub oldest_put: Option<SystemTime>,
+    /// The number of the first event after that put.
+    pub oldest_put_end: u64,
+}
+
+impl Stats {
+    /// The queue may have moved on while the time was read, so an earlier put changes nothing.
+    pub fn note_oldest_put(&mut self, time: Option<SystemTime>, end: u64) {
+        if end > self.oldest_put_end {
+            (self.oldest_put, self.oldest_put_end) = (time, end);
+        }
+    }
 }
 
 impl Log {
@@ -294,7 +304,7 @@ impl SharedLog {
     #[inline]
     pub fn catch<T>(&self, work: impl FnOnce() -> Result<T, ChannelError>) -> Result<T, ChannelError> {
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-            Err(ChannelError::Unavailable(self.fail(&mut self.lock(), Panic::of(&*payload))))
+            Err(ChannelError::Unavailable(self.fail(&mut self.lock(), Panic(panic_message(payload)))))
         })
     }
 
@@ -306,17 +316,9 @@ impl SharedLog {
         log: &mut LockedLog<'l>,
         work: impl FnOnce(&mut LockedLog<'l>) -> Result<T, ChannelError>,
     ) -> Result<T, ChannelError> {
-        catch_unwind(AssertUnwindSafe(|| work(log)))
-            .unwrap_or_else(|payload| Err(ChannelError::Unknown(self.fail(log, Panic::of(&*payload)))))
-    }
-}
-
-impl Panic {
-    #[cold]
-    fn of(payload: &(dyn Any + Send)) -> Self {
-        let text =
-            payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
-        Self(text.unwrap_or("no message").to_owned())
+        catch_unwind(AssertUnwindSafe(|| work(log))).unwrap_or_else(|payload| {
+            Err(ChannelError::Unknown(self.fail(log, Panic(panic_message(payload)))))
+        })
     }
 }
 

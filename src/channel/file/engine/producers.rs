@@ -7,7 +7,7 @@ use crate::channel::file::format::record::Record;
 use crate::channel::file::format::state::State;
 use crate::codec::Decoder;
 
-/// With these limits the table stays under 24 MiB, and so within the limit for all cursors.
+/// With these limits the table stays under 24 MiB, which leaves other owners at least 8 MiB of cursors.
 const MAX_PRODUCERS: usize = 16_384;
 const MAX_RANGES: usize = 64;
 const MAX_NAME_BYTES: u64 = 128;
@@ -18,14 +18,18 @@ const KEY: &str = "ids";
 /// Then come the ranges of ids, each as its distance from the one before and its length.
 const VERSION: u8 = 1;
 
+pub(crate) fn check_name(ids: &ProducerIds) -> Result<(), Limit> {
+    Limit::check(
+        "bytes in a producer's name",
+        ids.producer().len() as u64,
+        MAX_NAME_BYTES,
+        "choose a shorter one",
+    )
+}
+
 /// The records that remember these ids, or why they may not be put. `arrival` orders the puts.
-pub(crate) fn admit(
-    state: &State,
-    ids: &ProducerIds,
-    arrival: u64,
-) -> Result<Result<Vec<Record>, PutOutcome>, Limit> {
+pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Vec<Record>, PutOutcome> {
     let name = ids.producer();
-    Limit::check("bytes in a producer's name", name.len() as u64, MAX_NAME_BYTES, "choose a shorter one")?;
     let owner = format!("{OWNER_PREFIX}{name}");
     let stored = state.cursors.of(&owner).into_iter().find(|cursor| cursor.key == KEY);
     // After damage, the retry of a lost event must get in.
@@ -34,11 +38,11 @@ pub(crate) fn admit(
     let known = ProducerIds::from_ranges(name, ranges.unwrap_or_default());
     let new = ids.without(&known);
     if new != *ids {
-        return Ok(Err(if new.ranges().is_empty() {
+        return Err(if new.ranges().is_empty() {
             PutOutcome::Duplicate
         } else {
             PutOutcome::Overlap { new }
-        }));
+        });
     }
     let all = ProducerIds::from_ranges(name, known.ranges().iter().chain(ids.ranges()).cloned());
     let (highest, mut end) = (&all.ranges()[all.ranges().len().saturating_sub(MAX_RANGES)..], 0);
@@ -48,7 +52,7 @@ pub(crate) fn admit(
         })
     });
     let eviction = if stored.is_none() { make_room(state) } else { None };
-    Ok(Ok(eviction.into_iter().chain([Record::Cursor { owner, update }]).collect()))
+    Ok(eviction.into_iter().chain([Record::Cursor { owner, update }]).collect())
 }
 
 /// `None` also if events have been lost since it was written.
