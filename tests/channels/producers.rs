@@ -172,6 +172,21 @@ fn after_damage_that_recovery_finds_duplicates_get_in() {
 }
 
 #[test]
+fn the_retry_of_an_event_that_recovery_finds_damaged_gets_in_before_any_take() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    assert_eq!(once(&channel, "a", 777_776..777_778), Stored);
+    // The producer's cursor is written again after the place that will be damaged.
+    assert_eq!(once(&channel, "a", 0..1), Stored);
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::PowerCutLosingAll);
+    damage(&disk, "777776");
+    let channel = open(&disk);
+    assert_eq!([(); 2].map(|()| once(&channel, "a", 777_776..777_777)), [Stored, Duplicate]);
+    deliver(&channel, [777_777, 0, 777_776]);
+}
+
+#[test]
 fn the_lowest_ranges_are_forgotten() {
     let channel = open(&SimDisk::new(1));
     let scattered = ProducerIds::from_ranges("a", (0..65).map(|n| 2 * n..2 * n + 1));

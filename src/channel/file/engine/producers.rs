@@ -14,7 +14,7 @@ const MAX_NAME_BYTES: u64 = 128;
 
 const OWNER_PREFIX: &str = "producer:";
 const KEY: &str = "ids";
-/// It holds the channel's next sequence number and its count of lost events, as of the producer's last put.
+/// It holds the channel's next sequence number and its [`damage_count`], as of the producer's last put.
 /// Then come the ranges of ids, each as its distance from the one before and its length.
 const VERSION: u8 = 1;
 
@@ -31,10 +31,11 @@ pub(crate) fn check_name(ids: &ProducerIds) -> Result<(), Limit> {
 pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Vec<Record>, PutOutcome> {
     let name = ids.producer();
     let owner = format!("{OWNER_PREFIX}{name}");
+    let damage = damage_count(state);
     let stored = state.cursors.of(&owner).into_iter().find(|cursor| cursor.key == KEY);
     // After damage, the retry of a lost event must get in.
     let sound = stored.as_ref().filter(|cursor| !cursor.suspect && cursor.value.version == VERSION);
-    let ranges = sound.and_then(|cursor| decode(&mut Decoder(&cursor.value.bytes), state.lost_events));
+    let ranges = sound.and_then(|cursor| decode(&mut Decoder(&cursor.value.bytes), damage));
     let known = ProducerIds::from_ranges(name, ranges.unwrap_or_default());
     let new = ids.without(&known);
     if new != *ids {
@@ -47,7 +48,7 @@ pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Ve
     let all = ProducerIds::from_ranges(name, known.ranges().iter().chain(ids.ranges()).cloned());
     let (highest, mut end) = (&all.ranges()[all.ranges().len().saturating_sub(MAX_RANGES)..], 0);
     let update = CursorUpdate::encode(KEY, VERSION, |out| {
-        out.number(arrival).number(state.lost_events).list(highest.iter(), |out, range| {
+        out.number(arrival).number(damage).list(highest.iter(), |out, range| {
             out.number(range.start - std::mem::replace(&mut end, range.end)).number(range.end - range.start)
         })
     });
@@ -55,10 +56,15 @@ pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Ve
     Ok(eviction.into_iter().chain([Record::Cursor { owner, update }]).collect())
 }
 
-/// `None` also if events have been lost since it was written.
-fn decode(fields: &mut Decoder<'_>, lost_events: u64) -> Option<Vec<std::ops::Range<u64>>> {
+/// Changes when recovery finds damage, and again when a take learns which events that has cost.
+fn damage_count(state: &State) -> u64 {
+    state.lost_events.saturating_add(state.losses.iter().filter(|loss| !loss.is_tail()).count() as u64)
+}
+
+/// `None` also if damage has been found since it was written.
+fn decode(fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std::ops::Range<u64>>> {
     let (_last_put, mut end) = (fields.number::<u64>()?, 0u64);
-    fields.number::<u64>().filter(|lost| *lost == lost_events)?;
+    fields.number::<u64>().filter(|then| *then == damage)?;
     fields.list(|fields| {
         let start = end.checked_add(fields.number()?)?;
         end = start.checked_add(fields.number()?)?;
