@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, CursorUpdate, Environment, Full, Take, Ticket};
@@ -75,6 +76,46 @@ fn a_spill_makes_earlier_events_and_cursors_safe() {
         [8, 16, 2].map(Some)
     );
     deliver(&*next, 2..16);
+}
+
+#[test]
+fn it_asks_lingering_takes_to_end_before_memory_is_full() {
+    for settings in [
+        [("byteCapacity", "0"), ("memoryCapacity", "10")],
+        [("byteCapacity", "14"), ("memoryCapacity", "99")],
+    ] {
+        let channel = on(&SimDisk::new(1), &settings).open();
+        put(&*channel, 0..5);
+        assert!(!channel.awaits_takes());
+        put(&*channel, 5..7);
+        assert!(channel.awaits_takes());
+        put(&*channel, 7..20);
+        assert!(!channel.awaits_takes(), "the disk has room");
+    }
+}
+
+#[test]
+fn stats_answer_while_a_spill_waits_for_the_disk() {
+    let disk = SimDisk::new(1);
+    let channel = on(&disk, &[]).open();
+    put(&*channel, 0..8);
+    let ((has_hung, hung), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
+    disk.observe(move |_, _| {
+        if thread::current().name() == Some("spiller") && has_hung.send(()).is_ok() {
+            _ = resumed.recv();
+        }
+    });
+    let channel = &*channel;
+    thread::scope(|scope| {
+        thread::Builder::new().name("spiller".into()).spawn_scoped(scope, || put(channel, 8..16)).unwrap();
+        hung.recv().unwrap();
+        let (answer, answered) = mpsc::channel();
+        scope.spawn(move || answer.send(channel.stats().events));
+        let events = answered.recv_timeout(Duration::from_secs(10));
+        drop(resume);
+        assert_eq!(events, Ok(8));
+    });
+    assert_eq!(channel.stats().events, 16);
 }
 
 #[test]

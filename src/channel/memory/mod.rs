@@ -167,14 +167,7 @@ impl Channel for MemoryChannel {
     }
 
     fn stats(&self) -> ChannelStats {
-        let queue = &self.shared.state.lock().queue;
-        ChannelStats {
-            events: queue.events(),
-            bytes: Some(queue.bytes()),
-            capacity: Some(self.options.capacity),
-            oldest: queue.oldest(),
-            ..ChannelStats::default()
-        }
+        ChannelStats { capacity: Some(self.options.capacity), ..self.shared.state.lock().queue.stats() }
     }
 
     fn check(&self) -> Result<(), ChannelError> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use crate::api::ChannelStats;
 use crate::event::{Batch, EventRef};
 
 /// A block takes no more events once it is this large.
@@ -49,8 +50,9 @@ impl Queue {
         self.bytes
     }
 
-    pub(crate) fn oldest(&self) -> Option<SystemTime> {
-        self.blocks.front().map(|block| block.put_at)
+    pub(crate) fn stats(&self) -> ChannelStats {
+        let oldest = self.blocks.front().map(|block| block.put_at);
+        ChannelStats { events: self.events, bytes: Some(self.bytes), oldest, ..ChannelStats::default() }
     }
 
     /// The number that the next event will get.

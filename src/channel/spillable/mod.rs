@@ -44,6 +44,8 @@ struct SpillableChannel {
     options: Options,
     disk: FileChannel,
     store: Mutex<Store>,
+    /// How the store's queue stands. The store itself stays locked while it waits for the disk.
+    in_memory: Mutex<ChannelStats>,
     arrived: Condvar,
     left: Condvar,
 }
@@ -58,8 +60,8 @@ struct Unsaved {
 impl SpillableChannel {
     fn open(options: Options) -> Result<Self, ComponentError> {
         let disk = file_type::open(options.disk.clone())?;
-        let store = Mutex::new(Store::on_disk());
-        Ok(Self { options, disk, store, arrived: Condvar::default(), left: Condvar::default() })
+        let (store, in_memory) = (Mutex::new(Store::on_disk()), Mutex::default());
+        Ok(Self { options, disk, store, in_memory, arrived: Condvar::default(), left: Condvar::default() })
     }
 
     /// Takes over what a closed channel could not write to disk.
@@ -76,7 +78,13 @@ impl SpillableChannel {
             }
             Ok(()) => {}
         }
+        self.update_stats(&store);
         Ok(())
+    }
+
+    /// To be called whenever events enter or leave memory.
+    fn update_stats(&self, store: &Store) {
+        *self.in_memory.lock() = store.queue.stats();
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, Store>, ChannelError> {
@@ -107,6 +115,7 @@ impl SpillableChannel {
         while !store.spilled && !batch.is_empty() && !self.options.fits(&store.queue, batch) {
             if !timeout.wait(&self.left, store) {
                 let spilled = store.spill(&self.disk, PutTransaction::commit);
+                self.update_stats(store);
                 self.left.notify_all();
                 return spilled;
             }
@@ -134,6 +143,7 @@ impl Channel for SpillableChannel {
         } else {
             store.update_cursors(&self.disk, owner, cursors)?;
             store.queue.push(batch);
+            self.update_stats(&store);
         }
         self.arrived.notify_all();
         Ok(self.disk.issuer().ticket(store.queue.end() + store.last_put))
@@ -172,7 +182,8 @@ impl Channel for SpillableChannel {
     }
 
     fn awaits_takes(&self) -> bool {
-        self.disk.awaits_takes()
+        let (held, most) = (self.in_memory.lock(), &self.options.memory);
+        held.events > most.capacity / 2 || held.bytes > Some(most.byte_capacity / 2)
     }
 
     fn transaction_capacity(&self) -> usize {
@@ -180,16 +191,10 @@ impl Channel for SpillableChannel {
     }
 
     fn stats(&self) -> ChannelStats {
-        let (store, disk) = (self.store.lock(), self.disk.stats());
-        match &store.queue {
-            _ if store.spilled => disk,
-            queue => ChannelStats {
-                events: queue.events(),
-                bytes: Some(queue.bytes()),
-                oldest: queue.oldest(),
-                ..disk
-            },
-        }
+        // Memory first, so that events which move to the disk meanwhile are not missed.
+        let ChannelStats { events, bytes, oldest, .. } = *self.in_memory.lock();
+        let disk = self.disk.stats();
+        if events == 0 { disk } else { ChannelStats { events, bytes, oldest, ..disk } }
     }
 
     fn check(&self) -> Result<(), ChannelError> {
@@ -205,6 +210,7 @@ impl Channel for SpillableChannel {
         self.left.notify_all();
         let events = store.queue.events();
         let saved = store.spill(&self.disk, PutTransaction::commit_regardless);
+        self.update_stats(&store);
         let closed = self.disk.close();
         saved.map_err(|cause| ChannelError::Unavailable(Arc::new(Unsaved { events, cause }))).and(closed)
     }

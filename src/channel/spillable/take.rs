@@ -85,6 +85,7 @@ impl<'c> SpillableTake<'c> {
         store.update_cursors(&channel.disk, owner, cursors)?;
         self.in_memory.take().into_iter().for_each(|holder| store.queue.commit(holder));
         self.events.clear();
+        channel.update_stats(&store);
         channel.left.notify_all();
         Ok(Ticket::default())
     }
