@@ -69,26 +69,6 @@ impl<'c> SpillableTake<'c> {
     fn detach_disk_take(&mut self) -> Box<TakeTransaction<'c>> {
         Box::new(std::mem::replace(&mut self.on_disk, self.channel.disk.begin_take()))
     }
-
-    /// Returns the disk's ticket, if the disk has a part in it.
-    fn append(&mut self, owner: &str, cursors: &[CursorUpdate]) -> Result<Ticket, ChannelError> {
-        let channel = self.channel;
-        let mut store = channel.lock()?;
-        self.follow(&mut store)?;
-        if store.spilled {
-            let ticket =
-                MutexGuard::unlocked(&mut store, || self.detach_disk_take().start_commit(owner, cursors))?;
-            store.last_take = store.last_take.max(ticket);
-            self.events.clear();
-            return Ok(ticket);
-        }
-        store.update_cursors(&channel.disk, owner, cursors)?;
-        self.in_memory.take().into_iter().for_each(|holder| store.queue.commit(holder));
-        self.events.clear();
-        channel.update_stats(&store);
-        channel.left.notify_all();
-        Ok(Ticket::default())
-    }
 }
 
 impl Take for SpillableTake<'_> {
@@ -135,17 +115,33 @@ impl Take for SpillableTake<'_> {
         Ok(())
     }
 
-    fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
-        let ticket = self.append(owner, cursors)?;
-        self.channel.disk.wait(ticket)
+    fn commit(self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+        let disk = &self.channel.disk;
+        disk.wait(self.start_commit(owner, cursors)?)
     }
 
+    /// Returns the disk's ticket, if the disk has a part in it.
     fn start_commit(
         mut self: Box<Self>,
         owner: &str,
         cursors: &[CursorUpdate],
     ) -> Result<Ticket, ChannelError> {
-        self.append(owner, cursors)
+        let channel = self.channel;
+        let mut store = channel.lock()?;
+        self.follow(&mut store)?;
+        if store.spilled {
+            let ticket =
+                MutexGuard::unlocked(&mut store, || self.detach_disk_take().start_commit(owner, cursors))?;
+            store.last_take = store.last_take.max(ticket);
+            self.events.clear();
+            return Ok(ticket);
+        }
+        store.update_cursors(&channel.disk, owner, cursors)?;
+        self.in_memory.take().into_iter().for_each(|holder| store.queue.commit(holder));
+        self.events.clear();
+        channel.update_stats(&store);
+        channel.left.notify_all();
+        Ok(Ticket::default())
     }
 }
 
