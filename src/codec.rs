@@ -80,10 +80,12 @@ impl<'a> Decoder<'a> {
     }
 
     /// All that is left.
+    #[cfg(feature = "inspect")]
     pub fn rest(&mut self) -> &'a [u8] {
         std::mem::take(&mut self.0)
     }
 
+    #[cfg(feature = "agent")]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -92,8 +92,8 @@ pub trait Channel: Any + Send + Sync {
     /// The most events in one transaction.
     fn transaction_capacity(&self) -> usize;
 
-    /// Whether open takes should end soon and not linger: half of some room that [`stats`](Self::stats) does not
-    /// show is used, or the takes hold up a handover to another agent.
+    /// Whether open takes should end soon and not linger: half of the room for bytes, or of the room in memory, is
+    /// used, or the takes hold up a handover to another agent.
     fn awaits_takes(&self) -> bool {
         false
     }

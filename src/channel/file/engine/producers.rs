@@ -19,12 +19,8 @@ const KEY: &str = "ids";
 const VERSION: u8 = 1;
 
 pub(crate) fn check_name(ids: &ProducerIds) -> Result<(), Limit> {
-    Limit::check(
-        "bytes in a producer's name",
-        ids.producer().len() as u64,
-        MAX_NAME_BYTES,
-        "choose a shorter one",
-    )
+    let bytes = ids.producer().len() as u64;
+    Limit::check("bytes in a producer's name", bytes, MAX_NAME_BYTES, "choose a shorter one")
 }
 
 /// The records that remember these ids, or why they may not be put. `arrival` orders the puts.
@@ -34,8 +30,9 @@ pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Ve
     let damage = damage_count(state);
     let stored = state.cursors.of(&owner).into_iter().find(|cursor| cursor.key == KEY);
     // After damage, the retry of a lost event must get in.
-    let sound = stored.as_ref().filter(|cursor| !cursor.suspect && cursor.value.version == VERSION);
-    let ranges = sound.and_then(|cursor| decode(&mut Decoder(&cursor.value.bytes), damage));
+    let sound = stored.as_ref().filter(|cursor| !cursor.suspect);
+    let ranges =
+        sound.and_then(|cursor| cursor.decode(|version, fields| decode(version, fields, damage)).ok());
     let known = ProducerIds::from_ranges(name, ranges.unwrap_or_default());
     let new = ids.without(&known);
     if new != *ids {
@@ -62,9 +59,11 @@ fn damage_count(state: &State) -> u64 {
 }
 
 /// `None` also if damage has been found since it was written.
-fn decode(fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std::ops::Range<u64>>> {
+fn decode(version: u8, fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std::ops::Range<u64>>> {
     let (_last_put, mut end) = (fields.number::<u64>()?, 0u64);
-    fields.number::<u64>().filter(|then| *then == damage)?;
+    if version != VERSION || fields.number::<u64>()? != damage {
+        return None;
+    }
     fields.list(|fields| {
         let start = end.checked_add(fields.number()?)?;
         end = start.checked_add(fields.number()?)?;
