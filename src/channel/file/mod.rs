@@ -30,7 +30,8 @@ pub(crate) use engine::take::HeldEvents;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};
+pub(crate) use format::state::Cursors;
 pub use format::version::Unsupported;
 pub use options::Options;
 #[cfg(feature = "inspect")]
-pub(crate) use {engine::offline, read::view};
+pub(crate) use {engine::import::Importer, engine::offline, read::view};
