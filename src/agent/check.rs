@@ -175,7 +175,7 @@ fn intake_promises<'a>(
         ));
         return promises;
     }
-    if routing.max_expansion().is_none() {
+    if routing.interceptors.max_expansion().is_none() {
         let why = "its interceptors can make more events than fit one transaction";
         promises.push((&source.part, Guarantee::AtLeastOnce(why)));
     }

@@ -1,18 +1,19 @@
 //! Interceptors.
 
+use std::cell::Cell;
 use std::ops::Range;
 
-use super::{ComponentError, catch_panic};
+use super::ComponentError;
 use crate::event::{Batch, Event, EventRef};
 
 /// Changes, drops, adds or dead-letters events on their way from a source to its channels.
 ///
-/// Implement one of the first three methods. The flow calls the third, and by default each calls the one before it.
+/// Implement `intercept` or `decide` to be given one event at a time, or else `takes_batches` and `intercept_batch`.
 /// An event that makes an interceptor panic is dead-lettered.
 pub trait Interceptor: Send + Sync {
     /// Edits one event in place, and says whether it flows on. The caller reuses the event's buffers.
     fn intercept(&self, _event: &mut Event) -> bool {
-        unimplemented!("an interceptor needs `intercept`, `decide` or `intercept_batch`")
+        unimplemented!("an interceptor needs `intercept` or `decide`, unless `takes_batches` is true")
     }
 
     /// Like [`intercept`](Self::intercept), but it can also dead-letter the event.
@@ -20,21 +21,18 @@ pub trait Interceptor: Send + Sync {
         if self.intercept(event) { Verdict::Keep } else { Verdict::Drop }
     }
 
+    /// Whether to call [`intercept_batch`](Self::intercept_batch) instead. That costs a copy of each event, which
+    /// interceptors of single events share.
+    fn takes_batches(&self) -> bool {
+        false
+    }
+
     /// Gives `verdicts` one verdict for each of the events, in order.
     ///
     /// An error is an outage: the verdicts are forgotten, the put is refused, and the source tries again.
     /// After a panic, or with the wrong number of verdicts, each event is given again in a batch of its own.
-    fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
-        let mut edited = std::mem::take(verdicts.scratch);
-        let should_stop = verdicts.should_stop;
-        for event in events.iter().take_while(|_| !should_stop()) {
-            edited.headers.assign(event.headers);
-            event.body.clone_into(&mut edited.body);
-            let verdict = catch_panic(|| Ok(self.decide(&mut edited)));
-            verdicts.give(verdict.unwrap_or_else(|panic| Verdict::DeadLetter(panic.to_string())), [&edited]);
-        }
-        *verdicts.scratch = edited;
-        Ok(())
+    fn intercept_batch(&self, _events: &Batch, _verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
+        unimplemented!("an interceptor that takes batches needs `intercept_batch`")
     }
 
     /// The headers whose values may differ when the same event comes again, such as a time stamp.
@@ -43,8 +41,8 @@ pub trait Interceptor: Send + Sync {
         None
     }
 
-    /// The most events that it makes of one, if there is a limit. Sources shorten their batches by this factor.
-    /// A batch that outgrows a transaction even so is committed in parts, which a crash can repeat.
+    /// The most events that it makes of one. Sources shorten their batches by this factor, and an event that
+    /// passes it is dead-lettered. With `None`, a batch may be committed in parts, which a crash can repeat.
     fn max_expansion(&self) -> Option<usize> {
         Some(1)
     }
@@ -58,7 +56,8 @@ pub enum Verdict {
     Keep,
     /// It is dropped, and counted as filtered.
     Drop,
-    /// It is not wanted, and goes to the source's dead letters as the interceptors before this one left it.
+    /// It is not wanted, and goes to the source's dead letters as the interceptors before this one left it,
+    /// with any edits that `decide` has made.
     Reject(String),
     /// The interceptor failed on it. It goes to the source's dead letters as the source gave it, and
     /// nothing that was split from it flows on.
@@ -70,8 +69,9 @@ pub struct Verdicts<'a> {
     pub(crate) kept: &'a mut Batch,
     /// Each verdict, with the places of its events in `kept`.
     pub(crate) given: &'a mut Vec<(Verdict, Range<usize>)>,
-    pub(crate) scratch: &'a mut Event,
-    pub(crate) should_stop: &'a dyn Fn() -> bool,
+    pub(crate) is_out_of_time: &'a dyn Fn() -> bool,
+    /// Whether `should_stop` has said so. Nothing else excuses a missing verdict.
+    pub(crate) was_stopped: Cell<bool>,
 }
 
 impl Verdicts<'_> {
@@ -88,6 +88,7 @@ impl Verdicts<'_> {
     /// Whether the source must stop, and can wait no longer. A slow interceptor asks now and then, and returns
     /// `Ok` if so. The events that have no verdict are then read again later, or dead-lettered.
     pub fn should_stop(&self) -> bool {
-        (self.should_stop)()
+        self.was_stopped.set(self.was_stopped.get() || (self.is_out_of_time)());
+        self.was_stopped.get()
     }
 }

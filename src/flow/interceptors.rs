@@ -4,6 +4,7 @@ use std::mem::{swap, take};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::watchdog::Watchdog;
 use crate::api::{ChannelError, ComponentError, Interceptor, Limit, Verdict, Verdicts, catch_panic};
 use crate::event::{Batch, Event};
 
@@ -38,14 +39,12 @@ pub(super) enum Outcome {
     /// It is at this index among the kept events.
     Kept(usize),
     Dropped,
-    /// As it was given to the interceptor that rejected it.
     Rejected(Box<(Event, Cause)>),
+    /// The whole event is dead-lettered, as the source gave it.
     Failed(Box<Cause>),
-    /// The source had to stop first.
-    CutShort,
 }
 
-/// What one interceptor hands to the next. It is used again, so that no event costs an allocation.
+/// What one stage hands to the next. It is used again, so that no event costs an allocation.
 #[derive(Default)]
 pub(super) struct ChainBuffers {
     kept: Batch,
@@ -53,19 +52,27 @@ pub(super) struct ChainBuffers {
     pieces: Vec<Piece>,
     next_pieces: Vec<Piece>,
     given: Vec<(Verdict, Range<usize>)>,
-    scratch: Event,
+    edited: Event,
 }
 
-/// Interceptors with their names.
+struct Named {
+    name: String,
+    interceptor: Box<dyn Interceptor>,
+}
+
+/// A source's interceptors. A *stage* is one that takes batches, or all those in a row that take single events.
 #[derive(Default)]
-pub(super) struct Chain(Vec<(String, Box<dyn Interceptor>)>);
+pub(crate) struct Chain(Vec<Named>);
 
 impl Chain {
     /// `listed` is the source's `interceptors` key. One that it does not name goes by its number.
     pub(super) fn new(listed: &str, interceptors: Vec<Box<dyn Interceptor>>) -> Self {
         let mut seen = std::collections::HashSet::new();
         let mut names = listed.split_whitespace().filter(|name| seen.insert(*name)).map(str::to_owned);
-        let named = |(each, number): (_, usize)| (names.next().unwrap_or_else(|| number.to_string()), each);
+        let named = |(interceptor, number): (_, usize)| Named {
+            name: names.next().unwrap_or_else(|| number.to_string()),
+            interceptor,
+        };
         Self(interceptors.into_iter().zip(1..).map(named).collect())
     }
 
@@ -75,13 +82,13 @@ impl Chain {
 
     /// See [`Interceptor::unstable_headers`].
     pub(super) fn unstable_headers(&self) -> Option<Vec<String>> {
-        let each: Option<Vec<_>> = self.0.iter().map(|(_, each)| each.unstable_headers()).collect();
+        let each: Option<Vec<_>> = self.0.iter().map(|each| each.interceptor.unstable_headers()).collect();
         Some(each?.concat())
     }
 
     /// See [`Interceptor::max_expansion`].
-    pub(super) fn max_expansion(&self) -> Option<usize> {
-        self.0.iter().try_fold(1, |all, (_, each)| each.max_expansion()?.max(1).checked_mul(all))
+    pub(crate) fn max_expansion(&self) -> Option<usize> {
+        self.0.iter().try_fold(1, |all, each| each.interceptor.max_expansion()?.max(1).checked_mul(all))
     }
 
     /// Gives the events that were kept, and what became of each of `events`, whose indices in the put are `origins`.
@@ -90,67 +97,119 @@ impl Chain {
         events: &'a Batch,
         origins: impl Iterator<Item = usize>,
         buffers: &'a mut ChainBuffers,
-        should_stop: &dyn Fn() -> bool,
+        watchdog: &Watchdog,
     ) -> Result<(&'a Batch, &'a [Piece]), ChannelError> {
-        let ChainBuffers { kept, next_kept, pieces, next_pieces, given, scratch } = buffers;
+        let ChainBuffers { kept, next_kept, pieces, next_pieces, given, edited } = buffers;
+        let has_given_up = watchdog.has_given_up();
+        let outcome = |at| if has_given_up { cut_short() } else { Outcome::Kept(at) };
         pieces.clear();
-        pieces.extend(origins.enumerate().map(|(at, origin)| Piece { origin, outcome: Outcome::Kept(at) }));
-        for (step, (name, interceptor)) in self.0.iter().enumerate() {
-            let input = if step == 0 { events } else { &*kept };
+        pieces.extend(origins.enumerate().map(|(at, origin)| Piece { origin, outcome: outcome(at) }));
+        if self.is_empty() || has_given_up {
+            return Ok((events, pieces));
+        }
+        let share_a_stage =
+            |one: &Named, next: &Named| !one.interceptor.takes_batches() && !next.interceptor.takes_batches();
+        for (number, stage) in self.0.chunk_by(share_a_stage).enumerate() {
+            let input = if number == 0 { events } else { &*kept };
             next_kept.clear();
             given.clear();
-            call(&**interceptor, input, &mut Verdicts { kept: next_kept, given, scratch, should_stop })
-                .map_err(|cause| {
-                    ChannelError::Unavailable(Arc::new(InterceptorOutage(name.clone(), cause)))
-                })?;
-            for Piece { origin, outcome } in pieces.drain(..) {
-                let mut add = |outcome| next_pieces.push(Piece { origin, outcome });
-                let Outcome::Kept(at) = outcome else {
-                    add(outcome);
-                    continue;
-                };
-                let Some((verdict, results)) = given.get_mut(at) else {
-                    add(Outcome::CutShort);
-                    continue;
-                };
-                match verdict {
-                    Verdict::Keep if results.start < results.end => results.map(Outcome::Kept).for_each(add),
-                    Verdict::Keep | Verdict::Drop => add(Outcome::Dropped),
-                    Verdict::Reject(why) => {
-                        let cause = Cause::Rejected(name.clone(), take(why));
-                        add(Outcome::Rejected((input.at(at).to_event(), cause).into()));
+            // Each stage has its own time, so what a slow one has passed before a stop can still go through the rest.
+            watchdog.watch(|is_out_of_time| {
+                let mut out = Verdicts { kept: next_kept, given, is_out_of_time, was_stopped: false.into() };
+                match stage {
+                    [only] if only.interceptor.takes_batches() => {
+                        only.call(input, &mut out)
+                            .map_err(|outage| ChannelError::Unavailable(Arc::new(outage)))?;
+                        pieces.drain(..).for_each(|piece| only.apply(piece, input, &mut out, next_pieces));
+                        swap(pieces, next_pieces);
                     }
-                    Verdict::DeadLetter(why) => {
-                        add(Outcome::Failed(Cause::Failed(name.clone(), take(why)).into()))
-                    }
+                    _ => pieces.iter_mut().for_each(|piece| decide(stage, piece, input, edited, &mut out)),
                 }
-            }
+                Ok::<_, ChannelError>(())
+            })?;
             swap(kept, next_kept);
-            swap(pieces, next_pieces);
         }
-        Ok((if self.is_empty() { events } else { kept }, pieces))
+        Ok((kept, pieces))
     }
 }
 
-/// Gets a verdict on every event, unless it has to stop. A bug costs only the events that bring it out on their own.
-fn call(interceptor: &dyn Interceptor, events: &Batch, out: &mut Verdicts<'_>) -> Result<(), ComponentError> {
-    if events.is_empty() || out.should_stop() {
-        return Ok(());
+fn cut_short() -> Outcome {
+    Outcome::Failed(Cause::Stopping.into())
+}
+
+/// Takes one piece through interceptors of single events, which all work on the one copy in `edited`.
+fn decide(stage: &[Named], piece: &mut Piece, input: &Batch, edited: &mut Event, out: &mut Verdicts<'_>) {
+    let Outcome::Kept(at) = piece.outcome else { return };
+    if out.should_stop() {
+        piece.outcome = cut_short();
+        return;
     }
-    let (given_before, kept_before) = (out.given.len(), out.kept.len());
-    let returned = catch_panic(|| Ok(interceptor.intercept_batch(events, out)));
-    let count = out.given.len() - given_before;
-    let bug = match returned {
-        Ok(Err(outage)) => return Err(outage),
-        Ok(Ok(())) if count == events.len() || (count < events.len() && out.should_stop()) => return Ok(()),
-        Ok(Ok(())) => format!("it gave {count} verdicts on one event, which is a bug"),
-        Err(panic) => panic.to_string(),
-    };
-    out.given.truncate(given_before);
-    out.kept.truncate(kept_before);
-    if events.len() == 1 {
-        out.give(Verdict::DeadLetter(bug), events.iter());
-        return Ok(());
+    edited.headers.assign(input.at(at).headers);
+    input.at(at).body.clone_into(&mut edited.body);
+    for each in stage {
+        let verdict = catch_panic(|| Ok(each.interceptor.decide(edited)));
+        piece.outcome = match verdict.unwrap_or_else(|panic| Verdict::DeadLetter(panic.to_string())) {
+            Verdict::Keep => continue,
+            Verdict::Drop => Outcome::Dropped,
+            Verdict::Reject(why) => each.rejected(edited.clone(), why),
+            Verdict::DeadLetter(why) => each.failed(why),
+        };
+        return;
     }
-    events.iter().try_for_each(|event| call(interceptor, &Batch::from_iter([event]), out))
+    piece.outcome = Outcome::Kept(out.kept.len());
+    out.kept.push(&*edited);
+}
+
+impl Named {
+    /// Gets a verdict on every event, unless it has to stop. A bug costs only the events that bring it out on their own.
+    fn call(&self, events: &Batch, out: &mut Verdicts<'_>) -> Result<(), InterceptorOutage> {
+        if events.is_empty() || out.should_stop() {
+            return Ok(());
+        }
+        let (given_before, kept_before) = (out.given.len(), out.kept.len());
+        let returned = catch_panic(|| Ok(self.interceptor.intercept_batch(events, out)));
+        let count = out.given.len() - given_before;
+        let bug = match returned {
+            Ok(Err(outage)) => return Err(InterceptorOutage(self.name.clone(), outage)),
+            Ok(Ok(())) if count == events.len() || (count < events.len() && out.was_stopped.get()) => {
+                return Ok(());
+            }
+            Ok(Ok(())) => format!("it gave {count} verdicts on one event, which is a bug"),
+            Err(panic) => panic.to_string(),
+        };
+        out.given.truncate(given_before);
+        out.kept.truncate(kept_before);
+        if events.len() == 1 {
+            out.give(Verdict::DeadLetter(bug), events.iter());
+            return Ok(());
+        }
+        events.iter().try_for_each(|event| self.call(&Batch::from_iter([event]), out))
+    }
+
+    /// Adds to `results` what the verdicts on `input` make of one piece.
+    fn apply(&self, piece: Piece, input: &Batch, verdicts: &mut Verdicts<'_>, results: &mut Vec<Piece>) {
+        let mut add = |outcome| results.push(Piece { origin: piece.origin, outcome });
+        let Outcome::Kept(at) = piece.outcome else { return add(piece.outcome) };
+        let Some((verdict, kept)) = verdicts.given.get_mut(at) else { return add(cut_short()) };
+        match verdict {
+            // The batch would no longer fit one transaction, on which the flow's guarantee rests.
+            Verdict::Keep
+                if self.interceptor.max_expansion().is_some_and(|most| kept.len() > most.max(1)) =>
+            {
+                add(self.failed(format!("it made {} events of one, past its `max_expansion`", kept.len())))
+            }
+            Verdict::Keep if kept.start < kept.end => kept.map(Outcome::Kept).for_each(add),
+            Verdict::Keep | Verdict::Drop => add(Outcome::Dropped),
+            Verdict::Reject(why) => add(self.rejected(input.at(at).to_event(), take(why))),
+            Verdict::DeadLetter(why) => add(self.failed(take(why))),
+        }
+    }
+
+    fn rejected(&self, event: Event, why: String) -> Outcome {
+        Outcome::Rejected((event, Cause::Rejected(self.name.clone(), why)).into())
+    }
+
+    fn failed(&self, why: String) -> Outcome {
+        Outcome::Failed(Cause::Failed(self.name.clone(), why).into())
+    }
 }

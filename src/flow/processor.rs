@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::intake_monitor::IntakeMonitor;
-use super::interceptors::{Cause, ChainBuffers, Outcome};
+use super::interceptors::{Cause, ChainBuffers};
 use super::optional::OptionalChannel;
 use super::required::{Commit, RequiredChannels, Until};
 use super::retries::{Attempt, Destinations, EventId, Progress};
@@ -125,25 +125,26 @@ impl ChannelProcessor {
     ) -> PutResult {
         let Attempt { batch, cursors } = attempt;
         let mut complete = progress.complete().min(batch.len());
-        let origins = (complete..batch.len()).filter(|index| !progress.is_dead_lettered(*index));
+        let origins =
+            (complete..batch.len()).filter(|index| !progress.is_dead_lettered(EventId::whole(*index)));
         let events = match origins.clone().count() == batch.len() {
             true => Cow::Borrowed(batch),
             false => Cow::Owned(origins.clone().map(|index| batch.at(index)).collect()),
         };
-        let run = self.watchdog.watch(|stop| self.routing.interceptors.run(&events, origins, buffers, stop));
+        let run = self.routing.interceptors.run(&events, origins, buffers, &self.watchdog);
         if !events.is_empty() {
             self.monitor.note_interceptors(run.as_ref().err());
         }
         let (kept, pieces) = run?;
-        if !cursors.is_empty() && pieces.iter().any(|piece| matches!(piece.outcome, Outcome::CutShort)) {
+        if !cursors.is_empty() && !events.is_empty() && self.watchdog.has_given_up() {
             return Err(unavailable("it had to stop during its interceptors, and will read the batch again"));
         }
         let is_resumed = progress.has_reached_a_lane(batch.len());
-        let mut put = Intercepted { original: batch, kept, pieces, is_resumed };
+        let mut put = Intercepted { original: batch, kept, pieces };
         loop {
             selection.fill(&self.routing, &mut put, progress, self.capacity);
             let is_last = put.pieces.is_empty();
-            let events_for = &|lane| selection.events_for(lane);
+            let events_for = &|lane| selection.events_for(lane, kept);
             let keep_dead_letters = &mut || self.keep_dead_letters(selection, progress);
             let mut commit = Commit::whole(attempt, until, events_for, keep_dead_letters);
             commit.cursors = if is_last { cursors } else { &[] };
@@ -220,6 +221,6 @@ impl Intake for ChannelProcessor {
     }
 
     fn batch_limit(&self) -> usize {
-        (self.capacity / self.routing.max_expansion().unwrap_or(1)).max(1)
+        (self.capacity / self.routing.interceptors.max_expansion().unwrap_or(1)).max(1)
     }
 }

@@ -96,8 +96,8 @@ impl Progress {
         self.events.iter().chain(self.pieces.values()).all(|reached| *reached == Destinations::NONE)
     }
 
-    pub(super) fn is_dead_lettered(&self, index: usize) -> bool {
-        self.of(EventId::whole(index)).overlaps(Destinations::DEAD_LETTERS)
+    pub(super) fn is_dead_lettered(&self, id: EventId) -> bool {
+        self.of(id).overlaps(Destinations::DEAD_LETTERS)
     }
 
     /// Whether anything of the first `count` events is in a channel.

@@ -118,7 +118,7 @@ pub(super) enum Selector {
 /// A source's interceptors, selector and channels.
 pub struct Routing {
     pub(crate) lanes: Vec<Lane>,
-    pub(super) interceptors: Chain,
+    pub(crate) interceptors: Chain,
     pub(super) selector: Selector,
     pub(super) unmatched: Unmatched,
     pub(super) dead_letters: Option<DeadLetters>,
@@ -234,11 +234,6 @@ impl Routing {
             (Selector::One { .. }, _) => false,
         };
         stable.then_some(self.fingerprint)
-    }
-
-    /// The most events that the interceptors make of one, if there is a limit.
-    pub(crate) fn max_expansion(&self) -> Option<usize> {
-        self.interceptors.max_expansion()
     }
 
     /// Which events a lane gets, in words, unless it gets all.

@@ -16,15 +16,12 @@ pub(super) struct Intercepted<'a> {
     pub(super) kept: &'a Batch,
     /// Those that are yet to be selected.
     pub(super) pieces: &'a [Piece],
-    /// Whether an earlier try left some of its events in a channel.
-    pub(super) is_resumed: bool,
 }
 
 /// Where the events go, in buffers that are used again.
 #[derive(Default)]
 pub(super) struct Selection {
-    /// One batch for each lane, or a single one for all.
-    by_lane: Vec<Batch>,
+    by_lane: Vec<LaneEvents>,
     pub(super) routes: Vec<(EventId, Destinations)>,
     pub(super) dead: Batch,
     /// One for each of `dead`.
@@ -32,6 +29,14 @@ pub(super) struct Selection {
     /// How many were dropped by an interceptor, and how many for want of a route.
     pub(super) filtered: u64,
     pub(super) unrouted: u64,
+}
+
+#[derive(Default)]
+struct LaneEvents {
+    /// Their places among the kept events.
+    chosen: Vec<usize>,
+    /// Empty if the lane gets all of those.
+    copy: Batch,
 }
 
 impl Selection {
@@ -44,12 +49,11 @@ impl Selection {
         done: &Progress,
         capacity: usize,
     ) {
-        let is_shared = matches!(routing.selector, Selector::All) && !put.is_resumed;
-        self.clear(if is_shared { 1 } else { routing.lanes.len() });
+        self.clear(routing.lanes.len());
         let mut room = capacity;
         for pieces in put.pieces.chunk_by(|one, next| one.origin == next.origin) {
             let size = count_kept(put.kept, pieces, capacity);
-            let Some(left) = room.checked_sub(*size.as_ref().unwrap_or(&0)) else { return };
+            let Some(left) = room.checked_sub(*size.as_ref().unwrap_or(&0)) else { break };
             (room, put.pieces) = (left, &put.pieces[pieces.len()..]);
             let whole = EventId::whole(pieces[0].origin);
             if let Err(cause) = size {
@@ -57,50 +61,55 @@ impl Selection {
                 continue;
             }
             for (number, Piece { outcome, .. }) in pieces.iter().enumerate() {
-                let (event, rejection) = match outcome {
-                    Outcome::Kept(at) => (put.kept.at(*at), None),
-                    Outcome::Rejected(rejected) => (rejected.0.view(), Some(&rejected.1)),
-                    // The others have failed the whole event above.
-                    Outcome::Dropped | Outcome::Failed(_) | Outcome::CutShort => {
-                        self.filtered += 1;
-                        continue;
+                let id = |body: &[u8]| if pieces.len() == 1 { whole } else { whole.piece(number, body) };
+                match outcome {
+                    Outcome::Kept(at) => {
+                        let id = id(put.kept.at(*at).body);
+                        self.select(routing, id, put.kept, *at, done.of(id));
                     }
-                };
-                let id = if pieces.len() == 1 { whole } else { whole.piece(number, event.body) };
-                match (done.of(id), rejection) {
-                    (reached, _) if reached.overlaps(Destinations::DEAD_LETTERS) => {}
-                    (_, Some(cause)) => self.dead_letter(id, event, cause.clone()),
-                    _ if is_shared => {
-                        self.by_lane[0].push(event);
-                        self.routes.push((id, Destinations::LANES));
+                    Outcome::Rejected(rejected) => {
+                        let (event, cause) = &**rejected;
+                        if !done.is_dead_lettered(id(&event.body)) {
+                            self.dead_letter(id(&event.body), event.view(), cause.clone());
+                        }
                     }
-                    (reached, None) => self.select(routing, id, event, reached),
+                    // A failure has taken the whole event above.
+                    Outcome::Dropped | Outcome::Failed(_) => self.filtered += 1,
                 }
             }
         }
+        for lane in self.by_lane.iter_mut().filter(|lane| lane.chosen.len() < put.kept.len()) {
+            lane.chosen.iter().for_each(|at| lane.copy.push(put.kept.at(*at)));
+        }
     }
 
-    pub(super) fn events_for(&self, lane: usize) -> &Batch {
-        &self.by_lane[lane.min(self.by_lane.len() - 1)]
+    pub(super) fn events_for<'a>(&'a self, lane: usize, kept: &'a Batch) -> &'a Batch {
+        let LaneEvents { chosen, copy } = &self.by_lane[lane];
+        if chosen.len() < kept.len() { copy } else { kept }
     }
 
-    fn clear(&mut self, batches: usize) {
-        self.by_lane.resize_with(batches, Batch::new);
-        self.by_lane.iter_mut().chain([&mut self.dead]).for_each(Batch::clear);
+    fn clear(&mut self, lanes: usize) {
+        self.by_lane.resize_with(lanes, LaneEvents::default);
+        for lane in &mut self.by_lane {
+            lane.chosen.clear();
+            lane.copy.clear();
+        }
+        self.dead.clear();
         self.routes.clear();
         self.causes.clear();
         (self.filtered, self.unrouted) = (0, 0);
     }
 
-    fn select(&mut self, routing: &Routing, id: EventId, event: EventRef<'_>, reached: Destinations) {
-        let mut route = Destinations::NONE;
+    fn select(&mut self, routing: &Routing, id: EventId, kept: &Batch, at: usize, reached: Destinations) {
+        let (event, mut route) = (kept.at(at), Destinations::NONE);
         let mut send_to = |lane: usize| {
             if !reached.overlaps(Destinations::lane(lane)) {
-                self.by_lane[lane].push(event);
+                self.by_lane[lane].chosen.push(at);
                 route.add(Destinations::lane(lane));
             }
         };
         match &routing.selector {
+            _ if reached.overlaps(Destinations::DEAD_LETTERS) => {}
             Selector::All => (0..routing.lanes.len()).for_each(send_to),
             Selector::ByHeader { header, routes, default } => {
                 match &event.headers.get(header).and_then(|value| routes.get(value)).unwrap_or(default)[..] {
@@ -131,7 +140,6 @@ fn count_kept(kept: &Batch, pieces: &[Piece], capacity: usize) -> Result<usize, 
         match outcome {
             Outcome::Kept(at) => check_event_size(kept.at(*at)).map(|()| count += 1)?,
             Outcome::Failed(cause) => return Err(Cause::clone(cause)),
-            Outcome::CutShort => return Err(Cause::Stopping),
             Outcome::Dropped | Outcome::Rejected(_) => {}
         }
     }

@@ -26,7 +26,11 @@ impl Watchdog {
         Self { stalls, is_stopping: Box::new(|| false), grace: Duration::MAX, has_given_up: false.into() }
     }
 
-    /// Times one batch. `intercept` is given a test for whether it must stop.
+    pub(super) fn has_given_up(&self) -> bool {
+        self.has_given_up.load(Relaxed)
+    }
+
+    /// Times one batch in one stage of the chain. `intercept` is given a test for whether it must stop.
     pub(super) fn watch<T>(&self, intercept: impl FnOnce(&dyn Fn() -> bool) -> T) -> T {
         self.watch_since(now(), intercept)
     }
@@ -43,10 +47,11 @@ impl Watchdog {
         if elapsed >= SLOW_BATCH {
             self.stalls.report(STALL_SUBJECT, "a batch waits for slow interceptors; simplify their patterns");
         }
-        if elapsed >= self.grace && (self.is_stopping)() {
+        let is_out_of_time = elapsed >= self.grace && (self.is_stopping)();
+        if is_out_of_time {
             self.has_given_up.store(true, Relaxed);
         }
-        self.has_given_up.load(Relaxed)
+        is_out_of_time
     }
 }
 
@@ -69,7 +74,7 @@ mod tests {
 
         watchdog.is_stopping = Box::new(|| true);
         assert!((0..64).all(|_| !watchdog.should_stop(long / 10)), "quick batches do not add up");
-        assert!(watchdog.should_stop(long));
-        assert!(watchdog.watch(|should_stop| should_stop()));
+        assert!(!watchdog.has_given_up());
+        assert!(watchdog.should_stop(long) && watchdog.has_given_up());
     }
 }

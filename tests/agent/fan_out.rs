@@ -8,7 +8,7 @@ use logchute::api::{
     Interceptor, Take, Ticket, Verdict, Verdicts,
 };
 use logchute::config::Context;
-use logchute::flow::{ChannelProcessor, Link, Routing};
+use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
 use logchute::{Batch, Event};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -24,17 +24,17 @@ const BY_PARITY: &[(&str, &str)] = &[
 ];
 
 fn routing<C: Channel>(channels: &[Arc<C>], selector: &[(&str, &str)]) -> Arc<Routing> {
-    intercepted(channels, selector, Vec::new())
+    Arc::new(intercepted(channels, selector, Vec::new()))
 }
 
 fn intercepted<C: Channel>(
     channels: &[Arc<C>],
     selector: &[(&str, &str)],
     interceptors: Vec<Box<dyn Interceptor>>,
-) -> Arc<Routing> {
+) -> Routing {
     let links = channels.iter().enumerate().map(|(n, channel)| Link::new(&format!("c{n}"), channel.clone()));
     let context = Context::from_pairs(selector.iter().copied());
-    Arc::new(Routing::configure(&context, links.collect(), interceptors).unwrap())
+    Routing::configure(&context, links.collect(), interceptors).unwrap()
 }
 
 /// The intake of a source that has been started again within one agent.
@@ -318,6 +318,10 @@ fn pieces(number: usize) -> impl Iterator<Item = Event> {
 }
 
 impl Interceptor for Splitter {
+    fn takes_batches(&self) -> bool {
+        true
+    }
+
     fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
         for number in bodies(events) {
             verdicts.give(Verdict::Keep, &Vec::from_iter(pieces(number.parse().unwrap())));
@@ -331,6 +335,23 @@ impl Interceptor for Splitter {
 
     fn max_expansion(&self) -> Option<usize> {
         Some(2)
+    }
+}
+
+/// Rejects some of the pieces, which may be one of two or an only one.
+struct Picky;
+
+fn is_rejected(piece: &Event) -> bool {
+    piece.body.ends_with(b"4.0") || piece.body.ends_with(b"7.1")
+}
+
+impl Interceptor for Picky {
+    fn decide(&self, piece: &mut Event) -> Verdict {
+        if is_rejected(piece) { Verdict::Reject("unwanted".into()) } else { Verdict::Keep }
+    }
+
+    fn unstable_headers(&self) -> Option<Vec<String>> {
+        Some(Vec::new())
     }
 }
 
@@ -387,8 +408,9 @@ proptest! {
 
     /// A source reads as much as the intake allows, and the agent dies whenever a channel does.
     #[test]
-    fn every_channel_gets_each_piece_once_when_events_are_split_and_dropped(
+    fn every_channel_gets_each_piece_once_when_events_are_split_dropped_and_rejected(
         multiplexed: bool,
+        channel_count in 1..=3_usize,
         scripts in prop::array::uniform3(prop::collection::vec(put_outcome(), 0..30)),
     ) {
         const LINES: usize = 30;
@@ -397,24 +419,33 @@ proptest! {
             channel.script.lock().unwrap().extend(script);
             Narrow::new(channel)
         });
-        let start = || restart(&intercepted(&channels, if multiplexed { BY_PARITY } else { &[] }, vec![Box::new(Splitter)]));
-        let (mut intake, mut read) = (start(), 0);
+        let (channels, multiplexed, dead) = (&channels[..channel_count], multiplexed && channel_count == 3, Faulty::new());
+        let start = || {
+            let (selector, dead) = (if multiplexed { BY_PARITY } else { &[] }, dead.clone());
+            let routing = intercepted(channels, selector, vec![Box::new(Splitter), Box::new(Picky)]);
+            restart(&Arc::new(routing.with_dead_letters(DeadLetters::new("memory", move || Ok(dead.clone())))))
+        };
+        let (mut intake, mut read, mut crashes) = (start(), 0, 0);
         while read < LINES {
             let end = LINES.min(read + intake.batch_limit());
             match intake.put(&batch(Vec::from_iter((read..end).map(|n| n.to_string()))), &at("file", end)) {
                 Ok(_) => read = end,
                 Err(ChannelError::Full(_)) => {}
                 Err(_) => {
-                    intake = start();
+                    (intake, crashes) = (start(), crashes + 1);
                     read = position(&intake, "file").unwrap_or(0);
                 }
             }
         }
         for (index, channel) in channels.iter().enumerate() {
             let wanted = |event: &Event| !multiplexed || index == 2 || event.headers.get("parity") == Some(["0", "1"][index]);
-            let expected = Vec::from_iter((0..LINES).flat_map(pieces).filter(wanted));
+            let expected = Vec::from_iter((0..LINES).flat_map(pieces).filter(|piece| !is_rejected(piece)).filter(wanted));
             prop_assert_eq!(bodies(&take_all(&**channel)), bodies(&Batch::from_iter(&expected)), "channel {}", index);
         }
+        let mut letters = bodies(&take_all(&*dead));
+        prop_assert!(letters.len() <= 3 + crashes, "only a crash may repeat a dead letter");
+        letters.dedup();
+        prop_assert_eq!(letters, ["4.0", "14.0", "17.1"]);
     }
 
     /// Senders retry in turns, while channels refuse. Their batches are alike, and often larger than a transaction.

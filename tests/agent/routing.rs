@@ -306,6 +306,14 @@ fn another_senders_event_with_the_same_body_is_not_taken_for_a_retry() {
 struct Whole<F>(F);
 
 impl<F: Fn(&Batch, &mut Verdicts<'_>) -> Result<(), ComponentError> + Send + Sync> Interceptor for Whole<F> {
+    fn takes_batches(&self) -> bool {
+        true
+    }
+
+    fn max_expansion(&self) -> Option<usize> {
+        None
+    }
+
     fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
         self.0(events, verdicts)
     }
@@ -454,4 +462,116 @@ fn an_interceptor_that_implements_nothing_passes_nothing() {
     let rig = Rig::new(&[], vec![Box::new(Empty)]);
     rig.intake.put(&Batch::from_iter([EventRef::new(b"a")]), &[]).unwrap();
     assert_eq!((rig.contents().concat(), rig.dead.stats().events), (String::new(), 1));
+}
+
+/// Runs `a`, `b` and `c` and then `d` through `slow`, a mask and a stamp. `slow` ends the time by setting its flag.
+fn cut_short_after_b(slow: fn(Arc<AtomicBool>) -> Box<dyn Interceptor>) -> Rig {
+    let is_late = Arc::new(AtomicBool::new(false));
+    let mask = Edit(|event| {
+        event.body.make_ascii_uppercase();
+        true
+    });
+    let mut rig = Rig::new(&[], vec![slow(is_late.clone()), Box::new(mask), stamp()]);
+    // Only once, which stands for a grace that the quick interceptors do not use up.
+    rig.intake = rig.intake.with_stop_signal(Duration::ZERO, move || is_late.swap(false, SeqCst));
+    rig.intake.put(&tagged("abc"), &[]).unwrap();
+    rig.intake.put(&tagged("d"), &[]).unwrap();
+    rig
+}
+
+#[test]
+fn what_a_slow_interceptor_has_passed_before_a_stop_goes_through_the_rest_of_the_chain() {
+    struct Slow(Arc<AtomicBool>);
+    impl Interceptor for Slow {
+        fn intercept(&self, event: &mut Event) -> bool {
+            self.0.store(event.body == b"b", SeqCst);
+            true
+        }
+    }
+    let of_events = cut_short_after_b(|is_late| Box::new(Slow(is_late)));
+    let of_batches = cut_short_after_b(|is_late| {
+        whole(move |events, verdicts| {
+            for event in events.iter() {
+                if verdicts.should_stop() {
+                    break;
+                }
+                is_late.store(event.body == b"b", SeqCst);
+                verdicts.give(Verdict::Keep, [event]);
+            }
+            Ok(())
+        })
+    });
+    for rig in [of_events, of_batches] {
+        assert_eq!(rig.contents(), ["AB", "AB"]);
+        assert_eq!(bodies(&take_all(&*rig.dead)), ["c", "d"]);
+    }
+}
+
+#[test]
+fn interceptors_of_single_events_in_a_row_share_one_copy() {
+    static SPARE_ROOM: AtomicUsize = AtomicUsize::new(0);
+    // A copy between the two would not keep the body's spare room.
+    let first = Edit(|event| {
+        event.body = Vec::with_capacity(if event.body == b"a" { 1000 } else { 10 });
+        true
+    });
+    let second = Edit(|event| {
+        SPARE_ROOM.fetch_add(event.body.capacity(), SeqCst);
+        true
+    });
+    Rig::new(&[], vec![Box::new(first), Box::new(second)]).intake.put(&tagged("ab"), &[]).unwrap();
+    assert_eq!(SPARE_ROOM.load(SeqCst), 1010);
+}
+
+#[test]
+fn an_event_that_is_split_into_more_pieces_than_were_declared_is_dead_lettered() {
+    struct AtMostTwo(Box<dyn Interceptor>);
+    impl Interceptor for AtMostTwo {
+        fn takes_batches(&self) -> bool {
+            true
+        }
+
+        fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
+            self.0.intercept_batch(events, verdicts)
+        }
+
+        fn max_expansion(&self) -> Option<usize> {
+            Some(2)
+        }
+    }
+    let rig = Rig::new(&[], vec![Box::new(AtMostTwo(split_letters(|| false)))]);
+    rig.intake.put(&batch(["ab", "cde"]), &[CursorUpdate::set("file", 1, [2])]).unwrap();
+    assert_eq!(rig.contents(), ["ab", "ab"]);
+    let dead = take_all(&*rig.dead);
+    assert_eq!(bodies(&dead), ["cde"]);
+    assert!(dead.get(0).unwrap().headers.get("logchute.dead.reason").unwrap().contains("`max_expansion`"));
+}
+
+#[test]
+fn a_verdict_too_many_costs_only_its_event() {
+    let doubles_x = whole(|events, verdicts| {
+        for event in events.iter().chain(events.iter().filter(|event| event.body == b"x")) {
+            verdicts.give(Verdict::Keep, [event]);
+        }
+        Ok(())
+    });
+    let rig = Rig::new(&[], vec![doubles_x]);
+    rig.intake.put(&tagged("axb"), &[]).unwrap();
+    assert_eq!(rig.contents(), ["ab", "ab"]);
+    assert_eq!(bodies(&take_all(&*rig.dead)), ["x"]);
+}
+
+#[test]
+fn a_stop_is_no_excuse_for_a_verdict_that_was_forgotten() {
+    let is_late = Arc::new(AtomicBool::new(false));
+    let late = is_late.clone();
+    let forgets_x = whole(move |events, verdicts| {
+        events.iter().filter(|event| event.body != b"x").for_each(|it| verdicts.give(Verdict::Keep, [it]));
+        late.store(true, SeqCst);
+        Ok(())
+    });
+    let mut rig = Rig::new(&[], vec![forgets_x]);
+    rig.intake = rig.intake.with_stop_signal(Duration::ZERO, move || is_late.load(SeqCst));
+    rig.intake.put(&tagged("xa"), &[]).unwrap();
+    assert_eq!(bodies(&take_all(&*rig.dead)), ["x", "a"]);
 }
