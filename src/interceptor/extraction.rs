@@ -9,11 +9,6 @@ use crate::event::{HeaderBuf, MAX_HEADER_BYTES};
 /// The most bytes that the lengths of a header's key and value take.
 const LENGTH_BYTES: usize = 6;
 
-/// The event has a value for the header, and would be routed or filed wrongly without it.
-#[derive(Debug, thiserror::Error)]
-#[error("the value for the header `{0}` does not fit, since an event's headers are limited to 1 MiB")]
-pub(super) struct NoRoom(String);
-
 /// The bodies that an extractor could read, and found no usable value in. Their events flow on.
 pub(super) struct Misses {
     name: String,
@@ -36,19 +31,21 @@ impl Misses {
         }
     }
 
-    /// Sets a header, or notes why there is no value for it.
+    /// Sets a header, or notes why there is no value for it. A value that does not fit is an error, since the event
+    /// would be routed or filed wrongly without it.
     pub(super) fn set_header(
         &self,
         headers: &mut HeaderBuf,
         key: &str,
         value: Result<&str, impl Display>,
-    ) -> Result<(), NoRoom> {
+    ) -> Result<(), String> {
         match value {
             Ok(value) => {
                 headers.remove(key);
-                if headers.view().encoded().len() + key.len() + value.len() + LENGTH_BYTES > MAX_HEADER_BYTES
-                {
-                    return Err(NoRoom(key.to_owned()));
+                let size = headers.view().encoded().len() + key.len() + value.len() + LENGTH_BYTES;
+                if size > MAX_HEADER_BYTES {
+                    let limit = "an event's headers are limited to 1 MiB";
+                    return Err(format!("the value for the header `{key}` does not fit, since {limit}"));
                 }
                 headers.set(key, value);
             }

@@ -26,8 +26,6 @@ pub const BUILT_IN: &[&[InterceptorType]] = &[
 
 /// The types that can take secrets out of an event.
 pub(crate) const MASKS: [&str; 2] = ["search_replace", "remove_header"];
-/// The types that have [`FilterSettings`].
-pub(crate) const FILTERS: [&str; 2] = ["json_filter", "regex_filter"];
 
 crate::settings! {
     pub(crate) struct FilterSettings {

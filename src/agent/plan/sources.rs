@@ -13,7 +13,7 @@ use crate::config::Context;
 use crate::flow::Routing;
 use crate::flow::intake_monitor::STALL_LAPSE;
 use crate::flow::source_runner::SourceRunner;
-use crate::interceptor::{FILTERS, FilterSettings, MASKS};
+use crate::interceptor::{FilterSettings, MASKS};
 
 impl Builder<'_> {
     pub(super) fn source(&mut self, name: &str, context: &Context) -> Option<()> {
@@ -67,7 +67,9 @@ impl Builder<'_> {
                 );
                 filter.warn(FilterSettings::KEYS[0].names[0], cause);
             }
-            if FILTERS.contains(&kind.name) && FilterSettings::read(context).is_ok_and(|it| it.dead_letter) {
+            if kind.keys.contains(&FilterSettings::KEYS)
+                && FilterSettings::read(context).is_ok_and(|it| it.dead_letter)
+            {
                 filter = Some(context.clone());
             }
             builder.read(context, |it| {

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::text;
 use crate::config::Value;
 
 pub(super) struct Path(Vec<Step>);
@@ -62,8 +63,10 @@ impl<'j> Visitor<'j> for &Step {
     /// The last of a repeated key wins.
     fn visit_map<A: MapAccess<'j>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some(wanted) = map.next_key_seed(IsKey(self))? {
-            found = Some(map.next_value()?).filter(|_| wanted).or(found);
+        while let Some((key, value)) = map.next_entry()? {
+            if matches!(self, Step::Key(wanted) if text(key).is_some_and(|key| key == *wanted)) {
+                found = Some(value);
+            }
         }
         Ok(found)
     }
@@ -77,28 +80,5 @@ impl<'j> Visitor<'j> for &Step {
             index += 1;
         }
         Ok(found)
-    }
-}
-
-/// Compares a key without copying it.
-struct IsKey<'s>(&'s Step);
-
-impl<'j> DeserializeSeed<'j> for IsKey<'_> {
-    type Value = bool;
-
-    fn deserialize<D: Deserializer<'j>>(self, key: D) -> Result<bool, D::Error> {
-        key.deserialize_bytes(self)
-    }
-}
-
-impl Visitor<'_> for IsKey<'_> {
-    type Value = bool;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_bytes<E>(self, key: &[u8]) -> Result<bool, E> {
-        Ok(matches!(self.0, Step::Key(wanted) if wanted.as_bytes() == key))
     }
 }
