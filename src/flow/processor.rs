@@ -24,6 +24,7 @@ use crate::event::{Batch, MAX_HEADER_BYTES};
 const SPARE_BUFFERS: usize = 4;
 
 type PutResult = Result<Receipt, ChannelError>;
+type Buffers = (ChainBuffers, Selection);
 
 /// Runs a source's events through its interceptors and selector, and commits them to its channels.
 ///
@@ -35,7 +36,7 @@ pub struct ChannelProcessor {
     /// The most events in one transaction.
     capacity: usize,
     watchdog: Watchdog,
-    spare: Mutex<Vec<(ChainBuffers, Selection)>>,
+    spare: Mutex<Vec<Buffers>>,
     monitor: IntakeMonitor,
 }
 
@@ -79,14 +80,14 @@ impl ChannelProcessor {
         self.monitor.clear_lapsed_stall();
     }
 
-    fn process(&self, attempt: Attempt<'_>, until: Until) -> PutResult {
+    fn process(&self, attempt: Attempt<'_>) -> PutResult {
         crash_point(CrashPoint::SourceBeforePut);
         let result = self.routing.retries.resume(attempt, &self.required, |progress| {
             if progress.is_empty() && self.goes_unchanged(attempt.batch) {
-                return self.put_unchanged(attempt, until, progress);
+                return self.put_unchanged(attempt, progress);
             }
             let mut buffers = self.spare.lock().pop().unwrap_or_default();
-            let result = self.put_in_parts(attempt, until, progress, &mut buffers);
+            let result = self.put_in_parts(attempt, progress, &mut buffers);
             let mut spare = self.spare.lock();
             if spare.len() < SPARE_BUFFERS {
                 spare.push(buffers);
@@ -94,7 +95,7 @@ impl ChannelProcessor {
             result
         });
         self.monitor.count_put(attempt.batch.len() as u64, result.as_ref().err());
-        if result.is_ok() && until == Until::Committed {
+        if result.is_ok() && attempt.until == Until::Committed {
             crash_point(CrashPoint::SourceAfterPut);
         }
         result
@@ -107,9 +108,9 @@ impl ChannelProcessor {
             && (batch.size() <= MAX_HEADER_BYTES || batch.iter().all(|event| check_event_size(event).is_ok()))
     }
 
-    fn put_unchanged(&self, attempt: Attempt<'_>, until: Until, progress: &mut Progress) -> PutResult {
+    fn put_unchanged(&self, attempt: Attempt<'_>, progress: &mut Progress) -> PutResult {
         let (events_for, keep_dead_letters) = (&|_| attempt.batch, &mut || Ok(()));
-        let mut commit = Commit::whole(attempt, until, events_for, keep_dead_letters);
+        let mut commit = Commit::whole(attempt, events_for, keep_dead_letters);
         self.commit(&mut commit).inspect_err(|_| {
             (0..attempt.batch.len()).for_each(|index| progress.add(EventId::whole(index), commit.reached))
         })
@@ -119,19 +120,17 @@ impl ChannelProcessor {
     fn put_in_parts(
         &self,
         attempt: Attempt<'_>,
-        until: Until,
         progress: &mut Progress,
-        (buffers, selection): &mut (ChainBuffers, Selection),
+        buffers: &mut Buffers,
     ) -> PutResult {
-        let Attempt { batch, cursors } = attempt;
-        let mut complete = progress.complete().min(batch.len());
-        let origins =
-            (complete..batch.len()).filter(|index| !progress.is_dead_lettered(EventId::whole(*index)));
+        let (Attempt { batch, cursors, .. }, (chain, selection)) = (attempt, buffers);
+        let origins = (progress.complete..batch.len())
+            .filter(|index| !progress.is_dead_lettered(EventId::whole(*index)));
         let events = match origins.clone().count() == batch.len() {
             true => Cow::Borrowed(batch),
             false => Cow::Owned(origins.clone().map(|index| batch.at(index)).collect()),
         };
-        let run = self.routing.interceptors.run(&events, origins, buffers, &self.watchdog);
+        let run = self.routing.interceptors.run(&events, origins, chain, &self.watchdog);
         if !events.is_empty() {
             self.monitor.note_interceptors(run.as_ref().err());
         }
@@ -144,20 +143,20 @@ impl ChannelProcessor {
         loop {
             selection.fill(&self.routing, &mut put, progress, self.capacity);
             let is_last = put.pieces.is_empty();
+            let is_whole = progress.complete == 0 && is_last && !is_resumed;
             let events_for = &|lane| selection.events_for(lane, kept);
             let keep_dead_letters = &mut || self.keep_dead_letters(selection, progress);
-            let mut commit = Commit::whole(attempt, until, events_for, keep_dead_letters);
+            let mut commit = Commit::whole(attempt, events_for, keep_dead_letters);
             commit.cursors = if is_last { cursors } else { &[] };
-            commit.is_whole = complete == 0 && is_last && !is_resumed;
+            commit.is_whole = is_whole;
             let (result, reached) = (self.commit(&mut commit), commit.reached);
             let receipt = result.inspect_err(|_| {
-                (0..complete).for_each(|index| progress.add(EventId::whole(index), Destinations::ALL_NEEDED));
                 selection.routes.iter().for_each(|(id, route)| progress.add(*id, route.among(reached)));
             })?;
             self.monitor.count(Fate::Filtered, "interceptor", selection.filtered);
             self.monitor.count(Fate::Filtered, "no_route", selection.unrouted);
             let Some(next) = put.pieces.first() else { return Ok(receipt) };
-            complete = next.origin;
+            progress.complete = next.origin;
         }
     }
 
@@ -197,11 +196,11 @@ fn unavailable(message: &str) -> ChannelError {
 
 impl Intake for ChannelProcessor {
     fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> PutResult {
-        self.process(Attempt { batch, cursors }, Until::Committed)
+        self.process(Attempt { batch, cursors, until: Until::Committed })
     }
 
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> PutResult {
-        self.process(Attempt { batch, cursors }, Until::Started)
+        self.process(Attempt { batch, cursors, until: Until::Started })
     }
 
     fn wait(&self, receipt: &Receipt) -> Result<(), ChannelError> {

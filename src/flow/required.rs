@@ -63,8 +63,7 @@ pub(super) struct Commit<'a> {
 
 impl<'a> Commit<'a> {
     pub(super) fn whole(
-        Attempt { batch, cursors }: Attempt<'a>,
-        until: Until,
+        Attempt { batch, cursors, until }: Attempt<'a>,
         events_for: &'a dyn Fn(usize) -> &'a Batch,
         keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
     ) -> Self {

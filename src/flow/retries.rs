@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::required::{OpenChannels, RequiredChannels};
+use super::required::{OpenChannels, RequiredChannels, Until};
 use crate::api::{ChannelError, Cursor, CursorUpdate, Receipt};
 use crate::event::{Batch, EventRef};
 
@@ -28,8 +28,6 @@ pub(super) struct Destinations(u64);
 impl Destinations {
     pub(super) const NONE: Self = Self(0);
     pub(super) const DEAD_LETTERS: Self = Self(1 << 62);
-    /// Whichever an event has: its part of the batch is complete.
-    pub(super) const ALL_NEEDED: Self = Self(1 << 63);
     pub(super) const LANES: Self = Self(Self::DEAD_LETTERS.0 - 1);
 
     /// Lanes past the 62nd are never known to have an event.
@@ -71,6 +69,8 @@ impl EventId {
 /// The destinations that each event of a put has reached. It stays empty while all goes well.
 #[derive(Default)]
 pub(super) struct Progress {
+    /// How many events at the start need nothing more.
+    pub(super) complete: usize,
     events: Vec<Destinations>,
     pieces: BTreeMap<EventId, Destinations>,
 }
@@ -93,7 +93,8 @@ impl Progress {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.events.iter().chain(self.pieces.values()).all(|reached| *reached == Destinations::NONE)
+        let mut all = self.events.iter().chain(self.pieces.values());
+        self.complete == 0 && all.all(|reached| *reached == Destinations::NONE)
     }
 
     pub(super) fn is_dead_lettered(&self, id: EventId) -> bool {
@@ -106,12 +107,8 @@ impl Progress {
         self.events.iter().take(count).chain(pieces).any(|reached| reached.overlaps(Destinations::LANES))
     }
 
-    /// How many events at the start need nothing more.
-    pub(super) fn complete(&self) -> usize {
-        self.events.iter().take_while(|reached| reached.overlaps(Destinations::ALL_NEEDED)).count()
-    }
-
     fn remove_first(&mut self, count: usize) {
+        self.complete = self.complete.saturating_sub(count);
         self.events.drain(..count.min(self.events.len()));
         let rest = self.pieces.split_off(&EventId::whole(count)).into_iter();
         self.pieces =
@@ -124,6 +121,7 @@ impl Progress {
 pub(super) struct Attempt<'a> {
     pub(super) batch: &'a Batch,
     pub(super) cursors: &'a [CursorUpdate],
+    pub(super) until: Until,
 }
 
 impl Attempt<'_> {
@@ -172,7 +170,8 @@ impl Retries {
         let (batch, stream) = (attempt.batch, attempt.stream());
         let (mut hashes, mut progress) = self.claim(attempt).map_or_else(Default::default, |mut earlier| {
             if !channels.are_still(&earlier.channels) {
-                let Progress { events, pieces } = &mut earlier.progress;
+                let Progress { complete, events, pieces } = &mut earlier.progress;
+                *complete = 0;
                 let all = events.iter_mut().chain(pieces.values_mut());
                 all.for_each(|reached| *reached = reached.among(Destinations::DEAD_LETTERS));
             }

@@ -7,7 +7,7 @@ use super::interceptors::Chain;
 use super::retries::Retries;
 use super::{DeadLetters, Link};
 use crate::api::Interceptor;
-use crate::config::{Choice, ConfigError, Context, Table, Value, Words, choose};
+use crate::config::{Choice, ConfigError, Context, Table, Words};
 
 crate::settings! {
     pub(crate) struct SelectorSettings {
@@ -53,22 +53,15 @@ pub(crate) enum Kind {
     Balancing,
 }
 
-impl Value for Kind {
-    fn parse(text: &str) -> Result<Self, String> {
-        match text.strip_prefix("org.apache.flume.channel.") {
-            Some("ReplicatingChannelSelector") => Ok(Self::Replicating),
-            Some("MultiplexingChannelSelector") => Ok(Self::Multiplexing),
-            Some("LoadBalancingChannelSelector") => Ok(Self::Balancing),
-            _ => choose(
-                text,
-                &[
-                    ("replicating", Self::Replicating),
-                    ("multiplexing", Self::Multiplexing),
-                    ("load_balancing", Self::Balancing),
-                ],
-            ),
-        }
-    }
+impl Choice for Kind {
+    const CHOICES: &'static [(&'static str, Self)] = &[
+        ("replicating", Self::Replicating),
+        ("multiplexing", Self::Multiplexing),
+        ("load_balancing", Self::Balancing),
+        ("org.apache.flume.channel.ReplicatingChannelSelector", Self::Replicating),
+        ("org.apache.flume.channel.MultiplexingChannelSelector", Self::Multiplexing),
+        ("org.apache.flume.channel.LoadBalancingChannelSelector", Self::Balancing),
+    ];
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,8 +104,16 @@ impl Lane {
 /// Picks lanes, by index.
 pub(super) enum Selector {
     All,
-    ByHeader { header: String, routes: HashMap<String, Vec<usize>>, default: Vec<usize> },
-    One { order: Order, turn: AtomicUsize },
+    ByHeader {
+        header: String,
+        routes: HashMap<String, Vec<usize>>,
+        default: Vec<usize>,
+        unmatched: Unmatched,
+    },
+    One {
+        order: Order,
+        turn: AtomicUsize,
+    },
 }
 
 /// A source's interceptors, selector and channels.
@@ -120,7 +121,6 @@ pub struct Routing {
     pub(crate) lanes: Vec<Lane>,
     pub(crate) interceptors: Chain,
     pub(super) selector: Selector,
-    pub(super) unmatched: Unmatched,
     pub(super) dead_letters: Option<DeadLetters>,
     /// Kept here because a source that fails gets a new processor, and then tries the same put again.
     pub(super) retries: Retries,
@@ -135,7 +135,6 @@ impl Routing {
             lanes: links.into_iter().map(|link| Lane::new(link, true)).collect(),
             interceptors: Chain::default(),
             selector: Selector::All,
-            unmatched: Unmatched::DeadLetter,
             dead_letters: None,
             retries: Retries::default(),
             fingerprint: 0,
@@ -182,8 +181,9 @@ impl Routing {
     }
 
     fn multiplex(&mut self, source: &Context) -> Result<(), ConfigError> {
-        let settings = MultiplexingSettings::read(source)?;
-        let default = self.find(source, "selector.default", &settings.default.unwrap_or_default())?;
+        let MultiplexingSettings { header, mapping, optional, default, unmatched } =
+            MultiplexingSettings::read(source)?;
+        let default = self.find(source, "selector.default", &default.unwrap_or_default())?;
         let mut lanes = Vec::new();
         let mut route = |required: &BTreeSet<usize>, optional: &BTreeSet<usize>| -> Vec<usize> {
             let roles = required.union(optional).map(|index| (*index, required.contains(index)));
@@ -196,17 +196,14 @@ impl Routing {
             roles.map(lane).collect()
         };
         let mut routes = HashMap::new();
-        for value in settings.mapping.0.keys().chain(settings.optional.0.keys()) {
+        for value in mapping.0.keys().chain(optional.0.keys()) {
             let find = |table: &Table<Words>, key| {
                 let names = table.0.get(value);
                 names.map(|names| self.find(source, &format!("selector.{key}.{value}"), names)).transpose()
             };
-            let (required, optional) =
-                (find(&settings.mapping, "mapping")?, find(&settings.optional, "optional")?);
-            routes.insert(
-                value.clone(),
-                route(required.as_ref().unwrap_or(&default), &optional.unwrap_or_default()),
-            );
+            let required = find(&mapping, "mapping")?.unwrap_or_else(|| default.clone());
+            let optional = find(&optional, "optional")?.unwrap_or_default();
+            routes.insert(value.clone(), route(&required, &optional));
         }
         let default = route(&default, &BTreeSet::new());
         if default.is_empty() && source.text("selector.unmatched").is_none() {
@@ -221,8 +218,7 @@ impl Routing {
         }
         let lane = |(index, required): (usize, bool)| Lane::new(self.lanes[index].link.clone(), required);
         self.lanes = lanes.into_iter().map(lane).collect();
-        self.selector = Selector::ByHeader { header: settings.header, routes, default };
-        self.unmatched = settings.unmatched;
+        self.selector = Selector::ByHeader { header, routes, default, unmatched };
         Ok(())
     }
 
@@ -241,7 +237,7 @@ impl Routing {
         match &self.selector {
             Selector::All => None,
             Selector::One { .. } => Some("a share".into()),
-            Selector::ByHeader { header, routes, default } => {
+            Selector::ByHeader { header, routes, default, .. } => {
                 let chosen = routes.iter().filter(|(_, lanes)| lanes.contains(&lane));
                 let values: BTreeSet<&str> = chosen.map(|(value, _)| value.as_str()).collect();
                 let values: Vec<&str> =

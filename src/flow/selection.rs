@@ -111,9 +111,9 @@ impl Selection {
         match &routing.selector {
             _ if reached.overlaps(Destinations::DEAD_LETTERS) => {}
             Selector::All => (0..routing.lanes.len()).for_each(send_to),
-            Selector::ByHeader { header, routes, default } => {
+            Selector::ByHeader { header, routes, default, unmatched } => {
                 match &event.headers.get(header).and_then(|value| routes.get(value)).unwrap_or(default)[..] {
-                    [] if routing.unmatched == Unmatched::Drop => self.unrouted += 1,
+                    [] if *unmatched == Unmatched::Drop => self.unrouted += 1,
                     [] => self.dead_letter(id, event, Cause::NoRoute),
                     lanes => lanes.iter().copied().for_each(send_to),
                 }
