@@ -119,12 +119,10 @@ fn paths(plan: &Plan) -> Vec<Path> {
     let mut paths = Vec::new();
     for channel in &plan.channels {
         let name = &channel.part.name;
-        let lanes = plan
-            .sources
-            .iter()
-            .flat_map(|source| (0..source.runner.routing.lanes.len()).map(move |lane| (source, lane)));
-        let feeds =
-            or_none(lanes.filter(|(source, lane)| source.runner.routing.lanes[*lane].link.name() == name));
+        let feeds = or_none(plan.sources.iter().flat_map(|source| {
+            let lanes = source.runner.routing.lanes.iter().enumerate();
+            lanes.filter(|(_, lane)| lane.link.name() == name).map(move |(index, _)| (source, index))
+        }));
         let sinks = plan.groups.iter().flat_map(|group| group.parts.iter().map(move |sink| (sink, group)));
         let sinks = or_none(sinks.filter(|(sink, _)| sink.channels.contains(name)));
         for (feed, sink) in feeds.iter().flat_map(|feed| sinks.iter().map(move |sink| (feed, sink))) {
@@ -134,10 +132,8 @@ fn paths(plan: &Plan) -> Vec<Path> {
             };
             promises.extend(sink.map(|(sink, _)| (sink, sink.guarantee.clone())));
             if sinks.len() > 1 {
-                promises.push((
-                    &channel.part,
-                    Guarantee::AtLeastOnce("a batch that fails in one sink may go to another too"),
-                ));
+                let why = "a batch that fails in one sink may go to another too";
+                promises.push((&channel.part, Guarantee::AtLeastOnce(why)));
             }
             let (guarantee, reasons) = weakest(&promises);
             paths.push(Path {
@@ -169,10 +165,8 @@ fn intake_promises<'a>(
     let routing = &source.runner.routing;
     let mut promises = vec![(&source.part, source.part.guarantee.clone())];
     if !routing.lanes[lane].required {
-        promises.push((
-            &channel.part,
-            Guarantee::CanLose("it is optional, so it misses events while it is full or down"),
-        ));
+        let why = "it is optional, so it misses events while it is full or down";
+        promises.push((&channel.part, Guarantee::CanLose(why)));
         return promises;
     }
     if routing.interceptors.max_expansion().is_none() {
@@ -192,19 +186,15 @@ fn intake_promises<'a>(
             _ => {}
         }
     }
-    if required().count() > 1 && routing.fingerprint().is_none() {
-        promises.push((
-            &source.part,
-            Guarantee::AtLeastOnce("an event that is read again may be routed differently"),
-        ));
-    }
-    if required().count() > 1
-        && matches!(&source.runner.source, Source::Pollable(it) if !it.rereads_whole_batches())
-    {
-        promises.push((
-            &source.part,
-            Guarantee::AtLeastOnce("a crash between its channels' commits can repeat a batch"),
-        ));
+    if required().count() > 1 {
+        if routing.fingerprint().is_none() {
+            let why = "an event that is read again may be routed differently";
+            promises.push((&source.part, Guarantee::AtLeastOnce(why)));
+        }
+        if matches!(&source.runner.source, Source::Pollable(it) if !it.rereads_whole_batches()) {
+            let why = "a crash between its channels' commits can repeat a batch";
+            promises.push((&source.part, Guarantee::AtLeastOnce(why)));
+        }
     }
     promises
 }

@@ -16,7 +16,6 @@ static PROCESS: LazyLock<Arc<Mutex<Budget>>> = LazyLock::new(Arc::default);
 struct Budget {
     /// Stands in for the process's limit.
     fixed_limit: Option<usize>,
-    next_id: u64,
     /// The descriptors that each share holds.
     held: BTreeMap<u64, usize>,
 }
@@ -62,8 +61,7 @@ impl DescriptorShare {
 
     fn of(budget: Arc<Mutex<Budget>>) -> Self {
         let mut locked = budget.lock();
-        let id = locked.next_id;
-        locked.next_id += 1;
+        let id = locked.held.last_key_value().map_or(0, |(highest, _)| highest + 1);
         locked.held.insert(id, 0);
         drop(locked);
         Self(Arc::new(Claim { budget, id }))

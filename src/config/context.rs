@@ -85,7 +85,8 @@ impl Context {
         self.shared.system.get(name).map(String::as_str)
     }
 
-    /// The value of a key, if it is set.
+    /// The value of a key, if it is set. A bad value is an error of the configuration even if the caller goes on,
+    /// so read a key that has several forms with [`text`](Self::text).
     pub fn get<T: Value>(&self, key: &str) -> Result<Option<T>, ConfigError> {
         let value = self.text(key).map(|text| T::parse(text).map_err(|cause| self.error(key, cause)));
         match value.transpose() {
