@@ -38,6 +38,8 @@ fn paths(code: TokenStream, here: &Module, found: &mut Vec<Module>) {
                 paths(body.stream(), &[here.clone(), vec![name.to_string()]].concat(), found);
                 rest
             }
+            // `pub(in crate::part)` imports nothing.
+            [TokenTree::Ident(word), TokenTree::Group(_), rest @ ..] if word == "pub" => rest,
             [TokenTree::Ident(word), TokenTree::Punct(colon), ..]
                 if (word == "crate" || word == "super" || word == "self") && colon.as_char() == ':' =>
             {
@@ -128,7 +130,7 @@ fn an_upward_import_is_found_however_it_is_written() {
     assert_eq!(count("fn f() { super::super::top::call::<u8>(); super::high::call() }"), 2);
     assert_eq!(count("mod tests { use super::super::high; use super::high; }"), 1);
     assert_eq!(
-        count("/// crate::top\npub(crate) fn f(self: Box<Self>) { crate::low::g(\"crate::top\") }"),
+        count("/// crate::top\npub(in crate::top) fn f(self: Box<Self>) { crate::low::g(\"crate::top\") }"),
         0
     );
 }
