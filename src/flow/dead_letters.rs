@@ -25,12 +25,18 @@ type Opener = dyn Fn() -> Result<Arc<dyn Channel>, ComponentError> + Send + Sync
 pub struct DeadLetters {
     place: String,
     open: Box<Opener>,
-    in_use: Mutex<Option<(Arc<dyn Channel>, Instant)>>,
+    in_use: Mutex<Option<Arc<InUse>>>,
     stalls: Stalls,
     /// How long the stall lasts with no sign that events still wait.
     lapse: Duration,
     /// The last such sign.
     stalled: Mutex<Option<Instant>>,
+}
+
+/// The open channel. A put shares it and holds no lock, so that the puts of several senders can share a sync.
+struct InUse {
+    channel: Arc<dyn Channel>,
+    last_used: Mutex<Instant>,
 }
 
 impl DeadLetters {
@@ -55,23 +61,29 @@ impl DeadLetters {
         origin: &str,
         letters: impl Iterator<Item = (EventRef<'a>, &'a str)>,
     ) -> Result<(), ChannelError> {
-        let mut in_use = self.in_use.lock();
-        let channel = match in_use.take() {
-            Some((channel, _)) => channel,
-            None => (self.open)().map_err(|error| self.stall(origin, error))?,
-        };
-        match put(&*channel, origin, letters) {
+        let open = self.share().map_err(|error| self.stall(origin, error))?;
+        match put(&*open.channel, origin, letters) {
             Ok((count, reason)) => {
                 log::warn!("{origin} dead-lettered {count} event(s) to {}: {reason}", self.place);
-                *in_use = Some((channel, Instant::now()));
+                *open.last_used.lock() = Instant::now();
                 self.clear_stall();
                 Ok(())
             }
             Err(error) => {
-                self.close(&*channel);
+                // Another put may have failed first, and a third may have opened the channel anew.
+                self.close_if(&mut self.in_use.lock(), |current| Arc::ptr_eq(current, &open));
                 Err(self.stall(origin, error.into()))
             }
         }
+    }
+
+    fn share(&self) -> Result<Arc<InUse>, ComponentError> {
+        let mut in_use = self.in_use.lock();
+        let open = match in_use.take() {
+            Some(open) => open,
+            None => Arc::new(InUse { channel: (self.open)()?, last_used: Mutex::new(Instant::now()) }),
+        };
+        Ok(Arc::clone(in_use.insert(open)))
     }
 
     pub(super) fn is_stalled(&self) -> bool {
@@ -95,13 +107,15 @@ impl DeadLetters {
         if self.stalled.lock().is_some_and(|sign| sign.elapsed() > self.lapse) {
             self.clear_stall();
         }
-        if let Some((channel, _)) = in_use.take_if(|(_, used)| used.elapsed() > CLOSE_AFTER) {
-            self.close(&*channel);
-        }
+        self.close_if(&mut in_use, |open| {
+            Arc::strong_count(open) == 1 && open.last_used.lock().elapsed() > CLOSE_AFTER
+        });
     }
 
-    fn close(&self, channel: &dyn Channel) {
-        if let Err(error) = channel.close() {
+    fn close_if(&self, in_use: &mut Option<Arc<InUse>>, is_due: impl FnOnce(&mut Arc<InUse>) -> bool) {
+        if let Some(open) = in_use.take_if(is_due)
+            && let Err(error) = open.channel.close()
+        {
             log::error!("cannot close the dead letters in {}: {error}", self.place);
         }
     }
@@ -119,9 +133,7 @@ impl DeadLetters {
 
 impl Drop for DeadLetters {
     fn drop(&mut self) {
-        if let Some((channel, _)) = self.in_use.get_mut().take() {
-            self.close(&*channel);
-        }
+        self.close_if(&mut self.in_use.lock(), |_| true);
     }
 }
 
