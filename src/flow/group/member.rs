@@ -37,7 +37,8 @@ struct Turn<'a> {
 
 impl Pace for Turn<'_> {
     fn linger_limit(&self) -> Duration {
-        if self.lingers && self.control.phase() == Phase::Run { Duration::MAX } else { Duration::ZERO }
+        let may_linger = self.lingers && self.control.phase() == Phase::Run && !self.turns.is_trial_next();
+        if may_linger { Duration::MAX } else { Duration::ZERO }
     }
 
     fn is_stopping(&self) -> bool {

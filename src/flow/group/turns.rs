@@ -1,7 +1,8 @@
 //! Which sink of a group gets the next batch.
 //!
 //! One sink has the turn at a time, which keeps the events in order. A sink that hangs loses it, and
-//! the others go on while it keeps the batches that it took. A sink whose batch lingers keeps the turn.
+//! the others go on while it keeps the batches that it took. A sink whose batch lingers keeps the turn, until
+//! one that has failed is ready to try again.
 
 use std::time::{Duration, Instant};
 
@@ -85,6 +86,12 @@ impl Turns {
     /// Whether failover prefers another sink, so that this one gets no batch to prove itself with.
     pub(super) fn is_standby(&self, sink: usize) -> bool {
         self.balance.is_none() && self.state.lock().standings[..sink].contains(&Standing::Working)
+    }
+
+    /// Whether the next turn is for a sink on trial, which counts as failing until it has had it.
+    pub(super) fn is_trial_next(&self) -> bool {
+        let state = self.state.lock();
+        self.choose(&state).is_some_and(|sink| state.standings[sink] == Standing::OnTrial)
     }
 
     fn assign(&self, state: &mut State) {

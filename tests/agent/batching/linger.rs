@@ -13,7 +13,7 @@ use logchute::config::SinkType;
 use logchute::{Batch, EventRef, FileChannel};
 
 use super::{Flow, HOUR, Watched, numbered};
-use crate::kit::{parse, registry};
+use crate::kit::{Probe, component, parse, registry, simple_flow};
 use crate::support::{PATIENCE, batch, bodies, memory, wait_until};
 
 /// Records its writes and flushes. Each time that it is maintained, the next of `trickle` arrives in the channel.
@@ -187,4 +187,26 @@ fn a_reload_and_a_stop_send_what_lingers() {
     agent.put("r1", &batch(["held 3"])).unwrap();
     agent.stop();
     assert_eq!(writes(), ["held 1", "held 2 held 3"]);
+}
+
+#[test]
+fn a_standby_that_lingers_makes_way_for_a_sink_that_has_rested() {
+    const LINGERING: SinkType = SinkType {
+        name: "lingering",
+        aliases: &[],
+        summary: "",
+        keys: &[],
+        ignored: &[],
+        build: |_, _| Ok(Box::new(Recorder::new(Batching::joined(None).linger(HOUR)))),
+    };
+    let primary = Probe::down();
+    let group = "channels.c1.capacity = 1000\nsinks = k1 k2\nsinks.k2.type = lingering\nsinks.k2.channel = c1
+        sinkgroups = g1\nsinkgroups.g1.sinks = k1 k2\nsinkgroups.g1.processor.type = failover
+        sinkgroups.g1.processor.maxpenalty = 10";
+    let flow = parse(&(simple_flow(&primary) + group));
+    let agent = Agent::start(registry().with_sink(LINGERING), flow, "a1").unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
+    wait_until("the standby has delivered", || component(&agent, "c1").stats.unwrap().events == 0);
+    primary.state().down = false;
+    wait_until("the first choice works", || component(&agent, "k1").failing_since.is_none());
 }
