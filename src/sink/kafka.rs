@@ -55,12 +55,12 @@ crate::settings! {
 }
 
 /// Where events go that name no topic of their own.
-enum Destination {
+enum DefaultTopic {
     Fixed(String),
     Escaped(Template),
 }
 
-impl Destination {
+impl DefaultTopic {
     fn parse(text: &str, zone: Zone) -> Result<Self, String> {
         if !text.contains('%') {
             return Topic::parse(text).map(|topic| Self::Fixed(topic.0));
@@ -81,7 +81,7 @@ impl Destination {
 struct KafkaSink {
     client: Client,
     layout: Layout,
-    topic: Destination,
+    topic: DefaultTopic,
     /// If not, a topic that is missing is no event's fault: today's may not have been made yet.
     topic_has_header: bool,
     topic_header: Option<String>,
@@ -108,7 +108,7 @@ impl KafkaSink {
                 timestamp_header: settings.timestamp_header,
                 headers: settings.headers.0,
             },
-            topic: Destination::parse(&settings.topic, Zone::or_default(None, context)?)
+            topic: DefaultTopic::parse(&settings.topic, Zone::or_default(None, context)?)
                 .map_err(|cause| context.error(topic_key, cause))?,
             topic_has_header: settings.topic.contains("%{"),
             topic_header: settings.allow_override.then_some(settings.topic_header),
@@ -122,16 +122,16 @@ impl KafkaSink {
     fn route<'a>(&'a self, index: usize, headers: Headers<'a>) -> Result<Route<'a>, String> {
         let topic = match (self.topic_header.as_ref().and_then(|header| headers.get(header)), &self.topic) {
             (Some(topic), _) => Cow::Borrowed(topic),
-            (None, Destination::Fixed(topic)) => Cow::Borrowed(topic.as_str()),
-            (None, Destination::Escaped(template)) => {
+            (None, DefaultTopic::Fixed(topic)) => Cow::Borrowed(topic.as_str()),
+            (None, DefaultTopic::Escaped(template)) => {
                 let mut topic = String::new();
                 template.fill(headers, &mut topic)?;
                 Cow::Owned(topic)
             }
         };
         let own_topic = match &self.topic {
-            Destination::Fixed(fixed) => topic != **fixed,
-            Destination::Escaped(_) => matches!(topic, Cow::Borrowed(_)) || self.topic_has_header,
+            DefaultTopic::Fixed(fixed) => topic != **fixed,
+            DefaultTopic::Escaped(_) => matches!(topic, Cow::Borrowed(_)) || self.topic_has_header,
         };
         Ok(Route { index, topic, own_topic })
     }
@@ -139,7 +139,7 @@ impl KafkaSink {
 
 impl Sink for KafkaSink {
     fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        if let Destination::Escaped(template) = &mut self.topic {
+        if let DefaultTopic::Escaped(template) = &mut self.topic {
             template.look_up_host();
         }
         self.publisher = Some(Publisher::new(&self.client, self.layout.clone())?);
