@@ -33,7 +33,8 @@ impl Acknowledgement {
 /// again in smaller batches.
 ///
 /// An event that is refused by itself is dead-lettered once the destination has accepted a later event, and has
-/// then refused this one again. So a destination that refuses everything costs no event.
+/// then refused this one again. So a destination that refuses everything costs no event. Later takes commit before a
+/// refused one, so a cursor must not take a later event as proof that all earlier ones were delivered.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {

@@ -32,6 +32,8 @@ pub(crate) use descriptors::{DescriptorPermit, DescriptorShare};
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
 pub use interceptor::{Interceptor, Verdict, Verdicts};
 pub use producer::{ProducerIds, PutOutcome};
+#[cfg(any(feature = "agent", feature = "crashtest"))]
+pub(crate) use sink::ChannelCursors;
 pub use sink::{CursorStore, Delivery, Origin, Sink};
 pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};
 pub use stalls::{Stall, Stalls};

@@ -1,6 +1,8 @@
 //! Sinks. The runner owns the take transaction; a sink only writes.
 
-use super::{Acknowledgement, Batching, ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee};
+use super::{
+    Acknowledgement, Batching, Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee,
+};
 use crate::event::{Batch, EventRef};
 
 /// A destination. It has touched nothing until it is started.
@@ -63,14 +65,9 @@ pub trait Sink: Send {
     /// What it promises when its channel is durable.
     fn guarantee(&self) -> Guarantee;
 
-    /// How the runner should batch events for it.
+    /// How the runner should batch events for it. It is asked at every step, so it may depend on the peer.
     fn batching(&self) -> Batching {
         Batching::per_take(None)
-    }
-
-    /// The most events for the next `write`, which may depend on the peer. Asked before every batch.
-    fn take_limit(&self) -> Option<usize> {
-        self.batching().take_events
     }
 }
 
@@ -80,16 +77,37 @@ pub trait CursorStore {
     fn load(&self) -> Result<Vec<Cursor>, ChannelError>;
     /// Commits cursors now, apart from any take: to record a new file before writing to it, say.
     fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError>;
-    /// See [`Channel::id`](super::Channel::id).
+    /// See [`Channel::id`].
     fn channel_id(&self) -> Option<u64> {
         None
+    }
+}
+
+/// The cursors that `owner` has in `channel`.
+#[cfg_attr(not(any(feature = "agent", feature = "crashtest")), allow(dead_code))]
+pub(crate) struct ChannelCursors<'a> {
+    pub channel: &'a dyn Channel,
+    pub owner: &'a str,
+}
+
+impl CursorStore for ChannelCursors<'_> {
+    fn load(&self) -> Result<Vec<Cursor>, ChannelError> {
+        self.channel.cursors(self.owner)
+    }
+
+    fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
+        self.channel.commit_cursors(self.owner, updates)
+    }
+
+    fn channel_id(&self) -> Option<u64> {
+        self.channel.id()
     }
 }
 
 /// Where events stand in a stored queue. An event that is delivered again has the same number.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin<'a> {
-    /// See [`Channel::id`](super::Channel::id).
+    /// See [`Channel::id`].
     pub channel: u64,
     /// The sequence number of each event in the batch.
     pub sequences: &'a [u64],

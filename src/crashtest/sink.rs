@@ -8,8 +8,7 @@ use std::time::Duration;
 use super::subject::Layout;
 use super::{Violation, ensure};
 use crate::api::{
-    Acknowledgement, Channel, ChannelError, ComponentError, Cursor, CursorStore, CursorUpdate, Delivery,
-    Guarantee, Origin, Sink,
+    Acknowledgement, Channel, ChannelCursors, ComponentError, Delivery, Guarantee, Origin, Sink,
 };
 use crate::fs::FileSystem;
 use crate::fs::sim::{Crash, SimDisk};
@@ -64,14 +63,14 @@ where
         let (early, late) = bodies.split_at(bodies.len() / 2);
         put(&channel, early)?;
         let backups = observe(&channel_disk);
-        sink.start(&Store(&channel))
+        sink.start(&store(&channel))
             .and_then(|()| deliver(&channel, &mut sink))
             .map_err(Violation::failed("the sink"))?;
         channel_disk.stop_observing();
         put(&channel, late)?;
         deliver(&channel, &mut sink).map_err(Violation::failed("the sink"))?;
         let killed = disk.fork();
-        sink.stop(&Store(&channel)).map_err(Violation::failed("the sink"))?;
+        sink.stop(&store(&channel)).map_err(Violation::failed("the sink"))?;
 
         let mut restores = 0;
         for (operation, backup) in backups.try_iter() {
@@ -132,14 +131,14 @@ fn observe(disk: &SimDisk) -> Receiver<(String, SimDisk)> {
 }
 
 fn drain(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentError> {
-    sink.start(&Store(channel))?;
+    sink.start(&store(channel))?;
     deliver(channel, sink)?;
-    sink.stop(&Store(channel))
+    sink.stop(&store(channel))
 }
 
 /// Calls a started sink as the agent's runner does, until the channel is empty.
 fn deliver(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentError> {
-    let store = Store(channel);
+    let store = store(channel);
     loop {
         let mut take = channel.start_take();
         let count = take.fill(sink.batching().take_events.unwrap_or(10), usize::MAX, Duration::ZERO)?;
@@ -158,18 +157,6 @@ fn deliver(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentEr
     }
 }
 
-struct Store<'a>(&'a dyn Channel);
-
-impl CursorStore for Store<'_> {
-    fn load(&self) -> Result<Vec<Cursor>, ChannelError> {
-        self.0.cursors(OWNER)
-    }
-
-    fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
-        self.0.commit_cursors(OWNER, updates)
-    }
-
-    fn channel_id(&self) -> Option<u64> {
-        self.0.id()
-    }
+fn store(channel: &dyn Channel) -> ChannelCursors<'_> {
+    ChannelCursors { channel, owner: OWNER }
 }

@@ -119,10 +119,7 @@ impl Sink for RpcSink {
     }
 
     fn batching(&self) -> Batching {
-        Batching::per_take(self.options.batch_size.map(NonZeroUsize::get))
-    }
-
-    fn take_limit(&self) -> Option<usize> {
-        self.client.as_ref().map(Client::batch_size)
+        let configured = self.options.batch_size.map(NonZeroUsize::get);
+        Batching::per_take(self.client.as_ref().map(Client::batch_size).or(configured))
     }
 }

@@ -1,5 +1,6 @@
 //! The take transactions around one sink.
 
+mod evidence;
 mod postponed;
 mod search;
 mod step;
@@ -8,14 +9,13 @@ mod takes;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::evidence::Evidence;
 use self::postponed::Rejects;
-use self::search::Suspicion;
-use self::step::Step;
+use self::step::{Committed, Step};
 use super::{DeadLetters, Link};
-use crate::api::catch_panic;
 use crate::api::{
-    Channel, ChannelError, ComponentError, Counter, Counters, Cursor, CursorStore, CursorUpdate, Environment,
-    Sink, Stalls,
+    Channel, ChannelCursors, ChannelError, ComponentError, Counter, Counters, Environment, Sink, Stalls,
+    catch_panic,
 };
 use crate::fs::FileSystem;
 
@@ -39,12 +39,11 @@ pub struct SinkDriver {
     /// How many events are left of those that shared a batch with the last `rejects`. No others join them,
     /// so that another rejection does not have them sent a third time.
     companions: Option<usize>,
-    suspicion: Suspicion,
+    evidence: Evidence,
     clock: Arc<dyn FileSystem>,
     /// How many events it has rejected since it last delivered one.
     rejected_in_a_row: usize,
     stalls: Stalls,
-    sequences: Vec<u64>,
     /// The most events in a batch, while more are too many for the destination or for the sink's cursors.
     event_limit: Option<usize>,
     /// Whether the last step passed over events.
@@ -84,25 +83,6 @@ impl Pace for Timeout {
     }
 }
 
-struct Store<'a> {
-    channel: &'a dyn Channel,
-    owner: &'a str,
-}
-
-impl CursorStore for Store<'_> {
-    fn load(&self) -> Result<Vec<Cursor>, ChannelError> {
-        self.channel.cursors(self.owner)
-    }
-
-    fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError> {
-        self.channel.commit_cursors(self.owner, updates)
-    }
-
-    fn channel_id(&self) -> Option<u64> {
-        self.channel.id()
-    }
-}
-
 impl SinkDriver {
     /// A driver for a sink that was built with `environment` and is not started.
     pub fn new(environment: &Environment, sink: Box<dyn Sink>, link: Link) -> Self {
@@ -126,11 +106,10 @@ impl SinkDriver {
             dead_letters: none.reporting_to(&environment.stalls, REJECTS_LAPSE),
             rejects: Rejects::default(),
             companions: None,
-            suspicion: Suspicion::default(),
+            evidence: Evidence::default(),
             clock: Arc::clone(&environment.fs),
             rejected_in_a_row: 0,
             stalls: environment.stalls.clone(),
-            sequences: Vec::new(),
             event_limit: None,
             has_postponed: false,
             tally,
@@ -152,7 +131,9 @@ impl SinkDriver {
     pub fn start(&mut self) -> Result<(), ComponentError> {
         if !self.is_started() {
             self.bound = Some(self.link.channel()?);
-            self.attempt(|driver, channel| driver.sink.start(&Store { channel, owner: &driver.owner }))?;
+            self.attempt(|driver, channel| {
+                driver.sink.start(&ChannelCursors { channel, owner: &driver.owner })
+            })?;
         }
         Ok(())
     }
@@ -215,12 +196,12 @@ impl SinkDriver {
 
     fn maintain_in(&mut self, channel: &dyn Channel) -> Result<(), ComponentError> {
         self.dead_letters.close_if_idle();
-        self.sink.maintain(&Store { channel, owner: &self.owner })
+        self.sink.maintain(&ChannelCursors { channel, owner: &self.owner })
     }
 
     /// Stops the sink, if it is started.
     pub fn stop(&mut self) -> Result<(), ComponentError> {
-        self.attempt(|driver, channel| driver.sink.stop(&Store { channel, owner: &driver.owner }))?;
+        self.attempt(|driver, channel| driver.sink.stop(&ChannelCursors { channel, owner: &driver.owner }))?;
         self.bound = None;
         Ok(())
     }
@@ -252,17 +233,18 @@ impl SinkDriver {
         }
         let mut step = Step::new(self, channel, pace);
         let outcome = step.run(timeout);
-        let Step { driver, postponed, events, rejected, reason, .. } = step;
+        let Step { driver, postponed, committed, .. } = step;
         driver.has_postponed = postponed.events > 0;
-        driver.rejects = postponed.rejects;
-        driver.note_rejections(events, rejected, &reason);
+        driver.note_rejections(&committed);
         outcome?;
-        driver.tally.empty.add((events == 0 && !driver.has_postponed).into());
+        // The step would have failed for a suspect. So none is left, perhaps since another sink has taken them.
+        driver.evidence.clear();
+        driver.tally.empty.add((committed.events == 0 && !driver.has_postponed).into());
         // With none passed over, they have now been kept or another sink has taken them.
         if !postponed.has_rejects {
             driver.dead_letters.clear_stall();
         }
-        Ok((events, postponed.reason.filter(|_| driver.has_postponed)))
+        Ok((committed.events, postponed.reason.filter(|_| driver.has_postponed)))
     }
 
     fn halve_batches(&mut self, too_many: usize) {
@@ -270,7 +252,7 @@ impl SinkDriver {
     }
 
     /// Events that all go to the dead letters do move, but the destination or the flow is probably at fault.
-    fn note_rejections(&mut self, events: usize, rejected: usize, reason: &str) {
+    fn note_rejections(&mut self, &Committed { events, rejected, ref reason }: &Committed) {
         if rejected < events {
             if std::mem::take(&mut self.rejected_in_a_row) >= MAX_REJECTED_IN_A_ROW {
                 self.stalls.clear(REJECTIONS);

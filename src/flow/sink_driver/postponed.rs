@@ -4,7 +4,8 @@
 use std::collections::HashSet;
 use std::hash::BuildHasher;
 
-use crate::api::{Sink, Take};
+use super::SinkDriver;
+use crate::api::Take;
 use crate::event::EventRef;
 
 /// The most that a step passes over, since every step reads them again.
@@ -37,8 +38,7 @@ pub(super) struct Postponed<'a> {
     takes: Vec<Box<dyn Take + 'a>>,
     pub events: usize,
     bytes: usize,
-    pub rejects: Rejects,
-    /// Whether the step has met any of `rejects`.
+    /// Whether the step has met any of the driver's [`Rejects`].
     pub has_rejects: bool,
     /// Whether it tries them again.
     retries_rejects: bool,
@@ -47,22 +47,21 @@ pub(super) struct Postponed<'a> {
 }
 
 impl<'a> Postponed<'a> {
-    pub fn new(rejects: Rejects) -> Self {
-        Self { rejects, ..Self::default() }
-    }
-
-    /// Rolls all back, and passes over no more of `rejects`.
+    /// Rolls all back, and passes over no more rejects.
     pub fn retry_rejects(&mut self) {
-        *self = Self { retries_rejects: true, ..Self::new(std::mem::take(&mut self.rejects)) };
+        *self = Self { retries_rejects: true, ..Self::default() };
     }
 
     /// Says whether the event is to be passed over.
     #[inline]
-    pub fn ask(&mut self, sink: &mut dyn Sink, event: EventRef<'_>) -> bool {
-        let is_reject = !self.retries_rejects && self.rejects.contains(event);
-        self.has_rejects |= is_reject;
-        is_reject
-            || sink.postpones(event).map(|reason| self.reason.get_or_insert_with(|| reason.into())).is_some()
+    pub fn ask(&mut self, driver: &mut SinkDriver, event: EventRef<'_>) -> bool {
+        if !self.retries_rejects && driver.rejects.contains(event) {
+            self.has_rejects = true;
+            return true;
+        }
+        let Some(reason) = driver.sink.postpones(event) else { return false };
+        self.reason.get_or_insert_with(|| reason.into());
+        true
     }
 
     pub fn hold(&mut self, mut take: Box<dyn Take + 'a>) {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::postponed::Postponed;
 use super::takes::{Held, Takes};
-use super::{Pace, SinkDriver, Store, search};
+use super::{Pace, SinkDriver, search};
 use crate::api::{
-    Acknowledgement, Answer, Batching, Channel, ChannelError, ComponentError, CrashPoint, Delivery, Fate,
-    Origin, Refusal, crash_point,
+    Acknowledgement, Answer, Batching, Channel, ChannelCursors, ChannelError, ComponentError, CrashPoint,
+    Delivery, Fate, Origin, Refusal, crash_point,
 };
 use crate::event::EventRef;
 use crate::flow::health::STUCK_AFTER;
@@ -34,39 +34,44 @@ pub(super) struct Step<'a> {
     gives_up: Option<Instant>,
     /// Whether the sink has been maintained since the step began, and may postpone other events than it did.
     has_maintained: bool,
-    /// The events that it has committed, how many of those went to the dead letters, and one's reason.
+    pub committed: Committed,
+}
+
+#[derive(Default)]
+pub(super) struct Committed {
     pub events: usize,
+    /// How many of them went to the dead letters, and one's reason.
     pub rejected: usize,
     pub reason: String,
 }
 
-/// A batch that the destination has answered, and its refusal if there was one.
-pub(super) type Answered<'a> = (Takes<'a>, Option<Refusal>);
+/// A batch that the destination has answered.
+pub(super) enum Answered<'a> {
+    /// But for the events that it has rejected.
+    Delivered(Takes<'a>),
+    Refused(Takes<'a>, Refusal),
+}
 
 impl<'a> Step<'a> {
     pub fn new(driver: &'a mut SinkDriver, channel: &'a dyn Channel, pace: &'a dyn Pace) -> Self {
-        let (batching, postponed) =
-            (driver.sink.batching(), Postponed::new(std::mem::take(&mut driver.rejects)));
-        let (in_flight, gives_up, has_maintained, events, rejected, reason) = Default::default();
         Self {
+            batching: driver.sink.batching(),
             driver,
             pace,
             channel,
-            batching,
-            postponed,
-            in_flight,
-            gives_up,
-            has_maintained,
-            events,
-            rejected,
-            reason,
+            postponed: Postponed::default(),
+            in_flight: VecDeque::new(),
+            gives_up: None,
+            has_maintained: false,
+            committed: Committed::default(),
         }
     }
 
     /// Waits up to `timeout` for the first event.
     pub fn run(&mut self, timeout: Duration) -> Result<(), ComponentError> {
         let mut next = self.gather_first(timeout)?;
-        let most_in_flight = self.batching.in_flight;
+        // A batch that is in flight beside a suspect would be no evidence against it.
+        let most_in_flight = if self.driver.evidence.has_suspects() { 1 } else { self.batching.in_flight };
         let mut batches_left = if most_in_flight == 1 { 1 } else { most_in_flight.saturating_mul(ROUNDS) };
         while !next.is_empty() || !self.in_flight.is_empty() {
             let (linger, awaits_events) = (self.linger_left(&next), next.is_empty());
@@ -86,7 +91,7 @@ impl<'a> Step<'a> {
                 true if awaits_events => POLL,
                 true => Duration::ZERO,
             };
-            if let Some((takes, Some(refusal))) = self.commit_answered(patience)? {
+            if let Some(Answered::Refused(takes, refusal)) = self.commit_answered(patience)? {
                 drop(next);
                 return search::run(self, takes, refusal);
             }
@@ -99,9 +104,8 @@ impl<'a> Step<'a> {
 
     /// The sink's limits just now, for a batch of at most `events`.
     pub fn limits(&self, events: usize) -> Batching {
-        let SinkDriver { sink, event_limit, companions, .. } = &*self.driver;
-        let events = [*event_limit, *companions].into_iter().flatten().fold(events, usize::min);
-        Batching { take_events: sink.take_limit(), ..self.batching.events(events.min(self.batching.events)) }
+        let lower = [self.driver.event_limit, self.driver.companions].into_iter().flatten();
+        self.batching.events(lower.fold(events.min(self.batching.events), usize::min))
     }
 
     pub fn gather(
@@ -110,7 +114,7 @@ impl<'a> Step<'a> {
         limits: Batching,
         timeout: Duration,
     ) -> Result<(), ChannelError> {
-        takes.gather(self.channel, &mut *self.driver.sink, &mut self.postponed, limits, timeout)
+        takes.gather(self.channel, self.driver, &mut self.postponed, limits, timeout)
     }
 
     fn gather_first(&mut self, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
@@ -192,16 +196,14 @@ impl<'a> Step<'a> {
     }
 
     fn write(&mut self, held: &mut Held<'_>, more_follows: bool) -> Result<(), ComponentError> {
-        let SinkDriver { sink, owner, link, sequences, tally, .. } = &mut *self.driver;
+        let SinkDriver { sink, owner, link, tally, .. } = &mut *self.driver;
         (if held.is_complete { &tally.complete } else { &tally.underflow }).add(1);
         link.traffic().take_attempts.add(held.events as u64);
         tally.attempted.add(held.events as u64);
-        sequences.clear();
-        let origin = self.channel.id().and_then(|channel| {
-            sequences.extend((0..held.events).map_while(|index| held.take.sequence(index)));
-            (sequences.len() == held.events).then_some(Origin { channel, sequences })
-        });
-        let store = Store { channel: self.channel, owner };
+        let sequences: Vec<u64> = (0..held.events).map_while(|index| held.take.sequence(index)).collect();
+        let numbered = self.channel.id().filter(|_| sequences.len() == held.events);
+        let origin = numbered.map(|channel| Origin { channel, sequences: &sequences });
+        let store = ChannelCursors { channel: self.channel, owner };
         let mut delivery = Delivery { more_follows, ..Delivery::new(&store, origin) };
         sink.write(held.take.events(), &mut delivery)?;
         (held.cursors, held.rejected) = (delivery.cursors, delivery.rejected);
@@ -212,10 +214,10 @@ impl<'a> Step<'a> {
     fn oldest_answer(&mut self, patience: Duration) -> Result<Option<Answered<'a>>, ComponentError> {
         let Some((mut takes, receiver)) = self.in_flight.pop_front() else { return Ok(None) };
         match receiver.recv_timeout(patience) {
-            Ok(Ok(rejected)) => takes.reject(rejected).map(|()| Some((takes, None))),
+            Ok(Ok(rejected)) => takes.reject(rejected).map(|()| Some(Answered::Delivered(takes))),
             Ok(Err(error)) => {
                 takes.held.iter_mut().for_each(|held| (held.cursors, held.rejected) = Default::default());
-                Ok(Some((takes, Some(error.try_into()?))))
+                Ok(Some(Answered::Refused(takes, error.try_into()?)))
             }
             Err(RecvTimeoutError::Disconnected) => Err(ComponentError::outage("it left a batch unanswered")),
             Err(RecvTimeoutError::Timeout) => {
@@ -235,14 +237,11 @@ impl<'a> Step<'a> {
         let mut delivered = Takes::default();
         let next = loop {
             match self.oldest_answer(std::mem::take(&mut patience)) {
-                Ok(Some((mut takes, None))) => delivered.held.append(&mut takes.held),
+                Ok(Some(Answered::Delivered(mut takes))) => delivered.held.append(&mut takes.held),
                 other => break other,
             }
         };
-        if !delivered.is_empty() {
-            self.driver.suspicion.clear();
-            self.commit(delivered, true)?;
-        }
+        self.commit(delivered)?;
         next
     }
 
@@ -257,22 +256,25 @@ impl<'a> Step<'a> {
     }
 
     /// Dead letters commit before the takes do, so a crash in between repeats them and loses none.
-    /// If they fail, `postpones_rejects` has later steps pass over those events.
-    pub fn commit(&mut self, mut takes: Takes<'a>, postpones_rejects: bool) -> Result<(), ComponentError> {
+    /// If they fail, later steps pass over those events.
+    pub fn commit(&mut self, mut takes: Takes<'a>) -> Result<(), ComponentError> {
+        if takes.is_empty() {
+            return Ok(());
+        }
         crash_point(CrashPoint::SinkAfterSync);
         let (driver, events, mut letters) = (&mut *self.driver, takes.events(), takes.rejected()?);
         let rejected = letters.len();
         if rejected > 0 {
             let borrowed = letters.iter().map(|(event, reason)| (event.view(), reason.as_str()));
             if let Err(error) = driver.dead_letters.keep(&driver.label(), borrowed) {
-                if postpones_rejects {
-                    letters.iter().for_each(|(event, _)| self.postponed.rejects.insert(event.view()));
+                if !takes.are_suspects {
+                    letters.iter().for_each(|(event, _)| driver.rejects.insert(event.view()));
                     driver.companions = Some(events - rejected).filter(|count| *count > 0);
                 }
                 return Err(error.into());
             }
             driver.tally.all.fate(Fate::DeadLettered, "rejected").add(rejected as u64);
-            self.reason = letters.swap_remove(0).1;
+            self.committed.reason = letters.swap_remove(0).1;
         }
         takes.commit(self.channel, &driver.owner)?;
         crash_point(CrashPoint::SinkAfterCommit);
@@ -283,7 +285,8 @@ impl<'a> Step<'a> {
         // Where batches had to be small only for a while, a backlog must not crawl for good.
         let grown = driver.event_limit.map(|limit| limit + limit.div_ceil(64));
         driver.event_limit = grown.filter(|limit| *limit < self.batching.events);
-        (self.events, self.rejected) = (self.events + events, self.rejected + rejected);
+        self.committed.events += events;
+        self.committed.rejected += rejected;
         self.pace.note_progress();
         Ok(())
     }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::SinkDriver;
 use super::postponed::Postponed;
-use crate::api::{Batching, Channel, ChannelError, ComponentError, CursorUpdate, Sink, Take};
+use crate::api::{Batching, Channel, ChannelError, ComponentError, CursorUpdate, Take};
 use crate::event::Event;
 
 /// About the most that a joined take holds, and that a batch keeps in memory beside its last take.
@@ -55,6 +56,9 @@ pub(super) struct Takes<'a> {
     pub since: Option<Instant>,
     /// Whether the limits allow no more.
     pub is_full: bool,
+    /// Whether a search has blamed these events. If they cannot be dead-lettered they are not passed over, since
+    /// they would then never have a later event as evidence again.
+    pub are_suspects: bool,
 }
 
 impl<'a> Takes<'a> {
@@ -84,7 +88,7 @@ impl<'a> Takes<'a> {
     pub fn gather(
         &mut self,
         channel: &'a dyn Channel,
-        sink: &mut dyn Sink,
+        driver: &mut SinkDriver,
         postponed: &mut Postponed<'a>,
         limits: Batching,
         mut timeout: Duration,
@@ -106,7 +110,9 @@ impl<'a> Takes<'a> {
                 Some(last) => last,
                 None if self.held.len() >= most_takes && runs.is_empty() => break,
                 None => {
-                    self.held.last_mut().filter(|_| bytes > TAKE_BYTES).into_iter().for_each(Held::release);
+                    if let Some(last) = self.held.last_mut().filter(|_| bytes > TAKE_BYTES) {
+                        last.release();
+                    }
                     Held::begin(channel)
                 }
             };
@@ -117,7 +123,9 @@ impl<'a> Takes<'a> {
                 return Ok(());
             }
             let mut waits = vec![false; held.events];
-            waits.extend(held.take.events().iter().skip(held.events).map(|event| postponed.ask(sink, event)));
+            waits.extend(
+                held.take.events().iter().skip(held.events).map(|event| postponed.ask(driver, event)),
+            );
             (events, bytes) = (events - held.events, bytes - held.bytes);
             (held.events, held.bytes) = (waits.len(), held.take.events().size());
             held.is_complete = held.events >= take_events;

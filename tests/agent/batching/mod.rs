@@ -1,5 +1,6 @@
 //! Batches that linger, overlap and are refused.
 
+mod dead_letters;
 mod example;
 mod in_flight;
 mod linger;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use logchute::api::{Batching, ComponentError, Refusal};
 
 use super::{Flow, HOUR, numbered};
+use crate::support::take_all;
 
 #[derive(Default)]
 struct Server {
@@ -132,4 +133,44 @@ fn events_with_no_place_wait_their_time_and_for_most_others_to_be_accepted() {
         (0..2).for_each(|_| drop(flow.step()));
         assert_eq!(flow.dead().len(), dead, "{letters}");
     }
+}
+
+#[test]
+fn a_batch_that_was_accepted_before_the_refusals_began_is_no_evidence() {
+    // The second batch overtakes the first, and then somebody breaks the destination.
+    let mut flow = Flow::scripted(Batching::joined(None).events(2).in_flight(2), |request| {
+        if request == ["c", "d"] { Ok(vec![]) } else { Err(Refusal::Invalid("who are you".into()).into()) }
+    });
+    flow.put(&["a", "b", "c", "d"]);
+    let outcome = flow.step();
+    assert_eq!((flow.dead(), flow.channel.stats().events), (vec![], 2));
+    assert!(outcome.unwrap_err().contains("the events wait"));
+}
+
+#[test]
+fn a_trickle_brings_evidence_though_several_batches_may_be_in_flight() {
+    let mut flow = Flow::scripted(Batching::per_take(Some(1)).in_flight(4), |request| {
+        invalid(&request).map_or(Ok(vec![]), Err)
+    });
+    flow.put(&["bad"]);
+    flow.step().unwrap_err();
+    flow.put(&["a"]);
+    assert_eq!((flow.step(), flow.dead().len()), (Ok(2), 1));
+}
+
+#[test]
+fn evidence_against_an_event_that_another_sink_took_counts_against_no_other() {
+    let (mut flow, _) = flow(|_, request| {
+        let has_stray = request.iter().any(|body| body.starts_with("stray"));
+        has_stray.then(|| Refusal::NoPlace("no partition".into(), HOUR).into())
+    });
+    flow.put(&[vec!["stray".into()], numbered(0..10)].concat());
+    flow.step().unwrap_err();
+    // Another sink of the group delivers the stray.
+    take_all(&*flow.channel);
+    assert_eq!(flow.step(), Ok(0));
+    flow.clock.advance_clock(HOUR);
+    flow.put(&["stray of today"]);
+    let outcome = flow.step();
+    assert_eq!((flow.dead(), outcome.is_err()), (vec![], true));
 }
