@@ -30,7 +30,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Health {
     /// Such as `sink k1`.
     pub(crate) label: Arc<str>,
@@ -52,8 +52,7 @@ struct Calls {
 
 impl Health {
     pub(crate) fn new(label: &str) -> Self {
-        let (stalls, progress, condition, calls, running) = Default::default();
-        Self { label: label.into(), stalls, progress, condition, calls, running }
+        Self { label: label.into(), ..Self::default() }
     }
 
     pub(crate) fn condition(&self) -> Condition {

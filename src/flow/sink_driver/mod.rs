@@ -130,6 +130,8 @@ impl SinkDriver {
     /// Starts the sink, unless it is started.
     pub fn start(&mut self) -> Result<(), ComponentError> {
         if !self.is_started() {
+            // A sink that keeps failing is never maintained.
+            self.dead_letters.close_if_idle();
             self.bound = Some(self.link.channel()?);
             self.attempt(|driver, channel| {
                 driver.sink.start(&ChannelCursors { channel, owner: &driver.owner })
@@ -190,7 +192,6 @@ impl SinkDriver {
 
     /// Lets a started sink roll its files and the like.
     pub fn maintain(&mut self) -> Result<(), ComponentError> {
-        self.dead_letters.close_if_idle();
         self.attempt(Self::maintain_in)
     }
 
