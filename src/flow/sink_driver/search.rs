@@ -145,7 +145,7 @@ impl<'a> Search<'_, 'a> {
 
     fn take(&mut self, limits: Batching) -> Result<Takes<'a>, ComponentError> {
         let mut takes = Takes::default();
-        self.step.gather(&mut takes, limits, Duration::ZERO)?;
+        takes.gather(self.step, limits, Duration::ZERO)?;
         Ok(takes)
     }
 

@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(5);
 pub(super) struct Step<'a> {
     pub driver: &'a mut SinkDriver,
     pub pace: &'a dyn Pace,
-    channel: &'a dyn Channel,
+    pub channel: &'a dyn Channel,
     batching: Batching,
     pub postponed: Postponed<'a>,
     /// Oldest first.
@@ -96,7 +96,7 @@ impl<'a> Step<'a> {
                 return search::run(self, takes, refusal);
             }
             if takes_more(self) {
-                self.gather(&mut next, self.limits(usize::MAX), linger)?;
+                next.gather(self, self.limits(usize::MAX), linger)?;
             }
         }
         Ok(())
@@ -108,18 +108,9 @@ impl<'a> Step<'a> {
         self.batching.events(lower.fold(events.min(self.batching.events), usize::min))
     }
 
-    pub fn gather(
-        &mut self,
-        takes: &mut Takes<'a>,
-        limits: Batching,
-        timeout: Duration,
-    ) -> Result<(), ChannelError> {
-        takes.gather(self.channel, self.driver, &mut self.postponed, limits, timeout)
-    }
-
     fn gather_first(&mut self, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
         let mut takes = Takes::default();
-        self.gather(&mut takes, self.limits(usize::MAX), timeout)?;
+        takes.gather(self, self.limits(usize::MAX), timeout)?;
         if self.postponed.has_rejects {
             self.driver.dead_letters.renew_stall();
         }
@@ -128,7 +119,7 @@ impl<'a> Step<'a> {
             let events = self.postponed.events;
             self.postponed.retry_rejects();
             self.driver.companions = None;
-            self.gather(&mut takes, self.limits(events), Duration::ZERO)?;
+            takes.gather(self, self.limits(events), Duration::ZERO)?;
         }
         Ok(takes)
     }

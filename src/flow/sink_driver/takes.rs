@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::SinkDriver;
-use super::postponed::Postponed;
+use super::step::Step;
 use crate::api::{Batching, Channel, ChannelError, ComponentError, CursorUpdate, Take};
 use crate::event::Event;
 
@@ -87,12 +86,11 @@ impl<'a> Takes<'a> {
     /// Adds what is ready within `limits`, waiting up to `timeout` for the first event.
     pub fn gather(
         &mut self,
-        channel: &'a dyn Channel,
-        driver: &mut SinkDriver,
-        postponed: &mut Postponed<'a>,
+        step: &mut Step<'a>,
         limits: Batching,
         mut timeout: Duration,
     ) -> Result<(), ChannelError> {
+        let Step { driver, channel, postponed, .. } = step;
         let (most_takes, take_bytes) =
             if limits.joins_takes { (MAX_JOINED_TAKES, TAKE_BYTES) } else { (1, limits.bytes) };
         let take_events = limits.take_events.unwrap_or(limits.events);
@@ -113,7 +111,7 @@ impl<'a> Takes<'a> {
                     if let Some(last) = self.held.last_mut().filter(|_| bytes > TAKE_BYTES) {
                         last.release();
                     }
-                    Held::begin(channel)
+                    Held::begin(*channel)
                 }
             };
             let wanted = runs.pop_front().unwrap_or(take_events - held.events).min(limits.events - events);

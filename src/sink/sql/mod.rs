@@ -110,7 +110,8 @@ impl Sink for SqlSink {
         let mut connection =
             connected.inspect_err(|_| self.env.counters.named("ConnectionFailedCount").add(1))?;
         let target = self.mapping.open(&mut *connection, &self.address)?;
-        self.session = Some(Session { connection, target, positions: self.mapping.positions(&self.address) });
+        let positions = PositionTable::new(&self.mapping.schema, &self.mapping.name, self.address.describe());
+        self.session = Some(Session { connection, target, positions });
         self.env.counters.named("ConnectionCreatedCount").add(1);
         Ok(())
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::Settings;
-use super::position::PositionTable;
 use crate::config::{ConfigError, Context};
 use crate::event::EventRef;
 use crate::sql::{Address, Column, Connection, Dialect, Kind, Objection, Param, SqlError, quote};
@@ -20,8 +19,8 @@ enum Part {
 /// The table and columns that the settings name.
 pub(super) struct Mapping {
     /// The quoted schema and its dot, or nothing.
-    schema: String,
-    name: String,
+    pub schema: String,
+    pub name: String,
     columns: Vec<(String, Part)>,
     /// Whether the table may lack the column for all headers.
     headers_are_optional: bool,
@@ -62,10 +61,6 @@ impl Mapping {
         }
         let (headers_are_optional, create) = (settings.headers_column.is_none(), settings.create_table);
         Ok(Self { schema, name: name.to_owned(), columns, headers_are_optional, create })
-    }
-
-    pub fn positions(&self, address: &Address) -> PositionTable {
-        PositionTable::new(&self.schema, &self.name, address.describe())
     }
 
     /// Finds or creates the table, and checks that it has the columns.

@@ -50,6 +50,6 @@ fn the_dead_letters_of_two_senders_are_written_at_once() {
             scope.spawn(move || intake.put(&Batch::from_iter([&too_large]), &[]).unwrap());
         }
     });
-    // Each is kept as two pieces of headers, and its body.
-    assert_eq!(dead.stats().events, 6);
+    // Each is kept in two pieces, its headers and its body.
+    assert_eq!(dead.stats().events, 4);
 }
