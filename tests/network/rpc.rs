@@ -4,7 +4,6 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::sync::atomic::Ordering;
 
-use logchute::api::Batching;
 use logchute::rpc::Error;
 use logchute::{Batch, Event};
 
@@ -47,7 +46,10 @@ fn a_take_is_one_request_that_the_source_commits_whole() {
         let source = Listener::start(kind, "");
         let mut sink = sink(kind, source.port, settings);
         sink.send(&batch(vec!["x"; size + 1])).unwrap();
-        assert_eq!((sink.0.batching(), source.put_sizes()), (Batching::per_take(Some(size)), vec![size, 1]));
+        assert_eq!(
+            (sink.0.batching(), source.put_sizes()),
+            (logchute::api::Batching::per_take(Some(size)), vec![size, 1])
+        );
     }
 }
 
