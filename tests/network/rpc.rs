@@ -46,7 +46,10 @@ fn a_take_is_one_request_that_the_source_commits_whole() {
         let source = Listener::start(kind, "");
         let mut sink = sink(kind, source.port, settings);
         sink.send(&batch(vec!["x"; size + 1])).unwrap();
-        assert_eq!((sink.0.take_limit(), source.put_sizes()), (Some(size), vec![size, 1]));
+        assert_eq!(
+            (sink.0.batching(), source.put_sizes()),
+            (logchute::api::Batching::per_take(Some(size)), vec![size, 1])
+        );
     }
 }
 

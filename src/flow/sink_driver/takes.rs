@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::postponed::Postponed;
-use crate::api::{Batching, Channel, ChannelError, ComponentError, CursorUpdate, Sink, Take};
+use super::step::Step;
+use crate::api::{Batching, Channel, ChannelError, ComponentError, CursorUpdate, Take};
 use crate::event::Event;
 
 /// About the most that a joined take holds, and that a batch keeps in memory beside its last take.
@@ -55,6 +55,9 @@ pub(super) struct Takes<'a> {
     pub since: Option<Instant>,
     /// Whether the limits allow no more.
     pub is_full: bool,
+    /// Whether a search has blamed these events. If they cannot be dead-lettered they are not passed over, since
+    /// they would then never have a later event as evidence again.
+    pub are_suspects: bool,
 }
 
 impl<'a> Takes<'a> {
@@ -83,12 +86,11 @@ impl<'a> Takes<'a> {
     /// Adds what is ready within `limits`, waiting up to `timeout` for the first event.
     pub fn gather(
         &mut self,
-        channel: &'a dyn Channel,
-        sink: &mut dyn Sink,
-        postponed: &mut Postponed<'a>,
+        step: &mut Step<'a>,
         limits: Batching,
         mut timeout: Duration,
     ) -> Result<(), ChannelError> {
+        let Step { driver, channel, postponed, .. } = step;
         let (most_takes, take_bytes) =
             if limits.joins_takes { (MAX_JOINED_TAKES, TAKE_BYTES) } else { (1, limits.bytes) };
         let take_events = limits.take_events.unwrap_or(limits.events);
@@ -106,8 +108,10 @@ impl<'a> Takes<'a> {
                 Some(last) => last,
                 None if self.held.len() >= most_takes && runs.is_empty() => break,
                 None => {
-                    self.held.last_mut().filter(|_| bytes > TAKE_BYTES).into_iter().for_each(Held::release);
-                    Held::begin(channel)
+                    if let Some(last) = self.held.last_mut().filter(|_| bytes > TAKE_BYTES) {
+                        last.release();
+                    }
+                    Held::begin(*channel)
                 }
             };
             let wanted = runs.pop_front().unwrap_or(take_events - held.events).min(limits.events - events);
@@ -117,7 +121,9 @@ impl<'a> Takes<'a> {
                 return Ok(());
             }
             let mut waits = vec![false; held.events];
-            waits.extend(held.take.events().iter().skip(held.events).map(|event| postponed.ask(sink, event)));
+            waits.extend(
+                held.take.events().iter().skip(held.events).map(|event| postponed.ask(driver, event)),
+            );
             (events, bytes) = (events - held.events, bytes - held.bytes);
             (held.events, held.bytes) = (waits.len(), held.take.events().size());
             held.is_complete = held.events >= take_events;
