@@ -3,8 +3,7 @@
 //! It follows no redirect, which would turn a POST into a GET without the events, whose 200 would pass for delivery.
 
 mod endpoint;
-mod tcp;
-mod tls;
+mod transport;
 
 use std::io::Read;
 use std::sync::Arc;
@@ -17,7 +16,6 @@ use ureq::http::header::EXPECT;
 use ureq::http::{HeaderValue, Response};
 pub(crate) use ureq::http::{Request, StatusCode, header};
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::Connector;
 
 use crate::api::ComponentError;
 use crate::tls::TlsError;
@@ -40,21 +38,6 @@ pub(crate) struct Limits {
 /// An answer's body. One that is too long or does not arrive whole is an `Err` with its beginning.
 pub(crate) type Body = Result<Vec<u8>, Vec<u8>>;
 
-/// A request that got no answer. The server may have acted on it.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {method} to {origin}: {cause}")]
-pub(crate) struct Error {
-    method: String,
-    origin: String,
-    cause: String,
-}
-
-impl From<Error> for ComponentError {
-    fn from(error: Error) -> Self {
-        Self::outage(error)
-    }
-}
-
 /// A client of one endpoint. Threads may share it: each request under way has a connection of its own, and notes
 /// its [progress](crate::api::progress) for the thread that sends it.
 pub(crate) struct Client {
@@ -68,34 +51,32 @@ pub(crate) struct Client {
 impl Client {
     /// Reads the TLS stores. It connects when it needs to.
     pub fn new(endpoint: &Arc<Endpoint>, limits: Limits) -> Result<Self, TlsError> {
-        let [connect, request] =
-            [limits.connect_timeout, limits.request_timeout].map(|timeout| Some(timeout.min(MAX_TIMEOUT)));
+        let (connect, request) =
+            (limits.connect_timeout.min(MAX_TIMEOUT), limits.request_timeout.min(MAX_TIMEOUT));
         let config = Agent::config_builder()
             .max_redirects(0)
             .proxy(None)
             .http_status_as_error(false)
             .max_idle_connections(MAX_IDLE_CONNECTIONS)
             .max_idle_connections_per_host(MAX_IDLE_CONNECTIONS)
-            .timeout_resolve(connect)
-            .timeout_connect(connect)
-            .timeout_per_write(request)
-            .timeout_recv_response(request)
-            .timeout_recv_body(request)
+            .timeout_resolve(Some(connect))
+            .timeout_connect(Some(connect))
+            .timeout_recv_response(Some(request))
+            .timeout_recv_body(Some(request))
             .user_agent(concat!("logchute/", env!("CARGO_PKG_VERSION")))
             .build();
-        let (plain, resolver) = (tcp::TcpConnector, DefaultResolver::default());
-        let agent = match &endpoint.tls {
-            Some(tls) => Agent::with_parts(config, plain.chain(tls::TlsConnector(tls.config()?)), resolver),
-            None => Agent::with_parts(config, plain, resolver),
-        };
+        let tls = endpoint.tls.as_ref().map(|tls| tls.config()).transpose()?;
+        let connector = transport::Connector { tls, write_timeout: request };
+        let agent = Agent::with_parts(config, connector, DefaultResolver::default());
         let (endpoint, max_response_bytes) = (Arc::clone(endpoint), limits.max_response_bytes);
         Ok(Self { endpoint, agent, max_response_bytes, asks_first: AtomicBool::new(true) })
     }
 
-    /// Sends a request that [`Endpoint::post`] made. Any status is an answer, and not an error.
-    pub fn send(&self, request: &Request<&[u8]>) -> Result<Response<Body>, Error> {
+    /// Sends a request that [`Endpoint::post`] made. Any status is an answer. Having none is an outage, though the
+    /// server may have acted on the request.
+    pub fn send(&self, request: &Request<&[u8]>) -> Result<Response<Body>, ComponentError> {
         let asks_first = request.body().len() > ASK_FIRST_BYTES && self.asks_first.load(Ordering::Relaxed);
-        let cause = match tcp::noting_failed_write(|| self.exchange(request.clone(), asks_first)) {
+        let cause = match transport::noting_failed_write(|| self.exchange(request.clone(), asks_first)) {
             (Ok(response), _) if asks_first && response.status() == StatusCode::EXPECTATION_FAILED => {
                 self.asks_first.store(false, Ordering::Relaxed);
                 return self.send(request);
@@ -105,11 +86,9 @@ impl Client {
             (Ok(response), Some(_)) if !response.status().is_success() => return Ok(response),
             (_, Some(cause)) | (Err(cause), None) => cause,
         };
-        Err(Error {
-            method: request.method().as_str().to_lowercase(),
-            origin: self.endpoint.origin.clone(),
-            cause: self.endpoint.quote(cause.to_string().as_bytes()),
-        })
+        let method = request.method().as_str().to_lowercase();
+        let cause = self.endpoint.quote(cause.to_string().as_bytes());
+        Err(ComponentError::outage(format!("cannot {method} to {}: {cause}", self.endpoint.origin)))
     }
 
     fn exchange(&self, mut request: Request<&[u8]>, asks_first: bool) -> Result<Response<Body>, ureq::Error> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use byteorder::{BigEndian, ReadBytesExt};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::{ClientConfig, StreamOwned};
 
 use super::avro::{self, ProtocolMatch};
 use super::thrift::{self, Encoding};
@@ -56,11 +56,7 @@ impl PeerConnection {
         };
         let mut stream = deflate(Box::new(socket.try_clone()?), deflate_outside);
         if let Some(config) = tls {
-            let name = crate::tls::server_name(&address.host).map_err(io::Error::other)?;
-            let mut session = ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?;
-            while session.is_handshaking() {
-                session.complete_io(&mut stream)?;
-            }
+            let session = outgoing::start_tls(config, &address.host, &mut stream)?;
             stream = Box::new(StreamOwned::new(session, stream));
         }
         let mut connection = Self {
@@ -90,14 +86,11 @@ impl PeerConnection {
 
     pub fn append<'a>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'a>>) -> io::Result<Reply> {
         self.begin_request();
+        let (request, serial) = (&mut self.request, self.serial);
         match self.protocol {
-            Protocol::Avro => avro::write_call(&mut self.request, self.serial, events),
-            Protocol::ThriftCompact => {
-                thrift::write_call(&mut self.request, Encoding::Compact, self.serial, events)
-            }
-            Protocol::ThriftBinary => {
-                thrift::write_call(&mut self.request, Encoding::Binary, self.serial, events)
-            }
+            Protocol::Avro => avro::write_call(request, serial, events),
+            Protocol::ThriftCompact => thrift::write_call(request, Encoding::Compact, serial, events),
+            Protocol::ThriftBinary => thrift::write_call(request, Encoding::Binary, serial, events),
         }
         let (size, limit) = (self.request.len(), self.max_request_bytes);
         if size > limit {

@@ -47,6 +47,25 @@ fn every_sink_reaches_its_source() {
 }
 
 #[test]
+fn the_http_sink_hears_a_refusal_and_times_out_over_tls() {
+    let stores = Certificates::new();
+    let source =
+        listen(&stores, "http", "keystore = @server.pem; handler = blob; handler.maxBlobLength = 600000");
+    let bodies = [vec![b'x'; 8 << 20], vec![b'y'; 600_000]];
+    let rejected = sink(&stores, "http", &source, "truststore = @ca.crt").send(&batch(bodies)).unwrap();
+    assert!(matches!(&rejected[..], [(0, reason)] if reason.contains("413")), "{rejected:?}");
+    assert!(source.bodies() == ["y".repeat(600_000)]);
+
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings = format!(
+        "endpoint = https://{}; connectTimeout = 50; truststore = @ca.crt",
+        silent.local_addr().unwrap()
+    );
+    let outage = Sender::new("http", &stores.settings(&settings)).outage(&batch(["x"]));
+    assert!(outage.contains("timeout"), "{outage}");
+}
+
+#[test]
 fn the_server_is_verified_unless_that_is_switched_off() {
     let stores = Certificates::new();
     for (server, client, accepted) in [
