@@ -23,19 +23,18 @@ const STALL_AFTER: Duration = Duration::from_secs(3);
 /// A connection's place. It must outlive the connection.
 struct Slot {
     server: Arc<ServerState>,
-    id: u64,
     peer: SocketAddr,
-    /// Let go before the place is, so that the descriptor is free by then.
+    /// Only `drop` takes it.
     socket: Option<Arc<Socket>>,
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let reset = self.socket.take().filter(|socket| socket.state().resets);
-        if let Some(unread @ 1..) = reset.map(|socket| socket.unread_bytes()) {
+        let Some(socket) = self.socket.take() else { return };
+        if let Some(unread @ 1..) = socket.state().resets.then(|| socket.unread_bytes()) {
             self.server.lose_bytes(self.peer, unread);
         }
-        self.server.slots.remove(self.id);
+        self.server.slots.remove(socket);
     }
 }
 
@@ -56,16 +55,19 @@ pub(super) async fn accept(
                 evictions_at_once = 1;
                 tokio::select! {
                     accepted = listener.accept() => accepted,
-                    () = server.stopped() => continue,
+                    _ = server.stopped_at.wait() => continue,
                 }
             }
             accepted => accepted,
         };
         match accepted {
             Ok((tcp, peer)) => {
-                let (id, socket) = wait_for_slot(tcp, address, &server, &mut evictions_at_once).await;
+                let socket = wait_for_slot(tcp, address, &server, &mut evictions_at_once).await;
+                if server.is_stopping() {
+                    socket.begin_to_close();
+                }
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                let slot = Slot { server: Arc::clone(&server), id, peer, socket: Some(Arc::clone(&socket)) };
+                let slot = Slot { server: Arc::clone(&server), peer, socket: Some(Arc::clone(&socket)) };
                 tokio::spawn(serve(socket, slot, task.clone()));
             }
             Err(error) => {
@@ -94,15 +96,15 @@ async fn wait_for_slot(
     address: SocketAddr,
     server: &ServerState,
     evictions_at_once: &mut usize,
-) -> (u64, Arc<Socket>) {
+) -> Arc<Socket> {
     let (began, slots) = (Instant::now(), &server.slots);
     loop {
         let freed = slots.freed.notified();
         tcp = match slots.try_insert(tcp) {
-            Ok(place) if began.elapsed() <= STALL_AFTER => return place,
-            Ok(place) => {
+            Ok(socket) if began.elapsed() <= STALL_AFTER => return socket,
+            Ok(socket) => {
                 server.stalls.clear(&address.to_string());
-                return place;
+                return socket;
             }
             Err(tcp) => tcp,
         };

@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::block_in_place;
 use tokio_rustls::TlsAcceptor;
 
@@ -39,9 +39,8 @@ pub(crate) struct ServerState {
     pub(super) overflow: Overflow,
     pub(super) slots: Slots,
     pub(super) warnings: Warnings,
+    pub(super) stopped_at: SetOnce<Instant>,
     lookups: Semaphore,
-    stopped_at: OnceLock<Instant>,
-    stop: Notify,
 }
 
 impl ServerState {
@@ -67,13 +66,6 @@ impl ServerState {
     /// Whether it has no more time even to count it.
     pub(super) fn is_long_past_deadline(&self) -> bool {
         self.stopped_at.get().is_some_and(|at| at.elapsed() > 2 * STOP_DEADLINE)
-    }
-
-    pub(super) async fn stopped(&self) {
-        let told = self.stop.notified();
-        if !self.is_stopping() {
-            told.await;
-        }
     }
 
     /// Runs something that waits for the name service, apart from the async threads.
@@ -119,8 +111,7 @@ impl Server {
             slots: Slots::new(limits.max_connections.get(), ack_mode, open_count),
             lookups: Semaphore::new(MAX_LOOKUPS),
             warnings: Warnings::new(name),
-            stopped_at: OnceLock::new(),
-            stop: Notify::new(),
+            stopped_at: SetOnce::new(),
             listen,
             handler,
             counters: env.counters.clone(),
@@ -165,8 +156,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         let Self { state, tasks, .. } = &*self;
         let ended = state.warnings.sum_up_losses(&state.counters, || {
-            state.stopped_at.get_or_init(Instant::now);
-            state.stop.notify_waiters();
+            _ = state.stopped_at.set(Instant::now());
             state.slots.close_all();
             tasks.lock().recv_timeout(STOP_TIMEOUT)
         });

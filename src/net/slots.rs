@@ -1,6 +1,7 @@
 //! A server's open connections, within `max-connections` and its share of the process's descriptors.
 
 use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,53 +21,44 @@ pub(super) struct Slots {
     max_connections: usize,
     ack_mode: AckMode,
     descriptors: DescriptorShare,
-    table: Mutex<Table>,
+    sockets: Mutex<BTreeMap<RawFd, Arc<Socket>>>,
     open_count: Counter,
     pub freed: Notify,
 }
 
-#[derive(Default)]
-struct Table {
-    sockets: BTreeMap<u64, Arc<Socket>>,
-    next_id: u64,
-    is_closed: bool,
-}
-
 impl Slots {
     pub fn new(max_connections: usize, ack_mode: AckMode, open_count: Counter) -> Self {
-        let (table, freed) = Default::default();
-        Self { max_connections, ack_mode, descriptors: DescriptorShare::join(), table, open_count, freed }
+        let (sockets, freed) = Default::default();
+        Self { max_connections, ack_mode, descriptors: DescriptorShare::join(), sockets, open_count, freed }
     }
 
-    /// Gives the connection a place and its number, or hands it back.
-    pub fn try_insert(&self, tcp: TcpStream) -> Result<(u64, Arc<Socket>), TcpStream> {
-        let mut table = self.table.lock();
-        let has_room = table.sockets.len() < self.max_connections;
+    /// Gives the connection a place, or hands it back.
+    pub fn try_insert(&self, tcp: TcpStream) -> Result<Arc<Socket>, TcpStream> {
+        let mut sockets = self.sockets.lock();
+        let has_room = sockets.len() < self.max_connections;
         let Some(permit) = has_room.then(|| self.descriptors.try_acquire()).flatten() else {
             return Err(tcp);
         };
-        let (id, socket) = (table.next_id, Arc::new(Socket::new(tcp, self.ack_mode, permit)));
-        if table.is_closed {
-            socket.begin_to_close();
-        }
-        table.next_id += 1;
-        table.sockets.insert(id, Arc::clone(&socket));
-        self.open_count.set(table.sockets.len() as u64);
-        Ok((id, socket))
+        let socket = Arc::new(Socket::new(tcp, self.ack_mode, permit));
+        sockets.insert(socket.tcp.as_raw_fd(), Arc::clone(&socket));
+        self.open_count.set(sockets.len() as u64);
+        Ok(socket)
     }
 
-    pub fn remove(&self, id: u64) {
-        let mut table = self.table.lock();
-        table.sockets.remove(&id);
-        self.open_count.set(table.sockets.len() as u64);
+    /// Takes the last reference to the socket, so that its descriptor is free when its place is.
+    pub fn remove(&self, socket: Arc<Socket>) {
+        let mut sockets = self.sockets.lock();
+        sockets.remove(&socket.tcp.as_raw_fd());
+        drop(socket);
+        self.open_count.set(sockets.len() as u64);
         self.freed.notify_waiters();
     }
 
     /// Begins to close up to `most` idle connections, unless some are about to close, and says how many.
     /// Those that never sent a byte go first, and then those that have been silent longest.
     pub fn evict(&self, most: usize) -> usize {
-        let (table, mut silent) = (self.table.lock(), Vec::new());
-        for socket in table.sockets.values() {
+        let (sockets, mut silent) = (self.sockets.lock(), Vec::new());
+        for socket in sockets.values() {
             let state = socket.state();
             match (state.closing_since, state.silent_since) {
                 (Some(since), _) if since.elapsed() < CLOSING_TIME => return 0,
@@ -82,16 +74,13 @@ impl Slots {
         idle.map(|(.., socket)| socket.evict()).count()
     }
 
-    /// Begins to close every connection, also those that are yet to be inserted.
     pub fn close_all(&self) {
-        let mut table = self.table.lock();
-        table.is_closed = true;
-        table.sockets.values().for_each(|socket| socket.begin_to_close());
+        self.sockets.lock().values().for_each(|socket| socket.begin_to_close());
     }
 
     /// Which limit has been reached, and what to do.
     pub fn why_full(&self) -> String {
-        match self.table.lock().sockets.len() {
+        match self.sockets.lock().len() {
             open if open >= self.max_connections => format!("{open} are open; raise `max-connections`"),
             open => format!(
                 "{open} are open, which is all its share of descriptors; raise the limit on open files"
