@@ -19,7 +19,7 @@ use crate::api::{
 };
 use crate::backoff::LISTENER_PAUSE;
 use crate::config::{ConfigError, Context};
-use crate::event::{Batch, EventRef};
+use crate::event::Batch;
 use crate::settings;
 
 settings! {
@@ -36,10 +36,8 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const EVENT_OVERHEAD: usize = 24;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// How one kind of source finds events in datagrams.
-pub(crate) trait DatagramFormat: Send + Sync + 'static {
-    fn events(&self, datagram: &[u8], sender: SocketAddr, batch: &mut Batch);
-}
+/// Adds the events in a sender's datagram to a batch.
+type Decode = Box<dyn Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync>;
 
 pub(crate) struct UdpSource {
     setup: Arc<Setup>,
@@ -53,7 +51,7 @@ struct Setup {
     host: String,
     port: u16,
     filter: IpFilter,
-    format: Box<dyn DatagramFormat>,
+    decode: Decode,
     max_buffered_bytes: usize,
     counters: Counters,
     warnings: Warnings,
@@ -76,8 +74,9 @@ struct Waiting {
 impl UdpSource {
     pub fn source(
         context: &Context,
-        (host, port): (String, u16),
-        format: impl DatagramFormat,
+        host: String,
+        port: u16,
+        decode: impl Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync + 'static,
         env: &Environment,
     ) -> Result<Source, ConfigError> {
         if context.get("ssl")? == Some(true) {
@@ -86,7 +85,7 @@ impl UdpSource {
         let name = format!("source {}", env.name);
         let setup = Setup {
             filter: IpFilter::read(context)?,
-            format: Box::new(format),
+            decode: Box::new(decode),
             max_buffered_bytes: DatagramSettings::read(context)?.max_buffered_bytes.get(),
             counters: env.counters.clone(),
             warnings: Warnings::new(&name),
@@ -194,8 +193,8 @@ impl Setup {
                     let sender = SocketAddr::new(sender.ip().to_canonical(), sender.port());
                     if self.filter.allows(sender.ip(), local.ip()) {
                         events.clear();
-                        self.format.events(&datagram[..len], sender, &mut events);
-                        let kept = queue.push(events.iter(), batch_limit, max_bytes);
+                        (self.decode)(&datagram[..len], sender, &mut events);
+                        let kept = queue.push(&events, batch_limit, max_bytes);
                         self.lose(events.len() - kept, "channel_full", "the channel is full or too slow");
                     } else {
                         self.counters.fate(Fate::Filtered, "ip_filter").add(1);
@@ -246,14 +245,9 @@ impl Setup {
 
 impl Queue {
     /// Returns how many of the events there was room for.
-    fn push<'a>(
-        &self,
-        events: impl Iterator<Item = EventRef<'a>>,
-        batch_limit: usize,
-        max_bytes: usize,
-    ) -> usize {
+    fn push(&self, events: &Batch, batch_limit: usize, max_bytes: usize) -> usize {
         let (mut waiting, mut kept) = (self.state.lock(), 0);
-        for event in events {
+        for event in events.iter() {
             if waiting.bytes >= max_bytes {
                 break;
             }

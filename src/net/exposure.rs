@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::filter::{Admitted, IpFilter};
+use super::filter::IpFilter;
 use crate::tls;
 
 /// Goes by the settings alone: no name is looked up, so any name but `localhost` counts as reachable.
@@ -23,13 +23,8 @@ pub(super) fn describe_senders(
     } else {
         format!("anyone who can reach {addresses}")
     };
-    let senders = match filter.admitted() {
-        Admitted::Only(allowed) if allowed.is_empty() => {
-            return format!("nobody, since `ipFilterRules` deny every sender to {addresses}");
-        }
-        Admitted::Only(allowed) => format!("{everyone} from {}", allowed.join(" or ")),
-        Admitted::AllBut(denied) if denied.is_empty() => everyone,
-        Admitted::AllBut(denied) => format!("{everyone}, except from {}", denied.join(" or ")),
+    let Some(senders) = filter.describe(everyone) else {
+        return format!("nobody, since `ipFilterRules` deny every sender to {addresses}");
     };
     match tls.map(|tls| tls.client_trust.is_some()) {
         Some(true) => format!("{senders}, only over TLS with a trusted client certificate"),

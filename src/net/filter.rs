@@ -30,12 +30,6 @@ struct Rule {
     pattern: String,
 }
 
-/// Whom a filter lets in at the most, in its rules' own patterns.
-pub(super) enum Admitted<'a> {
-    Only(Vec<&'a str>),
-    AllBut(Vec<&'a str>),
-}
-
 #[derive(Clone, Debug)]
 enum Senders {
     Network(IpNet),
@@ -61,14 +55,17 @@ impl IpFilter {
         Ok(Self::default())
     }
 
-    pub(super) fn admitted(&self) -> Admitted<'_> {
+    /// Narrows `everyone` to those whom it lets in at the most, in its rules' own patterns. `None` for nobody.
+    pub(super) fn describe(&self, everyone: String) -> Option<String> {
         let last = self.0.iter().position(|rule| rule.pattern == "*").unwrap_or(self.0.len());
-        let patterns = |allows| {
-            self.0[..last].iter().filter(|rule| rule.allows == allows).map(|rule| &*rule.pattern).collect()
-        };
-        match self.0.get(last) {
-            Some(Rule { allows: false, .. }) => Admitted::Only(patterns(true)),
-            _ => Admitted::AllBut(patterns(false)),
+        let denies_rest = self.0.get(last).is_some_and(|rule| !rule.allows);
+        let exceptions = self.0[..last].iter().filter(|rule| rule.allows == denies_rest);
+        let patterns = exceptions.map(|rule| &*rule.pattern).collect::<Vec<_>>().join(" or ");
+        match (denies_rest, patterns.is_empty()) {
+            (true, true) => None,
+            (true, false) => Some(format!("{everyone} from {patterns}")),
+            (false, true) => Some(everyone),
+            (false, false) => Some(format!("{everyone}, except from {patterns}")),
         }
     }
 

@@ -25,7 +25,7 @@ mod warnings;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use connection::{CloseReason, Connection};
-pub(crate) use datagram::{DatagramFormat, DatagramSettings, UdpSource};
+pub(crate) use datagram::{DatagramSettings, UdpSource};
 pub(crate) use deflate::{Compression, Deflating};
 pub(crate) use filter::FilterSettings;
 pub(crate) use listen::{LimitSettings, ListenConfig};

@@ -26,15 +26,6 @@ pub(crate) struct PutPool {
     last_full: Mutex<Option<(Instant, ChannelError)>>,
 }
 
-/// A connection's turn to put.
-pub(crate) struct PutTurn<'a> {
-    /// Empty at first, with room from earlier use.
-    pub batch: Batch,
-    puts: &'a PutPool,
-    /// When it began to wait, if it had to.
-    queued: Option<Instant>,
-}
-
 impl PutPool {
     pub(super) fn new(intake: Arc<dyn Intake>, batch_size: Option<usize>) -> Self {
         let (spares, last_full) = Default::default();
@@ -46,38 +37,39 @@ impl PutPool {
         self.intake.batch_limit().min(self.batch_size.unwrap_or(usize::MAX)).max(1)
     }
 
-    /// Runs `work` on about `bytes` of input, on a thread that has handed its async duties to another.
-    /// It cannot be cancelled.
-    pub async fn run<T>(&self, bytes: usize, work: impl FnOnce(&mut PutTurn<'_>) -> T) -> T {
+    /// Has `decode` fill a batch from about `bytes` of input, and commits that. Both happen on a thread that has
+    /// handed its async duties to another, and cannot be cancelled. The outer error is that of `decode`.
+    pub async fn put<E>(
+        &self,
+        bytes: usize,
+        decode: impl FnOnce(&mut Batch) -> Result<(), E>,
+    ) -> Result<Result<(), ChannelError>, E> {
         let turns = (bytes / TURN_BYTES).clamp(1, MAX_PUTS / MIN_PUTS);
-        let queued = (self.turns.available_permits() < turns).then(Instant::now);
+        let queued_at = (self.turns.available_permits() < turns).then(Instant::now);
         let _turns = self.turns.acquire_many(turns as u32).await;
-        let mut turn = PutTurn { batch: self.spares.lock().pop().unwrap_or_default(), puts: self, queued };
-        let outcome = block_in_place(|| work(&mut turn));
-        turn.batch.clear();
+        let mut batch = self.spares.lock().pop().unwrap_or_default();
+        let outcome = block_in_place(|| decode(&mut batch).map(|()| self.commit(&batch, queued_at)));
+        batch.clear();
         let mut spares = self.spares.lock();
         if spares.len() < SPARE_BATCHES {
-            spares.push(turn.batch);
+            spares.push(batch);
         }
         outcome
     }
-}
 
-impl PutTurn<'_> {
-    /// Commits the batch.
-    pub fn put(&self) -> Result<(), ChannelError> {
-        if self.batch.is_empty() {
+    fn commit(&self, batch: &Batch, queued_at: Option<Instant>) -> Result<(), ChannelError> {
+        if batch.is_empty() {
             return Ok(());
         }
         // Else a thousand senders would each wait out a full channel's `keep-alive`, one after another.
-        if let (Some(queued), Some((when, full))) = (self.queued, &*self.puts.last_full.lock())
-            && *when > queued
+        if let (Some(queued_at), Some((when, full))) = (queued_at, &*self.last_full.lock())
+            && *when > queued_at
         {
             return Err(full.clone());
         }
-        let outcome = self.puts.intake.put(&self.batch, &[]).map(drop);
+        let outcome = self.intake.put(batch, &[]).map(drop);
         if let Err(full @ ChannelError::Full(_)) = &outcome {
-            *self.puts.last_full.lock() = Some((Instant::now(), full.clone()));
+            *self.last_full.lock() = Some((Instant::now(), full.clone()));
         }
         outcome
     }

@@ -168,12 +168,14 @@ impl<S: Splitter> StreamReader<'_, S> {
     /// Says whether there may be more to put without reading.
     async fn put_some(&mut self, at_end: bool) -> Result<bool, CloseReason> {
         let (mut ahead, bytes, limit) = (self.splitter.clone(), self.connection.input.bytes(), self.limit);
-        let attempt = self.puts.run(bytes.len(), |turn| {
-            let used = ahead.split(bytes, at_end, limit, &mut turn.batch)?;
-            Ok((used, turn.batch.len(), turn.put()))
+        let (mut used, mut count) = (0, 0);
+        let attempt = self.puts.put(bytes.len(), |batch| {
+            used = ahead.split(bytes, at_end, limit, batch)?;
+            count = batch.len();
+            Ok(())
         });
-        let (used, count, outcome) = match attempt.await {
-            Ok(attempt) => attempt,
+        let outcome = match attempt.await {
+            Ok(outcome) => outcome,
             Err(why) => {
                 self.refuse("unreadable", why)?;
                 self.splitter.skip_message();

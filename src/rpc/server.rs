@@ -120,8 +120,7 @@ async fn commit(
         Method::AppendBatch => ("AppendBatchReceivedCount", "AppendBatchAcceptedCount"),
     };
     connection.server.counters.named(received).add(1);
-    match puts.run(connection.input.bytes().len(), |turn| decode(&mut turn.batch).map(|()| turn.put())).await
-    {
+    match puts.put(connection.input.bytes().len(), decode).await {
         Ok(Ok(())) => {
             connection.server.counters.named(accepted).add(1);
             Reply::Committed

@@ -9,8 +9,8 @@ use crate::api::{Environment, Guarantee, Source};
 use crate::config::{ConfigError, Context, SourceType};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::net::{
-    AckMode, CloseReason, Connection, DatagramFormat, DatagramSettings, FilterSettings, ListenConfig,
-    Protocol, PutPool, Splitter, TcpSource, UdpSource, read_stream, tcp_keys,
+    AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
+    Splitter, TcpSource, UdpSource, read_stream, tcp_keys,
 };
 
 /// The types that this module registers.
@@ -73,7 +73,14 @@ fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let UdpSettings { bind, port, address_header } = UdpSettings::read(context)?;
-    UdpSource::source(context, (bind, port), Datagrams { address_header }, env)
+    let decode = move |mut datagram: &[u8], sender: SocketAddr, batch: &mut Batch| {
+        let headers: HeaderBuf = address_header.iter().map(|key| (key, format!("/{sender}"))).collect();
+        while let Some(line) = LineFormat::default().split(datagram, 0, true) {
+            batch.push(EventRef { headers: headers.view(), body: &datagram[..line.text] });
+            datagram = &datagram[line.whole..];
+        }
+    };
+    UdpSource::source(context, bind, port, decode, env)
 }
 
 #[derive(Clone, Copy)]
@@ -203,20 +210,6 @@ impl Splitter for LineSplitter {
 
 fn count_chars(text: &[u8]) -> usize {
     text.utf8_chunks().map(|chunk| chunk.valid().chars().count() + chunk.invalid().len()).sum()
-}
-
-struct Datagrams {
-    address_header: Option<String>,
-}
-
-impl DatagramFormat for Datagrams {
-    fn events(&self, mut datagram: &[u8], sender: SocketAddr, batch: &mut Batch) {
-        let headers: HeaderBuf = self.address_header.iter().map(|key| (key, format!("/{sender}"))).collect();
-        while let Some(line) = LineFormat::default().split(datagram, 0, true) {
-            batch.push(EventRef { headers: headers.view(), body: &datagram[..line.text] });
-            datagram = &datagram[line.whole..];
-        }
-    }
 }
 
 /// Splits `bytes` into lines, in a character set that the first byte chooses.

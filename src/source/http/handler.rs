@@ -9,13 +9,13 @@ use hyper::http::request::Parts;
 
 use super::json;
 use crate::api::{Limit, check_event_size};
-use crate::config::{ConfigError, Context, Value, choose};
+use crate::config::{Value, choose};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::net::MAX_REQUEST_BYTES;
 use crate::source::reading::Charset;
 
 crate::settings! {
-    pub(super) struct Settings {
+    pub(super) struct Handler {
         /// `json` for an array of events with `headers` and `body`, or `blob` for one event whose headers are
         /// the query's parameters. Flume's classes `JSONHandler`, `BLOBHandler` and `BlobHandler` work too.
         "handler" kind: Kind = "json";
@@ -66,36 +66,26 @@ impl From<Limit> for Refusal {
     }
 }
 
-pub(super) struct Handler(Settings);
-
 impl Handler {
-    pub fn read(context: &Context) -> Result<Self, ConfigError> {
-        Settings::read(context).map(Self)
-    }
-
     pub fn max_bytes(&self) -> usize {
-        let most = if self.0.kind == Kind::Json { MAX_REQUEST_BYTES } else { MAX_BODY_BYTES };
-        self.0.max_bytes.map_or(most, |set| set.get().min(most))
+        let most = if self.kind == Kind::Json { MAX_REQUEST_BYTES } else { MAX_BODY_BYTES };
+        self.max_bytes.map_or(most, |set| set.get().min(most))
     }
 
     pub fn events(&self, head: &Parts, body: &[u8], batch: &mut Batch) -> Result<(), Refusal> {
         let content_type =
             head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        if self.0.kind == Kind::Json {
-            return json::events(
-                body,
-                content_type.map_or(Ok(Charset::UTF_8), |text| charset(&text))?,
-                batch,
-            );
+        if self.kind == Kind::Json {
+            return json::events(body, charset(&content_type.unwrap_or_default())?, batch);
         }
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let mut pairs: Vec<(Cow<str>, Cow<str>)> = query.collect();
         pairs.extend(
-            content_type.filter(|_| self.0.kind == Kind::TypedBlob).map(|text| ("Content-Type".into(), text)),
+            content_type.filter(|_| self.kind == Kind::TypedBlob).map(|text| ("Content-Type".into(), text)),
         );
         // Of a repeated parameter, the first counts.
         let headers: HeaderBuf = pairs.into_iter().rev().collect();
-        let mut mandatory = self.0.mandatory.iter().flat_map(|names| names.split(',')).map(str::trim);
+        let mut mandatory = self.mandatory.iter().flat_map(|names| names.split(',')).map(str::trim);
         if let Some(name) = mandatory.find(|name| !name.is_empty() && headers.get(name).is_none()) {
             return Err(Refusal::bad(format_args!("the query needs the parameter `{name}`")));
         }

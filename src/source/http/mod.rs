@@ -24,7 +24,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
     name: "http",
     aliases: &["org.apache.flume.source.http.HTTPSource"],
     summary: "Receives events in HTTP requests, as JSON or one in each body, and answers 200 once they have committed.",
-    keys: tcp_keys![Settings, handler::Settings],
+    keys: tcp_keys![Settings, Handler],
     ignored: &[
         ("QueuedThreadPool.*", NO_JETTY),
         ("HttpConfiguration.*", NO_JETTY),
@@ -55,12 +55,10 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let Settings { bind, port, idle_timeout } = Settings::read(context)?;
     let listen =
         ListenConfig::read(context, bind, vec![port], idle_timeout.map_or(http::IDLE_TIMEOUT, |set| set.0))?;
-    Ok(TcpSource::source(listen, Http(Handler::read(context)?), env))
+    Ok(TcpSource::source(listen, Handler::read(context)?, env))
 }
 
-struct Http(Handler);
-
-impl Protocol for Http {
+impl Protocol for Handler {
     async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
         let (server, peer) = (&Arc::clone(&connection.server), connection.peer);
         let blank = &connection.input.another();
@@ -80,7 +78,7 @@ impl Protocol for Http {
     }
 }
 
-impl Http {
+impl Handler {
     async fn accept(
         &self,
         request: Request<Incoming>,
@@ -92,12 +90,8 @@ impl Http {
         if ![Method::POST, Method::GET].contains(&head.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "send events with POST".into()));
         }
-        body::read(&head, incoming, self.0.max_bytes(), &mut body).await?;
-        let put = puts
-            .run(body.bytes().len(), |turn| {
-                self.0.events(&head, body.bytes(), &mut turn.batch).map(|()| turn.put())
-            })
-            .await?;
+        body::read(&head, incoming, self.max_bytes(), &mut body).await?;
+        let put = puts.put(body.bytes().len(), |batch| self.events(&head, body.bytes(), batch)).await?;
         server.counters.named("AppendBatchReceivedCount").add(1);
         put.map_err(|error| match error {
             ChannelError::TooLarge(limit) => limit.into(),

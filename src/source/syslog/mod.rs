@@ -20,8 +20,8 @@ use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
 use crate::event::{Batch, HeaderBuf, MAX_BODY_BYTES};
 use crate::java::Zone;
 use crate::net::{
-    AckMode, CloseReason, Connection, DatagramFormat, DatagramSettings, FilterSettings, ListenConfig,
-    Protocol, PutPool, TcpSource, UdpSource, host_name, read_stream, tcp_keys,
+    AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
+    TcpSource, UdpSource, host_name, read_stream, tcp_keys,
 };
 
 /// The types that this module registers.
@@ -164,7 +164,14 @@ fn build_multiport(context: &Context, env: &Environment) -> Result<Source, Confi
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let (port, (syslog, host)) = (OnePort::read(context)?.port, Syslog::read(context, Dialect::Single)?);
-    UdpSource::source(context, (host, port), syslog, env)
+    let decode = move |datagram: &[u8], sender: SocketAddr, batch: &mut Batch| {
+        let message = framing::without_line_end(datagram.strip_suffix(b"\0").unwrap_or(datagram));
+        let sender = syslog.sender_headers(sender);
+        if !message.is_empty() {
+            syslog.maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
+        }
+    };
+    UdpSource::source(context, host, port, decode, env)
 }
 
 impl Protocol for Tcp {
@@ -191,16 +198,6 @@ impl Protocol for Tcp {
 
     fn batch_size(&self) -> Option<usize> {
         self.settings.batch_size.map(NonZeroUsize::get)
-    }
-}
-
-impl DatagramFormat for Syslog {
-    fn events(&self, datagram: &[u8], sender: SocketAddr, batch: &mut Batch) {
-        let datagram = datagram.strip_suffix(b"\0").unwrap_or(datagram);
-        let (message, sender) = (framing::without_line_end(datagram), self.sender_headers(sender));
-        if !message.is_empty() {
-            self.maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
-        }
     }
 }
 
