@@ -68,46 +68,51 @@ settings! {
     }
 }
 
-/// The key store, the trust store and the suites, with the process-wide settings standing in for what is unset.
-fn read_shared(context: &Context) -> Result<(Option<Store>, Option<Store>, Suites), ConfigError> {
-    let settings = SharedSettings::read(context)?;
-    let list = |set: Option<Words>, name: &str| -> Vec<String> {
-        let variable = name.replace('.', "_").to_uppercase();
-        let text = set.map(|words| words.0.join(","));
-        let text = text.or_else(|| global(context, &format!("flume.ssl.{name}"), &variable));
-        text.unwrap_or_default().replace(',', " ").split_whitespace().map(str::to_owned).collect()
-    };
-    let suites = Suites {
-        include_protocols: list(settings.include_protocols, "include.protocols"),
-        exclude_protocols: list(settings.exclude_protocols, "exclude.protocols"),
-        include_ciphers: list(settings.include_ciphers, "include.cipherSuites"),
-        exclude_ciphers: list(settings.exclude_ciphers, "exclude.cipherSuites"),
-    };
-    let identity = Store::or_global(context, "key", settings.keystore, settings.keystore_password)
-        .map(|store| Store { alias: settings.keystore_alias, key_path: settings.keystore_key, ..store });
-    Ok((
-        identity,
-        Store::or_global(context, "trust", settings.truststore, settings.truststore_password),
-        suites,
-    ))
+/// The process-wide settings stand in for what is unset.
+impl SharedSettings {
+    fn identity(&self, context: &Context) -> Option<Store> {
+        let store = Store::or_global(context, "key", self.keystore.clone(), self.keystore_password.clone())?;
+        Some(Store { alias: self.keystore_alias.clone(), key_path: self.keystore_key.clone(), ..store })
+    }
+
+    fn trust(&self, context: &Context) -> Option<Store> {
+        Store::or_global(context, "trust", self.truststore.clone(), self.truststore_password.clone())
+    }
+
+    fn suites(self, context: &Context) -> Suites {
+        let list = |set: Option<Words>, name: &str| -> Vec<String> {
+            let variable = name.replace('.', "_").to_uppercase();
+            let text = set.map(|words| words.0.join(","));
+            let text = text.or_else(|| global(context, &format!("flume.ssl.{name}"), &variable));
+            text.unwrap_or_default().replace(',', " ").split_whitespace().map(str::to_owned).collect()
+        };
+        Suites {
+            include_protocols: list(self.include_protocols, "include.protocols"),
+            exclude_protocols: list(self.exclude_protocols, "exclude.protocols"),
+            include_ciphers: list(self.include_ciphers, "include.cipherSuites"),
+            exclude_ciphers: list(self.exclude_ciphers, "exclude.cipherSuites"),
+        }
+    }
 }
 
 impl Server {
     /// Reads the TLS keys of a source, and tries the files. `None` unless `ssl` is on.
     pub fn from_context(context: &Context) -> Result<Option<Self>, ConfigError> {
-        let (settings, (identity, trust, suites)) = (ServerSettings::read(context)?, read_shared(context)?);
+        let (settings, shared) = (ServerSettings::read(context)?, SharedSettings::read(context)?);
         if settings.enabled != Some(true) {
             if settings.client_auth == Some(true) {
                 return Err(context.error("client-auth", "needs `ssl = true`"));
             }
             return check_unused_stores(context, settings.enabled).map(|()| None);
         }
+        let (identity, trust) = (shared.identity(context), shared.trust(context));
         let identity = identity.ok_or_else(|| context.error("keystore", "must be set, since `ssl` is on"))?;
-        let client_auth = settings.client_auth.unwrap_or(context.text("truststore").is_some());
+        let client_auth = settings.client_auth.unwrap_or(shared.truststore.is_some());
         if client_auth && trust.is_none() {
             return Err(context.error("truststore", "must be set, since `client-auth` is on"));
         }
-        let server = Self { identity, client_trust: trust.filter(|_| client_auth), suites };
+        let server =
+            Self { identity, client_trust: trust.filter(|_| client_auth), suites: shared.suites(context) };
         check_files(context, "ssl", server.config())?;
         Ok(Some(server))
     }
@@ -117,7 +122,7 @@ impl Client {
     /// Reads the TLS keys of a sink, and tries the files. `None` unless `ssl` is on or TLS is `implied`, as by an
     /// `https` URL.
     pub fn from_context(context: &Context, implied: bool) -> Result<Option<Self>, ConfigError> {
-        let (settings, (identity, trust, suites)) = (ClientSettings::read(context)?, read_shared(context)?);
+        let (settings, shared) = (ClientSettings::read(context)?, SharedSettings::read(context)?);
         if !implied && settings.enabled != Some(true) {
             return check_unused_stores(context, settings.enabled).map(|()| None);
         }
@@ -130,7 +135,8 @@ impl Client {
             context
                 .warn("trust-all-certs", "anybody on the way can read the events; set `truststore` instead");
         }
-        let client = Self { trust, verify, pins_expire: false, identity, suites };
+        let (identity, trust) = (shared.identity(context), shared.trust(context));
+        let client = Self { trust, verify, pins_expire: false, identity, suites: shared.suites(context) };
         check_files(context, "ssl", client.config())?;
         Ok(Some(client))
     }
