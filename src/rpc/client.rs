@@ -47,7 +47,7 @@ pub struct Client {
     options: Options,
     tls: Option<Arc<ClientConfig>>,
     peers: Vec<Peer>,
-    /// The peer to try first.
+    /// The peer whose turn it is.
     next: usize,
     counters: Counters,
 }
@@ -101,10 +101,8 @@ impl Client {
 
     /// The most events that the next request will hold.
     pub fn batch_size(&self) -> usize {
-        batch_size(
-            self.options.batch_size,
-            self.peers.get(self.next).and_then(|peer| peer.connection.as_ref()),
-        )
+        let connection = self.order().first().and_then(|peer| self.peers[*peer].connection.as_ref());
+        batch_size(self.options.batch_size, connection)
     }
 
     /// Returns once a source has committed the event.
@@ -155,25 +153,29 @@ impl Client {
         Ok(sent)
     }
 
-    /// Tries the peers, those that failed lately last, until `work` succeeds with one.
+    /// The peers to try for the next request, those that failed lately last.
+    fn order(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (self.next..self.peers.len()).chain(0..self.next).collect();
+        // A `max_backoff` of zero means none, and not the shortest pause.
+        let longest = self.options.max_backoff;
+        let pause = |count| Backoff::Doubling { longest }.pause(count).min(longest);
+        order.sort_by_cached_key(|peer| self.peers[*peer].failures.within(pause));
+        order.truncate(self.options.max_attempts.map_or(usize::MAX, NonZeroUsize::get));
+        order
+    }
+
+    /// Tries the peers until `work` succeeds with one.
     fn try_peers<T>(
         &mut self,
         mut work: impl FnMut(&mut PeerConnection) -> io::Result<T>,
     ) -> Result<(usize, T), String> {
-        let mut order: Vec<usize> = (self.next..self.peers.len()).chain(0..self.next).collect();
-        // One second after the first failure. A `max_backoff` of zero means none, and not the shortest pause.
-        let longest = self.options.max_backoff;
-        let pause = |count| Backoff::Doubling { longest }.pause(count - 1).min(longest);
-        order.sort_by_cached_key(|peer| self.peers[*peer].failures.within(pause));
-        order.truncate(self.options.max_attempts.map_or(usize::MAX, NonZeroUsize::get));
         let mut failures = Vec::new();
-        for index in order {
+        for index in self.order() {
             match self.connection(index).and_then(&mut work) {
                 Ok(done) => {
-                    failures
-                        .iter()
-                        .for_each(|failure| log::warn!("{failure}; using {}", self.peers[index].address));
-                    self.peers[index].failures = Failures::default();
+                    let peer = &mut self.peers[index];
+                    failures.iter().for_each(|failure| log::warn!("{failure}; using {}", peer.address));
+                    peer.failures = Failures::default();
                     return Ok((index, done));
                 }
                 Err(error) => {
@@ -216,22 +218,13 @@ impl Peer {
     /// Flume's releases differ in whether TLS wraps the compression, and do not say, so both are tried.
     fn open(&mut self, options: &Options, tls: Option<&Arc<ClientConfig>>) -> io::Result<PeerConnection> {
         let first = PeerConnection::open(&self.address, options, tls, self.deflate_outside);
-        match &first {
-            Err(error)
-                if tls.is_some()
-                    && options.deflate.is_some()
-                    && error.kind() != ErrorKind::ConnectionRefused =>
-            {
-                let second = PeerConnection::open(&self.address, options, tls, !self.deflate_outside);
-                self.deflate_outside ^= second.is_ok();
-                if second.is_ok() || second.as_ref().is_err_and(is_about_certificate) {
-                    second
-                } else {
-                    first
-                }
-            }
-            _ => first,
+        let has_both = tls.is_some() && options.deflate.is_some();
+        if !has_both || !first.as_ref().is_err_and(|error| error.kind() != ErrorKind::ConnectionRefused) {
+            return first;
         }
+        let second = PeerConnection::open(&self.address, options, tls, !self.deflate_outside);
+        self.deflate_outside ^= second.is_ok();
+        if second.is_ok() || second.as_ref().is_err_and(is_about_certificate) { second } else { first }
     }
 }
 

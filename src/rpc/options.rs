@@ -86,7 +86,7 @@ pub struct Options {
     pub strategy: Strategy,
     /// How many to try for one request. The default is all.
     pub max_attempts: Option<NonZeroUsize>,
-    /// The longest time for which one that failed is tried last. It starts at a second, and doubles.
+    /// The longest time for which one that failed is tried last. It starts at 2 seconds, and doubles.
     pub max_backoff: Duration,
     /// The most events in a request. The default is as many as the source commits atomically, or 100 if it
     /// does not say.
@@ -147,7 +147,7 @@ settings! {
         "max-attempts" max_attempts: Option<NonZeroUsize>;
         /// Whether a source that failed is tried last for a while.
         "backoff" backoff: bool = "true";
-        /// The longest such while, in milliseconds.
+        /// The longest such while, in milliseconds. As in Flume, 0 means the default.
         "maxBackoff" max_backoff: Millis = "30000";
     }
 }
@@ -215,7 +215,11 @@ impl Options {
                 _ => Strategy::Failover,
             },
             max_attempts: settings.max_attempts,
-            max_backoff: if settings.backoff { settings.max_backoff.0 } else { Duration::ZERO },
+            max_backoff: match settings.max_backoff.0 {
+                _ if !settings.backoff => Duration::ZERO,
+                Duration::ZERO => defaults.max_backoff,
+                set => set,
+            },
             batch_size: settings.batch_size,
             max_request_bytes: settings
                 .max_request_bytes

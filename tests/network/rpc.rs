@@ -4,7 +4,8 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::sync::atomic::Ordering;
 
-use logchute::rpc::Error;
+use logchute::config::Context;
+use logchute::rpc::{Error, Options};
 use logchute::{Batch, Event};
 
 use crate::support::{
@@ -239,6 +240,31 @@ fn load_is_spread_over_the_sources_that_work() {
     client(&format!("{settings}; host-selector = random")).append_batch(&batch(["x"; 100])).unwrap();
     let [first, stopped, last] = sources.each_ref().map(|source| source.events().len() - 2);
     assert!(first > 0 && last > 0 && (first + last, stopped) == (100, 0), "{first} {stopped} {last}");
+}
+
+#[test]
+fn takes_stay_large_while_a_source_is_down() {
+    let mut sources = [(); 2].map(|()| Listener::start("avro", ""));
+    sources[1].stop();
+    let mut client = client(&format!("client.type = default_loadbalance; {}", hosts(&sources)));
+    // It is small only when the stopped source is due to be tried again.
+    wait_until("the batch size of the source that works", || {
+        client.append(&Event::new("x")).unwrap();
+        client.batch_size() == BATCH_LIMIT
+    });
+}
+
+#[test]
+fn a_max_backoff_of_zero_is_the_default_as_in_flume() {
+    for (key, value, seconds) in [("maxBackoff", "0", 30), ("maxBackoff", "5000", 5), ("backoff", "false", 0)]
+    {
+        let context = Context::from_pairs([("hostname", "localhost"), ("port", "1"), (key, value)]);
+        assert_eq!(
+            Options::from_context(&context).unwrap().max_backoff.as_secs(),
+            seconds,
+            "{key} = {value}"
+        );
+    }
 }
 
 #[test]
