@@ -63,7 +63,11 @@ impl Endpoint {
                     format!("cannot be sent along with the user and password in `{url_key}`; remove one");
                 return Err(context.error("headers.Authorization", cause));
             }
-            secrets.extend(credentials.split_once(':').map(|(_, password)| password.to_owned()));
+            // Without a password, the user's name is a token.
+            let token = credentials
+                .split_once(':')
+                .map(|(user, password)| if password.is_empty() { user } else { password });
+            secrets.extend(token.map(String::from));
             secrets.push(encoded);
         }
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);

@@ -166,6 +166,16 @@ fn the_servers_explanation_is_shown_without_secrets() {
 }
 
 #[test]
+fn a_token_in_place_of_the_user_is_a_secret() {
+    let (port, _heads) = server();
+    for login in ["t0ps3cret", "t0ps3cret:"] {
+        let settings = format!("endpoint = http://{login}@127.0.0.1:{port}/; requestTimeout = 120000");
+        let outage = Sender::new("http", &settings).outage(&batch(["401no such key: t0ps3cret"]));
+        assert!(outage.ends_with("no such key: (secret)"), "{outage}");
+    }
+}
+
+#[test]
 fn request_headers_are_sent_as_written() {
     let (port, heads) = server();
     let headers = "headers.Authorization = Bearer a+b%20=; headers.X-App = %{app}, é; headers.accept = a/b";
