@@ -1,6 +1,7 @@
 //! Turning syslog messages into events with Flume's headers. No message is dropped for its form.
 
 use std::fmt::{Display, Write};
+use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
@@ -9,6 +10,7 @@ use super::header::{self, Fields};
 use crate::config::{Value, choose};
 use crate::event::{Batch, EventRef, HeaderBuf, Headers};
 use crate::java::Zone;
+use crate::net::host_name;
 use crate::source::reading::{Charset, DecodeErrorPolicy};
 
 const STATUS: &str = "flume.syslog.status";
@@ -59,6 +61,8 @@ pub(super) struct EventMaker {
     pub kept: KeptFields,
     pub zone: Zone,
     pub custom: Option<CustomFormat>,
+    pub address_header: Option<String>,
+    pub name_header: Option<String>,
 }
 
 /// Adds one sender's messages to a batch.
@@ -74,6 +78,12 @@ pub(super) struct Events<'a> {
 }
 
 impl EventMaker {
+    /// The headers that say who sent a message. This may wait for the name service.
+    pub fn sender_headers(&self, sender: SocketAddr) -> HeaderBuf {
+        let address = self.address_header.iter().map(|key| (key, sender.ip().to_string()));
+        address.chain(self.name_header.iter().map(|key| (key, host_name(sender.ip())))).collect()
+    }
+
     /// `sender` has headers for every event. Messages must be valid in `charset`, if it is given.
     pub fn events<'a>(
         &'a self,

@@ -17,11 +17,11 @@ use framing::Frames;
 use super::reading::Charset;
 use crate::api::{Environment, Guarantee, Source};
 use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
-use crate::event::{Batch, HeaderBuf, MAX_BODY_BYTES};
+use crate::event::{Batch, MAX_BODY_BYTES};
 use crate::java::Zone;
 use crate::net::{
     AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
-    TcpSource, UdpSource, host_name, read_stream, tcp_keys,
+    TcpSource, UdpSource, read_stream, tcp_keys,
 };
 
 /// The types that this module registers.
@@ -106,33 +106,18 @@ crate::settings! {
     }
 }
 
-/// Makes events of messages, and adds the headers that say who sent them.
-struct Syslog {
-    maker: EventMaker,
-    address_header: Option<String>,
-    name_header: Option<String>,
-}
-
-impl Syslog {
-    fn read(context: &Context, dialect: Dialect) -> Result<(Self, String), ConfigError> {
-        let Shared { host, kept, address_header, name_header, zone } = Shared::read(context)?;
-        let (zone, custom) = match dialect {
-            Dialect::Single => (Zone::or_default(zone, context)?, CustomFormat::read(context)?),
-            Dialect::Multiport => (zone.unwrap_or(Zone(jiff::tz::TimeZone::UTC)), None),
-        };
-        let maker = EventMaker { dialect, kept, zone, custom };
-        Ok((Self { maker, address_header, name_header }, host))
-    }
-
-    /// This may wait for the name service.
-    fn sender_headers(&self, sender: SocketAddr) -> HeaderBuf {
-        let address = self.address_header.iter().map(|key| (key, sender.ip().to_string()));
-        address.chain(self.name_header.iter().map(|key| (key, host_name(sender.ip())))).collect()
-    }
+/// Also returns the address to listen on.
+fn read_shared(context: &Context, dialect: Dialect) -> Result<(EventMaker, String), ConfigError> {
+    let Shared { host, kept, address_header, name_header, zone } = Shared::read(context)?;
+    let (zone, custom) = match dialect {
+        Dialect::Single => (Zone::or_default(zone, context)?, CustomFormat::read(context)?),
+        Dialect::Multiport => (zone.unwrap_or(Zone(jiff::tz::TimeZone::UTC)), None),
+    };
+    Ok((EventMaker { dialect, kept, zone, custom, address_header, name_header }, host))
 }
 
 struct Tcp {
-    syslog: Syslog,
+    maker: EventMaker,
     settings: TcpSettings,
     port_header: Option<String>,
     /// Only the multiport source checks the text.
@@ -140,9 +125,9 @@ struct Tcp {
 }
 
 fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
-    let (port, (syslog, host)) = (OnePort::read(context)?.port, Syslog::read(context, Dialect::Single)?);
+    let (port, (maker, host)) = (OnePort::read(context)?.port, read_shared(context, Dialect::Single)?);
     let tcp =
-        Tcp { syslog, settings: TcpSettings::read(context)?, port_header: None, charsets: BTreeMap::new() };
+        Tcp { maker, settings: TcpSettings::read(context)?, port_header: None, charsets: BTreeMap::new() };
     Ok(TcpSource::source(ListenConfig::read(context, host, vec![port], Duration::ZERO)?, tcp, env))
 }
 
@@ -156,19 +141,19 @@ fn build_multiport(context: &Context, env: &Environment) -> Result<Source, Confi
     for port in port_charsets.0.keys().filter(|port| !ports.0.contains(port)) {
         context.warn(&format!("charset.port.{port}"), "has no effect, since that is not one of `ports`");
     }
-    let (syslog, host) = Syslog::read(context, Dialect::Multiport)?;
+    let (maker, host) = read_shared(context, Dialect::Multiport)?;
     let listen = ListenConfig::read(context, host, charsets.keys().copied().collect(), Duration::ZERO)?;
-    let tcp = Tcp { syslog, settings: TcpSettings::read(context)?, port_header, charsets };
+    let tcp = Tcp { maker, settings: TcpSettings::read(context)?, port_header, charsets };
     Ok(TcpSource::source(listen, tcp, env))
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
-    let (port, (syslog, host)) = (OnePort::read(context)?.port, Syslog::read(context, Dialect::Single)?);
+    let (port, (maker, host)) = (OnePort::read(context)?.port, read_shared(context, Dialect::Single)?);
     let decode = move |datagram: &[u8], sender: SocketAddr, batch: &mut Batch| {
         let message = framing::without_line_end(datagram.strip_suffix(b"\0").unwrap_or(datagram));
-        let sender = syslog.sender_headers(sender);
+        let sender = maker.sender_headers(sender);
         if !message.is_empty() {
-            syslog.maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
+            maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
         }
     };
     UdpSource::source(context, host, port, decode, env)
@@ -181,14 +166,13 @@ impl Protocol for Tcp {
 
     async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
         let (peer, port) = (connection.peer, connection.local.port());
-        let mut sender = match self.syslog.name_header {
-            Some(_) => connection.server.look_up(|| self.syslog.sender_headers(peer)).await,
-            None => self.syslog.sender_headers(peer),
+        let mut sender = match self.maker.name_header {
+            Some(_) => connection.server.look_up(|| self.maker.sender_headers(peer)).await,
+            None => self.maker.sender_headers(peer),
         };
         self.port_header.iter().for_each(|key| sender.set(key, &port.to_string()));
         let max_bytes = self.settings.event_size.get().min(MAX_BODY_BYTES);
-        let frames =
-            Frames::new(&self.syslog.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
+        let frames = Frames::new(&self.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
         read_stream(connection, puts, frames).await
     }
 
@@ -207,7 +191,8 @@ pub fn fuzz(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
     let dialect = if choice & 1 == 0 { Dialect::Single } else { Dialect::Multiport };
     let kept = Value::parse(if choice & 2 == 0 { "none" } else { "priority hostname" }).unwrap_or_default();
-    let maker = EventMaker { dialect, kept, zone: Zone(jiff::tz::TimeZone::UTC), custom: None };
+    let zone = Zone(jiff::tz::TimeZone::UTC);
+    let maker = EventMaker { dialect, kept, zone, custom: None, address_header: None, name_header: None };
     let bodies = |step| -> Vec<Vec<u8>> {
         let events =
             crate::net::split_in_steps(Frames::new(&maker, Default::default(), None, 100), bytes, step);
