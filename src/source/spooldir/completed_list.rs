@@ -90,7 +90,7 @@ impl CompletedList {
             list.remember(entry);
         }
         // The last run may have died before it synced the list's name. If that fails, the next save writes it anew.
-        let is_durable = fs.sync_dir(&list.plan.settings.tracker_dir).is_ok();
+        let is_durable = fs.sync_dir(&config.settings.tracker_dir).is_ok();
         list.stored = Some((found.id, bytes.len() as u64)).filter(|_| is_durable && !bytes.is_empty());
         Ok(list)
     }
