@@ -2,24 +2,10 @@
 
 use std::fmt::{self, Write};
 
-/// Bytes that display as one harmless line. See [`escape`].
-#[derive(Clone, Copy, Debug)]
-pub struct Escaped<'a>(&'a [u8]);
-
-/// Displays text as it is, but for backslashes, control characters and bytes that are not UTF-8.
-pub fn escape<T: AsRef<[u8]> + ?Sized>(text: &T) -> Escaped<'_> {
-    Escaped(text.as_ref())
-}
-
-/// Whether a character can drive a terminal, break a line or reorder the text around it.
-pub fn is_unsafe_on_terminal(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.0.utf8_chunks() {
+/// Displays text as one harmless line: as it is, but for backslashes, control characters and bytes that are not UTF-8.
+pub fn escape<T: AsRef<[u8]> + ?Sized>(text: &T) -> impl fmt::Display {
+    fmt::from_fn(|f| {
+        for chunk in text.as_ref().utf8_chunks() {
             for character in chunk.valid().chars() {
                 if character == '\\' || is_unsafe_on_terminal(character) {
                     write!(f, "{}", character.escape_default())?;
@@ -30,7 +16,13 @@ impl fmt::Display for Escaped<'_> {
             write!(f, "{}", chunk.invalid().escape_ascii())?;
         }
         Ok(())
-    }
+    })
+}
+
+/// Whether a character can drive a terminal, break a line or reorder the text around it.
+pub fn is_unsafe_on_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]

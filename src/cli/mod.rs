@@ -5,7 +5,7 @@ mod manuals;
 mod output;
 mod progress;
 
-pub use escape::{Escaped, escape, is_unsafe_on_terminal};
+pub use escape::{escape, is_unsafe_on_terminal};
 pub use manuals::Manuals;
 pub use output::{print, print_error, print_json, unless_pipe_closed};
-pub use progress::{Progress, Unit};
+pub use progress::{Unit, progress_bar};

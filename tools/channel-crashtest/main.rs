@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use logchute::crashtest::real::{self, Worker};
 use logchute::crashtest::{Plan, Report, simulated};
-use logchute::internals::cli::{self, Progress, Unit};
+use logchute::internals::cli::{self, Unit};
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
@@ -127,8 +127,8 @@ impl Run {
         }
         let seed = self.seed.unwrap_or_else(|| fastrand::u32(..).into());
         let crashes = self.count.or(self.time.is_none().then_some(default_count));
-        let bar = Progress::new(name, Unit::Count("crashes"), crashes);
-        let progress = Box::new(move |done| bar.set(done));
+        let bar = cli::progress_bar(name, Unit::Count("crashes"), crashes);
+        let progress = Box::new(move |done| bar.set_position(done));
         let started = Instant::now();
         let report = test(&Plan { seed, crashes, time: self.time, stop: stop.clone(), progress })?;
         let repeatable = report.violation.as_ref().filter(|_| name == "sim");

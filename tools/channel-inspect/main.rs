@@ -14,12 +14,13 @@ use std::sync::Arc;
 
 use args::{Cli, Command, Reading};
 use clap::{CommandFactory, Parser};
+use indicatif::ProgressBar;
 use logchute::channel::file::Options;
 use logchute::fs::At;
 use logchute::inspect::{
     DeadLetterHeaders, Error, Finding, Imported, Input, Inspector, JsonLines, Tails, Tally,
 };
-use logchute::internals::cli::{self, Progress, Unit};
+use logchute::internals::cli::{self, Unit};
 use serde::Serialize;
 
 type Failure = Box<dyn std::error::Error>;
@@ -41,9 +42,9 @@ fn main() -> ExitCode {
     let streams = matches!(command, Command::Dump(_) | Command::Export(_));
     // The bar would be drawn among the rows.
     let hidden = streams && io::stdout().is_terminal();
-    let bar = if hidden { Progress::hidden() } else { Progress::new("reading", Unit::Bytes, Some(0)) };
+    let bar = if hidden { ProgressBar::hidden() } else { cli::progress_bar("reading", Unit::Bytes, Some(0)) };
     let outcome = Session { json, bar: bar.clone() }.run(command);
-    bar.finish();
+    bar.finish_and_clear();
     match outcome {
         Ok(Outcome::Clean) => ExitCode::SUCCESS,
         Ok(Outcome::Damaged) => ExitCode::from(1),
@@ -71,7 +72,7 @@ fn flag_advice(error: &Error) -> &'static str {
 
 struct Session {
     json: bool,
-    bar: Progress,
+    bar: ProgressBar,
 }
 
 /// The result of a command that acts only with `--apply`.
@@ -169,7 +170,7 @@ impl Session {
         let report = move || {
             signals.forever().next();
             tally.hold(|progress| {
-                bar.finish();
+                bar.finish_and_clear();
                 cli::print_error(format_args!(
                     "channel-inspect: a signal stopped the import after {progress}"
                 ));
@@ -214,15 +215,15 @@ impl Session {
     fn inspector(&self, options: Options, create: bool) -> Result<Inspector, Error> {
         let bar = self.bar.clone();
         let inspector = Inspector::new(options)?.with_progress(move |done, total| {
-            bar.set_total(total.max(done));
-            bar.set(done);
+            bar.set_length(total.max(done));
+            bar.set_position(done);
         });
         Ok(if create { inspector.creating() } else { inspector })
     }
 
     /// A closed pipe is no error here, so that a verdict keeps its exit code.
     fn print(&self, value: &impl Serialize, lines: Vec<String>) -> Result<(), Error> {
-        self.bar.finish();
+        self.bar.finish_and_clear();
         let mut out = JsonLines(buffered_stdout());
         let written = match self.json {
             true => out.value(value),
@@ -232,7 +233,7 @@ impl Session {
     }
 
     fn warn(&self, message: &str) {
-        self.bar.finish();
+        self.bar.finish_and_clear();
         cli::print_error(format_args!("channel-inspect: {message}"));
     }
 }

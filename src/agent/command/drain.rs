@@ -11,7 +11,7 @@ use super::run::{Signals, TICK};
 use super::{Outcome, Target};
 use crate::agent::plan::{Extent, Plan};
 use crate::agent::{Agent, AgentStatus, ComponentStatus, Registry, Role, dead_letters};
-use crate::cli::{self, Progress, Unit};
+use crate::cli::{self, Unit};
 use crate::config::properties::read_file;
 use crate::fs::At;
 
@@ -46,13 +46,13 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
     let agent =
         Agent::start_with(signals.stop_flag(), registry, configuration, status.clone(), Extent::SinksOnly)?;
 
-    let progress = Progress::new("draining", Unit::Count("events"), Some(0));
+    let progress = cli::progress_bar("draining", Unit::Count("events"), Some(0));
     let mut left = loop {
         let components = status.components();
         let (left, done) = (backlogs(&status, &components), taken(&components));
         progress
-            .set_total(done + left.iter().filter_map(|backlog| backlog.events.as_ref().ok()).sum::<u64>());
-        progress.set(done);
+            .set_length(done + left.iter().filter_map(|backlog| backlog.events.as_ref().ok()).sum::<u64>());
+        progress.set_position(done);
         let is_late = timeout.is_some_and(|seconds| began.elapsed() >= Duration::from_secs(seconds));
         if is_late || signals.should_stop() || !left.iter().any(|backlog| backlog.has_sink) {
             break left
@@ -62,7 +62,7 @@ pub(super) fn drain(registry: Registry, DrainArgs { target, timeout }: &DrainArg
         }
         std::thread::sleep(TICK);
     };
-    progress.finish();
+    progress.finish_and_clear();
     agent.stop();
 
     // The sinks went on until they were stopped. A take that was syncing is in neither `events` nor
