@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
-use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -224,22 +223,20 @@ pub struct Events {
     headers: HeaderBuf,
 }
 
-impl Events {
-    pub(super) fn new(store: &Store) -> Self {
-        Self { store: store.clone(), open: VecDeque::new(), headers: HeaderBuf::new() }
+impl Store {
+    /// A reader of single events.
+    pub fn events(&self) -> Events {
+        Events { store: self.clone(), open: VecDeque::new(), headers: HeaderBuf::new() }
     }
+}
 
+impl Events {
     /// The event that was put at `at`.
     pub fn read(&mut self, at: Pointer) -> Result<Fetched<'_>, FileError> {
         let Some(log) = self.store.log(at.log) else { return Ok(Fetched::Lost) };
         let index = self.open.iter().position(|(number, _)| *number == at.log);
         if index.is_none() {
-            let window = match Window::open(&self.store, log) {
-                Err(error) if error.cause.kind() == ErrorKind::NotFound && self.store.holder.is_some() => {
-                    return Ok(Fetched::Removed);
-                }
-                other => other?,
-            };
+            let Some(window) = Window::open(&self.store, log)? else { return Ok(Fetched::Removed) };
             self.open.truncate(MAX_OPEN_LOGS - 1);
             self.open.push_front((at.log, window));
         }

@@ -1,7 +1,6 @@
 //! Walking the records of logs, past any damage.
 
 use std::collections::VecDeque;
-use std::io::ErrorKind;
 
 use super::record::{HEAD_BYTES, Head, LIVE_MARKER, PREFIX_BYTES, SIGNATURE};
 use super::window::Window;
@@ -142,11 +141,7 @@ impl Chain {
                 continue;
             }
             let Some((log, offset)) = self.waiting.pop_front() else { break };
-            let window = match Window::open(store, &log) {
-                // Flume deletes only what it has delivered.
-                Err(error) if error.cause.kind() == ErrorKind::NotFound && store.holder.is_some() => continue,
-                other => other?,
-            };
+            let Some(window) = Window::open(store, &log)? else { continue };
             let checkpointed_len = log.checkpointed_len.unwrap_or(0).into();
             self.reader =
                 Some(LogReader { window, number: log.number, checkpointed_len, offset: Some(offset.into()) });

@@ -62,12 +62,13 @@ pub(super) struct Head {
 impl Head {
     pub(super) fn read(window: &mut Window, offset: u64) -> Result<Option<Self>, FileError> {
         let head = Self::decode(window.bytes_at(offset, HEAD_BYTES)?);
-        Ok(head.filter(|head| offset + head.len as u64 <= window.len()))
+        Ok(head.filter(|head| offset + head.len as u64 <= window.len))
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let marker = *bytes.first().filter(|marker| [LIVE_MARKER, STRUCK_MARKER].contains(marker))?;
-        let len = claimed_len(bytes).filter(|len| *len <= MAX_RECORD_BYTES)?;
+        let claimed = u32::from_be_bytes(*bytes[1..].first_chunk()?) as usize;
+        let len = claimed.checked_add(PREFIX_BYTES).filter(|len| *len <= MAX_RECORD_BYTES)?;
         let mut rest = &bytes[PREFIX_BYTES..bytes.len().min(HEAD_BYTES).min(len)];
         let head_len = PREFIX_BYTES + rest.len();
         let mut header = varint::take_bytes(&mut rest)?;
@@ -77,14 +78,8 @@ impl Head {
         let operation_start = head_len - rest.len();
         let struck = marker == STRUCK_MARKER;
         // The footer is one byte, which says nothing.
-        (operation_len.checked_add(operation_start as u64 + 1)? == len as u64).then_some(Self {
-            len,
-            kind,
-            struck,
-            transaction,
-            write_order,
-            operation_start,
-        })
+        let lengths_agree = operation_len.checked_add(operation_start as u64 + 1)? == len as u64;
+        lengths_agree.then_some(Self { len, kind, struck, transaction, write_order, operation_start })
     }
 
     /// Decodes the whole record, which `bytes` starts with, and its event if that is intact.
@@ -111,11 +106,6 @@ impl Head {
         };
         Some((Record { transaction: self.transaction, write_order: self.write_order, operation }, event))
     }
-}
-
-/// The length of the whole record according to its prefix.
-fn claimed_len(bytes: &[u8]) -> Option<usize> {
-    (u32::from_be_bytes(*bytes.get(1..)?.first_chunk()?) as usize).checked_add(PREFIX_BYTES)
 }
 
 /// The event in a put, checked as far as Flume allows: only the body has a checksum.

@@ -14,20 +14,24 @@ use super::{
 };
 use crate::fs::FileError;
 
-pub(super) fn replay(store: &Store, progress: &mut dyn FnMut(u64)) -> Result<Backlog, FileError> {
-    let state = match checkpoint::read(store)? {
-        Ok(checkpoint) => {
-            let mut backlog = scan(store, Some(checkpoint), CheckpointState::Used, progress)?;
-            if backlog.count_events(progress)? {
-                return Ok(backlog);
+impl Store {
+    /// Reads every log and works out what is queued. `progress` hears how many more bytes are done;
+    /// they come to at most twice the length of the logs, unless the checkpoint proves wrong.
+    pub fn replay(&self, progress: &mut dyn FnMut(u64)) -> Result<Backlog, FileError> {
+        let state = match checkpoint::read(self)? {
+            Ok(checkpoint) => {
+                let mut backlog = scan(self, Some(checkpoint), CheckpointState::Used, progress)?;
+                if backlog.count_events(progress)? {
+                    return Ok(backlog);
+                }
+                CheckpointState::Unusable("it points at events that were never put")
             }
-            CheckpointState::Unusable("it points at events that were never put")
-        }
-        Err(state) => state,
-    };
-    let mut backlog = scan(store, None, state, progress)?;
-    backlog.count_events(progress)?;
-    Ok(backlog)
+            Err(state) => state,
+        };
+        let mut backlog = scan(self, None, state, progress)?;
+        backlog.count_events(progress)?;
+        Ok(backlog)
+    }
 }
 
 /// What [`Pointers`] needs.
@@ -139,10 +143,8 @@ impl Scan {
             }
             EntryKind::Record(record) => {
                 log.records += 1;
-                log.write_orders = Some((
-                    log.write_orders.map_or(record.write_order, |(first, _)| first),
-                    record.write_order,
-                ));
+                let first = log.write_orders.map_or(record.write_order, |(first, _)| first);
+                log.write_orders = Some((first, record.write_order));
                 if record.operation == Operation::DamagedPut {
                     self.problems.push(Problem::DamagedPut { at, len });
                 }
@@ -165,11 +167,9 @@ impl Scan {
                 let Replayed { checkpoint, taken, .. } = &mut self.replayed;
                 let earlier =
                     checkpoint.as_ref().and_then(|checkpoint| checkpoint.open_takes.get(&record.transaction));
-                transaction
-                    .takes
-                    .iter()
-                    .chain(earlier.into_iter().flatten())
-                    .for_each(|take| taken.insert(*take));
+                for take in transaction.takes.iter().chain(earlier.into_iter().flatten()) {
+                    taken.insert(*take);
+                }
             }
             _ => {}
         }

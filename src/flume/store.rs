@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::protobuf::{take_field, take_fixed32, take_fixed64};
-use super::{Backlog, Entries, Error, Events, checkpoint, replay};
+use super::{Entries, Error, checkpoint};
 use crate::fs::{At, FileError, FileSystem, Open, if_found};
 use crate::varint;
 
@@ -102,22 +102,11 @@ impl Store {
         Entries::new(self, |_| Some(0))
     }
 
-    /// A reader of single events.
-    pub fn events(&self) -> Events {
-        Events::new(self)
-    }
-
     /// Has the next reads of the logs go to the disk.
     pub fn drop_caches(&self) -> Result<(), FileError> {
         let drop_cache =
             |path| self.fs.open(path, Open::Read).and_then(|file| file.drop_cache()).at("open", path);
         self.logs.iter().try_for_each(|log| drop_cache(&log.path))
-    }
-
-    /// Reads every log and works out what is queued. `progress` hears how many more bytes are done;
-    /// they come to at most twice the length of the logs, unless the checkpoint proves wrong.
-    pub fn replay(&self, progress: &mut dyn FnMut(u64)) -> Result<Backlog, FileError> {
-        replay::replay(self, progress)
     }
 }
 
@@ -131,14 +120,7 @@ fn log_number(name: &str) -> Option<u32> {
 fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Result<Option<Log>, Error> {
     let Some(file) = if_found(fs.open(&path, Open::Read)).at("open", &path)? else { return Ok(None) };
     let metadata = file.metadata().at("examine", &path)?;
-    let mut meta = None;
-    // Flume replaces the file by way of these other names.
-    for extension in ["meta", "meta.tmp", "meta.old"] {
-        if meta.is_none() {
-            meta =
-                read_small(fs, &path.with_added_extension(extension))?.and_then(|bytes| Meta::decode(&bytes));
-        }
-    }
+    let meta = Meta::read(fs, &path)?;
     // What the log starts with outranks its `.meta` file, which has no checksum.
     let mut first = [0; 7];
     let readable = file.read_full_at(&mut first, 0).is_ok();
@@ -165,14 +147,6 @@ fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Resu
     }
 }
 
-/// The contents of a file that should be small; `None` if it is missing or is not.
-fn read_small(fs: &dyn FileSystem, path: &Path) -> Result<Option<Vec<u8>>, FileError> {
-    match fs.read_file(path, MAX_META_BYTES) {
-        Err(error) if error.kind() == ErrorKind::FileTooLarge => Ok(None),
-        other => if_found(other).at("read", path),
-    }
-}
-
 /// A `log-N.meta` file.
 struct Meta {
     version: u32,
@@ -181,6 +155,21 @@ struct Meta {
 }
 
 impl Meta {
+    /// `None` if the log has none that can be decoded.
+    fn read(fs: &dyn FileSystem, log: &Path) -> Result<Option<Self>, FileError> {
+        // Flume replaces the file by way of these other names.
+        for path in ["meta", "meta.tmp", "meta.old"].map(|extension| log.with_added_extension(extension)) {
+            let bytes = match fs.read_file(&path, MAX_META_BYTES) {
+                Err(error) if error.kind() == ErrorKind::FileTooLarge => None,
+                other => if_found(other).at("read", &path)?,
+            };
+            if let Some(meta) = bytes.and_then(|bytes| Self::decode(&bytes)) {
+                return Ok(Some(meta));
+            }
+        }
+        Ok(None)
+    }
+
     fn decode(mut bytes: &[u8]) -> Option<Self> {
         const ENCRYPTION_FIELD: u64 = 5;
         let mut message = varint::take_bytes(&mut bytes)?;

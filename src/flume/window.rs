@@ -13,29 +13,25 @@ const WINDOW_BYTES: usize = 64 << 10;
 pub(super) struct Window {
     file: Box<dyn File>,
     path: PathBuf,
-    len: u64,
+    pub len: u64,
     read_errors: ReadErrors,
     start: u64,
     bytes: Vec<u8>,
 }
 
 impl Window {
-    pub(super) fn open(store: &Store, log: &Log) -> Result<Self, FileError> {
-        let file = store.fs.open(&log.path, Open::Read).at("open", &log.path)?;
+    /// `None` if a running Flume has deleted the log, which it does only to what it has delivered.
+    pub(super) fn open(store: &Store, log: &Log) -> Result<Option<Self>, FileError> {
+        let file = match store.fs.open(&log.path, Open::Read) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && store.holder.is_some() => {
+                return Ok(None);
+            }
+            other => other.at("open", &log.path)?,
+        };
         // Pointers cannot name anything further.
         let len = log.len.min(u32::MAX.into());
-        Ok(Self {
-            file,
-            path: log.path.clone(),
-            len,
-            read_errors: store.read_errors,
-            start: 0,
-            bytes: Vec::new(),
-        })
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.len
+        let (path, read_errors) = (log.path.clone(), store.read_errors);
+        Ok(Some(Self { file, path, len, read_errors, start: 0, bytes: Vec::new() }))
     }
 
     /// At least `wanted` bytes from `offset` on, unless the log ends first.
