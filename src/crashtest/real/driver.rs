@@ -39,9 +39,11 @@ enum Moment {
     AfterMessages(u64),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 enum Failure {
-    Violation(Violation),
-    Setup(SetupError),
+    Violation(#[from] Violation),
+    Setup(#[from] SetupError),
 }
 
 struct Driver<'a> {
@@ -91,22 +93,22 @@ impl Driver<'_> {
 
     /// Says whether the worker finished its recovery.
     fn round(&mut self, moment: Moment) -> Result<bool, Failure> {
-        let dir = self.storage.boot().map_err(Failure::Setup)?;
+        let dir = self.storage.boot()?;
         let mut command = self.worker.command(&dir, self.rng.u64(..), self.report.crashes);
         // In a group of its own, so that Ctrl-C reaches only the driver.
         command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
-        let setup = |error: crate::fs::FileError| Failure::Setup(error.into());
-        let mut child = command.spawn().at("run", &self.worker.program).map_err(setup)?;
+        let mut child = command.spawn().at("run", &self.worker.program).map_err(SetupError::File)?;
         let outcome = self.follow(&mut child, moment);
         self.storage.forget_worker();
-        let status =
-            child.kill().and_then(|()| child.wait()).at("stop", &self.worker.program).map_err(setup)?;
-        self.storage.shut_down().map_err(Failure::Setup)?;
-        let recovered = outcome.map_err(Failure::Violation)?;
+        let status = child
+            .kill()
+            .and_then(|()| child.wait())
+            .at("stop", &self.worker.program)
+            .map_err(SetupError::File)?;
+        self.storage.shut_down()?;
+        let recovered = outcome?;
         if status.signal() != Some(Signal::KILL.as_raw()) {
-            return Err(Failure::Violation(Violation::new(format!(
-                "the worker ended by itself, with {status}"
-            ))));
+            return Err(Violation::new(format!("the worker ended by itself, with {status}")).into());
         }
         Ok(recovered)
     }

@@ -1,7 +1,6 @@
 //! Harms a stored channel, and holds the cost to what was touched.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::audit::{Moments, check_next_put};
@@ -97,14 +96,14 @@ impl Sample {
 
     fn try_harm(&self, path: &Path, damage: Damage) -> Result<Cost, Violation> {
         let disk = self.disk.fork();
-        let harm = Harm { file: disk.read(path).map_err(Violation::failed("reading the file"))?, damage };
+        let file = disk.read(path).map_err(Violation::failed("reading the file"))?;
         disk.damage(path, damage).map_err(Violation::failed("harming the file"))?;
         let since = disk.now();
         let channel = self.layout.open(&disk)?;
         let found = subject::drain(&channel)?;
         let reported = channel.losses().into_iter().filter(|loss| loss.time >= since).collect();
         let cost = self.count(&found, reported)?;
-        self.check_events(&harm, &found, &cost)?;
+        self.check_events(damage, &file, &found, &cost)?;
         self.check_cursors(&found, &cost)?;
         check_next_put(&channel, self.inventory.events.last().map(|last| last.sequence))?;
         self.check_aftermath(&channel, &disk.crash(Crash::PowerCutLosingAll), &found)?;
@@ -120,9 +119,15 @@ impl Sample {
         Ok(Cost { repeated: found.events.len() + lost.len() - self.events(), lost, reported })
     }
 
-    fn check_events(&self, harm: &Harm, found: &Inventory, cost: &Cost) -> Result<(), Violation> {
+    fn check_events(
+        &self,
+        damage: Damage,
+        file: &[u8],
+        found: &Inventory,
+        cost: &Cost,
+    ) -> Result<(), Violation> {
         let Cost { lost, repeated, reported } = cost;
-        ensure!(!harm.is_flip() || lost.len() <= 1, "one byte cost events {lost:?}");
+        ensure!(!matches!(damage, Damage::Flip { .. }) || lost.len() <= 1, "one byte cost events {lost:?}");
         ensure!(lost.is_empty() && *repeated == 0 || !reported.is_empty(), "{cost:?} goes unreported");
         let names = |sequence: u64| reported.iter().any(|loss| loss.events.contains(&sequence));
         let missing = reported.iter().any(|loss| loss.cause == LossCause::Missing);
@@ -134,7 +139,7 @@ impl Sample {
                 |loss: &Loss| loss.cause == LossCause::DiscardedTail && loss.events.contains(sequence);
             let cut_short = missing && !self.end_is_recorded && reported.iter().any(is_tail);
             ensure!(
-                harm.touches(*event) || cut_short,
+                touches(damage, file, *event) || cut_short,
                 "event {sequence} was not touched, and is lost: {reported:?}"
             );
             // Numbers that went with the end of the log are unknown.
@@ -181,32 +186,17 @@ impl Sample {
     }
 }
 
-struct Harm {
-    /// The file as it was.
-    file: Vec<u8>,
-    damage: Damage,
-}
-
-impl Harm {
-    fn is_flip(&self) -> bool {
-        matches!(self.damage, Damage::Flip { .. })
-    }
-
-    fn bytes(&self) -> Range<u64> {
-        match self.damage {
-            Damage::Flip { offset, .. } => offset..offset + 1,
-            Damage::ZeroBlock(index) => index * BLOCK_BYTES as u64..(index + 1) * BLOCK_BYTES as u64,
-            Damage::Cut(len) => len..u64::MAX,
-            Damage::Delete => 0..u64::MAX,
-        }
-    }
-
-    /// Whether it covers part of the stored event.
-    fn touches(&self, event: TestValue) -> bool {
-        let event = event.event();
-        let (stored, harm) = ([event.headers.view().encoded(), &event.body].concat(), self.bytes());
-        memchr::memmem::find_iter(&self.file, &stored).map(|start| start as u64).any(|start| {
-            start.saturating_sub(FRAME_BYTES) < harm.end && harm.start < start + stored.len() as u64
-        })
-    }
+/// Whether the damage covers part of the event, in the file as it was.
+fn touches(damage: Damage, file: &[u8], event: TestValue) -> bool {
+    let harmed = match damage {
+        Damage::Flip { offset, .. } => offset..offset + 1,
+        Damage::ZeroBlock(index) => index * BLOCK_BYTES as u64..(index + 1) * BLOCK_BYTES as u64,
+        Damage::Cut(len) => len..u64::MAX,
+        Damage::Delete => 0..u64::MAX,
+    };
+    let event = event.event();
+    let stored = [event.headers.view().encoded(), &event.body].concat();
+    memchr::memmem::find_iter(file, &stored).map(|start| start as u64).any(|start| {
+        start.saturating_sub(FRAME_BYTES) < harmed.end && harmed.start < start + stored.len() as u64
+    })
 }
