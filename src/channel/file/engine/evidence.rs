@@ -109,7 +109,7 @@ fn save_tail(fs: &Arc<dyn FileSystem>, Tail { segment, offsets, .. }: &Tail) -> 
     if_found(fs.remove_file(&path)).at("remove", &path)?;
     let file = fs.open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path)?;
     for offset in offsets.clone().step_by(COPY_BYTES) {
-        let bytes = scanner.window().bytes(offset, COPY_BYTES, offsets.end)?;
+        let bytes = scanner.window.bytes(offset, COPY_BYTES, offsets.end)?;
         if let Err(error) = file.write_all_at(&bytes[..bytes.len().min(COPY_BYTES)], offset - offsets.start) {
             fs.remove_file(&path).at("remove", &path)?;
             return Err(error).at("write", &path);

@@ -121,7 +121,7 @@ fn resync(opener: &Opener, segment: &SegmentFile, offsets: Range<u64>) -> Result
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut offset, end) = (block_floor(offsets.start), block_ceil(offsets.end));
     while offset < end {
-        let bytes = scanner.window().bytes(offset, COPY_BYTES, end)?;
+        let bytes = scanner.window.bytes(offset, COPY_BYTES, end)?;
         blocks.resize(0);
         blocks.extend(&bytes[..bytes.len().min(COPY_BYTES)]);
         let chunk_end = block_ceil(offset + blocks.len() as u64);

@@ -1,6 +1,7 @@
 //! Reads the events of a span across segments, and says exactly which of them are lost.
 
 use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -49,14 +50,17 @@ enum Stop {
     End,
 }
 
-/// The faults met since the last intact event: the first cause and place, and the last segment affected.
-#[derive(Default)]
-struct FirstFault(Option<(LossCause, u64, u64, u64)>);
+/// The faults met since the last intact event: the first one's cause and place, and the last segment affected.
+struct Faults {
+    cause: LossCause,
+    first_segment: u64,
+    offset: u64,
+    last_segment: u64,
+}
 
-impl FirstFault {
-    fn note(&mut self, cause: LossCause, segment: u64, offset: u64, last_segment: u64) {
-        self.0.get_or_insert((cause, segment, offset, last_segment)).3 = last_segment;
-    }
+fn note(faults: &mut Option<Faults>, cause: LossCause, segments: RangeInclusive<u64>, offset: u64) {
+    let (first_segment, last_segment) = segments.into_inner();
+    faults.get_or_insert(Faults { cause, first_segment, offset, last_segment }).last_segment = last_segment;
 }
 
 impl SpanReader {
@@ -67,11 +71,8 @@ impl SpanReader {
 
     /// A reader that waits for no disk.
     pub(crate) fn impatient(fs: Arc<dyn FileSystem>) -> Self {
-        Self {
-            opener: Opener { fs, mode: Open::ReadDirect, policy: ReadPolicy::FailFast },
-            open: None,
-            damaged: None,
-        }
+        let opener = Opener { fs, mode: Open::ReadDirect, policy: ReadPolicy::FailFast };
+        Self { opener, open: None, damaged: None }
     }
 
     /// Hands the span's events to `visit` and moves `span.start` past each, until `visit` says
@@ -92,7 +93,7 @@ impl SpanReader {
             match PAUSES_BEFORE_REREADING.get(agreeing) {
                 Some(pause) if lost.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
                     self.opener.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
-                    self.open.iter_mut().try_for_each(|(_, scanner)| scanner.window().refresh())?;
+                    self.open.iter_mut().try_for_each(|(_, scanner)| scanner.window.refresh())?;
                 }
                 _ => {
                     self.damaged = segment;
@@ -109,33 +110,32 @@ impl SpanReader {
         span: &mut Span,
         visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
     ) -> Result<Option<LostSpan>, OpenError> {
-        let (mut segment, mut offset, mut fault) =
-            (span.start.segment, span.start.offset, FirstFault::default());
+        let (mut segment, mut offset, mut faults) = (span.start.segment, span.start.offset, None);
         while segment <= span.end.segment {
             let Some((found, scanner)) = self.open_from(find, segment, span.end.segment)? else {
-                fault.note(LossCause::Missing, segment, 0, span.end.segment);
+                note(&mut faults, LossCause::Missing, segment..=span.end.segment, 0);
                 break;
             };
             if found > segment {
-                fault.note(LossCause::Missing, segment, 0, found - 1);
+                note(&mut faults, LossCause::Missing, segment..=found - 1, 0);
                 (segment, offset) = (found, 0);
             }
             scanner.seek(offset, span.start.seq);
-            match read_segment(scanner, segment, span, &mut fault, visit)? {
+            match read_segment(scanner, segment, span, &mut faults, visit)? {
                 Stop::Enough => return Ok(None),
                 Stop::Resume(seq, offset) if seq < span.end.seq => {
                     let volume = estimate_volume(span, seq);
-                    return Ok(Some(self.lost_span(fault, span, Point { seq, volume, segment, offset })));
+                    return Ok(Some(self.lost_span(faults, span, Point { seq, volume, segment, offset })));
                 }
                 Stop::Resume(..) => break,
                 Stop::End if segment < span.end.segment || scanner.end() < span.end.offset => {
-                    fault.note(LossCause::Missing, segment, scanner.end(), segment);
+                    note(&mut faults, LossCause::Missing, segment..=segment, scanner.end());
                 }
                 Stop::Sealed | Stop::End => {}
             }
             (segment, offset) = (segment + 1, 0);
         }
-        Ok(Some(self.lost_span(fault, span, span.end)))
+        Ok(Some(self.lost_span(faults, span, span.end)))
     }
 
     /// The time in the first intact Commit after the span's first event, and the number of the event after that.
@@ -180,7 +180,7 @@ impl SpanReader {
             match self.opener.open(&file) {
                 Ok(mut scanner) => {
                     if let Some((_, previous)) = self.open.take() {
-                        scanner.reuse_buffer(previous);
+                        scanner.window.reuse_buffer(previous.window);
                     }
                     self.open = Some((first, scanner));
                 }
@@ -199,12 +199,14 @@ impl SpanReader {
             || !Listing::read(&*self.opener.fs, &[dir])?.is_empty())
     }
 
-    fn lost_span(&self, fault: FirstFault, span: &Span, resume: Point) -> LostSpan {
+    fn lost_span(&self, faults: Option<Faults>, span: &Span, resume: Point) -> LostSpan {
         // Numbers that jump without a gap: replay met them after segments that it never saw.
-        let unexplained = (LossCause::Missing, span.start.segment, span.start.offset, span.start.segment);
-        let (cause, first, offset, last) = fault.0.unwrap_or(unexplained);
+        let Point { segment, offset, .. } = span.start;
+        let unexplained =
+            Faults { cause: LossCause::Missing, first_segment: segment, offset, last_segment: segment };
+        let Faults { cause, first_segment, offset, last_segment } = faults.unwrap_or(unexplained);
         let (time, events) = (self.opener.fs.now(), span.start.seq..resume.seq);
-        let loss = Loss { time, cause, segments: first..=last, offset, events };
+        let loss = Loss { time, cause, segments: first_segment..=last_segment, offset, events };
         LostSpan { loss, skipped: Span { start: span.start, end: resume } }
     }
 }
@@ -214,14 +216,14 @@ fn read_segment(
     scanner: &mut Scanner,
     segment: u64,
     span: &mut Span,
-    fault: &mut FirstFault,
+    faults: &mut Option<Faults>,
     visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
 ) -> Result<Stop, OpenError> {
     let limit = if segment == span.end.segment { span.end.offset } else { u64::MAX };
     while let Some(item) = scanner.next(limit)? {
         match item.content {
             Content::Put { seq, .. } if seq < span.start.seq => {}
-            Content::Put { seq, .. } if seq > span.start.seq || fault.0.is_some() => {
+            Content::Put { seq, .. } if seq > span.start.seq || faults.is_some() => {
                 return Ok(Stop::Resume(seq, item.offsets.start));
             }
             Content::Put { seq, event } => {
@@ -233,7 +235,7 @@ fn read_segment(
             }
             Content::Record { record: Record::Seal { .. }, .. } => return Ok(Stop::Sealed),
             Content::Record { .. } => {}
-            Content::Gap(cause) => fault.note(cause, segment, item.offsets.start, segment),
+            Content::Gap(cause) => note(faults, cause, segment..=segment, item.offsets.start),
         }
     }
     Ok(Stop::End)

@@ -155,14 +155,18 @@ impl<'a> Replayer<'a> {
         let mut scanner = self.opener.open(file)?;
         let outline = outline(&mut scanner, from)?;
         let sealed = outline.seal_end.is_some();
-        let facts = [(Fact::Sealed, sealed), (Fact::Successor, has_successor)];
+        let (is_sealed, has_successor) = ((Fact::Sealed, sealed), (Fact::Successor, has_successor));
         // Whole transactions end at `end`. Only a Seal's proof reaches past the mark.
-        let (mark, end) = match (decide(Subject::UnmarkedRecords, &facts), outline.seal_end) {
-            (Decision::Trust, Some(seal_end)) => (outline.mark, seal_end),
-            _ => self.resync(&mut scanner, file, outline.mark..outline.records_end).map(|end| (end, end))?,
-        };
+        let (mark, end) =
+            match (decide(Subject::UnmarkedRecords, &[is_sealed, has_successor]), outline.seal_end) {
+                (Decision::Trust, Some(seal_end)) => (outline.mark, seal_end),
+                _ => {
+                    let new_mark = self.resync(&mut scanner, file, outline.mark..outline.records_end)?;
+                    (new_mark, new_mark)
+                }
+            };
         let about_bad_bytes =
-            |offset| decide(Subject::BadBytes, &[(Fact::BelowMark, offset < mark), facts[0], facts[1]]);
+            |offset| decide(Subject::BadBytes, &[(Fact::BelowMark, offset < mark), is_sealed, has_successor]);
         let last_gap = self.apply(&mut scanner, file.number, from..end, about_bad_bytes)?;
         if let Some((start, witness)) = last_gap.zip(outline.witness) {
             let state = &mut self.replay.state;
@@ -201,7 +205,7 @@ impl<'a> Replayer<'a> {
     ) -> Result<u64, OpenError> {
         if let Some(resync) = self.resync.filter(|_| !unmarked.is_empty()) {
             resync(self.opener, file, unmarked.clone())?;
-            scanner.window().forget();
+            scanner.window.forget();
         }
         let mut end = unmarked.start;
         scanner.seek(end, 0);
@@ -292,13 +296,14 @@ impl<'a> Replayer<'a> {
         let mut numbers = self.listing.segments.keys().copied();
         let (first_file, last_file) = (numbers.clone().next(), numbers.next_back());
         let next = newest.map_or(0, |newest| newest + 1);
+        let has_later_file = last_file > Some(next);
         let facts = [
             (Fact::Replayed, replayed),
             (Fact::Checkpointed, self.replay.used_checkpoint),
             (Fact::AnySegment, last_file.is_some()),
-            (Fact::LaterFile, last_file > Some(next)),
+            (Fact::LaterFile, has_later_file),
             (Fact::Sealed, sealed),
-            (Fact::NextPrepared, sealed && self.is_prepared(next)?),
+            (Fact::NextPrepared, sealed && !has_later_file && self.is_prepared(next)?),
         ];
         let decision = decide(Subject::LogEnd, &facts);
         self.replay.last_number = next.max(last_file.unwrap_or(0));
@@ -379,7 +384,7 @@ fn outline(scanner: &mut Scanner, from: u64) -> Result<Outline, OpenError> {
             break;
         }
     }
-    outline.witness = scanner.witness().filter(|witness| witness.durable >= outline.mark);
+    outline.witness = scanner.witness.filter(|witness| witness.durable >= outline.mark);
     outline.mark = outline.witness.map_or(outline.mark, |witness| witness.durable);
     Ok(outline)
 }

@@ -66,26 +66,22 @@ impl Opener {
 
 #[derive(Debug)]
 pub(crate) struct Scanner {
-    window: Window,
+    pub window: Window,
     salt: u64,
-    offset: u64,
+    /// Where the next record or gap starts.
+    pub offset: u64,
     /// No later Put has a lower number.
     next_seq: u64,
     /// How many Puts may have gone unseen since `next_seq` was known.
     unseen: u64,
     /// The latest one that it has stepped over.
-    witness: Option<Witness>,
+    pub witness: Option<Witness>,
 }
 
 impl Scanner {
     /// The offset after the file's last byte.
     pub fn end(&self) -> u64 {
         self.window.end
-    }
-
-    #[cfg(feature = "inspect")]
-    pub fn offset(&self) -> u64 {
-        self.offset
     }
 
     /// The first block in `offsets` that would not read, among those tried so far.
@@ -99,18 +95,6 @@ impl Scanner {
         // Whole segments may be missing before offset 0, so only a record there can tell the number.
         (self.offset, self.next_seq, self.unseen) =
             (offset, next_seq, if offset == 0 { u64::MAX } else { 0 });
-    }
-
-    pub(crate) fn reuse_buffer(&mut self, other: Self) {
-        self.window.reuse_buffer(other.window);
-    }
-
-    pub(crate) fn witness(&self) -> Option<Witness> {
-        self.witness
-    }
-
-    pub(crate) fn window(&mut self) -> &mut Window {
-        &mut self.window
     }
 
     /// The next record or gap that ends by `limit`.
@@ -239,7 +223,7 @@ impl Scanner {
 
     fn record(&mut self, start: u64, prefix: Prefix) -> Result<Option<(Record, u64)>, OpenError> {
         let decoded = Record::decode(self.payload(start, prefix), start)
-            .map_err(|feature| OpenError::Unsupported { path: self.window.path().to_owned(), feature })?;
+            .map_err(|feature| OpenError::Unsupported { path: self.window.path.clone(), feature })?;
         Ok(decoded.inspect(|(_, next_seq)| (self.next_seq, self.unseen) = (*next_seq, 0)))
     }
 

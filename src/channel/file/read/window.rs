@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -34,7 +34,7 @@ pub(crate) enum ReadPolicy {
 #[derive(Debug)]
 pub(crate) struct Window {
     file: Box<dyn File>,
-    path: PathBuf,
+    pub path: PathBuf,
     /// The offset that the file's first byte stands for: non-zero in a saved tail.
     base: u64,
     /// The offset after the file's last byte.
@@ -72,10 +72,6 @@ impl Window {
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
         self.file.drop_cache().at("drop the cache of", &self.path)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Takes over the buffer of a window that is no longer needed.

@@ -60,10 +60,12 @@ impl Integrity {
             loop {
                 let Some(file) = files.lock().next() else { return Ok::<_, OpenError>(scans) };
                 let Some(mut scanner) = view.scanner(file, ReadPolicy::Retry)? else { continue };
-                previous.take().into_iter().for_each(|previous| scanner.reuse_buffer(previous));
+                if let Some(previous) = previous.take() {
+                    scanner.window.reuse_buffer(previous);
+                }
                 scans.push((file.number, scan_segment(view, file, &mut scanner)?));
                 progress(scanner.end());
-                previous = Some(scanner);
+                previous = Some(scanner.window);
             }
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -140,7 +142,7 @@ fn scan_segment(view: &View, file: &SegmentFile, scanner: &mut Scanner) -> Resul
             }
         }
     }
-    scan.clean_end = first_gap.unwrap_or(scanner.offset());
+    scan.clean_end = first_gap.unwrap_or(scanner.offset);
     let positions =
         view.checkpoints().iter().filter_map(Checkpoint::snapshot).map(|snapshot| snapshot.position);
     let checkpointed =
