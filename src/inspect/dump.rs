@@ -9,7 +9,6 @@ use super::inspector::{Contents, Meter};
 use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, walk};
 use crate::api::CursorValue;
 use crate::channel::file::view::{Content, Record, SegmentFile, View};
-use crate::event::EventRef;
 
 /// What a stretch of a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -143,7 +142,10 @@ fn dump_segment(
         meter.add(bytes);
         done += bytes;
         let (record_type, mut seq, mut time, details) = match item.content {
-            Content::Put { seq, event } => put(seq, event, live),
+            Content::Put { seq, event } => {
+                let details = Details::Event { queued: Some(live.contains(seq)), event: JsonEvent(event) };
+                (RecordType::Put, (seq..seq + 1).into(), None, details)
+            }
             Content::Record { record, next_seq } => describe(record, next_seq),
             Content::Gap(_) => (RecordType::Gap, Numbers::default(), None, text("no intact record".into())),
         };
@@ -165,14 +167,7 @@ fn dump_segment(
     Ok(has_gaps)
 }
 
-type Description<'a> = (RecordType, Numbers, Option<Time>, Details<'a>);
-
-fn put<'a>(seq: u64, event: EventRef<'a>, live: &Numbers) -> Description<'a> {
-    let details = Details::Event { queued: Some(live.contains(seq)), event: JsonEvent(event) };
-    (RecordType::Put, (seq..seq + 1).into(), None, details)
-}
-
-fn describe(record: Record, next_seq: u64) -> Description<'static> {
+fn describe(record: Record, next_seq: u64) -> (RecordType, Numbers, Option<Time>, Details<'static>) {
     let (mut seq, mut when) = (Numbers::default(), None);
     let (record_type, detail) = match record {
         Record::Snapshot(snapshot) => {

@@ -69,7 +69,7 @@ impl Inspector {
         let mut findings = Vec::from_iter(Finding::of_vanished_dir(log));
         self.walk(log.queue(), filter, |step| {
             match step {
-                Step::Event(seq, event) => visit(seq, event)?,
+                Step::Event(place, event) => visit(place.start.seq, event)?,
                 Step::Lost(lost) if !log.state().knows(&lost.loss) => {
                     list(&mut findings, Finding::of_loss(log, &lost.loss));
                 }

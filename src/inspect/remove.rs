@@ -108,29 +108,23 @@ impl Inspector {
         }
         let selection = select(filter)?;
 
-        let (mut importer, mut spans, mut is_due) = (Importer::new(&to, MOVE_OWNER), Vec::new(), false);
+        let (mut importer, mut spans) = (Importer::new(&to, MOVE_OWNER), Vec::new());
         let commit = |importer: &mut Importer<'_>, spans: Vec<Span>| {
             importer.commit(&[cursor::encode(&key, &walk::numbers(&spans))])?;
             remove(&from, spans)
         };
         let mut kept = HeaderBuf::new();
         self.walk(from.queue(), filter, |step| {
-            match step {
-                Step::Event(_, event) if headers == DeadLetterHeaders::Keep => is_due = importer.push(event),
-                Step::Event(_, event) => {
-                    let own = event.headers.iter().filter(|(key, _)| !key.starts_with(DEAD_LETTER_PREFIX));
-                    kept.assign_pairs(&Vec::from_iter(own));
-                    is_due = importer.push(EventRef { headers: kept.view(), ..event });
-                }
-                Step::Passed(span) => {
-                    extend(&mut spans, span);
-                    if is_due {
-                        commit(&mut importer, std::mem::take(&mut spans))?;
-                    }
-                }
-                Step::Lost(_) => {}
-            }
-            Ok(())
+            let Step::Event(place, event) = step else { return Ok(()) };
+            let event = if headers == DeadLetterHeaders::Keep {
+                event
+            } else {
+                let own = event.headers.iter().filter(|(key, _)| !key.starts_with(DEAD_LETTER_PREFIX));
+                kept.assign_pairs(&Vec::from_iter(own));
+                EventRef { headers: kept.view(), ..event }
+            };
+            extend(&mut spans, place);
+            if importer.push(event) { commit(&mut importer, std::mem::take(&mut spans)) } else { Ok(()) }
         })?;
         commit(&mut importer, spans)?;
         to.commit_cursors(MOVE_OWNER, &[CursorUpdate::delete(&key)])?;
@@ -157,19 +151,15 @@ impl Inspector {
         let (mut selection, live, runs) =
             (Selection::default(), walk::numbers(&queue.spans), queue.spans.len());
         self.walk(queue, filter, |step| {
-            match step {
-                Step::Event(seq, event) => {
-                    selection.events += 1;
-                    selection.bytes += event.size() as u64;
-                    if selection.sample.len() < SAMPLE_EVENTS {
-                        let body = &event.body[..event.body.len().min(SAMPLE_BODY_BYTES)];
-                        selection.sample.push((seq, EventRef { body, ..event }.to_event()));
-                    }
-                    visit(seq, event)?;
-                }
-                Step::Passed(span) => extend(&mut selection.spans, span),
-                Step::Lost(_) => {}
+            let Step::Event(place, event) = step else { return Ok(()) };
+            selection.events += 1;
+            selection.bytes += event.size() as u64;
+            if selection.sample.len() < SAMPLE_EVENTS {
+                let body = &event.body[..event.body.len().min(SAMPLE_BODY_BYTES)];
+                selection.sample.push((place.start.seq, EventRef { body, ..event }.to_event()));
             }
+            visit(place.start.seq, event)?;
+            extend(&mut selection.spans, place);
             let is_scattered = selection.spans.len() as u64 > MAX_RUNS;
             if is_scattered { Err(Error::TooScattered(MAX_RUNS)) } else { Ok(()) }
         })?;

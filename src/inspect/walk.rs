@@ -6,10 +6,8 @@ use crate::event::EventRef;
 
 /// What a walk comes to, in order.
 pub(super) enum Step<'a> {
-    /// An event that the filter admits.
-    Event(u64, EventRef<'a>),
-    /// The place of the event just visited.
-    Passed(Span),
+    /// An event that the filter admits, and its place in the queue.
+    Event(Span, EventRef<'a>),
     Lost(LostSpan),
 }
 
@@ -30,14 +28,13 @@ impl Inspector {
                 let start = rest.start;
                 let admitted = filter.admits_number(start.seq)
                     && (!filter.needs_time() || filter.admits_time(queue.commit_time(rest)?.map(Time)));
-                let mut visited = None;
-                let lost = queue.read_first(&mut rest, |event| {
-                    visited = (admitted && filter.admits_event(event))
-                        .then(|| visit(Step::Event(start.seq, event)));
+                let mut visited = Ok(());
+                let lost = queue.read_first(&mut rest, |place, event| {
+                    if admitted && filter.admits_event(event) {
+                        visited = visit(Step::Event(place, event));
+                    }
                 })?;
-                if visited.transpose()?.is_some() {
-                    visit(Step::Passed(Span { start, end: rest.start }))?;
-                }
+                visited?;
                 if let Some(lost) = lost {
                     rest.start = lost.skipped.end;
                     visit(Step::Lost(lost))?;

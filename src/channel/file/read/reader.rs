@@ -75,13 +75,13 @@ impl SpanReader {
         Self { opener, open: None, damaged: None }
     }
 
-    /// Hands the span's events to `visit` and moves `span.start` past each, until `visit` says
-    /// `false`, the span is empty or it comes to a loss.
+    /// Hands the span's events to `visit`, each with the point after it, and moves `span.start` there.
+    /// It goes on until `visit` says `false`, the span is empty or it comes to a loss.
     pub fn read(
         &mut self,
         find: FindSegment<'_>,
         span: &mut Span,
-        mut visit: impl FnMut(u64, EventRef<'_>) -> bool,
+        mut visit: impl FnMut(Point, EventRef<'_>) -> bool,
     ) -> Result<Option<LostSpan>, OpenError> {
         let (mut last, mut agreeing, mut readings) = (None, 0, 0);
         loop {
@@ -108,7 +108,7 @@ impl SpanReader {
         &mut self,
         find: FindSegment<'_>,
         span: &mut Span,
-        visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
+        visit: &mut impl FnMut(Point, EventRef<'_>) -> bool,
     ) -> Result<Option<LostSpan>, OpenError> {
         let (mut segment, mut offset, mut faults) = (span.start.segment, span.start.offset, None);
         while segment <= span.end.segment {
@@ -217,7 +217,7 @@ fn read_segment(
     segment: u64,
     span: &mut Span,
     faults: &mut Option<Faults>,
-    visit: &mut impl FnMut(u64, EventRef<'_>) -> bool,
+    visit: &mut impl FnMut(Point, EventRef<'_>) -> bool,
 ) -> Result<Stop, OpenError> {
     let limit = if segment == span.end.segment { span.end.offset } else { u64::MAX };
     while let Some(item) = scanner.next(limit)? {
@@ -229,7 +229,7 @@ fn read_segment(
             Content::Put { seq, event } => {
                 let volume = span.end.volume.min(span.start.volume + event.size() as u64);
                 span.start = Point { seq: seq + 1, volume, segment, offset: item.offsets.end };
-                if !visit(seq, event) || span.events() == 0 {
+                if !visit(span.start, event) || span.events() == 0 {
                     return Ok(Stop::Enough);
                 }
             }

@@ -20,9 +20,9 @@ use crate::fs::{At, FileError, Open, if_found};
 const ATTEMPTS_BESIDE_AGENT: usize = 8;
 
 pub(crate) struct View {
-    pub(in crate::channel::file) options: Options,
-    pub(in crate::channel::file) mode: Open,
-    pub(in crate::channel::file) found: StoredLog,
+    pub options: Options,
+    pub mode: Open,
+    pub found: StoredLog,
     /// The process that has the channel open.
     pub holder: Option<u32>,
 }

@@ -22,12 +22,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(in crate::channel::file) fn new(
-        fs: &Arc<dyn FileSystem>,
-        mode: Open,
-        state: &State,
-        segments: Segments,
-    ) -> Self {
+    pub fn new(fs: &Arc<dyn FileSystem>, mode: Open, state: &State, segments: Segments) -> Self {
         let [events, commits] = [(); 2].map(|()| SpanReader::new(Arc::clone(fs), mode));
         Self {
             spans: state.live.iter().copied().collect(),
@@ -38,14 +33,15 @@ impl Queue {
         }
     }
 
-    /// Hands the span's first event to `visit` and moves `span.start` past it, unless it is lost.
+    /// Hands the span's first event and its place to `visit` and moves `span.start` past it, unless it is lost.
     pub fn read_first(
         &mut self,
         span: &mut Span,
-        mut visit: impl FnMut(EventRef<'_>),
+        mut visit: impl FnMut(Span, EventRef<'_>),
     ) -> Result<Option<LostSpan>, OpenError> {
-        self.events.read(&|number| find(&self.segments, number), span, |_, event| {
-            visit(event);
+        let start = span.start;
+        self.events.read(&|number| find(&self.segments, number), span, |end, event| {
+            visit(Span { start, end }, event);
             false
         })
     }
