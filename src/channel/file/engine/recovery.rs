@@ -116,20 +116,21 @@ fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<St
 /// one the cache holds bytes that the disk lacks. Unlike a copy, this needs no space.
 fn resync(opener: &Opener, segment: &SegmentFile, offsets: Range<u64>) -> Result<(), FileError> {
     let path = segment.path();
-    let mut scanner = opener.open(segment)?;
+    let mut window = opener.open(segment)?.window;
     let mut blocks = AlignedBuf::default();
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut offset, end) = (block_floor(offsets.start), block_ceil(offsets.end));
     while offset < end {
-        let bytes = scanner.window.bytes(offset, COPY_BYTES, end)?;
+        let bytes = window.bytes(offset, COPY_BYTES, end)?;
         blocks.resize(0);
         blocks.extend(&bytes[..bytes.len().min(COPY_BYTES)]);
         let chunk_end = block_ceil(offset + blocks.len() as u64);
-        let readable_end = scanner.unreadable_in(offset..chunk_end).unwrap_or(chunk_end);
+        let readable_end = window.unreadable_in(offset..chunk_end).unwrap_or(chunk_end);
         blocks.resize((readable_end - offset) as usize);
         file.write_all_at(&blocks, offset).at("write", &path)?;
-        offset = readable_end
-            + if readable_end == chunk_end && chunk_end > offset { 0 } else { BLOCK_BYTES as u64 };
+        // Step over a block that would not read, or that the file ends before.
+        let is_whole = readable_end == chunk_end && chunk_end > offset;
+        offset = if is_whole { chunk_end } else { readable_end + BLOCK_BYTES as u64 };
     }
     file.sync().at("sync", &path)
 }

@@ -32,7 +32,7 @@ const OTHER_FILES: usize = 4;
 pub(crate) struct BadBlocks {
     fs: Arc<dyn FileSystem>,
     /// Their offsets in the file.
-    offsets: BTreeSet<u64>,
+    pub offsets: BTreeSet<u64>,
     /// Whether no block at all has read since the last was found bad.
     is_all_bad: bool,
     /// The other file that read last.
@@ -42,10 +42,6 @@ pub(crate) struct BadBlocks {
 impl BadBlocks {
     pub fn new(fs: Arc<dyn FileSystem>) -> Self {
         Self { fs, offsets: BTreeSet::new(), is_all_bad: false, control: None }
-    }
-
-    pub fn first_from(&self, offset: u64) -> Option<u64> {
-        self.offsets.range(offset..).next().copied()
     }
 
     /// Calls `read` for the block at `offset` until it succeeds, or the block proves bad, which is `None`.

@@ -67,17 +67,16 @@ impl Listing {
     }
 
     fn add(&mut self, file: SegmentFile) -> Result<(), OpenError> {
-        let foreign = self.segments.values().next().filter(|other| other.channel_id != file.channel_id);
-        let is_twin = |other: &&SegmentFile| other.salt == file.salt && other.kind != file.kind;
-        if foreign.is_none() && self.segments.get(&file.number).filter(is_twin).is_some() {
-            let is_copy = file.kind == SegmentKind::Normal;
-            self.copies.extend(if is_copy { Some(file) } else { self.segments.insert(file.number, file) });
-            return Ok(());
+        let conflict = |other: &SegmentFile| OpenError::Conflict { one: other.path(), other: file.path() };
+        if let Some(other) = self.segments.values().next().filter(|it| it.channel_id != file.channel_id) {
+            return Err(conflict(other));
         }
-        if let Some(other) = foreign.or(self.segments.get(&file.number)) {
-            return Err(OpenError::Conflict { one: other.path(), other: file.path() });
+        match self.segments.get(&file.number) {
+            Some(other) if other.salt != file.salt || other.kind == file.kind => return Err(conflict(other)),
+            Some(_) if file.kind == SegmentKind::Normal => self.copies.push(file),
+            // A segment that is set aside displaces its copy.
+            _ => self.copies.extend(self.segments.insert(file.number, file)),
         }
-        self.segments.insert(file.number, file);
         Ok(())
     }
 }

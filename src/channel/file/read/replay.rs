@@ -126,7 +126,7 @@ impl<'a> Replayer<'a> {
             }
             let mut scanner = self.opener.open(file)?;
             let (has_records, snapshot) = read_preamble(&mut scanner)?;
-            if has_records || scanner.unreadable_in(0..u64::MAX).is_some_and(|block| block == 0) {
+            if has_records || scanner.window.unreadable_in(0..u64::MAX) == Some(0) {
                 segments.push(file);
             }
             start = snapshot.filter(|snapshot| snapshot.position.segment == file.number);
@@ -187,7 +187,7 @@ impl<'a> Replayer<'a> {
             assert_eq!(about_bad_bytes(end), Decision::DiscardTail, "synced bytes were left unapplied");
             self.discard(tail);
         }
-        if let Some(block) = scanner.unreadable_in(end..u64::MAX) {
+        if let Some(block) = scanner.window.unreadable_in(end..u64::MAX) {
             self.report(decide(Subject::UnreadableEnd, &finished), LossCause::Unreadable, segments(), block);
         }
         if start.is_some_and(|position| scanner.end() < position.size) {

@@ -15,7 +15,7 @@ use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::witness::Witness;
 use crate::event::{EventRef, Headers};
-use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
+use crate::fs::{FileError, FileSystem, Open};
 
 /// The numbers that a Put's 16-bit stamp tells apart.
 const STAMP_RANGE: u64 = 1 << 16;
@@ -82,12 +82,6 @@ impl Scanner {
     /// The offset after the file's last byte.
     pub fn end(&self) -> u64 {
         self.window.end
-    }
-
-    /// The first block in `offsets` that would not read, among those tried so far.
-    pub fn unreadable_in(&self, offsets: Range<u64>) -> Option<u64> {
-        let first_block = offsets.start.saturating_sub(BLOCK_BYTES as u64 - 1);
-        self.window.bad_block_from(first_block).filter(|block| *block < offsets.end)
     }
 
     /// Moves to a record's start, after which the next Put has the number `next_seq`.
@@ -230,7 +224,7 @@ impl Scanner {
     /// Classifies the bytes from `start` that were just stepped over.
     #[cold]
     fn gap_from(&self, start: u64) -> Content<'static> {
-        let is_unreadable = self.unreadable_in(start..self.offset).is_some();
+        let is_unreadable = self.window.unreadable_in(start..self.offset).is_some();
         Content::Gap(if is_unreadable { LossCause::Unreadable } else { LossCause::Damage })
     }
 

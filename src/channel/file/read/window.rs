@@ -62,9 +62,11 @@ impl Window {
         Ok(Self { file, path, base, end, buffer, held, read_bytes, policy, bad_blocks })
     }
 
-    /// The first block from `offset` on that would not read, and so shows as zeros.
-    pub fn bad_block_from(&self, offset: u64) -> Option<u64> {
-        self.bad_blocks.first_from(offset.saturating_sub(self.base)).map(|block| self.base + block)
+    /// The first block in `offsets` that would not read, and so shows as zeros, among those tried so far.
+    pub fn unreadable_in(&self, offsets: Range<u64>) -> Option<u64> {
+        let first_block = block_floor(offsets.start.saturating_sub(self.base));
+        let block = self.base + self.bad_blocks.offsets.range(first_block..).next()?;
+        (block < offsets.end).then_some(block)
     }
 
     /// Has the next bytes come from the disk, and not from any cache.
