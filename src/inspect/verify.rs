@@ -130,8 +130,19 @@ impl Inspector {
         let spent = log.segments().values().filter(|file| is_done_with(file.kind, file.number));
         let copies = log.copies().iter().filter(|file| !log.needs(file.number));
         let spent = spent.chain(copies).filter(|_| verdict.findings.is_empty() && salvageable == 0);
-        let spent =
-            spent.map(|file| format!("{} holds no queued event, and can be deleted.", file.path().display()));
+        // `repair` puts back only the events of the losses that the channel still remembers.
+        let remembered =
+            log.state().losses.iter().filter(|loss| !loss.is_tail()).map(|loss| loss.events.clone());
+        let forgotten =
+            remembered.fold(log.state().lost_events, |rest, run| rest.saturating_sub(run.end - run.start));
+        let fate = match forgotten {
+            0 => "and can be deleted".to_owned(),
+            _ => format!(
+                "but the channel has forgotten {}, which may be in it; `export --from set-aside` reads `.damaged` files",
+                count(forgotten, "lost event")
+            ),
+        };
+        let spent = spent.map(|file| format!("{} holds no queued event, {fate}.", file.path().display()));
         let regained = (salvageable > 0)
             .then(|| format!("`channel-inspect repair` can put back {}.", count(salvageable, "lost event")));
         let cases = [

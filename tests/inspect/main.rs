@@ -8,6 +8,8 @@ mod agreement;
 mod changes;
 mod fixture;
 mod flume_reader;
+mod forgeries;
+mod forgotten;
 mod reading;
 mod runbook;
 mod specimen;
