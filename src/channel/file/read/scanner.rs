@@ -15,7 +15,7 @@ use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::witness::Witness;
 use crate::event::{EventRef, Headers};
-use crate::fs::{BLOCK_BYTES, FileError, FileSystem, Open};
+use crate::fs::{FileError, FileSystem, Open};
 
 /// The numbers that a Put's 16-bit stamp tells apart.
 const STAMP_RANGE: u64 = 1 << 16;
@@ -66,15 +66,16 @@ impl Opener {
 
 #[derive(Debug)]
 pub(crate) struct Scanner {
-    window: Window,
+    pub window: Window,
     salt: u64,
-    offset: u64,
+    /// Where the next record or gap starts.
+    pub offset: u64,
     /// No later Put has a lower number.
     next_seq: u64,
     /// How many Puts may have gone unseen since `next_seq` was known.
     unseen: u64,
     /// The latest one that it has stepped over.
-    witness: Option<Witness>,
+    pub witness: Option<Witness>,
 }
 
 impl Scanner {
@@ -83,34 +84,11 @@ impl Scanner {
         self.window.end
     }
 
-    #[cfg(feature = "inspect")]
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    /// The first block in `offsets` that would not read, among those tried so far.
-    pub fn unreadable_in(&self, offsets: Range<u64>) -> Option<u64> {
-        let first_block = offsets.start.saturating_sub(BLOCK_BYTES as u64 - 1);
-        self.window.bad_block_from(first_block).filter(|block| *block < offsets.end)
-    }
-
     /// Moves to a record's start, after which the next Put has the number `next_seq`.
     pub fn seek(&mut self, offset: u64, next_seq: u64) {
         // Whole segments may be missing before offset 0, so only a record there can tell the number.
         (self.offset, self.next_seq, self.unseen) =
             (offset, next_seq, if offset == 0 { u64::MAX } else { 0 });
-    }
-
-    pub(crate) fn reuse_buffer(&mut self, other: Self) {
-        self.window.reuse_buffer(other.window);
-    }
-
-    pub(crate) fn witness(&self) -> Option<Witness> {
-        self.witness
-    }
-
-    pub(crate) fn window(&mut self) -> &mut Window {
-        &mut self.window
     }
 
     /// The next record or gap that ends by `limit`.
@@ -239,14 +217,14 @@ impl Scanner {
 
     fn record(&mut self, start: u64, prefix: Prefix) -> Result<Option<(Record, u64)>, OpenError> {
         let decoded = Record::decode(self.payload(start, prefix), start)
-            .map_err(|feature| OpenError::Unsupported { path: self.window.path().to_owned(), feature })?;
+            .map_err(|feature| OpenError::Unsupported { path: self.window.path.clone(), feature })?;
         Ok(decoded.inspect(|(_, next_seq)| (self.next_seq, self.unseen) = (*next_seq, 0)))
     }
 
     /// Classifies the bytes from `start` that were just stepped over.
     #[cold]
     fn gap_from(&self, start: u64) -> Content<'static> {
-        let is_unreadable = self.unreadable_in(start..self.offset).is_some();
+        let is_unreadable = self.window.unreadable_in(start..self.offset).is_some();
         Content::Gap(if is_unreadable { LossCause::Unreadable } else { LossCause::Damage })
     }
 

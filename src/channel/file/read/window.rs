@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -34,7 +34,7 @@ pub(crate) enum ReadPolicy {
 #[derive(Debug)]
 pub(crate) struct Window {
     file: Box<dyn File>,
-    path: PathBuf,
+    pub path: PathBuf,
     /// The offset that the file's first byte stands for: non-zero in a saved tail.
     base: u64,
     /// The offset after the file's last byte.
@@ -62,9 +62,11 @@ impl Window {
         Ok(Self { file, path, base, end, buffer, held, read_bytes, policy, bad_blocks })
     }
 
-    /// The first block from `offset` on that would not read, and so shows as zeros.
-    pub fn bad_block_from(&self, offset: u64) -> Option<u64> {
-        self.bad_blocks.first_from(offset.saturating_sub(self.base)).map(|block| self.base + block)
+    /// The first block in `offsets` that would not read, and so shows as zeros, among those tried so far.
+    pub fn unreadable_in(&self, offsets: Range<u64>) -> Option<u64> {
+        let first_block = block_floor(offsets.start.saturating_sub(self.base));
+        let block = self.base + self.bad_blocks.offsets.range(first_block..).next()?;
+        (block < offsets.end).then_some(block)
     }
 
     /// Has the next bytes come from the disk, and not from any cache.
@@ -72,10 +74,6 @@ impl Window {
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
         self.file.drop_cache().at("drop the cache of", &self.path)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Takes over the buffer of a window that is no longer needed.
