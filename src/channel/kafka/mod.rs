@@ -21,7 +21,7 @@ use crate::kafka::{Client, Layout, Role, Servers, Topic};
 pub const TYPES: &[ChannelType] = &[ChannelType {
     name: "kafka",
     aliases: &["org.apache.flume.channel.kafka.KafkaChannel"],
-    summary: "Keeps events in a Kafka topic. The agents of one consumer group delivered_offsets them, and take over \
+    summary: "Keeps events in a Kafka topic. The agents of one consumer group share them, and take over \
               from one that is lost.",
     keys: &[Settings::KEYS],
     ignored: &[
