@@ -8,7 +8,8 @@ mod sink;
 mod support;
 mod tls;
 
-use logchute::api::{ChannelError, Full};
+use logchute::api::{ChannelError, Environment, Full};
+use logchute::fs::sim::SimDisk;
 use rusqlite::types::ValueRef;
 use tempfile::{TempDir, tempdir};
 
@@ -199,4 +200,30 @@ fn puts_keep_a_reserve_for_a_disk_that_others_fill() {
     let settings = vec![("driver.url", database.url()), ("minimumRequiredSpace", (4 << 20).to_string())];
     conformance::put(&*Subject::new("jdbc", settings, ()).open(), 0..1);
     assert_eq!(database.0.path().join("test.db.c1.reserve").metadata().unwrap().len(), 2 << 20);
+}
+
+#[test]
+fn a_ticket_of_another_channel_is_refused() {
+    let database = Database::new();
+    let settings = vec![("driver.url", database.url()), ("minimumRequiredSpace", "0".into())];
+    let channel = Subject::new("jdbc", settings, ()).open();
+    let foreign = conformance::put(&*support::memory(10, 10), 0..1);
+    assert!(matches!(channel.is_safe(foreign), Err(ChannelError::Closed)));
+    assert!(matches!(channel.wait(foreign), Err(ChannelError::Closed)));
+    assert!(channel.is_safe(conformance::put(&*channel, 0..1)).unwrap());
+}
+
+#[test]
+fn stats_give_the_free_space_that_the_last_check_measured() {
+    let (database, disk) = (Database::new(), SimDisk::new(1));
+    // SQLite itself opens the real file.
+    database.sql("VACUUM");
+    disk.set_free_space(1 << 30);
+    let settings = vec![("driver.url", database.url())];
+    let channel = Subject::within(&Environment::on("c1", disk.fs()), "jdbc", settings, ()).open();
+    let at_first = channel.stats().free_space.unwrap();
+    disk.set_free_space(1 << 20);
+    assert_eq!(channel.stats().free_space, Some(at_first));
+    channel.check().unwrap();
+    assert_eq!(channel.stats().free_space, Some(1 << 20));
 }

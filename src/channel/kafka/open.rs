@@ -116,13 +116,15 @@ impl Channel for KafkaChannel {
     }
 
     /// Offsets that cannot be committed now are committed later: the takes stand either way.
-    fn wait(&self, _: Ticket) -> Result<(), ChannelError> {
+    fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {
+        self.is_safe(ticket)?;
         self.consumer.lock().commit(false);
         Ok(())
     }
 
-    fn is_safe(&self, _: Ticket) -> Result<bool, ChannelError> {
-        Ok(true)
+    /// A put is safe once it returns, so the default is the only ticket that this channel issues.
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
+        if ticket == Ticket::default() { Ok(true) } else { Err(ChannelError::Closed) }
     }
 
     fn start_take(&self) -> Box<dyn Take + '_> {

@@ -41,6 +41,8 @@ struct State {
     reserved: u64,
     bytes: u64,
     oldest: Option<Oldest>,
+    /// As last measured, since statistics must not wait for the disk.
+    free_space: Option<u64>,
     commits: u64,
     commit_time: Duration,
     /// Why it must be opened again.
@@ -91,17 +93,23 @@ impl SqlChannel {
             state.bytes += run.bytes;
             state.offer(run.sequences);
         }
-        let (id, lock_file) = (tables.id as u64, tables.lock_file.clone());
-        let (reserve, tables) = (Reserve::of(&options)?, Mutex::new(Some(tables)));
-        Ok(Self {
+        let channel = Self {
+            id: tables.id as u64,
+            lock_file: tables.lock_file.clone(),
+            reserve: Reserve::of(&options)?,
             options,
-            id,
-            lock_file,
-            reserve,
-            tables,
+            tables: Mutex::new(Some(tables)),
             state: Mutex::new(state),
             changed: Condvar::new(),
-        })
+        };
+        channel.measure_free_space();
+        Ok(channel)
+    }
+
+    /// A failure only leaves the figure out: the next put measures too, and reports it.
+    fn measure_free_space(&self) {
+        let free_space = self.reserve.as_ref().and_then(|reserve| reserve.free_space().ok());
+        self.state.lock().free_space = free_space;
     }
 
     /// Runs `work` on the session. The lock on the queue ends with the session, so a lost one ends the channel.
@@ -210,8 +218,13 @@ impl Channel for SqlChannel {
         })
     }
 
-    fn is_safe(&self, _ticket: Ticket) -> Result<bool, ChannelError> {
-        Ok(true)
+    fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {
+        self.is_safe(ticket).map(drop)
+    }
+
+    /// A put is safe once it returns, so the default is the only ticket that this channel issues.
+    fn is_safe(&self, ticket: Ticket) -> Result<bool, ChannelError> {
+        if ticket == Ticket::default() { Ok(true) } else { Err(ChannelError::Closed) }
     }
 
     fn start_take(&self) -> Box<dyn Take + '_> {
@@ -231,14 +244,13 @@ impl Channel for SqlChannel {
     }
 
     fn stats(&self) -> ChannelStats {
-        let free_space = self.reserve.as_ref().and_then(|reserve| reserve.free_space().ok());
         let state = self.state.lock();
         ChannelStats {
             events: state.events,
             bytes: Some(state.bytes),
             capacity: self.options.capacity,
             oldest: state.oldest.map(|(_, time)| time),
-            free_space,
+            free_space: state.free_space,
             syncs: state.commits,
             sync_time: state.commit_time,
             lost_events: self.options.lost_events.load(Relaxed),
@@ -247,6 +259,7 @@ impl Channel for SqlChannel {
 
     fn check(&self) -> Result<(), ChannelError> {
         self.state.lock().end.clone().map_or(Ok(()), Err)?;
+        self.measure_free_space();
         // Opening it again makes a new lock file, before another agent does.
         Ok(self.lock_file.iter().try_for_each(LockFile::check)?)
     }
