@@ -90,7 +90,7 @@ impl SharedConsumer {
             return Ok(Some(record));
         }
         // Having stepped aside, it waits for its sinks for as long as they take.
-        let waits = if self.member.is_some() { self.awaits_takes() } else { self.window.is_busy() };
+        let waits = if self.member.is_some() { self.keep_waiting_for_takes() } else { self.window.is_busy() };
         if waits {
             return Ok(None);
         }
@@ -158,8 +158,8 @@ impl SharedConsumer {
         Ok(())
     }
 
-    /// Whether open takes hold records, and may still be waited for.
-    fn awaits_takes(&mut self) -> bool {
+    /// Whether open takes hold records, and may still be waited for. The first call starts the clock.
+    fn keep_waiting_for_takes(&mut self) -> bool {
         let began = *self.handover_began.get_or_insert_with(Instant::now);
         let awaits = self.window.is_busy() && began.elapsed() < HANDOVER_TIMEOUT;
         self.handover_began = awaits.then_some(began);
@@ -171,7 +171,7 @@ impl SharedConsumer {
     }
 
     fn hand_over(&mut self, partitions: &[Partition]) -> Result<(), Error> {
-        if self.awaits_takes() {
+        if self.keep_waiting_for_takes() {
             return Ok(());
         }
         self.commit(true);
@@ -256,7 +256,7 @@ impl SharedConsumer {
         self.commit(true);
         let saved = self.save_bookmarks(true);
         *self.delivered_offsets.lock() = None;
-        (self.member, self.trickled) = (None, None);
+        (self.member, self.trickled, self.handover_began) = (None, None, None);
         saved
     }
 

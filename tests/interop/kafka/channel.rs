@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use logchute::api::Guarantee;
+use logchute::api::{ChannelError, Guarantee};
 use logchute::{Batch, Event, FileChannel};
 
 use crate::broker::{BROKER, Reader};
 use crate::conformance::{self, Limits, Subject, deliver, put};
-use crate::support::{Agent, component, distinct, duplicates, file_sink, output, wait_until};
+use crate::support::{Agent, component, distinct, duplicates, file_sink, memory, output, wait_until};
 use crate::{append, tail_source};
 
 fn settings(topic: &str, state: &tempfile::TempDir) -> Vec<(&'static str, String)> {
@@ -148,4 +148,57 @@ fn an_agent_whose_sink_is_stuck_steps_aside_until_it_delivers() {
     BROKER.ask("create aside-out 1");
     BROKER.produce("aside", 100..101);
     stuck.wait_until("it is back", || BROKER.bodies("aside-out").contains(&"100".to_owned()));
+}
+
+#[test]
+fn a_ticket_of_another_channel_is_refused() {
+    let state = tempfile::tempdir().unwrap();
+    let channel = Subject::new("kafka", settings("unused", &state), ()).open();
+    let foreign = put(&*memory(10, 10), 0..1);
+    assert!(matches!(channel.is_safe(foreign), Err(ChannelError::Closed)));
+    assert!(matches!(channel.wait(foreign), Err(ChannelError::Closed)));
+}
+
+#[test]
+fn a_lingering_sink_delivers_at_a_handover_so_that_nothing_repeats() {
+    BROKER.ask("create lingering 2");
+    BROKER.produce("lingering", 0..100);
+    let [first_dir, second_dir] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let flow = BROKER.flow(Reader::Channel, "lingering", "");
+    let lingering = flow.clone() + &component("sinks.k1", "sink.linger = 3600000");
+    let first = Agent::start(first_dir.path(), &lingering);
+    first.wait_for_log("reading lingering");
+    let second = Agent::start(second_dir.path(), &flow);
+    second.wait_for_log("reading lingering");
+    // This delivers what it still holds, which the second has read too unless the handover was in order.
+    first.stop();
+    let delivered = || [output(first_dir.path()), output(second_dir.path())].concat();
+    second.wait_until("all arrive", || distinct(&delivered()) == 100);
+    assert_eq!(duplicates(&delivered(), 100), 0);
+}
+
+#[test]
+fn stepping_aside_ends_a_handover() {
+    let states = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    BROKER.ask("create abandoned 1");
+    // The agent steps aside after this long, which is sooner than a handover gives up on a take.
+    let timers =
+        [("session.timeout.ms", "7000"), ("max.poll.interval.ms", "7000"), ("heartbeat.interval.ms", "100")];
+    let timers = timers.map(|(key, value)| (format!("kafka.consumer.{key}"), value));
+    let [first, second] = states.each_ref().map(|state| {
+        let timers = timers.iter().map(|(key, value)| (key.as_str(), (*value).to_owned()));
+        Subject::new("kafka", Vec::from_iter(timers.chain(settings("abandoned", state))), ()).open()
+    });
+    put(&*first, 0..10);
+    let stuck = conformance::take(&*first, 1);
+    let both_run_until = |what, done: &dyn Fn() -> bool| {
+        wait_until(what, || {
+            first.check().unwrap();
+            drop(second.start_take().fill(1, 1, Duration::from_millis(20)));
+            done()
+        });
+    };
+    both_run_until("the handover waits for the take", &|| first.awaits_takes());
+    both_run_until("the handover is over", &|| !first.awaits_takes());
+    drop(stuck);
 }
