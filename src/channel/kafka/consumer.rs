@@ -12,14 +12,12 @@ use super::window::{Record, Window};
 use crate::api::{Channel, ChannelError};
 use crate::channel::file::FileChannel;
 use crate::event::Event;
-use crate::kafka::{Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, Start};
+use crate::kafka::{
+    Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, Start, TRICKLE_BYTES,
+};
 
 /// How long a rebalance waits for open takes. The next reader repeats those that are slower.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
-/// While no take asks Kafka for records, one is read at each interval, up to this many bytes. Only a read
-/// shows a rebalance, and the whole group waits for this member's answer.
-const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
-const TRICKLE_BYTES: usize = 32 << 20;
 /// Owns the member's bookmarks among the local cursors.
 const OWNER: &str = "channel:kafka";
 
@@ -38,27 +36,22 @@ pub(super) struct SharedConsumer {
     decoder: Decoder,
     window: Window,
     handover_began: Option<Instant>,
-    last_poll: Instant,
     /// Since when records have been read for no take, with none delivered, and their size.
     trickled: Option<(Instant, usize)>,
 }
 
 impl SharedConsumer {
     pub fn new(config: ChannelConfig, local: Arc<FileChannel>, delivered_offsets: DeliveredOffsets) -> Self {
-        let decoder = Decoder::new(config.layout.flume_format, &config.env.counters);
-        let (member, failure, window, handover_began, trickled) = Default::default();
-        let last_poll = Instant::now();
         Self {
+            decoder: Decoder::new(config.layout.flume_format, &config.env.counters),
             config,
             local,
             delivered_offsets,
-            member,
-            failure,
-            decoder,
-            window,
-            handover_began,
-            last_poll,
-            trickled,
+            member: None,
+            failure: None,
+            window: Window::default(),
+            handover_began: None,
+            trickled: None,
         }
     }
 
@@ -118,7 +111,7 @@ impl SharedConsumer {
             Some(Change::Revoke(partitions)) => return self.hand_over(&partitions).map(|()| false),
             None => {}
         }
-        if self.last_poll.elapsed() >= TRICKLE_INTERVAL {
+        if self.member.as_ref().is_some_and(Member::is_trickle_due) {
             let record = self.poll()?;
             if record.is_some() || !self.window.is_empty() {
                 let bytes = record.as_ref().map_or(0, |record| record.event.view().size());
@@ -131,7 +124,6 @@ impl SharedConsumer {
 
     fn poll(&mut self) -> Result<Option<Record>, Error> {
         let Some(member) = &mut self.member else { return Ok(None) };
-        self.last_poll = Instant::now();
         member.poll(|message| {
             let mut event = Event::default();
             self.decoder.decode(message, &mut event);
@@ -208,7 +200,7 @@ impl SharedConsumer {
         if self.failure.is_none() {
             self.follow_group().and_then(|_| self.follow_status()).unwrap_or_else(|error| self.fail(error));
         }
-        if self.member.is_some() && self.is_stuck() {
+        if self.member.as_ref().is_some_and(|member| self.is_stuck(member)) {
             let name = &self.config.env.name;
             log::warn!("channel {name} leaves its partitions to other agents until its sinks deliver again");
             return self.step_aside();
@@ -216,12 +208,12 @@ impl SharedConsumer {
         self.save_bookmarks(false)
     }
 
-    fn is_stuck(&self) -> bool {
+    fn is_stuck(&self, member: &Member) -> bool {
         let limit = self.config.consumer.poll_interval();
         let holds_too_much =
             |(since, bytes): (Instant, usize)| since.elapsed() >= limit || bytes >= TRICKLE_BYTES;
         // A member that has failed reads no more, so a rebalance would wait for it.
-        let is_deaf = self.failure.is_some() && self.last_poll.elapsed() >= HANDOVER_TIMEOUT;
+        let is_deaf = self.failure.is_some() && member.last_poll.elapsed() >= HANDOVER_TIMEOUT;
         is_deaf || self.trickled.is_some_and(holds_too_much)
     }
 

@@ -30,6 +30,10 @@ use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT,
 use crate::api::{ChannelError, Counter, Cursor, CursorUpdate, Environment};
 use crate::backoff::Failures;
 
+/// An owner with no room for records still reads one at each interval, until it holds this many bytes. Only a
+/// read keeps the member in its group and shows a rebalance, and the whole group waits for its answer.
+pub(crate) const TRICKLE_BYTES: usize = 32 << 20;
+const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(2);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(2);
 /// Records are passed on for this long after their topic's id was confirmed. That is less than the client
@@ -56,6 +60,7 @@ pub(crate) struct Member {
     bookmarks: Bookmarks,
     losses: Losses,
     health: Health,
+    pub last_poll: Instant,
     ids_due: Instant,
     failed_commits: Failures,
     bookmarks_due: Instant,
@@ -81,6 +86,7 @@ impl Member {
             topics: Vec::new(),
             assignment: Assignment::default(),
             bookmarks: Bookmarks::new(client.group(), cursors),
+            last_poll: now,
             ids_due: now,
             failed_commits: Failures::default(),
             bookmarks_due: now,
@@ -113,11 +119,13 @@ impl Member {
     /// Gives `read` the next record that is ready. There is none while a [`change`](Self::change) waits.
     /// After an error the member is of no more use, except to commit.
     pub fn poll<T>(&mut self, read: impl FnOnce(&BorrowedMessage<'_>) -> T) -> Result<Option<T>, Error> {
-        let Some(record) = self.consumer.poll()? else {
+        let record = self.consumer.poll();
+        self.last_poll = Instant::now();
+        let Some(record) = record? else {
             self.health.ran_dry = true;
             return Ok(None);
         };
-        if Instant::now() >= self.ids_due {
+        if self.last_poll >= self.ids_due {
             let names = self.assignment.topics().map(|(name, _)| name);
             let lease = match self.watcher.metadata().describe(names, ID_TIMEOUT) {
                 Ok(topics) => check_ids(&self.assignment, &topics).map(|()| ID_LEASE)?,
@@ -138,6 +146,11 @@ impl Member {
             reading.read(record.offset());
         }
         Ok(Some(read(&record)))
+    }
+
+    /// Whether to read a record even without room for it. See [`TRICKLE_BYTES`].
+    pub fn is_trickle_due(&self) -> bool {
+        self.last_poll.elapsed() >= TRICKLE_INTERVAL
     }
 
     pub fn change(&self) -> Option<Change> {

@@ -12,15 +12,11 @@ use super::subscription::Subscription;
 use super::{Settings, SourceConfig};
 use crate::api::{ChannelError, ComponentError, Counter, Intake, Status};
 use crate::event::{Batch, EventRef};
-use crate::kafka::{Change, ClusterWatcher, Error, Member, Partition, Start};
+use crate::kafka::{Change, ClusterWatcher, Error, Member, Partition, Start, TRICKLE_BYTES};
 
 /// About the most that one poll reads.
 const POLL_EVENTS: usize = 10_000;
 const POLL_BYTES: usize = 4 << 20;
-/// While the channel is full, one more record is read at each interval, up to this many bytes held.
-/// That keeps the source in its group, and lets it follow rebalances.
-const HELD_BYTES: usize = 32 << 20;
-const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Consecutive records of one partition: one put. With no events, it only moves the offset.
@@ -40,7 +36,6 @@ pub(super) struct Reader {
     /// Ends the spell once all that is held has been put, since Kafka may no longer have that.
     failure: Option<Error>,
     lag: Counter,
-    last_read: Instant,
     last_commit: Instant,
 }
 
@@ -56,7 +51,6 @@ impl Reader {
             held: VecDeque::new(),
             failure: None,
             lag: config.env.counters.named("KafkaConsumerLag"),
-            last_read: Instant::now(),
             last_commit: Instant::now(),
         })
     }
@@ -105,7 +99,7 @@ impl Reader {
             return POLL_EVENTS;
         }
         let held_bytes: usize = self.held.iter().map(|run| run.events.size()).sum();
-        usize::from(self.last_read.elapsed() >= TRICKLE_INTERVAL && held_bytes < HELD_BYTES)
+        usize::from(self.member.is_trickle_due() && held_bytes < TRICKLE_BYTES)
     }
 
     fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), Error> {
@@ -142,7 +136,6 @@ impl Reader {
     fn read(&mut self, settings: &Settings, run_limit: usize) -> Result<(), Error> {
         let (mut bytes, started) = (0, Instant::now());
         for _ in 0..self.read_limit() {
-            self.last_read = started;
             let convert = |record: &BorrowedMessage<'_>| {
                 self.converter.convert(settings, record, |event, is_last| {
                     hold(&mut self.held, record, event, record.offset() + i64::from(is_last), run_limit);
