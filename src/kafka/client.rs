@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rdkafka::ClientConfig;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::error::KafkaError;
 use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
-use rdkafka::{ClientConfig, ClientContext};
 
 use super::Error;
 use super::reporter::Reporter;
@@ -27,7 +27,7 @@ pub(crate) enum Role {
 
 /// Where a partition starts that nobody has read: `auto.offset.reset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reset {
+pub(crate) enum Reset {
     Earliest,
     Latest,
     None,
@@ -107,7 +107,7 @@ pub(crate) struct Client {
     name: String,
     properties: Properties,
     stores: Stores,
-    reset: Reset,
+    pub reset: Reset,
 }
 
 impl Client {
@@ -288,15 +288,6 @@ impl Client {
         !self.get("group.protocol").eq_ignore_ascii_case("consumer")
     }
 
-    pub(super) fn reset(&self) -> Reset {
-        self.reset
-    }
-
-    /// Whether a consumer skips what a partition holds when its group first reads it.
-    pub fn starts_at_the_end(&self) -> bool {
-        self.reset == Reset::Latest
-    }
-
     /// How long a member that makes no progress may keep its partitions.
     pub fn poll_interval(&self) -> Duration {
         Duration::from_millis(self.get("max.poll.interval.ms").parse().unwrap_or(300_000))
@@ -338,20 +329,18 @@ impl Client {
         }
     }
 
-    pub(super) fn reporter<T>(&self, callbacks: T) -> Reporter<T> {
-        Reporter::new(&self.name, callbacks)
-    }
-
-    /// Reads the stores and makes a client, which starts to connect.
-    pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    /// Reads the stores and makes a client, which starts to connect. It logs nothing more severe than `ceiling`.
+    pub(super) fn create<C: Send + Sync, T: FromClientConfigAndContext<Reporter<C>>>(
         &self,
-        context: C,
+        callbacks: C,
+        ceiling: log::Level,
     ) -> Result<T, Error> {
         let mut config: ClientConfig = self.properties.clone().into_iter().collect();
         for (key, value) in self.stores.load()? {
             config.set(key, value);
         }
-        config.create_with_context(context).map_err(|error| Error::Settings(without_value(error)))
+        let reporter = Reporter::new(&self.name, callbacks, ceiling);
+        config.create_with_context(reporter).map_err(|error| Error::Settings(without_value(error)))
     }
 }
 

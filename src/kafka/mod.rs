@@ -16,7 +16,7 @@ mod watcher;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-pub(crate) use client::{Client, Role, Servers};
+pub(crate) use client::{Client, Reset, Role, Servers};
 pub(crate) use format::{Decoder, bytes_to_text};
 pub(crate) use member::{Change, Member, Start, TRICKLE_BYTES};
 pub(crate) use position::{Partition, Position, TopicId};

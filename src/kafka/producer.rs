@@ -39,8 +39,8 @@ pub(super) struct Producer {
 impl Producer {
     fn new(client: &Client, batch_bytes: usize) -> Result<Self, Error> {
         let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
-        let reports = client.reporter(Reports { idempotent });
-        let handle = client.with("batch.size", &batch_bytes.to_string()).create(reports)?;
+        let client = client.with("batch.size", &batch_bytes.to_string());
+        let handle = client.create(Reports { idempotent }, log::Level::Warn)?;
         Ok(Self { handle: Some(handle), preferred: PreferredBroker::default(), batch_bytes })
     }
 

@@ -23,14 +23,9 @@ pub(super) struct Reporter<T = ()> {
 }
 
 impl<T> Reporter<T> {
-    pub fn new(name: &str, callbacks: T) -> Self {
-        let (last_error, has_reported) = Default::default();
-        Self { callbacks, name: name.to_owned(), ceiling: log::Level::Warn, last_error, has_reported }
-    }
-
-    /// For a client whose troubles another client of the component reports too.
-    pub fn quiet(self) -> Self {
-        Self { ceiling: log::Level::Debug, ..self }
+    pub fn new(name: &str, callbacks: T, ceiling: log::Level) -> Self {
+        let name = name.to_owned();
+        Self { callbacks, name, ceiling, last_error: Mutex::new(None), has_reported: false.into() }
     }
 
     /// The client's latest complaint, which often explains a time-out, worded for the end of a message.

@@ -52,27 +52,12 @@ pub(super) fn translate<'a>(
     value: &str,
     given: &Properties,
 ) -> Result<Translation<'a>, String> {
+    use Translation::{Ignored, Implied, Set};
     // librdkafka takes a topic's settings with this prefix too, which would get them past the rules here.
     let is_own_name = key.starts_with("topic.metadata.") || key == "topic.blacklist";
     let key = key.strip_prefix("topic.").filter(|_| !is_own_name).unwrap_or(key);
-    Ok(match rename(role, key, value, given)? {
-        Translation::Set(name, value) => Translation::Set(name, within_bounds(name, value)),
-        other => other,
-    })
-}
-
-/// Any other value is left for librdkafka to refuse. Of negative numbers, Java gives a meaning to -1.
-fn within_bounds(name: &str, value: String) -> String {
-    match (BOUNDS.iter().find(|(bounded, ..)| *bounded == name), value.parse::<i64>()) {
-        (Some((_, least, most)), Ok(number @ 0..)) => number.clamp(*least, *most).to_string(),
-        _ => value,
-    }
-}
-
-fn rename<'a>(role: Role, key: &'a str, value: &str, given: &Properties) -> Result<Translation<'a>, String> {
-    use Translation::{Ignored, Implied, Set};
-    let renamed = |name| Set(name, value.to_owned());
-    let buffer = |name| Set(name, if value == "-1" { "0" } else { value }.to_owned());
+    let renamed = |name| Set(name, within_bounds(name, value));
+    let buffer = |name| Set(name, within_bounds(name, if value == "-1" { "0" } else { value }));
     Ok(match key {
         "max.request.size" if role == Role::Consumer => Ignored("it is a producer's setting"),
         "max.request.size" => renamed("message.max.bytes"),
@@ -146,6 +131,14 @@ fn rename<'a>(role: Role, key: &'a str, value: &str, given: &Properties) -> Resu
         | "metrics.recording.level" => Ignored("the client has no Java metrics"),
         _ => renamed(key),
     })
+}
+
+/// Any other value is left for librdkafka to refuse. Of negative numbers, Java gives a meaning to -1.
+fn within_bounds(name: &str, value: &str) -> String {
+    match (BOUNDS.iter().find(|(bounded, ..)| *bounded == name), value.parse::<i64>()) {
+        (Some((_, least, most)), Ok(number @ 0..)) => number.clamp(*least, *most).to_string(),
+        _ => value.to_owned(),
+    }
 }
 
 const ACKS: &[(&str, &str)] = &[("all", "all"), ("-1", "all"), ("1", "1"), ("0", "0")];

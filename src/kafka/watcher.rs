@@ -97,7 +97,8 @@ impl ClusterWatcher {
         // Without a group's name, the client does not connect to its coordinator.
         let client = if group_topic.is_some() { client.clone() } else { client.without("group.id") };
         let client = client.without("group.instance.id").with("allow.auto.create.topics", "false");
-        let consumer = client.create(client.reporter(()).quiet())?;
+        // The component's other client reports the same troubles.
+        let consumer = client.create((), log::Level::Debug)?;
         let metadata = Arc::new(MetadataClient {
             consumer,
             preferred: PreferredBroker::default(),

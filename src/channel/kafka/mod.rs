@@ -15,7 +15,7 @@ use std::sync::Arc;
 use self::open::KafkaChannel;
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
 use crate::config::{ChannelType, ConfigError, Context, Table};
-use crate::kafka::{Client, Layout, Role, Servers, Topic};
+use crate::kafka::{Client, Layout, Reset, Role, Servers, Topic};
 
 /// The types that this module registers.
 pub const TYPES: &[ChannelType] = &[ChannelType {
@@ -118,7 +118,7 @@ impl ChannelFactory for ChannelConfig {
     }
 
     fn guarantee(&self) -> Guarantee {
-        if self.consumer.starts_at_the_end() {
+        if self.consumer.reset == Reset::Latest {
             return Guarantee::CanLose(
                 "`auto.offset.reset` is `latest`, which skips what is put before the first take",
             );

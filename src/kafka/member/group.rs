@@ -36,7 +36,7 @@ pub(super) struct GroupConsumer {
 impl GroupConsumer {
     /// `waker` is woken when there is something to poll.
     pub fn new(client: &Client, waker: Waker) -> Result<Self, Error> {
-        let mut handle: Handle = client.create(client.reporter(Callbacks::default()))?;
+        let mut handle: Handle = client.create(Callbacks::default(), log::Level::Warn)?;
         handle.set_nonempty_callback(move || waker.wake());
         Ok(Self { handle: Some(Arc::new(handle)) })
     }

@@ -22,11 +22,10 @@ use self::bookmarks::{Bookmark, Bookmarks};
 pub(crate) use self::group::Change;
 use self::group::GroupConsumer;
 use self::health::{Health, Losses};
-use super::client::Reset;
 use super::native::{self, Description, TopicResults};
 use super::position::{committed, list_of};
 use super::watcher::Scope;
-use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT, TopicId};
+use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT, Reset, TopicId};
 use crate::api::{ChannelError, Counter, Cursor, CursorUpdate, Environment};
 use crate::backoff::Failures;
 
@@ -82,7 +81,7 @@ impl Member {
             health: Health::new(client, env),
             consumer,
             watcher,
-            reset: client.reset(),
+            reset: client.reset,
             topics: Vec::new(),
             assignment: Assignment::default(),
             bookmarks: Bookmarks::new(client.group(), cursors),
