@@ -29,32 +29,6 @@ pub(super) type TopicResults<T> = BTreeMap<String, Result<T, Code>>;
 #[derive(Default)]
 pub(super) struct PreferredBroker(Mutex<Option<i32>>);
 
-impl PreferredBroker {
-    /// Has `ask` put a question about `topic`, among others, to the broker with the given id.
-    fn ask<T>(
-        &self,
-        client: &Client<impl ClientContext>,
-        topic: &CStr,
-        timeout: Duration,
-        ask: impl FnOnce(i32, Duration) -> KafkaResult<T>,
-    ) -> KafkaResult<T> {
-        let (began, known) = (Instant::now(), *self.0.lock());
-        let broker = match known {
-            Some(broker) => broker,
-            None => {
-                let metadata = client.fetch_metadata(Some(&topic.to_string_lossy()), timeout)?;
-                // A broker that was reached by a bootstrap address has no id.
-                let answering = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
-                let any = || fastrand::choice(metadata.brokers()).map(|broker| broker.id());
-                answering.or_else(any).ok_or(KafkaError::MetadataFetch(Code::AllBrokersDown))?
-            }
-        };
-        let answer = ask(broker, timeout.saturating_sub(began.elapsed()));
-        *self.0.lock() = answer.is_ok().then_some(broker);
-        answer
-    }
-}
-
 pub(super) fn describe_topics<'a>(
     client: &Client<impl ClientContext>,
     preferred: &PreferredBroker,
@@ -150,7 +124,7 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// Has `send` start an administrative request, and returns the event that answers it.
+/// Has `send` start an administrative request about `topic`, among others, and returns the event that answers it.
 fn request(
     client: &Client<impl ClientContext>,
     preferred: &PreferredBroker,
@@ -158,11 +132,13 @@ fn request(
     timeout: Duration,
     send: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> KafkaResult<Owned<c::rd_kafka_event_t>> {
+    let (began, known) = (Instant::now(), *preferred.0.lock());
+    let broker = known.map_or_else(|| answering_broker(client, topic, timeout), Ok)?;
+    let millis = i32::try_from(timeout.saturating_sub(began.elapsed()).as_millis()).unwrap_or(i32::MAX);
     let mut complaint: [c_char; 256] = [0; 256];
     // SAFETY: the client is alive throughout. A request holds its own count on the queue, so an answer
     // that comes after the queue is dropped is thrown away.
-    preferred.ask(client, topic, timeout, |broker, timeout| unsafe {
-        let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
+    let ask = || unsafe {
         let queue = Owned(c::rd_kafka_queue_new(client.native_ptr()), c::rd_kafka_queue_destroy);
         let any = c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
         let options =
@@ -178,7 +154,22 @@ fn request(
         }
         check(c::rd_kafka_event_error(event.0)).map_err(KafkaError::AdminOp)?;
         Ok(event)
-    })
+    };
+    let answer = ask();
+    *preferred.0.lock() = answer.is_ok().then_some(broker);
+    answer
+}
+
+fn answering_broker(
+    client: &Client<impl ClientContext>,
+    topic: &CStr,
+    timeout: Duration,
+) -> KafkaResult<i32> {
+    let metadata = client.fetch_metadata(Some(&topic.to_string_lossy()), timeout)?;
+    // A broker that was reached by a bootstrap address has no id.
+    let answering = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
+    let any = || fastrand::choice(metadata.brokers()).map(|broker| broker.id());
+    answering.or_else(any).ok_or(KafkaError::MetadataFetch(Code::AllBrokersDown))
 }
 
 /// Sorted and without repeats, which a request refuses.
