@@ -36,21 +36,6 @@ const IDLE_MILLIS: u32 = 60_000;
 const NO_LOCAL_FILTER: u64 = 0x0000_468C_0000_0003;
 const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
 
-/// Why talking to a broker failed.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {action} the broker at {broker}: {cause}")]
-pub(super) struct Error {
-    action: &'static str,
-    broker: String,
-    cause: String,
-}
-
-impl From<Error> for ComponentError {
-    fn from(error: Error) -> Self {
-        Self::outage(error)
-    }
-}
-
 pub(super) struct Received {
     pub delivery: DeliveryInfo,
     /// Or why it cannot be decoded.
@@ -64,7 +49,8 @@ pub(super) struct BrokerConnection {
     receiver: Receiver,
     _session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
-    credit: usize,
+    /// How many messages the broker may send ahead of their acknowledgements.
+    pub credit: usize,
 }
 
 /// The thread that serves the socket, also while a put waits.
@@ -74,15 +60,15 @@ struct Driver {
 }
 
 impl Driver {
-    fn error(&self, action: &'static str, cause: impl Display) -> Error {
-        Error { action, broker: self.broker.clone(), cause: cause.to_string() }
+    fn error(&self, action: &str, cause: impl Display) -> ComponentError {
+        ComponentError::outage(format!("cannot {action} the broker at {}: {cause}", self.broker))
     }
 
     fn call<T: Send, E: Display + Send>(
         &self,
-        action: &'static str,
+        action: &str,
         call: impl Future<Output = Result<T, E>> + Send,
-    ) -> Result<T, Error> {
+    ) -> Result<T, ComponentError> {
         self.runtime
             .wait(REQUEST_TIMEOUT, call)
             .map_err(|_| self.error(action, "it did not answer"))?
@@ -128,13 +114,8 @@ impl BrokerConnection {
         Ok(Self { driver, receiver, _session: session, connection, credit })
     }
 
-    /// How many messages the broker may send ahead of their acknowledgements.
-    pub fn credit(&self) -> usize {
-        self.credit
-    }
-
     /// The next message, if it comes within `wait`.
-    pub fn receive(&mut self, wait: Duration) -> Result<Option<Received>, Error> {
+    pub fn receive(&mut self, wait: Duration) -> Result<Option<Received>, ComponentError> {
         match self.driver.runtime.wait(wait, self.receiver.recv()) {
             Err(_elapsed) => Ok(None),
             Ok(Ok(delivery)) => {
@@ -148,16 +129,16 @@ impl BrokerConnection {
         }
     }
 
-    pub fn accept(&self, deliveries: Vec<DeliveryInfo>) -> Result<(), Error> {
+    pub fn accept(&self, deliveries: Vec<DeliveryInfo>) -> Result<(), ComponentError> {
         self.driver.call("acknowledge to", self.receiver.accept_all(deliveries))
     }
 
-    pub fn reject(&self, delivery: DeliveryInfo) -> Result<(), Error> {
+    pub fn reject(&self, delivery: DeliveryInfo) -> Result<(), ComponentError> {
         self.driver.call("return a message to", self.receiver.reject(delivery, None))
     }
 
     /// Leaves once the broker has every acknowledgement. A durable subscription stays.
-    pub fn close(mut self) -> Result<(), Error> {
+    pub fn close(mut self) -> Result<(), ComponentError> {
         let detach = async { self.receiver.detach().await.map_err(|(_, error)| error) };
         self.driver.call("detach from", detach)?;
         self.driver.call("take leave of", self.connection.close())

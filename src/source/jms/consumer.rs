@@ -1,7 +1,6 @@
 //! Messages on their way from one connection into the intake, and their acknowledgements on the way back.
 
 use std::collections::VecDeque;
-use std::fmt::Display;
 use std::time::Duration;
 
 use fe2o3_amqp::link::delivery::DeliveryInfo;
@@ -54,7 +53,7 @@ impl Consumer {
     pub fn put_last_messages(&mut self, intake: &dyn Intake) {
         let (mut refusal, mut lost) = (None, 0);
         // The broker has sent no more than its credit, which is not renewed meanwhile.
-        let mut credit = self.connection.credit();
+        let mut credit = self.connection.credit;
         loop {
             if refusal.is_none() {
                 refusal = self.put_held(intake).err();
@@ -82,7 +81,7 @@ impl Consumer {
 
     pub fn close(mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
         self.acknowledge_safe(intake)?;
-        Ok(self.connection.close()?)
+        self.connection.close()
     }
 
     fn receive(&mut self, mut wait: Duration) -> Result<(), ComponentError> {
@@ -96,7 +95,7 @@ impl Consumer {
                     self.held.push(&event);
                     self.held_deliveries.push(delivery);
                 }
-                Err(cause) => self.reject(delivery, "unreadable", cause)?,
+                Err(cause) => self.reject(delivery, "unreadable", &cause)?,
             }
             if self.held.size() >= BATCH_BYTES {
                 break;
@@ -118,9 +117,9 @@ impl Consumer {
                 }
                 Err(ChannelError::TooLarge(_)) if count > 1 => count /= 2,
                 Err(ChannelError::TooLarge(limit)) => {
-                    self.release(1)
-                        .into_iter()
-                        .try_for_each(|delivery| self.reject(delivery, "too_large", &limit))?;
+                    for delivery in self.release(1) {
+                        self.reject(delivery, "too_large", &limit.to_string())?;
+                    }
                     count = self.held.len();
                 }
                 Err(error) => return Err(error.into()),
@@ -139,15 +138,10 @@ impl Consumer {
         self.held_deliveries.drain(..count).collect()
     }
 
-    fn reject(
-        &self,
-        delivery: DeliveryInfo,
-        label: &'static str,
-        cause: impl Display,
-    ) -> Result<(), ComponentError> {
+    fn reject(&self, delivery: DeliveryInfo, label: &'static str, cause: &str) -> Result<(), ComponentError> {
         log::error!("leaving a message of {} to the broker's dead letters: {cause}", self.destination);
         self.counters.fate(Fate::Refused, label).add(1);
-        Ok(self.connection.reject(delivery)?)
+        self.connection.reject(delivery)
     }
 
     fn acknowledge_safe(&mut self, intake: &dyn Intake) -> Result<(), ComponentError> {
