@@ -72,13 +72,18 @@ pub(crate) trait Connection: Send {
     fn run(&mut self, sql: &str) -> Result<(), SqlError>;
     /// Runs one statement, and passes on the rows that it returns.
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError>;
-    /// The columns of a table, by its quoted name, if it exists.
-    fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError>;
     /// Whether `row` has a value that its column's type cannot hold, as far as that can be found out without
-    /// inserting it into `target`.
-    fn has_unfit_value(&mut self, target: &str, row: &[Param<'_>]) -> Result<bool, SqlError>;
-    /// The columns that a constraint or an index of a table, by its quoted name, is about.
-    fn constrained_columns(&mut self, table: &str, constraint: &str) -> Result<Vec<String>, SqlError>;
+    /// inserting it into `target`. SQLite converts nothing before it inserts.
+    fn has_unfit_value(&mut self, _target: &str, _row: &[Param<'_>]) -> Result<bool, SqlError> {
+        Ok(false)
+    }
+    /// The columns that a constraint or an index of a table, by its quoted name, is about. SQLite's errors name
+    /// the columns themselves.
+    fn constrained_columns(&mut self, _table: &str, _constraint: &str) -> Result<Vec<String>, SqlError> {
+        Ok(Vec::new())
+    }
+    /// Passes on a row for each column of a table, by its quoted name: its number, its name and its type's name.
+    fn describe_table(&mut self, table: &str, each: RowReader<'_>) -> Result<(), SqlError>;
     /// Begins a transaction that will write.
     fn begin(&mut self) -> Result<(), SqlError>;
     /// Ends the transaction, if the database has not done so itself.
@@ -106,6 +111,17 @@ impl dyn Connection + '_ {
             Ok(())
         })?;
         Ok(rows)
+    }
+
+    /// The columns of a table, by its quoted name, if it exists.
+    pub fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError> {
+        let (binary, mut columns) = (self.dialect().binary().as_bytes(), Vec::new());
+        self.describe_table(table, &mut |row| {
+            let name = String::from_utf8_lossy(row.bytes(1)?).into_owned();
+            columns.push(Column { name, is_binary: row.bytes(2)?.eq_ignore_ascii_case(binary) });
+            Ok(())
+        })?;
+        Ok((!columns.is_empty()).then_some(columns))
     }
 
     /// Commits what `work` does, or rolls it back.
@@ -157,13 +173,8 @@ impl dyn Connection + '_ {
         };
         let (mut rest, mut sql, mut sql_rows) = (values, String::new(), 0);
         while !rest.is_empty() {
-            let mut bytes = 0;
-            let fits = |row: &&[Param<'_>]| {
-                let before = bytes;
-                bytes += row.iter().map(Param::size).sum::<usize>();
-                before < MAX_STATEMENT_BYTES
-            };
-            let rows = rest.chunks(width).take(most_rows).take_while(fits).count();
+            let sizes = rest.chunks(width).take(most_rows).map(|row| row.iter().map(Param::size).sum());
+            let rows = count_until_full(sizes, MAX_STATEMENT_BYTES);
             if rows != sql_rows {
                 (sql, sql_rows) = (insert_statement(target, width, rows), rows);
             }
@@ -173,6 +184,12 @@ impl dyn Connection + '_ {
         }
         Ok(())
     }
+}
+
+/// How many rows of these sizes it takes to reach `bytes`, or all of them.
+pub(crate) fn count_until_full(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
+    let starts = sizes.scan(0, |total, size| Some(std::mem::replace(total, *total + size)));
+    starts.take_while(|start| *start < bytes).count()
 }
 
 fn insert_statement(target: &str, width: usize, rows: usize) -> String {

@@ -13,9 +13,7 @@ use tokio_postgres::types::{self, Format, IsNull, ToSql, Type};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{
-    Column, Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError, insert_statement, quote,
-};
+use super::{Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError, insert_statement, quote};
 use crate::runtime::Runtime;
 
 const CACHED_STATEMENTS: usize = 32;
@@ -151,16 +149,10 @@ impl Connection for Postgres {
         rows.into_iter().try_for_each(|row| each(&PostgresRow { row, database: &self.driver.database }))
     }
 
-    fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError> {
-        let sql = "SELECT convert_to(attname, 'UTF8'), (atttypid = 'bytea'::regtype)::int::bigint \
+    fn describe_table(&mut self, table: &str, each: RowReader<'_>) -> Result<(), SqlError> {
+        let sql = "SELECT attnum, convert_to(attname, 'UTF8'), convert_to(atttypid::regtype::text, 'UTF8') \
                    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-        let mut columns = Vec::new();
-        self.query(sql, &[Param::Text(table)], &mut |row| {
-            let name = String::from_utf8_lossy(row.bytes(0)?).into_owned();
-            columns.push(Column { name, is_binary: row.integer(1)? == 1 });
-            Ok(())
-        })?;
-        Ok((!columns.is_empty()).then_some(columns))
+        self.query(sql, &[Param::Text(table)], each)
     }
 
     /// `EXPLAIN` converts the values, and touches no row, trigger or constraint of the table.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags, ToSql, ffi};
 
-use super::{Column, Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError};
+use super::{Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError};
 
 pub(super) struct Sqlite {
     connection: rusqlite::Connection,
@@ -100,24 +100,8 @@ impl Connection for Sqlite {
         Ok(())
     }
 
-    fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError> {
-        let mut columns = Vec::new();
-        self.query(&format!("PRAGMA table_info({table})"), &[], &mut |row| {
-            let name = String::from_utf8_lossy(row.bytes(1)?).into_owned();
-            columns.push(Column { name, is_binary: row.bytes(2)?.eq_ignore_ascii_case(b"blob") });
-            Ok(())
-        })?;
-        Ok((!columns.is_empty()).then_some(columns))
-    }
-
-    /// SQLite converts nothing before it inserts.
-    fn has_unfit_value(&mut self, _: &str, _: &[Param<'_>]) -> Result<bool, SqlError> {
-        Ok(false)
-    }
-
-    /// Its objections name columns, never constraints.
-    fn constrained_columns(&mut self, _: &str, _: &str) -> Result<Vec<String>, SqlError> {
-        Ok(Vec::new())
+    fn describe_table(&mut self, table: &str, each: RowReader<'_>) -> Result<(), SqlError> {
+        self.query(&format!("PRAGMA table_info({table})"), &[], each)
     }
 
     fn begin(&mut self) -> Result<(), SqlError> {

@@ -9,7 +9,7 @@ use super::lock::{self, LockFile};
 use crate::api::{ComponentError, Cursor, CursorUpdate, CursorValue};
 use crate::event::{Batch, EventRef, Headers};
 use crate::fs::{Lock, Privacy};
-use crate::sql::{Connection, Kind, Param, SqlError};
+use crate::sql::{Connection, Kind, Param, SqlError, count_until_full};
 
 const VERSION: i64 = 1;
 
@@ -162,13 +162,8 @@ impl Tables {
         let sql =
             format!("SELECT CAST(length(headers) + length(body) AS BIGINT) {IN_RANGE} ORDER BY sequence");
         let sizes = self.connection.integers(&sql, &self.bounds(range))?;
-        let mut bytes = 0;
-        let fits = |[size]: &&[i64; 1]| {
-            let before = bytes;
-            bytes += *size as usize;
-            before < max_bytes
-        };
-        let wanted = range.start..range.start + sizes.iter().take_while(fits).count() as u64;
+        let fitting = count_until_full(sizes.iter().map(|[size]| *size as usize), max_bytes);
+        let wanted = range.start..range.start + fitting as u64;
 
         let (before, bounds) = (batch.len(), self.bounds(&wanted));
         // Opening the queue again counts what is really there.
