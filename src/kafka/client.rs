@@ -104,7 +104,7 @@ impl Servers {
 /// What it takes to make a producer or a consumer.
 #[derive(Clone)]
 pub(crate) struct Client {
-    name: String,
+    pub(super) name: String,
     properties: Properties,
     stores: Stores,
     pub reset: Reset,

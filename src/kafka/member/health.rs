@@ -10,7 +10,7 @@ use super::{Member, check_ids};
 use crate::api::{Counter, Environment, Fate, Stalls};
 use crate::kafka::native::{self, Description, TopicResults};
 use crate::kafka::watcher::ClusterStatus;
-use crate::kafka::{Client, Error, Partition};
+use crate::kafka::{Error, Partition};
 
 /// A rebalance or a change of leader that takes no longer than this is no stall.
 const STALL_AFTER: Duration = Duration::from_secs(10);
@@ -64,7 +64,6 @@ impl Losses {
 
 pub(super) struct Health {
     stalls: Stalls,
-    expects_assignment: bool,
     /// Statuses that began before this are about another assignment, or have been checked.
     seen: Instant,
     due: Instant,
@@ -75,23 +74,13 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub fn new(client: &Client, env: &Environment) -> Self {
+    pub fn new(env: &Environment) -> Self {
         let (stalls, now) = (env.stalls.clone(), Instant::now());
-        let expects_assignment = client.has_classic_group();
-        Self {
-            stalls,
-            expects_assignment,
-            seen: now,
-            due: now,
-            joining_since: None,
-            joined: None,
-            ran_dry: false,
-        }
+        Self { stalls, seen: now, due: now, joining_since: None, joined: None, ran_dry: false }
     }
 
-    pub fn rescoped(&mut self, lacks_partitions: bool) {
+    pub fn rescoped(&mut self, is_joining: bool) {
         self.seen = Instant::now();
-        let is_joining = lacks_partitions && self.expects_assignment;
         self.joining_since = is_joining.then(|| self.joining_since.unwrap_or(self.seen));
     }
 
@@ -132,7 +121,9 @@ impl Member {
             (_, Some(partition)) => {
                 self.stall(&format!("records wait in {partition}, and none can be fetched{}", complaint()));
             }
-            _ if self.health.stalls.clear(CLUSTER) => log::info!("{}: Kafka can be read again", self.name()),
+            _ if self.health.stalls.clear(CLUSTER) => {
+                log::info!("{}: Kafka can be read again", self.client.name)
+            }
             _ => {}
         }
         if self.health.joined.is_some_and(|joined| joined.elapsed() >= HEALTHY_AFTER) {
@@ -187,7 +178,7 @@ impl Member {
 
     fn stall(&self, message: &str) {
         if self.health.stalls.report(CLUSTER, message) {
-            log::warn!("{}: {message}", self.name());
+            log::warn!("{}: {message}", self.client.name);
         }
     }
 

@@ -53,7 +53,7 @@ pub(crate) struct Start {
 pub(crate) struct Member {
     consumer: GroupConsumer,
     watcher: Arc<ClusterWatcher>,
-    reset: Reset,
+    client: Client,
     topics: Vec<String>,
     assignment: Assignment,
     bookmarks: Bookmarks,
@@ -77,11 +77,11 @@ impl Member {
     ) -> Result<Self, Error> {
         let (consumer, now) = (GroupConsumer::new(client, env.waker.clone())?, Instant::now());
         Ok(Self {
-            losses: Losses::new(&consumer.reporter().name, env),
-            health: Health::new(client, env),
+            losses: Losses::new(&client.name, env),
+            health: Health::new(env),
             consumer,
             watcher,
-            reset: client.reset,
+            client: client.clone(),
             topics: Vec::new(),
             assignment: Assignment::default(),
             bookmarks: Bookmarks::new(client.group(), cursors),
@@ -91,10 +91,6 @@ impl Member {
             bookmarks_due: now,
             commit_millis: env.counters.named("KafkaCommitTimer"),
         })
-    }
-
-    fn name(&self) -> &str {
-        &self.consumer.reporter().name
     }
 
     pub fn subscribe(&mut self, topics: &[String]) -> Result<(), Error> {
@@ -129,7 +125,7 @@ impl Member {
             let lease = match self.watcher.metadata().describe(names, ID_TIMEOUT) {
                 Ok(topics) => check_ids(&self.assignment, &topics).map(|()| ID_LEASE)?,
                 Err(error) => {
-                    log::debug!("{}: {error}", self.consumer.reporter().name);
+                    log::debug!("{}: {error}", self.client.name);
                     ID_RETRY
                 }
             };
@@ -199,7 +195,7 @@ impl Member {
     ) -> Result<Vec<Start>, Error> {
         let ranges = self.watcher.metadata().ranges(&new, topics)?;
         let start = |partition: Partition| {
-            let offset = match (self.reset, ranges.get(&partition)) {
+            let offset = match (self.client.reset, ranges.get(&partition)) {
                 (Reset::Earliest, range) => range.map_or(0, |range| range.oldest),
                 // A partition that is new in a known topic holds nothing from before the first start.
                 (Reset::Latest, _) if self.bookmarks.knows(&partition.topic) => 0,
@@ -223,7 +219,7 @@ impl Member {
         }
         if !starts.is_empty() {
             let described = starts.iter().map(|(partition, offset)| format!("{partition} from {offset}"));
-            log::info!("{}: reading {}", self.name(), Vec::from_iter(described).join(", "));
+            log::info!("{}: reading {}", self.client.name, Vec::from_iter(described).join(", "));
         }
         // What waits in the other partitions is now another member's to read, or to lose.
         for partition in Vec::from_iter(self.bookmarks.behind().cloned()) {
@@ -247,7 +243,8 @@ impl Member {
         let behind = self.bookmarks.behind().map(|partition| &partition.topic);
         let topics = self.topics.iter().chain(behind).cloned().collect();
         let partitions = self.assignment.partitions();
-        self.health.rescoped(partitions.is_empty() && !self.topics.is_empty());
+        let lacks_partitions = partitions.is_empty() && !self.topics.is_empty();
+        self.health.rescoped(lacks_partitions && self.client.has_classic_group());
         self.watcher.set_scope(Scope { topics, partitions });
     }
 
@@ -309,7 +306,7 @@ impl Member {
         }
         let Err(error) = self.commit(positions) else { return true };
         let outlook = if last { "the next reader may repeat some events" } else { "trying again later" };
-        log::warn!("{}: {error}; {outlook}", self.name());
+        log::warn!("{}: {error}; {outlook}", self.client.name);
         self.failed_commits.add();
         false
     }
