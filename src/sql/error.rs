@@ -17,7 +17,7 @@ pub(crate) enum Kind {
 /// What a database says when it runs a statement and will not have the result. The values may be at
 /// fault, or the table: no error code tells which, since triggers and extensions choose their own.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Objection {
+pub(crate) enum Violation {
     /// A value is past what the database can store at all.
     Value,
     /// It breaks a rule that is about some of these columns.
@@ -37,7 +37,7 @@ pub(crate) struct SqlError {
     /// It is not known whether the transaction committed.
     pub is_in_doubt: bool,
     /// `None` if other values would have failed too, as in an outage or a deadlock.
-    pub objection: Option<Box<Objection>>,
+    pub violation: Option<Box<Violation>>,
     /// Which database, with no password.
     pub database: Arc<str>,
     pub cause: String,
@@ -48,15 +48,15 @@ impl SqlError {
         Self {
             kind,
             is_in_doubt: false,
-            objection: None,
+            violation: None,
             database: database.clone(),
             cause: cause.to_string(),
         }
     }
 
     /// The same failure, of a step that involves no event's values.
-    pub fn without_objection(self) -> Self {
-        Self { objection: None, ..self }
+    pub fn without_violation(self) -> Self {
+        Self { violation: None, ..self }
     }
 
     pub(super) fn in_commit(self) -> Self {

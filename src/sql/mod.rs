@@ -6,7 +6,7 @@ mod postgres;
 mod sqlite;
 
 pub(crate) use address::{Address, Credentials};
-pub(crate) use error::{Kind, Objection, SqlError};
+pub(crate) use error::{Kind, SqlError, Violation};
 
 /// Both databases allow more in one statement.
 const MAX_PARAMETERS: usize = 4000;
@@ -129,27 +129,27 @@ impl dyn Connection + '_ {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T, SqlError>,
     ) -> Result<T, SqlError> {
-        self.begin().map_err(SqlError::without_objection)?;
+        self.begin().map_err(SqlError::without_violation)?;
         let outcome =
             work(self).and_then(|value| self.run("COMMIT").map(|()| value).map_err(SqlError::in_commit));
         match outcome {
             Err(error) if error.kind != Kind::Broken => Err(match self.rollback() {
                 Ok(()) => error,
-                Err(_) => SqlError { kind: Kind::Broken, ..error.without_objection() },
+                Err(_) => SqlError { kind: Kind::Broken, ..error.without_violation() },
             }),
             other => other,
         }
     }
 
     /// Finds out whether `work` could commit, and rolls it back.
-    pub fn rehearse(&mut self, work: impl FnOnce(&mut Self) -> Result<(), SqlError>) -> Result<(), SqlError> {
-        self.begin().map_err(SqlError::without_objection)?;
+    pub fn dry_run(&mut self, work: impl FnOnce(&mut Self) -> Result<(), SqlError>) -> Result<(), SqlError> {
+        self.begin().map_err(SqlError::without_violation)?;
         let outcome = work(self).and_then(|()| match self.dialect() {
             Dialect::Postgres => self.run("SET CONSTRAINTS ALL IMMEDIATE"),
             Dialect::Sqlite => Ok(()),
         });
         if !outcome.as_ref().is_err_and(|error| error.kind == Kind::Broken) {
-            self.rollback().map_err(SqlError::without_objection)?;
+            self.rollback().map_err(SqlError::without_violation)?;
         }
         outcome
     }

@@ -13,7 +13,7 @@ use tokio_postgres::types::{self, Format, IsNull, ToSql, Type};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError, insert_statement, quote};
+use super::{Connection, Dialect, Kind, Param, Row, RowReader, SqlError, Violation, insert_statement, quote};
 use crate::runtime::Runtime;
 
 const CACHED_STATEMENTS: usize = 32;
@@ -61,8 +61,8 @@ fn classify(database: &Arc<str>, error: &tokio_postgres::Error) -> SqlError {
     // The message may quote a value of any size.
     let message: String = refusal.message().chars().take(300).collect();
     let cause = format!("{} (SQLSTATE {code})", message.replace(char::is_control, " "));
-    let objection = (is_session_alive && !is_about_the_server(code)).then(|| Box::new(objection(refusal)));
-    SqlError { objection, ..SqlError::new(kind, database, cause) }
+    let violation = (is_session_alive && !is_about_the_server(code)).then(|| Box::new(violation(refusal)));
+    SqlError { violation, ..SqlError::new(kind, database, cause) }
 }
 
 /// The classes for connections, transactions, resources, locks, shutdowns, the system and damaged storage.
@@ -71,22 +71,22 @@ fn is_about_the_server(code: &str) -> bool {
     PREFIXES.iter().any(|prefix| code.starts_with(prefix))
 }
 
-fn objection(error: &DbError) -> Objection {
+fn violation(error: &DbError) -> Violation {
     let code = error.code();
     // A trigger may route rows to tables of its own choice.
     if error.routine() == Some("ExecFindPartition") || *code == SqlState::UNDEFINED_TABLE {
-        return Objection::NoPartition;
+        return Violation::NoPartition;
     }
     // A rule that a trigger ran into, and a foreign key, depend on some other table.
     let is_about_the_row = error.where_().is_none() && *code != SqlState::FOREIGN_KEY_VIOLATION;
     match (error.schema().zip(error.table()).filter(|_| is_about_the_row), error.column(), error.constraint())
     {
-        (Some(_), Some(column), _) => Objection::Columns(vec![column.to_owned()]),
-        (Some((schema, table)), None, Some(name)) => Objection::Constraint {
+        (Some(_), Some(column), _) => Violation::Columns(vec![column.to_owned()]),
+        (Some((schema, table)), None, Some(name)) => Violation::Constraint {
             table: format!("{}.{}", quote(schema), quote(table)),
             name: name.to_owned(),
         },
-        _ => Objection::Other(code.code().to_owned()),
+        _ => Violation::Other(code.code().to_owned()),
     }
 }
 
@@ -125,7 +125,7 @@ impl Postgres {
         if self.statements.len() == CACHED_STATEMENTS {
             self.statements.clear();
         }
-        let statement = self.driver.wait(self.client.prepare(sql)).map_err(SqlError::without_objection)?;
+        let statement = self.driver.wait(self.client.prepare(sql)).map_err(SqlError::without_violation)?;
         self.statements.insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
@@ -158,15 +158,15 @@ impl Connection for Postgres {
     /// `EXPLAIN` converts the values, and touches no row, trigger or constraint of the table.
     fn has_unfit_value(&mut self, target: &str, row: &[Param<'_>]) -> Result<bool, SqlError> {
         let sql = format!("EXPLAIN {}", insert_statement(target, row.len(), 1));
-        let mut objection_to = |row: &[Param<'_>]| match self.query(&sql, row, &mut |_| Ok(())) {
+        let mut violation_to = |row: &[Param<'_>]| match self.query(&sql, row, &mut |_| Ok(())) {
             Ok(()) => Ok(None),
-            Err(SqlError { objection: Some(objection), .. }) => Ok(Some(*objection)),
+            Err(SqlError { violation: Some(violation), .. }) => Ok(Some(*violation)),
             Err(error) => Err(error),
         };
-        let no_right = Objection::Other(SqlState::INSUFFICIENT_PRIVILEGE.code().to_owned());
-        match objection_to(row)?.filter(|objection| *objection != no_right) {
+        let no_right = Violation::Other(SqlState::INSUFFICIENT_PRIVILEGE.code().to_owned());
+        match violation_to(row)?.filter(|violation| *violation != no_right) {
             None => Ok(false),
-            objection => Ok(objection != objection_to(&vec![Param::Null; row.len()])?),
+            violation => Ok(violation != violation_to(&vec![Param::Null; row.len()])?),
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags, ToSql, ffi};
 
-use super::{Connection, Dialect, Kind, Objection, Param, Row, RowReader, SqlError};
+use super::{Connection, Dialect, Kind, Param, Row, RowReader, SqlError, Violation};
 
 pub(super) struct Sqlite {
     connection: rusqlite::Connection,
@@ -55,13 +55,13 @@ fn classify(database: &Arc<str>, error: rusqlite::Error) -> SqlError {
         }
         _ => Kind::Setup,
     };
-    SqlError { objection: objection(&error).map(Box::new), ..SqlError::new(kind, database, error) }
+    SqlError { violation: violation(&error).map(Box::new), ..SqlError::new(kind, database, error) }
 }
 
-fn objection(error: &rusqlite::Error) -> Option<Objection> {
+fn violation(error: &rusqlite::Error) -> Option<Violation> {
     let rusqlite::Error::SqliteFailure(failure, message) = error else { return None };
     match failure.extended_code.get() {
-        ffi::SQLITE_TOOBIG | ffi::SQLITE_MISMATCH => Some(Objection::Value),
+        ffi::SQLITE_TOOBIG | ffi::SQLITE_MISMATCH => Some(Violation::Value),
         ffi::SQLITE_CONSTRAINT_CHECK
         | ffi::SQLITE_CONSTRAINT_DATATYPE
         | ffi::SQLITE_CONSTRAINT_NOTNULL
@@ -71,10 +71,10 @@ fn objection(error: &rusqlite::Error) -> Option<Objection> {
             let rule = message.as_deref()?.split_once(": ").map_or(message.as_deref()?, |(_, rule)| rule);
             let names = rule.split(|letter: char| !letter.is_alphanumeric() && !"_.".contains(letter));
             let words = names.filter_map(|table_and_column| table_and_column.rsplit('.').next());
-            Some(Objection::Columns(words.map(str::to_owned).collect()))
+            Some(Violation::Columns(words.map(str::to_owned).collect()))
         }
         code if [ffi::SQLITE_CONSTRAINT, ffi::SQLITE_ERROR].contains(&(code & 0xff)) => {
-            Some(Objection::Other(code.to_string()))
+            Some(Violation::Other(code.to_string()))
         }
         _ => None,
     }
@@ -92,7 +92,7 @@ impl Connection for Sqlite {
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: RowReader<'_>) -> Result<(), SqlError> {
         let failed = |error| classify(&self.database, error);
         let mut statement =
-            self.connection.prepare_cached(sql).map_err(|error| failed(error).without_objection())?;
+            self.connection.prepare_cached(sql).map_err(|error| failed(error).without_violation())?;
         let mut rows = statement.query(rusqlite::params_from_iter(params)).map_err(failed)?;
         while let Some(row) = rows.next().map_err(failed)? {
             each(&SqliteRow { row, database: &self.database })?;

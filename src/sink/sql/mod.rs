@@ -12,7 +12,7 @@ use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, G
 use crate::config::{ConfigError, Context, Seconds, Secret, SinkType, Table};
 use crate::event::{Batch, Event, EventRef};
 use crate::fs::Privacy;
-use crate::sql::{Address, Connection, Credentials, Objection, SqlError};
+use crate::sql::{Address, Connection, Credentials, SqlError, Violation};
 
 /// The largest row that is kept for a probe.
 const MAX_KEPT_BYTES: usize = 1 << 20;
@@ -96,7 +96,7 @@ impl Session {
         let Some(position) = position else {
             return connection.transaction(|connection| target.insert(connection, batch.iter()));
         };
-        positions.ensure_table(&mut **connection).map_err(SqlError::without_objection)?;
+        positions.ensure_table(&mut **connection).map_err(SqlError::without_violation)?;
         connection.transaction(|connection| {
             let fresh = positions.advance(connection, position)?;
             target.insert(connection, fresh.iter().filter_map(|index| batch.get(*index)))
@@ -125,18 +125,18 @@ impl Sink for SqlSink {
             self.accepted = last.map(EventRef::to_event).or(self.accepted.take());
             return Ok(());
         };
-        let (reason, Some(objection)) = (error.to_string(), &error.objection) else {
+        let (reason, Some(violation)) = (error.to_string(), &error.violation) else {
             return Err(error.into());
         };
         if let (1, Some(event)) = (batch.len(), batch.get(0))
-            && session.target.is_at_fault(&mut *session.connection, event, objection)?
+            && session.target.is_at_fault(&mut *session.connection, event, violation)?
         {
             // The last take's cursor stays, since no transaction has yet forgotten its events.
             delivery.reject(0, reason);
             return Ok(());
         }
-        Err(ComponentError::from(match **objection {
-            Objection::NoPartition => {
+        Err(ComponentError::from(match **violation {
+            Violation::NoPartition => {
                 Refusal::NoPlace(reason + "; create the partition, or a default one", self.partition_timeout)
             }
             _ => Refusal::Invalid(reason),
@@ -149,8 +149,8 @@ impl Sink for SqlSink {
         else {
             return Ok(false);
         };
-        match connection.rehearse(|connection| target.insert(connection, [row.view()].into_iter())) {
-            Err(SqlError { objection: Some(_), .. }) => return Ok(false),
+        match connection.dry_run(|connection| target.insert(connection, [row.view()].into_iter())) {
+            Err(SqlError { violation: Some(_), .. }) => return Ok(false),
             other => other?,
         }
         // A table that takes only old rows must not lose the new ones a few at a time.

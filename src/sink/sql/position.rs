@@ -127,7 +127,7 @@ impl PositionTable {
     ) -> Result<Vec<usize>, SqlError> {
         let key = [Param::Integer(position.channel as i64), Param::Text(&self.target)];
         // No event may be dead-lettered because the position could not be stored.
-        let mut marks = self.lock(connection, key).map_err(SqlError::without_objection)?;
+        let mut marks = self.lock(connection, key).map_err(SqlError::without_violation)?;
         for run in &position.delivered {
             marks.extract_if(run.clone(), |_, _| true).for_each(drop);
         }
@@ -140,7 +140,7 @@ impl PositionTable {
         let sql = format!("UPDATE {} SET written = $1 WHERE channel = $2 AND target = $3", self.table);
         connection
             .execute(&sql, &[Param::Bytes(&encode(&marks)), key[0], key[1]])
-            .map_err(SqlError::without_objection)?;
+            .map_err(SqlError::without_violation)?;
         Ok(fresh)
     }
 

@@ -6,7 +6,7 @@ use super::Settings;
 use super::position::PositionTable;
 use crate::config::{ConfigError, Context};
 use crate::event::EventRef;
-use crate::sql::{Address, Column, Connection, Dialect, Kind, Objection, Param, SqlError, quote};
+use crate::sql::{Address, Column, Connection, Dialect, Kind, Param, SqlError, Violation, quote};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Part {
@@ -140,17 +140,17 @@ impl Target {
         &self,
         connection: &mut dyn Connection,
         event: EventRef<'_>,
-        objection: &Objection,
+        violation: &Violation,
     ) -> Result<bool, SqlError> {
         let is_written = |column: &String| self.names.iter().any(|name| name.eq_ignore_ascii_case(column));
-        match objection {
-            Objection::Value => Ok(true),
-            Objection::Columns(columns) => Ok(columns.iter().any(is_written)),
-            Objection::Constraint { table, name } => {
+        match violation {
+            Violation::Value => Ok(true),
+            Violation::Columns(columns) => Ok(columns.iter().any(is_written)),
+            Violation::Constraint { table, name } => {
                 Ok(connection.constrained_columns(table, name)?.iter().any(is_written))
             }
-            Objection::NoPartition => Ok(false),
-            Objection::Other(_) => self.with_values([event].into_iter(), |row| {
+            Violation::NoPartition => Ok(false),
+            Violation::Other(_) => self.with_values([event].into_iter(), |row| {
                 connection.has_unfit_value(&self.table_and_columns, row)
             }),
         }
