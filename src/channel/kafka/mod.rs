@@ -15,13 +15,13 @@ use std::sync::Arc;
 use self::open::KafkaChannel;
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
 use crate::config::{ChannelType, ConfigError, Context, Table};
-use crate::kafka::{Client, Layout, Role, Servers, Topic};
+use crate::kafka::{Client, Layout, Reset, Role, Servers, Topic};
 
 /// The types that this module registers.
 pub const TYPES: &[ChannelType] = &[ChannelType {
     name: "kafka",
     aliases: &["org.apache.flume.channel.kafka.KafkaChannel"],
-    summary: "Keeps events in a Kafka topic. The agents of one consumer group delivered_offsets them, and take over \
+    summary: "Keeps events in a Kafka topic. The agents of one consumer group share them, and take over \
               from one that is lost.",
     keys: &[Settings::KEYS],
     ignored: &[
@@ -118,7 +118,7 @@ impl ChannelFactory for ChannelConfig {
     }
 
     fn guarantee(&self) -> Guarantee {
-        if self.consumer.starts_at_the_end() {
+        if self.consumer.reset == Reset::Latest {
             return Guarantee::CanLose(
                 "`auto.offset.reset` is `latest`, which skips what is put before the first take",
             );

@@ -22,14 +22,17 @@ use self::bookmarks::{Bookmark, Bookmarks};
 pub(crate) use self::group::Change;
 use self::group::GroupConsumer;
 use self::health::{Health, Losses};
-use super::client::Reset;
 use super::native::{self, Description, TopicResults};
 use super::position::{committed, list_of};
 use super::watcher::Scope;
-use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT, TopicId};
+use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT, Reset, TopicId};
 use crate::api::{ChannelError, Counter, Cursor, CursorUpdate, Environment};
 use crate::backoff::Failures;
 
+/// An owner with no room for records still reads one at each interval, until it holds this many bytes. Only a
+/// read keeps the member in its group and shows a rebalance, and the whole group waits for its answer.
+pub(crate) const TRICKLE_BYTES: usize = 32 << 20;
+const TRICKLE_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(2);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(2);
 /// Records are passed on for this long after their topic's id was confirmed. That is less than the client
@@ -50,12 +53,13 @@ pub(crate) struct Start {
 pub(crate) struct Member {
     consumer: GroupConsumer,
     watcher: Arc<ClusterWatcher>,
-    reset: Reset,
+    client: Client,
     topics: Vec<String>,
     assignment: Assignment,
     bookmarks: Bookmarks,
     losses: Losses,
     health: Health,
+    pub last_poll: Instant,
     ids_due: Instant,
     failed_commits: Failures,
     bookmarks_due: Instant,
@@ -73,23 +77,20 @@ impl Member {
     ) -> Result<Self, Error> {
         let (consumer, now) = (GroupConsumer::new(client, env.waker.clone())?, Instant::now());
         Ok(Self {
-            losses: Losses::new(&consumer.reporter().name, env),
-            health: Health::new(client, env),
+            losses: Losses::new(&client.name, env),
+            health: Health::new(env),
             consumer,
             watcher,
-            reset: client.reset(),
+            client: client.clone(),
             topics: Vec::new(),
             assignment: Assignment::default(),
             bookmarks: Bookmarks::new(client.group(), cursors),
+            last_poll: now,
             ids_due: now,
             failed_commits: Failures::default(),
             bookmarks_due: now,
             commit_millis: env.counters.named("KafkaCommitTimer"),
         })
-    }
-
-    fn name(&self) -> &str {
-        &self.consumer.reporter().name
     }
 
     pub fn subscribe(&mut self, topics: &[String]) -> Result<(), Error> {
@@ -113,16 +114,18 @@ impl Member {
     /// Gives `read` the next record that is ready. There is none while a [`change`](Self::change) waits.
     /// After an error the member is of no more use, except to commit.
     pub fn poll<T>(&mut self, read: impl FnOnce(&BorrowedMessage<'_>) -> T) -> Result<Option<T>, Error> {
-        let Some(record) = self.consumer.poll()? else {
+        let record = self.consumer.poll();
+        self.last_poll = Instant::now();
+        let Some(record) = record? else {
             self.health.ran_dry = true;
             return Ok(None);
         };
-        if Instant::now() >= self.ids_due {
+        if self.last_poll >= self.ids_due {
             let names = self.assignment.topics().map(|(name, _)| name);
             let lease = match self.watcher.metadata().describe(names, ID_TIMEOUT) {
                 Ok(topics) => check_ids(&self.assignment, &topics).map(|()| ID_LEASE)?,
                 Err(error) => {
-                    log::debug!("{}: {error}", self.consumer.reporter().name);
+                    log::debug!("{}: {error}", self.client.name);
                     ID_RETRY
                 }
             };
@@ -138,6 +141,11 @@ impl Member {
             reading.read(record.offset());
         }
         Ok(Some(read(&record)))
+    }
+
+    /// Whether to read a record even without room for it. See [`TRICKLE_BYTES`].
+    pub fn is_trickle_due(&self) -> bool {
+        self.last_poll.elapsed() >= TRICKLE_INTERVAL
     }
 
     pub fn change(&self) -> Option<Change> {
@@ -187,7 +195,7 @@ impl Member {
     ) -> Result<Vec<Start>, Error> {
         let ranges = self.watcher.metadata().ranges(&new, topics)?;
         let start = |partition: Partition| {
-            let offset = match (self.reset, ranges.get(&partition)) {
+            let offset = match (self.client.reset, ranges.get(&partition)) {
                 (Reset::Earliest, range) => range.map_or(0, |range| range.oldest),
                 // A partition that is new in a known topic holds nothing from before the first start.
                 (Reset::Latest, _) if self.bookmarks.knows(&partition.topic) => 0,
@@ -211,7 +219,7 @@ impl Member {
         }
         if !starts.is_empty() {
             let described = starts.iter().map(|(partition, offset)| format!("{partition} from {offset}"));
-            log::info!("{}: reading {}", self.name(), Vec::from_iter(described).join(", "));
+            log::info!("{}: reading {}", self.client.name, Vec::from_iter(described).join(", "));
         }
         // What waits in the other partitions is now another member's to read, or to lose.
         for partition in Vec::from_iter(self.bookmarks.behind().cloned()) {
@@ -235,7 +243,8 @@ impl Member {
         let behind = self.bookmarks.behind().map(|partition| &partition.topic);
         let topics = self.topics.iter().chain(behind).cloned().collect();
         let partitions = self.assignment.partitions();
-        self.health.rescoped(partitions.is_empty() && !self.topics.is_empty());
+        let lacks_partitions = partitions.is_empty() && !self.topics.is_empty();
+        self.health.rescoped(lacks_partitions && self.client.has_classic_group());
         self.watcher.set_scope(Scope { topics, partitions });
     }
 
@@ -297,7 +306,7 @@ impl Member {
         }
         let Err(error) = self.commit(positions) else { return true };
         let outlook = if last { "the next reader may repeat some events" } else { "trying again later" };
-        log::warn!("{}: {error}; {outlook}", self.name());
+        log::warn!("{}: {error}; {outlook}", self.client.name);
         self.failed_commits.add();
         false
     }
