@@ -16,6 +16,9 @@ const MAX_XZ_BYTES: u64 = (1 << MAX_WINDOW_LOG) + (1 << 20);
 /// How much of an archive may go by without yielding a byte, so that one read ends soon.
 const MAX_EMPTY_RUN_BYTES: usize = 16 << 20;
 const INPUT_BUFFER_BYTES: usize = 32 << 10;
+/// An example of each way in which an archive begins.
+const MARKS: [&[u8]; 6] =
+    [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"P*M\x18", b"\xfd7zXZ\0", b"BZh91AY&SY", b"BZh9\x17rE8P\x90"];
 
 /// A format of compressed files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,19 +49,18 @@ impl Compression {
             _ => None,
         }
     }
+
+    /// A format that a file of only these bytes may turn out to have, if they are too few to show one.
+    pub fn detect_unfinished(bytes: &[u8]) -> Option<Self> {
+        let rests = MARKS.iter().filter_map(|mark| mark.get(bytes.len()..));
+        let mut formats = rests.filter_map(|rest| Self::detect(&[bytes, rest].concat()));
+        formats.next().filter(|_| !is_compressed(bytes))
+    }
 }
 
 /// Whether a file that begins so is compressed, if perhaps as zip or LZ4, which cannot be unpacked.
 pub fn is_compressed(head: &[u8]) -> bool {
     Compression::detect(head).is_some() || matches!(head, [b'P', b'K', 3, 4, ..] | [4, 0x22, 0x4d, 0x18, ..])
-}
-
-/// Whether a file that holds only these bytes may be an archive whose format has yet to show.
-pub fn may_become_archive(bytes: &[u8]) -> bool {
-    const HEADS: [&[u8]; 6] =
-        [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"P*M\x18", b"\xfd7zXZ\0", b"BZh91AY&SY", b"BZh9\x17rE8P\x90"];
-    let completes = |rest| Compression::detect(&[bytes, rest].concat()).is_some();
-    !is_compressed(bytes) && HEADS.iter().filter_map(|head| head.get(bytes.len()..)).any(completes)
 }
 
 impl fmt::Display for Compression {

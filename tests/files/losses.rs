@@ -2,7 +2,7 @@
 
 use logchute::fs::sim::{Fault, Op};
 
-use crate::rig::{Rig, memory_channel, text};
+use crate::rig::{PACKINGS, Rig, memory_channel, pack, text};
 
 /// Ten lines of a hundred have been read.
 fn held_back() -> Rig {
@@ -96,4 +96,34 @@ fn a_short_unread_file_that_is_replaced_by_a_longer_copy_is_no_loss() {
     rig.append("b", "one\n");
     rig.append("b", "two\n");
     assert_eq!((rig.read_for_a_minute().lines().count(), rig.lost_bytes()), (102, 0));
+}
+
+#[test]
+fn an_archive_that_never_gets_past_its_first_bytes_does_not_hide_a_missing_generation() {
+    for packing in PACKINGS {
+        for written in [0, 2] {
+            let mut rig = held_back();
+            rig.stop();
+            rig.remove("a");
+            rig.write(&format!("a.1.{packing}"), &pack(packing, "")[..written]);
+            assert_eq!(rig.read_for_a_minute() + &rig.read_for_a_minute(), text("a", 0..10));
+            rig.stop();
+            assert_eq!(rig.read_for_a_minute() + &rig.read_for_a_minute(), "");
+            assert_eq!((rig.lost_bytes(), rig.stall()), (3600 + written as u64, None), "{packing}");
+        }
+    }
+}
+
+#[test]
+fn an_archive_that_yields_nothing_is_no_copy_of_the_log_and_is_read_if_it_is_finished_after_all() {
+    for written in [0, 2, 10] {
+        let (mut rig, packed) = (Rig::taildir("a", &[]), pack("gz", "unseen\n"));
+        rig.poll();
+        rig.append("a", "new\n");
+        rig.write("a.1.gz", &packed[..written]);
+        assert_eq!(rig.read_for_a_minute() + &rig.read_for_a_minute(), "new\n");
+        assert_eq!(rig.lost_bytes(), written as u64);
+        rig.append("a.1.gz", &packed[written..]);
+        assert_eq!(rig.read_for_a_minute(), "unseen\n", "{written}");
+    }
 }

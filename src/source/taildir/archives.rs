@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::files::open_as;
 use crate::fs::{File, FileId, FileSystem, Metadata};
 use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_head};
-use crate::source::unpack::UnpackError;
+use crate::source::unpack::{Compression, UnpackError};
 
 /// About the most that is unpacked before other files have their turn.
 const STEP_BYTES: u64 = 4 << 20;
@@ -39,6 +39,7 @@ pub(super) fn step_towards(contents: &Unpacked, offset: u64) -> io::Result<bool>
     Ok(goal == offset)
 }
 
+#[derive(Default)]
 pub(super) struct Summary {
     pub head: Vec<u8>,
     pub end: Position,
@@ -196,6 +197,10 @@ impl Archives {
             Some(current) => current,
             none => {
                 let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
+                if let Some(compression) = Compression::detect_unfinished(&read_head(&*file)?) {
+                    let flaw = Some(UnpackError::Truncated(compression));
+                    return Ok(Some(State::Done(Arc::new(Summary { flaw, ..Summary::default() }))));
+                }
                 none.insert(Inspection {
                     id,
                     contents: open_archive(&file, None)?,

@@ -11,7 +11,8 @@ use crate::fs::File;
 use crate::source::reading::{Position, read_head};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
-use crate::source::unpack::is_compressed;
+use crate::source::taildir::rotation::unpacked_name;
+use crate::source::unpack::{Compression, is_compressed};
 
 /// How long a log's newer files wait for an archive that may come before them, and for one that is unlikely to.
 const LONG_HOLD: Duration = Duration::from_secs(30);
@@ -20,12 +21,7 @@ const SHORT_HOLD: Duration = Duration::from_secs(1);
 pub(super) struct Opened {
     pub file: Arc<dyn File>,
     pub head: Vec<u8>,
-}
-
-impl Opened {
-    pub fn is_packed(&self) -> bool {
-        is_compressed(&self.head)
-    }
+    pub is_packed: bool,
 }
 
 pub(super) struct Contents {
@@ -53,7 +49,11 @@ impl DirScan<'_> {
             self.state.recheck.insert(candidate.path.to_owned());
             return Ok(None);
         };
-        Ok(Some(Opened { head: read_head(&*file)?, file }))
+        let head = read_head(&*file)?;
+        // Until the whole mark of its format is there, only its name shows that those bytes are no line.
+        let is_packed = is_compressed(&head)
+            || unpacked_name(&candidate.path).is_some() && Compression::detect_unfinished(&head).is_some();
+        Ok(Some(Opened { file, head, is_packed }))
     }
 
     /// `None` if they are not known yet. They can be compared with the positions of the entries `keys`.
@@ -64,7 +64,7 @@ impl DirScan<'_> {
         keys: &[Key],
     ) -> io::Result<Option<Contents>> {
         let file = Arc::clone(&opened.file);
-        if !opened.is_packed() {
+        if !opened.is_packed {
             let end = Position::capture(&*opened.file, candidate.metadata.len)?;
             self.state.recheck.extend(end.is_none().then(|| candidate.path.to_owned()));
             return Ok(end.map(|end| Contents { file, head: opened.head.clone(), end, summary: None }));

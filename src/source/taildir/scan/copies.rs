@@ -187,13 +187,13 @@ impl DirScan<'_> {
             Pair { fit, stand_in, has_same_time, age, key, path, end, summary }
         };
         let mut pairs = Vec::new();
-        for key in keys.iter().filter(|_| opened.is_packed()) {
+        for key in keys.iter().filter(|_| opened.is_packed) {
             let comparison = Comparison { entry: &self.state.files[*key], original: None, candidate, role };
             if comparison.is_same_archive(&*opened.file)? {
                 pairs.push(pair(*key, comparison.has_same_time(), Fit::Whole, None, None));
             }
         }
-        if opened.is_packed() && (!pairs.is_empty() || !is_worth_unpacking) {
+        if opened.is_packed && (!pairs.is_empty() || !is_worth_unpacking) {
             return Ok(Some(pairs));
         }
         let Some(contents) = self.contents(candidate, &opened, keys)? else { return Ok(None) };
@@ -242,10 +242,15 @@ impl DirScan<'_> {
 
     pub(super) fn report_flaw(&self, key: Key, summary: &Summary) {
         let (files, Some(flaw)) = (&self.state.files, &summary.flaw) else { return };
-        if files[key].is_wanted() {
-            let (name, len) = (files.name(key).display(), summary.end.offset);
-            let what = format!("{name} yields {len} bytes, and any lines after those are lost: {flaw}");
-            self.state.problems.lose("archive_damaged", files[key].found.map_or(0, |found| found.len), what);
+        let (name, len, problems) = (files.name(key).display(), summary.end.offset, &self.state.problems);
+        let what = format!("{name} yields {len} bytes, and any lines after those are lost: {flaw}");
+        match files[key].found.map_or(0, |found| found.len) {
+            _ if !files[key].is_wanted() => {}
+            0 => log::warn!(
+                "source {}: {name} has stayed empty; any lines that it was to hold are lost",
+                problems.source()
+            ),
+            size => problems.lose("archive_damaged", size, what),
         }
     }
 }

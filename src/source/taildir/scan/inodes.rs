@@ -10,6 +10,7 @@ use crate::source::reading::Position;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::rotation::{Style, is_temporary};
 use crate::source::taildir::tracked::Role;
+use crate::source::unpack::is_compressed;
 
 impl DirScan<'_> {
     /// Finds files that were renamed, and at the start all files.
@@ -75,7 +76,7 @@ impl DirScan<'_> {
         let Some(opened) = self.open(candidate)? else { return Ok(None) };
         let file = &self.state.files[key];
         let has_read = file.position().fits(&*opened.file)?;
-        if has_read && opened.is_packed() {
+        if has_read && is_compressed(&opened.head) {
             // It was met before its first bytes were there, or by a program that does not unpack.
             self.state.files.forget(key);
         } else if has_read && file.seen_beyond().map_or(Ok(true), |seen| seen.fits(&*opened.file))? {

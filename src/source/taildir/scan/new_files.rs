@@ -14,7 +14,6 @@ use crate::source::taildir::files::Key;
 use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_name, unpacked_name};
 use crate::source::taildir::state::Baseline;
 use crate::source::taildir::tracked::{Role, TrackedFile};
-use crate::source::unpack::may_become_archive;
 
 /// The most archives that keep an entry when there is nothing to read in them. Their times stand for the rest.
 pub(crate) const MAX_ARCHIVE_ENTRIES: usize = 10_000;
@@ -92,10 +91,9 @@ impl DirScan<'_> {
     fn add_if_wanted(&mut self, path: &Path) -> Option<Key> {
         let candidate = self.candidates.get(path)?.clone();
         let origin = candidate.bases.iter().find(|base| self.is_generation_of(base, &candidate));
-        let looks_packed = unpacked_name(path).is_some();
         if origin.is_none() && candidate.group.is_none()
             || self.state.files.has_place_for(candidate.metadata.id)
-            || looks_packed && self.needs_no_entry(&candidate)
+            || unpacked_name(path).is_some() && self.needs_no_entry(&candidate)
         {
             return None;
         }
@@ -105,7 +103,7 @@ impl DirScan<'_> {
             self.state.postponed.contains(&base.log)
                 && files.of_log(&base.log).any(|key| files.is_sought(key))
         });
-        if awaits_log && !self.is_history(&candidate) || looks_packed && candidate.metadata.len == 0 {
+        if awaits_log && !self.is_history(&candidate) {
             self.postpone(path);
             return None;
         }
@@ -170,15 +168,11 @@ impl DirScan<'_> {
             Err(error) => return Err(error),
         };
         let mut file = self.entry(candidate, origin, Role::Read);
-        file.is_packed = opened.is_packed();
+        file.is_packed = opened.is_packed;
         file.bookmark.rotated |= file.is_packed;
         if is_history && (candidate.group.is_none() || file.is_packed) {
             file.role = Role::Ignored;
             return Ok(Some(self.add(file, candidate, Some(&opened.file))));
-        }
-        // Its first bytes are no line, though they would be taken for one until the rest of its mark is there.
-        if unpacked_name(path).is_some() && may_become_archive(&opened.head) {
-            return Ok(None);
         }
         if !file.is_packed && !candidate.bases.iter().any(|base| self.state.files.has_log(&base.log)) {
             return Ok(Some(self.add(file, candidate, Some(&opened.file))));
@@ -239,7 +233,10 @@ impl DirScan<'_> {
         let is_younger = other.bookmark.created.is_none_or(|born| born <= candidate.begun());
         let overlaps = end.is_distinctive() && candidate.begun() <= other.bookmark.modified;
         let is_source = is_namesake || is_younger && other.bookmark.rotated && is_temporary(files.name(key));
-        let may_repeat = is_source || is_younger && (is_current || overlaps);
+        // No bytes at all fit any file, so they do not make a damaged archive a copy.
+        let is_void =
+            end.offset == 0 && contents.summary.as_ref().is_some_and(|summary| summary.flaw.is_some());
+        let may_repeat = is_source || is_younger && !is_void && (is_current || overlaps);
         // In a folder that may be another program's, less evidence will do to leave a file alone.
         let base = candidate.bases.iter().find(|base| base.log == other.log);
         let is_remote =
