@@ -40,8 +40,12 @@ pub(super) struct Completed {
 }
 
 impl Completed {
-    pub fn load(config: &Arc<Config>, descriptors: DescriptorShare) -> Result<Self, ComponentError> {
-        let (config, list) = (Arc::clone(config), CompletedList::load(config)?);
+    pub fn load(
+        config: &Arc<Config>,
+        descriptors: DescriptorShare,
+        problems: &mut Problems,
+    ) -> Result<Self, ComponentError> {
+        let (config, list) = (Arc::clone(config), CompletedList::load(config, problems)?);
         let (kept, unknown_writers, last_examined, unsynced) = Default::default();
         Ok(Self { config, list, descriptors, kept, unknown_writers, last_examined, unsynced })
     }

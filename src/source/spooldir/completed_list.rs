@@ -61,7 +61,7 @@ pub(super) struct CompletedList {
 }
 
 impl CompletedList {
-    pub fn load(config: &Config) -> Result<Self, ComponentError> {
+    pub fn load(config: &Config, problems: &mut Problems) -> Result<Self, ComponentError> {
         let (fs, own_prefix) = (&*config.environment.fs, config.own_prefix.clone());
         let path = config.settings.tracker_dir.join(format!("{own_prefix}completed"));
         let mut list = Self { own_prefix, path: path.clone(), ..Self::default() };
@@ -90,7 +90,8 @@ impl CompletedList {
             list.remember(entry);
         }
         // The last run may have died before it synced the list's name. If that fails, the next save writes it anew.
-        let is_durable = fs.sync_dir(&config.settings.tracker_dir).is_ok();
+        let dir = &config.settings.tracker_dir;
+        let is_durable = problems.or_log("sync", dir, fs.sync_dir(dir)).is_some();
         list.stored = Some((found.id, bytes.len() as u64)).filter(|_| is_durable && !bytes.is_empty());
         Ok(list)
     }

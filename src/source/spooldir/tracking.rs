@@ -40,8 +40,9 @@ impl SpoolState {
         stored: &[Cursor],
         descriptors: DescriptorShare,
     ) -> Result<Self, ComponentError> {
-        let (cursors, completed) = (Cursors::new(stored)?, Completed::load(config, descriptors)?);
-        let (mut problems, (skipped, uncompleted)) = (Problems::new(&config.environment), Default::default());
+        let (cursors, mut problems) = (Cursors::new(stored)?, Problems::new(&config.environment));
+        let completed = Completed::load(config, descriptors, &mut problems)?;
+        let (skipped, uncompleted) = (HashMap::new(), VecDeque::new());
         let flume = config.flume_tracker(&mut problems);
         Ok(Self { config: Arc::clone(config), problems, cursors, completed, flume, skipped, uncompleted })
     }

@@ -87,3 +87,14 @@ fn removing_a_completed_file_with_the_longest_name_is_no_trouble() {
     spooldir.poll(&intake).unwrap();
     assert!(environment.stalls.oldest().is_none());
 }
+
+#[test]
+fn a_failed_sync_of_the_tracker_directory_at_the_start_is_reported() {
+    let mut rig = Rig::spooldir(&[]);
+    rig.append("a", "one\n");
+    assert_eq!(rig.read(), "one\n");
+    rig.stop();
+    rig.disk.inject(Fault::io_error(Op::SyncDir).on(".flumespool").times(1));
+    rig.append("b", "two\n");
+    assert_eq!((rig.read(), rig.problems(), rig.stall()), ("two\n".into(), 1, None));
+}
