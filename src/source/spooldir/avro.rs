@@ -63,7 +63,7 @@ const DAMAGED: &str = "an Avro block is damaged or cut short";
 /// A container file whose records can be told apart.
 pub(super) struct Container {
     pub header: Header,
-    schema: Schema,
+    pub schema: Schema,
     codec: Codec,
 }
 
@@ -76,11 +76,6 @@ impl Container {
         let codec = header.get("avro.codec").unwrap_or("null");
         let unknown = |_| format!("its codec is `{}`, and not null, deflate or snappy", codec.escape_debug());
         Ok(Self { codec: Codec::from_str(codec).map_err(unknown)?, schema, header })
-    }
-
-    /// The schema's CRC-64-AVRO fingerprint, in hex.
-    pub fn schema_hash(&self) -> &str {
-        &self.schema.fingerprint
     }
 
     /// Unpacks a whole block, and checks all its records.

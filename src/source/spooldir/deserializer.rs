@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use super::Config;
 use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MARKER_BYTES, MAX_FILE_HEADER_BYTES};
+use super::{Config, Settings};
 use crate::config::Choice;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::source::reading::{FileReader, Input, LineFormat, Position, Progress, ReadError};
@@ -43,37 +43,29 @@ impl Choice for SchemaHeader {
     const CHOICES: &'static [(&'static str, Self)] = &[("hash", Self::Hash), ("literal", Self::Literal)];
 }
 
-pub(super) enum Deserializer {
-    Line(Box<FileReader>),
-    Avro(SchemaHeader),
-    Blob(Option<NonZeroUsize>),
+/// The reader for the `line` deserializer.
+pub(super) fn line_reader(Config { settings, framer, .. }: &Config) -> FileReader {
+    let (input, output) = (settings.input_charset, settings.output_charset);
+    let format = LineFormat { input, output, on_error: settings.on_error, max_chars: settings.max_chars };
+    FileReader::new(framer, format, "deserializer.maxLineLength")
 }
 
-impl Deserializer {
-    pub fn new(Config { settings, framer, .. }: &Config) -> Self {
-        let (input, output) = (settings.input_charset, settings.output_charset);
-        let format = LineFormat { input, output, on_error: settings.on_error, max_chars: settings.max_chars };
-        let length_key = "deserializer.maxLineLength";
+/// Sends the next part of the file. Unless the input is at its end, an unfinished event is left for later.
+pub(super) fn read(
+    settings: &Settings,
+    lines: &mut FileReader,
+    input: &mut Input<'_>,
+) -> Result<Progress, ReadError> {
+    let offset = input.bookmark.position.offset;
+    if offset < input.len {
         match settings.deserializer {
-            DeserializerKind::Line => Self::Line(Box::new(FileReader::new(framer, format, length_key))),
-            DeserializerKind::Avro => Self::Avro(settings.schema_header),
-            DeserializerKind::Blob => Self::Blob(settings.max_blob_bytes),
+            DeserializerKind::Line => return lines.read(input, None),
+            DeserializerKind::Avro => read_avro(settings.schema_header, input)?,
+            DeserializerKind::Blob => read_blob(settings.max_blob_bytes, input)?,
         }
     }
-
-    /// Sends the next part of the file. Unless the input is at its end, an unfinished event is left for later.
-    pub fn read(&mut self, input: &mut Input<'_>) -> Result<Progress, ReadError> {
-        let offset = input.bookmark.position.offset;
-        if offset < input.len {
-            match self {
-                Self::Line(reader) => return reader.read(input, None),
-                Self::Avro(header) => read_avro(*header, input)?,
-                Self::Blob(max_bytes) => read_blob(*max_bytes, input)?,
-            }
-        }
-        let has_more = (offset + 1..input.len).contains(&input.bookmark.position.offset);
-        Ok(if has_more { Progress::More } else { Progress::CaughtUp })
-    }
+    let has_more = (offset + 1..input.len).contains(&input.bookmark.position.offset);
+    Ok(if has_more { Progress::More } else { Progress::CaughtUp })
 }
 
 /// Whether `len` bytes from `offset` on are not all there yet, and may still come.
@@ -116,7 +108,7 @@ fn read_avro(schema_header: SchemaHeader, input: &mut Input<'_>) -> Result<(), R
     let mut headers = HeaderBuf::new();
     headers.assign(input.headers);
     match schema_header {
-        SchemaHeader::Hash => headers.set("flume.avro.schema.hash", container.schema_hash()),
+        SchemaHeader::Hash => headers.set("flume.avro.schema.hash", &container.schema.fingerprint),
         SchemaHeader::Literal => {
             headers.set("flume.avro.schema.literal", container.header.get("avro.schema").unwrap_or_default());
         }

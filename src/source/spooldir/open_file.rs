@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Config;
 use super::archive::Archive;
 use super::cursors::count_loss;
-use super::deserializer::{Deserializer, DeserializerKind};
+use super::deserializer::{self, DeserializerKind};
 use super::state::{Content, FileState};
+use super::{Config, Settings};
 use crate::api::Intake;
 use crate::event::HeaderBuf;
 use crate::fs::{File, Metadata, has_writer};
-use crate::source::reading::{BatchWriter, EndTimeouts, Input, Position, Problems, Progress, ReadError};
+use crate::source::reading::{
+    BatchWriter, EndTimeouts, FileReader, Input, Position, Problems, Progress, ReadError,
+};
 use crate::source::unpack::UnpackError;
 
 /// What a step came to.
@@ -117,7 +119,8 @@ impl OpenFile {
     /// Sends the next part of the file.
     pub fn step(
         &mut self,
-        deserializer: &mut Deserializer,
+        settings: &Settings,
+        lines: &mut FileReader,
         puts: &mut BatchWriter,
         intake: &dyn Intake,
         problems: &Problems,
@@ -137,7 +140,7 @@ impl OpenFile {
         let (file, len, at_end, quiet): (&dyn File, _, _, _) = match &self.archive {
             None => (&*self.file, self.metadata.len, self.is_closed, self.quiet),
             Some(archive) if !archive.reaches(self.state.bookmark.position.offset) => return Ok(more),
-            Some(archive) if matches!(deserializer, Deserializer::Line(_)) && archive.is_tar()? => {
+            Some(archive) if settings.deserializer == DeserializerKind::Line && archive.is_tar()? => {
                 return Err(ReadError::Content("it holds a tar archive; extract that into the spool".into()));
             }
             Some(Archive { contents, end, .. }) => {
@@ -162,7 +165,7 @@ impl OpenFile {
             puts,
             intake,
         };
-        let progress = deserializer.read(&mut input);
+        let progress = deserializer::read(settings, lines, &mut input);
         let (has_put, sent) = (input.puts_left < puts_left, input.bookmark);
         (self.state.bookmark.position, self.state.bookmark.records) = (sent.position, sent.records);
         let (progress, is_at_end) = (progress?, sent.position.offset == len);

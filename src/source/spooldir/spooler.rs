@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Config;
-use super::deserializer::Deserializer;
+use super::deserializer::line_reader;
 use super::open_file::{OpenFile, Step};
 use super::queues::ReadQueues;
 use super::tracking::SpoolState;
 use crate::api::{ChannelError, ComponentError, DescriptorPermit, DescriptorShare, Intake, Status};
 use crate::fs::FileError;
-use crate::source::reading::{BatchWriter, ReadError, Session, Stamp};
+use crate::source::reading::{BatchWriter, FileReader, ReadError, Session, Stamp};
 
 const STEPS_PER_POLL: usize = 256;
 /// How often to ask whether the channel has made a file safe.
@@ -19,7 +19,7 @@ const SAFETY_POLL: Duration = Duration::from_millis(50);
 pub(super) struct Spooler {
     config: Arc<Config>,
     puts: BatchWriter,
-    deserializer: Deserializer,
+    lines: FileReader,
     spool: SpoolState,
     queues: ReadQueues,
     listed: Stamp,
@@ -34,7 +34,7 @@ impl Session for Spooler {
         let ((stored, receipt), descriptors) = (intake.cursors()?, DescriptorShare::join());
         let mut spooler = Self {
             puts: BatchWriter::new(intake, config.settings.batch_size, receipt),
-            deserializer: Deserializer::new(&config),
+            lines: line_reader(&config),
             _descriptors: [descriptors.try_acquire(), descriptors.try_acquire()],
             spool: SpoolState::load(&config, &stored, descriptors)?,
             queues: ReadQueues::default(),
@@ -108,7 +108,8 @@ impl Spooler {
     /// Says whether that has taken the rest of this poll.
     fn step(&mut self, mut file: OpenFile, intake: &dyn Intake) -> Result<bool, ChannelError> {
         let before = file.state.clone();
-        let outcome = file.step(&mut self.deserializer, &mut self.puts, intake, &self.spool.problems);
+        let outcome =
+            file.step(&self.config.settings, &mut self.lines, &mut self.puts, intake, &self.spool.problems);
         let outcome = self.spool.note_step(&file, &before, outcome, &mut self.puts, intake);
         let is_pause_due = matches!(outcome, Ok(Step::Pause));
         match outcome {
