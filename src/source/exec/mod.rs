@@ -9,6 +9,8 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
+
 use self::output::Output;
 use self::process::Process;
 use crate::api::{
@@ -178,12 +180,12 @@ impl ExecSource {
     }
 
     fn read_last_lines(&mut self, mut process: Process) -> io::Result<()> {
-        process.terminate();
+        process.group.signal(Signal::TERM);
         let (until, mut reads) = (Instant::now() + GRACE, 0);
         while process.ended()?.is_none() && reads < GRACE_READS && Instant::now() < until {
             reads += usize::from(self.output.read(&mut process, POLL / 10)?);
         }
-        process.kill();
+        process.group.signal(Signal::KILL);
         for _ in 0..LAST_READS {
             if process.ended()?.is_some() || !self.output.read(&mut process, POLL)? {
                 break;

@@ -22,14 +22,14 @@ pub(super) enum Stream {
 
 /// A running command. Dropping it kills all that it has started.
 pub(super) struct Process {
-    group: Group,
+    pub(super) group: Group,
     command: Child,
     /// By [`Stream`]; `None` once at its end.
     pipes: [Option<PipeReader>; 2],
 }
 
 /// The watchdog. Until it has been waited for, no other group can get its id.
-struct Group(Child);
+pub(super) struct Group(Child);
 
 impl Process {
     pub(super) fn spawn(program: &str, arguments: &[String], read_errors: bool) -> io::Result<Self> {
@@ -79,20 +79,11 @@ impl Process {
     pub(super) fn ended(&mut self) -> io::Result<Option<ExitStatus>> {
         if self.pipes[Stream::Output as usize].is_some() { Ok(None) } else { self.command.try_wait() }
     }
-
-    /// Asks the command, and all that it has started, to end.
-    pub(super) fn terminate(&self) {
-        self.group.signal(Signal::TERM);
-    }
-
-    /// Ends them. What they have written can still be read.
-    pub(super) fn kill(&self) {
-        self.group.signal(Signal::KILL);
-    }
 }
 
 impl Group {
-    fn signal(&self, signal: Signal) {
+    /// Signals the command, and all that it has started. What they have written can still be read.
+    pub(super) fn signal(&self, signal: Signal) {
         match kill_process_group(Pid::from_child(&self.0), signal) {
             Ok(()) | Err(Errno::SRCH) => {}
             Err(cause) => log::warn!("cannot signal the processes of an exec source: {cause}"),

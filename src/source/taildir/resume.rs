@@ -139,7 +139,8 @@ impl ResumePoint {
         });
         let is_flumes = flume.is_some();
         let is_new_to_channel = is_flumes || own.is_some() || !has_cursors;
-        if has_cursors && is_new_to_channel {
+        let replaces_cursors = has_cursors && is_new_to_channel;
+        if replaces_cursors {
             let source = &config.environment.name;
             log::info!(
                 "source {source}: its position file is newer than the channel's cursors, and is adopted"
@@ -175,7 +176,6 @@ impl ResumePoint {
             }
         }
         state.folders.recount_links(files);
-        let replaces_cursors = has_cursors && is_new_to_channel;
         let manifest = Manifest { groups, ..manifest };
         Ok(Self { manifest, is_new_to_channel, replaces_cursors, skips_to_end })
     }

@@ -54,7 +54,7 @@ pub(crate) struct Folders {
     all: HashMap<PathBuf, Folder>,
     /// The logs that are links, by the name that their generations are named after.
     links: HashMap<PathBuf, BTreeSet<PathBuf>>,
-    has_new_links: bool,
+    pub(super) has_new_links: bool,
     /// The groups' directories with their own links resolved.
     resolved: HashMap<PathBuf, PathBuf>,
     /// The groups' directories that could not be listed.
@@ -74,10 +74,6 @@ impl Folders {
         for (_, file) in files.iter() {
             file.target.iter().for_each(|target| self.add_link(&file.log, target));
         }
-    }
-
-    pub(super) fn has_new_links(&self) -> bool {
-        self.has_new_links
     }
 
     /// About as many calls of `stat` as a rescan of the folders costs.

@@ -128,7 +128,7 @@ impl<'a> DirScan<'a> {
             let was_steady = self.search();
             let has_moved = std::mem::take(&mut self.has_lost_track);
             self.look_at_relatives();
-            if was_steady && !has_moved && !self.has_lost_track && !self.state.folders.has_new_links() {
+            if was_steady && !has_moved && !self.has_lost_track && !self.state.folders.has_new_links {
                 return;
             }
             if !was_steady {
