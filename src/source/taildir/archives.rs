@@ -201,11 +201,8 @@ impl Archives {
                     let flaw = Some(UnpackError::Truncated(compression));
                     return Ok(Some(State::Done(Arc::new(Summary { flaw, ..Summary::default() }))));
                 }
-                none.insert(Inspection {
-                    id,
-                    contents: open_archive(&file, None)?,
-                    positions: BTreeMap::new(),
-                })
+                let contents = open_archive(&file, None)?;
+                none.insert(Inspection { id, contents, positions: BTreeMap::new() })
             }
         };
         let flaw = loop {

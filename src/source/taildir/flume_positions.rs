@@ -61,8 +61,11 @@ impl FlumePosition {
         fs: &dyn FileSystem,
         generations: &mut Generations,
     ) -> io::Result<Option<Bookmark>> {
-        let Some((path, metadata)) = self.find(fs, generations)?.filter(|(_, found)| self.pos <= found.len)
-        else {
+        let mut found = self.find_among(fs, &[self.path()])?;
+        if found.is_none() {
+            found = self.find_among(fs, generations.of(&self.path(), fs)?)?;
+        }
+        let Some((path, metadata)) = found.filter(|(_, found)| self.pos <= found.len) else {
             return Ok(None);
         };
         let file = fs.open(&path, Open::Read)?;
@@ -75,21 +78,13 @@ impl FlumePosition {
         Ok(position.map(|position| Bookmark { position, ..Bookmark::new(self.path(), &metadata) }))
     }
 
-    fn find(
-        &self,
-        fs: &dyn FileSystem,
-        generations: &mut Generations,
-    ) -> io::Result<Option<(PathBuf, Metadata)>> {
-        let try_path = |path: PathBuf| {
-            let found = if_found(fs.metadata(&path))?;
-            let found = found.filter(|found| found.kind == FileKind::File && found.id.inode == self.inode);
-            Ok(found.map(|found| (path, found)))
-        };
-        let path = self.path();
-        if let Some(found) = try_path(path.clone())? {
-            return Ok(Some(found));
+    fn find_among(&self, fs: &dyn FileSystem, paths: &[PathBuf]) -> io::Result<Option<(PathBuf, Metadata)>> {
+        for path in paths {
+            let found = if_found(fs.metadata(path))?.filter(|found| found.kind == FileKind::File);
+            if let Some(found) = found.filter(|found| found.id.inode == self.inode) {
+                return Ok(Some((path.clone(), found)));
+            }
         }
-        let rotated = generations.of(&path, fs)?;
-        rotated.iter().find_map(|path| try_path(path.clone()).transpose()).transpose()
+        Ok(None)
     }
 }
