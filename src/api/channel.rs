@@ -98,6 +98,12 @@ pub trait Channel: Any + Send + Sync {
         false
     }
 
+    /// How many events' room a lingering batch leaves, so that no put waits for it. A channel that tells of a
+    /// waiting put through [`awaits_takes`](Self::awaits_takes) needs none.
+    fn linger_margin(&self) -> usize {
+        self.transaction_capacity()
+    }
+
     /// A number that no other stored queue has, if the sequence numbers in [`Take::sequence`] outlive a restart.
     fn id(&self) -> Option<u64> {
         None

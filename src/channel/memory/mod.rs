@@ -17,6 +17,9 @@ use crate::api::{
 };
 use crate::event::Batch;
 
+/// A put that waits for less might give up before a lingering batch has made room.
+const MIN_KEEP_ALIVE: Duration = Duration::from_secs(1);
+
 /// The limits of a [`MemoryChannel`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -98,6 +101,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
+    waiting_puts: usize,
     queue: Queue,
     cursors: Cursors,
 }
@@ -130,7 +134,11 @@ impl Channel for MemoryChannel {
         let mut timeout = Timeout::new(self.options.keep_alive);
         let mut state = self.lock()?;
         while let Err(full) = self.options.check_room(&state.queue, batch) {
-            if !timeout.wait(&self.shared.left, &mut state) {
+            state.waiting_puts += 1;
+            self.shared.arrived.notify_all();
+            let has_waited = timeout.wait(&self.shared.left, &mut state);
+            state.waiting_puts -= 1;
+            if !has_waited {
                 return Err(full.into());
             }
             self.check()?;
@@ -159,7 +167,12 @@ impl Channel for MemoryChannel {
     }
 
     fn awaits_takes(&self) -> bool {
-        self.stats().bytes > Some(self.options.byte_capacity / 2)
+        let state = self.shared.state.lock();
+        state.waiting_puts > 0 || state.queue.bytes() > self.options.byte_capacity / 2
+    }
+
+    fn linger_margin(&self) -> usize {
+        if self.options.keep_alive < MIN_KEEP_ALIVE { self.transaction_capacity() } else { 0 }
     }
 
     fn transaction_capacity(&self) -> usize {
@@ -205,7 +218,13 @@ impl Take for MemoryTake<'_> {
         let holder = *self.holder.get_or_insert_with(|| state.queue.new_holder());
         loop {
             let taken = state.queue.take(holder, max_events, max_bytes, &mut self.events);
-            if taken > 0 || max_events == 0 || !timeout.wait(&self.channel.shared.arrived, &mut state) {
+            // A put may be waiting for the room that this take holds.
+            let is_in_the_way = state.waiting_puts > 0 && !self.events.is_empty();
+            if taken > 0
+                || max_events == 0
+                || is_in_the_way
+                || !timeout.wait(&self.channel.shared.arrived, &mut state)
+            {
                 return Ok(taken);
             }
             self.channel.check()?;

@@ -138,8 +138,8 @@ impl<'a> Step<'a> {
 
     /// Whether a put may have to wait for the room that lingering events take.
     fn is_crowded(&self) -> bool {
-        let (stats, largest_put) = (self.channel.stats(), self.channel.transaction_capacity() as u64);
-        let is_short = |capacity: u64| capacity.saturating_sub(stats.events) < largest_put.max(capacity / 2);
+        let (stats, margin) = (self.channel.stats(), self.channel.linger_margin() as u64);
+        let is_short = |capacity: u64| capacity.saturating_sub(stats.events) < margin.max(capacity / 2);
         stats.capacity.is_some_and(is_short)
             || self.channel.awaits_takes()
             || self.driver.link.backpressure().is_some()

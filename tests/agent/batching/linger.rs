@@ -124,6 +124,21 @@ fn a_batch_goes_out_before_a_put_could_lack_room() {
 }
 
 #[test]
+fn a_default_memory_channel_lingers_until_it_is_half_full_or_a_put_waits() {
+    let options = memory::Options { keep_alive: PATIENCE, ..Default::default() };
+    let channel = Arc::new(MemoryChannel::new(options));
+    let sink = Recorder::new(Batching::joined(None).linger(HOUR));
+    let mut flow = sink.flow(channel.clone(), "a", &["b"; 50]);
+    assert_eq!(step_until_due(&mut flow), 51);
+
+    flow.put(&["c"]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| channel.put_batch(&batch(["d"; 100]), "", &[]).unwrap());
+        assert_eq!(step_until_due(&mut flow), 1);
+    });
+}
+
+#[test]
 fn a_batch_goes_out_at_half_of_the_capacity_in_bytes() {
     let (dir, bytes) = (tempfile::tempdir().unwrap(), 100_000);
     let on_file = file::Options { byte_capacity: Some(bytes), ..file::Options::new(dir.path()) };
