@@ -1,12 +1,11 @@
 //! What components of every role share.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{ComponentError, Counters, Stalls};
+use super::{Counters, Stalls};
 use crate::fs::{FileSystem, RealFs};
 
 /// Where a component is in its life.
@@ -79,11 +78,4 @@ impl Waker {
         self.0.1.wait_while_for(&mut woken, |woken| !*woken, timeout);
         std::mem::take(&mut *woken)
     }
-}
-
-/// Turns a component's panic into a failure like any other.
-pub(crate) fn catch_panic<T>(call: impl FnOnce() -> Result<T, ComponentError>) -> Result<T, ComponentError> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        Err(ComponentError::outage(format!("it panicked, which is a bug: {}", super::panic_message(panic))))
-    })
 }

@@ -22,7 +22,6 @@ pub use answer::{Acknowledgement, Answer, Refusal};
 pub use batching::Batching;
 pub(crate) use channel::TicketIssuer;
 pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
-pub(crate) use component::catch_panic;
 pub use component::{Environment, Guarantee, LifecycleState, Waker};
 pub use counters::{Counter, Counters, Fate};
 pub use crash_point::{CrashPoint, crash_point};

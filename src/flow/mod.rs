@@ -31,6 +31,7 @@ pub(crate) mod intake_monitor;
 mod interceptors;
 mod link;
 mod optional;
+mod panics;
 mod processor;
 pub(crate) mod reloadable_intake;
 mod required;

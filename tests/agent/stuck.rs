@@ -58,7 +58,9 @@ fn load_balancing_goes_on_without_it() {
     let mut probes = [Probe::default(), Probe::default()];
     let agent = start(&group(&probes[0], &probes[1], "load_balance"));
     // On a busy machine a turn can lapse, so either sink may get the event.
-    probes.iter().for_each(|probe| probe.state().frozen = true);
+    for probe in &probes {
+        probe.state().frozen = true;
+    }
     agent.put("r1", &batch(&["a"])).unwrap();
     wait_until("a sink hangs", || probes.iter().any(|probe| probe.count("flush") == 1));
     probes.sort_by_key(|probe| probe.count("flush"));

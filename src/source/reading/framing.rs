@@ -9,6 +9,7 @@ use super::LineFormat;
 use crate::event::{Event, EventRef};
 
 /// The input that no record has covered yet.
+#[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "lines need neither `given` nor `quiet`"))]
 pub struct Pending<'a> {
     /// They begin with a whole character.
     pub bytes: &'a [u8],
