@@ -61,7 +61,7 @@ fn load_balancing_goes_on_without_it() {
     for probe in &probes {
         probe.state().frozen = true;
     }
-    agent.put("r1", &batch(&["a"])).unwrap();
+    agent.put("r1", &batch(["a"])).unwrap();
     wait_until("a sink hangs", || probes.iter().any(|probe| probe.count("flush") == 1));
     probes.sort_by_key(|probe| probe.count("flush"));
     let [second, first] = probes;
