@@ -101,12 +101,13 @@ impl Scanner {
         let Some(prefix) = self.frame_at(start, limit)? else { return self.skip_gap(limit).map(Some) };
         self.offset = start + prefix.frame_bytes() as u64;
         let offsets = start..self.offset;
-        let content = if prefix.is_put {
-            self.put(start, prefix, limit)?
-        } else if let Some((record, next_seq)) = self.record(start, prefix)? {
-            Content::Record { next_seq, record }
-        } else {
-            self.gap_from(start)
+        // By itself, so that the common case does not copy an item with room for a whole record.
+        if prefix.is_put {
+            return self.put(start, prefix, limit).map(|content| Some(Item { offsets, content }));
+        }
+        let content = match self.record(start, prefix)? {
+            Some((record, next_seq)) => Content::Record { next_seq, record },
+            None => self.gap_from(start),
         };
         Ok(Some(Item { offsets, content }))
     }
