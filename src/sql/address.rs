@@ -1,5 +1,6 @@
 //! Database URLs, in JDBC's form and in the databases' own.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -111,7 +112,7 @@ fn parse_postgres(rest: &str, login: Credentials) -> Result<Address, String> {
     let (server, query) = rest.split_once('?').unwrap_or((rest, ""));
     let parsed = server.starts_with("//").then(|| format!("postgresql:{server}").parse::<Config>().ok());
     let mut config = parsed.flatten().ok_or("is not of the form `jdbc:postgresql://host:5432/database`")?;
-    let mut security = Security::default();
+    let mut others = HashMap::new();
     config.application_name("logchute");
     for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
         match key.as_ref() {
@@ -124,7 +125,7 @@ fn parse_postgres(rest: &str, login: Credentials) -> Result<Address, String> {
                 let schemas = value.replace('\\', "\\\\").replace(' ', "\\ ");
                 config.options(format!("-c search_path={schemas}"));
             }
-            _ => security.set(&key, &value)?,
+            _ => _ = others.insert(key.into_owned(), value.into_owned()),
         }
     }
     if let Some(user) = login.user {
@@ -136,74 +137,53 @@ fn parse_postgres(rest: &str, login: Credentials) -> Result<Address, String> {
     if config.get_hosts().is_empty() {
         return Err("names no host".into());
     }
-    let (mode, client) = security.finish()?;
+    let (mode, client) = parse_security(others)?;
     config.ssl_mode(mode);
     Ok(Address::Postgres(Box::new((config, client))))
 }
 
-#[derive(Default)]
-struct Security {
-    mode: Option<(SslMode, Verify)>,
-    is_asked_for: bool,
-    root: Option<PathBuf>,
-    certificate: Option<PathBuf>,
-    key: Option<PathBuf>,
-    password: Option<Secret>,
-}
-
-impl Security {
-    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        const MODES: &[(&str, (SslMode, Verify))] = &[
-            ("disable", (SslMode::Disable, Verify::Nothing)),
-            ("allow", (SslMode::Prefer, Verify::Nothing)),
-            ("prefer", (SslMode::Prefer, Verify::Nothing)),
-            ("require", (SslMode::Require, Verify::Nothing)),
-            ("verify-ca", (SslMode::Require, Verify::Chain)),
-            ("verify-full", (SslMode::Require, Verify::Full)),
-        ];
-        match key {
-            "ssl" => self.is_asked_for = choose(value, &[("true", true), ("", true), ("false", false)])?,
-            "sslmode" => self.mode = Some(choose(value, MODES)?),
-            "sslrootcert" => self.root = Some(value.into()),
-            "sslcert" => self.certificate = Some(value.into()),
-            "sslkey" => self.key = Some(value.into()),
-            "sslpassword" => self.password = Some(Secret(value.into())),
-            // It might be the tail of a password with a `&` in it, so it is not shown.
-            _ => {
-                return Err("has an option other than user, password, host, port, currentSchema, \
-                            ApplicationName, ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword"
-                    .into());
-            }
+fn parse_security(mut options: HashMap<String, String>) -> Result<(SslMode, tls::Client), String> {
+    const SWITCH: &[(&str, bool)] = &[("true", true), ("", true), ("false", false)];
+    const MODES: &[(&str, (SslMode, Verify))] = &[
+        ("disable", (SslMode::Disable, Verify::Nothing)),
+        ("allow", (SslMode::Prefer, Verify::Nothing)),
+        ("prefer", (SslMode::Prefer, Verify::Nothing)),
+        ("require", (SslMode::Require, Verify::Nothing)),
+        ("verify-ca", (SslMode::Require, Verify::Chain)),
+        ("verify-full", (SslMode::Require, Verify::Full)),
+    ];
+    let [ssl, mode, root, certificate, key, password] =
+        ["ssl", "sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword"]
+            .map(|name| options.remove(name));
+    if !options.is_empty() {
+        // It might be the tail of a password with a `&` in it, so it is not shown.
+        return Err("has an option other than user, password, host, port, currentSchema, ApplicationName, \
+                    ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword"
+            .into());
+    }
+    let is_asked_for = ssl.map_or(Ok(false), |ssl| choose(&ssl, SWITCH))?;
+    let (mode, verify) = match mode.map(|mode| choose(&mode, MODES)).transpose()? {
+        None if is_asked_for || root.is_some() => (SslMode::Require, Verify::Full),
+        None => (SslMode::Prefer, Verify::Nothing),
+        Some((SslMode::Disable | SslMode::Prefer, _)) if is_asked_for => {
+            return Err("has `ssl=true` and an `sslmode` that allows plain text; remove one".into());
         }
-        Ok(())
-    }
-
-    fn finish(self) -> Result<(SslMode, tls::Client), String> {
-        let (mode, verify) = match self.mode {
-            None if self.is_asked_for || self.root.is_some() => (SslMode::Require, Verify::Full),
-            None => (SslMode::Prefer, Verify::Nothing),
-            Some((SslMode::Disable | SslMode::Prefer, _)) if self.is_asked_for => {
-                return Err("has `ssl=true` and an `sslmode` that allows plain text; remove one".into());
-            }
-            Some((SslMode::Disable, _)) if self.root.is_some() => {
-                return Err(
-                    "has `sslrootcert` and `sslmode=disable`, which checks no server; remove one".into()
-                );
-            }
-            // A server that could decline TLS would escape the check.
-            Some((_, Verify::Nothing)) if self.root.is_some() => (SslMode::Require, Verify::Chain),
-            Some((_, Verify::Chain)) if self.root.is_none() => {
-                return Err("has `sslmode=verify-ca`, which needs `sslrootcert`, since anybody can get a \
-                            certificate from a public authority; set that, or use `sslmode=verify-full`"
-                    .into());
-            }
-            Some(chosen) => chosen,
-        };
-        let identity = match (self.certificate, self.key) {
-            (Some(path), key_path) => Some(Store { key_path, ..Store::new(path, self.password) }),
-            (None, key) => key.map(|path| Store::new(path, self.password)),
-        };
-        let trust = self.root.map(|path| Store::new(path, None));
-        Ok((mode, tls::Client { trust, verify, pins_expire: true, identity, ..tls::Client::default() }))
-    }
+        Some((SslMode::Disable, _)) if root.is_some() => {
+            return Err("has `sslrootcert` and `sslmode=disable`, which checks no server; remove one".into());
+        }
+        // A server that could decline TLS would escape the check.
+        Some((_, Verify::Nothing)) if root.is_some() => (SslMode::Require, Verify::Chain),
+        Some((_, Verify::Chain)) if root.is_none() => {
+            return Err("has `sslmode=verify-ca`, which needs `sslrootcert`, since anybody can get a \
+                        certificate from a public authority; set that, or use `sslmode=verify-full`"
+                .into());
+        }
+        Some(chosen) => chosen,
+    };
+    let identity = match (certificate, key.map(PathBuf::from)) {
+        (Some(path), key_path) => Some(Store { key_path, ..Store::new(path, password.map(Secret)) }),
+        (None, key) => key.map(|path| Store::new(path, password.map(Secret))),
+    };
+    let trust = root.map(|path| Store::new(path, None));
+    Ok((mode, tls::Client { trust, verify, pins_expire: true, identity, ..tls::Client::default() }))
 }

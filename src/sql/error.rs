@@ -1,5 +1,6 @@
 //! Database failures, sorted by what a caller can do about them.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use crate::api::{ChannelError, ComponentError};
@@ -31,27 +32,20 @@ pub(crate) enum Violation {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{database}: {cause}")]
+#[error("{message}")]
 pub(crate) struct SqlError {
     pub kind: Kind,
     /// It is not known whether the transaction committed.
     pub is_in_doubt: bool,
     /// `None` if other values would have failed too, as in an outage or a deadlock.
     pub violation: Option<Box<Violation>>,
-    /// Which database, with no password.
-    pub database: Arc<str>,
-    pub cause: String,
+    pub message: String,
 }
 
 impl SqlError {
-    pub fn new(kind: Kind, database: &Arc<str>, cause: impl ToString) -> Self {
-        Self {
-            kind,
-            is_in_doubt: false,
-            violation: None,
-            database: database.clone(),
-            cause: cause.to_string(),
-        }
+    /// `database` says which one, with no password.
+    pub fn new(kind: Kind, database: &str, cause: impl Display) -> Self {
+        Self { kind, is_in_doubt: false, violation: None, message: format!("{database}: {cause}") }
     }
 
     /// The same failure, of a step that involves no event's values.

@@ -45,7 +45,7 @@ impl Driver {
     }
 }
 
-fn classify(database: &Arc<str>, error: &tokio_postgres::Error) -> SqlError {
+fn classify(database: &str, error: &tokio_postgres::Error) -> SqlError {
     let Some(refusal) = error.as_db_error() else {
         let cause = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
         return SqlError::new(Kind::Broken, database, cause);
@@ -195,7 +195,7 @@ impl Connection for Postgres {
 
 struct PostgresRow<'a> {
     row: tokio_postgres::Row,
-    database: &'a Arc<str>,
+    database: &'a str,
 }
 
 impl Row for PostgresRow<'_> {

@@ -18,7 +18,7 @@ pub(super) struct Sqlite {
     file: Option<(u64, u64)>,
 }
 
-fn file_at(path: &Path, database: &Arc<str>) -> Result<Option<(u64, u64)>, SqlError> {
+fn file_at(path: &Path, database: &str) -> Result<Option<(u64, u64)>, SqlError> {
     let found = crate::fs::if_found(std::fs::metadata(path));
     let found = found.map_err(|error| SqlError::new(Kind::Broken, database, error))?;
     Ok(found.map(|found| (found.dev(), found.ino())))
@@ -46,7 +46,7 @@ impl Sqlite {
     }
 }
 
-fn classify(database: &Arc<str>, error: rusqlite::Error) -> SqlError {
+fn classify(database: &str, error: rusqlite::Error) -> SqlError {
     let kind = match error.sqlite_error_code() {
         Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig) => Kind::Refused,
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::DiskFull) => Kind::Refused,
@@ -107,11 +107,8 @@ impl Connection for Sqlite {
     fn begin(&mut self) -> Result<(), SqlError> {
         // With a write-ahead log, SQLite would go on committing to a file that nobody can open.
         if file_at(&self.path, &self.database)? != self.file {
-            return Err(SqlError::new(
-                Kind::Broken,
-                &self.database,
-                "the file was moved or deleted while in use",
-            ));
+            let cause = "the file was moved or deleted while in use";
+            return Err(SqlError::new(Kind::Broken, &self.database, cause));
         }
         self.run("BEGIN IMMEDIATE")
     }
@@ -123,7 +120,7 @@ impl Connection for Sqlite {
 
 struct SqliteRow<'a, 'statement> {
     row: &'a rusqlite::Row<'statement>,
-    database: &'a Arc<str>,
+    database: &'a str,
 }
 
 impl Row for SqliteRow<'_, '_> {

@@ -8,11 +8,10 @@ mod tables;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use self::queue::SqlChannel;
-use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
+use crate::api::{Channel, ChannelFactory, ComponentError, Counter, Environment, Guarantee};
 use crate::config::{ChannelType, Choice, ConfigError, Context, Seconds, Secret};
 use crate::fs::FileSystem;
 use crate::sql::{Address, Credentials};
@@ -91,7 +90,7 @@ struct Options {
     minimum_space: u64,
     timeout: Duration,
     /// The events that other programs deleted, counted across reopenings.
-    lost_events: Arc<AtomicU64>,
+    lost_events: Counter,
 }
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn ChannelFactory>, ConfigError> {
@@ -129,7 +128,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn ChannelFactory>
         keep_alive: settings.keep_alive.0,
         minimum_space: settings.minimum_space,
         timeout: Duration::from_secs(settings.timeout.get().into()),
-        lost_events: Arc::default(),
+        lost_events: Counter::default(),
     }))
 }
 
@@ -143,12 +142,10 @@ fn default_file(context: &Context, env: &Environment, home: Option<PathBuf>) -> 
         Some(home) => home.join(".flume/jdbc-channel"),
         None => context.default_path("driver.url", "jdbc-channel")?,
     };
-    if env.fs.metadata(&dir.join("db/service.properties")).is_ok() {
-        let derby = dir.join("db");
-        context.warn(
-            "type",
-            format!("Flume's Derby database {} is not read; drain it with Flume", derby.display()),
-        );
+    let derby = dir.join("db");
+    if env.fs.metadata(&derby.join("service.properties")).is_ok() {
+        let cause = format!("Flume's Derby database {} is not read; drain it with Flume", derby.display());
+        context.warn("type", cause);
     }
     Ok(dir.join(format!("{}.sqlite", file_name(&env.name))))
 }

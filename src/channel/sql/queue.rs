@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -88,11 +87,10 @@ impl SqlChannel {
             }
         };
         let mut state = State { oldest: tables.first_from(0)?, ..State::default() };
-        for run in tables.runs()? {
-            state.events += run.sequences.end - run.sequences.start;
-            state.bytes += run.bytes;
-            state.offer(run.sequences);
-        }
+        state.events = tables.count(|sequences, bytes| {
+            state.bytes += bytes;
+            state.offer(sequences);
+        })?;
         let channel = Self {
             id: tables.id as u64,
             lock_file: tables.lock_file.clone(),
@@ -135,19 +133,14 @@ impl SqlChannel {
 
     /// Counts the events that another program has deleted. Where the rest cannot be counted, all may be gone.
     fn count_missing(&self, tables: &mut Tables) {
-        let left = tables.count_left().unwrap_or_else(|error| {
-            log::error!(
-                "cannot count the events that are left in the queue `{}`: {error}",
-                self.options.queue
-            );
+        let queue = &self.options.queue;
+        let left = tables.count(|_, _| {}).unwrap_or_else(|error| {
+            log::error!("cannot count the events that are left in the queue `{queue}`: {error}");
             0
         });
         let lost = self.state.lock().events.saturating_sub(left);
-        log::error!(
-            "the queue `{}` has lost {lost} event(s), which another program deleted",
-            self.options.queue
-        );
-        self.options.lost_events.fetch_add(lost, Relaxed);
+        log::error!("the queue `{queue}` has lost {lost} event(s), which another program deleted");
+        self.options.lost_events.add(lost);
     }
 
     /// Runs a transaction, again if it was rolled back on a full disk and the reserve has room to give.
@@ -253,7 +246,7 @@ impl Channel for SqlChannel {
             free_space: state.free_space,
             syncs: state.commits,
             sync_time: state.commit_time,
-            lost_events: self.options.lost_events.load(Relaxed),
+            lost_events: self.options.lost_events.get(),
         }
     }
 

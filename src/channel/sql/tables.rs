@@ -12,6 +12,7 @@ use crate::fs::{Lock, Privacy};
 use crate::sql::{Connection, Kind, Param, SqlError, count_until_full};
 
 const VERSION: i64 = 1;
+const LATER_VERSION: &str = "the queue is of a later release; use that one";
 
 /// `{bytes}` is the type of a column of bytes. Headers are stored as [`Headers::encoded`] gives them.
 const TABLES: [(&str, &str); 3] = [
@@ -34,12 +35,6 @@ const IN_RANGE: &str = "FROM logchute_event WHERE queue = $1 AND sequence >= $2 
 
 /// The number of the first stored event, and when it was put.
 pub(super) type Oldest = (u64, SystemTime);
-
-/// A stretch of consecutive events.
-pub(super) struct EventRun {
-    pub sequences: Range<u64>,
-    pub bytes: u64,
-}
 
 pub(super) struct Tables {
     connection: Box<dyn Connection>,
@@ -73,11 +68,7 @@ impl Tables {
             let sql = "SELECT version, id, next_sequence FROM logchute_queue WHERE name = $1";
             match connection.integers(sql, &[name])?[..] {
                 [[VERSION, id, next_sequence]] => Ok((id, next_sequence as u64)),
-                _ => Err(SqlError::new(
-                    Kind::Setup,
-                    &database,
-                    "the queue is of a later release; use that one",
-                )),
+                _ => Err(SqlError::new(Kind::Setup, &database, LATER_VERSION)),
             }
         };
         let (id, _) = read(&mut *connection)?;
@@ -98,17 +89,12 @@ impl Tables {
         })
     }
 
-    /// How many events are stored.
-    pub fn count_left(&mut self) -> Result<u64, SqlError> {
-        Ok(self.runs()?.iter().map(|run| run.sequences.end - run.sequences.start).sum())
-    }
-
     fn bounds(&self, range: &Range<u64>) -> [Param<'static>; 3] {
         [self.id, range.start as i64, range.end as i64].map(Param::Integer)
     }
 
-    /// All the stored events.
-    pub fn runs(&mut self) -> Result<Vec<EventRun>, SqlError> {
+    /// Shows `each` run of consecutive stored events, with its bytes, and returns how many events there are.
+    pub fn count(&mut self, mut each: impl FnMut(Range<u64>, u64)) -> Result<u64, SqlError> {
         /// Each query has its own time limit, and a backlog may be of any size.
         const STEP: u64 = 200_000;
         let sql = format!(
@@ -116,16 +102,16 @@ impl Tables {
              length(headers) + length(body) AS size, sequence - row_number() OVER (ORDER BY sequence) AS run \
              {IN_RANGE}) AS numbered GROUP BY run ORDER BY 1"
         );
-        let (mut runs, mut from) = (Vec::new(), 0);
+        let (mut count, mut from) = (0, 0);
         while let Some((first, _)) = self.first_from(from)? {
             from = first + STEP;
-            let found = self.connection.integers(&sql, &self.bounds(&(first..from)))?.into_iter();
-            runs.extend(found.map(|[first, last, bytes]| EventRun {
-                sequences: first as u64..last as u64 + 1,
-                bytes: bytes as u64,
-            }));
+            for run in self.connection.integers(&sql, &self.bounds(&(first..from)))? {
+                let [first, last, bytes] = run.map(i64::cast_unsigned);
+                count += last - first + 1;
+                each(first..last + 1, bytes);
+            }
         }
-        Ok(runs)
+        Ok(count)
     }
 
     pub fn first_from(&mut self, from: u64) -> Result<Option<Oldest>, SqlError> {
@@ -169,17 +155,13 @@ impl Tables {
         // Opening the queue again counts what is really there.
         let changed =
             |what| SqlError::new(Kind::Broken, &self.database, format!("another program has {what}"));
-        self.connection.query(
-            &format!("SELECT headers, body {IN_RANGE} ORDER BY sequence"),
-            &bounds,
-            &mut |row| {
-                let headers = Headers::from_encoded(row.bytes(0)?);
-                let headers = headers
-                    .ok_or_else(|| changed("damaged the headers in the first rows of logchute_event"))?;
-                batch.push(EventRef { headers, body: row.bytes(1)? });
-                Ok(())
-            },
-        )?;
+        let sql = format!("SELECT headers, body {IN_RANGE} ORDER BY sequence");
+        self.connection.query(&sql, &bounds, &mut |row| {
+            let damaged = || changed("damaged the headers in the first rows of logchute_event");
+            let headers = Headers::from_encoded(row.bytes(0)?).ok_or_else(damaged)?;
+            batch.push(EventRef { headers, body: row.bytes(1)? });
+            Ok(())
+        })?;
         // Rows that a new owner has delivered are not lost, and the others are its to deliver.
         self.lock_file.iter().try_for_each(LockFile::check)?;
         let count = (batch.len() - before) as u64;
@@ -209,20 +191,13 @@ impl Tables {
     pub fn cursors(&mut self, owner: &str) -> Result<Vec<Cursor>, SqlError> {
         let sql =
             "SELECT name, version, value FROM logchute_cursor WHERE queue = $1 AND owner = $2 ORDER BY name";
-        let mut cursors = Vec::new();
-        self.connection.query(
-            sql,
-            &[Param::Integer(self.id), Param::Bytes(owner.as_bytes())],
-            &mut |row| {
-                let value = CursorValue { version: row.integer(1)? as u8, bytes: row.bytes(2)?.to_vec() };
-                cursors.push(Cursor {
-                    key: String::from_utf8_lossy(row.bytes(0)?).into_owned(),
-                    value,
-                    suspect: false,
-                });
-                Ok(())
-            },
-        )?;
+        let (params, mut cursors) = ([Param::Integer(self.id), Param::Bytes(owner.as_bytes())], Vec::new());
+        self.connection.query(sql, &params, &mut |row| {
+            let value = CursorValue { version: row.integer(1)? as u8, bytes: row.bytes(2)?.to_vec() };
+            let key = String::from_utf8_lossy(row.bytes(0)?).into_owned();
+            cursors.push(Cursor { key, value, suspect: false });
+            Ok(())
+        })?;
         Ok(cursors)
     }
 }
