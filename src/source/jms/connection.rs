@@ -36,11 +36,8 @@ const IDLE_MILLIS: u32 = 60_000;
 const NO_LOCAL_FILTER: u64 = 0x0000_468C_0000_0003;
 const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
 
-pub(super) struct Received {
-    pub delivery: DeliveryInfo,
-    /// Or why it cannot be decoded.
-    pub message: Result<Message, String>,
-}
+/// What acknowledges a message, and the message or why it cannot be decoded.
+type Received = (DeliveryInfo, Result<Message, String>);
 
 pub(super) struct BrokerConnection {
     /// Dropped first, and the socket with it: a receiver that is dropped while connected closes its
@@ -118,13 +115,8 @@ impl BrokerConnection {
     pub fn receive(&mut self, wait: Duration) -> Result<Option<Received>, ComponentError> {
         match self.driver.runtime.wait(wait, self.receiver.recv()) {
             Err(_elapsed) => Ok(None),
-            Ok(Ok(delivery)) => {
-                let (delivery, message) = delivery.into_parts();
-                Ok(Some(Received { delivery, message: Ok(message) }))
-            }
-            Ok(Err(RecvError::MessageDecode(error))) => {
-                Ok(Some(Received { delivery: error.info, message: Err(error.source.to_string()) }))
-            }
+            Ok(Ok(delivery)) => Ok(Some((DeliveryInfo::from(&delivery), Ok(delivery.into_message())))),
+            Ok(Err(RecvError::MessageDecode(error))) => Ok(Some((error.info, Err(error.source.to_string())))),
             Ok(Err(error)) => Err(self.driver.error("read from", error)),
         }
     }

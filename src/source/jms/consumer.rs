@@ -1,12 +1,13 @@
 //! Messages on their way from one connection into the intake, and their acknowledgements on the way back.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fe2o3_amqp::link::delivery::DeliveryInfo;
 
-use super::connection::{BrokerConnection, Received};
-use super::{Charset, Settings, convert};
+use super::connection::BrokerConnection;
+use super::{JmsSource, Settings, convert};
 use crate::api::{ChannelError, ComponentError, Counters, Fate, Intake, Receipt};
 use crate::event::Batch;
 
@@ -17,8 +18,7 @@ const BUSY_WAIT: Duration = Duration::from_millis(5);
 
 pub(super) struct Consumer {
     connection: BrokerConnection,
-    destination: String,
-    charset: Charset,
+    settings: Arc<Settings>,
     counters: Counters,
     batch_limit: usize,
     /// Received, and not yet put.
@@ -28,16 +28,10 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(
-        connection: BrokerConnection,
-        batch_limit: usize,
-        settings: &Settings,
-        counters: &Counters,
-    ) -> Self {
-        let (destination, charset, counters) =
-            (settings.destination.clone(), settings.charset, counters.clone());
+    pub fn new(source: &JmsSource, connection: BrokerConnection, batch_limit: usize) -> Self {
+        let (settings, counters) = (Arc::clone(&source.settings), source.counters.clone());
         let (held, held_deliveries, not_yet_safe) = Default::default();
-        Self { connection, destination, charset, counters, batch_limit, held, held_deliveries, not_yet_safe }
+        Self { connection, settings, counters, batch_limit, held, held_deliveries, not_yet_safe }
     }
 
     /// Acknowledges what is safe, and puts one batch.
@@ -63,7 +57,7 @@ impl Consumer {
             if credit > 0
                 && let Err(error) = self.receive(BUSY_WAIT)
             {
-                log::debug!("no more is fetched of {}: {error}", self.destination);
+                log::debug!("no more is fetched of {}: {error}", self.settings.destination);
             }
             if self.held.is_empty() {
                 break;
@@ -72,10 +66,8 @@ impl Consumer {
         }
         if let Some(cause) = refusal.filter(|_| lost > 0) {
             self.counters.fate(Fate::Lost, "stopped").add(lost);
-            log::error!(
-                "lost {lost} messages of {}, whose subscription is not durable: {cause}",
-                self.destination
-            );
+            let destination = &self.settings.destination;
+            log::error!("lost {lost} messages of {destination}, whose subscription is not durable: {cause}");
         }
     }
 
@@ -86,11 +78,10 @@ impl Consumer {
 
     fn receive(&mut self, mut wait: Duration) -> Result<(), ComponentError> {
         for _ in 0..self.batch_limit {
-            let Some(Received { delivery, message }) = self.connection.receive(std::mem::take(&mut wait))?
-            else {
+            let Some((delivery, message)) = self.connection.receive(std::mem::take(&mut wait))? else {
                 break;
             };
-            match message.and_then(|message| convert::to_event(message, self.charset)) {
+            match message.and_then(|message| convert::to_event(message, self.settings.charset)) {
                 Ok(event) => {
                     self.held.push(&event);
                     self.held_deliveries.push(delivery);
@@ -139,7 +130,8 @@ impl Consumer {
     }
 
     fn reject(&self, delivery: DeliveryInfo, label: &'static str, cause: &str) -> Result<(), ComponentError> {
-        log::error!("leaving a message of {} to the broker's dead letters: {cause}", self.destination);
+        let destination = &self.settings.destination;
+        log::error!("leaving a message of {destination} to the broker's dead letters: {cause}");
         self.counters.fate(Fate::Refused, label).add(1);
         self.connection.reject(delivery)
     }

@@ -93,27 +93,18 @@ pub(super) fn to_json(encoded: &[u8], depth: usize) -> Result<Json, String> {
 }
 
 fn json_of(value: Value) -> Option<Json> {
+    use Value::{Array, Decimal32, Decimal64, Decimal128, Described, List, Map};
     let number = |text: String| text.parse().map_or(Json::String(text), Json::Number);
     Some(match value {
-        Value::Null => Json::Null,
-        Value::Bool(value) => value.into(),
-        Value::Ubyte(value) => value.into(),
-        Value::Ushort(value) => value.into(),
-        Value::Uint(value) => value.into(),
-        Value::Ulong(value) => value.into(),
-        Value::Byte(value) => value.into(),
-        Value::Short(value) => value.into(),
-        Value::Int(value) => value.into(),
-        Value::Long(value) => value.into(),
         Value::Float(value) => number(format!("{:?}", value.0)),
         Value::Double(value) => number(format!("{:?}", value.0)),
-        Value::Timestamp(time) => time.milliseconds().into(),
-        Value::Char(character) => character.to_string().into(),
-        Value::String(text) => text.into(),
-        Value::Symbol(symbol) => symbol.0.into(),
         Value::Uuid(id) => uuid::Uuid::from_bytes(id.into_inner()).to_string().into(),
         Value::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        _ => return None,
+        Decimal32(_) | Decimal64(_) | Decimal128(_) | List(_) | Map(_) | Array(_) | Described(_) => {
+            return None;
+        }
+        // Null, truth values, whole numbers, text, and times as milliseconds since 1970.
+        plain => serde_json::to_value(plain).ok()?,
     })
 }
 

@@ -8,6 +8,7 @@ mod open_frame;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use self::brokers::Brokers;
 use self::connection::BrokerConnection;
@@ -89,20 +90,14 @@ impl Settings {
             "converter.type",
             "a converter written in Java cannot be loaded; remove it",
         )?;
-        require(
-            self.user.is_some() || self.password_file.is_none(),
-            "userName",
-            "must be set with `passwordFile`",
-        )?;
+        let lacks_user = self.user.is_none() && self.password_file.is_some();
+        require(!lacks_user, "userName", "must be set with `passwordFile`")?;
+        let is_topic = self.kind == Kind::Topic;
         if self.durable {
-            require(
-                self.kind == Kind::Topic,
-                "createDurableSubscription",
-                "needs `destinationType = topic`",
-            )?;
+            require(is_topic, "createDurableSubscription", "needs `destinationType = topic`")?;
             require(self.client_id.is_some(), "clientId", "must be set for a durable subscription")?;
             require(self.subscription.is_some(), "durableSubscriptionName", "must be set")?;
-        } else if self.kind == Kind::Topic {
+        } else if is_topic {
             let cause = "is not true, so what is published while the source is away is lost to it";
             context.warn("createDurableSubscription", cause);
         }
@@ -124,7 +119,7 @@ impl Settings {
 const DEFAULT_BATCH_SIZE: usize = 1000;
 
 struct JmsSource {
-    settings: Settings,
+    settings: Arc<Settings>,
     tls: Option<tls::Client>,
     counters: Counters,
     /// Counts connections, to try each broker in turn.
@@ -134,7 +129,7 @@ struct JmsSource {
 
 impl JmsSource {
     fn new(context: &Context, env: &Environment) -> Result<Self, ConfigError> {
-        let settings = Settings::read(context)?;
+        let settings = Arc::new(Settings::read(context)?);
         settings.check(context)?;
         let tls = tls::Client::from_context(context, settings.brokers.tls)?;
         if tls.is_some() && !settings.brokers.tls {
@@ -150,7 +145,7 @@ impl PollableSource for JmsSource {
         self.attempts += 1;
         let batch_limit = self.batch_size().unwrap_or(DEFAULT_BATCH_SIZE).min(intake.batch_limit());
         let connection = BrokerConnection::open(broker, &self.settings, self.tls.as_ref(), batch_limit)?;
-        self.consumer = Some(Consumer::new(connection, batch_limit, &self.settings, &self.counters));
+        self.consumer = Some(Consumer::new(self, connection, batch_limit));
         Ok(())
     }
 
