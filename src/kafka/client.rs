@@ -7,7 +7,8 @@ use rdkafka::ClientConfig;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::error::KafkaError;
-use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
+use rdkafka::types::RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN;
+use rdkafka::types::RDKafkaType::{RD_KAFKA_CONSUMER, RD_KAFKA_PRODUCER};
 
 use super::Error;
 use super::reporter::Reporter;
@@ -127,8 +128,9 @@ impl Client {
         let mut client = Self { name, properties: Properties::new(), stores, reset: Reset::Earliest };
         let older = older.iter().filter_map(|(key, value)| Some((*key, (*value)?)));
         for (key, value) in older.chain(given.iter().map(|(key, value)| (key.as_str(), value.as_str()))) {
-            match translate(role, key, value, &given).map_err(|cause| context.error(key, cause))? {
-                Translation::Set(name, value) => client.set_checked(&context, key, name, value)?,
+            let translation = translate(role, key, value, &given).and_then(|found| checked(key, found));
+            match translation.map_err(|cause| context.error(key, cause))? {
+                Translation::Set(name, value) => _ = client.properties.insert(name.to_owned(), value),
                 Translation::Ignored(reason) => context.warn(key, format_args!("has no effect: {reason}")),
                 Translation::Implied => {}
             }
@@ -152,11 +154,7 @@ impl Client {
             properties.retain(|key, _| !key.starts_with("ssl."));
         }
         let config = ClientConfig::from_iter(properties);
-        let kind = if role == Role::Producer {
-            RDKafkaType::RD_KAFKA_PRODUCER
-        } else {
-            RDKafkaType::RD_KAFKA_CONSUMER
-        };
+        let kind = if role == Role::Producer { RD_KAFKA_PRODUCER } else { RD_KAFKA_CONSUMER };
         let made = config
             .create_native_config()
             .and_then(|native| rdkafka::client::Client::new(&config, native, kind, DefaultClientContext));
@@ -166,27 +164,6 @@ impl Client {
             let key = named.min().map_or(first_key, |(_, key)| key);
             context.error(key, Error::Settings(cause))
         })
-    }
-
-    fn set_checked(
-        &mut self,
-        context: &Context,
-        key: &str,
-        name: &str,
-        value: String,
-    ) -> Result<(), ConfigError> {
-        const UNKNOWN: &str = "the Kafka client has no such setting";
-        match ClientConfig::new().set(name, &value).create_native_config() {
-            Ok(_) => drop(self.properties.insert(name.to_owned(), value)),
-            Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
-                if security::guards_data(key) {
-                    return Err(context.error(key, format_args!("cannot be honoured: {UNKNOWN}")));
-                }
-                context.warn(key, format_args!("has no effect: {UNKNOWN}"));
-            }
-            Err(error) => return Err(context.error(key, without_value(error))),
-        }
-        Ok(())
     }
 
     fn set_defaults(&mut self, defaults: &[(&str, &str)]) {
@@ -336,11 +313,23 @@ impl Client {
         ceiling: log::Level,
     ) -> Result<T, Error> {
         let mut config: ClientConfig = self.properties.clone().into_iter().collect();
-        for (key, value) in self.stores.load()? {
-            config.set(key, value);
-        }
+        self.stores.load_into(&mut config)?;
         let reporter = Reporter::new(&self.name, callbacks, ceiling);
         config.create_with_context(reporter).map_err(|error| Error::Settings(without_value(error)))
+    }
+}
+
+/// Has librdkafka judge what `key` was translated to.
+fn checked<'a>(key: &str, translation: Translation<'a>) -> Result<Translation<'a>, String> {
+    const UNKNOWN: &str = "the Kafka client has no such setting";
+    let Translation::Set(name, value) = &translation else { return Ok(translation) };
+    match ClientConfig::new().set(*name, value).create_native_config() {
+        Ok(_) => Ok(translation),
+        Err(KafkaError::ClientConfig(RD_KAFKA_CONF_UNKNOWN, ..)) if security::guards_data(key) => {
+            Err(format!("cannot be honoured: {UNKNOWN}"))
+        }
+        Err(KafkaError::ClientConfig(RD_KAFKA_CONF_UNKNOWN, ..)) => Ok(Translation::Ignored(UNKNOWN)),
+        Err(error) => Err(without_value(error)),
     }
 }
 

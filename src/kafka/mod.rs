@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub(crate) use client::{Client, Reset, Role, Servers};
 pub(crate) use format::{Decoder, bytes_to_text};
-pub(crate) use member::{Change, Member, Start, TRICKLE_BYTES};
+pub(crate) use member::{Change, Member, TRICKLE_BYTES};
 pub(crate) use position::{Partition, Position, TopicId};
 pub(crate) use publisher::{Layout, Publisher, Route};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};

@@ -2,15 +2,15 @@
 
 #![allow(unsafe_code, reason = "a topic's id and limits can only be had through the C interface")]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, bindings as c};
 
+use super::reporter::Reporter;
 use super::{Partition, TopicId};
 
 /// What a broker knows of a topic.
@@ -24,17 +24,13 @@ pub(super) struct Description {
 /// For each topic that was asked about, the answer or the broker's objection.
 pub(super) type TopicResults<T> = BTreeMap<String, Result<T, Code>>;
 
-/// The broker that a client's questions go to, for as long as it answers. Left to itself, the client would
-/// wait for the controller, which a cluster may lack while it serves records.
-#[derive(Default)]
-pub(super) struct PreferredBroker(Mutex<Option<i32>>);
+pub(super) type Descriptions = TopicResults<Description>;
 
-pub(super) fn describe_topics<'a>(
-    client: &Client<impl ClientContext>,
-    preferred: &PreferredBroker,
-    topics: impl IntoIterator<Item = &'a str>,
+pub(super) fn describe_topics(
+    client: &Client<Reporter>,
+    topics: &BTreeSet<&str>,
     timeout: Duration,
-) -> KafkaResult<TopicResults<Description>> {
+) -> KafkaResult<Descriptions> {
     let names = c_names(topics)?;
     let Some(first) = names.first() else { return Ok(TopicResults::new()) };
     let mut pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
@@ -43,7 +39,7 @@ pub(super) fn describe_topics<'a>(
     unsafe {
         let collection = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let collection = Owned(collection, c::rd_kafka_TopicCollection_destroy);
-        let event = request(client, preferred, first, timeout, |options, queue| {
+        let event = request(client, first, timeout, |options, queue| {
             c::rd_kafka_DescribeTopics(client.native_ptr(), collection.0, options, queue);
         })?;
         let result = c::rd_kafka_event_DescribeTopics_result(event.0);
@@ -68,10 +64,9 @@ pub(super) fn describe_topics<'a>(
 }
 
 /// The settings of each topic, such as `max.message.bytes`.
-pub(super) fn describe_configs<'a>(
-    client: &Client<impl ClientContext>,
-    preferred: &PreferredBroker,
-    topics: impl IntoIterator<Item = &'a str>,
+pub(super) fn describe_configs(
+    client: &Client<Reporter<impl Send + Sync>>,
+    topics: &BTreeSet<&str>,
     timeout: Duration,
 ) -> KafkaResult<TopicResults<BTreeMap<String, String>>> {
     let names = c_names(topics)?;
@@ -84,7 +79,7 @@ pub(super) fn describe_configs<'a>(
             Owned(c::rd_kafka_ConfigResource_new(kind, name.as_ptr()), c::rd_kafka_ConfigResource_destroy)
         }));
         let mut pointers = Vec::from_iter(resources.iter().map(|resource| resource.0));
-        let event = request(client, preferred, first, timeout, |options, queue| {
+        let event = request(client, first, timeout, |options, queue| {
             let (list, count) = (pointers.as_mut_ptr(), pointers.len());
             c::rd_kafka_DescribeConfigs(client.native_ptr(), list, count, options, queue);
         })?;
@@ -126,13 +121,13 @@ impl<T> Drop for Owned<T> {
 
 /// Has `send` start an administrative request about `topic`, among others, and returns the event that answers it.
 fn request(
-    client: &Client<impl ClientContext>,
-    preferred: &PreferredBroker,
+    client: &Client<Reporter<impl Send + Sync>>,
     topic: &CStr,
     timeout: Duration,
     send: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> KafkaResult<Owned<c::rd_kafka_event_t>> {
-    let (began, known) = (Instant::now(), *preferred.0.lock());
+    let (began, preferred) = (Instant::now(), &client.context().preferred_broker);
+    let known = *preferred.lock();
     let broker = known.map_or_else(|| answering_broker(client, topic, timeout), Ok)?;
     let millis = i32::try_from(timeout.saturating_sub(began.elapsed()).as_millis()).unwrap_or(i32::MAX);
     let mut complaint: [c_char; 256] = [0; 256];
@@ -156,7 +151,7 @@ fn request(
         Ok(event)
     };
     let answer = ask();
-    *preferred.0.lock() = answer.is_ok().then_some(broker);
+    *preferred.lock() = answer.is_ok().then_some(broker);
     answer
 }
 
@@ -172,10 +167,8 @@ fn answering_broker(
     answering.or_else(any).ok_or(KafkaError::MetadataFetch(Code::AllBrokersDown))
 }
 
-/// Sorted and without repeats, which a request refuses.
-fn c_names<'a>(topics: impl IntoIterator<Item = &'a str>) -> KafkaResult<Vec<CString>> {
-    let topics: std::collections::BTreeSet<_> = topics.into_iter().filter(|name| !name.is_empty()).collect();
-    topics.into_iter().map(|name| Ok(CString::new(name)?)).collect()
+fn c_names(topics: &BTreeSet<&str>) -> KafkaResult<Vec<CString>> {
+    topics.iter().filter(|name| !name.is_empty()).map(|name| Ok(CString::new(*name)?)).collect()
 }
 
 fn check(error: c::rd_kafka_resp_err_t) -> Result<(), Code> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaResult;
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -28,7 +29,7 @@ impl TopicId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Partition {
     pub topic: String,
     pub number: i32,
@@ -77,25 +78,35 @@ impl Position {
     }
 }
 
-/// What the consumer's group has committed, for the partitions where it has, and in which topic.
+pub(super) type Offsets = BTreeMap<Partition, i64>;
+/// What a group has committed, for the partitions where it has, and in which topic.
+pub(super) type Committed = BTreeMap<Partition, (Position, TopicId)>;
+
 pub(super) fn committed(
     consumer: &BaseConsumer<impl ConsumerContext>,
     partitions: &[Partition],
-) -> Result<BTreeMap<Partition, (Position, TopicId)>, Error> {
-    let failed = Error::of("read the group's offsets");
-    let mut committed = BTreeMap::new();
-    if partitions.is_empty() {
-        return Ok(committed);
-    }
-    for element in
-        consumer.committed_offsets(list_of(partitions), REQUEST_TIMEOUT).map_err(&failed)?.elements()
-    {
-        element.error().map_err(&failed)?;
-        if let Offset::Offset(offset) = element.offset() {
-            committed.insert(Partition::of(&element), Position::from_text(offset, element.metadata()));
-        }
-    }
-    Ok(committed)
+) -> Result<Committed, Error> {
+    let list = ask(partitions, |list| consumer.committed_offsets(list, REQUEST_TIMEOUT));
+    Ok(read_list(&list.map_err(Error::of("read the group's offsets"))?, Position::from_text))
+}
+
+/// Asks about the partitions, if there are any. An objection to one of them fails the whole question.
+pub(super) fn ask(
+    partitions: &[Partition],
+    question: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+) -> KafkaResult<TopicPartitionList> {
+    let list = if partitions.is_empty() { list_of(&[]) } else { question(list_of(partitions))? };
+    list.elements().iter().try_for_each(TopicPartitionListElem::error)?;
+    Ok(list)
+}
+
+/// What `read` makes of each offset in the list, and of the text with it.
+pub(super) fn read_list<T>(list: &TopicPartitionList, read: fn(i64, &str) -> T) -> BTreeMap<Partition, T> {
+    let entries = list.elements().into_iter().filter_map(|element| match element.offset() {
+        Offset::Offset(offset) => Some((Partition::of(&element), read(offset, element.metadata()))),
+        _ => None,
+    });
+    entries.collect()
 }
 
 pub(super) fn list_of(partitions: &[Partition]) -> TopicPartitionList {

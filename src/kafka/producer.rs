@@ -4,16 +4,16 @@
 //! records would then arrive late. Java's producer splits such a batch in place, and librdkafka cannot.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{Producer as _, ProducerContext, ThreadedProducer};
 
-use super::native::{self, PreferredBroker};
+use super::native;
 use super::reporter::Reporter;
 use super::watcher::is_missing;
 use super::{Client, Error, REQUEST_TIMEOUT, within};
@@ -32,7 +32,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Producer {
     /// Only `drop` empties it.
     handle: Option<ThreadedProducer<Reporter<Reports>>>,
-    preferred: PreferredBroker,
     batch_bytes: usize,
 }
 
@@ -41,7 +40,7 @@ impl Producer {
         let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
         let client = client.with("batch.size", &batch_bytes.to_string());
         let handle = client.create(Reports { idempotent }, log::Level::Warn)?;
-        Ok(Self { handle: Some(handle), preferred: PreferredBroker::default(), batch_bytes })
+        Ok(Self { handle: Some(handle), batch_bytes })
     }
 
     pub fn handle(&self) -> &ThreadedProducer<Reporter<Reports>> {
@@ -116,19 +115,14 @@ impl Producers {
 
     /// Asks about the topics that are new. One that is missing or gets no answer is asked about again.
     fn learn(&self, topics: &BTreeSet<&str>, guess: usize) -> Result<(), Error> {
-        let new =
-            Vec::from_iter(topics.iter().copied().filter(|topic| !self.rules.lock().contains_key(*topic)));
+        let mut new = topics.clone();
+        new.retain(|topic| !self.rules.lock().contains_key(*topic));
         if new.is_empty() || self.unanswered.lock().within(|_| PAUSE_AFTER_NO_ANSWER) {
             return Ok(());
         }
         let producer = self.current(None)?;
         let timeout = self.client.delivery_timeout().min(REQUEST_TIMEOUT);
-        let answers = match native::describe_configs(
-            producer.handle().client(),
-            &producer.preferred,
-            new.iter().copied(),
-            timeout,
-        ) {
+        let answers = match native::describe_configs(producer.handle().client(), &new, timeout) {
             Ok(answers) => answers,
             Err(KafkaError::AdminOp(code @ (Code::UnsupportedFeature | Code::UnsupportedVersion))) => {
                 new.iter().map(|topic| ((*topic).to_owned(), Err(code))).collect()
@@ -188,39 +182,17 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Fail)
 }
 
-/// The reports on one round of sends.
-pub(super) struct Pending {
-    tally: Mutex<Tally>,
-    complete: Condvar,
+/// Travels with a record, and tells its round of sends if it fails. The round is over once no slot is left, so
+/// that its thread wakes once and not for each record.
+pub(super) struct Slot {
+    pub index: usize,
+    pub failures: mpsc::Sender<(usize, Code)>,
 }
 
-struct Tally {
-    awaited: usize,
-    failures: Vec<Option<Code>>,
-}
-
-pub(super) type Slot = Box<(Arc<Pending>, usize)>;
-
-impl Pending {
-    pub fn new(records: usize) -> Self {
-        let tally = Tally { awaited: records, failures: vec![None; records] };
-        Self { tally: Mutex::new(tally), complete: Condvar::new() }
-    }
-
-    pub fn report(&self, slot: usize, failure: Option<Code>) {
-        let mut tally = self.tally.lock();
-        tally.failures[slot] = failure;
-        tally.awaited -= 1;
-        if tally.awaited == 0 {
-            self.complete.notify_one();
-        }
-    }
-
-    /// The failure of each record, if any, unless reports are still awaited after `timeout`.
-    pub fn wait(&self, timeout: Duration) -> Option<Vec<Option<Code>>> {
-        let mut tally = self.tally.lock();
-        self.complete.wait_while_for(&mut tally, |tally| tally.awaited > 0, timeout);
-        (tally.awaited == 0).then(|| std::mem::take(&mut tally.failures))
+impl Slot {
+    pub fn fail(self, code: Code) {
+        // The round listens for as long as a slot is left.
+        _ = self.failures.send((self.index, code));
     }
 }
 
@@ -234,13 +206,13 @@ pub(super) struct Reports {
 pub(super) const UNCONFIRMED: Code = Code::OutOfOrderSequenceNumber;
 
 impl ProducerContext for Reporter<Reports> {
-    type DeliveryOpaque = Slot;
+    type DeliveryOpaque = Box<Slot>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, slot: Slot) {
-        let failure = match result {
-            Ok(record) => (self.callbacks.idempotent && record.offset() < 0).then_some(UNCONFIRMED),
-            Err((error, _)) => Some(code_of(error)),
-        };
-        slot.0.report(slot.1, failure);
+    fn delivery(&self, result: &DeliveryResult<'_>, slot: Box<Slot>) {
+        match result {
+            Ok(record) if self.callbacks.idempotent && record.offset() < 0 => slot.fail(UNCONFIRMED),
+            Ok(_) => {}
+            Err((error, _)) => slot.fail(code_of(error)),
+        }
     }
 }

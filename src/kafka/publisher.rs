@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 
-use super::producer::{Pending, Producer, Producers, Slot, UNCONFIRMED, code_of};
+use super::producer::{Producer, Producers, Slot, UNCONFIRMED, code_of};
 use super::{Client, Error, REQUEST_TIMEOUT, Topic, format};
 use crate::avro::binary::put_event;
 use crate::event::{Batch, EventRef};
@@ -160,26 +161,30 @@ impl Publisher {
 
     /// The failure of each event, if any. The client reports on every record by `delivery.timeout.ms`.
     fn send_all(&self, producer: &Producer, events: &[&Sendable<'_>]) -> Vec<Option<Code>> {
-        let (producer, pending) = (producer.handle(), Arc::new(Pending::new(events.len())));
+        let (producer, (sender, reports)) = (producer.handle(), mpsc::channel());
         let has_given_up = || self.has_given_up.load(Ordering::Relaxed);
         let mut datum = Vec::new();
-        for (slot, event) in events.iter().enumerate() {
-            let mut record = self.record(event, &mut datum, Box::new((Arc::clone(&pending), slot)));
+        for (index, event) in events.iter().enumerate() {
+            let mut record = self.record(event, &mut datum, Slot { index, failures: sender.clone() });
             while let Err((error, unsent)) = producer.send(record) {
                 if code_of(&error) != Code::QueueFull || producer.in_flight_count() == 0 || has_given_up() {
-                    pending.report(slot, Some(code_of(&error)));
+                    unsent.delivery_opaque.fail(code_of(&error));
                     break;
                 }
                 std::thread::sleep(Duration::from_millis(1));
                 record = unsent;
             }
         }
+        drop(sender);
+        let mut failures = vec![None; events.len()];
         loop {
-            if let Some(failures) = pending.wait(GIVE_UP_CHECK) {
-                return failures;
-            }
-            if has_given_up() {
-                producer.purge(PurgeConfig::default().queue().inflight());
+            match reports.recv_timeout(GIVE_UP_CHECK) {
+                Ok((index, code)) => failures[index] = Some(code),
+                Err(RecvTimeoutError::Disconnected) => return failures,
+                Err(RecvTimeoutError::Timeout) if has_given_up() => {
+                    producer.purge(PurgeConfig::default().queue().inflight());
+                }
+                Err(RecvTimeoutError::Timeout) => {}
             }
         }
     }
@@ -189,9 +194,9 @@ impl Publisher {
         Sendable { route, event, key, own_partition }: &'a Sendable<'_>,
         datum: &'a mut Vec<u8>,
         slot: Slot,
-    ) -> BaseRecord<'a, [u8], [u8], Slot> {
+    ) -> BaseRecord<'a, [u8], [u8], Box<Slot>> {
         let layout = &self.layout;
-        let mut record = BaseRecord::with_opaque_to(&route.topic, slot).payload(event.body);
+        let mut record = BaseRecord::with_opaque_to(&route.topic, Box::new(slot)).payload(event.body);
         if layout.flume_format {
             datum.clear();
             put_event(datum, *event);

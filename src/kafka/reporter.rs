@@ -16,6 +16,9 @@ const ERROR_LIFE: Duration = Duration::from_secs(60);
 pub(super) struct Reporter<T = ()> {
     pub callbacks: T,
     pub name: String,
+    /// The broker that the client's questions go to, for as long as it answers. Left to itself, the client
+    /// would wait for the controller, which a cluster may lack while it serves records.
+    pub preferred_broker: Mutex<Option<i32>>,
     /// The most severe level that it logs at.
     ceiling: log::Level,
     last_error: Mutex<Option<(Instant, String)>>,
@@ -24,8 +27,8 @@ pub(super) struct Reporter<T = ()> {
 
 impl<T> Reporter<T> {
     pub fn new(name: &str, callbacks: T, ceiling: log::Level) -> Self {
-        let name = name.to_owned();
-        Self { callbacks, name, ceiling, last_error: Mutex::new(None), has_reported: false.into() }
+        let (preferred_broker, last_error, has_reported) = Default::default();
+        Self { callbacks, name: name.to_owned(), preferred_broker, ceiling, last_error, has_reported }
     }
 
     /// The client's latest complaint, which often explains a time-out, worded for the end of a message.

@@ -1,5 +1,7 @@
 //! Java's TLS and SASL settings, as librdkafka's. What cannot be honoured is an error.
 
+use rdkafka::ClientConfig;
+
 use super::client::Properties;
 use super::jaas::Login;
 use crate::config::{ConfigError, Context, Secret, choose};
@@ -17,17 +19,15 @@ pub(super) struct Stores {
 }
 
 impl Stores {
-    pub fn load(&self) -> Result<Vec<(&'static str, String)>, TlsError> {
-        let mut loaded = Vec::new();
+    pub fn load_into(&self, config: &mut ClientConfig) -> Result<(), TlsError> {
         if let Some(store) = &self.trust {
-            loaded.push(("ssl.ca.pem", certificates_to_pem(&store.certificates()?)));
+            config.set("ssl.ca.pem", certificates_to_pem(&store.certificates()?));
         }
         if let Some(store) = &self.keys {
             let identity = store.identity()?;
-            loaded.push(("ssl.certificate.pem", identity.chain_pem()));
-            loaded.push(("ssl.key.pem", identity.key_pem().0));
+            config.set("ssl.certificate.pem", identity.chain_pem()).set("ssl.key.pem", identity.key_pem().0);
         }
-        Ok(loaded)
+        Ok(())
     }
 }
 

@@ -12,8 +12,8 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::native::{self, Description, PreferredBroker, TopicResults};
-use super::position::{committed, list_of};
+use super::native::{self, Descriptions};
+use super::position::{ask, committed, read_list};
 use super::reporter::Reporter;
 use super::{Client, Error, Partition, REQUEST_TIMEOUT};
 
@@ -44,14 +44,16 @@ impl OffsetRange {
     }
 }
 
+type Ranges = BTreeMap<Partition, OffsetRange>;
+
 /// The answers to one round of questions.
 pub(super) struct ClusterStatus {
     pub began: Instant,
-    pub topics: TopicResults<Description>,
+    pub topics: Descriptions,
     /// A partition with no leader has none.
-    pub ranges: BTreeMap<Partition, OffsetRange>,
-    /// The group's offsets, if the whole group is watched.
-    pub committed: BTreeMap<Partition, i64>,
+    pub ranges: Ranges,
+    /// The records that the group has yet to commit, if the whole group is watched.
+    pub group_lag: u64,
     /// The first partition that was wanted and has no leader.
     pub leaderless: Option<Partition>,
 }
@@ -99,11 +101,7 @@ impl ClusterWatcher {
         let client = client.without("group.instance.id").with("allow.auto.create.topics", "false");
         // The component's other client reports the same troubles.
         let consumer = client.create((), log::Level::Debug)?;
-        let metadata = Arc::new(MetadataClient {
-            consumer,
-            preferred: PreferredBroker::default(),
-            group_topic: group_topic.map(str::to_owned),
-        });
+        let metadata = Arc::new(MetadataClient { consumer, group_topic: group_topic.map(str::to_owned) });
         let watcher = Self { client: Some(Arc::clone(&metadata)), shared: Arc::default() };
         let shared = Arc::clone(&watcher.shared);
         let thread = std::thread::Builder::new().name("kafka-watcher".into());
@@ -138,7 +136,7 @@ impl ClusterWatcher {
 
     /// The records that the whole group has yet to commit, as last seen.
     pub fn group_lag(&self) -> u64 {
-        self.latest().0.map_or(0, |status| group_lag(&status))
+        self.latest().0.map_or(0, |status| status.group_lag)
     }
 
     /// Like [`group_lag`](Self::group_lag), but it fails unless Kafka answers. The first call waits for that.
@@ -152,15 +150,10 @@ impl ClusterWatcher {
             (_, Some(failure)) => Err(Error::Unanswered(failure.clone())),
             (None, None) => Err(Error::Silent("count the backlog")),
             (Some(status), None) => {
-                status.check(self.metadata().group_topic.as_slice()).map(|()| group_lag(status))
+                status.check(self.metadata().group_topic.as_slice()).map(|()| status.group_lag)
             }
         }
     }
-}
-
-fn group_lag(status: &ClusterStatus) -> u64 {
-    let committed = |partition| status.committed.get(partition).copied().unwrap_or(0);
-    status.ranges.iter().map(|(partition, range)| range.records_from(committed(partition))).sum()
 }
 
 impl Drop for ClusterWatcher {
@@ -200,78 +193,55 @@ impl Shared {
 /// The client that asks. It never joins the group, and any thread may use it.
 pub(super) struct MetadataClient {
     consumer: BaseConsumer<Reporter>,
-    preferred: PreferredBroker,
     group_topic: Option<String>,
 }
 
 impl MetadataClient {
-    pub fn describe<'a>(
-        &self,
-        topics: impl IntoIterator<Item = &'a str>,
-        timeout: Duration,
-    ) -> Result<TopicResults<Description>, Error> {
-        native::describe_topics(self.consumer.client(), &self.preferred, topics, timeout).map_err(|cause| {
-            match cause {
-                KafkaError::MetadataFetch(code) => Error::NoBroker(code),
-                cause => Error::Request { action: "look up topics", cause },
-            }
+    pub fn describe(&self, topics: &BTreeSet<&str>, timeout: Duration) -> Result<Descriptions, Error> {
+        native::describe_topics(self.consumer.client(), topics, timeout).map_err(|cause| match cause {
+            KafkaError::MetadataFetch(code) => Error::NoBroker(code),
+            cause => Error::Request { action: "look up topics", cause },
         })
     }
 
     /// The ranges of those of the partitions that have a leader.
-    pub fn ranges(
-        &self,
-        partitions: &[Partition],
-        topics: &TopicResults<Description>,
-    ) -> Result<BTreeMap<Partition, OffsetRange>, Error> {
+    pub fn ranges(&self, partitions: &[Partition], topics: &Descriptions) -> Result<Ranges, Error> {
+        const ACTION: &str = "find the ends of the partitions";
         let led = partitions.iter().filter(|partition| has_leader(partition, topics) == Some(true));
         let led = Vec::from_iter(led.cloned());
-        let (oldest, ends) = (self.offsets(&led, Offset::Beginning)?, self.offsets(&led, Offset::End)?);
-        let ranges = oldest.into_iter().zip(ends).map(|(oldest, end)| OffsetRange { oldest, end });
-        Ok(led.into_iter().zip(ranges).collect())
+        let offsets = |which| {
+            let list = ask(&led, |mut list| {
+                list.set_all_offsets(which)?;
+                self.consumer.offsets_for_times(list, REQUEST_TIMEOUT)
+            });
+            list.map(|list| read_list(&list, |offset, _| offset)).map_err(Error::of(ACTION))
+        };
+        let (oldest, ends) = (offsets(Offset::Beginning)?, offsets(Offset::End)?);
+        let ranges = led.into_iter().map(|partition| {
+            let range = OffsetRange { oldest: *oldest.get(&partition)?, end: *ends.get(&partition)? };
+            Some((partition, range))
+        });
+        ranges.collect::<Option<_>>().ok_or(Error::Silent(ACTION))
     }
 
-    fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {
-        const ACTION: &str = "find the ends of the partitions";
-        if partitions.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut list = list_of(partitions);
-        list.set_all_offsets(which).map_err(Error::of(ACTION))?;
-        let list = self.consumer.offsets_for_times(list, REQUEST_TIMEOUT).map_err(Error::of(ACTION))?;
-        let mut offsets = BTreeMap::new();
-        for element in list.elements() {
-            element.error().map_err(Error::of(ACTION))?;
-            if let Offset::Offset(offset) = element.offset() {
-                offsets.insert(Partition::of(&element), offset);
-            }
-        }
-        partitions
-            .iter()
-            .map(|partition| offsets.get(partition).copied().ok_or(Error::Silent(ACTION)))
-            .collect()
-    }
-
-    fn fetch_status(
-        &self,
-        Scope { topics: mut names, mut partitions }: Scope,
-    ) -> Result<ClusterStatus, Error> {
+    fn fetch_status(&self, scope: Scope) -> Result<ClusterStatus, Error> {
         let began = Instant::now();
-        names.extend(self.group_topic.clone());
-        let topics = self.describe(names.iter().map(String::as_str), REQUEST_TIMEOUT)?;
-        let mut offsets = BTreeMap::new();
+        let names = scope.topics.iter().chain(&self.group_topic).map(String::as_str);
+        let topics = self.describe(&names.collect(), REQUEST_TIMEOUT)?;
+        let (mut partitions, mut offsets) = (scope.partitions, BTreeMap::new());
         if let Some(name) = &self.group_topic
             && let Some(Ok(topic)) = topics.get(name)
         {
             partitions = topic.partitions.keys().map(|number| Partition::new(name, *number)).collect();
-            let all = committed(&self.consumer, &partitions)?.into_iter();
-            let current = all.filter(|(_, (_, id))| !id.differs_from(topic.id));
-            offsets.extend(current.map(|(partition, (position, _))| (partition, position.offset)));
+            offsets = committed(&self.consumer, &partitions)?;
+            offsets.retain(|_, (_, id)| !id.differs_from(topic.id));
         }
         let ranges = self.ranges(&partitions, &topics)?;
+        let start = |partition| offsets.get(partition).map_or(0, |(position, _)| position.offset);
+        let group_lag = ranges.iter().map(|(partition, range)| range.records_from(start(partition))).sum();
         let leaderless =
             partitions.into_iter().find(|partition| has_leader(partition, &topics) == Some(false));
-        Ok(ClusterStatus { began, topics, ranges, committed: offsets, leaderless })
+        Ok(ClusterStatus { began, topics, ranges, group_lag, leaderless })
     }
 
     /// Empties the client's queue of reports, and words the last for the end of a message.
@@ -282,7 +252,7 @@ impl MetadataClient {
     }
 }
 
-fn has_leader(partition: &Partition, topics: &TopicResults<Description>) -> Option<bool> {
+fn has_leader(partition: &Partition, topics: &Descriptions) -> Option<bool> {
     topics.get(&partition.topic)?.as_ref().ok()?.partitions.get(&partition.number).copied()
 }
 

@@ -1,6 +1,5 @@
 //! The `kafka` sink.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::time::Instant;
@@ -120,18 +119,16 @@ impl KafkaSink {
     }
 
     fn route<'a>(&'a self, index: usize, headers: Headers<'a>) -> Result<Route<'a>, String> {
-        let topic = match (self.topic_header.as_ref().and_then(|header| headers.get(header)), &self.topic) {
-            (Some(topic), _) => Cow::Borrowed(topic),
-            (None, DefaultTopic::Fixed(topic)) => Cow::Borrowed(topic.as_str()),
+        let named = self.topic_header.as_ref().and_then(|header| headers.get(header));
+        let (topic, own_topic) = match (named, &self.topic) {
+            (Some(topic), DefaultTopic::Fixed(fixed)) => (topic.into(), topic != fixed),
+            (Some(topic), DefaultTopic::Escaped(_)) => (topic.into(), true),
+            (None, DefaultTopic::Fixed(topic)) => (topic.into(), false),
             (None, DefaultTopic::Escaped(template)) => {
                 let mut topic = String::new();
                 template.fill(headers, &mut topic)?;
-                Cow::Owned(topic)
+                (topic.into(), self.topic_has_header)
             }
-        };
-        let own_topic = match &self.topic {
-            DefaultTopic::Fixed(fixed) => topic != **fixed,
-            DefaultTopic::Escaped(_) => matches!(topic, Cow::Borrowed(_)) || self.topic_has_header,
         };
         Ok(Route { index, topic, own_topic })
     }

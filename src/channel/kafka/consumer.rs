@@ -12,9 +12,7 @@ use super::window::{Record, Window};
 use crate::api::{Channel, ChannelError};
 use crate::channel::file::FileChannel;
 use crate::event::Event;
-use crate::kafka::{
-    Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, Start, TRICKLE_BYTES,
-};
+use crate::kafka::{Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, TRICKLE_BYTES};
 
 /// How long a rebalance waits for open takes. The next reader repeats those that are slower.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -107,7 +105,7 @@ impl SharedConsumer {
     /// Says whether records may be handed out, which they may not during a handover.
     fn follow_group(&mut self) -> Result<bool, Error> {
         match self.member.as_ref().and_then(Member::change) {
-            Some(Change::Assign(partitions)) => self.assign(partitions)?,
+            Some(Change::Assign(partitions)) => self.assign(&partitions)?,
             Some(Change::Revoke(partitions)) => return self.hand_over(&partitions).map(|()| false),
             None => {}
         }
@@ -124,25 +122,19 @@ impl SharedConsumer {
 
     fn poll(&mut self) -> Result<Option<Record>, Error> {
         let Some(member) = &mut self.member else { return Ok(None) };
-        member.poll(|message| {
+        member.poll(|partition, message| {
             let mut event = Event::default();
             self.decoder.decode(message, &mut event);
-            self.window.admit(message.partition(), message.offset(), event)
+            self.window.admit(partition.number, message.offset(), event)
         })
     }
 
-    fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), Error> {
+    fn assign(&mut self, partitions: &[Partition]) -> Result<(), Error> {
         let Some(member) = &mut self.member else { return Ok(()) };
-        let (mut claims, mut starts) = (Vec::new(), Vec::new());
-        for Start { partition, position, is_committed } in member.find_starts(partitions)? {
-            let start = self.window.resume_at(partition.number, member.id_of(&partition), position.offset);
-            starts.push((partition.clone(), start));
-            claims.extend(
-                (!is_committed || start != position.offset).then(|| (partition, Position::at(start))),
-            );
-        }
-        member.commit(&claims)?;
-        member.assign(&starts)?;
+        let starts = member.assign(partitions, |partition, topic, position| {
+            position.offset = self.window.resume_at(partition.number, topic, position.offset);
+            position.offset
+        })?;
         for (partition, offset) in &starts {
             self.window.assign(partition.number, member.id_of(partition), *offset);
         }
@@ -218,7 +210,7 @@ impl SharedConsumer {
     }
 
     fn follow_status(&mut self) -> Result<(), Error> {
-        let moved = self.member.as_mut().map_or(Ok(Vec::new()), Member::check_health)?;
+        let moved = self.member.as_mut().map_or(Ok(BTreeMap::new()), Member::check_health)?;
         if !moved.is_empty() {
             moved.iter().for_each(|(partition, offset)| self.window.skip_to(partition.number, *offset));
             self.note_progress();

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use crate::kafka::watcher::OffsetRange;
 use crate::kafka::{Partition, TopicId};
 
+pub(super) type Assignment = BTreeMap<Partition, ReadState>;
+
 /// One assigned partition.
 pub(super) struct ReadState {
     pub topic: TopicId,
@@ -18,6 +20,10 @@ pub(super) struct ReadState {
 }
 
 impl ReadState {
+    pub fn new(topic: TopicId, next: i64) -> Self {
+        Self { topic, next, range: None, starved_since: None }
+    }
+
     /// Moves on to `offset`, and returns how many of the offsets passed over had been deleted from the
     /// partition's start. The others never held an event, or were compacted away for a newer one.
     pub fn skip_to(&mut self, offset: i64, oldest_at_fetch: Option<i64>) -> u64 {
@@ -40,44 +46,6 @@ impl ReadState {
         let earlier = self.starved_since.filter(|_| self.is_behind());
         self.starved_since = earlier.or_else(|| self.is_behind().then(Instant::now));
         earlier.map(|since| since.elapsed())
-    }
-}
-
-/// By topic and number, so that looking a record's partition up allocates nothing.
-#[derive(Default)]
-pub(super) struct Assignment(BTreeMap<String, BTreeMap<i32, ReadState>>);
-
-impl Assignment {
-    pub fn add(&mut self, partition: &Partition, topic: TopicId, next: i64) {
-        let reading = ReadState { topic, next, range: None, starved_since: None };
-        self.0.entry(partition.topic.clone()).or_default().insert(partition.number, reading);
-    }
-
-    pub fn remove(&mut self, partition: &Partition) {
-        if let Some(readings) = self.0.get_mut(&partition.topic) {
-            readings.remove(&partition.number);
-        }
-        self.0.retain(|_, readings| !readings.is_empty());
-    }
-
-    pub fn get(&self, partition: &Partition) -> Option<&ReadState> {
-        self.0.get(&partition.topic)?.get(&partition.number)
-    }
-
-    pub fn get_mut(&mut self, topic: &str, number: i32) -> Option<&mut ReadState> {
-        self.0.get_mut(topic)?.get_mut(&number)
-    }
-
-    /// Each topic, with the id that it had when it was assigned.
-    pub fn topics(&self) -> impl Iterator<Item = (&str, TopicId)> {
-        self.0.iter().flat_map(|(name, readings)| readings.values().map(|each| (name.as_str(), each.topic)))
-    }
-
-    pub fn partitions(&self) -> Vec<Partition> {
-        self.0
-            .iter()
-            .flat_map(|(topic, all)| all.keys().map(|number| Partition::new(topic, *number)))
-            .collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{Cursor, CursorUpdate};
 use crate::codec::Decoder;
-use crate::kafka::native::{Description, TopicResults};
+use crate::kafka::native::Descriptions;
 use crate::kafka::watcher::is_missing;
 use crate::kafka::{Partition, TopicId};
 
@@ -102,7 +102,7 @@ impl Bookmarks {
     /// Returns, once each, the partitions whose topic is gone. One that has a successor starts afresh.
     pub fn find_deleted(
         &mut self,
-        topics: &TopicResults<Description>,
+        topics: &Descriptions,
         is_being_read: impl Fn(&Partition) -> bool,
     ) -> Vec<Deleted> {
         let mut deleted = Vec::new();
@@ -141,6 +141,7 @@ mod tests {
     use rdkafka::error::RDKafkaErrorCode as Code;
 
     use super::*;
+    use crate::kafka::native::Description;
 
     fn partition() -> Partition {
         Partition { topic: "logs".into(), number: 3 }

@@ -8,7 +8,8 @@ use super::assignment::ReadState;
 use super::bookmarks::Deleted;
 use super::{Member, check_ids};
 use crate::api::{Counter, Environment, Fate, Stalls};
-use crate::kafka::native::{self, Description, TopicResults};
+use crate::kafka::native::{self, Descriptions};
+use crate::kafka::position::{Offsets, read_list};
 use crate::kafka::watcher::ClusterStatus;
 use crate::kafka::{Error, Partition};
 
@@ -22,20 +23,28 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const CLUSTER: &str = "cluster";
 const LAST_FAILURE: &str = "last failure";
 
-type Offsets = Vec<(Partition, i64)>;
-
-/// Logs and counts the records that Kafka deleted before they were read.
-pub(super) struct Losses {
+pub(super) struct Health {
     name: String,
+    stalls: Stalls,
+    /// These two count the records that Kafka deleted before they were read.
     retention: Counter,
     topic_deleted: Counter,
+    /// Statuses that began before this are about another assignment, or have been checked.
+    seen: Instant,
+    due: Instant,
+    joining_since: Option<Instant>,
+    joined: Option<Instant>,
+    /// The client has had nothing to give since the last status was checked.
+    pub ran_dry: bool,
 }
 
-impl Losses {
+impl Health {
     pub fn new(name: &str, env: &Environment) -> Self {
         let [retention, topic_deleted] =
             ["retention", "topic_deleted"].map(|cause| env.counters.fate(Fate::Lost, cause));
-        Self { name: name.to_owned(), retention, topic_deleted }
+        let (name, stalls, now) = (name.to_owned(), env.stalls.clone(), Instant::now());
+        let (joining_since, joined, ran_dry) = Default::default();
+        Self { name, stalls, retention, topic_deleted, seen: now, due: now, joining_since, joined, ran_dry }
     }
 
     /// Moves the reading on to `offset`, over offsets that gave no record.
@@ -60,24 +69,6 @@ impl Losses {
             self.name
         );
     }
-}
-
-pub(super) struct Health {
-    stalls: Stalls,
-    /// Statuses that began before this are about another assignment, or have been checked.
-    seen: Instant,
-    due: Instant,
-    joining_since: Option<Instant>,
-    joined: Option<Instant>,
-    /// The client has had nothing to give since the last status was checked.
-    pub ran_dry: bool,
-}
-
-impl Health {
-    pub fn new(env: &Environment) -> Self {
-        let (stalls, now) = (env.stalls.clone(), Instant::now());
-        Self { stalls, seen: now, due: now, joining_since: None, joined: None, ran_dry: false }
-    }
 
     pub fn rescoped(&mut self, is_joining: bool) {
         self.seen = Instant::now();
@@ -96,16 +87,16 @@ impl Member {
     pub fn check_health(&mut self) -> Result<Offsets, Error> {
         let now = Instant::now();
         if now < self.health.due {
-            return Ok(Vec::new());
+            return Ok(Offsets::new());
         }
         self.health.due = now + CHECK_INTERVAL;
         let (status, failure) = self.watcher.latest();
         if let Some(failure) = failure {
             self.stall(&failure);
-            return Ok(Vec::new());
+            return Ok(Offsets::new());
         }
         let Some(status) = status.filter(|status| status.began > self.health.seen) else {
-            return Ok(Vec::new());
+            return Ok(Offsets::new());
         };
         self.health.seen = status.began;
         check_ids(&self.assignment, &status.topics)?;
@@ -134,26 +125,29 @@ impl Member {
 
     /// Returns the partitions that have moved without a record, and one that has long been starved.
     fn catch_up(&mut self, status: &ClusterStatus) -> Result<(Offsets, Option<Partition>), Error> {
-        let (positions, ran_dry) = (self.client_positions()?, std::mem::take(&mut self.health.ran_dry));
-        let (mut moved, mut starved) = (Vec::new(), None);
+        // The offset after the last that the client has given out or stepped over, where there is one.
+        let positions = self.consumer.handle().position().map_err(Error::of("find the client's position"))?;
+        let positions = read_list(&positions, |offset, _| offset);
+        let (mut moved, mut starved) = (Offsets::new(), None);
+        let ran_dry = std::mem::take(&mut self.health.ran_dry);
         for (partition, range) in &status.ranges {
-            let Some(reading) = self.assignment.get_mut(&partition.topic, partition.number) else { continue };
+            let Some(reading) = self.assignment.get_mut(partition) else { continue };
             reading.range = Some(*range);
             let before = reading.next;
             if let Some(position) = positions.get(partition).filter(|position| **position > before) {
                 // The last offset that the client stepped over was there, so it is no loss.
                 let oldest = native::oldest_offset(self.consumer.handle().client(), partition);
-                self.losses.skip(partition, reading, position - 1, oldest);
+                self.health.skip(partition, reading, position - 1, oldest);
                 reading.read(position - 1);
             }
             match ran_dry.then(|| reading.starve()).flatten() {
                 // No record will come to show the gap.
-                Some(_) if range.oldest >= range.end => self.losses.skip(partition, reading, range.end, None),
+                Some(_) if range.oldest >= range.end => self.health.skip(partition, reading, range.end, None),
                 Some(waited) if waited >= STALL_AFTER => starved = Some(partition.clone()),
                 _ => {}
             }
             if reading.next > before {
-                moved.push((partition.clone(), reading.next));
+                moved.insert(partition.clone(), reading.next);
             }
         }
         Ok((moved, starved))
@@ -170,10 +164,10 @@ impl Member {
         }
     }
 
-    pub(super) fn count_deleted(&mut self, topics: &TopicResults<Description>) {
+    pub(super) fn count_deleted(&mut self, topics: &Descriptions) {
         let deleted =
-            self.bookmarks.find_deleted(topics, |partition| self.assignment.get(partition).is_some());
-        deleted.into_iter().for_each(|deleted| self.losses.deleted(deleted));
+            self.bookmarks.find_deleted(topics, |partition| self.assignment.contains_key(partition));
+        deleted.into_iter().for_each(|deleted| self.health.deleted(deleted));
     }
 
     fn stall(&self, message: &str) {
@@ -191,9 +185,9 @@ impl Member {
 
     /// The records in this member's partitions that its owner has yet to pass on, as last seen.
     pub fn lag(&self) -> u64 {
-        let lag = |partition: &Partition| {
-            Some(self.assignment.get(partition)?.range?.records_from(self.bookmarks.get(partition)?.next))
-        };
-        self.assignment.partitions().iter().filter_map(lag).sum()
+        let lags = self.assignment.iter().filter_map(|(partition, reading)| {
+            Some(reading.range?.records_from(self.bookmarks.get(partition)?.next))
+        });
+        lags.sum()
     }
 }

@@ -9,7 +9,6 @@ mod bookmarks;
 mod group;
 mod health;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,13 +16,13 @@ use rdkafka::consumer::Consumer;
 use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{Offset, TopicPartitionList};
 
-use self::assignment::Assignment;
+use self::assignment::{Assignment, ReadState};
 use self::bookmarks::{Bookmark, Bookmarks};
 pub(crate) use self::group::Change;
 use self::group::GroupConsumer;
-use self::health::{Health, Losses};
-use super::native::{self, Description, TopicResults};
-use super::position::{committed, list_of};
+use self::health::Health;
+use super::native::{self, Descriptions};
+use super::position::{Committed, Offsets, committed, list_of};
 use super::watcher::Scope;
 use super::{Client, ClusterWatcher, Error, Partition, Position, REQUEST_TIMEOUT, Reset, TopicId};
 use crate::api::{ChannelError, Counter, Cursor, CursorUpdate, Environment};
@@ -42,22 +41,16 @@ const ID_LEASE: Duration = Duration::from_millis(400);
 const ID_TIMEOUT: Duration = Duration::from_secs(3);
 const ID_RETRY: Duration = Duration::from_secs(30);
 
-/// Where a partition starts, unless its owner knows better.
-pub(crate) struct Start {
-    pub partition: Partition,
-    pub position: Position,
-    /// If not, it must be committed before reading, or a restart might choose another.
-    pub is_committed: bool,
-}
-
 pub(crate) struct Member {
     consumer: GroupConsumer,
     watcher: Arc<ClusterWatcher>,
     client: Client,
-    topics: Vec<String>,
+    /// Those that it has subscribed to.
+    pub topics: Vec<String>,
     assignment: Assignment,
+    /// The latest record's. It is reused, so that looking a record's partition up allocates nothing.
+    partition: Partition,
     bookmarks: Bookmarks,
-    losses: Losses,
     health: Health,
     pub last_poll: Instant,
     ids_due: Instant,
@@ -77,13 +70,13 @@ impl Member {
     ) -> Result<Self, Error> {
         let (consumer, now) = (GroupConsumer::new(client, env.waker.clone())?, Instant::now());
         Ok(Self {
-            losses: Losses::new(&client.name, env),
-            health: Health::new(env),
+            health: Health::new(&client.name, env),
             consumer,
             watcher,
             client: client.clone(),
             topics: Vec::new(),
-            assignment: Assignment::default(),
+            assignment: Assignment::new(),
+            partition: Partition::default(),
             bookmarks: Bookmarks::new(client.group(), cursors),
             last_poll: now,
             ids_due: now,
@@ -113,7 +106,10 @@ impl Member {
 
     /// Gives `read` the next record that is ready. There is none while a [`change`](Self::change) waits.
     /// After an error the member is of no more use, except to commit.
-    pub fn poll<T>(&mut self, read: impl FnOnce(&BorrowedMessage<'_>) -> T) -> Result<Option<T>, Error> {
+    pub fn poll<T>(
+        &mut self,
+        read: impl FnOnce(&Partition, &BorrowedMessage<'_>) -> T,
+    ) -> Result<Option<T>, Error> {
         let record = self.consumer.poll();
         self.last_poll = Instant::now();
         let Some(record) = record? else {
@@ -121,8 +117,8 @@ impl Member {
             return Ok(None);
         };
         if self.last_poll >= self.ids_due {
-            let names = self.assignment.topics().map(|(name, _)| name);
-            let lease = match self.watcher.metadata().describe(names, ID_TIMEOUT) {
+            let names = self.assignment.keys().map(|partition| partition.topic.as_str());
+            let lease = match self.watcher.metadata().describe(&names.collect(), ID_TIMEOUT) {
                 Ok(topics) => check_ids(&self.assignment, &topics).map(|()| ID_LEASE)?,
                 Err(error) => {
                     log::debug!("{}: {error}", self.client.name);
@@ -132,15 +128,16 @@ impl Member {
             // Counted from the answer, or a slow broker would be asked again for every record.
             self.ids_due = Instant::now() + lease;
         }
-        if let Some(reading) = self.assignment.get_mut(record.topic(), record.partition()) {
+        record.topic().clone_into(&mut self.partition.topic);
+        self.partition.number = record.partition();
+        if let Some(reading) = self.assignment.get_mut(&self.partition) {
             if record.offset() > reading.next {
-                let partition = Partition::new(record.topic(), record.partition());
-                let oldest = native::oldest_offset(self.consumer.handle().client(), &partition);
-                self.losses.skip(&partition, reading, record.offset(), oldest);
+                let oldest = native::oldest_offset(self.consumer.handle().client(), &self.partition);
+                self.health.skip(&self.partition, reading, record.offset(), oldest);
             }
             reading.read(record.offset());
         }
-        Ok(Some(read(&record)))
+        Ok(Some(read(&self.partition, &record)))
     }
 
     /// Whether to read a record even without room for it. See [`TRICKLE_BYTES`].
@@ -152,49 +149,60 @@ impl Member {
         self.consumer.change()
     }
 
-    /// The first step in answering [`Change::Assign`]. Then come [`commit`](Self::commit), and
-    /// [`assign`](Self::assign).
-    pub fn find_starts(&mut self, partitions: Vec<Partition>) -> Result<Vec<Start>, Error> {
+    /// Answers [`Change::Assign`], and returns the offset at which each partition starts. That is for `choose` to
+    /// say, which is shown the topic's id and the group's position, and may move the latter. The position is
+    /// committed before anything is read, or a restart might find another.
+    pub fn assign(
+        &mut self,
+        partitions: &[Partition],
+        mut choose: impl FnMut(&Partition, TopicId, &mut Position) -> i64,
+    ) -> Result<Offsets, Error> {
         let names =
             partitions.iter().chain(self.bookmarks.behind()).map(|partition| partition.topic.as_str());
-        let topics = self.watcher.metadata().describe(names, REQUEST_TIMEOUT)?;
+        let topics = self.watcher.metadata().describe(&names.collect(), REQUEST_TIMEOUT)?;
         check_ids(&self.assignment, &topics)?;
         self.count_deleted(&topics);
-        let mut committed = committed(self.consumer.handle(), &partitions)?;
-        let (mut starts, mut new) = (Vec::new(), Vec::new());
-        for partition in partitions {
-            let id = id_of(&partition.topic, &topics)?;
+        let committed = committed(self.consumer.handle(), partitions)?;
+        let (mut claims, mut starts) = (Vec::new(), Offsets::new());
+        for (partition, mut position) in self.find_positions(partitions, &committed, &topics)? {
+            let (topic, next) = (id_of(&partition.topic, &topics)?, position.offset);
+            let end = self.bookmarks.get(&partition).map_or(next, |bookmark| bookmark.end);
+            self.bookmarks.set(&partition, Bookmark { topic, next, end });
+            starts.insert(partition.clone(), choose(&partition, topic, &mut position));
+            if committed.get(&partition) != Some(&(position.clone(), topic)) {
+                claims.push((partition, position));
+            }
+        }
+        self.commit(&claims)?;
+        self.start_reading(&starts).map(|()| starts)
+    }
+
+    /// Where the group stands in each partition, by its own account, or the bookmarks, or `auto.offset.reset`.
+    fn find_positions(
+        &self,
+        partitions: &[Partition],
+        committed: &Committed,
+        topics: &Descriptions,
+    ) -> Result<Vec<(Partition, Position)>, Error> {
+        let (mut positions, mut new) = (Vec::new(), Vec::new());
+        for partition in partitions.iter().cloned() {
+            let id = id_of(&partition.topic, topics)?;
             // Without ids, offsets that are gone may be the only sign of a topic made anew.
             let remembered = self.bookmarks.get(&partition).filter(|bookmark| bookmark.topic.is_same_as(id));
-            let (position, is_committed) = match (committed.remove(&partition), remembered) {
-                (Some((position, its_id)), _) if !its_id.differs_from(id) => (position, its_id == id),
-                (_, Some(bookmark)) => (Position::at(bookmark.next), false),
+            let position = match (committed.get(&partition), remembered) {
+                (Some((position, its_id)), _) if !its_id.differs_from(id) => position.clone(),
+                (_, Some(bookmark)) => Position::at(bookmark.next),
                 // A member of the group committed this after its topic was deleted.
-                (Some(_), None) => (Position::at(0), false),
+                (Some(_), None) => Position::at(0),
                 (None, None) => {
                     new.push(partition);
                     continue;
                 }
             };
-            starts.push(Start { partition, position, is_committed });
+            positions.push((partition, position));
         }
-        starts.extend(self.first_starts(new, &topics)?);
-        for Start { partition, position, .. } in &starts {
-            let (topic, next) = (id_of(&partition.topic, &topics)?, position.offset);
-            let end = self.bookmarks.get(partition).map_or(next, |bookmark| bookmark.end);
-            self.bookmarks.set(partition, Bookmark { topic, next, end });
-        }
-        Ok(starts)
-    }
-
-    /// Where `auto.offset.reset` starts partitions that nobody is known to have read.
-    fn first_starts(
-        &self,
-        new: Vec<Partition>,
-        topics: &TopicResults<Description>,
-    ) -> Result<Vec<Start>, Error> {
         let ranges = self.watcher.metadata().ranges(&new, topics)?;
-        let start = |partition: Partition| {
+        for partition in new {
             let offset = match (self.client.reset, ranges.get(&partition)) {
                 (Reset::Earliest, range) => range.map_or(0, |range| range.oldest),
                 // A partition that is new in a known topic holds nothing from before the first start.
@@ -203,18 +211,17 @@ impl Member {
                 (Reset::Latest, None) => return Err(Error::Leaderless(partition)),
                 (Reset::None, _) => return Err(Error::NoOffset(partition)),
             };
-            Ok(Start { partition, position: Position::at(offset), is_committed: false })
-        };
-        new.into_iter().map(start).collect()
+            positions.push((partition, Position::at(offset)));
+        }
+        Ok(positions)
     }
 
-    /// Answers [`Change::Assign`] with the offset at which each partition starts.
-    pub fn assign(&mut self, starts: &[(Partition, i64)]) -> Result<(), Error> {
+    fn start_reading(&mut self, starts: &Offsets) -> Result<(), Error> {
         let mut list = TopicPartitionList::new();
         for (partition, offset) in starts {
             list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(*offset))
                 .map_err(Error::of("seek"))?;
-            self.assignment.add(partition, self.id_of(partition), *offset);
+            self.assignment.insert(partition.clone(), ReadState::new(self.id_of(partition), *offset));
             self.passed_on(partition, *offset);
         }
         if !starts.is_empty() {
@@ -223,7 +230,7 @@ impl Member {
         }
         // What waits in the other partitions is now another member's to read, or to lose.
         for partition in Vec::from_iter(self.bookmarks.behind().cloned()) {
-            if self.assignment.get(&partition).is_none() {
+            if !self.assignment.contains_key(&partition) {
                 self.bookmarks.change(&partition, |bookmark| bookmark.end = bookmark.next);
             }
         }
@@ -234,7 +241,7 @@ impl Member {
 
     /// Answers [`Change::Revoke`].
     pub fn release(&mut self, partitions: &[Partition]) -> Result<(), Error> {
-        partitions.iter().for_each(|partition| self.assignment.remove(partition));
+        self.assignment.retain(|partition, _| !partitions.contains(partition));
         self.rescope();
         self.consumer.answer(false, &list_of(partitions))
     }
@@ -242,7 +249,7 @@ impl Member {
     fn rescope(&mut self) {
         let behind = self.bookmarks.behind().map(|partition| &partition.topic);
         let topics = self.topics.iter().chain(behind).cloned().collect();
-        let partitions = self.assignment.partitions();
+        let partitions = Vec::from_iter(self.assignment.keys().cloned());
         let lacks_partitions = partitions.is_empty() && !self.topics.is_empty();
         self.health.rescoped(lacks_partitions && self.client.has_classic_group());
         self.watcher.set_scope(Scope { topics, partitions });
@@ -310,26 +317,17 @@ impl Member {
         self.failed_commits.add();
         false
     }
-
-    /// The offset after the last that the client has given out or stepped over, where there is one.
-    fn client_positions(&self) -> Result<BTreeMap<Partition, i64>, Error> {
-        let list = self.consumer.handle().position().map_err(Error::of("find the client's position"))?;
-        let positions = list.elements().into_iter().filter_map(|element| match element.offset() {
-            Offset::Offset(offset) => Some((Partition::of(&element), offset)),
-            _ => None,
-        });
-        Ok(positions.collect())
-    }
 }
 
-fn id_of(topic: &str, topics: &TopicResults<Description>) -> Result<TopicId, Error> {
+fn id_of(topic: &str, topics: &Descriptions) -> Result<TopicId, Error> {
     let answer = topics.get(topic).ok_or(Error::Silent("look up topics"))?;
     answer.as_ref().map(|description| description.id).map_err(|code| Error::unreadable(topic, *code))
 }
 
 /// Fails if an assigned topic's name has passed to another topic.
-fn check_ids(assignment: &Assignment, topics: &TopicResults<Description>) -> Result<(), Error> {
-    let is_replaced =
-        |(name, id): &(&str, TopicId)| id_of(name, topics).is_ok_and(|now| now.differs_from(*id));
-    assignment.topics().find(is_replaced).map_or(Ok(()), |(name, _)| Err(Error::Replaced(name.to_owned())))
+fn check_ids(assignment: &Assignment, topics: &Descriptions) -> Result<(), Error> {
+    let replaced = assignment.iter().find(|(partition, reading)| {
+        id_of(&partition.topic, topics).is_ok_and(|now| now.differs_from(reading.topic))
+    });
+    replaced.map_or(Ok(()), |(partition, _)| Err(Error::Replaced(partition.topic.clone())))
 }

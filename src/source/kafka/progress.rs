@@ -23,13 +23,15 @@ pub(super) struct LineageOffset {
 }
 
 impl LineageOffset {
-    /// The mark that a group's position holds, if this source's kind committed it.
-    pub fn of(position: &Position) -> Option<Self> {
-        let lineage = u64::from_str_radix(position.note.strip_prefix(NOTE_PREFIX)?, 16).ok()?;
-        Some(Self { lineage, offset: position.offset })
+    /// The mark that a group's position holds. One that this source's kind did not commit gets a new lineage.
+    pub fn adopt(position: &mut Position) -> Self {
+        let known = position.note.strip_prefix(NOTE_PREFIX).and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let mark = Self { lineage: known.unwrap_or_else(|| fastrand::u64(..)), offset: position.offset };
+        *position = mark.position();
+        mark
     }
 
-    pub fn position(self) -> Position {
+    fn position(self) -> Position {
         Position { offset: self.offset, note: format!("{NOTE_PREFIX}{:016x}", self.lineage) }
     }
 

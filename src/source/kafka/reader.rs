@@ -8,11 +8,10 @@ use rdkafka::message::{BorrowedMessage, Message};
 
 use super::events::Converter;
 use super::progress::{LineageOffset, Progress};
-use super::subscription::Subscription;
 use super::{Settings, SourceConfig};
 use crate::api::{ChannelError, ComponentError, Counter, Intake, Status};
-use crate::event::{Batch, EventRef};
-use crate::kafka::{Change, ClusterWatcher, Error, Member, Partition, Start, TRICKLE_BYTES};
+use crate::event::Batch;
+use crate::kafka::{Change, ClusterWatcher, Error, Member, Partition, TRICKLE_BYTES};
 
 /// About the most that one poll reads.
 const POLL_EVENTS: usize = 10_000;
@@ -26,13 +25,15 @@ struct PartitionBatch {
     next_offset: i64,
 }
 
+type Runs = VecDeque<PartitionBatch>;
+
 pub(super) struct Reader {
     member: Member,
-    subscription: Subscription,
+    last_subscribed: Option<Instant>,
     progress: Progress,
     converter: Converter,
     /// Read, and not yet put.
-    held: VecDeque<PartitionBatch>,
+    held: Runs,
     /// Ends the spell once all that is held has been put, since Kafka may no longer have that.
     failure: Option<Error>,
     lag: Counter,
@@ -46,7 +47,7 @@ impl Reader {
         Ok(Self {
             progress: Progress::new(config.client.group(), &cursors, receipt)?,
             member: Member::new(&config.client, &config.env, watcher, &cursors)?,
-            subscription: Subscription::default(),
+            last_subscribed: None,
             converter: Converter::new(&config.settings, &config.env),
             held: VecDeque::new(),
             failure: None,
@@ -60,7 +61,10 @@ impl Reader {
             self.save(intake, false)?;
         }
         if self.failure.is_none() {
-            self.subscription.refresh(&mut self.member, config)?;
+            if self.last_subscribed.is_none_or(|last| last.elapsed() >= config.client.metadata_age()) {
+                config.wanted.subscribe(&mut self.member, &config.env)?;
+                self.last_subscribed = Some(Instant::now());
+            }
             if let Some(Change::Revoke(_)) = self.member.change() {
                 self.save(intake, true)?;
             }
@@ -79,7 +83,11 @@ impl Reader {
 
     fn follow_group(&mut self) -> Result<(), Error> {
         match self.member.change() {
-            Some(Change::Assign(partitions)) => self.assign(partitions)?,
+            Some(Change::Assign(partitions)) => {
+                self.member.assign(&partitions, |partition, _, position| {
+                    self.progress.assign(partition, LineageOffset::adopt(position))
+                })?;
+            }
             Some(Change::Revoke(partitions)) => {
                 self.held.retain(|run| !partitions.contains(&run.partition));
                 self.progress.revoke(&partitions);
@@ -102,22 +110,6 @@ impl Reader {
         usize::from(self.member.is_trickle_due() && held_bytes < TRICKLE_BYTES)
     }
 
-    fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), Error> {
-        let (mut claims, mut starts) = (Vec::new(), Vec::new());
-        for Start { partition, position, is_committed } in self.member.find_starts(partitions)? {
-            let known = LineageOffset::of(&position);
-            let mark = known
-                .unwrap_or_else(|| LineageOffset { lineage: fastrand::u64(..), offset: position.offset });
-            if known.is_none() || !is_committed {
-                claims.push((partition.clone(), mark.position()));
-            }
-            let start = self.progress.assign(&partition, mark);
-            starts.push((partition, start));
-        }
-        self.member.commit(&claims)?;
-        self.member.assign(&starts)
-    }
-
     /// Tells the group what is safe, and stores the member's bookmarks. This may be the `last` chance to.
     pub fn save(&mut self, intake: &dyn Intake, last: bool) -> Result<(), ComponentError> {
         let due = self.progress.due(|receipt| intake.is_safe(receipt))?;
@@ -136,9 +128,11 @@ impl Reader {
     fn read(&mut self, settings: &Settings, run_limit: usize) -> Result<(), Error> {
         let (mut bytes, started) = (0, Instant::now());
         for _ in 0..self.read_limit() {
-            let convert = |record: &BorrowedMessage<'_>| {
+            let convert = |partition: &Partition, record: &BorrowedMessage<'_>| {
                 self.converter.convert(settings, record, |event, is_last| {
-                    hold(&mut self.held, record, event, record.offset() + i64::from(is_last), run_limit);
+                    let run = run_with_room(&mut self.held, partition, run_limit);
+                    run.events.push(event);
+                    run.next_offset = record.offset() + i64::from(is_last);
                     bytes += event.size();
                 });
             };
@@ -172,26 +166,9 @@ impl Reader {
     }
 }
 
-fn hold(
-    held: &mut VecDeque<PartitionBatch>,
-    record: &BorrowedMessage<'_>,
-    event: EventRef<'_>,
-    next_offset: i64,
-    run_limit: usize,
-) {
-    let (topic, number) = (record.topic(), record.partition());
-    match held.back_mut() {
-        Some(run)
-            if run.partition.number == number
-                && run.partition.topic == topic
-                && run.events.len() < run_limit =>
-        {
-            run.events.push(event);
-            run.next_offset = next_offset;
-        }
-        _ => {
-            let partition = Partition::new(topic, number);
-            held.push_back(PartitionBatch { partition, events: Batch::from_iter([event]), next_offset });
-        }
+fn run_with_room<'a>(held: &'a mut Runs, partition: &Partition, limit: usize) -> &'a mut PartitionBatch {
+    if !held.back().is_some_and(|run| run.partition == *partition && run.events.len() < limit) {
+        held.push_back(PartitionBatch { partition: partition.clone(), events: Batch::new(), next_offset: 0 });
     }
+    held.back_mut().expect("a run was found or added")
 }

@@ -1,9 +1,6 @@
 //! Which topics to read. Patterns are matched here, since librdkafka's differ from Java's.
 
-use std::time::Instant;
-
-use super::SourceConfig;
-use crate::api::ComponentError;
+use crate::api::{ComponentError, Environment};
 use crate::config::Value;
 use crate::java::Regex;
 use crate::kafka::{Member, Topic};
@@ -28,45 +25,32 @@ pub(super) enum Wanted {
     Matching(Regex),
 }
 
-#[derive(Default)]
-pub(super) struct Subscription {
-    topics: Vec<String>,
-    checked: Option<Instant>,
-}
-
-impl Subscription {
-    /// Subscribes, and follows new topics.
-    pub fn refresh(&mut self, member: &mut Member, config: &SourceConfig) -> Result<(), ComponentError> {
-        let (interval, stalls) = (config.client.metadata_age(), &config.env.stalls);
-        if self.checked.is_some_and(|checked| checked.elapsed() < interval) {
-            return Ok(());
-        }
-        let topics = match &config.wanted {
-            Wanted::Named(Topics(names)) => names.clone(),
-            Wanted::Matching(pattern) => {
-                matching(pattern, member.all_topics().inspect_err(|error| member.report_failure(error))?)?
-            }
+impl Wanted {
+    /// Subscribes to the topics that are wanted now.
+    pub fn subscribe(&self, member: &mut Member, env: &Environment) -> Result<(), ComponentError> {
+        let topics = match self {
+            Self::Named(Topics(names)) => names.clone(),
+            Self::Matching(pattern) => matching(pattern, member)?,
         };
-        if topics != self.topics {
+        if topics != member.topics {
             member.subscribe(&topics)?;
         }
         if !topics.is_empty() {
-            stalls.clear(NO_MATCH);
-        } else if stalls.report(NO_MATCH, NO_MATCH) {
-            log::warn!("source {}: {NO_MATCH}", config.env.name);
+            env.stalls.clear(NO_MATCH);
+        } else if env.stalls.report(NO_MATCH, NO_MATCH) {
+            log::warn!("source {}: {NO_MATCH}", env.name);
         }
-        *self = Self { topics, checked: Some(Instant::now()) };
         Ok(())
     }
 }
 
-fn matching(pattern: &Regex, mut all: Vec<String>) -> Result<Vec<String>, ComponentError> {
+fn matching(pattern: &Regex, member: &Member) -> Result<Vec<String>, ComponentError> {
     let mut topics = Vec::new();
-    all.sort();
-    for topic in all.into_iter().filter(|topic| !INTERNAL_TOPICS.contains(&topic.as_str())) {
-        if pattern.matches(&topic).map_err(ComponentError::setup)? {
+    for topic in member.all_topics().inspect_err(|error| member.report_failure(error))? {
+        if !INTERNAL_TOPICS.contains(&&*topic) && pattern.matches(&topic).map_err(ComponentError::setup)? {
             topics.push(topic);
         }
     }
+    topics.sort();
     Ok(topics)
 }
