@@ -35,15 +35,12 @@ pub(super) struct SqlChannel {
 struct State {
     /// The start and end of each range of events that are ready.
     ready: BTreeMap<u64, u64>,
-    events: u64,
     /// Room that is held for puts under way.
     reserved: u64,
     bytes: u64,
     oldest: Option<Oldest>,
-    /// As last measured, since statistics must not wait for the disk.
-    free_space: Option<u64>,
-    commits: u64,
-    commit_time: Duration,
+    /// The other figures. Free space is as last measured, since statistics must not wait for the disk.
+    stats: ChannelStats,
     /// Why it must be opened again.
     end: Option<ChannelError>,
 }
@@ -73,8 +70,8 @@ impl State {
     }
 
     fn count_commit(&mut self, started: Instant) {
-        self.commits += 1;
-        self.commit_time += started.elapsed();
+        self.stats.syncs += 1;
+        self.stats.sync_time += started.elapsed();
     }
 }
 
@@ -87,7 +84,7 @@ impl SqlChannel {
             }
         };
         let mut state = State { oldest: tables.first_from(0)?, ..State::default() };
-        state.events = tables.count(|sequences, bytes| {
+        state.stats.events = tables.count(|sequences, bytes| {
             state.bytes += bytes;
             state.offer(sequences);
         })?;
@@ -107,7 +104,7 @@ impl SqlChannel {
     /// A failure only leaves the figure out: the next put measures too, and reports it.
     fn measure_free_space(&self) {
         let free_space = self.reserve.as_ref().and_then(|reserve| reserve.free_space().ok());
-        self.state.lock().free_space = free_space;
+        self.state.lock().stats.free_space = free_space;
     }
 
     /// Runs `work` on the session. The lock on the queue ends with the session, so a lost one ends the channel.
@@ -138,7 +135,7 @@ impl SqlChannel {
             log::error!("cannot count the events that are left in the queue `{queue}`: {error}");
             0
         });
-        let lost = self.state.lock().events.saturating_sub(left);
+        let lost = self.state.lock().stats.events.saturating_sub(left);
         log::error!("the queue `{queue}` has lost {lost} event(s), which another program deleted");
         self.options.lost_events.add(lost);
     }
@@ -167,7 +164,7 @@ impl SqlChannel {
         }
         let capacity = self.options.capacity.unwrap_or(u64::MAX);
         let is_full =
-            |state: &mut State| state.end.is_none() && state.events + state.reserved + count > capacity;
+            |state: &mut State| state.end.is_none() && state.stats.events + state.reserved + count > capacity;
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, is_full, self.options.keep_alive);
         state.check_open()?;
@@ -199,7 +196,7 @@ impl Channel for SqlChannel {
             let mut state = self.state.lock();
             state.count_commit(started);
             state.reserved -= count;
-            state.events += count;
+            state.stats.events += count;
             state.bytes += batch.size() as u64;
             state.oldest = state.oldest.or((count > 0).then_some((sequences.start, now)));
             state.offer(sequences);
@@ -239,14 +236,11 @@ impl Channel for SqlChannel {
     fn stats(&self) -> ChannelStats {
         let state = self.state.lock();
         ChannelStats {
-            events: state.events,
             bytes: Some(state.bytes),
             capacity: self.options.capacity,
             oldest: state.oldest.map(|(_, time)| time),
-            free_space: state.free_space,
-            syncs: state.commits,
-            sync_time: state.commit_time,
             lost_events: self.options.lost_events.get(),
+            ..state.stats
         }
     }
 
@@ -337,7 +331,7 @@ impl Take for SqlTake<'_> {
             self.ranges.clear();
             let mut state = channel.state.lock();
             state.count_commit(started);
-            state.events -= self.events.len() as u64;
+            state.stats.events -= self.events.len() as u64;
             state.bytes = state.bytes.saturating_sub(self.events.size() as u64);
             state.oldest = oldest;
             Ok(())
