@@ -100,11 +100,8 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Pairs<'_>, &[u8])> {
     let read = take_array(&mut rest, |rest| {
         let mut text = || std::str::from_utf8(take_bytes(rest)?).map_err(|_| DecodeError::Range);
         headers.push((text()?, text()?));
-        if bytes.len() - rest.len() > MAX_HEADER_BYTES + (64 << 10) {
-            Err(DecodeError::Range)
-        } else {
-            Ok(())
-        }
+        let fits = bytes.len() - rest.len() <= MAX_HEADER_BYTES + (64 << 10);
+        if fits { Ok(()) } else { Err(DecodeError::Range) }
     });
     let body = read.and_then(|()| take_bytes(&mut rest)).ok()?;
     rest.is_empty().then_some((headers, body))

@@ -102,15 +102,12 @@ impl Producers {
     fn current(&self, batch_bytes: Option<usize>) -> Result<Arc<Producer>, Error> {
         let most = self.wanted_bytes.unwrap_or(LARGE_BATCH_BYTES);
         let (batch_bytes, mut current) = (batch_bytes.map(|bytes| bytes.clamp(1, most)), self.current.lock());
-        match &*current {
-            Some(producer) if batch_bytes.is_none_or(|bytes| bytes == producer.batch_bytes) => {
-                Ok(Arc::clone(producer))
-            }
-            _ => {
-                let producer = Producer::new(&self.client, batch_bytes.unwrap_or(most))?;
-                Ok(Arc::clone(current.insert(Arc::new(producer))))
-            }
+        let fits = |producer: &&Arc<Producer>| batch_bytes.is_none_or(|bytes| bytes == producer.batch_bytes);
+        if let Some(producer) = current.as_ref().filter(fits) {
+            return Ok(Arc::clone(producer));
         }
+        let producer = Producer::new(&self.client, batch_bytes.unwrap_or(most))?;
+        Ok(Arc::clone(current.insert(Arc::new(producer))))
     }
 
     /// Asks about the topics that are new. One that is missing or gets no answer is asked about again.

@@ -173,11 +173,9 @@ impl Shared {
         while !state.should_end {
             let scope = state.scope.clone();
             state.is_refresh_wanted = false;
-            let status = MutexGuard::unlocked(&mut state, || {
-                let status = metadata.fetch_status(scope);
-                let complaint = metadata.last_error();
-                status.map_err(|error| format!("{error}{complaint}"))
-            });
+            let (status, complaint) =
+                MutexGuard::unlocked(&mut state, || (metadata.fetch_status(scope), metadata.last_error()));
+            let status = status.map_err(|error| format!("{error}{complaint}"));
             state.failure = status.map(|status| state.latest = Some(Arc::new(status))).err();
             self.changed.notify_all();
             self.changed.wait_while_for(&mut state, |state| !state.should_end, SHORT_INTERVAL);

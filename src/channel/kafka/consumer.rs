@@ -26,25 +26,25 @@ pub(super) type DeliveredOffsets = Arc<Mutex<Option<BTreeMap<i32, i64>>>>;
 pub(super) struct SharedConsumer {
     config: ChannelConfig,
     local: Arc<FileChannel>,
-    delivered_offsets: DeliveredOffsets,
+    pub delivered_offsets: DeliveredOffsets,
     /// Made by the first take, so that an agent that only puts is given no partitions.
     member: Option<Member>,
     /// Ends the member once the window is empty, since Kafka may no longer have what is in it.
     failure: Option<Error>,
     decoder: Decoder,
-    window: Window,
+    pub window: Window,
     handover_began: Option<Instant>,
     /// Since when records have been read for no take, with none delivered, and their size.
     trickled: Option<(Instant, usize)>,
 }
 
 impl SharedConsumer {
-    pub fn new(config: ChannelConfig, local: Arc<FileChannel>, delivered_offsets: DeliveredOffsets) -> Self {
+    pub fn new(config: ChannelConfig, local: Arc<FileChannel>) -> Self {
         Self {
             decoder: Decoder::new(config.layout.flume_format, &config.env.counters),
             config,
             local,
-            delivered_offsets,
+            delivered_offsets: DeliveredOffsets::default(),
             member: None,
             failure: None,
             window: Window::default(),
@@ -171,10 +171,6 @@ impl SharedConsumer {
         self.note_progress();
     }
 
-    pub fn roll_back(&mut self, record: Record) {
-        self.window.roll_back(record);
-    }
-
     fn note_progress(&mut self) {
         let delivered = self.window.delivered();
         for (number, offset) in &delivered {
@@ -225,11 +221,8 @@ impl SharedConsumer {
 
     /// Tells the group what has been delivered. This may be the `last` chance to.
     pub fn commit(&mut self, last: bool) {
-        let due = self
-            .window
-            .due()
-            .map(|(number, offset)| (Partition::new(&self.config.topic, number), Position::at(offset)));
-        let due = Vec::from_iter(due);
+        let partition = |number| Partition::new(&self.config.topic, number);
+        let due = Vec::from_iter(self.window.due().map(|(number, to)| (partition(number), Position::at(to))));
         if !due.is_empty() && self.member.as_mut().is_some_and(|member| member.try_commit(&due, last)) {
             self.window.committed();
         }

@@ -5,7 +5,7 @@
 
 mod consumer;
 mod open;
-mod producer;
+mod put_health;
 mod window;
 
 use std::num::NonZeroUsize;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::ChannelConfig;
 use super::consumer::{DeliveredOffsets, SharedConsumer};
-use super::producer::SharedProducer;
+use super::put_health::PutHealth;
 use super::window::Record;
 use crate::api::{
     Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Fate, Limit, Take, Ticket,
@@ -16,21 +16,25 @@ use crate::api::{
 };
 use crate::channel::file::{FileChannel, Options};
 use crate::event::Batch;
-use crate::kafka::ClusterWatcher;
+use crate::kafka::{ClusterWatcher, Error, Publisher, Route};
 
 /// A waker wakes one thread, so the others look again this often.
 const RECHECK: Duration = Duration::from_millis(50);
+
+type Lazy<T> = Mutex<Option<Arc<T>>>;
 
 pub(super) struct KafkaChannel {
     config: ChannelConfig,
     /// Cursors, and the events that Kafka will never take.
     local: Arc<FileChannel>,
-    producer: SharedProducer,
+    /// Made by the first put, so that an agent that only takes needs no right to write.
+    publisher: Lazy<Publisher>,
+    puts: Mutex<PutHealth>,
     consumer: Mutex<SharedConsumer>,
     /// Apart from the consumer, whose lock may be held while a broker is awaited.
     delivered_offsets: DeliveredOffsets,
     /// Made when it is first needed, which for an agent that only puts may be never.
-    watcher: Mutex<Option<Arc<ClusterWatcher>>>,
+    watcher: Lazy<ClusterWatcher>,
     closed: AtomicBool,
 }
 
@@ -39,54 +43,50 @@ impl KafkaChannel {
         let mut options = Options::new(&config.state_dir);
         options.fs = Arc::clone(&config.env.fs);
         options.transaction_capacity = config.transaction_capacity;
-        let local = FileChannel::open_with(options).map_err(|error| {
+        let local = Arc::new(FileChannel::open_with(options).map_err(|error| {
             ComponentError::setup(format!("{error} (this is the Kafka channel's `stateDir`)"))
-        })?;
-        let (local, delivered_offsets) = (Arc::new(local), DeliveredOffsets::default());
-        let consumer = Mutex::new(SharedConsumer::new(
-            config.clone(),
-            Arc::clone(&local),
-            Arc::clone(&delivered_offsets),
-        ));
-        let (producer, watcher, closed) = Default::default();
-        Ok(Self { config, local, producer, consumer, delivered_offsets, watcher, closed })
+        })?);
+        let consumer = SharedConsumer::new(config.clone(), Arc::clone(&local));
+        let (delivered_offsets, consumer) = (Arc::clone(&consumer.delivered_offsets), Mutex::new(consumer));
+        let (publisher, puts, watcher, closed) = Default::default();
+        Ok(Self { config, local, publisher, puts, consumer, delivered_offsets, watcher, closed })
     }
 
     fn ensure_open(&self) -> Result<(), ChannelError> {
         if self.closed.load(Ordering::SeqCst) { Err(ChannelError::Closed) } else { Ok(()) }
     }
 
-    fn watcher(&self) -> Result<Arc<ClusterWatcher>, ChannelError> {
-        let mut watcher = self.watcher.lock();
+    /// The client in `slot`, which is made if need be, unless the channel has closed.
+    fn client<T>(&self, slot: &Lazy<T>, make: impl Fn() -> Result<T, Error>) -> Result<Arc<T>, ChannelError> {
+        let mut slot = slot.lock();
         self.ensure_open()?;
-        if let Some(watcher) = &*watcher {
-            return Ok(Arc::clone(watcher));
-        }
-        let started = ClusterWatcher::start(&self.config.consumer, Some(&self.config.topic))?;
-        Ok(Arc::clone(watcher.insert(Arc::new(started))))
+        let client = slot.take().map_or_else(|| make().map(Arc::new), Ok)?;
+        Ok(Arc::clone(slot.insert(client)))
     }
 
-    /// Moves what is ready to a take, within its limits.
-    fn read(
-        &self,
-        take: &mut KafkaTake<'_>,
-        max_events: usize,
-        max_bytes: usize,
-    ) -> Result<usize, ChannelError> {
-        let mut consumer = self.consumer.lock();
-        self.ensure_open()?;
-        consumer.join(|| self.watcher())?;
-        let (mut count, mut bytes) = (0, 0);
-        while count < max_events && (count == 0 || bytes < max_bytes) {
-            let Some(record) = consumer.next()? else { break };
-            (count, bytes) = (count + 1, bytes + record.event.view().size());
-            take.events.push(&record.event);
-            take.records.push(record);
+    fn watcher(&self) -> Result<Arc<ClusterWatcher>, ChannelError> {
+        self.client(&self.watcher, || ClusterWatcher::start(&self.config.consumer, Some(&self.config.topic)))
+    }
+
+    /// Returns the events that Kafka refuses for good.
+    fn publish(&self, batch: &Batch) -> Result<Batch, ChannelError> {
+        let ChannelConfig { producer, layout, topic, env, state_dir, .. } = &self.config;
+        self.puts.lock().begin();
+        let publisher = self.client(&self.publisher, || Publisher::new(producer, layout.clone()));
+        let publisher = publisher.inspect_err(|error| self.puts.lock().end(Some(error)))?;
+        let routes = (0..batch.len()).map(|index| Route { index, topic: topic.into(), own_topic: false });
+        let started = Instant::now();
+        let outcome = publisher.publish(batch, routes);
+        env.counters.named("KafkaEventSendTimer").add(started.elapsed().as_millis() as u64);
+        self.puts.lock().end(outcome.outage.as_ref());
+        if let Some(outage) = outcome.outage {
+            return Err(ChannelError::Unknown(Arc::new(outage)));
         }
-        if count == 0 {
-            consumer.commit(false);
+        if let Some((_, reason)) = outcome.rejected.first() {
+            let (name, count, dir) = (&env.name, outcome.rejected.len(), state_dir.display());
+            log::error!("channel {name}: setting {count} events aside in {dir}; the first because {reason}");
         }
-        Ok(count)
+        Ok(outcome.rejected.iter().filter_map(|(index, _)| batch.get(*index)).collect())
     }
 }
 
@@ -101,8 +101,7 @@ impl Channel for KafkaChannel {
         let (count, capacity) = (batch.len() as u64, self.config.transaction_capacity as u64);
         Limit::check("events in a transaction", count, capacity, "raise `transactionCapacity`")?;
         batch.iter().try_for_each(check_event_size)?;
-        let refused =
-            if batch.is_empty() { Batch::new() } else { self.producer.publish(&self.config, batch)? };
+        let refused = if batch.is_empty() { Batch::new() } else { self.publish(batch)? };
         let stored = match refused.is_empty() {
             true => self.commit_cursors(owner, cursors),
             false => self.local.put_batch(&refused, owner, cursors).map(drop),
@@ -153,10 +152,8 @@ impl Channel for KafkaChannel {
         let events = self.watcher().map_or(0, |watcher| {
             let group_lag = watcher.group_lag();
             self.config.env.counters.named("KafkaConsumerLag").set(group_lag);
-            self.delivered_offsets
-                .lock()
-                .as_ref()
-                .map_or(group_lag, |delivered| watcher.records_from(delivered))
+            let delivered = self.delivered_offsets.lock();
+            delivered.as_ref().map_or(group_lag, |offsets| watcher.records_from(offsets))
         });
         ChannelStats { events, ..ChannelStats::default() }
     }
@@ -168,14 +165,14 @@ impl Channel for KafkaChannel {
     /// This is called often, also while no sink takes, so it is where the channel looks at itself.
     fn check(&self) -> Result<(), ChannelError> {
         self.ensure_open()?;
-        self.producer.report_stall(&self.config);
+        self.puts.lock().report(&self.config.env.stalls);
         self.consumer.try_lock().map_or(Ok(()), |mut consumer| consumer.maintain())?;
         Channel::check(&*self.local)
     }
 
     fn close(&self) -> Result<(), ChannelError> {
         self.closed.store(true, Ordering::SeqCst);
-        self.producer.close();
+        self.publisher.lock().take().inspect(|publisher| publisher.give_up());
         let left = self.consumer.lock().leave();
         let watcher = self.watcher.lock().take();
         drop(watcher);
@@ -190,6 +187,26 @@ struct KafkaTake<'a> {
     records: Vec<Record>,
 }
 
+impl KafkaTake<'_> {
+    /// Takes what is ready, within these limits.
+    fn read(&mut self, max_events: usize, max_bytes: usize) -> Result<usize, ChannelError> {
+        let mut consumer = self.channel.consumer.lock();
+        self.channel.ensure_open()?;
+        consumer.join(|| self.channel.watcher())?;
+        let (mut count, mut bytes) = (0, 0);
+        while count < max_events && (count == 0 || bytes < max_bytes) {
+            let Some(record) = consumer.next()? else { break };
+            (count, bytes) = (count + 1, bytes + record.event.view().size());
+            self.events.push(&record.event);
+            self.records.push(record);
+        }
+        if count == 0 {
+            consumer.commit(false);
+        }
+        Ok(count)
+    }
+}
+
 impl Take for KafkaTake<'_> {
     fn fill(
         &mut self,
@@ -200,7 +217,7 @@ impl Take for KafkaTake<'_> {
         let (channel, started) = (self.channel, Instant::now());
         let room = max_events.min(channel.config.transaction_capacity - self.events.len());
         loop {
-            let count = channel.read(self, room, max_bytes)?;
+            let count = self.read(room, max_bytes)?;
             let left = timeout.saturating_sub(started.elapsed());
             if count > 0 || room == 0 || left.is_zero() {
                 return Ok(count);
@@ -233,7 +250,7 @@ impl Drop for KafkaTake<'_> {
     fn drop(&mut self) {
         if !self.records.is_empty() {
             let mut consumer = self.channel.consumer.lock();
-            self.records.drain(..).for_each(|record| consumer.roll_back(record));
+            self.records.drain(..).for_each(|record| consumer.window.roll_back(record));
             self.channel.config.env.waker.wake();
         }
     }

@@ -4,7 +4,7 @@
 //! A cursor's key is `seen:GROUP/TOPIC/PARTITION`. Version 1 of its value is the topic's id in 16 bytes,
 //! then the next offset and the partition's end in 8 each, all little-endian.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::api::{Cursor, CursorUpdate};
 use crate::codec::Decoder;
@@ -38,11 +38,8 @@ impl Bookmark {
         let (topic, rest) = fields.rest().split_first_chunk()?;
         let ([next, end], []) = rest.as_chunks() else { return None };
         let [next, end] = [*next, *end].map(i64::from_le_bytes);
-        (version == CURSOR_VERSION && next >= 0).then_some(Self {
-            topic: TopicId(u128::from_le_bytes(*topic)),
-            next,
-            end,
-        })
+        let topic = TopicId(u128::from_le_bytes(*topic));
+        (version == CURSOR_VERSION && next >= 0).then_some(Self { topic, next, end })
     }
 }
 
@@ -59,7 +56,8 @@ pub(super) struct Deleted {
 pub(super) struct Bookmarks {
     key_prefix: String,
     all: BTreeMap<Partition, Bookmark>,
-    unsaved: BTreeSet<Partition>,
+    /// As the cursors have them.
+    saved: BTreeMap<Partition, Bookmark>,
 }
 
 impl Bookmarks {
@@ -70,7 +68,8 @@ impl Bookmarks {
             let (topic, number) = cursor.key.strip_prefix(&key_prefix)?.split_once('/')?;
             Some((Partition::new(topic, number.parse().ok()?), cursor.decode(Bookmark::decode).ok()?))
         });
-        Self { all: all.collect(), key_prefix, unsaved: BTreeSet::new() }
+        let all = BTreeMap::from_iter(all);
+        Self { key_prefix, saved: all.clone(), all }
     }
 
     pub fn get(&self, partition: &Partition) -> Option<Bookmark> {
@@ -82,16 +81,11 @@ impl Bookmarks {
     }
 
     pub fn set(&mut self, partition: &Partition, bookmark: Bookmark) {
-        if self.all.insert(partition.clone(), bookmark) != Some(bookmark) {
-            self.unsaved.insert(partition.clone());
-        }
+        self.all.insert(partition.clone(), bookmark);
     }
 
-    pub fn change(&mut self, partition: &Partition, change: impl FnOnce(&mut Bookmark)) {
-        if let Some(mut bookmark) = self.get(partition) {
-            change(&mut bookmark);
-            self.set(partition, bookmark);
-        }
+    pub fn change(&mut self, partition: &Partition, change: impl FnMut(&mut Bookmark)) {
+        self.all.get_mut(partition).into_iter().for_each(change);
     }
 
     /// The partitions that had records waiting.
@@ -116,7 +110,6 @@ impl Bookmarks {
                 Some(Err(code)) if is_missing(*code) && unread > 0 => Bookmark { end: next, ..*bookmark },
                 _ => continue,
             };
-            self.unsaved.insert(partition.clone());
             deleted.push(Deleted { partition: partition.clone(), next, unread });
         }
         deleted
@@ -124,15 +117,13 @@ impl Bookmarks {
 
     /// What has changed since [`saved`](Self::saved).
     pub fn updates(&self) -> Vec<CursorUpdate> {
-        let update = |partition: &Partition| {
-            let key = format!("{}{}/{}", self.key_prefix, partition.topic, partition.number);
-            Some(self.get(partition)?.encode(key))
-        };
-        self.unsaved.iter().filter_map(update).collect()
+        let key = |Partition { topic, number }: &Partition| format!("{}{topic}/{number}", self.key_prefix);
+        let changed = self.all.iter().filter(|(partition, now)| self.saved.get(partition) != Some(now));
+        changed.map(|(partition, bookmark)| bookmark.encode(key(partition))).collect()
     }
 
     pub fn saved(&mut self) {
-        self.unsaved.clear();
+        self.saved.clone_from(&self.all);
     }
 }
 

@@ -60,16 +60,6 @@ impl Health {
         }
     }
 
-    fn deleted(&self, Deleted { partition, next, unread }: Deleted) {
-        self.topic_deleted.add(unread);
-        log::log!(
-            if unread > 0 { log::Level::Error } else { log::Level::Warn },
-            "{}: the topic of {partition} was deleted, and what it held from offset {next} on is lost: \
-             {unread} records when it was last seen. A new topic of that name is read from its start",
-            self.name
-        );
-    }
-
     pub fn rescoped(&mut self, is_joining: bool) {
         self.seen = Instant::now();
         self.joining_since = is_joining.then(|| self.joining_since.unwrap_or(self.seen));
@@ -165,9 +155,16 @@ impl Member {
     }
 
     pub(super) fn count_deleted(&mut self, topics: &Descriptions) {
-        let deleted =
-            self.bookmarks.find_deleted(topics, |partition| self.assignment.contains_key(partition));
-        deleted.into_iter().for_each(|deleted| self.health.deleted(deleted));
+        let is_being_read = |partition: &Partition| self.assignment.contains_key(partition);
+        for Deleted { partition, next, unread } in self.bookmarks.find_deleted(topics, is_being_read) {
+            self.health.topic_deleted.add(unread);
+            log::log!(
+                if unread > 0 { log::Level::Error } else { log::Level::Warn },
+                "{}: the topic of {partition} was deleted, and what it held from offset {next} on is lost: \
+                 {unread} records when it was last seen. A new topic of that name is read from its start",
+                self.client.name
+            );
+        }
     }
 
     fn stall(&self, message: &str) {
