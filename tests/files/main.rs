@@ -15,6 +15,7 @@ mod interceptor_costs;
 mod last_lines;
 mod losses;
 mod neighbours;
+mod no_birth_times;
 mod real_agent;
 mod real_rig;
 mod resuming;

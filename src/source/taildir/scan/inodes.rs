@@ -76,10 +76,15 @@ impl DirScan<'_> {
         let Some(opened) = self.open(candidate)? else { return Ok(None) };
         let file = &self.state.files[key];
         let has_read = file.position().fits(&*opened.file)?;
-        if has_read && is_compressed(&opened.head) {
+        let is_intact = has_read && file.seen_beyond().map_or(Ok(true), |seen| seen.fits(&*opened.file))?;
+        let is_archive = is_compressed(&opened.head);
+        // Unread bytes that were never seen fit any file that has been given their inode.
+        let may_be_other =
+            file.unread_bytes() > 0 && file.seen.offset == 0 && file.bookmark.created.is_none();
+        if is_intact && is_archive && (is_unchanged || !may_be_other) {
             // It was met before its first bytes were there, or by a program that does not unpack.
             self.state.files.forget(key);
-        } else if has_read && file.seen_beyond().map_or(Ok(true), |seen| seen.fits(&*opened.file))? {
+        } else if is_intact && !is_archive {
             let is_same = file.position().offset > 0 || file.bookmark.has_time_of(metadata);
             let is_unrotated = is_same && !file.bookmark.rotated && path == file.log;
             if let Some(first) = self.state.baseline.as_mut().filter(|_| is_unrotated) {
@@ -98,7 +103,7 @@ impl DirScan<'_> {
                 file.has_unseen() && !file.seen_zeros && (is_watched || file.position().offset == 0);
             self.state.files.close(key);
             self.state.files[key].was_cut = true;
-            self.rewritten.extend((has_read && !is_replaced).then(|| (key, path.to_owned())));
+            self.rewritten.extend((has_read && !is_replaced && !is_archive).then(|| (key, path.to_owned())));
         }
         Ok(Some(()))
     }
