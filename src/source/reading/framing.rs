@@ -58,19 +58,3 @@ impl Framer for LineFramer {
         }
     }
 }
-
-/// How long a file must be quiet to count as [ended](Pending::at_end), so that an unfinished last line is delivered.
-/// That depends on whether a writer holds it open.
-pub(crate) struct EndTimeouts {
-    pub no_writer: Duration,
-    pub unknown: Duration,
-    pub writer: Duration,
-}
-
-impl EndTimeouts {
-    /// `has_writer` can be costly, and is called only if its answer matters.
-    pub fn have_passed(&self, quiet: Duration, has_writer: impl FnOnce() -> Option<bool>) -> bool {
-        quiet >= self.writer
-            || quiet >= self.no_writer && has_writer().map_or(quiet >= self.unknown, |has| !has)
-    }
-}

@@ -15,7 +15,7 @@ pub(super) use batch_writer::{BatchWriter, Input, Progress, ReadError};
 pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, read_head};
 pub(super) use file_reader::{FileReader, Growing};
 pub(super) use file_source::{FileSource, Session, absolute, warn_if_missing};
-pub(super) use framing::{EndTimeouts, LineFramer};
+pub(super) use framing::LineFramer;
 pub use framing::{Frame, Framer, Pending};
 pub use lines::{LineError, LineFormat};
 pub(super) use problems::Problems;

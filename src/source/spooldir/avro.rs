@@ -78,8 +78,8 @@ impl Container {
         Ok(Self { codec: Codec::from_str(codec).map_err(unknown)?, schema, header })
     }
 
-    /// Unpacks a whole block, and checks all its records.
-    pub fn unpack(&self, mut bytes: &[u8]) -> Result<Block<'_>, String> {
+    /// Unpacks a whole block, and checks all its records. Returns its data and their number.
+    pub fn unpack(&self, mut bytes: &[u8]) -> Result<(Vec<u8>, usize), String> {
         let (count, data) = self.header.take_block(&mut bytes).ok_or(DAMAGED)?;
         let mut data = data.to_vec();
         self.codec.decompress(&mut data).map_err(|cause| format!("{DAMAGED}: {cause}"))?;
@@ -91,20 +91,12 @@ impl Container {
         if lengths.sum::<Result<usize, _>>().map_err(invalid)? != data.len() {
             return Err(DAMAGED.into());
         }
-        Ok(Block { schema: &self.schema, data, count })
+        Ok((data, count))
     }
-}
 
-pub(super) struct Block<'a> {
-    schema: &'a Schema,
-    data: Vec<u8>,
-    pub count: usize,
-}
-
-impl Block<'_> {
-    /// They are found again, since a list of their ends could take eight times the block's size.
-    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        self.schema.layout.records(&self.data, self.count).map(|record| record.expect("it has been checked"))
+    /// An unpacked block's records are found again, since a list of their ends could take eight times its size.
+    pub fn records<'a>(&self, data: &'a [u8], count: usize) -> impl Iterator<Item = &'a [u8]> {
+        self.schema.layout.records(data, count).map(|record| record.expect("it has been checked"))
     }
 }
 
@@ -115,7 +107,8 @@ pub fn count_avro_records(bytes: &[u8]) -> Result<usize, String> {
     let (mut rest, mut count) = (&bytes[container.header.len..], 0);
     while !rest.is_empty() {
         let len = block_len(rest)?;
-        count += container.unpack(rest.split_off(..len).ok_or(DAMAGED)?)?.records().count();
+        let (data, records) = container.unpack(rest.split_off(..len).ok_or(DAMAGED)?)?;
+        count += container.records(&data, records).count();
     }
     Ok(count)
 }

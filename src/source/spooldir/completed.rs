@@ -203,8 +203,7 @@ impl Completed {
 
     /// Whether a hidden file that may have a writer has waited long enough, or such files take more room than is left.
     fn must_go(&self, path: &Path, found: &Metadata) -> io::Result<bool> {
-        let hidden_bytes =
-            self.list.hidden_bytes() + if self.list.get(path).is_none() { found.len } else { 0 };
+        let hidden_bytes = self.list.hidden_bytes + if self.list.get(path).is_none() { found.len } else { 0 };
         let (fs, dir) = (&*self.config.environment.fs, path.parent().unwrap_or(path));
         Ok(self.config.has_timed_out(found) || hidden_bytes > fs.available_space(dir)?)
     }

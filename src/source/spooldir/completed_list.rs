@@ -50,7 +50,7 @@ pub(super) struct CompletedList {
     path: PathBuf,
     entries: BTreeMap<PathBuf, CompletedFile>,
     /// The size of the files that wait for their deletion.
-    hidden_bytes: u64,
+    pub hidden_bytes: u64,
     unsaved: Vec<u8>,
     /// How many entries the file has, with the unsaved ones.
     stored_entries: usize,
@@ -106,10 +106,6 @@ impl CompletedList {
         later
             .chain(self.entries.range::<Path, _>((Bound::Unbounded, Bound::Included(last))))
             .map(|(path, _)| path)
-    }
-
-    pub fn hidden_bytes(&self) -> u64 {
-        self.hidden_bytes
     }
 
     /// Adds or replaces an entry. It is durable after the next [`save`](Self::save).

@@ -1,32 +1,26 @@
 //! A file's way from read to completed, in an order that no crash can turn into a loss or a repeat.
 
-use std::path::Path;
-
 use super::completed_list::CompletedFile;
 use super::open_file::{OpenFile, Step};
+use super::spooler::Spooler;
 use super::state::{Content, FileState};
-use super::tracking::SpoolState;
-use crate::api::{ChannelError, Intake, Receipt};
+use crate::api::{ChannelError, Intake};
 use crate::fs::{Metadata, if_found};
-use crate::source::reading::{BatchWriter, ReadError};
+use crate::source::reading::ReadError;
 
-impl SpoolState {
-    /// Notes the cursor that a step has put, and puts one for the file's end if no event has carried that.
-    pub fn note_step(
-        &mut self,
-        file: &OpenFile,
-        before: &FileState,
-        outcome: Result<Step, ReadError>,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
-    ) -> Result<Step, ReadError> {
+impl Spooler {
+    /// Reads a step, notes the cursor that it has put, and puts one for the file's end if no event has carried that.
+    pub fn read_on(&mut self, file: &mut OpenFile, intake: &dyn Intake) -> Result<Step, ReadError> {
+        let before = file.state.clone();
+        let outcome = file.step(&mut self.lines, &mut self.puts, intake, &self.problems);
         if file.state.bookmark != before.bookmark {
             self.cursors.note_stored(&file.key, FileState { content: before.content, ..file.state.clone() });
             self.problems.clear(file.path());
         }
         let has_ended = matches!(outcome, Ok(Step::Done)) || file.state.content == Content::DamagedArchive;
         if has_ended && !self.cursors.is_current(&file.state) {
-            puts.put_cursors(intake, &[file.state.stored().cursor(&file.key)]).map_err(ReadError::Channel)?;
+            let cursor = file.state.stored().cursor(&file.key);
+            self.puts.put_cursors(intake, &[cursor]).map_err(ReadError::Channel)?;
             self.cursors.note_stored(&file.key, file.state.clone());
         }
         outcome
@@ -37,34 +31,30 @@ impl SpoolState {
         let (path, offset) = (file.path(), file.state.bookmark.position.offset);
         let unit = if file.state.content == Content::Plain { "byte" } else { "unpacked byte" };
         self.problems.stopped_at(path, unit, offset, cause);
-        self.skip(path, file.metadata);
+        self.skipped.insert(path.to_owned(), file.metadata);
     }
 
-    /// Has a file completed once `receipt` is safe.
-    pub fn finish(&mut self, file: OpenFile, receipt: Receipt) {
+    /// Has a file completed once all that has been put is safe.
+    pub fn finish(&mut self, file: OpenFile) {
         debug_assert!(file.state.unread_bytes() == 0 && file.state.content != Content::Archive);
-        self.skip(file.path(), file.metadata);
-        self.uncompleted.push_back((file.state, file.metadata, receipt));
+        self.skipped.insert(file.path().to_owned(), file.metadata);
+        self.uncompleted.push_back((file.state, file.metadata, self.puts.receipt().clone()));
     }
 
     /// Completes the files whose events are safe, and stores what has changed.
-    pub fn complete_safe_files(
-        &mut self,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
-    ) -> Result<(), ChannelError> {
+    pub fn complete_safe_files(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         while self.uncompleted.front().map_or(Ok(false), |(.., receipt)| intake.is_safe(receipt))?
             && let Some((state, metadata, _)) = self.uncompleted.pop_front()
         {
             self.complete(state, metadata);
         }
-        self.save(puts, intake)
+        self.save(intake)
     }
 
     /// A cursor goes only after the new name and the entry that stand in for it are durable.
-    pub fn save(&mut self, puts: &mut BatchWriter, intake: &dyn Intake) -> Result<(), ChannelError> {
+    pub fn save(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.completed.save(&mut self.problems);
-        self.cursors.save(puts, intake)
+        self.cursors.save(&mut self.puts, intake)
     }
 
     /// If this fails, or the file has changed, the next listing brings it back with its cursor.
@@ -101,17 +91,5 @@ impl SpoolState {
         if let Some(origin) = origin {
             self.completed.add(CompletedFile { origin, state }, &mut self.problems);
         }
-    }
-
-    /// False if Flume's tracker still speaks of `path`.
-    pub fn retire_flume_tracker(&mut self, path: &Path) -> bool {
-        if self.flume.as_ref().is_some_and(|flume| flume.file == path) {
-            let (dir, retired) = (&self.config.settings.tracker_dir, self.config.retire_flume_tracker());
-            if self.problems.or_stall("set aside Flume's tracker in", dir, retired).is_none() {
-                return false;
-            }
-            self.flume = None;
-        }
-        true
     }
 }

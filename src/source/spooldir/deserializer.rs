@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MARKER_BYTES, MAX_FILE_HEADER_BYTES};
+use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MAX_FILE_HEADER_BYTES};
 use super::{Config, Settings};
 use crate::config::Choice;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
@@ -13,13 +13,6 @@ pub(super) enum DeserializerKind {
     Line,
     Avro,
     Blob,
-}
-
-impl DeserializerKind {
-    /// The offset to go on from, given Flume's. In an Avro file, Flume's is that of the marker before a block.
-    pub fn offset_from_flume(self, offset: u64) -> u64 {
-        if self == Self::Avro && offset > 0 { offset.saturating_add(MARKER_BYTES as u64) } else { offset }
-    }
 }
 
 impl Choice for DeserializerKind {
@@ -124,9 +117,11 @@ fn read_avro(schema_header: SchemaHeader, input: &mut Input<'_>) -> Result<(), R
             break;
         }
         let len = len.map_err(ReadError::Content)?;
-        let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
-        let (end, count) = (position_at(input, start.offset + len as u64)?, block.count);
-        for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {
+        let (data, count) =
+            container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
+        let end = position_at(input, start.offset + len as u64)?;
+        for (index, body) in container.records(&data, count).enumerate().skip(input.bookmark.records as usize)
+        {
             if input.puts.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
                 input.send(start, index as u64 + 1)?;
             }

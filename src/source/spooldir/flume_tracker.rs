@@ -1,10 +1,10 @@
 //! Flume's tracker: the file that it was reading, and how far.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Config;
 use super::avro::Header;
+use super::spooler::Spooler;
 use crate::avro::binary::take_long;
 use crate::fs::if_found;
 use crate::source::reading::Problems;
@@ -47,11 +47,21 @@ impl Config {
         }
         tracker.filter(|tracker| tracker.file.starts_with(&self.settings.directory))
     }
+}
 
-    /// Sets Flume's tracker aside, so that it cannot be applied to a later file of the same name.
-    pub(super) fn retire_flume_tracker(&self) -> io::Result<()> {
-        let (fs, dir) = (&*self.environment.fs, &self.settings.tracker_dir);
-        if_found(fs.rename(&dir.join(NAME), &dir.join(NAME).with_added_extension("adopted")))?;
-        fs.sync_dir(dir)
+impl Spooler {
+    /// Sets Flume's tracker aside if it speaks of `path`, so that it cannot be applied to a later file of that name.
+    /// False if that fails.
+    pub fn retire_flume_tracker(&mut self, path: &Path) -> bool {
+        if self.flume.as_ref().is_none_or(|flume| flume.file != path) {
+            return true;
+        }
+        let (fs, dir) = (&*self.config.environment.fs, &self.config.settings.tracker_dir);
+        let renamed = if_found(fs.rename(&dir.join(NAME), &dir.join(NAME).with_added_extension("adopted")));
+        let retired = renamed.and_then(|_| fs.sync_dir(dir));
+        self.problems
+            .or_stall("set aside Flume's tracker in", dir, retired)
+            .map(|()| self.flume = None)
+            .is_some()
     }
 }

@@ -1,21 +1,20 @@
 //! One spooled file while it is read: where to go on in it, and the next step.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Config;
 use super::archive::Archive;
+use super::avro::MARKER_BYTES;
 use super::cursors::count_loss;
 use super::deserializer::{self, DeserializerKind};
 use super::state::{Content, FileState};
-use super::{Config, Settings};
 use crate::api::Intake;
 use crate::event::HeaderBuf;
 use crate::fs::{File, Metadata, has_writer};
-use crate::source::reading::{
-    BatchWriter, EndTimeouts, FileReader, Input, Position, Problems, Progress, ReadError,
-};
+use crate::source::reading::{BatchWriter, FileReader, Input, Position, Problems, Progress, ReadError};
 use crate::source::unpack::UnpackError;
 
 /// What a step came to.
@@ -30,6 +29,7 @@ pub(super) enum Step {
 }
 
 pub(super) struct OpenFile {
+    config: Arc<Config>,
     pub file: Arc<dyn File>,
     /// As it was when it was opened.
     pub metadata: Metadata,
@@ -49,10 +49,10 @@ pub(super) struct OpenFile {
 impl OpenFile {
     /// The file from its start. Its events name it `origin`.
     pub fn new(
-        config: &Config,
+        config: &Arc<Config>,
         file: Arc<dyn File>,
         metadata: Metadata,
-        path: PathBuf,
+        path: &Path,
         origin: &Path,
         key: String,
     ) -> io::Result<Self> {
@@ -67,11 +67,10 @@ impl OpenFile {
         let archive = if settings.decompress { Archive::open(&file)? } else { None };
         let content = if archive.is_some() { Content::Archive } else { Content::Plain };
         // The file has been quiet for `quietPeriod` already.
-        let (quiet, writer) = (config.quiet_time(&metadata), settings.writer_timeout.0);
-        let timeouts = EndTimeouts { no_writer: Duration::ZERO, unknown: Duration::ZERO, writer };
-        let is_closed = timeouts.have_passed(quiet, || has_writer(&path, metadata.id));
-        let state = FileState { content, ..FileState::new(path, &metadata) };
-        Ok(Self { file, metadata, state, key, headers, archive, unverified: None, is_closed, quiet })
+        let is_closed = config.has_timed_out(&metadata) || has_writer(path, metadata.id) != Some(true);
+        let state = FileState { content, ..FileState::new(path.to_owned(), &metadata) };
+        let (config, quiet) = (Arc::clone(config), config.quiet_time(&metadata));
+        Ok(Self { config, file, metadata, state, key, headers, archive, unverified: None, is_closed, quiet })
     }
 
     pub fn path(&self) -> &Path {
@@ -84,7 +83,7 @@ impl OpenFile {
     }
 
     /// Goes on where `earlier` ended. False if the file no longer has the bytes that were read.
-    pub fn resume(&mut self, earlier: &FileState, kind: DeserializerKind) -> io::Result<bool> {
+    pub fn resume(&mut self, earlier: &FileState) -> io::Result<bool> {
         if earlier.content == Content::DamagedArchive {
             // A changed one is read from its start, since wrong bytes may have been sent.
             if earlier.is_unchanged(&self.metadata) {
@@ -96,7 +95,9 @@ impl OpenFile {
             (earlier.bookmark.position, earlier.covers(&*self.file, &self.metadata)?);
         let fits = is_covered || position.fits(&*self.file)?;
         // An archive that was begun as a packed blob is finished as one.
-        if is_covered || fits && position.offset > 0 && kind == DeserializerKind::Blob {
+        if is_covered
+            || fits && position.offset > 0 && self.config.settings.deserializer == DeserializerKind::Blob
+        {
             (self.archive, self.state.content) = (None, earlier.content);
         }
         if self.archive.is_some() {
@@ -109,17 +110,19 @@ impl OpenFile {
     }
 
     /// Goes on at an offset that Flume had reached, unless it is past the end.
-    pub fn resume_at(&mut self, offset: u64, kind: DeserializerKind) -> io::Result<()> {
+    pub fn resume_at(&mut self, offset: u64) -> io::Result<()> {
+        // In an Avro file, Flume's is that of the marker before a block.
+        let is_at_marker = self.config.settings.deserializer == DeserializerKind::Avro && offset > 0;
+        let offset = if is_at_marker { offset.saturating_add(MARKER_BYTES as u64) } else { offset };
         let mut earlier = FileState::new(self.path().to_owned(), &self.metadata);
         earlier.bookmark.position =
             Position::capture(&*self.file, offset.min(self.metadata.len + 1))?.unwrap_or_default();
-        self.resume(&earlier, kind).map(drop)
+        self.resume(&earlier).map(drop)
     }
 
     /// Sends the next part of the file.
     pub fn step(
         &mut self,
-        settings: &Settings,
         lines: &mut FileReader,
         puts: &mut BatchWriter,
         intake: &dyn Intake,
@@ -137,6 +140,7 @@ impl OpenFile {
         }
         let is_pause_due = self.unpack(problems)?;
         let more = if is_pause_due { Step::Pause } else { Step::More };
+        let settings = &self.config.settings;
         let (file, len, at_end, quiet): (&dyn File, _, _, _) = match &self.archive {
             None => (&*self.file, self.metadata.len, self.is_closed, self.quiet),
             Some(archive) if !archive.reaches(self.state.bookmark.position.offset) => return Ok(more),

@@ -6,11 +6,11 @@ use std::path::Path;
 use super::cursors::count_loss;
 use super::marking::Marker;
 use super::open_file::OpenFile;
+use super::spooler::Spooler;
 use super::state::FileState;
-use super::tracking::SpoolState;
 use crate::fs::{Metadata, Open};
 
-impl SpoolState {
+impl Spooler {
     /// Opens a file at the place to go on from. `None` if there is nothing to do with it now.
     pub fn open(&mut self, path: &Path, listed: &Metadata) -> Option<OpenFile> {
         match self.try_open(path) {
@@ -47,21 +47,20 @@ impl SpoolState {
                 Some(Marker::Read(state)) if !state.covers(&*file, &metadata)? => earlier = Some(state),
                 Some(_) => {
                     self.problems.clear(path);
-                    self.skip(path, metadata);
+                    self.skipped.insert(path.to_owned(), metadata);
                     return Ok(None);
                 }
                 None => {}
             }
         }
         let (origin, key) = (entry.map_or(path, |entry| &entry.origin), self.cursors.key(path, &metadata));
-        let mut file = OpenFile::new(&self.config, file, metadata, path.to_owned(), origin, key)?;
-        let (kind, source) = (self.config.settings.deserializer, self.problems.source());
-        let name = path.display();
+        let mut file = OpenFile::new(&self.config, file, metadata, path, origin, key)?;
+        let (source, name) = (self.problems.source(), path.display());
         let flume = self.flume.as_ref().filter(|flume| flume.file == path && !self.cursors.is_stored(path));
         if let Some(earlier) =
             earlier.filter(|earlier| earlier.bookmark.position.offset > 0 || flume.is_none())
         {
-            if !file.resume(&earlier, kind)? {
+            if !file.resume(&earlier)? {
                 if entry.is_some() && !earlier.may_be(&metadata) {
                     // Somebody else's file has the completed name now.
                     self.completed.forget(path);
@@ -73,7 +72,7 @@ impl SpoolState {
                 );
             }
         } else if let Some(flume) = flume {
-            file.resume_at(kind.offset_from_flume(flume.offset), kind)?;
+            file.resume_at(flume.offset)?;
             let offset = file.state.bookmark.position.offset;
             log::info!("source {source}: going on in {name} from byte {offset}, where Flume stopped");
         }

@@ -7,7 +7,6 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::open_file::OpenFile;
-use super::tracking::Listing;
 use crate::fs::Metadata;
 
 /// How much an archive may unpack in the main queue.
@@ -40,8 +39,8 @@ pub(super) struct ReadQueues {
 }
 
 impl ReadQueues {
-    /// Drops the long archives that have left their names, and queues the other files that are due.
-    pub fn update(&mut self, Listing { due, left }: Listing) {
+    /// Drops the long archives that have `left` their names, and queues the other files that are `due`, in order.
+    pub fn update(&mut self, due: Vec<(PathBuf, Metadata)>, left: &HashSet<PathBuf>) {
         let long = &mut self.long;
         long.current.take_if(|file| left.contains(file.path()));
         long.waiting.retain(|(path, _)| !left.contains(path));

@@ -1,61 +1,21 @@
-//! What is known of each file, and how a listing of the spool changes that.
+//! How a listing of the spool changes what is known of each file.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::path::Path;
 
-use super::completed::Completed;
 use super::completed_list::CompletedFile;
-use super::cursors::Cursors;
 use super::flume_tracker::FlumeTracker;
+use super::listing;
+use super::spooler::Spooler;
 use super::state::FileState;
-use super::{Config, listing};
-use crate::api::{ComponentError, Cursor, DescriptorShare, Receipt};
 use crate::fs::{FileError, Metadata};
-use crate::source::reading::Problems;
 
-pub(super) struct SpoolState {
-    pub config: Arc<Config>,
-    pub problems: Problems,
-    pub cursors: Cursors,
-    pub completed: Completed,
-    pub flume: Option<FlumeTracker>,
-    /// Files that need no reading for as long as they look like this.
-    pub skipped: HashMap<PathBuf, Metadata>,
-    /// Files that have been read, and wait for their receipts to be safe.
-    pub uncompleted: VecDeque<(FileState, Metadata, Receipt)>,
-}
-
-/// What a look at the spool found.
-pub(super) struct Listing {
-    /// The files to read, in order.
-    pub due: Vec<(PathBuf, Metadata)>,
-    /// The names that begun files no longer have.
-    pub left: HashSet<PathBuf>,
-}
-
-impl SpoolState {
-    pub fn load(
-        config: &Arc<Config>,
-        stored: &[Cursor],
-        descriptors: DescriptorShare,
-    ) -> Result<Self, ComponentError> {
-        let (cursors, mut problems) = (Cursors::new(stored)?, Problems::new(&config.environment));
-        let completed = Completed::load(config, descriptors, &mut problems)?;
-        let (skipped, uncompleted) = (HashMap::new(), VecDeque::new());
-        let flume = config.flume_tracker(&mut problems);
-        Ok(Self { config: Arc::clone(config), problems, cursors, completed, flume, skipped, uncompleted })
-    }
-
-    pub fn awaits_receipts(&self) -> bool {
-        !self.uncompleted.is_empty()
-    }
-
-    /// Lists the spool, and examines completed files. `is_open` says which files are being read.
-    pub fn list(&mut self, is_open: impl Fn(&Path) -> bool) -> Result<Listing, FileError> {
+impl Spooler {
+    /// Lists the spool, examines completed files, and queues those that are due.
+    pub fn list(&mut self) -> Result<(), FileError> {
         let listed = listing::list(&self.config, &self.completed, &mut self.problems)?;
         self.completed.follow_hidden(&listed);
-        let is_open = |path: &Path| is_open(path) || self.completed.kept(path).is_some();
+        let is_open = |path: &Path| self.queues.long.is_reading(path) || self.completed.kept(path).is_some();
         let mut left = HashSet::new();
         for (path, completed) in self.cursors.relocate(&self.config, &listed, is_open, &mut self.problems) {
             if let Some(state) = completed {
@@ -87,7 +47,9 @@ impl SpoolState {
             Some((path, earlier)) if earlier == *found => self.skipped.insert(path, earlier).is_some(),
             _ => self.config.is_quiet(found),
         });
-        Ok(Listing { due: files, left })
+        self.queues.update(files, &left);
+        self.listed = self.config.now();
+        Ok(())
     }
 
     pub fn known(&self, path: &Path) -> Option<&FileState> {
@@ -101,10 +63,5 @@ impl SpoolState {
             state.grow_to(found.len);
             self.cursors.note(state);
         }
-    }
-
-    /// Leaves a file alone until it changes.
-    pub fn skip(&mut self, path: &Path, metadata: Metadata) {
-        self.skipped.insert(path.to_owned(), metadata);
     }
 }

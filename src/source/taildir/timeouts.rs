@@ -9,7 +9,7 @@ use super::state::TailState;
 use super::tracked::Role;
 use super::writers::{Writer, Writers};
 use super::{Config, UnfinishedLine};
-use crate::source::reading::{EndTimeouts, Stamp};
+use crate::source::reading::Stamp;
 
 /// How long a rotated or deleted file is quiet before its writer is sought.
 const SHORTEST_QUIET: Duration = Duration::from_secs(1);
@@ -91,7 +91,8 @@ impl<'a> Timeouts<'a> {
         }
     }
 
-    /// Whether the file's unfinished last line is to be delivered.
+    /// Whether the file's unfinished last line is to be delivered. How long that takes depends on whether a writer
+    /// holds it open, which can be costly to ask.
     fn is_finished(&mut self, key: Key, quiet: Duration) -> bool {
         let (files, timeout) = (&self.state.files, self.config.settings.idle_timeout.0);
         let (no_writer, unknown, writer) = match self.config.settings.unfinished_line {
@@ -100,10 +101,8 @@ impl<'a> Timeouts<'a> {
             UnfinishedLine::Deliver => (timeout, timeout, Duration::MAX),
             UnfinishedLine::Wait => (timeout, Duration::MAX, Duration::MAX),
         };
-        EndTimeouts { no_writer, unknown, writer }.have_passed(quiet, || match self.writer(key) {
-            Writer::Unknown { .. } => None,
-            state => Some(state == Writer::Present),
-        })
+        let has_ended = |found| found == Writer::Absent || found != Writer::Present && quiet >= unknown;
+        quiet >= writer || quiet >= no_writer && has_ended(self.writer(key))
     }
 
     /// Whether nothing more will be written to an open file that has no known name.
