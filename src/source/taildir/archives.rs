@@ -39,8 +39,10 @@ pub(super) fn step_towards(contents: &Unpacked, offset: u64) -> io::Result<bool>
     Ok(goal == offset)
 }
 
+/// What a file holds: its own bytes, or those that it yields if it is an archive.
 #[derive(Default)]
 pub(super) struct Summary {
+    pub is_packed: bool,
     pub head: Vec<u8>,
     pub end: Position,
     /// Why it ends before the archive does.
@@ -49,8 +51,21 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    /// The position at an offset that was asked for.
-    pub fn position(&self, offset: u64) -> Option<Position> {
+    pub fn of_plain(head: Vec<u8>, end: Position) -> Self {
+        Self { head, end, ..Self::default() }
+    }
+
+    /// Whether `file`, which it summarises, has the bytes that `position` was taken after.
+    pub fn has(&self, position: Position, file: &dyn File) -> io::Result<bool> {
+        if self.is_packed {
+            Ok(self.position(position.offset) == Some(position))
+        } else {
+            position.fits(file)
+        }
+    }
+
+    /// An archive's position at an offset that was asked for.
+    fn position(&self, offset: u64) -> Option<Position> {
         let ends = [Position::default(), self.end];
         ends.into_iter().find(|end| end.offset == offset).or_else(|| self.positions.get(&offset).copied())
     }
@@ -79,7 +94,7 @@ struct Archive {
 struct Inspection {
     id: FileId,
     contents: Unpacked,
-    positions: BTreeMap<u64, Position>,
+    summary: Summary,
 }
 
 #[derive(Default)]
@@ -193,19 +208,19 @@ impl Archives {
         let Some(State::Queued { path, offsets }) = self.all.get(&id).map(|archive| &archive.state) else {
             return Ok(Some(State::Resting));
         };
-        let Inspection { contents, positions, .. } = match &mut self.current {
+        let Inspection { contents, summary, .. } = match &mut self.current {
             Some(current) => current,
             none => {
                 let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
-                if let Some(compression) = Compression::detect_unfinished(&read_head(&*file)?) {
-                    let flaw = Some(UnpackError::Truncated(compression));
-                    return Ok(Some(State::Done(Arc::new(Summary { flaw, ..Summary::default() }))));
+                let flaw = Compression::detect_unfinished(&read_head(&*file)?).map(UnpackError::Truncated);
+                let summary = Summary { is_packed: true, flaw, ..Summary::default() };
+                if summary.flaw.is_some() {
+                    return Ok(Some(State::Done(Arc::new(summary))));
                 }
-                let contents = open_archive(&file, None)?;
-                none.insert(Inspection { id, contents, positions: BTreeMap::new() })
+                none.insert(Inspection { id, contents: open_archive(&file, None)?, summary })
             }
         };
-        let flaw = loop {
+        summary.flaw = loop {
             if *budget == 0 {
                 return Ok(None);
             }
@@ -218,13 +233,13 @@ impl Archives {
                 Err(error @ UnpackError::WindowTooLarge(_)) => return Err(unsupported(error)),
                 Err(flaw) => break Some(flaw),
             }
-            for offset in offsets.range(before + 1..=contents.end()) {
-                positions.extend(Position::capture(contents, *offset)?.map(|position| (*offset, position)));
+            for &offset in offsets.range(before + 1..=contents.end()) {
+                summary.positions.extend(Position::capture(contents, offset)?.map(|found| (offset, found)));
             }
             *budget = budget.saturating_sub(contents.end() - before);
         };
-        let (end, positions) =
-            (Position::capture(contents, contents.end())?.unwrap_or_default(), std::mem::take(positions));
-        Ok(Some(State::Done(Arc::new(Summary { head: read_head(contents)?, end, flaw, positions }))))
+        summary.head = read_head(contents)?;
+        summary.end = Position::capture(contents, contents.end())?.unwrap_or_default();
+        Ok(Some(State::Done(Arc::new(std::mem::take(summary)))))
     }
 }

@@ -116,7 +116,6 @@ impl Choice for UnfinishedLine {
 struct Config {
     settings: Settings,
     groups: Groups,
-    position_file: Option<PathBuf>,
     framer: Arc<dyn Framer>,
     environment: Environment,
 }
@@ -133,12 +132,11 @@ pub fn build(
     environment: &Environment,
     framer: Arc<dyn Framer>,
 ) -> Result<Source, ConfigError> {
-    let settings = Settings::read(context)?;
+    let mut settings = Settings::read(context)?;
     let groups = Groups::new(&settings, context, &*environment.fs)?;
-    let position_file = match &settings.position_file {
-        None => context.default_path_if_any("positionFile", "taildir_position.json")?,
-        named => named.clone(),
-    };
-    let config = Config { settings, groups, position_file, framer, environment: environment.clone() };
+    if settings.position_file.is_none() {
+        settings.position_file = context.default_path_if_any("positionFile", "taildir_position.json")?;
+    }
+    let config = Config { settings, groups, framer, environment: environment.clone() };
     Ok(FileSource::<Tailer>::build(config.settings.batch_size, config))
 }

@@ -58,7 +58,7 @@ impl PositionSnapshot {
 }
 
 pub(super) struct PositionFile {
-    path: PathBuf,
+    pub path: PathBuf,
     companion: PathBuf,
     /// The checksum of what was last written, and the other sources' entries in it.
     written: Option<u32>,
@@ -69,22 +69,13 @@ impl PositionFile {
     pub fn new(config: &Config) -> Option<Self> {
         // Sources that leave `positionFile` unset share it.
         let owner = config.environment.name.replace('/', "_");
-        let path = config.position_file.clone()?;
+        let path = config.settings.position_file.clone()?;
         let companion = path.with_added_extension(format!("{owner}.logchute"));
         Some(Self { path, companion, written: None, foreign: Vec::new() })
     }
 
-    /// A failure is reported and changes nothing else: the positions written before still hold.
-    pub fn write(&mut self, config: &Config, snapshot: &PositionSnapshot, problems: &mut Problems) -> bool {
-        let written = self.replace(config, snapshot);
-        let succeeded = problems.or_log("write the position file", &self.path, written).is_some();
-        if succeeded {
-            problems.clear(&self.path);
-        }
-        succeeded
-    }
-
-    fn replace(&mut self, config: &Config, snapshot: &PositionSnapshot) -> io::Result<()> {
+    /// After a failure, the positions written before still hold.
+    pub fn write(&mut self, config: &Config, snapshot: &PositionSnapshot) -> io::Result<()> {
         let fs = &*config.environment.fs;
         if !fs.exists(&self.path)? {
             fs.create_dirs(parent_dir(&self.path).unwrap_or(&self.path), Privacy::Umask)?;

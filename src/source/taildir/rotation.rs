@@ -22,18 +22,14 @@ pub(super) enum Style {
     Loose,
 }
 
-fn has_archive_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| ARCHIVE_EXTENSIONS.iter().any(|known| extension == *known))
-}
-
 /// The path without the extension of an archive, if it has one.
 pub(super) fn unpacked_name(path: &Path) -> Option<PathBuf> {
-    has_archive_extension(path).then(|| path.with_extension(""))
+    ARCHIVE_EXTENSIONS.contains(&path.extension()?.to_str()?).then(|| path.with_extension(""))
 }
 
-/// The file's name without any such extension.
-pub(super) fn plain_name(path: &Path) -> Option<&OsStr> {
-    if has_archive_extension(path) { path.file_stem() } else { path.file_name() }
+/// The path without any such extension.
+pub(super) fn plain_path(path: &Path) -> PathBuf {
+    unpacked_name(path).unwrap_or_else(|| path.to_owned())
 }
 
 /// Whether a rotated file has this name only until it has been packed or copied.
@@ -89,7 +85,7 @@ pub(super) fn next_name(path: &Path) -> Option<PathBuf> {
 
 /// What `app.log.1` and `app.log.2.gz` have in common.
 pub(super) fn unnumbered_name(path: &Path) -> Option<PathBuf> {
-    let name = unpacked_name(path).unwrap_or_else(|| path.to_owned());
+    let name = plain_path(path);
     number(&name).map(|_| name.with_extension(""))
 }
 

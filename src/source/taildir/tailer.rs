@@ -256,8 +256,11 @@ impl Tailer {
     }
 
     fn write_positions(&mut self, snapshot: &PositionSnapshot) {
-        if let Some(file) = &mut self.position_file {
-            self.scheduler.has_moved |= !file.write(&self.config, snapshot, &mut self.state.problems);
+        let Some(file) = &mut self.position_file else { return };
+        let written = file.write(&self.config, snapshot);
+        match self.state.problems.or_log("write the position file", &file.path, written) {
+            Some(()) => self.state.problems.clear(&file.path),
+            None => self.scheduler.has_moved = true,
         }
     }
 }

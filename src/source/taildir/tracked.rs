@@ -79,10 +79,6 @@ pub(super) struct TrackedFile {
 }
 
 impl TrackedFile {
-    pub fn new(name: PathBuf, log: PathBuf, metadata: &Metadata) -> Self {
-        Self { bookmark: Bookmark::new(name, metadata), log, ..Self::default() }
-    }
-
     /// A bookmark from Flume or an earlier release has no `extra`.
     pub fn restore(bookmark: Bookmark, is_log: impl Fn(&Path) -> bool) -> Self {
         let (log, len) = (bookmark.path.clone(), bookmark.position.offset);

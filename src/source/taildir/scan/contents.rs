@@ -24,24 +24,6 @@ pub(super) struct Opened {
     pub is_packed: bool,
 }
 
-pub(super) struct Contents {
-    file: Arc<dyn File>,
-    pub head: Vec<u8>,
-    pub end: Position,
-    /// `None` if the file is plain.
-    pub summary: Option<Arc<Summary>>,
-}
-
-impl Contents {
-    /// Whether it has the bytes that `position` was taken after.
-    pub fn has(&self, position: Position) -> io::Result<bool> {
-        match &self.summary {
-            None => position.fits(&*self.file),
-            Some(summary) => Ok(summary.position(position.offset) == Some(position)),
-        }
-    }
-}
-
 impl DirScan<'_> {
     /// `None` if the candidate has moved on.
     pub(super) fn open(&mut self, candidate: &Candidate) -> io::Result<Option<Opened>> {
@@ -62,12 +44,11 @@ impl DirScan<'_> {
         candidate: &Candidate,
         opened: &Opened,
         keys: &[Key],
-    ) -> io::Result<Option<Contents>> {
-        let file = Arc::clone(&opened.file);
+    ) -> io::Result<Option<Arc<Summary>>> {
         if !opened.is_packed {
             let end = Position::capture(&*opened.file, candidate.metadata.len)?;
             self.state.recheck.extend(end.is_none().then(|| candidate.path.to_owned()));
-            return Ok(end.map(|end| Contents { file, head: opened.head.clone(), end, summary: None }));
+            return Ok(end.map(|end| Arc::new(Summary::of_plain(opened.head.clone(), end))));
         }
         let files = &self.state.files;
         // A file that is still open moves on, and is compared with the archive's end instead.
@@ -84,12 +65,7 @@ impl DirScan<'_> {
         for base in candidate.bases.iter().filter(|_| summary.is_none()) {
             self.state.archives.hold(&base.log, self.now, max_wait);
         }
-        Ok(summary.map(|found| Contents {
-            file,
-            head: found.head.clone(),
-            end: found.end,
-            summary: Some(found),
-        }))
+        Ok(summary)
     }
 
     /// Reports an error in classifying a candidate. After one, or without a verdict, the candidate is postponed.

@@ -11,7 +11,7 @@ use super::{Candidate, DirScan};
 use crate::source::reading::{Position, Stamp};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
-use crate::source::taildir::rotation::{Age, unnumbered_name, unpacked_name};
+use crate::source::taildir::rotation::{Age, plain_path, unnumbered_name, unpacked_name};
 use crate::source::taildir::tracked::Role;
 
 /// A candidate that has a missing entry's contents.
@@ -23,9 +23,8 @@ struct Pair {
     age: Age,
     key: Key,
     path: PathBuf,
-    /// The end of its contents, unless it is the entry's archive again.
-    end: Option<Position>,
-    summary: Option<Arc<Summary>>,
+    /// `None` if it is the entry's archive again.
+    contents: Option<Arc<Summary>>,
 }
 
 impl Pair {
@@ -57,12 +56,11 @@ impl DirScan<'_> {
             }
         }
         // An archive beside its original is taken only once that has gone.
-        let original = |pair: &Pair| {
-            (pair.key, pair.fit, unpacked_name(&pair.path).unwrap_or_else(|| pair.path.clone()))
-        };
+        let original = |pair: &Pair| (pair.key, pair.fit, plain_path(&pair.path));
+        let is_packed = |pair: &Pair| pair.contents.as_ref().map(|contents| contents.is_packed);
         let plain: BTreeSet<_> =
-            pairs.iter().filter(|pair| pair.end.is_some() && pair.summary.is_none()).map(original).collect();
-        pairs.retain(|pair| pair.summary.is_none() || !plain.contains(&original(pair)));
+            pairs.iter().filter(|pair| is_packed(pair) == Some(false)).map(original).collect();
+        pairs.retain(|pair| is_packed(pair) != Some(true) || !plain.contains(&original(pair)));
         pairs.sort_by_key(|pair| pair.rank(self.state.files[pair.key].role));
         let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
         for pair in &pairs {
@@ -161,7 +159,7 @@ impl DirScan<'_> {
         let path = &*candidate.path;
         let role = stand_in.map(|key| self.state.files[key].role);
         let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(candidate);
-        let comparison = |entry| Comparison { entry, original: None, candidate, role };
+        let comparison = |entry| Comparison { entry, candidate, role };
         let files = &self.state.files;
         let may_hold = |key: &Key| {
             let file = &files[*key];
@@ -182,15 +180,15 @@ impl DirScan<'_> {
             self.state.recheck.insert(path.to_owned());
             return Ok(None);
         }
-        let pair = |key, has_same_time, fit, end, summary| {
-            let (age, path) = (Age::of(path, candidate.modified()), path.to_owned());
-            Pair { fit, stand_in, has_same_time, age, key, path, end, summary }
+        let pair = |comparison: Comparison<'_>, key, fit, contents| {
+            let (age, has_same_time) = (Age::of(path, candidate.modified()), comparison.has_same_time());
+            Pair { fit, stand_in, has_same_time, age, key, path: path.to_owned(), contents }
         };
         let mut pairs = Vec::new();
         for key in keys.iter().filter(|_| opened.is_packed) {
-            let comparison = Comparison { entry: &self.state.files[*key], original: None, candidate, role };
+            let comparison = Comparison { entry: &self.state.files[*key], candidate, role };
             if comparison.is_same_archive(&*opened.file)? {
-                pairs.push(pair(*key, comparison.has_same_time(), Fit::Whole, None, None));
+                pairs.push(pair(comparison, *key, Fit::Whole, None));
             }
         }
         if opened.is_packed && (!pairs.is_empty() || !is_worth_unpacking) {
@@ -198,12 +196,9 @@ impl DirScan<'_> {
         }
         let Some(contents) = self.contents(candidate, &opened, keys)? else { return Ok(None) };
         for key in keys {
-            let (entry, original) = (&self.state.files[*key], self.state.files.handle(*key));
-            let comparison = Comparison { entry, original: original.as_deref(), candidate, role };
-            let has_same_time = comparison.has_same_time();
-            if let Some(fit) = comparison.fit(&contents)? {
-                pairs.push(pair(*key, has_same_time, fit, Some(contents.end), contents.summary.clone()));
-            }
+            let comparison = Comparison { entry: &self.state.files[*key], candidate, role };
+            let fit = comparison.fit(&contents, &*opened.file, self.state.files.handle(*key).as_deref())?;
+            pairs.extend(fit.map(|fit| pair(comparison, *key, fit, Some(Arc::clone(&contents)))));
         }
         Ok(Some(pairs))
     }
@@ -216,7 +211,7 @@ impl DirScan<'_> {
         self.state.problems.synced(path, handle.sync());
         pair.stand_in.into_iter().for_each(|other| _ = self.state.files.forget(other));
         self.state.files.close(key);
-        if let Some(end) = pair.end {
+        if let Some(&Summary { end, is_packed, .. }) = pair.contents.as_deref() {
             let file = &mut self.state.files[key];
             let kept = match pair.fit {
                 // A greater length was measured before a cut, and is that of another generation.
@@ -233,11 +228,11 @@ impl DirScan<'_> {
             if pair.fit == Fit::Shorter {
                 (file.bookmark.position, file.bookmark.records) = (end, 0);
             }
-            (file.is_packed, file.len, file.seen) = (pair.summary.is_some(), end.offset, Position::default());
+            (file.is_packed, file.len, file.seen) = (is_packed, end.offset, Position::default());
             file.rewind();
         }
         self.relocate(key, candidate, Some(&handle));
-        pair.summary.iter().for_each(|summary| self.report_flaw(key, summary));
+        pair.contents.iter().for_each(|contents| self.report_flaw(key, contents));
     }
 
     pub(super) fn report_flaw(&self, key: Key, summary: &Summary) {

@@ -7,9 +7,9 @@ use std::io;
 use std::time::Duration;
 
 use super::Candidate;
-use super::contents::Contents;
 use crate::fs::File;
 use crate::source::reading::Stamp;
+use crate::source::taildir::archives::Summary;
 use crate::source::taildir::rotation::{unnumbered_name, unpacked_name};
 use crate::source::taildir::tracked::{Role, TrackedFile};
 
@@ -42,8 +42,6 @@ enum Relation {
 
 pub(super) struct Comparison<'a> {
     pub entry: &'a TrackedFile,
-    /// The entry's own file, if that is still open.
-    pub original: Option<&'a dyn File>,
     pub candidate: &'a Candidate,
     /// The role of the entry that the candidate has, if it is none but a stand-in.
     pub role: Option<Role>,
@@ -102,20 +100,25 @@ impl Comparison<'_> {
             && seen.fits(archive)?)
     }
 
-    pub fn fit(&self, contents: &Contents) -> io::Result<Option<Fit>> {
+    /// `file` is the candidate's, and `original` the entry's own if that is still open.
+    pub fn fit(
+        &self,
+        contents: &Summary,
+        file: &dyn File,
+        original: Option<&dyn File>,
+    ) -> io::Result<Option<Fit>> {
         let (entry, len) = (self.entry, contents.end.offset);
         let position = entry.position();
         // A file that is not read must not pass its role on to a longer one.
         if entry.role != Role::Read && len != position.offset || len == 0 {
             return Ok(None);
         }
-        let is_packed = contents.summary.is_some();
-        let (has_read, has_seen) = match self.original.filter(|_| !entry.is_packed) {
+        let (has_read, has_seen) = match original.filter(|_| !entry.is_packed) {
             Some(_) if len < entry.data_len() => return Ok(None),
-            Some(original) if is_packed => (contents.end.fits(original)?, true),
+            Some(original) if contents.is_packed => (contents.end.fits(original)?, true),
             _ => {
-                let has_read = contents.has(position)?;
-                (has_read, has_read && entry.seen_beyond().map_or(Ok(true), |seen| contents.has(seen))?)
+                let has_read = contents.has(position, file)?;
+                (has_read, has_read && entry.seen_beyond().map_or(Ok(true), |seen| contents.has(seen, file))?)
             }
         };
         let relation = self.relation();
@@ -144,8 +147,11 @@ impl Comparison<'_> {
                     && self.candidate.modified() > entry.bookmark.modified
                     && !entry.bookmark.has_inode_of(&self.candidate.metadata);
                 let is_suffix = self.candidate.extends_name_of(&entry.log);
-                let is_copy =
-                    is_suffix || entry.was_cut || entry.bookmark.rotated || is_packed || self.was_copied();
+                let is_copy = is_suffix
+                    || entry.was_cut
+                    || entry.bookmark.rotated
+                    || contents.is_packed
+                    || self.was_copied();
                 is_copy && !is_another && self.is_recent()
             }
             Relation::Successor if is_strong => {
@@ -165,7 +171,7 @@ impl Comparison<'_> {
     }
 
     /// Whether it was copied from the entry's file before the last lines were written to that.
-    fn is_early_copy(&self, contents: &Contents, relation: Relation) -> bool {
+    fn is_early_copy(&self, contents: &Summary, relation: Relation) -> bool {
         let entry = self.entry;
         let is_in_time = self.candidate.modified().minus(Duration::from_secs(1)) <= entry.bookmark.modified;
         let was_compared = matches!(self.role, Some(Role::Copy | Role::MaybeCopy));
@@ -175,7 +181,7 @@ impl Comparison<'_> {
             && (was_compared || is_in_time && self.is_recent() && self.begins_alike(contents))
     }
 
-    fn begins_alike(&self, contents: &Contents) -> bool {
+    fn begins_alike(&self, contents: &Summary) -> bool {
         let (ours, theirs) = (&self.entry.head, &contents.head);
         let is_known = !ours.is_empty() && ours.iter().zip(theirs).all(|(ours, theirs)| ours == theirs);
         is_known || [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs))

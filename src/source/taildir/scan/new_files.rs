@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::contents::{Contents, Opened};
 use super::{BaseLog, Candidate, DirScan};
 use crate::fs::{File, if_found};
-use crate::source::reading::Stamp;
+use crate::source::reading::{Bookmark, Stamp};
+use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::Key;
-use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_name, unpacked_name};
+use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_path, unpacked_name};
 use crate::source::taildir::state::Baseline;
 use crate::source::taildir::tracked::{Role, TrackedFile};
 
@@ -152,22 +152,19 @@ impl DirScan<'_> {
     fn classify(&mut self, candidate: &Candidate, origin: Option<&BaseLog>) -> io::Result<Option<Key>> {
         let path = &*candidate.path;
         let is_history = self.is_history(candidate);
+        let (is_archive, mut file) = (unpacked_name(path).is_some(), self.entry(candidate, origin));
         let opened = match self.open(candidate) {
             Ok(Some(opened)) => opened,
             Ok(None) => return Ok(None),
-            Err(_) if is_history && (candidate.group.is_none() || unpacked_name(path).is_some()) => {
-                let mut file = self.entry(candidate, origin, Role::Ignored);
-                (file.is_packed, file.seen.offset) = (unpacked_name(path).is_some(), candidate.metadata.len);
+            Err(_) if is_history && (candidate.group.is_none() || is_archive) => {
+                (file.role, file.is_packed) = (Role::Ignored, is_archive);
+                file.seen.offset = candidate.metadata.len;
                 return Ok(Some(self.add(file, candidate, None)));
             }
             // Its turn at reading reports the error, and its entry counts the loss if it is deleted first.
-            Err(_) if candidate.bases.is_empty() => {
-                let file = self.entry(candidate, None, Role::Read);
-                return Ok(Some(self.add(file, candidate, None)));
-            }
+            Err(_) if candidate.bases.is_empty() => return Ok(Some(self.add(file, candidate, None))),
             Err(error) => return Err(error),
         };
-        let mut file = self.entry(candidate, origin, Role::Read);
         file.is_packed = opened.is_packed;
         file.bookmark.rotated |= file.is_packed;
         if is_history && (candidate.group.is_none() || file.is_packed) {
@@ -177,17 +174,7 @@ impl DirScan<'_> {
         if !file.is_packed && !candidate.bases.iter().any(|base| self.state.files.has_log(&base.log)) {
             return Ok(Some(self.add(file, candidate, Some(&opened.file))));
         }
-        self.classify_contents(file, candidate, &opened)
-    }
-
-    fn classify_contents(
-        &mut self,
-        mut file: TrackedFile,
-        candidate: &Candidate,
-        opened: &Opened,
-    ) -> io::Result<Option<Key>> {
-        let path = &*candidate.path;
-        let Some(contents) = self.contents(candidate, opened, &[])? else { return Ok(None) };
+        let Some(contents) = self.contents(candidate, &opened, &[])? else { return Ok(None) };
         let relatives = candidate.bases.iter().flat_map(|base| self.state.files.of_log(&base.log));
         for key in relatives.collect::<BTreeSet<Key>>() {
             let Some(role) = self.role_beside(key, candidate, &contents)? else { return Ok(None) };
@@ -204,7 +191,7 @@ impl DirScan<'_> {
             file.bookmark.position = contents.end;
         }
         let key = self.add(file, candidate, Some(&opened.file));
-        contents.summary.iter().for_each(|summary| self.report_flaw(key, summary));
+        self.report_flaw(key, &contents);
         Ok(Some(key))
     }
 
@@ -213,14 +200,14 @@ impl DirScan<'_> {
         &mut self,
         key: Key,
         candidate: &Candidate,
-        contents: &Contents,
+        contents: &Summary,
     ) -> io::Result<Option<Role>> {
         let path = &*candidate.path;
         let files = &self.state.files;
-        let (other, end, is_packed) = (&files[key], contents.end, contents.summary.is_some());
+        let (other, end, is_packed) = (&files[key], contents.end, contents.is_packed);
         // As when it is being packed, unpacked, or moved to another file system.
         let is_namesake = (is_packed || other.is_packed || candidate.group.is_none())
-            && plain_name(files.name(key)) == plain_name(path);
+            && plain_path(files.name(key)).file_name() == plain_path(path).file_name();
         let is_readable = !files.is_missing(key) || files.handle(key).is_some();
         if !is_readable || other.is_packed || other.role != Role::Read {
             return Ok(Some(match is_readable && is_namesake {
@@ -234,8 +221,7 @@ impl DirScan<'_> {
         let overlaps = end.is_distinctive() && candidate.begun() <= other.bookmark.modified;
         let is_source = is_namesake || is_younger && other.bookmark.rotated && is_temporary(files.name(key));
         // No bytes at all fit any file, so they do not make a damaged archive a copy.
-        let is_void =
-            end.offset == 0 && contents.summary.as_ref().is_some_and(|summary| summary.flaw.is_some());
+        let is_void = end.offset == 0 && contents.flaw.is_some();
         let may_repeat = is_source || is_younger && !is_void && (is_current || overlaps);
         // In a folder that may be another program's, less evidence will do to leave a file alone.
         let base = candidate.bases.iter().find(|base| base.log == other.log);
@@ -307,18 +293,15 @@ impl DirScan<'_> {
         None
     }
 
-    fn entry(&self, candidate: &Candidate, origin: Option<&BaseLog>, role: Role) -> TrackedFile {
+    fn entry(&self, candidate: &Candidate, origin: Option<&BaseLog>) -> TrackedFile {
         let path = &*candidate.path;
         let files = &self.state.files;
-        let log = origin
-            .map_or_else(|| unpacked_name(path).unwrap_or_else(|| path.to_owned()), |base| base.log.clone());
+        let log = origin.map_or_else(|| plain_path(path), |base| base.log.clone());
         let name = if candidate.group.is_some() { path.to_owned() } else { log.clone() };
         let target = || origin.and_then(|_| files.of_log(&log).find_map(|key| files[key].target.clone()));
         let (target, group) = (candidate.target.clone().or_else(target), self.config.groups.find(&name));
-        let mut file =
-            TrackedFile { role, target, group, ..TrackedFile::new(name, log, &candidate.metadata) };
-        (file.bookmark.rotated, file.uncut_since) = (origin.is_some(), self.now);
-        file
+        let bookmark = Bookmark { rotated: origin.is_some(), ..Bookmark::new(name, &candidate.metadata) };
+        TrackedFile { bookmark, log, target, group, uncut_since: self.now, ..TrackedFile::default() }
     }
 
     fn add(&mut self, file: TrackedFile, candidate: &Candidate, handle: Option<&Arc<dyn File>>) -> Key {
