@@ -158,7 +158,7 @@ impl ExecSource {
             (false, _) => log::Level::Warn,
         };
         log::log!(level, "source {}: `{}` ended with {status}", self.output.environment.name, self.words[0]);
-        if status.success() || self.output.has_printed {
+        if status.success() || self.output.has_printed() {
             self.stalls.clear(STALL);
         } else if self.settings.restart {
             let what = format!("`{}` ends with {status} and prints nothing", self.words[0]);
@@ -212,7 +212,7 @@ impl PollableSource for ExecSource {
             delivered?;
         }
         let is_running = matches!(self.state, State::Running(_));
-        if self.output.has_printed || is_running && self.run_at.elapsed() >= RECOVERY_TIME {
+        if self.output.has_printed() || is_running && self.run_at.elapsed() >= RECOVERY_TIME {
             self.stalls.clear(STALL);
         }
         self.output.gather(max_events);

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::process::{Process, Stream};
+use super::process::Process;
 use crate::api::{ChannelError, Environment, Fate, Intake};
 use crate::event::{Batch, EventRef, MAX_BODY_BYTES};
 use crate::source::reading::{Framer, LineFormat, Lines};
@@ -22,41 +22,35 @@ pub(super) struct Output {
     batch: Batch,
     /// When the batch got its first line.
     pub(super) waiting_since: Option<Instant>,
-    /// Whether this run of the command has printed anything.
-    pub(super) has_printed: bool,
 }
 
 impl Output {
     pub(super) fn new(environment: Environment, framer: Arc<dyn Framer>, format: LineFormat) -> Self {
         let (lines, errors, batch, waiting_since) = Default::default();
-        Self { environment, framer, format, lines, errors, batch, waiting_since, has_printed: false }
+        Self { environment, framer, format, lines, errors, batch, waiting_since }
     }
 
     /// Gets ready for a run of the command. The last run's lines all wait in the batch.
     pub(super) fn begin_run(&mut self) {
         self.gather_all();
-        self.has_printed = false;
         self.lines = Lines::new(self.format, MAX_BODY_BYTES).framed_by(&self.framer);
         self.errors = Lines::new(LineFormat::default(), MAX_ERROR_LINE_BYTES);
     }
 
     /// Waits up to `timeout` for output, and says whether there was any.
     pub(super) fn read(&mut self, process: &mut Process, timeout: Duration) -> io::Result<bool> {
-        process.read(timeout, |stream, bytes| self.receive(stream, bytes)).inspect(|_| self.lines.note_read())
-    }
-
-    /// Adds bytes from a pipe, or none at its end.
-    fn receive(&mut self, stream: Stream, bytes: &[u8]) {
-        self.has_printed |= matches!(stream, Stream::Output) && !bytes.is_empty();
-        let lines = if matches!(stream, Stream::Output) { &mut self.lines } else { &mut self.errors };
-        match bytes {
-            [] => lines.finish(),
-            _ => lines.push(bytes),
-        }
+        let has_read = process.read(timeout, [&mut self.lines, &mut self.errors])?;
+        self.lines.note_read();
         let (name, too_long) = (&self.environment.name, EventRef::new(b"(a line too long to show)"));
         while let Some(line) = self.errors.next_line().unwrap_or(Some(too_long)) {
             log::info!("source {name}: its command says {:?}", String::from_utf8_lossy(line.body));
         }
+        Ok(has_read)
+    }
+
+    /// Whether this run of the command has printed anything.
+    pub(super) fn has_printed(&self) -> bool {
+        self.lines.pushed.is_some()
     }
 
     /// Moves whole lines into the batch, and says whether it is full.

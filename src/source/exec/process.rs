@@ -9,22 +9,17 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::source::reading::Lines;
+
 /// Leads the command's process group, and ends it when its input closes, as it does however the agent dies.
 /// A parent-death signal would reach only the command itself, and not the rest of a pipeline.
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
-
-/// Which of its outputs a command wrote to.
-#[derive(Clone, Copy)]
-pub(super) enum Stream {
-    Output,
-    Errors,
-}
 
 /// A running command. Dropping it kills all that it has started.
 pub(super) struct Process {
     pub(super) group: Group,
     command: Child,
-    /// By [`Stream`]; `None` once at its end.
+    /// Its output and its errors; `None` once at their end.
     pipes: [Option<PipeReader>; 2],
 }
 
@@ -50,26 +45,24 @@ impl Process {
         Ok(Self { group, command, pipes: [Some(output), errors] })
     }
 
-    /// Waits up to `timeout` for output, and passes on what is there: no bytes at the end of a stream.
-    /// Says whether there was anything.
-    pub(super) fn read(
-        &mut self,
-        timeout: Duration,
-        mut sink: impl FnMut(Stream, &[u8]),
-    ) -> io::Result<bool> {
+    /// Waits up to `timeout`, and adds what is in each pipe to its `lines`. Says whether there was anything.
+    pub(super) fn read(&mut self, timeout: Duration, lines: [&mut Lines; 2]) -> io::Result<bool> {
         let mut open: Vec<_> = self.pipes.iter().flatten().map(|it| PollFd::new(it, PollFlags::IN)).collect();
         match poll(&mut open, Timespec::try_from(timeout).ok().as_ref()) {
             Ok(0) | Err(Errno::INTR) => return Ok(false),
             other => other?,
         };
         let ready: Vec<bool> = open.iter().map(|pipe| !pipe.revents().is_empty()).collect();
-        let streams = self.pipes.iter_mut().zip([Stream::Output, Stream::Errors]);
+        let streams = self.pipes.iter_mut().zip(lines);
         let mut buffer = [0; 64 << 10];
-        for ((slot, stream), ready) in streams.filter(|(slot, _)| slot.is_some()).zip(ready) {
-            if let Some(pipe) = slot.as_mut().filter(|_| ready) {
-                let count = pipe.read(&mut buffer)?;
-                sink(stream, &buffer[..count]);
-                slot.take_if(|_| count == 0);
+        for ((slot, lines), ready) in streams.filter(|(slot, _)| slot.is_some()).zip(ready) {
+            let Some(pipe) = slot.as_mut().filter(|_| ready) else { continue };
+            match pipe.read(&mut buffer)? {
+                0 => {
+                    lines.finish();
+                    *slot = None;
+                }
+                count => lines.push(&buffer[..count]),
             }
         }
         Ok(true)
@@ -77,7 +70,7 @@ impl Process {
 
     /// How it ended, once it has, and all its output has been read.
     pub(super) fn ended(&mut self) -> io::Result<Option<ExitStatus>> {
-        if self.pipes[Stream::Output as usize].is_some() { Ok(None) } else { self.command.try_wait() }
+        if self.pipes[0].is_some() { Ok(None) } else { self.command.try_wait() }
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Lines {
     quiet: Duration,
     at_end: bool,
     /// When bytes last came.
-    pushed: Option<Instant>,
+    pub(crate) pushed: Option<Instant>,
     is_past_mark: bool,
     /// Whether the rest of a line that was too long is being dropped.
     skipping: bool,
