@@ -4,9 +4,11 @@
 //! which change no byte of a record, are hardly looked at. The `apache-avro` crate is stricter in all three.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use apache_avro::rabin::Rabin;
 use md5::Digest;
+use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -46,6 +48,8 @@ pub(crate) enum SchemaError {
     LongName,
 }
 
+type Result<T, E = SchemaError> = std::result::Result<T, E>;
+
 #[derive(Debug)]
 pub(crate) struct Schema {
     /// Plain JSON, for a file's header.
@@ -56,13 +60,13 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    pub(crate) fn parse(text: &str) -> Result<Self, SchemaError> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         let text = without_comments(text);
         // Java ignores whatever follows the first value.
         let json = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(&text))?;
         let types = PRIMITIVES.into_iter().map(|(name, kind)| (name.to_owned(), kind)).collect();
-        let mut parser = Parser { types, names: HashMap::new(), canonical: Rabin::default() };
-        let root = parser.read(json, "", 0)?;
+        let mut parser = Parser { types, names: HashMap::new(), depth: 0, canonical: Rabin::default() };
+        let root = parser.read(json, "")?;
         let layout = Layout { types: parser.types.into_iter().map(|(_, kind)| kind).collect(), root };
         let fingerprint = parser.canonical.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         Ok(Self { json: json.get().to_owned(), layout, fingerprint })
@@ -73,11 +77,11 @@ impl Schema {
 struct Object<'j>(HashMap<String, &'j RawValue>);
 
 impl<'j> Object<'j> {
-    fn parse(json: &'j RawValue, within: &'static str) -> Result<Self, SchemaError> {
+    fn parse(json: &'j RawValue, within: &'static str) -> Result<Self> {
         serde_json::from_str(json.get()).map(Self).map_err(|_| SchemaError::Attribute(within))
     }
 
-    fn get<T: Deserialize<'j>>(&self, key: &'static str) -> Result<T, SchemaError> {
+    fn get<T: Deserialize<'j>>(&self, key: &'static str) -> Result<T> {
         self.0
             .get(key)
             .and_then(|json| serde_json::from_str(json.get()).ok())
@@ -85,11 +89,7 @@ impl<'j> Object<'j> {
     }
 
     /// Fails if an attribute that means nothing here would stop a reader.
-    fn check<T: Deserialize<'j>>(
-        &self,
-        key: &'static str,
-        is_valid: fn(T) -> bool,
-    ) -> Result<(), SchemaError> {
+    fn check<T: Deserialize<'j>>(&self, key: &'static str, is_valid: fn(T) -> bool) -> Result<()> {
         let is_valid = !self.0.contains_key(key) || is_valid(self.get(key)?);
         is_valid.then_some(()).ok_or(SchemaError::Attribute(key))
     }
@@ -100,29 +100,37 @@ struct Parser {
     types: Vec<(String, Type)>,
     /// The named types, by their full names.
     names: HashMap<String, TypeId>,
+    /// How many types enclose the one that is being read.
+    depth: usize,
     /// The canonical form so far. It is only hashed, since full names can make it far longer than the schema.
     canonical: Rabin,
 }
 
 impl Parser {
-    fn read(&mut self, json: &RawValue, space: &str, depth: usize) -> Result<TypeId, SchemaError> {
-        if depth == MAX_DEPTH {
+    /// Reads a type that lies within another.
+    fn member(&mut self, json: &RawValue, space: &str) -> Result<TypeId> {
+        self.depth += 1;
+        if self.depth == MAX_DEPTH {
             return Err(SchemaError::TooDeep);
         }
+        self.read(json, space).inspect(|_| self.depth -= 1)
+    }
+
+    fn read(&mut self, json: &RawValue, space: &str) -> Result<TypeId> {
         if json.get().starts_with('"') {
             let name: String = serde_json::from_str(json.get())?;
             let found = self.find(&name, space).or_else(|_| self.find(&name, ""));
             return found.inspect(|id| self.note_reference(*id));
         }
         if json.get().starts_with('[') {
-            return self.union(serde_json::from_str(json.get())?, space, depth);
+            return self.union(serde_json::from_str(json.get())?, space);
         }
         let object = Object::parse(json, "type")?;
         let kind: String = object.get("type")?;
         let laid_out = match kind.as_str() {
-            "record" | "error" | "enum" | "fixed" => return self.named(&kind, &object, space, depth),
-            "array" => Type::Array(self.collection(&kind, "items", &object, space, depth)?),
-            "map" => Type::Map(self.collection(&kind, "values", &object, space, depth)?),
+            "record" | "error" | "enum" | "fixed" => return self.named(&kind, &object, space),
+            "array" => Type::Array(self.collection(&kind, "items", &object, space)?),
+            "map" => Type::Map(self.collection(&kind, "values", &object, space)?),
             name => return self.find(name, space).inspect(|id| self.note_reference(*id)),
         };
         Ok(self.add(kind, laid_out))
@@ -135,17 +143,16 @@ impl Parser {
         key: &'static str,
         object: &Object<'_>,
         space: &str,
-        depth: usize,
-    ) -> Result<TypeId, SchemaError> {
+    ) -> Result<TypeId> {
         self.canonical.update(format!(r#"{{"type":"{kind}","{key}":"#));
-        self.read(object.get(key)?, space, depth + 1).inspect(|_| self.canonical.update("}"))
+        self.member(object.get(key)?, space).inspect(|_| self.canonical.update("}"))
     }
 
-    fn union(&mut self, members: Vec<&RawValue>, space: &str, depth: usize) -> Result<TypeId, SchemaError> {
+    fn union(&mut self, members: Vec<&RawValue>, space: &str) -> Result<TypeId> {
         self.canonical.update("[");
         let members = members.into_iter().enumerate().map(|(index, member)| {
             self.canonical.update(comma_before(index));
-            self.read(member, space, depth + 1)
+            self.member(member, space)
         });
         let members = members.collect::<Result<Vec<_>, _>>()?;
         self.canonical.update("]");
@@ -156,13 +163,7 @@ impl Parser {
         Ok(self.add(String::new(), Type::Union(members)))
     }
 
-    fn named(
-        &mut self,
-        kind: &str,
-        object: &Object<'_>,
-        space: &str,
-        depth: usize,
-    ) -> Result<TypeId, SchemaError> {
+    fn named(&mut self, kind: &str, object: &Object<'_>, space: &str) -> Result<TypeId> {
         object.check("aliases", |_: Vec<String>| true)?;
         let space = object.get("namespace").unwrap_or_else(|_| space.to_owned());
         let name = full_name(&object.get::<String>("name")?, &space);
@@ -192,16 +193,12 @@ impl Parser {
                 self.canonical.update(format!(r#""enum","symbols":[{}]}}"#, quoted.join(",")));
                 Type::Enum(symbols.len())
             }
-            _ => self.record(
-                object.get("fields")?,
-                name.rsplit_once('.').map_or("", |(space, _)| space),
-                depth,
-            )?,
+            _ => self.record(object.get("fields")?, name.rsplit_once('.').map_or("", |(space, _)| space))?,
         };
         Ok(id)
     }
 
-    fn record(&mut self, fields: Vec<&RawValue>, space: &str, depth: usize) -> Result<Type, SchemaError> {
+    fn record(&mut self, fields: Vec<&RawValue>, space: &str) -> Result<Type> {
         let (mut names, mut types) = (Vec::<String>::new(), Vec::new());
         self.canonical.update(r#""record","fields":["#);
         for (index, field) in fields.into_iter().enumerate() {
@@ -212,7 +209,7 @@ impl Parser {
             })?;
             names.push(field.get("name")?);
             self.canonical.update(format!(r#"{}{{"name":"{}","type":"#, comma_before(index), names[index]));
-            let id = self.read(field.get("type")?, space, depth + 1)?;
+            let id = self.member(field.get("type")?, space)?;
             self.canonical.update("}");
             // A reader turns such a default into a number even if it validates nothing.
             let is_no_number = |default: String| {
@@ -234,7 +231,7 @@ impl Parser {
         self.canonical.update(format!(r#""{}""#, self.types[id].0));
     }
 
-    fn find(&self, name: &str, space: &str) -> Result<TypeId, SchemaError> {
+    fn find(&self, name: &str, space: &str) -> Result<TypeId> {
         let primitive = PRIMITIVES.iter().position(|(known, _)| *known == name);
         let found = primitive.or_else(|| self.names.get(&full_name(name, space)).copied());
         found.ok_or_else(|| SchemaError::Undefined(name.to_owned()))
@@ -257,29 +254,16 @@ fn full_name(name: &str, space: &str) -> String {
     }
 }
 
-fn check_distinct<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), SchemaError> {
+fn check_distinct<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut seen = HashSet::new();
     names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| Err(SchemaError::Repeated(name.clone())))
 }
 
 /// Java allows `//` and `/* */` in a schema, and other readers do not.
 fn without_comments(text: &str) -> String {
-    let (mut out, mut rest, mut in_string) = (String::with_capacity(text.len()), text.chars(), false);
-    while let Some(c) = rest.next() {
-        let end = match (in_string, c, rest.as_str().as_bytes().first()) {
-            (false, '/', Some(b'/')) => "\n",
-            (false, '/', Some(b'*')) => "*/",
-            _ => {
-                out.push(c);
-                in_string ^= c == '"';
-                if in_string && c == '\\' {
-                    out.extend(rest.next());
-                }
-                continue;
-            }
-        };
-        rest = rest.as_str()[1..].split_once(end).map_or("", |(_, after)| after).chars();
-        out.push(' ');
-    }
-    out
+    static STRING_OR_COMMENT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"?|//[^\n]*\n?|/\*.*?(?:\*/|\z)"#).expect("the pattern is valid")
+    });
+    let blank = |found: &Captures<'_>| if found[0].starts_with('"') { &found[0] } else { " " }.to_owned();
+    STRING_OR_COMMENT.replace_all(text, blank).into_owned()
 }

@@ -4,7 +4,7 @@
 //! and after them. It may grow while it is read.
 
 use std::fmt;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer};
@@ -185,7 +185,7 @@ struct Step {
 impl Member {
     fn new(compression: Compression) -> io::Result<Self> {
         Ok(match compression {
-            Compression::Gzip => Self::Gzip(Box::new(flate2::bufread::GzDecoder::new(GzipInput::default()))),
+            Compression::Gzip => Self::Gzip(Box::new(flate2::bufread::GzDecoder::new(gzip_input(&[])))),
             Compression::Zstd => {
                 let mut decoder = DCtx::try_create().ok_or(io::ErrorKind::OutOfMemory)?;
                 decoder
@@ -201,13 +201,13 @@ impl Member {
     fn step(&mut self, input: &[u8], output: &mut [u8]) -> Step {
         match self {
             Self::Gzip(decoder) => {
-                decoder.get_mut().set(input);
+                *decoder.get_mut() = gzip_input(input);
                 let (produced, ended) = match decoder.read(output) {
                     Ok(produced) => (produced, Ok(produced == 0)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => (0, Ok(false)),
                     Err(error) => (0, Err(Fault::Damaged(error.to_string()))),
                 };
-                Step { consumed: decoder.get_ref().consumed, produced, ended }
+                Step { consumed: decoder.get_ref().get_ref().0.position() as usize, produced, ended }
             }
             Self::Zstd(decoder) => {
                 let (mut input, mut output) = (InBuffer::around(input), OutBuffer::around(output));
@@ -256,38 +256,17 @@ fn zstd_fault(code: zstd_safe::ErrorCode) -> Fault {
 }
 
 /// The input of one step. flate2 parses gzip only from a reader, and can be resumed after `WouldBlock`.
-#[derive(Default)]
-struct GzipInput {
-    bytes: Vec<u8>,
-    consumed: usize,
+type GzipInput = io::Chain<Cursor<Vec<u8>>, BufReader<WouldBlock>>;
+
+fn gzip_input(input: &[u8]) -> GzipInput {
+    Cursor::new(input[..input.len().min(8 << 10)].to_vec()).chain(BufReader::with_capacity(0, WouldBlock))
 }
 
-impl GzipInput {
-    fn set(&mut self, input: &[u8]) {
-        self.bytes.clear();
-        self.bytes.extend_from_slice(&input[..input.len().min(8 << 10)]);
-        self.consumed = 0;
-    }
-}
+struct WouldBlock;
 
-impl BufRead for GzipInput {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        match &self.bytes[self.consumed..] {
-            [] => Err(io::ErrorKind::WouldBlock.into()),
-            rest => Ok(rest),
-        }
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.consumed += count;
-    }
-}
-
-impl Read for GzipInput {
-    fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(output)?;
-        self.consume(count);
-        Ok(count)
+impl Read for WouldBlock {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::ErrorKind::WouldBlock.into())
     }
 }
 

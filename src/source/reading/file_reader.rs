@@ -3,7 +3,7 @@
 //! One buffer serves all files, and nothing is kept between reads. Each read begins a little before the
 //! bookmark and checks those bytes, so a file that was cut and has grown again is never misread.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -192,7 +192,7 @@ impl FileReader {
                 self.headers.assign(headers);
                 event.headers.iter().for_each(|(key, value)| self.headers.set(key, value));
                 if self.offset_header {
-                    self.headers.set("byteoffset", decimal(chunk.base + next as u64, &mut [0; 20]));
+                    self.headers.set("byteoffset", itoa::Buffer::new().format(chunk.base + next as u64));
                 }
                 headers = self.headers.view();
             }
@@ -258,11 +258,4 @@ fn late_line_end(bytes: &[u8], start: usize, format: &LineFormat) -> usize {
     }
     let line = format.split(&bytes[start..bytes.len().min(start + 2 * unit)], 0, false);
     line.filter(|line| line.text == 0).map_or(0, |line| line.whole)
-}
-
-fn decimal(number: u64, digits: &mut [u8; 20]) -> &str {
-    let mut unused = &mut digits[..];
-    write!(unused, "{number}").expect("twenty digits hold any u64");
-    let len = 20 - unused.len();
-    std::str::from_utf8(&digits[..len]).expect("digits are text")
 }

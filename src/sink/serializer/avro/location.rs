@@ -27,18 +27,7 @@ pub(super) fn local_path(url: &str) -> Option<PathBuf> {
 
 /// A `%` that begins no escape stands for itself.
 pub(super) fn unescape(path: &str) -> PathBuf {
-    let (mut out, mut rest) = (Vec::new(), path.as_bytes());
-    while let Some(&byte) = rest.split_off_first() {
-        let digit = |index: usize| char::from(*rest.get(index)?).to_digit(16);
-        match digit(0).zip(digit(1)).filter(|_| byte == b'%') {
-            Some((high, low)) => {
-                out.push((high * 16 + low) as u8);
-                rest = &rest[2..];
-            }
-            None => out.push(byte),
-        }
-    }
-    OsString::from_vec(out).into()
+    OsString::from_vec(percent_encoding::percent_decode_str(path).collect()).into()
 }
 
 /// Whether a failure to read is the disk's, the network's or this host's, and says nothing of the path.
