@@ -15,36 +15,24 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"%\{[-.[:word:]]+\}|%\[[[:word:]]+\]|%[%[:word:]]?|/|[^%/]+").expect("the pattern is valid")
 });
 
-/// Each letter that is a calendar field, with the `strftime` pattern that writes it as Java does.
-const FIELDS: &[(char, &str)] = &[
-    ('a', "%a"),
-    ('A', "%A"),
-    ('b', "%b"),
-    ('B', "%B"),
-    ('c', "%a %b %-d %H%%3A%M%%3A%S %Y"),
-    ('d', "%d"),
-    ('e', "%-d"),
-    ('H', "%H"),
-    ('I', "%I"),
-    ('j', "%j"),
-    ('k', "%-H"),
-    ('l', "%-I"),
-    ('m', "%m"),
-    ('M', "%M"),
-    ('n', "%-m"),
-    ('p', "%p"),
-    ('s', "%s"),
-    ('S', "%S"),
-    ('y', "%y"),
-    ('Y', "%Y"),
-    ('z', "%z"),
-];
+/// The `strftime` pattern that writes a calendar field as Java does, if the letter is one.
+fn field_pattern(letter: char) -> Option<String> {
+    Some(match letter {
+        'c' => "%a %b %-d %H%%3A%M%%3A%S %Y".into(),
+        'e' => "%-d".into(),
+        'k' => "%-H".into(),
+        'l' => "%-I".into(),
+        'n' => "%-m".into(),
+        same if "aAbBdHIjmMpsSyYz".contains(same) => format!("%{same}"),
+        _ => return None,
+    })
+}
 
 #[derive(Clone, Debug)]
 enum Piece {
     Text(String),
     Header(String),
-    Field(&'static str),
+    Field(String),
     Millis,
     /// Empty until it is looked up, which may need the network.
     Host(fn() -> String),
@@ -97,8 +85,8 @@ impl Name {
                 [b'%', b'[', ..] => pieces.push(Piece::Host(host_detail(&token[2..token.len() - 1])?)),
                 [b'%', b'%'] => pieces.push(Piece::Text("%".into())),
                 [b'%', b't'] => pieces.push(Piece::Millis),
-                [b'%', letter] => match FIELDS.iter().find(|(known, _)| *known == char::from(letter)) {
-                    Some((_, pattern)) => pieces.push(Piece::Field(pattern)),
+                [b'%', letter] => match field_pattern(letter.into()) {
+                    Some(pattern) => pieces.push(Piece::Field(pattern)),
                     None => unknown(letter.into()),
                 },
                 _ => pieces.push(Piece::Text(token.into())),
@@ -216,15 +204,11 @@ impl Clock {
     pub fn at(&self, millis: i64) -> Result<EventTime, jiff::Error> {
         let time = Timestamp::from_second(millis.div_euclid(1000))?.to_zoned_datetime(self.zone.0.clone());
         let rounded = match self.rounding {
-            None => time,
-            Some((step, RoundUnit::Second)) => time.with().second(time.second() / step * step).build()?,
-            Some((step, RoundUnit::Minute)) => {
-                time.with().minute(time.minute() / step * step).second(0).build()?
-            }
-            Some((step, RoundUnit::Hour)) => {
-                time.with().hour(time.hour() / step * step).minute(0).second(0).build()?
-            }
+            None => return Ok(EventTime { millis, rounded: time }),
+            Some((step, RoundUnit::Second)) => time.with().second(time.second() / step * step),
+            Some((step, RoundUnit::Minute)) => time.with().minute(time.minute() / step * step).second(0),
+            Some((step, RoundUnit::Hour)) => time.with().hour(time.hour() / step * step).minute(0).second(0),
         };
-        Ok(EventTime { millis, rounded })
+        Ok(EventTime { millis, rounded: rounded.build()? })
     }
 }

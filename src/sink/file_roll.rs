@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::files::format::Encoder;
-use super::files::plan::{FileLayout, Plan, Rolling};
+use super::files::plan::{Extent, FileLayout, Plan};
 use super::files::record::{Identity, Record};
 use super::files::store::{Local, Store};
 use super::files::{FileSink, millis};
@@ -64,11 +64,11 @@ impl Choice for PathManager {
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
     let settings = Settings::read(context)?;
-    let age = settings.roll_interval.0;
     let plan = Plan {
         encoder: Encoder::Stream(Serializer::read(&context.child("sink"))?),
         has_unique_names: false,
-        rolling: Rolling { age, idle: Duration::ZERO, bytes: 0, events: 0, max_open_files: 1 },
+        rolling: Extent { age: settings.roll_interval.0, ..Extent::default() },
+        max_open_files: 1,
         batch_size: settings.batch_size,
         linger: settings.linger,
         threads: 1,

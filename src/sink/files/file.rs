@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::buffer::WriteBuffer;
 use super::format::Encoder;
-use super::plan::Rolling;
+use super::plan::{Extent, Plan};
 use super::record::Record;
 use super::store::{Store, Writer};
 use crate::api::{ComponentError, CursorStore, CursorUpdate};
@@ -28,16 +28,15 @@ pub(super) struct OutputFile {
     encoder: Encoder,
     /// Whether the footer has been added, after which the file takes no more.
     is_sealed: bool,
-    events: u64,
-    body_bytes: u64,
-    /// The time since the first write, and since the last, as of `timed`.
-    age: Duration,
-    idle: Duration,
+    limit: Extent,
+    /// Its times are as of `timed`.
+    extent: Extent,
     timed: SystemTime,
 }
 
 impl OutputFile {
-    pub fn new(encoder: Encoder, bucket: &str, now: SystemTime) -> Self {
+    /// `marker` is random.
+    pub fn new(plan: &Plan, marker: u128, bucket: &str, now: SystemTime) -> Self {
         Self {
             record: Record::default(),
             cursor_bytes: 0,
@@ -46,12 +45,10 @@ impl OutputFile {
             is_in_take: false,
             bucket: bucket.to_owned(),
             writer: None,
-            encoder,
+            encoder: plan.encoder.for_file(marker),
             is_sealed: false,
-            events: 0,
-            body_bytes: 0,
-            age: Duration::ZERO,
-            idle: Duration::ZERO,
+            limit: plan.rolling,
+            extent: Extent::default(),
             timed: now,
         }
     }
@@ -86,8 +83,8 @@ impl OutputFile {
     pub fn push(&mut self, event: EventRef<'_>, now: SystemTime, count: u64) -> Result<(), EncodeError> {
         self.encoder.push(event, now, &mut self.unwritten.bytes)?;
         self.is_in_take = true;
-        self.events += 1;
-        self.body_bytes += event.body.len() as u64;
+        self.extent.events += 1;
+        self.extent.bytes += event.body.len() as u64;
         self.last_event = count;
         Ok(())
     }
@@ -97,7 +94,7 @@ impl OutputFile {
         self.encoder.end_take(&mut self.unwritten.bytes).map_err(ComponentError::outage)?;
         self.record.extend(self.unwritten.length(), &self.unwritten.bytes);
         self.record.footer = self.encoder.footer();
-        (self.is_in_take, self.idle) = (false, Duration::ZERO);
+        (self.is_in_take, self.extent.idle) = (false, Duration::ZERO);
         Ok(self.cursor())
     }
 
@@ -108,25 +105,26 @@ impl OutputFile {
     }
 
     #[inline]
-    pub fn is_full(&self, rolling: &Rolling) -> bool {
-        rolling.is_full(self.events, self.body_bytes)
+    pub fn is_full(&self) -> bool {
+        self.extent.fills(&self.limit)
     }
 
     /// Time is added up between calls, so that setting the clock back does not keep the file in use.
-    pub fn is_due(&mut self, rolling: &Rolling, now: SystemTime) -> bool {
+    pub fn is_due(&mut self, now: SystemTime) -> bool {
         let passed = now.duration_since(self.timed).unwrap_or_default();
-        (self.age, self.idle, self.timed) = (self.age + passed, self.idle + passed, now);
+        let Extent { age, idle, .. } = &mut self.extent;
+        (*age, *idle, self.timed) = (*age + passed, *idle + passed, now);
         let has_run_out = |limit: Duration, time| !limit.is_zero() && time >= limit;
-        has_run_out(rolling.age, self.age) || has_run_out(rolling.idle, self.idle)
+        has_run_out(self.limit.age, *age) || has_run_out(self.limit.idle, *idle)
     }
 
     /// Whether it is still to have the batch's events. Only a batch's first event makes it look.
-    pub fn takes_more(&mut self, rolling: &Rolling, now: SystemTime) -> Result<bool, ComponentError> {
+    pub fn takes_more(&mut self, now: SystemTime) -> Result<bool, ComponentError> {
         if self.is_in_take || !self.unwritten.is_empty() {
             return Ok(true);
         }
         let was_disturbed = self.writer.as_ref().map_or(Ok(false), |writer| writer.was_disturbed())?;
-        Ok(!was_disturbed && !self.is_due(rolling, now))
+        Ok(!was_disturbed && !self.is_due(now))
     }
 
     /// The cursor to commit before the next part is written, if there is one.

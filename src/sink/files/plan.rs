@@ -24,7 +24,9 @@ pub struct Plan {
     pub encoder: Encoder,
     /// Whether no other writer can have the name of a file in use. If one can, all events must share a bucket.
     pub has_unique_names: bool,
-    pub rolling: Rolling,
+    /// A file is finished once it reaches one of these. Zero means never.
+    pub rolling: Extent,
+    pub max_open_files: usize,
     pub batch_size: Option<NonZeroUsize>,
     pub linger: Option<Millis>,
     /// How many files are worked on at once.
@@ -49,7 +51,8 @@ impl Plan {
         let least = if is_compressed && !linger.is_zero() { MIN_COMPRESSED_TAKE_EVENTS } else { 1 };
         let size = self.batch_size.map(NonZeroUsize::get).filter(|size| *size >= least);
         // Small files are synced one by one anyway, so sharing a flush would only delay the commit.
-        let makes_small_files = self.rolling.is_full(10_000, 1 << 20);
+        let makes_small_files =
+            Extent { events: 10_000, bytes: 1 << 20, ..Extent::default() }.fills(&self.rolling);
         if makes_small_files { Batching::per_take(size) } else { Batching::joined(size) }.linger(linger)
     }
 }
@@ -81,20 +84,20 @@ pub trait FileLayout: Send + Sync {
     }
 }
 
-/// When files are finished. Zero means never.
-pub struct Rolling {
+/// How far a file has come, or may come.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
     pub age: Duration,
     /// The time since the last write.
     pub idle: Duration,
     /// Of bodies, before compression.
     pub bytes: u64,
     pub events: u64,
-    pub max_open_files: usize,
 }
 
-impl Rolling {
+impl Extent {
     #[inline]
-    pub(super) fn is_full(&self, events: u64, bytes: u64) -> bool {
-        (1..=events).contains(&self.events) || (1..=bytes).contains(&self.bytes)
+    pub(super) fn fills(&self, limit: &Self) -> bool {
+        (1..=self.events).contains(&limit.events) || (1..=self.bytes).contains(&limit.bytes)
     }
 }

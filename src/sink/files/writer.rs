@@ -11,7 +11,7 @@ use super::finishing::Unfinished;
 use super::intent::Intent;
 use super::journal::Journal;
 use super::millis;
-use super::plan::{FileLayout, Plan, Rolling};
+use super::plan::{FileLayout, Plan};
 use super::store::Store;
 use super::workers::Workers;
 use crate::api::{
@@ -60,14 +60,9 @@ impl Session {
     }
 
     /// The bucket's file, if it has one that takes more.
-    fn file_for(
-        &mut self,
-        bucket: &str,
-        rolling: &Rolling,
-        now: SystemTime,
-    ) -> Result<Option<&mut OutputFile>, ComponentError> {
+    fn file_for(&mut self, bucket: &str, now: SystemTime) -> Result<Option<&mut OutputFile>, ComponentError> {
         let Some(file) = self.open.get_mut(bucket) else { return Ok(None) };
-        Ok(file.takes_more(rolling, now)?.then_some(file))
+        Ok(file.takes_more(now)?.then_some(file))
     }
 
     fn roll_if(&mut self, mut is_chosen: impl FnMut(&mut OutputFile) -> bool) {
@@ -118,7 +113,7 @@ impl FileSink {
             return Ok(Err(EncodeError::Invalid(reason)));
         }
         let marker = u128::from(self.random()?) << 64 | u128::from(self.random()?);
-        let mut file = OutputFile::new(self.plan.encoder.for_file(marker), bucket, now);
+        let mut file = OutputFile::new(&self.plan, marker, bucket, now);
         if let Err(error) = file.push(event, now, self.events) {
             return Ok(Err(error));
         }
@@ -143,11 +138,10 @@ impl FileSink {
         let (what, advice) = ("bytes in the records of new files", "begin fewer files at once");
         Limit::check(what, session.planned_bytes as u64, RECORD_BYTES as u64, advice)
             .map_err(ChannelError::from)?;
-        let rolling = &self.plan.rolling;
-        if session.open.len() >= rolling.max_open_files {
-            session.roll_if(|file| file.is_full(rolling));
+        if session.open.len() >= self.plan.max_open_files {
+            session.roll_if(|file| file.is_full());
         }
-        if session.open.len() >= rolling.max_open_files && !file.is_full(rolling) {
+        if session.open.len() >= self.plan.max_open_files && !file.is_full() {
             let idlest = session.open.values().map(|file| file.last_event).min();
             session.roll_if(|file| Some(file.last_event) == idlest);
         }
@@ -168,7 +162,7 @@ impl FileSink {
     fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let (store, session) = (&*self.session.store()?, &mut self.session);
         let (new_files, follows_writes) = (session.planned.len(), self.journal.follows_writes());
-        session.roll_if(|file| file.is_full(&self.plan.rolling));
+        session.roll_if(|file| file.is_full());
         if new_files > 0 {
             session.roll_excess();
         }
@@ -267,12 +261,12 @@ impl Sink for FileSink {
                     continue;
                 }
                 if current.as_ref().is_none_or(|file| file.bucket != bucket) {
-                    current = self.session.file_for(&bucket, &self.plan.rolling, now)?;
+                    current = self.session.file_for(&bucket, now)?;
                 }
             }
             self.events += 1;
             let mut pushed = match &mut current {
-                Some(file) if !file.is_full(&self.plan.rolling) => file.push(event, now, self.events),
+                Some(file) if !file.is_full() => file.push(event, now, self.events),
                 _ => Err(EncodeError::NeedsNewFile),
             };
             if let Err(EncodeError::NeedsNewFile) = pushed {
@@ -309,7 +303,7 @@ impl Sink for FileSink {
 
     fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
         let now = self.env.fs.now();
-        self.session.roll_if(|file| file.is_due(&self.plan.rolling, now));
+        self.session.roll_if(|file| file.is_due(now));
         self.finish_files(cursors)?;
         self.session.workers.reserve(self.session.open.len());
         self.buckets.maintain(&*self.session.store()?);

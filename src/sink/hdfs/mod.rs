@@ -17,7 +17,7 @@ use super::files::FileSink;
 use super::files::format::Encoder;
 use super::files::format::codec::{CodecName, Compressor};
 use super::files::format::sequence_file::{SequenceFile, WriteFormat};
-use super::files::plan::{Plan, Rolling};
+use super::files::plan::{Extent, Plan};
 use super::serializer::Serializer;
 use crate::api::{Environment, Sink};
 use crate::config::{Choice, ConfigError, Context, Millis, Seconds, SinkType};
@@ -128,13 +128,13 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
         encoder: read_encoder(context, &settings)?,
         // Each has a random token.
         has_unique_names: true,
-        rolling: Rolling {
+        rolling: Extent {
             age: Duration::from_secs(amount(settings.roll_interval)),
             idle: Duration::from_secs(amount(settings.idle_timeout)),
             bytes: amount(settings.roll_size),
             events: amount(settings.roll_count),
-            max_open_files: settings.max_open_files.get(),
         },
+        max_open_files: settings.max_open_files.get(),
         batch_size: settings.batch_size,
         linger: settings.linger,
         threads: settings.threads.get(),

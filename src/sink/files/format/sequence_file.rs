@@ -15,8 +15,9 @@ const SYNC_INTERVAL_BYTES: usize = 100 << 10;
 /// Hadoop's own size for a compressed block.
 const BLOCK_BYTES: usize = 1_000_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum WriteFormat {
+    #[default]
     Writable,
     Text,
 }
@@ -25,7 +26,7 @@ impl Choice for WriteFormat {
     const CHOICES: &'static [(&'static str, Self)] = &[("Writable", Self::Writable), ("Text", Self::Text)];
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct SequenceFile {
     format: WriteFormat,
     pub(super) codec: Option<Codec>,
@@ -38,14 +39,7 @@ pub struct SequenceFile {
 
 impl SequenceFile {
     pub fn new(format: WriteFormat, codec: Option<Codec>) -> Self {
-        Self {
-            format,
-            codec,
-            marker: [0; 16],
-            block: Default::default(),
-            is_begun: false,
-            bytes_since_sync: 0,
-        }
+        Self { format, codec, ..Self::default() }
     }
 
     pub fn push(
