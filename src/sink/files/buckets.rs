@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::plan::FileLayout;
 use super::store::Store;
-use super::{millis, time_between};
+use super::{Result, millis, time_between};
 use crate::api::{ComponentError, Environment};
 use crate::fs::FileKind;
 use crate::java::host;
@@ -96,11 +96,7 @@ impl Buckets {
     }
 
     /// Why no file can be made in the bucket, if its events are to blame.
-    pub fn reason_to_reject(
-        &mut self,
-        store: &dyn Store,
-        bucket: &str,
-    ) -> Result<Option<String>, ComponentError> {
+    pub fn reason_to_reject(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>> {
         if let Some(failure) = self.failures.get(bucket).filter(|failure| failure.is_bad_name) {
             return Ok(Some(format!("no file can have its path: {}", failure.reason)));
         }
@@ -136,7 +132,7 @@ impl Buckets {
     }
 
     /// The first name below the shared directories that must be a directory and is not.
-    fn blocking_file(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>, ComponentError> {
+    fn blocking_file(&mut self, store: &dyn Store, bucket: &str) -> Result<Option<String>> {
         let directory = &bucket[..bucket.rfind('/').map_or(0, |slash| slash + 1)];
         if let Some(known) = self.directories.get(directory) {
             return Ok(known.clone());
@@ -197,7 +193,7 @@ impl Buckets {
         self.failures.insert(bucket.to_owned(), failure);
     }
 
-    fn write_probe(&self, store: &dyn Store, bucket: &str, bytes: usize) -> Result<(), ComponentError> {
+    fn write_probe(&self, store: &dyn Store, bucket: &str, bytes: usize) -> Result<()> {
         const TWELVE_DIGITS: u64 = 100_000_000_000;
         // The same name each time, so that the next probe removes what a crash leaves.
         let token = crc32fast::hash(format!("{} {}", host::name(), self.env.name).as_bytes());

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::time::{Duration, SystemTime};
 
+use super::Result;
 use super::buffer::WriteBuffer;
 use super::format::Encoder;
 use super::plan::{Extent, Plan};
@@ -55,12 +56,7 @@ impl OutputFile {
 
     /// Gives the file its name, and says whether that was free. A name that another writer may want is taken by
     /// creating the file now, so that the record knows which file is ours before it has any intent.
-    pub fn claim(
-        &mut self,
-        record: Record,
-        store: &dyn Store,
-        cursors: &dyn CursorStore,
-    ) -> Result<bool, ComponentError> {
+    pub fn claim(&mut self, record: Record, store: &dyn Store, cursors: &dyn CursorStore) -> Result<bool> {
         self.record = Record { root: store.root().to_owned(), footer: self.encoder.footer(), ..record };
         let Some(mut identity) = self.record.identity else { return Ok(true) };
         if store.kind(&self.record.path)?.is_some() {
@@ -90,7 +86,7 @@ impl OutputFile {
     }
 
     /// Moves the record to a point at which the file may end, and returns its cursor.
-    pub fn end_take(&mut self) -> Result<CursorUpdate, ComponentError> {
+    pub fn end_take(&mut self) -> Result<CursorUpdate> {
         self.encoder.end_take(&mut self.unwritten.bytes).map_err(ComponentError::outage)?;
         self.record.extend(self.unwritten.length(), &self.unwritten.bytes);
         self.record.footer = self.encoder.footer();
@@ -119,7 +115,7 @@ impl OutputFile {
     }
 
     /// Whether it is still to have the batch's events. Only a batch's first event makes it look.
-    pub fn takes_more(&mut self, now: SystemTime) -> Result<bool, ComponentError> {
+    pub fn takes_more(&mut self, now: SystemTime) -> Result<bool> {
         if self.is_in_take || !self.unwritten.is_empty() {
             return Ok(true);
         }
@@ -139,7 +135,7 @@ impl OutputFile {
     }
 
     /// Creates the file if need be, and makes the next part of its bytes durable.
-    pub fn write_part(&mut self, store: &dyn Store) -> Result<(), ComponentError> {
+    pub fn write_part(&mut self, store: &dyn Store) -> Result<()> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
             none => none.insert(store.create(&self.record.path)?),
@@ -148,7 +144,7 @@ impl OutputFile {
     }
 
     /// Makes all its bytes durable, and closes it if it is sealed. Its buffer keeps up to `kept_bytes`.
-    pub fn flush(&mut self, store: &dyn Store, kept_bytes: usize) -> Result<(), ComponentError> {
+    pub fn flush(&mut self, store: &dyn Store, kept_bytes: usize) -> Result<()> {
         while !self.unwritten.is_empty() {
             self.write_part(store)?;
         }

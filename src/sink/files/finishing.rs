@@ -8,8 +8,8 @@ use super::intent::{Intent, length_to_keep};
 use super::plan::FileLayout;
 use super::record::Record;
 use super::store::{Reclaimed, Store};
-use super::time_between;
-use crate::api::{ComponentError, Cursor, Environment};
+use super::{Result, time_between};
+use crate::api::{Cursor, Environment};
 use crate::backoff::Backoff;
 
 /// A file that takes no more events, and still has a cursor.
@@ -40,12 +40,16 @@ impl Unfinished {
         journal: Vec<Cursor>,
         has_unique_names: bool,
         unsynced: &mut BTreeSet<String>,
-    ) -> Result<Vec<Self>, ComponentError> {
+    ) -> Result<Vec<Self>> {
         let mut files = BTreeMap::new();
-        for (cursor, intent) in [Intent::pair_up(journal, false)?, Intent::pair_up(channel, true)?].concat() {
-            let Some(record) = Record::from_cursor(&cursor, has_unique_names)? else { continue };
-            let is_unsynced = unsynced.contains(&cursor.key);
-            files.insert(cursor.key, Self { record, intent, is_unsynced, ..Self::default() });
+        for (mut cursors, is_queued) in [(journal, false), (channel, true)] {
+            let mut intents = Intent::extract(&mut cursors, is_queued)?;
+            for cursor in cursors {
+                let Some(record) = Record::from_cursor(&cursor, has_unique_names)? else { continue };
+                let intent = intents.remove(&cursor.key).filter(|_| !cursor.suspect);
+                let is_unsynced = unsynced.contains(&cursor.key);
+                files.insert(cursor.key, Self { record, intent, is_unsynced, ..Self::default() });
+            }
         }
         unsynced.retain(|key| files.contains_key(key));
         Ok(files.into_values().collect())
@@ -62,7 +66,7 @@ impl Unfinished {
         store: &dyn Store,
         layout: &dyn FileLayout,
         env: &Environment,
-    ) -> Result<(), ComponentError> {
+    ) -> Result<()> {
         let tried = self.finish(store, env).or_else(|error| {
             // The sink may have been moved off a disk that will never work again.
             if !layout.has_left(&self.record.path) {
@@ -87,7 +91,7 @@ impl Unfinished {
     }
 
     /// Closes and renames a file that has rolled. Any other is recovered, as is an empty one, which that removes.
-    fn finish(&mut self, store: &dyn Store, env: &Environment) -> Result<bool, ComponentError> {
+    fn finish(&mut self, store: &dyn Store, env: &Environment) -> Result<bool> {
         let Some(mut file) = self.rolled.take().filter(|file| file.record.length > 0) else {
             return self.recover(store, env);
         };
@@ -98,7 +102,7 @@ impl Unfinished {
 
     /// Cuts off what will be written again, and gives the file its final name. False while its lease is being
     /// recovered.
-    fn recover(&self, store: &dyn Store, env: &Environment) -> Result<bool, ComponentError> {
+    fn recover(&self, store: &dyn Store, env: &Environment) -> Result<bool> {
         let (Record { root, path, length: committed, identity, .. }, url) = (&self.record, self.record.url());
         if root != store.root() {
             log::warn!(
@@ -136,7 +140,7 @@ impl Unfinished {
     }
 
     /// Leaves the file with all that must be kept and one footer. Returns how much was to be kept.
-    fn cut(&self, store: &dyn Store, length: u64) -> Result<u64, ComponentError> {
+    fn cut(&self, store: &dyn Store, length: u64) -> Result<u64> {
         let Record { path, length: committed, footer, .. } = &self.record;
         let mut end = vec![0; length.min(footer.len() as u64) as usize];
         if !end.is_empty() {

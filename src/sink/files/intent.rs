@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::Result;
 use super::record::Record;
 use super::store::Store;
-use crate::api::{ComponentError, Cursor, CursorUpdate};
+use crate::api::{Cursor, CursorUpdate};
 use crate::codec::Decoder;
 
 /// Version 1: as varints `start`, the two ends of `part`, `earlier_sum` and `is_last_part`; then each sum
@@ -81,26 +82,16 @@ impl Intent {
         CursorUpdate::delete(format!("{KEY_PREFIX}{file}"))
     }
 
-    /// Returns each of the other cursors with its intent. One that damage may have made stale is left out.
-    pub fn pair_up(
-        cursors: Vec<Cursor>,
-        is_queued: bool,
-    ) -> Result<Vec<(Cursor, Option<Self>)>, ComponentError> {
-        let (mut files, mut intents) = (Vec::new(), BTreeMap::new());
-        for cursor in cursors {
-            let Some(file) = cursor.key.strip_prefix(KEY_PREFIX) else {
-                files.push(cursor);
-                continue;
-            };
+    /// Takes the intents out of `cursors`, by their files' keys. One that damage may have made stale is left out.
+    pub fn extract(cursors: &mut Vec<Cursor>, is_queued: bool) -> Result<BTreeMap<String, Self>> {
+        let mut intents = BTreeMap::new();
+        for cursor in cursors.extract_if(.., |cursor| cursor.key.starts_with(KEY_PREFIX)) {
             let intent =
                 cursor.decode(|version, fields| Self::decode(fields).filter(|_| version == VERSION))?;
-            intents.extend((!cursor.suspect).then(|| (file.to_owned(), Self { is_queued, ..intent })));
+            let file = cursor.key[KEY_PREFIX.len()..].to_owned();
+            intents.extend((!cursor.suspect).then_some((file, Self { is_queued, ..intent })));
         }
-        let pair = |file: Cursor| {
-            let intent = intents.remove(&file.key).filter(|_| !file.suspect);
-            (file, intent)
-        };
-        Ok(files.into_iter().map(pair).collect())
+        Ok(intents)
     }
 
     fn decode(fields: &mut Decoder<'_>) -> Option<Self> {
@@ -155,7 +146,7 @@ pub(super) fn length_to_keep(
     record: &Record,
     length: u64,
     intent: Option<&Intent>,
-) -> Result<u64, ComponentError> {
+) -> Result<u64> {
     let (name, committed) = (record.url(), record.length);
     if length <= committed {
         return Ok(length);

@@ -9,6 +9,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::Result;
 use crate::api::{Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Environment};
 use crate::channel::file::{FileChannel, Options};
 use crate::fs::{At, FileSystem, Lock, Privacy};
@@ -89,12 +90,12 @@ impl Journal {
         })
     }
 
-    pub fn close(&mut self) -> Result<(), ComponentError> {
+    pub fn close(&mut self) -> Result<()> {
         Ok(self.open.take().map_or(Ok(()), |(channel, _slot)| channel.close())?)
     }
 }
 
-fn open(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<(FileChannel, Lock), ComponentError> {
+fn open(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<(FileChannel, Lock)> {
     fs.create_dirs(dir, Privacy::Owner).at("create", dir)?;
     for slot in 0..SLOTS {
         let path = dir.join(format!("{slot}.lock"));

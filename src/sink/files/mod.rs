@@ -32,6 +32,8 @@ use std::time::{Duration, SystemTime};
 
 pub(super) use writer::FileSink;
 
+type Result<T, E = crate::api::ComponentError> = std::result::Result<T, E>;
+
 /// A clock that is set back must not put anything off for long, so that counts as time too.
 fn time_between(then: SystemTime, now: SystemTime) -> Duration {
     now.duration_since(then).unwrap_or_else(|set_back| set_back.duration())

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Result;
 use super::format::Encoder;
 use super::record::Record;
 use super::store::Store;
-use crate::api::{Batching, ComponentError, Environment};
+use crate::api::{Batching, Environment};
 use crate::config::Millis;
 use crate::event::Headers;
 
@@ -60,7 +61,7 @@ impl Plan {
 /// Which store and which file an event belongs in. A *bucket* is what the paths of its files begin with.
 pub trait FileLayout: Send + Sync {
     /// Called at each start.
-    fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError>;
+    fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>>;
 
     /// Sets `bucket` to the event's, or says why no file can hold the event.
     fn bucket(&self, _headers: Headers<'_>, _now_millis: i64, _bucket: &mut String) -> Result<(), String> {
@@ -73,7 +74,7 @@ pub trait FileLayout: Send + Sync {
     }
 
     /// Counts a new file.
-    fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError>;
+    fn next_number(&mut self, now_millis: i64) -> Result<u64>;
 
     /// Names a file. `token` is random.
     fn name_file(&self, bucket: &str, number: u64, token: u64) -> Record;

@@ -6,6 +6,7 @@
 
 use std::path::PathBuf;
 
+use super::Result;
 use super::intent::Intent;
 use super::store::{LOCAL_ROOT, Store};
 use crate::api::{ComponentError, Cursor, CursorUpdate};
@@ -80,7 +81,7 @@ impl Record {
     }
 
     /// `None` if its key shows that it belongs to another type of sink, which once had this sink's name.
-    pub(super) fn from_cursor(cursor: &Cursor, is_unique: bool) -> Result<Option<Self>, ComponentError> {
+    pub(super) fn from_cursor(cursor: &Cursor, is_unique: bool) -> Result<Option<Self>> {
         if is_unique && !cursor.key.starts_with(UNIQUE_KEY_PREFIX) {
             return Ok(None);
         }
@@ -111,12 +112,7 @@ impl Record {
     }
 
     /// Whether the file that has its path, this `inode` and this `length` is still the one that the sink wrote.
-    pub(super) fn describes(
-        &self,
-        store: &dyn Store,
-        inode: Option<u64>,
-        length: u64,
-    ) -> Result<bool, ComponentError> {
+    pub(super) fn describes(&self, store: &dyn Store, inode: Option<u64>, length: u64) -> Result<bool> {
         let Some(identity) = self.identity else { return Ok(true) };
         if inode != identity.inode || length < self.length {
             return Ok(false);
@@ -127,7 +123,7 @@ impl Record {
     }
 
     /// Gives the closed file its final name, or a later number if another writer has taken that name.
-    pub(super) fn publish(&self, store: &dyn Store) -> Result<(), ComponentError> {
+    pub(super) fn publish(&self, store: &dyn Store) -> Result<()> {
         const TRIES: u32 = 24;
         let Some(FinalName { bucket, number, suffix }) = &self.final_name else { return Ok(()) };
         for attempt in 0..TRIES {

@@ -1,7 +1,5 @@
 //! The threads that work on files, since each call to a store mostly waits, and their file descriptors.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use parking_lot::Mutex;
 
 use crate::api::{DescriptorPermit, DescriptorShare};
@@ -44,13 +42,8 @@ impl Workers {
     ) -> Result<(), E> {
         let helpers = self.threads().min(items.len()).saturating_sub(1);
         let queue = Mutex::new(items.into_iter());
-        let failed = AtomicBool::new(false);
-        let next = || queue.lock().next().filter(|_| !failed.load(Ordering::Relaxed));
-        let run = || {
-            std::iter::from_fn(next)
-                .try_for_each(&work)
-                .inspect_err(|_| failed.store(true, Ordering::Relaxed))
-        };
+        let discard_rest = |_: &E| *queue.lock() = Vec::new().into_iter();
+        let run = || std::iter::from_fn(|| queue.lock().next()).try_for_each(&work).inspect_err(discard_rest);
         std::thread::scope(|scope| {
             // Where the system refuses a thread, the others do its share.
             let spawn =

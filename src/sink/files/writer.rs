@@ -10,10 +10,10 @@ use super::file::OutputFile;
 use super::finishing::Unfinished;
 use super::intent::Intent;
 use super::journal::Journal;
-use super::millis;
 use super::plan::{FileLayout, Plan};
 use super::store::Store;
 use super::workers::Workers;
+use super::{Result, millis};
 use crate::api::{
     Batching, ChannelError, ComponentError, CursorStore, CursorUpdate, Delivery, Environment, Guarantee,
     Limit, Sink,
@@ -55,12 +55,12 @@ struct Session {
 }
 
 impl Session {
-    fn store(&self) -> Result<Arc<dyn Store>, ComponentError> {
+    fn store(&self) -> Result<Arc<dyn Store>> {
         self.store.clone().ok_or_else(|| ComponentError::setup("the sink is not started"))
     }
 
     /// The bucket's file, if it has one that takes more.
-    fn file_for(&mut self, bucket: &str, now: SystemTime) -> Result<Option<&mut OutputFile>, ComponentError> {
+    fn file_for(&mut self, bucket: &str, now: SystemTime) -> Result<Option<&mut OutputFile>> {
         let Some(file) = self.open.get_mut(bucket) else { return Ok(None) };
         Ok(file.takes_more(now)?.then_some(file))
     }
@@ -106,7 +106,7 @@ impl FileSink {
         event: EventRef<'_>,
         now: SystemTime,
         delivery: &mut Delivery<'_>,
-    ) -> Result<Result<(), EncodeError>, ComponentError> {
+    ) -> Result<Result<(), EncodeError>> {
         self.session.rolled.extend(self.session.open.remove(bucket));
         let store = &*self.session.store()?;
         if let Some(reason) = self.buckets.reason_to_reject(store, bucket)? {
@@ -149,7 +149,7 @@ impl FileSink {
         Ok(Ok(()))
     }
 
-    fn end_take(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn end_take(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
         let Session { open, rolled, .. } = &mut self.session;
         for file in open.values_mut().chain(rolled).filter(|file| file.is_in_take) {
             delivery.cursors.push(file.end_take()?);
@@ -159,7 +159,7 @@ impl FileSink {
 
     /// Commits what recovery must know before the batch's bytes are written. A file is recorded before it
     /// exists, so that no crash can leave one that nobody knows of.
-    fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
         let (store, session) = (&*self.session.store()?, &mut self.session);
         let (new_files, follows_writes) = (session.planned.len(), self.journal.follows_writes());
         session.roll_if(|file| file.is_full());
@@ -187,7 +187,7 @@ impl FileSink {
 
     /// Finishes the rolled files, and the others that are due. What fails is tried again later,
     /// and holds up no events meanwhile.
-    fn finish_files(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn finish_files(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         let (store, now) = (&*self.session.store()?, self.env.fs.now());
         let Session { rolled, unfinished, workers, .. } = &mut self.session;
         unfinished.extend(rolled.drain(..).map(Unfinished::rolled));
@@ -216,7 +216,7 @@ impl FileSink {
         Ok(())
     }
 
-    fn random(&self) -> Result<u64, ComponentError> {
+    fn random(&self) -> Result<u64> {
         self.env.fs.random().map_err(ComponentError::outage)
     }
 
@@ -226,7 +226,7 @@ impl FileSink {
 }
 
 impl Sink for FileSink {
-    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         self.abort();
         let store = self.buckets.layout.connect(&self.env);
         let store = store.inspect_err(|_| self.count("ConnectionFailedCount", 1))?;
@@ -248,7 +248,7 @@ impl Sink for FileSink {
         self.buckets.reason_to_wait(store, &bucket)
     }
 
-    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<()> {
         let now = self.env.fs.now();
         let (now_millis, has_one_bucket) = (millis(now), self.buckets.base().is_none());
         let mut bucket = String::new();
@@ -283,7 +283,7 @@ impl Sink for FileSink {
         if delivery.more_follows { Ok(()) } else { self.prepare(delivery) }
     }
 
-    fn flush(&mut self) -> Result<(), ComponentError> {
+    fn flush(&mut self) -> Result<()> {
         let store = &*self.session.store()?;
         let Session { open, rolled, workers, .. } = &mut self.session;
         let kept_bytes = if open.len() == 1 { KEPT_BUFFER_BYTES } else { 0 };
@@ -301,7 +301,7 @@ impl Sink for FileSink {
         Ok(())
     }
 
-    fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         let now = self.env.fs.now();
         self.session.roll_if(|file| file.is_due(now));
         self.finish_files(cursors)?;
@@ -310,7 +310,7 @@ impl Sink for FileSink {
         Ok(())
     }
 
-    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         if self.session.store.is_some() {
             self.session.roll_if(|_| true);
             self.session.unfinished.iter_mut().for_each(|file| file.last_try = None);

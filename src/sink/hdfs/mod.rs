@@ -15,7 +15,7 @@ use self::layout::Layout;
 use super::escapes::RoundUnit;
 use super::files::FileSink;
 use super::files::format::Encoder;
-use super::files::format::codec::{CodecName, Compressor};
+use super::files::format::codec::CodecName;
 use super::files::format::sequence_file::{SequenceFile, WriteFormat};
 use super::files::plan::{Extent, Plan};
 use super::serializer::Serializer;
@@ -155,7 +155,8 @@ fn read_encoder(context: &Context, settings: &Settings) -> Result<Encoder, Confi
         }
         (FileType::CompressedStream, None) => refuse("must be set for a CompressedStream"),
         (FileType::CompressedStream, Some(codec)) => {
-            Ok(Encoder::CompressedStream(Compressor::new(Serializer::read(context)?, codec)))
+            let serializer = Serializer::read(context)?;
+            Ok(Encoder::CompressedStream { serializer, codec, plain: Vec::new(), is_begun: false })
         }
         (FileType::SequenceFile, Some(codec)) if codec.is_lzop() => {
             refuse("`lzop` is a file format of its own; set `hdfs.fileType` to `CompressedStream`")

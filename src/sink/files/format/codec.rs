@@ -1,4 +1,4 @@
-//! Hadoop's compression codecs, and the stream that one makes of a serializer's bytes.
+//! Hadoop's compression codecs.
 
 use std::io::{self, Read};
 
@@ -7,7 +7,6 @@ use flate2::bufread::{GzEncoder, ZlibEncoder};
 
 use super::lzop;
 use crate::config::{Value, choose};
-use crate::sink::serializer::Serializer;
 
 /// Hadoop decompresses a Snappy block in a buffer of 256 KiB, which the compressed form must fit too.
 const SNAPPY_BLOCK_BYTES: usize = 128 << 10;
@@ -69,29 +68,6 @@ impl Codec {
     /// It alone has a header and a footer.
     pub fn is_lzop(self) -> bool {
         self.class == LZOP.class
-    }
-}
-
-/// Compresses what a serializer writes, a take at a time.
-#[derive(Clone)]
-pub struct Compressor {
-    pub(super) serializer: Serializer,
-    pub(super) codec: Codec,
-    pub(super) plain: Vec<u8>,
-    needs_header: bool,
-}
-
-impl Compressor {
-    pub fn new(serializer: Serializer, codec: Codec) -> Self {
-        Self { serializer, codec, plain: Vec::new(), needs_header: codec.is_lzop() }
-    }
-
-    pub(super) fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        self.serializer.end_take(&mut self.plain);
-        if std::mem::take(&mut self.needs_header) {
-            lzop::put_header(out);
-        }
-        (self.codec.compress)(&std::mem::take(&mut self.plain), out)
     }
 }
 

@@ -18,8 +18,14 @@ use crate::sink::serializer::{EncodeError, Serializer};
 #[derive(Clone)]
 pub enum Encoder {
     Stream(Serializer),
+    /// Compresses what the serializer writes, a take at a time.
     #[cfg(feature = "hdfs")]
-    CompressedStream(codec::Compressor),
+    CompressedStream {
+        serializer: Serializer,
+        codec: codec::Codec,
+        plain: Vec<u8>,
+        is_begun: bool,
+    },
     #[cfg(feature = "hdfs")]
     SequenceFile(sequence_file::SequenceFile),
 }
@@ -31,7 +37,7 @@ impl Encoder {
         match &mut encoder {
             Self::Stream(serializer) => serializer.set_marker(random),
             #[cfg(feature = "hdfs")]
-            Self::CompressedStream(stream) => stream.serializer.set_marker(random),
+            Self::CompressedStream { serializer, .. } => serializer.set_marker(random),
             #[cfg(feature = "hdfs")]
             Self::SequenceFile(file) => file.marker = random.to_be_bytes(),
         }
@@ -57,7 +63,7 @@ impl Encoder {
         match self {
             Self::Stream(serializer) => serializer.push(event, out),
             #[cfg(feature = "hdfs")]
-            Self::CompressedStream(stream) => stream.serializer.push(event, &mut stream.plain),
+            Self::CompressedStream { serializer, plain, .. } => serializer.push(event, plain),
             #[cfg(feature = "hdfs")]
             Self::SequenceFile(file) => file.push(event, now, out),
         }
@@ -68,7 +74,13 @@ impl Encoder {
         match self {
             Self::Stream(serializer) => serializer.end_take(out),
             #[cfg(feature = "hdfs")]
-            Self::CompressedStream(stream) => stream.end_take(out)?,
+            Self::CompressedStream { serializer, codec, plain, is_begun } => {
+                serializer.end_take(plain);
+                if !std::mem::replace(is_begun, true) && codec.is_lzop() {
+                    lzop::put_header(out);
+                }
+                (codec.compress)(&std::mem::take(plain), out)?;
+            }
             #[cfg(feature = "hdfs")]
             Self::SequenceFile(file) => file.end_take(out)?,
         }
@@ -79,7 +91,7 @@ impl Encoder {
     pub(super) fn footer(&self) -> Vec<u8> {
         match self {
             #[cfg(feature = "hdfs")]
-            Self::CompressedStream(stream) if stream.codec.is_lzop() => lzop::FOOTER.to_vec(),
+            Self::CompressedStream { codec, .. } if codec.is_lzop() => lzop::FOOTER.to_vec(),
             _ => Vec::new(),
         }
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use hdfs_native::file::{FileReader, FileWriter};
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
-use super::{Reclaimed, Record, Store, Writer};
+use super::{Reclaimed, Record, Result, Store, Writer};
 use crate::api::ComponentError;
 use crate::fs::FileKind;
 use crate::java::host;
@@ -75,7 +75,7 @@ impl Cluster {
         mut config: HashMap<String, String>,
         login: &Login,
         timeout: Duration,
-    ) -> Result<Self, ComponentError> {
+    ) -> Result<Self> {
         let runtime = Runtime::with_threads("hdfs-io", 2, 512).map_err(ComponentError::outage)?;
         let mut builder = ClientBuilder::new().with_url(&root).with_io_runtime(runtime.handle().clone());
         if let Some((principal, keytab)) = &login.kerberos {
@@ -108,12 +108,7 @@ impl Cluster {
         })
     }
 
-    fn call<T: Send>(
-        &self,
-        action: &'static str,
-        path: &Path,
-        call: impl Call<T>,
-    ) -> Result<T, ComponentError> {
+    fn call<T: Send>(&self, action: &'static str, path: &Path, call: impl Call<T>) -> Result<T> {
         self.wait(self.timeout, call).map_err(|cause| self.error(action, path, cause))
     }
 
@@ -123,7 +118,7 @@ impl Cluster {
     }
 
     /// Opens a file to read up to `length`. The client panics at a read past the end.
-    fn open(&self, path: &Path, length: usize) -> Result<FileReader, ComponentError> {
+    fn open(&self, path: &Path, length: usize) -> Result<FileReader> {
         let reader = self.call("open", path, self.client.read(&path.to_string_lossy()))?;
         if reader.file_length() < length {
             return Err(self.error("read", path, HdfsError::OperationFailed("it has shrunk".into())));
@@ -153,7 +148,7 @@ impl Store for Cluster {
         }
     }
 
-    fn kind(&self, path: &Path) -> Result<Option<FileKind>, ComponentError> {
+    fn kind(&self, path: &Path) -> Result<Option<FileKind>> {
         match self.wait(self.timeout, self.client.get_file_info(&path.to_string_lossy())) {
             Ok(status) => Ok(Some(if status.isdir { FileKind::Directory } else { FileKind::File })),
             Err(HdfsError::FileNotFound(_)) => Ok(None),
@@ -161,11 +156,11 @@ impl Store for Cluster {
         }
     }
 
-    fn create(&self, path: &Path) -> Result<Box<dyn Writer>, ComponentError> {
+    fn create(&self, path: &Path) -> Result<Box<dyn Writer>> {
         Ok(Box::new(ClusterWriter::create(self, path, false)?))
     }
 
-    fn reclaim(&self, path: &Path) -> Result<Reclaimed, ComponentError> {
+    fn reclaim(&self, path: &Path) -> Result<Reclaimed> {
         // Asked first, since recovering a file that was never created can fail for other reasons.
         let kind =
             self.kind(path).or_else(|error| if self.is_bad_name(&error) { Ok(None) } else { Err(error) });
@@ -180,17 +175,17 @@ impl Store for Cluster {
     }
 
     /// Its committed bytes were synced, and a cut is whole or absent.
-    fn sync(&self, _: &Path) -> Result<(), ComponentError> {
+    fn sync(&self, _: &Path) -> Result<()> {
         Ok(())
     }
 
-    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError> {
+    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
         let reader = self.open(path, offset as usize + buffer.len())?;
         self.call("read", path, reader.read_range_buf(buffer, offset as usize))
     }
 
     /// The client cannot truncate, so a hidden copy of the part to keep replaces the file.
-    fn cut(&self, record: &Record, length: u64) -> Result<(), ComponentError> {
+    fn cut(&self, record: &Record, length: u64) -> Result<()> {
         let (path, length) = (&record.path, length as usize);
         let copy = record.path.with_file_name(record.key.replace(UNIQUE_KEY_PREFIX, ".cut-"));
         let reader = self.open(path, length)?;
@@ -205,7 +200,7 @@ impl Store for Cluster {
         self.call("replace", path, self.client.rename(&copy.to_string_lossy(), &path.to_string_lossy(), true))
     }
 
-    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool, ComponentError> {
+    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool> {
         let (source, target) = (from.to_string_lossy(), to.to_string_lossy());
         match self.wait(self.timeout, self.client.rename(&source, &target, false)) {
             Ok(()) => Ok(true),
@@ -214,7 +209,7 @@ impl Store for Cluster {
         }
     }
 
-    fn remove(&self, path: &Path) -> Result<(), ComponentError> {
+    fn remove(&self, path: &Path) -> Result<()> {
         self.call("remove", path, self.client.delete(&path.to_string_lossy(), false)).map(drop)
     }
 }
@@ -228,7 +223,7 @@ struct ClusterWriter {
 }
 
 impl ClusterWriter {
-    fn create(cluster: &Cluster, path: &Path, overwrite: bool) -> Result<Self, ComponentError> {
+    fn create(cluster: &Cluster, path: &Path, overwrite: bool) -> Result<Self> {
         let options = WriteOptions::default().overwrite(overwrite);
         let file = cluster.call("create", path, cluster.client.create(&path.to_string_lossy(), options))?;
         let status = cluster.call("create", path, cluster.client.get_file_info(&path.to_string_lossy()))?;
@@ -240,7 +235,7 @@ impl ClusterWriter {
 
     /// `hsync` covers only the current block, and ending a block syncs nothing. So each block
     /// is synced when it is full, before the byte that would begin the next.
-    fn append(&mut self, mut bytes: Bytes, timeout: Duration) -> Result<(), ComponentError> {
+    fn append(&mut self, mut bytes: Bytes, timeout: Duration) -> Result<()> {
         while !bytes.is_empty() {
             let room = self.block_bytes - self.length % self.block_bytes;
             let chunk = bytes.split_to(room.min(bytes.len().min(CHUNK_BYTES) as u64) as usize);
@@ -257,7 +252,7 @@ impl ClusterWriter {
 }
 
 impl Writer for ClusterWriter {
-    fn append_durably(&mut self, bytes: &[u8]) -> Result<(), ComponentError> {
+    fn append_durably(&mut self, bytes: &[u8]) -> Result<()> {
         let (bytes, timeout) = (Bytes::copy_from_slice(bytes), self.cluster.timeout);
         if self.length > 0 {
             return self.append(bytes, timeout);
@@ -281,7 +276,7 @@ impl Writer for ClusterWriter {
         self.append(bytes, timeout)
     }
 
-    fn close(mut self: Box<Self>) -> Result<(), ComponentError> {
+    fn close(mut self: Box<Self>) -> Result<()> {
         self.cluster.call("close", &self.path, self.file.close())
     }
 }

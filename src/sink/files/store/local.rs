@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::{Reclaimed, Record, Store, Writer};
+use super::{Reclaimed, Record, Result, Store, Writer};
 use crate::api::ComponentError;
 use crate::fs::{At, File, FileError, FileId, FileKind, FileSystem, Open, Privacy, if_found, parent_dir};
 
@@ -69,11 +69,11 @@ impl Store for Local {
         matches!(error, ComponentError::File(FileError { action: "create" | "find", cause, .. }) if is_bad_name(cause))
     }
 
-    fn kind(&self, path: &Path) -> Result<Option<FileKind>, ComponentError> {
+    fn kind(&self, path: &Path) -> Result<Option<FileKind>> {
         Ok(if_found(self.fs.metadata(path)).at("find", path)?.map(|found| found.kind))
     }
 
-    fn create(&self, path: &Path) -> Result<Box<dyn Writer>, ComponentError> {
+    fn create(&self, path: &Path) -> Result<Box<dyn Writer>> {
         self.create_directory(directory_of(path))?;
         let file = self.fs.open(path, Open::CreateNew(Privacy::Umask)).at("create", path)?;
         let (id, kept_open) = (file.metadata().at("examine", path)?.id, self.is_shared.then_some(file));
@@ -81,7 +81,7 @@ impl Store for Local {
         Ok(Box::new(LocalWriter { fs: self.fs.clone(), path: path.to_owned(), id, kept_open, length: 0 }))
     }
 
-    fn reclaim(&self, path: &Path) -> Result<Reclaimed, ComponentError> {
+    fn reclaim(&self, path: &Path) -> Result<Reclaimed> {
         match self.fs.metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotADirectory || is_bad_name(&error) => {
                 Ok(Reclaimed::Missing)
@@ -98,17 +98,17 @@ impl Store for Local {
         }
     }
 
-    fn sync(&self, path: &Path) -> Result<(), ComponentError> {
+    fn sync(&self, path: &Path) -> Result<()> {
         Ok(self.fs.open(path, Open::Read).and_then(|file| file.sync()).at("sync", path)?)
     }
 
-    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError> {
+    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
         let count = self.fs.open(path, Open::Read).and_then(|file| file.read_full_at(buffer, offset));
         let is_full = count.at("read", path)? == buffer.len();
         Ok(if is_full { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }.at("read", path)?)
     }
 
-    fn cut(&self, record: &Record, length: u64) -> Result<(), ComponentError> {
+    fn cut(&self, record: &Record, length: u64) -> Result<()> {
         let path = &record.path;
         let file = self.fs.open(path, Open::Write).at("open", path)?;
         file.set_len(length).at("cut back", path)?;
@@ -120,7 +120,7 @@ impl Store for Local {
         Ok(file.sync().at("sync", path)?)
     }
 
-    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool, ComponentError> {
+    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool> {
         match self.fs.rename_new(from, to) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
             renamed => renamed.at("rename", from)?,
@@ -132,7 +132,7 @@ impl Store for Local {
         Ok(true)
     }
 
-    fn remove(&self, path: &Path) -> Result<(), ComponentError> {
+    fn remove(&self, path: &Path) -> Result<()> {
         self.fs.remove_file(path).at("remove", path)?;
         Ok(self.sync_directory_of(path)?)
     }
@@ -182,7 +182,7 @@ fn take_back(file: &dyn File, bytes: &[u8], offset: u64) -> io::Result<()> {
 }
 
 impl Writer for LocalWriter {
-    fn append_durably(&mut self, bytes: &[u8]) -> Result<(), ComponentError> {
+    fn append_durably(&mut self, bytes: &[u8]) -> Result<()> {
         match &self.kept_open {
             Some(file) => self.append(&**file, bytes)?,
             None => self.append(&*self.fs.open(&self.path, Open::Write).at("open", &self.path)?, bytes)?,
@@ -195,7 +195,7 @@ impl Writer for LocalWriter {
         Some(self.id.inode)
     }
 
-    fn was_disturbed(&self) -> Result<bool, ComponentError> {
+    fn was_disturbed(&self) -> Result<bool> {
         let look = || if_found(self.fs.metadata(&self.path)).at("examine", &self.path);
         Ok(self.kept_open.is_some()
             && look()?.is_none_or(|found| (found.id, found.len) != (self.id, self.length)))

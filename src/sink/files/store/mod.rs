@@ -8,6 +8,7 @@ use std::path::Path;
 
 pub(super) use self::local::LOCAL_ROOT;
 pub use self::local::Local;
+use super::Result;
 use super::record::Record;
 use crate::api::ComponentError;
 use crate::fs::FileKind;
@@ -32,26 +33,26 @@ pub trait Store: Send + Sync {
     /// Whether the error says that no file can have the path, whatever the file system's state.
     fn is_bad_name(&self, error: &ComponentError) -> bool;
     /// What has this path, if anything.
-    fn kind(&self, path: &Path) -> Result<Option<FileKind>, ComponentError>;
+    fn kind(&self, path: &Path) -> Result<Option<FileKind>>;
     /// Creates a file that does not exist yet, and its directories.
-    fn create(&self, path: &Path) -> Result<Box<dyn Writer>, ComponentError>;
+    fn create(&self, path: &Path) -> Result<Box<dyn Writer>>;
     /// Takes a file away from whoever was writing it.
-    fn reclaim(&self, path: &Path) -> Result<Reclaimed, ComponentError>;
+    fn reclaim(&self, path: &Path) -> Result<Reclaimed>;
     /// Makes a reclaimed file durable as it is.
-    fn sync(&self, path: &Path) -> Result<(), ComponentError>;
+    fn sync(&self, path: &Path) -> Result<()>;
     /// Fills `buffer` from a reclaimed file.
-    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<(), ComponentError>;
+    fn read(&self, path: &Path, buffer: &mut [u8], offset: u64) -> Result<()>;
     /// Leaves a reclaimed file with its first `length` bytes, followed by its footer.
-    fn cut(&self, record: &Record, length: u64) -> Result<(), ComponentError>;
+    fn cut(&self, record: &Record, length: u64) -> Result<()>;
     /// Renames a file, unless `to` exists.
-    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool, ComponentError>;
-    fn remove(&self, path: &Path) -> Result<(), ComponentError>;
+    fn rename_new(&self, from: &Path, to: &Path) -> Result<bool>;
+    fn remove(&self, path: &Path) -> Result<()>;
 }
 
 pub trait Writer: Send {
-    fn append_durably(&mut self, bytes: &[u8]) -> Result<(), ComponentError>;
+    fn append_durably(&mut self, bytes: &[u8]) -> Result<()>;
 
-    fn close(self: Box<Self>) -> Result<(), ComponentError> {
+    fn close(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 
@@ -60,7 +61,7 @@ pub trait Writer: Send {
     }
 
     /// Whether another program has moved, deleted, cut or extended the file, where that is no fault.
-    fn was_disturbed(&self) -> Result<bool, ComponentError> {
+    fn was_disturbed(&self) -> Result<bool> {
         Ok(false)
     }
 }
