@@ -13,12 +13,12 @@ pub(crate) const HEAD_BYTES: usize = 1024;
 /// How many bytes before the offset are checked. Part of the stored format.
 pub(crate) const TAIL_BYTES: usize = 4096;
 
-/// The bytes at the start of a file that are checked.
-pub(crate) fn read_head(file: &dyn File) -> io::Result<Vec<u8>> {
-    let mut head = vec![0; HEAD_BYTES];
-    let count = file.read_full_at(&mut head, 0)?;
-    head.truncate(count);
-    Ok(head)
+/// The `len` bytes from `offset` on, or as many of them as the file has.
+pub(crate) fn read_up_to(file: &dyn File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    let count = file.read_full_at(&mut bytes, offset)?;
+    bytes.truncate(count);
+    Ok(bytes)
 }
 
 /// A time, in nanoseconds since 1970.

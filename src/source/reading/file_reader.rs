@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch_writer::CHUNK_BYTES;
-use super::bookmark::{HEAD_BYTES, TAIL_BYTES};
+use super::bookmark::{HEAD_BYTES, TAIL_BYTES, read_up_to};
 use super::lines::Scratch;
 use super::zero_runs::{find_zeros, may_be_unfilled};
 use super::{Frame, Framer, Input, LineError, LineFormat, Pending, Position, Progress, ReadError};
@@ -97,9 +97,7 @@ impl FileReader {
     }
 
     fn format_of(&self, file: &dyn File) -> io::Result<LineFormat> {
-        let mut head = [0; 4];
-        let count = file.read_full_at(&mut head, 0)?;
-        Ok(self.format.after_mark(&head[..count]).0)
+        Ok(self.format.after_mark(&read_up_to(file, 0, 4)?).0)
     }
 
     /// Looks only at what was added to a long unfinished line, so that it is not read again and again.

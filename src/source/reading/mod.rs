@@ -12,7 +12,7 @@ mod unpacked;
 mod zero_runs;
 
 pub(super) use batch_writer::{BatchWriter, Input, Progress, ReadError};
-pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, read_head};
+pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, read_up_to};
 pub(super) use file_reader::{FileReader, Growing};
 pub(super) use file_source::{FileSource, Session, absolute, warn_if_missing};
 pub(super) use framing::LineFramer;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::TAIL_BYTES;
+use super::{TAIL_BYTES, read_up_to};
 use crate::fs::{File, Metadata};
 use crate::source::unpack::{Compression, UnpackError, Unpacker};
 
@@ -45,9 +45,7 @@ impl Read for Sequential {
 impl Unpacked {
     /// `None` unless the file is in a format that can be unpacked.
     pub fn open(file: &Arc<dyn File>, max_head_bytes: usize, len: Option<u64>) -> io::Result<Option<Self>> {
-        let mut magic = [0; Compression::HEAD_BYTES];
-        let count = file.read_full_at(&mut magic, 0)?;
-        Ok(Compression::detect(&magic[..count]).map(|compression| {
+        Ok(Compression::detect(&read_up_to(&**file, 0, Compression::HEAD_BYTES)?).map(|compression| {
             let unpacker = Unpacker::new(compression, Sequential { file: Arc::clone(file), offset: 0 });
             let buffers = Buffers { unpacker, head: Vec::new(), max_head_bytes, bytes: Vec::new(), base: 0 };
             Self { len, buffers: Mutex::new(buffers) }

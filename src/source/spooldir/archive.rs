@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::avro::MAX_FILE_HEADER_BYTES;
 use crate::fs::File;
-use crate::source::reading::Unpacked;
+use crate::source::reading::{Unpacked, read_up_to};
 use crate::source::unpack::UnpackError;
 
 /// How much is unpacked between two chances to stop, and how far ahead of the bookmark at the least.
@@ -41,9 +41,7 @@ impl Archive {
 
     /// Whether the contents are many files in one, which would give lines with their headers in them.
     pub fn is_tar(&self) -> io::Result<bool> {
-        let mut magic = [0xff; 8];
-        self.contents.read_full_at(&mut magic, 257)?;
-        Ok(matches!(&magic, b"ustar\x0000" | b"ustar  \0"))
+        Ok(matches!(&*read_up_to(&self.contents, 257, 8)?, b"ustar\x0000" | b"ustar  \0"))
     }
 
     /// Whether enough has been unpacked to read from `offset`.

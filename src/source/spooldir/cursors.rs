@@ -1,11 +1,12 @@
 //! The files that have been begun or are owed a reading, and what becomes of those that leave their names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Config;
 use super::archive::compressed_names;
+use super::completed_list::CompletedFile;
+use super::spooler::Spooler;
 use super::state::FileState;
 use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Intake};
 use crate::fs::{Metadata, if_found};
@@ -26,10 +27,6 @@ pub(super) struct Cursors {
     by_path: HashMap<PathBuf, Entry>,
     unsaved: Vec<CursorUpdate>,
 }
-
-/// A name that a file was read by and no longer has. It comes with the file's state if the file was completed, and a
-/// crash came before that was written down.
-pub(super) type Departure = (PathBuf, Option<FileState>);
 
 impl Cursors {
     pub fn new(stored: &[Cursor]) -> Result<Self, ComponentError> {
@@ -92,53 +89,54 @@ impl Cursors {
         self.unsaved.clear();
         Ok(())
     }
+}
 
-    /// Follows the files that have left their names, and counts what is gone unread. A file that is nowhere
-    /// to be found keeps its cursor while it `is_open`.
-    pub fn relocate(
-        &mut self,
-        config: &Config,
-        files: &[(PathBuf, Metadata)],
-        is_open: impl Fn(&Path) -> bool,
-        problems: &mut Problems,
-    ) -> Vec<Departure> {
+impl Spooler {
+    /// Follows the files that have left their names, counts what is gone unread, and returns those names. A file that
+    /// is nowhere to be found keeps its cursor while it is open.
+    pub fn relocate(&mut self, files: &[(PathBuf, Metadata)]) -> HashSet<PathBuf> {
+        let Self { config, cursors, completed, problems, queues, .. } = self;
         let has_left = |path: &PathBuf, entry: &mut Entry| {
             let found = if_found(config.environment.fs.metadata(path));
             found.is_ok_and(|found| found.is_none_or(|found| !entry.state.may_be(&found)))
         };
-        let left: Vec<_> = self.by_path.extract_if(has_left).collect();
+        let left: Vec<_> = cursors.by_path.extract_if(has_left).collect();
         if left.is_empty() {
-            return Vec::new();
+            return HashSet::new();
         }
         let by_inode: HashMap<u64, _> =
             files.iter().map(|(path, found)| (found.id.inode, (path, found))).collect();
         let by_name: HashMap<&PathBuf, _> = files.iter().map(|(path, found)| (path, (path, found))).collect();
-        let mut departures = Vec::new();
+        let (mut departed, mut unlisted) = (HashSet::new(), Vec::new());
         for (path, Entry { key, state, is_current }) in left {
             let renamed = by_inode.get(&state.bookmark.inode).filter(|(_, found)| state.is_renamed_to(found));
             let compressed = compressed_names(&path).filter_map(|name| by_name.get(&name).copied());
             let compressed = compressed.filter(|(_, found)| is_as_new(found, &state));
             let mut successors = renamed.copied().into_iter().chain(compressed);
             // An entry of the new name without a cursor says only that the file is there.
-            if let Some((new, found)) = successors.find(|(new, _)| !self.is_stored(new)) {
+            if let Some((new, found)) = successors.find(|(new, _)| !cursors.is_stored(new)) {
                 let state = state.moved_to(new.clone(), found);
-                self.unsaved.extend(key.as_ref().map(|key| state.stored().cursor(key)));
-                self.by_path.insert(new.clone(), Entry { is_current: key.is_some(), key, state });
-                departures.push((path.clone(), None));
+                cursors.unsaved.extend(key.as_ref().map(|key| state.stored().cursor(key)));
+                cursors.by_path.insert(new.clone(), Entry { is_current: key.is_some(), key, state });
+                departed.insert(path.clone());
                 continue;
             }
             drop(successors);
-            let completed = if state.unread_bytes() == 0 { config.find_completed(&state) } else { Ok(None) };
-            let Some(completed) = problems.or_stall("look for", &path, completed).filter(|_| !is_open(&path))
-            else {
-                self.by_path.entry(path).or_insert(Entry { key, state, is_current });
+            // It may have been completed, and a crash have come before that was written down.
+            let found = if state.unread_bytes() == 0 { config.find_completed(&state) } else { Ok(None) };
+            let is_open = queues.long.is_reading(&path) || completed.kept(&path).is_some();
+            let Some(found) = problems.or_stall("look for", &path, found).filter(|_| !is_open) else {
+                cursors.by_path.entry(path).or_insert(Entry { key, state, is_current });
                 continue;
             };
             count_loss(problems, &path, state.unread_bytes(), "removed");
-            departures.push((path, completed));
-            self.unsaved.extend(key.map(CursorUpdate::delete));
+            unlisted.extend(found.map(|state| CompletedFile { origin: path.clone(), state }));
+            departed.insert(path);
+            cursors.unsaved.extend(key.map(CursorUpdate::delete));
         }
-        departures
+        unlisted.into_iter().for_each(|entry| completed.add(entry, problems));
+        departed.iter().for_each(|path| completed.note_change(path));
+        departed
     }
 }
 

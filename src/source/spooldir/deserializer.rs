@@ -6,7 +6,7 @@ use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MAX_FILE_HEADER_BYTES};
 use super::{Config, Settings};
 use crate::config::Choice;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
-use crate::source::reading::{FileReader, Input, LineFormat, Position, Progress, ReadError};
+use crate::source::reading::{FileReader, Input, LineFormat, Position, Progress, ReadError, read_up_to};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DeserializerKind {
@@ -68,9 +68,8 @@ fn must_wait(input: &Input<'_>, offset: u64, len: usize) -> bool {
 
 /// Up to `len` bytes from `offset` on.
 fn read_range(input: &Input<'_>, offset: u64, len: usize) -> Result<Vec<u8>, ReadError> {
-    let mut bytes = vec![0; input.len.saturating_sub(offset).min(len as u64) as usize];
-    let is_whole = input.file.read_full_at(&mut bytes, offset)? == bytes.len();
-    is_whole.then_some(bytes).ok_or(ReadError::Changed)
+    let len = input.len.saturating_sub(offset).min(len as u64) as usize;
+    Some(read_up_to(input.file, offset, len)?).filter(|bytes| bytes.len() == len).ok_or(ReadError::Changed)
 }
 
 fn position_at(input: &Input<'_>, offset: u64) -> Result<Position, ReadError> {

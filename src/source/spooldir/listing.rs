@@ -5,48 +5,47 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::completed::Completed;
+use super::spooler::Spooler;
 use super::{Config, Order};
 use crate::fs::{At, FileError, FileKind, Metadata, if_found};
 use crate::java::Regex;
-use crate::source::reading::Problems;
 
-/// The files in the spool, in the order in which they are to be read.
-pub(super) fn list(
-    config: &Config,
-    completed: &Completed,
-    problems: &mut Problems,
-) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
-    let (settings, fs) = (&config.settings, &*config.environment.fs);
-    let (mut files, mut dirs) = (Vec::new(), vec![settings.directory.clone()]);
-    while let Some(dir) = dirs.pop() {
-        let names = match fs.list_dir(&dir) {
-            names if dir == settings.directory => names.at("list", &dir)?,
-            names => problems.or_stall("list", &dir, if_found(names)).flatten().unwrap_or_default(),
-        };
-        for name in &names {
-            // A hidden file that has no entry may not have been delivered, and must not stay for ever.
-            let is_forgotten = config.is_hidden(name.as_ref()) && completed.get(&dir.join(name)).is_none();
-            if !is_forgotten && (name.as_bytes().starts_with(b".") || config.is_completed(name)) {
-                continue;
-            }
-            let path = dir.join(name);
-            match problems.or_stall("examine", &path, classify(config, &path)).flatten() {
-                Some(found) if found.kind == FileKind::File => files.push((path, found)),
-                Some(_) => dirs.push(path),
-                None => {}
+impl Spooler {
+    /// The files in the spool, in the order in which they are to be read.
+    pub fn find_files(&mut self) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
+        let Self { config, completed, problems, .. } = self;
+        let (settings, fs) = (&config.settings, &*config.environment.fs);
+        let (mut files, mut dirs) = (Vec::new(), vec![settings.directory.clone()]);
+        while let Some(dir) = dirs.pop() {
+            let names = match fs.list_dir(&dir) {
+                names if dir == settings.directory => names.at("list", &dir)?,
+                names => problems.or_stall("list", &dir, if_found(names)).flatten().unwrap_or_default(),
+            };
+            for name in &names {
+                // A hidden file that has no entry may not have been delivered, and must not stay for ever.
+                let is_forgotten =
+                    config.is_hidden(name.as_ref()) && completed.get(&dir.join(name)).is_none();
+                if !is_forgotten && (name.as_bytes().starts_with(b".") || config.is_completed(name)) {
+                    continue;
+                }
+                let path = dir.join(name);
+                match problems.or_stall("examine", &path, classify(config, &path)).flatten() {
+                    Some(found) if found.kind == FileKind::File => files.push((path, found)),
+                    Some(_) => dirs.push(path),
+                    None => {}
+                }
             }
         }
-    }
-    files.sort_by(|one, other| one.0.cmp(&other.0));
-    match settings.order {
-        Order::Oldest => files.sort_by_key(|(_, found)| found.modified),
-        Order::Youngest => files.sort_by_key(|(_, found)| Reverse(found.modified)),
-        Order::Random => {
-            fastrand::Rng::with_seed(fs.random().at("shuffle", &settings.directory)?).shuffle(&mut files)
+        files.sort_by(|one, other| one.0.cmp(&other.0));
+        match settings.order {
+            Order::Oldest => files.sort_by_key(|(_, found)| found.modified),
+            Order::Youngest => files.sort_by_key(|(_, found)| Reverse(found.modified)),
+            Order::Random => {
+                fastrand::Rng::with_seed(fs.random().at("shuffle", &settings.directory)?).shuffle(&mut files)
+            }
         }
+        Ok(files)
     }
-    Ok(files)
 }
 
 /// Describes `path` if it is a file to read or a directory to enter.

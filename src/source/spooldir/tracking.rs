@@ -3,9 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::completed_list::CompletedFile;
 use super::flume_tracker::FlumeTracker;
-use super::listing;
 use super::spooler::Spooler;
 use super::state::FileState;
 use crate::fs::{FileError, Metadata};
@@ -13,17 +11,9 @@ use crate::fs::{FileError, Metadata};
 impl Spooler {
     /// Lists the spool, examines completed files, and queues those that are due.
     pub fn list(&mut self) -> Result<(), FileError> {
-        let listed = listing::list(&self.config, &self.completed, &mut self.problems)?;
+        let listed = self.find_files()?;
         self.completed.follow_hidden(&listed);
-        let is_open = |path: &Path| self.queues.long.is_reading(path) || self.completed.kept(path).is_some();
-        let mut left = HashSet::new();
-        for (path, completed) in self.cursors.relocate(&self.config, &listed, is_open, &mut self.problems) {
-            if let Some(state) = completed {
-                self.completed.add(CompletedFile { origin: path.clone(), state }, &mut self.problems);
-            }
-            self.completed.note_change(&path);
-            left.insert(path);
-        }
+        let left = self.relocate(&listed);
         let mut files = self.completed.examine(self.cursors.paths(), &mut self.problems);
         // A hidden file that was listed may have got its entry just now, or have been deleted.
         let is_new = |path: &Path| {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::files::open_as;
 use crate::fs::{File, FileId, FileSystem, Metadata};
-use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_head};
+use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_up_to};
 use crate::source::unpack::{Compression, UnpackError};
 
 /// About the most that is unpacked before other files have their turn.
@@ -212,7 +212,8 @@ impl Archives {
             Some(current) => current,
             none => {
                 let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
-                let flaw = Compression::detect_unfinished(&read_head(&*file)?).map(UnpackError::Truncated);
+                let flaw = Compression::detect_unfinished(&read_up_to(&*file, 0, Compression::HEAD_BYTES)?)
+                    .map(UnpackError::Truncated);
                 let summary = Summary { is_packed: true, flaw, ..Summary::default() };
                 if summary.flaw.is_some() {
                     return Ok(Some(State::Done(Arc::new(summary))));
@@ -238,7 +239,7 @@ impl Archives {
             }
             *budget = budget.saturating_sub(contents.end() - before);
         };
-        summary.head = read_head(contents)?;
+        summary.head = read_up_to(contents, 0, HEAD_BYTES)?;
         summary.end = Position::capture(contents, contents.end())?.unwrap_or_default();
         Ok(Some(State::Done(Arc::new(std::mem::take(summary)))))
     }

@@ -100,15 +100,38 @@ impl Files {
         self.missing.iter().copied()
     }
 
-    /// Adds a file as missing, under its stored key or a new one.
+    /// Adds a file under its stored key or a new one.
     pub fn insert(&mut self, key: Option<Key>, file: TrackedFile) -> Key {
         let key = key.unwrap_or(self.next_key);
         self.reserve(key);
+        self.all.insert(key, file);
+        self.list(key);
+        key
+    }
+
+    fn list(&mut self, key: Key) {
+        let file = &self.all[&key];
         self.by_inode.insert((file.bookmark.inode, key));
         self.by_log.entry(file.log.clone()).or_default().insert(key);
-        self.missing.insert(key);
-        self.all.insert(key, file);
-        key
+        self.by_place.extend(file.place.clone().map(|place| (place, key)));
+        self.missing.extend(file.place.is_none().then_some(key));
+    }
+
+    fn unlist(&mut self, key: Key) {
+        let file = &self.all[&key];
+        self.by_inode.remove(&(file.bookmark.inode, key));
+        if self.by_log.get_mut(&file.log).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
+            self.by_log.remove(&file.log);
+        }
+        file.place.iter().for_each(|place| _ = self.by_place.remove(place));
+        self.missing.remove(&key);
+    }
+
+    /// Changes what an entry is found by: its place, its inode or its log.
+    fn refile(&mut self, key: Key, change: impl FnOnce(&mut TrackedFile)) {
+        self.unlist(key);
+        change(&mut self[key]);
+        self.list(key);
     }
 
     /// Keeps a stored key from being given to another file.
@@ -122,20 +145,12 @@ impl Files {
             self.close(key);
             self[key].rewind();
         }
-        self.by_inode.remove(&(self[key].bookmark.inode, key));
-        self.by_inode.insert((metadata.id.inode, key));
-        self.put_at(key, place);
-        let file = &mut self[key];
-        file.bookmark.identify(metadata);
-        (file.is_gone, file.was_cut) = (false, false);
-        file.touch(now);
+        self.refile(key, |file| {
+            file.bookmark.identify(metadata);
+            (file.place, file.is_gone, file.was_cut) = (Some(place), false, false);
+            file.touch(now);
+        });
         self.measure(key, metadata, now);
-    }
-
-    fn put_at(&mut self, key: Key, place: PathBuf) {
-        self.by_place.insert(place.clone(), key);
-        self[key].place = Some(place);
-        self.missing.remove(&key);
     }
 
     /// Notes the file's length and time, and queues it if there is more to read.
@@ -159,8 +174,7 @@ impl Files {
     /// Notes that the file is no longer where it was. If it is open, it can still be read.
     pub fn detach(&mut self, key: Key, now: Stamp) {
         self[key].touch(now);
-        self.leave_place(key);
-        self.missing.insert(key);
+        self.refile(key, |file| file.place = None);
         // After a crash, its cursor is all that says how much was lost.
         if self[key].unread_bytes() > 0 {
             self.unsaved.insert(key);
@@ -168,30 +182,12 @@ impl Files {
     }
 
     pub fn set_log(&mut self, key: Key, log: PathBuf) {
-        self.leave_log(key);
-        self.by_log.entry(log.clone()).or_default().insert(key);
-        self[key].log = log;
-    }
-
-    fn leave_place(&mut self, key: Key) {
-        if let Some(place) = self[key].place.take() {
-            self.by_place.remove(&place);
-        }
-    }
-
-    fn leave_log(&mut self, key: Key) {
-        let log = &self.all[&key].log;
-        if self.by_log.get_mut(log).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
-            self.by_log.remove(log);
-        }
+        self.refile(key, |file| file.log = log);
     }
 
     pub fn forget(&mut self, key: Key) -> TrackedFile {
-        self.leave_place(key);
+        self.unlist(key);
         self.open.remove(&key);
-        self.leave_log(key);
-        self.by_inode.remove(&(self[key].bookmark.inode, key));
-        self.missing.remove(&key);
         self.ready.remove(&key);
         self.unsaved.insert(key);
         self.all.remove(&key).expect("a key in use names an entry")
@@ -199,10 +195,9 @@ impl Files {
 
     /// Gives a file the highest key, so that it is read after all others.
     pub fn move_to_back(&mut self, key: Key) {
-        let (place, handle) = (self[key].place.clone(), self.open.remove(&key));
+        let handle = self.open.remove(&key);
         let file = self.forget(key);
         let key = self.insert(None, file);
-        place.into_iter().for_each(|place| self.put_at(key, place));
         self.open.extend(handle.map(|handle| (key, handle)));
         self.unsaved.insert(key);
         self.queue(key);
@@ -257,20 +252,16 @@ impl Files {
         self.unsaved.insert(key);
     }
 
-    /// The changes to cursors since [`mark_saved`](Self::mark_saved). Deletions come last, so that a crash
+    /// Gives `store` the changes to cursors since it last succeeded. Deletions come last, so that a crash
     /// between two puts leaves no file without an entry.
-    pub fn unsaved(&mut self) -> Vec<CursorUpdate> {
+    pub fn save<E>(&mut self, store: impl FnOnce(&[CursorUpdate]) -> Result<(), E>) -> Result<(), E> {
         let update = |key: &Key| match self.all.get_mut(key) {
             Some(file) => file.stored().cursor(key.to_string()),
             None => CursorUpdate::delete(key.to_string()),
         };
         let mut updates: Vec<_> = self.unsaved.iter().map(update).collect();
         updates.sort_by_key(|update| update.value.is_none());
-        updates
-    }
-
-    pub fn mark_saved(&mut self) {
-        self.unsaved.clear();
+        store(&updates).map(|()| self.unsaved.clear())
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rotation::{Style, origins};
 use crate::fs::{FileKind, FileSystem, Metadata, Open, if_found, parent_dir};
-use crate::source::reading::{Bookmark, Position};
+use crate::source::reading::{Bookmark, Position, read_up_to};
 
 /// One entry of Flume's position file.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -27,6 +27,12 @@ pub fn parse_flume_positions(bytes: &[u8]) -> Result<Vec<FlumePosition>, serde_j
     if text.trim().is_empty() { Ok(Vec::new()) } else { serde_json::from_str(&text) }
 }
 
+impl FlumePosition {
+    pub(super) fn path(&self) -> PathBuf {
+        Path::new(&self.file).components().collect()
+    }
+}
+
 /// The files that are named like generations of each log. A directory is listed only once.
 #[derive(Default)]
 pub(super) struct Generations {
@@ -38,8 +44,8 @@ impl Generations {
     fn of(&mut self, log: &Path, fs: &dyn FileSystem) -> io::Result<&[PathBuf]> {
         let dir = parent_dir(log).unwrap_or(log);
         if !self.listed.contains(dir) {
-            for path in if_found(fs.list_dir(dir))?.unwrap_or_default().into_iter().map(|name| dir.join(name))
-            {
+            for name in if_found(fs.list_dir(dir))?.unwrap_or_default() {
+                let path = dir.join(name);
                 for (origin, _) in origins(&path).into_iter().filter(|(_, style)| *style != Style::Loose) {
                     self.by_log.entry(origin).or_default().push(path.clone());
                 }
@@ -48,43 +54,23 @@ impl Generations {
         }
         Ok(self.by_log.get(log).map_or(&[], Vec::as_slice))
     }
-}
 
-impl FlumePosition {
-    pub(super) fn path(&self) -> PathBuf {
-        Path::new(&self.file).components().collect()
-    }
-
-    /// The bookmark for this entry, if its file is still there or has been rotated, and a line ends at `pos`.
-    pub(super) fn adopt(
-        &self,
-        fs: &dyn FileSystem,
-        generations: &mut Generations,
-    ) -> io::Result<Option<Bookmark>> {
-        let mut found = self.find_among(fs, &[self.path()])?;
-        if found.is_none() {
-            found = self.find_among(fs, generations.of(&self.path(), fs)?)?;
-        }
-        let Some((path, metadata)) = found.filter(|(_, found)| self.pos <= found.len) else {
-            return Ok(None);
+    /// The bookmark for an entry, if its file is still there or has been rotated, and a line ends at `pos`.
+    pub fn adopt(&mut self, entry: &FlumePosition, fs: &dyn FileSystem) -> io::Result<Option<Bookmark>> {
+        let (log, pos) = (entry.path(), entry.pos);
+        let examine = |path: &PathBuf| {
+            let is_ours = |found: &Metadata| found.kind == FileKind::File && found.id.inode == entry.inode;
+            io::Result::Ok(if_found(fs.metadata(path))?.filter(is_ours).map(|found| (path.clone(), found)))
         };
+        let found = match examine(&log)? {
+            None => self.of(&log, fs)?.iter().find_map(|path| examine(path).transpose()).transpose()?,
+            found => found,
+        };
+        let Some((path, metadata)) = found.filter(|(_, found)| pos <= found.len) else { return Ok(None) };
         let file = fs.open(&path, Open::Read)?;
-        let mut last = [b'\n'];
         // `skipToEnd` can leave a position inside the last line.
-        if self.pos > 0 && self.pos < metadata.len {
-            file.read_full_at(&mut last, self.pos - 1)?;
-        }
-        let position = Position::capture(&*file, self.pos)?.filter(|_| last == [b'\n']);
-        Ok(position.map(|position| Bookmark { position, ..Bookmark::new(self.path(), &metadata) }))
-    }
-
-    fn find_among(&self, fs: &dyn FileSystem, paths: &[PathBuf]) -> io::Result<Option<(PathBuf, Metadata)>> {
-        for path in paths {
-            let found = if_found(fs.metadata(path))?.filter(|found| found.kind == FileKind::File);
-            if let Some(found) = found.filter(|found| found.id.inode == self.inode) {
-                return Ok(Some((path.clone(), found)));
-            }
-        }
-        Ok(None)
+        let ends_line = pos == 0 || pos == metadata.len || read_up_to(&*file, pos - 1, 1)? == b"\n";
+        let position = Position::capture(&*file, pos)?.filter(|_| ends_line);
+        Ok(position.map(|position| Bookmark { position, ..Bookmark::new(log, &metadata) }))
     }
 }

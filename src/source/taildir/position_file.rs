@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -58,6 +59,7 @@ impl PositionSnapshot {
 }
 
 pub(super) struct PositionFile {
+    config: Arc<Config>,
     pub path: PathBuf,
     companion: PathBuf,
     /// The checksum of what was last written, and the other sources' entries in it.
@@ -66,17 +68,17 @@ pub(super) struct PositionFile {
 }
 
 impl PositionFile {
-    pub fn new(config: &Config) -> Option<Self> {
+    pub fn new(config: &Arc<Config>) -> Option<Self> {
         // Sources that leave `positionFile` unset share it.
         let owner = config.environment.name.replace('/', "_");
         let path = config.settings.position_file.clone()?;
         let companion = path.with_added_extension(format!("{owner}.logchute"));
-        Some(Self { path, companion, written: None, foreign: Vec::new() })
+        Some(Self { config: Arc::clone(config), path, companion, written: None, foreign: Vec::new() })
     }
 
     /// After a failure, the positions written before still hold.
-    pub fn write(&mut self, config: &Config, snapshot: &PositionSnapshot) -> io::Result<()> {
-        let fs = &*config.environment.fs;
+    pub fn write(&mut self, snapshot: &PositionSnapshot) -> io::Result<()> {
+        let fs = &*self.config.environment.fs;
         if !fs.exists(&self.path)? {
             fs.create_dirs(parent_dir(&self.path).unwrap_or(&self.path), Privacy::Umask)?;
         }
@@ -91,7 +93,7 @@ impl PositionFile {
             self.foreign.retain(|entry| {
                 let path = entry.path();
                 !ours.contains(&*entry.file)
-                    && config.groups.find(&path).is_none()
+                    && self.config.groups.find(&path).is_none()
                     && !matches!(fs.exists(&path), Ok(false))
             });
         }
@@ -106,11 +108,10 @@ impl PositionFile {
     /// The positions that this source wrote, and those that Flume may have written since.
     pub fn load(
         &self,
-        config: &Config,
         has_cursors: bool,
         problems: &mut Problems,
     ) -> Result<(Option<Positions>, Option<Positions>), ComponentError> {
-        let fs = &*config.environment.fs;
+        let fs = &*self.config.environment.fs;
         let mut read = |path: &Path| {
             let bytes = if_found(fs.read_file(path, MAX_FILE_BYTES));
             // The cursors can do without.
@@ -148,10 +149,7 @@ impl PositionFile {
             entries => entries.unwrap_or_default(),
         };
         let written = Stamp::of(fs.metadata(&self.path).at("examine", &self.path)?.modified);
-        Ok((
-            own,
-            self.adopt(&entries, config, problems).map(|bookmarks| Positions::of_flume(written, bookmarks)),
-        ))
+        Ok((own, self.adopt(&entries, problems).map(|bookmarks| Positions::of_flume(written, bookmarks))))
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Option<Positions>, ComponentError> {
@@ -174,17 +172,12 @@ impl PositionFile {
         Ok(manifest.zip(bookmarks).map(|(manifest, bookmarks)| Positions { manifest, bookmarks }))
     }
 
-    fn adopt(
-        &self,
-        entries: &[FlumePosition],
-        config: &Config,
-        problems: &mut Problems,
-    ) -> Option<Vec<Bookmark>> {
+    fn adopt(&self, entries: &[FlumePosition], problems: &mut Problems) -> Option<Vec<Bookmark>> {
         let ours: Vec<_> =
-            entries.iter().filter(|entry| config.groups.find(&entry.path()).is_some()).collect();
+            entries.iter().filter(|entry| self.config.groups.find(&entry.path()).is_some()).collect();
         let mut generations = Generations::default();
         let adopt = |entry: &&FlumePosition| {
-            let bookmark = entry.adopt(&*config.environment.fs, &mut generations);
+            let bookmark = generations.adopt(entry, &*self.config.environment.fs);
             let bookmark = problems.or_log("read", &entry.path(), bookmark)?;
             if bookmark.is_none() {
                 let (source, FlumePosition { file, pos, .. }) = (problems.source(), entry);

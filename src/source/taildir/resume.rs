@@ -45,12 +45,8 @@ impl Manifest {
 
     pub fn decode(version: u8, fields: &mut Decoder<'_>) -> Option<Self> {
         let [started, active, history_before] = [(); 3].map(|()| Stamp(fields.number().unwrap_or(0)));
-        (version == Bookmark::VERSION).then(|| Self {
-            started,
-            active,
-            history_before,
-            groups: fields.number(),
-        })
+        let manifest = Self { started, active, history_before, groups: fields.number() };
+        (version == Bookmark::VERSION).then_some(manifest)
     }
 
     pub fn cursor(&self) -> CursorUpdate {
@@ -117,17 +113,15 @@ impl ResumePoint {
                 manifest = Some(cursor.decode(Manifest::decode)?);
             } else {
                 let key = cursor.key.parse().ok();
-                bookmarks.push((
-                    key,
-                    cursor.decode(|version, fields| key.and(Bookmark::decode(version, fields)))?,
-                ));
+                let bookmark = cursor.decode(|version, fields| key.and(Bookmark::decode(version, fields)))?;
+                bookmarks.push((key, bookmark));
             }
         }
         let keys: Vec<Key> = bookmarks.iter().filter_map(|(key, _)| *key).collect();
         let in_channel = manifest.map(|manifest| Positions { manifest, bookmarks });
 
         let has_cursors = in_channel.is_some();
-        let loaded = position_file.map(|file| file.load(config, has_cursors, &mut state.problems));
+        let loaded = position_file.map(|file| file.load(has_cursors, &mut state.problems));
         let (own, flume) = loaded.transpose()?.unwrap_or_default();
         let is_later = |own: &Positions| {
             in_channel.as_ref().is_none_or(|cursors| own.manifest.started > cursors.last_activity(now))

@@ -223,11 +223,10 @@ impl Tailer {
         for dir in std::mem::take(&mut self.state.unsynced) {
             self.state.problems.synced(&dir, self.config.environment.fs.sync_dir(&dir));
         }
-        let updates = self.state.files.unsaved();
-        self.scheduler.has_moved |= !updates.is_empty();
-        self.puts.put_cursors(intake, &updates)?;
-        self.state.files.mark_saved();
-        Ok(())
+        self.state.files.save(|updates| {
+            self.scheduler.has_moved |= !updates.is_empty();
+            self.puts.put_cursors(intake, updates)
+        })
     }
 
     fn save_positions(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
@@ -257,7 +256,7 @@ impl Tailer {
 
     fn write_positions(&mut self, snapshot: &PositionSnapshot) {
         let Some(file) = &mut self.position_file else { return };
-        let written = file.write(&self.config, snapshot);
+        let written = file.write(snapshot);
         match self.state.problems.or_log("write the position file", &file.path, written) {
             Some(()) => self.state.problems.clear(&file.path),
             None => self.scheduler.has_moved = true,

@@ -7,10 +7,12 @@ use std::io;
 use std::time::Duration;
 
 use crate::fs::File;
-use crate::source::reading::{FileReader, Growing, Input, Position, Progress, ReadError, Stamp};
+use crate::source::reading::{FileReader, Growing, Input, Position, Progress, ReadError, Stamp, read_up_to};
 
 /// How long zeros before data are waited for, and how long they rest before data is sought behind them.
 const WAIT: Duration = Duration::from_secs(10);
+/// Half a UTF-16 character may be zero.
+const UNIT_BYTES: usize = 2;
 const BLOCK_BYTES: usize = 64 << 10;
 const BLOCKS_PER_STEP: usize = 64;
 
@@ -72,7 +74,7 @@ impl Zeros {
             (self.final_to, self.run) = (offset, None);
         }
         let Some(run) = &self.run else { return Ok(false) };
-        let is_filled = has_data(file, run.start)?;
+        let is_filled = has_data(file, run.start, UNIT_BYTES)?;
         Ok(self.run.take_if(|_| is_filled).is_some())
     }
 
@@ -105,7 +107,7 @@ impl Zeros {
             run.behind = Behind::Unknown(start);
         }
         if let Behind::Unknown(from) = run.behind {
-            if !is_final && input.len > start + 2 && has_data(input.file, input.len - 2)? {
+            if !is_final && input.len > start + 2 && has_data(input.file, input.len - 2, UNIT_BYTES)? {
                 run.behind = Behind::Data(input.len - 1);
             } else if is_final || input.at_end || now.distance(run.since) >= WAIT {
                 run.behind = search(input, from)?.unwrap_or(nothing);
@@ -147,11 +149,9 @@ impl Zeros {
     }
 }
 
-/// Looks at two bytes, since half a UTF-16 character may be zero.
-fn has_data(file: &dyn File, offset: u64) -> io::Result<bool> {
-    let mut bytes = [0; 2];
-    file.read_full_at(&mut bytes, offset)?;
-    Ok(bytes != [0; 2])
+/// Whether any of the `len` bytes from `offset` on is there and is not zero.
+fn has_data(file: &dyn File, offset: u64, len: usize) -> io::Result<bool> {
+    Ok(read_up_to(file, offset, len)?.iter().any(|byte| *byte != 0))
 }
 
 /// `None` if the rest of the file is zeros.
@@ -175,17 +175,13 @@ fn search(input: &Input<'_>, from: u64) -> io::Result<Option<Behind>> {
 
 /// The length of a file without the zeros at its end. It takes them to be one run, and so reads little.
 pub(super) fn data_len(file: &dyn File, len: u64) -> io::Result<u64> {
-    let is_unfilled = |offset: u64| {
-        let mut bytes = [0; 512];
-        file.read_full_at(&mut bytes, offset).map(|_| bytes == [0; 512])
-    };
-    if len < 2 || has_data(file, len - 2)? {
+    if len < 2 || has_data(file, len - 2, UNIT_BYTES)? {
         return Ok(len);
     }
     let (mut low, mut high) = (0, len);
     while low < high {
         let middle = low.midpoint(high);
-        (low, high) = if is_unfilled(middle)? { (low, middle) } else { (middle + 1, high) };
+        (low, high) = if has_data(file, middle, 512)? { (middle + 1, high) } else { (low, middle) };
     }
     Ok(low)
 }

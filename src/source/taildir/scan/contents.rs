@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Candidate, DirScan};
 use crate::fs::File;
-use crate::source::reading::{Position, read_head};
+use crate::source::reading::{HEAD_BYTES, Position, read_up_to};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::rotation::unpacked_name;
@@ -31,7 +31,7 @@ impl DirScan<'_> {
             self.state.recheck.insert(candidate.path.to_owned());
             return Ok(None);
         };
-        let head = read_head(&*file)?;
+        let head = read_up_to(&*file, 0, HEAD_BYTES)?;
         // Until the whole mark of its format is there, only its name shows that those bytes are no line.
         let is_packed = is_compressed(&head)
             || unpacked_name(&candidate.path).is_some() && Compression::detect_unfinished(&head).is_some();

@@ -27,14 +27,6 @@ struct Pair {
     contents: Option<Arc<Summary>>,
 }
 
-impl Pair {
-    /// Lower is better. An entry that is to be read chooses first, and takes the oldest of equal files.
-    fn rank(&self, role: Role) -> impl Ord + use<> {
-        let evidence = (self.fit, self.stand_in.is_some(), !self.has_same_time);
-        (role != Role::Read, evidence, self.age, self.key)
-    }
-}
-
 impl DirScan<'_> {
     /// Finds contents that have moved to another inode: by copytruncate, by packing, or with their volume.
     pub(super) fn match_contents(&mut self) {
@@ -61,7 +53,11 @@ impl DirScan<'_> {
         let plain: BTreeSet<_> =
             pairs.iter().filter(|pair| is_packed(pair) == Some(false)).map(original).collect();
         pairs.retain(|pair| is_packed(pair) != Some(true) || !plain.contains(&original(pair)));
-        pairs.sort_by_key(|pair| pair.rank(self.state.files[pair.key].role));
+        // An entry that is to be read chooses first, and takes the oldest of equal files.
+        pairs.sort_by_key(|pair| {
+            let evidence = (pair.fit, pair.stand_in.is_some(), !pair.has_same_time);
+            (self.state.files[pair.key].role != Role::Read, evidence, pair.age, pair.key)
+        });
         let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
         for pair in &pairs {
             let (files, path) = (&self.state.files, pair.path.as_path());
@@ -122,11 +118,9 @@ impl DirScan<'_> {
                 let (Some(path), Some(metadata)) = (files.place(other), files[other].found) else { continue };
                 let (group, bases) = (self.config.groups.find(path), self.bases(path));
                 let candidate = Candidate { path: path.to_owned(), metadata, group, target: None, bases };
-                comparisons
-                    .entry(path.to_owned())
-                    .or_insert((candidate, Some(other), Vec::new()))
-                    .2
-                    .push(key);
+                let (.., keys) =
+                    comparisons.entry(path.to_owned()).or_insert((candidate, Some(other), Vec::new()));
+                keys.push(key);
             }
         }
         for (path, candidate) in self.candidates.iter().filter(|_| !by_name.is_empty()) {

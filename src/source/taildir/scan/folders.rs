@@ -138,9 +138,9 @@ impl DirScan<'_> {
         let roots = self.roots();
         let mut pass = Pass { roots, visited: HashSet::new(), listed: Vec::new(), folders_left: 0 };
         self.state.folders.has_new_links = false;
-        for (dir, is_thorough) in pass.roots.clone() {
+        for dir in pass.roots.clone().into_keys() {
             pass.folders_left = MAX_FOLDERS;
-            self.search_folder(&dir, 0, is_thorough, &mut pass);
+            self.search_folder(&dir, 0, &mut pass);
             if pass.folders_left == 0 {
                 let advice = "name those that rotated files are moved to in `archiveDirs`";
                 let problem =
@@ -195,13 +195,13 @@ impl DirScan<'_> {
         roots
     }
 
-    fn search_folder(&mut self, dir: &Path, depth: usize, is_thorough: bool, pass: &mut Pass) {
+    fn search_folder(&mut self, dir: &Path, depth: usize, pass: &mut Pass) {
         if !pass.visited.insert(dir.to_owned()) {
             return;
         }
         let mut folder = self.state.folders.all.remove(dir).unwrap_or_default();
         let is_ours = self.config.groups.has_directory(dir);
-        match self.list(dir, &mut folder, depth, is_thorough && depth == 0, pass) {
+        match self.list(dir, &mut folder, depth, pass) {
             Ok(()) => {
                 self.state.folders.unlisted.remove(dir);
                 self.state.problems.clear(dir);
@@ -229,23 +229,16 @@ impl DirScan<'_> {
             let is_root = pass.roots.contains_key(below) || self.config.groups.has_directory(below);
             if pass.folders_left > 0 && !is_root {
                 pass.folders_left -= 1;
-                self.search_folder(below, depth + 1, is_thorough, pass);
+                self.search_folder(below, depth + 1, pass);
             }
         }
         self.state.folders.all.insert(dir.to_owned(), folder);
     }
 
-    /// Looks at the names in `dir` that may be generations, and with `all_names` at any that a file may
-    /// have been renamed to.
-    fn list(
-        &mut self,
-        dir: &Path,
-        folder: &mut Folder,
-        depth: usize,
-        all_names: bool,
-        pass: &mut Pass,
-    ) -> io::Result<()> {
-        let metadata = self.fs.metadata(dir)?;
+    /// Looks at the names in `dir` that may be generations, and if a file is missing from it, at any that the
+    /// file may have been renamed to.
+    fn list(&mut self, dir: &Path, folder: &mut Folder, depth: usize, pass: &mut Pass) -> io::Result<()> {
+        let (metadata, all_names) = (self.fs.metadata(dir)?, depth == 0 && pass.roots[dir]);
         if folder.found.is_none_or(|(before, _)| before != metadata) {
             (folder.found, folder.is_current) = (Some((metadata, self.now)), false);
         }

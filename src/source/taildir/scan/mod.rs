@@ -24,7 +24,7 @@ use super::rotation::Style;
 use super::state::TailState;
 use super::tracked::Role;
 use crate::fs::{File, FileKind, FileSystem, Metadata, if_found};
-use crate::source::reading::{Stamp, read_head};
+use crate::source::reading::{HEAD_BYTES, Stamp, read_up_to};
 use crate::source::unpack::is_compressed;
 
 /// How often a scan looks at names that keep changing before it goes on with what it has.
@@ -235,7 +235,8 @@ impl<'a> DirScan<'a> {
             self.state.recheck.insert(files.name(key).to_owned());
             return Ok(true);
         };
-        let is_packed = files[key].position().offset == 0 && is_compressed(&read_head(&*handle)?);
+        let is_packed =
+            files[key].position().offset == 0 && is_compressed(&read_up_to(&*handle, 0, HEAD_BYTES)?);
         Ok(!is_packed && self.refresh(key, &*handle, metadata)?)
     }
 
