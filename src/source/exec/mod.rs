@@ -70,15 +70,14 @@ struct ExecSource {
     state: State,
     output: Output,
     stalls: Stalls,
-    /// When the command was last run.
-    run_at: Instant,
     /// The last poll failed for its channel's sake, so the runner's next `stop` is only a pause.
     is_interrupted: bool,
 }
 
 enum State {
     Due(Instant),
-    Running(Process),
+    /// With when it was run.
+    Running(Process, Instant),
     /// It will not be run again.
     Ended(ExitStatus),
 }
@@ -101,8 +100,8 @@ pub fn build(context: &Context, env: &Environment, framer: Arc<dyn Framer>) -> R
         LineFormat::default()
     };
     let (output, stalls) = (Output::new(env.clone(), framer, format), env.stalls.clone());
-    let (state, run_at) = (State::Due(Instant::now()), Instant::now());
-    let source = ExecSource { settings, words, state, output, stalls, run_at, is_interrupted: false };
+    let state = State::Due(Instant::now());
+    let source = ExecSource { settings, words, state, output, stalls, is_interrupted: false };
     Ok(Source::Pollable(Box::new(source)))
 }
 
@@ -116,13 +115,12 @@ impl ExecSource {
     fn supervise(&mut self) -> Result<Status, ComponentError> {
         let program = &self.words[0];
         match self.state {
-            State::Running(_) => Ok(Status::Ready),
+            State::Running(..) => Ok(Status::Ready),
             State::Due(due) if due > Instant::now() => Ok(Status::Idle(due - Instant::now())),
             State::Due(_) => {
                 let process = Process::spawn(program, &self.words[1..], self.settings.log_errors);
                 let fail = |cause| ComponentError::setup(format!("cannot run `{program}`: {cause}"));
-                self.state = State::Running(process.map_err(fail)?);
-                self.run_at = Instant::now();
+                self.state = State::Running(process.map_err(fail)?, Instant::now());
                 self.output.begin_run();
                 Ok(Status::Ready)
             }
@@ -137,7 +135,7 @@ impl ExecSource {
     fn read(&mut self, max_events: usize) -> io::Result<bool> {
         let until = Instant::now() + POLL;
         while !self.output.gather(max_events) {
-            let State::Running(process) = &mut self.state else { return Ok(true) };
+            let State::Running(process, _) = &mut self.state else { return Ok(true) };
             let due = self.output.waiting_since.map(|since| since + self.settings.batch_timeout.0);
             let wait = due.unwrap_or(until).min(until).saturating_duration_since(Instant::now());
             if let Some(status) = process.ended()? {
@@ -172,7 +170,7 @@ impl ExecSource {
     fn end_command(&mut self) -> io::Result<()> {
         let mut read = Ok(());
         match std::mem::replace(&mut self.state, State::Due(Instant::now())) {
-            State::Running(process) => read = self.read_last_lines(process),
+            State::Running(process, _) => read = self.read_last_lines(process),
             other => self.state = other,
         }
         self.output.gather_all();
@@ -211,8 +209,8 @@ impl PollableSource for ExecSource {
             self.is_interrupted = matches!(&delivered, Err(error) if !matches!(error, ChannelError::Full(_)));
             delivered?;
         }
-        let is_running = matches!(self.state, State::Running(_));
-        if self.output.has_printed() || is_running && self.run_at.elapsed() >= RECOVERY_TIME {
+        let has_lasted = matches!(self.state, State::Running(_, since) if since.elapsed() >= RECOVERY_TIME);
+        if self.output.has_printed() || has_lasted {
             self.stalls.clear(STALL);
         }
         self.output.gather(max_events);

@@ -54,7 +54,7 @@ impl Spooler {
     /// A cursor goes only after the new name and the entry that stand in for it are durable.
     pub fn save(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         self.completed.save(&mut self.problems);
-        self.cursors.save(&mut self.puts, intake)
+        self.puts.put_cursors(intake, &self.cursors.unsaved).map(|()| self.cursors.unsaved.clear())
     }
 
     /// If this fails, or the file has changed, the next listing brings it back with its cursor.

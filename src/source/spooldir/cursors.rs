@@ -8,9 +8,9 @@ use super::archive::compressed_names;
 use super::completed_list::CompletedFile;
 use super::spooler::Spooler;
 use super::state::FileState;
-use crate::api::{ChannelError, ComponentError, Cursor, CursorUpdate, Intake};
+use crate::api::{ComponentError, Cursor, CursorUpdate};
 use crate::fs::{Metadata, if_found};
-use crate::source::reading::{BatchWriter, Problems, Stamp};
+use crate::source::reading::{Problems, Stamp};
 
 const KEY_PREFIX: &str = "spool-";
 
@@ -25,7 +25,8 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Cursors {
     by_path: HashMap<PathBuf, Entry>,
-    unsaved: Vec<CursorUpdate>,
+    /// The changes that the channel does not have yet.
+    pub unsaved: Vec<CursorUpdate>,
 }
 
 impl Cursors {
@@ -79,15 +80,9 @@ impl Cursors {
         self.by_path.insert(state.bookmark.path.clone(), Entry { key, state, is_current });
     }
 
-    /// Forgets a file. Its cursor goes with the next [`save`](Self::save).
+    /// Forgets a file. Its cursor goes with the next save.
     pub fn remove(&mut self, path: &Path) {
         self.unsaved.extend(self.by_path.remove(path).and_then(|entry| entry.key).map(CursorUpdate::delete));
-    }
-
-    pub fn save(&mut self, puts: &mut BatchWriter, intake: &dyn Intake) -> Result<(), ChannelError> {
-        puts.put_cursors(intake, &self.unsaved)?;
-        self.unsaved.clear();
-        Ok(())
     }
 }
 

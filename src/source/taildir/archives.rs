@@ -47,14 +47,11 @@ pub(super) struct Summary {
     pub end: Position,
     /// Why it ends before the archive does.
     pub flaw: Option<UnpackError>,
-    positions: BTreeMap<u64, Position>,
+    /// An archive's positions at the offsets that were asked for.
+    pub positions: BTreeMap<u64, Position>,
 }
 
 impl Summary {
-    pub fn of_plain(head: Vec<u8>, end: Position) -> Self {
-        Self { head, end, ..Self::default() }
-    }
-
     /// Whether `file`, which it summarises, has the bytes that `position` was taken after.
     pub fn has(&self, position: Position, file: &dyn File) -> io::Result<bool> {
         if self.is_packed {
@@ -64,7 +61,6 @@ impl Summary {
         }
     }
 
-    /// An archive's position at an offset that was asked for.
     fn position(&self, offset: u64) -> Option<Position> {
         let ends = [Position::default(), self.end];
         ends.into_iter().find(|end| end.offset == offset).or_else(|| self.positions.get(&offset).copied())
@@ -144,9 +140,8 @@ impl Archives {
                     return Ok(Some(Arc::clone(summary)));
                 }
             }
-            State::Failed(error, when)
-                if error.kind() != Unsupported && now.distance(*when) >= RETRY_WAIT => {}
             State::Failed(error, _) if error.kind() == Unsupported => return Err(unsupported(error)),
+            State::Failed(_, when) if now.distance(*when) >= RETRY_WAIT => {}
             State::Failed(error, _) => return Err(io::Error::other(error.to_string())),
         }
         archive.state = State::Queued { path: path.to_owned(), offsets };

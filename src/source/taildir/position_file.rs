@@ -47,11 +47,8 @@ impl PositionSnapshot {
             let file = &files[key];
             let (inode, pos) = (file.bookmark.inode, file.position().offset);
             let place = files.place(key).filter(|_| file.role == Role::Read && !file.is_packed);
-            entries.extend(place.map(|path| FlumePosition {
-                inode,
-                pos,
-                file: path.to_string_lossy().into(),
-            }));
+            let name = place.map(|path| path.to_string_lossy().into_owned());
+            entries.extend(name.map(|file| FlumePosition { inode, pos, file }));
         }
         companion.extend(crc32fast::hash(&companion).to_le_bytes());
         Self { entries, companion }

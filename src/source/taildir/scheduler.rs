@@ -35,6 +35,7 @@ struct Turn {
 pub(super) struct Scheduler {
     config: Arc<Config>,
     pub reader: FileReader,
+    pub puts: BatchWriter,
     headers: HeaderBuf,
     round: VecDeque<Key>,
     turn: Option<Turn>,
@@ -49,7 +50,7 @@ pub(super) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(config: &Arc<Config>) -> Self {
+    pub fn new(config: &Arc<Config>, puts: BatchWriter) -> Self {
         let settings = &config.settings;
         let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
@@ -57,7 +58,7 @@ impl Scheduler {
         reader.offset_header = settings.offset_header;
         let (config, (headers, round, turn, behind, archive, deadlines)) =
             (Arc::clone(config), Default::default());
-        Self { config, reader, headers, round, turn, behind, archive, deadlines, has_moved: true }
+        Self { config, reader, puts, headers, round, turn, behind, archive, deadlines, has_moved: true }
     }
 
     pub fn until_deadline(&self, now: Stamp) -> Duration {
@@ -65,22 +66,17 @@ impl Scheduler {
     }
 
     /// Reads as much as one poll may, and says whether there is more.
-    pub fn read_share(
-        &mut self,
-        state: &mut TailState,
-        puts: &mut BatchWriter,
-        intake: &dyn Intake,
-    ) -> Result<bool, ChannelError> {
+    pub fn read_share(&mut self, state: &mut TailState, intake: &dyn Intake) -> Result<bool, ChannelError> {
         let due = self.deadlines.extract_if(..=(self.config.now(), Key::MAX), |_| true);
         state.files.ready.extend(due.map(|(_, key)| key));
-        let is_spent = puts.share();
+        let is_spent = self.puts.share();
         for _ in 0..TURNS_PER_POLL {
             let now = self.config.now();
             let Some(mut turn) = self.next_turn(state, now) else { return Ok(false) };
-            let outcome = self.step(&mut turn, state, puts, intake, now);
+            let outcome = self.step(&mut turn, state, intake, now);
             let is_busy = matches!(outcome, Ok(Step::Busy));
             self.end_step(turn, outcome, state)?;
-            if is_busy || is_spent(puts) {
+            if is_busy || is_spent(&self.puts) {
                 break;
             }
         }
@@ -136,7 +132,6 @@ impl Scheduler {
         &mut self,
         turn: &mut Turn,
         TailState { files, problems, .. }: &mut TailState,
-        puts: &mut BatchWriter,
         intake: &dyn Intake,
         now: Stamp,
     ) -> Result<Step, ReadError> {
@@ -187,7 +182,7 @@ impl Scheduler {
             key: &name,
             bookmark: &mut file.bookmark,
             puts_left: turn.puts_left,
-            puts,
+            puts: &mut self.puts,
             intake,
         };
         let outcome = file.zeros.read(&mut self.reader, &mut input, seen, is_packed, now);

@@ -28,7 +28,6 @@ pub(super) struct Tailer {
     state: TailState,
     watcher: DirWatcher,
     writers: Writers,
-    puts: BatchWriter,
     scheduler: Scheduler,
     /// As it is stored.
     manifest: Manifest,
@@ -60,8 +59,7 @@ impl Session for Tailer {
             state,
             watcher: DirWatcher::default(),
             writers: Writers::new(fs),
-            puts: BatchWriter::new(intake, config.settings.batch_size, receipt),
-            scheduler: Scheduler::new(&config),
+            scheduler: Scheduler::new(&config, BatchWriter::new(intake, config.settings.batch_size, receipt)),
             manifest: resume.manifest,
             rescanned: Stamp::default(),
             rescan_interval: Duration::ZERO,
@@ -81,7 +79,7 @@ impl Session for Tailer {
         let was_inspecting = self.inspect_archives();
         let has_more = self.save_and_read(intake);
         if matches!(has_more, Ok(false) | Err(ChannelError::Full(_))) {
-            self.puts.flush(intake)?;
+            self.scheduler.puts.flush(intake)?;
             self.has_rested = !was_inspecting;
         }
         self.save_positions(intake)?;
@@ -105,13 +103,13 @@ impl Session for Tailer {
                 files.mark_unsaved(key);
             }
         }
-        self.puts.flush(intake)?;
+        self.scheduler.puts.flush(intake)?;
         self.write_positions_if_safe(intake)?;
         self.take_snapshot();
         self.write_positions_if_safe(intake)?;
         match self.save_files(intake).and_then(|()| self.save_manifest(intake)) {
             // The cursors that are there already resume exactly.
-            Ok(()) | Err(ChannelError::Full(_)) => self.puts.flush(intake),
+            Ok(()) | Err(ChannelError::Full(_)) => self.scheduler.puts.flush(intake),
             failed => failed,
         }
     }
@@ -127,10 +125,10 @@ impl Tailer {
         if resume.is_new_to_channel {
             self.manifest.started = self.config.now();
             // No event lies behind these positions, so they are safe at once.
-            let snapshot = self.snapshot();
-            self.write_positions(&snapshot);
+            self.unwritten = Some((self.snapshot(), Receipt::default()));
+            self.write_positions_if_safe(intake)?;
             if resume.replaces_cursors {
-                self.puts.put_cursors(intake, &[CursorUpdate::delete(Manifest::KEY)])?;
+                self.scheduler.puts.put_cursors(intake, &[CursorUpdate::delete(Manifest::KEY)])?;
             }
         }
         self.save_files(intake)?;
@@ -204,7 +202,7 @@ impl Tailer {
             self.save_manifest(intake)?;
         }
         self.save_files(intake)?;
-        self.scheduler.read_share(&mut self.state, &mut self.puts, intake)
+        self.scheduler.read_share(&mut self.state, intake)
     }
 
     fn current_manifest(&self) -> Manifest {
@@ -213,7 +211,7 @@ impl Tailer {
 
     fn save_manifest(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         let manifest = self.current_manifest();
-        self.puts.put_cursors(intake, &[manifest.cursor()])?;
+        self.scheduler.puts.put_cursors(intake, &[manifest.cursor()])?;
         self.manifest = manifest;
         Ok(())
     }
@@ -225,7 +223,7 @@ impl Tailer {
         }
         self.state.files.save(|updates| {
             self.scheduler.has_moved |= !updates.is_empty();
-            self.puts.put_cursors(intake, updates)
+            self.scheduler.puts.put_cursors(intake, updates)
         })
     }
 
@@ -242,24 +240,19 @@ impl Tailer {
     }
 
     fn take_snapshot(&mut self) {
-        self.unwritten = Some((self.snapshot(), self.puts.receipt().clone()));
+        self.unwritten = Some((self.snapshot(), self.scheduler.puts.receipt().clone()));
         (self.snapshot_taken, self.scheduler.has_moved) = (self.config.now(), false);
     }
 
     fn write_positions_if_safe(&mut self, intake: &dyn Intake) -> Result<(), ChannelError> {
         let is_safe = self.unwritten.as_ref().map_or(Ok(false), |(_, receipt)| intake.is_safe(receipt))?;
-        if let Some((snapshot, _)) = self.unwritten.take_if(|_| is_safe) {
-            self.write_positions(&snapshot);
-        }
-        Ok(())
-    }
-
-    fn write_positions(&mut self, snapshot: &PositionSnapshot) {
-        let Some(file) = &mut self.position_file else { return };
-        let written = file.write(snapshot);
+        let snapshot = self.unwritten.take_if(|_| is_safe);
+        let Some((file, (snapshot, _))) = self.position_file.as_mut().zip(snapshot) else { return Ok(()) };
+        let written = file.write(&snapshot);
         match self.state.problems.or_log("write the position file", &file.path, written) {
             Some(()) => self.state.problems.clear(&file.path),
             None => self.scheduler.has_moved = true,
         }
+        Ok(())
     }
 }

@@ -48,7 +48,9 @@ impl DirScan<'_> {
         if !opened.is_packed {
             let end = Position::capture(&*opened.file, candidate.metadata.len)?;
             self.state.recheck.extend(end.is_none().then(|| candidate.path.to_owned()));
-            return Ok(end.map(|end| Arc::new(Summary::of_plain(opened.head.clone(), end))));
+            return Ok(
+                end.map(|end| Arc::new(Summary { head: opened.head.clone(), end, ..Summary::default() }))
+            );
         }
         let files = &self.state.files;
         // A file that is still open moves on, and is compared with the archive's end instead.
