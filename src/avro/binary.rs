@@ -10,6 +10,8 @@ pub(crate) enum DecodeError {
     Short,
     #[error("a number, a length or the index of a union or an enum is out of range")]
     Range,
+    #[error("it nests more than {0} deep, or has too many values that take no bytes")]
+    Endless(usize),
 }
 
 #[inline]

@@ -33,14 +33,6 @@ pub(crate) struct Layout {
     pub(super) root: TypeId,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum RecordError {
-    #[error(transparent)]
-    Value(#[from] DecodeError),
-    #[error("it nests more than {MAX_DEPTH} deep, or has too many values that take no bytes")]
-    Endless,
-}
-
 /// A value that has been begun.
 enum Open<'a> {
     /// The fields that are left.
@@ -51,7 +43,7 @@ enum Open<'a> {
 
 impl Layout {
     /// Advances `rest` past one record.
-    pub(crate) fn skip_record(&self, rest: &mut &[u8]) -> Result<(), RecordError> {
+    pub(crate) fn skip_record(&self, rest: &mut &[u8]) -> Result<(), DecodeError> {
         self.skip_within(&mut (MAX_VALUES + MAX_VALUES_PER_BYTE * rest.len()), rest)
     }
 
@@ -60,7 +52,7 @@ impl Layout {
         &self,
         mut rest: &'a [u8],
         count: usize,
-    ) -> impl Iterator<Item = Result<&'a [u8], RecordError>> {
+    ) -> impl Iterator<Item = Result<&'a [u8], DecodeError>> {
         let mut values_left = MAX_VALUES_IN_A_BLOCK + MAX_VALUES_PER_BYTE * rest.len();
         (0..count).map(move |_| {
             let start = rest;
@@ -68,7 +60,7 @@ impl Layout {
         })
     }
 
-    fn skip_within(&self, values_left: &mut usize, rest: &mut &[u8]) -> Result<(), RecordError> {
+    fn skip_within(&self, values_left: &mut usize, rest: &mut &[u8]) -> Result<(), DecodeError> {
         let (mut open, mut next) = (Vec::new(), self.root);
         while *values_left > 0 {
             *values_left -= 1;
@@ -95,7 +87,7 @@ impl Layout {
                 };
             };
         }
-        Err(RecordError::Endless)
+        Err(DecodeError::Endless(MAX_DEPTH))
     }
 }
 

@@ -82,10 +82,8 @@ impl<'j> Object<'j> {
     }
 
     fn get<T: Deserialize<'j>>(&self, key: &'static str) -> Result<T> {
-        self.0
-            .get(key)
-            .and_then(|json| serde_json::from_str(json.get()).ok())
-            .ok_or(SchemaError::Attribute(key))
+        let value = self.0.get(key).and_then(|json| serde_json::from_str(json.get()).ok());
+        value.ok_or(SchemaError::Attribute(key))
     }
 
     /// Fails if an attribute that means nothing here would stop a reader.
@@ -129,21 +127,16 @@ impl Parser {
         let kind: String = object.get("type")?;
         let laid_out = match kind.as_str() {
             "record" | "error" | "enum" | "fixed" => return self.named(&kind, &object, space),
-            "array" => Type::Array(self.collection(&kind, "items", &object, space)?),
-            "map" => Type::Map(self.collection(&kind, "values", &object, space)?),
+            "array" => Type::Array(self.collection(&kind, &object, space)?),
+            "map" => Type::Map(self.collection(&kind, &object, space)?),
             name => return self.find(name, space).inspect(|id| self.note_reference(*id)),
         };
         Ok(self.add(kind, laid_out))
     }
 
     /// Reads the type of an array's or a map's members.
-    fn collection(
-        &mut self,
-        kind: &str,
-        key: &'static str,
-        object: &Object<'_>,
-        space: &str,
-    ) -> Result<TypeId> {
+    fn collection(&mut self, kind: &str, object: &Object<'_>, space: &str) -> Result<TypeId> {
+        let key = if kind == "map" { "values" } else { "items" };
         self.canonical.update(format!(r#"{{"type":"{kind}","{key}":"#));
         self.member(object.get(key)?, space).inspect(|_| self.canonical.update("}"))
     }
