@@ -108,7 +108,6 @@ impl Name {
         self.0.iter().any(|piece| matches!(piece, Piece::Field(_) | Piece::Millis))
     }
 
-    #[cfg(feature = "hdfs")]
     pub fn has_header(&self) -> bool {
         self.0.iter().any(|piece| matches!(piece, Piece::Header(_)))
     }
@@ -121,21 +120,17 @@ impl Name {
         out: &mut String,
     ) -> std::fmt::Result {
         let start = out.len();
-        let mut has_header = false;
         for piece in &self.0 {
             match (piece, time) {
                 (Piece::Text(text), _) => out.push_str(text),
                 (Piece::Host(_), _) => {}
-                (Piece::Header(key), _) => {
-                    has_header = true;
-                    push_encoded(headers.get(key).unwrap_or_default(), out)?;
-                }
+                (Piece::Header(key), _) => push_encoded(headers.get(key).unwrap_or_default(), out)?,
                 (Piece::Field(pattern), Some(time)) => write!(out, "{}", time.rounded.strftime(pattern))?,
                 (Piece::Millis, Some(time)) => write!(out, "{}", time.millis)?,
                 (Piece::Field(_) | Piece::Millis, None) => return Err(std::fmt::Error),
             }
         }
-        if has_header && matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") {
+        if matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") && self.has_header() {
             out.replace_range(start..=start, "%2E");
         }
         Ok(())

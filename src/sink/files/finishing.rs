@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use super::file::OutputFile;
 use super::intent::{Intent, length_to_keep};
-use super::plan::FileLayout;
 use super::record::Record;
 use super::store::{Reclaimed, Store};
 use super::{Result, time_between};
@@ -60,16 +59,11 @@ impl Unfinished {
         self.last_try.is_none_or(|last| time_between(last, now) >= backoff.pause(self.tries - 1))
     }
 
-    /// Tries to finish the file, and reports a failure as a stall.
-    pub fn try_to_finish(
-        &mut self,
-        store: &dyn Store,
-        layout: &dyn FileLayout,
-        env: &Environment,
-    ) -> Result<()> {
+    /// Tries to finish the file, and reports a failure as a stall, unless the sink `has_left` its directory.
+    pub fn try_to_finish(&mut self, store: &dyn Store, has_left: bool, env: &Environment) -> Result<()> {
         let tried = self.finish(store, env).or_else(|error| {
             // The sink may have been moved off a disk that will never work again.
-            if !layout.has_left(&self.record.path) {
+            if !has_left {
                 return Err(error);
             }
             let url = self.record.url();

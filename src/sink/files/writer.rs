@@ -195,7 +195,7 @@ impl FileSink {
         unfinished.sort_by_key(|file| file.tries);
         let due = unfinished.iter_mut().filter(|file| file.is_due(now, self.plan.retry_interval));
         _ = workers.try_each(due.collect(), |file| {
-            match file.try_to_finish(store, &*self.buckets.layout, &self.env) {
+            match file.try_to_finish(store, self.buckets.layout.has_left(&file.record.path), &self.env) {
                 // A local disk fails at once, but any other store may take a whole timeout.
                 Err(ComponentError::File(_)) => Ok(()),
                 tried => tried,

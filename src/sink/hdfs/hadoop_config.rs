@@ -48,12 +48,8 @@ fn expand(value: &str, config: &HashMap<&str, &str>) -> String {
         let Some(name) = name.strip_prefix("env.") else {
             return config.get(name).map(|value| value.to_string());
         };
-        let (name, default) =
-            name.split_once(":-").map_or((name, None), |(name, default)| (name, Some(default)));
-        std::env::var(name)
-            .ok()
-            .filter(|value| default.is_none() || !value.is_empty())
-            .or(default.map(String::from))
+        let Some((name, default)) = name.split_once(":-") else { return std::env::var(name).ok() };
+        Some(std::env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or_else(|| default.into()))
     };
     let mut value = value.to_owned();
     for _ in 0..MAX_SUBSTITUTIONS {

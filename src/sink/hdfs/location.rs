@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use url::Url;
 
@@ -11,7 +10,7 @@ use super::{Settings, hadoop_config};
 use crate::api::{ComponentError, Environment};
 use crate::config::{ConfigError, Context};
 use crate::fs::{At, Open};
-use crate::sink::files::store::cluster::{Cluster, Login};
+use crate::sink::files::store::cluster::{Access, Cluster};
 use crate::sink::files::store::{Local, Store};
 
 const DEFAULT_NAMENODE_PORT: u16 = 8020;
@@ -21,8 +20,7 @@ pub(super) struct Location {
     scheme: Option<String>,
     authority: String,
     conf_dir: Option<String>,
-    login: Login,
-    call_timeout: Duration,
+    access: Access,
 }
 
 /// A cluster's URL and Hadoop's settings, or `None` for the local disk.
@@ -34,11 +32,10 @@ impl Location {
         let (scheme, authority, directory) =
             split_url(&settings.path).map_err(|cause| context.error("hdfs.path", cause))?;
         let location = Self {
-            login: read_login(context, settings)?,
+            access: read_access(context, settings)?,
             scheme,
             authority: authority.to_owned(),
             conf_dir: settings.conf_dir.clone(),
-            call_timeout: settings.call_timeout.0,
         };
         if location.scheme.as_deref() == Some("file") {
             location.resolve().map_err(|cause| context.error("hdfs.path", cause))?;
@@ -56,11 +53,11 @@ impl Location {
         let Some((url, config)) = self.resolve().map_err(ComponentError::setup)? else {
             return Ok(Arc::new(Local::new(env.fs.clone(), false)));
         };
-        if let Some((_, keytab)) = &self.login.kerberos {
+        if let Some((_, keytab)) = &self.access.kerberos {
             let readable = env.fs.open(Path::new(keytab), Open::Read);
             readable.at("read the keytab", Path::new(keytab)).map_err(ComponentError::setup)?;
         }
-        Ok(Arc::new(Cluster::connect(url, config, &self.login, self.call_timeout)?))
+        Ok(Arc::new(Cluster::connect(url, config, &self.access)?))
     }
 
     fn resolve(&self) -> Result<Resolved, String> {
@@ -85,7 +82,7 @@ impl Location {
     }
 
     fn local(&self) -> Result<Resolved, String> {
-        if self.login.kerberos.is_some() || self.login.proxy_user.is_some() {
+        if self.access.kerberos.is_some() || self.access.proxy_user.is_some() {
             return Err("is on the local disk, where Kerberos and `hdfs.proxyUser` cannot be honoured; \
                         remove those keys, or name a cluster"
                 .into());
@@ -143,7 +140,7 @@ fn split_url(path: &str) -> Result<(Option<String>, &str, &str), String> {
     Ok((Some(scheme), authority, directory))
 }
 
-fn read_login(context: &Context, settings: &Settings) -> Result<Login, ConfigError> {
+fn read_access(context: &Context, settings: &Settings) -> Result<Access, ConfigError> {
     let kerberos = match (&settings.principal, &settings.keytab) {
         (None, None) => None,
         (Some(_), None) => return Err(context.error("hdfs.kerberosPrincipal", "needs `hdfs.kerberosKeytab`")),
@@ -155,7 +152,7 @@ fn read_login(context: &Context, settings: &Settings) -> Result<Login, ConfigErr
             Some((principal.clone(), keytab.clone()))
         }
     };
-    Ok(Login { kerberos, proxy_user: settings.proxy_user.clone() })
+    Ok(Access { kerberos, proxy_user: settings.proxy_user.clone(), call_timeout: settings.call_timeout.0 })
 }
 
 #[cfg(test)]

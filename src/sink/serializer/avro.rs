@@ -119,13 +119,10 @@ impl Container {
 
 /// One bad record would make the rest of its block unreadable.
 fn check_record(schema: &Schema, mut body: &[u8]) -> Result<(), EncodeError> {
-    match schema.layout.skip_record(&mut body) {
-        Err(cause) => {
-            Err(EncodeError::Invalid(format!("its body is not a record of its Avro schema: {cause}")))
-        }
-        Ok(()) if !body.is_empty() => {
-            Err(EncodeError::Invalid("its body goes on after its Avro record".into()))
-        }
-        Ok(()) => Ok(()),
-    }
+    let cause = match schema.layout.skip_record(&mut body) {
+        Ok(()) if body.is_empty() => return Ok(()),
+        Ok(()) => "its body goes on after its Avro record".into(),
+        Err(cause) => format!("its body is not a record of its Avro schema: {cause}"),
+    };
+    Err(EncodeError::Invalid(cause))
 }

@@ -22,11 +22,11 @@ const CHUNK_BYTES: usize = 4 << 20;
 /// A new file gets other DataNodes, so one that fails at once is created again, this often at most.
 const PLACEMENTS: usize = 10;
 
-#[derive(Clone, Debug)]
-pub struct Login {
+pub struct Access {
     /// The principal and its keytab.
     pub kerberos: Option<(String, String)>,
     pub proxy_user: Option<String>,
+    pub call_timeout: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,15 +70,10 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn connect(
-        root: String,
-        mut config: HashMap<String, String>,
-        login: &Login,
-        timeout: Duration,
-    ) -> Result<Self> {
+    pub fn connect(root: String, mut config: HashMap<String, String>, access: &Access) -> Result<Self> {
         let runtime = Runtime::with_threads("hdfs-io", 2, 512).map_err(ComponentError::outage)?;
         let mut builder = ClientBuilder::new().with_url(&root).with_io_runtime(runtime.handle().clone());
-        if let Some((principal, keytab)) = &login.kerberos {
+        if let Some((principal, keytab)) = &access.kerberos {
             // Without this, the client would not use the principal and would not say so.
             config.insert("hadoop.security.authentication".into(), "kerberos".into());
             let principal = match principal.split_once("/_HOST") {
@@ -87,7 +82,7 @@ impl Cluster {
             };
             builder = builder.with_kerberos_principal(principal).with_kerberos_keytab(keytab);
         }
-        if let Some(user) = &login.proxy_user {
+        if let Some(user) = &access.proxy_user {
             builder = builder.with_user(user);
         }
         // The sink's runner retries too, and unlike the client it can be told to stop.
@@ -95,7 +90,7 @@ impl Cluster {
         // `config` is complete, and the client must not mix another directory's files into it.
         let client = builder.with_config_dir("/dev/null").with_config(config).build();
         let client = client.map_err(|cause| ComponentError::setup(format!("cannot use {root}: {cause}")))?;
-        let timeout = if timeout.is_zero() { Duration::MAX } else { timeout };
+        let timeout = if access.call_timeout.is_zero() { Duration::MAX } else { access.call_timeout };
         let cluster = Self { client, runtime: Arc::new(runtime), root, timeout };
         cluster.call("reach", Path::new("/"), cluster.client.get_file_info("/"))?;
         Ok(cluster)
