@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use self::output::Output;
 use self::process::Process;
 use crate::api::{
-    ChannelError, ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Stalls, Status,
+    ChannelError, ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status,
 };
 use crate::config::{ConfigError, Context, Millis, SourceType, Words};
 use crate::source::reading::{Charset, DecodeErrorPolicy, Framer, LineFormat, LineFramer};
@@ -69,7 +69,6 @@ struct ExecSource {
     words: Vec<String>,
     state: State,
     output: Output,
-    stalls: Stalls,
     /// The last poll failed for its channel's sake, so the runner's next `stop` is only a pause.
     is_interrupted: bool,
 }
@@ -99,10 +98,8 @@ pub fn build(context: &Context, env: &Environment, framer: Arc<dyn Framer>) -> R
     } else {
         LineFormat::default()
     };
-    let (output, stalls) = (Output::new(env.clone(), framer, format), env.stalls.clone());
-    let state = State::Due(Instant::now());
-    let source = ExecSource { settings, words, state, output, stalls, is_interrupted: false };
-    Ok(Source::Pollable(Box::new(source)))
+    let (state, output) = (State::Due(Instant::now()), Output::new(env.clone(), framer, format));
+    Ok(Source::Pollable(Box::new(ExecSource { settings, words, state, output, is_interrupted: false })))
 }
 
 impl ExecSource {
@@ -157,10 +154,10 @@ impl ExecSource {
         };
         log::log!(level, "source {}: `{}` ended with {status}", self.output.environment.name, self.words[0]);
         if status.success() || self.output.has_printed() {
-            self.stalls.clear(STALL);
+            self.output.environment.stalls.clear(STALL);
         } else if self.settings.restart {
             let what = format!("`{}` ends with {status} and prints nothing", self.words[0]);
-            self.stalls.report(STALL, format!("{what}; `logStdErr` shows why"));
+            self.output.environment.stalls.report(STALL, format!("{what}; `logStdErr` shows why"));
         }
         let again = Instant::now() + self.settings.restart_throttle.0;
         self.state = if self.settings.restart { State::Due(again) } else { State::Ended(status) };
@@ -211,7 +208,7 @@ impl PollableSource for ExecSource {
         }
         let has_lasted = matches!(self.state, State::Running(_, since) if since.elapsed() >= RECOVERY_TIME);
         if self.output.has_printed() || has_lasted {
-            self.stalls.clear(STALL);
+            self.output.environment.stalls.clear(STALL);
         }
         self.output.gather(max_events);
         if self.output.waiting_since.is_some() { Ok(Status::Ready) } else { self.supervise() }

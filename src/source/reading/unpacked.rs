@@ -54,7 +54,8 @@ impl Unpacked {
 
     /// How many bytes have been unpacked.
     pub fn end(&self) -> u64 {
-        self.buffers.lock().end()
+        let buffers = self.buffers.lock();
+        buffers.base + buffers.bytes.len() as u64
     }
 
     /// Unpacks a little more, and says whether there was any.
@@ -80,19 +81,14 @@ impl Unpacked {
 
     /// Drops the bytes that a position at `offset` does not check.
     pub fn forget_before(&self, offset: u64) {
+        let first_kept = offset.min(self.end()).saturating_sub(TAIL_BYTES as u64);
         let buffers = &mut *self.buffers.lock();
-        let count = offset.min(buffers.end()).saturating_sub(TAIL_BYTES as u64).saturating_sub(buffers.base);
+        let count = first_kept.saturating_sub(buffers.base);
         if count > 0 {
             buffers.bytes.drain(..count as usize);
             buffers.bytes.shrink_to(buffers.bytes.len() + SPARE_BYTES);
             buffers.base += count;
         }
-    }
-}
-
-impl Buffers {
-    fn end(&self) -> u64 {
-        self.base + self.bytes.len() as u64
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Config;
 use super::archive::compressed_names;
 use super::completed_list::{CompletedFile, CompletedList};
+use super::cursors::Cursors;
 use super::state::{Content, FileState};
 use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, Metadata, Open, has_writer, if_found};
@@ -117,12 +118,8 @@ impl Completed {
     }
 
     /// Examines the next files in turn, and those that are kept open, stalled or `begun`. Returns those to read.
-    pub fn examine<'a>(
-        &mut self,
-        begun: impl Iterator<Item = &'a PathBuf>,
-        problems: &mut Problems,
-    ) -> Vec<(PathBuf, Metadata)> {
-        let begun: BTreeSet<_> = begun.filter(|path| self.list.get(path).is_some()).collect();
+    pub fn examine(&mut self, begun: &Cursors, problems: &mut Problems) -> Vec<(PathBuf, Metadata)> {
+        let begun: BTreeSet<_> = begun.paths().filter(|path| self.list.get(path).is_some()).collect();
         let mut paths: Vec<_> =
             self.list.paths_after(&self.last_examined).take(EXAMINED_PER_LISTING).cloned().collect();
         self.last_examined = paths.last().cloned().unwrap_or_default();

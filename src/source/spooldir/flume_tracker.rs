@@ -2,12 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Config;
 use super::avro::Header;
 use super::spooler::Spooler;
 use crate::avro::binary::take_long;
 use crate::fs::if_found;
-use crate::source::reading::Problems;
 
 const NAME: &str = ".flumespool-main.meta";
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -34,22 +32,20 @@ pub fn parse_flume_tracker(bytes: &[u8]) -> Option<FlumeTracker> {
     Some(FlumeTracker { file: Path::new(header.get("file")?).components().collect(), offset })
 }
 
-impl Config {
+impl Spooler {
     /// Flume's tracker, if there is one for a file in this spool.
-    pub(super) fn flume_tracker(&self, problems: &mut Problems) -> Option<FlumeTracker> {
-        let path = self.settings.tracker_dir.join(NAME);
-        let bytes = if_found(self.environment.fs.read_file(&path, MAX_FILE_BYTES));
-        let bytes = problems.or_stall("read", &path, bytes)??;
+    pub fn read_flume_tracker(&mut self) -> Option<FlumeTracker> {
+        let path = self.config.settings.tracker_dir.join(NAME);
+        let bytes = if_found(self.config.environment.fs.read_file(&path, MAX_FILE_BYTES));
+        let bytes = self.problems.or_stall("read", &path, bytes)??;
         let tracker = parse_flume_tracker(&bytes);
         if tracker.is_none() {
             let path = path.display();
             log::warn!("{path} is empty or damaged, so the file that Flume was reading is read again");
         }
-        tracker.filter(|tracker| tracker.file.starts_with(&self.settings.directory))
+        tracker.filter(|tracker| tracker.file.starts_with(&self.config.settings.directory))
     }
-}
 
-impl Spooler {
     /// Sets Flume's tracker aside if it speaks of `path`, so that it cannot be applied to a later file of that name.
     /// False if that fails.
     pub fn retire_flume_tracker(&mut self, path: &Path) -> bool {

@@ -187,9 +187,6 @@ pub fn build(
     settings.tracker_dir = settings.directory.join(&settings.tracker_dir).components().collect();
     warn_if_missing(&*environment.fs, &settings.directory, context, "spoolDir");
     let own_prefix = format!(".logchute-{}.", environment.name.replace(['/', '.'], "_"));
-    let environment = environment.clone();
-    Ok(FileSource::<Spooler>::build(
-        settings.batch_size,
-        Config { settings, framer, own_prefix, environment },
-    ))
+    let config = Config { settings, framer, own_prefix, environment: environment.clone() };
+    Ok(FileSource::<Spooler>::build(config.settings.batch_size, config))
 }

@@ -51,7 +51,7 @@ impl Session for Spooler {
             _descriptors: [descriptors.try_acquire(), descriptors.try_acquire()],
             cursors: Cursors::new(&stored)?,
             completed: Completed::load(&config, descriptors, &mut problems)?,
-            flume: config.flume_tracker(&mut problems),
+            flume: None,
             problems,
             skipped: HashMap::new(),
             uncompleted: VecDeque::new(),
@@ -59,6 +59,7 @@ impl Session for Spooler {
             listed: Stamp::default(),
             config,
         };
+        spooler.flume = spooler.read_flume_tracker();
         spooler.list()?;
         Ok(spooler)
     }

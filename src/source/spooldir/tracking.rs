@@ -14,7 +14,7 @@ impl Spooler {
         let listed = self.find_files()?;
         self.completed.follow_hidden(&listed);
         let left = self.relocate(&listed);
-        let mut files = self.completed.examine(self.cursors.paths(), &mut self.problems);
+        let mut files = self.completed.examine(&self.cursors, &mut self.problems);
         // A hidden file that was listed may have got its entry just now, or have been deleted.
         let is_new = |path: &Path| {
             !self.config.is_hidden(path)

@@ -162,8 +162,7 @@ impl Archives {
     }
 
     pub fn holds(&self, log: &Path, now: Stamp) -> bool {
-        !self.held_logs.is_empty()
-            && self.held_logs.get(log).is_some_and(|(since, longest)| now.distance(*since) < *longest)
+        self.held_logs.get(log).is_some_and(|(since, longest)| now.distance(*since) < *longest)
     }
 
     pub fn release_logs(&mut self) {

@@ -153,7 +153,7 @@ impl DirScan<'_> {
         let path = &*candidate.path;
         let role = stand_in.map(|key| self.state.files[key].role);
         let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(candidate);
-        let comparison = |entry| Comparison { entry, candidate, role };
+        let comparison = |entry| Comparison { entry, original: None, candidate, role };
         let files = &self.state.files;
         let may_hold = |key: &Key| {
             let file = &files[*key];
@@ -180,7 +180,7 @@ impl DirScan<'_> {
         };
         let mut pairs = Vec::new();
         for key in keys.iter().filter(|_| opened.is_packed) {
-            let comparison = Comparison { entry: &self.state.files[*key], candidate, role };
+            let comparison = Comparison { entry: &self.state.files[*key], original: None, candidate, role };
             if comparison.is_same_archive(&*opened.file)? {
                 pairs.push(pair(comparison, *key, Fit::Whole, None));
             }
@@ -190,8 +190,9 @@ impl DirScan<'_> {
         }
         let Some(contents) = self.contents(candidate, &opened, keys)? else { return Ok(None) };
         for key in keys {
-            let comparison = Comparison { entry: &self.state.files[*key], candidate, role };
-            let fit = comparison.fit(&contents, &*opened.file, self.state.files.handle(*key).as_deref())?;
+            let (entry, original) = (&self.state.files[*key], self.state.files.handle(*key));
+            let comparison = Comparison { entry, original: original.as_deref(), candidate, role };
+            let fit = comparison.fit(&contents, &*opened.file)?;
             pairs.extend(fit.map(|fit| pair(comparison, *key, fit, Some(Arc::clone(&contents)))));
         }
         Ok(Some(pairs))

@@ -42,6 +42,8 @@ enum Relation {
 
 pub(super) struct Comparison<'a> {
     pub entry: &'a TrackedFile,
+    /// The entry's own file, if that is still open.
+    pub original: Option<&'a dyn File>,
     pub candidate: &'a Candidate,
     /// The role of the entry that the candidate has, if it is none but a stand-in.
     pub role: Option<Role>,
@@ -100,22 +102,17 @@ impl Comparison<'_> {
             && seen.fits(archive)?)
     }
 
-    /// `file` is the candidate's, and `original` the entry's own if that is still open.
-    pub fn fit(
-        &self,
-        contents: &Summary,
-        file: &dyn File,
-        original: Option<&dyn File>,
-    ) -> io::Result<Option<Fit>> {
+    /// `file` is the candidate's.
+    pub fn fit(&self, contents: &Summary, file: &dyn File) -> io::Result<Option<Fit>> {
         let (entry, len) = (self.entry, contents.end.offset);
-        let position = entry.position();
+        let (position, is_packed) = (entry.position(), contents.is_packed);
         // A file that is not read must not pass its role on to a longer one.
         if entry.role != Role::Read && len != position.offset || len == 0 {
             return Ok(None);
         }
-        let (has_read, has_seen) = match original.filter(|_| !entry.is_packed) {
+        let (has_read, has_seen) = match self.original.filter(|_| !entry.is_packed) {
             Some(_) if len < entry.data_len() => return Ok(None),
-            Some(original) if contents.is_packed => (contents.end.fits(original)?, true),
+            Some(original) if is_packed => (contents.end.fits(original)?, true),
             _ => {
                 let has_read = contents.has(position, file)?;
                 (has_read, has_read && entry.seen_beyond().map_or(Ok(true), |seen| contents.has(seen, file))?)
@@ -147,11 +144,8 @@ impl Comparison<'_> {
                     && self.candidate.modified() > entry.bookmark.modified
                     && !entry.bookmark.has_inode_of(&self.candidate.metadata);
                 let is_suffix = self.candidate.extends_name_of(&entry.log);
-                let is_copy = is_suffix
-                    || entry.was_cut
-                    || entry.bookmark.rotated
-                    || contents.is_packed
-                    || self.was_copied();
+                let is_copy =
+                    is_suffix || entry.was_cut || entry.bookmark.rotated || is_packed || self.was_copied();
                 is_copy && !is_another && self.is_recent()
             }
             Relation::Successor if is_strong => {
