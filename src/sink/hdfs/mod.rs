@@ -15,9 +15,9 @@ use self::layout::Layout;
 use super::escapes::RoundUnit;
 use super::files::FileSink;
 use super::files::format::Encoder;
-use super::files::format::codec::{CodecName, Compressor};
+use super::files::format::codec::CodecName;
 use super::files::format::sequence_file::{SequenceFile, WriteFormat};
-use super::files::plan::{Plan, Rolling};
+use super::files::plan::{Extent, Plan};
 use super::serializer::Serializer;
 use crate::api::{Environment, Sink};
 use crate::config::{Choice, ConfigError, Context, Millis, Seconds, SinkType};
@@ -128,13 +128,13 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
         encoder: read_encoder(context, &settings)?,
         // Each has a random token.
         has_unique_names: true,
-        rolling: Rolling {
+        rolling: Extent {
             age: Duration::from_secs(amount(settings.roll_interval)),
             idle: Duration::from_secs(amount(settings.idle_timeout)),
             bytes: amount(settings.roll_size),
             events: amount(settings.roll_count),
-            max_open_files: settings.max_open_files.get(),
         },
+        max_open_files: settings.max_open_files.get(),
         batch_size: settings.batch_size,
         linger: settings.linger,
         threads: settings.threads.get(),
@@ -155,7 +155,8 @@ fn read_encoder(context: &Context, settings: &Settings) -> Result<Encoder, Confi
         }
         (FileType::CompressedStream, None) => refuse("must be set for a CompressedStream"),
         (FileType::CompressedStream, Some(codec)) => {
-            Ok(Encoder::CompressedStream(Compressor::new(Serializer::read(context)?, codec)))
+            let serializer = Serializer::read(context)?;
+            Ok(Encoder::CompressedStream { serializer, codec, plain: Vec::new(), is_begun: false })
         }
         (FileType::SequenceFile, Some(codec)) if codec.is_lzop() => {
             refuse("`lzop` is a file format of its own; set `hdfs.fileType` to `CompressedStream`")
