@@ -127,6 +127,14 @@ impl ComponentError {
     }
 }
 
+/// Turns a component's panic into a failure like any other.
+#[cfg(feature = "agent")]
+pub(crate) fn catch_panic<T>(call: impl FnOnce() -> Result<T, ComponentError>) -> Result<T, ComponentError> {
+    let bug =
+        |panic| ComponentError::outage(format!("it panicked, which is a bug: {}", panic_message(panic)));
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(bug)?
+}
+
 #[cold]
 pub(crate) fn panic_message(payload: Box<dyn Any + Send>) -> String {
     let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());

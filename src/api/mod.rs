@@ -26,8 +26,6 @@ pub use component::{Environment, Guarantee, LifecycleState, Waker};
 pub use counters::{Counter, Counters, Fate};
 pub use crash_point::{CrashPoint, crash_point};
 pub use cursor::{Cursor, CursorUpdate, CursorValue};
-#[cfg(feature = "agent")]
-pub(crate) use descriptors::{DescriptorPermit, DescriptorShare};
 pub(crate) use error::panic_message;
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
 pub use interceptor::{Interceptor, Verdict, Verdicts};
@@ -37,3 +35,5 @@ pub(crate) use sink::ChannelCursors;
 pub use sink::{CursorStore, Delivery, Origin, Sink};
 pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};
 pub use stalls::{Stall, Stalls};
+#[cfg(feature = "agent")]
+pub(crate) use {descriptors::DescriptorPermit, descriptors::DescriptorShare, error::catch_panic};

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::Link;
 use super::health::Health;
-use super::panics::catch_panic;
 use super::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
-use crate::api::{ChannelFactory, ComponentError, Waker};
+use crate::api::{ChannelFactory, ComponentError, Waker, catch_panic};
 use crate::backoff::Backoff;
 
 const BACKOFF: Backoff =

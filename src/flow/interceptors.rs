@@ -4,9 +4,8 @@ use std::mem::{swap, take};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::panics::catch_panic;
 use super::watchdog::Watchdog;
-use crate::api::{ChannelError, ComponentError, Interceptor, Limit, Verdict, Verdicts};
+use crate::api::{ChannelError, ComponentError, Interceptor, Limit, Verdict, Verdicts, catch_panic};
 use crate::event::{Batch, Event};
 
 /// Why an event is dead-lettered.

@@ -31,7 +31,6 @@ pub(crate) mod intake_monitor;
 mod interceptors;
 mod link;
 mod optional;
-mod panics;
 mod processor;
 pub(crate) mod reloadable_intake;
 mod required;

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::health::Health;
-use super::panics::catch_panic;
 use super::reloadable_intake::ReloadableIntake;
 use super::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status};
+use crate::api::{ChannelError, ComponentError, Environment, Intake, Source, Status, catch_panic};
 use crate::backoff::Backoff;
 
 /// A source counts as working once it has run this long, so that one that keeps dying stays "failing".

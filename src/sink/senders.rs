@@ -1,13 +1,12 @@
 //! Threads that keep several of a sink's blocking requests in flight.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use parking_lot::Mutex;
 
 use crate::api::progress::Progress;
-use crate::api::{Acknowledgement, Answer, ComponentError};
+use crate::api::{Acknowledgement, Answer, ComponentError, catch_panic};
 
 type Job = (Acknowledgement, Box<dyn FnOnce() -> Answer + Send>);
 
@@ -41,8 +40,7 @@ impl Senders {
             let spawned = std::thread::Builder::new().name("sender".into()).spawn(move || {
                 progress.adopt_thread();
                 for (acknowledgement, send) in std::iter::from_fn(|| queue.lock().recv().ok()) {
-                    // A panic drops the acknowledgement, which fails the batch.
-                    _ = catch_unwind(AssertUnwindSafe(|| acknowledgement.give(send())));
+                    acknowledgement.give(catch_panic(send));
                 }
             });
             if let Err(error) = spawned {

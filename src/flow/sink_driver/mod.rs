@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use self::evidence::Evidence;
 use self::postponed::Rejects;
 use self::step::{Committed, Step};
-use super::panics::catch_panic;
 use super::{DeadLetters, Link};
 use crate::api::{
     Channel, ChannelCursors, ChannelError, ComponentError, Counter, Counters, Environment, Sink, Stalls,
+    catch_panic,
 };
 use crate::fs::FileSystem;
 

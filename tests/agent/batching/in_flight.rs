@@ -109,6 +109,14 @@ fn a_client_that_panics_fails_its_batch_and_leaves_its_thread() {
 }
 
 #[test]
+fn the_text_of_a_panic_on_another_thread_is_in_the_error() {
+    let mut flow = Flow::scripted(Batching::joined(None).in_flight(2), |_| panic!("on purpose"));
+    flow.put(&["a"]);
+    let error = flow.step().unwrap_err();
+    assert!(error.contains("on purpose"), "{error}");
+}
+
+#[test]
 fn a_verdict_finds_its_event_across_takes_and_past_those_that_were_not_encoded() {
     let mut flow = Flow::scripted(Batching::joined(Some(2)), |request| {
         assert_eq!(request, ["a", "b", "c", "d"]);
