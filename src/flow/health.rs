@@ -69,9 +69,14 @@ impl Health {
         condition
     }
 
+    /// Whether it has failed and not worked since, even if a reload has restarted it in between.
+    pub(super) fn has_failed(&self) -> bool {
+        self.condition.lock().failing_since.is_some()
+    }
+
     /// When it last sent a part of a request, unless it is failing and may just be sending the same again.
     pub(crate) fn last_sent(&self) -> Option<Instant> {
-        self.progress.last_sent().filter(|_| self.condition.lock().failing_since.is_none())
+        self.progress.last_sent().filter(|_| !self.has_failed())
     }
 
     /// Makes a call that should return soon. The component is failing while such calls hang.
@@ -138,7 +143,6 @@ impl Health {
         let mut condition = self.condition.lock();
         condition.state = LifecycleState::Stopped;
         condition.stopped = Some(SystemTime::now());
-        condition.failing_since = None;
     }
 }
 

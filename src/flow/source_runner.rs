@@ -107,7 +107,7 @@ impl SourceRunner {
     ) {
         let health = self.health.clone();
         let Some(_running) = control.take_over(&health) else { return };
-        let mut failures = 0_u32;
+        let mut failures = u32::from(health.has_failed());
         while control.phase() == Phase::Run {
             let error = match connect(&self.routing) {
                 Err(error) => error.into(),

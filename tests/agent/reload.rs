@@ -53,6 +53,28 @@ fn queued_events_and_counters_outlive_a_change_of_sink_and_capacity() {
 }
 
 #[test]
+fn a_sink_that_a_reload_restarts_stays_failing_until_it_delivers() {
+    let (mut agent, probe, flow) = backed_up();
+    wait_until("it fails", || component(&agent, "k1").failing_since.is_some());
+    let since = component(&agent, "k1").failing_since;
+    agent.reload(parse(&(flow + "sinks.k1.maxBackoffSleep = 11"))).unwrap();
+    assert_eq!(component(&agent, "k1").failing_since, since);
+
+    probe.state().down = false;
+    probe.expect(&["a", "b"]);
+    wait_until("it works", || component(&agent, "k1").failing_since.is_none());
+}
+
+#[test]
+fn a_failing_source_that_a_reload_puts_right_works_again() {
+    let flow = simple_flow(&Probe::default()) + "sources.r1.type = exec\nsources.r1.command = false\n";
+    let mut agent = start(&flow);
+    wait_until("it fails", || component(&agent, "r1").failing_since.is_some());
+    agent.reload(parse(&(flow + "sources.r1.command = sleep 600"))).unwrap();
+    wait_until("it works", || component(&agent, "r1").failing_since.is_none());
+}
+
+#[test]
 fn a_bad_file_keeps_the_old_flow() {
     let (mut agent, probe, flow) = backed_up();
     assert!(matches!(

@@ -100,7 +100,7 @@ impl Member {
     }
 
     fn step(&mut self, turns: &Turns, place: usize, control: &RunnerControl) {
-        let standing = if self.failed_at.is_some() { Standing::OnTrial } else { Standing::Working };
+        let standing = if self.health.has_failed() { Standing::OnTrial } else { Standing::Working };
         if !turns.wait(place, standing, TICK) {
             // A standby gets no batch to prove itself with, so starting must do.
             if self.attempt(control, SinkDriver::maintain).is_some() && turns.is_standby(place) {
