@@ -6,37 +6,41 @@ use std::ops::Range;
 use super::ComponentError;
 use crate::event::{Batch, Event, EventRef};
 
-/// Changes, drops, adds or dead-letters events on their way from a source to its channels.
+/// Changes, drops or dead-letters events, one at a time, on their way from a source to its channels.
 ///
-/// Implement `intercept` or `decide` to be given one event at a time, or else `takes_batches` and `intercept_batch`.
 /// An event that makes an interceptor panic is dead-lettered.
 pub trait Interceptor: Send + Sync {
     /// Edits one event in place, and says whether it flows on. The caller reuses the event's buffers.
-    fn intercept(&self, _event: &mut Event) -> bool {
-        unimplemented!("an interceptor needs `intercept` or `decide`, unless `takes_batches` is true")
-    }
+    fn intercept(&self, event: &mut Event) -> bool;
 
-    /// Like [`intercept`](Self::intercept), but it can also dead-letter the event.
+    /// Like [`intercept`](Self::intercept), but it can also dead-letter the event. This is what the flow calls, so
+    /// where the work is done here, `intercept` is `self.decide(event) == Verdict::Keep`.
     fn decide(&self, event: &mut Event) -> Verdict {
         if self.intercept(event) { Verdict::Keep } else { Verdict::Drop }
     }
 
-    /// Whether to call [`intercept_batch`](Self::intercept_batch) instead. That costs a copy of each event, which
-    /// interceptors of single events share.
-    fn takes_batches(&self) -> bool {
-        false
+    /// The headers whose values may differ when the same event comes again, such as a time stamp.
+    /// `None` if anything may, including whether the event is kept.
+    fn unstable_headers(&self) -> Option<Vec<String>> {
+        None
     }
 
+    /// What to give whole batches to, in place of calling `decide`. Every [`BatchInterceptor`] answers with itself.
+    fn for_batches(&self) -> Option<&dyn BatchInterceptor> {
+        None
+    }
+}
+
+/// An interceptor that takes whole batches, and can split or add events. That costs a copy of each event, which
+/// interceptors of single events share. It serves wherever an [`Interceptor`] is asked for.
+pub trait BatchInterceptor: Send + Sync {
     /// Gives `verdicts` one verdict for each of the events, in order.
     ///
     /// An error is an outage: the verdicts are forgotten, the put is refused, and the source tries again.
     /// After a panic, or with the wrong number of verdicts, each event is given again in a batch of its own.
-    fn intercept_batch(&self, _events: &Batch, _verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
-        unimplemented!("an interceptor that takes batches needs `intercept_batch`")
-    }
+    fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError>;
 
-    /// The headers whose values may differ when the same event comes again, such as a time stamp.
-    /// `None` if anything may, including whether the event is kept, or if the rest of its batch plays a part.
+    /// See [`Interceptor::unstable_headers`]. It is also `None` if the rest of an event's batch plays a part.
     fn unstable_headers(&self) -> Option<Vec<String>> {
         None
     }
@@ -45,6 +49,20 @@ pub trait Interceptor: Send + Sync {
     /// passes it is dead-lettered. With `None`, a batch may be committed in parts, which a crash can repeat.
     fn max_expansion(&self) -> Option<usize> {
         Some(1)
+    }
+}
+
+impl<T: BatchInterceptor> Interceptor for T {
+    fn intercept(&self, _: &mut Event) -> bool {
+        panic!("an interceptor of batches must be called through `for_batches`")
+    }
+
+    fn unstable_headers(&self) -> Option<Vec<String>> {
+        BatchInterceptor::unstable_headers(self)
+    }
+
+    fn for_batches(&self) -> Option<&dyn BatchInterceptor> {
+        Some(self)
     }
 }
 

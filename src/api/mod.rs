@@ -28,7 +28,7 @@ pub use crash_point::{CrashPoint, crash_point};
 pub use cursor::{Cursor, CursorUpdate, CursorValue};
 pub(crate) use error::panic_message;
 pub use error::{ChannelError, ComponentError, Full, Limit, check_event_size};
-pub use interceptor::{Interceptor, Verdict, Verdicts};
+pub use interceptor::{BatchInterceptor, Interceptor, Verdict, Verdicts};
 pub use producer::{ProducerIds, PutOutcome};
 #[cfg(any(feature = "agent", feature = "crashtest"))]
 pub(crate) use sink::ChannelCursors;

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::watchdog::Watchdog;
-use crate::api::{ChannelError, ComponentError, Interceptor, Limit, Verdict, Verdicts, catch_panic};
+use crate::api::{
+    BatchInterceptor, ChannelError, ComponentError, Interceptor, Limit, Verdict, Verdicts, catch_panic,
+};
 use crate::event::{Batch, Event};
 
 /// Why an event is dead-lettered.
@@ -86,9 +88,12 @@ impl Chain {
         Some(each?.concat())
     }
 
-    /// See [`Interceptor::max_expansion`].
+    /// See [`BatchInterceptor::max_expansion`].
     pub(crate) fn max_expansion(&self) -> Option<usize> {
-        self.0.iter().try_fold(1, |all, each| each.interceptor.max_expansion()?.max(1).checked_mul(all))
+        self.0
+            .iter()
+            .filter_map(Named::for_batches)
+            .try_fold(1, |all, it| it.max_expansion()?.max(1).checked_mul(all))
     }
 
     /// Gives the events that were kept, and what became of each of `events`, whose indices in the put are `origins`.
@@ -107,26 +112,26 @@ impl Chain {
         if self.is_empty() || has_given_up {
             return Ok((events, pieces));
         }
-        let share_a_stage =
-            |one: &Named, next: &Named| !one.interceptor.takes_batches() && !next.interceptor.takes_batches();
+        let share_a_stage = |one: &Named, next: &Named| one.for_batches().or(next.for_batches()).is_none();
         for (number, stage) in self.0.chunk_by(share_a_stage).enumerate() {
             let input = if number == 0 { events } else { &*kept };
             next_kept.clear();
             given.clear();
             // Each stage has its own time, so what a slow one has passed before a stop can still go through the rest.
-            watchdog.watch(|is_out_of_time| {
+            let outcome = watchdog.watch(|is_out_of_time| {
                 let mut out = Verdicts { kept: next_kept, given, is_out_of_time, was_stopped: false.into() };
-                match stage {
-                    [only] if only.interceptor.takes_batches() => {
-                        only.call(input, &mut out)
-                            .map_err(|outage| ChannelError::Unavailable(Arc::new(outage)))?;
-                        pieces.drain(..).for_each(|piece| only.apply(piece, input, &mut out, next_pieces));
-                        swap(pieces, next_pieces);
-                    }
-                    _ => pieces.iter_mut().for_each(|piece| decide(stage, piece, input, edited, &mut out)),
-                }
-                Ok::<_, ChannelError>(())
-            })?;
+                let first = &stage[0];
+                let Some(interceptor) = first.for_batches() else {
+                    pieces.iter_mut().for_each(|piece| decide(stage, piece, input, edited, &mut out));
+                    return Ok(());
+                };
+                call(interceptor, input, &mut out)
+                    .map_err(|cause| InterceptorOutage(first.name.clone(), cause))?;
+                pieces.drain(..).for_each(|piece| first.apply(piece, input, &mut out, next_pieces));
+                swap(pieces, next_pieces);
+                Ok(())
+            });
+            outcome.map_err(|outage: InterceptorOutage| ChannelError::Unavailable(Arc::new(outage)))?;
             swap(kept, next_kept);
         }
         Ok((kept, pieces))
@@ -160,30 +165,36 @@ fn decide(stage: &[Named], piece: &mut Piece, input: &Batch, edited: &mut Event,
     out.kept.push(&*edited);
 }
 
+/// Gets a verdict on every event, unless it has to stop. A bug costs only the events that bring it out on their own.
+fn call(
+    interceptor: &dyn BatchInterceptor,
+    events: &Batch,
+    out: &mut Verdicts<'_>,
+) -> Result<(), ComponentError> {
+    if events.is_empty() || out.should_stop() {
+        return Ok(());
+    }
+    let (given_before, kept_before) = (out.given.len(), out.kept.len());
+    let returned = catch_panic(|| Ok(interceptor.intercept_batch(events, out)));
+    let count = out.given.len() - given_before;
+    let is_complete = count == events.len() || (count < events.len() && out.was_stopped.get());
+    let bug = match returned {
+        Ok(Ok(())) if !is_complete => format!("it gave {count} verdicts on one event, which is a bug"),
+        Ok(outcome) => return outcome,
+        Err(panic) => panic.to_string(),
+    };
+    out.given.truncate(given_before);
+    out.kept.truncate(kept_before);
+    if events.len() == 1 {
+        out.give(Verdict::DeadLetter(bug), events.iter());
+        return Ok(());
+    }
+    events.iter().try_for_each(|event| call(interceptor, &Batch::from_iter([event]), out))
+}
+
 impl Named {
-    /// Gets a verdict on every event, unless it has to stop. A bug costs only the events that bring it out on their own.
-    fn call(&self, events: &Batch, out: &mut Verdicts<'_>) -> Result<(), InterceptorOutage> {
-        if events.is_empty() || out.should_stop() {
-            return Ok(());
-        }
-        let (given_before, kept_before) = (out.given.len(), out.kept.len());
-        let returned = catch_panic(|| Ok(self.interceptor.intercept_batch(events, out)));
-        let count = out.given.len() - given_before;
-        let bug = match returned {
-            Ok(Err(outage)) => return Err(InterceptorOutage(self.name.clone(), outage)),
-            Ok(Ok(())) if count == events.len() || (count < events.len() && out.was_stopped.get()) => {
-                return Ok(());
-            }
-            Ok(Ok(())) => format!("it gave {count} verdicts on one event, which is a bug"),
-            Err(panic) => panic.to_string(),
-        };
-        out.given.truncate(given_before);
-        out.kept.truncate(kept_before);
-        if events.len() == 1 {
-            out.give(Verdict::DeadLetter(bug), events.iter());
-            return Ok(());
-        }
-        events.iter().try_for_each(|event| self.call(&Batch::from_iter([event]), out))
+    fn for_batches(&self) -> Option<&dyn BatchInterceptor> {
+        self.interceptor.for_batches()
     }
 
     /// Adds to `results` what the verdicts on `input` make of one piece.
@@ -191,11 +202,10 @@ impl Named {
         let mut add = |outcome| results.push(Piece { origin: piece.origin, outcome });
         let Outcome::Kept(at) = piece.outcome else { return add(piece.outcome) };
         let Some((verdict, kept)) = verdicts.given.get_mut(at) else { return add(cut_short()) };
+        let most = self.for_batches().and_then(|it| it.max_expansion());
         match verdict {
             // The batch would no longer fit one transaction, on which the flow's guarantee rests.
-            Verdict::Keep
-                if self.interceptor.max_expansion().is_some_and(|most| kept.len() > most.max(1)) =>
-            {
+            Verdict::Keep if most.is_some_and(|most| kept.len() > most.max(1)) => {
                 add(self.failed(format!("it made {} events of one, past its `max_expansion`", kept.len())))
             }
             Verdict::Keep if kept.start < kept.end => kept.map(Outcome::Kept).for_each(add),

@@ -1,7 +1,8 @@
 //! What a check says about a configuration.
 
+use logchute::Batch;
 use logchute::agent::{Configuration, Registry, Report};
-use logchute::api::Interceptor;
+use logchute::api::{BatchInterceptor, ComponentError, Verdicts};
 use logchute::config::{ConfigError, InterceptorType};
 
 use crate::support::a1;
@@ -201,7 +202,11 @@ fn each_path_says_what_it_guarantees() {
 #[test]
 fn an_interceptor_that_adds_events_without_limit_is_at_least_once() {
     struct Unbounded;
-    impl Interceptor for Unbounded {
+    impl BatchInterceptor for Unbounded {
+        fn intercept_batch(&self, _: &Batch, _: &mut Verdicts<'_>) -> Result<(), ComponentError> {
+            Ok(())
+        }
+
         fn max_expansion(&self) -> Option<usize> {
             None
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use logchute::api::{
-    Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Environment, Intake,
-    Interceptor, Take, Ticket, Verdict, Verdicts,
+    BatchInterceptor, Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Environment,
+    Intake, Interceptor, Take, Ticket, Verdict, Verdicts,
 };
 use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
@@ -317,11 +317,7 @@ fn pieces(number: usize) -> impl Iterator<Item = Event> {
         .map(move |piece| Event::new(format!("{number}.{piece}")).with_header("parity", &piece.to_string()))
 }
 
-impl Interceptor for Splitter {
-    fn takes_batches(&self) -> bool {
-        true
-    }
-
+impl BatchInterceptor for Splitter {
     fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
         for number in bodies(events) {
             verdicts.give(Verdict::Keep, &Vec::from_iter(pieces(number.parse().unwrap())));
@@ -346,6 +342,10 @@ fn is_rejected(piece: &Event) -> bool {
 }
 
 impl Interceptor for Picky {
+    fn intercept(&self, piece: &mut Event) -> bool {
+        self.decide(piece) == Verdict::Keep
+    }
+
     fn decide(&self, piece: &mut Event) -> Verdict {
         if is_rejected(piece) { Verdict::Reject("unwanted".into()) } else { Verdict::Keep }
     }

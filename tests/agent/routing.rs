@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use logchute::api::{
-    Channel, ComponentError, CursorUpdate, Environment, Fate, Intake, Interceptor, Verdict, Verdicts,
+    BatchInterceptor, Channel, ComponentError, CursorUpdate, Environment, Fate, Intake, Interceptor, Verdict,
+    Verdicts,
 };
 use logchute::config::Context;
 use logchute::flow::{ChannelProcessor, DeadLetters, Link, Routing};
@@ -305,11 +306,9 @@ fn another_senders_event_with_the_same_body_is_not_taken_for_a_retry() {
 /// An interceptor of whole batches.
 struct Whole<F>(F);
 
-impl<F: Fn(&Batch, &mut Verdicts<'_>) -> Result<(), ComponentError> + Send + Sync> Interceptor for Whole<F> {
-    fn takes_batches(&self) -> bool {
-        true
-    }
-
+impl<F: Fn(&Batch, &mut Verdicts<'_>) -> Result<(), ComponentError> + Send + Sync> BatchInterceptor
+    for Whole<F>
+{
     fn max_expansion(&self) -> Option<usize> {
         None
     }
@@ -456,10 +455,8 @@ fn a_panic_has_no_event_shown_twice_to_an_interceptor_of_single_events() {
 }
 
 #[test]
-fn an_interceptor_that_implements_nothing_passes_nothing() {
-    struct Empty;
-    impl Interceptor for Empty {}
-    let rig = Rig::new(&[], vec![Box::new(Empty)]);
+fn a_wrapper_that_gives_single_events_to_an_interceptor_of_batches_passes_nothing() {
+    let rig = Rig::new(&[], vec![Box::new(Edit(|event| judge().intercept(event)))]);
     rig.intake.put(&Batch::from_iter([EventRef::new(b"a")]), &[]).unwrap();
     assert_eq!((rig.contents().concat(), rig.dead.stats().events), (String::new(), 1));
 }
@@ -526,13 +523,9 @@ fn interceptors_of_single_events_in_a_row_share_one_copy() {
 #[test]
 fn an_event_that_is_split_into_more_pieces_than_were_declared_is_dead_lettered() {
     struct AtMostTwo(Box<dyn Interceptor>);
-    impl Interceptor for AtMostTwo {
-        fn takes_batches(&self) -> bool {
-            true
-        }
-
+    impl BatchInterceptor for AtMostTwo {
         fn intercept_batch(&self, events: &Batch, verdicts: &mut Verdicts<'_>) -> Result<(), ComponentError> {
-            self.0.intercept_batch(events, verdicts)
+            self.0.for_batches().unwrap().intercept_batch(events, verdicts)
         }
 
         fn max_expansion(&self) -> Option<usize> {
