@@ -120,8 +120,10 @@ fn paths(plan: &Plan) -> Vec<Path> {
     for channel in &plan.channels {
         let name = &channel.part.name;
         let feeds = or_none(plan.sources.iter().flat_map(|source| {
-            let lanes = source.runner.routing.lanes.iter().enumerate();
-            lanes.filter(|(_, lane)| lane.link.name() == name).map(move |(index, _)| (source, index))
+            let routing = source.runner.intake.routing();
+            (0..routing.lanes.len())
+                .filter(move |lane| routing.lanes[*lane].link.name() == name)
+                .map(move |lane| (source, lane))
         }));
         let sinks = plan.groups.iter().flat_map(|group| group.parts.iter().map(move |sink| (sink, group)));
         let sinks = or_none(sinks.filter(|(sink, _)| sink.channels.contains(name)));
@@ -140,7 +142,7 @@ fn paths(plan: &Plan) -> Vec<Path> {
                 source: feed.map(|(source, _)| Step::of(&source.part)),
                 channel: Step::of(&channel.part),
                 sink: sink.map(|(sink, _)| Step::of(sink)),
-                selects: feed.and_then(|(source, lane)| source.runner.routing.condition(lane)),
+                selects: feed.and_then(|(source, lane)| source.runner.intake.routing().condition(lane)),
                 group: sink.and_then(|(_, group)| group.title.clone()),
                 guarantee,
                 reasons,
@@ -162,7 +164,7 @@ fn intake_promises<'a>(
     lane: usize,
     channel: &'a ChannelPlan,
 ) -> Vec<(&'a Part, Guarantee)> {
-    let routing = &source.runner.routing;
+    let routing = source.runner.intake.routing();
     let mut promises = vec![(&source.part, source.part.guarantee.clone())];
     if !routing.lanes[lane].required {
         let why = "it is optional, so it misses events while it is full or down";

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Link;
 use super::health::Health;
-use super::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
+use super::runner::{Control, Phase, Runner, StartError, TICK};
 use crate::api::{ChannelFactory, ComponentError, Waker, catch_panic};
 use crate::backoff::Backoff;
 
@@ -31,9 +31,8 @@ impl ChannelKeeper {
             Err(error) => self.health.failed(&error),
             Ok(()) => {}
         }
-        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), false, move |control| {
-            self.watch(&control, failures)
-        })
+        let control = Control::new(&self.health, Waker::default());
+        Runner::spawn(Arc::clone(&control), false, move || self.watch(&control, failures))
     }
 
     pub(crate) fn close(&self) {
@@ -55,26 +54,24 @@ impl ChannelKeeper {
     }
 
     fn check(&self, observed: &mut Instant) -> Result<(), ComponentError> {
-        let check = || {
-            let channel = self.link.channel()?;
-            channel.check()?;
-            if observed.elapsed() >= OBSERVATION_INTERVAL {
-                *observed = Instant::now();
-                self.link.observe(channel.stats().events > 0);
-            }
-            Ok(())
-        };
-        self.health.watch(|| catch_panic(check))
+        let channel = self.link.channel()?;
+        channel.check()?;
+        if observed.elapsed() >= OBSERVATION_INTERVAL {
+            *observed = Instant::now();
+            self.link.observe(channel.stats().events > 0);
+        }
+        Ok(())
     }
 
-    fn watch(&self, control: &RunnerControl, mut failures: u32) {
+    fn watch(&self, control: &Control, mut failures: u32) {
         let mut observed = Instant::now();
         loop {
             control.rest(if failures == 0 { TICK } else { BACKOFF.pause(failures) });
             if control.phase() != Phase::Run {
                 return;
             }
-            let result = if failures == 0 { self.check(&mut observed) } else { self.open() };
+            let check = || catch_panic(|| self.check(&mut observed));
+            let result = if failures == 0 { self.health.watch(check) } else { self.open() };
             failures = result.map(|()| 0).unwrap_or_else(|error| {
                 self.health.failed(&error);
                 failures.saturating_add(1)

@@ -5,30 +5,28 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::health::Health;
-use super::runner::Shared;
+use super::runner::{Control, Phase};
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, Cursor, CursorUpdate, Intake, Receipt};
+use crate::api::{ChannelError, Cursor, CursorUpdate, Environment, Intake, Receipt};
 use crate::event::Batch;
 
 /// How long puts wait for a closed channel to be opened again. After that they fail at once until it is.
 const REOPEN_PATIENCE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
-
-/// Makes a source's processor for the channels as they are open now.
-pub(super) type Connect = Box<dyn Fn(&Arc<Routing>) -> Result<ChannelProcessor, ChannelError> + Send + Sync>;
+/// How long a batch may be with the interceptors once its source has been told to stop.
+const INTERCEPTOR_GRACE: Duration = Duration::from_secs(2);
 
 /// Puts through whichever channels are open now. Receipts would not outlast a change, so it gives none.
 pub(crate) struct ReloadableIntake {
-    connect: Connect,
-    runner: Arc<Shared>,
-    health: Health,
+    pub(super) source: Environment,
+    pub(super) control: Arc<Control>,
+    routing: Mutex<Arc<Routing>>,
     state: Mutex<State>,
     resumed: Condvar,
 }
 
+#[derive(Default)]
 struct State {
-    routing: Arc<Routing>,
     processor: Option<Arc<ChannelProcessor>>,
     batch_limit: usize,
     is_paused: bool,
@@ -37,16 +35,19 @@ struct State {
 }
 
 impl ReloadableIntake {
-    pub(super) fn new(connect: Connect, runner: Arc<Shared>, health: Health, routing: Arc<Routing>) -> Self {
-        let state = State {
-            routing,
-            processor: None,
-            batch_limit: 1,
-            is_paused: false,
-            puts_under_way: 0,
-            closed_since: None,
-        };
-        Self { connect, runner, health, state: Mutex::new(state), resumed: Condvar::new() }
+    pub(crate) fn new(source: Environment, control: Arc<Control>, routing: Arc<Routing>) -> Self {
+        Self { source, control, routing: routing.into(), state: Mutex::default(), resumed: Condvar::new() }
+    }
+
+    pub(crate) fn routing(&self) -> Arc<Routing> {
+        Arc::clone(&self.routing.lock())
+    }
+
+    /// Makes a processor for the channels as they are open now.
+    pub(super) fn connect(&self) -> Result<Arc<ChannelProcessor>, ChannelError> {
+        let control = Arc::clone(&self.control);
+        let processor = ChannelProcessor::with_routing(&self.source, self.routing())?;
+        Ok(Arc::new(processor.with_stop_signal(INTERCEPTOR_GRACE, move || control.phase() != Phase::Run)))
     }
 
     /// Makes new puts wait.
@@ -74,7 +75,7 @@ impl ReloadableIntake {
     pub(crate) fn redirect(&self, routing: Arc<Routing>) {
         let mut state = self.state.lock();
         state.is_paused = true;
-        let old = (std::mem::replace(&mut state.routing, routing), state.processor.take());
+        let old = (std::mem::replace(&mut *self.routing.lock(), routing), state.processor.take());
         drop(state);
         // This closes the old route's dead letters, which syncs them.
         drop(old);
@@ -89,10 +90,8 @@ impl ReloadableIntake {
     }
 
     fn processor(&self, state: &mut State) -> Result<Arc<ChannelProcessor>, ChannelError> {
-        let processor = match state.processor.take().filter(|processor| processor.required.check().is_ok()) {
-            Some(processor) => processor,
-            None => Arc::new((self.connect)(&state.routing)?),
-        };
+        let current = state.processor.take().filter(|processor| processor.required.check().is_ok());
+        let processor = current.map_or_else(|| self.connect(), Ok)?;
         state.batch_limit = processor.batch_limit();
         Ok(Arc::clone(state.processor.insert(processor)))
     }
@@ -108,8 +107,8 @@ impl Intake for ReloadableIntake {
             let is_new = |new: &_| !refused_by.as_ref().is_some_and(|old| Arc::ptr_eq(old, new));
             if let Some(processor) = self.processor(&mut state).ok().filter(is_new) {
                 state.puts_under_way += 1;
-                let outcome =
-                    MutexGuard::unlocked(&mut state, || self.health.watch(|| processor.put(batch, cursors)));
+                let put = || self.control.health.watch(|| processor.put(batch, cursors));
+                let outcome = MutexGuard::unlocked(&mut state, put);
                 state.puts_under_way -= 1;
                 if !matches!(outcome, Err(ChannelError::Closed)) {
                     state.closed_since = None;
@@ -118,7 +117,7 @@ impl Intake for ReloadableIntake {
                 refused_by = Some(processor);
             }
             // A source that is stopping needs its time to count what it cannot store.
-            if self.runner.is_stopping()
+            if self.control.phase() != Phase::Run
                 || state.closed_since.get_or_insert_with(Instant::now).elapsed() >= REOPEN_PATIENCE
             {
                 return Err(ChannelError::Closed);
@@ -145,6 +144,6 @@ impl Intake for ReloadableIntake {
     }
 
     fn batch_limit(&self) -> usize {
-        self.state.lock().batch_limit
+        self.state.lock().batch_limit.max(1)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,9 @@ use crate::api::{ComponentError, Waker};
 /// How often a runner with nothing to do looks up.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
+    #[default]
     Run,
     /// Sources take in nothing more, and failed sinks try again sooner.
     WindDown,
@@ -45,45 +45,45 @@ impl StartError {
     }
 }
 
-/// What a [`Runner`] and its thread share.
-pub(super) struct Shared {
+#[derive(Default)]
+enum FirstStart {
+    /// With `may_fail`, a failure that needs a person is reported rather than just logged.
+    Awaited {
+        may_fail: bool,
+    },
+    Failed(StartError),
+    #[default]
+    Over,
+}
+
+/// What a [`Runner`] and its thread share. It serves one instance of a component, whose health outlasts it.
+#[derive(Default)]
+pub(crate) struct Control {
+    pub(super) health: Health,
     phase: Mutex<Phase>,
+    first_start: Mutex<FirstStart>,
     quiet: AtomicBool,
     refresh: AtomicBool,
     waker: Waker,
 }
 
-impl Shared {
-    pub(super) fn new(waker: Waker) -> Arc<Self> {
-        let (quiet, refresh) = Default::default();
-        Arc::new(Self { phase: Mutex::new(Phase::Run), quiet, refresh, waker })
+impl Control {
+    pub(crate) fn new(health: &Health, waker: Waker) -> Arc<Self> {
+        Arc::new(Self { health: health.clone(), waker, ..Self::default() })
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        *self.phase.lock() != Phase::Run
-    }
-}
-
-/// The thread's side of a [`Runner`].
-pub(crate) struct RunnerControl {
-    shared: Arc<Shared>,
-    first_start: Option<Sender<StartError>>,
-    may_fail: bool,
-}
-
-impl RunnerControl {
     pub(super) fn phase(&self) -> Phase {
-        *self.shared.phase.lock()
+        *self.phase.lock()
     }
 
     /// Whether the component was told, since the last call, to refresh itself in place of a restart.
     pub(super) fn should_refresh(&self) -> bool {
-        self.shared.refresh.swap(false, Ordering::Relaxed)
+        self.refresh.swap(false, Ordering::Relaxed)
     }
 
     /// Waits until the component's waker is woken, or the phase changes.
     pub(super) fn idle(&self, timeout: Duration) {
-        self.shared.waker.wait(timeout);
+        self.waker.wait(timeout);
     }
 
     /// Waits out `pause`, unless the runner is told to wind down or stop.
@@ -96,38 +96,34 @@ impl RunnerControl {
 
     /// Waits until the component's previous instance has ended, since two would undo each other's work.
     /// Gives `None` if this one is told to stop first.
-    pub(super) fn take_over<'a>(&mut self, health: &'a Health) -> Option<MutexGuard<'a, ()>> {
-        if let Some(running) = health.try_run(Duration::ZERO) {
-            return Some(running);
-        }
-        self.first_start_is_over();
-        log::warn!("{} starts again once the call that it is stuck in has returned", health.label);
-        std::iter::repeat_with(|| health.try_run(TICK))
-            .take_while(|_| self.phase() != Phase::Stop)
-            .flatten()
-            .next()
+    pub(super) fn take_over(&self) -> Option<MutexGuard<'_, ()>> {
+        self.health.try_run(Duration::ZERO).or_else(|| {
+            self.first_start_is_over();
+            log::warn!("{} starts again once the call that it is stuck in has returned", self.health.label);
+            let tries = std::iter::repeat_with(|| self.health.try_run(TICK));
+            tries.take_while(|_| self.phase() != Phase::Stop).flatten().next()
+        })
     }
 
     /// Records a failure. While the first start is awaited, that may be the agent's end.
-    pub(super) fn failed(&self, health: &Health, error: ComponentError) {
-        let Some(first_start) = self.first_start.as_ref().filter(|_| self.may_fail) else {
-            return health.failed(&error);
-        };
-        if let Err(fatal) = StartError::judge(health, error)
-            && let Err(unheard) = first_start.send(fatal)
-        {
-            health.failed(&unheard.0.cause);
+    pub(super) fn failed(&self, error: ComponentError) {
+        let mut first_start = self.first_start.lock();
+        if !matches!(*first_start, FirstStart::Awaited { may_fail: true }) {
+            self.health.failed(&error);
+        } else if let Err(fatal) = StartError::judge(&self.health, error) {
+            *first_start = FirstStart::Failed(fatal);
         }
     }
 
-    pub(super) fn first_start_is_over(&mut self) {
-        self.first_start = None;
+    pub(super) fn first_start_is_over(&self) {
+        if let first_start @ FirstStart::Awaited { .. } = &mut *self.first_start.lock() {
+            *first_start = FirstStart::Over;
+        }
     }
 
     /// Says that no more events will come in, and waits for the order to stop.
-    pub(super) fn stand_by(&mut self) {
-        self.first_start_is_over();
-        self.shared.quiet.store(true, Ordering::Release);
+    pub(super) fn stand_by(&self) {
+        self.quiet.store(true, Ordering::Release);
         while self.phase() != Phase::Stop {
             self.idle(Duration::from_secs(60));
         }
@@ -136,52 +132,50 @@ impl RunnerControl {
 
 /// Dropping it stops the thread, and waits for it.
 pub(crate) struct Runner {
-    shared: Arc<Shared>,
-    first_start: Option<Receiver<StartError>>,
+    control: Arc<Control>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Runner {
-    /// With `may_fail`, a first start that needs a person is reported rather than just logged.
     pub(super) fn spawn(
-        label: &str,
-        shared: Arc<Shared>,
+        control: Arc<Control>,
         may_fail: bool,
-        run: impl FnOnce(RunnerControl) + Send + 'static,
+        run: impl FnOnce() + Send + 'static,
     ) -> Result<Self, StartError> {
-        let (sender, receiver) = channel();
-        let control = RunnerControl { shared: Arc::clone(&shared), first_start: Some(sender), may_fail };
-        let thread = std::thread::Builder::new().name(label.replace('\0', "")).spawn(|| run(control));
-        let thread = thread
-            .map_err(|error| StartError { component: label.into(), cause: ComponentError::setup(error) })?;
-        Ok(Self { shared, first_start: Some(receiver), thread: Some(thread) })
+        *control.first_start.lock() = FirstStart::Awaited { may_fail };
+        let component = control.health.label.to_string();
+        let thread = std::thread::Builder::new().name(component.replace('\0', "")).spawn(run);
+        let thread = thread.map_err(|error| StartError { component, cause: ComponentError::setup(error) })?;
+        Ok(Self { control, thread: Some(thread) })
     }
 
     /// Whether the first attempt to start is over. It is an error if that needs a person.
     pub(crate) fn has_tried_to_start(&self) -> Result<bool, StartError> {
-        match self.first_start.as_ref().map(Receiver::try_recv) {
-            Some(Ok(error)) => Err(error),
-            Some(Err(TryRecvError::Empty)) => Ok(false),
-            Some(Err(TryRecvError::Disconnected)) | None => Ok(true),
+        match &mut *self.control.first_start.lock() {
+            FirstStart::Awaited { .. } => Ok(self.has_ended()),
+            ended => match std::mem::take(ended) {
+                FirstStart::Failed(error) => Err(error),
+                _ => Ok(true),
+            },
         }
     }
 
-    pub(crate) fn stop_awaiting(&mut self) {
-        self.first_start = None;
+    pub(crate) fn stop_awaiting(&self) {
+        *self.control.first_start.lock() = FirstStart::Over;
     }
 
     pub(crate) fn order(&self, phase: Phase) {
-        *self.shared.phase.lock() = phase;
-        self.shared.waker.wake();
+        *self.control.phase.lock() = phase;
+        self.control.waker.wake();
     }
 
     pub(crate) fn order_refresh(&self) {
-        self.shared.refresh.store(true, Ordering::Relaxed);
-        self.shared.waker.wake();
+        self.control.refresh.store(true, Ordering::Relaxed);
+        self.control.waker.wake();
     }
 
     pub(crate) fn is_quiet(&self) -> bool {
-        self.shared.quiet.load(Ordering::Acquire) || self.has_ended()
+        self.control.quiet.load(Ordering::Acquire) || self.has_ended()
     }
 
     pub(crate) fn has_ended(&self) -> bool {

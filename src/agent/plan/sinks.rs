@@ -4,10 +4,12 @@ use super::builder::{Builder, names, signature};
 use super::keys::{GROUP_KEYS, GroupSettings, SINK_KEYS, SinkSettings};
 use super::{Extent, GroupPlan, Signature};
 use crate::agent::status::{Part, Role};
+use crate::api::Waker;
 use crate::backoff::BackoffSettings;
 use crate::config::Context;
 use crate::flow::SinkDriver;
 use crate::flow::group::{Group, Member};
+use crate::flow::runner::Control;
 
 /// The listed sinks that are yet to join a group, by name. A faulty one is `None`.
 type Ungrouped<'a> = Vec<(&'a String, Option<(Part, Signature, Member)>)>;
@@ -46,7 +48,8 @@ impl Builder<'_> {
             Part { role: Role::Sink, name: name.into(), kind: kind.name, channels, guarantee, handles };
         let driver =
             SinkDriver::new(&environment, sink, link).with_dead_letters(self.dead_letters(context, &part)?);
-        let member = Member::new(name, driver, backoff?.into(), part.handles.health.clone());
+        let member =
+            Member::new(name, driver, backoff?.into(), Control::new(&part.handles.health, Waker::default()));
         Some((part, signature(context), member))
     }
 

@@ -12,6 +12,8 @@ use crate::backoff::BackoffSettings;
 use crate::config::Context;
 use crate::flow::Routing;
 use crate::flow::intake_monitor::STALL_LAPSE;
+use crate::flow::reloadable_intake::ReloadableIntake;
+use crate::flow::runner::Control;
 use crate::flow::source_runner::SourceRunner;
 use crate::interceptor::{FilterSettings, MASKS};
 
@@ -39,12 +41,12 @@ impl Builder<'_> {
             Source::EventDriven(source) => (source.guarantee(), source.batch_size()),
         };
         self.check_batch_size(context, batch_size, &channels);
-        let health = handles.health.clone();
+        let control = Control::new(&handles.health, environment.waker.clone());
         let part =
             Part { role: Role::Source, name: name.into(), kind: kind.name, channels, guarantee, handles };
         let dead_letters = self.dead_letters(context, &part)?.reporting_to(&environment.stalls, STALL_LAPSE);
         let routing = Arc::new(routing.with_dead_letters(dead_letters));
-        let runner = SourceRunner { source, environment, routing, backoff, health };
+        let runner = SourceRunner::new(source, ReloadableIntake::new(environment, control, routing), backoff);
         self.plan.sources.push(SourcePlan { part, signature: signature(context), runner });
         Some(())
     }

@@ -75,8 +75,8 @@ impl Supervisor {
         self.drain_timeout = plan.drain_timeout;
         let started = self.start(plan, restart, patience);
         // Also after a failure, or the next change would take a second component's for its own.
-        let all = self.sources.iter_mut().chain(&mut self.groups);
-        all.flat_map(|running| &mut running.runners).for_each(Runner::stop_awaiting);
+        let all = self.sources.iter().chain(&self.groups);
+        all.flat_map(|running| &running.runners).for_each(Runner::stop_awaiting);
         Ok(started?)
     }
 
@@ -226,19 +226,14 @@ impl Supervisor {
         self.await_first_starts(self.groups.iter(), TURN_PATIENCE)?;
         let mut kept = Vec::new();
         for source in plan.sources {
-            match self.sources.iter().position(|old| old.parts[0].name == source.part.name) {
-                Some(index) => kept.push((index, source)),
-                None => {
-                    let SourcePlan { part, signature, runner } = source;
-                    let (runner, intake) = runner.spawn(may_fail)?;
-                    self.sources.push(Running {
-                        signature,
-                        parts: vec![part],
-                        runners: vec![runner],
-                        intake,
-                    });
-                }
+            if let Some(index) = self.sources.iter().position(|old| old.parts[0].name == source.part.name) {
+                kept.push((index, source));
+                continue;
             }
+            let SourcePlan { part, signature, runner } = source;
+            let intake = runner.outlasts_reloads().then(|| Arc::clone(&runner.intake));
+            let runners = vec![runner.spawn(may_fail)?];
+            self.sources.push(Running { signature, parts: vec![part], runners, intake });
         }
         // Last, since events would be left behind in the channels of a flow that turns out not to start.
         self.await_first_starts(self.sources.iter(), TURN_PATIENCE)?;

@@ -46,7 +46,7 @@ impl Running {
         let Some(intake) = &self.intake else { return };
         // A route that has not changed stays, since it remembers how far refused puts had got.
         if should_refresh || new.signature != self.signature || intake.is_paused() {
-            intake.redirect(new.runner.routing);
+            intake.redirect(new.runner.intake.routing());
             (self.signature, self.parts) = (new.signature, vec![new.part]);
         }
         self.runners.iter().filter(|_| should_refresh).for_each(Runner::order_refresh);

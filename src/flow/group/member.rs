@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::turns::{Standing, Turns};
-use crate::api::progress::Progress;
-use crate::api::{ComponentError, Waker};
+use crate::api::ComponentError;
 use crate::backoff::Backoff;
 use crate::flow::SinkDriver;
-use crate::flow::health::Health;
-use crate::flow::runner::{Phase, Runner, RunnerControl, Shared, StartError, TICK};
+use crate::flow::runner::{Control, Phase, TICK};
 use crate::flow::sink_driver::Pace;
 
 /// The longest that a failed sink rests while the agent waits for it to drain a channel.
@@ -19,58 +17,27 @@ pub(crate) struct Member {
     pub(super) name: String,
     pub(super) backoff: Backoff,
     driver: SinkDriver,
-    health: Health,
+    pub(super) control: Arc<Control>,
     failures: u32,
     failed_at: Option<Instant>,
     /// False in an agent that only drains its channels, where no more events will come.
     pub(crate) lingers: bool,
 }
 
-/// A sink's turn, as its driver sees it.
-struct Turn<'a> {
-    turns: &'a Turns,
-    place: usize,
-    control: &'a RunnerControl,
-    progress: Progress,
-    lingers: bool,
-}
-
-impl Pace for Turn<'_> {
-    fn linger_limit(&self) -> Duration {
-        let may_linger = self.lingers && self.control.phase() == Phase::Run && !self.turns.is_trial_next();
-        if may_linger { Duration::MAX } else { Duration::ZERO }
-    }
-
-    fn is_stopping(&self) -> bool {
-        self.control.phase() == Phase::Stop
-    }
-
-    fn note_progress(&self) {
-        self.progress.note();
-        self.turns.renew(self.place);
-    }
-}
-
 impl Member {
-    pub(crate) fn new(name: &str, driver: SinkDriver, backoff: Backoff, health: Health) -> Self {
-        Self { name: name.to_owned(), driver, health, backoff, failures: 0, failed_at: None, lingers: true }
+    pub(crate) fn new(name: &str, driver: SinkDriver, backoff: Backoff, control: Arc<Control>) -> Self {
+        Self { name: name.to_owned(), driver, control, backoff, failures: 0, failed_at: None, lingers: true }
     }
 
     /// Runs the sink that has this `place` in its group.
-    pub(super) fn spawn(self, turns: Arc<Turns>, place: usize, may_fail: bool) -> Result<Runner, StartError> {
-        Runner::spawn(&self.health.label.clone(), Shared::new(Waker::default()), may_fail, move |control| {
-            self.run(&turns, place, control)
-        })
-    }
-
-    fn run(mut self, turns: &Turns, place: usize, mut control: RunnerControl) {
-        let health = self.health.clone();
-        if health.is_running() {
+    pub(super) fn run(mut self, turns: &Turns, place: usize) {
+        let control = Arc::clone(&self.control);
+        if control.health.is_running() {
             turns.end(place, Standing::Away, true);
         }
-        let Some(_running) = control.take_over(&health) else { return };
-        health.progress.adopt_thread();
-        self.start(&control);
+        let Some(_running) = control.take_over() else { return };
+        control.health.progress.adopt_thread();
+        self.start();
         control.first_start_is_over();
         while control.phase() != Phase::Stop {
             let rest = self.rest_left(control.phase());
@@ -80,38 +47,46 @@ impl Member {
             }
             turns.end(place, Standing::Away, false);
             if rest.is_zero() {
-                self.start(&control);
+                self.start();
             } else if self.driver.is_started() {
                 // It has postponed all that is ready, and its files must still roll.
                 control.idle(rest.min(TICK));
-                self.attempt(&control, SinkDriver::maintain);
+                self.attempt(SinkDriver::maintain);
             } else {
                 control.idle(rest);
             }
         }
         turns.end(place, Standing::Away, true);
-        health.stopped(health.watch(|| self.driver.stop()));
+        control.health.stopped(control.health.watch(|| self.driver.stop()));
     }
 
-    fn start(&mut self, control: &RunnerControl) {
-        if self.attempt(control, SinkDriver::start).is_some() {
-            self.health.started();
+    fn start(&mut self) {
+        if self.attempt(SinkDriver::start).is_some() {
+            self.control.health.started();
         }
     }
 
-    fn step(&mut self, turns: &Turns, place: usize, control: &RunnerControl) {
-        let standing = if self.health.has_failed() { Standing::OnTrial } else { Standing::Working };
+    fn step(&mut self, turns: &Turns, place: usize, control: &Control) {
+        let standing = if control.health.has_failed() { Standing::OnTrial } else { Standing::Working };
         if !turns.wait(place, standing, TICK) {
             // A standby gets no batch to prove itself with, so starting must do.
-            if self.attempt(control, SinkDriver::maintain).is_some() && turns.is_standby(place) {
+            if self.attempt(SinkDriver::maintain).is_some() && turns.is_standby(place) {
                 self.works();
             }
             return;
         }
         // After a failure the events have waited already, and the sink is failing until it delivers them.
         let lingers = self.lingers && standing == Standing::Working;
-        let turn = Turn { turns, place, control, progress: self.health.progress.clone(), lingers };
-        if let Some(events) = self.attempt(control, |driver| driver.step_at(&turn, TICK)) {
+        let may_linger = || lingers && control.phase() == Phase::Run && !turns.is_trial_next();
+        let pace = Pace {
+            linger_limit: &|| if may_linger() { Duration::MAX } else { Duration::ZERO },
+            is_stopping: &|| control.phase() == Phase::Stop,
+            note_progress: &|| {
+                control.health.progress.note();
+                turns.renew(place);
+            },
+        };
+        if let Some(events) = self.attempt(|driver| driver.step_at(pace, TICK)) {
             self.works();
             turns.end(place, Standing::Working, events == 0);
         }
@@ -124,14 +99,10 @@ impl Member {
     }
 
     /// Makes the call, and records a failure.
-    fn attempt<T>(
-        &mut self,
-        control: &RunnerControl,
-        call: impl FnOnce(&mut SinkDriver) -> Result<T, ComponentError>,
-    ) -> Option<T> {
-        let outcome = self.health.watch(|| call(&mut self.driver));
+    fn attempt<T>(&mut self, call: impl FnOnce(&mut SinkDriver) -> Result<T, ComponentError>) -> Option<T> {
+        let outcome = self.control.health.watch(|| call(&mut self.driver));
         let failed = |error| {
-            control.failed(&self.health, error);
+            self.control.failed(error);
             self.failures = self.failures.saturating_add(1);
             self.failed_at = Some(Instant::now());
         };
@@ -141,6 +112,6 @@ impl Member {
     fn works(&mut self) {
         self.failed_at = None;
         self.failures = 0;
-        self.health.working();
+        self.control.health.working();
     }
 }

@@ -110,7 +110,10 @@ impl Group {
     /// Gives each sink a thread, so that one that hangs holds up no other.
     pub(crate) fn spawn(self, may_fail: bool) -> Result<Vec<Runner>, StartError> {
         let turns = Arc::new(Turns::new(self.members.len(), self.balance));
-        let members = self.members.into_iter().enumerate();
-        members.map(|(place, member)| member.spawn(Arc::clone(&turns), place, may_fail)).collect()
+        let spawn = |(place, member): (usize, Member)| {
+            let turns = Arc::clone(&turns);
+            Runner::spawn(Arc::clone(&member.control), may_fail, move || member.run(&turns, place))
+        };
+        self.members.into_iter().enumerate().map(spawn).collect()
     }
 }

@@ -61,26 +61,14 @@ struct Tally {
 }
 
 /// What a step that takes long asks of its caller, and tells it.
-pub(crate) trait Pace {
+#[derive(Clone, Copy)]
+pub(crate) struct Pace<'a> {
     /// How much longer a batch may linger.
-    fn linger_limit(&self) -> Duration;
-
+    pub(crate) linger_limit: &'a dyn Fn() -> Duration,
     /// Whether to take no more events.
-    fn is_stopping(&self) -> bool {
-        false
-    }
-
+    pub(crate) is_stopping: &'a dyn Fn() -> bool,
     /// The step has committed a batch or is lingering, so it is not stuck.
-    fn note_progress(&self) {}
-}
-
-/// A step by hand, with when it began and its timeout.
-struct Timeout(Instant, Duration);
-
-impl Pace for Timeout {
-    fn linger_limit(&self) -> Duration {
-        self.1.saturating_sub(self.0.elapsed())
-    }
+    pub(crate) note_progress: &'a dyn Fn(),
 }
 
 impl SinkDriver {
@@ -148,11 +136,13 @@ impl SinkDriver {
     /// It also fails if the sink postpones all that is ready, so that the caller backs off or turns to another
     /// sink. The sink then stays started.
     pub fn step(&mut self, timeout: Duration) -> Result<usize, ComponentError> {
-        self.step_at(&Timeout(Instant::now(), timeout), timeout)
+        let began = Instant::now();
+        let linger_limit = &|| timeout.saturating_sub(began.elapsed());
+        self.step_at(Pace { linger_limit, is_stopping: &|| false, note_progress: &|| () }, timeout)
     }
 
     /// Like [`step`](Self::step), but `timeout` is only for the first event.
-    pub(crate) fn step_at(&mut self, pace: &dyn Pace, timeout: Duration) -> Result<usize, ComponentError> {
+    pub(crate) fn step_at(&mut self, pace: Pace<'_>, timeout: Duration) -> Result<usize, ComponentError> {
         if self.has_postponed {
             // The caller may have rested since, and the cause may be gone.
             self.maintain()?;
@@ -226,7 +216,7 @@ impl SinkDriver {
     fn deliver(
         &mut self,
         channel: &dyn Channel,
-        pace: &dyn Pace,
+        pace: Pace<'_>,
         timeout: Duration,
     ) -> Result<(usize, Option<String>), ComponentError> {
         if !self.dead_letters.is_stalled() {

@@ -136,7 +136,10 @@ impl<'a> Search<'_, 'a> {
         // However large a suspect is, it gets its chance of evidence.
         let holds_enough =
             suspects.len() + rejected.held.len() >= MAX_EVENTS || (*bad_bytes >= MAX_BYTES && are_overtaken);
-        *events >= self.refused + look_ahead || holds_enough || *hopeless > 0 || self.step.pace.is_stopping()
+        *events >= self.refused + look_ahead
+            || holds_enough
+            || *hopeless > 0
+            || (self.step.pace.is_stopping)()
     }
 
     fn lacks_place(&self) -> bool {
@@ -261,7 +264,7 @@ impl<'a> Search<'_, 'a> {
 fn try_again<'a>(step: &mut Step<'a>, suspects: Vec<Suspect<'a>>) -> Result<(), ComponentError> {
     let mut at_fault = Takes { are_suspects: true, ..Takes::default() };
     for suspect in suspects {
-        if step.pace.is_stopping() {
+        if (step.pace.is_stopping)() {
             break;
         }
         step.send(suspect.take)?;

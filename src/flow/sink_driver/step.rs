@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Step<'a> {
     pub driver: &'a mut SinkDriver,
-    pub pace: &'a dyn Pace,
+    pub pace: Pace<'a>,
     pub channel: &'a dyn Channel,
     batching: Batching,
     pub postponed: Postponed<'a>,
@@ -53,7 +53,7 @@ pub(super) enum Answered<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(driver: &'a mut SinkDriver, channel: &'a dyn Channel, pace: &'a dyn Pace) -> Self {
+    pub fn new(driver: &'a mut SinkDriver, channel: &'a dyn Channel, pace: Pace<'a>) -> Self {
         Self {
             batching: driver.sink.batching(),
             driver,
@@ -81,10 +81,10 @@ impl<'a> Step<'a> {
             } else if self.in_flight.is_empty() {
                 self.driver.maintain_in(self.channel)?;
                 self.has_maintained = true;
-                self.pace.note_progress();
+                (self.pace.note_progress)();
             }
             let takes_more = |step: &Self| {
-                batches_left > 0 && step.in_flight.len() < most_in_flight && !step.pace.is_stopping()
+                batches_left > 0 && step.in_flight.len() < most_in_flight && !(step.pace.is_stopping)()
             };
             let patience = match takes_more(self) {
                 false => TICK,
@@ -130,7 +130,7 @@ impl<'a> Step<'a> {
         let may_linger = !self.batching.linger.is_zero() && !takes.is_full && self.postponed.events == 0;
         match takes.since {
             Some(since) if may_linger && !self.is_crowded() => {
-                self.batching.linger.saturating_sub(since.elapsed()).min(self.pace.linger_limit()).min(TICK)
+                self.batching.linger.saturating_sub(since.elapsed()).min((self.pace.linger_limit)()).min(TICK)
             }
             _ => Duration::ZERO,
         }
@@ -213,7 +213,7 @@ impl<'a> Step<'a> {
             Err(RecvTimeoutError::Disconnected) => Err(ComponentError::outage("it left a batch unanswered")),
             Err(RecvTimeoutError::Timeout) => {
                 let now = Instant::now();
-                if self.pace.is_stopping() && now >= *self.gives_up.get_or_insert(now + STUCK_AFTER) {
+                if (self.pace.is_stopping)() && now >= *self.gives_up.get_or_insert(now + STUCK_AFTER) {
                     return Err(ComponentError::outage("requests are unanswered; their events stay queued"));
                 }
                 takes.release();
@@ -278,7 +278,7 @@ impl<'a> Step<'a> {
         driver.event_limit = grown.filter(|limit| *limit < self.batching.events);
         self.committed.events += events;
         self.committed.rejected += rejected;
-        self.pace.note_progress();
+        (self.pace.note_progress)();
         Ok(())
     }
 }
