@@ -185,7 +185,7 @@ impl Part {
             return condition;
         }
         if let Some(full) = self.handles.link.backpressure() {
-            condition.or_failing(full.since, full.error);
+            condition.or_failing(full.since, full.message);
         }
         let is_its_channel = |part: &&Part| part.role == Role::Channel && self.channels.contains(&part.name);
         if self.role == Role::Sink

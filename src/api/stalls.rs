@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -14,21 +14,34 @@ pub struct Stalls(Arc<Mutex<BTreeMap<String, Stall>>>);
 
 /// One piece of work that waits.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Stall {
     /// When it was first reported.
     pub since: Instant,
     /// What waits, why, and what to do.
     pub message: String,
+    lapses: Option<Instant>,
+}
+
+impl Stall {
+    fn is_current(&self) -> bool {
+        self.lapses.is_none_or(|lapses| Instant::now() < lapses)
+    }
 }
 
 impl Stalls {
     /// Records that `subject`, such as a path, is stalled. Says whether that is news, and so worth a log line.
     pub fn report(&self, subject: &str, message: impl Into<String>) -> bool {
-        let (mut stalls, message) = (self.0.lock(), message.into());
-        let since = stalls.get(subject).map_or_else(Instant::now, |stall| stall.since);
-        let stall = Stall { since, message: message.clone() };
-        stalls.insert(subject.to_owned(), stall).is_none_or(|earlier| earlier.message != message)
+        self.report_for(Duration::MAX, subject, message.into())
+    }
+
+    /// The same, for a stall that only shows in attempts. It ends by itself unless it is reported again within `lapse`.
+    pub(crate) fn report_for(&self, lapse: Duration, subject: &str, message: String) -> bool {
+        let (mut stalls, now) = (self.0.lock(), Instant::now());
+        let earlier = stalls.remove(subject).filter(Stall::is_current);
+        let is_news = earlier.as_ref().is_none_or(|earlier| earlier.message != message);
+        let since = earlier.map_or(now, |earlier| earlier.since);
+        stalls.insert(subject.to_owned(), Stall { since, message, lapses: now.checked_add(lapse) });
+        is_news
     }
 
     /// Records that `subject` moves again, or is gone. Says whether it was stalled.
@@ -43,7 +56,8 @@ impl Stalls {
 
     /// The stall that has lasted longest, and how many there are.
     pub fn oldest(&self) -> Option<(Stall, usize)> {
-        let stalls = self.0.lock();
+        let mut stalls = self.0.lock();
+        stalls.retain(|_, stall| stall.is_current());
         stalls.values().min_by_key(|stall| stall.since).map(|stall| (stall.clone(), stalls.len()))
     }
 }

@@ -1,8 +1,6 @@
 //! What monitoring and the log are told of a source's puts.
 
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+use std::time::Duration;
 
 use super::interceptors::{Cause, InterceptorOutage};
 use crate::api::{ChannelError, Counter, Counters, Environment, Fate, Stalls};
@@ -19,7 +17,6 @@ pub(super) struct IntakeMonitor {
     accepted: Counter,
     write_failures: Counter,
     stalls: Stalls,
-    last_outage: Mutex<Option<Instant>>,
 }
 
 impl IntakeMonitor {
@@ -31,7 +28,6 @@ impl IntakeMonitor {
             accepted: counters.named("EventAcceptedCount"),
             write_failures: counters.named("ChannelWriteFail"),
             stalls: stalls.clone(),
-            last_outage: Mutex::new(None),
         }
     }
 
@@ -70,18 +66,12 @@ impl IntakeMonitor {
 
     /// Shows an interceptor's outage as a stall. A listener only has its senders try again, so nothing else would.
     pub(super) fn note_interceptors(&self, outage: Option<&ChannelError>) {
-        *self.last_outage.lock() = outage.map(|_| Instant::now());
-        match outage {
-            Some(error) if self.stalls.report(STALL_SUBJECT, error.to_string()) => {
-                log::warn!("{} refuses events: {error}", self.label);
-            }
-            _ => self.clear_lapsed_stall(),
-        }
-    }
-
-    pub(super) fn clear_lapsed_stall(&self) {
-        if self.last_outage.lock().is_none_or(|at| at.elapsed() > STALL_LAPSE) {
+        let Some(error) = outage else {
             self.stalls.clear(STALL_SUBJECT);
+            return;
+        };
+        if self.stalls.report_for(STALL_LAPSE, STALL_SUBJECT, error.to_string()) {
+            log::warn!("{} refuses events: {error}", self.label);
         }
     }
 }

@@ -5,20 +5,22 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::api::{Channel, ChannelError, Counter, Counters};
+use crate::api::{Channel, ChannelError, Counter, Counters, Stall, Stalls};
 
 /// Without another put to tell, a channel is taken to have room again this long after it refused one.
 const REFUSAL_LAPSE: Duration = Duration::from_secs(30);
+const FULL: &str = "full";
 
 /// A channel with its name and counters. Clones share them, and follow the channel when it is reopened.
 #[derive(Clone)]
 pub struct Link(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     name: String,
     channel: RwLock<Option<Arc<dyn Channel>>>,
     traffic: Traffic,
-    backpressure: Mutex<Option<Backpressure>>,
+    backpressure: Stalls,
     waiting: Mutex<Option<Waiting>>,
 }
 
@@ -28,15 +30,8 @@ struct Waiting {
     taken: u64,
 }
 
-/// A channel has refused puts for lack of room, and no event has gone in or out since.
-#[derive(Clone)]
-pub(crate) struct Backpressure {
-    pub(crate) since: Instant,
-    latest: Instant,
-    pub(crate) error: String,
-}
-
 /// Flume's counters of a channel.
+#[derive(Default)]
 pub(super) struct Traffic {
     pub(super) put_attempts: Counter,
     puts: Counter,
@@ -44,12 +39,6 @@ pub(super) struct Traffic {
     pub(super) take_attempts: Counter,
     takes: Counter,
     pub(super) take_errors: Counter,
-}
-
-impl Backpressure {
-    fn is_current(&self) -> bool {
-        self.latest.elapsed() < REFUSAL_LAPSE
-    }
 }
 
 impl Link {
@@ -69,13 +58,7 @@ impl Link {
             take_attempts: counters.named("EventTakeAttemptCount"),
             takes: counters.named("EventTakeSuccessCount"),
         };
-        Self(Arc::new(Shared {
-            name: name.to_owned(),
-            channel: RwLock::new(None),
-            traffic,
-            backpressure: Mutex::new(None),
-            waiting: Mutex::new(None),
-        }))
+        Self(Arc::new(Shared { name: name.to_owned(), traffic, ..Shared::default() }))
     }
 
     /// The channel's name.
@@ -108,26 +91,23 @@ impl Link {
     fn count_moved(&self, counter: &Counter, events: u64) {
         if events > 0 {
             counter.add(events);
-            *self.0.backpressure.lock() = None;
+            self.0.backpressure.clear(FULL);
         }
     }
 
     pub(super) fn put_failed(&self, error: &ChannelError) {
         match error {
             ChannelError::Full(_) => {
-                let latest = Instant::now();
-                let mut backpressure = self.0.backpressure.lock();
-                let since =
-                    backpressure.take().filter(Backpressure::is_current).map_or(latest, |it| it.since);
-                *backpressure = Some(Backpressure { since, latest, error: error.to_string() });
+                _ = self.0.backpressure.report_for(REFUSAL_LAPSE, FULL, error.to_string())
             }
             ChannelError::Unavailable(_) | ChannelError::Unknown(_) => self.0.traffic.put_errors.add(1),
             ChannelError::TooLarge(_) | ChannelError::Closed => {}
         }
     }
 
-    pub(crate) fn backpressure(&self) -> Option<Backpressure> {
-        self.0.backpressure.lock().clone().filter(Backpressure::is_current)
+    /// Set if the channel has refused puts for lack of room, and no event has gone in or out since.
+    pub(crate) fn backpressure(&self) -> Option<Stall> {
+        self.0.backpressure.oldest().map(|(stall, _)| stall)
     }
 
     /// Notes whether events are waiting just now. Call it about once a second.

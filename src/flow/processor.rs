@@ -74,10 +74,9 @@ impl ChannelProcessor {
         self
     }
 
-    /// Closes idle dead letters, which syncs them, and clears old stalls. Call it now and then.
+    /// Closes idle dead letters, which syncs them, and ends their lapsed stall. Call it now and then.
     pub(super) fn maintain(&self) {
         self.routing.dead_letters.iter().for_each(DeadLetters::close_if_idle);
-        self.monitor.clear_lapsed_stall();
     }
 
     fn process(&self, attempt: Attempt<'_>) -> PutResult {
