@@ -108,8 +108,9 @@ impl ChannelProcessor {
     }
 
     fn put_unchanged(&self, attempt: Attempt<'_>, progress: &mut Progress) -> PutResult {
-        let (events_for, keep_dead_letters) = (&|_| attempt.batch, &mut || Ok(()));
-        let mut commit = Commit::whole(attempt, events_for, keep_dead_letters);
+        let (events_for, keep_dead_letters, reached) =
+            (&|_| attempt.batch, &mut || Ok(()), Destinations::NONE);
+        let mut commit = Commit { events_for, keep_dead_letters, put: attempt, is_whole: true, reached };
         self.commit(&mut commit).inspect_err(|_| {
             (0..attempt.batch.len()).for_each(|index| progress.add(EventId::whole(index), commit.reached))
         })
@@ -138,23 +139,23 @@ impl ChannelProcessor {
             return Err(unavailable("it had to stop during its interceptors, and will read the batch again"));
         }
         let is_resumed = progress.has_reached_a_lane(batch.len());
-        let mut put = Intercepted { original: batch, kept, pieces };
+        let mut rest = Intercepted { original: batch, kept, pieces };
         loop {
-            selection.fill(&self.routing, &mut put, progress, self.capacity);
-            let is_last = put.pieces.is_empty();
+            selection.fill(&self.routing, &mut rest, progress, self.capacity);
+            let is_last = rest.pieces.is_empty();
             let is_whole = progress.complete == 0 && is_last && !is_resumed;
             let events_for = &|lane| selection.events_for(lane, kept);
             let keep_dead_letters = &mut || self.keep_dead_letters(selection, progress);
-            let mut commit = Commit::whole(attempt, events_for, keep_dead_letters);
-            commit.cursors = if is_last { cursors } else { &[] };
-            commit.is_whole = is_whole;
+            let put = Attempt { cursors: if is_last { cursors } else { &[] }, ..attempt };
+            let mut commit =
+                Commit { events_for, keep_dead_letters, put, is_whole, reached: Destinations::NONE };
             let (result, reached) = (self.commit(&mut commit), commit.reached);
             let receipt = result.inspect_err(|_| {
                 selection.routes.iter().for_each(|(id, route)| progress.add(*id, route.among(reached)));
             })?;
             self.monitor.count(Fate::Filtered, "interceptor", selection.filtered);
             self.monitor.count(Fate::Filtered, "no_route", selection.unrouted);
-            let Some(next) = put.pieces.first() else { return Ok(receipt) };
+            let Some(next) = rest.pieces.first() else { return Ok(receipt) };
             progress.complete = next.origin;
         }
     }

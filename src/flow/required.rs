@@ -49,27 +49,14 @@ pub(super) struct Commit<'a> {
     /// A lane's events.
     pub(super) events_for: &'a dyn Fn(usize) -> &'a Batch,
     /// Keeps the dead letters. It runs before any cursor passes them, but after the channels that may refuse again.
-    keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
-    pub(super) cursors: &'a [CursorUpdate],
-    /// Whether the source gave any events, though no channel may get one.
-    brought_events: bool,
+    pub(super) keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
+    /// The source's put, with its cursors only in the last part. No channel need get any of its events.
+    pub(super) put: Attempt<'a>,
     /// Whether this is a whole put, with nothing left out for being in a channel already.
     pub(super) is_whole: bool,
-    until: Until,
     /// The lanes that have their events, for the caller to remember after a failure. Those that the cursors
     /// remember are left out, or one copy of an event could be the excuse for skipping two.
     pub(super) reached: Destinations,
-}
-
-impl<'a> Commit<'a> {
-    pub(super) fn whole(
-        Attempt { batch, cursors, until }: Attempt<'a>,
-        events_for: &'a dyn Fn(usize) -> &'a Batch,
-        keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
-    ) -> Self {
-        let (brought_events, reached) = (!batch.is_empty(), Destinations::NONE);
-        Self { events_for, keep_dead_letters, cursors, brought_events, is_whole: true, until, reached }
-    }
 }
 
 impl RequiredChannels {
@@ -144,7 +131,7 @@ impl RequiredChannels {
 
     pub(super) fn commit(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
         match &self.channels[..] {
-            _ if commit.cursors.is_empty() => self.commit_without_cursors(commit),
+            _ if commit.put.cursors.is_empty() => self.commit_without_cursors(commit),
             [only] => self.commit_to_one(only, commit),
             _ => self.commit_in_order(commit),
         }
@@ -156,7 +143,7 @@ impl RequiredChannels {
             let each = &self.channels[index];
             let events = (commit.events_for)(each.lane);
             if !events.is_empty() {
-                self.put_into(each, events, &[], commit.until)?;
+                self.put_into(each, events, &[], commit.put.until)?;
                 commit.reached.add(Destinations::lane(each.lane));
             }
             Ok::<_, ChannelError>(())
@@ -170,10 +157,10 @@ impl RequiredChannels {
 
     /// A lone channel cannot be ahead of another, so no lock is held while it commits.
     fn commit_to_one(&self, only: &BoundChannel, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
-        let cursors = self.lock_cursors()?.wrap(commit.cursors, 0, None);
+        let cursors = self.lock_cursors()?.wrap(commit.put.cursors, 0, None);
         (commit.keep_dead_letters)()?;
-        let ticket = self.put_into(only, (commit.events_for)(only.lane), &cursors, commit.until)?;
-        self.lock_cursors()?.advance(commit.cursors, commit.brought_events);
+        let ticket = self.put_into(only, (commit.events_for)(only.lane), &cursors, commit.put.until)?;
+        self.lock_cursors()?.advance(commit.put.cursors, !commit.put.batch.is_empty());
         Ok(Receipt(vec![ticket]))
     }
 
@@ -181,8 +168,8 @@ impl RequiredChannels {
     /// next put starts, and the lock is held throughout. It delays no built-in source, as each has one thread.
     fn commit_in_order(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
         let mut stored = self.lock_cursors()?;
-        let Commit { events_for, cursors, brought_events, .. } = *commit;
-        let stream = &cursors[0].key;
+        let Commit { events_for, put: Attempt { batch, cursors, .. }, .. } = *commit;
+        let (stream, brought_events) = (&cursors[0].key, !batch.is_empty());
         let could_skip = stored.may_skip() && commit.is_whole;
         let would_repeat = |(index, each): (usize, &BoundChannel)| {
             stored
@@ -206,12 +193,8 @@ impl RequiredChannels {
             if let Some(lead) = stored.lead(stream, index).filter(|lead| skips && lead.begins(&events)) {
                 events = Cow::Owned(events.iter().skip(lead.events).collect());
             }
-            tickets.push(self.put_into(
-                each,
-                &events,
-                &stored.wrap(cursors, index, digest),
-                Until::Committed,
-            )?);
+            let wrapped = stored.wrap(cursors, index, digest);
+            tickets.push(self.put_into(each, &events, &wrapped, Until::Committed)?);
             digest.into_iter().for_each(|digest| stored.ran_ahead(stream, index, digest));
             if !skips {
                 commit.reached.add(Destinations::lane(each.lane));
@@ -285,12 +268,10 @@ impl RequiredChannels {
         };
         let stored: Vec<_> =
             self.channels.iter().map(|each| each.channel.cursors(&self.owner)).collect::<Result<_, _>>()?;
-        let (loaded, (cursors, missed)) = SourceCursors::load(
-            self.channels.iter().map(identity).collect(),
-            self.routing.fingerprint(),
-            &stored,
-        )
-        .map_err(|unreadable| ChannelError::Unavailable(Arc::new(unreadable)))?;
+        let identities = self.channels.iter().map(identity).collect();
+        let mut loaded = SourceCursors::new(identities, self.routing.fingerprint());
+        let (cursors, missed) =
+            loaded.load(&stored).map_err(|cause| ChannelError::Unavailable(Arc::new(cause)))?;
         for (each, deletions) in self.channels.iter().zip(&missed).filter(|(_, missed)| !missed.is_empty()) {
             each.channel.commit_cursors(&self.owner, deletions)?;
         }

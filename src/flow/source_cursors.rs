@@ -102,26 +102,23 @@ pub(super) type Resumption = (Vec<Cursor>, Vec<Vec<CursorUpdate>>);
 type Copies = Vec<Option<(Envelope, bool)>>;
 
 impl SourceCursors {
-    /// `stored` holds the cursors of each of the `channels`.
-    pub(super) fn load(
-        channels: Vec<u64>,
-        routing: Option<u32>,
-        stored: &[Vec<Cursor>],
-    ) -> Result<(Self, Resumption), ComponentError> {
+    pub(super) fn new(channels: Vec<u64>, routing: Option<u32>) -> Self {
+        Self { routing: routing.filter(|_| channels.len() > 1), channels, streams: HashMap::new() }
+    }
+
+    /// `stored` holds the cursors of each channel.
+    pub(super) fn load(&mut self, stored: &[Vec<Cursor>]) -> Result<Resumption, ComponentError> {
         let mut by_key: BTreeMap<&str, Copies> = BTreeMap::new();
         for (channel, cursors) in stored.iter().enumerate() {
             for cursor in cursors {
                 let copies =
-                    by_key.entry(&cursor.key).or_insert_with(|| channels.iter().map(|_| None).collect());
+                    by_key.entry(&cursor.key).or_insert_with(|| stored.iter().map(|_| None).collect());
                 copies[channel] = Some((Envelope::decode(cursor)?, cursor.suspect));
             }
         }
-        let mut missed = vec![Vec::new(); channels.len()];
-        let mut loaded =
-            Self { routing: routing.filter(|_| channels.len() > 1), channels, streams: HashMap::new() };
-        let cursors = by_key.iter().filter_map(|(key, copies)| loaded.reconcile(key, copies, &mut missed));
-        let resumption = (cursors.collect(), missed);
-        Ok((loaded, resumption))
+        let mut missed = vec![Vec::new(); stored.len()];
+        let cursors = by_key.iter().filter_map(|(key, copies)| self.reconcile(key, copies, &mut missed));
+        Ok((cursors.collect(), missed))
     }
 
     /// Notes which channels are ahead on one cursor, and gives the copy that is furthest behind.

@@ -11,7 +11,7 @@ use self::turns::Turns;
 use super::routing::Order;
 use super::runner::{Runner, StartError};
 use crate::backoff::Backoff;
-use crate::config::{ConfigError, Context, Millis, Value, choose};
+use crate::config::{Choice, ConfigError, Context, Millis};
 
 crate::settings! {
     pub(crate) struct ProcessorSettings {
@@ -49,18 +49,15 @@ pub(crate) enum Kind {
     Balance,
 }
 
-impl Value for Kind {
-    fn parse(text: &str) -> Result<Self, String> {
-        match text.strip_prefix("org.apache.flume.sink.") {
-            Some("DefaultSinkProcessor") => Ok(Self::Single),
-            Some("FailoverSinkProcessor") => Ok(Self::Failover),
-            Some("LoadBalancingSinkProcessor") => Ok(Self::Balance),
-            _ => choose(
-                text,
-                &[("default", Self::Single), ("failover", Self::Failover), ("load_balance", Self::Balance)],
-            ),
-        }
-    }
+impl Choice for Kind {
+    const CHOICES: &'static [(&'static str, Self)] = &[
+        ("default", Self::Single),
+        ("failover", Self::Failover),
+        ("load_balance", Self::Balance),
+        ("org.apache.flume.sink.DefaultSinkProcessor", Self::Single),
+        ("org.apache.flume.sink.FailoverSinkProcessor", Self::Failover),
+        ("org.apache.flume.sink.LoadBalancingSinkProcessor", Self::Balance),
+    ];
 }
 
 pub(crate) struct Group {
@@ -85,13 +82,10 @@ impl Group {
             Kind::Single => (None, None),
             Kind::Failover => {
                 let FailoverSettings { priorities, longest } = FailoverSettings::read(group)?;
-                for name in
-                    priorities.0.keys().filter(|name| !members.iter().any(|member| member.name == **name))
-                {
-                    group.warn(
-                        &format!("processor.priority.{name}"),
-                        format!("`{name}` is not in this group"),
-                    );
+                let is_stranger = |name: &&String| !members.iter().any(|member| member.name == **name);
+                for name in priorities.0.keys().filter(is_stranger) {
+                    let key = format!("processor.priority.{name}");
+                    group.warn(&key, format!("`{name}` is not in this group"));
                 }
                 members.sort_by_key(|member| Reverse(priorities.0.get(&member.name).copied().unwrap_or(-1)));
                 (None, Some(longest.0))

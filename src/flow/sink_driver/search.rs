@@ -7,10 +7,9 @@
 use std::time::Duration;
 
 use super::SinkDriver;
-use super::evidence::Evidence;
 use super::step::{Answered, Step};
 use super::takes::Takes;
-use crate::api::{Batching, ComponentError, Refusal};
+use crate::api::{Batching, ChannelError, ComponentError, Refusal};
 
 /// About the most that a search holds, and looks at beyond the refused batch.
 const MAX_EVENTS: usize = 10_000;
@@ -33,47 +32,23 @@ pub(super) fn run<'a>(step: &mut Step<'a>, takes: Takes<'a>, refusal: Refusal) -
         }
     }
     step.driver.evidence.begin_search();
-    let mut search = Search { step, refused, found: Findings::default() };
+    let mut search = Search { refused, good_run: refused, ..Search::default() };
     let mut part = Some(Answered::Refused(takes, refusal));
-    let mut sizes = PartSizes { window: 0, good_run: refused };
     while let Some(answered) = part {
-        let size = search.deal_with(answered, &mut sizes)?;
-        part = if search.is_over() { None } else { search.send_next(size)? };
+        let size = search.deal_with(step, answered)?;
+        part = if search.is_over(step) { None } else { send_next(step, size)? };
     }
-    search.judge()
+    search.judge(step)
 }
 
-/// Says how many events to send next, from the answer for the last part.
-struct PartSizes {
+#[derive(Default)]
+struct Search<'a> {
+    /// How many events the refused batches had.
+    refused: usize,
     /// How many of the next events are known to include a bad one, or 0.
     window: usize,
     /// How many good events have come since the last bad one.
     good_run: usize,
-}
-
-impl PartSizes {
-    fn after_good(&mut self, events: usize) -> usize {
-        self.good_run += events;
-        self.window = self.window.saturating_sub(events);
-        if self.window > 0 { self.window.div_ceil(2) } else { events * 2 }
-    }
-
-    /// As many good events may follow as came before.
-    fn after_bad(&mut self) -> usize {
-        self.window = 0;
-        std::mem::take(&mut self.good_run).max(1)
-    }
-}
-
-struct Search<'s, 'a> {
-    step: &'s mut Step<'a>,
-    /// How many events the refused batches had.
-    refused: usize,
-    found: Findings<'a>,
-}
-
-#[derive(Default)]
-struct Findings<'a> {
     /// How many events are delivered, rejected or suspect.
     events: usize,
     /// Oldest first.
@@ -92,113 +67,93 @@ struct Suspect<'a> {
     refusal: Refusal,
 }
 
-impl<'a> Search<'_, 'a> {
-    fn evidence(&mut self) -> &mut Evidence {
-        &mut self.step.driver.evidence
-    }
-
+impl<'a> Search<'a> {
     /// Acts on the answer for one part, and returns the size of the next.
-    fn deal_with(&mut self, part: Answered<'a>, sizes: &mut PartSizes) -> Result<usize, ComponentError> {
+    fn deal_with(&mut self, step: &mut Step<'a>, part: Answered<'a>) -> Result<usize, ComponentError> {
         match part {
-            Answered::Refused(takes, refusal) if takes.events() > 1 => {
-                if let Refusal::TooLarge(_) = refusal {
-                    self.step.driver.halve_batches(takes.events());
-                    sizes.window = 0;
-                } else {
-                    sizes.window = takes.events();
-                }
-                Ok(takes.events() / 2)
+            Answered::Refused(takes, Refusal::TooLarge(_)) if takes.events() > 1 => {
+                step.driver.halve_batches(takes.events());
+                self.window = 0;
+                return Ok(takes.events() / 2);
             }
-            Answered::Refused(take, refusal) => {
-                self.hold(Suspect { take, refusal })?;
-                Ok(sizes.after_bad())
+            Answered::Refused(takes, _) if takes.events() > 1 => {
+                self.window = takes.events();
+                return Ok(takes.events() / 2);
             }
+            Answered::Refused(take, refusal) => self.hold(step, Suspect { take, refusal })?,
             Answered::Delivered(takes) => {
-                self.found.events += takes.events();
-                let size = if takes.accepted() > 0 {
-                    self.found.suspects_in_a_row = 0;
-                    sizes.after_good(takes.events())
-                } else {
-                    self.found.bad_bytes += takes.bytes();
-                    sizes.after_bad()
-                };
-                self.deliver(takes, 0)?;
-                Ok(size)
+                let (events, bytes, is_good) = (takes.events(), takes.bytes(), takes.accepted() > 0);
+                self.events += events;
+                self.deliver(step, takes, 0)?;
+                if is_good {
+                    self.suspects_in_a_row = 0;
+                    self.good_run += events;
+                    self.window = self.window.saturating_sub(events);
+                    return Ok(if self.window > 0 { self.window.div_ceil(2) } else { events * 2 });
+                }
+                self.bad_bytes += bytes;
             }
         }
+        // A bad event is found. As many good ones may follow as came before.
+        self.window = 0;
+        Ok(std::mem::take(&mut self.good_run).max(1))
     }
 
     /// A search goes through the refused events, and on from there while suspects need evidence.
-    fn is_over(&self) -> bool {
-        let Findings { events, suspects, rejected, bad_bytes, hopeless, .. } = &self.found;
-        let are_overtaken = self.step.driver.evidence.has_overtaken(suspects.len());
+    fn is_over(&self, step: &Step<'_>) -> bool {
+        let Self { events, suspects, rejected, bad_bytes, hopeless, .. } = self;
+        let are_overtaken = step.driver.evidence.has_overtaken(suspects.len());
         let look_ahead = if are_overtaken && !self.lacks_place() { 0 } else { MAX_EVENTS };
         // However large a suspect is, it gets its chance of evidence.
         let holds_enough =
             suspects.len() + rejected.held.len() >= MAX_EVENTS || (*bad_bytes >= MAX_BYTES && are_overtaken);
-        *events >= self.refused + look_ahead
-            || holds_enough
-            || *hopeless > 0
-            || (self.step.pace.is_stopping)()
+        *events >= self.refused + look_ahead || holds_enough || *hopeless > 0 || (step.pace.is_stopping)()
     }
 
     fn lacks_place(&self) -> bool {
-        self.found.suspects.iter().any(|suspect| matches!(suspect.refusal, Refusal::NoPlace(..)))
-    }
-
-    fn take(&mut self, limits: Batching) -> Result<Takes<'a>, ComponentError> {
-        let mut takes = Takes::default();
-        takes.gather(self.step, limits, Duration::ZERO)?;
-        Ok(takes)
-    }
-
-    /// Takes up to `events`, not to be sent.
-    fn skip(&mut self, events: usize) -> Result<Takes<'a>, ComponentError> {
-        self.take(Batching { events, ..Batching::joined(None).bytes(MAX_BYTES) })
-    }
-
-    /// Gives `None` if the channel has no more.
-    fn send_next(&mut self, events: usize) -> Result<Option<Answered<'a>>, ComponentError> {
-        let takes = self.take(self.step.limits(events))?;
-        self.step.send(takes)?;
-        self.step.await_answer()
+        self.suspects.iter().any(|suspect| matches!(suspect.refusal, Refusal::NoPlace(..)))
     }
 
     /// Commits a part that was not refused. The suspects and `skipped` other events stay ahead of it.
-    fn deliver(&mut self, takes: Takes<'a>, skipped: usize) -> Result<(), ComponentError> {
-        let ahead = self.found.suspects.len() + skipped;
-        self.evidence().note_leaving(takes.events(), takes.accepted(), ahead);
+    fn deliver(
+        &mut self,
+        step: &mut Step<'a>,
+        takes: Takes<'a>,
+        skipped: usize,
+    ) -> Result<(), ComponentError> {
+        let ahead = self.suspects.len() + skipped;
+        step.driver.evidence.note_leaving(takes.events(), takes.accepted(), ahead);
         if takes.accepted() > 0 || takes.held.iter().any(|held| !held.cursors.is_empty()) {
-            return self.step.commit(takes);
+            return step.commit(takes);
         }
-        self.found.rejected.append(takes);
+        self.rejected.append(takes);
         Ok(())
     }
 
-    fn hold(&mut self, mut suspect: Suspect<'a>) -> Result<(), ComponentError> {
+    fn hold(&mut self, step: &mut Step<'a>, mut suspect: Suspect<'a>) -> Result<(), ComponentError> {
         if let Refusal::TooLarge(_) = suspect.refusal {
             // If one event was too large, the batches before it were not.
-            self.step.driver.event_limit = None;
+            step.driver.event_limit = None;
         }
         suspect.take.release();
-        self.found.events += 1;
-        self.found.bad_bytes += suspect.take.bytes();
-        self.found.suspects.push(suspect);
-        self.found.suspects_in_a_row += 1;
-        if self.found.suspects_in_a_row.is_multiple_of(LONG_RUN) { self.sample() } else { Ok(()) }
+        self.events += 1;
+        self.bad_bytes += suspect.take.bytes();
+        self.suspects.push(suspect);
+        self.suspects_in_a_row += 1;
+        if self.suspects_in_a_row.is_multiple_of(LONG_RUN) { self.sample(step) } else { Ok(()) }
     }
 
     /// Sends a few of the events behind a long run of suspects, to see whether the destination accepts any, or most
     /// if the suspects lack a place. If not, those events are hopeless.
-    fn sample(&mut self) -> Result<(), ComponentError> {
-        let (needs_most, suspects) = (self.lacks_place(), self.found.suspects.len());
-        let evidence = self.evidence();
+    fn sample(&mut self, step: &mut Step<'a>) -> Result<(), ComponentError> {
+        let (needs_most, suspects) = (self.lacks_place(), self.suspects.len());
+        let evidence = &step.driver.evidence;
         let is_shown =
             if needs_most { evidence.has_outnumbered(suspects) } else { evidence.has_overtaken(suspects) };
         if is_shown {
             return Ok(());
         }
-        let Some(last) = self.skip(MAX_EVENTS)?.events().checked_sub(1) else { return Ok(()) };
+        let Some(last) = skip(step, MAX_EVENTS)?.events().checked_sub(1) else { return Ok(()) };
         // The last is the likeliest to be past a run of bad events. The others differ from one search to the next.
         let mut indexes = fastrand::choose_multiple(0..last, SAMPLE_EVENTS - 1);
         indexes.push(last);
@@ -206,12 +161,12 @@ impl<'a> Search<'_, 'a> {
         let mut needed = if needs_most { indexes.len() / 2 + 1 } else { 1 };
         let (mut skipped, mut next) = (Takes::default(), 0);
         for index in indexes {
-            skipped.append(self.skip(index - next)?);
+            skipped.append(skip(step, index - next)?);
             next = index + 1;
-            match self.send_next(1)? {
+            match send_next(step, 1)? {
                 Some(Answered::Delivered(take)) => {
                     needed -= take.accepted();
-                    self.deliver(take, skipped.events())?;
+                    self.deliver(step, take, skipped.events())?;
                 }
                 Some(Answered::Refused(take, _)) => skipped.append(take),
                 None => break,
@@ -220,33 +175,32 @@ impl<'a> Search<'_, 'a> {
                 return Ok(());
             }
         }
-        self.found.hopeless = skipped.events();
-        self.evidence().note_failed_sample();
+        self.hopeless = skipped.events();
+        step.driver.evidence.note_failed_sample();
         Ok(())
     }
 
     /// How many of the first suspects the evidence, or else the sink's probe, is against.
-    fn count_blamed(&mut self) -> Result<usize, ComponentError> {
-        let (lacks_place, driver) = (self.lacks_place(), &mut *self.step.driver);
-        let (Findings { suspects, hopeless, .. }, now) = (&self.found, driver.clock.now());
+    fn count_blamed(&self, driver: &mut SinkDriver) -> Result<usize, ComponentError> {
+        let (Self { suspects, hopeless, .. }, now) = (self, driver.clock.now());
         let is_blamed = |index: &usize| {
             driver.evidence.blames(*index, &suspects[*index].refusal, suspects.len() + hopeless, now)
         };
         let blamed = (0..suspects.len()).take_while(is_blamed).count();
         let may_probe =
-            (1..=MAX_PROBED).contains(&(suspects.len() - blamed)) && *hopeless == 0 && !lacks_place;
+            (1..=MAX_PROBED).contains(&(suspects.len() - blamed)) && *hopeless == 0 && !self.lacks_place();
         let is_working = may_probe && driver.evidence.is_probe_due(now) && driver.sink.probe()?;
         Ok(if is_working { suspects.len() } else { blamed })
     }
 
     /// Dead-letters the events that are shown to be at fault, and fails if suspects are left.
-    fn judge(mut self) -> Result<(), ComponentError> {
-        self.step.commit(std::mem::take(&mut self.found.rejected))?;
-        let (blamed, lacks_place) = (self.count_blamed()?, self.lacks_place());
-        let waiting = self.found.suspects.split_off(blamed);
-        try_again(self.step, self.found.suspects)?;
+    fn judge(mut self, step: &mut Step<'a>) -> Result<(), ComponentError> {
+        step.commit(std::mem::take(&mut self.rejected))?;
+        let (blamed, lacks_place) = (self.count_blamed(step.driver)?, self.lacks_place());
+        let waiting = self.suspects.split_off(blamed);
+        try_again(step, self.suspects)?;
         let Some(Suspect { refusal, .. }) = waiting.first() else { return Ok(()) };
-        let SinkDriver { evidence, clock, .. } = self.step.driver;
+        let SinkDriver { evidence, clock, .. } = step.driver;
         evidence.note_leaving(blamed, 0, 0);
         evidence.note_waiting(clock.now(), lacks_place);
         Err(ComponentError::outage(match refusal {
@@ -257,6 +211,18 @@ impl<'a> Search<'_, 'a> {
             ),
         }))
     }
+}
+
+/// Takes up to `events`, not to be sent.
+fn skip<'a>(step: &mut Step<'a>, events: usize) -> Result<Takes<'a>, ChannelError> {
+    step.take(Batching { events, ..Batching::joined(None).bytes(MAX_BYTES) }, Duration::ZERO)
+}
+
+/// Gives `None` if the channel has no more.
+fn send_next<'a>(step: &mut Step<'a>, events: usize) -> Result<Option<Answered<'a>>, ComponentError> {
+    let takes = step.take(step.limits(events), Duration::ZERO)?;
+    step.send(takes)?;
+    step.await_answer()
 }
 
 /// Sends each suspect once more, and dead-letters those that are refused again. The destination may have been put

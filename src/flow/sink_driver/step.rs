@@ -108,9 +108,14 @@ impl<'a> Step<'a> {
         self.batching.events(lower.fold(events.min(self.batching.events), usize::min))
     }
 
-    fn gather_first(&mut self, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
+    /// Begins a batch with what is ready within `limits`, waiting up to `timeout` for the first event.
+    pub fn take(&mut self, limits: Batching, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
         let mut takes = Takes::default();
-        takes.gather(self, self.limits(usize::MAX), timeout)?;
+        takes.gather(self, limits, timeout).map(|()| takes)
+    }
+
+    fn gather_first(&mut self, timeout: Duration) -> Result<Takes<'a>, ChannelError> {
+        let mut takes = self.take(self.limits(usize::MAX), timeout)?;
         if self.postponed.has_rejects {
             self.driver.dead_letters.renew_stall();
         }
