@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use parking_lot::RwLock;
-
 use super::plan::{Extent, Plan};
 use super::supervisor::{Restart, Supervisor};
-use super::{AgentStatus, Configuration, Registry, Role, StartError};
+use super::{AgentStatus, Configuration, Registry, StartError};
 use crate::api::{ChannelError, ComponentError, EventDrivenSource, Guarantee, Intake, Source};
 use crate::config::{ConfigError, SourceType};
 use crate::event::Batch;
@@ -69,14 +67,13 @@ pub struct Agent {
     registry: Registry,
     configuration: Configuration,
     extent: Extent,
-    status: AgentStatus,
-    supervisor: parking_lot::Mutex<Supervisor>,
+    supervisor: Supervisor,
 }
 
 impl Agent {
     /// Starts the agent called `name`. A peer that is down does not fail this; it is tried again and again.
     pub fn start(registry: Registry, configuration: Configuration, name: &str) -> Result<Self, AgentError> {
-        Self::start_with(Arc::default(), registry, configuration, AgentStatus::new(name), Extent::Whole)
+        Self::start_with(Arc::default(), registry, configuration, name, Extent::Whole)
     }
 
     /// Once `is_stopping` is set, neither this nor a reload waits for components to start.
@@ -84,27 +81,26 @@ impl Agent {
         is_stopping: Arc<AtomicBool>,
         registry: Registry,
         configuration: Configuration,
-        status: AgentStatus,
+        name: &str,
         extent: Extent,
     ) -> Result<Self, AgentError> {
-        let supervisor = Supervisor::new(status.clone(), is_stopping).into();
-        let mut agent = Self { registry, configuration, extent, status, supervisor };
+        let supervisor = Supervisor::new(AgentStatus::new(name), is_stopping);
+        let mut agent = Self { registry, configuration, extent, supervisor };
         let plan = agent.plan(&agent.configuration)?;
-        agent.supervisor.get_mut().apply(plan, Restart::Changed)?;
+        agent.supervisor.apply(plan, Restart::Changed)?;
         Ok(agent)
     }
 
     /// Commits events through a source of type `embedded`, from any thread.
     pub fn put(&self, source: &str, batch: &Batch) -> Result<(), AgentError> {
-        let missing = || AgentError::NoSource(source.to_owned());
-        let embedded = self.status.find(Role::Source, source).ok_or_else(missing)?.embedded;
-        embedded.0.read().as_ref().ok_or_else(missing)?.put(batch, &[])?;
+        let intake = self.supervisor.intake(source, SOURCE.name);
+        intake.ok_or_else(|| AgentError::NoSource(source.to_owned()))?.put(batch, &[])?;
         Ok(())
     }
 
     /// A view of the components and their counters.
     pub fn status(&self) -> AgentStatus {
-        self.status.clone()
+        self.supervisor.status.clone()
     }
 
     /// Changes to a new configuration, restarting only what differs. After an error the old one is running.
@@ -119,42 +115,41 @@ impl Agent {
     ) -> Result<(), AgentError> {
         let changed =
             parsed.map_err(AgentError::from).and_then(|configuration| self.change(configuration, restart));
-        self.status.reloaded(changed.is_ok());
+        self.status().reloaded(changed.is_ok());
         changed
     }
 
     fn change(&mut self, configuration: Configuration, restart: Restart) -> Result<(), AgentError> {
-        let plan = self.plan(&configuration)?;
-        let applied = self.supervisor.get_mut().apply(plan, restart);
+        let applied = self.supervisor.apply(self.plan(&configuration)?, restart);
         if applied.is_ok() {
             self.configuration = configuration;
-        } else if let Err(error) = self.force(&self.configuration) {
+        } else if let Err(error) = self.force() {
             // The new flow has queued events that going back would lose.
             log::error!("the new flow stays, since the old one cannot be restored: {error}");
             self.configuration = configuration;
-            return self.force(&self.configuration);
+            return self.force();
         }
         applied
     }
 
-    fn force(&self, configuration: &Configuration) -> Result<(), AgentError> {
-        let (plan, findings) = Plan::build(&self.registry, configuration, &self.status, self.extent);
+    /// Runs all that can be run of its configuration.
+    fn force(&mut self) -> Result<(), AgentError> {
+        let (plan, findings) = Plan::build(&self.registry, &self.configuration, &self.status(), self.extent);
         findings.errors.iter().for_each(|error| log::error!("a part of the flow is left out: {error}"));
-        self.supervisor.lock().apply(plan, Restart::Regardless)
+        self.supervisor.apply(plan, Restart::Regardless)
     }
 
     /// Stops the sources, drains the memory channels, stops the sinks and closes the channels.
     pub fn stop(self) {}
 
     fn plan(&self, configuration: &Configuration) -> Result<Plan, AgentError> {
-        configuration.choose(Some(self.status.name()))?;
-        let (plan, mut findings) = Plan::build(&self.registry, configuration, &self.status, self.extent);
+        configuration.choose(Some(self.status().name()))?;
+        let (plan, mut findings) = Plan::build(&self.registry, configuration, &self.status(), self.extent);
         findings.warnings.extend(configuration.stray_lines());
         findings.warnings.sort();
-        findings
-            .warnings
-            .iter()
-            .for_each(|warning| log::warn!(target: super::logging::UNLIMITED, "{warning}"));
+        for warning in findings.warnings {
+            log::warn!(target: super::logging::UNLIMITED, "{warning}");
+        }
         findings.errors.append(&mut findings.unset);
         findings.errors.sort();
         findings.errors.dedup();
@@ -164,7 +159,7 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        self.supervisor.get_mut().stop();
+        self.supervisor.stop();
     }
 }
 
@@ -174,16 +169,14 @@ pub(super) const SOURCE: SourceType = SourceType {
     summary: "Takes events from the program that embeds the agent, through `Agent::put`.",
     keys: &[],
     ignored: &[],
-    build: |_, _| Ok(Source::EventDriven(Box::new(EmbeddedSource::default()))),
+    build: |_, _| Ok(Source::EventDriven(Box::new(EmbeddedSource))),
 };
 
-/// The `embedded` source. Clones share the intake.
-#[derive(Clone, Default)]
-pub(super) struct EmbeddedSource(Arc<RwLock<Option<Arc<dyn Intake>>>>);
+/// It has nothing to do, since [`Agent::put`] goes straight to its intake.
+struct EmbeddedSource;
 
 impl EventDrivenSource for EmbeddedSource {
-    fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
-        *self.0.write() = Some(intake);
+    fn start(&mut self, _: Arc<dyn Intake>) -> Result<(), ComponentError> {
         Ok(())
     }
 
@@ -192,7 +185,6 @@ impl EventDrivenSource for EmbeddedSource {
     }
 
     fn stop(&mut self) -> Result<(), ComponentError> {
-        *self.0.write() = None;
         Ok(())
     }
 

@@ -1,11 +1,11 @@
 //! How an agent's components stand, for monitoring.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use parking_lot::RwLock;
 
-use super::embedded::EmbeddedSource;
 use crate::api::{ChannelStats, Counters, Guarantee, LifecycleState};
 use crate::flow::Link;
 use crate::flow::health::{Condition, Health, STUCK_AFTER};
@@ -70,8 +70,6 @@ pub struct ComponentStatus {
     pub kind: &'static str,
     /// The channels that it puts into or takes from.
     pub channels: Vec<String>,
-    /// What it promises on its own.
-    pub guarantee: Guarantee,
     /// Where it is in its life.
     pub state: LifecycleState,
     /// When it first started after being idle or stopped.
@@ -90,12 +88,12 @@ pub struct ComponentStatus {
 }
 
 /// A view of a running agent. It is cheap to clone, and stays valid across reloads.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct AgentStatus {
     name: Arc<str>,
     parts: Arc<RwLock<Vec<Part>>>,
-    /// Components that a reload removed, and whose threads are stuck in a call.
-    lingering: Arc<RwLock<Vec<Part>>>,
+    /// Those of the parts, and of components that a reload removed while their threads were stuck in a call.
+    handles: Arc<RwLock<BTreeMap<(Role, String), Handles>>>,
     reload_failed: Arc<RwLock<Option<SystemTime>>>,
 }
 
@@ -117,14 +115,11 @@ pub(super) struct Handles {
     pub(super) health: Health,
     /// Attached only for a channel.
     pub(super) link: Link,
-    /// Attached only for an `embedded` source.
-    pub(super) embedded: EmbeddedSource,
 }
 
 impl AgentStatus {
     pub(super) fn new(name: &str) -> Self {
-        let (parts, lingering, reload_failed) = Default::default();
-        Self { name: name.into(), parts, lingering, reload_failed }
+        Self { name: name.into(), ..Self::default() }
     }
 
     /// The agent's name.
@@ -134,8 +129,12 @@ impl AgentStatus {
 
     /// The sources, then the channels, then the sinks.
     pub fn components(&self) -> Vec<ComponentStatus> {
-        let parts = self.parts.read().clone();
-        parts.iter().map(|part| part.clone().status(&parts)).collect()
+        let parts = self.parts();
+        parts.iter().map(|part| part.status(&parts)).collect()
+    }
+
+    pub(super) fn parts(&self) -> Vec<Part> {
+        self.parts.read().clone()
     }
 
     /// When the last reload failed, unless one has succeeded since. The log has the cause, which may quote the file.
@@ -148,18 +147,14 @@ impl AgentStatus {
     }
 
     pub(super) fn publish(&self, parts: Vec<Part>) {
-        let is_gone = |old: &Part| !parts.iter().any(|new| new.role == old.role && new.name == old.name);
-        let mut lingering = self.lingering.write();
-        lingering.extend(std::mem::replace(&mut *self.parts.write(), parts.clone()));
-        lingering.retain(|old| is_gone(old) && old.handles.health.is_running());
+        let mut handles = self.handles.write();
+        handles.retain(|_, old| old.health.is_running());
+        handles.extend(parts.iter().map(|part| ((part.role, part.name.clone()), part.handles.clone())));
+        *self.parts.write() = parts;
     }
 
     pub(super) fn find(&self, role: Role, name: &str) -> Option<Handles> {
-        let among = |parts: &RwLock<Vec<Part>>| {
-            let parts = parts.read();
-            parts.iter().find(|part| part.role == role && part.name == name).map(|part| part.handles.clone())
-        };
-        among(&self.parts).or_else(|| among(&self.lingering))
+        self.handles.read().get(&(role, name.to_owned())).cloned()
     }
 }
 
@@ -169,12 +164,7 @@ impl Handles {
         role.counters().iter().for_each(|name| drop(counters.named(name)));
         let link =
             Link::detached(name, &if role == Role::Channel { counters.clone() } else { Counters::default() });
-        Self {
-            health: Health::new(&format!("{} {name}", role.name())),
-            counters,
-            link,
-            embedded: EmbeddedSource::default(),
-        }
+        Self { health: Health::new(&format!("{} {name}", role.name())), counters, link }
     }
 }
 
@@ -206,16 +196,15 @@ impl Part {
         its_own.filter_map(|part| part.handles.health.last_sent()).max()
     }
 
-    fn status(self, all: &[Part]) -> ComponentStatus {
+    fn status(&self, all: &[Part]) -> ComponentStatus {
         let Condition { state, started, stopped, failing_since, last_error } = self.condition(all);
-        let Self { role, name, kind, channels, guarantee, handles: Handles { counters, link, .. } } = self;
+        let Self { role, name, kind, channels, handles: Handles { counters, link, .. }, .. } = self.clone();
         let stats = link.channel().ok().map(|channel| channel.stats());
         ComponentStatus {
             role,
             name,
             kind,
             channels,
-            guarantee,
             state,
             started,
             stopped,

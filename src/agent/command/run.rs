@@ -16,7 +16,7 @@ use super::{Outcome, Target};
 use crate::agent::logging::UNLIMITED;
 use crate::agent::plan::Extent;
 use crate::agent::supervisor::Restart;
-use crate::agent::{Agent, AgentError, AgentStatus, Configuration, Registry};
+use crate::agent::{Agent, AgentError, Configuration, Registry};
 use crate::config::ConfigError;
 use crate::config::properties::read_file;
 
@@ -39,7 +39,7 @@ pub(super) struct RunArgs {
 }
 
 pub(super) struct Signals {
-    stop: Arc<AtomicBool>,
+    pub(super) stop: Arc<AtomicBool>,
     reload: Arc<AtomicBool>,
 }
 
@@ -54,10 +54,6 @@ impl Signals {
         // Makes a write past `ulimit -f` an error like any other.
         flag::register(SIGXFSZ, Arc::default())?;
         Ok(signals)
-    }
-
-    pub(super) fn stop_flag(&self) -> Arc<AtomicBool> {
-        Arc::clone(&self.stop)
     }
 
     pub(super) fn should_stop(&self) -> bool {
@@ -81,8 +77,7 @@ pub(super) fn run(registry: Registry, arguments: &RunArgs) -> Outcome {
         };
     }
 
-    let status = AgentStatus::new(&name);
-    let mut agent = Agent::start_with(signals.stop_flag(), registry, configuration, status, Extent::Whole)?;
+    let mut agent = Agent::start_with(signals.stop.clone(), registry, configuration, &name, Extent::Whole)?;
     #[cfg(feature = "network")]
     let _monitor = crate::agent::monitor::start(agent.status(), &target.launch.properties())?;
     log::info!("agent {name} is running");

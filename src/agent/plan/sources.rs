@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::SourcePlan;
 use super::builder::{Builder, names, signature};
 use super::keys::{ChainSettings, SOURCE_KEYS, SourceSettings};
-use crate::agent::embedded;
 use crate::agent::status::{Part, Role};
 use crate::api::{Environment, Interceptor, Source};
 use crate::backoff::BackoffSettings;
@@ -23,10 +22,7 @@ impl Builder<'_> {
         // First, so that faulty interceptors are reported along with a faulty source.
         let interceptors = self.interceptors(context, &environment);
         let kind = self.find_type(&self.registry.sources, context, SOURCE_KEYS)?;
-        let source = match kind.name == embedded::SOURCE.name {
-            true => Some(Source::EventDriven(Box::new(handles.embedded.clone()))),
-            false => self.read(context, |context| (kind.build)(context, &environment)),
-        };
+        let source = self.read(context, |context| (kind.build)(context, &environment));
         let backoff = self.read(context, BackoffSettings::read);
         let channels =
             self.read(context, |it| names(it, "channels", Some(SourceSettings::read(it)?.channels)))?;

@@ -12,6 +12,7 @@ use self::running::Running;
 use super::plan::{ChannelPlan, Plan, SourcePlan};
 use super::status::{AgentStatus, Part};
 use super::{AgentError, StartError};
+use crate::flow::reloadable_intake::ReloadableIntake;
 use crate::flow::runner::{Phase, Runner};
 
 /// How long new sources wait for the sinks to start, and the sources that run on for the new ones.
@@ -40,8 +41,9 @@ struct OpenChannel {
     keeper: Option<Runner>,
 }
 
+#[derive(Default)]
 pub(super) struct Supervisor {
-    status: AgentStatus,
+    pub(super) status: AgentStatus,
     channels: Vec<OpenChannel>,
     sources: Vec<Running>,
     groups: Vec<Running>,
@@ -52,14 +54,12 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub(super) fn new(status: AgentStatus, is_stopping: Arc<AtomicBool>) -> Self {
-        Self {
-            status,
-            channels: Vec::new(),
-            sources: Vec::new(),
-            groups: Vec::new(),
-            drain_timeout: Duration::ZERO,
-            is_stopping,
-        }
+        Self { status, is_stopping, ..Self::default() }
+    }
+
+    /// The intake of the source that has this name and type, and outlasts reloads.
+    pub(super) fn intake(&self, name: &str, kind: &str) -> Option<&ReloadableIntake> {
+        self.sources.iter().find(|it| it.parts[0].name == name && it.parts[0].kind == kind)?.intake.as_deref()
     }
 
     /// After an error, some of the old or the new plan is missing: apply one again, or stop.
@@ -190,11 +190,8 @@ impl Supervisor {
                 && !next.channels.is_empty()
                 && !next.channels.iter().any(is_used)
             {
-                log::warn!(
-                    "channel {} leaves {events} events behind in {}",
-                    open.plan.part.name,
-                    dir.display()
-                );
+                let (name, dir) = (&open.plan.part.name, dir.display());
+                log::warn!("channel {name} leaves {events} events behind in {dir}");
             }
             match successor {
                 Some(_) => self.channels.push(open),
