@@ -17,44 +17,38 @@ pub struct Registry {
 
 impl Default for Registry {
     fn default() -> Self {
-        let mut registry = Self {
-            sources: Types::new("source", source::BUILT_IN),
+        Self {
+            sources: Types::new("source", source::BUILT_IN).with(embedded::SOURCE),
             channels: Types::new("channel", channel::BUILT_IN),
             sinks: Types::new("sink", sink::BUILT_IN),
             interceptors: Types::new("interceptor", interceptor::BUILT_IN),
-        };
-        registry.sources.add(embedded::SOURCE);
-        registry
+        }
     }
 }
 
 impl Registry {
     /// Adds a source type.
     #[must_use]
-    pub fn with_source(mut self, kind: SourceType) -> Self {
-        self.sources.add(kind);
-        self
+    pub fn with_source(self, kind: SourceType) -> Self {
+        Self { sources: self.sources.with(kind), ..self }
     }
 
     /// Adds a channel type.
     #[must_use]
-    pub fn with_channel(mut self, kind: ChannelType) -> Self {
-        self.channels.add(kind);
-        self
+    pub fn with_channel(self, kind: ChannelType) -> Self {
+        Self { channels: self.channels.with(kind), ..self }
     }
 
     /// Adds a sink type.
     #[must_use]
-    pub fn with_sink(mut self, kind: SinkType) -> Self {
-        self.sinks.add(kind);
-        self
+    pub fn with_sink(self, kind: SinkType) -> Self {
+        Self { sinks: self.sinks.with(kind), ..self }
     }
 
     /// Adds an interceptor type.
     #[must_use]
-    pub fn with_interceptor(mut self, kind: InterceptorType) -> Self {
-        self.interceptors.add(kind);
-        self
+    pub fn with_interceptor(self, kind: InterceptorType) -> Self {
+        Self { interceptors: self.interceptors.with(kind), ..self }
     }
 }
 
@@ -88,16 +82,26 @@ fn is_class(name: &str) -> bool {
 
 impl<T> Types<ComponentType<T>> {
     pub(super) fn new(role: &'static str, built_in: &[&[ComponentType<T>]]) -> Self {
-        let mut types = Self { role, all: Vec::new() };
-        built_in.iter().copied().flatten().for_each(|kind| types.add(*kind));
-        types
+        built_in.concat().into_iter().fold(Self { role, all: Vec::new() }, Self::with)
     }
 
-    fn add(&mut self, kind: ComponentType<T>) {
+    fn with(mut self, kind: ComponentType<T>) -> Self {
         match self.all.iter_mut().find(|known| known.name.eq_ignore_ascii_case(kind.name)) {
             Some(known) => *known = kind,
             None => self.all.push(kind),
         }
+        self
+    }
+
+    /// Each type with each of its names.
+    fn spellings(&self) -> impl Iterator<Item = (&ComponentType<T>, &str)> {
+        self.all
+            .iter()
+            .flat_map(|kind| kind.aliases.iter().chain([&kind.name]).map(move |name| (kind, *name)))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.all.iter().any(|kind| kind.name == name)
     }
 
     /// The type that a component's `type` key names.
@@ -105,15 +109,8 @@ impl<T> Types<ComponentType<T>> {
         let Some(wanted) = component.text("type") else {
             return Err(component.error("type", format!("must be set to one of: {}", self.names())));
         };
-        let is_wanted = |kind: &&ComponentType<T>| {
-            kind.aliases.iter().chain([&kind.name]).any(|name| name.eq_ignore_ascii_case(wanted))
-        };
-        self.all
-            .iter()
-            .rev()
-            .find(is_wanted)
-            .copied()
-            .ok_or_else(|| component.error("type", self.unknown(wanted)))
+        let latest = self.spellings().filter(|(_, name)| name.eq_ignore_ascii_case(wanted)).last();
+        latest.map(|(kind, _)| *kind).ok_or_else(|| component.error("type", self.unknown(wanted)))
     }
 
     fn unknown(&self, wanted: &str) -> String {
@@ -130,8 +127,7 @@ impl<T> Types<ComponentType<T>> {
         } else if let Some(nearest) = nearest {
             message += &format!("; the nearest built-in is `{nearest}`");
         }
-        let has_json = self.all.iter().any(|kind| kind.name == "json_extractor");
-        if is_class(wanted) && has_json && !message.contains("`json_") {
+        if is_class(wanted) && self.has("json_extractor") && !message.contains("`json_") {
             message += ". If it copies JSON fields to headers, use `json_extractor`; if it drops bad JSON, `json_filter`";
         }
         format!("{message}. The {role} types are: {names}")
@@ -139,31 +135,20 @@ impl<T> Types<ComponentType<T>> {
 
     fn nearest(&self, wanted: &str) -> Option<&'static str> {
         let plain = |name: &str| {
-            let class = name
-                .trim_matches('.')
-                .rsplit('.')
-                .next()
-                .and_then(|class| class.split('$').next())
-                .unwrap_or(name);
+            let class = name.trim_matches('.').rsplit('.').next().unwrap_or(name);
+            let class = class.split('$').next().unwrap_or(class);
             class.to_lowercase().replace(self.role, "").replace(['_', '-'], "")
         };
         let wanted = plain(wanted);
-        let spellings = self
-            .all
-            .iter()
-            .flat_map(|kind| kind.aliases.iter().chain([&kind.name]).map(|name| (kind.name, plain(name))));
+        let spellings = self.spellings().map(|(kind, name)| (kind.name, plain(name)));
         let scored = spellings.filter(|(_, spelling)| !spelling.is_empty()).map(|(name, spelling)| {
             let bonus = if wanted.contains(&spelling) { 1.0 } else { 0.0 };
             (name, bonus + strsim::normalized_damerau_levenshtein(&wanted, &spelling))
         });
         let by_spelling = scored.filter(|(_, score)| *score >= 0.6).max_by(|a, b| a.1.total_cmp(&b.1));
-        by_spelling.map(|(name, _)| name).or_else(|| {
-            let known = LIKENESSES.iter().filter(|(name, _)| self.all.iter().any(|kind| kind.name == *name));
-            known
-                .into_iter()
-                .find(|(_, words)| words.iter().any(|word| wanted.contains(word)))
-                .map(|(name, _)| *name)
-        })
+        let is_alike = |words: &[&str]| words.iter().any(|word| wanted.contains(word));
+        let by_likeness = LIKENESSES.iter().find(|(name, words)| self.has(name) && is_alike(words));
+        by_spelling.map(|(name, _)| name).or(by_likeness.map(|(name, _)| *name))
     }
 
     fn names(&self) -> String {

@@ -1,5 +1,6 @@
 //! `logchute avro-client`: sends each line of a file, a directory or standard input as an event.
 
+use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use super::Outcome;
 use super::launcher::Launch;
 use crate::config::{ConfigError, Context, Properties, Property};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
+use crate::fs::At;
 use crate::rpc::{self, Address, Client, Options, Protocol};
 
 const SENT_SUFFIX: &str = ".COMPLETED";
@@ -38,15 +40,6 @@ pub(super) struct ClientArgs {
     launch: Launch,
 }
 
-/// Why not all lines of an input were sent.
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error("{path}: {1}", path = .0.display())]
-    File(PathBuf, io::Error),
-    #[error("{path}: line {1} and those after it were not delivered: {2}", path = .0.display())]
-    Undelivered(PathBuf, usize, String),
-}
-
 /// Returns once every line is committed.
 pub(super) fn run(args: &ClientArgs) -> Outcome {
     args.launch.prepare()?;
@@ -57,7 +50,7 @@ pub(super) fn run(args: &ClientArgs) -> Outcome {
     match (&args.filename, &args.dirname) {
         (Some(file), _) => sender.send_file(file)?,
         (None, Some(dir)) => {
-            unsent_files(dir).map_err(at(dir))?.iter().try_for_each(|file| sender.spool(file))?
+            unsent_files(dir).at("list", dir)?.iter().try_for_each(|file| sender.spool(file))?
         }
         (None, None) => sender.send(Path::new("standard input"), io::stdin())?,
     }
@@ -83,10 +76,6 @@ fn options(args: &ClientArgs) -> Result<Options, ConfigError> {
     Ok(options)
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::File(path.to_owned(), error)
-}
-
 fn unsent_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
@@ -106,37 +95,38 @@ struct Sender {
 }
 
 impl Sender {
-    fn spool(&mut self, path: &Path) -> Result<(), Error> {
+    fn spool(&mut self, path: &Path) -> Result<(), Box<dyn Error>> {
         let mut sent = path.as_os_str().to_owned();
         sent.push(SENT_SUFFIX);
-        if fs::exists(&sent).map_err(at(path))? {
-            return Err(at(path)(io::Error::other(
-                "a file of this name was sent before; rename one of the two",
-            )));
+        if fs::exists(&sent).at("look for", sent.as_ref())? {
+            let advice = "a file of this name was sent before; rename one of the two";
+            return Err(format!("{}: {advice}", path.display()).into());
         }
         self.send_file(path)?;
-        fs::rename(path, sent).map_err(at(path))
+        Ok(fs::rename(path, sent).at("rename", path)?)
     }
 
-    fn send_file(&mut self, path: &Path) -> Result<(), Error> {
-        self.send(path, File::open(path).map_err(at(path))?)
+    fn send_file(&mut self, path: &Path) -> Result<(), Box<dyn Error>> {
+        self.send(path, File::open(path).at("open", path)?)
     }
 
-    fn send(&mut self, name: &Path, input: impl Read) -> Result<(), Error> {
+    fn send(&mut self, name: &Path, input: impl Read) -> Result<(), Box<dyn Error>> {
         let (mut input, mut line, mut batch, mut sent) =
             (BufReader::with_capacity(READ_BYTES, input), Vec::new(), Batch::new(), 0);
-        let undelivered = |index: usize, why: String| Error::Undelivered(name.to_owned(), index + 1, why);
+        let undelivered = |index: usize, why: String| {
+            format!("{}: line {} and those after it were not delivered: {why}", name.display(), index + 1)
+        };
         loop {
             line.clear();
             let mut longest_line = input.by_ref().take(MAX_BODY_BYTES as u64 + 8);
-            if longest_line.read_until(b'\n', &mut line).map_err(at(name))? == 0 {
+            if longest_line.read_until(b'\n', &mut line).at("read", name)? == 0 {
                 return Ok(());
             }
             let mut body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
             if sent + batch.len() == 0 {
                 if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = body {
                     let advice = "the text is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`";
-                    return Err(undelivered(0, advice.into()));
+                    return Err(undelivered(0, advice.into()).into());
                 }
                 body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
             }

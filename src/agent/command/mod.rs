@@ -13,8 +13,10 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::launcher::Launch;
-use super::{Configuration, Registry, Report};
+use super::{Registry, Report};
 use crate::cli;
+use crate::config::properties::read_file;
+use crate::inspect::count;
 
 type Outcome = Result<ExitCode, Box<dyn Error>>;
 
@@ -111,10 +113,8 @@ fn print(text: &str) -> Outcome {
 }
 
 fn check(registry: &Registry, CheckArgs { target, json, strict }: &CheckArgs) -> Outcome {
-    let report = match Configuration::load(&target.conf_file) {
-        Ok(loaded) => {
-            loaded.with_system_properties(target.launch.properties()).check(registry, target.name.as_deref())
-        }
+    let report = match read_file(&target.conf_file).and_then(|contents| target.parse(&contents)) {
+        Ok(configuration) => configuration.check(registry, target.name.as_deref()),
         Err(error) => Report { errors: vec![error], ..Report::default() },
     };
     if *json {
@@ -122,10 +122,11 @@ fn check(registry: &Registry, CheckArgs { target, json, strict }: &CheckArgs) ->
     } else {
         let warnings = report.warnings.iter().map(|warning| format!("warning: {warning}"));
         let findings = warnings.chain(report.errors.iter().map(|error| format!("error: {error}")));
-        let count =
-            |count: usize, thing: &str| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
-        let summary =
-            format!("{}, {}", count(report.errors.len(), "error"), count(report.warnings.len(), "warning"));
+        let summary = format!(
+            "{}, {}",
+            count(report.errors.len() as u64, "error"),
+            count(report.warnings.len() as u64, "warning")
+        );
         for line in report.to_string().lines().map(str::to_owned).chain(findings).chain([summary]) {
             cli::print(line.replace(cli::is_unsafe_on_terminal, "\u{fffd}"))?;
         }

@@ -72,31 +72,39 @@ struct Pages {
 
 impl Pages {
     fn answer(&self, request: &Parts, client: IpAddr) -> Response<String> {
+        let (status, content_type, body) = self.page(request, client);
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
+        let headers = [
+            (header::ALLOW, "GET, HEAD"),
+            (header::CONTENT_TYPE, content_type),
+            (header::CACHE_CONTROL, "no-store"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+
+    /// The status, the content type and the body.
+    fn page(&self, request: &Parts, client: IpAddr) -> (StatusCode, &'static str, String) {
         if !matches!(request.method, Method::GET | Method::HEAD) {
-            let mut response =
-                respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "monitoring is read-only\n".into());
-            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
-            return response;
+            return (StatusCode::METHOD_NOT_ALLOWED, TEXT, "monitoring is read-only\n".into());
         }
         let (status, components) = (&self.status, || self.components_for(request, client));
+        let json = |value: serde_json::Value| (StatusCode::OK, JSON, value.to_string());
         match request.uri.path().trim_end_matches('/').to_ascii_lowercase().as_str() {
-            "" => respond(StatusCode::OK, "text/html; charset=utf-8", page::html()),
-            "/status" => respond(
-                StatusCode::OK,
-                JSON,
-                page::status(status, &components(), self.since.elapsed()).to_string(),
-            ),
-            "/health" => health(&components()),
-            "/metrics" => respond(StatusCode::OK, JSON, flume::metrics(&components()).to_string()),
-            "/metrics/prometheus" => match prometheus::metrics(status) {
-                Ok(text) => respond(StatusCode::OK, prometheus::CONTENT_TYPE, text),
-                Err(cause) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{cause}\n")),
+            "" => (StatusCode::OK, "text/html; charset=utf-8", page::html()),
+            "/status" => json(page::status(status, &components(), self.since.elapsed())),
+            "/health" => match String::from_iter(components().iter().filter_map(complaint)) {
+                complaints if complaints.is_empty() => (StatusCode::OK, TEXT, "ok\n".into()),
+                complaints => (StatusCode::SERVICE_UNAVAILABLE, TEXT, complaints),
             },
-            _ => respond(
-                StatusCode::NOT_FOUND,
-                TEXT,
-                "try /, /health, /metrics or /metrics/prometheus\n".into(),
-            ),
+            "/metrics" => json(flume::metrics(&components())),
+            "/metrics/prometheus" => match prometheus::metrics(status) {
+                Ok(text) => (StatusCode::OK, prometheus::CONTENT_TYPE, text),
+                Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{cause}\n")),
+            },
+            _ => (StatusCode::NOT_FOUND, TEXT, "try /, /health, /metrics or /metrics/prometheus\n".into()),
         }
     }
 
@@ -113,28 +121,11 @@ impl Pages {
     }
 }
 
-fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    let headers = [
-        (header::CONTENT_TYPE, content_type),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
-}
-
-fn health(components: &[ComponentStatus]) -> Response<String> {
-    let reasons = components.iter().filter(|component| is_unhealthy(component)).map(|component| {
-        let seconds = failing_for(component).unwrap_or_default().as_secs();
-        let cause = component.last_error.as_ref().map_or("", |(_, message)| message).replace('\n', " ");
-        format!("{} has been failing for {seconds} s: {cause}\n", label(component))
-    });
-    match reasons.collect::<String>() {
-        reasons if reasons.is_empty() => respond(StatusCode::OK, TEXT, "ok\n".into()),
-        reasons => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, reasons),
-    }
+/// The line of `/health` for a component that is unhealthy.
+fn complaint(component: &ComponentStatus) -> Option<String> {
+    let seconds = failing_for(component).filter(|time| *time >= TOLERANCE)?.as_secs();
+    let cause = component.last_error.as_ref().map_or("", |(_, message)| message).replace('\n', " ");
+    Some(format!("{} has been failing for {seconds} s: {cause}\n", label(component)))
 }
 
 fn label(component: &ComponentStatus) -> String {
@@ -143,10 +134,6 @@ fn label(component: &ComponentStatus) -> String {
 
 fn failing_for(component: &ComponentStatus) -> Option<Duration> {
     component.failing_since.map(|since| since.elapsed())
-}
-
-fn is_unhealthy(component: &ComponentStatus) -> bool {
-    failing_for(component) >= Some(TOLERANCE)
 }
 
 /// The events that did not flow on: what became of them, why, and how many.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::{failing_for, fates, is_unhealthy, label};
+use super::{complaint, failing_for, fates, label};
 use crate::agent::{AgentStatus, ComponentStatus, Role};
 use crate::api::{ChannelStats, LifecycleState};
 
@@ -29,7 +29,7 @@ pub(super) fn status(status: &AgentStatus, components: &[ComponentStatus], uptim
         "agent": status.name(),
         "version": env!("CARGO_PKG_VERSION"),
         "uptime": uptime.as_secs_f64(),
-        "healthy": !components.iter().any(is_unhealthy),
+        "healthy": components.iter().find_map(complaint).is_none(),
         "reloadFailed": reload.is_some(),
         "components": components.iter().map(component).collect::<Value>(),
         "errors": errors.collect::<Value>(),

@@ -61,11 +61,8 @@ impl Families {
         let started = component.started.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let mut gauge = |name, help, value| self.add(name, Gauge, help, &labels, value);
         gauge("component_up", "Whether it runs and is not failing.", u8::from(up).into());
-        gauge(
-            "component_failing_seconds",
-            "How long it has been failing.",
-            failing.unwrap_or_default().as_secs_f64(),
-        );
+        let failing = failing.unwrap_or_default().as_secs_f64();
+        gauge("component_failing_seconds", "How long it has been failing.", failing);
         if let Some(started) = started {
             gauge("component_start_time_seconds", "When it was started.", started.as_secs_f64());
         }
@@ -94,6 +91,7 @@ impl Families {
         let number = |value: Option<u64>| value.map(|value| value as f64);
         let age = stats.oldest.map(|oldest| oldest.elapsed().unwrap_or_default().as_secs_f64());
         let age = age.or((stats.events == 0).then_some(0.0));
+        let sync_time = stats.sync_time.as_secs_f64();
         for (metric, kind, help, value) in [
             ("channel_events", Gauge, "Queued events.", number(Some(stats.events))),
             ("channel_capacity_events", Gauge, "The most events that it holds.", number(stats.capacity)),
@@ -101,12 +99,7 @@ impl Families {
             ("channel_oldest_event_age_seconds", Gauge, "How long the oldest event has waited.", age),
             ("channel_free_space_bytes", Gauge, "Free space on its roomiest disk.", number(stats.free_space)),
             ("channel_syncs", Counter, "Syncs to its storage.", number(Some(stats.syncs))),
-            (
-                "channel_sync_seconds",
-                Counter,
-                "The time that they took.",
-                Some(stats.sync_time.as_secs_f64()),
-            ),
+            ("channel_sync_seconds", Counter, "The time that they took.", Some(sync_time)),
         ] {
             value.into_iter().for_each(|value| self.add(metric, kind, help, &[("name", name)], value));
         }
