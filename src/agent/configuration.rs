@@ -109,15 +109,15 @@ impl Configuration {
                     .push(about(property, cause));
                 property.value.clone()
             });
-            if substitution.read_a_file {
+            if substitution.last.read_a_file {
                 findings.secrets.push((value.trim().to_owned(), property.clone()));
             }
-            if substitution.kept.iter().any(|reference| is_meant_for_us(&property.key, reference)) {
+            if substitution.last.kept.iter().any(|reference| is_meant_for_us(&property.key, reference)) {
                 let cause = "its `${...}` stays as it is written, since it names no key, variable or lookup; \
                              use `${env:NAME}`, `${sys:name}` or `${file:PATH}`, or write `$${` to keep it";
                 findings.warnings.push(about(property, cause));
             }
-            if let Some(home) = &substitution.javas_home {
+            if let Some(home) = &substitution.last.javas_home {
                 let cause = format!(
                     "`user.home` is $HOME here, and {} in Flume; choose with -Duser.home",
                     home.display()

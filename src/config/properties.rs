@@ -82,14 +82,15 @@ impl Properties {
 /// Reads a configuration file, which may be a pipe.
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let failed = |cause: String| ConfigError::new(format!("cannot read {}: {cause}", path.display()));
+    let bytes = read_within(path, MAX_FILE_BYTES).map_err(|error| failed(error.to_string()))?;
+    bytes.ok_or_else(|| failed(format!("a configuration may have {} MiB at most", MAX_FILE_BYTES >> 20)))
+}
+
+/// A file's contents, unless they are longer than `max_bytes`.
+pub(super) fn read_within(path: &Path, max_bytes: u64) -> std::io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| failed(error.to_string()))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(failed(format!("a configuration may have {} MiB at most", MAX_FILE_BYTES >> 20)));
-    }
-    Ok(bytes)
+    let length = std::fs::File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    Ok((length as u64 <= max_bytes).then_some(bytes))
 }
 
 /// White space, and the marks that pasting and joining files leave behind.

@@ -19,23 +19,20 @@ pub struct Key {
 
 impl Key {
     fn read<T: Value>(&self, context: &Context) -> Result<Option<T>, ConfigError> {
-        let mut found = None;
+        let mut found = Vec::new();
         for name in self.names {
-            let value = context.get(name)?;
-            match (&found, value) {
-                (Some((first, _)), Some(_)) => {
-                    context.warn(name, format!("has no effect, since `{first}` is set"))
-                }
-                (None, Some(value)) => found = Some((name, value)),
-                (_, None) => {}
-            }
+            found.extend(context.get(name)?.map(|value| (name, value)));
         }
-        match found {
-            Some((_, value)) => Ok(Some(value)),
-            None => {
-                self.default.map(T::parse).transpose().map_err(|cause| context.error(self.names[0], cause))
-            }
-        }
+        let mut found = found.into_iter();
+        let Some((first, value)) = found.next() else {
+            return self
+                .default
+                .map(T::parse)
+                .transpose()
+                .map_err(|cause| context.error(self.names[0], cause));
+        };
+        found.for_each(|(name, _)| context.warn(name, format!("has no effect, since `{first}` is set")));
+        Ok(Some(value))
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io::Read;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
 use super::home;
+use super::properties::read_within;
 
 /// How deep one key may refer to another, which also ends a cycle.
 const MAX_DEPTH: usize = 8;
@@ -70,15 +70,20 @@ pub(crate) struct Substitution<'a> {
     keys: BTreeMap<&'a str, &'a str>,
     system: &'a BTreeMap<String, String>,
     files: &'a SecretFiles,
-    references: usize,
     added_bytes: usize,
     /// The keys of the file that a value has referred to.
     pub(crate) used_keys: Vec<&'a str>,
-    /// Whether the last value took text from a file.
+    pub(crate) last: Expansion,
+}
+
+/// What happened as one value was expanded.
+#[derive(Default)]
+pub(crate) struct Expansion {
+    references: usize,
     pub(crate) read_a_file: bool,
-    /// The references in the last value that meant nothing, and stayed as they were written.
+    /// The references that meant nothing, and stayed as they were written.
     pub(crate) kept: Vec<String>,
-    /// What Java would have given for a `${sys:user.home}` in the last value, where that differs.
+    /// What Java would have given for a `${sys:user.home}`, where that differs.
     pub(crate) javas_home: Option<PathBuf>,
 }
 
@@ -88,23 +93,11 @@ impl<'a> Substitution<'a> {
         system: &'a BTreeMap<String, String>,
         files: &'a SecretFiles,
     ) -> Self {
-        let (used_keys, kept, javas_home) = Default::default();
-        Self {
-            keys,
-            system,
-            files,
-            references: 0,
-            added_bytes: 0,
-            used_keys,
-            read_a_file: false,
-            kept,
-            javas_home,
-        }
+        Self { keys, system, files, added_bytes: 0, used_keys: Vec::new(), last: Expansion::default() }
     }
 
     pub(crate) fn expand(&mut self, value: &str) -> Result<String, Unexpanded> {
-        (self.references, self.read_a_file, self.javas_home) = (0, false, None);
-        self.kept.clear();
+        self.last = Expansion::default();
         self.expand_at(value, 0)
     }
 
@@ -117,8 +110,11 @@ impl<'a> Substitution<'a> {
                 continue;
             }
             let Some(end) = closing_brace(after) else { break };
-            self.references += 1;
-            if depth == MAX_DEPTH || self.references > MAX_REFERENCES || self.added_bytes > MAX_ADDED_BYTES {
+            self.last.references += 1;
+            if depth == MAX_DEPTH
+                || self.last.references > MAX_REFERENCES
+                || self.added_bytes > MAX_ADDED_BYTES
+            {
                 return Err(Unexpanded::Endless);
             }
             out.push_str(before);
@@ -129,7 +125,7 @@ impl<'a> Substitution<'a> {
                 }
                 // It may be meant for a shell or an SQL template.
                 None => {
-                    self.kept.push(after[..end].to_owned());
+                    self.last.kept.push(after[..end].to_owned());
                     out.extend(["${", &after[..=end]]);
                 }
             }
@@ -146,7 +142,7 @@ impl<'a> Substitution<'a> {
             Some(("sys", name)) => self.system_property(name).ok_or(Some(Unexpanded::Property(name.into()))),
             Some(("file", path)) => match self.files.read(path.trim()) {
                 Ok(secret) => {
-                    self.read_a_file = true;
+                    self.last.read_a_file = true;
                     Ok(secret)
                 }
                 Err(absent) if absent.is_absent_file() => Err(Some(absent)),
@@ -173,7 +169,7 @@ impl<'a> Substitution<'a> {
         self.system.get(name).cloned().or_else(|| match name {
             "user.home" => {
                 let own = std::env::home_dir()?;
-                self.javas_home = home::account_home().filter(|of_account| *of_account != own);
+                self.last.javas_home = home::account_home().filter(|of_account| *of_account != own);
                 own.into_os_string().into_string().ok()
             }
             "user.dir" => std::env::current_dir().ok()?.into_os_string().into_string().ok(),
@@ -192,12 +188,9 @@ fn read_secret(path: &str) -> Result<String, Unexpanded> {
     if !std::fs::metadata(path).map_err(unreadable)?.is_file() {
         return no_secret("is not a regular file");
     }
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).map_err(unreadable)?;
-    if file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > MAX_SECRET_BYTES
-    {
+    let Some(bytes) = read_within(path.as_ref(), MAX_SECRET_BYTES).map_err(unreadable)? else {
         return no_secret("is larger than 1 MiB");
-    }
+    };
     match encoding_rs::UTF_8.decode(&bytes) {
         (_, _, true) => no_secret("is not text"),
         // An empty value would count as unset, and so switch a guard off.
