@@ -4,8 +4,8 @@
 //! sinks' connections. Components whose need depends on their input share the rest. Half of that is
 //! divided evenly among them, so that none can starve another, and half goes to whoever asks first.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -16,8 +16,8 @@ static PROCESS: LazyLock<Arc<Mutex<Budget>>> = LazyLock::new(Arc::default);
 struct Budget {
     /// Stands in for the process's limit.
     fixed_limit: Option<usize>,
-    /// The descriptors that each share holds.
-    held: BTreeMap<u64, usize>,
+    /// The descriptors that each share holds. An entry counts while the share or one of its permits lives.
+    shares: Vec<Weak<AtomicUsize>>,
 }
 
 impl Budget {
@@ -26,32 +26,27 @@ impl Budget {
         self.fixed_limit.or_else(of_process).unwrap_or(usize::MAX)
     }
 
+    fn held(&self) -> impl Iterator<Item = usize> {
+        self.shares.iter().filter_map(|held| Some(held.upgrade()?.load(Relaxed)))
+    }
+
     /// What each share is sure to get, and what all may hold beyond that.
     fn own_and_common(&self) -> (usize, usize) {
         let half = self.limit() / 8 * 3;
-        ((half / self.held.len().max(1)).max(1), half)
-    }
-
-    fn has_room_for(&self, id: u64) -> bool {
-        let (own, common) = self.own_and_common();
-        self.held[&id] < own
-            || self.held.values().map(|held| held.saturating_sub(own)).sum::<usize>() < common
+        ((half / self.held().count().max(1)).max(1), half)
     }
 }
 
 /// One component's claim on the budget. Make it when the component starts. Clones share it.
 #[derive(Clone, Debug)]
-pub(crate) struct DescriptorShare(Arc<Claim>);
-
-#[derive(Debug)]
-struct Claim {
+pub(crate) struct DescriptorShare {
     budget: Arc<Mutex<Budget>>,
-    id: u64,
+    held: Arc<AtomicUsize>,
 }
 
 /// Leave to hold one descriptor open, until this is dropped.
 #[derive(Debug)]
-pub(crate) struct DescriptorPermit(Arc<Claim>);
+pub(crate) struct DescriptorPermit(Arc<AtomicUsize>);
 
 impl DescriptorShare {
     /// Joins the process's budget.
@@ -60,37 +55,32 @@ impl DescriptorShare {
     }
 
     fn of(budget: Arc<Mutex<Budget>>) -> Self {
-        let mut locked = budget.lock();
-        let id = locked.held.last_key_value().map_or(0, |(highest, _)| highest + 1);
-        locked.held.insert(id, 0);
-        drop(locked);
-        Self(Arc::new(Claim { budget, id }))
+        let held = Arc::default();
+        budget.lock().shares.retain(|held| held.strong_count() > 0);
+        budget.lock().shares.push(Arc::downgrade(&held));
+        Self { budget, held }
     }
 
     /// A permit, unless the component must first close something. A share that holds none always gets one.
     pub fn try_acquire(&self) -> Option<DescriptorPermit> {
-        let mut budget = self.0.budget.lock();
-        budget.has_room_for(self.0.id).then(|| {
-            budget.held.entry(self.0.id).and_modify(|held| *held += 1);
-            DescriptorPermit(Arc::clone(&self.0))
+        let budget = self.budget.lock();
+        let (own, common) = budget.own_and_common();
+        let common_in_use = || budget.held().map(|held| held.saturating_sub(own)).sum::<usize>();
+        (self.held.load(Relaxed) < own || common_in_use() < common).then(|| {
+            self.held.fetch_add(1, Relaxed);
+            DescriptorPermit(Arc::clone(&self.held))
         })
     }
 
     /// How many permits the share can hold at once, whatever the others do.
     pub fn guaranteed(&self) -> usize {
-        self.0.budget.lock().own_and_common().0
+        self.budget.lock().own_and_common().0
     }
 }
 
 impl Drop for DescriptorPermit {
     fn drop(&mut self) {
-        self.0.budget.lock().held.entry(self.0.id).and_modify(|held| *held -= 1);
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.budget.lock().held.remove(&self.id);
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 
