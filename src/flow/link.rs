@@ -21,13 +21,7 @@ struct Shared {
     channel: RwLock<Option<Arc<dyn Channel>>>,
     traffic: Traffic,
     backpressure: Stalls,
-    waiting: Mutex<Option<Waiting>>,
-}
-
-/// Events have been waiting in a channel, and none has left it since.
-struct Waiting {
-    since: Instant,
-    taken: u64,
+    waiting_since: Mutex<Option<Instant>>,
 }
 
 /// Flume's counters of a channel.
@@ -81,18 +75,17 @@ impl Link {
     }
 
     pub(super) fn count_put(&self, events: u64) {
-        self.count_moved(&self.0.traffic.puts, events);
-    }
-
-    pub(super) fn count_taken(&self, events: u64) {
-        self.count_moved(&self.0.traffic.takes, events);
-    }
-
-    fn count_moved(&self, counter: &Counter, events: u64) {
         if events > 0 {
-            counter.add(events);
+            self.0.traffic.puts.add(events);
             self.0.backpressure.clear(FULL);
         }
+    }
+
+    /// Call it only for a take of at least one event.
+    pub(super) fn count_taken(&self, events: u64) {
+        self.0.traffic.takes.add(events);
+        self.0.backpressure.clear(FULL);
+        *self.0.waiting_since.lock() = None;
     }
 
     pub(super) fn put_failed(&self, error: &ChannelError) {
@@ -112,14 +105,13 @@ impl Link {
 
     /// Notes whether events are waiting just now. Call it about once a second.
     pub(super) fn observe(&self, has_events: bool) {
-        let (mut waiting, taken) = (self.0.waiting.lock(), self.taken());
-        let since = waiting.take().filter(|it| it.taken == taken).map_or_else(Instant::now, |it| it.since);
-        *waiting = has_events.then_some(Waiting { since, taken });
+        let mut since = self.0.waiting_since.lock();
+        *since = has_events.then(|| since.unwrap_or_else(Instant::now));
     }
 
     /// Since when events have waited with none leaving.
     pub(crate) fn waiting_since(&self) -> Option<Instant> {
-        self.0.waiting.lock().as_ref().filter(|it| it.taken == self.taken()).map(|it| it.since)
+        *self.0.waiting_since.lock()
     }
 
     pub(super) fn traffic(&self) -> &Traffic {

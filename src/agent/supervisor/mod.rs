@@ -120,7 +120,7 @@ impl Supervisor {
         running::stop(&groups, if closes_their_channel && is_drained { patience } else { STOP_PATIENCE });
         running::release(groups);
         running::stop(&sources, patience);
-        wait_until(patience, || self.paused_sources_are_quiet());
+        wait_until(|| self.paused_sources_are_quiet(), patience, || false);
         sources
     }
 
@@ -151,11 +151,12 @@ impl Supervisor {
         let drains = |sink: &&Part| channels.iter().any(|open| sink.channels.contains(&open.plan.part.name));
         let sinks = || groups.iter().flat_map(|group| &group.parts).filter(drains);
         let progress = || (taken(), sinks().filter_map(|sink| sink.handles.health.last_sent()).max());
-        let mut before = progress();
-        while wait_until(self.drain_timeout, || is_done() || progress() > before) && !is_done() {
-            before = progress();
-            std::thread::sleep(POLL);
-        }
+        let mut furthest = progress();
+        wait_until(is_done, self.drain_timeout, || {
+            let before = furthest;
+            furthest = before.max(progress());
+            furthest > before
+        });
         left() == 0
     }
 
@@ -282,13 +283,13 @@ impl OpenChannel {
     }
 }
 
-fn wait_until(patience: Duration, done: impl Fn() -> bool) -> bool {
-    let began = Instant::now();
-    while !done() {
-        if began.elapsed() >= patience {
-            return false;
-        }
+/// Waits until `is_done`, but gives up once `has_moved` has been false for `patience`.
+fn wait_until(is_done: impl Fn() -> bool, patience: Duration, mut has_moved: impl FnMut() -> bool) {
+    let mut moved = Instant::now();
+    while !is_done() && moved.elapsed() < patience {
         std::thread::sleep(POLL);
+        if has_moved() {
+            moved = Instant::now();
+        }
     }
-    true
 }

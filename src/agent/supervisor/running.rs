@@ -1,9 +1,9 @@
 //! The threads of a running source or sink group.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{POLL, wait_until};
+use super::wait_until;
 use crate::agent::plan::{Signature, SourcePlan};
 use crate::agent::status::{Part, Role};
 use crate::flow::reloadable_intake::ReloadableIntake;
@@ -65,12 +65,12 @@ pub(super) fn stop(all: &[Running], patience: Duration) {
         let counters = unfinished().flat_map(|part| part.handles.counters.named_values());
         counters.fold(0, |sum: u64, (_, count)| sum.wrapping_add(count))
     };
-    let (mut seen, mut moved) = (activity(), Instant::now());
-    while !wait_until(POLL, || unfinished().next().is_none()) && moved.elapsed() < patience {
-        if std::mem::replace(&mut seen, activity()) != seen {
-            moved = Instant::now();
-        }
-    }
+    let mut seen = activity();
+    wait_until(
+        || unfinished().next().is_none(),
+        patience,
+        || std::mem::replace(&mut seen, activity()) != seen,
+    );
 }
 
 /// Lets go of stopped threads. One that is stuck ends by itself when its call returns.
