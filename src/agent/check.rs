@@ -88,11 +88,8 @@ impl Configuration {
         for agent in agents {
             let (plan, findings) = Plan::build(registry, self, &AgentStatus::new(agent), Extent::Whole);
             if findings.errors.is_empty() {
-                report.agents.push(AgentReport {
-                    name: agent.to_owned(),
-                    flows: paths(&plan),
-                    listeners: listeners(&plan),
-                });
+                let listeners = plan.sources.iter().filter_map(listener).collect();
+                report.agents.push(AgentReport { name: agent.to_owned(), flows: paths(&plan), listeners });
             }
             report.errors.extend(findings.errors);
             report.warnings.extend(findings.warnings.into_iter().chain(findings.unset));
@@ -105,14 +102,9 @@ impl Configuration {
     }
 }
 
-fn listeners(plan: &Plan) -> Vec<Listener> {
-    let listener = |source: &SourcePlan| match &source.runner.source {
-        Source::EventDriven(server) => {
-            Some(Listener { source: Step::of(&source.part), audience: server.audience()? })
-        }
-        Source::Pollable(_) => None,
-    };
-    plan.sources.iter().filter_map(listener).collect()
+fn listener(source: &SourcePlan) -> Option<Listener> {
+    let Source::EventDriven(server) = &source.runner.source else { return None };
+    Some(Listener { source: Step::of(&source.part), audience: server.audience()? })
 }
 
 fn paths(plan: &Plan) -> Vec<Path> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::unread::{LISTS, guards_data, likely};
+use crate::config::properties::read_file;
 use crate::config::substitute::{SecretFiles, Substitution};
 use crate::config::{ConfigError, Context, Properties, Property};
 
@@ -45,17 +46,13 @@ impl Findings {
 impl Configuration {
     /// Reads a file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        Ok(Self::new(&path.to_string_lossy(), Properties::load(path)?))
+        Self::parse(&path.as_ref().to_string_lossy(), read_file(path.as_ref())?)
     }
 
     /// Parses a file's contents. `file` names it in messages.
     pub fn parse(file: &str, contents: impl AsRef<[u8]>) -> Result<Self, ConfigError> {
-        Ok(Self::new(file, Properties::parse(file, contents.as_ref())?))
-    }
-
-    fn new(file: &str, properties: Properties) -> Self {
-        Self { file: file.to_owned(), properties, system: BTreeMap::new(), files: SecretFiles::default() }
+        let properties = Properties::parse(file, contents.as_ref())?;
+        Ok(Self { file: file.to_owned(), properties, system: BTreeMap::new(), files: SecretFiles::default() })
     }
 
     /// Adds what `-Dname=value` gives on the command line.
@@ -97,9 +94,8 @@ impl Configuration {
             let earlier = last.insert(&property.key, property);
             if let Some(earlier) = earlier.filter(|earlier| earlier.value.trim() != property.value.trim()) {
                 let line = property.location.as_ref().map_or(0, |location| location.line);
-                findings
-                    .warnings
-                    .push(about(earlier, format!("has no effect, since line {line} sets it again")));
+                let cause = format!("has no effect, since line {line} sets it again");
+                findings.warnings.push(about(earlier, cause));
             }
         }
         let mut substitution = self.substitution();

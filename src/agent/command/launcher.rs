@@ -31,12 +31,9 @@ pub(super) struct Launch {
     /// The form of the log on standard error.
     #[arg(long, value_enum, default_value = "text")]
     log_format: Format,
-    /// Has no effect.
-    #[arg(short = 'C', long, hide = true)]
-    classpath: Option<OsString>,
-    /// Has no effect.
-    #[arg(long, hide = true)]
-    plugins_path: Option<OsString>,
+    /// These have no effect.
+    #[arg(short = 'C', long = "classpath", alias = "plugins-path", hide = true)]
+    java_paths: Vec<OsString>,
 }
 
 /// The program's arguments, without the JVM's.

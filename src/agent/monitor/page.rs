@@ -42,8 +42,6 @@ fn component(component: &ComponentStatus) -> Value {
         Role::Channel => ["EventPutSuccessCount", "EventTakeSuccessCount"],
         Role::Sink => ["EventDrainAttemptCount", "EventDrainSuccessCount"],
     };
-    let counters = component.counters.named_values();
-    let count = |wanted| counters.iter().find(|(name, _)| *name == wanted).map_or(0, |(_, count)| *count);
     let fates = fates(component).into_iter().filter(|(.., events)| *events > 0);
     let fates = fates.map(|(fate, cause, events)| json!({ "fate": fate, "cause": cause, "events": events }));
     json!({
@@ -58,8 +56,8 @@ fn component(component: &ComponentStatus) -> Value {
             LifecycleState::Error => "failed",
         },
         "failingFor": failing_for(component).map(|time| time.as_secs()),
-        "in": count(came),
-        "out": count(went),
+        "in": component.counters.named(came).get(),
+        "out": component.counters.named(went).get(),
         "fates": fates.collect::<Value>(),
         "queue": component.stats.as_ref().map(queue),
     })

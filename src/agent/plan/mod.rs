@@ -36,7 +36,6 @@ pub(super) struct Plan {
     pub(super) drain_timeout: Duration,
 }
 
-#[derive(Clone)]
 pub(super) struct ChannelPlan {
     pub(super) part: Part,
     pub(super) signature: Signature,
