@@ -64,18 +64,14 @@ impl Context {
             Place::Clear(path) => Ok(Some(path)),
             Place::InSpiteOf(path, java) => {
                 let (used, java) = (path.display(), java.display());
-                self.warn(
-                    key,
-                    format!("is unset, and {used} exists, so that is used where Flume uses {java}"),
-                );
+                let cause = format!("is unset, and {used} exists, so that is used where Flume uses {java}");
+                self.warn(key, cause);
                 Ok(Some(path))
             }
             Place::Ambiguous(own, java) => {
                 let (own, java) = (own.display(), java.display());
-                Err(self.error(
-                    key,
-                    format!("must be set, since both {own} ($HOME) and {java} (-Duser.home) exist"),
-                ))
+                let cause = format!("must be set, since both {own} ($HOME) and {java} (-Duser.home) exist");
+                Err(self.error(key, cause))
             }
             Place::NoHome => Ok(None),
         }
@@ -93,19 +89,11 @@ impl Context {
 
 pub(super) fn account_home() -> Option<PathBuf> {
     #[cfg(feature = "agent")]
-    return account().map(|user| uzers::os::unix::UserExt::home_dir(&user).to_owned());
+    return Some(
+        uzers::os::unix::UserExt::home_dir(&uzers::get_user_by_uid(uzers::get_current_uid())?).into(),
+    );
     #[cfg(not(feature = "agent"))]
     None
-}
-
-#[cfg(feature = "agent")]
-pub(super) fn account_name() -> Option<String> {
-    Some(account()?.name().to_str()?.to_owned())
-}
-
-#[cfg(feature = "agent")]
-fn account() -> Option<uzers::User> {
-    uzers::get_user_by_uid(uzers::get_current_uid())
 }
 
 #[cfg(test)]

@@ -173,7 +173,9 @@ impl<'a> Substitution<'a> {
                 own.into_os_string().into_string().ok()
             }
             "user.dir" => std::env::current_dir().ok()?.into_os_string().into_string().ok(),
-            "user.name" => std::env::var("USER").ok().or_else(home::account_name),
+            "user.name" => {
+                std::env::var("USER").ok().or_else(|| uzers::get_current_username()?.into_string().ok())
+            }
             "java.io.tmpdir" => std::env::temp_dir().into_os_string().into_string().ok(),
             _ => None,
         })

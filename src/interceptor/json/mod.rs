@@ -4,9 +4,8 @@ mod path;
 mod time;
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::de::{Deserializer, Visitor};
+use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
 use self::path::Path;
@@ -76,22 +75,8 @@ fn text(value: &RawValue) -> Option<Cow<'_, str>> {
         "null" => None,
         json if !json.starts_with('"') => Some(json.into()),
         json if !json.contains('\\') => Some(json[1..json.len() - 1].into()),
-        json => serde_json::Deserializer::from_str(json).deserialize_bytes(LossyText).ok().map(Cow::Owned),
-    }
-}
-
-/// Reads a string even if it holds half a surrogate pair, as one that was cut short can.
-struct LossyText;
-
-impl Visitor<'_> for LossyText {
-    type Value = String;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned())
+        // As bytes, since a string that was cut short can hold half a surrogate pair.
+        json => Some(decode(&serde_json::from_str::<ByteBuf>(json).ok()?).into_owned().into()),
     }
 }
 
