@@ -94,15 +94,11 @@ impl Scope {
             return;
         }
         let hint = self.spelling(key).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-        if guards_data(key) && !value.eq_ignore_ascii_case("false") {
-            let cause =
-                format!("{} has no such key, and one that guards data is never ignored{hint}", self.title);
-            findings.errors.push(about(property, cause));
-        } else {
-            findings
-                .warnings
-                .push(about(property, format!("{} has no such key, so it has no effect{hint}", self.title)));
-        }
+        let (list, effect) = match guards_data(key) && !value.eq_ignore_ascii_case("false") {
+            true => (&mut findings.errors, "and one that guards data is never ignored"),
+            false => (&mut findings.warnings, "so it has no effect"),
+        };
+        list.push(about(property, format!("{} has no such key, {effect}{hint}", self.title)));
     }
 
     fn spelling(&self, key: &str) -> Option<String> {

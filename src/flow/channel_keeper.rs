@@ -26,11 +26,7 @@ impl ChannelKeeper {
     pub(crate) fn spawn(self, may_fail: bool) -> Result<Runner, StartError> {
         let opened = self.open();
         let failures = u32::from(opened.is_err());
-        match opened {
-            Err(error) if may_fail => StartError::judge(&self.health, error)?,
-            Err(error) => self.health.failed(&error),
-            Ok(()) => {}
-        }
+        opened.or_else(|error| StartError::judge(&self.health, error, may_fail))?;
         let control = Control::new(&self.health, Waker::default());
         Runner::spawn(Arc::clone(&control), false, move || self.watch(&control, failures))
     }

@@ -34,9 +34,9 @@ pub struct StartError {
 }
 
 impl StartError {
-    /// Records a failed first start. An outage is no error, since it may pass.
-    pub(crate) fn judge(health: &Health, cause: ComponentError) -> Result<(), Self> {
-        if matches!(cause, ComponentError::Setup(_) | ComponentError::File(_)) {
+    /// Records a failure. It is an error only if the start `may_fail`, and never for an outage, which may pass.
+    pub(crate) fn judge(health: &Health, cause: ComponentError, may_fail: bool) -> Result<(), Self> {
+        if may_fail && matches!(cause, ComponentError::Setup(_) | ComponentError::File(_)) {
             health.note(&cause);
             return Err(Self { component: health.label.to_string(), cause });
         }
@@ -47,7 +47,6 @@ impl StartError {
 
 #[derive(Default)]
 enum FirstStart {
-    /// With `may_fail`, a failure that needs a person is reported rather than just logged.
     Awaited {
         may_fail: bool,
     },
@@ -108,9 +107,8 @@ impl Control {
     /// Records a failure. While the first start is awaited, that may be the agent's end.
     pub(super) fn failed(&self, error: ComponentError) {
         let mut first_start = self.first_start.lock();
-        if !matches!(*first_start, FirstStart::Awaited { may_fail: true }) {
-            self.health.failed(&error);
-        } else if let Err(fatal) = StartError::judge(&self.health, error) {
+        let may_fail = matches!(*first_start, FirstStart::Awaited { may_fail: true });
+        if let Err(fatal) = StartError::judge(&self.health, error, may_fail) {
             *first_start = FirstStart::Failed(fatal);
         }
     }
@@ -137,6 +135,7 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
+    /// With `may_fail`, a first start that needs a person is reported rather than just logged.
     pub(super) fn spawn(
         control: Arc<Control>,
         may_fail: bool,

@@ -43,25 +43,21 @@ pub(super) fn start(
 ) -> Result<Option<Server>, ComponentError> {
     let context = Context::from_pairs(properties);
     let Settings { kind, port, host } = Settings::read(&context).map_err(ComponentError::setup)?;
-    match kind {
-        Some(kind) if SERVER_TYPES.iter().any(|known| known.eq_ignore_ascii_case(&kind)) => {
-            return listen(status, host, port).map(Some);
-        }
-        Some(kind) => log::warn!("monitoring is off: flume.monitoring.type must be `http`, not {kind:?}"),
-        None if context.text("flume.monitoring.port").is_some() => {
+    let Some(kind) = kind else {
+        if context.text("flume.monitoring.port").is_some() {
             log::warn!("monitoring is off; add -Dflume.monitoring.type=http");
         }
-        None => {}
+        return Ok(None);
+    };
+    if !SERVER_TYPES.iter().any(|known| known.eq_ignore_ascii_case(&kind)) {
+        log::warn!("monitoring is off: flume.monitoring.type must be `http`, not {kind:?}");
+        return Ok(None);
     }
-    Ok(None)
-}
-
-fn listen(status: AgentStatus, host: Option<String>, port: u16) -> Result<Server, ComponentError> {
     let pages = Pages { status, since: Instant::now(), shows_errors_to_all: host.is_some() };
     let host = host.as_deref().unwrap_or("0.0.0.0");
     let advice = "see flume.monitoring.host and flume.monitoring.port";
-    http::serve("monitoring", host, port, move |request, peer| pages.answer(request, peer.ip()))
-        .map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
+    let server = http::serve("monitoring", host, port, move |request, peer| pages.answer(request, peer.ip()));
+    server.map(Some).map_err(|cause| ComponentError::setup(format!("monitoring: {cause} ({advice})")))
 }
 
 struct Pages {

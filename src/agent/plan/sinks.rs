@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, names, signature};
 use super::keys::{GROUP_KEYS, GroupSettings, SINK_KEYS, SinkSettings};
-use super::{Extent, GroupPlan, Signature};
+use super::{Extent, GroupPlan};
 use crate::agent::status::{Part, Role};
 use crate::api::Waker;
 use crate::backoff::BackoffSettings;
@@ -11,28 +11,23 @@ use crate::flow::SinkDriver;
 use crate::flow::group::{Group, Member};
 use crate::flow::runner::Control;
 
-/// The listed sinks that are yet to join a group, by name. A faulty one is `None`.
-type Ungrouped<'a> = Vec<(&'a String, Option<(Part, Signature, Member)>)>;
+/// The listed sinks that are yet to join a group, by name, each as a group of one. A faulty one is `None`.
+type Ungrouped<'a> = Vec<(&'a String, Option<GroupPlan>)>;
 
 impl Builder<'_> {
     pub(super) fn sinks(&mut self, sinks: &[String], groups: &[String], extent: Extent) {
+        let build = |builder: &mut Self, name: &str, context: &Context| builder.sink(name, context, extent);
         let mut ungrouped: Ungrouped<'_> =
-            sinks.iter().map(|name| (name, self.component(self.agent, "sinks", name, Self::sink))).collect();
-        for (.., member) in ungrouped.iter_mut().flat_map(|(_, sink)| sink) {
-            member.lingers = extent == Extent::Whole;
-        }
+            sinks.iter().map(|name| (name, self.component(self.agent, "sinks", name, build))).collect();
         for name in groups {
             self.component(self.agent, "sinkgroups", name, |builder, name, context| {
                 builder.group(name, context, &mut ungrouped)
             });
         }
-        for (part, signature, member) in ungrouped.into_iter().filter_map(|(_, sink)| sink) {
-            let group = Group::single(member);
-            self.plan.groups.push(GroupPlan { title: None, parts: vec![part], signature, group });
-        }
+        self.plan.groups.extend(ungrouped.into_iter().filter_map(|(_, alone)| alone));
     }
 
-    fn sink(&mut self, name: &str, context: &Context) -> Option<(Part, Signature, Member)> {
+    fn sink(&mut self, name: &str, context: &Context, extent: Extent) -> Option<GroupPlan> {
         let (handles, environment) = self.handles(Role::Sink, name);
         let kind = self.find_type(&self.registry.sinks, context, SINK_KEYS)?;
         let sink = self.read(context, |context| (kind.build)(context, &environment));
@@ -48,9 +43,11 @@ impl Builder<'_> {
             Part { role: Role::Sink, name: name.into(), kind: kind.name, channels, guarantee, handles };
         let driver =
             SinkDriver::new(&environment, sink, link).with_dead_letters(self.dead_letters(context, &part)?);
-        let member =
-            Member::new(name, driver, backoff?.into(), Control::new(&part.handles.health, Waker::default()));
-        Some((part, signature(context), member))
+        let control = Control::new(&part.handles.health, Waker::default());
+        let mut member = Member::new(name, driver, backoff?.into(), control);
+        member.lingers = extent == Extent::Whole;
+        let group = Group::single(member);
+        Some(GroupPlan { title: None, parts: vec![part], signature: signature(context), group })
     }
 
     fn group(&mut self, name: &str, context: &Context, ungrouped: &mut Ungrouped<'_>) -> Option<()> {
@@ -62,10 +59,10 @@ impl Builder<'_> {
                 let cause = format!("`{sink}` is not listed in `{list}`, or is in another group");
                 return self.fail(context, "sinks", cause);
             };
-            if let Some((part, settings, member)) = built {
-                parts.push(part);
-                members.push(member);
-                signature.extend(settings);
+            if let Some(alone) = built {
+                parts.extend(alone.parts);
+                members.extend(alone.group.members);
+                signature.extend(alone.signature);
             }
         }
         let group = self.read(context, |context| Group::configure(context, members))?;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use self::running::Running;
-use super::plan::{ChannelPlan, Plan, SourcePlan};
+use super::plan::{ChannelPlan, GroupPlan, Plan, SourcePlan};
 use super::status::{AgentStatus, Part};
 use super::{AgentError, StartError};
 use crate::flow::reloadable_intake::ReloadableIntake;
@@ -105,11 +105,10 @@ impl Supervisor {
             goes(old, next.sources.iter().any(|new| new.signature == old.signature))
                 && !next.sources.iter().any(|new| old.outlasts(new, self.status.name()))
         };
+        let group_goes =
+            |old: &mut Running| goes(old, next.groups.iter().any(|new| new.signature == old.signature));
         let sources: Vec<Running> = self.sources.extract_if(.., source_goes).collect();
-        let groups: Vec<Running> = self
-            .groups
-            .extract_if(.., |old| goes(old, next.groups.iter().any(|new| new.signature == old.signature)))
-            .collect();
+        let groups: Vec<Running> = self.groups.extract_if(.., group_goes).collect();
         let closes_their_channel = !groups.iter().flat_map(Running::channels).all(stays);
         // After a reload that failed, a source may still be paused, and could not finish its puts.
         sources.iter().flat_map(|source| &source.intake).for_each(|intake| intake.resume());
@@ -214,11 +213,9 @@ impl Supervisor {
                 spawned?;
             }
         }
-        for group in plan.groups {
-            if !self.groups.iter().any(|old| old.signature == group.signature) {
-                let (signature, parts, runners) =
-                    (group.signature, group.parts, group.group.spawn(may_fail)?);
-                self.groups.push(Running { signature, parts, runners, intake: None });
+        for GroupPlan { signature, parts, group, .. } in plan.groups {
+            if !self.groups.iter().any(|old| old.signature == signature) {
+                self.groups.push(Running { signature, parts, runners: group.spawn(may_fail)?, intake: None });
             }
         }
         self.await_first_starts(self.groups.iter(), TURN_PATIENCE)?;
