@@ -90,10 +90,8 @@ impl Chain {
 
     /// See [`BatchInterceptor::max_expansion`].
     pub(crate) fn max_expansion(&self) -> Option<usize> {
-        self.0
-            .iter()
-            .filter_map(Named::for_batches)
-            .try_fold(1, |all, it| it.max_expansion()?.max(1).checked_mul(all))
+        let mut of_batches = self.0.iter().filter_map(Named::for_batches);
+        of_batches.try_fold(1, |all, it| it.max_expansion()?.max(1).checked_mul(all))
     }
 
     /// Gives the events that were kept, and what became of each of `events`, whose indices in the put are `origins`.
@@ -118,7 +116,7 @@ impl Chain {
             next_kept.clear();
             given.clear();
             // Each stage has its own time, so what a slow one has passed before a stop can still go through the rest.
-            let outcome = watchdog.watch(|is_out_of_time| {
+            let ran = watchdog.watch(|is_out_of_time| {
                 let mut out = Verdicts { kept: next_kept, given, is_out_of_time, was_stopped: false.into() };
                 let first = &stage[0];
                 let Some(interceptor) = first.for_batches() else {
@@ -131,7 +129,7 @@ impl Chain {
                 swap(pieces, next_pieces);
                 Ok(())
             });
-            outcome.map_err(|outage: InterceptorOutage| ChannelError::Unavailable(Arc::new(outage)))?;
+            ran.map_err(|outage: InterceptorOutage| ChannelError::Unavailable(Arc::new(outage)))?;
             swap(kept, next_kept);
         }
         Ok((kept, pieces))

@@ -46,13 +46,10 @@ impl StartError {
 }
 
 #[derive(Default)]
-enum FirstStart {
-    Awaited {
-        may_fail: bool,
-    },
-    Failed(StartError),
-    #[default]
-    Over,
+struct FirstStart {
+    is_awaited: bool,
+    may_fail: bool,
+    error: Option<StartError>,
 }
 
 /// What a [`Runner`] and its thread share. It serves one instance of a component, whose health outlasts it.
@@ -107,16 +104,14 @@ impl Control {
     /// Records a failure. While the first start is awaited, that may be the agent's end.
     pub(super) fn failed(&self, error: ComponentError) {
         let mut first_start = self.first_start.lock();
-        let may_fail = matches!(*first_start, FirstStart::Awaited { may_fail: true });
+        let may_fail = first_start.is_awaited && first_start.may_fail;
         if let Err(fatal) = StartError::judge(&self.health, error, may_fail) {
-            *first_start = FirstStart::Failed(fatal);
+            first_start.error = Some(fatal);
         }
     }
 
     pub(super) fn first_start_is_over(&self) {
-        if let first_start @ FirstStart::Awaited { .. } = &mut *self.first_start.lock() {
-            *first_start = FirstStart::Over;
-        }
+        self.first_start.lock().is_awaited = false;
     }
 
     /// Says that no more events will come in, and waits for the order to stop.
@@ -141,7 +136,7 @@ impl Runner {
         may_fail: bool,
         run: impl FnOnce() + Send + 'static,
     ) -> Result<Self, StartError> {
-        *control.first_start.lock() = FirstStart::Awaited { may_fail };
+        *control.first_start.lock() = FirstStart { is_awaited: true, may_fail, error: None };
         let component = control.health.label.to_string();
         let thread = std::thread::Builder::new().name(component.replace('\0', "")).spawn(run);
         let thread = thread.map_err(|error| StartError { component, cause: ComponentError::setup(error) })?;
@@ -150,17 +145,12 @@ impl Runner {
 
     /// Whether the first attempt to start is over. It is an error if that needs a person.
     pub(crate) fn has_tried_to_start(&self) -> Result<bool, StartError> {
-        match &mut *self.control.first_start.lock() {
-            FirstStart::Awaited { .. } => Ok(self.has_ended()),
-            ended => match std::mem::take(ended) {
-                FirstStart::Failed(error) => Err(error),
-                _ => Ok(true),
-            },
-        }
+        let mut first_start = self.control.first_start.lock();
+        first_start.error.take().map_or(Ok(!first_start.is_awaited || self.has_ended()), Err)
     }
 
     pub(crate) fn stop_awaiting(&self) {
-        *self.control.first_start.lock() = FirstStart::Over;
+        *self.control.first_start.lock() = FirstStart::default();
     }
 
     pub(crate) fn order(&self, phase: Phase) {

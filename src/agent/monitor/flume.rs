@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::agent::{ComponentStatus, Role};
 
@@ -10,10 +10,9 @@ pub(super) fn metrics(components: &[ComponentStatus]) -> Value {
     let entries = components.iter().map(|component| {
         let role = component.role.name().to_ascii_uppercase();
         let values = values(component).into_iter().chain([("Type", role.clone())]);
-        let values: Map<_, _> = values.map(|(name, value)| (name.to_owned(), value.into())).collect();
-        (format!("{role}.{}", component.name), Value::Object(values))
+        (format!("{role}.{}", component.name), Value::from_iter(values))
     });
-    Value::Object(entries.collect())
+    entries.collect()
 }
 
 fn values(component: &ComponentStatus) -> Vec<(&'static str, String)> {
