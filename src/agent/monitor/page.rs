@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::{failing_for, fates, is_unhealthy, label};
+use super::{complaint, failing_for, fates, label};
 use crate::agent::{AgentStatus, ComponentStatus, Role};
 use crate::api::{ChannelStats, LifecycleState};
 
@@ -29,7 +29,7 @@ pub(super) fn status(status: &AgentStatus, components: &[ComponentStatus], uptim
         "agent": status.name(),
         "version": env!("CARGO_PKG_VERSION"),
         "uptime": uptime.as_secs_f64(),
-        "healthy": !components.iter().any(is_unhealthy),
+        "healthy": components.iter().find_map(complaint).is_none(),
         "reloadFailed": reload.is_some(),
         "components": components.iter().map(component).collect::<Value>(),
         "errors": errors.collect::<Value>(),
@@ -42,8 +42,6 @@ fn component(component: &ComponentStatus) -> Value {
         Role::Channel => ["EventPutSuccessCount", "EventTakeSuccessCount"],
         Role::Sink => ["EventDrainAttemptCount", "EventDrainSuccessCount"],
     };
-    let counters = component.counters.named_values();
-    let count = |wanted| counters.iter().find(|(name, _)| *name == wanted).map_or(0, |(_, count)| *count);
     let fates = fates(component).into_iter().filter(|(.., events)| *events > 0);
     let fates = fates.map(|(fate, cause, events)| json!({ "fate": fate, "cause": cause, "events": events }));
     json!({
@@ -58,8 +56,8 @@ fn component(component: &ComponentStatus) -> Value {
             LifecycleState::Error => "failed",
         },
         "failingFor": failing_for(component).map(|time| time.as_secs()),
-        "in": count(came),
-        "out": count(went),
+        "in": component.counters.named(came).get(),
+        "out": component.counters.named(went).get(),
         "fates": fates.collect::<Value>(),
         "queue": component.stats.as_ref().map(queue),
     })

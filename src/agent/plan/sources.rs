@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::SourcePlan;
 use super::builder::{Builder, names, signature};
 use super::keys::{ChainSettings, SOURCE_KEYS, SourceSettings};
-use crate::agent::embedded;
 use crate::agent::status::{Part, Role};
 use crate::api::{Environment, Interceptor, Source};
 use crate::backoff::BackoffSettings;
 use crate::config::Context;
 use crate::flow::Routing;
 use crate::flow::intake_monitor::STALL_LAPSE;
+use crate::flow::reloadable_intake::ReloadableIntake;
+use crate::flow::runner::Control;
 use crate::flow::source_runner::SourceRunner;
 use crate::interceptor::{FilterSettings, MASKS};
 
@@ -21,10 +22,7 @@ impl Builder<'_> {
         // First, so that faulty interceptors are reported along with a faulty source.
         let interceptors = self.interceptors(context, &environment);
         let kind = self.find_type(&self.registry.sources, context, SOURCE_KEYS)?;
-        let source = match kind.name == embedded::SOURCE.name {
-            true => Some(Source::EventDriven(Box::new(handles.embedded.clone()))),
-            false => self.read(context, |context| (kind.build)(context, &environment)),
-        };
+        let source = self.read(context, |context| (kind.build)(context, &environment));
         let backoff = self.read(context, BackoffSettings::read);
         let channels =
             self.read(context, |it| names(it, "channels", Some(SourceSettings::read(it)?.channels)))?;
@@ -39,12 +37,12 @@ impl Builder<'_> {
             Source::EventDriven(source) => (source.guarantee(), source.batch_size()),
         };
         self.check_batch_size(context, batch_size, &channels);
-        let health = handles.health.clone();
+        let control = Control::new(&handles.health, environment.waker.clone());
         let part =
             Part { role: Role::Source, name: name.into(), kind: kind.name, channels, guarantee, handles };
         let dead_letters = self.dead_letters(context, &part)?.reporting_to(&environment.stalls, STALL_LAPSE);
         let routing = Arc::new(routing.with_dead_letters(dead_letters));
-        let runner = SourceRunner { source, environment, routing, backoff, health };
+        let runner = SourceRunner::new(source, ReloadableIntake::new(environment, control, routing), backoff);
         self.plan.sources.push(SourcePlan { part, signature: signature(context), runner });
         Some(())
     }
