@@ -265,6 +265,14 @@ impl Batch {
         self.bounds.push(Bounds { headers, body, end: self.bytes.len() });
     }
 
+    /// Adds an event with no headers, whose body `write` appends.
+    #[inline]
+    pub(crate) fn push_body(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.bounds.push(Bounds { headers: start, body: start, end: self.bytes.len() });
+    }
+
     /// The number of events.
     pub fn len(&self) -> usize {
         self.bounds.len()

@@ -125,6 +125,22 @@ pub trait Channel: Any + Send + Sync {
     fn close(&self) -> Result<(), ChannelError>;
 }
 
+/// Names one event and no other, also after a restore, a repair, or on a cloned disk. An event that is taken again
+/// has the same id, and one that is put again gets a new one. It is written as 32 hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventId {
+    /// Drawn at random by the open of the channel that put the event.
+    pub incarnation: u64,
+    /// The event's sequence number.
+    pub sequence: u64,
+}
+
+impl std::fmt::Display for EventId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}{:016x}", self.incarnation, self.sequence)
+    }
+}
+
 /// A take transaction. Dropping it rolls it back: its events return, ahead of untaken ones.
 pub trait Take {
     /// Takes up to `max_events` more of what is ready, waiting up to `timeout` for the first, and returns
@@ -137,6 +153,11 @@ pub trait Take {
 
     /// The sequence number of an event in [`events`](Self::events), where the channel numbers them.
     fn sequence(&self, _index: usize) -> Option<u64> {
+        None
+    }
+
+    /// The id of an event in [`events`](Self::events), where the channel gives ids.
+    fn event_id(&self, _index: usize) -> Option<EventId> {
         None
     }
 
@@ -179,6 +200,12 @@ pub struct ChannelStats {
     pub sync_time: Duration,
     /// Events that damage has cost, over the channel's life.
     pub lost_events: u64,
+    /// The most bytes that damage has cost where its events could not be counted, over the channel's life.
+    pub lost_bytes: u64,
+    /// Damaged blocks that parity has healed, over the channel's life. They warn of a dying disk.
+    pub healed_blocks: u64,
+    /// The bytes in the segments that are kept for replay.
+    pub retained_bytes: u64,
 }
 
 /// A configured channel that has not touched its storage yet.

@@ -21,7 +21,7 @@ mod stalls;
 pub use answer::{Acknowledgement, Answer, Refusal};
 pub use batching::Batching;
 pub(crate) use channel::TicketIssuer;
-pub use channel::{Channel, ChannelFactory, ChannelStats, Take, Ticket};
+pub use channel::{Channel, ChannelFactory, ChannelStats, EventId, Take, Ticket};
 pub use component::{Environment, Guarantee, LifecycleState, Waker};
 pub use counters::{Counter, Counters, Fate};
 pub use crash_point::{CrashPoint, crash_point};

@@ -8,7 +8,8 @@ use super::history::RepairHistory;
 use super::inspector::{Contents, Meter};
 use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, walk};
 use crate::api::CursorValue;
-use crate::channel::file::view::{Content, Record, SegmentFile, View};
+use crate::channel::file::OpenError;
+use crate::channel::file::view::{Content, Decryptor, Record, SegmentFile, View};
 
 /// What a stretch of a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -136,13 +137,16 @@ fn dump_segment(
     let (name, segment) = (file.name(), file.number);
     // The name of the transaction that is being read, and its events so far.
     let (mut label, mut events) = (String::new(), Numbers::default());
-    let (mut done, mut has_gaps) = (0, false);
+    let (mut done, mut has_gaps, mut decryptor) = (0, false, Decryptor::new(&log.options.keys));
     log.each_item(file, |item, transaction| {
         let (offset, bytes) = (item.offsets.start, item.offsets.end - item.offsets.start);
         meter.add(bytes);
         done += bytes;
         let (record_type, mut seq, mut time, details) = match item.content {
             Content::Put { seq, event } => {
+                let event = decryptor
+                    .event(event)
+                    .map_err(|cause| OpenError::Decrypt { path: file.path(), cause })?;
                 let details = Details::Event { queued: Some(live.contains(seq)), event: JsonEvent(event) };
                 (RecordType::Put, (seq..seq + 1).into(), None, details)
             }
@@ -182,6 +186,7 @@ fn describe(record: Record, next_seq: u64) -> (RecordType, Numbers, Option<Time>
             let value = update.value.as_ref().map_or("deleted".into(), cursor_text);
             (RecordType::Cursor, format!("{owner} {} = {value}", update.key))
         }
+        Record::EncryptedCursor(_) => (RecordType::Cursor, "encrypted".into()),
         Record::Commit { events, durable, .. } => {
             (RecordType::Commit, format!("events={events} durable={durable}"))
         }

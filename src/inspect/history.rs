@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Error, Numbers};
 use crate::api::CursorUpdate;
 use crate::channel::file::Loss;
-use crate::channel::file::view::{Gap, View};
+use crate::channel::file::view::{Gap, REPAIR_OWNER, View};
 
-pub(super) const OWNER: &str = "repair";
+pub(super) const OWNER: &str = REPAIR_OWNER;
 const SALVAGED: &str = "salvaged";
 const RESOLVED: &str = "settled";
 

@@ -45,17 +45,24 @@ impl Inspector {
         Ok(())
     }
 
-    /// Visits the queued events that cannot be read.
+    /// Visits the queued events that cannot be read. It needs no key.
     pub(super) fn each_lost(
         &self,
-        queue: Queue,
+        mut queue: Queue,
         mut visit: impl FnMut(LostSpan) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.walk(
-            queue,
-            &Filter::default(),
-            |step| if let Step::Lost(lost) = step { visit(lost) } else { Ok(()) },
-        )
+        let meter = self.meter(queue.spans.iter().map(Span::bytes).fold(0, u64::saturating_add));
+        for mut rest in std::mem::take(&mut queue.spans) {
+            while rest.events() > 0 {
+                let start = rest.start;
+                if let Some(lost) = queue.skip_first(&mut rest)? {
+                    rest.start = lost.skipped.end;
+                    visit(lost)?;
+                }
+                meter.add(Span { start, end: rest.start }.bytes());
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::format::cipher::DecryptError;
 use super::format::version::Unsupported;
 use crate::api::{ChannelError, ComponentError};
 use crate::fs::FileError;
@@ -58,6 +59,25 @@ pub enum OpenError {
         /// The other.
         other: PathBuf,
     },
+    /// Some files are off the log's line of descent.
+    #[error(
+        "{} holds events that this log does not account for, so it comes from a backup, a clone or a disk that was \
+         given up. `channel-inspect repair` queues the events of all such files. Or else move them away; and if you \
+         have restored the data directories alone, delete the checkpoint",
+        path.display()
+    )]
+    Stray {
+        /// One of the files.
+        path: PathBuf,
+    },
+    /// A key is missing or wrong.
+    #[error("{} {cause}", path.display())]
+    Decrypt {
+        /// The file or directory.
+        path: PathBuf,
+        /// Why it cannot be decrypted.
+        cause: DecryptError,
+    },
     /// The channel failed as it prepared its first segments.
     #[error(transparent)]
     Start(ChannelError),
@@ -70,6 +90,10 @@ impl OpenError {
     /// Whether the disk failed, which may pass by itself.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::File(error) if error.is_media_error())
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::File(error) if error.cause.kind() == std::io::ErrorKind::NotFound)
     }
 }
 

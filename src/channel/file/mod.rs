@@ -13,6 +13,10 @@
 //!    reads one segment, and a full disk drains.
 //! 7. A loss is durable before a take steps over it.
 //! 8. After a failed write or sync, or a panic, nothing is written until the channel is opened again.
+//! 9. No write touches the only copy of an acknowledged byte: a block goes to its place once, when it is full,
+//!    and until then takes turns in two slots.
+//! 10. Parity is computed only from bytes that the channel has just written, or that passed their checks.
+//! 11. A file is recycled only if the log's lineage accounts for all of its events.
 //!
 //! `docs/guarantees.md` states the promises that follow, `docs/format.md` the bytes, and `docs/architecture.md`
 //! how the parts fit.
@@ -29,7 +33,10 @@ pub use engine::commit::{MAX_CURSOR_BYTES, MAX_TRANSACTION_BYTES};
 pub(crate) use engine::take::HeldEvents;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::OpenError;
+pub use format::cipher::DecryptError;
+pub use format::keys::{KeyError, Keys};
 pub use format::loss::{Loss, LossCause};
+pub use format::retention::Retention;
 pub(crate) use format::state::Cursors;
 pub use format::version::Unsupported;
 pub use options::Options;

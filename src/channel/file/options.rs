@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::format::keys::Keys;
+use super::format::retention::Retention;
 use crate::fs::{FileSystem, RealFs};
 
 /// How a [`FileChannel`](super::FileChannel) is set up. Any of it may change between two opens,
@@ -37,12 +39,19 @@ pub struct Options {
     /// `None` syncs every commit before it returns. Otherwise the log is synced this often, and a power
     /// cut can lose the commits since.
     pub sync_interval: Option<Duration>,
+    /// The keys for encryption at rest. There are none by default.
+    pub keys: Keys,
+    /// How long delivered events stay readable. By default they do not.
+    pub retention: Retention,
+    /// The time from one reading of the backlog, which heals what it finds damaged, to the next.
+    pub scrub_interval: Option<Duration>,
     /// Whether two threads do the housekeeping. Without them the channel is deterministic, and its user
     /// calls [`maintain`](super::FileChannel::maintain) now and then.
     pub background: bool,
     /// Opens directories that also hold Flume's files, which are left as they are.
     pub beside_flume: bool,
-    /// Opens even if a whole data directory is missing, and counts its events as lost.
+    /// Opens even if a whole data directory is missing, and counts its events as lost. It also sets aside files
+    /// that are off the log's line of descent, which are otherwise refused.
     pub accept_missing_log: bool,
 }
 
@@ -63,6 +72,9 @@ impl Options {
             max_file_size: 2_146_435_071,
             minimum_required_space: 500 << 20,
             sync_interval: None,
+            keys: Keys::default(),
+            retention: Retention::default(),
+            scrub_interval: Some(Duration::from_secs(6 * 60 * 60)),
             background: true,
             beside_flume: false,
             accept_missing_log: false,

@@ -12,6 +12,10 @@ use crate::api::ChannelError;
 const QUIET_BEFORE_MARK: Duration = Duration::from_millis(100);
 /// How often free space is measured when nothing else happens, and about how often the oldest event is dated.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+/// Scrubbing reads one segment this often, which is at most 4 MiB a second.
+const SCRUB_PAUSE: Duration = Duration::from_secs(4);
+/// It waits this long after an open, unless its interval is shorter.
+const FIRST_SCRUB: Duration = Duration::from_secs(60);
 
 pub(crate) fn spawn(engine: &Arc<Engine>, threads: &mut Vec<JoinHandle<()>>) -> std::io::Result<()> {
     type Job = fn(&Engine) -> Result<(), ChannelError>;
@@ -62,6 +66,9 @@ fn flush(engine: &Engine) -> Result<(), ChannelError> {
 fn keep_house(engine: &Engine) -> Result<(), ChannelError> {
     let interval = engine.options.checkpoint_interval.max(QUIET_BEFORE_MARK);
     let (mut last_checkpoint, mut last_dating) = (Instant::now(), Instant::now());
+    // The next segment to scrub, since when it has waited, and how long it must.
+    let scrub_interval = engine.options.scrub_interval;
+    let mut scrub = scrub_interval.map(|interval| (0, Instant::now(), interval.min(FIRST_SCRUB)));
     engine.date_oldest_event();
     loop {
         engine.log.housekeeper_needed.wait(HOUSEKEEPING_INTERVAL.min(interval));
@@ -72,8 +79,17 @@ fn keep_house(engine: &Engine) -> Result<(), ChannelError> {
             last_dating = Instant::now();
         }
         if last_checkpoint.elapsed() >= interval {
+            engine.expire_producers()?;
             engine.checkpoint_or_warn();
             last_checkpoint = Instant::now();
+        }
+        if let Some(((next, since, wait), interval)) = scrub.zip(scrub_interval)
+            && since.elapsed() >= wait
+        {
+            scrub = Some(match engine.scrub_from(next)? {
+                Some((scrubbed, _)) => (scrubbed + 1, Instant::now(), SCRUB_PAUSE.min(interval)),
+                None => (0, Instant::now(), interval),
+            });
         }
     }
 }

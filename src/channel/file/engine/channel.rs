@@ -109,7 +109,18 @@ impl FileChannel {
     pub fn maintain(&self) -> Result<(), ChannelError> {
         self.engine.keep_house()?;
         self.engine.date_oldest_event();
+        self.engine.expire_producers()?;
         self.engine.sync_and_mark(&mut self.engine.log.lock(), false)
+    }
+
+    /// Reads the whole backlog now, heals what parity can, and returns the number of blocks that it healed.
+    /// With [`Options::background`] this happens by itself, slowly.
+    pub fn scrub(&self) -> Result<u64, ChannelError> {
+        let (mut next, mut healed) = (0, 0);
+        while let Some((segment, blocks)) = self.engine.scrub_from(next)? {
+            (next, healed) = (segment + 1, healed + blocks);
+        }
+        Ok(healed)
     }
 
     /// Writes a checkpoint now.
@@ -131,11 +142,16 @@ impl FileChannel {
         }
         let had_failed = engine.log.lock().failure().is_some();
         let outcome = if had_failed { Ok(()) } else { engine.sync_and_mark(&mut engine.log.lock(), true) };
+        let protected = if engine.log.lock().failure().is_some() {
+            Ok(())
+        } else {
+            engine.log.catch(|| engine.protect_head())
+        };
         if engine.options.checkpoint_on_close {
             engine.checkpoint_or_warn();
         }
         engine.release();
-        outcome
+        outcome.and(protected)
     }
 
     pub(crate) fn resume_take(&self, held: HeldEvents) -> TakeTransaction<'_> {
@@ -236,6 +252,9 @@ impl Channel for FileChannel {
             syncs: log.stats.syncs,
             sync_time: log.stats.sync_time,
             lost_events: state.lost_events,
+            lost_bytes: state.lost_bytes,
+            healed_blocks: state.healed_blocks,
+            retained_bytes: log.space.retained_bytes,
         }
     }
 

@@ -10,13 +10,13 @@ use super::shared::Engine;
 use super::space::{Admission, Change};
 use super::tickets::Stage;
 use crate::api::{ChannelError, Full, Limit, ProducerIds, PutOutcome, check_event_size};
+use crate::channel::file::format::cipher::Encryptor;
 use crate::channel::file::format::fields::{MAX_SPAN_BYTES, span_bytes};
 use crate::channel::file::format::frame::SMALL_RECORD_BYTES;
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
 use crate::channel::sync::{MutexGuard, Timeout};
 use crate::event::Batch;
-use crate::fs::BLOCK_BYTES;
 
 /// The most bytes of headers and bodies in one put transaction: 1 GiB.
 pub const MAX_TRANSACTION_BYTES: usize = 1 << 30;
@@ -43,7 +43,7 @@ impl Engine {
     pub fn append_put(
         &self,
         batch: &Batch,
-        mut cursors: Vec<Record>,
+        cursors: Vec<Record>,
         ids: Option<&ProducerIds>,
         admission: Admission,
     ) -> Result<(LockedLog<'_>, PutOutcome), ChannelError> {
@@ -55,12 +55,35 @@ impl Engine {
         }
         batch.iter().try_for_each(check_event_size)?;
         ids.map_or(Ok(()), producers::check_name)?;
-        let (puts, own_cursors) = (Puts::new(batch), cursors.len());
+        let Some(mut encryptor) = self.encryption.encryptor(&self.options, batch.len() + cursors.len())?
+        else {
+            return self.append_stored(Puts::new(batch, false), None, cursors, ids, admission);
+        };
+        let mut encrypted = self.borrow_batch();
+        for (header_bytes, payload) in batch.payloads() {
+            encrypted.push_body(|out| encryptor.encrypt_event(header_bytes, payload, out));
+        }
+        let outcome =
+            self.append_stored(Puts::new(&encrypted, true), Some(encryptor), cursors, ids, admission);
+        self.return_batch(encrypted);
+        outcome
+    }
+
+    fn append_stored(
+        &self,
+        puts: Puts<'_>,
+        encryptor: Option<Encryptor>,
+        mut cursors: Vec<Record>,
+        ids: Option<&ProducerIds>,
+        admission: Admission,
+    ) -> Result<(LockedLog<'_>, PutOutcome), ChannelError> {
+        let (batch, own_cursors) = (puts.batch, cursors.len());
         let (mut log, mut timeout) = (self.log.lock(), Timeout::new(self.options.keep_alive));
+        log.appender.encryptor = encryptor;
         let outcome = self.log.catch_locked(&mut log, |log| {
-            let arrival = log.appender.state.next_seq;
-            let check_ids = |log: &Log| match ids {
-                Some(ids) => producers::admit(&log.appender.state, ids, arrival),
+            let arrival = ids.map(|ids| (ids, log.appender.state.next_seq, self.options.fs.now()));
+            let check_ids = |log: &Log| match arrival {
+                Some((ids, order, time)) => producers::admit(&log.appender.state, ids, order, time),
                 None => Ok(Vec::new()),
             };
             loop {
@@ -103,7 +126,9 @@ impl Engine {
         mut spans: Vec<Span>,
         cursors: Vec<Record>,
     ) -> Result<LockedLog<'_>, ChannelError> {
+        let encryptor = self.encryption.encryptor(&self.options, cursors.len())?;
         let mut log = self.log.lock();
+        log.appender.encryptor = encryptor;
         if spans.is_empty() && cursors.is_empty() {
             // Nothing to write, but the last ticket still stands for all that came before.
             return log.check_open().map(|()| log);
@@ -150,11 +175,7 @@ impl Engine {
                 return Ok(());
             }
             let admission = if closing { Admission::Closing } else { Admission::Bookkeeping };
-            match self.make_room(log, SMALL_RECORD_BYTES + BLOCK_BYTES, admission) {
-                // With no space for a witness, the Mark goes alone.
-                Err(ChannelError::Full(_)) => self.make_room(log, SMALL_RECORD_BYTES, admission)?,
-                other => other?,
-            }
+            self.make_room(log, SMALL_RECORD_BYTES, admission)?;
             log.appender.add_witness();
             log.appender.append_mark(closing);
             let mark = log.tickets.issue();
@@ -224,6 +245,10 @@ impl Engine {
                 continue;
             }
             let fits = log.appender.fits(bytes);
+            if !fits && log.space.is_successor_busy {
+                MutexGuard::unlocked(log, || drop(self.pool.lock()));
+                continue;
+            }
             let size = if fits { 0 } else { log.appender.size_to_hold(bytes) };
             if log.space.allows(admission, size) {
                 if fits {
@@ -237,7 +262,7 @@ impl Engine {
             let need = (log.appender.position().segment, size);
             if prepared_for.is_some_and(|(segment, size)| segment == need.0 && size >= need.1) {
                 let may_skip = !has_skipped && !fits && log.space.allows(admission, size);
-                let least = log.appender.size_to_hold(SMALL_RECORD_BYTES + BLOCK_BYTES);
+                let least = log.appender.size_to_hold(SMALL_RECORD_BYTES);
                 let Some(successor) =
                     may_skip.then(|| log.space.take_cramped_successor(least, size)).flatten()
                 else {
@@ -248,6 +273,7 @@ impl Engine {
                 continue;
             }
             prepared_for = Some(need);
+            log.space.awaited_bytes = log.space.awaited_bytes.max(size);
             let may_grow = log.space.has_margin(admission, size);
             MutexGuard::unlocked(log, || self.prepare_segments(if may_grow { size } else { 0 }))?;
             if !may_grow && log.space.has_margin(admission, size) {

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::sync::Arc;
 
 use super::full_disk::{rename, unless_full};
 use super::reserve::{RESERVE, Sizes};
+use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::options::Options;
-use crate::channel::file::read::listing::Listing;
+use crate::channel::file::read::listing::{Listing, Stray};
 use crate::channel::file::read::replay::{Replay, Tail};
 use crate::channel::file::read::scanner::Opener;
-use crate::channel::file::read::window::ReadPolicy;
+use crate::channel::file::read::window::{ReadPolicy, Window};
 use crate::fs::{At, FileError, FileSystem, Open, Privacy, if_found};
 
 const COPY_BYTES: usize = 256 << 10;
@@ -28,17 +28,31 @@ pub(crate) fn report(options: &Options, loss: &Loss) {
     }
 }
 
-/// Saves discarded tails, and sets damaged segments aside. Returns those that there was no room to rename.
+/// Saves discarded tails, and sets damaged and stray segments aside. Returns those that there was no room to rename.
 pub(crate) fn keep(
     options: &Options,
     listing: &mut Listing,
     replay: &Replay,
-) -> Result<BTreeSet<u64>, FileError> {
+) -> Result<BTreeSet<u64>, OpenError> {
+    for Stray { file, offset } in listing.strays.iter_mut().filter(|it| !it.is_set_aside()) {
+        if !rename_to(
+            &*options.fs,
+            file,
+            if *offset == 0 { SegmentKind::Stray } else { SegmentKind::SetAside },
+        )? {
+            return Err(ErrorKind::StorageFull.into()).at("rename", &file.path())?;
+        }
+        listing.segments.extend((*offset > 0).then(|| (file.number, file.clone())));
+    }
     // The segments to keep, and whether they may hold events that were stepped over.
     let mut wanted = Vec::new();
     for tail in &replay.tails {
         // With no space for a copy the whole segment stays, unless it may be the reserve: that holds no events.
-        if unless_full(save_tail(&options.fs, tail))?.is_none() && !tail.events.is_empty() {
+        let mut scanner =
+            Opener::new(options, Open::ReadDirect, ReadPolicy::ReadTwice).open(&tail.segment)?;
+        if unless_full(save_tail(&*options.fs, &mut scanner.window, tail))?.is_none()
+            && !tail.events.is_empty()
+        {
             wanted.push((tail.segment.number..=tail.segment.number, true));
         }
     }
@@ -51,6 +65,7 @@ pub(crate) fn keep(
             wanted.push((loss.segments.clone(), !loss.events.is_empty() || loss.offset == 0));
         }
     }
+    wanted.extend(replay.state.forgotten.iter().map(|segments| (segments.clone(), true)));
     let mut unrenamed = BTreeSet::new();
     for (numbers, has_events) in wanted.into_iter().filter(|(numbers, _)| !numbers.is_empty()) {
         let normal = listing.segments.range(numbers).filter(|(_, file)| file.kind == SegmentKind::Normal);
@@ -69,7 +84,11 @@ pub(crate) fn keep(
 /// Keeps the file from being recycled; `false` if there is no room for its new name.
 /// A file that is gone needs no keeping.
 pub(crate) fn set_aside(fs: &dyn FileSystem, file: &mut SegmentFile) -> Result<bool, FileError> {
-    let aside = SegmentFile { kind: SegmentKind::SetAside, ..file.clone() };
+    rename_to(fs, file, SegmentKind::SetAside)
+}
+
+fn rename_to(fs: &dyn FileSystem, file: &mut SegmentFile, kind: SegmentKind) -> Result<bool, FileError> {
+    let aside = SegmentFile { kind, ..file.clone() };
     if *file != aside {
         match rename(fs, &file.path(), &aside.path()) {
             Err(error) if error.cause.kind() == ErrorKind::NotFound => return Ok(true),
@@ -103,13 +122,16 @@ pub(crate) fn is_needed_as_reserve(
     Ok(true)
 }
 
-fn save_tail(fs: &Arc<dyn FileSystem>, Tail { segment, offsets, .. }: &Tail) -> Result<(), FileError> {
+fn save_tail(
+    fs: &dyn FileSystem,
+    window: &mut Window,
+    Tail { segment, offsets, .. }: &Tail,
+) -> Result<(), FileError> {
     let path = SegmentFile { kind: SegmentKind::Tail { offset: offsets.start }, ..segment.clone() }.path();
-    let mut scanner = Opener::new(fs, Open::ReadDirect, ReadPolicy::ReadTwice).open(segment)?;
     if_found(fs.remove_file(&path)).at("remove", &path)?;
     let file = fs.open(&path, Open::CreateNew(Privacy::Owner)).at("create", &path)?;
     for offset in offsets.clone().step_by(COPY_BYTES) {
-        let bytes = scanner.window.bytes(offset, COPY_BYTES, offsets.end)?;
+        let bytes = window.bytes(offset, COPY_BYTES, offsets.end)?;
         if let Err(error) = file.write_all_at(&bytes[..bytes.len().min(COPY_BYTES)], offset - offsets.start) {
             fs.remove_file(&path).at("remove", &path)?;
             return Err(error).at("write", &path);

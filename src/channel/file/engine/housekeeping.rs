@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use super::full_disk::{keep_room, unless_full};
 use super::pool::{Pool, Prepared};
+use super::producers;
 use super::reserve::Sizes;
 use super::shared::Engine;
 use crate::api::{ChannelError, CrashPoint, Full, crash_point};
 use crate::channel::file::format::checkpoint;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
 use crate::channel::file::read::reader::SpanReader;
+use crate::channel::file::read::window::ReadPolicy;
 use crate::fs::{At, FileError, Privacy};
 
 /// After this long without a roll, consumed segments are deleted and not kept for reuse.
@@ -60,15 +62,24 @@ impl Engine {
         let ample = Sizes::ample(options, snapshot_bytes, &state.live);
         let (head, successor) = (log.appender.head().clone(), log.space.successor.clone());
         let last_roll = log.space.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
-        drop(log);
-
         let busy_sizes = last_roll.map(|(needed, _)| ample.after(options, head.size).at_least(needed));
         let next_sizes = Sizes { least: sizes.least, ..busy_sizes.unwrap_or(ample) }.at_least(size);
+        let longest = ample.reserve.max(sizes.reserve).max(next_sizes.least);
+        log.space.is_successor_busy = successor.as_ref().is_some_and(|it| it.size < longest);
+        let awaited = std::mem::take(&mut log.space.awaited_bytes);
+        drop(log);
+
         let chores = || {
             options.data_dirs.iter().try_for_each(|dir| keep_room(&*options.fs, dir))?;
+            // Those that are kept for replay are about to leave the list of segments.
+            if options.retention.is_on() {
+                self.protect_sealed(pool)?;
+            }
             self.recycle(pool, consumed)?;
             // The ample reserve must not take the last space, which a sink on this disk may need.
             let (margin, turn) = (options.minimum_required_space, head.segment.name.number);
+            // Retention gives way with some room to spare, for the other users of the disk.
+            pool.expire(margin.saturating_add(margin / 4 + awaited + 3 * next_sizes.wanted))?;
             let successor = match successor {
                 // It is part of the reserve, and grows with that.
                 Some(mut successor) => {
@@ -80,6 +91,7 @@ impl Engine {
                 None => self.next_segment(pool, &head, next_sizes)?,
             };
             self.install(pool, &head, successor, sizes);
+            self.protect_sealed(pool)?;
             pool.fill_reserve(sizes, 0, turn)?;
             pool.fill_reserve(ample, margin, turn)?;
             let has_space = pool.free_space()?.0 >= margin.max(sizes.wanted);
@@ -87,7 +99,8 @@ impl Engine {
             pool.rename_spares()?;
             let free_space = pool.free_space()?;
             let space = &mut self.log.lock().space;
-            (space.free_bytes, space.roomiest_dir) = free_space;
+            ((space.free_bytes, space.roomiest_dir), space.retained_bytes) =
+                (free_space, pool.retained.bytes);
             (space.spares, space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
             Ok(())
         };
@@ -126,7 +139,7 @@ impl Engine {
                 self.set_aside(pool, number)?;
             } else {
                 let file = self.segments.lock().remove(&number);
-                file.map_or(Ok(()), |file| pool.adopt(file.path()))?;
+                file.map_or(Ok(()), |file| pool.retire(file))?;
             }
         }
         Ok(())
@@ -164,6 +177,7 @@ impl Engine {
     fn install(&self, pool: &Pool, head: &Prepared, successor: Option<Prepared>, sizes: Sizes) {
         let mut log = self.log.lock();
         (log.space.spares, log.space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
+        log.space.is_successor_busy = false;
         if Arc::ptr_eq(&log.appender.head().segment, &head.segment) {
             log.space.successor = successor;
         }
@@ -178,13 +192,21 @@ impl Engine {
         let mut checkpointed = self.checkpointed.lock();
         let mut log = self.log.lock();
         log.check_writable()?;
-        let position = log.appender.position();
-        if *checkpointed == Some(position) {
+        if *checkpointed == Some(log.appender.position()) {
             return Ok(());
         }
-        let payload = log.appender.state.snapshot_payload(position);
+        // The events that a checkpoint has seen can be healed.
+        let needs_parity = std::mem::take(&mut log.appender.has_unprotected);
+        if needs_parity {
+            log.appender.fill_block();
+            log.tickets.issue_for_padding();
+        }
+        let (position, payload) = (log.appender.position(), log.appender.snapshot_payload());
         self.log.sync(&mut log)?;
         drop(log);
+        if needs_parity {
+            self.protect_head()?;
+        }
         crash_point(CrashPoint::BeforeCheckpoint);
         let mut complete = true;
         for dir in self.options.checkpoint_dirs() {
@@ -207,6 +229,18 @@ impl Engine {
         }
     }
 
+    /// Forgets the ids of the producers that have long been quiet.
+    pub fn expire_producers(&self) -> Result<(), ChannelError> {
+        let expired = producers::expired(&self.log.lock().appender.state, self.options.fs.now());
+        if expired.is_empty() {
+            return Ok(());
+        }
+        match self.append_take(Vec::new(), expired) {
+            Err(ChannelError::Full(_)) => Ok(()),
+            log => self.log.commit(log?).map(drop),
+        }
+    }
+
     /// Reads when the oldest queued event was put, unless that is known.
     pub fn date_oldest_event(&self) {
         // Holding these keeps the channel from being released during the read.
@@ -217,7 +251,7 @@ impl Engine {
             return;
         }
         drop(log);
-        let mut reader = SpanReader::impatient(Arc::clone(&self.options.fs));
+        let mut reader = SpanReader::new(self.opener(ReadPolicy::FailFast));
         match self.log.catch(|| Ok(reader.next_commit(&|number| self.find_segment(number), oldest)?)) {
             Ok(commit) => {
                 let (time, end) = commit.unzip();

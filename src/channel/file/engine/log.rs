@@ -8,13 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::appender::{Appender, Write};
+use super::appender::Appender;
 use super::group::{Group, Wait};
 use super::space::Space;
 use super::tickets::{Stage, Tickets};
+use super::write::{RunningParity, Write};
 use crate::api::{ChannelError, CrashPoint, Ticket, TicketIssuer, Waker, crash_point, panic_message};
 use crate::channel::file::format::queue::{Span, Spans};
 use crate::channel::file::options::Options;
+use crate::channel::file::read::window::LatestBlock;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
 use crate::fs::FileError;
 
@@ -27,6 +29,8 @@ pub(crate) struct Log {
     group: Group,
     pub space: Space,
     pub arrivals: Arrivals,
+    /// The segments whose Seal is synced, and whose parity is not stored yet.
+    pub sealed: Vec<Arc<RunningParity>>,
     pub flusher: Flusher,
     pub stats: Stats,
     pub is_closing: bool,
@@ -93,6 +97,7 @@ impl Log {
 pub(crate) struct SharedLog {
     log: Mutex<Log>,
     pub issuer: TicketIssuer,
+    pub latest_block: LatestBlock,
     /// The stage at which a commit counts.
     pub commit_stage: Stage,
     write_ended: Condvar,
@@ -118,6 +123,7 @@ impl SharedLog {
             tickets: Tickets::default(),
             group: Group::default(),
             space: Space::new(options.minimum_required_space),
+            sealed: Vec::new(),
             flusher: Flusher::default(),
             stats: Stats::default(),
             is_closing: false,
@@ -127,6 +133,7 @@ impl SharedLog {
         Self {
             log: Mutex::new(log),
             issuer: TicketIssuer::default(),
+            latest_block: LatestBlock::default(),
             commit_stage: if options.sync_interval.is_some() { Stage::Written } else { Stage::Synced },
             write_ended: Condvar::default(),
             writes_ended: AtomicU64::new(0),
@@ -239,10 +246,12 @@ impl SharedLog {
         log.group.begin_write();
         let (outcome, time) = MutexGuard::unlocked(log, || {
             let start = Instant::now();
-            (write_out(sealed, &write, stage), start.elapsed())
+            (write_out(sealed.as_ref(), &write, stage), start.elapsed())
         });
         outcome.map_err(|error| ChannelError::Unknown(self.fail(log, error)))?;
-        log.appender.finish(write, stage == Stage::Synced);
+        log.sealed.extend(sealed.map(|write| write.parity));
+        *self.latest_block.lock() =
+            (write.segment.name.salt, log.appender.finish(write, stage == Stage::Synced));
         log.tickets.end_write(stage);
         log.group.end_write(time);
         self.writes_ended.fetch_add(1, Ordering::Relaxed);
@@ -322,7 +331,7 @@ impl SharedLog {
     }
 }
 
-fn write_out(sealed: Option<Write>, head: &Write, stage: Stage) -> Result<(), FileError> {
+fn write_out(sealed: Option<&Write>, head: &Write, stage: Stage) -> Result<(), FileError> {
     if let Some(sealed) = sealed {
         sealed.write()?;
         sealed.sync()?;

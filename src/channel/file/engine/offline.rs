@@ -11,7 +11,8 @@ use crate::api::ChannelError;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile};
 use crate::channel::file::read::view::{LostSpan, Queue, Span, View};
-use crate::fs::{At, FileError, Open, if_found};
+use crate::channel::file::read::window::ReadPolicy;
+use crate::fs::{At, FileError, if_found};
 
 /// A channel that is locked and not open. Opening it would recycle consumed segments, evidence among them.
 pub(crate) struct LockedChannel {
@@ -85,6 +86,6 @@ impl FileChannel {
     pub(crate) fn queue(&self) -> Queue {
         let log = self.engine.log.lock();
         let segments = self.engine.segments.lock().clone();
-        Queue::new(&self.engine.options.fs, Open::ReadDirect, &log.appender.state, segments)
+        Queue::new(self.engine.opener(ReadPolicy::Retry), &log.appender.state, segments)
     }
 }

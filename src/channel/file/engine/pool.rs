@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use super::full_disk::{rename, unless_full};
 use super::reserve::{RESERVE, Sizes, largest};
+use super::retention::Retained;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
+use crate::channel::file::format::lineage::{self, Lineage};
 use crate::channel::file::options::Options;
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
 
@@ -42,15 +44,22 @@ struct Spare {
 
 #[derive(Debug)]
 pub(crate) struct Pool {
-    options: Arc<Options>,
+    pub options: Arc<Options>,
+    pub lineage: Arc<Lineage>,
     spares: Vec<Spare>,
     /// Damaged segments that are not to be recycled, but whose directory had no room to say so in their names.
     pub unrenamed: BTreeSet<u64>,
+    pub retained: Retained,
+    /// Whether it has been logged that retention gives way.
+    pub has_cut_retention: bool,
+    /// The newest segment whose parity is stored, and how far that covers it.
+    pub last_parity: (u64, u64),
 }
 
 impl Pool {
-    pub fn new(options: Arc<Options>) -> Self {
-        Self { options, spares: Vec::new(), unrenamed: BTreeSet::new() }
+    pub fn new(options: Arc<Options>, lineage: Arc<Lineage>, unrenamed: BTreeSet<u64>) -> Self {
+        let (spares, retained) = (Vec::new(), Retained::default());
+        Self { options, lineage, spares, unrenamed, retained, has_cut_retention: false, last_parity: (0, 0) }
     }
 
     /// How many spares have at least `size` bytes.
@@ -65,8 +74,14 @@ impl Pool {
         std::array::from_fn(|_| sizes.pop().unwrap_or(0))
     }
 
+    /// Takes in a segment that holds nothing of value any more.
+    pub fn recycle(&mut self, file: &SegmentFile) -> Result<(), FileError> {
+        self.adopt(file.path(), self.lineage.is_encrypted(file))
+    }
+
     /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
-    pub fn adopt(&mut self, path: PathBuf) -> Result<(), FileError> {
+    /// A channel that encrypts wipes what is not encrypted, which would otherwise linger in the segments' unused ends.
+    pub fn adopt(&mut self, path: PathBuf, is_encrypted: bool) -> Result<(), FileError> {
         let Some(metadata) = if_found(self.fs().metadata(&path)).at("examine", &path)? else { return Ok(()) };
         let in_data_dir = self.options.data_dirs.iter().any(|dir| dir == dir_of(&path));
         if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
@@ -75,7 +90,15 @@ impl Pool {
         // A sparse copy or a failed sync leaves holes, and writing into those needs space.
         let written =
             self.fs().open(&path, Open::Read).and_then(|file| file.first_hole()).at("examine", &path)?;
-        self.spares.push(Spare { path, size: block_floor(written) });
+        let size = block_floor(written);
+        if !is_encrypted && self.options.keys.active().is_some() {
+            let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
+            file.set_len(size).at("shorten", &path)?;
+            if !zero_fill(&*file, &path, 0, size)? {
+                return self.fs().remove_file(&path).at("remove", &path);
+            }
+        }
+        self.spares.push(Spare { path, size });
         Ok(())
     }
 
@@ -155,12 +178,7 @@ impl Pool {
             return self.create(sizes.least, 0, turn);
         }
         let mut spare = self.spares.swap_remove(index);
-        let most = sizes.wanted.max(largest(&self.options));
-        if spare.size > most {
-            let file = self.fs().open(&spare.path, Open::Write).at("open", &spare.path)?;
-            file.set_len(most).at("shorten", &spare.path)?;
-            spare.size = most;
-        }
+        spare.size = spare.size.min(sizes.wanted.max(largest(&self.options)));
         Ok(Some(spare))
     }
 
@@ -175,11 +193,16 @@ impl Pool {
     ) -> Result<Option<T>, FileError> {
         let Some(spare) = self.obtain(sizes, number)? else { return Ok(None) };
         let (fs, path, dir) = (self.fs(), &spare.path, dir_of(&spare.path));
+        let incarnation = self.lineage.latest().map_or(0, |it| it.id);
         for _ in 0..SALTS_TO_TRY {
-            let salt = fs.random().at("draw a salt for", path)?;
+            let salt = lineage::salt(incarnation, number, fs.random().at("draw a salt for", path)?);
             let name =
                 SegmentFile { dir: dir.to_owned(), number, channel_id, salt, kind: SegmentKind::Normal };
             let file = fs.open(path, Open::WriteDirect).at("open", path)?;
+            // Readers find the trailer by the length.
+            if file.metadata().at("examine", path)?.len != spare.size {
+                file.set_len(spare.size).at("shorten", path)?;
+            }
             let prepared = Prepared { segment: Arc::new(Writable { name, file }), size: spare.size };
             let begun = begin(&prepared)?;
             // Even with nothing written: its length may be one that was never synced.
@@ -196,7 +219,6 @@ impl Pool {
     pub fn lengthen(&self, prepared: &mut Prepared, size: u64, margin: u64) -> Result<(), FileError> {
         let name = &prepared.segment.name;
         if size > prepared.size && self.has_room(&name.dir, (size - prepared.size).saturating_add(margin))? {
-            // The log may roll into it meanwhile, and a failed sync is reported only once to each descriptor.
             let path = name.path();
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
             if zero_fill(&*file, &path, prepared.size, size)? {
@@ -255,7 +277,7 @@ impl Pool {
         dirs.iter().cycle().skip((turn % dirs.len() as u64) as usize).take(dirs.len())
     }
 
-    fn fs(&self) -> &dyn FileSystem {
+    pub fn fs(&self) -> &dyn FileSystem {
         &*self.options.fs
     }
 }

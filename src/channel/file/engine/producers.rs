@@ -2,7 +2,10 @@
 //!
 //! The table errs one way only: an id that it forgets lets a duplicate in, and costs no event.
 
+use std::time::{Duration, SystemTime};
+
 use crate::api::{CursorUpdate, Limit, ProducerIds, PutOutcome};
+use crate::channel::file::format::fields::seconds;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::state::State;
 use crate::codec::Decoder;
@@ -11,10 +14,12 @@ use crate::codec::Decoder;
 const MAX_PRODUCERS: usize = 16_384;
 const MAX_RANGES: usize = 64;
 const MAX_NAME_BYTES: u64 = 128;
+/// A producer that has put nothing for this long is forgotten.
+const EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 const OWNER_PREFIX: &str = "producer:";
 const KEY: &str = "ids";
-/// It holds the channel's next sequence number and its [`damage_count`], as of the producer's last put.
+/// It holds the channel's next sequence number, the time in seconds and its [`damage_count`], as of the producer's last put.
 /// Then come the ranges of ids, each as its distance from the one before and its length.
 const VERSION: u8 = 1;
 
@@ -24,7 +29,12 @@ pub(crate) fn check_name(ids: &ProducerIds) -> Result<(), Limit> {
 }
 
 /// The records that remember these ids, or why they may not be put. `arrival` orders the puts.
-pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Vec<Record>, PutOutcome> {
+pub(crate) fn admit(
+    state: &State,
+    ids: &ProducerIds,
+    arrival: u64,
+    time: SystemTime,
+) -> Result<Vec<Record>, PutOutcome> {
     let name = ids.producer();
     let owner = format!("{OWNER_PREFIX}{name}");
     let damage = damage_count(state);
@@ -45,7 +55,7 @@ pub(crate) fn admit(state: &State, ids: &ProducerIds, arrival: u64) -> Result<Ve
     let all = ProducerIds::from_ranges(name, known.ranges().iter().chain(ids.ranges()).cloned());
     let (highest, mut end) = (&all.ranges()[all.ranges().len().saturating_sub(MAX_RANGES)..], 0);
     let update = CursorUpdate::encode(KEY, VERSION, |out| {
-        out.number(arrival).number(damage).list(highest.iter(), |out, range| {
+        out.number(arrival).number(seconds(time)).number(damage).list(highest.iter(), |out, range| {
             out.number(range.start - std::mem::replace(&mut end, range.end)).number(range.end - range.start)
         })
     });
@@ -60,7 +70,7 @@ fn damage_count(state: &State) -> u64 {
 
 /// `None` also if damage has been found since it was written.
 fn decode(version: u8, fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std::ops::Range<u64>>> {
-    let (_last_put, mut end) = (fields.number::<u64>()?, 0u64);
+    let (_arrival, _time, mut end) = (fields.number::<u64>()?, fields.number::<u64>()?, 0u64);
     if version != VERSION || fields.number::<u64>()? != damage {
         return None;
     }
@@ -73,11 +83,30 @@ fn decode(version: u8, fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std:
 
 /// Forgets the producer that has been quiet longest, if the table is full.
 fn make_room(state: &State) -> Option<Record> {
-    let table =
-        || state.cursors.iter().filter(|(owner, key, ..)| owner.starts_with(OWNER_PREFIX) && *key == KEY);
-    if state.cursors.iter().len() < MAX_PRODUCERS || table().count() < MAX_PRODUCERS {
+    if state.cursors.iter().len() < MAX_PRODUCERS {
         return None;
     }
-    let (owner, ..) = table().min_by_key(|(_, _, value, _)| Decoder(&value.bytes).number::<u64>())?;
-    Some(Record::Cursor { owner: owner.to_owned(), update: CursorUpdate::delete(KEY) })
+    let mut count = 0;
+    let (owner, ..) = table(state).inspect(|_| count += 1).min_by_key(|(_, arrival, _)| *arrival)?;
+    (count >= MAX_PRODUCERS).then(|| forget(owner))
+}
+
+/// The records that forget the producers that have been quiet too long.
+pub(crate) fn expired(state: &State, now: SystemTime) -> Vec<Record> {
+    let oldest = seconds(now).saturating_sub(EXPIRY.as_secs());
+    table(state).filter(|(.., time)| *time < oldest).map(|(owner, ..)| forget(owner)).collect()
+}
+
+/// Each producer's cursor's owner, with the arrival and the time of its last put.
+fn table(state: &State) -> impl Iterator<Item = (&str, u64, u64)> {
+    let cursors =
+        state.cursors.iter().filter(|(owner, key, ..)| owner.starts_with(OWNER_PREFIX) && *key == KEY);
+    cursors.map(|(owner, _, value, _)| {
+        let mut fields = Decoder(&value.bytes);
+        (owner, fields.number().unwrap_or(0), fields.number().unwrap_or(0))
+    })
+}
+
+fn forget(owner: &str) -> Record {
+    Record::Cursor { owner: owner.to_owned(), update: CursorUpdate::delete(KEY) }
 }

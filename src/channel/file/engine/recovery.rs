@@ -4,51 +4,57 @@
 //! names the new segment is the one step that changes what the files mean; a crash before it repeats recovery.
 
 use std::io::ErrorKind;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::appender::Appender;
 use super::dir_lock::DirLock;
-use super::evidence;
+use super::encryption::Encryption;
+use super::full_disk::unless_full;
 use super::pool::{Pool, Prepared};
 use super::reserve::Sizes;
 use super::shared::Engine;
+use super::{evidence, healing};
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::aligned::{AlignedBuf, block_ceil, block_floor};
-use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
+use crate::channel::file::format::identity::Identity;
+use crate::channel::file::format::layout::{IDENTITY_FILE, SegmentFile, SegmentKind};
+use crate::channel::file::format::lineage::Incarnation;
 use crate::channel::file::format::loss::{Loss, LossCause};
+use crate::channel::file::format::state::State;
 use crate::channel::file::options::Options;
 use crate::channel::file::read::listing::{Checkpoint, Listing};
 use crate::channel::file::read::locate::{self, StoredLog};
-use crate::channel::file::read::replay::Replay;
+use crate::channel::file::read::replay::{Replay, Unfinished};
 use crate::channel::file::read::scanner::Opener;
 use crate::channel::file::read::window::ReadPolicy;
-use crate::fs::{At, BLOCK_BYTES, FileError, Open, Privacy};
+use crate::fs::{At, FileError, Open, Privacy};
 
-const COPY_BYTES: usize = 256 << 10;
+/// A crash leaves at most this many sealed segments without their parity.
+const UNPROTECTED_SEGMENTS: usize = 3;
 const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(100);
 const MOST_REREADINGS: usize = 4;
 
 pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let options = Arc::new(locate::normalized(options)?);
     let mut locks = lock_dirs(&options)?;
-    let StoredLog { mut listing, checkpoints, mut replay, former_dirs, .. } =
-        read_and_lock_former_dirs(&options, &mut locks)?;
+    let found = read_and_lock_former_dirs(&options, &mut locks)?;
+    let channel_id = found.channel_id();
+    let StoredLog { mut listing, checkpoints, mut replay, former_dirs, identities, .. } = found;
     for checkpoint in checkpoints {
         if let Checkpoint::Damaged(reason) = checkpoint {
             log::warn!("{reason}; the log holds the same facts, so nothing is lost");
         }
     }
-    let mut pool = Pool::new(Arc::clone(&options));
-    pool.unrenamed = evidence::keep(&options, &mut listing, &replay)?;
-    gather_spares(&options, &mut pool, &mut listing, &replay)?;
+    let unrenamed = evidence::keep(&options, &mut listing, &replay)?;
+    finish_segments(&options, &listing, &replay)?;
+
+    let was_encrypted = replay.state.lineage.latest().is_some_and(|it| it.key.is_some());
+    begin_incarnation(&options, &listing, &mut replay, channel_id)?;
+    let mut pool = Pool::new(Arc::clone(&options), Arc::new(replay.state.lineage.clone()), unrenamed);
+    gather_spares(&mut pool, &mut listing, &replay, was_encrypted)?;
 
     let state = &mut replay.state;
-    if replay.last_number == 0 {
-        state.channel_id = options.fs.random().at("draw an id for", &options.checkpoint_dir)?;
-    }
     for loss in std::mem::take(&mut replay.findings) {
         if !state.knows(&loss) {
             evidence::report(&options, &loss);
@@ -57,11 +63,14 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     }
     state.checkpoint_dir.clone_from(&options.checkpoint_dir);
     state.data_dirs = [&options.data_dirs[..], &former_dirs].concat();
+    state.retention = options.retention;
 
-    let appender = start_segment(&options, &mut pool, replay)?;
+    let encryption = Encryption::default();
+    let appender = start_segment(&mut pool, &encryption, replay)?;
+    write_identities(&options, &appender.state, &identities)?;
     let head = appender.head().segment.name.clone();
     listing.segments.insert(head.number, head);
-    Ok(Engine::new(options, appender, pool, listing.segments, locks))
+    Ok(Engine::new(appender, pool, encryption, listing.segments, locks))
 }
 
 /// Creates and locks the directories, unless they must not be opened.
@@ -93,8 +102,8 @@ fn read_and_lock_former_dirs(options: &Options, locks: &mut Vec<DirLock>) -> Res
 
 /// Bytes that fail their checks are written off only if they do so again after a pause.
 fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<StoredLog, OpenError> {
-    let opener = Opener::new(&options.fs, Open::ReadDirect, ReadPolicy::ReadTwice);
-    let read = || StoredLog::read_from(options, former_dirs.to_vec(), &opener, Some(resync));
+    let opener = Opener::new(options, Open::ReadDirect, ReadPolicy::ReadTwice);
+    let read = || StoredLog::read_from(options, former_dirs.to_vec(), &opener);
     let bad_places = |found: &StoredLog| -> Vec<_> {
         let is_bad = |loss: &&Loss| matches!(loss.cause, LossCause::Damage | LossCause::DiscardedTail);
         let bad = found.replay.findings.iter().filter(is_bad);
@@ -112,51 +121,83 @@ fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<St
     Ok(found)
 }
 
-/// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed
-/// one the cache holds bytes that the disk lacks. Unlike a copy, this needs no space.
-fn resync(opener: &Opener, segment: &SegmentFile, offsets: Range<u64>) -> Result<(), FileError> {
-    let path = segment.path();
-    let mut window = opener.open(segment)?.window;
-    let mut blocks = AlignedBuf::default();
-    let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
-    let (mut offset, end) = (block_floor(offsets.start), block_ceil(offsets.end));
-    while offset < end {
-        let bytes = window.bytes(offset, COPY_BYTES, end)?;
-        blocks.resize(0);
-        blocks.extend(&bytes[..bytes.len().min(COPY_BYTES)]);
-        let chunk_end = block_ceil(offset + blocks.len() as u64);
-        let readable_end = window.unreadable_in(offset..chunk_end).unwrap_or(chunk_end);
-        blocks.resize((readable_end - offset) as usize);
-        file.write_all_at(&blocks, offset).at("write", &path)?;
-        // Step over a block that would not read, or that the file ends before.
-        let is_whole = readable_end == chunk_end && chunk_end > offset;
-        offset = if is_whole { chunk_end } else { readable_end + BLOCK_BYTES as u64 };
+/// Makes what replay believed durable, and sees to the parity that a crash left unwritten.
+fn finish_segments(options: &Options, listing: &Listing, replay: &Replay) -> Result<(), OpenError> {
+    let opener = Opener::new(options, Open::ReadDirect, ReadPolicy::ReadTwice);
+    for Unfinished { segment, unmarked } in &replay.unfinished {
+        // It may have been set aside since.
+        healing::finish(&opener, listing.segments.get(&segment.number).unwrap_or(segment), unmarked)?;
     }
-    file.sync().at("sync", &path)
+    let last_sealed = replay.unfinished.first().map_or(replay.last_number, |it| it.segment.number);
+    let sealed = listing.segments.range(..last_sealed).rev().take(UNPROTECTED_SEGMENTS).map(|(_, file)| file);
+    let first_own = replay.state.lineage.latest().map_or(u64::MAX, |it| it.first_segment);
+    let opener = Opener::new(options, Open::ReadDirect, ReadPolicy::FailFast);
+    for file in sealed.filter(|file| file.number >= first_own && replay.state.live.touches(file.number)) {
+        match healing::protect(&opener, file, None) {
+            // Takes deal with a bad block when they come to it, and scrubbing tries again.
+            Err(error) if error.is_outage() => log::warn!("{error}; that segment has no parity yet"),
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+fn begin_incarnation(
+    options: &Options,
+    listing: &Listing,
+    replay: &mut Replay,
+    channel_id: Option<u64>,
+) -> Result<(), FileError> {
+    let random = || options.fs.random().at("draw an id for", &options.checkpoint_dir);
+    let State { lineage, live, next_seq, channel_id: id, .. } = &mut replay.state;
+    *id = channel_id.map_or_else(random, Ok)?;
+    if replay.last_number > 0 {
+        // With no place known, all the segments that are there count as its own.
+        let end = replay.end.unwrap_or((replay.last_number + 1, 0));
+        lineage.close(*id, end, &listing.segments, |first, end| live.overlaps(first, end));
+    }
+    let (id, opened, key) = (random()?, options.fs.now(), options.keys.active().map(|key| key.stored_name()));
+    lineage.begin(Incarnation {
+        id,
+        opened,
+        first_segment: replay.last_number + 1,
+        first_seq: *next_seq,
+        end: None,
+        key,
+    });
+    Ok(())
 }
 
 /// Pools the spares, and the segments that neither the queue nor a repeat of this recovery needs.
 fn gather_spares(
-    options: &Options,
     pool: &mut Pool,
     listing: &mut Listing,
     replay: &Replay,
+    was_encrypted: bool,
 ) -> Result<(), FileError> {
     let is_spare = |number: &u64, file: &mut SegmentFile| {
         let is_source = replay.sources.as_ref().is_some_and(|sources| sources.contains(number));
-        let stays_in_use = options.data_dirs.contains(&file.dir);
+        let stays_in_use = pool.options.data_dirs.contains(&file.dir);
         let is_evidence = file.kind != SegmentKind::Normal || pool.unrenamed.contains(number);
         !is_evidence && stays_in_use && !is_source && !replay.state.live.touches(*number)
     };
-    let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file.path()));
-    listing.spares.drain(..).chain(unneeded).try_for_each(|path| pool.adopt(path))?;
+    let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file));
+    listing.spares.drain(..).try_for_each(|path| pool.adopt(path, was_encrypted))?;
+    listing.delivered.drain(..).try_for_each(|file| pool.retain(file))?;
+    for file in unneeded {
+        let was_written = replay.sources.as_ref().is_some_and(|sources| file.number < *sources.start());
+        if was_written { pool.retire(file) } else { pool.recycle(&file) }?;
+    }
+    pool.expire(Sizes::smallest(&pool.options, replay.state.snapshot_bytes()).wanted)?;
     pool.sync()
 }
 
-fn start_segment(options: &Options, pool: &mut Pool, replay: Replay) -> Result<Appender, FileError> {
-    let (number, sizes) = (replay.last_number + 1, Sizes::smallest(options, replay.state.snapshot_bytes()));
+fn start_segment(pool: &mut Pool, encryption: &Encryption, replay: Replay) -> Result<Appender, FileError> {
+    let options = Arc::clone(&pool.options);
+    let (number, sizes) = (replay.last_number + 1, Sizes::smallest(&options, replay.state.snapshot_bytes()));
     let begin = |head: &Prepared| {
-        let mut appender = Appender::new(replay.state.clone(), head.clone());
+        let mut appender =
+            Appender::new(replay.state.clone(), head.clone(), encryption.encryptor(&options, 0)?);
         appender.mark_all_durable();
         let (_, write) = appender.hand_out();
         write.write()?;
@@ -168,4 +209,23 @@ fn start_segment(options: &Options, pool: &mut Pool, replay: Replay) -> Result<A
     };
     appender.finish(write, true);
     Ok(appender)
+}
+
+/// Tells each directory of the others, unless it knows. On a full disk that waits for the next open.
+fn write_identities(
+    options: &Options,
+    state: &State,
+    stored: &[(PathBuf, Identity)],
+) -> Result<(), OpenError> {
+    for dir in locate::distinct(&*options.fs, options.dirs())? {
+        let identity =
+            Identity { channel_id: state.channel_id, dir: dir.clone(), data_dirs: state.data_dirs.clone() };
+        if !stored.iter().any(|(found_in, found)| *found_in == dir && *found == identity) {
+            let path = dir.join(IDENTITY_FILE);
+            unless_full(
+                options.fs.replace_file(&path, &identity.encode(), Privacy::Owner).at("write", &path),
+            )?;
+        }
+    }
+    Ok(())
 }

@@ -1,8 +1,11 @@
 //! The reserve, and the sizes of segments.
 
+use super::appender::CLOSING_BYTES;
 use crate::channel::file::format::aligned::{block_ceil, block_floor};
 use crate::channel::file::format::frame::SMALL_RECORD_BYTES;
+use crate::channel::file::format::layout::LARGEST_SEGMENT_BYTES;
 use crate::channel::file::format::queue::Spans;
+use crate::channel::file::format::trailer::file_bytes_for;
 use crate::channel::file::options::Options;
 use crate::fs::BLOCK_BYTES;
 
@@ -10,8 +13,6 @@ use crate::fs::BLOCK_BYTES;
 pub(crate) const RESERVE: usize = 2;
 /// Segments start this small, so that an idle channel is.
 const FIRST_SEGMENT_BYTES: u64 = 256 << 10;
-/// Segments grow no further, since a restart reads the whole of the last one.
-const LARGEST_SEGMENT_BYTES: u64 = 16 << 20;
 /// The most spans that the reserve makes room for in advance, and what one takes in a long-lived channel.
 const MOST_EXPECTED_SPANS: u64 = 10_000;
 const USUAL_SPAN_BYTES: u64 = 24;
@@ -69,5 +70,5 @@ pub(crate) fn least_for(snapshot_bytes: usize) -> u64 {
 /// The size of a segment with two snapshots of this size, and a few small records.
 fn to_hold(snapshot_bytes: usize) -> u64 {
     let each = snapshot_bytes as u64;
-    block_ceil(block_ceil(each) + each + BLOCK_BYTES as u64 / 2)
+    file_bytes_for(block_ceil(each) + each + BLOCK_BYTES as u64 / 4 + CLOSING_BYTES)
 }

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use super::appender::Appender;
 use super::dir_lock::DirLock;
+use super::encryption::Encryption;
 use super::log::SharedLog;
 use super::pool::Pool;
 use crate::channel::file::format::layout::{SegmentFile, Segments};
+use crate::channel::file::format::lineage::Lineage;
 use crate::channel::file::format::queue::Spans;
 use crate::channel::file::format::snapshot::Position;
 use crate::channel::file::options::Options;
 use crate::channel::file::read::reader::SpanReader;
+use crate::channel::file::read::scanner::Opener;
+use crate::channel::file::read::window::ReadPolicy;
 use crate::channel::sync::Mutex;
 use crate::event::Batch;
 use crate::fs::Open;
@@ -22,6 +26,8 @@ const IDLE_BATCH_BYTES: usize = 8 << 20;
 
 pub(crate) struct Engine {
     pub options: Arc<Options>,
+    pub lineage: Arc<Lineage>,
+    pub encryption: Encryption,
     /// Empty once the channel is closed.
     pub dir_locks: Mutex<Vec<DirLock>>,
     /// Where the last checkpoint was taken.
@@ -41,32 +47,43 @@ pub(crate) struct TakeQueue {
 }
 
 impl TakeQueue {
-    fn new(options: &Options) -> Self {
-        Self {
-            available: Spans::default(),
-            reader: SpanReader::new(Arc::clone(&options.fs), Open::ReadDirect),
-        }
+    fn new(opener: Opener) -> Self {
+        Self { available: Spans::default(), reader: SpanReader::new(opener) }
     }
+}
+
+fn opener(options: &Options, log: &SharedLog, policy: ReadPolicy) -> Opener {
+    let mut opener = Opener::new(options, Open::ReadDirect, policy);
+    opener.latest = Some(Arc::clone(&log.latest_block));
+    opener
 }
 
 impl Engine {
     pub fn new(
-        options: Arc<Options>,
         appender: Appender,
         pool: Pool,
+        encryption: Encryption,
         segments: Segments,
         dir_locks: Vec<DirLock>,
     ) -> Self {
+        let (options, lineage) = (Arc::clone(&pool.options), Arc::clone(&pool.lineage));
+        let log = SharedLog::new(&options, appender);
         Self {
+            lineage,
+            encryption,
             dir_locks: Mutex::new(dir_locks),
             checkpointed: Mutex::new(None),
-            take_queue: Mutex::new(TakeQueue::new(&options)),
+            take_queue: Mutex::new(TakeQueue::new(opener(&options, &log, ReadPolicy::Retry))),
             pool: Mutex::new(pool),
-            log: SharedLog::new(&options, appender),
+            log,
             segments: Mutex::new(segments),
             idle_batches: Mutex::default(),
             options,
         }
+    }
+
+    pub fn opener(&self, policy: ReadPolicy) -> Opener {
+        opener(&self.options, &self.log, policy)
     }
 
     /// The first segment whose number is at least `number`.
@@ -93,7 +110,7 @@ impl Engine {
         let (_checkpointed, mut take_queue, _pool) =
             (self.checkpointed.lock(), self.take_queue.lock(), self.pool.lock());
         // Emptied, it sends takers to the log, which tells them that the channel is closed.
-        *take_queue = TakeQueue::new(&self.options);
+        *take_queue = TakeQueue::new(self.opener(ReadPolicy::Retry));
         self.log.release();
         dir_locks.clear();
     }

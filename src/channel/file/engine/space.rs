@@ -47,12 +47,17 @@ pub(crate) struct Space {
     margin: u64,
     /// The next segment, once it is prepared.
     pub successor: Option<Prepared>,
+    /// Whether housekeeping may be making it longer. The log must not roll into it then: its length says where its trailer is.
+    pub is_successor_busy: bool,
+    /// The size of the segment that a put is waiting for, which retention must make way for.
+    pub awaited_bytes: u64,
     /// The segment size that the transaction behind the last roll needed, and when that was.
     pub last_roll: Option<(u64, Instant)>,
     /// The spares that are large enough for the reserve.
     pub spares: usize,
     pub largest_spares: [u64; RESERVE],
     pub free_bytes: u64,
+    pub retained_bytes: u64,
     pub roomiest_dir: PathBuf,
 }
 

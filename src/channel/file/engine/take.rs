@@ -89,7 +89,7 @@ impl Engine {
             }
         }
         held.batch = batch;
-        Ok(())
+        self.store_healed(&mut queue.reader)
     }
 
     /// Returns `None` at a limit, or else the count of arrivals at which there was nothing more.
@@ -121,6 +121,7 @@ impl Engine {
                 self.log.catch(|| Ok(reader.read(&|number| self.find_segment(number), &mut rest, visit)?));
             held.add(Span { start: first.start, end: rest.start });
             available.advance(rest.start);
+            self.store_healed(reader)?;
             if let Some(lost) = outcome? {
                 let resume = lost.skipped.end;
                 self.record_loss(lost)?;

@@ -25,6 +25,12 @@ impl Tickets {
         self.appended
     }
 
+    /// For padding, which needs no Mark of its own.
+    pub fn issue_for_padding(&mut self) {
+        self.marked += u64::from(self.marked == self.appended);
+        self.appended += 1;
+    }
+
     pub fn last(&self) -> u64 {
         self.appended
     }

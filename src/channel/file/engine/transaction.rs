@@ -6,7 +6,9 @@ use super::log::{LockedLog, SharedLog};
 use super::shared::Engine;
 use super::space::Admission;
 use super::take::HeldEvents;
-use crate::api::{ChannelError, CursorUpdate, ProducerIds, PutOutcome, Take, Ticket, check_event_size};
+use crate::api::{
+    ChannelError, CursorUpdate, EventId, ProducerIds, PutOutcome, Take, Ticket, check_event_size,
+};
 use crate::channel::file::format::record::Record;
 use crate::event::{Batch, EventRef};
 
@@ -167,6 +169,11 @@ impl Take for TakeTransaction<'_> {
             }
         }
         None
+    }
+
+    fn event_id(&self, index: usize) -> Option<EventId> {
+        let sequence = self.sequence(index)?;
+        Some(EventId { incarnation: self.engine.lineage.of_event(sequence)?.id, sequence })
     }
 
     fn release(&mut self) {

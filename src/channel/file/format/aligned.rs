@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 
 /// The unit in which segments are laid out, read and written.
 pub(crate) const BLOCK_BYTES: usize = 4096;
-const BLOCK: u64 = BLOCK_BYTES as u64;
+pub(crate) const BLOCK: u64 = BLOCK_BYTES as u64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub(crate) fn block_floor(offset: u64) -> u64 {

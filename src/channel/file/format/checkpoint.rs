@@ -1,7 +1,7 @@
 //! The checkpoint: one snapshot in a file. It only saves time, so one that is bad is just not used.
 
 use super::aligned::AlignedBuf;
-use super::frame::{FrameWriter, Prefix};
+use super::frame::{read_file_frame, write_file_frame};
 use super::record::Record;
 use super::snapshot::Snapshot;
 use super::version::Unsupported;
@@ -11,12 +11,8 @@ const SALT: u64 = u64::from_le_bytes(*b"snapshot");
 
 /// `None` if the bytes fail their checks.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Option<Box<Snapshot>>, Unsupported> {
-    let prefix =
-        Prefix::parse(bytes, SALT, 0).filter(|prefix| !prefix.is_put && prefix.frame_bytes() == bytes.len());
-    let Some(prefix) = prefix.filter(|prefix| prefix.matches(&bytes[prefix.prefix_bytes..])) else {
-        return Ok(None);
-    };
-    Ok(match Record::decode(&bytes[prefix.prefix_bytes..], 0)? {
+    let Some(payload) = read_file_frame(bytes, SALT) else { return Ok(None) };
+    Ok(match Record::decode(payload, 0)? {
         Some((Record::Snapshot(snapshot), _)) => Some(snapshot),
         _ => None,
     })
@@ -24,7 +20,5 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Option<Box<Snapshot>>, Unsupported>
 
 /// The file that holds a snapshot's payload.
 pub(crate) fn encode(payload: &[u8]) -> AlignedBuf {
-    let mut buffer = AlignedBuf::default();
-    FrameWriter { buffer: &mut buffer, salt: SALT, offset: &mut 0 }.control(payload);
-    buffer
+    write_file_frame(payload, SALT)
 }

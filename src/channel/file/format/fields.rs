@@ -6,7 +6,7 @@ use byteorder::{LittleEndian, ReadBytesExt};
 
 use super::loss::{Loss, LossCause};
 use super::queue::{Point, Span};
-use crate::api::CursorValue;
+use crate::api::{CursorUpdate, CursorValue};
 use crate::codec::{Decoder, Encoder};
 
 /// The most bytes that a span or a loss takes.
@@ -17,6 +17,11 @@ const NUMBER_LIMIT: u64 = 1 << 61;
 
 const CAUSES: [LossCause; 4] =
     [LossCause::Damage, LossCause::Unreadable, LossCause::Missing, LossCause::DiscardedTail];
+
+/// Whole seconds since 1970.
+pub(crate) fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
 
 /// The bytes that these spans take.
 pub(crate) fn span_bytes<'a>(spans: impl Iterator<Item = &'a Span>) -> usize {
@@ -54,6 +59,10 @@ impl Encoder<'_> {
 
     pub(super) fn cursor_value(&mut self, value: &CursorValue) -> &mut Self {
         self.byte(value.version).bytes(&value.bytes)
+    }
+
+    pub(super) fn cursor_update(&mut self, owner: &str, update: &CursorUpdate) -> &mut Self {
+        self.bytes(owner).bytes(&update.key).list(update.value.iter(), Encoder::cursor_value)
     }
 }
 

@@ -5,7 +5,9 @@
 
 use byteorder::{ByteOrder, LittleEndian};
 
-use super::aligned::AlignedBuf;
+use super::aligned::{AlignedBuf, BLOCK_BYTES, block_ceil};
+use super::cipher::OVERHEAD_BYTES;
+use super::version::PADDING;
 use crate::event::{MAX_BODY_BYTES, MAX_HEADER_BYTES};
 use crate::varint;
 
@@ -18,10 +20,15 @@ pub(crate) const MIN_FRAME_BYTES: usize = FIXED_BYTES + 1;
 pub(crate) const MAX_PREFIX_BYTES: usize = FIXED_BYTES + 5 + 3;
 /// The most bytes in the frame of a Commit, Mark or Seal.
 pub(crate) const SMALL_RECORD_BYTES: usize = MAX_PREFIX_BYTES + 64;
-const MAX_PAYLOAD_BYTES: u64 = (MAX_BODY_BYTES + MAX_HEADER_BYTES) as u64;
+const MAX_PAYLOAD_BYTES: u64 = (MAX_BODY_BYTES + MAX_HEADER_BYTES + OVERHEAD_BYTES) as u64;
+/// Fills the end of a block where there is no room for a Padding record. Its tag is 0.
+pub(crate) const FILLER: u8 = 0xfc;
+/// Filler is shorter than this.
+pub(crate) const FILLER_LIMIT: usize = MIN_FRAME_BYTES + 11;
 
 // Tag 0 is never valid, so zeros are never a frame.
 const PUT: u64 = 1;
+/// With no bytes of headers, it is an encrypted Put.
 const PUT_WITH_HEADERS: u64 = 2;
 const CONTROL: u64 = 3;
 
@@ -29,6 +36,7 @@ const CONTROL: u64 = 3;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Prefix {
     pub is_put: bool,
+    pub is_encrypted: bool,
     /// For a Put, the low bits of its sequence number.
     pub stamp: u16,
     /// For a Put, how much of the payload is headers.
@@ -57,6 +65,7 @@ impl Prefix {
             && header_bytes <= payload_bytes;
         fits.then(|| Self {
             is_put: tag != CONTROL,
+            is_encrypted: tag == PUT_WITH_HEADERS && header_bytes == 0,
             stamp,
             header_bytes: header_bytes as usize,
             prefix_bytes: bytes.len() - rest.len(),
@@ -73,6 +82,24 @@ impl Prefix {
     pub fn matches(&self, payload: &[u8]) -> bool {
         crc32fast::hash(payload) == self.payload_crc
     }
+
+    /// The payload of the frame at the start of `bytes`, if it is all there and passes its check.
+    #[inline]
+    pub fn intact_payload<'b>(&self, bytes: &'b [u8]) -> Option<&'b [u8]> {
+        bytes.get(self.prefix_bytes..self.frame_bytes()).filter(|payload| self.matches(payload))
+    }
+}
+
+/// A file that is one frame.
+pub(super) fn write_file_frame(payload: &[u8], salt: u64) -> AlignedBuf {
+    let mut buffer = AlignedBuf::default();
+    FrameWriter { buffer: &mut buffer, salt, offset: &mut 0 }.control(payload);
+    buffer
+}
+
+pub(super) fn read_file_frame(bytes: &[u8], salt: u64) -> Option<&[u8]> {
+    let prefix = Prefix::parse(bytes, salt, 0).filter(|it| !it.is_put && it.frame_bytes() == bytes.len());
+    prefix?.intact_payload(bytes)
 }
 
 /// The stamp of every control frame in a segment. Searching for it finds them without parsing.
@@ -93,6 +120,26 @@ impl FrameWriter<'_> {
     pub fn put(&mut self, seq: u64, header_bytes: usize, payload: &[u8], crc: u32) {
         let tag = if header_bytes == 0 { PUT } else { PUT_WITH_HEADERS };
         self.frame(tag, seq as u16, header_bytes as u64, payload, crc);
+    }
+
+    #[inline]
+    pub fn encrypted_put(&mut self, seq: u64, message: &[u8], crc: u32) {
+        self.frame(PUT_WITH_HEADERS, seq as u16, 0, message, crc);
+    }
+
+    /// Fills the rest of the block. `next_seq` is the number that the next Put will get.
+    pub fn pad(&mut self, next_seq: u64) {
+        let end = block_ceil(*self.offset);
+        if let room @ FILLER_LIMIT.. = (end - *self.offset) as usize {
+            let mut payload = [0; BLOCK_BYTES];
+            payload[0] = PADDING;
+            varint::write(&mut payload[1..], next_seq);
+            // From 32 bytes on, the length takes a second byte.
+            let len = room - MIN_FRAME_BYTES;
+            self.control(&payload[..len - usize::from(len >= 32)]);
+        }
+        self.buffer.extend(&[FILLER; FILLER_LIMIT][..(end - *self.offset) as usize]);
+        *self.offset = end;
     }
 
     pub fn control(&mut self, payload: &[u8]) {
@@ -125,7 +172,7 @@ fn mix(salt: u64, offset: u64, stamp: u16, word: u64, header_bytes: u64) -> u64 
 
 /// The SplitMix64 finaliser.
 #[inline]
-fn scramble(mut value: u64) -> u64 {
+pub(super) fn scramble(mut value: u64) -> u64 {
     value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     value ^ (value >> 31)
@@ -137,11 +184,7 @@ mod tests {
     use crate::channel::file::format::record::Record;
 
     fn is_valid(bytes: &[u8], salt: u64, offset: u64) -> bool {
-        Prefix::parse(bytes, salt, offset).is_some_and(|prefix| {
-            bytes
-                .get(prefix.prefix_bytes..prefix.frame_bytes())
-                .is_some_and(|payload| prefix.matches(payload))
-        })
+        Prefix::parse(bytes, salt, offset).is_some_and(|prefix| prefix.intact_payload(bytes).is_some())
     }
 
     fn sample() -> Vec<u8> {

@@ -6,6 +6,10 @@ use std::path::{Path, PathBuf};
 /// Flume locks the same name.
 pub(crate) const LOCK_FILE: &str = "in_use.lock";
 pub(crate) const CHECKPOINT_FILE: &str = "queue.checkpoint";
+pub(crate) const IDENTITY_FILE: &str = "channel.id";
+
+/// Segments grow no further unless one transaction needs it, since a restart reads the whole of the last one.
+pub(crate) const LARGEST_SEGMENT_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SegmentKind {
@@ -15,6 +19,12 @@ pub(crate) enum SegmentKind {
     /// A copy of a segment's discarded bytes from `offset` on. It is no part of the log.
     Tail {
         offset: u64,
+    },
+    /// Off the log's line of descent. It is no part of the log, and `repair` offers its events.
+    Stray,
+    /// Consumed at this time, in seconds since 1970, and kept for replay. It is no part of the log.
+    Delivered {
+        time: u64,
     },
 }
 
@@ -39,6 +49,8 @@ impl SegmentFile {
             SegmentKind::Normal => format!("{stem}.wal"),
             SegmentKind::SetAside => format!("{stem}.damaged"),
             SegmentKind::Tail { offset } => format!("{stem}.{offset}.tail"),
+            SegmentKind::Stray => format!("{stem}.stray"),
+            SegmentKind::Delivered { time } => format!("{stem}.{time}.delivered"),
         }
     }
 
@@ -48,7 +60,12 @@ impl SegmentFile {
         let kind = match extension {
             "wal" => SegmentKind::Normal,
             "damaged" => SegmentKind::SetAside,
-            _ => SegmentKind::Tail { offset: number(extension.strip_suffix(".tail")?)? },
+            "stray" => SegmentKind::Stray,
+            _ => match extension.split_once('.')? {
+                (offset, "tail") => SegmentKind::Tail { offset: number(offset)? },
+                (time, "delivered") => SegmentKind::Delivered { time: number(time)? },
+                _ => return None,
+            },
         };
         let mut parts = stem.split('-');
         let number = number(parts.next()?)?;

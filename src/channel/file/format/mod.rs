@@ -2,13 +2,20 @@
 
 pub(crate) mod aligned;
 pub(crate) mod checkpoint;
+pub(crate) mod cipher;
 pub(crate) mod fields;
 pub(crate) mod frame;
+pub(crate) mod identity;
+pub(crate) mod keys;
 pub(crate) mod layout;
+pub(crate) mod lineage;
 pub(crate) mod loss;
+pub(crate) mod parity;
 pub(crate) mod queue;
 pub(crate) mod record;
+pub(crate) mod retention;
+pub(crate) mod slot;
 pub(crate) mod snapshot;
 pub(crate) mod state;
+pub(crate) mod trailer;
 pub(crate) mod version;
-pub(crate) mod witness;

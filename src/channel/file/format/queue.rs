@@ -69,6 +69,12 @@ impl Spans {
         self.spans.get(index).is_some_and(|span| span.start.segment <= segment)
     }
 
+    /// Whether any of the events from `first` up to `end` is here.
+    pub fn overlaps(&self, first: u64, end: u64) -> bool {
+        let index = self.spans.partition_point(|span| span.end.seq <= first);
+        first < end && self.spans.get(index).is_some_and(|span| span.start.seq < end)
+    }
+
     /// Whether a put in this segment, from this number on, would only lengthen the last span.
     pub(crate) fn ends_in(&self, segment: u64, seq: u64) -> bool {
         let start = Point { seq, segment, ..Point::default() };

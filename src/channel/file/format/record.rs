@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::cipher::{DecryptError, Decryptor, Encryptor, Message, OVERHEAD_BYTES};
 use super::fields::MAX_SPAN_BYTES;
 use super::frame::SMALL_RECORD_BYTES;
 use super::loss::Loss;
@@ -25,6 +26,7 @@ pub(crate) enum Record {
         owner: String,
         update: CursorUpdate,
     },
+    EncryptedCursor(Vec<u8>),
     /// Ends a transaction of `events` puts or takes. The segment was durable up to `durable`.
     Commit {
         events: u64,
@@ -51,7 +53,7 @@ pub(crate) enum Record {
         loss: Loss,
         span: Span,
     },
-    /// Padding, or something from a later version that changes nothing.
+    /// Padding, a Number, or something from a later version that changes nothing.
     Ignorable {
         kind: u8,
     },
@@ -61,7 +63,7 @@ impl Record {
     /// Whether the log is whole if it ends after this record.
     pub fn ends_transaction(&self) -> bool {
         match self {
-            Self::Take { .. } | Self::Cursor { .. } => false,
+            Self::Take { .. } | Self::Cursor { .. } | Self::EncryptedCursor(_) => false,
             Self::Ignorable { kind } => *kind == PADDING,
             _ => true,
         }
@@ -82,7 +84,8 @@ impl Record {
                 Self::Snapshot(snapshot) => snapshot.state.snapshot_bytes(),
                 Self::Take { spans, .. } | Self::Rollback { spans, .. } => spans.len() * MAX_SPAN_BYTES,
                 Self::Cursor { owner, update } => {
-                    owner.len()
+                    OVERHEAD_BYTES
+                        + owner.len()
                         + update.key.len()
                         + update.value.as_ref().map_or(0, |value| value.bytes.len())
                 }
@@ -97,17 +100,15 @@ impl Record {
         let mut out = Encoder(out);
         out.byte(self.kind()).number(next_seq);
         match self {
-            Self::Snapshot(snapshot) => snapshot.state.encode(&mut out, snapshot.position),
+            Self::Snapshot(snapshot) => snapshot.state.encode(&mut out, snapshot.position, None),
             Self::Take { spans, low_water } => {
                 // Takes in order end at the low-water mark, which then costs one byte.
                 let implied = spans.last().is_some_and(|span| span.end.seq == low_water.seq);
                 out.list(spans.iter(), Encoder::span).flag(implied);
                 if implied { &mut out } else { out.point(*low_water) }
             }
-            Self::Cursor { owner, update } => {
-                out.bytes(owner).bytes(&update.key);
-                out.list(update.value.iter(), Encoder::cursor_value)
-            }
+            Self::Cursor { owner, update } => out.cursor_update(owner, update),
+            Self::EncryptedCursor(message) => out.bytes(message),
             Self::Commit { events, time, durable } => {
                 out.number(*events).time(*time).number(offset - durable)
             }
@@ -129,7 +130,7 @@ impl Record {
             SNAPSHOT => {
                 Snapshot::decode(&mut fields, next_seq)?.map(|snapshot| Self::Snapshot(Box::new(snapshot)))
             }
-            TAKE..=LOSS => Self::decode_fields(kind, &mut fields, offset),
+            TAKE..=LOSS | ENCRYPTED_CURSOR => Self::decode_fields(kind, &mut fields, offset),
             IGNORABLE.. => Some(Self::Ignorable { kind }),
             _ => return Err(Unsupported::Record(kind)),
         };
@@ -150,6 +151,7 @@ impl Record {
                     update: CursorUpdate { key, value: fields.list(Decoder::cursor_value)?.pop() },
                 }
             }
+            ENCRYPTED_CURSOR => Self::EncryptedCursor(fields.bytes()?.to_vec()),
             COMMIT => {
                 let (events, time) = (fields.bounded()?, fields.time()?);
                 Self::Commit { events, time, durable: offset.checked_sub(fields.bounded()?)? }
@@ -164,11 +166,30 @@ impl Record {
         })
     }
 
+    /// The record to write in place of this one, if it must be encrypted.
+    pub(crate) fn encrypted(&self, encryptor: &mut Encryptor) -> Option<Self> {
+        let Self::Cursor { owner, update } = self else { return None };
+        let mut message = Vec::new();
+        Cursors::is_secret(owner).then(|| {
+            encryptor
+                .encrypt(Message::Cursor, &mut message, |out| _ = Encoder(out).cursor_update(owner, update));
+            Self::EncryptedCursor(message)
+        })
+    }
+
+    /// The record that this one stands for.
+    pub(crate) fn decrypted(self, decryptor: &mut Decryptor) -> Result<Self, DecryptError> {
+        let Self::EncryptedCursor(message) = self else { return Ok(self) };
+        let clear = decryptor.decrypt(Message::Cursor, &message)?;
+        Self::decode_fields(CURSOR, &mut Decoder(clear), 0).ok_or(DecryptError::Altered)
+    }
+
     fn kind(&self) -> u8 {
         match self {
             Self::Snapshot(_) => SNAPSHOT,
             Self::Take { .. } => TAKE,
             Self::Cursor { .. } => CURSOR,
+            Self::EncryptedCursor(_) => ENCRYPTED_CURSOR,
             Self::Commit { .. } => COMMIT,
             Self::Rollback { .. } => ROLLBACK,
             Self::Mark { .. } => MARK,
@@ -181,7 +202,9 @@ impl Record {
 
 impl State {
     pub(crate) fn apply(&mut self, record: Record) {
-        self.closed = matches!(record, Record::Mark { closing: true, .. });
+        if !matches!(record, Record::Ignorable { .. }) {
+            self.closed = matches!(record, Record::Mark { closing: true, .. });
+        }
         match record {
             Record::Take { spans, low_water } => {
                 spans.into_iter().for_each(|span| self.live.remove(span));

@@ -1,14 +1,18 @@
 //! The encoding of the whole state, which opens each segment and makes up the checkpoint.
 
 use super::aligned::block_ceil;
+use super::cipher::{DecryptError, Decryptor, Encryptor, Message, OVERHEAD_BYTES};
 use super::fields::{MAX_SPAN_BYTES, span_bytes};
-use super::frame::{FrameWriter, MIN_FRAME_BYTES, SMALL_RECORD_BYTES};
+use super::frame::{FrameWriter, SMALL_RECORD_BYTES};
+use super::lineage::Lineage;
 use super::queue::Spans;
-use super::state::State;
-use super::version::{FORMAT_VERSION, PADDING, SNAPSHOT, Unsupported};
+use super::retention::Retention;
+use super::state::{Cursors, State};
+use super::version::{FORMAT_VERSION, SNAPSHOT, Unsupported};
 use crate::codec::{Decoder, Encoder};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"logchute");
+const MAX_RUN_BYTES: usize = 18;
 
 /// A place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +28,10 @@ pub(crate) struct Position {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Snapshot {
     pub position: Position,
+    /// Without the cursors in `encrypted_cursors`.
     pub state: State,
+    /// Empty unless the channel is encrypted.
+    encrypted_cursors: Vec<u8>,
 }
 
 impl State {
@@ -53,59 +60,94 @@ impl State {
     #[inline]
     fn fixed_bytes(&self) -> usize {
         let paths = self.data_dirs.iter().chain([&self.checkpoint_dir]).map(|dir| dir.as_os_str().len() + 3);
-        2 * SMALL_RECORD_BYTES + paths.sum::<usize>()
+        let history = self.lineage.bytes + self.forgotten.len() * MAX_RUN_BYTES;
+        3 * SMALL_RECORD_BYTES + OVERHEAD_BYTES + paths.sum::<usize>() + history
     }
 
     /// An upper bound for what [`write_preamble`](Self::write_preamble) writes.
     pub(crate) fn preamble_bytes(&self) -> u64 {
         let copy = self.snapshot_bytes() as u64;
-        block_ceil(copy + SMALL_RECORD_BYTES as u64) + copy
+        block_ceil(copy) + copy
     }
 
     /// Opens a segment with two snapshots that share no block, so that losing one block loses neither's facts.
-    pub(crate) fn write_preamble(&self, position: Position, out: &mut FrameWriter<'_>) {
-        let snapshot = self.snapshot_payload(position);
-        out.control(&snapshot);
-        let mut padding = Vec::new();
-        Encoder(&mut padding).byte(PADDING).number(self.next_seq);
-        let to_boundary = (block_ceil(*out.offset) - *out.offset) as usize;
-        padding.resize(to_boundary.saturating_sub(MIN_FRAME_BYTES).max(padding.len()), 0);
-        out.control(&padding);
-        out.control(&snapshot);
+    pub(crate) fn write_preamble(&self, snapshot: &[u8], out: &mut FrameWriter<'_>) {
+        out.control(snapshot);
+        out.pad(self.next_seq);
+        out.control(snapshot);
     }
 
-    pub(crate) fn snapshot_payload(&self, position: Position) -> Vec<u8> {
+    pub(crate) fn snapshot_payload(&self, position: Position, encryptor: Option<&mut Encryptor>) -> Vec<u8> {
         let mut payload = Vec::with_capacity(self.snapshot_bytes());
-        self.encode(Encoder(&mut payload).byte(SNAPSHOT).number(self.next_seq), position);
+        self.encode(Encoder(&mut payload).byte(SNAPSHOT).number(self.next_seq), position, encryptor);
         payload
     }
 
-    pub(crate) fn encode<'o, 'b>(&self, out: &'o mut Encoder<'b>, position: Position) -> &'o mut Encoder<'b> {
+    pub(super) fn encode<'o, 'b>(
+        &self,
+        out: &'o mut Encoder<'b>,
+        position: Position,
+        encryptor: Option<&mut Encryptor>,
+    ) -> &'o mut Encoder<'b> {
         let (mandatory_flags, ignorable_flags) = (0u64, 0u64);
         out.fixed(MAGIC).number(FORMAT_VERSION).number(mandatory_flags).number(ignorable_flags);
         out.number(position.segment).number(position.offset).fixed(position.salt).number(position.size);
         out.fixed(self.channel_id).number(self.volume).number(self.lost_events).flag(self.closed);
         out.list(self.live.iter(), Encoder::span).list(self.losses.iter(), Encoder::loss);
-        out.list(self.cursors.iter(), |out, (owner, key, value, suspect)| {
-            out.bytes(owner).bytes(key).cursor_value(value).flag(suspect)
-        });
-        out.path(&self.checkpoint_dir).list(self.data_dirs.iter(), |out, dir| out.path(dir))
+        self.cursors.encode(out, |owner| encryptor.is_none() || !Cursors::is_secret(owner));
+        out.path(&self.checkpoint_dir).list(self.data_dirs.iter(), |out, dir| out.path(dir));
+        self.retention.encode(self.lineage.encode(out)).number(self.healed_blocks).number(self.lost_bytes);
+        out.list(self.forgotten.iter(), |out, run| out.number(*run.start()).number(*run.end()));
+        let mut message = Vec::new();
+        if let Some(encryptor) = encryptor {
+            let write = |out: &mut Vec<u8>| self.cursors.encode(&mut Encoder(out), Cursors::is_secret);
+            encryptor.encrypt(Message::Cursors, &mut message, write);
+        }
+        out.bytes(message)
+    }
+}
+
+impl Cursors {
+    fn encode(&self, out: &mut Encoder<'_>, includes: impl Fn(&str) -> bool) {
+        let included = || self.iter().filter(|(owner, ..)| includes(owner));
+        out.number(included().count() as u64);
+        for (owner, key, value, suspect) in included() {
+            out.bytes(owner).bytes(key).cursor_value(value).flag(suspect);
+        }
+    }
+
+    fn decode(&mut self, fields: &mut Decoder<'_>) -> Option<()> {
+        for _ in 0..fields.bounded()? {
+            let (owner, key) = (fields.string()?, fields.string()?);
+            self.insert(owner, key, Some((fields.cursor_value()?, fields.flag()?)));
+        }
+        Some(())
     }
 }
 
 impl Snapshot {
     pub(crate) fn decode(fields: &mut Decoder<'_>, next_seq: u64) -> Result<Option<Self>, Unsupported> {
         match (fields.fixed(), fields.bounded(), fields.bounded()) {
-            (Some(MAGIC), Some(FORMAT_VERSION), Some(0)) => Ok(Self::decode_version_1(fields, next_seq)),
-            (Some(MAGIC), Some(FORMAT_VERSION), Some(flags)) => Err(Unsupported::Flags(flags)),
-            (Some(MAGIC), Some(version), _) if version != FORMAT_VERSION => {
-                Err(Unsupported::Version(version))
-            }
+            (Some(MAGIC), Some(version @ 1..=FORMAT_VERSION), flags) => match flags {
+                Some(0) => Ok(Self::decode_fields(fields, next_seq, version)),
+                Some(flags) => Err(Unsupported::Flags(flags)),
+                None => Ok(None),
+            },
+            (Some(MAGIC), Some(version), _) => Err(Unsupported::Version(version)),
             _ => Ok(None),
         }
     }
 
-    fn decode_version_1(fields: &mut Decoder<'_>, next_seq: u64) -> Option<Self> {
+    /// Adds the encrypted cursors to the state.
+    pub(crate) fn decrypt_cursors(&mut self, decryptor: &mut Decryptor) -> Result<(), DecryptError> {
+        if self.encrypted_cursors.is_empty() {
+            return Ok(());
+        }
+        let clear = decryptor.decrypt(Message::Cursors, &self.encrypted_cursors)?;
+        self.state.cursors.decode(&mut Decoder(clear)).ok_or(DecryptError::Altered)
+    }
+
+    fn decode_fields(fields: &mut Decoder<'_>, next_seq: u64, version: u64) -> Option<Self> {
         let _ignorable_flags = fields.bounded()?;
         let (segment, offset) = (fields.bounded()?, fields.bounded()?);
         let position = Position { segment, offset, salt: fields.fixed()?, size: fields.bounded()? };
@@ -121,11 +163,15 @@ impl Snapshot {
             state.live.restore(span);
         }
         state.losses = fields.list(Decoder::loss)?.into();
-        for _ in 0..fields.bounded()? {
-            let (owner, key) = (fields.string()?, fields.string()?);
-            state.cursors.insert(owner, key, Some((fields.cursor_value()?, fields.flag()?)));
-        }
+        state.cursors.decode(fields)?;
         (state.checkpoint_dir, state.data_dirs) = (fields.path()?, fields.list(Decoder::path)?);
-        Some(Self { position, state })
+        if version == 1 {
+            return Some(Self { position, state, encrypted_cursors: Vec::new() });
+        }
+        (state.lineage, state.retention) = (Lineage::decode(fields)?, Retention::decode(fields)?);
+        state.lineage.latest().filter(|it| it.first_segment <= segment && it.first_seq <= next_seq)?;
+        (state.healed_blocks, state.lost_bytes) = (fields.bounded()?, fields.bounded()?);
+        state.forgotten = fields.list(|fields| Some(fields.bounded()?..=fields.bounded()?))?;
+        Some(Self { position, state, encrypted_cursors: fields.bytes()?.to_vec() })
     }
 }

@@ -1,14 +1,19 @@
 //! What the log adds up to. Commits and replay change it through the same functions.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use super::lineage::Lineage;
 use super::loss::Loss;
 use super::queue::{Point, Span, Spans};
+use super::retention::Retention;
 use crate::api::{Cursor, CursorUpdate, CursorValue};
 
 /// Older findings are forgotten, though their events stay counted.
 const REMEMBERED_LOSSES: usize = 256;
+/// Its cursors say which findings are history. They are never encrypted, so that verifying needs no key.
+pub(crate) const REPAIR_OWNER: &str = "repair";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct State {
@@ -22,6 +27,14 @@ pub(crate) struct State {
     pub cursors: Cursors,
     pub losses: VecDeque<Loss>,
     pub lost_events: u64,
+    /// The most bytes that lost ends of the log held, whose events could not be counted.
+    pub lost_bytes: u64,
+    /// The segments of the losses that are forgotten. Should one be put back, it is still not recycled.
+    pub forgotten: Vec<RangeInclusive<u64>>,
+    pub healed_blocks: u64,
+    /// It and `retention` change only when the channel opens. It is empty in version 1.
+    pub lineage: Lineage,
+    pub retention: Retention,
     /// Whether the last record ended a clean stop.
     pub closed: bool,
     /// Where the channel was when it was last opened, so that a backlog is found after the settings change.
@@ -52,10 +65,25 @@ impl State {
         }
         // Replay notes damage before the reader comes to it and learns what it cost.
         self.losses.retain(|known| !(known.events.is_empty() && same_place(known, &loss)));
-        if self.losses.len() >= REMEMBERED_LOSSES {
-            self.losses.pop_front();
-        }
         self.losses.push_back(loss);
+        let is_full = self.losses.len() > REMEMBERED_LOSSES;
+        if let Some(oldest) = self.losses.pop_front_if(|_| is_full).filter(|loss| !loss.is_tail()) {
+            self.forget(oldest.segments);
+        }
+    }
+
+    fn forget(&mut self, segments: RangeInclusive<u64>) {
+        self.forgotten.push(segments);
+        self.forgotten.sort_by_key(|run| *run.start());
+        // Past the limit the two oldest runs become one, which keeps more files and never fewer.
+        let mut excess = self.forgotten.len().saturating_sub(REMEMBERED_LOSSES);
+        self.forgotten.dedup_by(|next, last| {
+            let joins = *next.start() <= last.end() + 1 || excess > 0;
+            if joins {
+                (*last, excess) = (*last.start()..=*last.end().max(next.end()), excess.saturating_sub(1));
+            }
+            joins
+        });
     }
 
     /// Whether this finding adds nothing to those remembered.
@@ -76,6 +104,11 @@ pub(crate) struct Cursors {
 }
 
 impl Cursors {
+    /// Whether an encrypted channel encrypts the owner's cursors.
+    pub(super) fn is_secret(owner: &str) -> bool {
+        owner != REPAIR_OWNER
+    }
+
     /// Owner, key, value, and whether it is suspect.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str, &CursorValue, bool)> {
         self.table

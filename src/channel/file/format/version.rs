@@ -1,6 +1,7 @@
 //! What this version of the format knows: its number, and its kinds of record.
 
-pub(super) const FORMAT_VERSION: u64 = 1;
+/// It is written. Every version from 1 up to it is read.
+pub(crate) const FORMAT_VERSION: u64 = 2;
 
 pub(super) const SNAPSHOT: u8 = 1;
 pub(super) const TAKE: u8 = 2;
@@ -10,17 +11,21 @@ pub(super) const ROLLBACK: u8 = 5;
 pub(super) const MARK: u8 = 6;
 pub(super) const SEAL: u8 = 7;
 pub(super) const LOSS: u8 = 8;
-pub(super) const WITNESS: u8 = 9;
+/// Version 1 keeps its witness in the block after its last record, and no slots.
+pub(crate) const WITNESS: u8 = 9;
+pub(super) const ENCRYPTED_CURSOR: u8 = 10;
 /// A reader steps over a kind with this bit that it does not know.
 pub(super) const IGNORABLE: u8 = 0x80;
-pub(super) const PADDING: u8 = IGNORABLE;
+pub(crate) const PADDING: u8 = IGNORABLE;
+/// States the next sequence number in the middle of a transaction.
+pub(crate) const NUMBER: u8 = IGNORABLE + 1;
 
 /// Something in a stored file that this version does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unsupported {
     /// The format's version.
-    #[error("format version {0}, and this build reads version {FORMAT_VERSION}")]
+    #[error("format version {0}, and this build reads up to version {FORMAT_VERSION}")]
     Version(u64),
     /// Mandatory flags.
     #[error("unknown mandatory flags {0:#x}")]

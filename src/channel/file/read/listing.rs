@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::checkpoint;
+use crate::channel::file::format::identity::Identity;
 use crate::channel::file::format::layout::{
-    CHECKPOINT_FILE, SegmentFile, SegmentKind, Segments, is_spare_name,
+    CHECKPOINT_FILE, IDENTITY_FILE, SegmentFile, SegmentKind, Segments, is_spare_name,
 };
+use crate::channel::file::format::lineage::Lineage;
 use crate::channel::file::format::snapshot::Snapshot;
 use crate::fs::{At, FileError, FileKind, FileSystem, if_found};
 
 const MAX_CHECKPOINT_BYTES: u64 = 66 << 20;
+const MAX_IDENTITY_BYTES: u64 = 1 << 20;
 const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(10);
 
 /// What the data directories hold.
@@ -25,6 +28,28 @@ pub(crate) struct Listing {
     pub copies: Vec<SegmentFile>,
     /// Pre-written files that wait to become segments.
     pub spares: Vec<PathBuf>,
+    /// Consumed segments that are kept for replay.
+    pub delivered: Vec<SegmentFile>,
+    pub strays: Vec<Stray>,
+    /// Segments with the number of another, until their descent tells them apart.
+    pub(super) rivals: Vec<SegmentFile>,
+    /// The line that `segments` are on, once that is known.
+    pub(super) lineage: Option<Lineage>,
+}
+
+/// A segment whose events from `offset` on are off the log's line of descent.
+/// If that is not 0, the log has the ones before, and it is among the log's segments too.
+#[derive(Clone, Debug)]
+pub(crate) struct Stray {
+    pub file: SegmentFile,
+    pub offset: u64,
+}
+
+impl Stray {
+    /// Whether its name keeps it from being recycled.
+    pub fn is_set_aside(&self) -> bool {
+        self.file.kind != SegmentKind::Normal
+    }
 }
 
 impl Listing {
@@ -34,14 +59,37 @@ impl Listing {
         for dir in data_dirs {
             for name in names(fs, dir)? {
                 match SegmentFile::parse(dir, &name) {
-                    Some(file) if matches!(file.kind, SegmentKind::Tail { .. }) => listing.tails.push(file),
-                    Some(file) => listing.add(file)?,
+                    Some(file) => match file.kind {
+                        SegmentKind::Normal | SegmentKind::SetAside => listing.add(file)?,
+                        SegmentKind::Tail { .. } => listing.tails.push(file),
+                        SegmentKind::Stray => listing.strays.push(Stray { file, offset: 0 }),
+                        SegmentKind::Delivered { .. } => listing.delivered.push(file),
+                    },
                     None if is_spare_name(&name) => listing.spares.push(dir.join(name)),
                     None => {}
                 }
             }
         }
+        listing.delivered.sort_by_key(|file| file.number);
         Ok(listing)
+    }
+
+    pub fn channel_id(&self) -> Option<u64> {
+        self.segments.values().next().map(|file| file.channel_id)
+    }
+
+    /// Empties the list of segments, so that some of them can be added again.
+    pub(super) fn take_segments(&mut self) -> Vec<SegmentFile> {
+        let segments = std::mem::take(&mut self.segments).into_values();
+        segments.chain(self.rivals.drain(..)).chain(self.copies.drain(..)).collect()
+    }
+
+    pub(super) fn check_no_rivals(&self) -> Result<(), OpenError> {
+        let conflict = |it: &SegmentFile| OpenError::Conflict {
+            one: self.segments[&it.number].path(),
+            other: it.path(),
+        };
+        self.rivals.first().map(conflict).map_or(Ok(()), Err)
     }
 
     /// Whether the directories could be empty mount points.
@@ -66,13 +114,14 @@ impl Listing {
         runs
     }
 
-    fn add(&mut self, file: SegmentFile) -> Result<(), OpenError> {
+    pub(super) fn add(&mut self, file: SegmentFile) -> Result<(), OpenError> {
         let conflict = |other: &SegmentFile| OpenError::Conflict { one: other.path(), other: file.path() };
         if let Some(other) = self.segments.values().next().filter(|it| it.channel_id != file.channel_id) {
             return Err(conflict(other));
         }
         match self.segments.get(&file.number) {
-            Some(other) if other.salt != file.salt || other.kind == file.kind => return Err(conflict(other)),
+            Some(other) if other.salt != file.salt => self.rivals.push(file),
+            Some(other) if other.kind == file.kind => return Err(conflict(other)),
             Some(_) if file.kind == SegmentKind::Normal => self.copies.push(file),
             // A segment that is set aside displaces its copy.
             _ => self.copies.extend(self.segments.insert(file.number, file)),
@@ -116,6 +165,18 @@ impl Checkpoint {
             },
             Err(error) => Ok(Self::Damaged(error.to_string())),
         }
+    }
+}
+
+/// What a directory says of itself. A file that is damaged says nothing, and the next open writes it again.
+pub(crate) fn read_identity(fs: &dyn FileSystem, dir: &Path) -> Result<Option<Identity>, FileError> {
+    let path = dir.join(IDENTITY_FILE);
+    match if_found(fs.read_file(&path, MAX_IDENTITY_BYTES)).at("read", &path) {
+        Err(error) if error.is_media_error() || error.cause.kind() == std::io::ErrorKind::FileTooLarge => {
+            log::warn!("{error}");
+            Ok(None)
+        }
+        bytes => Ok(bytes?.and_then(|bytes| Identity::decode(&bytes))),
     }
 }
 

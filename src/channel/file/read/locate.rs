@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::listing::{Checkpoint, Listing, flume_files};
-use super::locks;
-use super::replay::{Replay, Resync};
+use super::listing::{Checkpoint, Listing, Stray, flume_files, read_identity};
+use super::replay::Replay;
 use super::scanner::Opener;
 use super::table::{Decision, Fact, Subject, decide};
 use super::window::ReadPolicy;
+use super::{descent, locks};
 use crate::channel::file::error::OpenError;
+use crate::channel::file::format::identity::Identity;
 use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
 use crate::channel::file::options::Options;
 use crate::fs::{At, FileSystem, Open, if_found};
@@ -24,16 +25,18 @@ pub(crate) struct StoredLog {
     pub former_dirs: Vec<PathBuf>,
     /// A directory that should hold some of the log and shows no sign of it, as if it were not mounted.
     pub vanished_dir: Option<PathBuf>,
+    /// What the directories say of themselves, each with where it is now.
+    pub identities: Vec<(PathBuf, Identity)>,
 }
 
 impl StoredLog {
     /// Reads the channel, changing nothing. `options` must be [`normalized`].
     pub fn read(options: &Options, mode: Open) -> Result<Self, OpenError> {
-        let opener = Opener::new(&options.fs, mode, ReadPolicy::Retry);
-        let found = Self::read_from(options, Vec::new(), &opener, None)?;
+        let opener = Opener::new(options, mode, ReadPolicy::Retry);
+        let found = Self::read_from(options, Vec::new(), &opener)?;
         match found.dirs_to_add(options)? {
             former_dirs if former_dirs.is_empty() => Ok(found),
-            former_dirs => Self::read_from(options, former_dirs, &opener, None),
+            former_dirs => Self::read_from(options, former_dirs, &opener),
         }
     }
 
@@ -41,16 +44,29 @@ impl StoredLog {
         options: &Options,
         former_dirs: Vec<PathBuf>,
         opener: &Opener,
-        resync: Option<Resync>,
     ) -> Result<Self, OpenError> {
         let fs = &*options.fs;
-        let listing = Listing::read(fs, &[&options.data_dirs[..], &former_dirs].concat())?;
+        let mut listing = Listing::read(fs, &[&options.data_dirs[..], &former_dirs].concat())?;
         let checkpoints =
             options.checkpoint_dirs().map(|dir| Checkpoint::read(fs, dir)).collect::<Result<Vec<_>, _>>()?;
-        let replay = Replay::run(opener, &listing, &checkpoints, resync)?;
-        let mut found = Self { listing, checkpoints, replay, former_dirs, vanished_dir: None };
+        descent::separate(opener, &mut listing, &checkpoints)?;
+        let replay = Replay::run(opener, &listing, &checkpoints)?;
+        descent::doubt_outdated(opener, &mut listing, &replay)?;
+        let mut identities = Vec::new();
+        for dir in options.dirs() {
+            let is_ours = |it: &Identity| replay.last_number == 0 || it.channel_id == replay.state.channel_id;
+            identities
+                .extend(read_identity(fs, dir)?.filter(is_ours).map(|identity| (dir.clone(), identity)));
+        }
+        let mut found = Self { listing, checkpoints, replay, former_dirs, vanished_dir: None, identities };
         found.vanished_dir = found.find_vanished_dir(options)?;
         Ok(found)
+    }
+
+    /// `None` if nothing shows that there has been a channel here.
+    pub fn channel_id(&self) -> Option<u64> {
+        let named = self.identities.first().map(|(_, identity)| identity.channel_id);
+        (self.replay.last_number > 0).then_some(self.replay.state.channel_id).or(named)
     }
 
     /// Where the channel used to be, if segments are missing and this is not a copy that was made elsewhere.
@@ -61,43 +77,77 @@ impl StoredLog {
         if is_original && self.replay.lacks_files(&self.listing) { &state.data_dirs } else { &[] }
     }
 
+    /// The data directories that are named by a directory which is where it was, less those that are here by another path.
+    fn named_dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        let has_moved =
+            |dir: &&PathBuf| self.identities.iter().any(|(now, it)| it.dir == **dir && now != *dir);
+        let in_place = self.identities.iter().filter(|(now, it)| *now == it.dir);
+        in_place.flat_map(|(_, it)| &it.data_dirs).filter(move |dir| !has_moved(dir))
+    }
+
     /// The directories that were dropped from the options while they held some of the log.
     pub(crate) fn dirs_to_add(&self, options: &Options) -> Result<Vec<PathBuf>, OpenError> {
-        let mut dirs = Vec::new();
-        for dir in self.known_dirs(options).iter().filter(|dir| !options.data_dirs.contains(dir)) {
-            let there = Listing::read(&*options.fs, std::slice::from_ref(dir))?.segments;
-            let adds = |(number, file): (&u64, &SegmentFile)| {
-                file.channel_id == self.replay.state.channel_id && !self.listing.segments.contains_key(number)
-            };
-            if there.iter().any(adds) {
-                dirs.push(dir.clone());
+        let known = self.known_dirs(options).iter().chain(self.named_dirs());
+        let mut dirs =
+            distinct(&*options.fs, options.data_dirs.iter().chain(known))?.split_off(options.data_dirs.len());
+        let adds = |(number, file): (&u64, &SegmentFile)| {
+            Some(file.channel_id) == self.channel_id() && !self.listing.segments.contains_key(number)
+        };
+        for dir in std::mem::take(&mut dirs) {
+            if Listing::read(&*options.fs, std::slice::from_ref(&dir))?.segments.iter().any(adds) {
+                dirs.push(dir);
             }
         }
         Ok(dirs)
     }
 
     fn find_vanished_dir(&self, options: &Options) -> Result<Option<PathBuf>, OpenError> {
-        if self.listing.segments.is_empty() && self.replay.used_checkpoint {
-            return Ok(self.known_dirs(options).iter().chain(&options.data_dirs).next().cloned());
-        }
         // Even with no segment missing: the newest ones may all be there, with the checkpoint.
-        let still_listed = self.replay.state.data_dirs.iter().filter(|dir| options.data_dirs.contains(dir));
-        for dir in still_listed.chain(self.known_dirs(options)) {
+        let is_listed = |dir: &&PathBuf| options.data_dirs.contains(dir);
+        let still_listed = self.replay.state.data_dirs.iter().filter(is_listed);
+        // Without a checkpoint, nothing else would show that the log went on in a directory that was dropped.
+        let has_checkpoint = self.checkpoints.iter().any(|it| it.snapshot().is_some());
+        let named = self.named_dirs().filter(|dir| is_listed(dir) || !has_checkpoint);
+        for dir in still_listed.chain(self.known_dirs(options)).chain(named) {
             let has_files = self.listing.segments.values().any(|file| file.dir == *dir)
                 || self.listing.spares.iter().any(|spare| spare.parent() == Some(dir));
             if !has_files && !was_used(&*options.fs, dir)? {
                 return Ok(Some(dir.clone()));
             }
         }
-        Ok(None)
+        let is_all_gone = self.listing.segments.is_empty()
+            && self.listing.strays.iter().all(Stray::is_set_aside)
+            && self.channel_id().is_some();
+        Ok(self.known_dirs(options).iter().chain(&options.data_dirs).next().filter(|_| is_all_gone).cloned())
     }
 
+    /// Refuses a log that lacks a directory or a key, or has strays among its files.
     pub(crate) fn check_complete(&self, options: &Options) -> Result<(), OpenError> {
-        let Some(dir) = self.vanished_dir.clone() else { return Ok(()) };
-        match decide(Subject::EmptyDirectory, &[(Fact::GivenUp, options.accept_missing_log)]) {
-            Decision::Proceed => Ok(()),
-            _ => Err(OpenError::LogMissing { dir }),
+        let refuses =
+            |subject| decide(subject, &[(Fact::GivenUp, options.accept_missing_log)]) == Decision::Refuse;
+        if let Some(dir) = self.vanished_dir.clone().filter(|_| refuses(Subject::EmptyDirectory)) {
+            return Err(OpenError::LogMissing { dir });
         }
+        if let Some(stray) =
+            self.listing.strays.iter().find(|it| !it.is_set_aside() && refuses(Subject::StraySegment))
+        {
+            return Err(OpenError::Stray { path: stray.file.path() });
+        }
+        self.check_keys(options)
+    }
+
+    /// Refuses unless the keys decrypt the cursors and all queued events.
+    pub(crate) fn check_keys(&self, options: &Options) -> Result<(), OpenError> {
+        let (state, mut next_seq) = (&self.replay.state, u64::MAX);
+        let mut lacking = None;
+        for incarnation in state.lineage.iter().rev() {
+            let end = std::mem::replace(&mut next_seq, incarnation.first_seq);
+            if incarnation.end.is_none() || state.live.overlaps(incarnation.first_seq, end) {
+                lacking = lacking.or_else(|| options.keys.check_has(incarnation.key.as_ref()?).err());
+            }
+        }
+        let refusal = |cause| OpenError::Decrypt { path: options.data_dirs[0].clone(), cause };
+        lacking.or_else(|| self.replay.undecrypted.clone()).map(refusal).map_or(Ok(()), Err)
     }
 }
 

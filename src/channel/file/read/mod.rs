@@ -1,6 +1,9 @@
 //! Reading a channel's files, without changing them.
 
 mod bad_block;
+mod descent;
+pub(crate) mod examine;
+mod healer;
 pub(crate) mod listing;
 pub(crate) mod locate;
 pub(crate) mod locks;

@@ -1,21 +1,20 @@
 //! Reads the events of a span across segments, and says exactly which of them are lost.
 
-use std::io::ErrorKind;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::listing::Listing;
 use super::scanner::{Content, Opener, Scanner};
-use super::window::ReadPolicy;
 use crate::channel::file::error::OpenError;
+use crate::channel::file::format::cipher::{DecryptError, Decryptor, StoredEvent};
 use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::queue::{Point, Span};
 use crate::channel::file::format::record::Record;
 use crate::event::EventRef;
-use crate::fs::{At, FileSystem, Open};
+use crate::fs::At;
 
 /// Bytes that fail their checks are read again after each of these, before their events count as lost.
 const PAUSES_BEFORE_REREADING: [Duration; 3] =
@@ -39,6 +38,10 @@ pub(crate) struct SpanReader {
     open: Option<(u64, Scanner)>,
     /// The segment where damage was last confirmed. More of it is read again without a pause.
     damaged: Option<u64>,
+    /// `None` while it is lent out.
+    decryptor: Option<Decryptor>,
+    /// The blocks that were healed in segments that it has left.
+    healed: Vec<(u64, BTreeMap<u64, Vec<u8>>)>,
 }
 
 /// How the reading of one segment ended.
@@ -64,15 +67,8 @@ fn note(faults: &mut Option<Faults>, cause: LossCause, segments: RangeInclusive<
 }
 
 impl SpanReader {
-    /// `mode` is `Read` or `ReadDirect`.
-    pub fn new(fs: Arc<dyn FileSystem>, mode: Open) -> Self {
-        Self { opener: Opener { fs, mode, policy: ReadPolicy::Retry }, open: None, damaged: None }
-    }
-
-    /// A reader that waits for no disk.
-    pub(crate) fn impatient(fs: Arc<dyn FileSystem>) -> Self {
-        let opener = Opener { fs, mode: Open::ReadDirect, policy: ReadPolicy::FailFast };
-        Self { opener, open: None, damaged: None }
+    pub fn new(opener: Opener) -> Self {
+        Self { opener, open: None, damaged: None, decryptor: None, healed: Vec::new() }
     }
 
     /// Hands the span's events to `visit`, each with the point after it, and moves `span.start` there.
@@ -82,6 +78,36 @@ impl SpanReader {
         find: FindSegment<'_>,
         span: &mut Span,
         mut visit: impl FnMut(Point, EventRef<'_>) -> bool,
+    ) -> Result<Option<LostSpan>, OpenError> {
+        let mut decryptor = self.decryptor.take().unwrap_or_else(|| self.opener.decryptor());
+        let outcome = self.read_stored(find, span, |end, stored| Ok(visit(end, decryptor.event(stored)?)));
+        self.decryptor = Some(decryptor);
+        outcome
+    }
+
+    /// The blocks that have been healed in memory since the last call, by segment and offset.
+    pub fn take_healed(&mut self) -> Vec<(u64, BTreeMap<u64, Vec<u8>>)> {
+        self.collect_healed();
+        std::mem::take(&mut self.healed)
+    }
+
+    #[inline]
+    fn collect_healed(&mut self) {
+        if let Some((number, scanner)) = &mut self.open
+            && let Some(healer) = scanner.window.healer().filter(|it| !it.healed.is_empty())
+            // Only an open channel writes them back.
+            && self.opener.latest.is_some()
+        {
+            self.healed.push((*number, std::mem::take(&mut healer.healed)));
+        }
+    }
+
+    /// Like [`read`](Self::read), with no need for a key.
+    pub fn read_stored(
+        &mut self,
+        find: FindSegment<'_>,
+        span: &mut Span,
+        mut visit: impl FnMut(Point, StoredEvent<'_>) -> Result<bool, DecryptError>,
     ) -> Result<Option<LostSpan>, OpenError> {
         let (mut last, mut agreeing, mut readings) = (None, 0, 0);
         loop {
@@ -93,7 +119,8 @@ impl SpanReader {
             match PAUSES_BEFORE_REREADING.get(agreeing) {
                 Some(pause) if lost.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
                     self.opener.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
-                    self.open.iter_mut().try_for_each(|(_, scanner)| scanner.window.refresh())?;
+                    self.collect_healed();
+                    self.open.iter_mut().try_for_each(|(_, scanner)| scanner.refresh())?;
                 }
                 _ => {
                     self.damaged = segment;
@@ -108,7 +135,7 @@ impl SpanReader {
         &mut self,
         find: FindSegment<'_>,
         span: &mut Span,
-        visit: &mut impl FnMut(Point, EventRef<'_>) -> bool,
+        visit: &mut impl FnMut(Point, StoredEvent<'_>) -> Result<bool, DecryptError>,
     ) -> Result<Option<LostSpan>, OpenError> {
         let (mut segment, mut offset, mut faults) = (span.start.segment, span.start.offset, None);
         while segment <= span.end.segment {
@@ -179,16 +206,15 @@ impl SpanReader {
             first = file.number;
             match self.opener.open(&file) {
                 Ok(mut scanner) => {
+                    self.collect_healed();
                     if let Some((_, previous)) = self.open.take() {
                         scanner.window.reuse_buffer(previous.window);
                     }
                     self.open = Some((first, scanner));
                 }
                 // If the whole directory is gone, it may yet come back.
-                Err(error) if error.cause.kind() == ErrorKind::NotFound && self.is_mounted(file.dir)? => {
-                    first += 1
-                }
-                Err(error) => return Err(error.into()),
+                Err(error) if error.is_not_found() && self.is_mounted(file.dir)? => first += 1,
+                Err(error) => return Err(error),
             }
         }
         Ok(self.open.as_mut().map(|(segment, scanner)| (*segment, scanner)))
@@ -217,7 +243,7 @@ fn read_segment(
     segment: u64,
     span: &mut Span,
     faults: &mut Option<Faults>,
-    visit: &mut impl FnMut(Point, EventRef<'_>) -> bool,
+    visit: &mut impl FnMut(Point, StoredEvent<'_>) -> Result<bool, DecryptError>,
 ) -> Result<Stop, OpenError> {
     let limit = if segment == span.end.segment { span.end.offset } else { u64::MAX };
     while let Some(item) = scanner.next(limit)? {
@@ -228,8 +254,15 @@ fn read_segment(
             }
             Content::Put { seq, event } => {
                 let volume = span.end.volume.min(span.start.volume + event.size() as u64);
-                span.start = Point { seq: seq + 1, volume, segment, offset: item.offsets.end };
-                if !visit(span.start, event) || span.events() == 0 {
+                let end = Point { seq: seq + 1, volume, segment, offset: item.offsets.end };
+                let wants_more = match visit(end, event) {
+                    Ok(wants_more) => wants_more,
+                    Err(cause) => {
+                        return Err(OpenError::Decrypt { path: scanner.window.path.clone(), cause });
+                    }
+                };
+                span.start = end;
+                if !wants_more || span.events() == 0 {
                     return Ok(Stop::Enough);
                 }
             }

@@ -5,23 +5,32 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use super::descent::is_on_line;
 use super::listing::{Checkpoint, Listing};
 use super::scanner::{Content, Opener, Scanner};
 use super::table::{Decision, Fact, Subject, decide};
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::format::cipher::{DecryptError, Decryptor};
+use crate::channel::file::format::layout::{LARGEST_SEGMENT_BYTES, SegmentFile};
+use crate::channel::file::format::lineage::Place;
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::record::Record;
+use crate::channel::file::format::slot::Witness;
 use crate::channel::file::format::snapshot::{Position, Snapshot};
 use crate::channel::file::format::state::State;
-use crate::channel::file::format::witness::Witness;
-use crate::fs::{BLOCK_BYTES, FileError};
+use crate::fs::BLOCK_BYTES;
 
 /// Sinks remember numbers, so those that missing segments may have used are never given out again.
 const NUMBERS_SKIPPED_AFTER_MISSING: u64 = 1 << 32;
 
-/// Called with the bytes above the mark before they are believed, to make them durable.
-pub(crate) type Resync = fn(&Opener, &SegmentFile, Range<u64>) -> Result<(), FileError>;
+/// A segment whose last records replay has believed, though nothing proves that they are on the disk.
+/// Whoever acts on the outcome must first make them durable.
+#[derive(Clone, Debug)]
+pub(crate) struct Unfinished {
+    pub segment: SegmentFile,
+    /// From the mark to the end of the whole transactions.
+    pub unmarked: Range<u64>,
+}
 
 /// Bytes after the last whole transaction.
 #[derive(Clone, Debug)]
@@ -45,6 +54,11 @@ pub(crate) struct Replay {
     pub last_number: u64,
     /// Whether replay started from the checkpoint.
     pub used_checkpoint: bool,
+    pub unfinished: Vec<Unfinished>,
+    /// Where the last frame ends that replay has seen.
+    pub end: Option<Place>,
+    /// Why `state` lacks the encrypted cursors.
+    pub undecrypted: Option<DecryptError>,
 }
 
 /// What the records other than Put say about a segment.
@@ -59,14 +73,9 @@ struct Outline {
 }
 
 impl Replay {
-    /// Replays the log. Whoever is going to act on the outcome gives `resync`.
-    pub fn run(
-        opener: &Opener,
-        listing: &Listing,
-        checkpoints: &[Checkpoint],
-        resync: Option<Resync>,
-    ) -> Result<Self, OpenError> {
-        let mut replayer = Replayer { opener, listing, resync, replay: Self::default() };
+    pub fn run(opener: &Opener, listing: &Listing, checkpoints: &[Checkpoint]) -> Result<Self, OpenError> {
+        let mut replayer =
+            Replayer { opener, listing, decryptor: opener.decryptor(), replay: Self::default() };
         let (start, segments) = replayer.find_start(newest_checkpoint(listing, checkpoints))?;
         let (mut newest, mut sealed) = (start.map(|position| position.segment), false);
         for (index, file) in segments.iter().enumerate() {
@@ -96,7 +105,8 @@ impl Replay {
 fn newest_checkpoint<'a>(listing: &Listing, checkpoints: &'a [Checkpoint]) -> Option<&'a Snapshot> {
     let belongs = |snapshot: &&Snapshot| {
         let Position { segment, salt, .. } = snapshot.position;
-        listing.segments.values().next().is_none_or(|file| file.channel_id == snapshot.state.channel_id)
+        listing.channel_id().is_none_or(|id| id == snapshot.state.channel_id)
+            && listing.lineage.as_ref().is_none_or(|lineage| is_on_line(lineage, snapshot))
             && listing.segments.get(&segment).is_none_or(|file| file.salt == salt)
     };
     let intact = checkpoints.iter().filter_map(Checkpoint::snapshot);
@@ -106,7 +116,7 @@ fn newest_checkpoint<'a>(listing: &Listing, checkpoints: &'a [Checkpoint]) -> Op
 struct Replayer<'a> {
     opener: &'a Opener,
     listing: &'a Listing,
-    resync: Option<Resync>,
+    decryptor: Decryptor,
     replay: Replay,
 }
 
@@ -124,9 +134,8 @@ impl<'a> Replayer<'a> {
                 segments.push(file);
                 break;
             }
-            let mut scanner = self.opener.open(file)?;
-            let (has_records, snapshot) = read_preamble(&mut scanner)?;
-            if has_records || scanner.window.unreadable_in(0..u64::MAX) == Some(0) {
+            let (has_records, snapshot) = read_preamble(&mut self.opener.open(file)?)?;
+            if has_records {
                 segments.push(file);
             }
             start = snapshot.filter(|snapshot| snapshot.position.segment == file.number);
@@ -136,10 +145,10 @@ impl<'a> Replayer<'a> {
         }
         segments.reverse();
         self.replay.used_checkpoint = start.is_none() && checkpoint.is_some();
-        let Some(Snapshot { position, state }) = start.or_else(|| checkpoint.cloned()) else {
-            return Ok((None, segments));
-        };
-        self.replay.state = state;
+        let Some(mut snapshot) = start.or_else(|| checkpoint.cloned()) else { return Ok((None, segments)) };
+        self.replay.undecrypted = snapshot.decrypt_cursors(&mut self.decryptor).err();
+        let position = snapshot.position;
+        (self.replay.state, self.replay.end) = (snapshot.state, Some((position.segment, position.offset)));
         self.replay.sources = Some(position.segment..=position.segment);
         Ok((Some(position), segments))
     }
@@ -161,7 +170,10 @@ impl<'a> Replayer<'a> {
             match (decide(Subject::UnmarkedRecords, &[is_sealed, has_successor]), outline.seal_end) {
                 (Decision::Trust, Some(seal_end)) => (outline.mark, seal_end),
                 _ => {
-                    let new_mark = self.resync(&mut scanner, file, outline.mark..outline.records_end)?;
+                    let new_mark = whole_transactions_end(&mut scanner, outline.mark..outline.records_end)?;
+                    self.replay
+                        .unfinished
+                        .push(Unfinished { segment: file.clone(), unmarked: outline.mark..new_mark });
                     (new_mark, new_mark)
                 }
             };
@@ -181,42 +193,25 @@ impl<'a> Replayer<'a> {
         }
         let finished = [(Fact::Finished, outline.seal_end == Some(end) || self.replay.state.closed)];
         let segments = || file.number..=file.number;
+        self.replay.end = Some((file.number, end));
         if outline.seal_end != Some(end)
             && let Some(tail) = self.find_tail(&mut scanner, file, end, &outline)?
         {
             assert_eq!(about_bad_bytes(end), Decision::DiscardTail, "synced bytes were left unapplied");
+            self.replay.end = Some((file.number, tail.offsets.end));
             self.discard(tail);
         }
         if let Some(block) = scanner.window.unreadable_in(end..u64::MAX) {
-            self.report(decide(Subject::UnreadableEnd, &finished), LossCause::Unreadable, segments(), block);
+            let decision = decide(Subject::UnreadableEnd, &finished);
+            self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
+            self.report(decision, LossCause::Unreadable, segments(), block);
         }
-        if start.is_some_and(|position| scanner.end() < position.size) {
-            self.report(decide(Subject::ShortFile, &finished), LossCause::Missing, segments(), scanner.end());
+        if let Some(position) = start.filter(|position| scanner.end() < position.size) {
+            let decision = decide(Subject::ShortFile, &finished);
+            self.count_lost_bytes(decision, position.size.saturating_sub(end));
+            self.report(decision, LossCause::Missing, segments(), scanner.end());
         }
         Ok(sealed)
-    }
-
-    /// Makes the records above the mark durable, and returns where their unbroken run of whole transactions ends.
-    fn resync(
-        &self,
-        scanner: &mut Scanner,
-        file: &SegmentFile,
-        unmarked: Range<u64>,
-    ) -> Result<u64, OpenError> {
-        if let Some(resync) = self.resync.filter(|_| !unmarked.is_empty()) {
-            resync(self.opener, file, unmarked.clone())?;
-            scanner.window.forget();
-        }
-        let mut end = unmarked.start;
-        scanner.seek(end, 0);
-        while let Some(item) = scanner.next(unmarked.end)? {
-            match item.content {
-                Content::Record { record, .. } if record.ends_transaction() => end = item.offsets.end,
-                Content::Gap(_) => break,
-                _ => {}
-            }
-        }
-        Ok(end)
     }
 
     /// Returns where a gap starts that reaches the end of `offsets`.
@@ -242,7 +237,10 @@ impl<'a> Replayer<'a> {
                     if next_seq > state.next_seq {
                         state.add_events(next_seq, 0, segment, [start, item.offsets.start]);
                     }
-                    state.apply(record);
+                    match record.decrypted(&mut self.decryptor) {
+                        Ok(record) => state.apply(record),
+                        Err(error) => self.replay.undecrypted = Some(error),
+                    }
                 }
                 Content::Gap(cause) => {
                     gap_start = Some(start);
@@ -315,6 +313,7 @@ impl<'a> Replayer<'a> {
                 None => (first_file.unwrap_or(0).min(before_last.max(1)), before_last.max(1)),
             };
             self.replay.last_number = self.replay.last_number.max(last + 1);
+            self.count_lost_bytes(decision, (last - first + 1).saturating_mul(LARGEST_SEGMENT_BYTES));
             self.report(decision, LossCause::Missing, first..=last, 0);
         }
         assert_eq!(
@@ -326,7 +325,7 @@ impl<'a> Replayer<'a> {
     }
 
     /// Whether a segment without records is long enough to be one that was prepared and never written.
-    fn is_prepared(&self, segment: u64) -> Result<bool, FileError> {
+    fn is_prepared(&self, segment: u64) -> Result<bool, OpenError> {
         let Some(file) = self.listing.segments.get(&segment) else { return Ok(false) };
         Ok(self.opener.open(file)?.end() > BLOCK_BYTES as u64)
     }
@@ -339,6 +338,14 @@ impl<'a> Replayer<'a> {
             if !self.replay.findings.iter().any(|known| known.segments == segments) {
                 self.report(decide(Subject::AbsentSegment, &[]), LossCause::Missing, segments, 0);
             }
+        }
+    }
+
+    /// Nothing tells how many events a lost end held, so the most bytes that it can have had stand for them.
+    fn count_lost_bytes(&mut self, decision: Decision, bytes: u64) {
+        if decision == Decision::ReportLostEnd {
+            let total = &mut self.replay.state.lost_bytes;
+            *total = total.saturating_add(bytes).min(1 << 60);
         }
     }
 
@@ -358,8 +365,22 @@ impl<'a> Replayer<'a> {
     }
 }
 
-/// Whether a segment has any record, and the first intact copy of its snapshot.
-fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snapshot>), OpenError> {
+/// Where the unbroken run of whole transactions in `offsets` ends.
+fn whole_transactions_end(scanner: &mut Scanner, offsets: Range<u64>) -> Result<u64, OpenError> {
+    let mut end = offsets.start;
+    scanner.seek(end, 0);
+    while let Some(item) = scanner.next(offsets.end)? {
+        match item.content {
+            Content::Record { record, .. } if record.ends_transaction() => end = item.offsets.end,
+            Content::Gap(_) => break,
+            _ => {}
+        }
+    }
+    Ok(end)
+}
+
+/// Whether a segment has any record, or may have, and the first intact copy of its snapshot.
+pub(super) fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snapshot>), OpenError> {
     let mut has_records = false;
     while let Some((_, _, record)) = scanner.next_record(u64::MAX)? {
         has_records = true;
@@ -369,7 +390,7 @@ fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snapshot>), Open
             _ => break,
         }
     }
-    Ok((has_records, None))
+    Ok((has_records || scanner.window.unreadable_in(0..u64::MAX) == Some(0), None))
 }
 
 /// Searches all the rest of the segment, since a zeroed block looks like its end.

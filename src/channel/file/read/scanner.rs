@@ -5,15 +5,20 @@ use std::sync::Arc;
 
 use memchr::memmem::Finder;
 
-use super::window::{ReadPolicy, Window};
+use super::window::{LatestBlock, ReadPolicy, Window};
 use crate::channel::file::error::OpenError;
+use crate::channel::file::format::aligned::block_ceil;
+use crate::channel::file::format::cipher::{Decryptor, StoredEvent};
 use crate::channel::file::format::frame::{
-    MAX_PREFIX_BYTES, MIN_FRAME_BYTES, Prefix, STAMP_OFFSET, control_stamp,
+    FILLER, FILLER_LIMIT, MAX_PREFIX_BYTES, MIN_FRAME_BYTES, Prefix, STAMP_OFFSET, control_stamp,
 };
-use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
+use crate::channel::file::format::keys::Keys;
+use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::record::Record;
-use crate::channel::file::format::witness::Witness;
+use crate::channel::file::format::slot::Witness;
+use crate::channel::file::format::version::{PADDING, WITNESS};
+use crate::channel::file::options::Options;
 use crate::event::{EventRef, Headers};
 use crate::fs::{FileError, FileSystem, Open};
 
@@ -31,7 +36,7 @@ pub(crate) struct Item<'a> {
 pub(crate) enum Content<'a> {
     Put {
         seq: u64,
-        event: EventRef<'a>,
+        event: StoredEvent<'a>,
     },
     /// `next_seq` is the number that the next Put gets.
     Record {
@@ -49,18 +54,28 @@ pub(crate) struct Opener {
     /// `Read` or `ReadDirect`.
     pub mode: Open,
     pub policy: ReadPolicy,
+    keys: Keys,
+    /// For the readers of an open channel.
+    pub latest: Option<LatestBlock>,
 }
 
 impl Opener {
-    pub fn new(fs: &Arc<dyn FileSystem>, mode: Open, policy: ReadPolicy) -> Self {
-        Self { fs: Arc::clone(fs), mode, policy }
+    pub fn new(options: &Options, mode: Open, policy: ReadPolicy) -> Self {
+        Self { fs: Arc::clone(&options.fs), mode, policy, keys: options.keys.clone(), latest: None }
+    }
+
+    pub fn decryptor(&self) -> Decryptor {
+        Decryptor::new(&self.keys)
     }
 
     /// A scanner at the segment's start.
-    pub fn open(&self, segment: &SegmentFile) -> Result<Scanner, FileError> {
-        let offset = if let SegmentKind::Tail { offset } = segment.kind { offset } else { 0 };
-        let window = Window::open(&self.fs, segment.path(), self.mode, self.policy, offset)?;
-        Ok(Scanner { window, salt: segment.salt, offset, next_seq: 0, unseen: u64::MAX, witness: None })
+    pub fn open(&self, segment: &SegmentFile) -> Result<Scanner, OpenError> {
+        let window = Window::open(&self.fs, segment, self.mode, self.policy, self.latest.clone())?;
+        let (salt, offset) = (segment.salt, window.base);
+        let mut scanner = Scanner { window, salt, offset, next_seq: 0, unseen: u64::MAX, witness: None };
+        scanner.load_trailer()?;
+        (scanner.offset, scanner.next_seq, scanner.unseen) = (offset, 0, u64::MAX);
+        Ok(scanner)
     }
 }
 
@@ -74,7 +89,7 @@ pub(crate) struct Scanner {
     next_seq: u64,
     /// How many Puts may have gone unseen since `next_seq` was known.
     unseen: u64,
-    /// The latest one that it has stepped over.
+    /// The latest one in the slots or, in version 1, that it has stepped over.
     pub witness: Option<Witness>,
 }
 
@@ -82,6 +97,34 @@ impl Scanner {
     /// The offset after the file's last byte.
     pub fn end(&self) -> u64 {
         self.window.end
+    }
+
+    /// Has all that follows come from the disk, and not from any cache. Seek afterwards.
+    pub fn refresh(&mut self) -> Result<(), OpenError> {
+        self.window.drop_cache()?;
+        self.load_trailer()
+    }
+
+    fn load_trailer(&mut self) -> Result<(), OpenError> {
+        let slots = self.window.load_trailer()?;
+        self.witness = slots.iter().flat_map(|slot| slot.witness).max_by_key(|witness| witness.durable);
+        // A slot that fails its check may still hold the log's last records, if nothing else reaches as far.
+        for block in
+            slots.into_iter().filter(|it| !it.is_intact && !it.block.bytes.is_empty()).map(|it| it.block)
+        {
+            self.seek(block.offset, 0);
+            let mut reached = 0;
+            while reached < block.end()
+                && let Some((offsets, ..)) = self.next_record(u64::MAX)?
+            {
+                reached = offsets.end;
+            }
+            if reached < block.end() {
+                self.window.open_blocks.insert(0, block);
+            }
+            self.window.forget();
+        }
+        Ok(())
     }
 
     /// Moves to a record's start, after which the next Put has the number `next_seq`.
@@ -98,7 +141,7 @@ impl Scanner {
         if start >= limit {
             return Ok(None);
         }
-        let Some(prefix) = self.frame_at(start, limit)? else { return self.skip_gap(limit).map(Some) };
+        let Some(prefix) = self.frame_at(start, limit)? else { return self.skip_non_frame(limit).map(Some) };
         self.offset = start + prefix.frame_bytes() as u64;
         let offsets = start..self.offset;
         // By itself, so that the common case does not copy an item with room for a whole record.
@@ -113,7 +156,6 @@ impl Scanner {
     }
 
     /// Steps over the intact Puts that are already read, and counts them: faster than `next` for checking alone.
-    #[cfg(feature = "inspect")]
     pub fn skip_puts(&mut self, limit: u64) -> Result<u64, FileError> {
         let (mut bytes, mut count) = (self.window.bytes(self.offset, MAX_PREFIX_BYTES, limit)?, 0);
         while self.unseen == 0
@@ -159,11 +201,33 @@ impl Scanner {
     /// Where the frames that follow `offset` end, counting a last one whose prefix alone is intact.
     pub(crate) fn frames_end(&mut self, mut offset: u64) -> Result<u64, FileError> {
         let end = self.end();
-        while let Some(prefix) = self.frame_at(offset, end)? {
-            offset += prefix.frame_bytes() as u64;
+        loop {
+            let next = self.after_filler(offset, end)?;
+            let Some(prefix) = self.frame_at(next, end)? else {
+                let begun = Prefix::parse(self.window.bytes(next, MAX_PREFIX_BYTES, end)?, self.salt, next);
+                return Ok(begun.map_or(offset, |prefix| end.min(next + prefix.frame_bytes() as u64)));
+            };
+            offset = next + prefix.frame_bytes() as u64;
         }
-        let begun = Prefix::parse(self.window.bytes(offset, MAX_PREFIX_BYTES, end)?, self.salt, offset);
-        Ok(begun.map_or(offset, |prefix| end.min(offset + prefix.frame_bytes() as u64)))
+    }
+
+    /// Whether the unbroken run of frames from `offset` on has a Put.
+    pub(super) fn leads_to_put(&mut self, mut offset: u64) -> Result<bool, FileError> {
+        loop {
+            offset = self.after_filler(offset, u64::MAX)?;
+            match self.frame_at(offset, u64::MAX)? {
+                Some(prefix) if !prefix.is_put => offset += prefix.frame_bytes() as u64,
+                other => return Ok(other.is_some()),
+            }
+        }
+    }
+
+    /// The start of the next block if only filler lies before that, or else `offset`.
+    fn after_filler(&mut self, offset: u64, limit: u64) -> Result<u64, FileError> {
+        let room = (block_ceil(offset) - offset) as usize;
+        let is_filler = (1..FILLER_LIMIT).contains(&room)
+            && self.window.bytes(offset, room, limit)?.starts_with(&[FILLER; FILLER_LIMIT][..room]);
+        Ok(if is_filler { offset + room as u64 } else { offset })
     }
 
     /// The prefix of the log's intact frame at `offset`, whose bytes the window then holds.
@@ -171,7 +235,8 @@ impl Scanner {
     fn frame_at(&mut self, offset: u64, limit: u64) -> Result<Option<Prefix>, FileError> {
         let prefix = self.any_frame_at(offset, limit)?;
         if let Some(prefix) = prefix.filter(|prefix| !prefix.is_put)
-            && let Some(witness) = Witness::decode(self.payload(offset, prefix))
+            && let Some(witness) =
+                self.payload(offset, prefix).strip_prefix(&[WITNESS]).and_then(Witness::decode)
         {
             self.witness = Some(witness).filter(|witness| witness.durable <= offset);
             return Ok(None);
@@ -211,8 +276,12 @@ impl Scanner {
             }
         }
         (self.next_seq, self.unseen) = (seq + 1, 0);
+        if prefix.is_encrypted {
+            return Ok(Content::Put { seq, event: StoredEvent::Encrypted(self.payload(start, prefix)) });
+        }
         let (headers, body) = self.payload(start, prefix).split_at(prefix.header_bytes);
-        let event = Headers::from_encoded(headers).map(|headers| EventRef { headers, body });
+        let event =
+            Headers::from_encoded(headers).map(|headers| StoredEvent::Clear(EventRef { headers, body }));
         Ok(event.map_or_else(|| self.gap_from(start), |event| Content::Put { seq, event }))
     }
 
@@ -229,10 +298,16 @@ impl Scanner {
         Content::Gap(if is_unreadable { LossCause::Unreadable } else { LossCause::Damage })
     }
 
-    /// Steps to the next intact frame. It trusts no length on the way, so a bad one costs one record.
+    /// Steps over filler, or to the next intact frame. It trusts no length on the way, so a bad one costs one record.
     #[cold]
-    fn skip_gap(&mut self, limit: u64) -> Result<Item<'static>, OpenError> {
+    fn skip_non_frame(&mut self, limit: u64) -> Result<Item<'static>, OpenError> {
         let start = self.offset;
+        self.offset = self.after_filler(start, limit)?;
+        if self.offset > start {
+            let content =
+                Content::Record { next_seq: self.next_seq, record: Record::Ignorable { kind: PADDING } };
+            return Ok(Item { offsets: start..self.offset, content });
+        }
         self.offset = self.find_frame(start + 1, limit)?.map_or(limit, |(offset, _)| offset);
         self.unseen = self.unseen.saturating_add((self.offset - start) / MIN_FRAME_BYTES as u64);
         Ok(Item { offsets: start..self.offset, content: self.gap_from(start) })

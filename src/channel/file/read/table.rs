@@ -23,6 +23,8 @@ pub(super) enum Subject {
     LogEnd,
     /// A directory that should hold some of the log, and shows no sign of it.
     EmptyDirectory,
+    /// A segment with events that the log's line of descent does not account for.
+    StraySegment,
 }
 
 /// What else is observed about a subject.
@@ -46,7 +48,7 @@ pub(super) enum Fact {
     LaterFile,
     /// The next segment's file is there, and not cut short. A Seal is written only once that is durable.
     NextPrepared,
-    /// The user has given the directory up.
+    /// The user has asked to go on without it.
     GivenUp,
 }
 
@@ -67,6 +69,8 @@ pub(super) enum Decision {
     Proceed,
     /// Starts a new channel.
     Create,
+    /// Renames the file, so that it is never recycled.
+    SetAside,
     /// Does not open the channel.
     Refuse,
 }
@@ -96,6 +100,8 @@ const TABLE: &[Row] = &[
     (LogEnd,          &[(Replayed, true), (LaterFile, false), (Sealed, false)],                       Proceed),
     (EmptyDirectory,  &[(GivenUp, false)],                                                            Refuse),
     (EmptyDirectory,  &[(GivenUp, true)],                                                             Proceed),
+    (StraySegment,    &[(GivenUp, false)],                                                            Refuse),
+    (StraySegment,    &[(GivenUp, true)],                                                             SetAside),
 ];
 
 /// A fact that is left out matches no row that asks for it, so a caller that forgets one panics.

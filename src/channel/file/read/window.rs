@@ -1,14 +1,20 @@
-//! A moving view of a file that reads in aligned blocks and survives blocks that will not read.
+//! A moving view of a segment as it was written: with bad blocks healed, and with its last block taken from a slot.
+//! It reads in aligned blocks, and survives blocks that will not read.
 
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::bad_block::BadBlocks;
+use super::healer::Healer;
 use crate::channel::file::format::aligned::{self, AlignedBuf, block_ceil, block_floor};
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
+use crate::channel::file::format::slot::{OpenBlock, Slot};
+use crate::channel::file::format::trailer::Trailer;
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, is_media_error};
 
 const _: () = assert!(aligned::BLOCK_BYTES == BLOCK_BYTES, "the format's blocks must suit direct I/O");
@@ -31,12 +37,16 @@ pub(crate) enum ReadPolicy {
     ReadTwice,
 }
 
+/// The block that an open channel last wrote to a slot, with its segment's salt. Takers read it from here,
+/// since both slots may be overwritten while they look.
+pub(crate) type LatestBlock = Arc<Mutex<(u64, OpenBlock)>>;
+
 #[derive(Debug)]
 pub(crate) struct Window {
     file: Box<dyn File>,
     pub path: PathBuf,
     /// The offset that the file's first byte stands for: non-zero in a saved tail.
-    base: u64,
+    pub base: u64,
     /// The offset after the file's last byte.
     pub end: u64,
     buffer: AlignedBuf,
@@ -45,21 +55,77 @@ pub(crate) struct Window {
     read_bytes: u64,
     policy: ReadPolicy,
     bad_blocks: BadBlocks,
+    salt: u64,
+    /// `None` in a file that cannot have a trailer.
+    healer: Option<Healer>,
+    /// They are laid over what the file holds, the later over the earlier.
+    pub open_blocks: Vec<OpenBlock>,
+    latest: Option<LatestBlock>,
 }
 
 impl Window {
-    pub fn open(
+    /// It has read nothing yet, not even the trailer.
+    pub(super) fn open(
         fs: &Arc<dyn FileSystem>,
-        path: PathBuf,
+        segment: &SegmentFile,
         mode: Open,
         policy: ReadPolicy,
-        base: u64,
+        latest: Option<LatestBlock>,
     ) -> Result<Self, FileError> {
+        let (path, salt) = (segment.path(), segment.salt);
+        let base = if let SegmentKind::Tail { offset } = segment.kind { offset } else { 0 };
         let file = fs.open(&path, mode).at("open", &path)?;
         let end = base + file.metadata().at("examine", &path)?.len;
         let (buffer, bad_blocks) = (AlignedBuf::default(), BadBlocks::new(Arc::clone(fs)));
-        let (held, read_bytes) = (base..base, FIRST_READ_BYTES);
-        Ok(Self { file, path, base, end, buffer, held, read_bytes, policy, bad_blocks })
+        let (held, read_bytes, healer, open_blocks) = (base..base, FIRST_READ_BYTES, None, Vec::new());
+        Ok(Self {
+            file,
+            path,
+            base,
+            end,
+            buffer,
+            held,
+            read_bytes,
+            policy,
+            bad_blocks,
+            salt,
+            healer,
+            open_blocks,
+            latest,
+        })
+    }
+
+    /// Reads the index and the slots. It lays the intact slots over the file, and returns all that it could read.
+    pub(super) fn load_trailer(&mut self) -> Result<Vec<Slot>, FileError> {
+        let Some(trailer) = Trailer::of(self.salt, self.end).filter(|_| self.base == 0) else {
+            return Ok(Vec::new());
+        };
+        let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
+        self.healer = Some(Healer::load(trailer, &read).at("read", &self.path)?);
+        self.open_blocks.clear();
+        let mut slots = Vec::new();
+        for at in trailer.slots() {
+            // An open channel has written all earlier slots to their places, and so need not wait for one.
+            let bytes = match self.latest {
+                Some(_) => self.read_raw(at, aligned::BLOCK)?.as_deref().unwrap_or_default().to_vec(),
+                None => self.bytes(at, BLOCK_BYTES, at + aligned::BLOCK)?.to_vec(),
+            };
+            slots.push(Slot::decode(&trailer, at, &bytes));
+        }
+        slots.retain(|slot| slot.is_intact || self.latest.is_none());
+        self.open_blocks.extend(slots.iter().filter(|slot| slot.is_intact).map(|slot| slot.block.clone()));
+        self.forget();
+        self.read_bytes = FIRST_READ_BYTES;
+        Ok(slots)
+    }
+
+    pub fn healer(&mut self) -> Option<&mut Healer> {
+        self.healer.as_mut()
+    }
+
+    /// Blocks as the disk has them. `None` if it will not give them.
+    pub fn read_raw(&self, offset: u64, bytes: u64) -> Result<Option<AlignedBuf>, FileError> {
+        self.policy.read_raw(&*self.file, offset, bytes).at("read", &self.path)
     }
 
     /// The first block in `offsets` that would not read, and so shows as zeros, among those tried so far.
@@ -70,7 +136,7 @@ impl Window {
     }
 
     /// Has the next bytes come from the disk, and not from any cache.
-    pub fn refresh(&mut self) -> Result<(), FileError> {
+    pub(super) fn drop_cache(&mut self) -> Result<(), FileError> {
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
         self.file.drop_cache().at("drop the cache of", &self.path)
@@ -117,14 +183,38 @@ impl Window {
         if self.buffer.len() < len || (self.buffer.is_swollen() && self.buffer.len() > 2 * len) {
             self.buffer = AlignedBuf::zeros(len);
         }
-        let count = match self.policy.read(&*self.file, &mut self.buffer[..len], start) {
-            Err(error) if is_media_error(&error) && self.policy != ReadPolicy::FailFast => {
-                self.load_block_by_block(start, (block_ceil(needed.end - self.base) - start) as usize)
-            }
-            other => other,
+        // Before the file is read: once this has moved on, the block is in its place.
+        let latest = self.latest.as_ref().and_then(|latest| {
+            let (salt, block) = &*latest.lock();
+            (*salt == self.salt && (start..start + len as u64).contains(&block.offset)).then(|| block.clone())
+        });
+        let count = match &latest {
+            Some(block) if block.offset == start && limit <= block.end() => Ok(BLOCK_BYTES),
+            _ => match self.policy.read(&*self.file, &mut self.buffer[..len], start) {
+                Err(error) if is_media_error(&error) => {
+                    self.load_block_by_block(start, (block_ceil(needed.end - self.base) - start) as usize)
+                }
+                other => other,
+            },
         };
-        let count = count.at("read", &self.path)?;
-        self.held = self.base + start..limit.min(self.base + start + count as u64);
+        let count = count.and_then(|count| self.restore(start, count, latest).map(|()| count));
+        self.held = self.base + start..limit.min(self.base + start + count.at("read", &self.path)? as u64);
+        Ok(())
+    }
+
+    /// Makes the buffer's blocks what they were written as.
+    fn restore(&mut self, start: u64, count: usize, latest: Option<OpenBlock>) -> io::Result<()> {
+        let Some(healer) = &mut self.healer else { return Ok(()) };
+        let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
+        for (offset, block) in
+            (start..).step_by(BLOCK_BYTES).zip(self.buffer[..count].chunks_exact_mut(BLOCK_BYTES))
+        {
+            let latest = latest.as_ref().filter(|it| it.offset == offset);
+            if latest.is_some() || !healer.verify(offset, block, &read)? {
+                let open = self.open_blocks.iter().filter(|it| it.offset == offset).chain(latest);
+                open.for_each(|it| block[..it.bytes.len()].copy_from_slice(&it.bytes));
+            }
+        }
         Ok(())
     }
 
@@ -132,10 +222,20 @@ impl Window {
     #[cold]
     fn load_block_by_block(&mut self, start: u64, len: usize) -> io::Result<usize> {
         self.read_bytes = FIRST_READ_BYTES;
+        let read_raw = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;
-            let read = || self.policy.read(&*self.file, block, offset);
-            match self.bad_blocks.read((&*self.file, &self.path), offset, read)? {
+            let mut read = || match (self.policy.read(&*self.file, block, offset), &mut self.healer) {
+                (Err(error), Some(healer)) if is_media_error(&error) => {
+                    healer.heal(offset, block, &read_raw)?.then_some(BLOCK_BYTES).ok_or(error)
+                }
+                (other, _) => other,
+            };
+            let count = match self.policy {
+                ReadPolicy::FailFast => Some(read()?),
+                _ => self.bad_blocks.read((&*self.file, &self.path), offset, read)?,
+            };
+            match count {
                 Some(count) if count < BLOCK_BYTES => return Ok(index * BLOCK_BYTES + count),
                 Some(_) => {}
                 None => block.fill(0),
@@ -146,6 +246,14 @@ impl Window {
 }
 
 impl ReadPolicy {
+    fn read_raw(self, file: &dyn File, offset: u64, bytes: u64) -> io::Result<Option<AlignedBuf>> {
+        let mut buffer = AlignedBuf::zeros(bytes as usize);
+        match self.read(file, &mut buffer, offset) {
+            Err(error) if is_media_error(&error) => Ok(None),
+            count => Ok((count? == buffer.len()).then_some(buffer)),
+        }
+    }
+
     fn read(self, file: &dyn File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut count = read_blocks(file, buffer, offset)?;
         if self != Self::ReadTwice {

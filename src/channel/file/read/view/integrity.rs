@@ -188,8 +188,8 @@ impl View {
         if self.holder.is_some() || self.segments().is_empty() {
             return Ok(true);
         }
-        let opener = Opener::new(&self.options.fs, self.mode, ReadPolicy::Retry);
-        let replay = |checkpoints| Replay::run(&opener, &self.found.listing, checkpoints, None);
+        let opener = Opener::new(&self.options, self.mode, ReadPolicy::Retry);
+        let replay = |checkpoints| Replay::run(&opener, &self.found.listing, checkpoints);
         let (with, without) = (replay(std::slice::from_ref(checkpoint))?, replay(&[])?);
         Ok(!with.findings.is_empty() || !without.findings.is_empty() || is_same(&with.state, &without.state))
     }

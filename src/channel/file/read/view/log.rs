@@ -1,6 +1,5 @@
 //! A channel's log as the engine would find it, read with no lock.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::queue::Queue;
@@ -44,9 +43,7 @@ impl View {
             view.found.replay.findings.retain(|loss| !loss.is_tail());
             view.found.replay.tails.clear();
         }
-        let exists =
-            !view.segments().is_empty() || view.checkpoints().iter().any(|it| it.snapshot().is_some());
-        Ok(exists.then_some(view))
+        Ok(view.found.channel_id().map(|_| view))
     }
 
     /// Reads a log that the caller has locked, so that nothing is down to chance.
@@ -86,7 +83,11 @@ impl View {
     }
 
     pub fn queue(&self) -> Queue {
-        Queue::new(&self.options.fs, self.mode, self.state(), self.segments().clone())
+        Queue::new(
+            Opener::new(&self.options, self.mode, ReadPolicy::Retry),
+            self.state(),
+            self.segments().clone(),
+        )
     }
 
     /// What the channel remembers, then what its next start would add.
@@ -126,9 +127,9 @@ impl View {
         &self,
         file: &SegmentFile,
         policy: ReadPolicy,
-    ) -> Result<Option<Scanner>, FileError> {
-        match Opener::new(&self.options.fs, self.mode, policy).open(file) {
-            Err(error) if error.cause.kind() == ErrorKind::NotFound && self.holder.is_some() => Ok(None),
+    ) -> Result<Option<Scanner>, OpenError> {
+        match Opener::new(&self.options, self.mode, policy).open(file) {
+            Err(error) if error.is_not_found() && self.holder.is_some() => Ok(None),
             other => other.map(Some),
         }
     }

@@ -14,6 +14,8 @@ pub(crate) use super::listing::Checkpoint;
 pub(crate) use super::locate::normalized;
 pub(crate) use super::reader::LostSpan;
 pub(crate) use super::scanner::Content;
+pub(crate) use crate::channel::file::format::cipher::Decryptor;
 pub(crate) use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 pub(crate) use crate::channel::file::format::queue::Span;
 pub(crate) use crate::channel::file::format::record::Record;
+pub(crate) use crate::channel::file::format::state::REPAIR_OWNER;

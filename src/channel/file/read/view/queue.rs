@@ -1,6 +1,5 @@
 //! The queued events, read with the engine's own reader, so that both lose the same ones.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::channel::file::error::OpenError;
@@ -8,8 +7,8 @@ use crate::channel::file::format::layout::{SegmentFile, Segments};
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::state::State;
 use crate::channel::file::read::reader::{LostSpan, SpanReader};
+use crate::channel::file::read::scanner::Opener;
 use crate::event::EventRef;
-use crate::fs::{FileSystem, Open};
 
 pub(crate) struct Queue {
     pub spans: Vec<Span>,
@@ -22,8 +21,8 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn new(fs: &Arc<dyn FileSystem>, mode: Open, state: &State, segments: Segments) -> Self {
-        let [events, commits] = [(); 2].map(|()| SpanReader::new(Arc::clone(fs), mode));
+    pub fn new(opener: Opener, state: &State, segments: Segments) -> Self {
+        let [events, commits] = [opener.clone(), opener].map(SpanReader::new);
         Self {
             spans: state.live.iter().copied().collect(),
             segments,
@@ -44,6 +43,11 @@ impl Queue {
             visit(Span { start, end }, event);
             false
         })
+    }
+
+    /// Moves `span.start` past the span's first event, unless it is lost. It needs no key.
+    pub fn skip_first(&mut self, span: &mut Span) -> Result<Option<LostSpan>, OpenError> {
+        self.events.read_stored(&|number| find(&self.segments, number), span, |_, _| Ok(false))
     }
 
     /// When the span's first event was committed. If its Commit is lost, the next one's time stands in.

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::log::View;
 use crate::channel::file::error::OpenError;
+use crate::channel::file::format::cipher::Decryptor;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::Loss;
 use crate::channel::file::format::record::Record;
@@ -48,7 +49,11 @@ impl View {
                 Content::Gap(_) if item.offsets.end == file_end => break,
                 Content::Record { record: Record::Seal { .. }, .. } => return visit(item, None),
                 Content::Record {
-                    record: Record::Take { .. } | Record::Cursor { .. } | Record::Commit { .. },
+                    record:
+                        Record::Take { .. }
+                        | Record::Cursor { .. }
+                        | Record::EncryptedCursor(_)
+                        | Record::Commit { .. },
                     ..
                 }
                 | Content::Put { .. } => true,
@@ -92,13 +97,18 @@ impl View {
             scanner.seek(tail.offset, tail.events.start);
         }
         // Other losses are read from the segment's start: a cut may lie inside a frame.
-        let from = loss.map_or(0, |loss| loss.offset);
+        let (from, mut decryptor) = (loss.map_or(0, |loss| loss.offset), Decryptor::new(&self.options.keys));
         while let Some(item) = scanner.next(u64::MAX)? {
             match item.content {
                 Content::Put { seq, event }
                     if item.offsets.end > from || loss.is_some_and(|it| it.events.contains(&seq)) =>
                 {
-                    visit(seq, event)?;
+                    visit(
+                        seq,
+                        decryptor
+                            .event(event)
+                            .map_err(|cause| OpenError::Decrypt { path: file.path(), cause })?,
+                    )?;
                 }
                 Content::Record { record: Record::Seal { .. }, .. } => break,
                 _ => {}

@@ -1,0 +1,183 @@
+//! Writes parity, and writes healed blocks back to their places.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::full_disk::unless_full;
+use crate::channel::file::error::OpenError;
+use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES, block_ceil, block_floor};
+use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::format::parity::Parity;
+use crate::channel::file::format::record::Record;
+use crate::channel::file::read::scanner::{Content, Opener, Scanner};
+use crate::fs::{At, FileError, FileSystem, Open};
+
+/// The blocks that are rewritten at a time in a segment with no parity.
+const BLOCKS_PER_ROUND: u64 = 64;
+
+/// Stores the parity of blocks that are synced. Lack of space, which only a sparse or copy-on-write file meets, is no error.
+pub(crate) fn write_parity(
+    fs: &dyn FileSystem,
+    segment: &SegmentFile,
+    parity: &Parity,
+    replaces: bool,
+) -> Result<(), FileError> {
+    let (path, bytes, start) = (segment.path(), parity.encode(), parity.trailer.indexes()[0]);
+    let (index_bytes, len) = (parity.trailer.index_bytes as usize, bytes.len());
+    // A descriptor of its own: a failed sync is reported only once to each.
+    let file = fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    // In three steps, one index always goes with the old parity and the other with the new.
+    let steps: &[usize] = if replaces { &[0, index_bytes, len - index_bytes, len] } else { &[0, len] };
+    let write = |step: &[usize]| {
+        file.write_all_at(&bytes[step[0]..step[1]], start + step[0] as u64).at("write", &path)?;
+        file.sync().at("sync", &path)
+    };
+    if unless_full(steps.windows(2).try_for_each(write))?.is_none() {
+        log::warn!("no space for the parity of {}, so damage to it cannot be healed yet", path.display());
+    }
+    Ok(())
+}
+
+/// Writes the blocks that the disk does not have already, and counts them.
+pub(crate) fn write_back(
+    opener: &Opener,
+    segment: &SegmentFile,
+    blocks: &BTreeMap<u64, Vec<u8>>,
+) -> Result<u64, OpenError> {
+    if blocks.is_empty() {
+        return Ok(0);
+    }
+    let (path, window) = (segment.path(), opener.open(segment)?.window);
+    let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    let (mut aligned, mut count) = (AlignedBuf::zeros(BLOCK_BYTES), 0);
+    for (offset, block) in blocks {
+        if window.read_raw(*offset, BLOCK)?.as_deref() != Some(block) {
+            aligned.copy_from_slice(block);
+            file.write_all_at(&aligned, *offset).at("write", &path)?;
+            count += 1;
+        }
+    }
+    if count > 0 {
+        file.sync().at("sync", &path)?;
+    }
+    Ok(count)
+}
+
+/// Gives a segment its last parity, if it lacks that. The records end at `end`, or else with a Seal.
+/// One of version 1 has no room for parity, and parity over damage would make that permanent.
+pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) -> Result<(), OpenError> {
+    let mut scanner = opener.open(segment)?;
+    let Some((trailer, old)) = scanner.window.healer().map(|it| (it.trailer, it.index.clone())) else {
+        return Ok(());
+    };
+    if old.is_final && old.end() >= end.unwrap_or(0) {
+        return Ok(());
+    }
+    let mut parity = Parity::new(trailer);
+    if add_intact_records(&mut scanner, end, &mut parity)? {
+        // A later block may have had its parity from the last one that is covered now.
+        let healed = scanner.window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
+        report(segment, write_back(opener, segment, &healed)?);
+        parity.index.is_final = true;
+        write_parity(&*opener.fs, segment, &parity, old.end() > 0)?;
+    }
+    Ok(())
+}
+
+/// Says whether all were intact. The very bytes that pass their checks are added, since a second read may differ.
+fn add_intact_records(
+    scanner: &mut Scanner,
+    end: Option<u64>,
+    parity: &mut Parity,
+) -> Result<bool, OpenError> {
+    let (file_bytes, limit) = (scanner.end(), end.unwrap_or(u64::MAX).min(parity.trailer.start));
+    let mut pending = Vec::new();
+    let mut add = |bytes: &[u8]| {
+        pending.extend_from_slice(bytes);
+        let whole = pending.len() - pending.len() % BLOCK_BYTES;
+        parity.add(&pending[..whole]);
+        pending.drain(..whole);
+    };
+    let mut is_sealed = false;
+    while !is_sealed && let Some(item) = scanner.next(limit)? {
+        match item.content {
+            Content::Record { record: Record::Snapshot(it), .. }
+                if it.state.lineage.latest().is_none() || it.position.size != file_bytes =>
+            {
+                return Ok(false);
+            }
+            Content::Gap(_) => return Ok(false),
+            Content::Record { record, .. } => is_sealed = matches!(record, Record::Seal { .. }),
+            Content::Put { .. } => {}
+        }
+        let offsets = item.offsets;
+        add(scanner.window.held(offsets.clone()));
+        if !is_sealed {
+            scanner.skip_puts(limit)?;
+            add(scanner.window.held(offsets.end..scanner.offset));
+        }
+    }
+    let (reached, block_end) = (scanner.offset, block_ceil(scanner.offset));
+    add(scanner.window.bytes(reached, (block_end - reached) as usize, block_end)?);
+    Ok(reached > 0 && parity.index.end() == block_end && (is_sealed || Some(reached) == end))
+}
+
+/// Makes durable what replay has believed of a segment that gets no more records, and gives it its parity.
+pub(crate) fn finish(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64>) -> Result<(), OpenError> {
+    let mut window = opener.open(segment)?.window;
+    let mut blocks = BTreeMap::new();
+    for open in window.open_blocks.clone().iter().filter(|it| it.offset < unmarked.end) {
+        let is_in_place = match window.read_raw(open.offset, BLOCK)? {
+            Some(block) => block.starts_with(&open.bytes),
+            // It may read again, and hold more than the slot does.
+            None => open.end() < unmarked.end,
+        };
+        if !is_in_place
+            && let Some(block) =
+                window.bytes(open.offset, BLOCK_BYTES, open.offset + BLOCK)?.first_chunk::<BLOCK_BYTES>()
+        {
+            blocks.insert(open.offset, block.to_vec());
+        }
+    }
+    match write_back(opener, segment, &blocks) {
+        // A sparse copy on a full disk. The slot goes on standing in.
+        Err(OpenError::File(error)) => return Ok(unless_full(Err::<(), _>(error)).map(drop)?),
+        other => other?,
+    };
+    protect(opener, segment, Some(unmarked.end))?;
+    if unmarked.is_empty() { Ok(()) } else { rewrite(opener, segment, unmarked) }
+}
+
+/// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed one the cache
+/// holds bytes that the disk lacks. They may also be acknowledged, so each round touches no more than parity can heal.
+fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
+    let (path, mut window) = (segment.path(), opener.open(segment)?.window);
+    let healer = window.healer().filter(|it| it.index.end() > 0);
+    let round_bytes = healer.map_or(BLOCKS_PER_ROUND, |it| it.trailer.columns) * BLOCK;
+    let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    let (mut blocks, end) = (AlignedBuf::default(), block_ceil(offsets.end));
+    for offset in (block_floor(offsets.start)..end).step_by(round_bytes as usize) {
+        let round_end = end.min(offset + round_bytes);
+        blocks.resize(0);
+        while let bytes @ [_, ..] = window.bytes(offset + blocks.len() as u64, BLOCK_BYTES, round_end)? {
+            blocks.extend(bytes);
+        }
+        if window.unreadable_in(offset..round_end).is_some() {
+            return Err(std::io::Error::from(rustix::io::Errno::IO)).at("read", &path)?;
+        }
+        blocks.resize(block_ceil(blocks.len() as u64) as usize);
+        file.write_all_at(&blocks, offset).at("write", &path)?;
+        file.sync().at("sync", &path)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn report(segment: &SegmentFile, blocks: u64) {
+    if blocks > 0 {
+        let (path, plural) = (segment.path(), if blocks == 1 { "" } else { "s" });
+        log::warn!(
+            "healed {blocks} damaged block{plural} in {}; no event is lost, but check that disk",
+            path.display()
+        );
+    }
+}

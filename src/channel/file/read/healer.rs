@@ -1,0 +1,80 @@
+//! Checks blocks against a segment's index as they are read, and rebuilds the bad ones from parity.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES};
+use crate::channel::file::format::parity::{Index, xor};
+use crate::channel::file::format::trailer::Trailer;
+
+/// Reads whole blocks at an offset. `None` if the disk will not give them.
+pub(super) type ReadBlocks<'a> = &'a dyn Fn(u64, u64) -> io::Result<Option<AlignedBuf>>;
+
+#[derive(Debug)]
+pub(crate) struct Healer {
+    pub trailer: Trailer,
+    /// It is empty if the segment has no parity.
+    pub index: Index,
+    /// The rebuilt blocks, by offset. There is at most one for each column.
+    pub healed: BTreeMap<u64, Vec<u8>>,
+    /// The bad blocks that could not be rebuilt.
+    pub unhealable: BTreeSet<u64>,
+}
+
+impl Healer {
+    pub(super) fn load(trailer: Trailer, read: ReadBlocks<'_>) -> io::Result<Self> {
+        let [first, second] = trailer.indexes();
+        let index = match read_index(&trailer, first, read)? {
+            None => read_index(&trailer, second, read)?.unwrap_or_default(),
+            Some(index) => index,
+        };
+        Ok(Self { trailer, index, healed: BTreeMap::new(), unhealable: BTreeSet::new() })
+    }
+
+    /// Heals the block if it is bad, and says whether it is now known to be as it was written.
+    #[inline]
+    pub(super) fn verify(&mut self, offset: u64, block: &mut [u8], read: ReadBlocks<'_>) -> io::Result<bool> {
+        match self.index.check(offset, block) {
+            Some(false) if !self.unhealable.contains(&offset) => self.heal(offset, block, read),
+            known => Ok(known == Some(true)),
+        }
+    }
+
+    /// Replaces the block, if parity gives one with the right checksum.
+    #[cold]
+    pub(super) fn heal(&mut self, offset: u64, block: &mut [u8], read: ReadBlocks<'_>) -> io::Result<bool> {
+        // While the parity is being rewritten, each of its blocks goes with one index or the other.
+        for at in self.trailer.indexes() {
+            if !self.healed.contains_key(&offset)
+                && let Some(index) = read_index(&self.trailer, at, read)?
+                && let Some(rebuilt) = self.rebuild(&index, offset, read)?
+            {
+                self.healed.insert(offset, rebuilt.to_vec());
+            }
+        }
+        let Some(healed) = self.healed.get(&offset) else {
+            self.unhealable.extend((offset < self.index.end()).then_some(offset));
+            return Ok(false);
+        };
+        block.copy_from_slice(healed);
+        self.unhealable.remove(&offset);
+        Ok(true)
+    }
+
+    fn rebuild(&self, index: &Index, offset: u64, read: ReadBlocks<'_>) -> io::Result<Option<AlignedBuf>> {
+        let row = self.trailer.columns * BLOCK;
+        let parity = if offset < index.end() { read(self.trailer.parity_of(offset), BLOCK)? } else { None };
+        let Some(mut sum) = parity else { return Ok(None) };
+        for other in (offset % row..index.end()).step_by(row as usize).filter(|other| *other != offset) {
+            match read(other, BLOCK)? {
+                Some(block) if index.check(other, &block) == Some(true) => xor(&mut sum, &block),
+                _ => return Ok(None),
+            }
+        }
+        Ok((index.check(offset, &sum[..BLOCK_BYTES]) == Some(true)).then_some(sum))
+    }
+}
+
+fn read_index(trailer: &Trailer, at: u64, read: ReadBlocks<'_>) -> io::Result<Option<Index>> {
+    Ok(read(at, trailer.index_bytes)?.and_then(|bytes| Index::decode(trailer, &bytes, at)))
+}
