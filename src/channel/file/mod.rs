@@ -22,6 +22,7 @@ mod format;
 pub(super) mod read;
 
 mod error;
+mod keys;
 mod options;
 
 pub use engine::channel::FileChannel;
@@ -32,6 +33,7 @@ pub use error::OpenError;
 pub use format::loss::{Loss, LossCause};
 pub(crate) use format::state::Cursors;
 pub use format::version::Unsupported;
-pub use options::Options;
+pub use keys::{KeyError, Keys};
+pub use options::{Options, Retention};
 #[cfg(feature = "inspect")]
 pub(crate) use {engine::import::Importer, engine::offline, read::view};

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::keys::Keys;
 use crate::fs::{FileSystem, RealFs};
 
 /// How a [`FileChannel`](super::FileChannel) is set up. Any of it may change between two opens,
@@ -37,6 +38,12 @@ pub struct Options {
     /// `None` syncs every commit before it returns. Otherwise the log is synced this often, and a power
     /// cut can lose the commits since.
     pub sync_interval: Option<Duration>,
+    /// The keys for encryption at rest. There are none by default.
+    pub keys: Keys,
+    /// How long delivered events stay readable. By default they do not.
+    pub retention: Retention,
+    /// The time from one reading of the backlog, which heals what it finds damaged, to the next.
+    pub scrub_interval: Option<Duration>,
     /// Whether two threads do the housekeeping. Without them the channel is deterministic, and its user
     /// calls [`maintain`](super::FileChannel::maintain) now and then.
     pub background: bool,
@@ -44,6 +51,22 @@ pub struct Options {
     pub beside_flume: bool,
     /// Opens even if a whole data directory is missing, and counts its events as lost.
     pub accept_missing_log: bool,
+}
+
+/// Limits on the delivered events that are kept. With neither limit, none are kept.
+/// The oldest go first, a segment at a time, and sooner if puts need the space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    /// How long after its last event was delivered a segment is kept.
+    pub time: Option<Duration>,
+    /// The most bytes in all the kept segments.
+    pub bytes: Option<u64>,
+}
+
+impl Retention {
+    pub(crate) fn is_on(&self) -> bool {
+        *self != Self::default()
+    }
 }
 
 impl Options {
@@ -63,6 +86,9 @@ impl Options {
             max_file_size: 2_146_435_071,
             minimum_required_space: 500 << 20,
             sync_interval: None,
+            keys: Keys::default(),
+            retention: Retention::default(),
+            scrub_interval: Some(Duration::from_secs(6 * 60 * 60)),
             background: true,
             beside_flume: false,
             accept_missing_log: false,
