@@ -40,28 +40,6 @@ pub fn fuzz_rpc(bytes: &[u8]) {
 
 #[cfg(all(feature = "internals", feature = "tls"))]
 pub mod tls {
-    use rustls::pki_types::CertificateDer;
-
     pub use crate::tls::server::Server;
-    pub use crate::tls::store::{Identity, certificates_to_pem};
-    use crate::tls::{Client, Store, TlsError};
-
-    pub fn client_config(client: &Client) -> Result<std::sync::Arc<rustls::ClientConfig>, TlsError> {
-        client.config()
-    }
-
-    pub trait ReadStore {
-        fn identity(&self) -> Result<Identity, TlsError>;
-        fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError>;
-    }
-
-    impl ReadStore for Store {
-        fn identity(&self) -> Result<Identity, TlsError> {
-            self.identity()
-        }
-
-        fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-            self.certificates()
-        }
-    }
+    pub use crate::tls::store::certificates_to_pem;
 }

@@ -1,7 +1,6 @@
 #![no_main]
 
 use logchute::config::Secret;
-use logchute::internals::tls::ReadStore;
 use logchute::tls::Store;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

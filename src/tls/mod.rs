@@ -54,23 +54,9 @@ pub enum TlsError {
     /// No trust store is set, and the system has none.
     #[error("this system has no trusted certificates; install ca-certificates, or set a trust store")]
     NoSystemTrust,
-    /// The lists of protocols and cipher suites leave nothing.
-    #[error(
-        "the included and excluded protocols and cipher suites leave none that is supported: \
-         TLSv1.2 and TLSv1.3, with {0}"
-    )]
-    NoSuites(String),
-    /// A list of protocols has a word that names none.
-    #[error("`{0}` is no protocol; those in use are TLSv1.2 and TLSv1.3")]
-    Protocol(String),
-    /// An excluded cipher suite is neither a name nor a pattern that can be used.
-    #[error("cannot exclude the cipher suites `{pattern}`: {cause}")]
-    Pattern {
-        /// The entry in the list.
-        pattern: String,
-        /// What is wrong with it.
-        cause: String,
-    },
+    /// The lists of protocols and cipher suites have a mistake, or leave nothing.
+    #[error("{0}")]
+    Suites(String),
     /// A peer's name cannot appear in a certificate.
     #[error("`{0}` is neither a host name nor an IP address")]
     Name(String),
@@ -103,7 +89,8 @@ pub struct Client {
 
 impl Client {
     /// Reads the stores.
-    pub(crate) fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
+    #[doc(hidden)]
+    pub fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let (provider, versions) = self.suites.select()?;
         let trust = Trust::load(self.trust.as_ref(), self.verify, self.pins_expire)?;
         let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;

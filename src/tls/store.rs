@@ -53,7 +53,8 @@ impl Store {
     }
 
     /// Reads the key and its certificates.
-    pub(crate) fn identity(&self) -> Result<Identity, TlsError> {
+    #[doc(hidden)]
+    pub fn identity(&self) -> Result<Identity, TlsError> {
         let (format, bytes) = self.read()?;
         match format {
             Format::Jks => self.jks_identity(&bytes),
@@ -66,7 +67,8 @@ impl Store {
     }
 
     /// Reads the certificates to trust. As in Java, a key's own certificate is one of them.
-    pub(crate) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    #[doc(hidden)]
+    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
         let (format, bytes) = self.read()?;
         let certificates = match format {
             Format::Pem => CertificateDer::pem_slice_iter(&bytes)

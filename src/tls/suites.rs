@@ -11,6 +11,7 @@ use crate::java::Regex;
 /// Java's names. Those before TLS 1.2 are never spoken, and are often excluded.
 const PROTOCOLS: [&str; 9] =
     ["SSL", "SSLv2", "SSLv2Hello", "SSLv3", "TLS", "TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
+const IN_USE: &str = "TLSv1.2 and TLSv1.3";
 
 /// Which protocols (`TLSv1.3`) and cipher suites (`TLS_AES_128_GCM_SHA256`) to use. An empty list of
 /// inclusions includes all, and an exclusion wins.
@@ -32,7 +33,7 @@ impl Suites {
     pub(super) fn select(&self) -> Result<(Arc<CryptoProvider>, Versions), TlsError> {
         let is_unknown = |name: &&String| !PROTOCOLS.iter().any(|known| known.eq_ignore_ascii_case(name));
         if let Some(name) = self.exclude_protocols.iter().find(is_unknown) {
-            return Err(TlsError::Protocol(name.clone()));
+            return Err(TlsError::Suites(format!("`{name}` is no protocol; those in use are {IN_USE}")));
         }
         let (mut provider, excluded) = (provider(), self.excluded_ciphers()?);
         provider.cipher_suites.retain(|suite| {
@@ -43,7 +44,10 @@ impl Suites {
         versions.retain(|version| provider.cipher_suites.iter().any(|suite| suite.version() == *version));
         if versions.is_empty() {
             let supported: Vec<String> = ring::DEFAULT_CIPHER_SUITES.iter().map(cipher_name).collect();
-            return Err(TlsError::NoSuites(supported.join(", ")));
+            return Err(TlsError::Suites(format!(
+                "the included and excluded protocols and cipher suites leave none that is supported: {IN_USE}, with {}",
+                supported.join(", ")
+            )));
         }
         Ok((Arc::new(provider), versions))
     }
@@ -52,7 +56,8 @@ impl Suites {
     fn excluded_ciphers(&self) -> Result<Vec<String>, TlsError> {
         let mut excluded = self.exclude_ciphers.clone();
         for pattern in &self.exclude_ciphers {
-            let unusable = |cause: String| TlsError::Pattern { pattern: pattern.clone(), cause };
+            let unusable =
+                |cause| TlsError::Suites(format!("cannot exclude the cipher suites `{pattern}`: {cause}"));
             let regex = Regex::new(pattern).map_err(|error| unusable(error.to_string()))?;
             for name in ring::DEFAULT_CIPHER_SUITES.iter().map(cipher_name) {
                 if regex.matches(&name).map_err(|error| unusable(error.to_string()))? {

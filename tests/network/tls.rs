@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::Command;
 
 use logchute::config::Secret;
-use logchute::internals::tls::ReadStore;
 use logchute::tls::Store;
 
 use crate::support::{

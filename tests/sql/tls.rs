@@ -1,6 +1,6 @@
 //! TLS settings that would otherwise leave a connection less guarded than they say.
 
-use logchute::internals::tls::{Server, client_config};
+use logchute::internals::tls::Server;
 use logchute::tls::Client;
 
 use crate::support::context;
@@ -22,7 +22,7 @@ fn an_exclusion_is_never_passed_over() {
     let client = |exclusion| Client::from_context(&context(&[exclusion, ("trust-all-certs", "true")]), true);
     assert!(client(("exclude-protocols", "TLS1.2")).unwrap_err().message.contains("`TLS1.2`"));
     client(("exclude-protocols", "SSLv2Hello sslv3 TLSv1 TLSv1.1")).unwrap();
-    let config = client_config(&client(("exclude-cipher-suites", "^.*_128_.*$")).unwrap().unwrap()).unwrap();
+    let config = client(("exclude-cipher-suites", "^.*_128_.*$")).unwrap().unwrap().config().unwrap();
     let suites = format!("{:?}", config.crypto_provider().cipher_suites);
     assert!(suites.contains("_256_") && !suites.contains("_128_"), "{suites}");
 }

@@ -3,7 +3,6 @@
 use std::fs;
 
 use logchute::config::Secret;
-use logchute::internals::tls::ReadStore;
 use logchute::tls::Store;
 
 use crate::peers::store;
