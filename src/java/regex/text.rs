@@ -1,6 +1,7 @@
 //! Bytes seen as text, with a way back from places in the text to places in the bytes.
 
 use std::borrow::Cow;
+use std::iter::Peekable;
 use std::str::Utf8Chunks;
 
 use super::engine::Spans;
@@ -53,31 +54,20 @@ impl Offsets<'_> {
 /// Stands at the start of a run of valid bytes, which some invalid ones may follow.
 #[derive(Clone)]
 struct Walk<'t> {
-    later_runs: Utf8Chunks<'t>,
+    runs: Peekable<Utf8Chunks<'t>>,
     in_text: usize,
     in_bytes: usize,
-    valid: usize,
-    invalid: usize,
 }
 
 impl<'t> Walk<'t> {
     fn new(bytes: &'t [u8]) -> Self {
-        let mut walk =
-            Self { later_runs: bytes.utf8_chunks(), in_text: 0, in_bytes: 0, valid: 0, invalid: 0 };
-        walk.measure_run();
-        walk
-    }
-
-    fn measure_run(&mut self) {
-        let run = self.later_runs.next();
-        (self.valid, self.invalid) = run.map_or((0, 0), |run| (run.valid().len(), run.invalid().len()));
+        Self { runs: bytes.utf8_chunks().peekable(), in_text: 0, in_bytes: 0 }
     }
 
     fn advance_to(&mut self, in_text: usize) -> usize {
-        while in_text > self.in_text + self.valid {
-            self.in_text += self.valid + char::REPLACEMENT_CHARACTER.len_utf8();
-            self.in_bytes += self.valid + self.invalid;
-            self.measure_run();
+        while let Some(run) = self.runs.next_if(|run| in_text > self.in_text + run.valid().len()) {
+            self.in_text += run.valid().len() + char::REPLACEMENT_CHARACTER.len_utf8();
+            self.in_bytes += run.valid().len() + run.invalid().len();
         }
         self.in_bytes + (in_text - self.in_text)
     }
