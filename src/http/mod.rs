@@ -41,7 +41,7 @@ pub(crate) type Body = Result<Vec<u8>, Vec<u8>>;
 /// A client of one endpoint. Threads may share it: each request under way has a connection of its own, and notes
 /// its [progress](crate::api::progress) for the thread that sends it.
 pub(crate) struct Client {
-    endpoint: Arc<Endpoint>,
+    pub endpoint: Arc<Endpoint>,
     agent: Agent,
     max_response_bytes: u64,
     /// False once the server has refused to be asked.

@@ -65,18 +65,11 @@ crate::settings! {
 struct HttpSink {
     settings: Arc<Settings>,
     endpoint: Arc<Endpoint>,
-    poster: Option<Arc<Poster>>,
+    client: Option<Arc<Client>>,
     /// With several requests in flight, the body that `submit` sends.
     body: Option<Vec<u8>>,
     senders: Senders,
     env: Environment,
-}
-
-/// What the threads of a started sink share.
-struct Poster {
-    settings: Arc<Settings>,
-    endpoint: Arc<Endpoint>,
-    client: Client,
 }
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
@@ -97,7 +90,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
         );
     }
     let (settings, endpoint, senders) = (Arc::new(settings), Arc::new(endpoint), Senders::default());
-    Ok(Box::new(HttpSink { settings, endpoint, poster: None, body: None, senders, env: env.clone() }))
+    Ok(Box::new(HttpSink { settings, endpoint, client: None, body: None, senders, env: env.clone() }))
 }
 
 impl HttpSink {
@@ -114,22 +107,22 @@ impl HttpSink {
     }
 }
 
-impl Poster {
+impl Settings {
     /// Returns the reason if the event is to be dead-lettered.
-    fn post(&self, body: &[u8]) -> Result<Option<String>, ComponentError> {
-        let response = self.client.send(&self.endpoint.post(body))?;
+    fn post(&self, client: &Client, body: &[u8]) -> Result<Option<String>, ComponentError> {
+        let response = client.send(&client.endpoint.post(body))?;
         if self.sends_again(response.status()) {
-            return Err(ComponentError::outage(self.endpoint.describe(&response)));
+            return Err(ComponentError::outage(client.endpoint.describe(&response)));
         }
-        Ok((!response.status().is_success()).then(|| self.endpoint.describe(&response)))
+        Ok((!response.status().is_success()).then(|| client.endpoint.describe(&response)))
     }
 
     fn sends_again(&self, status: StatusCode) -> bool {
-        let (code, overrides) = (status.as_u16(), &self.settings.rollback.0);
+        let (code, overrides) = (status.as_u16(), &self.rollback.0);
         match overrides.get(status.as_str()).or_else(|| overrides.get(&format!("{}XX", code / 100))) {
             Some(set) => *set,
             None if status.is_success() => false,
-            None => self.settings.default_rollback.unwrap_or(!NEVER_ACCEPTED.contains(&code)),
+            None => self.default_rollback.unwrap_or(!NEVER_ACCEPTED.contains(&code)),
         }
     }
 }
@@ -141,19 +134,18 @@ impl Sink for HttpSink {
             request_timeout: Duration::from_millis(self.settings.request_timeout.get()),
             max_response_bytes: MAX_RESPONSE_BYTES,
         };
-        let (settings, endpoint) = (Arc::clone(&self.settings), Arc::clone(&self.endpoint));
-        self.poster = Some(Arc::new(Poster { client: Client::new(&endpoint, limits)?, settings, endpoint }));
+        self.client = Some(Arc::new(Client::new(&self.endpoint, limits)?));
         Ok(())
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
-        let poster = self.poster.as_ref().ok_or_else(|| ComponentError::outage("the sink is not started"))?;
+        let client = self.client.as_ref().ok_or_else(|| ComponentError::outage("the sink is not started"))?;
         for (index, event) in batch.iter().enumerate() {
             if event.body.is_empty() {
                 self.skip_empty();
             } else if self.batching().in_flight > 1 && batch.len() == 1 {
                 self.body = Some(event.body.to_vec());
-            } else if let Some(reason) = poster.post(event.body)? {
+            } else if let Some(reason) = self.settings.post(client, event.body)? {
                 delivery.reject(index, reason);
             }
         }
@@ -161,15 +153,16 @@ impl Sink for HttpSink {
     }
 
     fn submit(&mut self, acknowledgement: Acknowledgement) {
-        let Some((body, poster)) = self.body.take().zip(self.poster.clone()) else {
+        let Some((body, client)) = self.body.take().zip(self.client.clone()) else {
             return acknowledgement.give(Ok(Vec::new()));
         };
-        let post = move || Ok(Vec::from_iter(poster.post(&body)?.map(|reason| (0, reason))));
+        let settings = Arc::clone(&self.settings);
+        let post = move || Ok(Vec::from_iter(settings.post(&client, &body)?.map(|reason| (0, reason))));
         self.senders.run(self.batching().in_flight, acknowledgement, post);
     }
 
     fn abort(&mut self) {
-        (self.poster, self.body) = (None, None);
+        (self.client, self.body) = (None, None);
     }
 
     fn guarantee(&self) -> Guarantee {
