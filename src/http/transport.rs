@@ -59,10 +59,17 @@ impl transport::Connector for Connector {
         let stream = outgoing::connect(addrs.iter().copied(), share.max(MOMENT)).map_err(failed)?;
         stream.set_write_timeout(Some(self.write_timeout))?;
         let mut socket = Socket { stream, read_deadline, has_failed_write: false };
-        let host = uri.host().unwrap_or_default();
-        let tls = self.tls.as_ref().map(|tls| outgoing::start_tls(tls, host, &mut socket));
+        let mut tls = None;
+        if let Some(config) = &self.tls {
+            let name = crate::tls::server_name(uri.host().unwrap_or_default()).map_err(io::Error::other)?;
+            let session =
+                tls.insert(ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?);
+            while session.is_handshaking() {
+                session.complete_io(&mut socket).map_err(failed)?;
+            }
+        }
         let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
-        Ok(Some(Connection { tls: tls.transpose().map_err(failed)?, socket, buffers }))
+        Ok(Some(Connection { tls, socket, buffers }))
     }
 }
 

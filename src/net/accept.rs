@@ -5,12 +5,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
+use super::server::Task;
 use super::socket::Socket;
 use super::timeouts::POLL_INTERVAL;
 use super::{CloseReason, Connection, ServerState};
@@ -31,31 +32,26 @@ struct Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         let Some(socket) = self.socket.take() else { return };
-        if let Some(unread @ 1..) = socket.state().resets.then(|| socket.unread_bytes()) {
-            self.server.lose_bytes(self.peer, unread);
+        if socket.state().resets {
+            self.server.lose_bytes(self.peer, socket.unread_bytes());
         }
         self.server.slots.remove(socket);
     }
 }
 
-/// Serves a port until the server stops. Every task holds a clone of `task` while a stop must wait for it.
-pub(super) async fn accept(
-    listener: TcpListener,
-    address: SocketAddr,
-    server: Arc<ServerState>,
-    task: mpsc::Sender<()>,
-) {
+/// Serves a port until the server stops.
+pub(super) async fn accept(listener: TcpListener, address: SocketAddr, server: Arc<ServerState>, task: Task) {
     // It doubles for as long as more senders are waiting.
     let mut evictions_at_once = 1;
     loop {
-        let was_stopping = server.is_stopping();
+        let was_stopping = server.status.is_stopping();
         let accepted = match accept_now(&listener) {
             Err(error) if error.kind() == ErrorKind::WouldBlock && was_stopping => break,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 evictions_at_once = 1;
                 tokio::select! {
                     accepted = listener.accept() => accepted,
-                    _ = server.stopped_at.wait() => continue,
+                    _ = server.status.stopped_at.wait() => continue,
                 }
             }
             accepted => accepted,
@@ -63,20 +59,20 @@ pub(super) async fn accept(
         match accepted {
             Ok((tcp, peer)) => {
                 let socket = wait_for_slot(tcp, address, &server, &mut evictions_at_once).await;
-                if server.is_stopping() {
+                if server.status.is_stopping() {
                     socket.begin_to_close();
                 }
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                 let slot = Slot { server: Arc::clone(&server), peer, socket: Some(Arc::clone(&socket)) };
-                tokio::spawn(serve(socket, slot, task.clone()));
+                tokio::spawn(serve(task.clone(), slot, socket));
             }
             Err(error) => {
-                server.warnings.warn(format_args!("cannot accept a connection: {error}"));
+                server.status.warn(format_args!("cannot accept a connection: {error}"));
                 sleep(LISTENER_PAUSE).await;
             }
         }
-        if server.is_long_past_deadline() {
-            server.warnings.warn("stopping while senders still wait to connect; their connections are reset");
+        if server.status.is_long_past_deadline() {
+            server.status.warn("stopping while senders still wait to connect; their connections are reset");
             break;
         }
     }
@@ -111,12 +107,12 @@ async fn wait_for_slot(
         if let count @ 1.. = slots.evict(*evictions_at_once) {
             *evictions_at_once = (2 * count).min(MAX_EVICTIONS_AT_ONCE);
             let why = slots.why_full();
-            server.warnings.warn(format_args!("closing {count} idle connections to let new ones in: {why}"));
+            server.status.warn(format_args!("closing {count} idle connections to let new ones in: {why}"));
         } else if began.elapsed() > STALL_AFTER {
             let message =
                 format!("new connections to {address} wait, since none is idle: {}", slots.why_full());
             if server.stalls.report(&address.to_string(), &message) {
-                server.warnings.warn(message);
+                server.status.warn(message);
             }
         }
         // Silence sends no signal, and neither does another component that frees a descriptor.
@@ -124,24 +120,9 @@ async fn wait_for_slot(
     }
 }
 
-async fn serve(socket: Arc<Socket>, slot: Slot, task: mpsc::Sender<()>) {
-    let connection = serve_admitted(socket, slot.peer, &slot.server).await;
-    let Some(connection) = connection.filter(|connection| !connection.socket.state().resets) else {
-        return drop(slot);
-    };
-    // A stop waits only for its start. It is a new task, since one that has blocked in place may run on past
-    // the runtime's end, where a timer panics.
-    tokio::spawn(async move {
-        connection.close(task).await;
-        drop(slot);
-    });
-}
-
-async fn serve_admitted(
-    socket: Arc<Socket>,
-    peer: SocketAddr,
-    server: &Arc<ServerState>,
-) -> Option<Connection> {
+/// Arguments are dropped last to first, so a stop also waits for the slot to count what is unread.
+async fn serve(task: Task, slot: Slot, socket: Arc<Socket>) {
+    let (peer, server) = (slot.peer, &slot.server);
     let report = |reason: CloseReason| match reason {
         CloseReason::Closing | CloseReason::Idle(_) => log::debug!("{peer}: closed, since {reason}"),
         CloseReason::Io(error)
@@ -151,14 +132,18 @@ async fn serve_admitted(
         }
         _ => server.report_fault(peer, format_args!("closed, since {reason}")),
     };
-    let local = socket.tcp.local_addr().map_err(|error| report(error.into())).ok()?.ip().to_canonical();
-    let (filter, allows) = (&server.listen.filter, || server.listen.filter.allows(peer.ip(), local));
-    if !(if filter.looks_up_names() { server.look_up(allows).await } else { allows() }) {
-        server.counters.named("ConnectionRefusedCount").add(1);
-        server.warn(peer, "refused, since `ipFilterRules` deny it");
-        return None;
-    }
-    let mut connection = Connection::open(socket, peer, Arc::clone(server)).await.map_err(report).ok()??;
+    let Ok(Some(mut connection)) = Connection::open(socket, peer, Arc::clone(server)).await.map_err(report)
+    else {
+        return;
+    };
     (server.handler)(&mut connection).await.unwrap_or_else(report);
-    Some(connection)
+    if connection.socket.state().resets {
+        return;
+    }
+    // A stop waits only for its start. It is a new task, since one that has blocked in place may run on past
+    // the runtime's end, where a timer panics.
+    tokio::spawn(async move {
+        connection.close(task).await;
+        drop(slot);
+    });
 }

@@ -15,14 +15,13 @@ const ANSWERS_PER_WRITE: usize = 2048;
 pub(super) struct PendingAcks {
     answer: Vec<u8>,
     owed_bytes: u64,
-    is_flushed: bool,
     /// A sender that has closed wants no answers, but its last lines may still be here to read.
     is_unwanted: bool,
 }
 
 impl PendingAcks {
     pub fn new(answer: Vec<u8>) -> Self {
-        Self { answer, owed_bytes: 0, is_flushed: true, is_unwanted: false }
+        Self { answer, owed_bytes: 0, is_unwanted: false }
     }
 
     pub fn are_given(&self) -> bool {
@@ -54,14 +53,10 @@ impl PendingAcks {
             let bytes = self.answer.repeat(whole.min(ANSWERS_PER_WRITE as u64) as usize);
             match ready!(stream.as_mut().poll_write(context, &bytes[already_sent..]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => (self.owed_bytes, self.is_flushed) = (self.owed_bytes - count as u64, false),
+                count => self.owed_bytes -= count as u64,
             }
         }
-        if !self.is_flushed {
-            ready!(stream.poll_flush(context))?;
-            self.is_flushed = true;
-        }
-        Poll::Ready(Ok(()))
+        stream.poll_flush(context)
     }
 }
 

@@ -174,7 +174,7 @@ impl Buffer {
             }
             match timeout(POLL_INTERVAL, &mut overdraft).await {
                 Ok(overdraft) => self.lease.overdraft = overdraft,
-                Err(_) if server.is_past_deadline() => return Err(CloseReason::Closing),
+                Err(_) if server.status.is_past_deadline() => return Err(CloseReason::Closing),
                 Err(_) => {}
             }
         }
@@ -202,9 +202,7 @@ impl Buffer {
             return false;
         }
         if let Err(error) = self.server.overflow.append(&mut self.spilled, &self.bytes[self.held.clone()]) {
-            self.server
-                .warnings
-                .warn(format_args!("large requests must wait for the overflow file: {error}"));
+            self.server.status.warn(format_args!("large requests must wait for the overflow file: {error}"));
             return false;
         }
         self.held = 0..0;

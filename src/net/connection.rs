@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::deflate::Inflating;
+use super::deflate::Deflating;
 use super::socket::{Socket, SocketStream};
 use super::timeouts::POLL_INTERVAL;
 use super::{Buffer, ServerState};
@@ -53,13 +53,20 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Does the handshake, if there is one. `None` if the peer only looked whether the port is open.
+    /// Does the handshake, if there is one. `None` if the peer is denied, or only looked whether the port is open.
     pub(super) async fn open(
         socket: Arc<Socket>,
         peer: SocketAddr,
         server: Arc<ServerState>,
     ) -> Result<Option<Self>, CloseReason> {
-        let local = socket.tcp.local_addr()?;
+        let local = socket.tcp.lock().local_addr()?;
+        let filter = &server.listen.filter;
+        let allows = || filter.allows(peer.ip(), local.ip().to_canonical());
+        if !(if filter.looks_up_names() { server.look_up(allows).await } else { allows() }) {
+            server.count("ConnectionRefusedCount");
+            server.warn(peer, "refused, since `ipFilterRules` deny it");
+            return Ok(None);
+        }
         socket.set_options()?;
         let mut input = Buffer::new(Arc::clone(&server), Arc::clone(&socket));
         let Some(first) = input.wait_for(socket.first_byte()).await?? else {
@@ -70,7 +77,7 @@ impl Connection {
         let deflate_outside = server.listen.deflate && (tls.is_none() || first != TLS_RECORD);
         let mut stream: Box<dyn Stream> = Box::new(SocketStream(Arc::clone(&socket)));
         if deflate_outside {
-            stream = Box::new(Inflating::new(stream));
+            stream = Box::new(Deflating::new(stream, None));
         }
         if let Some(acceptor) = tls {
             let accepted = input.wait_for(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await?;
@@ -78,7 +85,7 @@ impl Connection {
                 Box::new(accepted.map_err(|late| CloseReason::Tls(late.into()))?.map_err(CloseReason::Tls)?);
         }
         if server.listen.deflate && !deflate_outside {
-            stream = Box::new(Inflating::new(stream));
+            stream = Box::new(Deflating::new(stream, None));
         }
         Ok(Some(Self { stream, socket, input, peer, local, server }))
     }

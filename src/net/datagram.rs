@@ -4,19 +4,17 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 use std::num::NonZeroUsize;
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::exposure::describe_senders;
 use super::filter::IpFilter;
-use super::warnings::Warnings;
-use super::{STOP_DEADLINE, listen};
-use crate::api::{
-    ChannelError, ComponentError, Counters, Environment, EventDrivenSource, Fate, Guarantee, Intake, Source,
-};
+use super::source::ListeningSource;
+use super::status::Status;
+use super::{Server, listen};
+use crate::api::{ChannelError, ComponentError, Environment, Fate, Guarantee, Intake, Source};
 use crate::backoff::LISTENER_PAUSE;
 use crate::config::{ConfigError, Context};
 use crate::event::Batch;
@@ -39,174 +37,123 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Adds the events in a sender's datagram to a batch.
 type Decode = Box<dyn Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync>;
 
-pub(crate) struct UdpSource {
-    setup: Arc<Setup>,
-    running: Option<(Arc<Queue>, [Thread; 2])>,
-}
-
-type Thread = JoinHandle<io::Result<()>>;
-
 struct Setup {
-    name: String,
-    host: String,
-    port: u16,
     filter: IpFilter,
     decode: Decode,
     max_buffered_bytes: usize,
-    counters: Counters,
-    warnings: Warnings,
+    env: Environment,
+}
+
+/// What the two threads share.
+struct Relay {
+    setup: Arc<Setup>,
+    status: Arc<Status>,
+    intake: Arc<dyn Intake>,
+    queue: Mutex<Queue>,
 }
 
 #[derive(Default)]
 struct Queue {
-    state: Mutex<Waiting>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct Waiting {
     batches: VecDeque<Batch>,
     bytes: usize,
-    stopped_at: Option<Instant>,
-    reader_done: bool,
 }
 
-impl UdpSource {
-    pub fn source(
-        context: &Context,
-        host: String,
-        port: u16,
-        decode: impl Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync + 'static,
-        env: &Environment,
-    ) -> Result<Source, ConfigError> {
-        if context.get("ssl")? == Some(true) {
-            return Err(context.error("ssl", "UDP cannot be encrypted; use a TCP source"));
+pub(crate) fn udp_source(
+    context: &Context,
+    host: String,
+    port: u16,
+    decode: impl Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync + 'static,
+    env: &Environment,
+) -> Result<Source, ConfigError> {
+    if context.get("ssl")? == Some(true) {
+        return Err(context.error("ssl", "UDP cannot be encrypted; use a TCP source"));
+    }
+    let setup = Arc::new(Setup {
+        filter: IpFilter::read(context)?,
+        decode: Box::new(decode),
+        max_buffered_bytes: DatagramSettings::read(context)?.max_buffered_bytes.get(),
+        env: env.clone(),
+    });
+    Ok(Source::EventDriven(Box::new(ListeningSource {
+        audience: describe_senders(&host, &[port], &setup.filter, None),
+        guarantee: Guarantee::CanLose("UDP has no acknowledgements"),
+        batch_size: None,
+        server: None,
+        start: move |intake| {
+            let server = spawn(listen::bind(&host, port, socket2::Type::DGRAM)?, Arc::clone(&setup), intake);
+            server.map_err(|error| ComponentError::outage(format!("cannot start to read: {error}")))
+        },
+    })))
+}
+
+fn spawn(socket: socket2::Socket, setup: Arc<Setup>, intake: Arc<dyn Intake>) -> io::Result<Server> {
+    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    let (socket, name) = (UdpSocket::from(socket), format!("source {}", setup.env.name));
+    log::info!("{name} listens on {} (UDP)", socket.local_addr()?);
+    let thread = || std::thread::Builder::new().name(name.replace('\0', ""));
+    let (server, task) = Server::new(&name, &setup.env);
+    let relay =
+        Arc::new(Relay { setup, status: Arc::clone(&server.status), intake, queue: Mutex::default() });
+    // The reader rings when it has queued events. Through this each thread also learns that the other has ended.
+    let (bell, rings) = mpsc::sync_channel(1);
+    let (committer, committing) = (Arc::clone(&relay), task.clone());
+    thread().spawn(move || {
+        let batches = rings.iter().flat_map(|()| std::iter::from_fn(|| committer.queue.lock().pop()));
+        batches.for_each(|batch| committer.commit(&batch));
+        drop(committing);
+    })?;
+    thread().spawn(move || {
+        if let Err(error) = relay.read(socket, bell) {
+            log::warn!("{}: cannot read from its socket: {error}", relay.status.name);
         }
-        let name = format!("source {}", env.name);
-        let setup = Setup {
-            filter: IpFilter::read(context)?,
-            decode: Box::new(decode),
-            max_buffered_bytes: DatagramSettings::read(context)?.max_buffered_bytes.get(),
-            counters: env.counters.clone(),
-            warnings: Warnings::new(&name),
-            name,
-            host,
-            port,
-        };
-        Ok(Source::EventDriven(Box::new(Self { setup: Arc::new(setup), running: None })))
-    }
-
-    fn spawn(&mut self, socket: socket2::Socket, intake: Arc<dyn Intake>) -> io::Result<()> {
-        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        let (socket, queue, limit) = (UdpSocket::from(socket), Arc::<Queue>::default(), intake.batch_limit());
-        log::info!("{} listens on {} (UDP)", self.setup.name, socket.local_addr()?);
-        let thread = || std::thread::Builder::new().name(self.setup.name.replace('\0', ""));
-        let (setup, shared) = (Arc::clone(&self.setup), Arc::clone(&queue));
-        let reader = thread().spawn(move || setup.read(&socket, &shared, limit))?;
-        let (setup, shared) = (Arc::clone(&self.setup), Arc::clone(&queue));
-        let committer = thread().spawn(move || {
-            while let Some(batch) = shared.pop() {
-                setup.commit(&batch, &*intake, &shared);
-            }
-            Ok(())
-        });
-        let committer = committer.inspect_err(|_| queue.stop())?;
-        self.running = Some((queue, [reader, committer]));
-        Ok(())
-    }
+        drop(task);
+    })?;
+    Ok(server)
 }
 
-impl EventDrivenSource for UdpSource {
-    fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
-        self.stop()?;
-        let socket = listen::bind(&self.setup.host, self.setup.port, socket2::Type::DGRAM)?;
-        self.spawn(socket, intake)
-            .map_err(|error| ComponentError::outage(format!("cannot start to read: {error}")))
-    }
-
-    fn check(&mut self) -> Result<(), ComponentError> {
-        let ended = self.running.iter().flat_map(|(_, threads)| threads).any(JoinHandle::is_finished);
-        if ended { self.stop() } else { Ok(()) }
-    }
-
-    fn stop(&mut self) -> Result<(), ComponentError> {
-        let Some((queue, [reader, committer])) = self.running.take() else { return Ok(()) };
-        let joined = self.setup.warnings.sum_up_losses(&self.setup.counters, || {
-            queue.stop();
-            let read = reader.join();
-            queue.state.lock().reader_done = true;
-            queue.changed.notify_all();
-            committer.join().and(read)
-        });
-        let outcome = joined.map_err(|_| ComponentError::outage("one of its threads panicked"))?;
-        outcome.map_err(|error| ComponentError::outage(format!("cannot read from its socket: {error}")))
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::CanLose("UDP has no acknowledgements")
-    }
-
-    fn outlasts_reloads(&self) -> bool {
-        true
-    }
-
-    fn audience(&self) -> Option<String> {
-        Some(describe_senders(&self.setup.host, &[self.setup.port], &self.setup.filter, None))
-    }
-}
-
-impl Drop for UdpSource {
-    fn drop(&mut self) {
-        if let Err(error) = self.stop() {
-            self.setup.warnings.warn(error);
-        }
-    }
-}
-
-impl Setup {
-    fn read(&self, socket: &UdpSocket, queue: &Queue, batch_limit: usize) -> io::Result<()> {
+impl Relay {
+    fn read(&self, socket: UdpSocket, bell: mpsc::SyncSender<()>) -> io::Result<()> {
+        let Self { setup, status, .. } = self;
         let (mut datagram, mut events, local) = (vec![0; 1 << 16], Batch::new(), socket.local_addr()?);
         let (mut drops, mut counted_at, mut drops_possible) = (0, Instant::now(), false);
-        let mut is_shut = false;
+        let (mut max_bytes, batch_limit, mut is_shut) =
+            (setup.max_buffered_bytes, self.intake.batch_limit(), false);
         loop {
-            let stopped_at = queue.state.lock().stopped_at;
-            if stopped_at.is_some() && !is_shut {
+            if status.is_stopping() && !is_shut {
                 // A connected socket keeps what it has and takes nothing new, so it can be read to its end.
                 if let Err(error) = socket.connect(local) {
-                    self.warnings
+                    status
                         .warn(format_args!("datagrams that come during the stop may go uncounted: {error}"));
                 }
+                // What the socket holds has nowhere else to wait.
+                max_bytes = max_bytes.saturating_add(2 * SOCKET_BUFFER_BYTES);
                 is_shut = true;
             }
-            let mut done = stopped_at.is_some_and(|at| at.elapsed() > 2 * STOP_DEADLINE);
-            let is_late = stopped_at.is_some_and(|at| at.elapsed() > STOP_DEADLINE);
-            // What the socket holds at a stop has nowhere else to wait.
-            let max_bytes =
-                self.max_buffered_bytes.saturating_add(usize::from(is_shut) * 2 * SOCKET_BUFFER_BYTES);
+            let mut done = status.is_long_past_deadline();
             match socket.recv_from(&mut datagram) {
-                Ok((len, _)) if is_late => {
-                    self.counters.lost_bytes("stopped").add(len as u64);
-                    self.warnings
-                        .warn(format_args!("dropped {len} bytes that were not read before the stop"));
+                Ok((len, _)) if status.is_past_deadline() => {
+                    status.counters.lost_bytes("stopped").add(len as u64);
+                    status.warn(format_args!("dropped {len} bytes that were not read before the stop"));
                 }
                 Ok((len, sender)) => {
                     let sender = SocketAddr::new(sender.ip().to_canonical(), sender.port());
-                    if self.filter.allows(sender.ip(), local.ip()) {
+                    if setup.filter.allows(sender.ip(), local.ip()) {
                         events.clear();
-                        (self.decode)(&datagram[..len], sender, &mut events);
-                        let kept = queue.push(&events, batch_limit, max_bytes);
+                        (setup.decode)(&datagram[..len], sender, &mut events);
+                        let kept = self.queue.lock().push(&events, batch_limit, max_bytes);
                         self.lose(events.len() - kept, "channel_full", "the channel is full or too slow");
+                        done |= bell.try_send(()) == Err(mpsc::TrySendError::Disconnected(()));
                     } else {
-                        self.counters.fate(Fate::Filtered, "ip_filter").add(1);
+                        status.counters.fate(Fate::Filtered, "ip_filter").add(1);
                     }
                     drops_possible = true;
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock && stopped_at.is_some() => done = true,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => wait_for_datagram(socket)?,
+                Err(error) if error.kind() == ErrorKind::WouldBlock && is_shut => done = true,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => wait_for_datagram(&socket)?,
                 Err(error) => return Err(error),
             }
             if drops_possible && (done || counted_at.elapsed() > 5 * POLL_INTERVAL) {
-                let total = kernel_drops(socket, local).unwrap_or(drops).max(drops);
+                let total = kernel_drops(&socket, local).unwrap_or(drops).max(drops);
                 self.lose(total - drops, "socket_overflow", "the socket overflowed; raise net.core.rmem_max");
                 (drops, counted_at, drops_possible) = (total, Instant::now(), false);
             }
@@ -216,63 +163,51 @@ impl Setup {
         }
     }
 
-    fn commit(&self, batch: &Batch, intake: &dyn Intake, queue: &Queue) {
-        loop {
-            if queue.state.lock().stopped_at.is_some_and(|at| at.elapsed() > STOP_DEADLINE) {
-                return self.lose(batch.len(), "channel_full", "the channel had no room before the stop");
-            }
-            match intake.put(batch, &[]) {
+    fn commit(&self, batch: &Batch) {
+        while !self.status.is_past_deadline() {
+            match self.intake.put(batch, &[]) {
                 Ok(_) => return,
                 Err(ChannelError::TooLarge(limit)) if batch.len() == 1 => {
                     return self.lose(1, "too_large", &limit.to_string());
                 }
                 Err(ChannelError::TooLarge(_)) => {
-                    self.commit(&batch.iter().take(batch.len() / 2).collect(), intake, queue);
-                    return self.commit(&batch.iter().skip(batch.len() / 2).collect(), intake, queue);
+                    self.commit(&batch.iter().take(batch.len() / 2).collect());
+                    return self.commit(&batch.iter().skip(batch.len() / 2).collect());
                 }
                 Err(_) => std::thread::sleep(LISTENER_PAUSE),
             }
         }
+        self.lose(batch.len(), "channel_full", "the channel had no room before the stop");
     }
 
     fn lose(&self, count: usize, cause: &'static str, why: &str) {
         if count > 0 {
-            self.counters.fate(Fate::Lost, cause).add(count as u64);
-            self.warnings.warn(format_args!("dropped {count} events: {why}"));
+            self.status.counters.fate(Fate::Lost, cause).add(count as u64);
+            self.status.warn(format_args!("dropped {count} events: {why}"));
         }
     }
 }
 
 impl Queue {
     /// Returns how many of the events there was room for.
-    fn push(&self, events: &Batch, batch_limit: usize, max_bytes: usize) -> usize {
-        let (mut waiting, mut kept) = (self.state.lock(), 0);
-        for event in events.iter() {
-            if waiting.bytes >= max_bytes {
-                break;
+    fn push(&mut self, events: &Batch, batch_limit: usize, max_bytes: usize) -> usize {
+        for (kept, event) in events.iter().enumerate() {
+            if self.bytes >= max_bytes {
+                return kept;
             }
-            waiting.bytes += event.size() + EVENT_OVERHEAD;
-            match waiting.batches.back_mut() {
+            self.bytes += event.size() + EVENT_OVERHEAD;
+            match self.batches.back_mut() {
                 Some(last) if last.len() < batch_limit && last.size() < MAX_BATCH_BYTES => last.push(event),
-                _ => waiting.batches.push_back(Batch::from_iter([event])),
+                _ => self.batches.push_back(Batch::from_iter([event])),
             }
-            kept += 1;
         }
-        self.changed.notify_one();
-        kept
+        events.len()
     }
 
-    /// Waits for a batch. `None` once there will be no more.
-    fn pop(&self) -> Option<Batch> {
-        let mut waiting = self.state.lock();
-        self.changed.wait_while(&mut waiting, |waiting| waiting.batches.is_empty() && !waiting.reader_done);
-        let batch = waiting.batches.pop_front()?;
-        waiting.bytes -= batch.size() + batch.len() * EVENT_OVERHEAD;
+    fn pop(&mut self) -> Option<Batch> {
+        let batch = self.batches.pop_front()?;
+        self.bytes -= batch.size() + batch.len() * EVENT_OVERHEAD;
         Some(batch)
-    }
-
-    fn stop(&self) {
-        self.state.lock().stopped_at = Some(Instant::now());
     }
 }
 

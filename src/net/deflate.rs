@@ -1,6 +1,6 @@
 //! Avro's `deflate`: each direction of a connection is one zlib stream.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -23,61 +23,31 @@ impl Choice for Compression {
     const CHOICES: &'static [(&'static str, Self)] = &[("none", Self::None), ("deflate", Self::Deflate)];
 }
 
-/// Unlike flate2's readers, this gives out all that it has before it asks for more, which may never come.
-struct Inflater {
-    state: Decompress,
+/// Either end of a connection.
+pub(crate) struct Deflating<S> {
+    stream: S,
+    inflater: Decompress,
     input: Box<[u8]>,
     unread: std::ops::Range<usize>,
-    ended: bool,
-}
-
-impl Inflater {
-    fn new() -> Self {
-        Self { state: Decompress::new(true), input: vec![0; INPUT_BYTES].into(), unread: 0..0, ended: false }
-    }
-
-    /// Gives what [`Read::read`] would, or `None` once `input` must be filled again.
-    fn inflate(&mut self, out: &mut [u8]) -> io::Result<Option<usize>> {
-        while !self.ended && !out.is_empty() {
-            let (read, written) = (self.state.total_in(), self.state.total_out());
-            let status = self.state.decompress(&self.input[self.unread.clone()], out, FlushDecompress::None);
-            self.ended = status.map_err(|_| not_deflate())? == Status::StreamEnd;
-            let (read, written) = (self.state.total_in() - read, self.state.total_out() - written);
-            self.unread.start += read as usize;
-            match (written, self.unread.is_empty()) {
-                (1.., _) => return Ok(Some(written as usize)),
-                (0, true) if !self.ended => return Ok(None),
-                _ if read == 0 && !self.ended => return Err(not_deflate()),
-                _ => {}
-            }
-        }
-        Ok(Some(0))
-    }
-
-    fn filled(&mut self, count: usize) {
-        (self.unread, self.ended) = (0..count, count == 0);
-    }
-}
-
-fn not_deflate() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        "its bytes are not deflated; both ends need the same `compression-type`",
-    )
-}
-
-/// The server's end. Its answers are a few bytes, so it only wraps them as stored blocks, and saves the
-/// 300 KiB that a compressor would take for each connection.
-pub(super) struct Inflating<S> {
-    stream: S,
-    inflater: Inflater,
+    has_ended: bool,
+    deflater: Option<ZlibEncoder<Vec<u8>>>,
     unsent: Vec<u8>,
 }
 
-impl<S: AsyncWrite + Unpin> Inflating<S> {
-    pub fn new(stream: S) -> Self {
+impl<S: AsyncWrite + Unpin> Deflating<S> {
+    /// Without a `level` it only wraps what it writes as stored blocks. A server's answers are a few bytes, so it
+    /// saves the 300 KiB that a compressor would take for each connection.
+    pub fn new(stream: S, level: Option<u32>) -> Self {
         const ZLIB_HEADER: [u8; 2] = [0x78, 0x01];
-        Self { stream, inflater: Inflater::new(), unsent: ZLIB_HEADER.to_vec() }
+        Self {
+            stream,
+            inflater: Decompress::new(true),
+            input: vec![0; INPUT_BYTES].into(),
+            unread: 0..0,
+            has_ended: false,
+            deflater: level.map(|level| ZlibEncoder::new(Vec::new(), flate2::Compression::new(level))),
+            unsent: if level.is_none() { ZLIB_HEADER.to_vec() } else { Vec::new() },
+        }
     }
 
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -91,28 +61,42 @@ impl<S: AsyncWrite + Unpin> Inflating<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Inflating<S> {
+/// Unlike flate2's readers, this gives out all that it has before it asks for more, which may never come.
+impl<S: AsyncRead + Unpin> AsyncRead for Deflating<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, inflater, .. } = self.get_mut();
-        loop {
+        let Self { stream, inflater, input, unread, has_ended, .. } = self.get_mut();
+        while !*has_ended && out.remaining() > 0 {
             let room = out.initialize_unfilled_to(out.remaining().min(4 * INPUT_BYTES));
-            if let Some(count) = inflater.inflate(room)? {
-                out.advance(count);
-                return Poll::Ready(Ok(()));
+            let (read, written) = (inflater.total_in(), inflater.total_out());
+            let status = inflater.decompress(&input[unread.clone()], room, FlushDecompress::None);
+            *has_ended = status.map_err(|_| not_deflate())? == Status::StreamEnd;
+            let (read, written) = (inflater.total_in() - read, inflater.total_out() - written);
+            unread.start += read as usize;
+            out.advance(written as usize);
+            if written > 0 || *has_ended {
+                break;
+            } else if unread.start == unread.end {
+                let mut fresh = ReadBuf::new(input);
+                ready!(Pin::new(&mut *stream).poll_read(context, &mut fresh))?;
+                (*unread, *has_ended) = (0..fresh.filled().len(), fresh.filled().is_empty());
+            } else if read == 0 {
+                return Poll::Ready(Err(not_deflate()));
             }
-            let mut input = ReadBuf::new(&mut inflater.input);
-            ready!(Pin::new(&mut *stream).poll_read(context, &mut input))?;
-            let count = input.filled().len();
-            inflater.filled(count);
         }
+        Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Inflating<S> {
+fn not_deflate() -> io::Error {
+    let advice = "its bytes are not deflated; both ends need the same `compression-type`";
+    io::Error::new(io::ErrorKind::InvalidData, advice)
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Deflating<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -122,9 +106,16 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Inflating<S> {
             ready!(self.poll_send(context))?;
         }
         let len = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
-        self.unsent.push(0);
-        self.unsent.extend([len, !len].iter().flat_map(|half| half.to_le_bytes()));
-        self.unsent.extend_from_slice(&bytes[..len.into()]);
+        let (Self { deflater, unsent, .. }, bytes) = (self.get_mut(), &bytes[..len.into()]);
+        if let Some(deflater) = deflater {
+            deflater.write_all(bytes)?;
+            deflater.flush()?;
+            unsent.append(deflater.get_mut());
+        } else {
+            unsent.push(0);
+            unsent.extend([len, !len].iter().flat_map(|half| half.to_le_bytes()));
+            unsent.extend_from_slice(bytes);
+        }
         Poll::Ready(Ok(len.into()))
     }
 
@@ -136,54 +127,5 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Inflating<S> {
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_send(context))?;
         Pin::new(&mut self.stream).poll_shutdown(context)
-    }
-}
-
-/// The client's end.
-pub(crate) struct Deflating<S> {
-    stream: S,
-    inflater: Inflater,
-    deflater: ZlibEncoder<Vec<u8>>,
-    unflushed: bool,
-}
-
-impl<S: Write> Deflating<S> {
-    pub fn new(stream: S, level: u32) -> Self {
-        let deflater = ZlibEncoder::new(Vec::new(), flate2::Compression::new(level));
-        Self { stream, inflater: Inflater::new(), deflater, unflushed: false }
-    }
-
-    fn send(&mut self) -> io::Result<()> {
-        self.stream.write_all(self.deflater.get_ref())?;
-        self.deflater.get_mut().clear();
-        Ok(())
-    }
-}
-
-impl<S: Read> Read for Deflating<S> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        loop {
-            if let Some(count) = self.inflater.inflate(out)? {
-                return Ok(count);
-            }
-            let count = self.stream.read(&mut self.inflater.input)?;
-            self.inflater.filled(count);
-        }
-    }
-}
-
-impl<S: Write> Write for Deflating<S> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.send()?;
-        self.unflushed = true;
-        self.deflater.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.unflushed) {
-            self.deflater.flush()?;
-        }
-        self.send()?;
-        self.stream.flush()
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 use super::server::Handler;
-use super::{AckMode, CloseReason, Connection, ListenConfig, Server};
+use super::{CloseReason, Connection, ListenConfig, Server};
 use crate::api::{ComponentError, Environment};
 use crate::config::Context;
 
@@ -82,5 +82,5 @@ pub(crate) fn serve(
             }
         }))
     });
-    Server::start(name, listen, &Environment::new(name), AckMode::Requests, handler)
+    Server::tcp(name, listen, &Environment::new(name), handler)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
+use super::AckMode;
 use super::filter::IpFilter;
 use crate::api::ComponentError;
 use crate::config::{ConfigError, Context, Seconds};
@@ -41,6 +42,9 @@ pub(crate) struct ListenConfig {
     pub ports: Vec<u16>,
     pub tls: Option<tls::Server>,
     pub deflate: bool,
+    pub ack_mode: AckMode,
+    /// The most events in a put, if the user set that.
+    pub batch_size: Option<usize>,
     pub filter: IpFilter,
     pub limits: LimitSettings,
     /// From the limits, or else the protocol's default.
@@ -61,6 +65,8 @@ impl ListenConfig {
             ports,
             tls: tls::Server::from_context(context)?,
             deflate: false,
+            ack_mode: AckMode::Requests,
+            batch_size: None,
             filter: IpFilter::read(context)?,
             idle_timeout: Some(limits.idle_timeout.map_or(idle, |set| set.0)).filter(|idle| !idle.is_zero()),
             limits,

@@ -18,14 +18,14 @@ mod put_pool;
 mod server;
 mod slots;
 mod socket;
+mod source;
+mod status;
 mod stream;
-mod tcp_source;
 mod timeouts;
-mod warnings;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use connection::{CloseReason, Connection};
-pub(crate) use datagram::{DatagramSettings, UdpSource};
+pub(crate) use connection::{CloseReason, Connection, Stream};
+pub(crate) use datagram::{DatagramSettings, udp_source};
 pub(crate) use deflate::{Compression, Deflating};
 pub(crate) use filter::FilterSettings;
 pub(crate) use listen::{LimitSettings, ListenConfig};
@@ -33,17 +33,15 @@ pub(crate) use names::host_name;
 pub(crate) use put_pool::PutPool;
 pub(crate) use server::{Server, ServerState};
 pub(crate) use socket::AckMode;
+pub(crate) use source::{Protocol, tcp_keys, tcp_source};
 #[cfg(feature = "internals")]
 pub(crate) use stream::split_in_steps;
 pub(crate) use stream::{Splitter, read_stream};
-pub(crate) use tcp_source::{Protocol, TcpSource, tcp_keys};
 
 /// The most bytes in one request: room for the largest event that a channel accepts.
 pub(crate) const MAX_REQUEST_BYTES: usize = crate::MAX_BODY_BYTES + 2 * crate::MAX_HEADER_BYTES;
 /// The most events in one request.
 pub(crate) const MAX_REQUEST_EVENTS: usize = 1_000_000;
-/// For how long after a stop a listener still stores what has arrived.
-const STOP_DEADLINE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Makes writes keep pace with the link. The kernel would otherwise take megabytes at once, and on a slow link
 /// the wait for an answer could run out before the request had left.

@@ -1,12 +1,10 @@
-//! The TCP connections of the blocking clients.
+//! The TCP connections of the clients.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::net::{RecvFlags, recv};
-use rustls::{ClientConfig, ClientConnection};
 
 /// Connects to the first address that answers. Each gets the whole `timeout`.
 pub(crate) fn connect(
@@ -19,20 +17,6 @@ pub(crate) fn connect(
     stream.set_nodelay(true)?;
     super::limit_unsent_bytes(&socket2::SockRef::from(&stream))?;
     Ok(stream)
-}
-
-/// Does the TLS handshake with `host`.
-pub(crate) fn start_tls(
-    config: &Arc<ClientConfig>,
-    host: &str,
-    stream: &mut (impl Read + Write),
-) -> io::Result<ClientConnection> {
-    let name = crate::tls::server_name(host).map_err(io::Error::other)?;
-    let mut session = ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?;
-    while session.is_handshaking() {
-        session.complete_io(stream)?;
-    }
-    Ok(session)
 }
 
 /// Whether bytes wait to be read, or `None` if the connection has ended.

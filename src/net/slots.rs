@@ -40,7 +40,7 @@ impl Slots {
             return Err(tcp);
         };
         let socket = Arc::new(Socket::new(tcp, self.ack_mode, permit));
-        sockets.insert(socket.tcp.as_raw_fd(), Arc::clone(&socket));
+        sockets.insert(socket.tcp.lock().as_raw_fd(), Arc::clone(&socket));
         self.open_count.set(sockets.len() as u64);
         Ok(socket)
     }
@@ -48,7 +48,7 @@ impl Slots {
     /// Takes the last reference to the socket, so that its descriptor is free when its place is.
     pub fn remove(&self, socket: Arc<Socket>) {
         let mut sockets = self.sockets.lock();
-        sockets.remove(&socket.tcp.as_raw_fd());
+        sockets.remove(&socket.tcp.lock().as_raw_fd());
         drop(socket);
         self.open_count.set(sockets.len() as u64);
         self.freed.notify_waiters();

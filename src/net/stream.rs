@@ -70,12 +70,10 @@ pub(crate) async fn read_stream(
     }
     let StreamReader { connection: Connection { server, input, peer, .. }, dropped, .. } = reader;
     if dropped > 0 {
-        server.counters.fate(Fate::Lost, "connection_ended").add(dropped as u64);
+        server.status.counters.fate(Fate::Lost, "connection_ended").add(dropped as u64);
         server.warn(*peer, format_args!("the connection ended with {dropped} events that were not stored"));
     }
-    if let unread @ 1.. = input.held_len() + input.bytes().len() {
-        server.lose_bytes(*peer, unread as u64);
-    }
+    server.lose_bytes(*peer, (input.held_len() + input.bytes().len()) as u64);
     outcome
 }
 
@@ -94,17 +92,21 @@ struct StreamReader<'a, S> {
 impl<S: Splitter> StreamReader<'_, S> {
     /// Goes on to the end of the stream.
     async fn run(&mut self) -> Result<(), CloseReason> {
-        while self.dropping_since.is_none_or(|since| since.elapsed() < LINGER) {
-            let Connection { input, stream, .. } = &mut *self.connection;
+        loop {
+            let Connection { input, stream, socket, .. } = &mut *self.connection;
+            // A sender may never pause. But what has arrived is counted, however long that takes.
+            let is_over = self.dropping_since.is_some_and(|since| since.elapsed() >= LINGER);
+            if is_over {
+                socket.end_input();
+            }
             input.hold(input.bytes().len());
             if !input.fill(&mut AckingStream(stream, &mut self.acks)).await? {
-                return self.put_all(true).await;
+                return if is_over { Err(CloseReason::Closing) } else { self.put_all(true).await };
             }
             if !input.is_spilled() || self.splitter.may_advance(input.held_len(), input.bytes()) {
                 self.put_all(false).await?;
             }
         }
-        Err(CloseReason::Closing)
     }
 
     /// Ends a connection whose sender has finished.
@@ -151,7 +153,7 @@ impl<S: Splitter> StreamReader<'_, S> {
         // A sender that misses an answer sends the whole line again, so a part of it is of no use.
         let is_useless = at_end && self.is_cut_off && self.acks.are_given();
         while !self.connection.input.bytes().is_empty() {
-            if is_useless || self.connection.server.is_past_deadline() {
+            if is_useless || self.connection.server.status.is_past_deadline() {
                 self.dropping_since.get_or_insert_with(Instant::now);
             }
             let goes_on = match self.dropping_since {
@@ -190,7 +192,7 @@ impl<S: Splitter> StreamReader<'_, S> {
             }
             Err(ChannelError::TooLarge(limit)) => self.refuse("too_large", limit.to_string())?,
             // A stop does not wait for a failed channel to be opened again.
-            Err(ChannelError::Closed) if self.connection.server.is_stopping() => {
+            Err(ChannelError::Closed) if self.connection.server.status.is_stopping() => {
                 self.dropping_since = Some(Instant::now());
                 return Ok(true);
             }
@@ -213,7 +215,7 @@ impl<S: Splitter> StreamReader<'_, S> {
             return Err(CloseReason::Unacceptable(why));
         }
         let Connection { server, peer, .. } = &*self.connection;
-        server.counters.fate(Fate::Lost, cause).add(1);
+        server.status.counters.fate(Fate::Lost, cause).add(1);
         server.report_fault(*peer, format_args!("dropped an event: {why}"));
         Ok(())
     }

@@ -54,7 +54,7 @@ impl Timeouts {
             if is_in_the_way && self.held_for > slow_limit.max(2 * POLL_INTERVAL) {
                 return Err(CloseReason::Slow(slow_limit));
             }
-            if server.is_past_deadline() {
+            if server.status.is_past_deadline() {
                 return Err(CloseReason::Closing);
             }
         }
@@ -81,14 +81,15 @@ impl Timeouts {
         loop {
             let since = self.socket.closing().await;
             // Past the deadline, what comes is only counted, and the count should hold what is on its way.
-            let pause = if since.elapsed() < GRACE || server.is_past_deadline() {
+            let pause = if since.elapsed() < GRACE || server.status.is_past_deadline() {
                 POLL_INTERVAL
             } else {
                 Duration::ZERO
             };
             let left = pause.saturating_sub(since.max(began).elapsed());
+            let gives_up = !self.is_lingering && server.status.is_past_deadline();
             // The runtime may not yet know of bytes that the kernel has.
-            if left.is_zero() && (self.socket.unread_bytes() == 0 || server.is_past_deadline()) {
+            if left.is_zero() && (self.socket.unread_bytes() == 0 || gives_up) {
                 return;
             }
             sleep(left.max(POLL_INTERVAL / 10)).await;

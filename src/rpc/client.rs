@@ -2,13 +2,11 @@
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustls::ClientConfig;
 
 use super::connection::PeerConnection;
-use super::wire::Reply;
 use super::{Address, Options, Strategy};
 use crate::api::Counters;
 use crate::backoff::{Backoff, Failures};
@@ -46,22 +44,18 @@ pub enum Error {
 pub struct Client {
     options: Options,
     tls: Option<Arc<ClientConfig>>,
+    /// One for each of the hosts.
     peers: Vec<Peer>,
     /// The peer whose turn it is.
     next: usize,
     counters: Counters,
 }
 
+#[derive(Default)]
 struct Peer {
-    address: Address,
     connection: Option<PeerConnection>,
     deflate_outside: bool,
     failures: Failures,
-}
-
-enum Sent {
-    Committed(usize),
-    TooLarge(usize, String),
 }
 
 impl Client {
@@ -71,13 +65,7 @@ impl Client {
     }
 
     pub(crate) fn counting(options: Options, counters: Counters) -> Result<Self, TlsError> {
-        let peer = |address| Peer {
-            address,
-            connection: None,
-            deflate_outside: false,
-            failures: Failures::default(),
-        };
-        let peers = options.hosts.iter().cloned().map(peer).collect();
+        let peers = options.hosts.iter().map(|_| Peer::default()).collect();
         let mut client = Self { options, tls: None, peers, next: 0, counters };
         client.read_stores().map(|()| client)
     }
@@ -89,9 +77,7 @@ impl Client {
 
     /// Connects now, to find out whether any source answers.
     pub fn connect(&mut self) -> Result<(), Error> {
-        let connected = self.try_peers(|_| Ok(()));
-        self.next = connected.map_err(|cause| Error::Unavailable { delivered: 0, cause })?.0;
-        Ok(())
+        self.try_peers(0, |_, _| Ok(()))
     }
 
     /// Closes its connections. The next request opens one again.
@@ -102,7 +88,7 @@ impl Client {
     /// The most events that the next request will hold.
     pub fn batch_size(&self) -> usize {
         let connection = self.order().first().and_then(|peer| self.peers[*peer].connection.as_ref());
-        batch_size(self.options.batch_size, connection)
+        batch_size(&self.options, connection)
     }
 
     /// Returns once a source has committed the event.
@@ -119,38 +105,22 @@ impl Client {
     pub fn append_from(&mut self, batch: &Batch, mut start: usize) -> Result<(), Error> {
         let mut most = usize::MAX;
         while start < batch.len() {
-            let sent = self.send(batch, start..batch.len().min(start.saturating_add(most)));
-            match sent.map_err(|cause| Error::Unavailable { delivered: start, cause })? {
-                Sent::Committed(count) => start += count,
-                Sent::TooLarge(1, reason) => return Err(Error::Rejected { index: start, reason }),
-                Sent::TooLarge(count, _) => most = count / 2,
+            let (count, outcome) = self.try_peers(start, |connection, options| {
+                let count = (batch.len() - start).min(most).min(batch_size(options, Some(connection)));
+                Ok((count, connection.append(batch, start..start + count, options)?))
+            })?;
+            self.next = match self.options.strategy {
+                Strategy::Failover => self.next,
+                Strategy::RoundRobin => (self.next + 1) % self.peers.len(),
+                Strategy::Random => fastrand::usize(..self.peers.len()),
+            };
+            match outcome {
+                Ok(()) => start += count,
+                Err(reason) if count == 1 => return Err(Error::Rejected { index: start, reason }),
+                Err(_) => most = count / 2,
             }
         }
         Ok(())
-    }
-
-    /// Sends one request, with as many of the events as it may hold.
-    fn send(&mut self, batch: &Batch, events: Range<usize>) -> Result<Sent, String> {
-        let configured = self.options.batch_size;
-        let (peer, sent) = self.try_peers(|connection| {
-            let count = events.len().min(batch_size(configured, Some(connection)));
-            // Skipping to the start would take longer with every request.
-            let event = |index| batch.get(index).expect("the range is within the batch");
-            match connection.append(events.clone().take(count).map(event))? {
-                Reply::Committed => Ok(Sent::Committed(count)),
-                Reply::TooLarge(reason) => Ok(Sent::TooLarge(count, reason)),
-                Reply::Failed => Err(io::Error::other(format!(
-                    "it refused {count} events; its channel is full, or has a lower transactionCapacity"
-                ))),
-                Reply::Error(text) => Err(io::Error::other(format!("it answered: {text}"))),
-            }
-        })?;
-        self.next = match self.options.strategy {
-            Strategy::Failover => peer,
-            Strategy::RoundRobin => (peer + 1) % self.peers.len(),
-            Strategy::Random => fastrand::usize(..self.peers.len()),
-        };
-        Ok(sent)
     }
 
     /// The peers to try for the next request, those that failed lately last.
@@ -164,47 +134,49 @@ impl Client {
         order
     }
 
-    /// Tries the peers until `work` succeeds with one.
+    /// Tries the peers until `work` succeeds with one, whose turn it then is.
     fn try_peers<T>(
         &mut self,
-        mut work: impl FnMut(&mut PeerConnection) -> io::Result<T>,
-    ) -> Result<(usize, T), String> {
+        delivered: usize,
+        mut work: impl FnMut(&mut PeerConnection, &Options) -> io::Result<T>,
+    ) -> Result<T, Error> {
         let mut failures = Vec::new();
         for index in self.order() {
-            match self.connection(index).and_then(&mut work) {
+            let outcome = self.with_connection(index, &mut work);
+            let (address, peer) = (&self.options.hosts[index], &mut self.peers[index]);
+            match outcome {
                 Ok(done) => {
-                    let peer = &mut self.peers[index];
-                    failures.iter().for_each(|failure| log::warn!("{failure}; using {}", peer.address));
-                    peer.failures = Failures::default();
-                    return Ok((index, done));
+                    failures.iter().for_each(|failure| log::warn!("{failure}; using {address}"));
+                    (peer.failures, self.next) = (Failures::default(), index);
+                    return Ok(done);
                 }
-                Err(error) => {
-                    self.close(index);
-                    let peer = &mut self.peers[index];
-                    peer.failures.add();
-                    failures.push(format!("cannot send to {}: {}", peer.address, explain(&error)));
-                    self.next = (index + 1) % self.peers.len();
-                }
+                Err(error) => failures.push(format!("cannot send to {address}: {}", explain(&error))),
             }
+            peer.failures.add();
+            self.close(index);
+            self.next = (index + 1) % self.peers.len();
         }
-        Err(if failures.is_empty() { "there is no host to send to".to_owned() } else { failures.join("; ") })
+        let cause =
+            if failures.is_empty() { "there is no host to send to".into() } else { failures.join("; ") };
+        Err(Error::Unavailable { delivered, cause })
     }
 
-    fn connection(&mut self, index: usize) -> io::Result<&mut PeerConnection> {
+    fn with_connection<T>(
+        &mut self,
+        index: usize,
+        work: impl FnOnce(&mut PeerConnection, &Options) -> io::Result<T>,
+    ) -> io::Result<T> {
         if self.peers[index].connection.as_ref().is_some_and(PeerConnection::is_stale) {
             self.close(index);
         }
         let peer = &mut self.peers[index];
-        let connection = match peer.connection.take() {
-            Some(connection) => connection,
-            None => {
-                let opened = peer.open(&self.options, self.tls.as_ref());
-                let counter = if opened.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
-                self.counters.named(counter).add(1);
-                opened?
-            }
-        };
-        Ok(peer.connection.insert(connection))
+        if let Some(connection) = &mut peer.connection {
+            return work(connection, &self.options);
+        }
+        let opened = peer.open(&self.options.hosts[index], &self.options, self.tls.as_ref());
+        let counter = if opened.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        self.counters.named(counter).add(1);
+        work(peer.connection.insert(opened?), &self.options)
     }
 
     fn close(&mut self, index: usize) {
@@ -216,20 +188,25 @@ impl Client {
 
 impl Peer {
     /// Flume's releases differ in whether TLS wraps the compression, and do not say, so both are tried.
-    fn open(&mut self, options: &Options, tls: Option<&Arc<ClientConfig>>) -> io::Result<PeerConnection> {
-        let first = PeerConnection::open(&self.address, options, tls, self.deflate_outside);
+    fn open(
+        &mut self,
+        address: &Address,
+        options: &Options,
+        tls: Option<&Arc<ClientConfig>>,
+    ) -> io::Result<PeerConnection> {
+        let first = PeerConnection::open(address, options, tls, self.deflate_outside);
         let has_both = tls.is_some() && options.deflate.is_some();
         if !has_both || !first.as_ref().is_err_and(|error| error.kind() != ErrorKind::ConnectionRefused) {
             return first;
         }
-        let second = PeerConnection::open(&self.address, options, tls, !self.deflate_outside);
+        let second = PeerConnection::open(address, options, tls, !self.deflate_outside);
         self.deflate_outside ^= second.is_ok();
         if second.is_ok() || second.as_ref().is_err_and(is_about_certificate) { second } else { first }
     }
 }
 
-fn batch_size(configured: Option<NonZeroUsize>, connection: Option<&PeerConnection>) -> usize {
-    let size = configured.map(NonZeroUsize::get).or(connection.and_then(|connection| connection.batch_limit));
+fn batch_size(options: &Options, connection: Option<&PeerConnection>) -> usize {
+    let size = options.batch_size.map(NonZeroUsize::get).or_else(|| connection?.batch_limit);
     size.unwrap_or(SAFE_BATCH_SIZE).min(MAX_REQUEST_EVENTS)
 }
 
@@ -243,7 +220,7 @@ fn is_about_certificate(error: &io::Error) -> bool {
 fn explain(error: &io::Error) -> String {
     match error.kind() {
         _ if is_about_certificate(error) => format!("{error}; see `truststore` and `verify-hostname`"),
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => "it did not answer in time".to_owned(),
+        ErrorKind::TimedOut => "it did not answer in time".to_owned(),
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
             "it closed the connection; if it is running, its log says why".to_owned()
         }

@@ -1,35 +1,34 @@
 //! A client's connection to one source.
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use byteorder::{BigEndian, ReadBytesExt};
-use rustls::{ClientConfig, StreamOwned};
+use rustls::ClientConfig;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
 use super::avro::{self, ProtocolMatch};
 use super::thrift::{self, Encoding};
 use super::wire::{Reply, WireError};
 use super::{Address, Options, Protocol};
 use crate::api::progress::note_sent;
-use crate::event::EventRef;
-use crate::net::{Deflating, outgoing};
+use crate::event::Batch;
+use crate::net::{Deflating, Stream, outgoing};
+use crate::runtime::Runtime;
+use crate::tls::server_name;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const KEPT_REQUEST_BYTES: usize = 8 << 20;
-/// Progress is noted after so much of a request.
-const PART_BYTES: usize = 128 << 10;
-
-trait Stream: Read + Write + Send {}
-
-impl<T: Read + Write + Send> Stream for T {}
 
 pub(super) struct PeerConnection {
-    socket: TcpStream,
+    socket: std::net::TcpStream,
     stream: BufReader<Box<dyn Stream>>,
+    runtime: Runtime,
     protocol: Protocol,
-    max_request_bytes: usize,
     serial: u32,
     request: Vec<u8>,
     /// How many events the source commits atomically, if it said.
@@ -45,36 +44,39 @@ impl PeerConnection {
         tls: Option<&Arc<ClientConfig>>,
         deflate_outside: bool,
     ) -> io::Result<Self> {
-        let addresses = (address.host.as_str(), address.port).to_socket_addrs()?;
-        let socket = outgoing::connect(addresses, options.connect_timeout)?;
-        set_timeouts(&socket, options.connect_timeout)?;
+        let (runtime, limit) = (Runtime::without_threads()?, options.connect_timeout);
+        let addresses = runtime.wait(limit, lookup_host((address.host.as_str(), address.port)))??;
+        let socket = outgoing::connect(addresses, limit)?;
+        socket.set_nonblocking(true)?;
         let deflate = |stream, here: bool| -> Box<dyn Stream> {
             match options.deflate.filter(|_| here && options.protocol == Protocol::Avro) {
-                Some(level) => Box::new(Deflating::new(stream, level.min(9))),
+                Some(level) => Box::new(Deflating::new(stream, Some(level.min(9)))),
                 None => stream,
             }
         };
-        let mut stream = deflate(Box::new(socket.try_clone()?), deflate_outside);
-        if let Some(config) = tls {
-            let session = outgoing::start_tls(config, &address.host, &mut stream)?;
-            stream = Box::new(StreamOwned::new(session, stream));
-        }
+        let stream = runtime.wait(limit, async {
+            let mut stream = deflate(Box::new(TcpStream::from_std(socket.try_clone()?)?), deflate_outside);
+            if let Some(config) = tls {
+                let name = server_name(&address.host).map_err(io::Error::other)?;
+                stream = Box::new(TlsConnector::from(Arc::clone(config)).connect(name, stream).await?);
+            }
+            io::Result::Ok(BufReader::new(deflate(stream, !deflate_outside)))
+        })??;
         let mut connection = Self {
             socket,
-            stream: BufReader::new(deflate(stream, !deflate_outside)),
+            stream,
+            runtime,
             protocol: options.protocol,
-            max_request_bytes: options.max_request_bytes,
             serial: 0,
             request: Vec::new(),
             batch_limit: None,
         };
         if options.protocol == Protocol::Avro
-            && !connection.shake_hands(false)?
-            && !connection.shake_hands(true)?
+            && !connection.shake_hands(false, limit)?
+            && !connection.shake_hands(true, limit)?
         {
             return Err(malformed("it does not accept Flume's Avro protocol"));
         }
-        set_timeouts(&connection.socket, options.request_timeout)?;
         Ok(connection)
     }
 
@@ -84,33 +86,46 @@ impl PeerConnection {
         outgoing::has_input(&self.socket).is_none_or(|has_input| has_input && self.serial > 0)
     }
 
-    pub fn append<'a>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'a>>) -> io::Result<Reply> {
+    /// Sends some of a batch's events in one request. The inner error says why that is too large.
+    pub fn append(
+        &mut self,
+        batch: &Batch,
+        events: Range<usize>,
+        options: &Options,
+    ) -> io::Result<Result<(), String>> {
+        // Skipping to the start would take longer with every request.
+        let events = events.map(|index| batch.get(index).expect("the range is within the batch"));
         self.begin_request();
-        let (request, serial) = (&mut self.request, self.serial);
+        let (request, serial, count) = (&mut self.request, self.serial, events.len());
         match self.protocol {
             Protocol::Avro => avro::write_call(request, serial, events),
             Protocol::ThriftCompact => thrift::write_call(request, Encoding::Compact, serial, events),
             Protocol::ThriftBinary => thrift::write_call(request, Encoding::Binary, serial, events),
         }
-        let (size, limit) = (self.request.len(), self.max_request_bytes);
+        let (size, limit) = (self.request.len(), options.max_request_bytes);
         if size > limit {
-            return Ok(Reply::TooLarge(format!("it takes {size} bytes, and `max-request-bytes` is {limit}")));
+            return Ok(Err(format!("it takes {size} bytes, and `max-request-bytes` is {limit}")));
         }
-        self.send()?;
-        if self.protocol == Protocol::Avro {
-            return Ok(avro::read_reply(&self.read_avro_frame()?)?);
+        let message = self.call(options.request_timeout)?;
+        let (answered, reply) = match self.protocol {
+            Protocol::Avro => (serial, avro::read_reply(&message)?),
+            _ => thrift::read_reply(&message)?,
+        };
+        check_serial(answered, serial)?;
+        match reply {
+            Reply::Committed => Ok(Ok(())),
+            Reply::TooLarge(reason) => Ok(Err(reason)),
+            Reply::Failed => Err(io::Error::other(format!(
+                "it refused {count} events; its channel is full, or has a lower transactionCapacity"
+            ))),
+            Reply::Error(text) => Err(io::Error::other(format!("it answered: {text}"))),
         }
-        let mut message = Vec::new();
-        self.read_buffer(&mut message)?;
-        let (serial, answer) = thrift::read_reply(&message)?;
-        self.check_serial(serial).map(|()| answer)
     }
 
-    fn shake_hands(&mut self, with_protocol: bool) -> io::Result<bool> {
+    fn shake_hands(&mut self, with_protocol: bool, limit: Duration) -> io::Result<bool> {
         self.begin_request();
         avro::write_handshake(&mut self.request, self.serial, with_protocol);
-        self.send()?;
-        let handshake = avro::read_handshake_reply(&self.read_avro_frame()?)?;
+        let handshake = avro::read_handshake_reply(&self.call(limit)?)?;
         self.batch_limit = handshake.batch_limit;
         Ok(handshake.matched != ProtocolMatch::None)
     }
@@ -121,42 +136,46 @@ impl PeerConnection {
         self.request.shrink_to(KEPT_REQUEST_BYTES);
     }
 
-    fn send(&mut self) -> io::Result<()> {
-        for part in self.request.chunks(PART_BYTES) {
-            self.stream.get_mut().write_all(part)?;
-            note_sent();
-        }
-        self.stream.get_mut().flush()
+    /// Sends the request and returns the answer's message, unless the source neither reads nor answers for `limit`.
+    fn call(&mut self, limit: Duration) -> io::Result<Vec<u8>> {
+        let (stream, mut rest) = (&mut self.stream, &self.request[..]);
+        let avro_serial = (self.protocol == Protocol::Avro).then_some(self.serial);
+        self.runtime.wait(Duration::MAX, async {
+            while !rest.is_empty() {
+                match timeout(limit, stream.write_buf(&mut rest)).await?? {
+                    0 => return Err(ErrorKind::WriteZero.into()),
+                    _ => note_sent(),
+                }
+            }
+            timeout(limit, stream.flush()).await??;
+            timeout(limit, read_frame(stream, avro_serial)).await?
+        })?
     }
+}
 
-    fn read_avro_frame(&mut self) -> io::Result<Vec<u8>> {
-        let serial = self.stream.read_u32::<BigEndian>()?;
-        self.check_serial(serial)?;
-        let (buffers, mut message) = (self.stream.read_u32::<BigEndian>()?, Vec::new());
-        if buffers > avro::MAX_BUFFERS {
-            return Err(malformed("its answer has too many parts"));
-        }
-        (0..buffers).try_for_each(|_| self.read_buffer(&mut message))?;
-        Ok(message)
+/// Avro's frame has a serial number and a count of buffers. Thrift's is one buffer.
+async fn read_frame(stream: &mut impl Stream, avro_serial: Option<u32>) -> io::Result<Vec<u8>> {
+    let (mut buffers, mut message) = (1, Vec::new());
+    if let Some(serial) = avro_serial {
+        check_serial(stream.read_u32().await?, serial)?;
+        buffers = stream.read_u32().await?;
     }
-
-    fn read_buffer(&mut self, message: &mut Vec<u8>) -> io::Result<()> {
-        let (start, len) = (message.len(), self.stream.read_u32::<BigEndian>()? as usize);
+    if buffers > avro::MAX_BUFFERS {
+        return Err(malformed("its answer has too many parts"));
+    }
+    for _ in 0..buffers {
+        let (start, len) = (message.len(), stream.read_u32().await? as usize);
         if len > MAX_REPLY_BYTES - start {
             return Err(malformed("its answer is not one of this protocol"));
         }
         message.resize(start + len, 0);
-        self.stream.read_exact(&mut message[start..])
+        stream.read_exact(&mut message[start..]).await?;
     }
-
-    fn check_serial(&self, serial: u32) -> io::Result<()> {
-        if serial == self.serial { Ok(()) } else { Err(malformed("its answer is not one to this request")) }
-    }
+    Ok(message)
 }
 
-fn set_timeouts(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
-    socket.set_read_timeout(Some(timeout))?;
-    socket.set_write_timeout(Some(timeout))
+fn check_serial(answered: u32, asked: u32) -> io::Result<()> {
+    if answered == asked { Ok(()) } else { Err(malformed("its answer is not one to this request")) }
 }
 
 fn malformed(what: &str) -> io::Error {

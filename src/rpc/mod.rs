@@ -26,17 +26,17 @@ pub(crate) use server::{AvroServer, ThriftServer};
 /// Runs both protocols' decoders of calls and replies over `bytes`, as they are and inflated.
 #[cfg(feature = "internals")]
 pub(crate) fn fuzz(bytes: &[u8]) {
-    use std::io::{Cursor, ErrorKind, Read};
+    use std::io::{Cursor, ErrorKind};
+    use std::task::{Context, Poll, Waker};
+
+    use tokio::io::AsyncReadExt;
 
     let mut inflated = Vec::new();
     if bytes.first() == Some(&0x78) {
-        let mut stream = crate::net::Deflating::new(Cursor::new(bytes.to_vec()), 0).take(1 << 20);
-        assert!(
-            stream
-                .read_to_end(&mut inflated)
-                .err()
-                .is_none_or(|error| error.kind() == ErrorKind::InvalidData)
-        );
+        let mut stream = crate::net::Deflating::new(Cursor::new(bytes.to_vec()), None).take(1 << 20);
+        let reading = std::pin::pin!(stream.read_to_end(&mut inflated));
+        let read = reading.poll(&mut Context::from_waker(Waker::noop())).map_err(|error| error.kind());
+        assert!(matches!(read, Poll::Ready(Ok(_) | Err(ErrorKind::InvalidData))));
     }
     for bytes in [bytes, &inflated] {
         let mut batch = crate::Batch::new();

@@ -119,10 +119,10 @@ async fn commit(
         Method::Append => ("AppendReceivedCount", "AppendAcceptedCount"),
         Method::AppendBatch => ("AppendBatchReceivedCount", "AppendBatchAcceptedCount"),
     };
-    connection.server.counters.named(received).add(1);
+    connection.server.count(received);
     match puts.put(connection.input.bytes().len(), decode).await {
         Ok(Ok(())) => {
-            connection.server.counters.named(accepted).add(1);
+            connection.server.count(accepted);
             Reply::Committed
         }
         Ok(Err(ChannelError::TooLarge(limit))) => refusal(connection, limit.into()),
@@ -141,7 +141,7 @@ fn refusal(connection: &Connection, error: WireError) -> Reply {
 
 /// Waits for the next call's first byte. False at the end of the connection or of the source.
 async fn has_call(connection: &mut Connection) -> Result<bool, CloseReason> {
-    Ok(!connection.server.is_stopping()
+    Ok(!connection.server.status.is_stopping()
         && (!connection.input.bytes().is_empty() || connection.fill().await?))
 }
 

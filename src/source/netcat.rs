@@ -5,12 +5,12 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::reading::{Charset, LineFormat};
-use crate::api::{Environment, Guarantee, Source};
+use crate::api::{Environment, Source};
 use crate::config::{ConfigError, Context, SourceType};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::net::{
     AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
-    Splitter, TcpSource, UdpSource, read_stream, tcp_keys,
+    Splitter, read_stream, tcp_keys, tcp_source, udp_source,
 };
 
 /// The types that this module registers.
@@ -61,14 +61,14 @@ crate::settings! {
 }
 
 fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
-    let settings = TcpSettings::read(context)?;
-    let netcat = Netcat {
-        format: LineFormat { input: settings.encoding, ..LineFormat::default() },
-        max_chars: settings.max_line_length.get().min(MAX_BODY_BYTES),
-        acknowledge: settings.acknowledge,
+    let TcpSettings { bind, port, max_line_length, acknowledge, encoding } = TcpSettings::read(context)?;
+    let ack_mode = if acknowledge {
+        AckMode::AnsweredStream
+    } else {
+        AckMode::OneWayStream("without `ack-every-event` a sender cannot know which lines were stored")
     };
-    let listen = ListenConfig::read(context, settings.bind, vec![settings.port], Duration::ZERO)?;
-    Ok(TcpSource::source(listen, netcat, env))
+    let listen = ListenConfig { ack_mode, ..ListenConfig::read(context, bind, vec![port], Duration::ZERO)? };
+    Ok(tcp_source(listen, Netcat::new(encoding, max_line_length.get(), acknowledge), env))
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -80,63 +80,46 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
             datagram = &datagram[line.whole..];
         }
     };
-    UdpSource::source(context, bind, port, decode, env)
+    udp_source(context, bind, port, decode, env)
 }
 
-#[derive(Clone, Copy)]
+/// Each connection splits its lines with a copy.
+#[derive(Clone, Copy, Default)]
 struct Netcat {
     format: LineFormat,
     max_chars: usize,
     acknowledge: bool,
-}
-
-impl Netcat {
-    fn encode(&self, answer: &str) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.format.input.encode(answer, &mut bytes);
-        bytes
-    }
-}
-
-impl Protocol for Netcat {
-    fn ack_mode(&self) -> AckMode {
-        if self.acknowledge { AckMode::AnsweredStream } else { AckMode::OneWayStream }
-    }
-
-    async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
-        read_stream(connection, puts, LineSplitter::new(*self)).await
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        if self.acknowledge {
-            Guarantee::AtLeastOnce("for lines that were answered `OK`")
-        } else {
-            Guarantee::CanLose("without `ack-every-event` a sender cannot know which lines were stored")
-        }
-    }
-}
-
-#[derive(Clone)]
-struct LineSplitter {
-    netcat: Netcat,
-    at_start: bool,
+    is_past_mark: bool,
     /// How many bytes of the unfinished line are known to hold no line feed.
     scanned: usize,
     is_skipping: bool,
 }
 
-impl LineSplitter {
-    fn new(netcat: Netcat) -> Self {
-        Self { netcat, at_start: true, scanned: 0, is_skipping: false }
+impl Protocol for Netcat {
+    async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
+        read_stream(connection, puts, *self).await
+    }
+}
+
+impl Netcat {
+    fn new(input: Charset, max_chars: usize, acknowledge: bool) -> Self {
+        let format = LineFormat { input, ..LineFormat::default() };
+        Self { format, max_chars: max_chars.min(MAX_BODY_BYTES), acknowledge, ..Self::default() }
+    }
+
+    fn encode(&self, answer: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.format.input.encode(answer, &mut bytes);
+        bytes
     }
 
     /// No character takes more than four bytes.
     fn max_line_bytes(&self) -> usize {
-        (4 * (self.netcat.max_chars + 1)).min(MAX_BODY_BYTES + 4)
+        (4 * (self.max_chars + 1)).min(MAX_BODY_BYTES + 4)
     }
 }
 
-impl Splitter for LineSplitter {
+impl Splitter for Netcat {
     fn split(
         &mut self,
         bytes: &[u8],
@@ -145,14 +128,14 @@ impl Splitter for LineSplitter {
         batch: &mut Batch,
     ) -> Result<usize, String> {
         let mut used = 0;
-        if self.at_start {
+        if !self.is_past_mark {
             if !at_end && matches!(bytes, [0xef] | [0xef, 0xbb] | [0xfe | 0xff]) {
                 return Ok(0);
             }
-            (self.netcat.format, used) = self.netcat.format.after_mark(bytes);
-            self.at_start = false;
+            (self.format, used) = self.format.after_mark(bytes);
+            self.is_past_mark = true;
         }
-        let (Netcat { format, max_chars, .. }, mut scratch) = (self.netcat, Default::default());
+        let (Self { format, max_chars, .. }, mut scratch) = (*self, Default::default());
         if self.is_skipping {
             let rest = &bytes[used..];
             let Some(line) = format.split(rest, 0, at_end) else {
@@ -197,13 +180,13 @@ impl Splitter for LineSplitter {
     }
 
     fn acknowledgement(&self) -> Vec<u8> {
-        self.netcat.encode(if self.netcat.acknowledge { "OK\n" } else { "" })
+        self.encode(if self.acknowledge { "OK\n" } else { "" })
     }
 
     fn closing_message(&self, why: &CloseReason) -> Vec<u8> {
         match why {
             CloseReason::Closing | CloseReason::Io(_) => Vec::new(),
-            _ => self.netcat.encode(&format!("FAILED: {why}\n")),
+            _ => self.encode(&format!("FAILED: {why}\n")),
         }
     }
 }
@@ -217,8 +200,6 @@ fn count_chars(text: &[u8]) -> usize {
 pub fn fuzz(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
     let name = ["UTF-8", "UTF-16", "UTF-16LE", "GBK"][usize::from(choice & 3)];
-    let format =
-        LineFormat { input: crate::config::Value::parse(name).unwrap_or_default(), ..Default::default() };
-    let lines = LineSplitter::new(Netcat { format, max_chars: 40, acknowledge: false });
+    let lines = Netcat::new(crate::config::Value::parse(name).unwrap_or_default(), 40, false);
     crate::net::split_in_steps(lines, bytes, usize::from(choice >> 2) + 1);
 }

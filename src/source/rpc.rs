@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::api::{Environment, Source};
 use crate::config::{ConfigError, Context, SourceType};
-use crate::net::{Compression, ListenConfig, TcpSource, tcp_keys};
+use crate::net::{Compression, ListenConfig, tcp_keys, tcp_source};
 use crate::rpc::{AvroServer, Protocol, ThriftServer, refuse_kerberos};
 
 /// The types that this module registers.
@@ -59,15 +59,11 @@ crate::settings! {
 fn build_avro(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let AvroSettings { bind, port, compression } = AvroSettings::read(context)?;
     let listen = ListenConfig::read(context, bind, vec![port], IDLE_TIMEOUT)?;
-    Ok(TcpSource::source(
-        ListenConfig { deflate: compression == Compression::Deflate, ..listen },
-        AvroServer,
-        env,
-    ))
+    Ok(tcp_source(ListenConfig { deflate: compression == Compression::Deflate, ..listen }, AvroServer, env))
 }
 
 fn build_thrift(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     refuse_kerberos(context)?;
     let ThriftSettings { bind, port } = ThriftSettings::read(context)?;
-    Ok(TcpSource::source(ListenConfig::read(context, bind, vec![port], IDLE_TIMEOUT)?, ThriftServer, env))
+    Ok(tcp_source(ListenConfig::read(context, bind, vec![port], IDLE_TIMEOUT)?, ThriftServer, env))
 }

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::io::Write;
+use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use logchute::Event;
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Listener, logchute, text};
+use crate::support::{Listener, POLL_PAUSE, Process, logchute, text, wait_until};
 
 fn avro_client(dir: &Path, source: &Listener, arguments: &str) -> Command {
     let mut command = logchute(dir);
@@ -64,4 +66,47 @@ fn a_source_that_is_down_is_a_failure() {
     source.stop();
     let output = avro_client(dir.path(), &source, "").output().unwrap();
     assert!(!output.status.success() && text(output.stderr).contains("cannot send to 127.0.0.1"));
+}
+
+/// A client that is to send one line, and waits a second for anything.
+fn impatient_client(dir: &Path, host: &str, port: u16) -> Command {
+    fs::write(dir.join("rpc"), "connect-timeout = 1000\nrequest-timeout = 1000\n").unwrap();
+    fs::write(dir.join("in.log"), "x\n").unwrap();
+    let mut command = logchute(dir);
+    command.args(["avro-client", "-H", host, "-p", &port.to_string(), "-P", "rpc", "-F", "in.log"]);
+    command.stderr(Stdio::piped());
+    command
+}
+
+fn assert_gives_up(mut client: Process, meanwhile: impl Fn(&Child)) {
+    wait_until("the client gives up", || {
+        meanwhile(&client.0);
+        client.0.try_wait().unwrap().is_some()
+    });
+    let complaint = std::io::read_to_string(client.0.stderr.take().unwrap()).unwrap();
+    assert!(complaint.contains("in time"), "{complaint}");
+}
+
+#[test]
+fn signals_do_not_lengthen_the_wait_for_an_answer() {
+    let (dir, silent) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = impatient_client(dir.path(), "127.0.0.1", silent.local_addr().unwrap().port());
+    assert_gives_up(Process::spawn(&mut command), |client| {
+        for signal in [Signal::STOP, Signal::CONT] {
+            kill_process(Pid::from_child(client), signal).unwrap();
+            std::thread::sleep(POLL_PAUSE);
+        }
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_name_lookup_that_hangs_is_given_up() {
+    let (dir, source) = (tempfile::tempdir().unwrap(), Listener::start("avro", ""));
+    crate::support::succeed_with_input(
+        crate::support::command("cc -shared -fPIC -x c -o hang.so -").current_dir(dir.path()),
+        "int pause(void); int getaddrinfo(void) { for (;;) pause(); }",
+    );
+    let mut command = impatient_client(dir.path(), "localhost", source.port);
+    assert_gives_up(Process::spawn(command.env("LD_PRELOAD", dir.path().join("hang.so"))), |_| {});
 }

@@ -2,10 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::support::{Agent, Listener, PATIENCE, connect, free_port, wait_until};
+use logchute::Batch;
+use logchute::api::{ChannelError, Cursor, CursorUpdate, Intake, Receipt};
+
+use crate::support::{Agent, Listener, PATIENCE, connect, free_port, is_listening, wait_until};
 
 /// A stop stores lines for 5 s, and counts the rest for one more. If the machine holds it up for longer,
 /// the run proves nothing, and this returns false.
@@ -45,6 +49,55 @@ fn lines_that_wait_in_the_kernel_are_stored_or_counted() {
         source.source.stop().unwrap();
         assert_eq!(source.lost("channel_full"), 100);
     });
+}
+
+/// Closes once its source is stopping, and then holds the source up for longer than it counts what comes.
+struct ClosesAndStalls {
+    port: u16,
+    has_closed: AtomicBool,
+}
+
+impl Intake for ClosesAndStalls {
+    fn put(&self, _: &Batch, _: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        wait_until("the source is stopping", || !is_listening(self.port));
+        self.has_closed.store(true, Ordering::SeqCst);
+        Err(ChannelError::Closed)
+    }
+
+    fn batch_limit(&self) -> usize {
+        if self.has_closed.swap(false, Ordering::SeqCst) {
+            std::thread::sleep(Duration::from_millis(1010));
+        }
+        100
+    }
+
+    fn start_put(&self, _: &Batch, _: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        unreachable!()
+    }
+
+    fn wait(&self, _: &Receipt) -> Result<(), ChannelError> {
+        unreachable!()
+    }
+
+    fn is_safe(&self, _: &Receipt) -> Result<bool, ChannelError> {
+        unreachable!()
+    }
+
+    fn cursors(&self) -> Result<(Vec<Cursor>, Receipt), ChannelError> {
+        unreachable!()
+    }
+}
+
+#[test]
+fn lines_that_have_arrived_are_counted_however_long_that_takes() {
+    let mut source = Listener::start("syslogtcp", "");
+    source.stop();
+    let intake = Arc::new(ClosesAndStalls { port: source.port, has_closed: AtomicBool::new(false) });
+    wait_until("it listens again", || source.source.start(intake.clone()).is_ok());
+    let mut stream = source.connect();
+    stream.write_all("<1>a line\n".repeat(3000).as_bytes()).unwrap();
+    source.source.stop().unwrap();
+    assert_eq!(source.lost("connection_ended"), 3000);
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub use json::fuzz;
 use crate::api::{ChannelError, Environment, Source};
 use crate::config::{ConfigError, Context, Millis, SourceType};
 use crate::net::{
-    Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, TcpSource, http, tcp_keys,
+    Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, http, tcp_keys, tcp_source,
 };
 
 /// The types that this module registers.
@@ -55,7 +55,7 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let Settings { bind, port, idle_timeout } = Settings::read(context)?;
     let listen =
         ListenConfig::read(context, bind, vec![port], idle_timeout.map_or(http::IDLE_TIMEOUT, |set| set.0))?;
-    Ok(TcpSource::source(listen, Handler::read(context)?, env))
+    Ok(tcp_source(listen, Handler::read(context)?, env))
 }
 
 impl Protocol for Handler {
@@ -92,7 +92,7 @@ impl Handler {
         }
         body::read(&head, incoming, self.max_bytes(), &mut body).await?;
         let put = puts.put(body.bytes().len(), |batch| self.events(&head, body.bytes(), batch)).await?;
-        server.counters.named("AppendBatchReceivedCount").add(1);
+        server.count("AppendBatchReceivedCount");
         put.map_err(|error| match error {
             ChannelError::TooLarge(limit) => limit.into(),
             // The details name this host's directories, which are none of the sender's business.
@@ -101,7 +101,7 @@ impl Handler {
             }
             _ => Refusal(StatusCode::SERVICE_UNAVAILABLE, "the channel is unavailable; try again".into()),
         })?;
-        server.counters.named("AppendBatchAcceptedCount").add(1);
+        server.count("AppendBatchAcceptedCount");
         Ok(())
     }
 }

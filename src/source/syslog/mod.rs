@@ -15,13 +15,13 @@ use events::{Dialect, EventMaker, KeptFields};
 use framing::Frames;
 
 use super::reading::Charset;
-use crate::api::{Environment, Guarantee, Source};
+use crate::api::{Environment, Source};
 use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
 use crate::event::{Batch, MAX_BODY_BYTES};
 use crate::java::Zone;
 use crate::net::{
     AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
-    TcpSource, UdpSource, read_stream, tcp_keys,
+    read_stream, tcp_keys, tcp_source, udp_source,
 };
 
 /// The types that this module registers.
@@ -60,6 +60,8 @@ pub const TYPES: &[SourceType] = &[
         build: build_udp,
     },
 ];
+
+const NO_ANSWERS: &str = "syslog has no acknowledgements, so a crash loses what is still on its way";
 
 crate::settings! {
     struct OnePort {
@@ -118,17 +120,31 @@ fn read_shared(context: &Context, dialect: Dialect) -> Result<(EventMaker, Strin
 
 struct Tcp {
     maker: EventMaker,
-    settings: TcpSettings,
+    max_bytes: usize,
     port_header: Option<String>,
-    /// Only the multiport source checks the text.
-    charsets: BTreeMap<u16, Charset>,
+    /// Each port, with the character set that its text is checked against. Only the multiport source does that.
+    ports: BTreeMap<u16, Option<Charset>>,
+}
+
+fn build_ports(
+    context: &Context,
+    env: &Environment,
+    dialect: Dialect,
+    ports: BTreeMap<u16, Option<Charset>>,
+    port_header: Option<String>,
+) -> Result<Source, ConfigError> {
+    let ((maker, host), settings) = (read_shared(context, dialect)?, TcpSettings::read(context)?);
+    let listen = ListenConfig {
+        ack_mode: AckMode::OneWayStream(NO_ANSWERS),
+        batch_size: settings.batch_size.map(NonZeroUsize::get),
+        ..ListenConfig::read(context, host, ports.keys().copied().collect(), Duration::ZERO)?
+    };
+    let max_bytes = settings.event_size.get().min(MAX_BODY_BYTES);
+    Ok(tcp_source(listen, Tcp { maker, max_bytes, port_header, ports }, env))
 }
 
 fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
-    let (port, (maker, host)) = (OnePort::read(context)?.port, read_shared(context, Dialect::Single)?);
-    let tcp =
-        Tcp { maker, settings: TcpSettings::read(context)?, port_header: None, charsets: BTreeMap::new() };
-    Ok(TcpSource::source(ListenConfig::read(context, host, vec![port], Duration::ZERO)?, tcp, env))
+    build_ports(context, env, Dialect::Single, [(OnePort::read(context)?.port, None)].into(), None)
 }
 
 fn build_multiport(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -136,15 +152,12 @@ fn build_multiport(context: &Context, env: &Environment) -> Result<Source, Confi
     let mut charsets = BTreeMap::new();
     for port in &ports.0 {
         let number = u16::parse(port).map_err(|cause| context.error("ports", cause))?;
-        charsets.insert(number, port_charsets.0.get(port).copied().unwrap_or(charset));
+        charsets.insert(number, port_charsets.0.get(port).copied().or(Some(charset)));
     }
     for port in port_charsets.0.keys().filter(|port| !ports.0.contains(port)) {
         context.warn(&format!("charset.port.{port}"), "has no effect, since that is not one of `ports`");
     }
-    let (maker, host) = read_shared(context, Dialect::Multiport)?;
-    let listen = ListenConfig::read(context, host, charsets.keys().copied().collect(), Duration::ZERO)?;
-    let tcp = Tcp { maker, settings: TcpSettings::read(context)?, port_header, charsets };
-    Ok(TcpSource::source(listen, tcp, env))
+    build_ports(context, env, Dialect::Multiport, charsets, port_header)
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -156,14 +169,10 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
             maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
         }
     };
-    UdpSource::source(context, host, port, decode, env)
+    udp_source(context, host, port, decode, env)
 }
 
 impl Protocol for Tcp {
-    fn ack_mode(&self) -> AckMode {
-        AckMode::OneWayStream
-    }
-
     async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
         let (peer, port) = (connection.peer, connection.local.port());
         let mut sender = match self.maker.name_header {
@@ -171,17 +180,8 @@ impl Protocol for Tcp {
             None => self.maker.sender_headers(peer),
         };
         self.port_header.iter().for_each(|key| sender.set(key, &port.to_string()));
-        let max_bytes = self.settings.event_size.get().min(MAX_BODY_BYTES);
-        let frames = Frames::new(&self.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
-        read_stream(connection, puts, frames).await
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::CanLose("syslog has no acknowledgements, so a crash loses what is still on its way")
-    }
-
-    fn batch_size(&self) -> Option<usize> {
-        self.settings.batch_size.map(NonZeroUsize::get)
+        let charset = self.ports.get(&port).copied().flatten();
+        read_stream(connection, puts, Frames::new(&self.maker, sender.view(), charset, self.max_bytes)).await
     }
 }
 

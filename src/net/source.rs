@@ -1,10 +1,10 @@
-//! A source made of a server and a protocol.
+//! The sources that listen.
 
 use std::sync::Arc;
 
 use super::exposure::describe_senders;
 use super::server::Handler;
-use super::{AckMode, CloseReason, Connection, ListenConfig, PutPool, Server};
+use super::{CloseReason, Connection, ListenConfig, PutPool, Server};
 use crate::api::{ComponentError, Environment, EventDrivenSource, Guarantee, Intake, Source};
 
 /// The keys of a TCP source: those of its own settings, then those that [`ListenConfig::read`] reads.
@@ -23,52 +23,47 @@ pub(crate) use tcp_keys;
 
 /// How one kind of source talks to its senders.
 pub(crate) trait Protocol: Send + Sync + 'static {
-    fn ack_mode(&self) -> AckMode {
-        AckMode::Requests
-    }
-
     /// Serves a connection to its end.
     fn serve(
         &self,
         connection: &mut Connection,
         puts: &PutPool,
     ) -> impl Future<Output = Result<(), CloseReason>> + Send;
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::AtLeastOnce("a sender that misses the answer sends again")
-    }
-
-    /// The batch size that the user set.
-    fn batch_size(&self) -> Option<usize> {
-        None
-    }
 }
 
-pub(crate) struct TcpSource<P> {
-    listen: ListenConfig,
-    protocol: Arc<P>,
-    env: Environment,
-    server: Option<Server>,
+pub(crate) fn tcp_source(listen: ListenConfig, protocol: impl Protocol, env: &Environment) -> Source {
+    let (protocol, env) = (Arc::new(protocol), env.clone());
+    Source::EventDriven(Box::new(ListeningSource {
+        audience: describe_senders(&listen.host, &listen.ports, &listen.filter, listen.tls.as_ref()),
+        guarantee: listen.ack_mode.guarantee(),
+        batch_size: listen.batch_size,
+        server: None,
+        start: move |intake| {
+            let (puts, protocol) = (Arc::new(PutPool::new(intake, listen.batch_size)), Arc::clone(&protocol));
+            let handler: Handler = Box::new(move |connection| {
+                let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
+                Box::pin(async move { protocol.serve(connection, &puts).await })
+            });
+            Server::tcp(&format!("source {}", env.name), listen.clone(), &env, handler)
+        },
+    }))
 }
 
-impl<P: Protocol> TcpSource<P> {
-    pub fn source(listen: ListenConfig, protocol: P, env: &Environment) -> Source {
-        let (protocol, env) = (Arc::new(protocol), env.clone());
-        Source::EventDriven(Box::new(Self { listen, protocol, env, server: None }))
-    }
+/// A source that has a server while it runs.
+pub(super) struct ListeningSource<F> {
+    pub start: F,
+    pub server: Option<Server>,
+    pub guarantee: Guarantee,
+    pub batch_size: Option<usize>,
+    pub audience: String,
 }
 
-impl<P: Protocol> EventDrivenSource for TcpSource<P> {
+impl<F: Fn(Arc<dyn Intake>) -> Result<Server, ComponentError> + Send> EventDrivenSource
+    for ListeningSource<F>
+{
     fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
         self.server = None;
-        let (protocol, name) = (Arc::clone(&self.protocol), format!("source {}", self.env.name));
-        let puts = Arc::new(PutPool::new(intake, protocol.batch_size()));
-        let handler: Handler = Box::new(move |connection| {
-            let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
-            Box::pin(async move { protocol.serve(connection, &puts).await })
-        });
-        let ack_mode = self.protocol.ack_mode();
-        self.server = Some(Server::start(&name, self.listen.clone(), &self.env, ack_mode, handler)?);
+        self.server = Some((self.start)(intake)?);
         Ok(())
     }
 
@@ -85,11 +80,11 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
     }
 
     fn guarantee(&self) -> Guarantee {
-        self.protocol.guarantee()
+        self.guarantee.clone()
     }
 
     fn batch_size(&self) -> Option<usize> {
-        self.protocol.batch_size()
+        self.batch_size
     }
 
     fn outlasts_reloads(&self) -> bool {
@@ -101,7 +96,6 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
     }
 
     fn audience(&self) -> Option<String> {
-        let ListenConfig { host, ports, filter, tls, .. } = &self.listen;
-        Some(describe_senders(host, ports, filter, tls.as_ref()))
+        Some(self.audience.clone())
     }
 }
