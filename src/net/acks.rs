@@ -3,12 +3,8 @@
 //! They are only counted until it has room for them, so a sender that never reads them is not held back.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::connection::Stream;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 const ANSWERS_PER_WRITE: usize = 2048;
 
@@ -32,45 +28,26 @@ impl PendingAcks {
         self.owed_bytes += (count * self.answer.len()) as u64;
     }
 
-    pub fn poll_send(&mut self, stream: &mut impl Stream, context: &mut Context<'_>) -> Poll<()> {
+    /// It can be cancelled, and then goes on where it was.
+    pub async fn send(&mut self, stream: &mut (impl AsyncWrite + Unpin)) {
         if !self.is_unwanted
-            && let Err(error) = ready!(self.poll_write(Pin::new(stream), context))
+            && let Err(error) = self.write(stream).await
         {
             log::debug!("a sender takes no more answers: {error}");
             self.is_unwanted = true;
         }
-        Poll::Ready(())
     }
 
-    fn poll_write(
-        &mut self,
-        mut stream: Pin<&mut impl AsyncWrite>,
-        context: &mut Context<'_>,
-    ) -> Poll<io::Result<()>> {
+    async fn write(&mut self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         while self.owed_bytes > 0 {
             let whole = self.owed_bytes.div_ceil(self.answer.len() as u64);
             let already_sent = (whole * self.answer.len() as u64 - self.owed_bytes) as usize;
             let bytes = self.answer.repeat(whole.min(ANSWERS_PER_WRITE as u64) as usize);
-            match ready!(stream.as_mut().poll_write(context, &bytes[already_sent..]))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            match stream.write(&bytes[already_sent..]).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
                 count => self.owed_bytes -= count as u64,
             }
         }
-        stream.poll_flush(context)
-    }
-}
-
-/// A stream that sends the answers while it is being read.
-pub(super) struct AckingStream<'a, S>(pub &'a mut S, pub &'a mut PendingAcks);
-
-impl<S: Stream> AsyncRead for AckingStream<'_, S> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let Self(stream, answers) = self.get_mut();
-        _ = answers.poll_send(*stream, context);
-        Pin::new(&mut **stream).poll_read(context, out)
+        stream.flush().await
     }
 }

@@ -57,7 +57,7 @@ impl Buffer {
     }
 
     pub(super) fn is_spilled(&self) -> bool {
-        !self.spilled.is_empty()
+        self.spilled.len() > 0
     }
 
     /// Drops the first of the fresh bytes.
@@ -201,8 +201,10 @@ impl Buffer {
         if self.held.is_empty() {
             return false;
         }
-        if let Err(error) = self.server.overflow.append(&mut self.spilled, &self.bytes[self.held.clone()]) {
-            self.server.status.warn(format_args!("large requests must wait for the overflow file: {error}"));
+        let ServerState { overflow, listen, status, .. } = &*self.server;
+        if let Err(error) = overflow.append(&listen.limits, &mut self.spilled, &self.bytes[self.held.clone()])
+        {
+            status.warn(format_args!("large requests must wait for the overflow file: {error}"));
             return false;
         }
         self.held = 0..0;

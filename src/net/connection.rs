@@ -132,10 +132,8 @@ impl Connection {
             stream.flush().await
         });
         // An answer that needs no wait goes out even when the limits have run out.
-        tokio::select! {
-            biased;
-            sent = &mut sending => return Ok(sent?),
-            () = std::future::ready(()) => {}
+        if let Some(sent) = without_waiting(&mut sending).await {
+            return Ok(sent?);
         }
         Ok(self.input.wait_for(sending).await??)
     }
@@ -154,5 +152,14 @@ impl Connection {
         if let Ok(Err(error)) = timeout(linger, closing).await {
             log::debug!("a connection did not close in good order: {error}");
         }
+    }
+}
+
+/// What `work` gives, if it need not wait.
+pub(super) async fn without_waiting<T>(work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = std::future::ready(()) => None,
     }
 }

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::exposure::describe_senders;
 use super::filter::IpFilter;
-use super::source::ListeningSource;
+use super::server::Task;
+use super::source::{Transport, listening_source};
 use super::status::Status;
-use super::{Server, listen};
-use crate::api::{ChannelError, ComponentError, Environment, Fate, Guarantee, Intake, Source};
+use super::{AckMode, ListenConfig, Server, listen};
+use crate::api::{ChannelError, ComponentError, Environment, Fate, Intake, Source};
 use crate::backoff::LISTENER_PAUSE;
 use crate::config::{ConfigError, Context};
 use crate::event::Batch;
@@ -35,18 +35,12 @@ const EVENT_OVERHEAD: usize = 24;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Adds the events in a sender's datagram to a batch.
-type Decode = Box<dyn Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync>;
-
-struct Setup {
-    filter: IpFilter,
-    decode: Decode,
-    max_buffered_bytes: usize,
-    env: Environment,
-}
+pub(super) type Decode = Arc<dyn Fn(&[u8], SocketAddr, &mut Batch) + Send + Sync>;
 
 /// What the two threads share.
 struct Relay {
-    setup: Arc<Setup>,
+    listen: ListenConfig,
+    decode: Decode,
     status: Arc<Status>,
     intake: Arc<dyn Intake>,
     queue: Mutex<Queue>,
@@ -68,56 +62,56 @@ pub(crate) fn udp_source(
     if context.get("ssl")? == Some(true) {
         return Err(context.error("ssl", "UDP cannot be encrypted; use a TCP source"));
     }
-    let setup = Arc::new(Setup {
-        filter: IpFilter::read(context)?,
-        decode: Box::new(decode),
-        max_buffered_bytes: DatagramSettings::read(context)?.max_buffered_bytes.get(),
-        env: env.clone(),
-    });
-    Ok(Source::EventDriven(Box::new(ListeningSource {
-        audience: describe_senders(&host, &[port], &setup.filter, None),
-        guarantee: Guarantee::CanLose("UDP has no acknowledgements"),
-        batch_size: None,
-        server: None,
-        start: move |intake| {
-            let server = spawn(listen::bind(&host, port, socket2::Type::DGRAM)?, Arc::clone(&setup), intake);
-            server.map_err(|error| ComponentError::outage(format!("cannot start to read: {error}")))
-        },
-    })))
+    let mut listen = ListenConfig::read(&Context::new([]), host, vec![port], Duration::ZERO)?;
+    listen.ack_mode = AckMode::OneWayStream("UDP has no acknowledgements");
+    listen.filter = IpFilter::read(context)?;
+    listen.limits.max_buffered_bytes = DatagramSettings::read(context)?.max_buffered_bytes;
+    Ok(listening_source(listen, Transport::Udp(Arc::new(decode)), env))
 }
 
-fn spawn(socket: socket2::Socket, setup: Arc<Setup>, intake: Arc<dyn Intake>) -> io::Result<Server> {
+pub(super) fn serve(
+    name: &str,
+    listen: ListenConfig,
+    env: &Environment,
+    decode: Decode,
+    intake: Arc<dyn Intake>,
+) -> Result<Server, ComponentError> {
+    let socket = listen::bind(&listen.host, listen.ports[0], socket2::Type::DGRAM)?;
+    let (server, task) = Server::new(name, env);
+    let relay = Relay { listen, decode, status: Arc::clone(&server.status), intake, queue: Mutex::default() };
+    let spawned = spawn(socket, Arc::new(relay), task).map(|()| server);
+    spawned.map_err(|error| ComponentError::outage(format!("cannot start to read: {error}")))
+}
+
+fn spawn(socket: socket2::Socket, relay: Arc<Relay>, task: Task) -> io::Result<()> {
     socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-    let (socket, name) = (UdpSocket::from(socket), format!("source {}", setup.env.name));
+    let (socket, name) = (UdpSocket::from(socket), &relay.status.name);
     log::info!("{name} listens on {} (UDP)", socket.local_addr()?);
-    let thread = || std::thread::Builder::new().name(name.replace('\0', ""));
-    let (server, task) = Server::new(&name, &setup.env);
-    let relay =
-        Arc::new(Relay { setup, status: Arc::clone(&server.status), intake, queue: Mutex::default() });
+    let [first, second] = [(); 2].map(|()| std::thread::Builder::new().name(name.replace('\0', "")));
     // The reader rings when it has queued events. Through this each thread also learns that the other has ended.
     let (bell, rings) = mpsc::sync_channel(1);
     let (committer, committing) = (Arc::clone(&relay), task.clone());
-    thread().spawn(move || {
+    first.spawn(move || {
         let batches = rings.iter().flat_map(|()| std::iter::from_fn(|| committer.queue.lock().pop()));
         batches.for_each(|batch| committer.commit(&batch));
         drop(committing);
     })?;
-    thread().spawn(move || {
+    second.spawn(move || {
         if let Err(error) = relay.read(socket, bell) {
             log::warn!("{}: cannot read from its socket: {error}", relay.status.name);
         }
         drop(task);
     })?;
-    Ok(server)
+    Ok(())
 }
 
 impl Relay {
     fn read(&self, socket: UdpSocket, bell: mpsc::SyncSender<()>) -> io::Result<()> {
-        let Self { setup, status, .. } = self;
+        let Self { listen, decode, status, intake, queue } = self;
         let (mut datagram, mut events, local) = (vec![0; 1 << 16], Batch::new(), socket.local_addr()?);
         let (mut drops, mut counted_at, mut drops_possible) = (0, Instant::now(), false);
-        let (mut max_bytes, batch_limit, mut is_shut) =
-            (setup.max_buffered_bytes, self.intake.batch_limit(), false);
+        let (mut max_bytes, batch_limit) = (listen.limits.max_buffered_bytes.get(), intake.batch_limit());
+        let mut is_shut = false;
         loop {
             if status.is_stopping() && !is_shut {
                 // A connected socket keeps what it has and takes nothing new, so it can be read to its end.
@@ -137,10 +131,10 @@ impl Relay {
                 }
                 Ok((len, sender)) => {
                     let sender = SocketAddr::new(sender.ip().to_canonical(), sender.port());
-                    if setup.filter.allows(sender.ip(), local.ip()) {
+                    if listen.filter.allows(sender.ip(), local.ip()) {
                         events.clear();
-                        (setup.decode)(&datagram[..len], sender, &mut events);
-                        let kept = self.queue.lock().push(&events, batch_limit, max_bytes);
+                        decode(&datagram[..len], sender, &mut events);
+                        let kept = queue.lock().push(&events, batch_limit, max_bytes);
                         self.lose(events.len() - kept, "channel_full", "the channel is full or too slow");
                         done |= bell.try_send(()) == Err(mpsc::TrySendError::Disconnected(()));
                     } else {

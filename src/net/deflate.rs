@@ -6,8 +6,9 @@ use std::task::{Context, Poll, ready};
 
 use flate2::write::ZlibEncoder;
 use flate2::{Decompress, FlushDecompress, Status};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 
+use super::Stream;
 use crate::config::Choice;
 
 const INPUT_BYTES: usize = 16 << 10;
@@ -25,25 +26,21 @@ impl Choice for Compression {
 
 /// Either end of a connection.
 pub(crate) struct Deflating<S> {
-    stream: S,
+    stream: BufReader<S>,
     inflater: Decompress,
-    input: Box<[u8]>,
-    unread: std::ops::Range<usize>,
     has_ended: bool,
     deflater: Option<ZlibEncoder<Vec<u8>>>,
     unsent: Vec<u8>,
 }
 
-impl<S: AsyncWrite + Unpin> Deflating<S> {
+impl<S: Stream> Deflating<S> {
     /// Without a `level` it only wraps what it writes as stored blocks. A server's answers are a few bytes, so it
     /// saves the 300 KiB that a compressor would take for each connection.
     pub fn new(stream: S, level: Option<u32>) -> Self {
         const ZLIB_HEADER: [u8; 2] = [0x78, 0x01];
         Self {
-            stream,
+            stream: BufReader::with_capacity(INPUT_BYTES, stream),
             inflater: Decompress::new(true),
-            input: vec![0; INPUT_BYTES].into(),
-            unread: 0..0,
             has_ended: false,
             deflater: level.map(|level| ZlibEncoder::new(Vec::new(), flate2::Compression::new(level))),
             unsent: if level.is_none() { ZLIB_HEADER.to_vec() } else { Vec::new() },
@@ -62,27 +59,25 @@ impl<S: AsyncWrite + Unpin> Deflating<S> {
 }
 
 /// Unlike flate2's readers, this gives out all that it has before it asks for more, which may never come.
-impl<S: AsyncRead + Unpin> AsyncRead for Deflating<S> {
+impl<S: Stream> AsyncRead for Deflating<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, inflater, input, unread, has_ended, .. } = self.get_mut();
+        let Self { stream, inflater, has_ended, .. } = self.get_mut();
         while !*has_ended && out.remaining() > 0 {
             let room = out.initialize_unfilled_to(out.remaining().min(4 * INPUT_BYTES));
             let (read, written) = (inflater.total_in(), inflater.total_out());
-            let status = inflater.decompress(&input[unread.clone()], room, FlushDecompress::None);
+            let status = inflater.decompress(stream.buffer(), room, FlushDecompress::None);
             *has_ended = status.map_err(|_| not_deflate())? == Status::StreamEnd;
             let (read, written) = (inflater.total_in() - read, inflater.total_out() - written);
-            unread.start += read as usize;
+            Pin::new(&mut *stream).consume(read as usize);
             out.advance(written as usize);
             if written > 0 || *has_ended {
                 break;
-            } else if unread.start == unread.end {
-                let mut fresh = ReadBuf::new(input);
-                ready!(Pin::new(&mut *stream).poll_read(context, &mut fresh))?;
-                (*unread, *has_ended) = (0..fresh.filled().len(), fresh.filled().is_empty());
+            } else if stream.buffer().is_empty() {
+                *has_ended = ready!(Pin::new(&mut *stream).poll_fill_buf(context))?.is_empty();
             } else if read == 0 {
                 return Poll::Ready(Err(not_deflate()));
             }
@@ -96,7 +91,7 @@ fn not_deflate() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, advice)
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Deflating<S> {
+impl<S: Stream> AsyncWrite for Deflating<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -2,16 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::filter::IpFilter;
-use crate::tls;
+use super::ListenConfig;
 
 /// Goes by the settings alone: no name is looked up, so any name but `localhost` counts as reachable.
-pub(super) fn describe_senders(
-    host: &str,
-    ports: &[u16],
-    filter: &IpFilter,
-    tls: Option<&tls::Server>,
-) -> String {
+pub(super) fn describe_senders(ListenConfig { host, ports, filter, tls, .. }: &ListenConfig) -> String {
     let host = host.trim_matches(['[', ']']);
     let is_local = host.eq_ignore_ascii_case("localhost")
         || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());
@@ -26,7 +20,7 @@ pub(super) fn describe_senders(
     let Some(senders) = filter.describe(everyone) else {
         return format!("nobody, since `ipFilterRules` deny every sender to {addresses}");
     };
-    match tls.map(|tls| tls.client_trust.is_some()) {
+    match tls.as_ref().map(|tls| tls.client_trust.is_some()) {
         Some(true) => format!("{senders}, only over TLS with a trusted client certificate"),
         Some(false) => format!("{senders}, over TLS with no login"),
         None if is_local => senders,

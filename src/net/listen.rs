@@ -35,7 +35,7 @@ settings! {
     }
 }
 
-/// All that a TCP server needs to start.
+/// All that a server needs to start. Much of it has a meaning only for TCP.
 #[derive(Clone, Debug)]
 pub(crate) struct ListenConfig {
     pub host: String,

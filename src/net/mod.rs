@@ -36,7 +36,7 @@ pub(crate) use socket::AckMode;
 pub(crate) use source::{Protocol, tcp_keys, tcp_source};
 #[cfg(feature = "internals")]
 pub(crate) use stream::split_in_steps;
-pub(crate) use stream::{Splitter, read_stream};
+pub(crate) use stream::{End, Splitter, read_stream};
 
 /// The most bytes in one request: room for the largest event that a channel accepts.
 pub(crate) const MAX_REQUEST_BYTES: usize = crate::MAX_BODY_BYTES + 2 * crate::MAX_HEADER_BYTES;

@@ -6,27 +6,16 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::LimitSettings;
+
 const BLOCK_BYTES: usize = 64 << 10;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum OverflowError {
-    #[error("it is full; raise `max-overflow-bytes`")]
-    Full,
-    #[error("{0}; set `overflow-directory` to a writable directory with free space")]
-    Io(#[from] io::Error),
-}
-
-pub(super) struct Overflow {
-    /// The first that can be written is used.
-    directories: Vec<PathBuf>,
-    max_blocks: u64,
-    current: Mutex<Weak<BlockFile>>,
-}
+#[derive(Default)]
+pub(super) struct Overflow(Mutex<Weak<BlockFile>>);
 
 struct BlockFile {
     file: File,
@@ -48,69 +37,65 @@ pub(super) struct Spilled {
 }
 
 impl Overflow {
-    pub fn new(directory: Option<PathBuf>, max_bytes: u64) -> Self {
-        // `/tmp` is often in memory, and the packaged service can write only to its working directory.
-        let usual = || {
-            let chosen = std::env::var_os("TMPDIR").map(PathBuf::from);
-            chosen.into_iter().chain(["/var/tmp", "/tmp", "."].map(PathBuf::from)).collect()
-        };
-        Self {
-            directories: directory.map_or_else(usual, |directory| vec![directory]),
-            max_blocks: max_bytes / BLOCK_BYTES as u64,
-            current: Mutex::default(),
-        }
-    }
-
-    /// Adds all of `bytes`, or none.
-    pub fn append(&self, spilled: &mut Spilled, mut bytes: &[u8]) -> Result<(), OverflowError> {
-        let shared = spilled.file.clone().map_or_else(|| self.open(), Ok)?;
+    /// Adds all of `bytes`, or none. The error says what to do.
+    pub fn append(
+        &self,
+        limits: &LimitSettings,
+        spilled: &mut Spilled,
+        mut bytes: &[u8],
+    ) -> Result<(), String> {
+        let unwritable =
+            |error| format!("{error}; set `overflow-directory` to a writable directory with free space");
+        let shared = spilled.file.clone().map_or_else(|| self.open(limits), Ok).map_err(unwritable)?;
         let missing = (spilled.len + bytes.len()).div_ceil(BLOCK_BYTES).saturating_sub(spilled.blocks.len());
-        spilled.blocks.extend(shared.blocks.lock().take(missing, self.max_blocks)?);
+        let blocks = shared.blocks.lock().take(missing, limits.max_overflow_bytes / BLOCK_BYTES as u64);
+        spilled.blocks.extend(blocks.ok_or("it is full; raise `max-overflow-bytes`")?);
         let (file, mut end) = (&spilled.file.insert(shared).file, spilled.len);
         while !bytes.is_empty() {
             let (block, offset) = (spilled.blocks[end / BLOCK_BYTES], end % BLOCK_BYTES);
             let (piece, rest) = bytes.split_at(bytes.len().min(BLOCK_BYTES - offset));
-            file.write_all_at(piece, block * BLOCK_BYTES as u64 + offset as u64)?;
+            file.write_all_at(piece, block * BLOCK_BYTES as u64 + offset as u64).map_err(unwritable)?;
             (bytes, end) = (rest, end + piece.len());
         }
         spilled.len = end;
         Ok(())
     }
 
-    fn open(&self) -> io::Result<Arc<BlockFile>> {
-        let mut current = self.current.lock();
+    fn open(&self, limits: &LimitSettings) -> io::Result<Arc<BlockFile>> {
+        let mut current = self.0.lock();
         if let Some(open) = current.upgrade() {
             return Ok(open);
         }
-        let mut file = Err(io::ErrorKind::NotFound.into());
-        for directory in &self.directories {
-            file = file.or_else(|_| tempfile::tempfile_in(directory));
-        }
+        let file = limits.overflow_directory.as_ref().map_or_else(file_in_usual_place, tempfile::tempfile_in);
         let shared = Arc::new(BlockFile { file: file?, blocks: Mutex::default() });
         *current = Arc::downgrade(&shared);
         Ok(shared)
     }
 }
 
+/// `/tmp` is often in memory, and the packaged service can write only to its working directory.
+fn file_in_usual_place() -> io::Result<File> {
+    let places = std::env::var_os("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "."].map(Into::into));
+    places.fold(Err(io::ErrorKind::NotFound.into()), |file, place| {
+        file.or_else(|_| tempfile::tempfile_in(place))
+    })
+}
+
 impl Blocks {
-    fn take(&mut self, wanted: usize, max_blocks: u64) -> Result<Vec<u64>, OverflowError> {
+    fn take(&mut self, wanted: usize, max_blocks: u64) -> Option<Vec<u64>> {
         let reused = wanted.min(self.free.len());
         let new = self.count..self.count + (wanted - reused) as u64;
         if new.end > max_blocks {
-            return Err(OverflowError::Full);
+            return None;
         }
         self.count = new.end;
-        Ok(self.free.drain(self.free.len() - reused..).chain(new).collect())
+        Some(self.free.drain(self.free.len() - reused..).chain(new).collect())
     }
 }
 
 impl Spilled {
     pub fn len(&self) -> usize {
         self.len
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
     }
 
     /// Its bytes, followed by `tail`.

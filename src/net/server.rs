@@ -108,7 +108,7 @@ impl Server {
         let state = Arc::new(ServerState {
             tls: Mutex::new(acceptor(&listen)?),
             budget: Budget::new(limits.max_buffered_bytes.get()),
-            overflow: Overflow::new(limits.overflow_directory.clone(), limits.max_overflow_bytes),
+            overflow: Overflow::default(),
             slots: Slots::new(limits.max_connections.get(), listen.ack_mode, open_count),
             lookups: Semaphore::new(MAX_LOOKUPS),
             listen,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::datagram::{self, Decode};
 use super::exposure::describe_senders;
 use super::server::Handler;
 use super::{CloseReason, Connection, ListenConfig, PutPool, Server};
@@ -32,38 +33,43 @@ pub(crate) trait Protocol: Send + Sync + 'static {
 }
 
 pub(crate) fn tcp_source(listen: ListenConfig, protocol: impl Protocol, env: &Environment) -> Source {
-    let (protocol, env) = (Arc::new(protocol), env.clone());
-    Source::EventDriven(Box::new(ListeningSource {
-        audience: describe_senders(&listen.host, &listen.ports, &listen.filter, listen.tls.as_ref()),
-        guarantee: listen.ack_mode.guarantee(),
-        batch_size: listen.batch_size,
-        server: None,
-        start: move |intake| {
-            let (puts, protocol) = (Arc::new(PutPool::new(intake, listen.batch_size)), Arc::clone(&protocol));
-            let handler: Handler = Box::new(move |connection| {
-                let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
-                Box::pin(async move { protocol.serve(connection, &puts).await })
-            });
-            Server::tcp(&format!("source {}", env.name), listen.clone(), &env, handler)
-        },
-    }))
+    let protocol = Arc::new(protocol);
+    let handler = move |puts| -> Handler {
+        let (puts, protocol) = (Arc::new(puts), Arc::clone(&protocol));
+        Box::new(move |connection| {
+            let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
+            Box::pin(async move { protocol.serve(connection, &puts).await })
+        })
+    };
+    listening_source(listen, Transport::Tcp(Box::new(handler)), env)
 }
 
-/// A source that has a server while it runs.
-pub(super) struct ListeningSource<F> {
-    pub start: F,
-    pub server: Option<Server>,
-    pub guarantee: Guarantee,
-    pub batch_size: Option<usize>,
-    pub audience: String,
+pub(super) fn listening_source(listen: ListenConfig, transport: Transport, env: &Environment) -> Source {
+    Source::EventDriven(Box::new(ListeningSource { listen, transport, env: env.clone(), server: None }))
 }
 
-impl<F: Fn(Arc<dyn Intake>) -> Result<Server, ComponentError> + Send> EventDrivenSource
-    for ListeningSource<F>
-{
+pub(super) enum Transport {
+    Tcp(Box<dyn Fn(PutPool) -> Handler + Send>),
+    Udp(Decode),
+}
+
+struct ListeningSource {
+    listen: ListenConfig,
+    transport: Transport,
+    env: Environment,
+    server: Option<Server>,
+}
+
+impl EventDrivenSource for ListeningSource {
     fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
         self.server = None;
-        self.server = Some((self.start)(intake)?);
+        let (name, listen) = (format!("source {}", self.env.name), self.listen.clone());
+        self.server = Some(match &self.transport {
+            Transport::Tcp(handler) => {
+                Server::tcp(&name, listen, &self.env, handler(PutPool::new(intake, self.listen.batch_size)))?
+            }
+            Transport::Udp(decode) => datagram::serve(&name, listen, &self.env, Arc::clone(decode), intake)?,
+        });
         Ok(())
     }
 
@@ -80,11 +86,11 @@ impl<F: Fn(Arc<dyn Intake>) -> Result<Server, ComponentError> + Send> EventDrive
     }
 
     fn guarantee(&self) -> Guarantee {
-        self.guarantee.clone()
+        self.listen.ack_mode.guarantee()
     }
 
     fn batch_size(&self) -> Option<usize> {
-        self.batch_size
+        self.listen.batch_size
     }
 
     fn outlasts_reloads(&self) -> bool {
@@ -96,6 +102,6 @@ impl<F: Fn(Arc<dyn Intake>) -> Result<Server, ComponentError> + Send> EventDrive
     }
 
     fn audience(&self) -> Option<String> {
-        Some(self.audience.clone())
+        Some(describe_senders(&self.listen))
     }
 }

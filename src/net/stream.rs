@@ -3,43 +3,39 @@
 //! They would not send a refused message again. So while the channel is full nothing more is read, and
 //! TCP holds them back.
 
-use std::future::poll_fn;
-use std::task::Poll;
 use std::time::Instant;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::acks::{AckingStream, PendingAcks};
-use super::connection::LINGER;
-use super::{CloseReason, Connection, PutPool};
+use super::acks::PendingAcks;
+use super::connection::{LINGER, without_waiting};
+use super::{AckMode, CloseReason, Connection, PutPool};
 use crate::api::{ChannelError, Fate};
 use crate::backoff::LISTENER_PAUSE;
 use crate::event::Batch;
 
+/// What follows the bytes that a splitter is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum End {
+    /// More may come.
+    Open,
+    Finished,
+    /// Nothing, though the sender did not mean to stop there.
+    CutOff,
+}
+
 /// Finds the events in one connection's bytes. A clone remembers how far it had come.
 pub(crate) trait Splitter: Clone + Send + Sync {
     /// Adds up to `limit` events from the front of `bytes`, and returns how many bytes it is done with.
-    /// It fails only on the message at the very front.
-    fn split(&mut self, bytes: &[u8], at_end: bool, limit: usize, batch: &mut Batch)
-    -> Result<usize, String>;
+    /// It fails only on the message at the very front, which it then passes over.
+    fn split(&mut self, bytes: &[u8], end: End, limit: usize, batch: &mut Batch) -> Result<usize, String>;
 
     /// Whether `split` could get further, now that `fresh` follows the `left_over` bytes of its last call.
     fn may_advance(&self, left_over: usize, fresh: &[u8]) -> bool;
 
-    /// Makes `split` pass over the message that it has just failed on.
-    fn skip_message(&mut self) {}
-
-    /// Says that the stream's end, when it comes, is not where the sender meant to stop.
-    fn cut_off(&mut self) {}
-
-    /// What to tell the sender after each event has committed.
-    fn acknowledgement(&self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    /// What to tell the sender when its connection is ended.
-    fn closing_message(&self, _why: &CloseReason) -> Vec<u8> {
+    /// An answer as the sender reads it. Empty if the protocol has none.
+    fn encode(&self, _answer: &str) -> Vec<u8> {
         Vec::new()
     }
 }
@@ -50,18 +46,12 @@ pub(crate) async fn read_stream(
     puts: &PutPool,
     splitter: impl Splitter,
 ) -> Result<(), CloseReason> {
-    let (acks, limit) = (PendingAcks::new(splitter.acknowledgement()), puts.batch_limit());
-    let mut reader = StreamReader {
-        connection,
-        puts,
-        splitter,
-        acks,
-        limit,
-        dropping_since: None,
-        dropped: 0,
-        is_cut_off: false,
-    };
-    let mut outcome = reader.run().await;
+    let is_answered = connection.server.listen.ack_mode == AckMode::AnsweredStream;
+    let acks = PendingAcks::new(if is_answered { splitter.encode("OK\n") } else { Vec::new() });
+    let limit = puts.batch_limit();
+    let mut reader =
+        StreamReader { connection, puts, splitter, acks, limit, dropping_since: None, dropped: 0 };
+    let mut outcome = reader.run(End::Finished).await;
     if outcome.is_ok() {
         outcome = reader.finish().await;
     }
@@ -86,12 +76,11 @@ struct StreamReader<'a, S> {
     /// Since when events can no longer be stored, and are only counted.
     dropping_since: Option<Instant>,
     dropped: usize,
-    is_cut_off: bool,
 }
 
 impl<S: Splitter> StreamReader<'_, S> {
-    /// Goes on to the end of the stream.
-    async fn run(&mut self) -> Result<(), CloseReason> {
+    /// Goes on to the end of the stream, which it takes for `end`.
+    async fn run(&mut self, end: End) -> Result<(), CloseReason> {
         loop {
             let Connection { input, stream, socket, .. } = &mut *self.connection;
             // A sender may never pause. But what has arrived is counted, however long that takes.
@@ -100,11 +89,21 @@ impl<S: Splitter> StreamReader<'_, S> {
                 socket.end_input();
             }
             input.hold(input.bytes().len());
-            if !input.fill(&mut AckingStream(stream, &mut self.acks)).await? {
-                return if is_over { Err(CloseReason::Closing) } else { self.put_all(true).await };
+            let (mut reading, mut writing) = tokio::io::split(stream);
+            let answering = async {
+                self.acks.send(&mut writing).await;
+                std::future::pending().await
+            };
+            let has_more = tokio::select! {
+                biased;
+                never = answering => never,
+                filled = input.fill(&mut reading) => filled?,
+            };
+            if !has_more {
+                return if is_over { Err(CloseReason::Closing) } else { self.put_all(end).await };
             }
             if !input.is_spilled() || self.splitter.may_advance(input.held_len(), input.bytes()) {
-                self.put_all(false).await?;
+                self.put_all(End::Open).await?;
             }
         }
     }
@@ -112,18 +111,21 @@ impl<S: Splitter> StreamReader<'_, S> {
     /// Ends a connection whose sender has finished.
     async fn finish(&mut self) -> Result<(), CloseReason> {
         let Connection { input, stream, socket, .. } = &mut *self.connection;
-        input.wait_for(poll_fn(|context| self.acks.poll_send(stream, context))).await?;
+        input.wait_for(self.acks.send(stream)).await?;
         Ok(socket.set_resets(false)?)
     }
 
     /// Ends a connection whose sender may still be writing.
     async fn break_off(&mut self, why: &CloseReason) {
-        let (closing_message, Connection { input, stream, peer, .. }) =
-            (self.splitter.closing_message(why), &mut *self.connection);
+        let closing_message = match why {
+            CloseReason::Closing | CloseReason::Io(_) => Vec::new(),
+            _ => self.splitter.encode(&format!("FAILED: {why}\n")),
+        };
+        let Connection { input, stream, peer, .. } = &mut *self.connection;
         let peer = *peer;
         if self.acks.are_given() || !closing_message.is_empty() {
             let telling = timeout(LINGER, async {
-                poll_fn(|context| self.acks.poll_send(stream, context)).await;
+                self.acks.send(stream).await;
                 stream.write_all(&closing_message).await?;
                 stream.shutdown().await
             });
@@ -136,29 +138,27 @@ impl<S: Splitter> StreamReader<'_, S> {
             // The sender has been told that nothing more is stored.
             self.dropping_since.get_or_insert_with(Instant::now);
         }
-        self.is_cut_off = true;
-        self.splitter.cut_off();
         let rest = async {
-            self.put_all(false).await?;
-            let read = self.run().await;
-            self.put_all(true).await.and(read)
+            self.put_all(End::Open).await?;
+            let read = self.run(End::CutOff).await;
+            self.put_all(End::CutOff).await.and(read)
         };
         if let Err(error) = rest.await {
             log::debug!("{peer}: not read to its end, since {error}");
         }
     }
 
-    async fn put_all(&mut self, at_end: bool) -> Result<(), CloseReason> {
+    async fn put_all(&mut self, end: End) -> Result<(), CloseReason> {
         self.connection.input.load().await?;
         // A sender that misses an answer sends the whole line again, so a part of it is of no use.
-        let is_useless = at_end && self.is_cut_off && self.acks.are_given();
+        let is_useless = end == End::CutOff && self.acks.are_given();
         while !self.connection.input.bytes().is_empty() {
             if is_useless || self.connection.server.status.is_past_deadline() {
                 self.dropping_since.get_or_insert_with(Instant::now);
             }
             let goes_on = match self.dropping_since {
-                None => self.put_some(at_end).await?,
-                Some(_) => self.drop_some(at_end),
+                None => self.put_some(end).await?,
+                Some(_) => self.drop_some(end),
             };
             if !goes_on {
                 break;
@@ -168,11 +168,11 @@ impl<S: Splitter> StreamReader<'_, S> {
     }
 
     /// Says whether there may be more to put without reading.
-    async fn put_some(&mut self, at_end: bool) -> Result<bool, CloseReason> {
+    async fn put_some(&mut self, end: End) -> Result<bool, CloseReason> {
         let (mut ahead, bytes, limit) = (self.splitter.clone(), self.connection.input.bytes(), self.limit);
         let (mut used, mut count) = (0, 0);
         let attempt = self.puts.put(bytes.len(), |batch| {
-            used = ahead.split(bytes, at_end, limit, batch)?;
+            used = ahead.split(bytes, end, limit, batch)?;
             count = batch.len();
             Ok(())
         });
@@ -180,7 +180,7 @@ impl<S: Splitter> StreamReader<'_, S> {
             Ok(outcome) => outcome,
             Err(why) => {
                 self.refuse("unreadable", why)?;
-                self.splitter.skip_message();
+                self.splitter = ahead;
                 return Ok(true);
             }
         };
@@ -205,7 +205,7 @@ impl<S: Splitter> StreamReader<'_, S> {
         self.connection.input.consume(used);
         self.acks.owe(count);
         // Those that the sender has room for go now, since the next put may take long.
-        _ = poll_fn(|context| Poll::Ready(self.acks.poll_send(&mut self.connection.stream, context))).await;
+        without_waiting(self.acks.send(&mut self.connection.stream)).await;
         Ok(used > 0)
     }
 
@@ -221,12 +221,10 @@ impl<S: Splitter> StreamReader<'_, S> {
     }
 
     /// Counts events in place of storing them, and says whether there may be more without reading.
-    fn drop_some(&mut self, at_end: bool) -> bool {
+    fn drop_some(&mut self, end: End) -> bool {
         let (input, mut events) = (&mut self.connection.input, Batch::new());
-        let Ok(used) = self.splitter.split(input.bytes(), at_end, self.puts.batch_limit(), &mut events)
-        else {
+        let Ok(used) = self.splitter.split(input.bytes(), end, self.puts.batch_limit(), &mut events) else {
             self.dropped += 1;
-            self.splitter.skip_message();
             return true;
         };
         self.dropped += events.len();
@@ -239,13 +237,13 @@ impl<S: Splitter> StreamReader<'_, S> {
 #[cfg(feature = "internals")]
 pub(crate) fn split_in_steps(mut splitter: impl Splitter, bytes: &[u8], step: usize) -> Batch {
     let (mut batch, mut start) = (Batch::new(), 0);
-    let ends = (step..bytes.len()).step_by(step).map(|end| (end, false));
-    for (end, at_end) in ends.chain([(bytes.len(), true)]) {
-        while start < end {
-            match splitter.split(&bytes[start..end], at_end, usize::MAX, &mut batch) {
+    let ends = (step..bytes.len()).step_by(step).map(|until| (until, End::Open));
+    for (until, end) in ends.chain([(bytes.len(), End::Finished)]) {
+        while start < until {
+            match splitter.split(&bytes[start..until], end, usize::MAX, &mut batch) {
                 Ok(0) => break,
                 Ok(used) => start += used,
-                Err(_) => splitter.skip_message(),
+                Err(_) => {}
             }
         }
     }

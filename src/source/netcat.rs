@@ -9,7 +9,7 @@ use crate::api::{Environment, Source};
 use crate::config::{ConfigError, Context, SourceType};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
 use crate::net::{
-    AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
+    AckMode, CloseReason, Connection, DatagramSettings, End, FilterSettings, ListenConfig, Protocol, PutPool,
     Splitter, read_stream, tcp_keys, tcp_source, udp_source,
 };
 
@@ -68,7 +68,7 @@ fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError
         AckMode::OneWayStream("without `ack-every-event` a sender cannot know which lines were stored")
     };
     let listen = ListenConfig { ack_mode, ..ListenConfig::read(context, bind, vec![port], Duration::ZERO)? };
-    Ok(tcp_source(listen, Netcat::new(encoding, max_line_length.get(), acknowledge), env))
+    Ok(tcp_source(listen, Netcat::new(encoding, max_line_length.get()), env))
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -88,7 +88,6 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
 struct Netcat {
     format: LineFormat,
     max_chars: usize,
-    acknowledge: bool,
     is_past_mark: bool,
     /// How many bytes of the unfinished line are known to hold no line feed.
     scanned: usize,
@@ -102,15 +101,9 @@ impl Protocol for Netcat {
 }
 
 impl Netcat {
-    fn new(input: Charset, max_chars: usize, acknowledge: bool) -> Self {
+    fn new(input: Charset, max_chars: usize) -> Self {
         let format = LineFormat { input, ..LineFormat::default() };
-        Self { format, max_chars: max_chars.min(MAX_BODY_BYTES), acknowledge, ..Self::default() }
-    }
-
-    fn encode(&self, answer: &str) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.format.input.encode(answer, &mut bytes);
-        bytes
+        Self { format, max_chars: max_chars.min(MAX_BODY_BYTES), ..Self::default() }
     }
 
     /// No character takes more than four bytes.
@@ -120,14 +113,8 @@ impl Netcat {
 }
 
 impl Splitter for Netcat {
-    fn split(
-        &mut self,
-        bytes: &[u8],
-        at_end: bool,
-        limit: usize,
-        batch: &mut Batch,
-    ) -> Result<usize, String> {
-        let mut used = 0;
+    fn split(&mut self, bytes: &[u8], end: End, limit: usize, batch: &mut Batch) -> Result<usize, String> {
+        let (mut used, at_end) = (0, end != End::Open);
         if !self.is_past_mark {
             if !at_end && matches!(bytes, [0xef] | [0xef, 0xbb] | [0xfe | 0xff]) {
                 return Ok(0);
@@ -163,7 +150,10 @@ impl Splitter for Netcat {
                     batch.push(EventRef::new(body));
                     used += whole;
                 }
-                Err(why) if used == 0 => return Err(why),
+                Err(why) if used == 0 => {
+                    self.is_skipping = true;
+                    return Err(why);
+                }
                 Err(_) => break,
             }
         }
@@ -175,19 +165,10 @@ impl Splitter for Netcat {
         fresh.contains(&b'\n') || fresh.starts_with(&[0]) || left_over + fresh.len() > self.max_line_bytes()
     }
 
-    fn skip_message(&mut self) {
-        (self.scanned, self.is_skipping) = (0, true);
-    }
-
-    fn acknowledgement(&self) -> Vec<u8> {
-        self.encode(if self.acknowledge { "OK\n" } else { "" })
-    }
-
-    fn closing_message(&self, why: &CloseReason) -> Vec<u8> {
-        match why {
-            CloseReason::Closing | CloseReason::Io(_) => Vec::new(),
-            _ => self.encode(&format!("FAILED: {why}\n")),
-        }
+    fn encode(&self, answer: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.format.input.encode(answer, &mut bytes);
+        bytes
     }
 }
 
@@ -200,6 +181,6 @@ fn count_chars(text: &[u8]) -> usize {
 pub fn fuzz(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
     let name = ["UTF-8", "UTF-16", "UTF-16LE", "GBK"][usize::from(choice & 3)];
-    let lines = Netcat::new(crate::config::Value::parse(name).unwrap_or_default(), 40, false);
+    let lines = Netcat::new(crate::config::Value::parse(name).unwrap_or_default(), 40);
     crate::net::split_in_steps(lines, bytes, usize::from(choice >> 2) + 1);
 }

@@ -18,29 +18,26 @@ fn skip_entries(rest: &mut &[u8]) -> io::Result<()> {
     let version = rest.read_u32::<BigEndian>()?;
     for _ in 0..rest.read_u32::<BigEndian>()? {
         let kind = rest.read_u32::<BigEndian>()?;
-        skip_text(rest)?;
+        skip_counted(rest, size_of::<u16>())?;
         skip(rest, TIME_BYTES)?;
         let mut certificates = 1;
         if kind == KEY_ENTRY {
-            skip_bytes(rest)?;
+            skip_counted(rest, size_of::<u32>())?;
             certificates = rest.read_u32::<BigEndian>()?;
         }
         for _ in 0..certificates {
             if version > 1 {
-                skip_text(rest)?;
+                skip_counted(rest, size_of::<u16>())?;
             }
-            skip_bytes(rest)?;
+            skip_counted(rest, size_of::<u32>())?;
         }
     }
     Ok(())
 }
 
-fn skip_text(rest: &mut &[u8]) -> io::Result<()> {
-    rest.read_u16::<BigEndian>().and_then(|len| skip(rest, len.into()))
-}
-
-fn skip_bytes(rest: &mut &[u8]) -> io::Result<()> {
-    rest.read_u32::<BigEndian>().and_then(|len| skip(rest, len as usize))
+/// Skips bytes behind their length, which takes `width` bytes.
+fn skip_counted(rest: &mut &[u8], width: usize) -> io::Result<()> {
+    rest.read_uint::<BigEndian>(width).and_then(|len| skip(rest, len as usize))
 }
 
 fn skip(rest: &mut &[u8], len: usize) -> io::Result<()> {

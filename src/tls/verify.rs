@@ -3,7 +3,7 @@
 //! As in Java, a certificate that is itself in the trust store needs no issuer. The library alone would
 //! refuse the self-signed ones that `openssl req -x509` makes, since they claim to be authorities.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -17,6 +17,9 @@ use rustls::{
 
 use super::suites::provider;
 use super::{Store, TlsError};
+
+static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| provider().signature_verification_algorithms);
 
 /// How much of a server's certificate to check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,24 +42,16 @@ pub(super) struct Trust {
     pinned: Vec<CertificateDer<'static>>,
     verify: Verify,
     pins_expire: bool,
-    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
     pub(super) fn load(store: Option<&Store>, verify: Verify, pins_expire: bool) -> Result<Self, TlsError> {
-        let algorithms = provider().signature_verification_algorithms;
-        let mut trust =
-            Self { roots: RootCertStore::empty(), pinned: Vec::new(), verify, pins_expire, algorithms };
+        let mut trust = Self { roots: RootCertStore::empty(), pinned: Vec::new(), verify, pins_expire };
         if verify == Verify::Nothing {
             return Ok(trust);
         }
-        let certificates = match store {
-            Some(store) => {
-                trust.pinned = store.certificates()?;
-                trust.pinned.clone()
-            }
-            None => system_certificates(),
-        };
+        trust.pinned = store.map(Store::certificates).transpose()?.unwrap_or_default();
+        let certificates = if store.is_some() { trust.pinned.clone() } else { system_certificates() };
         trust.roots.add_parsable_certificates(certificates);
         if trust.roots.is_empty() {
             return Err(
@@ -85,14 +80,14 @@ fn is_out_of_date(error: &Error) -> bool {
 
 /// The two traits ask the same of handshake signatures.
 macro_rules! verify_signatures {
-    ($($algorithms:ident).+) => {
+    () => {
         fn verify_tls12_signature(
             &self,
             message: &[u8],
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls12_signature(message, certificate, signature, &self.$($algorithms).+)
+            crypto::verify_tls12_signature(message, certificate, signature, &ALGORITHMS)
         }
 
         fn verify_tls13_signature(
@@ -101,11 +96,11 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls13_signature(message, certificate, signature, &self.$($algorithms).+)
+            crypto::verify_tls13_signature(message, certificate, signature, &ALGORITHMS)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.$($algorithms).+.supported_schemes()
+            ALGORITHMS.supported_schemes()
         }
     };
 }
@@ -122,7 +117,7 @@ impl ServerCertVerifier for Trust {
         let certificate = ParsedCertificate::try_from(shown)?;
         let pinned = self.pinned.contains(shown);
         if self.verify != Verify::Nothing && (!pinned || self.pins_expire) {
-            let all = self.algorithms.all;
+            let all = ALGORITHMS.all;
             match verify_server_cert_signed_by_trust_anchor(&certificate, &self.roots, issuers, now, all) {
                 // The library checks a certificate's dates before its issuer and its uses.
                 Err(error) if !pinned || is_out_of_date(&error) => return Err(error),
@@ -135,20 +130,19 @@ impl ServerCertVerifier for Trust {
         Ok(ServerCertVerified::assertion())
     }
 
-    verify_signatures!(algorithms);
+    verify_signatures!();
 }
 
 #[derive(Debug)]
 struct ClientTrust {
-    trust: Trust,
+    pinned: Vec<CertificateDer<'static>>,
     by_issuer: Arc<dyn ClientCertVerifier>,
 }
 
 pub(super) fn of_clients(store: &Store) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
-    let trust = Trust::load(Some(store), Verify::Chain, false)?;
-    let (roots, provider) = (Arc::new(trust.roots.clone()), Arc::new(provider()));
-    let by_issuer = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
-    Ok(Arc::new(ClientTrust { trust, by_issuer: by_issuer.map_err(|error| store.unusable(error))? }))
+    let Trust { roots, pinned, .. } = Trust::load(Some(store), Verify::Chain, false)?;
+    let by_issuer = WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into()).build();
+    Ok(Arc::new(ClientTrust { pinned, by_issuer: by_issuer.map_err(|error| store.unusable(error))? }))
 }
 
 impl ClientCertVerifier for ClientTrust {
@@ -162,11 +156,11 @@ impl ClientCertVerifier for ClientTrust {
         issuers: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        if self.trust.pinned.contains(shown) {
+        if self.pinned.contains(shown) {
             return Ok(ClientCertVerified::assertion());
         }
         self.by_issuer.verify_client_cert(shown, issuers, now)
     }
 
-    verify_signatures!(trust.algorithms);
+    verify_signatures!();
 }

@@ -171,11 +171,11 @@ impl Regex {
         with_groups: bool,
         mut visit: impl FnMut(&Spans) -> ControlFlow<()>,
     ) -> Result<(), TooComplex> {
-        let text = Text::new(bytes);
-        let (engine, mut offsets) = (self.0.search.pick(&text), text.offsets());
+        let mut text = Text::new(bytes);
+        let engine = self.0.search.pick(&text);
         let (mut spans, mut from, budget) = (Spans::new(), 0, Budget::new(text.as_str().len()));
         while let Some(whole) = engine.search(text.as_str(), from, with_groups, &mut spans, &budget)? {
-            offsets.restore(&mut spans);
+            text.restore(&mut spans);
             if visit(&spans).is_break() {
                 break;
             }
@@ -196,14 +196,6 @@ impl Value for Regex {
         })
     }
 }
-
-impl PartialEq for Regex {
-    fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
-    }
-}
-
-impl Eq for Regex {}
 
 impl fmt::Debug for Regex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,12 +9,13 @@ use super::engine::Spans;
 pub(super) struct Text<'t> {
     bytes: &'t [u8],
     decoded: Cow<'t, str>,
+    walk: Walk<'t>,
 }
 
 impl<'t> Text<'t> {
     pub(super) fn new(bytes: &'t [u8]) -> Self {
         let decoded = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-        Self { bytes, decoded }
+        Self { bytes, decoded, walk: Walk::new(bytes) }
     }
 
     pub(super) fn as_str(&self) -> &str {
@@ -28,18 +29,9 @@ impl<'t> Text<'t> {
             && (self.bytes.is_ascii() || !self.decoded.contains(['\u{85}', '\u{2028}', '\u{2029}']))
     }
 
-    pub(super) fn offsets(&self) -> Offsets<'t> {
-        let altered = matches!(self.decoded, Cow::Owned(_));
-        Offsets(altered.then(|| (self.bytes, Walk::new(self.bytes))))
-    }
-}
-
-/// Maps the spans of successive matches back to the bytes, in one pass and without a table.
-pub(super) struct Offsets<'t>(Option<(&'t [u8], Walk<'t>)>);
-
-impl Offsets<'_> {
+    /// Maps the spans of successive matches back to the bytes, in one pass and without a table.
     pub(super) fn restore(&mut self, spans: &mut Spans) {
-        let Some((bytes, walk)) = &mut self.0 else { return };
+        let Self { bytes, decoded: Cow::Owned(_), walk } = self else { return };
         if let Some(Some(whole)) = spans.first() {
             walk.advance_to(whole.start);
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::custom::CustomFormat;
 use super::header::{self, Fields};
 use crate::config::{Value, choose};
-use crate::event::{Batch, EventRef, HeaderBuf, Headers};
+use crate::event::{Batch, EventRef, HeaderBuf};
 use crate::java::Zone;
 use crate::net::host_name;
 use crate::source::reading::{Charset, DecodeErrorPolicy};
@@ -32,19 +32,12 @@ pub(super) struct KeptFields {
 
 impl Value for KeptFields {
     fn parse(text: &str) -> Result<Self, String> {
-        const ALL: usize = 4;
-        const NONE: usize = 5;
-        let names = [("priority", 0), ("version", 1), ("timestamp", 2), ("hostname", 3)];
-        let names = [&names[..], &[("all", ALL), ("true", ALL), ("none", NONE), ("false", NONE)]].concat();
-        let mut kept = Self::default();
-        for word in text.replace(',', " ").split_whitespace() {
-            match choose(word, &names)? {
-                ALL => kept.all = true,
-                NONE => {}
-                field => kept.each[field] = true,
-            }
-        }
-        Ok(kept)
+        let fields = ["priority", "version", "timestamp", "hostname"];
+        let sets = [("all", "all"), ("true", "all"), ("none", "none"), ("false", "none")];
+        let (names, text) = ([fields.map(|field| (field, field)), sets].concat(), text.replace(',', " "));
+        let named =
+            text.split_whitespace().map(|word| choose(word, &names)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self { all: named.contains(&"all"), each: fields.map(|field| named.contains(&field)) })
     }
 }
 
@@ -65,11 +58,17 @@ pub(super) struct EventMaker {
     pub name_header: Option<String>,
 }
 
+/// What is the same for all of a sender's messages.
+pub(super) struct Sender<'a> {
+    maker: &'a EventMaker,
+    pub headers: HeaderBuf,
+    /// Messages must be valid in it, if it is given.
+    charset: Option<Charset>,
+}
+
 /// Adds one sender's messages to a batch.
 pub(super) struct Events<'a> {
-    maker: &'a EventMaker,
-    sender: Headers<'a>,
-    charset: Option<Charset>,
+    sender: &'a Sender<'a>,
     batch: &'a mut Batch,
     now: Timestamp,
     headers: HeaderBuf,
@@ -78,21 +77,18 @@ pub(super) struct Events<'a> {
 }
 
 impl EventMaker {
-    /// The headers that say who sent a message. This may wait for the name service.
-    pub fn sender_headers(&self, sender: SocketAddr) -> HeaderBuf {
-        let address = self.address_header.iter().map(|key| (key, sender.ip().to_string()));
-        address.chain(self.name_header.iter().map(|key| (key, host_name(sender.ip())))).collect()
+    /// This may wait for the name service.
+    pub fn sender(&self, peer: SocketAddr, charset: Option<Charset>) -> Sender<'_> {
+        let address = self.address_header.iter().map(|key| (key, peer.ip().to_string()));
+        let name = self.name_header.iter().map(|key| (key, host_name(peer.ip())));
+        Sender { maker: self, headers: address.chain(name).collect(), charset }
     }
+}
 
-    /// `sender` has headers for every event. Messages must be valid in `charset`, if it is given.
-    pub fn events<'a>(
-        &'a self,
-        sender: Headers<'a>,
-        charset: Option<Charset>,
-        batch: &'a mut Batch,
-    ) -> Events<'a> {
+impl Sender<'_> {
+    pub fn events<'a>(&'a self, batch: &'a mut Batch) -> Events<'a> {
         let (headers, text, body) = Default::default();
-        Events { maker: self, sender, charset, batch, now: Timestamp::now(), headers, text, body }
+        Events { sender: self, batch, now: Timestamp::now(), headers, text, body }
     }
 }
 
@@ -107,18 +103,19 @@ impl Events<'_> {
         if part != Part::Whole {
             self.headers.set(STATUS, "Incomplete");
         }
-        self.sender.iter().for_each(|(key, value)| self.headers.set(key, value));
-        let body = match fields.filter(|fields| !self.maker.kept.all && !fields.text.is_empty()) {
+        let Sender { maker, headers, .. } = self.sender;
+        headers.view().iter().for_each(|(key, value)| self.headers.set(key, value));
+        let body = match fields.filter(|fields| !maker.kept.all && !fields.text.is_empty()) {
             None => message,
-            Some(fields) if self.maker.kept == KeptFields::default() => fields.text,
-            Some(fields) => with_kept_fields(&fields, self.maker.kept, &mut self.body),
+            Some(fields) if maker.kept == KeptFields::default() => fields.text,
+            Some(fields) => with_kept_fields(&fields, maker.kept, &mut self.body),
         };
         self.batch.push(EventRef { headers: self.headers.view(), body });
     }
 
     /// Sets the headers that a message's beginning gives.
     fn describe<'m>(&mut self, message: &'m [u8], part: Part) -> Option<Fields<'m>> {
-        let EventMaker { dialect, zone, custom, .. } = self.maker;
+        let EventMaker { dialect, zone, custom, .. } = self.sender.maker;
         let priority = header::priority(message).and_then(|(digits, _)| header::number(digits));
         let fields = (priority.is_some() && (part == Part::First || self.is_text(message))).then(|| {
             let own = custom.as_ref().and_then(|custom| custom.parse(message, zone));
@@ -151,7 +148,7 @@ impl Events<'_> {
 
     fn is_text(&mut self, message: &[u8]) -> bool {
         self.text.clear();
-        self.charset.is_none_or(|charset| charset.decode(message, DecodeErrorPolicy::Fail, &mut self.text))
+        self.sender.charset.is_none_or(|set| set.decode(message, DecodeErrorPolicy::Fail, &mut self.text))
     }
 
     fn set(&mut self, key: &str, value: impl Display) {

@@ -7,19 +7,16 @@
 //! - Where a NUL is expected, a line feed ends a message only if another begins behind it. One is expected if a
 //!   NUL ended the message before, or for the first message, if one ends all that has arrived.
 
-use super::events::{EventMaker, Part};
+use super::events::{Part, Sender};
 use super::header;
-use crate::event::{Batch, Headers};
-use crate::net::Splitter;
-use crate::source::reading::Charset;
+use crate::event::Batch;
+use crate::net::{End, Splitter};
 
 const MAX_COUNT_DIGITS: usize = 9;
 
 #[derive(Clone)]
 pub(super) struct Frames<'a> {
-    maker: &'a EventMaker,
-    sender: Headers<'a>,
-    charset: Option<Charset>,
+    sender: &'a Sender<'a>,
     max_bytes: usize,
     state: State,
     /// Whether the message under way has already given an event, because it is too long for one.
@@ -27,7 +24,6 @@ pub(super) struct Frames<'a> {
     /// Whether the sender is expected to end the message under way with a NUL.
     expects_nul: bool,
     is_first: bool,
-    is_cut_off: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -47,45 +43,37 @@ enum State {
 struct Piece<'b>(&'b [u8], usize, bool);
 
 impl<'a> Frames<'a> {
-    pub fn new(
-        maker: &'a EventMaker,
-        sender: Headers<'a>,
-        charset: Option<Charset>,
-        max_bytes: usize,
-    ) -> Self {
+    pub fn new(sender: &'a Sender<'a>, max_bytes: usize) -> Self {
         Self {
-            maker,
             sender,
-            charset,
             max_bytes,
             state: State::Between,
             continued: false,
             expects_nul: false,
             is_first: true,
-            is_cut_off: false,
         }
     }
 
-    fn line<'b>(&mut self, rest: &'b [u8], scanned: usize, at_end: bool) -> Option<Piece<'b>> {
+    fn line<'b>(&mut self, rest: &'b [u8], scanned: usize, end: End) -> Option<Piece<'b>> {
         let window = &rest[..rest.len().min(self.max_bytes + 2)];
         let mut candidates = memchr::memchr2_iter(b'\n', 0, &window[scanned..]).map(|at| scanned + at + 1);
-        let end = candidates.find(|end| match (rest[end - 1], &rest[*end..]) {
+        let found = candidates.find(|len| match (rest[len - 1], &rest[*len..]) {
             (0, next) => matches!(next, [] | [b'<'] | [b'<', b'0'..=b'9', ..]),
             (_, next) => !self.expects_nul || header::priority(next).is_some(),
         });
-        if end.is_none() && !at_end && window.len() < self.max_bytes + 2 {
+        if found.is_none() && end == End::Open && window.len() < self.max_bytes + 2 {
             // A line feed among the last bytes may yet turn out to have a message behind it.
             self.state = State::Line { scanned: window.len().saturating_sub("\n<191".len()) };
             return None;
         }
-        let line = &window[..end.unwrap_or(window.len())];
-        let before_nul = line.strip_suffix(b"\0").filter(|_| end.is_some());
+        let line = &window[..found.unwrap_or(window.len())];
+        let before_nul = line.strip_suffix(b"\0").filter(|_| found.is_some());
         self.state = State::Line { scanned: 0 };
         Some(match without_line_end(before_nul.unwrap_or(line)) {
             text if text.len() > self.max_bytes => Piece(&text[..self.max_bytes], self.max_bytes, false),
             text => {
                 self.expects_nul = before_nul.is_some();
-                Piece(text, line.len(), end.is_some() || !self.is_cut_off)
+                Piece(text, line.len(), found.is_some() || end != End::CutOff)
             }
         })
     }
@@ -102,17 +90,11 @@ impl<'a> Frames<'a> {
 }
 
 impl Splitter for Frames<'_> {
-    fn split(
-        &mut self,
-        bytes: &[u8],
-        at_end: bool,
-        limit: usize,
-        batch: &mut Batch,
-    ) -> Result<usize, String> {
-        let (mut events, mut rest) = (self.maker.events(self.sender, self.charset, batch), bytes);
+    fn split(&mut self, bytes: &[u8], end: End, limit: usize, batch: &mut Batch) -> Result<usize, String> {
+        let (mut events, mut rest, at_end) = (self.sender.events(batch), bytes, end != End::Open);
         while events.count() < limit && !rest.is_empty() {
             let piece = match self.state {
-                State::Line { scanned } => self.line(rest, scanned, at_end),
+                State::Line { scanned } => self.line(rest, scanned, end),
                 State::Counted { left } => self.counted(rest, left, at_end),
                 State::Between => {
                     let Some((state, used)) = begin(rest, at_end) else { break };
@@ -141,10 +123,6 @@ impl Splitter for Frames<'_> {
             State::Counted { left } => len >= left.min(self.max_bytes),
             _ => len > self.max_bytes || memchr::memchr2(b'\n', 0, fresh).is_some(),
         }
-    }
-
-    fn cut_off(&mut self) {
-        self.is_cut_off = true;
     }
 }
 

@@ -164,9 +164,8 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
     let (port, (maker, host)) = (OnePort::read(context)?.port, read_shared(context, Dialect::Single)?);
     let decode = move |datagram: &[u8], sender: SocketAddr, batch: &mut Batch| {
         let message = framing::without_line_end(datagram.strip_suffix(b"\0").unwrap_or(datagram));
-        let sender = maker.sender_headers(sender);
         if !message.is_empty() {
-            maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
+            maker.sender(sender, None).events(batch).push(message, events::Part::Whole);
         }
     };
     udp_source(context, host, port, decode, env)
@@ -175,13 +174,14 @@ fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError
 impl Protocol for Tcp {
     async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
         let (peer, port) = (connection.peer, connection.local.port());
-        let mut sender = match self.maker.name_header {
-            Some(_) => connection.server.look_up(|| self.maker.sender_headers(peer)).await,
-            None => self.maker.sender_headers(peer),
+        let identify = || self.maker.sender(peer, self.ports.get(&port).copied().flatten());
+        let mut sender = if self.maker.name_header.is_some() {
+            connection.server.look_up(identify).await
+        } else {
+            identify()
         };
-        self.port_header.iter().for_each(|key| sender.set(key, &port.to_string()));
-        let charset = self.ports.get(&port).copied().flatten();
-        read_stream(connection, puts, Frames::new(&self.maker, sender.view(), charset, self.max_bytes)).await
+        self.port_header.iter().for_each(|key| sender.headers.set(key, &port.to_string()));
+        read_stream(connection, puts, Frames::new(&sender, self.max_bytes)).await
     }
 }
 
@@ -193,9 +193,9 @@ pub fn fuzz(bytes: &[u8]) {
     let kept = Value::parse(if choice & 2 == 0 { "none" } else { "priority hostname" }).unwrap_or_default();
     let zone = Zone(jiff::tz::TimeZone::UTC);
     let maker = EventMaker { dialect, kept, zone, custom: None, address_header: None, name_header: None };
+    let sender = maker.sender(([127, 0, 0, 1], 0).into(), None);
     let bodies = |step| -> Vec<Vec<u8>> {
-        let events =
-            crate::net::split_in_steps(Frames::new(&maker, Default::default(), None, 100), bytes, step);
+        let events = crate::net::split_in_steps(Frames::new(&sender, 100), bytes, step);
         events.iter().map(|event| event.body.to_vec()).collect()
     };
     let [in_steps, at_once] = [usize::from(choice >> 2) + 1, usize::MAX].map(bodies);
