@@ -9,7 +9,5 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut line = || lines.next().unwrap_or_default();
     let Ok(pattern) = DatePattern::new(line()) else { return };
     let zone = Zone::new(line()).unwrap_or_else(|_| Zone::system());
-    if let Ok(time) = pattern.parse(line(), &zone) {
-        pattern.format(time, &zone);
-    }
+    _ = pattern.parse(line(), &zone);
 });

@@ -14,7 +14,7 @@ use super::serializer::Serializer;
 use crate::api::{ComponentError, Environment, Sink};
 use crate::config::{Choice, ConfigError, Context, Millis, Seconds, SinkType};
 use crate::fs::{At, Privacy};
-use crate::java::{DatePattern, Zone};
+use crate::java::Zone;
 
 /// The types that this module registers.
 pub const TYPES: &[SinkType] = &[SinkType {
@@ -103,8 +103,7 @@ impl FileLayout for Series {
     fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError> {
         if let PathManager::RollTime = self.settings.path_manager {
             let now = jiff::Timestamp::from_millisecond(now_millis).map_err(ComponentError::outage)?;
-            let pattern = DatePattern::new("yyyyMMddHHmmss").map_err(ComponentError::outage)?;
-            let second = pattern.format(now, &self.zone);
+            let second = self.zone.0.to_datetime(now).strftime("%Y%m%d%H%M%S").to_string();
             if second != self.name {
                 (self.name, self.count) = (second, 0);
             }

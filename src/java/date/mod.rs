@@ -1,6 +1,5 @@
 //! Date patterns such as `yyyy-MM-dd HH:mm:ss`, as Joda-Time and `SimpleDateFormat` write them.
 
-mod format;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -79,19 +78,6 @@ impl DatePattern {
             }
         }
         if quoted { fail("a `'` is not closed".into()) } else { Ok(Self(items)) }
-    }
-
-    /// Writes a time as it reads in `zone`.
-    pub fn format(&self, time: Timestamp, zone: &Zone) -> String {
-        let time = jiff::ZonedDateTime::new(time, zone.0.clone());
-        let mut out = String::new();
-        for item in &self.0 {
-            match *item {
-                Item::Literal(c) => out.push(c),
-                Item::Field { letter, width } => out += &format::field(letter, width, &time),
-            }
-        }
-        out
     }
 
     /// Reads a time from the whole of `text`; in `zone`, unless the text names its own.

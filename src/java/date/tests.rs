@@ -1,8 +1,6 @@
 use super::*;
 
-const TIME: i64 = 1_720_138_029_045;
-
-/// A pattern, a zone, what OpenJDK 17 writes for [`TIME`], and what it reads from that.
+/// A pattern, a zone, a time as OpenJDK 17 writes it, and what it reads from that.
 const AS_IN_JAVA: &[(&str, &str, &str, i64)] = &[
     ("yyyy-MM-dd'T'HH:mm:ss.SSSXXX", "Asia/Kolkata", "2024-07-05T05:37:09.045+05:30", 1_720_138_029_045),
     ("dd/MMM/yyyy:HH:mm:ss Z", "PST", "04/Jul/2024:17:07:09 -0700", 1_720_138_029_000),
@@ -27,10 +25,9 @@ fn read(pattern: &str, zone: &str, text: &str) -> Result<String, DateError> {
 }
 
 #[test]
-fn times_are_written_and_read_as_in_java() {
+fn times_are_read_as_in_java() {
     for (pattern, zone, text, millis) in AS_IN_JAVA {
         let (pattern, zone) = (DatePattern::new(pattern).unwrap(), Zone::new(zone).unwrap());
-        assert_eq!(pattern.format(Timestamp::from_millisecond(TIME).unwrap(), &zone), *text);
         assert_eq!(pattern.parse(text, &zone).unwrap().as_millisecond(), *millis, "{text}");
     }
 }
