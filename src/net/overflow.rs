@@ -75,10 +75,11 @@ impl Overflow {
 
 /// `/tmp` is often in memory, and the packaged service can write only to its working directory.
 fn file_in_usual_place() -> io::Result<File> {
-    let places = std::env::var_os("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "."].map(Into::into));
-    places.fold(Err(io::ErrorKind::NotFound.into()), |file, place| {
-        file.or_else(|_| tempfile::tempfile_in(place))
-    })
+    let mut file = Err(io::ErrorKind::NotFound.into());
+    for place in std::env::var_os("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "."].map(Into::into)) {
+        file = file.or_else(|_| tempfile::tempfile_in(place));
+    }
+    file
 }
 
 impl Blocks {

@@ -93,7 +93,7 @@ pub struct Options {
     pub batch_size: Option<NonZeroUsize>,
     /// The most bytes in a request. A single event that needs more is rejected.
     pub max_request_bytes: usize,
-    /// How long to wait for a connection and its handshakes.
+    /// How long to wait for a name lookup, for a connection, and for each handshake.
     pub connect_timeout: Duration,
     /// How long to wait for a source that neither reads nor answers.
     pub request_timeout: Duration,
@@ -128,7 +128,7 @@ settings! {
         "port" port: Option<u16>;
         /// Events in a request. Unset, as many as a logchute Avro source commits at once, and otherwise 100.
         "batch-size" batch_size: Option<NonZeroUsize>;
-        /// Milliseconds to wait for a connection and its handshakes.
+        /// Milliseconds to wait for a name lookup, for a connection, and for each handshake.
         "connect-timeout" connect_timeout: NonZeroU64 = "20000";
         /// Milliseconds to wait for a source that neither reads nor answers.
         "request-timeout" request_timeout: NonZeroU64 = "20000";
