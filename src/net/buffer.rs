@@ -57,7 +57,7 @@ impl Buffer {
     }
 
     pub(super) fn is_spilled(&self) -> bool {
-        !self.spilled.is_empty()
+        self.spilled.len() > 0
     }
 
     /// Drops the first of the fresh bytes.
@@ -174,7 +174,7 @@ impl Buffer {
             }
             match timeout(POLL_INTERVAL, &mut overdraft).await {
                 Ok(overdraft) => self.lease.overdraft = overdraft,
-                Err(_) if server.is_past_deadline() => return Err(CloseReason::Closing),
+                Err(_) if server.status.is_past_deadline() => return Err(CloseReason::Closing),
                 Err(_) => {}
             }
         }
@@ -201,10 +201,10 @@ impl Buffer {
         if self.held.is_empty() {
             return false;
         }
-        if let Err(error) = self.server.overflow.append(&mut self.spilled, &self.bytes[self.held.clone()]) {
-            self.server
-                .warnings
-                .warn(format_args!("large requests must wait for the overflow file: {error}"));
+        let ServerState { overflow, listen, status, .. } = &*self.server;
+        if let Err(error) = overflow.append(&listen.limits, &mut self.spilled, &self.bytes[self.held.clone()])
+        {
+            status.warn(format_args!("large requests must wait for the overflow file: {error}"));
             return false;
         }
         self.held = 0..0;

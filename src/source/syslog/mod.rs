@@ -15,13 +15,13 @@ use events::{Dialect, EventMaker, KeptFields};
 use framing::Frames;
 
 use super::reading::Charset;
-use crate::api::{Environment, Guarantee, Source};
+use crate::api::{Environment, Source};
 use crate::config::{ConfigError, Context, SourceType, Table, Value, Words};
 use crate::event::{Batch, MAX_BODY_BYTES};
 use crate::java::Zone;
 use crate::net::{
     AckMode, CloseReason, Connection, DatagramSettings, FilterSettings, ListenConfig, Protocol, PutPool,
-    TcpSource, UdpSource, read_stream, tcp_keys,
+    read_stream, tcp_keys, tcp_source, udp_source,
 };
 
 /// The types that this module registers.
@@ -60,6 +60,8 @@ pub const TYPES: &[SourceType] = &[
         build: build_udp,
     },
 ];
+
+const NO_ANSWERS: &str = "syslog has no acknowledgements, so a crash loses what is still on its way";
 
 crate::settings! {
     struct OnePort {
@@ -118,17 +120,31 @@ fn read_shared(context: &Context, dialect: Dialect) -> Result<(EventMaker, Strin
 
 struct Tcp {
     maker: EventMaker,
-    settings: TcpSettings,
+    max_bytes: usize,
     port_header: Option<String>,
-    /// Only the multiport source checks the text.
-    charsets: BTreeMap<u16, Charset>,
+    /// Each port, with the character set that its text is checked against. Only the multiport source does that.
+    ports: BTreeMap<u16, Option<Charset>>,
+}
+
+fn build_ports(
+    context: &Context,
+    env: &Environment,
+    dialect: Dialect,
+    ports: BTreeMap<u16, Option<Charset>>,
+    port_header: Option<String>,
+) -> Result<Source, ConfigError> {
+    let ((maker, host), settings) = (read_shared(context, dialect)?, TcpSettings::read(context)?);
+    let listen = ListenConfig {
+        ack_mode: AckMode::OneWayStream(NO_ANSWERS),
+        batch_size: settings.batch_size.map(NonZeroUsize::get),
+        ..ListenConfig::read(context, host, ports.keys().copied().collect(), Duration::ZERO)?
+    };
+    let max_bytes = settings.event_size.get().min(MAX_BODY_BYTES);
+    Ok(tcp_source(listen, Tcp { maker, max_bytes, port_header, ports }, env))
 }
 
 fn build_tcp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
-    let (port, (maker, host)) = (OnePort::read(context)?.port, read_shared(context, Dialect::Single)?);
-    let tcp =
-        Tcp { maker, settings: TcpSettings::read(context)?, port_header: None, charsets: BTreeMap::new() };
-    Ok(TcpSource::source(ListenConfig::read(context, host, vec![port], Duration::ZERO)?, tcp, env))
+    build_ports(context, env, Dialect::Single, [(OnePort::read(context)?.port, None)].into(), None)
 }
 
 fn build_multiport(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
@@ -136,52 +152,36 @@ fn build_multiport(context: &Context, env: &Environment) -> Result<Source, Confi
     let mut charsets = BTreeMap::new();
     for port in &ports.0 {
         let number = u16::parse(port).map_err(|cause| context.error("ports", cause))?;
-        charsets.insert(number, port_charsets.0.get(port).copied().unwrap_or(charset));
+        charsets.insert(number, port_charsets.0.get(port).copied().or(Some(charset)));
     }
     for port in port_charsets.0.keys().filter(|port| !ports.0.contains(port)) {
         context.warn(&format!("charset.port.{port}"), "has no effect, since that is not one of `ports`");
     }
-    let (maker, host) = read_shared(context, Dialect::Multiport)?;
-    let listen = ListenConfig::read(context, host, charsets.keys().copied().collect(), Duration::ZERO)?;
-    let tcp = Tcp { maker, settings: TcpSettings::read(context)?, port_header, charsets };
-    Ok(TcpSource::source(listen, tcp, env))
+    build_ports(context, env, Dialect::Multiport, charsets, port_header)
 }
 
 fn build_udp(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let (port, (maker, host)) = (OnePort::read(context)?.port, read_shared(context, Dialect::Single)?);
     let decode = move |datagram: &[u8], sender: SocketAddr, batch: &mut Batch| {
         let message = framing::without_line_end(datagram.strip_suffix(b"\0").unwrap_or(datagram));
-        let sender = maker.sender_headers(sender);
         if !message.is_empty() {
-            maker.events(sender.view(), None, batch).push(message, events::Part::Whole);
+            maker.sender(sender, None).events(batch).push(message, events::Part::Whole);
         }
     };
-    UdpSource::source(context, host, port, decode, env)
+    udp_source(context, host, port, decode, env)
 }
 
 impl Protocol for Tcp {
-    fn ack_mode(&self) -> AckMode {
-        AckMode::OneWayStream
-    }
-
     async fn serve(&self, connection: &mut Connection, puts: &PutPool) -> Result<(), CloseReason> {
         let (peer, port) = (connection.peer, connection.local.port());
-        let mut sender = match self.maker.name_header {
-            Some(_) => connection.server.look_up(|| self.maker.sender_headers(peer)).await,
-            None => self.maker.sender_headers(peer),
+        let identify = || self.maker.sender(peer, self.ports.get(&port).copied().flatten());
+        let mut sender = if self.maker.name_header.is_some() {
+            connection.server.look_up(identify).await
+        } else {
+            identify()
         };
-        self.port_header.iter().for_each(|key| sender.set(key, &port.to_string()));
-        let max_bytes = self.settings.event_size.get().min(MAX_BODY_BYTES);
-        let frames = Frames::new(&self.maker, sender.view(), self.charsets.get(&port).copied(), max_bytes);
-        read_stream(connection, puts, frames).await
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::CanLose("syslog has no acknowledgements, so a crash loses what is still on its way")
-    }
-
-    fn batch_size(&self) -> Option<usize> {
-        self.settings.batch_size.map(NonZeroUsize::get)
+        self.port_header.iter().for_each(|key| sender.headers.set(key, &port.to_string()));
+        read_stream(connection, puts, Frames::new(&sender, self.max_bytes)).await
     }
 }
 
@@ -193,9 +193,9 @@ pub fn fuzz(bytes: &[u8]) {
     let kept = Value::parse(if choice & 2 == 0 { "none" } else { "priority hostname" }).unwrap_or_default();
     let zone = Zone(jiff::tz::TimeZone::UTC);
     let maker = EventMaker { dialect, kept, zone, custom: None, address_header: None, name_header: None };
+    let sender = maker.sender(([127, 0, 0, 1], 0).into(), None);
     let bodies = |step| -> Vec<Vec<u8>> {
-        let events =
-            crate::net::split_in_steps(Frames::new(&maker, Default::default(), None, 100), bytes, step);
+        let events = crate::net::split_in_steps(Frames::new(&sender, 100), bytes, step);
         events.iter().map(|event| event.body.to_vec()).collect()
     };
     let [in_steps, at_once] = [usize::from(choice >> 2) + 1, usize::MAX].map(bodies);

@@ -1,10 +1,11 @@
-//! A source made of a server and a protocol.
+//! The sources that listen.
 
 use std::sync::Arc;
 
+use super::datagram::{self, Decode};
 use super::exposure::describe_senders;
 use super::server::Handler;
-use super::{AckMode, CloseReason, Connection, ListenConfig, PutPool, Server};
+use super::{CloseReason, Connection, ListenConfig, PutPool, Server};
 use crate::api::{ComponentError, Environment, EventDrivenSource, Guarantee, Intake, Source};
 
 /// The keys of a TCP source: those of its own settings, then those that [`ListenConfig::read`] reads.
@@ -23,52 +24,52 @@ pub(crate) use tcp_keys;
 
 /// How one kind of source talks to its senders.
 pub(crate) trait Protocol: Send + Sync + 'static {
-    fn ack_mode(&self) -> AckMode {
-        AckMode::Requests
-    }
-
     /// Serves a connection to its end.
     fn serve(
         &self,
         connection: &mut Connection,
         puts: &PutPool,
     ) -> impl Future<Output = Result<(), CloseReason>> + Send;
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::AtLeastOnce("a sender that misses the answer sends again")
-    }
-
-    /// The batch size that the user set.
-    fn batch_size(&self) -> Option<usize> {
-        None
-    }
 }
 
-pub(crate) struct TcpSource<P> {
+pub(crate) fn tcp_source(listen: ListenConfig, protocol: impl Protocol, env: &Environment) -> Source {
+    let protocol = Arc::new(protocol);
+    let handler = move |puts| -> Handler {
+        let (puts, protocol) = (Arc::new(puts), Arc::clone(&protocol));
+        Box::new(move |connection| {
+            let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
+            Box::pin(async move { protocol.serve(connection, &puts).await })
+        })
+    };
+    listening_source(listen, Transport::Tcp(Box::new(handler)), env)
+}
+
+pub(super) fn listening_source(listen: ListenConfig, transport: Transport, env: &Environment) -> Source {
+    Source::EventDriven(Box::new(ListeningSource { listen, transport, env: env.clone(), server: None }))
+}
+
+pub(super) enum Transport {
+    Tcp(Box<dyn Fn(PutPool) -> Handler + Send>),
+    Udp(Decode),
+}
+
+struct ListeningSource {
     listen: ListenConfig,
-    protocol: Arc<P>,
+    transport: Transport,
     env: Environment,
     server: Option<Server>,
 }
 
-impl<P: Protocol> TcpSource<P> {
-    pub fn source(listen: ListenConfig, protocol: P, env: &Environment) -> Source {
-        let (protocol, env) = (Arc::new(protocol), env.clone());
-        Source::EventDriven(Box::new(Self { listen, protocol, env, server: None }))
-    }
-}
-
-impl<P: Protocol> EventDrivenSource for TcpSource<P> {
+impl EventDrivenSource for ListeningSource {
     fn start(&mut self, intake: Arc<dyn Intake>) -> Result<(), ComponentError> {
         self.server = None;
-        let (protocol, name) = (Arc::clone(&self.protocol), format!("source {}", self.env.name));
-        let puts = Arc::new(PutPool::new(intake, protocol.batch_size()));
-        let handler: Handler = Box::new(move |connection| {
-            let (puts, protocol) = (Arc::clone(&puts), Arc::clone(&protocol));
-            Box::pin(async move { protocol.serve(connection, &puts).await })
+        let (name, listen) = (format!("source {}", self.env.name), self.listen.clone());
+        self.server = Some(match &self.transport {
+            Transport::Tcp(handler) => {
+                Server::tcp(&name, listen, &self.env, handler(PutPool::new(intake, self.listen.batch_size)))?
+            }
+            Transport::Udp(decode) => datagram::serve(&name, listen, &self.env, Arc::clone(decode), intake)?,
         });
-        let ack_mode = self.protocol.ack_mode();
-        self.server = Some(Server::start(&name, self.listen.clone(), &self.env, ack_mode, handler)?);
         Ok(())
     }
 
@@ -85,11 +86,11 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
     }
 
     fn guarantee(&self) -> Guarantee {
-        self.protocol.guarantee()
+        self.listen.ack_mode.guarantee()
     }
 
     fn batch_size(&self) -> Option<usize> {
-        self.protocol.batch_size()
+        self.listen.batch_size
     }
 
     fn outlasts_reloads(&self) -> bool {
@@ -101,7 +102,6 @@ impl<P: Protocol> EventDrivenSource for TcpSource<P> {
     }
 
     fn audience(&self) -> Option<String> {
-        let ListenConfig { host, ports, filter, tls, .. } = &self.listen;
-        Some(describe_senders(host, ports, filter, tls.as_ref()))
+        Some(describe_senders(&self.listen))
     }
 }
