@@ -7,7 +7,7 @@ use logchute::FileChannel;
 use tempfile::TempDir;
 
 use crate::Arguments;
-use crate::contenders::{self, Backlog, Contender, Queue, file_channel};
+use crate::contenders::{self, BASELINE_NAME, Backlog, Contender, ENCRYPTED, Queue, file_channel};
 use crate::load::{self, Budget, Sample};
 use crate::report::{self, Rounds, Shares, figure};
 
@@ -109,7 +109,15 @@ pub fn warm_up(queue: &dyn Queue) -> Result<()> {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut steady_shares = Vec::new();
     for (backlog, state) in [(Backlog::Steady, "steady"), (Backlog::Growing, "growing")] {
-        let columns = ["Workload", "Queue", "Thousand events/s", "Share of limit", "p50 µs", "p99 µs"];
+        let columns = [
+            "Workload",
+            "Queue",
+            "Thousand events/s",
+            "Share of limit",
+            "Share of baseline",
+            "p50 µs",
+            "p99 µs",
+        ];
         report::table(&format!("{BODY_BYTES}-byte events, {state} backlog; threads × batch"), &columns);
         for workload in WORKLOADS {
             let applies = backlog == Backlog::Steady || matches!(workload, Workload::Put { .. });
@@ -127,11 +135,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 fn compare(arguments: &Arguments, workload: Workload, backlog: Backlog) -> Result<Shares> {
     let entry = |contender| Entry { contender, open: None, rates: Rounds::default(), latencies: Vec::new() };
-    let mut entries: Vec<Entry> = contenders::all().map(entry).collect();
+    let mut entries: Vec<Entry> = contenders::all().into_iter().map(entry).collect();
     for _ in 0..arguments.rounds {
         entries.iter_mut().try_for_each(|entry| entry.round(arguments, workload, backlog))?;
     }
-    let mut shares = Vec::new();
+    let (mut shares, baseline) = (Vec::new(), entries.iter().find(|it| it.contender.name == BASELINE_NAME));
     for Entry { contender, rates, latencies, .. } in entries.iter().filter(|entry| !entry.rates.0.is_empty())
     {
         let (share, latencies) = (rates.over(&entries[0].rates), Rounds::from_iter(latencies));
@@ -141,10 +149,13 @@ fn compare(arguments: &Arguments, workload: Workload, backlog: Backlog) -> Resul
             contender.name,
             &rates.summary(1e-3),
             &share.summary(1.0),
+            &baseline.map_or(String::new(), |baseline| rates.over(&baseline.rates).summary(1.0)),
             &p50,
             &p99,
         ]);
-        shares.push((contender.name, share.median()));
+        if ![BASELINE_NAME, ENCRYPTED.name].contains(&contender.name) {
+            shares.push((contender.name, share.median()));
+        }
     }
     Ok((workload.name(), shares.split_off(1)))
 }

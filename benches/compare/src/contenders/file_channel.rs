@@ -1,17 +1,14 @@
-//! logchute, through the API that its README shows.
+//! logchute, through the API that its README shows. It is built a second time for a baseline.
 
 use std::hint::black_box;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use logchute::channel::file::{Options, PutTransaction};
-use logchute::{EventRef, FileChannel};
 
-use super::{Contender, Queue};
-
-pub const CONTENDER: Contender =
-    Contender { name: "logchute", open: |dir, _| Ok(Box::new(FileChannel::open_with(options(dir))?)) };
+use super::library::channel::file::{Options, PutTransaction};
+use super::library::{EventRef, FileChannel};
+use crate::contenders::Queue;
 
 /// The defaults, with room for any backlog, and checkpoints often enough to fall inside a measurement.
 pub fn options(dir: &Path) -> Options {

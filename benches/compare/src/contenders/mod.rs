@@ -5,9 +5,19 @@ pub mod file_channel;
 #[cfg(feature = "peers")]
 mod peers;
 
+/// An earlier commit's file channel, which `benches/run` provides.
+#[cfg(feature = "baseline")]
+#[path = "."]
+mod baseline {
+    pub use logchute_baseline as library;
+    pub mod file_channel;
+}
+
 use std::path::Path;
 
 use anyhow::Result;
+use library::FileChannel;
+use logchute as library;
 
 /// A durable queue that threads share.
 pub trait Queue: Sync {
@@ -36,11 +46,34 @@ pub struct Contender {
     pub open: fn(&Path, Backlog) -> Result<Box<dyn Queue>>,
 }
 
+const LOGCHUTE: Contender = Contender {
+    name: "logchute",
+    open: |dir, _| Ok(Box::new(FileChannel::open_with(file_channel::options(dir))?)),
+};
+
+pub const ENCRYPTED: Contender = Contender {
+    name: "logchute, encrypted",
+    open: |dir, _| {
+        let mut options = file_channel::options(dir);
+        options.keys.add("key", &[7; 32])?;
+        options.keys.activate("key")?;
+        Ok(Box::new(FileChannel::open_with(options)?))
+    },
+};
+
+pub const BASELINE_NAME: &str = "baseline";
+
 /// The disk's limit first, then logchute, then the peers.
-pub fn all() -> impl Iterator<Item = &'static Contender> {
+pub fn all() -> Vec<&'static Contender> {
+    let all = [&disk::CONTENDER, &LOGCHUTE, &ENCRYPTED].into_iter();
+    #[cfg(feature = "baseline")]
+    let all = all.chain([&Contender {
+        name: BASELINE_NAME,
+        open: |dir, _| {
+            Ok(Box::new(baseline::library::FileChannel::open_with(baseline::file_channel::options(dir))?))
+        },
+    }]);
     #[cfg(feature = "peers")]
-    let peers = peers::ALL;
-    #[cfg(not(feature = "peers"))]
-    let peers: &[Contender] = &[];
-    [&disk::CONTENDER, &file_channel::CONTENDER].into_iter().chain(peers)
+    let all = all.chain(peers::ALL);
+    all.collect()
 }
