@@ -20,7 +20,7 @@ use crate::event::Batch;
 /// Kept free at the end of a segment's records: room for Marks, and a block for the Seal.
 pub(super) const CLOSING_BYTES: u64 = 2 * SMALL_RECORD_BYTES as u64 + BLOCK;
 const BUSY_SEGMENT_BYTES: u64 = 4 << 20;
-/// A backlog below this fits the files that a busy channel keeps anyway, so padding costs it no disk.
+/// A backlog below this fits the files that a busy channel keeps anyway, so padding costs it no disk that is missed.
 const SMALL_BACKLOG_BYTES: u64 = 128 << 20;
 /// Under a larger one, a write is padded by at most one part in this many.
 const BYTES_PER_PADDING_BYTE: u64 = 50;
@@ -104,6 +104,8 @@ pub(crate) struct Appender {
     pub encryptor: Option<Encryptor>,
     /// Whether a transaction has been appended since the head's parity was last asked for.
     pub has_unprotected: bool,
+    /// What puts may still use of the disk, as housekeeping last saw it.
+    pub spare_disk_bytes: u64,
     head: Head,
     /// The head's bytes from `handed_out`, rounded down to a block, up to `offset`.
     buffer: AlignedBuf,
@@ -123,6 +125,7 @@ impl Appender {
             state,
             encryptor,
             has_unprotected: false,
+            spare_disk_bytes: 0,
             buffer: AlignedBuf::default(),
             sealed: None,
             witness: None,
@@ -293,15 +296,17 @@ impl Appender {
         }
     }
 
-    /// A write that fills a block and leaves another open goes to two places, which takes longer. If the next write
-    /// is like this one and would do that, padding prevents it, at the price of disk.
+    /// A write that fills a block and leaves another open goes to two places, which takes longer. Padding prevents
+    /// that, in this write or in a next one like it, at the price of disk.
     fn should_pad(&self) -> bool {
-        let Head { offset, trailer, .. } = self.head;
+        let Head { offset, handed_out, trailer, .. } = self.head;
         let (room, bytes) = (block_ceil(offset) - offset, self.backlog_bytes());
+        let is_quicker = room < bytes || (handed_out < block_floor(offset) && bytes >= BLOCK / 4);
         let is_cheap = room * BYTES_PER_PADDING_BYTE <= bytes.max(BLOCK)
-            || self.state.live.bytes() < SMALL_BACKLOG_BYTES;
+            || (self.state.live.bytes() < SMALL_BACKLOG_BYTES
+                && self.spare_disk_bytes >= SMALL_BACKLOG_BYTES);
         let leaves_room = block_ceil(offset) + CLOSING_BYTES < trailer.start;
-        offset % BLOCK > SLOT_CAPACITY as u64 || (room < bytes && is_cheap && leaves_room)
+        offset % BLOCK > SLOT_CAPACITY as u64 || (is_quicker && is_cheap && leaves_room)
     }
 
     fn pad(&mut self) {
