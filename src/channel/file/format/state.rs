@@ -1,6 +1,6 @@
 //! What the log adds up to. Commits and replay change it through the same functions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -9,11 +9,15 @@ use super::loss::Loss;
 use super::queue::{Point, Span, Spans};
 use super::retention::Retention;
 use crate::api::{Cursor, CursorUpdate, CursorValue};
+use crate::codec::Decoder;
 
 /// Older findings are forgotten, though their events stay counted.
 const REMEMBERED_LOSSES: usize = 256;
 /// Its cursors say which findings are history. They are never encrypted, so that verifying needs no key.
 pub(crate) const REPAIR_OWNER: &str = "repair";
+/// A producer's ids are the cursor with this key, of an owner whose name starts like this.
+pub(crate) const PRODUCER_KEY: &str = "ids";
+pub(crate) const PRODUCER_PREFIX: &str = "producer:";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct State {
@@ -101,6 +105,8 @@ fn same_place(one: &Loss, other: &Loss) -> bool {
 pub(crate) struct Cursors {
     table: BTreeMap<(String, String), (CursorValue, bool)>,
     bytes: usize,
+    /// The owners of the producers' cursors, by the number that each cursor starts with: the quietest is first.
+    pub producers: BTreeSet<(u64, String)>,
 }
 
 impl Cursors {
@@ -167,10 +173,19 @@ impl Cursors {
     pub(crate) fn insert(&mut self, owner: String, key: String, entry: Option<(CursorValue, bool)>) {
         let name_bytes = owner.len() + key.len();
         self.bytes += entry.as_ref().map_or(0, |(value, _)| stored_bytes(name_bytes, value));
+        let producer = (key == PRODUCER_KEY && owner.starts_with(PRODUCER_PREFIX)).then(|| owner.clone());
+        let rank = |entry: &Option<(CursorValue, bool)>| {
+            Some((Decoder(&entry.as_ref()?.0.bytes).number().unwrap_or(0), producer.clone()?))
+        };
+        let new_rank = rank(&entry);
         let old = match entry {
             Some(entry) => self.table.insert((owner, key), entry),
             None => self.table.remove(&(owner, key)),
         };
+        if let Some(old_rank) = rank(&old) {
+            self.producers.remove(&old_rank);
+        }
+        self.producers.extend(new_rank);
         self.bytes -= old.map_or(0, |(value, _)| stored_bytes(name_bytes, &value));
     }
 
