@@ -38,6 +38,11 @@ pub fn fuzz_rpc(bytes: &[u8]) {
     crate::rpc::fuzz(bytes);
 }
 
+#[cfg(all(feature = "internals", feature = "inspect"))]
+pub fn fuzz_secret_keys(bytes: &[u8]) {
+    crate::key_store::fuzz(bytes);
+}
+
 #[cfg(all(feature = "internals", feature = "tls"))]
 pub mod tls {
     use rustls::pki_types::CertificateDer;

@@ -46,6 +46,8 @@ mod http;
 mod java;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "inspect")]
+pub mod key_store;
 #[cfg(feature = "network")]
 mod net;
 #[cfg(feature = "network")]

@@ -22,7 +22,7 @@ mod format;
 pub(super) mod read;
 
 mod error;
-mod keys;
+pub(crate) mod keys;
 mod options;
 
 pub use engine::channel::FileChannel;
