@@ -242,7 +242,7 @@ impl Events {
         }
         let (window, offset) = (&mut self.open[index.unwrap_or(0)].1, at.offset.into());
         let Some(head) = Head::read(window, offset)? else { return Ok(Fetched::Lost) };
-        Ok(match head.record(window.bytes_at(offset, head.len)?) {
+        Ok(match head.record(window.record_at(offset, head.len)?) {
             Some((_, Some(stored))) => {
                 self.headers.assign_pairs(&stored.headers().collect::<Vec<_>>());
                 Fetched::Event(EventRef { headers: self.headers.view(), body: stored.body })

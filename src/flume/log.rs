@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::record::{HEAD_BYTES, Head, LIVE_MARKER, PREFIX_BYTES, SIGNATURE};
+use super::record::{HEAD_BYTES, Head, LIVE_MARKER};
 use super::window::Window;
 use super::{Log, Operation, Pointer, Record, Store};
 use crate::fs::FileError;
 
 /// What Flume fills the unused end of a log with.
-const FILLER: u8 = 0x80;
+pub(super) const FILLER: u8 = 0x80;
 
 /// A stretch of a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,17 +48,17 @@ impl LogReader {
         let (kind, end) = match Head::read(&mut self.window, start)? {
             Some(head) => {
                 let end = start + head.len as u64;
-                let record = head.record(self.window.bytes_at(start, head.len)?).map(|(record, _)| record);
+                let record = head.record(self.window.record_at(start, head.len)?).map(|(record, _)| record);
                 let whole = record.is_some_and(|record| record.operation != Operation::DamagedPut);
                 if !whole
                     && self.window.bytes_at(end - 1, 1)?.first() == Some(&FILLER)
-                    && self.find_head(end)?.is_none()
+                    && Head::find(&mut self.window, end)?.is_none()
                 {
                     return self.tail(start);
                 }
                 (record.map_or(EntryKind::Damage, EntryKind::Record), end)
             }
-            None => match self.find_head(start + 1)? {
+            None => match Head::find(&mut self.window, start + 1)? {
                 Some(next) => (EntryKind::Damage, next),
                 None => return self.tail(start),
             },
@@ -71,32 +71,13 @@ impl LogReader {
         Entry { at: Pointer { log: self.number, offset: start as u32 }, len: (end - start) as u32, kind }
     }
 
-    /// The offset of the first record at or after `from`.
-    fn find_head(&mut self, from: u64) -> Result<Option<u64>, FileError> {
-        let mut offset = from + PREFIX_BYTES as u64;
-        loop {
-            let bytes = self.window.bytes_at(offset, SIGNATURE.len())?;
-            if bytes.len() < SIGNATURE.len() {
-                return Ok(None);
-            }
-            let Some(index) = memchr::memmem::find(bytes, &SIGNATURE) else {
-                offset += bytes.len() as u64 - 1;
-                continue;
-            };
-            let candidate = offset + index as u64 - PREFIX_BYTES as u64;
-            if Head::read(&mut self.window, candidate)?.is_some() {
-                return Ok(Some(candidate));
-            }
-            offset += index as u64 + 1;
-        }
-    }
-
     /// Judges what follows the last record.
     fn tail(&mut self, start: u64) -> Result<Option<Entry>, FileError> {
         let first = self.window.bytes_at(start, HEAD_BYTES)?;
         let unused = first.iter().take(HEAD_BYTES).all(|byte| *byte == FILLER);
         let begun = first.first() == Some(&LIVE_MARKER);
-        let whole_end = start + Head::decode(first).map_or(HEAD_BYTES, |head| head.len) as u64;
+        let head = Head::decode(self.window.record_at(start, HEAD_BYTES)?);
+        let whole_end = start + head.map_or(HEAD_BYTES, |head| head.len) as u64;
         let end = if unused { start } else { self.end_of_writing(start)? };
         Ok(if start < self.checkpointed_len {
             Some(self.entry(start, end.max(self.checkpointed_len), EntryKind::Damage))

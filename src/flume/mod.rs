@@ -4,12 +4,14 @@
 
 mod backlog;
 mod checkpoint;
+mod cipher;
 mod log;
 mod pointer;
 mod protobuf;
 mod record;
 mod replay;
 mod store;
+mod unlock;
 mod window;
 
 use std::path::PathBuf;
@@ -30,12 +32,51 @@ pub enum Error {
     /// A file operation failed.
     #[error(transparent)]
     File(#[from] FileError),
-    /// Flume encrypted this log.
+    /// Flume encrypted this log, and no keys were given.
+    #[error("{} is an encrypted Flume log; give the key store that Flume used", .0.display())]
+    Encrypted(PathBuf),
+    /// None of the keys has the name that an encrypted log asks for.
     #[error(
-        "{} is an encrypted Flume log, which logchute cannot read; let Flume drain the channel, then remove its files",
+        "Flume encrypted {} with the key `{}`, which is not in the key store or has a password of its own; \
+         give the key store and the passwords that Flume used",
+        path.display(), name.escape_debug()
+    )]
+    MissingKey {
+        /// The log.
+        path: PathBuf,
+        /// The key's name.
+        name: String,
+    },
+    /// The key of that name decrypts nothing in the log.
+    #[error(
+        "the key `{}` is not the one that Flume encrypted {} with; give the key store that Flume used. \
+         If it is that one, the log or its `.meta` file is damaged: restore both, or move them away to do without its events",
+        name.escape_debug(), path.display()
+    )]
+    WrongKey {
+        /// The log.
+        path: PathBuf,
+        /// The key's name.
+        name: String,
+    },
+    /// This log is encrypted, and its `.meta` file does not say how.
+    #[error(
+        "{} is an encrypted Flume log, and the `.meta` file that is needed to decrypt it is missing or damaged; \
+         restore that file, or move the log away to do without its events",
         .0.display()
     )]
-    Encrypted(PathBuf),
+    NoKeyName(PathBuf),
+    /// The log was encrypted by a plugin.
+    #[error(
+        "Flume encrypted {} with `{}`, and logchute reads only AESCTRNOPADDING; let Flume drain the channel, then remove its files",
+        path.display(), provider.escape_debug()
+    )]
+    Cipher {
+        /// The log.
+        path: PathBuf,
+        /// Its `cipherProvider`.
+        provider: String,
+    },
     /// The log has another format version.
     #[error(
         "{} is a version {version} Flume log, and logchute reads version 3; let Flume drain the channel, then remove its files",

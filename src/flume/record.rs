@@ -61,8 +61,29 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn read(window: &mut Window, offset: u64) -> Result<Option<Self>, FileError> {
-        let head = Self::decode(window.bytes_at(offset, HEAD_BYTES)?);
+        let head = Self::decode(window.record_at(offset, HEAD_BYTES)?);
         Ok(head.filter(|head| offset + head.len as u64 <= window.len))
+    }
+
+    /// The offset of the first record at or after `from`.
+    pub(super) fn find(window: &mut Window, from: u64) -> Result<Option<u64>, FileError> {
+        let (mut offset, mut signature) = (from + PREFIX_BYTES as u64, SIGNATURE);
+        window.cipher.iter().for_each(|cipher| cipher.apply(&mut signature));
+        loop {
+            let bytes = window.bytes_at(offset, signature.len())?;
+            if bytes.len() < signature.len() {
+                return Ok(None);
+            }
+            let Some(index) = memchr::memmem::find(bytes, &signature) else {
+                offset += bytes.len() as u64 - 1;
+                continue;
+            };
+            let candidate = offset + index as u64 - PREFIX_BYTES as u64;
+            if Self::read(window, candidate)?.is_some() {
+                return Ok(Some(candidate));
+            }
+            offset += index as u64 + 1;
+        }
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {

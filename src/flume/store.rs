@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::protobuf::{take_field, take_fixed32, take_fixed64};
+use super::cipher::{Cipher, Encryption};
+use super::protobuf::{Value, take_field, take_fixed32, take_fixed64};
+use super::record::{HEAD_BYTES, Head, PREFIX_BYTES, SIGNATURE};
 use super::{Entries, Error, checkpoint};
+use crate::channel::file::keys::Keys;
 use crate::fs::{At, FileError, FileSystem, Open, if_found};
 use crate::varint;
 
@@ -37,6 +40,11 @@ pub struct Log {
     pub(super) dir: usize,
     /// How long it was at a checkpoint; `None` if its `.meta` file is missing or unreadable.
     pub(super) checkpointed_len: Option<u32>,
+    /// Whether it starts with a record that is not encrypted.
+    pub(super) is_plain: bool,
+    pub(super) encryption: Option<Encryption>,
+    /// Set once its key is proven.
+    pub(super) cipher: Option<Cipher>,
 }
 
 /// The files of one Flume channel, as they stood when they were listed.
@@ -50,12 +58,33 @@ pub struct Store {
     pub(super) holder: Option<u32>,
     /// The highest number of a `.meta` file or log.
     pub(super) last_number: u32,
-    logs: Arc<[Log]>,
+    pub(super) logs: Arc<[Log]>,
 }
 
 impl Store {
     /// Lists the logs in the data directories. `None` if there are neither logs nor a checkpoint with events.
     pub fn find(
+        fs: Arc<dyn FileSystem>,
+        checkpoint_dir: &Path,
+        data_dirs: &[PathBuf],
+        read_errors: ReadErrors,
+    ) -> Result<Option<Self>, Error> {
+        Self::find_with_keys(fs, checkpoint_dir, data_dirs, read_errors, &Keys::default())
+    }
+
+    /// Like [`find`](Self::find), where logs may be encrypted. It refuses unless every such log has its key in `keys`.
+    pub fn find_with_keys(
+        fs: Arc<dyn FileSystem>,
+        checkpoint_dir: &Path,
+        data_dirs: &[PathBuf],
+        read_errors: ReadErrors,
+        keys: &Keys,
+    ) -> Result<Option<Self>, Error> {
+        Self::list(fs, checkpoint_dir, data_dirs, read_errors)?.map(|store| store.unlock(keys)).transpose()
+    }
+
+    /// The logs, which cannot be read before [`unlock`](Self::unlock).
+    pub(crate) fn list(
         fs: Arc<dyn FileSystem>,
         checkpoint_dir: &Path,
         data_dirs: &[PathBuf],
@@ -122,9 +151,9 @@ fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Resu
     let metadata = file.metadata().at("examine", &path)?;
     let meta = Meta::read(fs, &path)?;
     // What the log starts with outranks its `.meta` file, which has no checksum.
-    let mut first = [0; 7];
+    let mut first = [0; HEAD_BYTES];
     let readable = file.read_full_at(&mut first, 0).is_ok();
-    let in_clear = first.ends_with(&super::record::SIGNATURE);
+    let in_clear = first[PREFIX_BYTES..].starts_with(&SIGNATURE);
     match meta {
         None if readable && first.starts_with(&2u32.to_be_bytes()) => {
             Err(Error::Version { path, version: 2 })
@@ -132,9 +161,8 @@ fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Resu
         Some(Meta { version, .. }) if version != VERSION && !in_clear => {
             Err(Error::Version { path, version })
         }
-        Some(Meta { encrypted: true, .. }) if !in_clear && metadata.len > 0 => Err(Error::Encrypted(path)),
         _ => {
-            let checkpointed_len = meta.and_then(|meta| meta.checkpointed_len.try_into().ok());
+            let checkpointed_len = meta.as_ref().and_then(|meta| meta.checkpointed_len.try_into().ok());
             Ok(Some(Log {
                 number,
                 path,
@@ -142,6 +170,9 @@ fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Resu
                 modified: metadata.modified,
                 dir,
                 checkpointed_len,
+                is_plain: Head::decode(&first).is_some(),
+                encryption: meta.and_then(|meta| meta.encryption),
+                cipher: None,
             }))
         }
     }
@@ -151,7 +182,7 @@ fn describe(fs: &dyn FileSystem, path: PathBuf, number: u32, dir: usize) -> Resu
 struct Meta {
     version: u32,
     checkpointed_len: u64,
-    encrypted: bool,
+    encryption: Option<Encryption>,
 }
 
 impl Meta {
@@ -176,8 +207,10 @@ impl Meta {
         let version = take_fixed32(&mut message, 1)?;
         take_fixed32(&mut message, 2)?;
         let checkpointed_len = take_fixed64(&mut message, 3)?;
-        let encrypted =
-            std::iter::from_fn(|| take_field(&mut message)).any(|(field, _)| field == ENCRYPTION_FIELD);
-        Some(Self { version, checkpointed_len, encrypted })
+        let encryption = std::iter::from_fn(|| take_field(&mut message)).find_map(|field| match field {
+            (ENCRYPTION_FIELD, Value::Bytes(bytes)) => Encryption::decode(bytes),
+            _ => None,
+        });
+        Some(Self { version, checkpointed_len, encryption })
     }
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::cipher::Cipher;
+use super::record::PREFIX_BYTES;
 use super::{Log, ReadErrors, Store};
 use crate::fs::{At, BLOCK_BYTES, File, FileError, Open};
 
@@ -17,6 +19,8 @@ pub(super) struct Window {
     read_errors: ReadErrors,
     start: u64,
     bytes: Vec<u8>,
+    pub cipher: Option<Cipher>,
+    decrypted: Vec<u8>,
 }
 
 impl Window {
@@ -31,7 +35,8 @@ impl Window {
         // Pointers cannot name anything further.
         let len = log.len.min(u32::MAX.into());
         let (path, read_errors) = (log.path.clone(), store.read_errors);
-        Ok(Some(Self { file, path, len, read_errors, start: 0, bytes: Vec::new() }))
+        let (bytes, cipher, decrypted) = (Vec::new(), log.cipher.clone(), Vec::new());
+        Ok(Some(Self { file, path, len, read_errors, start: 0, bytes, cipher, decrypted }))
     }
 
     /// At least `wanted` bytes from `offset` on, unless the log ends first.
@@ -45,6 +50,17 @@ impl Window {
             self.bytes.truncate(count);
         }
         Ok(&self.bytes[(offset - self.start) as usize..])
+    }
+
+    /// Like [`bytes_at`](Self::bytes_at), decrypted as a record that starts at `offset`.
+    pub(super) fn record_at(&mut self, offset: u64, wanted: usize) -> Result<&[u8], FileError> {
+        let Some(cipher) = self.cipher.clone() else { return self.bytes_at(offset, wanted) };
+        let mut record = std::mem::take(&mut self.decrypted);
+        let stored = self.bytes_at(offset, wanted)?;
+        stored[..stored.len().min(wanted)].clone_into(&mut record);
+        cipher.apply(record.get_mut(PREFIX_BYTES..).unwrap_or_default());
+        self.decrypted = record;
+        Ok(&self.decrypted)
     }
 
     fn fill(&mut self) -> io::Result<usize> {

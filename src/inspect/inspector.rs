@@ -107,8 +107,8 @@ impl Inspector {
     }
 
     fn flume_store(&self) -> Result<Option<Store>, crate::flume::Error> {
-        let Options { fs, checkpoint_dir, data_dirs, .. } = &self.options;
-        Store::find(Arc::clone(fs), checkpoint_dir, data_dirs, ReadErrors::AreDamage)
+        let Options { fs, checkpoint_dir, data_dirs, keys, .. } = &self.options;
+        Store::find_with_keys(Arc::clone(fs), checkpoint_dir, data_dirs, ReadErrors::AreDamage, keys)
     }
 
     /// The log of a channel that is to be changed.

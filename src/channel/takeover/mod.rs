@@ -68,9 +68,12 @@ pub fn open(options: Options) -> Result<FileChannel, Error> {
     let Options { fs, checkpoint_dir, data_dirs, .. } = options.clone();
     options.dirs().try_for_each(|dir| locks::check_unused(&*fs, dir))?;
     // A read error may pass, and going on would count the events as delivered.
-    let find = || Store::find(Arc::clone(&fs), &checkpoint_dir, &data_dirs, ReadErrors::Fail);
-    if let Some(store) = find()? {
-        check_mounted(&options, &store)?;
+    let find = || Store::list(Arc::clone(&fs), &checkpoint_dir, &data_dirs, ReadErrors::Fail);
+    // Once the channel exists, the takeover may be over, and then Flume's keys are no longer needed.
+    if let Some(store) = find()?
+        && Listing::read(&*fs, &data_dirs)?.segments.is_empty()
+    {
+        check_mounted(&options, &unlock(&store, &options)?)?;
     }
     let channel = FileChannel::open_with(Options { beside_flume: true, ..options.clone() })?;
     // Only under the locks is it certain that Flume adds nothing.
@@ -80,13 +83,17 @@ pub fn open(options: Options) -> Result<FileChannel, Error> {
     Ok(channel)
 }
 
+fn unlock(store: &Store, options: &Options) -> Result<Store, Error> {
+    store.unlock(&options.keys).map_err(|error| match error {
+        flume::Error::File(error) => Error::Read(error),
+        refusal => Error::Flume(refusal),
+    })
+}
+
 /// Looks before the channel creates anything: an empty mount point must stay empty.
 fn check_mounted(options: &Options, store: &Store) -> Result<(), Error> {
     let has_logs = |dir: &&PathBuf| store.logs().iter().any(|log| log.path.parent() == Some(dir));
     let Some(empty) = options.data_dirs.iter().find(|dir| !has_logs(dir)) else { return Ok(()) };
-    if !Listing::read(&*options.fs, &options.data_dirs)?.segments.is_empty() {
-        return Ok(());
-    }
     let backlog = store.replay(&mut |_| {})?;
     let lacks_logs = backlog.problems.iter().any(|problem| matches!(problem, flume::Problem::MissingLogs(_)));
     if lacks_logs && backlog.lost_events > 0 { Err(Error::EmptyDirectory(empty.clone())) } else { Ok(()) }
@@ -125,6 +132,7 @@ fn take_over(channel: &FileChannel, store: &Store, options: &Options) -> Result<
     let (mut progress, dir) = (Progress::read(channel)?, options.data_dirs[0].display());
     if !progress.has_finished(store) {
         log::info!("reading the Flume channel in {dir}");
+        let store = &unlock(store, options)?;
         let events = copy(channel, store, &read_backlog(store)?, &mut progress)?;
         log::info!("took over {} from Flume in {dir}", count(events, "event"));
     }
