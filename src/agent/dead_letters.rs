@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use crate::FileChannel;
 use crate::api::ComponentError;
-use crate::channel::file::Options;
+use crate::channel::file::view::{self, View};
+use crate::channel::file::{Keys, Options};
 use crate::config::{ConfigError, Context};
 use crate::flow::DeadLetters;
-use crate::fs::{At, FileError};
+use crate::fs::{At, FileError, Open};
 
 use super::status::Role;
 
@@ -60,24 +61,35 @@ pub(super) fn home(context: &Context, agent: &str) -> PathBuf {
     context.own_default_path(&name).unwrap_or_else(|| Path::new(".flume").join(name))
 }
 
+/// The keys for the dead letters of a component whose channels have these. The first channel that encrypts gives the
+/// active key, and the others' keys still decrypt, so the channels may change their order.
+pub(super) fn keys(of_channels: impl Iterator<Item = Keys>) -> Keys {
+    let mut all = Vec::from_iter(of_channels);
+    all.sort_by_key(|keys| keys.active().is_none());
+    let mut joined = all.first().cloned().unwrap_or_default();
+    for key in all.iter().flat_map(Keys::iter) {
+        // It can only fail on a name that is taken, and then the first key of that name stays.
+        _ = joined.add(&key.name, &key.secret);
+    }
+    joined
+}
+
 /// `margin` is the space to leave free, where that is not a channel's default.
-pub(super) fn in_directory(dir: PathBuf, margin: Option<u64>) -> DeadLetters {
-    let mut options = Options::new(&dir);
+pub(super) fn in_directory(dir: PathBuf, margin: Option<u64>, keys: Keys) -> DeadLetters {
+    let mut options = Options { keys, ..Options::new(&dir) };
     options.minimum_required_space = margin.unwrap_or(options.minimum_required_space);
     DeadLetters::new(dir.display().to_string(), move || {
         Ok(Arc::new(FileChannel::open_with(options.clone())?))
     })
 }
 
-/// The number of dead letters in `dir`, which no component may be using.
+/// The number of dead letters in `dir`, which no component may be using. It needs no key.
 pub(super) fn count(dir: &Path) -> Result<u64, ComponentError> {
     if !dir.join("data").try_exists().at("look for", dir)? {
         return Ok(0);
     }
-    let channel = FileChannel::open(dir)?;
-    let count = channel.len();
-    channel.close()?;
-    Ok(count)
+    let log = View::read(&view::normalized(Options::new(dir))?, Open::Read)?;
+    Ok(log.map_or(0, |log| log.state().live.events()))
 }
 
 /// Keeps a name from being read as a path.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, ProducerIds, PutOutcome};
+use crate::channel::file::keys::Keys;
 use crate::event::Batch;
 
 /// Names a commit on the open channel that issued it. Later commits have tickets that are no lower, and the default
@@ -206,6 +207,11 @@ pub trait ChannelFactory: Send + Sync {
     /// The free bytes below which it refuses puts. Dead letters that are kept beside it leave as many.
     fn minimum_required_space(&self) -> Option<u64> {
         None
+    }
+
+    /// The keys that it encrypts with. The dead letters of its sources and sinks get them too.
+    fn keys(&self) -> Keys {
+        Keys::default()
     }
 
     /// The directory of the file channel in which it keeps events that its storage refuses for good.

@@ -3,10 +3,12 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::file::{FileChannel, Options};
+use super::encryption::{self, EncryptionSettings};
+use super::file::{FileChannel, Keys, Options, Retention};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
-use crate::config::{ChannelType, ConfigError, Context, Millis, Seconds};
+use crate::config::{ChannelType, ConfigError, Context, Millis, Seconds, Value};
 
 /// The types that this module registers.
 pub(super) const TYPES: &[ChannelType] = &[ChannelType {
@@ -18,7 +20,7 @@ pub(super) const TYPES: &[ChannelType] = &[ChannelType {
     ],
     summary: "A queue on a write-ahead log. A commit returns once it is on disk. \
               It takes over a backlog that Flume left in its directories.",
-    keys: &[QueueSettings::KEYS, StorageSettings::KEYS],
+    keys: &[QueueSettings::KEYS, StorageSettings::KEYS, EncryptionSettings::KEYS],
     ignored: IGNORED_KEYS,
     build,
 }];
@@ -31,7 +33,7 @@ pub(super) const IGNORED_KEYS: &[(&str, &str)] = &[
     ("checkpoint-timeout", "commits do not wait for checkpoints"),
     ("wal.rollSize", "set `maxFileSize`"),
     ("wal.maxLogsSize", "set `byteCapacity`"),
-    ("wal.minRetentionPeriod", "segments are kept as long as they hold queued events"),
+    ("wal.minRetentionPeriod", "set `retention`"),
     ("wal.workerInterval", "segments are recycled as soon as they are consumed"),
 ];
 
@@ -70,6 +72,42 @@ crate::settings! {
         "fsyncPerTransaction" sync_each: bool = "true";
         /// Seconds between syncs when `fsyncPerTransaction` is `false`.
         "fsyncInterval" sync_interval: Seconds = "5";
+        /// How long delivered events stay readable for a replay, such as `90m`, `24h` or `7d`. With 0, only `retentionBytes` keeps them.
+        "retention" retention: Period = "0";
+        /// The most bytes that are kept for a replay. With 0, only `retention` keeps delivered events.
+        "retentionBytes" retention_bytes: u64 = "0";
+        /// The time from one reading of the backlog, which heals damage, to the next; 0 for never.
+        "scrubInterval" scrub_interval: Period = "6h";
+    }
+}
+
+/// A time with units, such as `36h`, `1d12h` or `7 days`. Zero needs no unit, and is `None`.
+pub(crate) struct Period(Option<Duration>);
+
+impl Value for Period {
+    fn parse(text: &str) -> Result<Self, String> {
+        const UNITS: [(&str, u64); 5] =
+            [("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400), ("weeks", 604_800)];
+        let fault = || {
+            format!(
+                "`{}` is not 0, or a time with its unit, such as 30s, 90m, 24h or 7d",
+                text.escape_debug()
+            )
+        };
+        let (mut rest, mut seconds) = (if text == "0" { "" } else { text }, 0u64);
+        while !rest.is_empty() {
+            let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).ok_or_else(fault)?);
+            let unit;
+            (unit, rest) = after.split_at(after.find(|c: char| c.is_ascii_digit()).unwrap_or(after.len()));
+            // `M` could be months.
+            let unit =
+                Some(unit.trim()).filter(|unit| !["", "M"].contains(unit)).ok_or_else(fault)?.to_lowercase();
+            let (_, size) = UNITS.iter().find(|(name, _)| name.starts_with(&unit)).ok_or_else(fault)?;
+            seconds =
+                seconds.saturating_add(number.parse::<u64>().map_err(|_| fault())?.saturating_mul(*size));
+        }
+        let Seconds(time) = Seconds::parse(&seconds.to_string())?;
+        Ok(Self(Some(time).filter(|time| !time.is_zero())))
     }
 }
 
@@ -94,17 +132,20 @@ pub(super) fn cut_to_capacity(context: &Context, wanted: NonZeroUsize, capacity:
 }
 
 impl Options {
-    /// Reads the keys in [`StorageSettings`].
+    /// Reads [`StorageSettings`], [`EncryptionSettings`] and the key store.
     pub(crate) fn storage_from_context(
         context: &Context,
         environment: &Environment,
     ) -> Result<Self, ConfigError> {
-        if let Some(key) =
-            context.keys().find(|key| key.starts_with("encryption.") && context.text(key).is_some())
-        {
-            let advice = "keep the channel on an encrypted volume, and remove the `encryption.` keys";
-            return Err(context.error(key, format!("the file channel cannot encrypt its log; {advice}")));
-        }
+        let (storage, keys) = (Self::keyless_from_context(context, environment), encryption::keys(context));
+        Ok(Self { keys: keys?, ..storage? })
+    }
+
+    /// Reads [`StorageSettings`] alone. Nothing may be put with these options, or it would be stored in the clear.
+    pub(crate) fn keyless_from_context(
+        context: &Context,
+        environment: &Environment,
+    ) -> Result<Self, ConfigError> {
         let settings = StorageSettings::read(context)?;
         let default_dir = |key: &str, name: &str| context.default_path(key, format!("file-channel/{name}"));
         let listed = settings.data_dirs.iter().flat_map(|dirs| dirs.split(',')).map(str::trim);
@@ -133,6 +174,11 @@ impl Options {
             max_file_size: settings.max_file_size.get(),
             minimum_required_space: settings.minimum_required_space,
             sync_interval: (!settings.sync_each).then_some(settings.sync_interval.0),
+            retention: Retention {
+                time: settings.retention.0,
+                bytes: Some(settings.retention_bytes).filter(|bytes| *bytes > 0),
+            },
+            scrub_interval: settings.scrub_interval.0,
             ..Self::new("")
         })
     }
@@ -170,5 +216,9 @@ impl ChannelFactory for Options {
 
     fn minimum_required_space(&self) -> Option<u64> {
         Some(self.minimum_required_space)
+    }
+
+    fn keys(&self) -> Keys {
+        self.keys.clone()
     }
 }

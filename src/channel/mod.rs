@@ -1,5 +1,6 @@
 //! Channels: the queues between sources and sinks.
 
+mod encryption;
 pub mod file;
 mod file_type;
 #[cfg(feature = "kafka")]

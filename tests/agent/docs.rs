@@ -115,6 +115,7 @@ fn every_example_and_every_configuration_in_the_manual_passes_check() {
     let (mut checked, mut faults) = (0, Vec::new());
     for path in top.flat_map(|path| files_under(&path)) {
         for text in configurations(&path).into_iter().filter(is_built) {
+            let text = text.replace("/etc/logchute/keys", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/keys"));
             let configuration = Configuration::parse(&path.to_string_lossy(), text).unwrap();
             let mut report = configuration.check(&custom_agent::registry(), None);
             report.warnings.retain(|warning| MISTAKES.iter().any(|text| warning.message.contains(text)));

@@ -7,6 +7,7 @@ mod batching;
 mod check;
 mod command;
 mod docs;
+mod encryption;
 mod fan_out;
 mod kit;
 mod lifecycle;

@@ -30,7 +30,11 @@ impl Builder<'_> {
         let keeper = ChannelKeeper { factory: factory.into(), link, health };
         let part =
             Part { role: Role::Channel, name: name.into(), kind: kind.name, channels, guarantee, handles };
-        self.plan.channels.push(ChannelPlan { part, signature: signature(context), keeper });
+        let mut signature = signature(context);
+        // A key store can change while the settings stay the same.
+        signature
+            .push((context.full_key("encryption"), crate::key_store::fingerprint(&keeper.factory.keys())));
+        self.plan.channels.push(ChannelPlan { part, signature, keeper });
         Some(())
     }
 
@@ -92,7 +96,8 @@ impl Builder<'_> {
             }
         }
         self.plan.dead_letters.push(dir.clone());
-        Some(dead_letters::in_directory(dir, margin))
+        let keys = dead_letters::keys(self.factories(&part.channels).map(|(_, factory)| factory.keys()));
+        Some(dead_letters::in_directory(dir, margin, keys))
     }
 
     pub(super) fn warn_of_dead_ends(&self, sinks: &[String]) {

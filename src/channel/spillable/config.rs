@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{Options, SpillableChannel};
 use crate::api::{Channel, ChannelFactory, ComponentError, Environment, Guarantee};
+use crate::channel::encryption::EncryptionSettings;
 use crate::channel::file_type::{IGNORED_KEYS, StorageSettings, cut_to_capacity};
 use crate::channel::memory::MemoryChannel;
 use crate::channel::memory::config::ByteSettings;
@@ -18,7 +19,7 @@ pub(crate) const TYPES: &[ChannelType] = &[ChannelType {
     name: "spillablememory",
     aliases: &["org.apache.flume.channel.SpillableMemoryChannel"],
     summary: "Queues events in memory, and moves them to a file channel when memory is full or the agent stops.",
-    keys: &[Settings::KEYS, ByteSettings::KEYS, StorageSettings::KEYS],
+    keys: &[Settings::KEYS, ByteSettings::KEYS, StorageSettings::KEYS, EncryptionSettings::KEYS],
     ignored: &ALL_IGNORED,
     build,
 }];
@@ -70,7 +71,35 @@ fn build(context: &Context, environment: &Environment) -> Result<Box<dyn Channel
         keep_alive: settings.keep_alive.0,
         ..file::Options::storage_from_context(context, environment)?
     };
-    Ok(if settings.overflow_capacity == 0 { Box::new(memory) } else { Box::new(Options { memory, disk }) })
+    Ok(match settings.overflow_capacity {
+        0 => Box::new(WithoutDisk(memory, disk.keys)),
+        _ => Box::new(Options { memory, disk }),
+    })
+}
+
+/// A memory channel, with the keys for its dead letters.
+struct WithoutDisk(memory::Options, file::Keys);
+
+impl ChannelFactory for WithoutDisk {
+    fn open(&self) -> Result<Arc<dyn Channel>, ComponentError> {
+        self.0.open()
+    }
+
+    fn reopen(&self, previous: &Arc<dyn Channel>) -> Result<Arc<dyn Channel>, ComponentError> {
+        self.0.reopen(previous)
+    }
+
+    fn transaction_capacity(&self) -> usize {
+        self.0.transaction_capacity()
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.0.guarantee()
+    }
+
+    fn keys(&self) -> file::Keys {
+        self.1.clone()
+    }
 }
 
 impl ChannelFactory for Options {
@@ -116,5 +145,9 @@ impl ChannelFactory for Options {
 
     fn minimum_required_space(&self) -> Option<u64> {
         self.disk.minimum_required_space()
+    }
+
+    fn keys(&self) -> file::Keys {
+        self.disk.keys()
     }
 }

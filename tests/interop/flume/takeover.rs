@@ -5,7 +5,8 @@ use logchute::inspect::Inspector;
 use logchute::internals::open_with_takeover;
 
 use crate::peers::Peer;
-use crate::support::{Agent, Sender, batch, free_port, java, wait_for_port, wait_until};
+use crate::support::{Agent, Sender, batch, command, component, file_channel, free_port, java};
+use crate::support::{file_sink, run_logchute, succeed, wait_for_port, wait_until};
 
 #[test]
 fn a_running_flume_is_noticed_and_a_killed_one_is_taken_over() {
@@ -51,4 +52,38 @@ fn a_running_flume_is_noticed_and_a_killed_one_is_taken_over() {
     });
     let flume = start_flume();
     wait_until("Flume is kept out", || flume.log().contains("Cannot lock"));
+}
+
+#[test]
+fn an_encrypted_backlog_is_taken_over_with_flumes_own_settings() {
+    let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
+    let root = dir.path().display();
+    std::fs::write(dir.path().join("password"), "invented\n").unwrap();
+    let keytool = "keytool -genseckey -alias key-0 -keyalg AES -keysize 256 -keystore store -storetype jceks \
+                   -storepass invented -keypass invented";
+    succeed(command(keytool).current_dir(&dir));
+    let settings = format!(
+        "type = file\ncapacity = 10000\ncheckpointDir = {root}/checkpoint\ndataDirs = {root}/data
+         encryption.activeKey = key-0\nencryption.cipherProvider = AESCTRNOPADDING
+         encryption.keyProvider = JCEKSFILE\nencryption.keyProvider.keys = key-0
+         encryption.keyProvider.keyStoreFile = {root}/store
+         encryption.keyProvider.keyStorePasswordFile = {root}/password"
+    );
+    let channel = component("channels.c1", &settings);
+    let source = component("sources.r1", &format!("type = avro\nbind = 127.0.0.1\nport = {port}"));
+    let mut flume = java();
+    flume.args("org.apache.flume.node.Application -n a1 -f peer.conf".split(' '));
+    let flume = Peer::start(flume, &format!("{channel}{source}"));
+    wait_for_port(port);
+    let mut sender = Sender::new("avro", &format!("hostname = 127.0.0.1; port = {port}"));
+    assert_eq!(sender.send(&batch(["first-secret", "second-secret"])).unwrap(), []);
+    drop(flume);
+
+    let (code, said) = run_logchute(dir.path(), &(file_channel() + &file_sink("")), &["drain"]);
+    assert!(code != 0 && said.contains("is an encrypted Flume log"), "{said}");
+    let (code, said) = run_logchute(dir.path(), &(channel + &file_sink("")), &["drain"]);
+    assert_eq!(code, 0, "{said}");
+    let files = std::fs::read_dir(dir.path().join("out")).unwrap();
+    let output: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    assert_eq!(output, "first-secret\nsecond-secret\n");
 }

@@ -1,0 +1,243 @@
+//! The `encryption.*` settings, and what they keep off the disk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use logchute::agent::{Agent, Report};
+use logchute::channel::file::{FileChannel, Options, Retention};
+use logchute::key_store;
+use tempfile::TempDir;
+
+use crate::kit::{Probe, parse, registry, simple_flow, start};
+use crate::support::{a1, batch, bodies, file_sink, run_logchute, take_all};
+
+const KEYS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/keys");
+/// Lines under `encryption.`, with `;` between them and `@` for the folder of stores.
+const P12: &str = "keyProvider = pkcs12file; keyProvider.keyStoreFile = @/store.p12; \
+                   keyProvider.keyStorePasswordFile = @/store.password";
+
+fn encryption(channel: &str, settings: &str) -> String {
+    let lines = settings.split(';').map(|line| format!("\nchannels.{channel}.encryption.{}\n", line.trim()));
+    lines.collect::<String>().replace('@', KEYS)
+}
+
+fn check(lines: &str) -> Report {
+    parse(&format!("channels = c1\nchannels.c1.type = file\n{lines}")).check(&registry(), None)
+}
+
+#[test]
+fn flumes_settings_pass_as_they_are() {
+    let class = "org.apache.flume.channel.file.encryption";
+    let settings = format!(
+        "activeKey = KEY-0; cipherProvider = {class}.AESCTRNoPaddingProvider; keyProvider = {class}.JCEFileKeyProvider$Builder
+         ; keyProvider.keyStoreFile = @/store.jceks; keyProvider.keyStorePasswordFile = @/store.password
+         ; keyProvider.keys = key-0 key-1; keyProvider.keys.key-0.passwordFile = @/own.password"
+    );
+    let report = check(&(encryption("c1", &settings) + "channels.c1.type = spillablememory"));
+    let said = Vec::from_iter(report.errors.iter().chain(&report.warnings).map(ToString::to_string));
+    assert!(said.iter().all(|line| !line.contains("encryption")) && report.errors.is_empty(), "{said:?}");
+}
+
+#[test]
+fn every_partial_misspelt_or_wrong_setting_is_an_error_that_quotes_no_secret() {
+    let whole = |more: &str| encryption("c1", &format!("{P12}; activeKey = key-1; {more}"));
+    let jceks = "keyProvider.keyStoreFile = @/store.jceks; activeKey = key-0";
+    for (lines, cause) in [
+        (encryption("c1", "activeKey = key-1"), "encryption.keyProvider: must be set"),
+        (encryption("c1", "activeKey ="), "encryption.keyProvider: must be set"),
+        (encryption("c1", "decryptOnly = true"), "encryption.keyProvider: must be set"),
+        (encryption("c1", "activeKey = k; keyProvider = KEYFILE"), "keyStoreFile: must be set"),
+        (encryption("c1", P12), "activeKey: must be set"),
+        (encryption("c1", &format!("{P12}; activekey = key-1")), "did you mean `encryption.activeKey`?"),
+        (encryption("c1", "enabled = false"), "no such key"),
+        ("channels.c1.encyption.activeKey = k".into(), "did you mean `encryption.activeKey`?"),
+        ("channels.c1.encryption = true".into(), "guards data"),
+        (whole("decryptOnly = true"), "contradicts"),
+        (whole("cipherProvider = com.example.Cipher"), "cannot load a Java class"),
+        (whole("keyProvider = vault"), "JCEKSFILE, PKCS12FILE, KEYFILE"),
+        (whole("activeKey = own-secret"), "which has: key-0, key-1, key-2"),
+        (whole("keyProvider.keyStoreFile = @/absent"), "keyStoreFile: cannot read the key store"),
+        (whole("keyProvider.keyStorePasswordFile ="), "has a password"),
+        (whole("keyProvider.keyStorePasswordFile = @/own.password"), "PasswordFile: the password of"),
+        (whole("keyProvider.keyStorePasswordFile = store-secret"), "a file that holds the password"),
+        (whole("keyProvider.keyStorePassword = store-secret"), "no such key"),
+        (whole(jceks), "does not open with the password"),
+    ] {
+        let report = check(&lines);
+        assert!(
+            matches!(&report.errors[..], [error] if error.message.contains(cause)),
+            "{cause}: {report:?}"
+        );
+        assert!(!format!("{report:?}").contains("-secret"), "{report:?}");
+    }
+    let report = check(&whole("keyProvider.keys = key-1 key-9"));
+    assert!(
+        report.errors.is_empty() && format!("{report:?}").contains("name number 2 is not in"),
+        "{report:?}"
+    );
+}
+
+#[test]
+fn retention_and_scrubbing_take_times_with_units() {
+    let read = |lines: &str| {
+        let lines = lines.replace(';', "\nchannels.c1.");
+        parse(&format!("channels = c1\nchannels.c1.type = file{lines}")).channel_options(None, None)
+    };
+    let (unset, default) = (read("").unwrap(), Options::new(""));
+    assert_eq!((unset.retention, unset.scrub_interval), (default.retention, default.scrub_interval));
+    for (text, minutes) in [("90m", 90), ("24H", 1440), ("7 days", 10_080), ("1h 30min", 90), ("120s", 2)] {
+        let time = Some(std::time::Duration::from_mins(minutes));
+        let options =
+            read(&format!(";retention = {text};retentionBytes = 5;scrubInterval = {text}")).unwrap();
+        assert_eq!((options.retention, options.scrub_interval), (Retention { time, bytes: Some(5) }, time));
+    }
+    assert_eq!(read(";scrubInterval = 0").unwrap().scrub_interval, None);
+    for text in ["24", "1.5h", "-1h", "h", "500ms", "1M", "1h30", "1 2h", "99999999999999999999d"] {
+        let error = read(&format!(";retention = {text}")).unwrap_err();
+        assert!(error.message.contains("a time with its unit"), "{text}: {error}");
+    }
+}
+
+/// A directory for channels, and a key file that can change.
+struct Site(TempDir);
+
+impl Site {
+    fn new() -> Self {
+        let site = Self(tempfile::tempdir().unwrap());
+        site.write_keys(&[("one", "11"), ("two", "22")]);
+        site
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write_keys(&self, keys: &[(&str, &str)]) {
+        let lines = keys.iter().map(|(name, byte)| format!("{name} = {}\n", byte.repeat(32)));
+        fs::write(self.path("keys"), lines.collect::<String>()).unwrap();
+    }
+
+    /// The settings of a file channel. `mode` is its last `encryption.` line, if it has any.
+    fn channel(&self, name: &str, mode: &str) -> String {
+        let (dir, keys) = (self.path(name), self.path("keys"));
+        let (dir, keys) = (dir.display(), keys.display());
+        let plain =
+            ["type = file", &format!("dataDirs = {dir}/data"), &format!("checkpointDir = {dir}/checkpoint")]
+                .map(|line| format!("\nchannels.{name}.{line}\n"))
+                .concat();
+        let store = format!("keyProvider = KEYFILE; keyProvider.keyStoreFile = {keys}; {mode}");
+        if mode.is_empty() { plain } else { plain + &encryption(name, &store) }
+    }
+
+    fn flow(&self, sink: &Probe, mode: &str) -> String {
+        simple_flow(sink) + &self.channel("c1", mode)
+    }
+
+    /// Whether any file has these bytes.
+    fn shows(&self, text: &str) -> bool {
+        fn search(path: &Path, text: &str) -> bool {
+            match path.is_dir() {
+                true => fs::read_dir(path).unwrap().any(|entry| search(&entry.unwrap().path(), text)),
+                false => memchr::memmem::find(&fs::read(path).unwrap(), text.as_bytes()).is_some(),
+            }
+        }
+        search(self.0.path(), text)
+    }
+
+    fn take_from(&self, dir: &str) -> Vec<String> {
+        let keys = key_store::read(&self.path("keys"), None, &Default::default()).unwrap().keys;
+        bodies(&take_all(&FileChannel::open_with(Options { keys, ..Options::new(self.path(dir)) }).unwrap()))
+    }
+}
+
+#[test]
+fn reloads_switch_on_rotate_and_switch_off_with_a_backlog() {
+    let (site, sink) = (Site::new(), Probe::down());
+    let mut agent = start(&site.flow(&sink, ""));
+    agent.put("r1", &batch(["before-it"])).unwrap();
+    for (mode, body) in [
+        ("activeKey = one", "under-one"),
+        ("activeKey = two", "under-two"),
+        ("decryptOnly = true", "after-it"),
+    ] {
+        agent.reload(parse(&site.flow(&sink, mode))).unwrap();
+        agent.put("r1", &batch([body])).unwrap();
+    }
+    agent.stop();
+    assert!(site.shows("after-it") && !site.shows("under-"));
+
+    let refusal =
+        |mode| Agent::start(registry(), parse(&site.flow(&sink, mode)), "a1").err().unwrap().to_string();
+    assert!(refusal("").contains("`one`") || refusal("").contains("`two`"), "{}", refusal(""));
+    site.write_keys(&[("one", "11")]);
+    assert!(refusal("activeKey = one").contains("`two`"));
+    site.write_keys(&[("one", "11"), ("two", "99")]);
+    assert!(refusal("activeKey = one").contains("`two`"));
+
+    site.write_keys(&[("one", "11"), ("two", "22")]);
+    sink.state().down = false;
+    let _agent = start(&site.flow(&sink, "activeKey = one"));
+    sink.expect(&["before-it", "under-one", "under-two", "after-it"]);
+}
+
+#[test]
+fn a_reload_notices_a_changed_store_under_the_same_settings() {
+    let (site, sink) = (Site::new(), Probe::down());
+    let flow = site.flow(&sink, "activeKey = one");
+    let mut agent = start(&flow);
+    agent.put("r1", &batch(["kept"])).unwrap();
+    site.write_keys(&[("one", "99")]);
+    assert!(agent.reload(parse(&flow)).unwrap_err().to_string().contains("`one`"));
+    site.write_keys(&[("one", "11")]);
+    agent.reload(parse(&flow)).unwrap();
+    sink.state().down = false;
+    sink.expect(&["kept"]);
+}
+
+#[test]
+fn dead_letters_get_the_keys_of_their_channels() {
+    let (site, sink) = (Site::new(), Probe::default());
+    let filter =
+        ["type = regex_filter", "regex = filtered", "excludeEvents = true", "deadLetterRejected = true"]
+            .map(|line| format!("\nsources.r1.interceptors.i1.{line}"));
+    // The source's first channel is in the clear, and gets nothing.
+    let wiring = "\nchannels = c0 c1\nsources.r1.channels = c0 c1\nsources.r1.interceptors = i1
+                  sources.r1.selector.type = multiplexing\nsources.r1.selector.default = c1";
+    let flow = |mode| site.flow(&sink, mode) + &site.channel("c0", "") + wiring + &filter.concat();
+    let mut agent = start(&flow("activeKey = one"));
+    agent.put("r1", &batch(["filtered-hush-1", "bad-hush-1", "good"])).unwrap();
+    sink.expect(&["good"]);
+    agent.reload(parse(&flow("activeKey = two"))).unwrap();
+    agent.put("r1", &batch(["filtered-hush-2", "bad-hush-2", "fine"])).unwrap();
+    sink.expect(&["good", "fine"]);
+    agent.stop();
+    assert!(!site.shows("-hush-") && !site.shows("logchute.dead"));
+
+    fs::create_dir(site.path("out")).unwrap();
+    let config = a1(&format!("channels = c1\n{}", site.channel("c1", "activeKey = two"))) + &file_sink("");
+    let (code, said) = run_logchute(site.0.path(), &config, &["drain"]);
+    assert!(code == 1 && said.contains("sink-k1 holds 2 dead letters"), "{said}");
+    assert_eq!(site.take_from("c0/data/dead-letters/source-r1"), ["filtered-hush-1", "filtered-hush-2"]);
+    assert_eq!(site.take_from("c1/data/dead-letters/sink-k1"), ["bad-hush-1", "bad-hush-2"]);
+}
+
+#[test]
+fn a_spill_is_encrypted_and_so_are_the_dead_letters_of_a_channel_that_never_spills() {
+    let (site, sink) = (Site::new(), Probe::down());
+    let flow = site.flow(&sink, "activeKey = one") + "channels.c1.type = spillablememory\n";
+    start(&flow).put("r1", &batch(["spilt-hush-"])).unwrap();
+    assert!(!site.shows("-hush-"));
+    assert_eq!(site.take_from("c1"), ["spilt-hush-"]);
+
+    sink.state().down = false;
+    let dead = site.path("dead");
+    let agent = start(&format!(
+        "{flow}channels.c1.overflowCapacity = 0\nsinks.k1.deadLetterDir = {}",
+        dead.display()
+    ));
+    agent.put("r1", &batch(["bad-hush-", "good"])).unwrap();
+    sink.expect(&["good"]);
+    agent.stop();
+    assert!(!site.shows("-hush-"));
+    assert_eq!(site.take_from("dead"), ["bad-hush-"]);
+}
