@@ -15,36 +15,24 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"%\{[-.[:word:]]+\}|%\[[[:word:]]+\]|%[%[:word:]]?|/|[^%/]+").expect("the pattern is valid")
 });
 
-/// Each letter that is a calendar field, with the `strftime` pattern that writes it as Java does.
-const FIELDS: &[(char, &str)] = &[
-    ('a', "%a"),
-    ('A', "%A"),
-    ('b', "%b"),
-    ('B', "%B"),
-    ('c', "%a %b %-d %H%%3A%M%%3A%S %Y"),
-    ('d', "%d"),
-    ('e', "%-d"),
-    ('H', "%H"),
-    ('I', "%I"),
-    ('j', "%j"),
-    ('k', "%-H"),
-    ('l', "%-I"),
-    ('m', "%m"),
-    ('M', "%M"),
-    ('n', "%-m"),
-    ('p', "%p"),
-    ('s', "%s"),
-    ('S', "%S"),
-    ('y', "%y"),
-    ('Y', "%Y"),
-    ('z', "%z"),
-];
+/// The `strftime` pattern that writes a calendar field as Java does, if the letter is one.
+fn field_pattern(letter: char) -> Option<String> {
+    Some(match letter {
+        'c' => "%a %b %-d %H%%3A%M%%3A%S %Y".into(),
+        'e' => "%-d".into(),
+        'k' => "%-H".into(),
+        'l' => "%-I".into(),
+        'n' => "%-m".into(),
+        same if "aAbBdHIjmMpsSyYz".contains(same) => format!("%{same}"),
+        _ => return None,
+    })
+}
 
 #[derive(Clone, Debug)]
 enum Piece {
     Text(String),
     Header(String),
-    Field(&'static str),
+    Field(String),
     Millis,
     /// Empty until it is looked up, which may need the network.
     Host(fn() -> String),
@@ -97,8 +85,8 @@ impl Name {
                 [b'%', b'[', ..] => pieces.push(Piece::Host(host_detail(&token[2..token.len() - 1])?)),
                 [b'%', b'%'] => pieces.push(Piece::Text("%".into())),
                 [b'%', b't'] => pieces.push(Piece::Millis),
-                [b'%', letter] => match FIELDS.iter().find(|(known, _)| *known == char::from(letter)) {
-                    Some((_, pattern)) => pieces.push(Piece::Field(pattern)),
+                [b'%', letter] => match field_pattern(letter.into()) {
+                    Some(pattern) => pieces.push(Piece::Field(pattern)),
                     None => unknown(letter.into()),
                 },
                 _ => pieces.push(Piece::Text(token.into())),
@@ -120,7 +108,6 @@ impl Name {
         self.0.iter().any(|piece| matches!(piece, Piece::Field(_) | Piece::Millis))
     }
 
-    #[cfg(feature = "hdfs")]
     pub fn has_header(&self) -> bool {
         self.0.iter().any(|piece| matches!(piece, Piece::Header(_)))
     }
@@ -133,21 +120,17 @@ impl Name {
         out: &mut String,
     ) -> std::fmt::Result {
         let start = out.len();
-        let mut has_header = false;
         for piece in &self.0 {
             match (piece, time) {
                 (Piece::Text(text), _) => out.push_str(text),
                 (Piece::Host(_), _) => {}
-                (Piece::Header(key), _) => {
-                    has_header = true;
-                    push_encoded(headers.get(key).unwrap_or_default(), out)?;
-                }
+                (Piece::Header(key), _) => push_encoded(headers.get(key).unwrap_or_default(), out)?,
                 (Piece::Field(pattern), Some(time)) => write!(out, "{}", time.rounded.strftime(pattern))?,
                 (Piece::Millis, Some(time)) => write!(out, "{}", time.millis)?,
                 (Piece::Field(_) | Piece::Millis, None) => return Err(std::fmt::Error),
             }
         }
-        if has_header && matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") {
+        if matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") && self.has_header() {
             out.replace_range(start..=start, "%2E");
         }
         Ok(())
@@ -216,15 +199,11 @@ impl Clock {
     pub fn at(&self, millis: i64) -> Result<EventTime, jiff::Error> {
         let time = Timestamp::from_second(millis.div_euclid(1000))?.to_zoned_datetime(self.zone.0.clone());
         let rounded = match self.rounding {
-            None => time,
-            Some((step, RoundUnit::Second)) => time.with().second(time.second() / step * step).build()?,
-            Some((step, RoundUnit::Minute)) => {
-                time.with().minute(time.minute() / step * step).second(0).build()?
-            }
-            Some((step, RoundUnit::Hour)) => {
-                time.with().hour(time.hour() / step * step).minute(0).second(0).build()?
-            }
+            None => return Ok(EventTime { millis, rounded: time }),
+            Some((step, RoundUnit::Second)) => time.with().second(time.second() / step * step),
+            Some((step, RoundUnit::Minute)) => time.with().minute(time.minute() / step * step).second(0),
+            Some((step, RoundUnit::Hour)) => time.with().hour(time.hour() / step * step).minute(0).second(0),
         };
-        Ok(EventTime { millis, rounded })
+        Ok(EventTime { millis, rounded: rounded.build()? })
     }
 }

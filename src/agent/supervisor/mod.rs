@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use self::running::Running;
-use super::plan::{ChannelPlan, Plan, SourcePlan};
+use super::plan::{ChannelPlan, GroupPlan, Plan, SourcePlan};
 use super::status::{AgentStatus, Part};
 use super::{AgentError, StartError};
+use crate::flow::reloadable_intake::ReloadableIntake;
 use crate::flow::runner::{Phase, Runner};
 
 /// How long new sources wait for the sinks to start, and the sources that run on for the new ones.
@@ -40,8 +41,9 @@ struct OpenChannel {
     keeper: Option<Runner>,
 }
 
+#[derive(Default)]
 pub(super) struct Supervisor {
-    status: AgentStatus,
+    pub(super) status: AgentStatus,
     channels: Vec<OpenChannel>,
     sources: Vec<Running>,
     groups: Vec<Running>,
@@ -52,14 +54,12 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub(super) fn new(status: AgentStatus, is_stopping: Arc<AtomicBool>) -> Self {
-        Self {
-            status,
-            channels: Vec::new(),
-            sources: Vec::new(),
-            groups: Vec::new(),
-            drain_timeout: Duration::ZERO,
-            is_stopping,
-        }
+        Self { status, is_stopping, ..Self::default() }
+    }
+
+    /// The intake of the source that has this name and type, and outlasts reloads.
+    pub(super) fn intake(&self, name: &str, kind: &str) -> Option<&ReloadableIntake> {
+        self.sources.iter().find(|it| it.parts[0].name == name && it.parts[0].kind == kind)?.intake.as_deref()
     }
 
     /// After an error, some of the old or the new plan is missing: apply one again, or stop.
@@ -75,8 +75,8 @@ impl Supervisor {
         self.drain_timeout = plan.drain_timeout;
         let started = self.start(plan, restart, patience);
         // Also after a failure, or the next change would take a second component's for its own.
-        let all = self.sources.iter_mut().chain(&mut self.groups);
-        all.flat_map(|running| &mut running.runners).for_each(Runner::stop_awaiting);
+        let all = self.sources.iter().chain(&self.groups);
+        all.flat_map(|running| &running.runners).for_each(Runner::stop_awaiting);
         Ok(started?)
     }
 
@@ -105,11 +105,10 @@ impl Supervisor {
             goes(old, next.sources.iter().any(|new| new.signature == old.signature))
                 && !next.sources.iter().any(|new| old.outlasts(new, self.status.name()))
         };
+        let group_goes =
+            |old: &mut Running| goes(old, next.groups.iter().any(|new| new.signature == old.signature));
         let sources: Vec<Running> = self.sources.extract_if(.., source_goes).collect();
-        let groups: Vec<Running> = self
-            .groups
-            .extract_if(.., |old| goes(old, next.groups.iter().any(|new| new.signature == old.signature)))
-            .collect();
+        let groups: Vec<Running> = self.groups.extract_if(.., group_goes).collect();
         let closes_their_channel = !groups.iter().flat_map(Running::channels).all(stays);
         // After a reload that failed, a source may still be paused, and could not finish its puts.
         sources.iter().flat_map(|source| &source.intake).for_each(|intake| intake.resume());
@@ -120,7 +119,7 @@ impl Supervisor {
         running::stop(&groups, if closes_their_channel && is_drained { patience } else { STOP_PATIENCE });
         running::release(groups);
         running::stop(&sources, patience);
-        wait_until(patience, || self.paused_sources_are_quiet());
+        wait_until(|| self.paused_sources_are_quiet(), patience, || false);
         sources
     }
 
@@ -151,11 +150,12 @@ impl Supervisor {
         let drains = |sink: &&Part| channels.iter().any(|open| sink.channels.contains(&open.plan.part.name));
         let sinks = || groups.iter().flat_map(|group| &group.parts).filter(drains);
         let progress = || (taken(), sinks().filter_map(|sink| sink.handles.health.last_sent()).max());
-        let mut before = progress();
-        while wait_until(self.drain_timeout, || is_done() || progress() > before) && !is_done() {
-            before = progress();
-            std::thread::sleep(POLL);
-        }
+        let mut furthest = progress();
+        wait_until(is_done, self.drain_timeout, || {
+            let before = furthest;
+            furthest = before.max(progress());
+            furthest > before
+        });
         left() == 0
     }
 
@@ -190,11 +190,8 @@ impl Supervisor {
                 && !next.channels.is_empty()
                 && !next.channels.iter().any(is_used)
             {
-                log::warn!(
-                    "channel {} leaves {events} events behind in {}",
-                    open.plan.part.name,
-                    dir.display()
-                );
+                let (name, dir) = (&open.plan.part.name, dir.display());
+                log::warn!("channel {name} leaves {events} events behind in {dir}");
             }
             match successor {
                 Some(_) => self.channels.push(open),
@@ -216,29 +213,22 @@ impl Supervisor {
                 spawned?;
             }
         }
-        for group in plan.groups {
-            if !self.groups.iter().any(|old| old.signature == group.signature) {
-                let (signature, parts, runners) =
-                    (group.signature, group.parts, group.group.spawn(may_fail)?);
-                self.groups.push(Running { signature, parts, runners, intake: None });
+        for GroupPlan { signature, parts, group, .. } in plan.groups {
+            if !self.groups.iter().any(|old| old.signature == signature) {
+                self.groups.push(Running { signature, parts, runners: group.spawn(may_fail)?, intake: None });
             }
         }
         self.await_first_starts(self.groups.iter(), TURN_PATIENCE)?;
         let mut kept = Vec::new();
         for source in plan.sources {
-            match self.sources.iter().position(|old| old.parts[0].name == source.part.name) {
-                Some(index) => kept.push((index, source)),
-                None => {
-                    let SourcePlan { part, signature, runner } = source;
-                    let (runner, intake) = runner.spawn(may_fail)?;
-                    self.sources.push(Running {
-                        signature,
-                        parts: vec![part],
-                        runners: vec![runner],
-                        intake,
-                    });
-                }
+            if let Some(index) = self.sources.iter().position(|old| old.parts[0].name == source.part.name) {
+                kept.push((index, source));
+                continue;
             }
+            let SourcePlan { part, signature, runner } = source;
+            let intake = runner.outlasts_reloads().then(|| Arc::clone(&runner.intake));
+            let runners = vec![runner.spawn(may_fail)?];
+            self.sources.push(Running { signature, parts: vec![part], runners, intake });
         }
         // Last, since events would be left behind in the channels of a flow that turns out not to start.
         self.await_first_starts(self.sources.iter(), TURN_PATIENCE)?;
@@ -290,13 +280,13 @@ impl OpenChannel {
     }
 }
 
-fn wait_until(patience: Duration, done: impl Fn() -> bool) -> bool {
-    let began = Instant::now();
-    while !done() {
-        if began.elapsed() >= patience {
-            return false;
-        }
+/// Waits until `is_done`, but gives up once `has_moved` has been false for `patience`.
+fn wait_until(is_done: impl Fn() -> bool, patience: Duration, mut has_moved: impl FnMut() -> bool) {
+    let mut moved = Instant::now();
+    while !is_done() && moved.elapsed() < patience {
         std::thread::sleep(POLL);
+        if has_moved() {
+            moved = Instant::now();
+        }
     }
-    true
 }

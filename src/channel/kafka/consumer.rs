@@ -12,9 +12,7 @@ use super::window::{Record, Window};
 use crate::api::{Channel, ChannelError};
 use crate::channel::file::FileChannel;
 use crate::event::Event;
-use crate::kafka::{
-    Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, Start, TRICKLE_BYTES,
-};
+use crate::kafka::{Change, ClusterWatcher, Decoder, Error, Member, Partition, Position, TRICKLE_BYTES};
 
 /// How long a rebalance waits for open takes. The next reader repeats those that are slower.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,25 +26,25 @@ pub(super) type DeliveredOffsets = Arc<Mutex<Option<BTreeMap<i32, i64>>>>;
 pub(super) struct SharedConsumer {
     config: ChannelConfig,
     local: Arc<FileChannel>,
-    delivered_offsets: DeliveredOffsets,
+    pub delivered_offsets: DeliveredOffsets,
     /// Made by the first take, so that an agent that only puts is given no partitions.
     member: Option<Member>,
     /// Ends the member once the window is empty, since Kafka may no longer have what is in it.
     failure: Option<Error>,
     decoder: Decoder,
-    window: Window,
+    pub window: Window,
     handover_began: Option<Instant>,
     /// Since when records have been read for no take, with none delivered, and their size.
     trickled: Option<(Instant, usize)>,
 }
 
 impl SharedConsumer {
-    pub fn new(config: ChannelConfig, local: Arc<FileChannel>, delivered_offsets: DeliveredOffsets) -> Self {
+    pub fn new(config: ChannelConfig, local: Arc<FileChannel>) -> Self {
         Self {
             decoder: Decoder::new(config.layout.flume_format, &config.env.counters),
             config,
             local,
-            delivered_offsets,
+            delivered_offsets: DeliveredOffsets::default(),
             member: None,
             failure: None,
             window: Window::default(),
@@ -107,7 +105,7 @@ impl SharedConsumer {
     /// Says whether records may be handed out, which they may not during a handover.
     fn follow_group(&mut self) -> Result<bool, Error> {
         match self.member.as_ref().and_then(Member::change) {
-            Some(Change::Assign(partitions)) => self.assign(partitions)?,
+            Some(Change::Assign(partitions)) => self.assign(&partitions)?,
             Some(Change::Revoke(partitions)) => return self.hand_over(&partitions).map(|()| false),
             None => {}
         }
@@ -124,25 +122,19 @@ impl SharedConsumer {
 
     fn poll(&mut self) -> Result<Option<Record>, Error> {
         let Some(member) = &mut self.member else { return Ok(None) };
-        member.poll(|message| {
+        member.poll(|partition, message| {
             let mut event = Event::default();
             self.decoder.decode(message, &mut event);
-            self.window.admit(message.partition(), message.offset(), event)
+            self.window.admit(partition.number, message.offset(), event)
         })
     }
 
-    fn assign(&mut self, partitions: Vec<Partition>) -> Result<(), Error> {
+    fn assign(&mut self, partitions: &[Partition]) -> Result<(), Error> {
         let Some(member) = &mut self.member else { return Ok(()) };
-        let (mut claims, mut starts) = (Vec::new(), Vec::new());
-        for Start { partition, position, is_committed } in member.find_starts(partitions)? {
-            let start = self.window.resume_at(partition.number, member.id_of(&partition), position.offset);
-            starts.push((partition.clone(), start));
-            claims.extend(
-                (!is_committed || start != position.offset).then(|| (partition, Position::at(start))),
-            );
-        }
-        member.commit(&claims)?;
-        member.assign(&starts)?;
+        let starts = member.assign(partitions, |partition, topic, position| {
+            position.offset = self.window.resume_at(partition.number, topic, position.offset);
+            position.offset
+        })?;
         for (partition, offset) in &starts {
             self.window.assign(partition.number, member.id_of(partition), *offset);
         }
@@ -177,10 +169,6 @@ impl SharedConsumer {
         records.iter().for_each(|record| self.window.deliver(record));
         self.trickled = self.trickled.filter(|_| records.is_empty());
         self.note_progress();
-    }
-
-    pub fn roll_back(&mut self, record: Record) {
-        self.window.roll_back(record);
     }
 
     fn note_progress(&mut self) {
@@ -218,7 +206,7 @@ impl SharedConsumer {
     }
 
     fn follow_status(&mut self) -> Result<(), Error> {
-        let moved = self.member.as_mut().map_or(Ok(Vec::new()), Member::check_health)?;
+        let moved = self.member.as_mut().map_or(Ok(BTreeMap::new()), Member::check_health)?;
         if !moved.is_empty() {
             moved.iter().for_each(|(partition, offset)| self.window.skip_to(partition.number, *offset));
             self.note_progress();
@@ -233,11 +221,8 @@ impl SharedConsumer {
 
     /// Tells the group what has been delivered. This may be the `last` chance to.
     pub fn commit(&mut self, last: bool) {
-        let due = self
-            .window
-            .due()
-            .map(|(number, offset)| (Partition::new(&self.config.topic, number), Position::at(offset)));
-        let due = Vec::from_iter(due);
+        let partition = |number| Partition::new(&self.config.topic, number);
+        let due = Vec::from_iter(self.window.due().map(|(number, to)| (partition(number), Position::at(to))));
         if !due.is_empty() && self.member.as_mut().is_some_and(|member| member.try_commit(&due, last)) {
             self.window.committed();
         }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Result;
 use super::format::Encoder;
 use super::record::Record;
 use super::store::Store;
-use crate::api::{Batching, ComponentError, Environment};
+use crate::api::{Batching, Environment};
 use crate::config::Millis;
 use crate::event::Headers;
 
@@ -24,7 +25,9 @@ pub struct Plan {
     pub encoder: Encoder,
     /// Whether no other writer can have the name of a file in use. If one can, all events must share a bucket.
     pub has_unique_names: bool,
-    pub rolling: Rolling,
+    /// A file is finished once it reaches one of these. Zero means never.
+    pub rolling: Extent,
+    pub max_open_files: usize,
     pub batch_size: Option<NonZeroUsize>,
     pub linger: Option<Millis>,
     /// How many files are worked on at once.
@@ -49,7 +52,8 @@ impl Plan {
         let least = if is_compressed && !linger.is_zero() { MIN_COMPRESSED_TAKE_EVENTS } else { 1 };
         let size = self.batch_size.map(NonZeroUsize::get).filter(|size| *size >= least);
         // Small files are synced one by one anyway, so sharing a flush would only delay the commit.
-        let makes_small_files = self.rolling.is_full(10_000, 1 << 20);
+        let makes_small_files =
+            Extent { events: 10_000, bytes: 1 << 20, ..Extent::default() }.fills(&self.rolling);
         if makes_small_files { Batching::per_take(size) } else { Batching::joined(size) }.linger(linger)
     }
 }
@@ -57,7 +61,7 @@ impl Plan {
 /// Which store and which file an event belongs in. A *bucket* is what the paths of its files begin with.
 pub trait FileLayout: Send + Sync {
     /// Called at each start.
-    fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError>;
+    fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>>;
 
     /// Sets `bucket` to the event's, or says why no file can hold the event.
     fn bucket(&self, _headers: Headers<'_>, _now_millis: i64, _bucket: &mut String) -> Result<(), String> {
@@ -70,7 +74,7 @@ pub trait FileLayout: Send + Sync {
     }
 
     /// Counts a new file.
-    fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError>;
+    fn next_number(&mut self, now_millis: i64) -> Result<u64>;
 
     /// Names a file. `token` is random.
     fn name_file(&self, bucket: &str, number: u64, token: u64) -> Record;
@@ -81,20 +85,20 @@ pub trait FileLayout: Send + Sync {
     }
 }
 
-/// When files are finished. Zero means never.
-pub struct Rolling {
+/// How far a file has come, or may come.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
     pub age: Duration,
     /// The time since the last write.
     pub idle: Duration,
     /// Of bodies, before compression.
     pub bytes: u64,
     pub events: u64,
-    pub max_open_files: usize,
 }
 
-impl Rolling {
+impl Extent {
     #[inline]
-    pub(super) fn is_full(&self, events: u64, bytes: u64) -> bool {
-        (1..=events).contains(&self.events) || (1..=bytes).contains(&self.bytes)
+    pub(super) fn fills(&self, limit: &Self) -> bool {
+        (1..=self.events).contains(&limit.events) || (1..=self.bytes).contains(&limit.bytes)
     }
 }

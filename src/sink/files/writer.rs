@@ -10,10 +10,10 @@ use super::file::OutputFile;
 use super::finishing::Unfinished;
 use super::intent::Intent;
 use super::journal::Journal;
-use super::millis;
-use super::plan::{FileLayout, Plan, Rolling};
+use super::plan::{FileLayout, Plan};
 use super::store::Store;
 use super::workers::Workers;
+use super::{Result, millis};
 use crate::api::{
     Batching, ChannelError, ComponentError, CursorStore, CursorUpdate, Delivery, Environment, Guarantee,
     Limit, Sink,
@@ -55,19 +55,14 @@ struct Session {
 }
 
 impl Session {
-    fn store(&self) -> Result<Arc<dyn Store>, ComponentError> {
+    fn store(&self) -> Result<Arc<dyn Store>> {
         self.store.clone().ok_or_else(|| ComponentError::setup("the sink is not started"))
     }
 
     /// The bucket's file, if it has one that takes more.
-    fn file_for(
-        &mut self,
-        bucket: &str,
-        rolling: &Rolling,
-        now: SystemTime,
-    ) -> Result<Option<&mut OutputFile>, ComponentError> {
+    fn file_for(&mut self, bucket: &str, now: SystemTime) -> Result<Option<&mut OutputFile>> {
         let Some(file) = self.open.get_mut(bucket) else { return Ok(None) };
-        Ok(file.takes_more(rolling, now)?.then_some(file))
+        Ok(file.takes_more(now)?.then_some(file))
     }
 
     fn roll_if(&mut self, mut is_chosen: impl FnMut(&mut OutputFile) -> bool) {
@@ -111,14 +106,14 @@ impl FileSink {
         event: EventRef<'_>,
         now: SystemTime,
         delivery: &mut Delivery<'_>,
-    ) -> Result<Result<(), EncodeError>, ComponentError> {
+    ) -> Result<Result<(), EncodeError>> {
         self.session.rolled.extend(self.session.open.remove(bucket));
         let store = &*self.session.store()?;
         if let Some(reason) = self.buckets.reason_to_reject(store, bucket)? {
             return Ok(Err(EncodeError::Invalid(reason)));
         }
         let marker = u128::from(self.random()?) << 64 | u128::from(self.random()?);
-        let mut file = OutputFile::new(self.plan.encoder.for_file(marker), bucket, now);
+        let mut file = OutputFile::new(&self.plan, marker, bucket, now);
         if let Err(error) = file.push(event, now, self.events) {
             return Ok(Err(error));
         }
@@ -143,11 +138,10 @@ impl FileSink {
         let (what, advice) = ("bytes in the records of new files", "begin fewer files at once");
         Limit::check(what, session.planned_bytes as u64, RECORD_BYTES as u64, advice)
             .map_err(ChannelError::from)?;
-        let rolling = &self.plan.rolling;
-        if session.open.len() >= rolling.max_open_files {
-            session.roll_if(|file| file.is_full(rolling));
+        if session.open.len() >= self.plan.max_open_files {
+            session.roll_if(|file| file.is_full());
         }
-        if session.open.len() >= rolling.max_open_files && !file.is_full(rolling) {
+        if session.open.len() >= self.plan.max_open_files && !file.is_full() {
             let idlest = session.open.values().map(|file| file.last_event).min();
             session.roll_if(|file| Some(file.last_event) == idlest);
         }
@@ -155,7 +149,7 @@ impl FileSink {
         Ok(Ok(()))
     }
 
-    fn end_take(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn end_take(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
         let Session { open, rolled, .. } = &mut self.session;
         for file in open.values_mut().chain(rolled).filter(|file| file.is_in_take) {
             delivery.cursors.push(file.end_take()?);
@@ -165,10 +159,10 @@ impl FileSink {
 
     /// Commits what recovery must know before the batch's bytes are written. A file is recorded before it
     /// exists, so that no crash can leave one that nobody knows of.
-    fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn prepare(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
         let (store, session) = (&*self.session.store()?, &mut self.session);
         let (new_files, follows_writes) = (session.planned.len(), self.journal.follows_writes());
-        session.roll_if(|file| file.is_full(&self.plan.rolling));
+        session.roll_if(|file| file.is_full());
         if new_files > 0 {
             session.roll_excess();
         }
@@ -193,7 +187,7 @@ impl FileSink {
 
     /// Finishes the rolled files, and the others that are due. What fails is tried again later,
     /// and holds up no events meanwhile.
-    fn finish_files(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn finish_files(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         let (store, now) = (&*self.session.store()?, self.env.fs.now());
         let Session { rolled, unfinished, workers, .. } = &mut self.session;
         unfinished.extend(rolled.drain(..).map(Unfinished::rolled));
@@ -201,7 +195,7 @@ impl FileSink {
         unfinished.sort_by_key(|file| file.tries);
         let due = unfinished.iter_mut().filter(|file| file.is_due(now, self.plan.retry_interval));
         _ = workers.try_each(due.collect(), |file| {
-            match file.try_to_finish(store, &*self.buckets.layout, &self.env) {
+            match file.try_to_finish(store, self.buckets.layout.has_left(&file.record.path), &self.env) {
                 // A local disk fails at once, but any other store may take a whole timeout.
                 Err(ComponentError::File(_)) => Ok(()),
                 tried => tried,
@@ -222,7 +216,7 @@ impl FileSink {
         Ok(())
     }
 
-    fn random(&self) -> Result<u64, ComponentError> {
+    fn random(&self) -> Result<u64> {
         self.env.fs.random().map_err(ComponentError::outage)
     }
 
@@ -232,7 +226,7 @@ impl FileSink {
 }
 
 impl Sink for FileSink {
-    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         self.abort();
         let store = self.buckets.layout.connect(&self.env);
         let store = store.inspect_err(|_| self.count("ConnectionFailedCount", 1))?;
@@ -254,7 +248,7 @@ impl Sink for FileSink {
         self.buckets.reason_to_wait(store, &bucket)
     }
 
-    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<()> {
         let now = self.env.fs.now();
         let (now_millis, has_one_bucket) = (millis(now), self.buckets.base().is_none());
         let mut bucket = String::new();
@@ -267,12 +261,12 @@ impl Sink for FileSink {
                     continue;
                 }
                 if current.as_ref().is_none_or(|file| file.bucket != bucket) {
-                    current = self.session.file_for(&bucket, &self.plan.rolling, now)?;
+                    current = self.session.file_for(&bucket, now)?;
                 }
             }
             self.events += 1;
             let mut pushed = match &mut current {
-                Some(file) if !file.is_full(&self.plan.rolling) => file.push(event, now, self.events),
+                Some(file) if !file.is_full() => file.push(event, now, self.events),
                 _ => Err(EncodeError::NeedsNewFile),
             };
             if let Err(EncodeError::NeedsNewFile) = pushed {
@@ -289,7 +283,7 @@ impl Sink for FileSink {
         if delivery.more_follows { Ok(()) } else { self.prepare(delivery) }
     }
 
-    fn flush(&mut self) -> Result<(), ComponentError> {
+    fn flush(&mut self) -> Result<()> {
         let store = &*self.session.store()?;
         let Session { open, rolled, workers, .. } = &mut self.session;
         let kept_bytes = if open.len() == 1 { KEPT_BUFFER_BYTES } else { 0 };
@@ -307,16 +301,16 @@ impl Sink for FileSink {
         Ok(())
     }
 
-    fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         let now = self.env.fs.now();
-        self.session.roll_if(|file| file.is_due(&self.plan.rolling, now));
+        self.session.roll_if(|file| file.is_due(now));
         self.finish_files(cursors)?;
         self.session.workers.reserve(self.session.open.len());
         self.buckets.maintain(&*self.session.store()?);
         Ok(())
     }
 
-    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<()> {
         if self.session.store.is_some() {
             self.session.roll_if(|_| true);
             self.session.unfinished.iter_mut().for_each(|file| file.last_try = None);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Config;
 use super::archive::compressed_names;
 use super::completed_list::{CompletedFile, CompletedList};
+use super::cursors::Cursors;
 use super::state::{Content, FileState};
 use crate::api::{ComponentError, DescriptorPermit, DescriptorShare};
 use crate::fs::{File, FileId, Metadata, Open, has_writer, if_found};
@@ -117,12 +118,8 @@ impl Completed {
     }
 
     /// Examines the next files in turn, and those that are kept open, stalled or `begun`. Returns those to read.
-    pub fn examine<'a>(
-        &mut self,
-        begun: impl Iterator<Item = &'a PathBuf>,
-        problems: &mut Problems,
-    ) -> Vec<(PathBuf, Metadata)> {
-        let begun: BTreeSet<_> = begun.filter(|path| self.list.get(path).is_some()).collect();
+    pub fn examine(&mut self, begun: &Cursors, problems: &mut Problems) -> Vec<(PathBuf, Metadata)> {
+        let begun: BTreeSet<_> = begun.paths().filter(|path| self.list.get(path).is_some()).collect();
         let mut paths: Vec<_> =
             self.list.paths_after(&self.last_examined).take(EXAMINED_PER_LISTING).cloned().collect();
         self.last_examined = paths.last().cloned().unwrap_or_default();
@@ -203,8 +200,7 @@ impl Completed {
 
     /// Whether a hidden file that may have a writer has waited long enough, or such files take more room than is left.
     fn must_go(&self, path: &Path, found: &Metadata) -> io::Result<bool> {
-        let hidden_bytes =
-            self.list.hidden_bytes() + if self.list.get(path).is_none() { found.len } else { 0 };
+        let hidden_bytes = self.list.hidden_bytes + if self.list.get(path).is_none() { found.len } else { 0 };
         let (fs, dir) = (&*self.config.environment.fs, path.parent().unwrap_or(path));
         Ok(self.config.has_timed_out(found) || hidden_bytes > fs.available_space(dir)?)
     }

@@ -2,24 +2,17 @@
 
 use std::num::NonZeroUsize;
 
-use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MARKER_BYTES, MAX_FILE_HEADER_BYTES};
+use super::avro::{self, BLOCK_PREFIX_BYTES, Container, MAX_FILE_HEADER_BYTES};
 use super::{Config, Settings};
 use crate::config::Choice;
 use crate::event::{EventRef, HeaderBuf, MAX_BODY_BYTES};
-use crate::source::reading::{FileReader, Input, LineFormat, Position, Progress, ReadError};
+use crate::source::reading::{FileReader, Input, LineFormat, Position, Progress, ReadError, read_up_to};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DeserializerKind {
     Line,
     Avro,
     Blob,
-}
-
-impl DeserializerKind {
-    /// The offset to go on from, given Flume's. In an Avro file, Flume's is that of the marker before a block.
-    pub fn offset_from_flume(self, offset: u64) -> u64 {
-        if self == Self::Avro && offset > 0 { offset.saturating_add(MARKER_BYTES as u64) } else { offset }
-    }
 }
 
 impl Choice for DeserializerKind {
@@ -75,9 +68,8 @@ fn must_wait(input: &Input<'_>, offset: u64, len: usize) -> bool {
 
 /// Up to `len` bytes from `offset` on.
 fn read_range(input: &Input<'_>, offset: u64, len: usize) -> Result<Vec<u8>, ReadError> {
-    let mut bytes = vec![0; input.len.saturating_sub(offset).min(len as u64) as usize];
-    let is_whole = input.file.read_full_at(&mut bytes, offset)? == bytes.len();
-    is_whole.then_some(bytes).ok_or(ReadError::Changed)
+    let len = input.len.saturating_sub(offset).min(len as u64) as usize;
+    Some(read_up_to(input.file, offset, len)?).filter(|bytes| bytes.len() == len).ok_or(ReadError::Changed)
 }
 
 fn position_at(input: &Input<'_>, offset: u64) -> Result<Position, ReadError> {
@@ -124,9 +116,11 @@ fn read_avro(schema_header: SchemaHeader, input: &mut Input<'_>) -> Result<(), R
             break;
         }
         let len = len.map_err(ReadError::Content)?;
-        let block = container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
-        let (end, count) = (position_at(input, start.offset + len as u64)?, block.count);
-        for (index, body) in block.records().enumerate().skip(input.bookmark.records as usize) {
+        let (data, count) =
+            container.unpack(&read_range(input, start.offset, len)?).map_err(ReadError::Content)?;
+        let end = position_at(input, start.offset + len as u64)?;
+        for (index, body) in container.records(&data, count).enumerate().skip(input.bookmark.records as usize)
+        {
             if input.puts.push(EventRef { headers: headers.view(), body }) && index + 1 < count {
                 input.send(start, index as u64 + 1)?;
             }

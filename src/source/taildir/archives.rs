@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::files::open_as;
 use crate::fs::{File, FileId, FileSystem, Metadata};
-use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_head};
+use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_up_to};
 use crate::source::unpack::{Compression, UnpackError};
 
 /// About the most that is unpacked before other files have their turn.
@@ -39,18 +39,29 @@ pub(super) fn step_towards(contents: &Unpacked, offset: u64) -> io::Result<bool>
     Ok(goal == offset)
 }
 
+/// What a file holds: its own bytes, or those that it yields if it is an archive.
 #[derive(Default)]
 pub(super) struct Summary {
+    pub is_packed: bool,
     pub head: Vec<u8>,
     pub end: Position,
     /// Why it ends before the archive does.
     pub flaw: Option<UnpackError>,
-    positions: BTreeMap<u64, Position>,
+    /// An archive's positions at the offsets that were asked for.
+    pub positions: BTreeMap<u64, Position>,
 }
 
 impl Summary {
-    /// The position at an offset that was asked for.
-    pub fn position(&self, offset: u64) -> Option<Position> {
+    /// Whether `file`, which it summarises, has the bytes that `position` was taken after.
+    pub fn has(&self, position: Position, file: &dyn File) -> io::Result<bool> {
+        if self.is_packed {
+            Ok(self.position(position.offset) == Some(position))
+        } else {
+            position.fits(file)
+        }
+    }
+
+    fn position(&self, offset: u64) -> Option<Position> {
         let ends = [Position::default(), self.end];
         ends.into_iter().find(|end| end.offset == offset).or_else(|| self.positions.get(&offset).copied())
     }
@@ -79,7 +90,7 @@ struct Archive {
 struct Inspection {
     id: FileId,
     contents: Unpacked,
-    positions: BTreeMap<u64, Position>,
+    summary: Summary,
 }
 
 #[derive(Default)]
@@ -129,9 +140,8 @@ impl Archives {
                     return Ok(Some(Arc::clone(summary)));
                 }
             }
-            State::Failed(error, when)
-                if error.kind() != Unsupported && now.distance(*when) >= RETRY_WAIT => {}
             State::Failed(error, _) if error.kind() == Unsupported => return Err(unsupported(error)),
+            State::Failed(_, when) if now.distance(*when) >= RETRY_WAIT => {}
             State::Failed(error, _) => return Err(io::Error::other(error.to_string())),
         }
         archive.state = State::Queued { path: path.to_owned(), offsets };
@@ -152,8 +162,7 @@ impl Archives {
     }
 
     pub fn holds(&self, log: &Path, now: Stamp) -> bool {
-        !self.held_logs.is_empty()
-            && self.held_logs.get(log).is_some_and(|(since, longest)| now.distance(*since) < *longest)
+        self.held_logs.get(log).is_some_and(|(since, longest)| now.distance(*since) < *longest)
     }
 
     pub fn release_logs(&mut self) {
@@ -193,19 +202,20 @@ impl Archives {
         let Some(State::Queued { path, offsets }) = self.all.get(&id).map(|archive| &archive.state) else {
             return Ok(Some(State::Resting));
         };
-        let Inspection { contents, positions, .. } = match &mut self.current {
+        let Inspection { contents, summary, .. } = match &mut self.current {
             Some(current) => current,
             none => {
                 let Some(file) = open_as(fs, path, id)? else { return Ok(Some(State::Resting)) };
-                if let Some(compression) = Compression::detect_unfinished(&read_head(&*file)?) {
-                    let flaw = Some(UnpackError::Truncated(compression));
-                    return Ok(Some(State::Done(Arc::new(Summary { flaw, ..Summary::default() }))));
+                let flaw = Compression::detect_unfinished(&read_up_to(&*file, 0, Compression::HEAD_BYTES)?)
+                    .map(UnpackError::Truncated);
+                let summary = Summary { is_packed: true, flaw, ..Summary::default() };
+                if summary.flaw.is_some() {
+                    return Ok(Some(State::Done(Arc::new(summary))));
                 }
-                let contents = open_archive(&file, None)?;
-                none.insert(Inspection { id, contents, positions: BTreeMap::new() })
+                none.insert(Inspection { id, contents: open_archive(&file, None)?, summary })
             }
         };
-        let flaw = loop {
+        summary.flaw = loop {
             if *budget == 0 {
                 return Ok(None);
             }
@@ -218,13 +228,13 @@ impl Archives {
                 Err(error @ UnpackError::WindowTooLarge(_)) => return Err(unsupported(error)),
                 Err(flaw) => break Some(flaw),
             }
-            for offset in offsets.range(before + 1..=contents.end()) {
-                positions.extend(Position::capture(contents, *offset)?.map(|position| (*offset, position)));
+            for &offset in offsets.range(before + 1..=contents.end()) {
+                summary.positions.extend(Position::capture(contents, offset)?.map(|found| (offset, found)));
             }
             *budget = budget.saturating_sub(contents.end() - before);
         };
-        let (end, positions) =
-            (Position::capture(contents, contents.end())?.unwrap_or_default(), std::mem::take(positions));
-        Ok(Some(State::Done(Arc::new(Summary { head: read_head(contents)?, end, flaw, positions }))))
+        summary.head = read_up_to(contents, 0, HEAD_BYTES)?;
+        summary.end = Position::capture(contents, contents.end())?.unwrap_or_default();
+        Ok(Some(State::Done(Arc::new(std::mem::take(summary)))))
     }
 }
