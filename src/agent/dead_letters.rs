@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::FileChannel;
 use crate::api::ComponentError;
 use crate::channel::file::view::{self, View};
-use crate::channel::file::{Keys, Options};
+use crate::channel::file::{KeyError, Keys, Options};
 use crate::config::{ConfigError, Context};
 use crate::flow::DeadLetters;
 use crate::fs::{At, FileError, Open};
@@ -63,15 +63,17 @@ pub(super) fn home(context: &Context, agent: &str) -> PathBuf {
 
 /// The keys for the dead letters of a component whose channels have these. The first channel that encrypts gives the
 /// active key, and the others' keys still decrypt, so the channels may change their order.
-pub(super) fn keys(of_channels: impl Iterator<Item = Keys>) -> Keys {
+pub(super) fn keys(of_channels: impl Iterator<Item = Keys>) -> Result<Keys, KeyError> {
     let mut all = Vec::from_iter(of_channels);
     all.sort_by_key(|keys| keys.active().is_none());
     let mut joined = all.first().cloned().unwrap_or_default();
-    for key in all.iter().flat_map(Keys::iter) {
-        // It can only fail on a name that is taken, and then the first key of that name stays.
-        _ = joined.add(&key.name, &key.secret);
+    for (key, number) in all.iter().skip(1).flat_map(Keys::iter).zip(1..) {
+        // Two stores may use one name for different keys. A channel knows a key by its secret, so any name will do.
+        if !joined.iter().any(|known| known.secret == key.secret) {
+            joined.add(&format!("other key {number}"), &key.secret)?;
+        }
     }
-    joined
+    Ok(joined)
 }
 
 /// `margin` is the space to leave free, where that is not a channel's default.

@@ -222,6 +222,23 @@ fn dead_letters_get_the_keys_of_their_channels() {
 }
 
 #[test]
+fn a_sources_dead_letters_outlast_a_new_order_of_channels_whose_keys_share_a_name() {
+    let (site, other, sink) = (Site::new(), Site::new(), Probe::default());
+    other.write_keys(&[("one", "99")]);
+    for order in ["c1 c2", "c2 c1"] {
+        let wiring = format!(
+            "channels = c1 c2\nsources.r1.channels = {order}\nsources.r1.selector.type = multiplexing
+             sources.r1.selector.mapping.a = c1 c2\nsources.r1.deadLetterDir = {}",
+            site.path("dead").display()
+        );
+        let flow = site.flow(&sink, "activeKey = one") + &other.channel("c2", "activeKey = one") + &wiring;
+        start(&flow).put("r1", &batch([order])).unwrap();
+    }
+    site.write_keys(&[("one", "11"), ("other", "99")]);
+    assert_eq!(site.take_from("dead"), ["c1 c2", "c2 c1"]);
+}
+
+#[test]
 fn a_spill_is_encrypted_and_so_are_the_dead_letters_of_a_channel_that_never_spills() {
     let (site, sink) = (Site::new(), Probe::down());
     let flow = site.flow(&sink, "activeKey = one") + "channels.c1.type = spillablememory\n";

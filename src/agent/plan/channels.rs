@@ -97,6 +97,7 @@ impl Builder<'_> {
         }
         self.plan.dead_letters.push(dir.clone());
         let keys = dead_letters::keys(self.factories(&part.channels).map(|(_, factory)| factory.keys()));
+        let keys = self.keep(keys.map_err(|error| context.error("channels", error)))?;
         Some(dead_letters::in_directory(dir, margin, keys))
     }
 
