@@ -7,8 +7,8 @@ use super::log::FILLER;
 use super::record::{HEAD_BYTES, Head, LIVE_MARKER, PREFIX_BYTES};
 use super::window::Window;
 use super::{Error, Log, Store};
-use crate::channel::file::keys::Keys;
 use crate::fs::FileError;
+use crate::keys::Keys;
 
 impl Store {
     /// Gives each encrypted log its key, or refuses. Until then such a log must not be read.

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keys::Keys;
+use super::format::keys::Keys;
+use super::format::retention::Retention;
 use crate::fs::{FileSystem, RealFs};
 
 /// How a [`FileChannel`](super::FileChannel) is set up. Any of it may change between two opens,
@@ -49,24 +50,9 @@ pub struct Options {
     pub background: bool,
     /// Opens directories that also hold Flume's files, which are left as they are.
     pub beside_flume: bool,
-    /// Opens even if a whole data directory is missing, and counts its events as lost.
+    /// Opens even if a whole data directory is missing, and counts its events as lost. It also sets aside files
+    /// that are off the log's line of descent, which are otherwise refused.
     pub accept_missing_log: bool,
-}
-
-/// Limits on the delivered events that are kept. With neither limit, none are kept.
-/// The oldest go first, a segment at a time, and sooner if puts need the space.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Retention {
-    /// How long after its last event was delivered a segment is kept.
-    pub time: Option<Duration>,
-    /// The most bytes in all the kept segments.
-    pub bytes: Option<u64>,
-}
-
-impl Retention {
-    pub(crate) fn is_on(&self) -> bool {
-        *self != Self::default()
-    }
 }
 
 impl Options {
