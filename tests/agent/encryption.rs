@@ -9,7 +9,7 @@ use logchute::key_store;
 use tempfile::TempDir;
 
 use crate::kit::{Probe, parse, registry, simple_flow, start};
-use crate::support::{a1, batch, bodies, file_sink, run_logchute, take_all};
+use crate::support::{a1, batch, bodies, run_logchute, take_all};
 
 const KEYS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/keys");
 /// Lines under `encryption.`, with `;` between them and `@` for the folder of stores.
@@ -213,8 +213,7 @@ fn dead_letters_get_the_keys_of_their_channels() {
     agent.stop();
     assert!(!site.shows("-hush-") && !site.shows("logchute.dead"));
 
-    fs::create_dir(site.path("out")).unwrap();
-    let config = a1(&format!("channels = c1\n{}", site.channel("c1", "activeKey = two"))) + &file_sink("");
+    let config = a1(&format!("channels = c1\n{}", site.channel("c1", "activeKey = two")));
     let (code, said) = run_logchute(site.0.path(), &config, &["drain"]);
     assert!(code == 1 && said.contains("sink-k1 holds 2 dead letters"), "{said}");
     assert_eq!(site.take_from("c0/data/dead-letters/source-r1"), ["filtered-hush-1", "filtered-hush-2"]);
