@@ -187,7 +187,16 @@ impl Options {
 /// Opens a configured file channel. A build without the agent cannot read Flume's files, and refuses them.
 pub(super) fn open(options: Options) -> Result<FileChannel, ComponentError> {
     #[cfg(feature = "agent")]
-    return Ok(super::takeover::open(options)?);
+    return super::takeover::open(options.clone()).map_err(|error| match error {
+        super::takeover::Error::Open(super::file::OpenError::Decrypt { .. })
+            if options.keys.iter().next().is_none() =>
+        {
+            let advice =
+                "to switch encryption off, put `encryption.decryptOnly = true` in place of `activeKey`";
+            ComponentError::setup(format!("{error}. Put the `encryption.` settings back; {advice}"))
+        }
+        other => other.into(),
+    });
     #[cfg(not(feature = "agent"))]
     return Ok(FileChannel::open_with(options)?);
 }

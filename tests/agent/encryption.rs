@@ -168,7 +168,7 @@ fn reloads_switch_on_rotate_and_switch_off_with_a_backlog() {
 
     let refusal =
         |mode| Agent::start(registry(), parse(&site.flow(&sink, mode)), "a1").err().unwrap().to_string();
-    assert!(refusal("").contains("`one`") || refusal("").contains("`two`"), "{}", refusal(""));
+    assert!(refusal("").contains("`encryption.decryptOnly = true`"));
     site.write_keys(&[("one", "11")]);
     assert!(refusal("activeKey = one").contains("`two`"));
     site.write_keys(&[("one", "11"), ("two", "99")]);
