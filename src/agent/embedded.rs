@@ -28,6 +28,9 @@ pub enum AgentError {
         /// The events in it.
         events: u64,
     },
+    /// Going back after a failed reload would have left this channel without the key that it has begun to use.
+    #[error("channel {0} now uses a key that the old settings lack")]
+    Rekeyed(String),
     /// There is no running `embedded` source of this name.
     #[error("no source `{0}` of type `embedded` is running")]
     NoSource(String),

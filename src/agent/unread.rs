@@ -55,6 +55,16 @@ pub(super) fn report(agent: &Context, scopes: &Scopes, findings: &mut Findings) 
             continue;
         };
         match key.splitn(3, '.').collect::<Vec<_>>()[..] {
+            // With no type of its own, it is a slip for a channel that would then be left in the clear.
+            ["channels", name, rest]
+                if scope.lists("channels")
+                    && rest.starts_with("encryption.")
+                    && !agent.keys().any(|key| key == format!("channels.{name}.type")) =>
+            {
+                let cause =
+                    format!("there is no channel `{name}`, and a key that guards data is never ignored");
+                findings.errors.push(about(property, cause));
+            }
             [list, name, _] if scope.lists(list) => {
                 if unlisted.insert((prefix, list, name)) {
                     let cause = format!(

@@ -7,6 +7,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{Counters, Stalls};
 use crate::fs::{FileSystem, RealFs};
+use crate::keys::Keys;
 
 /// Where a component is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +47,8 @@ pub struct Environment {
     pub stalls: Stalls,
     /// Ends the wait of the component's runner.
     pub waker: Waker,
+    /// For a sink, the keys of its channel, with which it encrypts any copy of its cursors.
+    pub keys: Keys,
 }
 
 impl Environment {
@@ -56,8 +59,8 @@ impl Environment {
 
     /// An environment on the given file system.
     pub fn on(name: impl Into<String>, fs: Arc<dyn FileSystem>) -> Self {
-        let (counters, stalls, waker) = Default::default();
-        Self { name: name.into(), fs, counters, stalls, waker }
+        let (counters, stalls, waker, keys) = Default::default();
+        Self { name: name.into(), fs, counters, stalls, waker, keys }
     }
 }
 

@@ -49,6 +49,7 @@ fn every_partial_misspelt_or_wrong_setting_is_an_error_that_quotes_no_secret() {
         (encryption("c1", "activeKey = k; keyProvider = KEYFILE"), "keyStoreFile: must be set"),
         (encryption("c1", P12), "activeKey: must be set"),
         (encryption("c1", &format!("{P12}; activekey = key-1")), "did you mean `encryption.activeKey`?"),
+        (encryption("cl", "activeKey = key-1"), "there is no channel `cl`"),
         (encryption("c1", "enabled = false"), "no such key"),
         ("channels.c1.encyption.activeKey = k".into(), "did you mean `encryption.activeKey`?"),
         ("channels.c1.encryption = true".into(), "guards data"),
@@ -256,4 +257,39 @@ fn a_spill_is_encrypted_and_so_are_the_dead_letters_of_a_channel_that_never_spil
     agent.stop();
     assert!(!site.shows("-hush-"));
     assert_eq!(site.take_from("dead"), ["bad-hush-"]);
+}
+
+#[test]
+#[cfg(feature = "hdfs")]
+fn the_hdfs_sinks_state_shows_no_header_of_an_encrypted_channel() {
+    for mode in ["", "activeKey = one"] {
+        let site = Site::new();
+        let [out, state] = ["out", "state"].map(|name| site.path(name).display().to_string());
+        let agent = start(&format!(
+            "sources = r1\nsources.r1.type = embedded\nsources.r1.channels = c1\nchannels = c1\n{}
+             sinks = k1\nsinks.k1.type = hdfs\nsinks.k1.channel = c1\nsinks.k1.hdfs.stateDir = {state}
+             sinks.k1.hdfs.path = file://{out}/%{{patient}}",
+            site.channel("c1", mode)
+        ));
+        let event =
+            logchute::Event { headers: [("patient", "p-hush-")].into_iter().collect(), body: "x".into() };
+        agent.put("r1", &[event].iter().collect()).unwrap();
+        crate::support::wait_until("the file is there", || site.path("out/p-hush-").exists());
+        agent.stop();
+        assert!(site.path("state").exists());
+        assert_eq!(site.shows("-hush-"), mode.is_empty());
+    }
+}
+
+#[test]
+fn a_failed_reload_does_not_go_back_to_settings_that_cannot_read_the_channel() {
+    let (site, sink, broken) = (Site::new(), Probe::down(), Probe::default());
+    let mut agent = start(&site.flow(&sink, ""));
+    agent.put("r1", &batch(["before"])).unwrap();
+    broken.state().misconfigured = true;
+    let outcome = agent.reload(parse(&site.flow(&broken, "activeKey = one")));
+    assert!(outcome.is_ok(), "the new flow should stay: {outcome:?}");
+    agent.put("r1", &batch(["after"])).unwrap();
+    broken.state().misconfigured = false;
+    broken.expect(&["before", "after"]);
 }

@@ -28,7 +28,9 @@ impl Builder<'_> {
     }
 
     fn sink(&mut self, name: &str, context: &Context, extent: Extent) -> Option<GroupPlan> {
-        let (handles, environment) = self.handles(Role::Sink, name);
+        let (handles, mut environment) = self.handles(Role::Sink, name);
+        let own = self.plan.channels.iter().find(|it| context.text("channel") == Some(&it.part.name));
+        environment.keys = own.map(|channel| channel.keeper.factory.keys()).unwrap_or_default();
         let kind = self.find_type(&self.registry.sinks, context, SINK_KEYS)?;
         let sink = self.read(context, |context| (kind.build)(context, &environment));
         let backoff = self.read(context, BackoffSettings::read);

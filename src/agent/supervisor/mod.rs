@@ -65,6 +65,11 @@ impl Supervisor {
     /// After an error, some of the old or the new plan is missing: apply one again, or stop.
     pub(super) fn apply(&mut self, plan: Plan, restart: Restart) -> Result<(), AgentError> {
         let patience = if self.channels.is_empty() { START_PATIENCE } else { RELOAD_PATIENCE };
+        if restart == Restart::Regardless
+            && let Some(open) = self.channels.iter().find(|open| open.is_locked_out_by(&plan))
+        {
+            return Err(AgentError::Rekeyed(open.plan.part.name.clone()));
+        }
         running::release(self.wind_down(&plan, restart));
         if let Some((channel, events)) = self.stranded(&plan).next() {
             return Err(AgentError::Undrained { channel: channel.to_owned(), events });
@@ -264,6 +269,15 @@ impl OpenChannel {
 
     fn is_kept_by(&self, next: &Plan) -> bool {
         self.keeper.is_some() && self.successor(next).is_some_and(|new| new.signature == self.plan.signature)
+    }
+
+    /// Whether `next` would open its directories without the key that it encrypts with.
+    fn is_locked_out_by(&self, next: &Plan) -> bool {
+        let (Some(_), Some(new)) = (&self.keeper, self.successor(next)) else { return false };
+        let (ours, theirs) = (&self.plan.keeper.factory, &new.keeper.factory);
+        let is_lacking = |secret| !theirs.keys().iter().any(|key| key.secret == secret);
+        ours.directories() == theirs.directories()
+            && ours.keys().active().is_some_and(|key| is_lacking(key.secret.clone()))
     }
 
     /// Whether `next` would lose the events in it.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::Result;
 use crate::api::{Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Environment};
-use crate::channel::file::{FileChannel, Options};
+use crate::channel::file::{FileChannel, Keys, Options};
 use crate::fs::{At, FileSystem, Lock, Privacy};
 
 /// Owns the records of all channels that have no id.
@@ -21,6 +21,8 @@ const SLOTS: usize = 64;
 
 pub(super) struct Journal {
     fs: Arc<dyn FileSystem>,
+    /// Those of the channel, since the paths in the records may be made of its headers.
+    keys: Keys,
     /// `None` if the sink keeps no journal.
     dir: Option<PathBuf>,
     open: Option<(FileChannel, Lock)>,
@@ -34,8 +36,8 @@ pub(super) struct Journal {
 
 impl Journal {
     pub fn new(dir: Option<PathBuf>, env: &Environment) -> Self {
-        let fs = env.fs.clone();
-        Self { fs, dir, open: None, has_failed: false, owner: String::new(), has_common: false }
+        let (fs, keys) = (env.fs.clone(), env.keys.clone());
+        Self { fs, keys, dir, open: None, has_failed: false, owner: String::new(), has_common: false }
     }
 
     /// The stored records for the channel with this id. It creates nothing.
@@ -76,7 +78,7 @@ impl Journal {
     /// Opens the journal if need be, and gives it to `call` with this channel's owner.
     fn attempt<T: Default>(&mut self, call: impl FnOnce(&FileChannel, &str) -> Result<T, ChannelError>) -> T {
         let Some(dir) = self.dir.as_ref().filter(|_| !self.has_failed) else { return T::default() };
-        let done = self.open.take().map_or_else(|| open(&self.fs, dir), Ok).and_then(|open| {
+        let done = self.open.take().map_or_else(|| open(&self.fs, dir, &self.keys), Ok).and_then(|open| {
             let answer = call(&open.0, &self.owner)?;
             self.open = Some(open);
             Ok(answer)
@@ -95,7 +97,7 @@ impl Journal {
     }
 }
 
-fn open(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<(FileChannel, Lock)> {
+fn open(fs: &Arc<dyn FileSystem>, dir: &Path, keys: &Keys) -> Result<(FileChannel, Lock)> {
     fs.create_dirs(dir, Privacy::Owner).at("create", dir)?;
     for slot in 0..SLOTS {
         let path = dir.join(format!("{slot}.lock"));
@@ -105,6 +107,7 @@ fn open(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<(FileChannel, Lock)> {
         };
         let mut options = Options::new(dir.join(slot.to_string()));
         options.fs = fs.clone();
+        options.keys = keys.clone();
         options.max_file_size = 4 << 20;
         return Ok((FileChannel::open_with(options)?, lock));
     }
