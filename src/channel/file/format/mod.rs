@@ -6,7 +6,6 @@ pub(crate) mod cipher;
 pub(crate) mod fields;
 pub(crate) mod frame;
 pub(crate) mod identity;
-pub(crate) mod keys;
 pub(crate) mod layout;
 pub(crate) mod lineage;
 pub(crate) mod loss;
@@ -19,3 +18,5 @@ pub(crate) mod snapshot;
 pub(crate) mod state;
 pub(crate) mod trailer;
 pub(crate) mod version;
+
+pub(crate) use crate::keys;
