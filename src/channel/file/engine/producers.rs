@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use crate::api::{CursorUpdate, Limit, ProducerIds, PutOutcome};
 use crate::channel::file::format::fields::seconds;
 use crate::channel::file::format::record::Record;
-use crate::channel::file::format::state::State;
+use crate::channel::file::format::state::{PRODUCER_KEY as KEY, PRODUCER_PREFIX, State};
 use crate::codec::Decoder;
 
 /// With these limits the table stays under 24 MiB, which leaves other owners at least 8 MiB of cursors.
@@ -17,9 +17,7 @@ const MAX_NAME_BYTES: u64 = 128;
 /// A producer that has put nothing for this long is forgotten.
 const EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-const OWNER_PREFIX: &str = "producer:";
-const KEY: &str = "ids";
-/// It holds the channel's next sequence number, the time in seconds and its [`damage_count`], as of the producer's last put.
+/// It holds the channel's next sequence number, the time in seconds and its [`damage_mark`], as of the producer's last put.
 /// Then come the ranges of ids, each as its distance from the one before and its length.
 const VERSION: u8 = 1;
 
@@ -36,8 +34,8 @@ pub(crate) fn admit(
     time: SystemTime,
 ) -> Result<Vec<Record>, PutOutcome> {
     let name = ids.producer();
-    let owner = format!("{OWNER_PREFIX}{name}");
-    let damage = damage_count(state);
+    let owner = format!("{PRODUCER_PREFIX}{name}");
+    let damage = damage_mark(state);
     let stored = state.cursors.of(&owner).into_iter().find(|cursor| cursor.key == KEY);
     // After damage, the retry of a lost event must get in.
     let sound = stored.as_ref().filter(|cursor| !cursor.suspect);
@@ -64,8 +62,11 @@ pub(crate) fn admit(
 }
 
 /// Changes when recovery finds damage, and again when a take learns which events that has cost.
-fn damage_count(state: &State) -> u64 {
-    state.lost_events.saturating_add(state.losses.iter().filter(|loss| !loss.is_tail()).count() as u64)
+/// A count of the findings would not do, since only so many are remembered.
+fn damage_mark(state: &State) -> u64 {
+    let found = state.losses.iter().rfind(|loss| !loss.is_tail()).map(|loss| loss.time);
+    let since_1970 = found.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    state.lost_events.wrapping_add(since_1970.unwrap_or_default().as_millis() as u64)
 }
 
 /// `None` also if damage has been found since it was written.
@@ -83,28 +84,21 @@ fn decode(version: u8, fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std:
 
 /// Forgets the producer that has been quiet longest, if the table is full.
 fn make_room(state: &State) -> Option<Record> {
-    if state.cursors.iter().len() < MAX_PRODUCERS {
-        return None;
-    }
-    let mut count = 0;
-    let (owner, ..) = table(state).inspect(|_| count += 1).min_by_key(|(_, arrival, _)| *arrival)?;
-    (count >= MAX_PRODUCERS).then(|| forget(owner))
+    let producers = &state.cursors.producers;
+    producers.first().filter(|_| producers.len() >= MAX_PRODUCERS).map(|(_, owner)| forget(owner))
 }
 
 /// The records that forget the producers that have been quiet too long.
 pub(crate) fn expired(state: &State, now: SystemTime) -> Vec<Record> {
     let oldest = seconds(now).saturating_sub(EXPIRY.as_secs());
-    table(state).filter(|(.., time)| *time < oldest).map(|(owner, ..)| forget(owner)).collect()
-}
-
-/// Each producer's cursor's owner, with the arrival and the time of its last put.
-fn table(state: &State) -> impl Iterator<Item = (&str, u64, u64)> {
     let cursors =
-        state.cursors.iter().filter(|(owner, key, ..)| owner.starts_with(OWNER_PREFIX) && *key == KEY);
-    cursors.map(|(owner, _, value, _)| {
+        state.cursors.iter().filter(|(owner, key, ..)| owner.starts_with(PRODUCER_PREFIX) && *key == KEY);
+    let quiet = cursors.filter(|(_, _, value, _)| {
         let mut fields = Decoder(&value.bytes);
-        (owner, fields.number().unwrap_or(0), fields.number().unwrap_or(0))
-    })
+        let (_arrival, time) = (fields.number::<u64>(), fields.number().unwrap_or(0));
+        time < oldest
+    });
+    quiet.map(|(owner, ..)| forget(owner)).collect()
 }
 
 fn forget(owner: &str) -> Record {
