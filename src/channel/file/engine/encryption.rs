@@ -1,11 +1,14 @@
-//! Gives each transaction an encryptor with fresh nonces, outside the log's lock.
+//! Gives each transaction an encryptor with fresh nonces, outside the log's lock, and warns of what stays in the clear.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::pool::Pool;
 use crate::channel::file::format::cipher::{Encryptor, MESSAGES_PER_SUBKEY, Subkey};
+use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
 use crate::channel::file::options::Options;
+use crate::channel::file::read::listing::Listing;
 use crate::fs::{At, FileError};
 
 /// The subkey in use, and how many messages it has served.
@@ -27,5 +30,21 @@ impl Encryption {
         };
         *served += messages as u64 + 1;
         Ok(Some(Encryptor::new(Arc::clone(subkey), nonce)))
+    }
+}
+
+/// Names the files from before encryption was switched on that the channel never recycles.
+pub(crate) fn warn_of_plaintext(Pool { options, lineage, .. }: &Pool, listing: &Listing) {
+    if options.keys.active().is_none() {
+        return;
+    }
+    let is_clear =
+        |file: &&SegmentFile| lineage.of_segment(file.number, file.salt).is_some_and(|it| it.key.is_none());
+    let damaged = listing.segments.values().filter(|file| file.kind != SegmentKind::Normal);
+    for file in damaged.chain(&listing.tails).chain(&listing.copies).filter(is_clear) {
+        log::warn!(
+            "{} is not encrypted, and stays until you delete it; `channel-inspect verify` tells whether it is needed",
+            file.path().display()
+        );
     }
 }

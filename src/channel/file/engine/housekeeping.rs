@@ -79,8 +79,6 @@ impl Engine {
             self.recycle(pool, consumed)?;
             // The ample reserve must not take the last space, which a sink on this disk may need.
             let (margin, turn) = (options.minimum_required_space, head.segment.name.number);
-            // Retention gives way with some room to spare, for the other users of the disk.
-            pool.expire(margin.saturating_add(margin / 4 + awaited + 3 * next_sizes.wanted))?;
             let successor = match successor {
                 // It is part of the reserve, and grows with that.
                 Some(mut successor) => {
@@ -95,6 +93,7 @@ impl Engine {
             self.protect_sealed(pool)?;
             pool.fill_reserve(sizes, 0, turn)?;
             pool.fill_reserve(ample, margin, turn)?;
+            pool.leave_room(if awaited > size { awaited } else { 0 })?;
             let has_space = pool.free_space()?.0 >= margin.max(sizes.wanted);
             pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
             pool.rename_spares()?;

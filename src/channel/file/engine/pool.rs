@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::full_disk::{rename, unless_full};
-use super::reserve::{RESERVE, Sizes, largest};
+use super::reserve::{RESERVE, Sizes};
 use super::retention::Retained;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
@@ -50,8 +51,8 @@ pub(crate) struct Pool {
     /// Damaged segments that are not to be recycled, but whose directory had no room to say so in their names.
     pub unrenamed: BTreeSet<u64>,
     pub retained: Retained,
-    /// Whether it has been logged that retention gives way.
-    pub has_cut_retention: bool,
+    /// The size that the reserve's files were last asked to have.
+    pub(super) reserve_bytes: u64,
     /// The newest segment whose parity is stored, and how far that covers it.
     pub last_parity: (u64, u64),
 }
@@ -59,12 +60,16 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(options: Arc<Options>, lineage: Arc<Lineage>, unrenamed: BTreeSet<u64>) -> Self {
         let (spares, retained) = (Vec::new(), Retained::default());
-        Self { options, lineage, spares, unrenamed, retained, has_cut_retention: false, last_parity: (0, 0) }
+        Self { options, lineage, spares, unrenamed, retained, reserve_bytes: 0, last_parity: (0, 0) }
     }
 
     /// How many spares have at least `size` bytes.
     pub fn count(&self, size: u64) -> usize {
         self.spares.iter().filter(|spare| spare.size >= size).count()
+    }
+
+    pub(super) fn spare_bytes(&self) -> u64 {
+        self.spares.iter().map(|spare| spare.size).sum()
     }
 
     /// The sizes of the largest spares, with 0 for those that it lacks.
@@ -90,20 +95,20 @@ impl Pool {
         // A sparse copy or a failed sync leaves holes, and writing into those needs space.
         let written =
             self.fs().open(&path, Open::Read).and_then(|file| file.first_hole()).at("examine", &path)?;
-        let size = block_floor(written);
+        let mut size = block_floor(written);
         if !is_encrypted && self.options.keys.active().is_some() {
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
-            file.set_len(size).at("shorten", &path)?;
-            if !zero_fill(&*file, &path, 0, size)? {
-                return self.fs().remove_file(&path).at("remove", &path);
-            }
+            size = wipe(&*file, size, metadata.len).at("wipe", &path)?;
         }
         self.spares.push(Spare { path, size });
         Ok(())
     }
 
-    /// Makes the spares' lengths durable, which a killed process may not have got to.
+    /// Makes the spares' lengths durable, which a killed process may not have got to, and that plaintext was deleted.
     pub fn sync(&self) -> Result<(), FileError> {
+        if self.options.keys.active().is_some() {
+            self.options.data_dirs.iter().try_for_each(|dir| self.fs().sync_dir(dir).at("sync", dir))?;
+        }
         self.spares.iter().try_for_each(|Spare { path, size }| {
             let file = self.fs().open(path, Open::Write).at("open", path)?;
             // The next sync would succeed, and leave holes where this one gave blocks up.
@@ -128,6 +133,7 @@ impl Pool {
 
     /// Deletes spares beyond the reserve and, if `busy`, a few for reuse.
     pub fn trim(&mut self, busy: bool, reserve_size: u64) -> Result<(), FileError> {
+        self.reserve_bytes = reserve_size;
         // The reserve is the smallest that will do, or else the largest. Of the others the largest are of most use.
         self.spares.sort_by_key(|spare| (spare.size < reserve_size, spare.size.abs_diff(reserve_size)));
         while self.spares.len() > RESERVE + if busy { RECYCLED } else { 0 } {
@@ -139,6 +145,7 @@ impl Pool {
 
     /// Brings the reserve up to its number and size, as far as that leaves `margin` bytes free.
     pub fn fill_reserve(&mut self, sizes: Sizes, margin: u64, turn: u64) -> Result<(), FileError> {
+        self.reserve_bytes = self.reserve_bytes.max(sizes.reserve);
         while self.count(sizes.reserve) < RESERVE {
             self.spares.sort_by_key(|spare| Reverse(spare.size));
             let short = self.spares.iter().position(|spare| spare.size < sizes.reserve);
@@ -149,7 +156,7 @@ impl Pool {
                 // Another directory may have the space that the short one's lacks.
                 _ => self.create(sizes.wanted, margin, turn)?,
             };
-            let Some(spare) = spare else { break };
+            let Some(spare) = spare else { if self.give_way()? { continue } else { break } };
             // On a disk that has filled since, a reserve that a power cut took could not be made again.
             let dir = dir_of(&spare.path);
             self.fs().sync_dir(dir).at("sync", dir)?;
@@ -160,6 +167,19 @@ impl Pool {
 
     /// A file of at least `sizes.least` bytes; the reserve's, if there is no other. `None` if there is no space.
     fn obtain(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
+        self.reserve_bytes = self.reserve_bytes.max(sizes.reserve);
+        let most = self.offer_file(sizes.wanted)?;
+        let wanted = sizes.wanted.min(most.max(sizes.least).max(sizes.reserve));
+        loop {
+            if let Some(spare) = self.find_or_create(Sizes { wanted, ..sizes }, turn)? {
+                return Ok(Some(Spare { size: spare.size.min(wanted.max(most)), ..spare }));
+            } else if !self.give_way()? {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn find_or_create(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
         let margin = self.options.minimum_required_space;
         if self.spares.len() <= RESERVE
             && let Some(spare) = self.create(sizes.wanted, margin, turn)?
@@ -177,9 +197,7 @@ impl Pool {
         if !self.grow(index, sizes.wanted, margin)? && !self.grow(index, sizes.least, 0)? {
             return self.create(sizes.least, 0, turn);
         }
-        let mut spare = self.spares.swap_remove(index);
-        spare.size = spare.size.min(sizes.wanted.max(largest(&self.options)));
-        Ok(Some(spare))
+        Ok(Some(self.spares.swap_remove(index)))
     }
 
     /// Turns a file into a segment, durable under its name with all that `begin` writes to it, and returns
@@ -216,13 +234,21 @@ impl Pool {
     }
 
     /// Makes a segment at least `size` long, if that leaves `margin` bytes free.
-    pub fn lengthen(&self, prepared: &mut Prepared, size: u64, margin: u64) -> Result<(), FileError> {
+    pub fn lengthen(&mut self, prepared: &mut Prepared, size: u64, margin: u64) -> Result<(), FileError> {
         let name = &prepared.segment.name;
-        if size > prepared.size && self.has_room(&name.dir, (size - prepared.size).saturating_add(margin))? {
-            let path = name.path();
-            let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
-            if zero_fill(&*file, &path, prepared.size, size)? {
-                prepared.size = size;
+        while size > prepared.size {
+            let (path, needed) = (name.path(), (size - prepared.size).saturating_add(margin));
+            if self.has_room(&name.dir, needed)? {
+                let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
+                if zero_fill(&*file, &path, prepared.size, size)? {
+                    prepared.size = size;
+                    break;
+                }
+            }
+            // What is kept on a disk with room does nothing for one without.
+            let may_help = self.retained.has_file_in(&name.dir) || self.free_space()?.0 < needed;
+            if !may_help || !self.give_way()? {
+                break;
             }
         }
         Ok(())
@@ -300,6 +326,21 @@ fn zero_fill(file: &dyn File, path: &Path, from: u64, to: u64) -> Result<bool, F
         return outcome.and(cut).map(|()| false);
     }
     Ok(true)
+}
+
+/// Makes a file of `len` bytes all zeros, and returns how many are pre-written: `size`, if there is space.
+/// A failure leaves it long, since recovery may have to see that a segment was prepared.
+fn wipe(file: &dyn File, size: u64, len: u64) -> std::io::Result<u64> {
+    let kept = match write_zeros(file, 0, size).and_then(|()| file.sync()) {
+        Ok(()) => size,
+        // A copy-on-write file system needs space even to overwrite.
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => 0,
+        Err(error) => return Err(error),
+    };
+    if kept < len {
+        file.set_len(kept).and_then(|()| file.set_len(len)).and_then(|()| file.sync())?;
+    }
+    Ok(kept)
 }
 
 fn write_zeros(file: &dyn File, from: u64, to: u64) -> std::io::Result<()> {

@@ -188,7 +188,7 @@ fn gather_spares(
         let was_written = replay.sources.as_ref().is_some_and(|sources| file.number < *sources.start());
         if was_written { pool.retire(file) } else { pool.recycle(&file) }?;
     }
-    pool.expire(Sizes::smallest(&pool.options, replay.state.snapshot_bytes()).wanted)?;
+    super::encryption::warn_of_plaintext(pool, listing);
     pool.sync()
 }
 

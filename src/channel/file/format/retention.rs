@@ -6,11 +6,12 @@ use crate::codec::{Decoder, Encoder};
 
 /// Limits on the delivered events that are kept. With neither limit, none are kept.
 /// The oldest go first, a segment at a time, and sooner if puts need the space.
+/// A channel that encrypts keeps no segment that is in the clear.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
-    /// How long after its last event was delivered a segment is kept.
+    /// How long after its last event was delivered a segment is kept, by the system's clock.
     pub time: Option<Duration>,
-    /// The most bytes in all the kept segments.
+    /// The most bytes in all the kept segments. Those of a busy channel have 4 MiB or more, so less than that keeps none of them.
     pub bytes: Option<u64>,
 }
 

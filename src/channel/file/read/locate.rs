@@ -94,7 +94,8 @@ impl StoredLog {
             Some(file.channel_id) == self.channel_id() && !self.listing.segments.contains_key(number)
         };
         for dir in std::mem::take(&mut dirs) {
-            let Listing { segments, delivered, .. } = Listing::read(&*options.fs, std::slice::from_ref(&dir))?;
+            let Listing { segments, delivered, .. } =
+                Listing::read(&*options.fs, std::slice::from_ref(&dir))?;
             // Segments that are kept for replay would otherwise never expire there.
             let keeps = delivered.iter().any(|file| Some(file.channel_id) == self.channel_id());
             if keeps || segments.iter().any(adds) {
