@@ -4,14 +4,17 @@
 
 mod crashes;
 mod damage;
+mod encryption;
 mod faults;
 mod fixture;
 mod forgeries;
 mod full_disk;
 mod lies;
 mod panics;
+mod producers;
 mod read_errors;
 mod recovery;
+mod retention;
 mod scenarios;
 mod space;
 mod tool;

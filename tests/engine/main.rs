@@ -5,6 +5,7 @@ mod concurrency;
 mod damage;
 mod directories;
 mod model;
+mod secrets;
 
 use std::fs;
 use std::path::{Path, PathBuf};
