@@ -1,5 +1,6 @@
 //! One file's bytes: as the cache has them, as the disk has them, and the changes in between.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ pub(super) struct Contents {
     cached: Bytes,
     durable: Bytes,
     unsynced: Vec<Change>,
+    /// The blocks that do not read until they are written whole.
+    pub unreadable: BTreeSet<usize>,
 }
 
 /// Splits a byte range into the index of each block that it touches, and its part of that block.
@@ -124,6 +127,10 @@ impl Contents {
         count
     }
 
+    pub fn is_readable(&self, offset: u64, len: usize) -> bool {
+        self.unreadable.is_empty() || pieces(offset, len).all(|(index, _)| !self.unreadable.contains(&index))
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.len() as usize];
         self.read(&mut bytes, 0);
@@ -143,6 +150,9 @@ impl Contents {
         for (index, part) in pieces(offset, bytes.len()) {
             let (piece, rest) = bytes.split_at(part.len());
             bytes = rest;
+            if part.len() == BLOCK_BYTES {
+                self.unreadable.remove(&index);
+            }
             let from = self.cached.write(index, part.clone(), piece).clone();
             let sectors = part.start / SECTOR_BYTES..part.end.div_ceil(SECTOR_BYTES);
             self.unsynced.push(Change::Sectors { index, sectors, from });
@@ -176,6 +186,25 @@ impl Contents {
     pub fn drop_cache(&mut self) {
         self.cached = self.durable.clone();
         self.unsynced.iter().for_each(|change| self.cached.apply(change));
+    }
+
+    pub fn unsynced_blocks(&self) -> Vec<usize> {
+        let index =
+            |change: &Change| if let Change::Sectors { index, .. } = change { Some(*index) } else { None };
+        Vec::from_iter(BTreeSet::from_iter(self.unsynced.iter().filter_map(index)))
+    }
+
+    /// Durably puts zeros or noise in all of a block, or in a part.
+    pub fn garble(&mut self, index: usize, rng: &mut fastrand::Rng) {
+        let start = rng.usize(..BLOCK_BYTES);
+        let part = if rng.bool() { 0..BLOCK_BYTES } else { start..rng.usize(start + 1..=BLOCK_BYTES) };
+        let offset = (index * BLOCK_BYTES + part.start) as u64;
+        let mut garbage = vec![0; part.len().min(self.len().saturating_sub(offset) as usize)];
+        if rng.bool() {
+            rng.fill(&mut garbage);
+        }
+        self.write(&garbage, offset);
+        self.sync();
     }
 
     pub fn cut_power(&mut self, mut survives: impl FnMut() -> bool) {

@@ -204,6 +204,15 @@ pub enum Damage {
     },
     /// Zeroes the 4 KiB block with this index.
     ZeroBlock(u64),
+    /// Zeroes a run of bytes.
+    Hole {
+        /// Where it starts.
+        offset: u64,
+        /// How long it is.
+        len: u64,
+    },
+    /// The 4 KiB block with this index loses its bytes, and reads fail with `EIO` until all of it is written again.
+    UnreadableBlock(u64),
     /// Cuts the file to this length.
     Cut(u64),
     /// Removes the file.

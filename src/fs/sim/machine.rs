@@ -161,9 +161,13 @@ impl Machine {
                 file.write(&[byte[0] ^ mask][..count], offset);
             }
             Damage::ZeroBlock(index) => {
-                let offset = index.saturating_mul(BLOCK_BYTES as u64);
-                let count = file.len().saturating_sub(offset).min(BLOCK_BYTES as u64);
-                file.write(&[0; BLOCK_BYTES][..count as usize], offset);
+                _ = zero(file, index.saturating_mul(BLOCK_BYTES as u64), BLOCK_BYTES as u64)
+            }
+            Damage::Hole { offset, len } => _ = zero(file, offset, len),
+            Damage::UnreadableBlock(index) => {
+                if zero(file, index.saturating_mul(BLOCK_BYTES as u64), BLOCK_BYTES as u64) {
+                    file.unreadable.insert(index as usize);
+                }
             }
             Damage::Cut(len) => file.set_len(len.min(file.len())),
             Damage::Delete => {
@@ -176,4 +180,11 @@ impl Machine {
         file.sync();
         Ok(())
     }
+}
+
+/// Says whether any of the bytes lie in the file.
+fn zero(file: &mut Contents, offset: u64, len: u64) -> bool {
+    let count = file.len().saturating_sub(offset).min(len);
+    file.write(&vec![0; count as usize], offset);
+    count > 0
 }

@@ -2,6 +2,7 @@
 //!
 //! It keeps what was written apart from what is durable, for data, lengths and names. At a power cut
 //! any subset of the unsynced 512-byte sectors, length changes and directory operations survives.
+//! With [`SimDisk::garble_at_power_cuts`], the blocks that those sectors lie in may hold anything.
 //! A rename is atomic, and an operation on a name never survives without the earlier ones on that name.
 //! [`Fault`] makes operations fail or lie, and [`Damage`] harms what is stored.
 //!
@@ -160,6 +161,12 @@ impl SimDisk {
     /// A file that reuses a number never survives without the removal that freed it.
     pub fn reuse_inodes(&self, reuse: bool) {
         self.0.lock().tree.reuse_inodes = reuse;
+    }
+
+    /// Whether a [`Crash::PowerCut`] may leave any bytes at all in each 4 KiB block that an unsynced write touched, even
+    /// where that write changed nothing. A file that is appended to cannot survive that, so it is off at first.
+    pub fn garble_at_power_cuts(&self, garble: bool) {
+        self.0.lock().tree.garbles = garble;
     }
 
     /// Moves the clock on. By itself it moves a millisecond for each changing operation, and

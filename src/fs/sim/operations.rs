@@ -207,7 +207,12 @@ impl File for SimFile {
             Some(_) => self.part(buffer.len(), &mut machine.rng),
             None => buffer.len(),
         };
-        Ok(machine.tree.file(self.node)?.read(&mut buffer[..count], offset))
+        let file = machine.tree.file(self.node)?;
+        if file.is_readable(offset, count) {
+            Ok(file.read(&mut buffer[..count], offset))
+        } else {
+            Err(Errno::IO.into())
+        }
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {

@@ -39,6 +39,32 @@ fn any_version_of_each_unsynced_sector_survives() {
 }
 
 #[test]
+fn garbage_reaches_the_unchanged_bytes_of_a_written_block_and_no_other() {
+    let (disk, file) = existing(&[7; 2 * BLOCK_BYTES + 1]);
+    file.write_all_at(&[8], BLOCK_BYTES as u64).unwrap();
+    let kept = |disk: &SimDisk| {
+        let bytes = disk.read("/f").unwrap();
+        [BLOCK_BYTES - 1, 2 * BLOCK_BYTES - 1, 2 * BLOCK_BYTES].map(|offset| bytes[offset] == 7)
+    };
+    assert_eq!(outcomes(&disk, kept), [[true; 3]].into());
+    disk.garble_at_power_cuts(true);
+    assert_eq!(outcomes(&disk.fork(), kept), [[true; 3], [true, false, true]].into());
+    file.sync().unwrap();
+    assert_eq!(outcomes(&disk, kept), [[true; 3]].into());
+}
+
+#[test]
+fn an_unreadable_block_outlasts_a_crash_and_reads_once_it_is_written() {
+    let (disk, _) = existing(&[7; 2 * BLOCK_BYTES]);
+    disk.damage("/f", Damage::UnreadableBlock(1)).unwrap();
+    let file = disk.crash(Crash::PowerCut).open("/f".as_ref(), Open::Write).unwrap();
+    let reads = || [0, BLOCK_BYTES as u64].map(|offset| file.read_at(&mut [0], offset).is_ok());
+    assert_eq!(reads(), [true, false]);
+    file.write_all_at(&[7; BLOCK_BYTES], BLOCK_BYTES as u64).unwrap();
+    assert_eq!(reads(), [true, true]);
+}
+
+#[test]
 fn length_and_data_survive_apart() {
     let (disk, file) = existing(b"a");
     file.write_all_at(b"b", 1).unwrap();

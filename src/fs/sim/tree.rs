@@ -79,6 +79,7 @@ pub(super) struct Tree {
     unsynced: Vec<Move>,
     last_id: NodeId,
     pub reuse_inodes: bool,
+    pub garbles: bool,
     pub directory_block_bytes: usize,
 }
 
@@ -108,6 +109,7 @@ impl Tree {
             unsynced: Vec::new(),
             last_id: ROOT,
             reuse_inodes: true,
+            garbles: false,
             directory_block_bytes: BLOCK_BYTES,
         }
     }
@@ -316,6 +318,7 @@ impl Tree {
 
     /// `odds` gives the chance of survival for the names, and then for each file's changes.
     pub fn cut_power(&mut self, rng: &mut fastrand::Rng, odds: impl Fn(&mut fastrand::Rng) -> f64) {
+        let garbles = self.garbles;
         let chance = odds(rng);
         // Until the names are settled, any node may come back.
         self.nodes.values_mut().for_each(|node| node.named = true);
@@ -325,8 +328,15 @@ impl Tree {
         let reachable: BTreeSet<NodeId> = self.reachable().into_iter().map(|(_, id)| id).collect();
         self.nodes.retain(|id, _| reachable.contains(id));
         for contents in self.all_contents() {
-            let chance = odds(rng);
+            let (chance, mut touched) =
+                (odds(rng), if garbles { contents.unsynced_blocks() } else { Vec::new() });
             contents.cut_power(|| rng.f64() < chance);
+            // Half of the time, the sectors alone decide.
+            if !touched.is_empty() && rng.bool() {
+                let chance = odds(rng);
+                touched.retain(|_| rng.f64() < chance);
+                touched.into_iter().for_each(|index| contents.garble(index, rng));
+            }
         }
     }
 }
