@@ -9,6 +9,7 @@ use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES, bloc
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::parity::Parity;
 use crate::channel::file::format::record::Record;
+use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::scanner::{Content, Opener, Scanner};
 use crate::fs::{At, FileError, FileSystem, Open};
 
@@ -26,8 +27,9 @@ pub(crate) fn write_parity(
     let (index_bytes, len) = (parity.trailer.index_bytes as usize, bytes.len());
     // A descriptor of its own: a failed sync is reported only once to each.
     let file = fs.open(&path, Open::WriteDirect).at("open", &path)?;
-    // In three steps, one index always goes with the old parity and the other with the new.
-    let steps: &[usize] = if replaces { &[0, index_bytes, len - index_bytes, len] } else { &[0, len] };
+    // The second index shows that the parity is whole. Until then it goes with the old parity, and the first with the new.
+    let steps = &[0, index_bytes, len - index_bytes, len];
+    let steps = if replaces { &steps[..] } else { &[0, len - index_bytes, len] };
     let write = |step: &[usize]| {
         file.write_all_at(&bytes[step[0]..step[1]], start + step[0] as u64).at("write", &path)?;
         file.sync().at("sync", &path)
@@ -38,7 +40,7 @@ pub(crate) fn write_parity(
     Ok(())
 }
 
-/// Writes the blocks that the disk does not have already, and counts them.
+/// Writes the blocks that the disk does not have already, and counts them. One that fails does not stop the others.
 pub(crate) fn write_back(
     opener: &Opener,
     segment: &SegmentFile,
@@ -49,39 +51,59 @@ pub(crate) fn write_back(
     }
     let (path, window) = (segment.path(), opener.open(segment)?.window);
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
-    let (mut aligned, mut count) = (AlignedBuf::zeros(BLOCK_BYTES), 0);
+    let (mut aligned, mut count, mut written) = (AlignedBuf::zeros(BLOCK_BYTES), 0, Ok(()));
     for (offset, block) in blocks {
         if window.read_raw(*offset, BLOCK)?.as_deref() != Some(block) {
             aligned.copy_from_slice(block);
-            file.write_all_at(&aligned, *offset).at("write", &path)?;
+            written = written.and(file.write_all_at(&aligned, *offset));
             count += 1;
         }
     }
     if count > 0 {
         file.sync().at("sync", &path)?;
     }
-    Ok(count)
+    Ok(written.at("write", &path).map(|()| count)?)
 }
 
-/// Gives a segment its last parity, if it lacks that. The records end at `end`, or else with a Seal.
-/// One of version 1 has no room for parity, and parity over damage would make that permanent.
-pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) -> Result<(), OpenError> {
+/// Writes healed blocks back, and logs and counts them. A block that the disk will not take still has its parity,
+/// so that is no error. A failed sync is one, since it may have cost other writes to the file.
+pub(crate) fn heal(
+    opener: &Opener,
+    segment: &SegmentFile,
+    blocks: &BTreeMap<u64, Vec<u8>>,
+) -> Result<u64, OpenError> {
+    match write_back(opener, segment, blocks) {
+        Err(OpenError::File(error)) if error.action != "sync" => Ok(heal_in_memory(error, blocks)),
+        outcome => outcome.inspect(|count| report(segment, *count)),
+    }
+}
+
+pub(crate) fn heal_in_memory(error: impl std::fmt::Display, blocks: &BTreeMap<u64, Vec<u8>>) -> u64 {
+    log::error!("{error}; its damaged blocks are healed in memory each time that they are read");
+    blocks.len() as u64
+}
+
+/// Gives a segment its last parity, if it lacks that, and counts the blocks that it healed on the way. The records
+/// end at `end`, or else with a Seal. One of version 1 has no room for parity, and parity over damage would make
+/// that permanent.
+pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) -> Result<u64, OpenError> {
     let mut scanner = opener.open(segment)?;
     let Some((trailer, old)) = scanner.window.healer().map(|it| (it.trailer, it.index.clone())) else {
-        return Ok(());
+        return Ok(0);
     };
-    if old.is_final && old.end() >= end.unwrap_or(0) {
-        return Ok(());
+    if scanner.window.has_final_parity()? && end.is_none_or(|end| block_ceil(end) == old.end()) {
+        return Ok(0);
     }
     let mut parity = Parity::new(trailer);
-    if add_intact_records(&mut scanner, end, &mut parity)? {
-        // A later block may have had its parity from the last one that is covered now.
-        let healed = scanner.window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
-        report(segment, write_back(opener, segment, &healed)?);
+    let is_intact = add_intact_records(&mut scanner, end, &mut parity)?;
+    // First, since they cannot be healed while their parity is replaced.
+    let healed = scanner.window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
+    let count = heal(opener, segment, &healed)?;
+    if is_intact {
         parity.index.is_final = true;
         write_parity(&*opener.fs, segment, &parity, old.end() > 0)?;
     }
-    Ok(())
+    Ok(count)
 }
 
 /// Says whether all were intact. The very bytes that pass their checks are added, since a second read may differ.
@@ -123,10 +145,38 @@ fn add_intact_records(
 }
 
 /// Makes durable what replay has believed of a segment that gets no more records, and gives it its parity.
-pub(crate) fn finish(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64>) -> Result<(), OpenError> {
+/// Returns the number of blocks that it healed.
+pub(crate) fn finish(
+    opener: &Opener,
+    segment: &SegmentFile,
+    unmarked: &Range<u64>,
+) -> Result<u64, OpenError> {
+    match place_open_block(opener, segment, unmarked) {
+        // A sparse copy on a full disk. The slot goes on standing in.
+        Err(OpenError::File(error)) => return Ok(unless_full(Err::<(), _>(error)).map(|_| 0)?),
+        other => other?,
+    }
+    let mut scanner = opener.open(segment)?;
+    let mut healed = 0;
+    // Rewriting leans on the parity, so no column may have a bad block beforehand.
+    if !unmarked.is_empty() && scanner.window.has_final_parity()? {
+        healed += heal(opener, segment, &examine(&mut scanner.window)?.healable)?;
+    }
+    healed += protect(opener, segment, Some(unmarked.end))?;
+    if !unmarked.is_empty() {
+        rewrite(opener, segment, unmarked)?;
+    }
+    Ok(healed)
+}
+
+/// Moves the last block from its slot to its place.
+fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64>) -> Result<(), OpenError> {
     let mut window = opener.open(segment)?.window;
     let mut blocks = BTreeMap::new();
-    for open in window.open_blocks.clone().iter().filter(|it| it.offset < unmarked.end) {
+    // An earlier block was synced in its place, so it differs only by damage, and may hold the only copy of other bytes.
+    let covered = window.healer().map_or(0, |it| it.index.end());
+    let unplaced = block_floor(unmarked.start).max(covered)..unmarked.end;
+    for open in window.open_blocks.clone().iter().filter(|it| unplaced.contains(&it.offset)) {
         let is_in_place = match window.read_raw(open.offset, BLOCK)? {
             Some(block) => block.starts_with(&open.bytes),
             // It may read again, and hold more than the slot does.
@@ -139,21 +189,21 @@ pub(crate) fn finish(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u6
             blocks.insert(open.offset, block.to_vec());
         }
     }
-    match write_back(opener, segment, &blocks) {
-        // A sparse copy on a full disk. The slot goes on standing in.
-        Err(OpenError::File(error)) => return Ok(unless_full(Err::<(), _>(error)).map(drop)?),
-        other => other?,
-    };
-    protect(opener, segment, Some(unmarked.end))?;
-    if unmarked.is_empty() { Ok(()) } else { rewrite(opener, segment, unmarked) }
+    write_back(opener, segment, &blocks).map(drop)
 }
 
 /// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed one the cache
 /// holds bytes that the disk lacks. They may also be acknowledged, so each round touches no more than parity can heal.
 fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
-    let (path, mut window) = (segment.path(), opener.open(segment)?.window);
-    let healer = window.healer().filter(|it| it.index.end() > 0);
-    let round_bytes = healer.map_or(BLOCKS_PER_ROUND, |it| it.trailer.columns) * BLOCK;
+    let mut scanner = opener.open(segment)?;
+    let columns =
+        scanner.window.healer().filter(|it| it.index.end() >= offsets.end).map(|it| it.trailer.columns);
+    // With no parity to fall back on, Marks are not worth the risk to the events in their block.
+    if columns.is_none() && has_only_marks(&mut scanner, offsets)? {
+        return Ok(());
+    }
+    let (path, mut window, round_bytes) =
+        (segment.path(), scanner.window, columns.unwrap_or(BLOCKS_PER_ROUND) * BLOCK);
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut blocks, end) = (AlignedBuf::default(), block_ceil(offsets.end));
     for offset in (block_floor(offsets.start)..end).step_by(round_bytes as usize) {
@@ -170,6 +220,19 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
         file.sync().at("sync", &path)?;
     }
     Ok(())
+}
+
+fn has_only_marks(scanner: &mut Scanner, offsets: &Range<u64>) -> Result<bool, OpenError> {
+    scanner.seek(offsets.start, 0);
+    while let Some(item) = scanner.next(offsets.end)? {
+        if !matches!(
+            item.content,
+            Content::Record { record: Record::Mark { .. } | Record::Ignorable { .. }, .. }
+        ) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub(crate) fn report(segment: &SegmentFile, blocks: u64) {

@@ -47,7 +47,7 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
         }
     }
     let unrenamed = evidence::keep(&options, &mut listing, &replay)?;
-    finish_segments(&options, &listing, &replay)?;
+    replay.state.healed_blocks += finish_segments(&options, &listing, &replay)?;
 
     let was_encrypted = replay.state.lineage.latest().is_some_and(|it| it.key.is_some());
     begin_incarnation(&options, &listing, &mut replay, channel_id)?;
@@ -121,12 +121,14 @@ fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<St
     Ok(found)
 }
 
-/// Makes what replay believed durable, and sees to the parity that a crash left unwritten.
-fn finish_segments(options: &Options, listing: &Listing, replay: &Replay) -> Result<(), OpenError> {
+/// Makes what replay believed durable, and sees to the parity that a crash left unwritten. Counts the healed blocks.
+fn finish_segments(options: &Options, listing: &Listing, replay: &Replay) -> Result<u64, OpenError> {
+    let mut healed = 0;
     let opener = Opener::new(options, Open::ReadDirect, ReadPolicy::ReadTwice);
     for Unfinished { segment, unmarked } in &replay.unfinished {
         // It may have been set aside since.
-        healing::finish(&opener, listing.segments.get(&segment.number).unwrap_or(segment), unmarked)?;
+        healed +=
+            healing::finish(&opener, listing.segments.get(&segment.number).unwrap_or(segment), unmarked)?;
     }
     let last_sealed = replay.unfinished.first().map_or(replay.last_number, |it| it.segment.number);
     let sealed = listing.segments.range(..last_sealed).rev().take(UNPROTECTED_SEGMENTS).map(|(_, file)| file);
@@ -136,10 +138,10 @@ fn finish_segments(options: &Options, listing: &Listing, replay: &Replay) -> Res
         match healing::protect(&opener, file, None) {
             // Takes deal with a bad block when they come to it, and scrubbing tries again.
             Err(error) if error.is_outage() => log::warn!("{error}; that segment has no parity yet"),
-            other => other?,
+            other => healed += other?,
         }
     }
-    Ok(())
+    Ok(healed)
 }
 
 fn begin_incarnation(

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::healing::{protect, report, write_back, write_parity};
+use super::healing::{heal, heal_in_memory, protect, write_parity};
 use super::pool::Pool;
 use super::shared::Engine;
 use crate::api::ChannelError;
@@ -103,18 +103,14 @@ impl Engine {
     fn heal(&self, file: &SegmentFile, blocks: &BTreeMap<u64, Vec<u8>>) -> Result<u64, ChannelError> {
         let is_in_use = file.number + 1 >= self.log.lock().appender.position().segment
             && self.lineage.latest().is_some_and(|it| it.first_segment <= file.number);
-        let count = match write_back(&self.opener(ReadPolicy::FailFast), file, blocks) {
+        let count = match heal(&self.opener(ReadPolicy::FailFast), file, blocks) {
             Ok(count) => count,
             // A failed sync may have cost commits that were under way.
             Err(error) if is_in_use => {
                 return Err(ChannelError::Unavailable(self.log.fail(&mut self.log.lock(), error)));
             }
-            Err(error) => {
-                log::error!("{error}; its damaged blocks are healed in memory each time that they are read");
-                blocks.len() as u64
-            }
+            Err(error) => heal_in_memory(error, blocks),
         };
-        report(file, count);
         self.log.lock().appender.state.healed_blocks += count;
         Ok(count)
     }

@@ -1,4 +1,4 @@
-//! Where the parts of a segment lie. The file's length alone decides that, so no damage can hide them.
+//! Where the parts of a segment lie. The length that it was made with alone decides that, so no damage can hide them.
 //!
 //! ```text
 //! records … | slot 0 | index 0 | parity … | index 1 | slot 1

@@ -7,6 +7,9 @@ use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES};
 use crate::channel::file::format::parity::{Index, xor};
 use crate::channel::file::format::trailer::Trailer;
 
+/// A power cut can leave each run of this many bytes either old or new.
+const SECTOR_BYTES: usize = 512;
+
 /// Reads whole blocks at an offset. `None` if the disk will not give them.
 pub(super) type ReadBlocks<'a> = &'a dyn Fn(u64, u64) -> io::Result<Option<AlignedBuf>>;
 
@@ -31,6 +34,12 @@ impl Healer {
         Ok(Self { trailer, index, healed: BTreeMap::new(), unhealable: BTreeSet::new() })
     }
 
+    /// Whether both indexes agree. The second is written last, so the parity between them was then written whole.
+    pub(super) fn is_whole(&self, read: ReadBlocks<'_>) -> io::Result<bool> {
+        let [first, second] = self.trailer.indexes().map(|at| read_index(&self.trailer, at, read));
+        Ok(first?.zip(second?).is_some_and(|(first, second)| first == second))
+    }
+
     /// Heals the block if it is bad, and says whether it is now known to be as it was written.
     #[inline]
     pub(super) fn verify(&mut self, offset: u64, block: &mut [u8], read: ReadBlocks<'_>) -> io::Result<bool> {
@@ -43,14 +52,10 @@ impl Healer {
     /// Replaces the block, if parity gives one with the right checksum.
     #[cold]
     pub(super) fn heal(&mut self, offset: u64, block: &mut [u8], read: ReadBlocks<'_>) -> io::Result<bool> {
-        // While the parity is being rewritten, each of its blocks goes with one index or the other.
-        for at in self.trailer.indexes() {
-            if !self.healed.contains_key(&offset)
-                && let Some(index) = read_index(&self.trailer, at, read)?
-                && let Some(rebuilt) = self.rebuild(&index, offset, read)?
-            {
-                self.healed.insert(offset, rebuilt.to_vec());
-            }
+        if !self.healed.contains_key(&offset)
+            && let Some(rebuilt) = self.rebuild(offset, read)?
+        {
+            self.healed.insert(offset, rebuilt);
         }
         let Some(healed) = self.healed.get(&offset) else {
             self.unhealable.extend((offset < self.index.end()).then_some(offset));
@@ -61,7 +66,35 @@ impl Healer {
         Ok(true)
     }
 
-    fn rebuild(&self, index: &Index, offset: u64, read: ReadBlocks<'_>) -> io::Result<Option<AlignedBuf>> {
+    /// While the parity is being replaced, each of its sectors goes with one index or the other.
+    fn rebuild(&self, offset: u64, read: ReadBlocks<'_>) -> io::Result<Option<Vec<u8>>> {
+        let mut sums: Vec<(Index, AlignedBuf)> = Vec::new();
+        for at in self.trailer.indexes() {
+            if let Some(index) = read_index(&self.trailer, at, read)?
+                && sums.iter().all(|(tried, _)| *tried != index)
+                && let Some(sum) = self.sum_of_others(&index, offset, read)?
+            {
+                sums.push((index, sum));
+            }
+        }
+        let Some((index, _)) = sums.first() else { return Ok(None) };
+        let sectors = BLOCK_BYTES / SECTOR_BYTES;
+        let mix = |choice: usize| {
+            let sector = |at: usize| &sums[choice >> at & 1].1[at * SECTOR_BYTES..][..SECTOR_BYTES];
+            Vec::from_iter((0..sectors).map(sector)).concat()
+        };
+        Ok((0..sums.len().pow(sectors as u32))
+            .map(mix)
+            .find(|block| index.check(offset, block) == Some(true)))
+    }
+
+    /// The XOR of the parity and the other blocks in the column, if those are all good.
+    fn sum_of_others(
+        &self,
+        index: &Index,
+        offset: u64,
+        read: ReadBlocks<'_>,
+    ) -> io::Result<Option<AlignedBuf>> {
         let row = self.trailer.columns * BLOCK;
         let parity = if offset < index.end() { read(self.trailer.parity_of(offset), BLOCK)? } else { None };
         let Some(mut sum) = parity else { return Ok(None) };
@@ -71,7 +104,7 @@ impl Healer {
                 _ => return Ok(None),
             }
         }
-        Ok((index.check(offset, &sum[..BLOCK_BYTES]) == Some(true)).then_some(sum))
+        Ok(Some(sum))
     }
 }
 

@@ -198,16 +198,14 @@ impl Scanner {
         }
     }
 
-    /// Where the frames that follow `offset` end, counting a last one whose prefix alone is intact.
+    /// Where the frames that follow `offset` end, counting those whose prefix alone is intact. No frame starts there.
     pub(crate) fn frames_end(&mut self, mut offset: u64) -> Result<u64, FileError> {
         let end = self.end();
         loop {
             let next = self.after_filler(offset, end)?;
-            let Some(prefix) = self.frame_at(next, end)? else {
-                let begun = Prefix::parse(self.window.bytes(next, MAX_PREFIX_BYTES, end)?, self.salt, next);
-                return Ok(begun.map_or(offset, |prefix| end.min(next + prefix.frame_bytes() as u64)));
-            };
-            offset = next + prefix.frame_bytes() as u64;
+            let begun = Prefix::parse(self.window.bytes(next, MAX_PREFIX_BYTES, end)?, self.salt, next);
+            let Some(prefix) = begun else { return Ok(offset) };
+            offset = end.min(next + prefix.frame_bytes() as u64);
         }
     }
 
@@ -268,7 +266,7 @@ impl Scanner {
     fn put(&mut self, start: u64, prefix: Prefix, limit: u64) -> Result<Content<'_>, OpenError> {
         let mut seq = self.next_seq + u64::from(prefix.stamp.wrapping_sub(self.next_seq as u16));
         if self.unseen >= STAMP_RANGE {
-            let counted = self.count_back(prefix.stamp);
+            let counted = self.count_back(prefix.stamp, self.unseen < u64::MAX);
             self.window.forget();
             seq = seq.max(counted?);
             if self.frame_at(start, limit)?.is_none() {
@@ -336,9 +334,14 @@ impl Scanner {
     /// The number of the Put just read, counted back from the next record that states a whole number.
     /// 0 if there is none.
     #[cold]
-    fn count_back(&mut self, mut stamp: u16) -> Result<u64, OpenError> {
+    fn count_back(&mut self, mut stamp: u16, can_count_on: bool) -> Result<u64, OpenError> {
         let (mut offset, mut distance) = (self.offset, 0);
         while let Some((start, prefix)) = self.find_frame(offset, self.end())? {
+            // Puts between two long holes lack a Number only early in a segment, where no round of stamps can
+            // have passed. The second hole may hide any number of rounds.
+            if can_count_on && (start - offset) / MIN_FRAME_BYTES as u64 >= STAMP_RANGE {
+                break;
+            }
             if prefix.is_put {
                 distance += u64::from(prefix.stamp.wrapping_sub(stamp));
                 stamp = prefix.stamp;

@@ -12,8 +12,11 @@ use rustix::io::Errno;
 use super::bad_block::BadBlocks;
 use super::healer::Healer;
 use crate::channel::file::format::aligned::{self, AlignedBuf, block_ceil, block_floor};
+use crate::channel::file::format::frame::Prefix;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
+use crate::channel::file::format::record::Record;
 use crate::channel::file::format::slot::{OpenBlock, Slot};
+use crate::channel::file::format::snapshot::Snapshot;
 use crate::channel::file::format::trailer::Trailer;
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, is_media_error};
 
@@ -58,6 +61,8 @@ pub(crate) struct Window {
     salt: u64,
     /// `None` in a file that cannot have a trailer.
     healer: Option<Healer>,
+    /// The parity and its indexes, once it is certain that the file has them. They hide no record if they will not read.
+    no_records: Range<u64>,
     /// They are laid over what the file holds, the later over the earlier.
     pub open_blocks: Vec<OpenBlock>,
     latest: Option<LatestBlock>,
@@ -90,6 +95,7 @@ impl Window {
             bad_blocks,
             salt,
             healer,
+            no_records: 0..0,
             open_blocks,
             latest,
         })
@@ -97,19 +103,25 @@ impl Window {
 
     /// Reads the index and the slots. It lays the intact slots over the file, and returns all that it could read.
     pub(super) fn load_trailer(&mut self) -> Result<Vec<Slot>, FileError> {
-        let Some(trailer) = Trailer::of(self.salt, self.end).filter(|_| self.base == 0) else {
-            return Ok(Vec::new());
-        };
+        let Some(trailer) = self.find_trailer()? else { return Ok(Vec::new()) };
         let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
-        self.healer = Some(Healer::load(trailer, &read).at("read", &self.path)?);
+        let healer = Healer::load(trailer, &read).at("read", &self.path)?;
+        if healer.index.end() > 0 {
+            self.no_records = trailer.indexes()[0]..trailer.slots()[1];
+        }
+        if healer.index.is_final {
+            self.no_records = trailer.start..u64::MAX;
+        }
+        self.healer = Some(healer);
         self.open_blocks.clear();
         let mut slots = Vec::new();
         for at in trailer.slots() {
             // An open channel has written all earlier slots to their places, and so need not wait for one.
-            let bytes = match self.latest {
+            let mut bytes = match self.latest {
                 Some(_) => self.read_raw(at, aligned::BLOCK)?.as_deref().unwrap_or_default().to_vec(),
                 None => self.bytes(at, BLOCK_BYTES, at + aligned::BLOCK)?.to_vec(),
             };
+            bytes.resize(BLOCK_BYTES, 0);
             slots.push(Slot::decode(&trailer, at, &bytes));
         }
         slots.retain(|slot| slot.is_intact || self.latest.is_none());
@@ -117,6 +129,39 @@ impl Window {
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
         Ok(slots)
+    }
+
+    /// The file's length says where the trailer is, unless the snapshot shows that the file was cut or added to.
+    fn find_trailer(&mut self) -> Result<Option<Trailer>, FileError> {
+        if self.base > 0 {
+            return Ok(None);
+        }
+        let Some(snapshot) = self.first_snapshot()?.filter(|it| it.state.lineage.latest().is_some()) else {
+            return Ok(Trailer::of(self.salt, self.end));
+        };
+        let trailer = Trailer::of(self.salt, snapshot.position.size).filter(|it| it.start < self.end);
+        self.no_records = trailer.map_or(0..0, |it| it.indexes()[0]..it.slots()[1]);
+        Ok(trailer)
+    }
+
+    /// `None` unless it is intact as it lies. Whoever reads it as a record reports what is wrong with it.
+    fn first_snapshot(&self) -> Result<Option<Box<Snapshot>>, FileError> {
+        let prefix = self.read_raw(0, aligned::BLOCK)?.and_then(|block| Prefix::parse(&block, self.salt, 0));
+        let Some(prefix) = prefix.filter(|it| !it.is_put && it.frame_bytes() as u64 <= self.end) else {
+            return Ok(None);
+        };
+        let blocks = self.read_raw(0, block_ceil(prefix.frame_bytes() as u64))?;
+        Ok(match blocks.and_then(|blocks| Record::decode(prefix.intact_payload(&blocks)?, 0).ok()?) {
+            Some((Record::Snapshot(snapshot), _)) => Some(snapshot),
+            _ => None,
+        })
+    }
+
+    /// Whether the segment has its last parity, and no crash interrupted the writing of that.
+    pub fn has_final_parity(&self) -> Result<bool, FileError> {
+        let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
+        let healer = self.healer.as_ref().filter(|it| it.index.is_final);
+        healer.map_or(Ok(false), |it| it.is_whole(&read).at("read", &self.path))
     }
 
     pub fn healer(&mut self) -> Option<&mut Healer> {
@@ -226,6 +271,10 @@ impl Window {
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;
             let mut read = || match (self.policy.read(&*self.file, block, offset), &mut self.healer) {
+                (Err(error), _) if is_media_error(&error) && self.no_records.contains(&offset) => {
+                    block.fill(0);
+                    Ok(BLOCK_BYTES)
+                }
                 (Err(error), Some(healer)) if is_media_error(&error) => {
                     healer.heal(offset, block, &read_raw)?.then_some(BLOCK_BYTES).ok_or(error)
                 }
