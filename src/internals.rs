@@ -7,8 +7,9 @@ pub mod cli {
 
 #[cfg(all(feature = "internals", feature = "crashtest"))]
 pub use crate::crashtest::{
+    simulated::anatomy::Anatomy,
     simulated::audit::Scrutiny,
-    simulated::damage::{Cost, Sample},
+    simulated::damage::{Cost, Ending, Sample},
     simulated::forgery::{forge_checkpoint, forge_segment},
     simulated::script::{Script, Space, Step, Trouble},
     subject::Layout,

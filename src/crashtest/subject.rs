@@ -24,16 +24,20 @@ pub struct Layout {
     pub checkpoint_on_close: bool,
     /// `useDualCheckpoints`.
     pub dual_checkpoints: bool,
+    /// `fsyncPerTransaction`. Without it, a commit counts as acknowledged only once the channel calls it safe.
+    pub syncs_each_commit: bool,
 }
 
 impl Default for Layout {
     fn default() -> Self {
         Self {
             data_dirs: 1,
-            segment_bytes: 16 << 10,
+            // Five blocks of records, and the trailer.
+            segment_bytes: 52 << 10,
             capacity: 1_000_000,
             checkpoint_on_close: true,
             dual_checkpoints: false,
+            syncs_each_commit: true,
         }
     }
 }
@@ -42,10 +46,11 @@ impl Layout {
     pub(super) fn random(rng: &mut Rng) -> Self {
         Self {
             data_dirs: rng.usize(1..=3),
-            segment_bytes: [16, 16, 24, 64][rng.usize(..4)] << 10,
+            segment_bytes: [16, 52, 52, 64, 128][rng.usize(..5)] << 10,
             capacity: [40, 300, 300, 300][rng.usize(..4)],
             checkpoint_on_close: rng.bool(),
             dual_checkpoints: rng.u8(..4) == 0,
+            syncs_each_commit: rng.u8(..3) > 0,
         }
     }
 
@@ -61,6 +66,7 @@ impl Layout {
         options.max_file_size = self.segment_bytes;
         options.capacity = self.capacity;
         options.checkpoint_on_close = self.checkpoint_on_close;
+        options.sync_interval = (!self.syncs_each_commit).then_some(Duration::from_secs(5));
         options.backup_checkpoint_dir = self.dual_checkpoints.then(|| "/channel/checkpoint-backup".into());
         options
     }

@@ -1,13 +1,13 @@
-//! Every byte flipped, every block zeroed, and every file deleted, emptied and cut.
+//! Damage beyond healing: every byte flipped and every block zeroed with the parity gone, and every file deleted,
+//! emptied and cut.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use logchute::fs::BLOCK_BYTES;
 use logchute::fs::sim::Damage;
-use logchute::internals::Layout;
 use logchute::internals::Step::*;
-use logchute::internals::{Cost, Sample, Script};
+use logchute::internals::{Anatomy, Cost, Ending, Layout, Sample, Script};
 
 use crate::share;
 
@@ -18,7 +18,7 @@ static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| {
     let takes = [Take { taker: 0, events: 3 }, Take { taker: 1, events: 4 }, Commit(1), Rollback(0), Wait];
     let steps = [&fill.repeat(4)[..], &takes, &[Checkpoint], &fill.repeat(5), &takes, &fill].concat();
     let script = Script::new(1, Layout { data_dirs: 2, ..Layout::default() }, steps);
-    [true, false].map(|close| Sample::new(&script, close).unwrap())
+    [Ending::Closed, Ending::Idle].map(|ending| Sample::new(&script, ending).unwrap().without_parity())
 });
 
 /// Every file of each sample, with its bytes.
@@ -50,23 +50,31 @@ fn most_lost(costs: &[Cost]) -> usize {
 #[test]
 fn a_flipped_byte_costs_at_most_one_event() {
     let flip = |offset| Damage::Flip { offset, mask: [0x01, 0xff, 0x80, 0x02, 0x10][offset as usize % 5] };
-    assert_eq!(most_lost(&harm_every_file(811, |bytes| (0..bytes.len() as u64).map(flip).collect())), 1);
+    assert_eq!(most_lost(&harm_every_file(2_003, |bytes| (0..bytes.len() as u64).map(flip).collect())), 1);
 }
 
 #[test]
 fn a_flipped_byte_in_the_last_records_costs_at_most_one_event() {
     let last_bytes = |bytes: &[u8]| {
-        let end = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1) as u64;
-        (end.saturating_sub(150)..end).rev().map(|offset| Damage::Flip { offset, mask: 0x40 }).collect()
+        if bytes.len() < BLOCK_BYTES {
+            return Vec::new();
+        }
+        let slots = Anatomy::of(bytes).slots;
+        let end =
+            |limit: usize| bytes[..limit].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        let last = [slots[0], slots[0] + BLOCK_BYTES, bytes.len()]
+            .map(|limit| end(limit).saturating_sub(150)..end(limit));
+        let offsets = last.into_iter().chain(slots.map(|slot| slot..slot + 96)).flatten();
+        offsets.map(|offset| Damage::Flip { offset: offset as u64, mask: 0x40 }).collect()
     };
-    assert_eq!(most_lost(&harm_every_file(23, last_bytes)), 1);
+    assert_eq!(most_lost(&harm_every_file(71, last_bytes)), 1);
 }
 
 #[test]
 fn a_zeroed_block_costs_the_events_in_it() {
     let blocks =
         |bytes: &[u8]| (0..bytes.len().div_ceil(BLOCK_BYTES) as u64).map(Damage::ZeroBlock).collect();
-    assert!(most_lost(&harm_every_file(1, blocks)) > 1);
+    assert!(most_lost(&harm_every_file(2, blocks)) > 1);
 }
 
 #[test]
@@ -77,7 +85,7 @@ fn a_deleted_or_emptied_file_costs_the_events_in_it() {
 #[test]
 fn a_cut_file_costs_the_events_past_the_cut() {
     assert!(
-        most_lost(&harm_every_file(1_999, |bytes| (1..bytes.len() as u64).map(Damage::Cut).collect())) > 1
+        most_lost(&harm_every_file(5_003, |bytes| (1..bytes.len() as u64).map(Damage::Cut).collect())) > 1
     );
 }
 
@@ -101,7 +109,7 @@ fn a_crash_while_damage_is_found_changes_nothing() {
         let harms = blocks.chain([Damage::Delete, Damage::Cut(0), Damage::Cut(6_000)]);
         harms.map(move |damage| (sample, path.clone(), damage))
     });
-    for (sample, path, damage) in share(harms, 17) {
+    for (sample, path, damage) in share(harms, 41) {
         assert!(sample.harm_and_crash(&path, damage).unwrap_or_else(|it| panic!("{it}")) > 10);
     }
 }

@@ -11,7 +11,7 @@ use logchute::internals::Step::{Expect, Maintain, Wait};
 use logchute::internals::{Script, Space, Step, Trouble};
 use logchute::{Batch, EventRef, FileChannel};
 
-use crate::recovery::segment;
+use crate::recovery::flip_at;
 use crate::scenarios::{all_but, backlog, drain, files_ending, flip, locate, open, put, take};
 use crate::workloads::{PUT, pass};
 
@@ -178,7 +178,7 @@ fn the_smaller_reserve_file_counts_while_it_waits_to_be_reused() {
             disk.damage(path, Damage::Delete).unwrap();
         }
     }
-    for (number, bytes) in [(1, 12 << 10), (2, 256 << 10)] {
+    for (number, bytes) in [(1, 40 << 10), (2, 256 << 10)] {
         disk.write(format!("/channel/data-0/spare-{number:016x}.wal"), vec![0; bytes]).unwrap();
     }
     disk.fill();
@@ -248,7 +248,7 @@ fn a_damaged_segment_that_is_the_reserve_is_used_again() {
         assert_eq!(take(&channel, 1), [first]);
         channel.close().unwrap();
         // Each start skips a number.
-        disk.damage(segment(&disk, 6 + 2 * first), Damage::Flip { offset: 20, mask: 1 }).unwrap();
+        flip_at(&disk, 6 + 2 * first, 20);
         disk.damage("/channel/checkpoint/queue.checkpoint", Damage::Cut(0)).unwrap();
     }
     assert_eq!(drain_over_restarts(disk), all_but(0..4));

@@ -8,12 +8,14 @@ mod faults;
 mod fixture;
 mod forgeries;
 mod full_disk;
+mod healing;
 mod lies;
 mod panics;
 mod read_errors;
 mod recovery;
 mod scenarios;
 mod space;
+mod sweeps;
 mod tool;
 mod workloads;
 

@@ -11,10 +11,10 @@ use logchute::channel::file::LossCause::{self, Damage as Damaged, DiscardedTail,
 use logchute::channel::file::{OpenError, Options};
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::fs::{BLOCK_BYTES, FileSystem};
-use logchute::internals::Layout;
+use logchute::internals::{Anatomy, Layout};
 use logchute::{Event, FileChannel};
 
-use crate::scenarios::{all_but, backlog, body, drain, files_ending, flip, locate, open, put, take};
+use crate::scenarios::{all_but, backlog, body, drain, files_ending, flip, locate, open, put, ruin, take};
 
 const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
 /// Recovery leaves out this many numbers if it cannot tell which were used.
@@ -39,8 +39,20 @@ fn next_number(channel: &FileChannel) -> u64 {
 
 /// Where the records in a segment end, give or take their last zeros.
 pub fn records_end(disk: &SimDisk, number: u64) -> u64 {
-    disk.read(segment(disk, number)).unwrap().iter().rposition(|byte| *byte != 0).unwrap() as u64
+    log_of(disk, number).iter().rposition(|byte| *byte != 0).unwrap() as u64
 }
+
+fn log_of(disk: &SimDisk, number: u64) -> Vec<u8> {
+    Anatomy::log(&disk.read(segment(disk, number)).unwrap())
+}
+
+/// Flips a bit in a segment's log, beyond healing.
+pub fn flip_at(disk: &SimDisk, number: u64, offset: u64) {
+    ruin(disk, &segment(disk, number), |log| log[offset as usize] ^= 1);
+}
+
+/// An offset in the record that the backlog gets next. Its last put is padded to the end of a block.
+const INSIDE_THE_NEXT_RECORD: u64 = 2 * BLOCK_BYTES as u64 + 12;
 
 fn bad_block(disk: &SimDisk, number: u64, index: u64) {
     let (name, start) = (segment(disk, number).with_extension(""), index * BLOCK_BYTES as u64);
@@ -121,9 +133,8 @@ fn a_torn_put_is_saved_exactly_or_with_no_space_its_segment_is() {
         let (disk, _channel) = backlog();
         let disk = disk.crash(Crash::PowerCut);
         let (path, offset) = locate(&disk, 195);
-        let mut bytes = disk.read(&path).unwrap();
-        bytes[offset as usize + 50..].fill(0);
-        disk.write(&path, &bytes).unwrap();
+        ruin(&disk, &path, |log| log[offset as usize + 50..].fill(0));
+        let bytes = log_of(&disk, 4);
         if full {
             disk.fill();
         }
@@ -132,9 +143,25 @@ fn a_torn_put_is_saved_exactly_or_with_no_space_its_segment_is() {
         let tail = &bytes[channel.losses()[0].offset as usize..offset as usize + body(195).len()];
         let saved =
             |ending| Vec::from_iter(files_ending(&disk, ending).iter().flat_map(|it| disk.read(it).unwrap()));
-        let expected = if full { (vec![], bytes.clone()) } else { (tail.to_vec(), vec![]) };
-        assert!((saved(".tail"), saved(".damaged")) == expected);
+        if full {
+            assert!(saved(".tail").is_empty() && saved(".damaged").starts_with(&bytes));
+        } else {
+            assert!(saved(".tail") == tail && saved(".damaged").is_empty());
+        }
     }
+}
+
+#[test]
+fn a_tail_reaches_past_a_torn_event_so_that_the_next_open_finds_no_stray() {
+    let (disk, _channel) = backlog();
+    let disk = disk.crash(Crash::PowerCut);
+    let [(path, torn), (_, last)] = [185, 195].map(|number| locate(&disk, number));
+    ruin(&disk, &path, |log| {
+        log[torn as usize] = 0;
+        log[last as usize + body(195).len()..].fill(0);
+    });
+    assert_eq!(findings(&open(&disk)), [(DiscardedTail, 4..=4, 180..196)]);
+    assert_eq!(drain(&open(&disk)), all_but(180..200));
 }
 
 #[test]
@@ -145,7 +172,7 @@ fn a_take_without_its_commit_did_not_happen_and_keeps_no_segment_aside() {
     take.update_cursor("sink", CursorUpdate::set("length", 1, "30"));
     take.commit().unwrap();
     let disk = disk.crash(Crash::PowerCut);
-    disk.damage(segment(&disk, 4), Damage::Flip { offset: records_end(&disk, 4), mask: 1 }).unwrap();
+    flip_at(&disk, 4, records_end(&disk, 4));
     disk.fill();
     let channel = open(&disk);
     assert_eq!((drain(&channel), channel.cursors("sink").unwrap()), (all_but(0..0), vec![]));
@@ -157,11 +184,10 @@ fn a_take_without_its_commit_did_not_happen_and_keeps_no_segment_aside() {
 fn a_mark_makes_up_for_a_damaged_take() {
     for taken in [190, 200] {
         let (disk, channel) = backlog();
-        let inside_the_take = records_end(&disk, 4) + 8;
         take(&channel, taken);
         channel.maintain().unwrap();
         let disk = disk.crash(Crash::PowerCut);
-        disk.damage(segment(&disk, 4), Damage::Flip { offset: inside_the_take, mask: 1 }).unwrap();
+        flip_at(&disk, 4, INSIDE_THE_NEXT_RECORD);
         let channel = open(&disk);
         assert_eq!(findings(&channel), [(Damaged, 4..=4, 0..0)]);
         assert_eq!(drain(&channel), Vec::from_iter(taken as u64..200));
@@ -203,9 +229,9 @@ fn either_snapshot_alone_opens_a_channel() {
         let _channel = open(&disk);
         let disk = disk.crash(Crash::PowerCut);
         disk.damage(CHECKPOINT, Damage::Delete).unwrap();
-        disk.damage(segment(&disk, 6), Damage::Flip { offset, mask: 1 }).unwrap();
-        // The older segments are not needed for it.
-        disk.inject(Fault::denied(Op::Read).on("/0000000004-"));
+        flip_at(&disk, 6, offset);
+        // The older segments' records are not needed for it.
+        disk.inject(Fault::denied(Op::Read).on("/0000000004-").within(4_096..8_192));
         let channel = open(&disk);
         disk.clear_faults();
         assert_eq!((findings(&channel), drain(&channel)), (vec![(Damaged, 6..=6, 0..0)], all_but(0..30)));
@@ -240,10 +266,10 @@ fn recovery_never_overwrites_a_block_that_it_could_not_read() {
         let (disk, channel) = backlog();
         put(&channel, 200..300).unwrap();
         let disk = disk.crash(Crash::PowerCut);
-        let bytes = disk.read(segment(&disk, 5)).unwrap();
+        let log = log_of(&disk, 5);
         bad_block(&disk, 5, index);
         assert!(open(&disk).losses().iter().any(|loss| loss.cause == Unreadable));
-        assert!(disk.read(&files_ending(&disk, ".damaged")[0]).unwrap() == bytes);
+        assert!(Anatomy::log(&disk.read(&files_ending(&disk, ".damaged")[0]).unwrap()) == log);
     }
 }
 
@@ -266,6 +292,8 @@ fn a_long_commit_whose_sync_failed_is_durable_once_recovery_has_found_it() {
 fn the_checkpoint_of_a_copy_that_went_its_own_way_is_ignored() {
     let (disk, _channel) = backlog();
     let [ours, theirs] = [1, 2].map(|variant| disk.image(Crash::PowerCut, variant));
+    // Had theirs been opened last, ours would be the copy.
+    ours.advance_clock(Duration::from_secs(60));
     open(&ours).close().unwrap();
     take(&open(&theirs), 30);
     ours.write(CHECKPOINT, theirs.read(CHECKPOINT).unwrap()).unwrap();
@@ -275,7 +303,7 @@ fn the_checkpoint_of_a_copy_that_went_its_own_way_is_ignored() {
 #[test]
 fn a_later_version_or_mandatory_flag_is_refused_with_nothing_touched() {
     for (in_checkpoint, field, why) in
-        [(true, 8, "version 2"), (false, 8, "version 2"), (false, 9, "flags 0x2")]
+        [(true, 8, "version 3"), (false, 8, "version 3"), (false, 9, "flags 0x3")]
     {
         let (disk, _channel) = backlog();
         let disk = disk.crash(Crash::PowerCut);
@@ -284,7 +312,7 @@ fn a_later_version_or_mandatory_flag_is_refused_with_nothing_touched() {
         let payload = 10..10 + ((usize::from(bytes[8] & 0x7f) | usize::from(bytes[9]) << 7) >> 2);
         let (before, magic) =
             (crc32fast::hash(&bytes[payload.clone()]), memchr::memmem::find(&bytes, b"logchute"));
-        bytes[magic.unwrap() + field] = 2;
+        bytes[magic.unwrap() + field] = 3;
         let change = (before ^ crc32fast::hash(&bytes[payload])).to_le_bytes();
         bytes.iter_mut().zip(change).for_each(|(byte, change)| *byte ^= change);
         disk.write(path, bytes).unwrap();
@@ -371,7 +399,7 @@ fn with_both_snapshots_damaged_replay_starts_a_segment_earlier_and_trusts_its_se
     channel.maintain().unwrap();
     let disk = disk.crash(Crash::PowerCut);
     for offset in [20, BLOCK_BYTES as u64 + 20] {
-        disk.damage(segment(&disk, 4), Damage::Flip { offset, mask: 1 }).unwrap();
+        flip_at(&disk, 4, offset);
     }
     flip(&disk, 170);
     assert_eq!(drain(&open(&disk)), all_but(170..171));
@@ -390,7 +418,7 @@ fn a_segment_that_seems_unused_is_suspect_only_if_its_start_will_not_read() {
 
 #[test]
 fn the_last_commit_is_found_where_it_straddles_two_reads() {
-    let layout = Layout { segment_bytes: 64 << 10, ..Layout::default() };
+    let layout = Layout { segment_bytes: 128 << 10, ..Layout::default() };
     let stored = |len| {
         let disk = SimDisk::new(1);
         let channel = layout.open(&disk).unwrap();
@@ -412,6 +440,8 @@ fn an_empty_event_is_found_behind_two_damaged_ones() {
     let mut put = channel.begin_put();
     [body(0), body(1), String::new()].into_iter().for_each(|body| put.put(&Event::new(body)).unwrap());
     put.commit().unwrap();
+    // Until its block is full, takes read it from memory.
+    channel.checkpoint().unwrap();
     (0..2).for_each(|number| flip(&disk, number));
     let mut take = channel.begin_take();
     assert_eq!(take.take().unwrap().map(|event| event.body.len()), Some(0));
@@ -421,14 +451,13 @@ fn an_empty_event_is_found_behind_two_damaged_ones() {
 #[test]
 fn a_segment_is_recycled_only_once_damage_to_its_take_cannot_bring_its_events_back() {
     let (disk, channel) = backlog();
-    let inside_the_take = records_end(&disk, 4) + 8;
     take(&channel, 190);
     let first = segment(&disk, 1);
     let (sender, moments) = std::sync::mpsc::channel();
     disk.observe(move |_, fork| sender.send(fork).unwrap_or_default());
     channel.maintain().unwrap();
     let disk = moments.try_iter().find(|disk| disk.read(&first).is_err()).unwrap();
-    disk.damage(segment(&disk, 4), Damage::Flip { offset: inside_the_take, mask: 1 }).unwrap();
+    flip_at(&disk, 4, INSIDE_THE_NEXT_RECORD);
     let channel = open(&disk);
     assert_eq!((drain(&channel), channel.stats().lost_events), (all_but(0..190), 0));
 }

@@ -1,13 +1,13 @@
 //! Failures that users of other log shippers have reported, one test each.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use logchute::api::{Channel, ChannelError, Full};
 use logchute::channel::file::{LossCause, OpenError};
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
-use logchute::internals::Layout;
+use logchute::internals::{Anatomy, Layout};
 use logchute::{Event, FileChannel};
 
 pub fn body(number: u64) -> String {
@@ -49,18 +49,27 @@ pub fn backlog() -> (SimDisk, FileChannel) {
     (disk, channel)
 }
 
-/// The file and offset of an event's body.
+/// The segment of an event's body, and its offset in the log.
 pub fn locate(disk: &SimDisk, number: u64) -> (PathBuf, u64) {
     let find = |path: PathBuf| {
-        let offset = memchr::memmem::find(&disk.read(&path).unwrap(), body(number).as_bytes())?;
+        let file = disk.read(&path).ok().filter(|file| file.len() > 4_096)?;
+        let offset = memchr::memmem::find(&Anatomy::log(&file), body(number).as_bytes())?;
         Some((path, offset as u64))
     };
-    disk.files().into_iter().find_map(find).unwrap()
+    [".damaged", ".wal"].iter().flat_map(|ending| files_ending(disk, ending)).find_map(find).unwrap()
 }
 
+/// Harms a segment's log beyond healing.
+pub fn ruin(disk: &SimDisk, path: &Path, harm: impl FnOnce(&mut [u8])) {
+    let mut file = disk.read(path).unwrap();
+    Anatomy::ruin(&mut file, harm);
+    disk.write(path, file).unwrap();
+}
+
+/// Flips a bit of an event, beyond healing.
 pub fn flip(disk: &SimDisk, number: u64) {
     let (path, offset) = locate(disk, number);
-    disk.damage(path, Damage::Flip { offset, mask: 1 }).unwrap();
+    ruin(disk, &path, |log| log[offset as usize] ^= 1);
 }
 
 pub fn files_ending(disk: &SimDisk, ending: &str) -> Vec<PathBuf> {
@@ -87,11 +96,12 @@ fn damage_while_running_costs_one_event_which_is_counted_and_set_aside() {
 }
 
 #[test]
-fn a_block_that_will_not_read_costs_the_events_in_it() {
-    for (number, while_running) in [(106, true), (106, false), (170, false)] {
+fn a_block_that_will_neither_read_nor_heal_costs_the_events_in_it() {
+    for (number, while_running) in [(86, true), (86, false), (150, false)] {
         let (mut disk, mut channel) = backlog();
         channel.maintain().unwrap();
         let (path, offset) = locate(&disk, number);
+        ruin(&disk, &path, |_| {});
         let bad_sector = Fault::io_error(Op::Read)
             .on(path.with_extension("").to_str().unwrap())
             .within(offset..offset + 1);
@@ -114,9 +124,7 @@ fn a_length_of_any_value_costs_one_event() {
         let (disk, channel) = backlog();
         channel.close().unwrap();
         let (path, offset) = locate(&disk, 106);
-        let mut bytes = disk.read(&path).unwrap();
-        bytes[offset as usize - 2..][..length.len()].copy_from_slice(length);
-        disk.write(path, bytes).unwrap();
+        ruin(&disk, &path, |log| log[offset as usize - 2..][..length.len()].copy_from_slice(length));
         assert_eq!(drain(&open(&disk)), all_but(106..107), "{length:?}");
     }
 }
@@ -178,7 +186,7 @@ fn events_return_though_the_write_of_their_rollback_fails() {
 #[test]
 fn draining_a_full_volume_gives_its_space_back() {
     let (disk, channel) = backlog();
-    disk.set_free_space(100 << 10);
+    disk.set_free_space(325 << 10);
     let (next, refusal) =
         (10..).find_map(|n| put(&channel, n * 20..n * 20 + 20).err().map(|error| (n * 20, error))).unwrap();
     assert!(matches!(refusal, ChannelError::Full(Full::Disk { .. })), "{refusal}");

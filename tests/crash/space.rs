@@ -44,8 +44,8 @@ fn segments_start_small_grow_with_use_and_shrink_with_their_limit() {
     }
     assert_eq!(sizes(&disk, SEGMENTS), [256, 256, 1_024, 2_048]);
     channel.close().unwrap();
-    let _channel = open(&disk);
-    assert_eq!(sizes(&disk, SEGMENTS), [256, 256, 1_024, 16, 16]);
+    let _channel = open_with(&disk, |options| options.max_file_size = 96 << 10);
+    assert_eq!(sizes(&disk, SEGMENTS), [256, 256, 1_024, 96, 96]);
 }
 
 #[test]
@@ -95,7 +95,8 @@ fn puts_leave_the_required_space_and_takes_may_use_it() {
 fn a_put_may_use_the_last_of_the_disk() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);
-    disk.set_free_space(100 << 10);
+    // With its trailer it needs 192 KiB, of which the next segment has 52.
+    disk.set_free_space(140 << 10);
     channel.put_batch(&kib(100), "", &[]).unwrap();
 }
 
@@ -141,7 +142,7 @@ fn the_reserve_is_durable_though_a_killed_process_began_it() {
     let _channel = open(&disk);
     for killed in moments.try_iter() {
         let _channel = open(&killed);
-        let whole_files = |disk| sizes(disk, "").into_iter().filter(|kib| *kib == 16).count();
+        let whole_files = |disk| sizes(disk, "").into_iter().filter(|kib| *kib == 52).count();
         let cut = killed.image(Crash::PowerCutLosingAll, 0);
         assert!(whole_files(&cut) >= whole_files(&killed));
     }
@@ -258,18 +259,18 @@ fn a_data_directory_that_is_dropped_empties_as_it_drains() {
 #[test]
 fn no_commit_writes_past_the_end_of_its_segment() {
     let disk = SimDisk::new(1);
-    let channel = open(&disk);
-    for round in 0..40 {
+    let channel = open_with(&disk, |options| options.max_file_size = 96 << 10);
+    for round in 0..80 {
         channel.put_batch(&Batch::from_iter([EventRef::new(b""); 300]), "", &[]).unwrap();
         let cursor = CursorUpdate::set("key", 1, vec![1; 1_000 + round]);
         channel.commit_cursors("owner", &[cursor.clone(), cursor]).unwrap();
     }
-    assert!(sizes(&disk, SEGMENTS).iter().all(|kib| *kib == 16));
+    assert!(sizes(&disk, SEGMENTS).iter().all(|kib| *kib == 96));
 }
 
 #[test]
 fn a_put_of_any_size_gets_a_segment_that_holds_it_on_a_disk_that_then_fills() {
-    for bytes in (11_600..12_400).chain(15_700..16_500).step_by(23) {
+    for bytes in (11_300..12_400).chain(15_700..16_500).step_by(23) {
         let disk = SimDisk::new(1);
         let channel = open(&disk);
         let batch = Batch::from_iter([EventRef::new(&vec![1; bytes])]);
@@ -286,8 +287,8 @@ fn the_spares_that_are_kept_are_large_enough_for_the_reserve() {
     drain(&channel);
     channel.commit_cursors("owner", &[CursorUpdate::set("key", 1, [1; 6_000])]).unwrap();
     channel.maintain().unwrap();
-    assert!(sizes(&disk, SPARES).contains(&16));
+    assert!(sizes(&disk, SPARES).contains(&52));
     disk.fill();
     channel.maintain().unwrap();
-    assert!(matches!(sizes(&disk, SPARES)[..], [(24..), (24..)]));
+    assert!(matches!(sizes(&disk, SPARES)[..], [(64..), (64..)]));
 }

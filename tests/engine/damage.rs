@@ -2,21 +2,25 @@
 
 use logchute::api::{Channel, CursorUpdate, Take};
 use logchute::channel::file::LossCause;
+use logchute::internals::Anatomy;
 use tempfile::tempdir;
 
 use super::*;
 
-/// The file and offset of a numbered event's body.
+/// The segment of a numbered event's body, and its offset in the log.
 fn locate(dir: &Path, number: u64) -> (PathBuf, usize) {
     let body = numbered(number).body;
-    let find =
-        |path: PathBuf| memchr::memmem::find(&fs::read(&path).unwrap(), &body).map(|offset| (path, offset));
-    files(&dir.join("data")).into_iter().find_map(find).unwrap()
+    let find = |path: PathBuf| {
+        memchr::memmem::find(&Anatomy::log(&fs::read(&path).unwrap()), &body).map(|offset| (path, offset))
+    };
+    let is_segment = |path: &PathBuf| path.extension().is_some_and(|it| it == "wal" || it == "damaged");
+    files(&dir.join("data")).into_iter().filter(is_segment).find_map(find).unwrap()
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+/// Harms a segment's log beyond healing.
+fn edit(path: &Path, change: impl FnOnce(&mut [u8])) {
     let mut bytes = fs::read(path).unwrap();
-    change(&mut bytes);
+    Anatomy::ruin(&mut bytes, change);
     fs::write(path, bytes).unwrap();
 }
 
@@ -96,24 +100,41 @@ fn damage_under_a_mark_is_no_tear_and_makes_cursors_suspect() {
 
 #[test]
 fn events_keep_their_numbers_after_a_hole_wider_than_their_stamps() {
+    assert!(survivors(100_000, |log| log[20_000..1_200_000].fill(0)) > 8_000);
+}
+
+#[test]
+fn events_keep_their_numbers_between_two_such_holes() {
+    // Early in the segment and later, since only then do its blocks state whole numbers. An event takes 13 bytes.
+    for island in [620_000, 900_000] {
+        let holes = |log: &mut [u8]| {
+            log[20_000..island].fill(0);
+            log[island + 9_000..island + 890_000].fill(0);
+        };
+        assert!(survivors(140_000, holes) > 2_500);
+    }
+}
+
+/// Puts tiny events in one transaction and harms the log. Those that are left must have their own numbers.
+fn survivors(events: u32, harm: impl FnOnce(&mut [u8])) -> u64 {
     let dir = tempdir().unwrap();
     let options = Options { transaction_capacity: 200_000, ..small(dir.path()) };
     let channel = open(&options);
     let mut put = channel.begin_put();
-    (0..100_000u32).for_each(|number| put.put(&Event::new(number.to_be_bytes())).unwrap());
+    (0..events).for_each(|number| put.put(&Event::new(number.to_be_bytes())).unwrap());
     put.commit().unwrap();
     let path = files(&dir.path().join("data"))
         .into_iter()
-        .max_by_key(|path| fs::read(path).unwrap().iter().filter(|byte| **byte != 0).count());
-    edit(&path.unwrap(), |bytes| bytes[20_000..1_200_000].fill(0));
+        .find(|path| memchr::memmem::find(&fs::read(path).unwrap(), &(events - 1).to_be_bytes()).is_some());
+    edit(&path.unwrap(), harm);
     let (mut take, mut count) = (channel.begin_take(), 0);
     while let Some(event) = take.take().unwrap() {
         let number = u32::from_be_bytes(event.body.try_into().unwrap());
         assert_eq!(take.sequence(0), Some(number.into()));
         count += 1;
     }
-    assert!(count > 8000);
-    assert_eq!(count + channel.stats().lost_events, 100_000);
+    assert_eq!(count + channel.stats().lost_events, u64::from(events));
+    count
 }
 
 #[test]

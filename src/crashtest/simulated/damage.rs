@@ -1,8 +1,10 @@
-//! Harms a stored channel, and holds the cost to what was touched.
+//! Harms a stored channel. What parity promises to heal must cost nothing, and all else only what it touched.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::anatomy::Anatomy;
 use super::audit::{Moments, check_next_put};
 use super::run::Run;
 use super::script::Script;
@@ -16,8 +18,22 @@ use crate::fs::{BLOCK_BYTES, FileSystem};
 use crate::{Batch, FileChannel};
 
 /// The most bytes that frame an event.
-const FRAME_BYTES: u64 = 16;
+const FRAME_BYTES: usize = 16;
+/// The longest hole that heals, and the shortest segment in which it does.
+const HOLE_BYTES: u64 = 64 << 10;
+const SEGMENT_BYTES_FOR_HOLES: u64 = 256 << 10;
 const LAST_EVENT: TestValue = TestValue { serial: u64::MAX - 1, len: 30 };
+
+/// How a sample's channel came to a stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It was closed.
+    Closed,
+    /// It was killed just after a checkpoint.
+    Checkpointed,
+    /// It was killed while idle, with events that no checkpoint has seen.
+    Idle,
+}
 
 /// A stored channel whose contents are known.
 #[derive(Clone, Debug)]
@@ -27,6 +43,9 @@ pub struct Sample {
     /// The channel's settings.
     pub layout: Layout,
     inventory: Inventory,
+    ending: Ending,
+    /// Whether all of its events have parity.
+    heals: bool,
     /// Whether a checkpoint says where the log ends.
     end_is_recorded: bool,
 }
@@ -43,20 +62,44 @@ pub struct Cost {
 }
 
 impl Sample {
-    /// Plays a script that leaves no trouble to come, and puts one more event. Then the channel is closed, or left idle and killed.
-    pub fn new(script: &Script, close: bool) -> Result<Self, Violation> {
+    /// Plays a script that leaves no trouble to come, puts one more event, and stops.
+    pub fn new(script: &Script, ending: Ending) -> Result<Self, Violation> {
         let mut report = Report::default();
         let mut run = Run::new(script, &mut report);
         let channel = run.play()?;
+        let stop = |_| match ending {
+            Ending::Closed => channel.maintain().and_then(|()| channel.close()),
+            Ending::Checkpointed => channel.checkpoint(),
+            Ending::Idle => channel.maintain(),
+        };
         let batch = Batch::from_iter([&LAST_EVENT.event()]);
-        let finished = channel.put_batch(&batch, "", &[]).and_then(|_| channel.maintain());
-        finished
-            .and_then(|()| if close { channel.close() } else { Ok(()) })
-            .map_err(Violation::failed("the sample"))?;
+        channel.put_batch(&batch, "", &[]).and_then(stop).map_err(Violation::failed("the sample"))?;
         let (disk, layout) = (run.disk.crash(Crash::Kill), run.auditor.layout);
         disk.sync_all();
         let inventory = subject::drain(&layout.open(&disk.fork())?)?;
-        Ok(Self { disk, layout, inventory, end_is_recorded: close && layout.checkpoint_on_close })
+        let end_is_recorded =
+            ending == Ending::Checkpointed || ending == Ending::Closed && layout.checkpoint_on_close;
+        Ok(Self { disk, layout, inventory, ending, heals: ending != Ending::Idle, end_is_recorded })
+    }
+
+    /// A copy whose checkpoint is gone.
+    pub fn without_checkpoint(&self) -> Self {
+        let disk = self.disk.fork();
+        for path in disk.files().iter().filter(|path| path.ends_with("queue.checkpoint")) {
+            disk.damage(path, Damage::Delete).expect("the file exists");
+        }
+        Self { disk, end_is_recorded: false, ..self.clone() }
+    }
+
+    /// A copy whose parity is wiped, so that all damage is beyond healing.
+    pub fn without_parity(&self) -> Self {
+        let disk = self.disk.fork();
+        for path in disk.files().iter().filter(|path| is_segment(path)) {
+            let mut file = disk.read(path).expect("the file exists");
+            Anatomy::ruin(&mut file, |_| {});
+            disk.write(path, file).expect("the file exists");
+        }
+        Self { disk, heals: false, ..self.clone() }
     }
 
     /// How many events it holds.
@@ -70,20 +113,26 @@ impl Sample {
             .map_err(|violation| violation.during(format_args!("{damage:?} in {}", path.display())))
     }
 
+    /// Harms a copy, which must then be put right by an open and a scrub. Returns the blocks that are counted as healed.
+    pub fn heal(&self, path: &Path, damage: Damage) -> Result<u64, Violation> {
+        self.try_heal(path, damage)
+            .map_err(|violation| violation.during(format_args!("{damage:?} in {}", path.display())))
+    }
+
     /// Harms a copy, and crashes at every operation of finding that out. No crash may change the outcome.
     /// Returns the number of crashes.
     pub fn harm_and_crash(&self, path: &Path, damage: Damage) -> Result<u64, Violation> {
         let outcome = |disk: &SimDisk| {
             let channel = self.layout.open(disk)?;
             let found = subject::peek(&channel)?;
+            channel.scrub().map_err(Violation::failed("a scrub"))?;
             let is_evidence =
                 |path: &PathBuf| path.extension().is_some_and(|it| it == "damaged" || it == "tail");
             let evidence: Vec<_> = disk.files().into_iter().filter(is_evidence).collect();
             disk.halt_after(0);
             Ok((channel.stats().lost_events, channel.losses().is_empty(), evidence, found))
         };
-        let disk = self.disk.fork();
-        disk.damage(path, damage).map_err(Violation::failed("harming the file"))?;
+        let (disk, _) = self.harmed(path, damage)?;
         let moments = Moments::watch(&disk, 1.0, 0);
         let expected = outcome(&disk)?;
         moments.images(fastrand::Rng::with_seed(0)).try_fold(0, |crashes, (_, moment, image)| {
@@ -94,16 +143,83 @@ impl Sample {
         })
     }
 
-    fn try_harm(&self, path: &Path, damage: Damage) -> Result<Cost, Violation> {
+    /// A harmed copy, and what the file held before.
+    fn harmed(&self, path: &Path, damage: Damage) -> Result<(SimDisk, Vec<u8>), Violation> {
         let disk = self.disk.fork();
         let file = disk.read(path).map_err(Violation::failed("reading the file"))?;
         disk.damage(path, damage).map_err(Violation::failed("harming the file"))?;
+        Ok((disk, file))
+    }
+
+    fn promises_healing(&self, damage: Damage) -> bool {
+        match damage {
+            Damage::Flip { .. } | Damage::ZeroBlock(_) | Damage::UnreadableBlock(_) => self.heals,
+            Damage::Hole { len, .. } => {
+                self.heals && len <= HOLE_BYTES && self.layout.segment_bytes >= SEGMENT_BYTES_FOR_HOLES
+            }
+            Damage::Cut(_) | Damage::Delete => false,
+        }
+    }
+
+    fn check_costs_nothing(
+        &self,
+        damage: Damage,
+        channel: &FileChannel,
+        found: &Inventory,
+    ) -> Result<(), Violation> {
+        let (losses, stats) = (channel.losses(), channel.stats());
+        ensure!(found.events == self.inventory.events, "it is not healed: {losses:?}");
+        ensure!(stats.lost_events == 0, "events are counted as lost: {losses:?}");
+        // After a crash, a block that will not read may hide what was written later.
+        let may_hide = matches!(damage, Damage::UnreadableBlock(_)) && self.ending != Ending::Closed;
+        let is_silent = losses.is_empty() && stats.lost_bytes == 0 && *found == self.inventory;
+        ensure!(is_silent || may_hide, "it is healed, and yet reported or in doubt: {losses:?}");
+        Ok(())
+    }
+
+    fn try_heal(&self, path: &Path, damage: Damage) -> Result<u64, Violation> {
+        let (disk, file) = self.harmed(path, damage)?;
+        let harmed = disk.read(path).map_err(Violation::failed("reading the file"))?;
+        let channel = self.layout.open(&disk)?;
+        channel.scrub().map_err(Violation::failed("a scrub"))?;
+        let (counted, after) = (channel.stats().healed_blocks, disk.image(Crash::PowerCutLosingAll, 0));
+        self.check_costs_nothing(damage, &channel, &subject::peek(&channel)?)?;
+        disk.halt_after(0);
+
+        let bad_blocks = |offsets: Range<usize>| {
+            let [old, new] = [&file, &harmed].map(|bytes| bytes[offsets.clone()].chunks(BLOCK_BYTES));
+            let blocks = (offsets.start as u64 / BLOCK_BYTES as u64..).zip(old.zip(new));
+            blocks
+                .filter(|(index, (old, new))| old != new || damage == Damage::UnreadableBlock(*index))
+                .count() as u64
+        };
+        ensure!(counted <= bad_blocks(0..file.len()), "{counted} blocks are counted as healed");
+        let covered = if is_segment(path) { Anatomy::covered(&file) } else { 0 };
+        if covered > 0 {
+            ensure!(counted >= bad_blocks(0..covered), "only {counted} blocks are counted as healed");
+            let now = after.read(path).or_else(|_| after.read(path.with_extension("damaged")));
+            let now = now.map_err(Violation::failed("reading the healed file"))?;
+            let Anatomy { parity, indexes, .. } = Anatomy::of(&file);
+            let has_indexes = now[indexes[0]..parity.start].iter().any(|byte| *byte != 0)
+                && Anatomy::covered(&now) == covered;
+            ensure!(now[..covered] == file[..covered], "the records are not healed in place");
+            ensure!(now[parity.clone()] == file[parity] && has_indexes, "the parity is not healed in place");
+        }
+        Ok(counted)
+    }
+
+    fn try_harm(&self, path: &Path, damage: Damage) -> Result<Cost, Violation> {
+        let (disk, file) = self.harmed(path, damage)?;
         let since = disk.now();
         let channel = self.layout.open(&disk)?;
         let found = subject::drain(&channel)?;
         let reported = channel.losses().into_iter().filter(|loss| loss.time >= since).collect();
         let cost = self.count(&found, reported)?;
+        if self.promises_healing(damage) {
+            self.check_costs_nothing(damage, &channel, &found)?;
+        }
         self.check_events(damage, &file, &found, &cost)?;
+        self.check_counts(damage, &channel, &cost)?;
         self.check_cursors(&found, &cost)?;
         check_next_put(&channel, self.inventory.events.last().map(|last| last.sequence))?;
         self.check_aftermath(&channel, &disk.crash(Crash::PowerCutLosingAll), &found)?;
@@ -152,6 +268,21 @@ impl Sample {
         Ok(())
     }
 
+    /// Only a file that is gone, cut or unreadable can hide how many events there were.
+    fn check_counts(&self, damage: Damage, channel: &FileChannel, cost: &Cost) -> Result<(), Violation> {
+        let (stats, lost) = (channel.stats(), cost.lost.len() as u64);
+        let may_hide = matches!(damage, Damage::Cut(_) | Damage::Delete | Damage::UnreadableBlock(_));
+        ensure!(stats.lost_bytes == 0 || may_hide, "bytes are counted as lost, though the events are known");
+        let is_counted = stats.lost_events >= lost || stats.lost_bytes > 0 && !self.end_is_recorded;
+        ensure!(
+            is_counted,
+            "{lost} events are lost, and {} are counted: {:?}",
+            stats.lost_events,
+            cost.reported
+        );
+        Ok(())
+    }
+
     /// A sink cuts its output back to a cursor, unless that is suspect.
     fn check_cursors(&self, found: &Inventory, cost: &Cost) -> Result<(), Violation> {
         let before: BTreeSet<_> = self.inventory.cursors.iter().collect();
@@ -186,17 +317,43 @@ impl Sample {
     }
 }
 
-/// Whether the damage covers part of the event, in the file as it was.
+impl std::fmt::Display for Sample {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{:?}, {} a checkpoint at its end",
+            self.ending,
+            if self.end_is_recorded { "with" } else { "without" }
+        )
+    }
+}
+
+fn is_segment(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "wal") && !path.to_string_lossy().contains("spare")
+}
+
+/// Whether the damage covers part of the event, or of a slot that holds part of it, in the segment as it was.
 fn touches(damage: Damage, file: &[u8], event: TestValue) -> bool {
+    let block = BLOCK_BYTES as u64;
     let harmed = match damage {
         Damage::Flip { offset, .. } => offset..offset + 1,
-        Damage::ZeroBlock(index) => index * BLOCK_BYTES as u64..(index + 1) * BLOCK_BYTES as u64,
+        Damage::ZeroBlock(index) | Damage::UnreadableBlock(index) => index * block..(index + 1) * block,
+        Damage::Hole { offset, len } => offset..offset + len,
         Damage::Cut(len) => len..u64::MAX,
         Damage::Delete => 0..u64::MAX,
     };
+    let overlap = |one: &Range<usize>, other: &Range<usize>| one.start < other.end && other.start < one.end;
+    let mut harmed = vec![harmed.start as usize..harmed.end as usize];
+    for (at, offsets) in Anatomy::open_blocks(file) {
+        if overlap(&harmed[0], &(at - at % BLOCK_BYTES..at + offsets.len())) {
+            harmed.push(offsets);
+        }
+    }
     let event = event.event();
     let stored = [event.headers.view().encoded(), &event.body].concat();
-    memchr::memmem::find_iter(file, &stored).map(|start| start as u64).any(|start| {
-        start.saturating_sub(FRAME_BYTES) < harmed.end && harmed.start < start + stored.len() as u64
+    memchr::memmem::find_iter(&Anatomy::log(file), &stored).any(|start| {
+        harmed
+            .iter()
+            .any(|harmed| overlap(harmed, &(start.saturating_sub(FRAME_BYTES)..start + stored.len())))
     })
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::damage::Sample;
+use super::anatomy::{Anatomy, FIXED_BYTES};
+use super::damage::{Ending, Sample};
 use super::script::Script;
 use super::script::Step::{Checkpoint, Commit, Crash, Cursors, Put, Rollback, Take, Wait};
 use crate::api::{Channel, ChannelError, CursorUpdate};
@@ -14,8 +15,6 @@ use crate::crashtest::Layout;
 use crate::fs::sim::{Crash::Kill, SimDisk};
 use crate::{Batch, EventRef, varint};
 
-/// A frame's check, guard and stamp. See `docs/format.md`.
-const FIXED_BYTES: usize = 8;
 const PUT_WITH_HEADERS: u64 = 2;
 
 /// Every kind of record, in three segments, with a checkpoint in the last.
@@ -25,7 +24,8 @@ static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
     let small = [Put { events: 2, bytes: 20 }, Wait];
     let steps =
         [&fill[..], &takes, &[Crash(Kill, None)], &fill.repeat(3), &takes, &[Checkpoint], &small, &takes];
-    Sample::new(&Script::new(1, Layout::default(), steps.concat()), false).expect("the sample is sound")
+    Sample::new(&Script::new(1, Layout::default(), steps.concat()), Ending::Idle)
+        .expect("the sample is sound")
 });
 
 /// Edits one segment as `input` says, perhaps deletes the checkpoint, and uses the channel.
@@ -35,7 +35,16 @@ pub fn forge_segment(input: &[u8]) {
     let is_segment = |name: &str| name.ends_with(".wal") && !name.contains("spare");
     let (segments, others): (Vec<_>, Vec<_>) =
         disk.files().into_iter().partition(|path| is_segment(&path.to_string_lossy()));
-    forge(&disk, &segments[usize::from(choice >> 1) % segments.len()], edits);
+    let path = &segments[usize::from(choice >> 2) % segments.len()];
+    let mut bytes = disk.read(path).expect("the file exists");
+    // Parity would undo most edits.
+    if choice & 2 == 0 {
+        Anatomy::ruin(&mut bytes, |_| {});
+    }
+    let Anatomy { slots, indexes, .. } = Anatomy::of(&bytes);
+    let in_slots = slots.into_iter().flat_map(|slot| [0, 20, 40, 96].map(|offset| slot + offset));
+    let starts = Vec::from_iter([0].into_iter().chain(in_slots).chain(indexes));
+    disk.write(path, forged(bytes, &starts, edits)).expect("the file exists");
     for path in others.iter().filter(|path| choice & 1 == 0 && path.ends_with("queue.checkpoint")) {
         disk.write(path, []).expect("the file exists");
     }
@@ -45,14 +54,14 @@ pub fn forge_segment(input: &[u8]) {
 /// Edits the checkpoint as `input` says, and uses the channel.
 pub fn forge_checkpoint(input: &[u8]) {
     let disk = SAMPLE.disk.fork();
-    forge(&disk, "/channel/checkpoint/queue.checkpoint".as_ref(), input);
+    let path = "/channel/checkpoint/queue.checkpoint";
+    disk.read(path).and_then(|bytes| disk.write(path, forged(bytes, &[0], input))).expect("the file exists");
     exercise(&disk);
 }
 
-/// Each four bytes name a frame, a place in it, a kind of edit and a value.
-fn forge(disk: &SimDisk, path: &std::path::Path, edits: &[u8]) {
-    let mut bytes = disk.read(path).expect("the file exists");
-    let frames = frames(&bytes);
+/// Each four bytes name a frame, a place in it, a kind of edit and a value. Runs of frames begin at `starts`.
+fn forged(mut bytes: Vec<u8>, starts: &[usize], edits: &[u8]) -> Vec<u8> {
+    let frames = Vec::from_iter(starts.iter().flat_map(|start| frames(&bytes, *start)));
     let mut len = bytes.len();
     for &[frame, place, kind, value] in edits.as_chunks().0.iter().take(64).filter(|_| !frames.is_empty()) {
         let (start, payload) = frames[usize::from(frame) % frames.len()].clone();
@@ -72,11 +81,12 @@ fn forge(disk: &SimDisk, path: &std::path::Path, edits: &[u8]) {
             }
         }
     }
-    disk.write(path, &bytes[..len]).expect("the file exists");
+    bytes.truncate(len);
+    bytes
 }
 
-/// The start and the payload of each frame in an undamaged file.
-fn frames(bytes: &[u8]) -> Vec<(usize, Range<usize>)> {
+/// The start and the payload of each frame in an undamaged run.
+fn frames(bytes: &[u8], start: usize) -> Vec<(usize, Range<usize>)> {
     let frame_at = |start: usize| {
         let mut rest = bytes.get(start + FIXED_BYTES..)?;
         let word = varint::take(&mut rest).filter(|word| word & 3 != 0)?;
@@ -86,7 +96,7 @@ fn frames(bytes: &[u8]) -> Vec<(usize, Range<usize>)> {
         let (payload, len) = (bytes.len() - rest.len(), (word >> 2) as usize);
         (len <= rest.len()).then(|| (start, payload..payload + len))
     };
-    std::iter::successors(frame_at(0), |(_, payload)| frame_at(payload.end)).collect()
+    std::iter::successors(frame_at(start), |(_, payload)| frame_at(payload.end)).collect()
 }
 
 /// Any error is a fair answer.
@@ -96,6 +106,7 @@ fn exercise(disk: &SimDisk) {
         let Ok(channel) = SAMPLE.layout.open(disk) else { return };
         let work = || -> Result<(), ChannelError> {
             channel.maintain()?;
+            channel.scrub()?;
             channel.put_batch(
                 &Batch::from_iter([EventRef::new(b"new")]),
                 "a",

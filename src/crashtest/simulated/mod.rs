@@ -2,6 +2,8 @@
 //!
 //! One thread interleaves the transactions of several putters and takers, so a seed repeats a run exactly.
 
+#[cfg(feature = "internals")]
+pub(crate) mod anatomy;
 pub(crate) mod audit;
 #[cfg(feature = "internals")]
 pub(crate) mod damage;

@@ -36,6 +36,7 @@ impl<'a> Run<'a> {
         let (disk, mut rng) = (SimDisk::new(script.seed), Rng::with_seed(script.seed));
         // A reused inode would order removals that need not be ordered.
         disk.reuse_inodes(false);
+        disk.garble_at_power_cuts(true);
         // A directory with no room to spare is the hardest, for renames on a full disk.
         disk.set_directory_block([1, 256, 4096][(script.seed % 3) as usize]);
         Self {

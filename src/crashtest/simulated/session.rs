@@ -34,7 +34,13 @@ impl<'c> Session<'c> {
     pub fn step(&mut self, step: Step, run: &mut Run<'_>) -> Result<(), Violation> {
         let channel = self.channel;
         match step {
-            Step::Put { events, bytes } => self.put(events, bytes, run)?,
+            Step::Put { events, bytes } => {
+                self.put(events, bytes, run)?;
+                // This piles up writes between two syncs.
+                if !run.auditor.layout.syncs_each_commit {
+                    self.wait(run)?;
+                }
+            }
             Step::Take { taker, events } => self.take(taker % TAKERS, events, run)?,
             Step::Commit(taker) => {
                 if let Some(OpenTake { take, events }) = self.takes[taker % TAKERS].take() {
@@ -123,6 +129,7 @@ impl<'c> Session<'c> {
     fn wait(&mut self, run: &mut Run<'_>) -> Result<(), Violation> {
         let Some((ticket, number)) = self.in_flight.last().copied() else { return Ok(()) };
         match run.call(|| self.channel.wait(ticket))? {
+            Ok(()) if !run.auditor.layout.syncs_each_commit => return Ok(()),
             Ok(()) => run.oracle.acknowledge(LANE, number),
             Err(error) => {
                 ensure!(!error.is_refused(), "a started commit was called refused: {error}");
@@ -142,10 +149,17 @@ impl<'c> Session<'c> {
     }
 
     /// A take must give the oldest events that no other take holds.
-    fn take(&mut self, taker: usize, most: usize, run: &mut Run<'_>) -> Result<(), Violation> {
+    fn take(&mut self, taker: usize, mut most: usize, run: &mut Run<'_>) -> Result<(), Violation> {
         let held: BTreeSet<TestValue> =
             self.takes.iter().flatten().flat_map(|open| open.events.clone()).collect();
         let ready = run.oracle.queued().filter(|event| !held.contains(event)).count();
+        // Without a sync for each commit, a delivery acknowledges nothing. So only safe events are taken.
+        if !run.auditor.layout.syncs_each_commit {
+            if ready == 0 {
+                return housekeep("a sync", run, || self.channel.cursors("").map(drop)).map(drop);
+            }
+            most = most.min(ready);
+        }
         let new = || OpenTake { take: self.channel.start_take(), events: Vec::new() };
         let mut open = self.takes[taker].take().unwrap_or_else(new);
         let outcome = run.call(|| open.take.fill(most, usize::MAX, Duration::ZERO))?;
