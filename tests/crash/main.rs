@@ -9,6 +9,7 @@ mod faults;
 mod fixture;
 mod forgeries;
 mod full_disk;
+mod healing;
 mod lies;
 mod panics;
 mod producers;
@@ -17,6 +18,7 @@ mod recovery;
 mod retention;
 mod scenarios;
 mod space;
+mod sweeps;
 mod tool;
 mod workloads;
 
