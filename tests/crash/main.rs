@@ -8,6 +8,7 @@ mod faults;
 mod fixture;
 mod forgeries;
 mod full_disk;
+mod history;
 mod lies;
 mod panics;
 mod read_errors;
@@ -15,6 +16,7 @@ mod recovery;
 mod scenarios;
 mod space;
 mod tool;
+mod upgrade;
 mod workloads;
 
 #[cfg(all(feature = "agent", feature = "crash-points"))]

@@ -35,17 +35,19 @@ pub(crate) fn keep(
     replay: &Replay,
 ) -> Result<BTreeSet<u64>, OpenError> {
     for Stray { file, offset } in listing.strays.iter_mut().filter(|it| !it.is_set_aside()) {
-        if !rename_to(
-            &*options.fs,
-            file,
-            if *offset == 0 { SegmentKind::Stray } else { SegmentKind::SetAside },
-        )? {
+        let is_in_log = listing.segments.get(&file.number) == Some(file);
+        let kind = if is_in_log { SegmentKind::SetAside } else { unused_stray_name(&*options.fs, file)? };
+        if !rename_to(&*options.fs, file, kind)? {
             return Err(ErrorKind::StorageFull.into()).at("rename", &file.path())?;
         }
-        listing.segments.extend((*offset > 0).then(|| (file.number, file.clone())));
+        log::warn!(
+            "{} has events from byte {offset} on that this log does not account for; `channel-inspect repair` queues them",
+            file.path().display()
+        );
+        listing.segments.extend(is_in_log.then(|| (file.number, file.clone())));
     }
     // The segments to keep, and whether they may hold events that were stepped over.
-    let mut wanted = Vec::new();
+    let mut wanted = Vec::from_iter(listing.returned.iter().map(|number| (*number..=*number, true)));
     for tail in &replay.tails {
         // With no space for a copy the whole segment stays, unless it may be the reserve: that holds no events.
         let mut scanner =
@@ -75,6 +77,13 @@ pub(crate) fn keep(
             {
                 unrenamed.insert(file.number);
             }
+            if has_events && file.kind == SegmentKind::SetAside {
+                let path = file.path();
+                log::warn!(
+                    "{} may hold events that were given up; `channel-inspect repair` queues them",
+                    path.display()
+                );
+            }
             listing.segments.insert(file.number, file);
         }
     }
@@ -85,6 +94,16 @@ pub(crate) fn keep(
 /// A file that is gone needs no keeping.
 pub(crate) fn set_aside(fs: &dyn FileSystem, file: &mut SegmentFile) -> Result<bool, FileError> {
     rename_to(fs, file, SegmentKind::SetAside)
+}
+
+/// An earlier stray of this name may be a longer version, and must not be replaced.
+fn unused_stray_name(fs: &dyn FileSystem, file: &SegmentFile) -> Result<SegmentKind, FileError> {
+    let (mut stray, mut version) = (SegmentFile { kind: SegmentKind::Stray, ..file.clone() }, 1);
+    while fs.exists(&stray.path()).at("examine", &stray.path())? {
+        version += 1;
+        stray.kind = SegmentKind::FurtherStray { version };
+    }
+    Ok(stray.kind)
 }
 
 fn rename_to(fs: &dyn FileSystem, file: &mut SegmentFile, kind: SegmentKind) -> Result<bool, FileError> {

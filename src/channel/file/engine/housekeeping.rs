@@ -89,7 +89,9 @@ impl Engine {
                     }
                     Some(successor)
                 }
-                None => self.next_segment(pool, &head, next_sizes)?,
+                None => pool
+                    .merge_short_spares(sizes.least)
+                    .and_then(|()| self.next_segment(pool, &head, next_sizes))?,
             };
             self.install(pool, &head, successor, sizes);
             self.protect_sealed(pool)?;

@@ -1,5 +1,7 @@
 //! Pre-written files that wait to become segments. Syncing into them changes no metadata and needs no space.
 
+mod merge;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -3,6 +3,7 @@
 //! Old segments are never appended to, so nothing stale in them can come back to life. The rename that
 //! names the new segment is the one step that changes what the files mean; a crash before it repeats recovery.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -84,20 +85,19 @@ fn lock_dirs(options: &Options) -> Result<Vec<DirLock>, OpenError> {
 }
 
 fn read_and_lock_former_dirs(options: &Options, locks: &mut Vec<DirLock>) -> Result<StoredLog, OpenError> {
-    let mut found = read_until_confirmed(options, &[])?;
-    let former_dirs = found.dirs_to_add(options)?;
-    if !former_dirs.is_empty() {
-        for dir in &former_dirs {
-            log::warn!(
-                "{} is no longer a data directory; its events are delivered all the same",
-                dir.display()
-            );
-            locks.push(DirLock::take(&*options.fs, dir)?);
-        }
-        found = read_until_confirmed(options, &former_dirs)?;
-    }
+    let opener = Opener::new(options, Open::ReadDirect, ReadPolicy::Retry);
+    let found = read_until_confirmed(options, &[])?.with_former_dirs(options, &opener)?;
+    // Before any more is locked, which may make a file.
     found.check_complete(options)?;
-    Ok(found)
+    if found.former_dirs.is_empty() {
+        return Ok(found);
+    }
+    for dir in &found.former_dirs {
+        log::warn!("{} is no longer a data directory; its events are delivered all the same", dir.display());
+        locks.push(DirLock::take(&*options.fs, dir)?);
+    }
+    let found = read_until_confirmed(options, &found.former_dirs)?;
+    found.check_complete(options).map(|()| found)
 }
 
 /// Bytes that fail their checks are written off only if they do so again after a pause.
@@ -149,21 +149,23 @@ fn begin_incarnation(
     channel_id: Option<u64>,
 ) -> Result<(), FileError> {
     let random = || options.fs.random().at("draw an id for", &options.checkpoint_dir);
+    // With no place known, any segment that turns up is a stray.
+    let end = replay.transactions_end().unwrap_or((0, 0));
     let State { lineage, live, next_seq, channel_id: id, .. } = &mut replay.state;
     *id = channel_id.map_or_else(random, Ok)?;
-    if replay.last_number > 0 {
-        // With no place known, all the segments that are there count as its own.
-        let end = replay.end.unwrap_or((replay.last_number + 1, 0));
-        lineage.close(*id, end, &listing.segments, |first, end| live.overlaps(first, end));
+    if let Some(checked) = listing.lineage.as_ref().filter(|it| it.latest() == lineage.latest()) {
+        // It is the same, with newer fingerprints.
+        lineage.clone_from(checked);
     }
-    let (id, opened, key) = (random()?, options.fs.now(), options.keys.active().map(|key| key.stored_name()));
+    if replay.last_number > 0 {
+        lineage.close(*id, end);
+        lineage.forget_unused(&listing.segments, |first, end| live.overlaps(first, end));
+    }
+    let (opened, key) = (options.fs.now(), options.keys.active().map(|key| key.stored_name()));
     lineage.begin(Incarnation {
-        id,
         opened,
-        first_segment: replay.last_number + 1,
-        first_seq: *next_seq,
-        end: None,
         key,
+        ..Incarnation::new(random()?, replay.last_number + 1, *next_seq)
     });
     Ok(())
 }
@@ -183,12 +185,20 @@ fn gather_spares(
     };
     let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file));
     listing.spares.drain(..).try_for_each(|path| pool.adopt(path, was_encrypted))?;
+    // A restore may have brought back a segment that is kept for replay already.
+    let retained = BTreeSet::from_iter(listing.delivered.iter().map(|file| (file.number, file.salt)));
     listing.delivered.drain(..).try_for_each(|file| pool.retain(file))?;
     for file in unneeded {
         let was_written = replay.sources.as_ref().is_some_and(|sources| file.number < *sources.start());
-        if was_written { pool.retire(file) } else { pool.recycle(&file) }?;
+        if was_written && !retained.contains(&(file.number, file.salt)) {
+            pool.retire(file)
+        } else {
+            pool.recycle(&file)
+        }?;
     }
-    pool.expire(Sizes::smallest(&pool.options, replay.state.snapshot_bytes()).wanted)?;
+    let sizes = Sizes::smallest(&pool.options, replay.state.snapshot_bytes());
+    pool.expire(sizes.wanted)?;
+    pool.merge_short_spares(sizes.least)?;
     pool.sync()
 }
 

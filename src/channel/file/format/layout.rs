@@ -22,6 +22,10 @@ pub(crate) enum SegmentKind {
     },
     /// Off the log's line of descent. It is no part of the log, and `repair` offers its events.
     Stray,
+    /// Another version of a stray, which counts from 2.
+    FurtherStray {
+        version: u64,
+    },
     /// Consumed at this time, in seconds since 1970, and kept for replay. It is no part of the log.
     Delivered {
         time: u64,
@@ -50,6 +54,7 @@ impl SegmentFile {
             SegmentKind::SetAside => format!("{stem}.damaged"),
             SegmentKind::Tail { offset } => format!("{stem}.{offset}.tail"),
             SegmentKind::Stray => format!("{stem}.stray"),
+            SegmentKind::FurtherStray { version } => format!("{stem}.{version}.stray"),
             SegmentKind::Delivered { time } => format!("{stem}.{time}.delivered"),
         }
     }
@@ -63,6 +68,7 @@ impl SegmentFile {
             "stray" => SegmentKind::Stray,
             _ => match extension.split_once('.')? {
                 (offset, "tail") => SegmentKind::Tail { offset: number(offset)? },
+                (version, "stray") => SegmentKind::FurtherStray { version: number(version)? },
                 (time, "delivered") => SegmentKind::Delivered { time: number(time)? },
                 _ => return None,
             },

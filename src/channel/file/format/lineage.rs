@@ -23,10 +23,23 @@ pub(crate) struct Incarnation {
     pub opened: SystemTime,
     pub first_segment: u64,
     pub first_seq: u64,
-    /// Where its frames ended when the next one began.
+    /// Where its last whole transaction ended when the next one began.
     pub end: Option<Place>,
+    /// That of its last segment's file, when that was found to have no events past `end`. It saves reading it again.
+    pub fingerprint: u32,
     /// The key that it encrypts with.
     pub key: Option<KeyName>,
+}
+
+impl Incarnation {
+    pub fn new(id: u64, first_segment: u64, first_seq: u64) -> Self {
+        let opened = SystemTime::UNIX_EPOCH;
+        Self { id, opened, first_segment, first_seq, end: None, fingerprint: 0, key: None }
+    }
+
+    pub fn is_version_1(&self) -> bool {
+        self.first_segment == 0
+    }
 }
 
 /// Incarnations, oldest first.
@@ -51,40 +64,42 @@ impl Lineage {
         self.all[..self.all.partition_point(|it| it.first_seq <= seq)].last()
     }
 
+    /// The last one that began at or before this segment.
+    pub fn at_segment(&self, number: u64) -> Option<&Incarnation> {
+        self.up_to(number).last()
+    }
+
     /// The one that made the segment with this number and salt.
     pub fn of_segment(&self, number: u64, salt: u64) -> Option<&Incarnation> {
-        let earlier = &self.all[..self.all.partition_point(|it| it.first_segment <= number)];
-        let has_tag = |it: &&Incarnation| tag(number, salt) == Some((it.id >> 32) as u32);
+        let earlier = self.up_to(number);
+        let tagged = tag(number, salt).and_then(|tag| earlier.iter().rfind(|it| (it.id >> 32) as u32 == tag));
         // The salts of version 1 show nothing.
-        let has_number =
-            |it: &&Incarnation| it.first_segment == 0 && it.end.is_none_or(|end| number <= end.0);
-        earlier.iter().rev().find(has_tag).or(earlier.first().filter(has_number))
+        let has_number = |it: &&Incarnation| it.is_version_1() && it.end.is_none_or(|end| number <= end.0);
+        tagged.or(earlier.first().filter(has_number))
+    }
+
+    fn up_to(&self, segment: u64) -> &[Incarnation] {
+        &self.all[..self.all.partition_point(|it| it.first_segment <= segment)]
+    }
+
+    pub fn set_fingerprint(&mut self, id: u64, fingerprint: u32) {
+        self.all.iter_mut().filter(|it| it.id == id).for_each(|it| it.fingerprint = fingerprint);
     }
 
     pub fn is_encrypted(&self, file: &SegmentFile) -> bool {
         self.of_segment(file.number, file.salt).is_some_and(|it| it.key.is_some())
     }
 
-    /// Ends the latest incarnation at `end`, and forgets the old ones that have none of `segments` or queued events.
-    pub fn close(
-        &mut self,
-        channel_id: u64,
-        end: Place,
-        segments: &Segments,
-        is_queued: impl Fn(u64, u64) -> bool,
-    ) {
+    /// Ends the latest incarnation, which is version 1 if there is none.
+    pub fn close(&mut self, channel_id: u64, end: Place) {
         if self.all.is_empty() {
-            let opened = SystemTime::UNIX_EPOCH;
-            self.all.push(Incarnation {
-                id: channel_id,
-                opened,
-                first_segment: 0,
-                first_seq: 0,
-                end: None,
-                key: None,
-            });
+            self.all.push(Incarnation::new(channel_id, 0, 0));
         }
         self.all.iter_mut().for_each(|it| _ = it.end.get_or_insert(end));
+    }
+
+    /// Forgets the old incarnations that have none of `segments`, and no queued events.
+    pub fn forget_unused(&mut self, segments: &Segments, is_queued: impl Fn(u64, u64) -> bool) {
         let old = self.all.len().saturating_sub(RECENT);
         let needed = Vec::from_iter(self.all.windows(2).take(old).map(|pair| {
             segments.range(pair[0].first_segment..).next().is_some_and(|(it, _)| *it < pair[1].first_segment)
@@ -103,8 +118,9 @@ impl Lineage {
 
     fn new(all: Vec<Incarnation>) -> Self {
         let bytes = |it: &Incarnation| INCARNATION_BYTES + it.key.as_ref().map_or(0, |key| key.name.len());
-        // With room for those that restarts add, which a full disk cannot refuse.
-        let room = (RECENT + 2).saturating_sub(all.len()) * INCARNATION_BYTES;
+        // With room for those that restarts add, which a full disk cannot refuse. They put nothing.
+        let idle = all.windows(2).rev().take(RECENT).filter(|pair| pair[0].first_seq == pair[1].first_seq);
+        let room = (RECENT + 1 - idle.count()) * INCARNATION_BYTES;
         Self { bytes: all.iter().map(bytes).sum::<usize>() + room, all }
     }
 
@@ -112,6 +128,7 @@ impl Lineage {
         out.list(self.all.iter(), |out, it| {
             out.fixed(it.id).time(it.opened).number(it.first_segment).number(it.first_seq);
             out.list(it.end.iter(), |out, (segment, offset)| out.number(*segment).number(*offset));
+            out.number(it.fingerprint);
             out.list(it.key.iter(), |out, key| out.number(key.id).bytes(&key.name))
         })
     }
@@ -124,6 +141,7 @@ impl Lineage {
                 first_segment: fields.bounded()?,
                 first_seq: fields.bounded()?,
                 end: fields.list(|fields| Some((fields.bounded()?, fields.bounded()?)))?.pop(),
+                fingerprint: fields.number()?,
                 key: fields
                     .list(|fields| Some(KeyName { id: fields.number()?, name: fields.string()? }))?
                     .pop(),

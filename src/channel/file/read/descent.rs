@@ -6,12 +6,13 @@
 use std::collections::BTreeSet;
 
 use super::listing::{Checkpoint, Listing, Stray};
+use super::off_line::{self, Holdings};
 use super::replay::{Replay, read_preamble};
 use super::scanner::Opener;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
-use crate::channel::file::format::lineage::{Lineage, tag};
-use crate::channel::file::format::loss::LossCause;
+use crate::channel::file::format::lineage::{Incarnation, Lineage, Place, tag};
+use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::snapshot::Snapshot;
 use crate::channel::file::format::state::State;
 
@@ -19,9 +20,9 @@ enum Descent {
     OnLine,
     /// It is a longer copy of an incarnation's last segment, with more events from this offset on.
     OffLineFrom(u64),
-    OffLine,
-    /// It has no records, whoever prepared it.
-    Blank,
+    /// It has events that the line went on without, and said so. `repair` knows what that lacked.
+    Returned,
+    OffLine(Holdings),
 }
 
 /// Leaves in `listing.segments` only those on the line, and notes the others as strays.
@@ -30,56 +31,146 @@ pub(super) fn separate(
     listing: &mut Listing,
     checkpoints: &[Checkpoint],
 ) -> Result<(), OpenError> {
-    let Some(tip) = latest_snapshot(opener, listing, checkpoints)? else { return listing.check_no_rivals() };
-    let mut blanks = Vec::new();
+    let Some(mut tip) = latest_snapshot(opener, listing, checkpoints)? else {
+        return listing.check_no_rivals();
+    };
+    let mut others = Vec::new();
     for file in listing.take_segments() {
-        match descent(opener, &tip.state, &file)? {
-            Descent::OnLine => listing.add(file)?,
-            Descent::OffLineFrom(offset) => {
-                listing.strays.push(Stray { file: file.clone(), offset });
-                listing.add(file)?;
+        match descent(opener, &mut tip.state, &file)? {
+            Descent::OnLine => {}
+            Descent::OffLineFrom(offset) => listing.strays.push(Stray { file: file.clone(), offset }),
+            Descent::Returned => listing.returned.push(file.number),
+            Descent::OffLine(holdings) => {
+                others.push((file, holdings));
+                continue;
             }
-            Descent::OffLine => listing.strays.push(Stray { file, offset: 0 }),
-            Descent::Blank => blanks.push(file),
         }
+        listing.add(file)?;
     }
-    // A blank segment shows that the one before it was begun, but only on its own line.
-    let stray_tags =
-        BTreeSet::from_iter(listing.strays.iter().flat_map(|it| tag(it.file.number, it.file.salt)));
-    for file in blanks {
-        let is_stray = tag(file.number, file.salt).is_some_and(|tag| stray_tags.contains(&tag));
-        if !is_stray && !listing.segments.contains_key(&file.number) {
-            listing.add(file)?;
-        } else if file.kind == SegmentKind::Normal {
-            listing.spares.push(file.path());
-        }
-    }
+    sort_off_line(listing, &tip, others)?;
     listing.lineage = Some(tip.state.lineage);
     listing.check_no_rivals()
 }
 
-/// A checkpoint that is newer than every segment may stand beside restored ones, so its word that their events
-/// were delivered is not enough to recycle them.
-pub(super) fn doubt_outdated(
-    opener: &Opener,
+/// Decides about the segments that no incarnation of the line made, or that lie past the end of theirs.
+fn sort_off_line(
     listing: &mut Listing,
-    replay: &Replay,
+    tip: &Snapshot,
+    files: Vec<(SegmentFile, Holdings)>,
 ) -> Result<(), OpenError> {
-    let checkpointed = replay.sources.as_ref().filter(|_| replay.used_checkpoint).map(|it| *it.start());
-    if checkpointed.is_none_or(|number| listing.segments.range(number..).next().is_some()) {
-        return Ok(());
-    }
-    for file in listing.take_segments() {
-        if file.kind == SegmentKind::Normal
-            && !replay.state.live.touches(file.number)
-            && has_records(opener, &file)?
-        {
-            listing.strays.push(Stray { file, offset: 0 });
-        } else {
+    // Damage may have cost a later incarnation every snapshot, and so the proof of its descent.
+    let may_descend = |(file, holdings): &(SegmentFile, Holdings)| {
+        !holdings.snapshot
+            && file.number > tip.position.segment
+            && tag(file.number, file.salt).is_some()
+            && tip.state.lineage.of_segment(file.number, file.salt).is_none()
+    };
+    let has_forked = listing.strays.iter().any(|it| !it.is_set_aside())
+        || files.iter().any(|it| it.1.events && it.0.kind == SegmentKind::Normal && !may_descend(it));
+    let foreign_tags = BTreeSet::from_iter(
+        (files.iter().filter(|it| it.1.snapshot).map(|it| &it.0))
+            .chain(listing.strays.iter().map(|it| &it.file))
+            .map(|file| tag(file.number, file.salt)),
+    );
+    for entry in files {
+        let descends = !has_forked && may_descend(&entry);
+        let (file, holdings) = entry;
+        let is_free = listing.segments.get(&file.number).is_none_or(|it| it.salt == file.salt);
+        if descends && is_free && !foreign_tags.contains(&tag(file.number, file.salt)) {
             listing.add(file)?;
+        } else if holdings.events || (holdings.records && has_forked) {
+            // Takes alone are worth keeping too, while they tell which events of other strays were delivered.
+            listing.strays.push(Stray { file, offset: 0 });
+        } else if holdings.is_unreadable {
+            log::warn!(
+                "{} will not read; the log does not need it, so it is left as it is",
+                file.path().display()
+            );
+        } else if file.kind == SegmentKind::Normal {
+            listing.spares.push(file.path());
         }
     }
     Ok(())
+}
+
+/// Settles what only replay could show.
+pub(super) fn conclude(opener: &Opener, listing: &mut Listing, replay: &mut Replay) -> Result<(), OpenError> {
+    name_lost_incarnations(opener, listing, replay)?;
+    // A copy beside a `.damaged` file is no part of the log, but it may be the later of the two.
+    if let Some((last, offset)) =
+        replay.transactions_end().filter(|end| !is_given_up(&replay.findings, end.0))
+    {
+        for file in listing.copies.iter().filter(|it| it.number == last) {
+            if off_line::commits_events(opener, file, offset)? {
+                listing.strays.push(Stray { file: file.clone(), offset });
+            }
+        }
+    }
+    doubt_outdated(opener, listing, replay)
+}
+
+/// Adds to the lineage the incarnations that were replayed with no snapshot. Their salts tell half of their ids.
+fn name_lost_incarnations(opener: &Opener, listing: &Listing, replay: &mut Replay) -> Result<(), OpenError> {
+    let Some((last, _)) = replay.end else { return Ok(()) };
+    let State { lineage, channel_id, next_seq, .. } = &mut replay.state;
+    let mut lost = Vec::new();
+    for file in listing.segments.range(..=last).rev().map(|(_, file)| file) {
+        match tag(file.number, file.salt) {
+            Some(tag)
+                if lineage.of_segment(file.number, file.salt).is_none()
+                    && lineage.latest().is_none_or(|it| it.first_segment < file.number)
+                    && read_preamble(&mut opener.open(file)?)?.1.is_none() =>
+            {
+                lost.push((file, u64::from(tag) << 32))
+            }
+            _ => break,
+        }
+    }
+    let mut firsts = Vec::new();
+    for (file, id) in lost {
+        let later = firsts.last().map_or(*next_seq, |it: &Incarnation| it.first_seq);
+        let first_seq = off_line::first_seq(opener, file)?.map_or(later, |seq| seq.min(later));
+        firsts.pop_if(|it| it.id == id);
+        firsts.push(Incarnation::new(id, file.number, first_seq));
+    }
+    for next in firsts.into_iter().rev() {
+        lineage.close(*channel_id, (next.first_segment, 0));
+        let first_seq = next.first_seq.max(lineage.latest().map_or(0, |it| it.first_seq));
+        lineage.begin(Incarnation { first_seq, ..next });
+    }
+    Ok(())
+}
+
+/// A checkpoint that is newer than every segment may stand beside restored ones, so its word that their events
+/// were delivered is not enough to recycle them. No backup ends with a Seal, though: then files have been lost.
+fn doubt_outdated(opener: &Opener, listing: &mut Listing, replay: &Replay) -> Result<(), OpenError> {
+    let checkpointed = replay.sources.as_ref().filter(|_| replay.used_checkpoint).map(|it| *it.start());
+    let Some(last) = listing.segments.values().next_back() else { return Ok(()) };
+    if checkpointed.is_none_or(|number| last.number >= number) || off_line::is_sealed(opener, last)? {
+        return Ok(());
+    }
+    let mut outdated = BTreeSet::new();
+    for file in listing.segments.values() {
+        if file.kind == SegmentKind::Normal
+            && !replay.state.live.touches(file.number)
+            && off_line::holdings(opener, file)?.events
+        {
+            outdated.insert(file.number);
+        }
+    }
+    listing.strays.retain(|it| it.offset == 0 || !outdated.contains(&it.file.number));
+    let files = listing.segments.extract_if(.., |number, _| outdated.contains(number));
+    listing.strays.extend(files.map(|(_, file)| Stray { file, offset: 0 }));
+    Ok(())
+}
+
+impl Replay {
+    /// Where the last whole transaction ends.
+    pub(crate) fn transactions_end(&self) -> Option<Place> {
+        let (segment, end) = self.end?;
+        let tail = self.tails.iter().find(|it| it.segment.number == segment);
+        Some((segment, tail.map_or(end, |it| it.offsets.start)))
+    }
 }
 
 /// Whether the snapshot shows a state that this line went through.
@@ -103,7 +194,7 @@ fn latest_snapshot(
     for file in listing.segments.values().rev().chain(&listing.rivals) {
         let maker = latest.as_ref().and_then(|it| it.state.lineage.of_segment(file.number, file.salt));
         let Some(tag) = tag(file.number, file.salt).filter(|tag| !seen.contains(tag)) else { continue };
-        if maker.is_none_or(|it| it.first_segment == 0)
+        if maker.is_none_or(Incarnation::is_version_1)
             && let (_, Some(snapshot)) = read_preamble(&mut opener.open(file)?)?
         {
             seen.insert(tag);
@@ -115,31 +206,39 @@ fn latest_snapshot(
     Ok(latest)
 }
 
-fn descent(opener: &Opener, tip: &State, file: &SegmentFile) -> Result<Descent, OpenError> {
+fn descent(opener: &Opener, tip: &mut State, file: &SegmentFile) -> Result<Descent, OpenError> {
     let mut maker = tip.lineage.of_segment(file.number, file.salt);
     // By its number it is of version 1, and by its salt it is not.
-    if maker.is_some_and(|it| it.first_segment == 0) && tag(file.number, file.salt).is_some() {
+    if maker.is_some_and(Incarnation::is_version_1) && tag(file.number, file.salt).is_some() {
         let (_, snapshot) = read_preamble(&mut opener.open(file)?)?;
         maker = maker.filter(|_| snapshot.is_none_or(|it| it.state.lineage.latest().is_none()));
     }
-    // The line went on without it and said so. It is kept for that reason, and `repair` knows what it lacked.
-    let mut given_up =
-        tip.losses.iter().filter(|it| matches!(it.cause, LossCause::Missing | LossCause::Unreadable));
-    Ok(match maker.map(|it| it.end) {
-        Some(end) if end.is_none_or(|(last, _)| file.number < last) => Descent::OnLine,
-        Some(_) if given_up.any(|loss| loss.segments.contains(&file.number)) => Descent::OnLine,
-        Some(Some((last, offset))) if last == file.number => {
-            if opener.open(file)?.leads_to_put(offset)? {
-                Descent::OffLineFrom(offset)
-            } else {
-                Descent::OnLine
-            }
+    let Some(maker) = maker else { return off_line::holdings(opener, file).map(Descent::OffLine) };
+    let Some((last, offset)) = maker.end.filter(|end| file.number >= end.0) else {
+        return Ok(Descent::OnLine);
+    };
+    // A later incarnation's finding is about its own segment of this number.
+    let is_given_up =
+        tip.lineage.at_segment(file.number) == Some(maker) && is_given_up(&tip.losses, file.number);
+    if file.number > last {
+        return Ok(if is_given_up {
+            Descent::Returned
+        } else {
+            Descent::OffLine(off_line::holdings(opener, file)?)
+        });
+    }
+    let fingerprint = off_line::fingerprint(opener, file)?;
+    if fingerprint != maker.fingerprint {
+        if off_line::commits_events(opener, file, offset)? {
+            return Ok(if is_given_up { Descent::Returned } else { Descent::OffLineFrom(offset) });
         }
-        _ if has_records(opener, file)? => Descent::OffLine,
-        _ => Descent::Blank,
-    })
+        tip.lineage.set_fingerprint(maker.id, fingerprint);
+    }
+    Ok(Descent::OnLine)
 }
 
-fn has_records(opener: &Opener, file: &SegmentFile) -> Result<bool, OpenError> {
-    Ok(read_preamble(&mut opener.open(file)?)?.0)
+fn is_given_up<'a>(losses: impl IntoIterator<Item = &'a Loss>, segment: u64) -> bool {
+    let mut losses =
+        losses.into_iter().filter(|it| matches!(it.cause, LossCause::Missing | LossCause::Unreadable));
+    losses.any(|loss| loss.segments.contains(&segment))
 }

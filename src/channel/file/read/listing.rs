@@ -31,10 +31,12 @@ pub(crate) struct Listing {
     /// Consumed segments that are kept for replay.
     pub delivered: Vec<SegmentFile>,
     pub strays: Vec<Stray>,
+    /// The segments that the log has given up, and that are back with events which it never saw.
+    pub returned: Vec<u64>,
     /// Segments with the number of another, until their descent tells them apart.
     pub(super) rivals: Vec<SegmentFile>,
     /// The line that `segments` are on, once that is known.
-    pub(super) lineage: Option<Lineage>,
+    pub lineage: Option<Lineage>,
 }
 
 /// A segment whose events from `offset` on are off the log's line of descent.
@@ -62,7 +64,9 @@ impl Listing {
                     Some(file) => match file.kind {
                         SegmentKind::Normal | SegmentKind::SetAside => listing.add(file)?,
                         SegmentKind::Tail { .. } => listing.tails.push(file),
-                        SegmentKind::Stray => listing.strays.push(Stray { file, offset: 0 }),
+                        SegmentKind::Stray | SegmentKind::FurtherStray { .. } => {
+                            listing.strays.push(Stray { file, offset: 0 })
+                        }
                         SegmentKind::Delivered { .. } => listing.delivered.push(file),
                     },
                     None if is_spare_name(&name) => listing.spares.push(dir.join(name)),

@@ -33,11 +33,15 @@ impl StoredLog {
     /// Reads the channel, changing nothing. `options` must be [`normalized`].
     pub fn read(options: &Options, mode: Open) -> Result<Self, OpenError> {
         let opener = Opener::new(options, mode, ReadPolicy::Retry);
-        let found = Self::read_from(options, Vec::new(), &opener)?;
-        match found.dirs_to_add(options)? {
-            former_dirs if former_dirs.is_empty() => Ok(found),
-            former_dirs => Self::read_from(options, former_dirs, &opener),
+        Self::read_from(options, Vec::new(), &opener)?.with_former_dirs(options, &opener)
+    }
+
+    /// Reads again, with the directories that were dropped from the options. Each may lead to others.
+    pub(crate) fn with_former_dirs(mut self, options: &Options, opener: &Opener) -> Result<Self, OpenError> {
+        while let more @ [_, ..] = &self.dirs_to_add(options)?[..] {
+            self = Self::read_from(options, [&self.former_dirs, more].concat(), opener)?;
         }
+        Ok(self)
     }
 
     pub(crate) fn read_from(
@@ -50,8 +54,8 @@ impl StoredLog {
         let checkpoints =
             options.checkpoint_dirs().map(|dir| Checkpoint::read(fs, dir)).collect::<Result<Vec<_>, _>>()?;
         descent::separate(opener, &mut listing, &checkpoints)?;
-        let replay = Replay::run(opener, &listing, &checkpoints)?;
-        descent::doubt_outdated(opener, &mut listing, &replay)?;
+        let mut replay = Replay::run(opener, &listing, &checkpoints)?;
+        descent::conclude(opener, &mut listing, &mut replay)?;
         let mut identities = Vec::new();
         for dir in options.dirs() {
             let is_ours = |it: &Identity| replay.last_number == 0 || it.channel_id == replay.state.channel_id;
@@ -77,27 +81,37 @@ impl StoredLog {
         if is_original && self.replay.lacks_files(&self.listing) { &state.data_dirs } else { &[] }
     }
 
-    /// The data directories that are named by a directory which is where it was, less those that are here by another path.
-    fn named_dirs(&self) -> impl Iterator<Item = &PathBuf> {
-        let has_moved =
-            |dir: &&PathBuf| self.identities.iter().any(|(now, it)| it.dir == **dir && now != *dir);
-        let in_place = self.identities.iter().filter(|(now, it)| *now == it.dir);
-        in_place.flat_map(|(_, it)| &it.data_dirs).filter(move |dir| !has_moved(dir))
+    /// The data directories that the directories name. A copy's word is not taken, since it would lead to the original's.
+    fn named_dirs(&self, fs: &dyn FileSystem) -> Vec<&PathBuf> {
+        let mut named = Vec::new();
+        for (now, identity) in &self.identities {
+            // An original that is closed to this user is still there.
+            if *now == identity.dir || matches!(was_used(fs, &identity.dir), Ok(false)) {
+                named.extend(identity.data_dirs.iter().filter(|dir| !self.has_moved(dir)));
+            }
+        }
+        named
+    }
+
+    /// Whether the directory is here by another path.
+    fn has_moved(&self, dir: &Path) -> bool {
+        self.identities.iter().any(|(now, it)| it.dir == dir && now != dir)
     }
 
     /// The directories that were dropped from the options while they held some of the log.
-    pub(crate) fn dirs_to_add(&self, options: &Options) -> Result<Vec<PathBuf>, OpenError> {
-        let known = self.known_dirs(options).iter().chain(self.named_dirs());
-        let mut dirs =
-            distinct(&*options.fs, options.data_dirs.iter().chain(known))?.split_off(options.data_dirs.len());
-        let adds = |(number, file): (&u64, &SegmentFile)| {
-            Some(file.channel_id) == self.channel_id() && !self.listing.segments.contains_key(number)
+    fn dirs_to_add(&self, options: &Options) -> Result<Vec<PathBuf>, OpenError> {
+        let read = [&options.data_dirs[..], &self.former_dirs].concat();
+        let known = read.iter().chain(self.known_dirs(options)).chain(self.named_dirs(&*options.fs));
+        let adds = |file: &SegmentFile| {
+            Some(file.channel_id) == self.channel_id()
+                && self.listing.segments.get(&file.number).is_none_or(|it| it.salt != file.salt)
         };
-        for dir in std::mem::take(&mut dirs) {
-            let Listing { segments, delivered, .. } = Listing::read(&*options.fs, std::slice::from_ref(&dir))?;
-            // Segments that are kept for replay would otherwise never expire there.
-            let keeps = delivered.iter().any(|file| Some(file.channel_id) == self.channel_id());
-            if keeps || segments.iter().any(adds) {
+        let mut dirs = Vec::new();
+        for dir in distinct(&*options.fs, known)?.into_iter().filter(|dir| !read.contains(dir)) {
+            let Listing { segments, strays, delivered, .. } =
+                Listing::read(&*options.fs, std::slice::from_ref(&dir))?;
+            // Those that are kept for replay would otherwise never expire, and `repair` would miss the strays.
+            if segments.values().chain(&delivered).chain(strays.iter().map(|it| &it.file)).any(adds) {
                 dirs.push(dir);
             }
         }
@@ -110,8 +124,10 @@ impl StoredLog {
         let still_listed = self.replay.state.data_dirs.iter().filter(is_listed);
         // Without a checkpoint, nothing else would show that the log went on in a directory that was dropped.
         let has_checkpoint = self.checkpoints.iter().any(|it| it.snapshot().is_some());
-        let named = self.named_dirs().filter(|dir| is_listed(dir) || !has_checkpoint);
-        for dir in still_listed.chain(self.known_dirs(options)).chain(named) {
+        let named = self.named_dirs(&*options.fs).into_iter().filter(|dir| is_listed(dir) || !has_checkpoint);
+        for dir in
+            still_listed.chain(self.known_dirs(options)).filter(|dir| !self.has_moved(dir)).chain(named)
+        {
             let has_files = self.listing.segments.values().any(|file| file.dir == *dir)
                 || self.listing.spares.iter().any(|spare| spare.parent() == Some(dir));
             if !has_files && !was_used(&*options.fs, dir)? {

@@ -211,17 +211,6 @@ impl Scanner {
         }
     }
 
-    /// Whether the unbroken run of frames from `offset` on has a Put.
-    pub(super) fn leads_to_put(&mut self, mut offset: u64) -> Result<bool, FileError> {
-        loop {
-            offset = self.after_filler(offset, u64::MAX)?;
-            match self.frame_at(offset, u64::MAX)? {
-                Some(prefix) if !prefix.is_put => offset += prefix.frame_bytes() as u64,
-                other => return Ok(other.is_some()),
-            }
-        }
-    }
-
     /// The start of the next block if only filler lies before that, or else `offset`.
     fn after_filler(&mut self, offset: u64, limit: u64) -> Result<u64, FileError> {
         let room = (block_ceil(offset) - offset) as usize;

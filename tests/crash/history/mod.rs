@@ -1,0 +1,6 @@
+//! Restores, clones, and directories that come and go.
+
+mod cases;
+pub mod files;
+mod judge;
+mod operator;
