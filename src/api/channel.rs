@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, ProducerIds, PutOutcome};
 use crate::event::Batch;
+use crate::keys::Keys;
 
 /// Names a commit on the open channel that issued it. Later commits have tickets that are no lower, and the default
 /// names no commit. A channel answers [`Closed`](ChannelError::Closed) to one that it did not issue.
@@ -233,6 +234,11 @@ pub trait ChannelFactory: Send + Sync {
     /// The free bytes below which it refuses puts. Dead letters that are kept beside it leave as many.
     fn minimum_required_space(&self) -> Option<u64> {
         None
+    }
+
+    /// The keys that it encrypts with. The dead letters of its sources and sinks get them too.
+    fn keys(&self) -> Keys {
+        Keys::default()
     }
 
     /// The directory of the file channel in which it keeps events that its storage refuses for good.
