@@ -10,6 +10,7 @@ mod fixture;
 mod forgeries;
 mod full_disk;
 mod healing;
+mod history;
 mod lies;
 mod panics;
 mod producers;
@@ -20,6 +21,7 @@ mod scenarios;
 mod space;
 mod sweeps;
 mod tool;
+mod upgrade;
 mod workloads;
 
 #[cfg(all(feature = "agent", feature = "crash-points"))]
