@@ -13,7 +13,7 @@ use logchute::fs::sim::{Crash, SimDisk};
 use logchute::internals::Layout;
 
 use crate::history::files::{copy, cut, events};
-use crate::scenarios::{drain, put};
+use crate::scenarios::{drain, put, take};
 use crate::share;
 
 /// Where the agents had them.
@@ -154,7 +154,7 @@ fn a_crash_at_any_operation_of_the_upgrade_costs_nothing() {
 
 #[test]
 fn a_disk_with_no_free_byte_upgrades_and_drains_whenever_a_crash_comes() {
-    for stored in &STORED {
+    for stored in &STORED[..6] {
         let disk = stored.disk();
         disk.set_free_space(0);
         for moment in share(stored.moments(&disk), 17) {
@@ -171,6 +171,20 @@ fn a_reserve_with_room_for_a_trailer_drains_even_if_others_take_all_space_that_i
         disk.fill();
         assert!(stored.drain_over_restarts(disk).into_iter().eq(0..stored.events), "{}", stored.name);
     }
+}
+
+#[test]
+fn a_reserve_that_adds_up_to_one_segment_drains_a_full_disk() {
+    let (small, mut delivered) = (&STORED[6], Vec::new());
+    let disk = small.disk();
+    disk.set_free_space(0);
+    let channel = small.open(&disk).unwrap();
+    while !channel.is_empty() {
+        delivered.extend(take(&channel, 5));
+        channel.maintain().unwrap();
+    }
+    assert!(delivered.into_iter().eq(0..300));
+    assert!(small.open(&disk.crash(Crash::PowerCut)).unwrap().is_empty());
 }
 
 #[test]

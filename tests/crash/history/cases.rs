@@ -8,7 +8,7 @@ use std::time::Duration;
 use logchute::FileChannel;
 use logchute::api::{Channel, EventId, Take};
 use logchute::channel::file::{LossCause, OpenError, Options};
-use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
+use logchute::fs::sim::{Crash, Damage, Fault, SimDisk};
 use logchute::internals::Layout;
 
 use super::files::{Files, copy, cut, events_in, paste, stem};
@@ -133,6 +133,19 @@ fn dropping_a_data_directory_while_the_checkpoint_moves_leaves_nothing_behind() 
 }
 
 #[test]
+fn a_directory_that_has_moved_still_leads_to_the_others() {
+    for restarts in 1..5 {
+        let disk = spread(restarts);
+        for (path, bytes) in cut(&disk, "/a") {
+            disk.write(Path::new("/moved").join(path.file_name().unwrap()), bytes).unwrap();
+        }
+        let options =
+            Options { data_dirs: vec!["/moved".into()], checkpoint_dir: "/new".into(), ..options(&disk) };
+        assert_eq!(drain(&FileChannel::open_with(options).unwrap()), numbers(0..restarts * 10));
+    }
+}
+
+#[test]
 fn a_restored_channel_keeps_the_ids_of_old_events_and_gives_none_out_again() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);
@@ -190,15 +203,15 @@ fn whole_events_in_a_torn_tail_make_no_stray() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);
     put(&channel, 0..5).unwrap();
-    let (sender, moments) = std::sync::mpsc::channel();
-    disk.observe(move |operation, fork| _ = (operation.op == Op::Sync).then(|| sender.send(fork)));
-    put(&channel, 5..30).unwrap();
-    let unsynced = moments.try_iter().last().unwrap();
-    for variant in 0..30 {
-        let disk = unsynced.image(Crash::PowerCut, variant);
-        let queued = open(&disk).len();
-        assert_eq!(open(&disk).len(), queued);
-    }
+    put(&channel, 5..45).unwrap();
+    let disk = disk.crash(Crash::PowerCut);
+    // The sectors that never arrived held the middle of one event, and all from the middle of a later one.
+    let (path, offset) = locate(&disk, 10);
+    let mut bytes = disk.read(&path).unwrap();
+    bytes[offset as usize + 50..][..20].fill(0);
+    bytes[offset as usize + 1_000..].fill(0);
+    disk.write(path, bytes).unwrap();
+    (0..2).for_each(|_| assert_eq!(open(&disk).len(), 5));
 }
 
 #[test]

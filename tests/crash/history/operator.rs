@@ -91,7 +91,7 @@ impl Operator {
             (Life::Directories, 2..10) | (Life::Restores, 2..4) => self.change_directories(),
             (Life::Restores, 4..9) if !self.backups.is_empty() => self.restore(),
             (Life::Restores, 9) => self.run_a_clone(),
-            _ => return self.session(8),
+            _ => self.session(8),
         }
     }
 
@@ -160,13 +160,14 @@ impl Operator {
 
     fn check_refusal(&mut self, error: &OpenError, options: &Options, before: &Files) {
         self.story.push(format!("refused: {error}"));
-        let Machine { disk, unmounted, is_linear, is_untouched, .. } = &self.machine;
+        let Machine { disk, settings, unmounted, used, is_linear, is_untouched } = &self.machine;
+        let is_moved_and_dropped =
+            |dir: &PathBuf| dir.starts_with("/moved") && !settings.data_dirs.contains(dir);
+        let is_out_of_reach = !unmounted.is_empty() || used.iter().any(is_moved_and_dropped);
         assert!(copy(disk) == *before, "a refusal changed the files");
         let is_justified = match error {
             OpenError::LogMissing { .. } if self.judge.allows_damage => true,
-            OpenError::LogMissing { .. } => {
-                !options.accept_missing_log && (!is_linear || !unmounted.is_empty())
-            }
+            OpenError::LogMissing { .. } => !options.accept_missing_log && (!is_linear || is_out_of_reach),
             OpenError::Stray { .. } => !options.accept_missing_log && !is_linear,
             _ => !is_linear,
         };
@@ -261,7 +262,7 @@ impl Operator {
             0 if !unmounted.contains_key(&dir) => _ = unmounted.insert(dir.clone(), cut(disk, &dir)),
             1 | 2 => std::mem::take(unmounted).values().for_each(|files| paste(disk, files)),
             3 if !unmounted.contains_key(&dir) => {
-                let to = PathBuf::from(format!("/moved-{}", self.story.len()));
+                let to = PathBuf::from(format!("/moved/{}", self.story.len()));
                 let moved =
                     cut(disk, &dir).into_iter().map(|(it, bytes)| (to.join(it.file_name().unwrap()), bytes));
                 paste(disk, &Files::from_iter(moved));

@@ -90,8 +90,8 @@ impl Engine {
                     Some(successor)
                 }
                 None => pool
-                    .merge_short_spares(sizes.least)
-                    .and_then(|()| self.next_segment(pool, &head, next_sizes))?,
+                    .merge_short_spares(snapshot_bytes)
+                    .and_then(|_| self.next_segment(pool, &head, next_sizes))?,
             };
             self.install(pool, &head, successor, sizes);
             self.protect_sealed(pool)?;

@@ -196,15 +196,17 @@ fn gather_spares(
             pool.recycle(&file)
         }?;
     }
-    let sizes = Sizes::smallest(&pool.options, replay.state.snapshot_bytes());
-    pool.expire(sizes.wanted)?;
-    pool.merge_short_spares(sizes.least)?;
+    pool.expire(Sizes::smallest(&pool.options, replay.state.snapshot_bytes()).wanted)?;
     pool.sync()
 }
 
 fn start_segment(pool: &mut Pool, encryption: &Encryption, replay: Replay) -> Result<Appender, FileError> {
     let options = Arc::clone(&pool.options);
     let (number, sizes) = (replay.last_number + 1, Sizes::smallest(&options, replay.state.snapshot_bytes()));
+    // On a tight disk, what the head does not need must be left for the segment that takes turns with it.
+    let is_tight = pool.free_space()?.0 < 2 * sizes.wanted;
+    let merged = pool.merge_short_spares(replay.state.snapshot_bytes())?.filter(|_| is_tight);
+    let sizes = Sizes { wanted: merged.unwrap_or(sizes.wanted).max(sizes.least), ..sizes };
     let begin = |head: &Prepared| {
         let mut appender =
             Appender::new(replay.state.clone(), head.clone(), encryption.encryptor(&options, 0)?);
