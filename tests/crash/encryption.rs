@@ -100,15 +100,15 @@ fn no_crash_leaves_anything_readable_or_costs_an_event() {
     let (disk, mut tails) = (SimDisk::new(1), 0);
     let channel = open(&disk, Some("a"), &[]);
     put(&channel, 0..5);
-    for first in (5..60).step_by(5) {
+    for first in (5..35).step_by(5) {
         let work = || {
             put(&channel, first..first + 5);
             channel.maintain().and_then(|()| channel.checkpoint()).unwrap();
         };
         let queued = channel.len();
-        for (variant, fork) in share(moments(&disk, work).into_iter().enumerate(), 2) {
+        for (variant, fork) in moments(&disk, work).into_iter().enumerate() {
             assert_eq!(readable(&fork), [] as [PathBuf; 0]);
-            let image = fork.image(Crash::PowerCut, variant as u64);
+            let image = fork.image(Crash::PowerCut, first * 100 + variant as u64);
             let recovered = open(&image, Some("a"), &[]);
             let end = if recovered.len() > queued { first + 5 } else { first };
             assert_holds(&recovered, first - queued..end);

@@ -103,7 +103,8 @@ fn an_idle_channel_expires_its_segments_by_itself() {
 fn a_segment_that_was_dated_by_a_fast_clock_holds_up_no_other() {
     let disk = SimDisk::new(1);
     pass(&open(&disk, FOR_A_DAY), 0..200);
-    let (oldest, _) = locate(&disk, 0);
+    let oldest =
+        kept_files(&disk).into_iter().min_by_key(|path| path.file_name().map(ToOwned::to_owned)).unwrap();
     let misdated = oldest.with_extension("").with_extension("99999999999.delivered");
     disk.rename(&oldest, &misdated).unwrap();
     let channel = open(&disk, FOR_A_DAY);

@@ -4,12 +4,11 @@ mod merge;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::full_disk::{rename, unless_full};
-use super::reserve::{RESERVE, Sizes};
+use super::reserve::{RESERVE, Sizes, largest};
 use super::retention::Retained;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
@@ -97,13 +96,26 @@ impl Pool {
         // A sparse copy or a failed sync leaves holes, and writing into those needs space.
         let written =
             self.fs().open(&path, Open::Read).and_then(|file| file.first_hole()).at("examine", &path)?;
-        let mut size = block_floor(written);
+        let size = block_floor(written);
         if !is_encrypted && self.options.keys.active().is_some() {
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
-            size = wipe(&*file, size, metadata.len).at("wipe", &path)?;
+            let wiped = wipe(&*file, size, metadata.len).at("wipe", &path);
+            // A copy-on-write file system needs space even to overwrite. A repeat of recovery must see the successor.
+            let name = path.file_name().and_then(|name| SegmentFile::parse(dir_of(&path), name.to_str()?));
+            if name.is_some_and(|name| self.is_unused_successor(&name)) {
+                wiped?;
+            } else if unless_full(wiped)?.is_none() {
+                return self.fs().remove_file(&path).at("remove", &path);
+            }
         }
         self.spares.push(Spare { path, size });
         Ok(())
+    }
+
+    /// Whether an earlier incarnation prepared the segment, and ended before it.
+    pub(super) fn is_unused_successor(&self, file: &SegmentFile) -> bool {
+        let end = self.lineage.of_segment(file.number, file.salt).and_then(|it| it.end);
+        end.is_some_and(|(last, _)| file.number > last)
     }
 
     /// Makes the spares' lengths durable, which a killed process may not have got to, and that plaintext was deleted.
@@ -171,7 +183,10 @@ impl Pool {
     fn obtain(&mut self, sizes: Sizes, turn: u64) -> Result<Option<Spare>, FileError> {
         self.reserve_bytes = self.reserve_bytes.max(sizes.reserve);
         let most = self.offer_file(sizes.wanted)?;
-        let wanted = sizes.wanted.min(most.max(sizes.least).max(sizes.reserve));
+        // A file for large transactions may be above the largest size, and only retention asks for less.
+        let is_capped = most < largest(&self.options);
+        let wanted =
+            if is_capped { sizes.wanted.min(most.max(sizes.least).max(sizes.reserve)) } else { sizes.wanted };
         loop {
             if let Some(spare) = self.find_or_create(Sizes { wanted, ..sizes }, turn)? {
                 return Ok(Some(Spare { size: spare.size.min(wanted.max(most)), ..spare }));
@@ -330,19 +345,13 @@ fn zero_fill(file: &dyn File, path: &Path, from: u64, to: u64) -> Result<bool, F
     Ok(true)
 }
 
-/// Makes a file of `len` bytes all zeros, and returns how many are pre-written: `size`, if there is space.
-/// A failure leaves it long, since recovery may have to see that a segment was prepared.
-fn wipe(file: &dyn File, size: u64, len: u64) -> std::io::Result<u64> {
-    let kept = match write_zeros(file, 0, size).and_then(|()| file.sync()) {
-        Ok(()) => size,
-        // A copy-on-write file system needs space even to overwrite.
-        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => 0,
-        Err(error) => return Err(error),
-    };
-    if kept < len {
-        file.set_len(kept).and_then(|()| file.set_len(len)).and_then(|()| file.sync())?;
+/// Makes a file of `len` bytes all zeros, of which `size` are pre-written. A failure leaves its length as it is.
+fn wipe(file: &dyn File, size: u64, len: u64) -> std::io::Result<()> {
+    write_zeros(file, 0, size)?;
+    if size < len {
+        file.set_len(size).and_then(|()| file.set_len(len))?;
     }
-    Ok(kept)
+    file.sync()
 }
 
 fn write_zeros(file: &dyn File, from: u64, to: u64) -> std::io::Result<()> {

@@ -89,8 +89,7 @@ impl Pool {
     fn may_have_events(&self, file: &SegmentFile) -> bool {
         let Some(maker) = self.lineage.of_segment(file.number, file.salt) else { return true };
         let next = self.lineage.iter().find(|it| it.first_segment > maker.first_segment);
-        next.is_none_or(|next| next.first_seq > maker.first_seq)
-            && maker.end.is_none_or(|(last, _)| file.number <= last)
+        next.is_none_or(|next| next.first_seq > maker.first_seq) && !self.is_unused_successor(file)
     }
 
     /// A channel that encrypts keeps no plaintext longer than it must.
