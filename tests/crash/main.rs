@@ -13,6 +13,7 @@ mod lies;
 mod panics;
 mod read_errors;
 mod recovery;
+mod running_parity;
 mod scenarios;
 mod space;
 mod sweeps;

@@ -33,6 +33,8 @@ fn a_damaged_event_costs_only_itself_and_its_segment_is_kept() {
     let dir = tempdir().unwrap();
     let channel = open(&small(dir.path()));
     put(&channel, 0..200);
+    // Until then it has parity in memory, which no harm to the file reaches.
+    channel.checkpoint().unwrap();
     let (path, offset) = locate(dir.path(), 106);
     edit(&path, |bytes| bytes[offset] ^= 1);
     assert_eq!(drain(&channel), [range(0..106), range(107..200)].concat());
@@ -145,7 +147,7 @@ fn stepping_over_a_large_damaged_event_costs_none_that_come_later() {
         let mut put = channel.begin_put();
         put.put(&Event::new([numbered(large).body, vec![0; large as usize]].concat())).unwrap();
         put.put(&numbered(0)).unwrap();
-        put.commit().unwrap();
+        put.commit().and_then(|()| channel.checkpoint()).unwrap();
         let (path, offset) = locate(dir.path(), large);
         edit(&path, |bytes| bytes[offset] ^= 1);
         assert_eq!(drain(&channel), [0]);

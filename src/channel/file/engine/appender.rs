@@ -13,7 +13,7 @@ use crate::channel::file::format::record::Record;
 use crate::channel::file::format::slot::{OpenBlock, SLOT_CAPACITY, Slot, Witness};
 use crate::channel::file::format::snapshot::Position;
 use crate::channel::file::format::state::State;
-use crate::channel::file::format::trailer::{Trailer, file_bytes_for};
+use crate::channel::file::format::trailer::{HOLE_BLOCKS, Trailer, file_bytes_for};
 use crate::channel::file::format::version::NUMBER;
 use crate::event::Batch;
 
@@ -77,7 +77,11 @@ impl Head {
     fn new(file: Prepared, first_seq: u64) -> Self {
         let name = &file.segment.name;
         let trailer = Trailer::of(name.salt, file.size).expect("a segment is made with room for its trailer");
-        let parity = Arc::new(RunningParity { segment: name.number, parity: Parity::new(trailer).into() });
+        let parity = Arc::new(RunningParity {
+            segment: name.number,
+            parity: Parity::new(trailer).into(),
+            stored: 0.into(),
+        });
         let (offset, handed_out, durable, marked, next_number, synced_slot) = (0, 0, 0, 0, 0, 0);
         let is_slot_unsynced = false;
         Self {
@@ -230,7 +234,7 @@ impl Appender {
     /// Pads the open block, so that the next write puts it in its place, where parity can cover it.
     /// The last block is kept for the Seal, and holds no transaction.
     pub fn fill_block(&mut self) {
-        if self.head.offset % BLOCK > 0 && self.head.marked < self.head.durable {
+        if !self.head.offset.is_multiple_of(BLOCK) && self.head.marked < self.head.durable {
             self.append_mark(false);
         }
         if block_ceil(self.head.offset) < self.head.trailer.start {
@@ -242,6 +246,12 @@ impl Appender {
     pub fn add_witness(&mut self) {
         let (durable, next_seq, low_water) = (self.head.durable, self.state.next_seq, self.state.low_water());
         self.witness = (durable == self.head.offset).then_some(Witness { durable, next_seq, low_water });
+    }
+
+    /// Whether the last write went to the slot that adjoins the records, so near their end that one hole could take both.
+    pub fn is_slot_near_end(&self) -> bool {
+        self.head.synced_slot == 0
+            && block_floor(self.head.offset) + HOLE_BLOCKS * BLOCK > self.head.trailer.start
     }
 
     /// Marks all so far as durable, in a file that will be synced before it gets its name.

@@ -174,15 +174,32 @@ impl Engine {
             if log.tickets.is_marked(covered) && !closing {
                 return Ok(());
             }
-            let admission = if closing { Admission::Closing } else { Admission::Bookkeeping };
-            self.make_room(log, SMALL_RECORD_BYTES, admission)?;
-            log.appender.add_witness();
-            log.appender.append_mark(closing);
-            let mark = log.tickets.issue();
-            self.log.wait(log, mark, Stage::Synced)?;
-            log.tickets.mark(covered, mark);
+            self.mark(log, covered, closing)?;
+            // A second Mark puts the witness in the other slot. A clean stop has parity instead.
+            if !closing && log.appender.is_slot_near_end() {
+                let covered = log.tickets.last();
+                self.log.sync(log)?;
+                match self.mark(log, covered, false) {
+                    Err(ChannelError::Full(_)) => {}
+                    other => other?,
+                }
+            }
             Ok(())
         })
+    }
+
+    fn mark(&self, log: &mut LockedLog<'_>, covered: u64, closing: bool) -> Result<(), ChannelError> {
+        self.make_room(
+            log,
+            SMALL_RECORD_BYTES,
+            if closing { Admission::Closing } else { Admission::Bookkeeping },
+        )?;
+        log.appender.add_witness();
+        log.appender.append_mark(closing);
+        let mark = log.tickets.issue();
+        self.log.wait(log, mark, Stage::Synced)?;
+        log.tickets.mark(covered, mark);
+        Ok(())
     }
 
     fn append_commit(&self, log: &mut Log, cursors: Vec<Record>, events: u64) -> (u64, SystemTime) {

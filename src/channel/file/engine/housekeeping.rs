@@ -74,7 +74,7 @@ impl Engine {
             options.data_dirs.iter().try_for_each(|dir| keep_room(&*options.fs, dir))?;
             // Those that are kept for replay are about to leave the list of segments.
             if options.retention.is_on() {
-                self.protect_sealed(pool)?;
+                self.protect_sealed(pool);
             }
             self.recycle(pool, consumed)?;
             // The ample reserve must not take the last space, which a sink on this disk may need.
@@ -92,7 +92,7 @@ impl Engine {
                 None => self.next_segment(pool, &head, next_sizes)?,
             };
             self.install(pool, &head, successor, sizes);
-            self.protect_sealed(pool)?;
+            self.protect_sealed(pool);
             pool.fill_reserve(sizes, 0, turn)?;
             pool.fill_reserve(ample, margin, turn)?;
             let has_space = pool.free_space()?.0 >= margin.max(sizes.wanted);
@@ -198,7 +198,8 @@ impl Engine {
             return Ok(());
         }
         // The events that a checkpoint has seen can be healed.
-        let needs_parity = std::mem::take(&mut log.appender.has_unprotected);
+        let is_read = log.appender.state.live.events() > 0 || self.options.retention.is_on();
+        let needs_parity = is_read && std::mem::take(&mut log.appender.has_unprotected);
         if needs_parity {
             log.appender.fill_block();
             log.tickets.issue_for_padding();

@@ -52,14 +52,12 @@ pub(crate) struct Pool {
     pub retained: Retained,
     /// Whether it has been logged that retention gives way.
     pub has_cut_retention: bool,
-    /// The newest segment whose parity is stored, and how far that covers it.
-    pub last_parity: (u64, u64),
 }
 
 impl Pool {
     pub fn new(options: Arc<Options>, lineage: Arc<Lineage>, unrenamed: BTreeSet<u64>) -> Self {
         let (spares, retained) = (Vec::new(), Retained::default());
-        Self { options, lineage, spares, unrenamed, retained, has_cut_retention: false, last_parity: (0, 0) }
+        Self { options, lineage, spares, unrenamed, retained, has_cut_retention: false }
     }
 
     /// How many spares have at least `size` bytes.

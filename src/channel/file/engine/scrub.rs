@@ -1,14 +1,19 @@
 //! The open channel's part in healing: it stores parity, writes back what takes have healed, and reads the backlog
-//! ahead of them. All of it holds the pool's lock, so that no file is recycled or renamed meanwhile.
+//! ahead of them. Whatever writes holds the pool's lock, so that no file is recycled or renamed meanwhile.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::healing::{heal, heal_in_memory, protect, write_parity};
 use super::pool::Pool;
 use super::shared::Engine;
+use super::write::RunningParity;
 use crate::api::ChannelError;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::parity::Parity;
 use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::reader::SpanReader;
@@ -16,41 +21,73 @@ use crate::channel::file::read::window::ReadPolicy;
 use crate::fs::FileError;
 
 impl Engine {
-    /// Stores the parity of the segments that were sealed, unless nobody will read them.
-    pub fn protect_sealed(&self, pool: &mut Pool) -> Result<(), FileError> {
+    /// Stores the parity of the segments that were sealed, unless nobody will read them. Their records are safe
+    /// whatever happens here, so a failure stops nothing.
+    pub fn protect_sealed(&self, pool: &Pool) {
         let mut log = self.log.lock();
         let mut sealed = std::mem::take(&mut log.sealed);
         sealed.retain(|it| log.appender.state.live.touches(it.segment) || self.options.retention.is_on());
         drop(log);
-        sealed.iter().try_for_each(|it| self.store_parity(pool, it.segment, &it.parity.lock().clone()))
+        for running in sealed {
+            let parity = running.parity.lock().clone();
+            if let Err(error) = self.store_parity(pool, &running, &parity) {
+                log::warn!("{error}; that segment gets its parity later");
+                // Descriptors may come free at any moment. A disk that fails is left to scrubbing.
+                self.log.lock().sealed.extend(is_untouched(&error).then_some(running));
+            }
+        }
     }
 
     /// Stores the parity of all that is in its place in the log.
     pub fn protect_head(&self) -> Result<(), ChannelError> {
-        let mut pool = self.pool.lock();
+        let pool = self.pool.lock();
         let head = self.log.lock().appender.head_parity();
         let parity = head.parity.lock().clone();
         let mut log = self.log.lock();
         log.check_writable()?;
         self.log.sync(&mut log)?;
         drop(log);
-        let stored =
-            self.store_parity(&mut pool, head.segment, &parity).and_then(|()| self.protect_sealed(&mut pool));
-        stored.map_err(|error| ChannelError::Unavailable(self.log.fail(&mut self.log.lock(), error)))
+        self.protect_sealed(&pool);
+        self.store_parity(&pool, &head, &parity).map_err(|error| {
+            let mut log = self.log.lock();
+            log.appender.has_unprotected = true;
+            // A failed sync may have cost commits that were under way.
+            ChannelError::Unavailable(if is_untouched(&error) {
+                Arc::new(error)
+            } else {
+                self.log.fail(&mut log, error)
+            })
+        })
     }
 
-    fn store_parity(&self, pool: &mut Pool, number: u64, parity: &Parity) -> Result<(), FileError> {
-        let Some(file) = self.segments.lock().get(&number).cloned() else { return Ok(()) };
-        let (last, covered) = pool.last_parity;
-        if (last, covered) != (number, parity.index.end()) {
-            match write_parity(&*self.options.fs, &file, parity, last >= number) {
-                // A take reports that, if it matters.
-                Err(error) if error.cause.kind() == std::io::ErrorKind::NotFound => {}
-                other => other?,
-            }
-            pool.last_parity = pool.last_parity.max((number, parity.index.end()));
+    /// Stores the parity that is still in memory, if the loss may lie under it, and says whether it did.
+    pub fn protect_against(&self, loss: &Loss) -> Result<bool, ChannelError> {
+        let is_behind = |it: Arc<RunningParity>| it.stored.load(Relaxed) < it.parity.lock().index.end();
+        let may_help = loss.cause != LossCause::Missing
+            && self.running_parity(*loss.segments.start()).is_some_and(is_behind);
+        if may_help { self.log.catch(|| self.protect_head()).map(|()| true) } else { Ok(false) }
+    }
+
+    /// The segment's parity, while that has yet to be stored for good.
+    fn running_parity(&self, number: u64) -> Option<Arc<RunningParity>> {
+        let log = self.log.lock();
+        log.sealed.iter().cloned().chain([log.appender.head_parity()]).find(|it| it.segment == number)
+    }
+
+    fn store_parity(
+        &self,
+        _locked: &Pool,
+        running: &RunningParity,
+        parity: &Parity,
+    ) -> Result<(), FileError> {
+        let (stored, file) =
+            (running.stored.load(Relaxed), self.segments.lock().get(&running.segment).cloned());
+        let Some(file) = file.filter(|_| stored < parity.index.end()) else { return Ok(()) };
+        match write_parity(&*self.options.fs, &file, parity, stored > 0) {
+            // A take reports that, if it matters.
+            Err(error) if error.cause.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.map(|()| running.stored.store(parity.index.end(), Relaxed)),
         }
-        Ok(())
     }
 
     /// Writes back what the reader has healed in memory.
@@ -67,32 +104,35 @@ impl Engine {
 
     /// Heals the first segment from `first` on that has queued events. Returns its number, and the blocks that were healed.
     pub fn scrub_from(&self, first: u64) -> Result<Option<(u64, u64)>, ChannelError> {
-        let _pool = self.pool.lock();
+        let pool = self.pool.lock();
         let log = self.log.lock();
         log.check_open()?;
-        let live = &log.appender.state.live;
-        let file = self
-            .segments
-            .lock()
-            .range(first..)
-            .map(|(_, file)| file)
-            .find(|it| live.touches(it.number))
-            .cloned();
+        let is_queued = |file: &&SegmentFile| log.appender.state.live.touches(file.number);
+        let file = self.segments.lock().range(first..).map(|(_, file)| file).find(is_queued).cloned();
         let Some(file) = file else { return Ok(None) };
-        let is_sealed = file.number + u64::from(!log.appender.head_is_begun())
-            < log.appender.position().segment
-            && log.sealed.iter().all(|it| it.segment != file.number);
+        let is_sealed =
+            file.number + u64::from(!log.appender.head_is_begun()) < log.appender.position().segment;
         drop(log);
-        let opener = self.opener(ReadPolicy::FailFast);
+        let running = self.running_parity(file.number);
+        let stored = || running.as_ref().map(|it| it.stored.load(Relaxed));
+        let (stored_before, opener) = (stored(), self.opener(ReadPolicy::FailFast));
+        // With no lock held: a dying disk can take minutes over it.
+        drop(pool);
         let healed = self.log.catch(|| {
             let examined = opener.open(&file).and_then(|mut it| Ok(examine(&mut it.window)?));
-            let Some(bad) = warn_of(examined) else { return Ok(0) };
+            let _pool = self.pool.lock();
+            self.log.lock().check_open()?;
+            // What was read means nothing if the file has been recycled since, or its parity replaced.
+            let is_unchanged = self.segments.lock().get(&file.number) == Some(&file)
+                && stored() == stored_before
+                && (is_sealed || running.is_some());
+            let Some(bad) = is_unchanged.then(|| warn_of(examined)).flatten() else { return Ok(0) };
             if let Some(offset) = bad.unhealable.first() {
                 let (path, advice) = (file.path(), "`channel-inspect verify` tells which events that costs");
                 log::error!("{} is damaged beyond healing at byte {offset}; {advice}", path.display());
             }
             let healed = self.heal(&file, &bad.healable)?;
-            if is_sealed && bad.unhealable.is_empty() {
+            if running.is_none() && bad.unhealable.is_empty() {
                 warn_of(protect(&opener, &file, None));
             }
             Ok(healed)
@@ -114,6 +154,10 @@ impl Engine {
         self.log.lock().appender.state.healed_blocks += count;
         Ok(count)
     }
+}
+
+fn is_untouched(error: &FileError) -> bool {
+    error.action == "open"
 }
 
 /// Scrubbing gives up no event, and stops none.

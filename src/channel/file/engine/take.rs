@@ -100,6 +100,7 @@ impl Engine {
         most_bytes: usize,
     ) -> Result<Option<u64>, ChannelError> {
         let TakeQueue { available, reader } = &mut *self.take_queue.lock();
+        let mut retried_at = None;
         while held.events < most_events && held.batch.size() < most_bytes {
             let Some(first) = available.first() else {
                 let mut log = self.log.lock();
@@ -123,6 +124,10 @@ impl Engine {
             available.advance(rest.start);
             self.store_healed(reader)?;
             if let Some(lost) = outcome? {
+                if retried_at.replace(rest.start) != Some(rest.start) && self.protect_against(&lost.loss)? {
+                    reader.release(|_| false);
+                    continue;
+                }
                 let resume = lost.skipped.end;
                 self.record_loss(lost)?;
                 available.advance(resume);

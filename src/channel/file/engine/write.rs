@@ -1,6 +1,7 @@
 //! One write to a segment: the blocks that have become full, and the slot for the one that has not.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -15,6 +16,8 @@ use crate::fs::{At, FileError};
 pub(crate) struct RunningParity {
     pub segment: u64,
     pub parity: Mutex<Parity>,
+    /// The offset up to which the parity in the file covers the segment.
+    pub stored: AtomicU64,
 }
 
 #[derive(Debug)]

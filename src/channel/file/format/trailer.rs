@@ -8,7 +8,7 @@ use super::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES};
 use super::frame::{FrameWriter, Prefix};
 
 /// The most blocks that a hole of 64 KiB touches.
-const HOLE_BLOCKS: u64 = 17;
+pub(crate) const HOLE_BLOCKS: u64 = 17;
 const BLOCKS_PER_COLUMN: u64 = 64;
 /// An index has four bytes for each block, and at most this many more.
 const INDEX_HEAD_BYTES: u64 = 32;
