@@ -105,6 +105,7 @@ pub trait Channel: Any + Send + Sync {
     }
 
     /// A number that no other stored queue has, if the sequence numbers in [`Take::sequence`] outlive a restart.
+    /// A backup or a clone of the queue has it too, and goes on to give the same numbers to other events.
     fn id(&self) -> Option<u64> {
         None
     }
@@ -156,7 +157,7 @@ pub trait Take {
         None
     }
 
-    /// The id of an event in [`events`](Self::events), where the channel gives ids.
+    /// The id of an event in [`events`](Self::events). A channel gives ids to all of its events, or to none.
     fn event_id(&self, _index: usize) -> Option<EventId> {
         None
     }

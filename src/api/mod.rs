@@ -32,7 +32,7 @@ pub use interceptor::{BatchInterceptor, Interceptor, Verdict, Verdicts};
 pub use producer::{ProducerIds, PutOutcome};
 #[cfg(any(feature = "agent", feature = "crashtest"))]
 pub(crate) use sink::ChannelCursors;
-pub use sink::{CursorStore, Delivery, Origin, Sink};
+pub use sink::{CursorStore, Delivery, EventIds, Origin, Sink};
 pub use source::{EventDrivenSource, Intake, PollableSource, Receipt, Source, Status};
 pub use stalls::{Stall, Stalls};
 #[cfg(feature = "agent")]

@@ -1,7 +1,8 @@
 //! Sinks. The runner owns the take transaction; a sink only writes.
 
 use super::{
-    Acknowledgement, Batching, Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee,
+    Acknowledgement, Batching, Channel, ChannelError, ComponentError, Cursor, CursorUpdate, EventId,
+    Guarantee, Take,
 };
 use crate::event::{Batch, EventRef};
 
@@ -104,7 +105,8 @@ impl CursorStore for ChannelCursors<'_> {
     }
 }
 
-/// Where events stand in a stored queue. An event that is delivered again has the same number.
+/// Where events stand in a stored queue. An event that is delivered again has the same number. A queue that was
+/// restored or cloned gives the same numbers to other events, so tell events apart by [`Delivery::ids`].
 #[derive(Clone, Copy, Debug)]
 pub struct Origin<'a> {
     /// See [`Channel::id`].
@@ -113,12 +115,30 @@ pub struct Origin<'a> {
     pub sequences: &'a [u64],
 }
 
-/// What a sink says about one batch besides success.
+/// The ids of a batch's events. Each is worked out when it is asked for. The default has none.
+#[derive(Clone, Copy, Default)]
+pub struct EventIds<'a>(Option<&'a dyn Take>);
+
+impl<'a> EventIds<'a> {
+    /// The ids of a take's [`events`](Take::events).
+    pub fn of(take: &'a dyn Take) -> Self {
+        Self(Some(take))
+    }
+
+    /// The id of the event at `index` in the batch, where the channel gives ids.
+    pub fn get(self, index: usize) -> Option<EventId> {
+        self.0?.event_id(index)
+    }
+}
+
+/// What a sink is told of one batch, and what it says about it besides success.
 pub struct Delivery<'a> {
     /// The sink's cursors, for changes that cannot wait for the take.
     pub store: &'a dyn CursorStore,
     /// The events' numbers, where the channel has lasting ones.
     pub origin: Option<Origin<'a>>,
+    /// The events' ids, where the channel gives them.
+    pub ids: EventIds<'a>,
     /// Whether another `write` comes before the `flush`, so that this one may leave shared work to it.
     pub more_follows: bool,
     /// Changes that commit atomically with the take.
@@ -128,9 +148,19 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    /// A delivery of which nothing has been said yet.
+    /// A delivery of which nothing has been said yet. It has no ids.
     pub fn new(store: &'a dyn CursorStore, origin: Option<Origin<'a>>) -> Self {
-        Self { store, origin, more_follows: false, cursors: Vec::new(), rejected: Vec::new() }
+        let (ids, more_follows, cursors, rejected) = Default::default();
+        Self { store, origin, ids, more_follows, cursors, rejected }
+    }
+
+    /// An event's id. For a channel that only numbers its events, the channel stands in for the incarnation.
+    #[cfg(any(feature = "kafka", feature = "sql"))]
+    pub(crate) fn id_or_number(&self, index: usize) -> Option<EventId> {
+        self.ids.get(index).or_else(|| {
+            let Origin { channel, sequences } = self.origin?;
+            Some(EventId { incarnation: channel, sequence: *sequences.get(index)? })
+        })
     }
 
     /// Dead-letters an event that can never be delivered. Never call it because of an outage.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::subject::Layout;
 use super::{Violation, ensure};
 use crate::api::{
-    Acknowledgement, Channel, ChannelCursors, ComponentError, Delivery, Guarantee, Origin, Sink,
+    Acknowledgement, Channel, ChannelCursors, ComponentError, Delivery, EventIds, Guarantee, Origin, Sink,
 };
 use crate::fs::FileSystem;
 use crate::fs::sim::{Crash, SimDisk};
@@ -147,12 +147,13 @@ fn deliver(channel: &dyn Channel, sink: &mut dyn Sink) -> Result<(), ComponentEr
         }
         let sequences: Vec<u64> = (0..count).filter_map(|index| take.sequence(index)).collect();
         let origin = channel.id().map(|channel| Origin { channel, sequences: &sequences });
-        let mut delivery = Delivery::new(&store, origin);
+        let mut delivery = Delivery { ids: EventIds::of(&*take), ..Delivery::new(&store, origin) };
         sink.write(take.events(), &mut delivery)?;
         let (acknowledgement, answer) = Acknowledgement::channel();
         sink.submit(acknowledgement);
         answer.recv().map_err(ComponentError::outage)??;
-        take.commit(OWNER, &delivery.cursors)?;
+        let cursors = delivery.cursors;
+        take.commit(OWNER, &cursors)?;
         sink.maintain(&store)?;
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::senders::Senders;
-use crate::api::{Acknowledgement, Answer, Batching, ComponentError, Delivery, Guarantee, Sink};
+use crate::api::{Acknowledgement, Answer, Batching, ComponentError, Delivery, EventId, Guarantee, Sink};
 use crate::event::{Batch, EventRef};
 
 /// A place that takes events in requests, one for each batch. [`into_sink`](Self::into_sink) makes it a [`Sink`]
@@ -17,6 +17,17 @@ pub trait Destination: Send + Sync + Sized + 'static {
 
     /// Adds an event to the request. An error, which must leave the request as it was, dead-letters the event.
     fn encode(&self, event: EventRef<'_>, request: &mut Self::Request) -> Result<(), String>;
+
+    /// What the sink calls for each event. Implement it too if requests are to carry the events' ids, with which the
+    /// destination can tell a repeat. `id` gives `None` if the channel has no ids.
+    fn encode_with_id(
+        &self,
+        event: EventRef<'_>,
+        _id: impl FnOnce() -> Option<EventId>,
+        request: &mut Self::Request,
+    ) -> Result<(), String> {
+        self.encode(event, request)
+    }
 
     /// Sends a request, and waits for the answer under a time limit. Its indexes count the events that the request
     /// holds. With several requests in flight, each is sent on a thread of its own.
@@ -55,7 +66,7 @@ impl<D: Destination> DestinationSink<D> {
 impl<D: Destination> Sink for DestinationSink<D> {
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         for (index, event) in batch.iter().enumerate() {
-            match self.destination.encode(event, &mut self.request) {
+            match self.destination.encode_with_id(event, || delivery.ids.get(index), &mut self.request) {
                 Ok(()) => self.places.push(self.written + index),
                 Err(reason) => delivery.reject(index, reason),
             }

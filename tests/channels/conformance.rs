@@ -303,7 +303,7 @@ pub fn a_released_take_still_holds_its_events(make: Make) {
     let channel = subject.open();
     put(&*channel, 0..4);
     let mut held = take(&*channel, 3);
-    let sequences = |take: &dyn Take| [0, 1, 2].map(|index| take.sequence(index));
+    let sequences = |take: &dyn Take| [0, 1, 2].map(|index| (take.sequence(index), take.event_id(index)));
     let before = sequences(&*held);
     held.release();
     held.release();

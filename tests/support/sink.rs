@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use logchute::Batch;
 use logchute::api::{
-    Channel, ChannelError, ComponentError, Cursor, CursorStore, CursorUpdate, Delivery, Environment, Origin,
-    Sink,
+    Channel, ChannelError, ComponentError, Cursor, CursorStore, CursorUpdate, Delivery, Environment,
+    EventIds, Origin, Sink,
 };
 
 use super::{Settings, ToContext, build, build_sink};
@@ -69,16 +69,17 @@ impl<'a> SteppedSink<'a> {
         let sequences: Vec<_> = (0..count).filter_map(|index| take.sequence(index)).collect();
         let origin = self.channel.id().map(|channel| Origin { channel, sequences: &sequences });
         let store = Cursors(self.channel, &self.name);
-        let mut delivery = Delivery::new(&store, origin);
+        let mut delivery = Delivery { ids: EventIds::of(&*take), ..Delivery::new(&store, origin) };
         if count > 0 {
             self.sink.write(take.events(), &mut delivery)?;
             self.sink.flush()?;
         }
+        let Delivery { cursors, rejected, .. } = delivery;
         after_flush();
         if commit {
             let body = |index| take.events().get(index).unwrap().body.to_vec();
-            self.rejected.extend(delivery.rejected.into_iter().map(|(index, reason)| (body(index), reason)));
-            take.commit(&self.name, &delivery.cursors)?;
+            self.rejected.extend(rejected.into_iter().map(|(index, reason)| (body(index), reason)));
+            take.commit(&self.name, &cursors)?;
             self.sink.maintain(&store)?;
         }
         Ok(count)

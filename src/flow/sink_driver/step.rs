@@ -11,7 +11,7 @@ use super::takes::{Held, Takes};
 use super::{Pace, SinkDriver, search};
 use crate::api::{
     Acknowledgement, Answer, Batching, Channel, ChannelCursors, ChannelError, ComponentError, CrashPoint,
-    Delivery, Fate, Origin, Refusal, crash_point,
+    Delivery, EventIds, Fate, Origin, Refusal, crash_point,
 };
 use crate::event::EventRef;
 use crate::flow::health::STUCK_AFTER;
@@ -200,7 +200,8 @@ impl<'a> Step<'a> {
         let numbered = self.channel.id().filter(|_| sequences.len() == held.events);
         let origin = numbered.map(|channel| Origin { channel, sequences: &sequences });
         let store = ChannelCursors { channel: self.channel, owner };
-        let mut delivery = Delivery { more_follows, ..Delivery::new(&store, origin) };
+        let ids = EventIds::of(&*held.take);
+        let mut delivery = Delivery { ids, more_follows, ..Delivery::new(&store, origin) };
         sink.write(held.take.events(), &mut delivery)?;
         (held.cursors, held.rejected) = (delivery.cursors, delivery.rejected);
         Ok(())
