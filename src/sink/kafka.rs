@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use super::escapes::Template;
-use crate::api::{Batching, ComponentError, Counter, CursorStore, Delivery, Environment, Guarantee, Sink};
+use crate::api::{
+    Batching, ComponentError, Counter, CursorStore, Delivery, Environment, EventId, Guarantee, Sink,
+};
 use crate::config::{ConfigError, Context, SinkType, Table, Value};
 use crate::event::{Batch, HeaderBuf, Headers};
 use crate::java::Zone;
@@ -87,9 +89,9 @@ struct KafkaSink {
     batch_size: Option<usize>,
     send_millis: Counter,
     publisher: Option<Publisher>,
-    /// The events that did arrive from batches that failed, by channel and sequence number. Sparing
-    /// them keeps the healthy partitions from growing with every retry.
-    arrived: HashSet<(u64, u64)>,
+    /// The events that did arrive from batches that failed. Sparing them keeps the healthy partitions from growing
+    /// with every retry.
+    arrived: HashSet<EventId>,
 }
 
 impl KafkaSink {
@@ -145,10 +147,10 @@ impl Sink for KafkaSink {
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let publisher = self.publisher.as_ref().ok_or_else(|| ComponentError::outage("it is not started"))?;
-        let origin = delivery.origin;
-        let identity =
-            |index: usize| origin.and_then(|from| Some((from.channel, *from.sequences.get(index)?)));
-        let is_due = |index: usize| !identity(index).is_some_and(|event| self.arrived.contains(&event));
+        let identity = |index: usize| delivery.id_or_number(index);
+        let is_due = |index: usize| {
+            self.arrived.is_empty() || !identity(index).is_some_and(|id| self.arrived.contains(&id))
+        };
         let due = batch.iter().enumerate().filter(|(index, _)| is_due(*index));
         let (mut routes, mut rejected) = (Vec::with_capacity(batch.len()), Vec::new());
         for (index, event) in due {
@@ -162,8 +164,8 @@ impl Sink for KafkaSink {
         self.send_millis.add(started.elapsed().as_millis() as u64);
 
         // Earlier events have left the channel, by this sink or another.
-        if let Some((channel, first)) = identity(0) {
-            self.arrived.retain(|event| event.0 == channel && event.1 >= first);
+        if let Some(first) = identity(0) {
+            self.arrived.retain(|id| id.sequence >= first.sequence);
         }
         if let Some(outage) = outcome.outage {
             self.arrived.extend(outcome.delivered.into_iter().filter_map(identity));

@@ -3,6 +3,7 @@
 #[path = "../channels/conformance.rs"]
 mod conformance;
 mod refusals;
+mod restores;
 mod sink;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,5 +1,6 @@
 //! The `jdbc` channel: a queue in the tables of SQLite or PostgreSQL.
 
+mod lineage;
 mod lock;
 mod queue;
 mod reserve;

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::Options;
+use super::lineage::Lineage;
 use super::lock::LockFile;
 use super::reserve::Reserve;
 use super::tables::{Oldest, Tables};
 use crate::api::{
-    Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, Full, Limit, Take, Ticket,
-    check_event_size,
+    Channel, ChannelError, ChannelStats, ComponentError, Cursor, CursorUpdate, EventId, Full, Limit, Take,
+    Ticket, check_event_size,
 };
 use crate::event::Batch;
 use crate::sql::{Kind, SqlError};
@@ -23,6 +24,7 @@ const READ_BYTES: usize = 16 << 20;
 pub(super) struct SqlChannel {
     options: Options,
     id: u64,
+    lineage: Lineage,
     lock_file: Option<LockFile>,
     reserve: Option<Reserve>,
     /// `None` once closed. Locked before `state`.
@@ -88,8 +90,10 @@ impl SqlChannel {
             state.bytes += bytes;
             state.offer(sequences);
         })?;
+        let incarnation = options.fs.random().map_err(ComponentError::outage)?;
         let channel = Self {
             id: tables.id as u64,
+            lineage: tables.begin_incarnation(incarnation, state.oldest)?,
             lock_file: tables.lock_file.clone(),
             reserve: Reserve::of(&options)?,
             options,
@@ -317,6 +321,10 @@ impl Take for SqlTake<'_> {
 
     fn sequence(&self, index: usize) -> Option<u64> {
         self.sequences.get(index).copied()
+    }
+
+    fn event_id(&self, index: usize) -> Option<EventId> {
+        self.channel.lineage.id_of(self.sequence(index)?)
     }
 
     fn commit(mut self: Box<Self>, owner: &str, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {

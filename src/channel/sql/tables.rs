@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Options;
+use super::lineage::{self, Lineage};
 use super::lock::{self, LockFile};
 use crate::api::{ComponentError, Cursor, CursorUpdate, CursorValue};
 use crate::event::{Batch, EventRef, Headers};
@@ -41,6 +42,8 @@ pub(super) struct Tables {
     database: Arc<str>,
     pub id: i64,
     next_sequence: u64,
+    /// The lineage, until it has committed with a put.
+    unstored: Option<CursorUpdate>,
     /// A read has found that another program deleted events.
     pub has_missed_rows: bool,
     pub lock_file: Option<LockFile>,
@@ -75,7 +78,32 @@ impl Tables {
         let (_lock, lock_file) = lock::take(options, &mut *connection, id)?.unzip();
         // The last owner may have gone on until the lock was ours.
         let (_, next_sequence) = read(&mut *connection)?;
-        Ok(Self { connection, database, id, next_sequence, has_missed_rows: false, lock_file, _lock })
+        Ok(Self {
+            connection,
+            database,
+            id,
+            next_sequence,
+            unstored: None,
+            has_missed_rows: false,
+            lock_file,
+            _lock,
+        })
+    }
+
+    /// Gives this session's puts to `incarnation`. It writes nothing yet, so the queue opens on a full disk.
+    pub fn begin_incarnation(
+        &mut self,
+        incarnation: u64,
+        oldest: Option<Oldest>,
+    ) -> Result<Lineage, SqlError> {
+        let unreadable =
+            "the row `lineage` of logchute_cursor is damaged, or from a later release; use that one";
+        let mut lineage = Lineage::stored(&self.cursors(lineage::OWNER)?, self.id as u64)
+            .ok_or_else(|| SqlError::new(Kind::Setup, &self.database, unreadable))?;
+        let oldest = oldest.map_or(self.next_sequence, |(sequence, _)| sequence);
+        lineage.begin(incarnation, self.next_sequence, oldest);
+        self.unstored = Some(lineage.to_cursor());
+        Ok(lineage)
     }
 
     /// Commits what `work` does, if the queue is still this session's.
@@ -132,14 +160,16 @@ impl Tables {
             let [id, sequence, millis] = [id, sequence as i64, millis].map(Param::Integer);
             [id, sequence, millis, Param::Bytes(event.headers.encoded()), Param::Bytes(event.body)]
         });
+        let lineage = self.unstored.clone();
         self.transaction(|connection| {
+            update_cursors(connection, id, lineage::OWNER, lineage.as_slice())?;
             let columns = "logchute_event (queue, sequence, put_millis, headers, body)";
             connection.insert(columns, 5, &values.collect::<Vec<_>>())?;
             let advance = "UPDATE logchute_queue SET next_sequence = $1 WHERE id = $2";
             connection.execute(advance, &[sequences.end as i64, id].map(Param::Integer))?;
             update_cursors(connection, id, owner, cursors)
         })?;
-        self.next_sequence = sequences.end;
+        (self.next_sequence, self.unstored) = (sequences.end, None);
         Ok(sequences)
     }
 

@@ -6,7 +6,7 @@ mod table;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use self::position::{Position, PositionTable};
+use self::position::{Advance, Position, PositionTable};
 use self::table::{Mapping, Target};
 use crate::api::{Batching, ComponentError, CursorStore, Delivery, Environment, Guarantee, Refusal, Sink};
 use crate::config::{ConfigError, Context, Seconds, Secret, SinkType, Table};
@@ -97,10 +97,14 @@ impl Session {
             return connection.transaction(|connection| target.insert(connection, batch.iter()));
         };
         positions.ensure_table(&mut **connection).map_err(SqlError::without_violation)?;
-        connection.transaction(|connection| {
-            let fresh = positions.advance(connection, position)?;
-            target.insert(connection, fresh.iter().filter_map(|index| batch.get(*index)))
-        })
+        let emptied = connection.transaction(|connection| {
+            // No event may be dead-lettered because the position could not be stored.
+            let Advance { fresh, emptied } =
+                positions.advance(connection, position).map_err(SqlError::without_violation)?;
+            target.insert(connection, fresh.iter().filter_map(|index| batch.get(*index))).map(|()| emptied)
+        })?;
+        positions.delete_empty(&mut **connection, &emptied);
+        Ok(())
     }
 }
 

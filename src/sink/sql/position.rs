@@ -2,6 +2,9 @@
 //!
 //! It is a set and not a high-water mark, since takes are rolled back, and sinks share a channel.
 //! The take's cursor names its events, so that the next transaction can forget them.
+//!
+//! Each incarnation of a channel has a row of its own, so clones that share a table never meet. Events from before
+//! there were ids have their channel's id as their incarnation, and so find the row that was stored for it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,19 +12,22 @@ use std::sync::Arc;
 
 use md5::{Digest, Md5};
 
-use crate::api::{ComponentError, CursorUpdate, Delivery};
+use crate::api::{ComponentError, CursorUpdate, Delivery, EventId};
 use crate::codec::{Decoder, Encoder};
 use crate::event::{Batch, EventRef};
 use crate::sql::{Connection, Kind, Param, SqlError};
 
-/// Of the cursor, and of the position in the database.
+/// Of the position in the database.
 const VERSION: u8 = 1;
+/// Version 2 has, for each run of events, its incarnation, first number and count, all in LEB128. Version 1 lacks the
+/// incarnations.
+const CURSOR_VERSION: u8 = 2;
 const CURSOR: &str = "sql:delivered";
 /// Events that another sink delivered in the end are never forgotten otherwise.
 const MAX_REMEMBERED: usize = 250_000;
 
-/// Sequence numbers with their events' hashes. A channel that was repaired, or restored from a
-/// backup, may give the same numbers to other events, and those must not be skipped.
+/// One incarnation's sequence numbers, with their events' hashes. Those guard the events that have only a number,
+/// which a restored channel gives out again, and those of a machine that was cloned while it ran.
 type Marks = BTreeMap<u64, Hash>;
 type Hash = [u8; 8];
 
@@ -53,47 +59,88 @@ fn decode(mut fields: Decoder<'_>) -> Option<Marks> {
 
 /// Where one batch stands in its channel.
 pub(super) struct Position {
-    channel: u64,
-    marks: Vec<(u64, Hash)>,
-    /// The events of the last take that committed.
+    ids: Vec<EventId>,
+    /// By incarnation. Every session locks their rows in this order.
+    changes: BTreeMap<u64, Change>,
+}
+
+/// What a batch does to one incarnation's marks.
+#[derive(Default)]
+struct Change {
+    /// Its events in the batch: the index, the number and the hash.
+    added: Vec<(usize, u64, Hash)>,
+    /// Its events in the last take that committed.
     delivered: Vec<Range<u64>>,
 }
 
+/// What [`PositionTable::advance`] has found.
+#[derive(Default)]
+pub(super) struct Advance {
+    /// The indexes of the events that were not written before, in order.
+    pub fresh: Vec<usize>,
+    /// The incarnations that have no marks left.
+    pub emptied: Vec<u64>,
+}
+
 impl Position {
-    /// `None` if the channel has no lasting numbers.
+    /// `None` if the channel has neither ids nor lasting numbers.
     pub fn of(batch: &Batch, delivery: &Delivery<'_>) -> Result<Option<Self>, ComponentError> {
-        let Some(origin) = delivery.origin else { return Ok(None) };
-        let marks = origin.sequences.iter().copied().zip(batch.iter().map(hash)).collect();
+        let ids: Option<Vec<_>> = (0..batch.len()).map(|index| delivery.id_or_number(index)).collect();
+        let Some(ids) = ids else { return Ok(None) };
+        let mut changes = BTreeMap::<u64, Change>::new();
+        for (index, (id, event)) in ids.iter().zip(batch.iter()).enumerate() {
+            changes.entry(id.incarnation).or_default().added.push((index, id.sequence, hash(event)));
+        }
         let cursor = delivery.store.load()?.into_iter().find(|cursor| cursor.key == CURSOR);
+        let channel = delivery.store.channel_id();
         // The cursor only keeps the stored position small, so one that cannot be read costs nothing else.
-        let delivered = cursor.and_then(|cursor| cursor.decode(decode_runs).ok()).unwrap_or_default();
-        Ok(Some(Self { channel: origin.channel, marks, delivered }))
+        let delivered = cursor
+            .and_then(|cursor| cursor.decode(|version, fields| decode_runs(version, fields, channel)).ok());
+        for (incarnation, run) in delivered.unwrap_or_default() {
+            changes.entry(incarnation).or_default().delivered.push(run);
+        }
+        Ok(Some(Self { ids, changes }))
     }
 
-    /// The batch's numbers, as LEB128 pairs of a first number and a count.
+    /// Names the batch's events.
     pub fn to_cursor(&self) -> CursorUpdate {
-        let runs = self.marks.chunk_by(|one, next| one.0.checked_add(1) == Some(next.0));
-        CursorUpdate::encode(CURSOR, VERSION, |fields| {
-            runs.fold(fields, |fields, run| fields.number(run[0].0).number(run.len() as u64))
+        let runs = self.ids.chunk_by(|one, next| {
+            one.incarnation == next.incarnation && one.sequence.checked_add(1) == Some(next.sequence)
+        });
+        CursorUpdate::encode(CURSOR, CURSOR_VERSION, |fields| {
+            runs.fold(fields, |fields, run| {
+                fields.number(run[0].incarnation).number(run[0].sequence).number(run.len() as u64)
+            })
         })
     }
 }
 
-fn decode_runs(version: u8, fields: &mut Decoder<'_>) -> Option<Vec<Range<u64>>> {
-    let mut runs = (version == VERSION).then(Vec::new)?;
+fn decode_runs(
+    version: u8,
+    fields: &mut Decoder<'_>,
+    channel: Option<u64>,
+) -> Option<Vec<(u64, Range<u64>)>> {
+    let mut runs = Vec::new();
     while !fields.is_empty() {
+        let incarnation = match version {
+            1 => channel?,
+            CURSOR_VERSION => fields.number()?,
+            _ => return None,
+        };
         let first: u64 = fields.number()?;
-        runs.push(first..first.checked_add(fields.number()?)?);
+        runs.push((incarnation, first..first.checked_add(fields.number()?)?));
     }
     Some(runs)
 }
 
-/// The table of positions, with a row for each channel and target table.
+/// The table of positions, with a row for each incarnation and target table. The column `channel` has the incarnation.
 pub(super) struct PositionTable {
     table: String,
     target: String,
     database: Arc<str>,
     exists: bool,
+    /// Until the database has refused that.
+    deletes_rows: bool,
 }
 
 impl PositionTable {
@@ -103,6 +150,7 @@ impl PositionTable {
             target: target.to_owned(),
             database,
             exists: false,
+            deletes_rows: true,
         }
     }
 
@@ -119,29 +167,49 @@ impl PositionTable {
         Ok(())
     }
 
-    /// Marks the batch's events as written, within a transaction, and returns the indexes of those that were not.
-    pub fn advance(
-        &self,
-        connection: &mut dyn Connection,
-        position: &Position,
-    ) -> Result<Vec<usize>, SqlError> {
-        let key = [Param::Integer(position.channel as i64), Param::Text(&self.target)];
-        // No event may be dead-lettered because the position could not be stored.
-        let mut marks = self.lock(connection, key).map_err(SqlError::without_violation)?;
-        for run in &position.delivered {
-            marks.extract_if(run.clone(), |_, _| true).for_each(drop);
-        }
-        let written = |index: &usize| marks.get(&position.marks[*index].0) == Some(&position.marks[*index].1);
-        let fresh: Vec<usize> = (0..position.marks.len()).filter(|index| !written(index)).collect();
-        while marks.len() > MAX_REMEMBERED.max(position.marks.len()) {
-            marks.pop_first();
-        }
-        marks.extend(position.marks.iter().copied());
+    /// Marks the batch's events as written, within a transaction.
+    pub fn advance(&self, connection: &mut dyn Connection, position: &Position) -> Result<Advance, SqlError> {
+        let mut advance = Advance::default();
         let sql = format!("UPDATE {} SET written = $1 WHERE channel = $2 AND target = $3", self.table);
-        connection
-            .execute(&sql, &[Param::Bytes(&encode(&marks)), key[0], key[1]])
-            .map_err(SqlError::without_violation)?;
-        Ok(fresh)
+        for (&incarnation, Change { added, delivered }) in &position.changes {
+            let key = self.key(incarnation);
+            let mut marks = self.lock(connection, key)?;
+            for run in delivered {
+                marks.extract_if(run.clone(), |_, _| true).for_each(drop);
+            }
+            let fresh = added.iter().filter(|(_, sequence, hash)| marks.get(sequence) != Some(hash));
+            advance.fresh.extend(fresh.map(|(index, ..)| index));
+            while marks.len() > MAX_REMEMBERED.max(added.len()) {
+                marks.pop_first();
+            }
+            marks.extend(added.iter().map(|(_, sequence, hash)| (*sequence, *hash)));
+            advance.emptied.extend(marks.is_empty().then_some(incarnation));
+            connection.execute(&sql, &[Param::Bytes(&encode(&marks)), key[0], key[1]])?;
+        }
+        advance.fresh.sort_unstable();
+        Ok(advance)
+    }
+
+    /// Deletes the rows of these incarnations if they are still empty. It is no part of a batch's transaction, since
+    /// the user need not have the right to, and an empty row does no harm.
+    pub fn delete_empty(&mut self, connection: &mut dyn Connection, incarnations: &[u64]) {
+        if incarnations.is_empty() || !self.deletes_rows {
+            return;
+        }
+        let table = &self.table;
+        let sql = format!("DELETE FROM {table} WHERE channel = $1 AND target = $2 AND length(written) = 0");
+        if let Err(error) =
+            incarnations.iter().try_for_each(|each| connection.execute(&sql, &self.key(*each)))
+        {
+            log::warn!(
+                "{error}; {table} keeps an empty row for each start of the channel, unless the sink may `DELETE` from it"
+            );
+            self.deletes_rows = false;
+        }
+    }
+
+    fn key(&self, incarnation: u64) -> [Param<'_>; 2] {
+        [Param::Integer(incarnation as i64), Param::Text(&self.target)]
     }
 
     /// Reads the row and locks it, which waits for a lost session whose commit is still under way.

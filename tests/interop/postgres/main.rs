@@ -238,3 +238,31 @@ fn every_row_arrives_once_from_a_postgres_channel_though_agent_and_server_are_ki
 fn every_row_arrives_once_from_an_sqlite_channel_though_agent_and_server_are_killed() {
     kill_agent_and_server("SQLite channel to PostgreSQL", |_| "type = jdbc\nminimumRequiredSpace = 0".into());
 }
+
+#[test]
+fn a_user_who_may_not_delete_positions_writes_each_row_once() {
+    let (site, dir) = (Site::new("body TEXT"), tempfile::tempdir().unwrap());
+    let user = &site.database.schema;
+    site.database.sql(&format!(
+        "CREATE TABLE logchute_position (channel BIGINT NOT NULL, target TEXT NOT NULL, version BIGINT NOT NULL, \
+         written BYTEA NOT NULL, PRIMARY KEY (channel, target)); CREATE ROLE {user} LOGIN PASSWORD 'made up'; \
+         GRANT USAGE ON SCHEMA {user} TO {user}; GRANT INSERT ON logs TO {user}; \
+         GRANT SELECT, INSERT, UPDATE ON logchute_position TO {user}"
+    ));
+    let url = site.database.url();
+    let settings = [("url", url.as_str()), ("table", "logs"), ("user", user), ("password", "made up")];
+    let start_and_deliver = |numbers| {
+        let channel = logchute::FileChannel::open(dir.path()).unwrap();
+        put(&channel, &numbered(numbers));
+        let mut sink = SteppedSink::start("sql", &settings, &channel);
+        sink.step(3, false).unwrap();
+        sink.drain(2).unwrap();
+    };
+    start_and_deliver(0..5);
+    start_and_deliver(5..10);
+    assert_eq!(site.database.sql("SELECT count(*) FROM logchute_position"), ["2"]);
+    site.database.sql(&format!("GRANT DELETE ON logchute_position TO {user}"));
+    start_and_deliver(10..15);
+    assert_eq!(site.database.sql("SELECT count(*) FROM logchute_position"), ["2"]);
+    assert_eq!(site.bodies(), lines(0..15));
+}
