@@ -28,15 +28,20 @@ fn once(channel: &FileChannel, producer: &str, ids: Range<u64>) -> PutOutcome {
     try_once(channel, &ProducerIds::new(producer, ids)).unwrap()
 }
 
-/// Flips a bit of the stored event with this body.
-fn damage(disk: &SimDisk, body: &str) {
+/// Flips a bit of the stored event with this body, in at most this many of each file's copies of it.
+fn flip(disk: &SimDisk, body: &str, copies: usize) {
     for path in disk.files() {
         let mut bytes = disk.read(&path).unwrap();
-        if let Some(offset) = memchr::memmem::find(&bytes, body.as_bytes()) {
+        for offset in Vec::from_iter(memchr::memmem::find_iter(&bytes, body.as_bytes()).take(copies)) {
             bytes[offset] ^= 1;
-            disk.write(&path, bytes).unwrap();
+            disk.write(&path, &bytes).unwrap();
         }
     }
+}
+
+/// Damages the event beyond healing. In segments this small, the slots and the parity hold plain copies of it.
+fn damage(disk: &SimDisk, body: &str) {
+    flip(disk, body, usize::MAX);
 }
 
 #[test]
@@ -184,6 +189,16 @@ fn the_retry_of_an_event_that_recovery_finds_damaged_gets_in_before_any_take() {
     let channel = open(&disk);
     assert_eq!([(); 2].map(|()| once(&channel, "a", 777_776..777_777)), [Stored, Duplicate]);
     deliver(&channel, [777_777, 0, 777_776]);
+}
+
+#[test]
+fn damage_that_heals_lets_no_duplicate_in() {
+    let disk = SimDisk::new(1);
+    assert_eq!(once(&open(&disk), "a", 777_776..777_778), Stored);
+    flip(&disk, "777776", 1);
+    let channel = open(&disk);
+    deliver(&channel, 777_776..777_778);
+    assert_eq!((channel.stats().healed_blocks, once(&channel, "a", 777_776..777_778)), (1, Duplicate));
 }
 
 #[test]
