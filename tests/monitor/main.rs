@@ -1,5 +1,6 @@
 //! The monitoring server of a real agent.
 
+mod damage;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -145,6 +145,12 @@ fn fates(component: &ComponentStatus) -> Vec<(&'static str, &'static str, u64)> 
     all.map(|(fate, cause, events)| (name(fate), cause, events)).collect()
 }
 
+/// The bytes that were lost where their events cannot be counted, by cause.
+fn lost_bytes(component: &ComponentStatus) -> Vec<(&'static str, u64)> {
+    let damage = component.stats.as_ref().map(|stats| ("damage", stats.lost_bytes));
+    component.counters.lost_byte_values().into_iter().chain(damage).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use hyper::Request;

@@ -70,7 +70,7 @@ function figure(value, unit, trend) {
 }
 
 function channelDetails(channel) {
-  const { events, capacity, size, oldest, free, sync } = channel.queue;
+  const { events, capacity, size, oldest, free, sync, healed, retained } = channel.queue;
   const share = capacity ? Math.min(events / capacity, 1) : 0;
   const samples = histories.get(label(channel));
   const growth = slope(samples[0], samples.at(-1), "queued");
@@ -90,6 +90,8 @@ function channelDetails(channel) {
       fact("Oldest event", oldest == null ? null : duration(oldest)),
       fact("Mean sync", sync == null ? null : `${(1000 * sync).toFixed(1)} ms`),
       fact("Free disk", free == null ? null : bytes(free)),
+      fact("Kept for replay", retained ? bytes(retained) : null),
+      fact("Healed blocks", healed ? count(healed) : null, "warn"),
     ],
   };
 }
@@ -115,8 +117,9 @@ function card(component) {
   const [state, tone] = condition(component);
   const { top, facts } = component.role !== "channel" ? endDetails(component) : component.queue ? channelDetails(component) : { top: [], facts: [] };
   const fates = component.fates.map(({ fate, cause, events }) => fact(`${FATES[fate][0]}: ${cause.replaceAll("_", " ")}`, count(events), FATES[fate][1]));
+  const lost = component.lostBytes.map(({ cause, size }) => fact(`Lost bytes: ${cause.replaceAll("_", " ")}`, bytes(size), "bad"));
   const title = element("div", "row", element("h3", "", component.name), element("span", "type quiet", component.type), element("span", `state ${tone}`, state));
-  const node = element("article", failing ? "card failing" : "card", title, ...top, element("dl", "", ...facts, ...fates));
+  const node = element("article", failing ? "card failing" : "card", title, ...top, element("dl", "", ...facts, ...fates, ...lost));
   node.dataset.label = label(component);
   return node;
 }
@@ -172,9 +175,11 @@ function draw(status) {
   byId("version").textContent = `logchute ${status.version}, up for ${duration(status.uptime)}`;
   const failing = status.components.filter((component) => component.failingFor != null).map(label);
   const lost = eventsThatWere("lost", status.components);
+  const lostBytes = sum(status.components.flatMap((component) => component.lostBytes).map(({ size }) => size));
   if (failing.length) announce(`Failing: ${failing.join(", ")}`, status.healthy ? "warn" : "bad");
   else if (status.reloadFailed) announce("Running on an older configuration", "warn");
   else if (lost) announce(`Running, with ${count(lost)} lost`, "warn");
+  else if (lostBytes) announce(`Running, with up to ${bytes(lostBytes)} lost`, "warn");
   else announce("Healthy", "good");
   drawTotals(status.components, withRole);
   for (const role of ["source", "channel", "sink"]) byId(role).replaceChildren(...withRole(role).map(card));

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::{complaint, failing_for, fates, label};
+use super::{complaint, failing_for, fates, label, lost_bytes};
 use crate::agent::{AgentStatus, ComponentStatus, Role};
 use crate::api::{ChannelStats, LifecycleState};
 
@@ -44,6 +44,8 @@ fn component(component: &ComponentStatus) -> Value {
     };
     let fates = fates(component).into_iter().filter(|(.., events)| *events > 0);
     let fates = fates.map(|(fate, cause, events)| json!({ "fate": fate, "cause": cause, "events": events }));
+    let lost = lost_bytes(component).into_iter().filter(|(_, bytes)| *bytes > 0);
+    let lost = lost.map(|(cause, bytes)| json!({ "cause": cause, "size": bytes }));
     json!({
         "role": component.role.name(),
         "name": component.name,
@@ -59,6 +61,7 @@ fn component(component: &ComponentStatus) -> Value {
         "in": component.counters.named(came).get(),
         "out": component.counters.named(went).get(),
         "fates": fates.collect::<Value>(),
+        "lostBytes": lost.collect::<Value>(),
         "queue": component.stats.as_ref().map(queue),
     })
 }
@@ -70,6 +73,8 @@ fn queue(stats: &ChannelStats) -> Value {
         "size": stats.bytes,
         "oldest": stats.oldest.map(age),
         "free": stats.free_space,
+        "healed": stats.healed_blocks,
+        "retained": stats.retained_bytes,
         "sync": (stats.syncs > 0).then(|| stats.sync_time.as_secs_f64() / stats.syncs as f64),
     })
 }

@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::{failing_for, fates};
+use super::{failing_for, fates, lost_bytes};
 use crate::agent::{AgentStatus, ComponentStatus};
 use crate::api::{ChannelStats, LifecycleState};
 
@@ -80,7 +80,7 @@ impl Families {
             let labels = [("role", role), ("name", name), ("cause", cause)];
             self.add(&format!("events_{fate}"), Counter, &help, &labels, events as f64);
         }
-        for (cause, bytes) in component.counters.lost_byte_values() {
+        for (cause, bytes) in lost_bytes(component) {
             let help = "Input that was lost unread, where its events cannot be counted.";
             let labels = [("role", role), ("name", name), ("cause", cause)];
             self.add("bytes_lost", Counter, help, &labels, bytes as f64);
@@ -92,6 +92,7 @@ impl Families {
         let age = stats.oldest.map(|oldest| oldest.elapsed().unwrap_or_default().as_secs_f64());
         let age = age.or((stats.events == 0).then_some(0.0));
         let sync_time = stats.sync_time.as_secs_f64();
+        let (healed, retained) = (stats.healed_blocks as f64, stats.retained_bytes as f64);
         for (metric, kind, help, value) in [
             ("channel_events", Gauge, "Queued events.", number(Some(stats.events))),
             ("channel_capacity_events", Gauge, "The most events that it holds.", number(stats.capacity)),
@@ -100,6 +101,8 @@ impl Families {
             ("channel_free_space_bytes", Gauge, "Free space on its roomiest disk.", number(stats.free_space)),
             ("channel_syncs", Counter, "Syncs to its storage.", number(Some(stats.syncs))),
             ("channel_sync_seconds", Counter, "The time that they took.", Some(sync_time)),
+            ("channel_healed_blocks", Counter, "Damaged blocks that were healed.", Some(healed)),
+            ("channel_retained_bytes", Gauge, "The room that delivered events take.", Some(retained)),
         ] {
             value.into_iter().for_each(|value| self.add(metric, kind, help, &[("name", name)], value));
         }
