@@ -27,6 +27,7 @@
 mod codec;
 mod event;
 pub mod fs;
+mod keys;
 mod varint;
 
 pub mod api;
@@ -46,6 +47,8 @@ mod http;
 mod java;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "inspect")]
+pub mod key_store;
 #[cfg(feature = "network")]
 mod net;
 #[cfg(feature = "network")]
