@@ -156,7 +156,11 @@ fn after_a_loss_the_retry_of_a_lost_event_gets_in() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);
     assert_eq!(once(&channel, "a", 777_776..777_778), Stored);
+    // An open channel would read its last block from memory.
+    channel.close().unwrap();
     damage(&disk, "777776");
+    let channel = open(&disk);
+    assert_eq!(once(&channel, "a", 777_776..777_777), Duplicate, "no take has found the damage yet");
     deliver(&channel, [777_777]);
     assert_eq!([(); 2].map(|()| once(&channel, "a", 777_776..777_777)), [Stored, Duplicate]);
 }
@@ -194,11 +198,13 @@ fn the_retry_of_an_event_that_recovery_finds_damaged_gets_in_before_any_take() {
 #[test]
 fn damage_that_heals_lets_no_duplicate_in() {
     let disk = SimDisk::new(1);
-    assert_eq!(once(&open(&disk), "a", 777_776..777_778), Stored);
+    let channel = open(&disk);
+    assert_eq!(once(&channel, "a", 777_776..777_778), Stored);
+    channel.close().unwrap();
     flip(&disk, "777776", 1);
     let channel = open(&disk);
     deliver(&channel, 777_776..777_778);
-    assert_eq!((channel.stats().healed_blocks, once(&channel, "a", 777_776..777_778)), (1, Duplicate));
+    assert_eq!((channel.losses().len(), once(&channel, "a", 777_776..777_778)), (0, Duplicate));
 }
 
 #[test]

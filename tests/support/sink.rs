@@ -137,7 +137,17 @@ impl Sender {
         origin: Option<Origin<'_>>,
         batch: &Batch,
     ) -> Result<Vec<(usize, String)>, ComponentError> {
-        let mut delivery = Delivery::new(&NoCursors, origin);
+        self.send_with_ids(origin, EventIds::default(), batch)
+    }
+
+    /// Like `send_from`, for events that have ids too.
+    pub fn send_with_ids(
+        &mut self,
+        origin: Option<Origin<'_>>,
+        ids: EventIds<'_>,
+        batch: &Batch,
+    ) -> Result<Vec<(usize, String)>, ComponentError> {
+        let mut delivery = Delivery { ids, ..Delivery::new(&NoCursors, origin) };
         let sent = self.0.start(&NoCursors).and_then(|()| self.0.write(batch, &mut delivery));
         sent.and_then(|()| self.0.flush()).inspect_err(|_| self.0.abort()).map(|()| delivery.rejected)
     }

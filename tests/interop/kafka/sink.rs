@@ -1,11 +1,13 @@
 //! The sink, driven a batch at a time.
 
-use logchute::api::Origin;
-use logchute::{Batch, Event};
+use std::time::Duration;
+
+use logchute::api::{Channel, EventIds, Origin};
+use logchute::{Batch, Event, FileChannel};
 
 use crate::broker::BROKER;
 use crate::pairs;
-use crate::support::Sender;
+use crate::support::{Sender, copy_dir, put};
 
 pub fn sink(settings: &str) -> Sender {
     Sender::new("kafka", &pairs(settings))
@@ -102,4 +104,25 @@ fn a_missing_topic_is_an_outage_that_does_not_make_the_others_grow() {
     BROKER.ask("create late 1");
     assert_eq!(write(&mut sink, &events), Ok(vec![]));
     assert_eq!([BROKER.bodies("early"), BROKER.bodies("late")], [["a"], ["b"]]);
+}
+
+#[test]
+fn a_restored_channels_new_events_are_not_taken_for_those_that_arrived() {
+    BROKER.ask("create restored 1");
+    let dir = tempfile::tempdir().unwrap();
+    let [original, backup] = ["original", "backup"].map(|name| dir.path().join(name));
+    drop(FileChannel::open(&original).unwrap());
+    copy_dir(&original, &backup);
+    let mut sink = sink(&(BROKER.sink("absent") + SOON_UNKNOWN));
+    for (dir, body) in [(original, "old"), (backup, "new")] {
+        let channel = FileChannel::open(dir).unwrap();
+        put(&channel, &[Event::new(body).with_header("topic", "restored"), Event::new("held up")]);
+        let mut take = channel.start_take();
+        take.fill(2, usize::MAX, Duration::ZERO).unwrap();
+        let origin = channel.id().map(|channel| Origin { channel, sequences: &[0, 1] });
+        for _ in 0..2 {
+            sink.send_with_ids(origin, EventIds::of(&*take), take.events()).unwrap_err();
+        }
+    }
+    assert_eq!(BROKER.bodies("restored"), ["old", "new"]);
 }
