@@ -14,6 +14,7 @@ pub(super) fn describe(owner: &str, key: &str, value: &CursorValue) -> String {
     let inner = if role == "source" { unwrap_envelope(value) } else { None };
     let (version, bytes) = inner.unwrap_or((value.version, &value.bytes));
     let known = match role {
+        "sink" if key == "sql:delivered" && version <= 2 => Some(describe_sql(version, &mut Decoder(bytes))),
         _ if version != VERSION => None,
         "source" if inner.is_some() => describe_source(key, &mut Decoder(bytes)),
         "sink" => describe_sink(key, &mut Decoder(bytes)),
@@ -64,15 +65,17 @@ fn describe_sink(key: &str, fields: &mut Decoder<'_>) -> Option<String> {
         let (root, path) = (fields.string()?, fields.string()?);
         return Some(format!("{path} in {root} written up to byte {}", nth_number(fields, 0)?));
     }
-    if key == "sql:delivered" {
-        let runs = std::iter::from_fn(|| {
-            let first: u64 = fields.number()?;
-            Some(first..first.checked_add(fields.number()?)?)
-        });
-        return Some(format!("last delivered events {}", runs.collect::<Numbers>()));
-    }
     let path = take_path(fields).filter(|path| path.ends_with(key))?;
     Some(format!("{path} written up to byte {}", nth_number(fields, 2)?))
+}
+
+/// In version 2, each run of events starts with its incarnation.
+fn describe_sql(version: u8, fields: &mut Decoder<'_>) -> String {
+    let runs = std::iter::from_fn(|| {
+        let first = nth_number(fields, u64::from(version == 2))?;
+        Some(first..first.checked_add(fields.number()?)?)
+    });
+    format!("last delivered events {}", runs.collect::<Numbers>())
 }
 
 fn take_path(fields: &mut Decoder<'_>) -> Option<String> {

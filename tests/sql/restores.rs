@@ -54,6 +54,10 @@ fn write_and_crash(channel: &dyn Channel, database: &Database) {
     sink.step(usize::MAX, false).unwrap();
 }
 
+fn inspect(queue: &Path, arguments: &[&str]) -> String {
+    succeed(Command::new(env!("CARGO_BIN_EXE_channel-inspect")).args(arguments).arg(queue))
+}
+
 fn count(database: &Database, table: &str) -> usize {
     database.sql(&format!("SELECT count(*) FROM {table}"))[0].parse().unwrap()
 }
@@ -127,7 +131,7 @@ fn events_that_a_repair_puts_back_are_new_to_the_sink() {
     assert_eq!(count(&database, "lines"), 50);
 
     fs::rename(&aside, &segment).unwrap();
-    succeed(Command::new(env!("CARGO_BIN_EXE_channel-inspect")).arg("repair").arg(&queue).arg("--apply"));
+    inspect(&queue, &["repair", "--apply"]);
     let channel = file(&queue);
     write_and_crash(&*channel, &database);
     deliver(&channel, &database);
@@ -165,9 +169,13 @@ fn a_position_that_commit_45b2dfa_stored_still_prevents_duplicates() {
         let (from, to) = (format!("out/rows.db{suffix}"), format!("test.db{suffix}"));
         fs::copy(dir.path().join(from), database.0.path().join(to)).unwrap();
     }
-    let channel = file(&dir.path().join("channels/rows"));
+    let queue = dir.path().join("channels/rows");
+    assert!(inspect(&queue, &["stat"]).contains("last delivered events 100-199"));
+    let channel = file(&queue);
     put_heartbeats(&*channel, 1);
     deliver(&channel, &database);
     assert_eq!(count(&database, "lines"), 201);
     assert_eq!(database.sql("SELECT length(written) FROM logchute_position"), ["10"]);
+    drop(channel);
+    assert!(inspect(&queue, &["stat"]).contains("last delivered events 200"));
 }
