@@ -54,14 +54,12 @@ pub(crate) struct Pool {
     pub retained: Retained,
     /// The size that the reserve's files were last asked to have.
     pub(super) reserve_bytes: u64,
-    /// The newest segment whose parity is stored, and how far that covers it.
-    pub last_parity: (u64, u64),
 }
 
 impl Pool {
     pub fn new(options: Arc<Options>, lineage: Arc<Lineage>, unrenamed: BTreeSet<u64>) -> Self {
         let (spares, retained) = (Vec::new(), Retained::default());
-        Self { options, lineage, spares, unrenamed, retained, reserve_bytes: 0, last_parity: (0, 0) }
+        Self { options, lineage, spares, unrenamed, retained, reserve_bytes: 0 }
     }
 
     /// How many spares have at least `size` bytes.
