@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
@@ -30,7 +31,13 @@ impl FileSystem for SimDisk {
             machine.tree.file(node)?;
         }
         machine.tree.hold(node);
-        Ok(Box::new(SimFile { disk: self.clone(), node, path: path.to_owned(), mode }))
+        Ok(Box::new(SimFile {
+            disk: self.clone(),
+            node,
+            path: path.to_owned(),
+            mode,
+            has_synced: AtomicBool::new(false),
+        }))
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
@@ -160,6 +167,7 @@ struct SimFile {
     node: NodeId,
     path: PathBuf,
     mode: Open,
+    has_synced: AtomicBool,
 }
 
 impl SimFile {
@@ -240,6 +248,7 @@ impl File for SimFile {
         #[cfg(shuttle)]
         shuttle::thread::yield_now();
         let machine = &mut *self.disk.0.lock();
+        self.has_synced.store(true, Ordering::Relaxed);
         match machine.begin(&Operation { op: Op::Sync, path: &self.path, bytes: 0..0 })? {
             None => machine.tree.file_mut(self.node)?.sync(),
             Some(Effect::Fail(errno)) => {
@@ -248,6 +257,15 @@ impl File for SimFile {
                 return Err(errno.into());
             }
             Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// It is only advice, and is taken only from those who have synced first.
+    fn drop_cache(&self) -> io::Result<()> {
+        let mut machine = self.disk.0.lock();
+        if self.has_synced.load(Ordering::Relaxed) && !machine.is_halted() {
+            machine.tree.file_mut(self.node)?.drop_cache();
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rustix::io::Errno;
+
 use super::full_disk::unless_full;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES, block_ceil, block_floor};
@@ -12,9 +14,6 @@ use crate::channel::file::format::record::Record;
 use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::scanner::{Content, Opener, Scanner};
 use crate::fs::{At, FileError, FileSystem, Open};
-
-/// The blocks that are rewritten at a time in a segment with no parity.
-const BLOCKS_PER_ROUND: u64 = 64;
 
 /// Stores the parity of blocks that are synced. Lack of space, which only a sparse or copy-on-write file meets, is no error.
 pub(crate) fn write_parity(
@@ -153,7 +152,10 @@ pub(crate) fn finish(
 ) -> Result<u64, OpenError> {
     match place_open_block(opener, segment, unmarked) {
         // A sparse copy on a full disk. The slot goes on standing in.
-        Err(OpenError::File(error)) => return Ok(unless_full(Err::<(), _>(error)).map(|_| 0)?),
+        Err(OpenError::File(error)) => {
+            unless_full(Err::<(), _>(error))?;
+            return confirm(opener, segment, unmarked).map(|()| 0);
+        }
         other => other?,
     }
     let mut scanner = opener.open(segment)?;
@@ -195,15 +197,12 @@ fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64
 /// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed one the cache
 /// holds bytes that the disk lacks. They may also be acknowledged, so each round touches no more than parity can heal.
 fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
-    let mut scanner = opener.open(segment)?;
-    let columns =
-        scanner.window.healer().filter(|it| it.index.end() >= offsets.end).map(|it| it.trailer.columns);
-    // With no parity to fall back on, Marks are not worth the risk to the events in their block.
-    if columns.is_none() && has_only_marks(&mut scanner, offsets)? {
-        return Ok(());
-    }
-    let (path, mut window, round_bytes) =
-        (segment.path(), scanner.window, columns.unwrap_or(BLOCKS_PER_ROUND) * BLOCK);
+    let (path, mut window) = (segment.path(), opener.open(segment)?.window);
+    let has_parity = window.has_final_parity()?;
+    let Some(healer) = window.healer().filter(|it| has_parity && it.index.end() >= offsets.end) else {
+        return confirm(opener, segment, offsets);
+    };
+    let round_bytes = healer.trailer.columns * BLOCK;
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut blocks, end) = (AlignedBuf::default(), block_ceil(offsets.end));
     for offset in (block_floor(offsets.start)..end).step_by(round_bytes as usize) {
@@ -213,7 +212,7 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
             blocks.extend(bytes);
         }
         if window.unreadable_in(offset..round_end).is_some() {
-            return Err(std::io::Error::from(rustix::io::Errno::IO)).at("read", &path)?;
+            return Err(std::io::Error::from(Errno::IO)).at("read", &path)?;
         }
         blocks.resize(block_ceil(blocks.len() as u64) as usize);
         file.write_all_at(&blocks, offset).at("write", &path)?;
@@ -222,17 +221,21 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
     Ok(())
 }
 
-fn has_only_marks(scanner: &mut Scanner, offsets: &Range<u64>) -> Result<bool, OpenError> {
+/// Without parity, a rewrite would touch the only copy of the records. So they are synced, and read from the disk
+/// itself. If it lacks some, the open fails, and the next one replays what is there.
+fn confirm(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
+    let path = segment.path();
+    let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    file.sync().at("sync", &path)?;
+    file.drop_cache().at("drop the cache of", &path)?;
+    let mut scanner = opener.open(segment)?;
     scanner.seek(offsets.start, 0);
     while let Some(item) = scanner.next(offsets.end)? {
-        if !matches!(
-            item.content,
-            Content::Record { record: Record::Mark { .. } | Record::Ignorable { .. }, .. }
-        ) {
-            return Ok(false);
+        if matches!(item.content, Content::Gap(_)) {
+            return Err(std::io::Error::from(Errno::IO)).at("read back", &path)?;
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 pub(crate) fn report(segment: &SegmentFile, blocks: u64) {

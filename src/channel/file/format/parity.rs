@@ -21,6 +21,14 @@ impl Index {
         (index.end() <= trailer.start).then_some(index)
     }
 
+    /// Appends the index as it lies at `offset`.
+    pub fn encode(&self, trailer: &Trailer, offset: u64, out: &mut AlignedBuf) {
+        let (crcs, mut payload) =
+            (Vec::from_iter(self.crcs.iter().flat_map(|crc| crc.to_le_bytes())), Vec::new());
+        Encoder(&mut payload).flag(self.is_final).bytes(crcs);
+        trailer.write_frame(out, offset, &payload, trailer.index_bytes as usize);
+    }
+
     /// The offset after the last block.
     pub fn end(&self) -> u64 {
         self.crcs.len() as u64 * BLOCK
@@ -61,14 +69,11 @@ impl Parity {
 
     /// The first index, the parity and the second index, which follow each other in the file.
     pub fn encode(&self) -> AlignedBuf {
-        let (mut out, mut payload) = (AlignedBuf::default(), Vec::new());
-        let crcs = Vec::from_iter(self.index.crcs.iter().flat_map(|crc| crc.to_le_bytes()));
-        Encoder(&mut payload).flag(self.index.is_final).bytes(crcs);
-        let ([first, second], bytes) = (self.trailer.indexes(), self.trailer.index_bytes as usize);
-        self.trailer.write_frame(&mut out, first, &payload, bytes);
+        let (mut out, [first, second]) = (AlignedBuf::default(), self.trailer.indexes());
+        self.index.encode(&self.trailer, first, &mut out);
         out.extend(&self.columns);
         out.resize((second - first) as usize);
-        self.trailer.write_frame(&mut out, second, &payload, bytes);
+        self.index.encode(&self.trailer, second, &mut out);
         out
     }
 }

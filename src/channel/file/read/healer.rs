@@ -36,8 +36,14 @@ impl Healer {
 
     /// Whether both indexes agree. The second is written last, so the parity between them was then written whole.
     pub(super) fn is_whole(&self, read: ReadBlocks<'_>) -> io::Result<bool> {
-        let [first, second] = self.trailer.indexes().map(|at| read_index(&self.trailer, at, read));
-        Ok(first?.zip(second?).is_some_and(|(first, second)| first == second))
+        for at in self.trailer.indexes() {
+            let mut expected = AlignedBuf::default();
+            self.index.encode(&self.trailer, at, &mut expected);
+            if read(at, self.trailer.index_bytes)?.as_deref() != Some(&expected[..]) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Heals the block if it is bad, and says whether it is now known to be as it was written.
