@@ -42,6 +42,16 @@ fn with_commits_in_flight() {
 }
 
 #[test]
+fn while_small_commits_share_a_block() {
+    crash_everywhere(workloads::trickling(true));
+}
+
+#[test]
+fn without_a_sync_for_each_commit() {
+    crash_everywhere(workloads::trickling(false));
+}
+
+#[test]
 fn between_restarts() {
     crash_everywhere(workloads::restarts());
 }

@@ -12,7 +12,7 @@ use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::internals::{Anatomy, Layout};
 
 use crate::recovery::segment;
-use crate::scenarios::{all_but, backlog, drain, files_ending, locate, open, put};
+use crate::scenarios::{all_but, backlog, drain, files_ending, flip, locate, open, put};
 use crate::share;
 
 const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
@@ -117,7 +117,7 @@ fn the_scrubber_heals_a_backlog_that_nobody_takes() {
 fn a_scrub_warns_of_damage_beyond_healing_and_gives_up_no_event() {
     let (disk, channel) = backlog();
     channel.checkpoint().unwrap();
-    crate::scenarios::flip(&disk, 86);
+    flip(&disk, 86);
     let warnings = warnings(|| assert_eq!(channel.scrub().unwrap(), 0));
     assert!(
         matches!(&warnings[..], [one] if one.contains("is damaged beyond healing at byte 8192")),
@@ -234,6 +234,47 @@ fn no_power_cut_in_a_second_recovery_harms_what_the_first_one_garbled() {
     for once in share(cuts_in_recovery(disk.crash(Crash::Kill)), 13) {
         share(cuts_in_recovery(once), 11).for_each(|twice| assert_whole(&open(&twice), 900, ()));
     }
+}
+
+#[test]
+fn recovery_writes_over_no_record_that_lacks_parity() {
+    let (disk, channel) = backlog();
+    put(&channel, 200..230).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    flip(&disk, 190);
+    disk.garble_at_power_cuts(true);
+    let (sender, moments) = mpsc::channel();
+    disk.observe(move |operation, fork| sender.send((operation.to_string(), fork)).unwrap_or_default());
+    let _channel = open(&disk);
+    for (operation, fork) in
+        moments.try_iter().filter(|(it, _)| it.starts_with("Sync /channel/data-0/0000000004"))
+    {
+        for variant in 0..12 {
+            assert_eq!(drain(&open(&fork.image(Crash::PowerCut, variant))).len(), 229, "{operation}");
+        }
+    }
+    assert_eq!(drain(&open(&disk.crash(Crash::PowerCut))).len(), 229);
+}
+
+#[test]
+fn nor_does_it_believe_such_records_if_a_failed_sync_kept_them_from_the_disk() {
+    // Seeds differ in how many of the sectors the failed sync gives up.
+    let outcomes = (0..4).map(|seed| {
+        let disk = SimDisk::new(seed);
+        let channel = open(&disk);
+        put(&channel, 180..200).unwrap();
+        flip(&disk, 190);
+        disk.inject(Fault::io_error(Op::Sync).times(1));
+        put(&channel, 200..230).unwrap_err();
+        let disk = disk.crash(Crash::Kill);
+        let first = Layout::default().open(&disk);
+        let was_refused = first.is_err();
+        let events = first.unwrap_or_else(|_| open(&disk)).len();
+        let channel = open(&disk.crash(Crash::PowerCutLosingAll));
+        assert_eq!((channel.len(), drain(&channel).len() as u64 + 1 >= events), (events, true));
+        was_refused
+    });
+    assert!(outcomes.filter(|was_refused| *was_refused).count() > 0);
 }
 
 #[test]

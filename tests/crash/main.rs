@@ -1,6 +1,7 @@
 //! The file channel under crashes and bad disks.
 //!
-//! By default the slower suites try an even share of their cases. `LOGCHUTE_THOROUGH=1` tries all.
+//! By default the slower suites try an even share of their cases. `LOGCHUTE_THOROUGH=1` tries all, and
+//! `LOGCHUTE_THOROUGH=N` at least every Nth.
 
 mod crashes;
 mod damage;
@@ -29,7 +30,8 @@ fn is_thorough() -> bool {
     std::env::var_os("LOGCHUTE_THOROUGH").is_some()
 }
 
-/// Every `stride`th case, or all of them in a thorough run.
+/// Every `stride`th case, or more in a thorough run.
 fn share<T>(cases: impl IntoIterator<Item = T>, stride: usize) -> impl Iterator<Item = T> {
-    cases.into_iter().step_by(if is_thorough() { 1 } else { stride })
+    let asked = std::env::var("LOGCHUTE_THOROUGH").map_or(stride, |text| text.parse().unwrap_or(1));
+    cases.into_iter().step_by(asked.clamp(1, stride))
 }

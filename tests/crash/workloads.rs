@@ -65,6 +65,15 @@ pub fn restarts() -> Script {
     )
 }
 
+/// Small commits share blocks, so that nearly every write touches a block with acknowledged bytes.
+pub fn trickling(syncs_each_commit: bool) -> Script {
+    let small = [Put { events: 2, bytes: 400 }, Wait];
+    let round =
+        [&small.repeat(4)[..], &[Cursors, Maintain, Take { taker: 0, events: 3 }, Commit(0)]].concat();
+    let layout = Layout { syncs_each_commit, ..Layout::default() };
+    script(layout, &[&round.repeat(2), &[Checkpoint], &small, &[Crash(Kill, None)], &round])
+}
+
 pub fn all() -> [Script; 6] {
     [rolling(), recycling(), checkpointing(), several_directories(), groups(), restarts()]
 }

@@ -37,6 +37,7 @@ impl<'a> Run<'a> {
         // A reused inode would order removals that need not be ordered.
         disk.reuse_inodes(false);
         disk.garble_at_power_cuts(true);
+        disk.set_free_space(plenty(script));
         // A directory with no room to spare is the hardest, for renames on a full disk.
         disk.set_directory_block([1, 256, 4096][(script.seed % 3) as usize]);
         Self {
@@ -235,7 +236,7 @@ impl<'a> Run<'a> {
         match space {
             Space::None => self.disk.fill(),
             Space::Little(kib) => self.disk.set_free_space(kib << 10),
-            Space::Plenty => self.disk.set_free_space(1 << 30),
+            Space::Plenty => self.disk.set_free_space(plenty(self.script)),
         }
     }
 
@@ -249,4 +250,9 @@ impl<'a> Run<'a> {
         }
         Ok(())
     }
+}
+
+/// More bytes than any run needs. With the smaller amount the channel pads few blocks, and so uses its slots more.
+fn plenty(script: &Script) -> u64 {
+    if script.seed & 2 == 0 { 1 << 30 } else { 64 << 20 }
 }
