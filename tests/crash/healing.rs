@@ -12,7 +12,7 @@ use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::internals::{Anatomy, Layout};
 
 use crate::recovery::segment;
-use crate::scenarios::{all_but, backlog, drain, files_ending, flip, locate, open, put};
+use crate::scenarios::{all_but, backlog, drain, files_ending, flip, locate, open, put, ruin};
 use crate::share;
 
 const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
@@ -289,6 +289,22 @@ fn a_segment_that_is_cut_within_its_trailer_or_added_to_still_heals() {
         disk.write(path, file).unwrap();
         assert_whole(&open(&disk), 200, len);
         assert!(is_healed(&disk) && files_ending(&disk, ".damaged").is_empty());
+    }
+}
+
+#[test]
+fn a_checkpoints_parity_shows_that_the_end_is_lost_also_to_a_recovery_that_is_repeated() {
+    let (disk, channel) = backlog();
+    put(&channel, 200..220).and_then(|()| channel.checkpoint()).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    ruin(&disk, &segment(&disk, 4), |log| log[2 * BLOCK_BYTES..].fill(0));
+    let (sender, moments) = mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap_or_default());
+    let _channel = open(&disk);
+    for killed in moments.try_iter() {
+        let stats = open(&killed).stats();
+        assert!(stats.events == 200 && stats.lost_bytes >= 20 * 163, "{stats:?}");
     }
 }
 

@@ -118,13 +118,13 @@ fn a_hole_of_128_kib_costs_the_events_in_it_and_all_are_counted() {
 }
 
 #[test]
-fn so_does_one_over_the_end_of_a_quiet_log_that_no_checkpoint_knows() {
-    let samples = [Sample::new(&large(), Ending::Idle).unwrap(), LARGE[0].clone()];
-    // The slots lie beyond it, and say how far the log went.
-    let before_the_slots = |file: Vec<u8>| {
+fn so_does_one_over_the_end_of_a_log_that_no_checkpoint_knows() {
+    let samples = [Sample::new(&large(), Ending::Idle).unwrap(), LARGE[0].clone(), LARGE[2].clone()];
+    // The trailer lies beyond it, and says how far the log went.
+    let before_the_trailer = |file: Vec<u8>| {
         let slot = if file.len() > BLOCK_BYTES { Anatomy::of(&file).slots[0] as u64 } else { 0 };
         holes::<128>(file)
             .filter(move |it| matches!(it, Damage::Hole { offset, len } if offset + len <= slot))
     };
-    assert!(sweep(harms(&samples, before_the_slots), 89, events_lost) > 20);
+    assert!(sweep(harms(&samples, before_the_trailer), 127, events_lost) > 20);
 }

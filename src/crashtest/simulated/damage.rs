@@ -218,7 +218,7 @@ impl Sample {
         if self.promises_healing(damage) {
             self.check_costs_nothing(damage, &channel, &found)?;
         }
-        self.check_events(damage, &file, &found, &cost)?;
+        self.check_events(damage, &file, &found, &cost, channel.stats().lost_bytes > 0)?;
         self.check_counts(damage, &channel, &cost)?;
         self.check_cursors(&found, &cost)?;
         check_next_put(&channel, self.inventory.events.last().map(|last| last.sequence))?;
@@ -241,12 +241,13 @@ impl Sample {
         file: &[u8],
         found: &Inventory,
         cost: &Cost,
+        is_end_lost: bool,
     ) -> Result<(), Violation> {
         let Cost { lost, repeated, reported } = cost;
         ensure!(!matches!(damage, Damage::Flip { .. }) || lost.len() <= 1, "one byte cost events {lost:?}");
         ensure!(lost.is_empty() && *repeated == 0 || !reported.is_empty(), "{cost:?} goes unreported");
         let names = |sequence: u64| reported.iter().any(|loss| loss.events.contains(&sequence));
-        let missing = reported.iter().any(|loss| loss.cause == LossCause::Missing);
+        let missing = is_end_lost || reported.iter().any(|loss| loss.cause == LossCause::Missing);
         for Delivered { event, sequence } in
             self.inventory.events.iter().filter(|it| lost.contains(&it.sequence))
         {
@@ -268,10 +269,11 @@ impl Sample {
         Ok(())
     }
 
-    /// Only a file that is gone, cut or unreadable can hide how many events there were.
+    /// Only a file that is gone, cut or unreadable can hide how many events there were, unless nothing noted that.
     fn check_counts(&self, damage: Damage, channel: &FileChannel, cost: &Cost) -> Result<(), Violation> {
         let (stats, lost) = (channel.stats(), cost.lost.len() as u64);
-        let may_hide = matches!(damage, Damage::Cut(_) | Damage::Delete | Damage::UnreadableBlock(_));
+        let may_hide = matches!(damage, Damage::Cut(_) | Damage::Delete | Damage::UnreadableBlock(_))
+            || self.ending == Ending::Checkpointed && !self.end_is_recorded;
         ensure!(stats.lost_bytes == 0 || may_hide, "bytes are counted as lost, though the events are known");
         let is_counted = stats.lost_events >= lost || stats.lost_bytes > 0 && !self.end_is_recorded;
         ensure!(

@@ -65,6 +65,19 @@ fn an_unreadable_block_outlasts_a_crash_and_reads_once_it_is_written() {
 }
 
 #[test]
+fn dropping_the_cache_after_a_sync_shows_what_the_disk_lacks() {
+    let (disk, file) = existing(b"old");
+    let other = disk.open("/f".as_ref(), Open::Read).unwrap();
+    file.write_all_at(b"new", 0).unwrap();
+    disk.inject(Fault::io_error(Op::Sync));
+    file.sync().unwrap_err();
+    other.drop_cache().unwrap();
+    assert_eq!(disk.read("/f").unwrap(), b"new");
+    file.drop_cache().unwrap();
+    assert_eq!(disk.read("/f").unwrap(), disk.image(Crash::PowerCut, 0).read("/f").unwrap());
+}
+
+#[test]
 fn length_and_data_survive_apart() {
     let (disk, file) = existing(b"a");
     file.write_all_at(b"b", 1).unwrap();

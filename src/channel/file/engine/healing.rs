@@ -90,7 +90,10 @@ pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) 
     let Some((trailer, old)) = scanner.window.healer().map(|it| (it.trailer, it.index.clone())) else {
         return Ok(0);
     };
-    if scanner.window.has_final_parity()? && end.is_none_or(|end| block_ceil(end) == old.end()) {
+    // A checkpoint's parity that reaches further is the proof that the log's end is lost.
+    let is_evidence = !old.is_final && end.is_some_and(|end| end < old.end());
+    if is_evidence || scanner.window.has_final_parity()? && end.is_none_or(|end| block_ceil(end) == old.end())
+    {
         return Ok(0);
     }
     let mut parity = Parity::new(trailer);

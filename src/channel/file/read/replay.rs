@@ -68,6 +68,8 @@ struct Outline {
     records_end: u64,
     next_seq: u64,
     seal_end: Option<u64>,
+    /// How far a checkpoint's parity reaches, which is written only over synced blocks. Recovery's own is not.
+    protected: u64,
     /// Unless a record in the log calls more of it synced.
     witness: Option<Witness>,
 }
@@ -205,6 +207,10 @@ impl<'a> Replayer<'a> {
             let decision = decide(Subject::UnreadableEnd, &finished);
             self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
             self.report(decision, LossCause::Unreadable, segments(), block);
+        } else if end < outline.protected {
+            let decision = decide(Subject::UnreadableEnd, &finished);
+            self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
+            self.report(decision, LossCause::Damage, segments(), end);
         }
         if let Some(position) = start.filter(|position| scanner.end() < position.size) {
             let decision = decide(Subject::ShortFile, &finished);
@@ -395,10 +401,14 @@ pub(super) fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snaps
 
 /// Searches all the rest of the segment, since a zeroed block looks like its end.
 fn outline(scanner: &mut Scanner, from: u64) -> Result<Outline, OpenError> {
-    let mut outline = Outline { mark: from, records_end: from, ..Outline::default() };
+    let protected = scanner.window.healer().filter(|it| !it.index.is_final).map_or(0, |it| it.index.end());
+    let mut outline = Outline { mark: from, records_end: from, protected, ..Outline::default() };
     scanner.seek(from, 0);
     while let Some((offsets, next_seq, record)) = scanner.next_record(u64::MAX)? {
         outline.mark = outline.mark.max(record.durable().unwrap_or(0));
+        if offsets.end <= protected && record.ends_transaction() {
+            outline.mark = offsets.end;
+        }
         (outline.records_end, outline.next_seq) = (offsets.end, next_seq);
         if matches!(record, Record::Seal { .. }) {
             outline.seal_end = Some(offsets.end);
