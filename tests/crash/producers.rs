@@ -82,19 +82,19 @@ fn the_retry_of_a_damaged_event_gets_in_however_many_losses_came_before() {
             .open(disk)
             .unwrap()
     };
-    // Without parity, since the segment is still being written.
     let flip = |disk: &SimDisk, numbers: &mut dyn Iterator<Item = u64>| {
         for (path, offset) in Vec::from_iter(numbers.map(|number| locate(disk, number))) {
             disk.damage(path, Damage::Flip { offset, mask: 1 }).unwrap();
         }
     };
     let channel = open(&disk);
-    assert_eq!(once(&channel, "a", 0..600), Stored);
-    flip(&disk, &mut (0..520).step_by(2));
-    assert_eq!((drain(&channel).len(), channel.losses().len()), (340, 256));
+    assert_eq!(once(&channel, "a", 0..1_200), Stored);
+    // Every column of the parity gets several bad blocks.
+    flip(&disk, &mut (0..1_120).step_by(4));
+    assert_eq!((drain(&channel).len(), channel.losses().len()), (920, 256));
 
-    assert_eq!([once(&channel, "a", 600..650), once(&channel, "a", 650..700)], [Stored, Stored]);
+    assert_eq!([once(&channel, "a", 1_200..1_250), once(&channel, "a", 1_250..1_300)], [Stored, Stored]);
     let disk = disk.crash(Crash::Kill);
-    flip(&disk, &mut (620..621));
-    assert_eq!(once(&open(&disk), "a", 620..621), Stored);
+    flip(&disk, &mut (1_220..1_221));
+    assert_eq!(once(&open(&disk), "a", 1_220..1_221), Stored);
 }
