@@ -15,6 +15,7 @@ use logchute::internals::Layout;
 use super::files::{Files, copy, cut, paste, stem};
 use super::judge::Judge;
 use crate::scenarios::put;
+use crate::upgrade::STORED;
 
 const CRASHES: [Crash; 4] = [Crash::Kill, Crash::PowerCut, Crash::PowerCut, Crash::PowerCutLosingAll];
 
@@ -57,6 +58,8 @@ struct Machine {
 struct Operator {
     rng: Rng,
     life: Life,
+    /// Whether power cuts garble blocks. Version 1 could not survive that.
+    garbles: bool,
     options: Options,
     machine: Machine,
     backups: Vec<(Settings, Files)>,
@@ -68,15 +71,22 @@ struct Operator {
 impl Operator {
     fn new(seed: u64, life: Life) -> Self {
         let (mut rng, disk) = (Rng::with_seed(seed), SimDisk::new(seed));
-        let layout = Layout { checkpoint_on_close: rng.bool(), ..Layout::default() };
-        let mut options = layout.options(&disk);
+        let layout = Layout { data_dirs: rng.usize(1..=3), segment_bytes: 40 << 10, ..Layout::default() };
+        let (mut options, mut judge, mut backups) = (layout.options(&disk), Judge::default(), Vec::new());
+        // Some begin in version 1.
+        if let Some(stored) = [2, 3, 6].get(rng.usize(..20)).map(|index| &STORED[*index]) {
+            paste(&disk, &copy(&stored.disk()));
+            (options, judge.owed) = (stored.options(&disk), (0..stored.events).collect());
+        }
+        options.checkpoint_on_close = rng.bool();
         options.retention.bytes = (rng.u8(..8) == 0).then_some(100 << 10);
-        let data_dirs = (0..rng.usize(1..=3)).map(|n| format!("/data-{n}").into()).collect();
-        let settings = Settings { data_dirs, checkpoint_dir: "/checkpoint-0".into() };
+        let settings =
+            Settings { data_dirs: options.data_dirs.clone(), checkpoint_dir: options.checkpoint_dir.clone() };
+        backups.extend((!judge.owed.is_empty()).then(|| (settings.clone(), copy(&disk))));
+        let garbles = backups.is_empty() && rng.bool();
         let (unmounted, used) = Default::default();
         let machine = Machine { disk, settings, unmounted, used, is_linear: true, is_untouched: true };
-        let (backups, judge, story) = Default::default();
-        Self { rng, life, options, machine, backups, judge, next_event: 0, story }
+        Self { rng, life, garbles, options, machine, backups, judge, next_event: 1_000, story: Vec::new() }
     }
 
     fn one_in(&mut self, count: u8) -> bool {
@@ -109,6 +119,7 @@ impl Operator {
             Options { fs: disk.fs(), data_dirs, checkpoint_dir, accept_missing_log, ..self.options.clone() };
         let before = copy(&disk);
         let (halt, crash) = (self.one_in(3).then(|| self.rng.u64(..90)), self.rng.choice(CRASHES).unwrap());
+        disk.garble_at_power_cuts(self.garbles);
         halt.inspect(|count| disk.halt_after(*count));
         let has_trouble = self.life == Life::BadDisk && self.one_in(3) && self.make_trouble();
         self.machine.is_linear &= !accept_missing_log;
@@ -271,7 +282,7 @@ impl Operator {
                 names.filter(|it| **it == dir).for_each(|it| it.clone_from(&to));
             }
             4 => settings.data_dirs.retain(|it| *it != dir),
-            5 => settings.data_dirs.push(format!("/data-{}", self.rng.u8(..4)).into()),
+            5 => settings.data_dirs.push(format!("/channel/data-{}", self.rng.u8(..4)).into()),
             _ => settings.checkpoint_dir = format!("/checkpoint-{}", self.rng.u8(..3)).into(),
         }
         settings.data_dirs = BTreeSet::from_iter(settings.data_dirs.drain(..)).into_iter().collect();
@@ -332,14 +343,14 @@ impl Operator {
             1 => vec![Damage::Cut(self.rng.u64(..20_000))],
             2 => vec![Damage::Delete],
             // Both snapshots, and more than parity can heal.
-            3 => [20, 4_116, 12_300, 16_400].map(|offset| Damage::Flip { offset, mask: 1 }).into(),
+            3 => [0, 1, 3, 4].map(|block| Damage::Flip { offset: block * 4096 + 20, mask: 1 }).into(),
             _ => (self.rng.u64(..3)..self.rng.u64(3..12)).map(Damage::ZeroBlock).collect(),
         };
         self.story.push(format!("damage {path:?}: {harms:?}"));
         harms.into_iter().for_each(|harm| self.machine.disk.damage(path, harm).unwrap());
         if self.rng.bool() {
             self.story.push("the checkpoint is lost".into());
-            cut(&self.machine.disk, "/checkpoint-0/queue.checkpoint");
+            cut(&self.machine.disk, self.machine.settings.checkpoint_dir.join("queue.checkpoint"));
         }
         (self.judge.allows_damage, self.machine.is_untouched) = (true, false);
     }
