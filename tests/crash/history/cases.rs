@@ -133,6 +133,21 @@ fn dropping_a_data_directory_while_the_checkpoint_moves_leaves_nothing_behind() 
 }
 
 #[test]
+fn an_old_checkpoint_directory_does_not_vouch_for_a_disk_that_is_away() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..10).unwrap();
+    let on_new_disk = Options { data_dirs: vec![DATA.into(), "/b/data".into()], ..on_two_disks(&disk) };
+    put(&FileChannel::open_with(on_new_disk).unwrap(), 10..20).unwrap();
+    cut(&disk, "/b");
+    // It is as if the newer segments had all gone to the other disk.
+    files_ending(&disk, ".wal")
+        .iter()
+        .filter(|it| **it != locate(&disk, 0).0)
+        .for_each(|it| _ = cut(&disk, it));
+    assert!(matches!(refusal(&disk, options(&disk)), OpenError::LogMissing { .. }));
+}
+
+#[test]
 fn a_directory_that_has_moved_still_leads_to_the_others() {
     for restarts in 1..5 {
         let disk = spread(restarts);
@@ -200,18 +215,18 @@ fn a_file_that_is_set_aside_never_replaces_another() {
 
 #[test]
 fn whole_events_in_a_torn_tail_make_no_stray() {
-    let disk = SimDisk::new(1);
-    let channel = open(&disk);
-    put(&channel, 0..5).unwrap();
-    put(&channel, 5..45).unwrap();
-    let disk = disk.crash(Crash::PowerCut);
-    // The sectors that never arrived held the middle of one event, and all from the middle of a later one.
-    let (path, offset) = locate(&disk, 10);
-    let mut bytes = disk.read(&path).unwrap();
-    bytes[offset as usize + 50..][..20].fill(0);
-    bytes[offset as usize + 1_000..].fill(0);
-    disk.write(path, bytes).unwrap();
-    (0..2).for_each(|_| assert_eq!(open(&disk).len(), 5));
+    for has_commit in [false, true] {
+        let disk = SimDisk::new(1);
+        let channel = open(&disk);
+        [0..5, 5..45].into_iter().for_each(|events| put(&channel, events).unwrap());
+        let disk = disk.crash(Crash::PowerCut);
+        let (path, offset) = locate(&disk, 10);
+        let rest = if has_commit { 0 } else { 1 << 20 };
+        for (offset, len) in [(offset + 50, 20), (offset + 1_000, rest)] {
+            disk.damage(&path, Damage::Hole { offset, len }).unwrap();
+        }
+        (0..2).for_each(|_| assert_eq!(open(&disk).len(), 5));
+    }
 }
 
 #[test]

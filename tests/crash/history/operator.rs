@@ -47,6 +47,7 @@ struct Machine {
     disk: SimDisk,
     settings: Settings,
     unmounted: BTreeMap<PathBuf, Files>,
+    moved_from: Vec<PathBuf>,
     /// The directories of the last open that succeeded. If none is in view, nothing shows that there was a channel.
     used: Vec<PathBuf>,
     /// Whether the files have one history, and nothing was given up.
@@ -84,8 +85,9 @@ impl Operator {
             Settings { data_dirs: options.data_dirs.clone(), checkpoint_dir: options.checkpoint_dir.clone() };
         backups.extend((!judge.owed.is_empty()).then(|| (settings.clone(), copy(&disk))));
         let garbles = backups.is_empty() && rng.bool();
-        let (unmounted, used) = Default::default();
-        let machine = Machine { disk, settings, unmounted, used, is_linear: true, is_untouched: true };
+        let (unmounted, moved_from, used) = Default::default();
+        let machine =
+            Machine { disk, settings, unmounted, moved_from, used, is_linear: true, is_untouched: true };
         Self { rng, life, garbles, options, machine, backups, judge, next_event: 1_000, story: Vec::new() }
     }
 
@@ -171,14 +173,14 @@ impl Operator {
 
     fn check_refusal(&mut self, error: &OpenError, options: &Options, before: &Files) {
         self.story.push(format!("refused: {error}"));
-        let Machine { disk, settings, unmounted, used, is_linear, is_untouched } = &self.machine;
-        let is_moved_and_dropped =
-            |dir: &PathBuf| dir.starts_with("/moved") && !settings.data_dirs.contains(dir);
-        let is_out_of_reach = !unmounted.is_empty() || used.iter().any(is_moved_and_dropped);
+        let Machine { disk, unmounted, moved_from, is_linear, is_untouched, .. } = &self.machine;
         assert!(copy(disk) == *before, "a refusal changed the files");
         let is_justified = match error {
             OpenError::LogMissing { .. } if self.judge.allows_damage => true,
-            OpenError::LogMissing { .. } => !options.accept_missing_log && (!is_linear || is_out_of_reach),
+            OpenError::LogMissing { dir } => {
+                !options.accept_missing_log
+                    && (!is_linear || !unmounted.is_empty() || moved_from.contains(dir))
+            }
             OpenError::Stray { .. } => !options.accept_missing_log && !is_linear,
             _ => !is_linear,
         };
@@ -265,7 +267,7 @@ impl Operator {
 
     fn change_directories(&mut self) {
         let mut next = self.machine.clone();
-        let Machine { disk, settings, unmounted, used, .. } = &mut next;
+        let Machine { disk, settings, unmounted, moved_from, used, .. } = &mut next;
         *disk = disk.fork();
         let dir = self.rng.choice(settings.dirs()).unwrap();
         let change = self.rng.u8(..7);
@@ -280,10 +282,14 @@ impl Operator {
                 let names =
                     settings.data_dirs.iter_mut().chain([&mut settings.checkpoint_dir]).chain(&mut *used);
                 names.filter(|it| **it == dir).for_each(|it| it.clone_from(&to));
+                moved_from.push(dir.clone());
             }
             4 => settings.data_dirs.retain(|it| *it != dir),
             5 => settings.data_dirs.push(format!("/channel/data-{}", self.rng.u8(..4)).into()),
-            _ => settings.checkpoint_dir = format!("/checkpoint-{}", self.rng.u8(..3)).into(),
+            _ => {
+                settings.checkpoint_dir =
+                    self.rng.choice(["/channel/checkpoint", "/checkpoint"]).unwrap().into()
+            }
         }
         settings.data_dirs = BTreeSet::from_iter(settings.data_dirs.drain(..)).into_iter().collect();
         let is_in_view = settings.dirs().iter().any(|dir| used.contains(dir) && !unmounted.contains_key(dir));

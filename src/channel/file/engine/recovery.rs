@@ -232,8 +232,8 @@ fn write_identities(
     stored: &[(PathBuf, Identity)],
 ) -> Result<(), OpenError> {
     for dir in locate::distinct(&*options.fs, options.dirs())? {
-        let identity =
-            Identity { channel_id: state.channel_id, dir: dir.clone(), data_dirs: state.data_dirs.clone() };
+        let (checkpoint_dir, data_dirs) = (state.checkpoint_dir.clone(), state.data_dirs.clone());
+        let identity = Identity { channel_id: state.channel_id, dir: dir.clone(), checkpoint_dir, data_dirs };
         if !stored.iter().any(|(found_in, found)| *found_in == dir && *found == identity) {
             let path = dir.join(IDENTITY_FILE);
             unless_full(

@@ -13,6 +13,7 @@ pub(crate) struct Identity {
     pub channel_id: u64,
     /// Where this directory was. If it is elsewhere now, it has been moved or is a copy.
     pub dir: PathBuf,
+    pub checkpoint_dir: PathBuf,
     pub data_dirs: Vec<PathBuf>,
 }
 
@@ -22,6 +23,7 @@ impl Identity {
         Encoder(&mut payload)
             .fixed(self.channel_id)
             .path(&self.dir)
+            .path(&self.checkpoint_dir)
             .list(self.data_dirs.iter(), |out, it| out.path(it));
         write_file_frame(&payload, SALT)
     }
@@ -32,6 +34,7 @@ impl Identity {
         Some(Self {
             channel_id: fields.fixed()?,
             dir: fields.path()?,
+            checkpoint_dir: fields.path()?,
             data_dirs: fields.list(Decoder::path)?,
         })
     }

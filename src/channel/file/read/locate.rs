@@ -122,8 +122,10 @@ impl StoredLog {
         // Even with no segment missing: the newest ones may all be there, with the checkpoint.
         let is_listed = |dir: &&PathBuf| options.data_dirs.contains(dir);
         let still_listed = self.replay.state.data_dirs.iter().filter(is_listed);
-        // Without a checkpoint, nothing else would show that the log went on in a directory that was dropped.
-        let has_checkpoint = self.checkpoints.iter().any(|it| it.snapshot().is_some());
+        // Without the latest checkpoint, nothing else would show that the log went on in a directory that was dropped.
+        let is_here = |dir: &PathBuf| options.checkpoint_dirs().any(|it| it == dir) || self.has_moved(dir);
+        let has_checkpoint = self.checkpoints.iter().any(|it| it.snapshot().is_some())
+            && self.identities.iter().all(|(_, it)| is_here(&it.checkpoint_dir));
         let named = self.named_dirs(&*options.fs).into_iter().filter(|dir| is_listed(dir) || !has_checkpoint);
         for dir in
             still_listed.chain(self.known_dirs(options)).filter(|dir| !self.has_moved(dir)).chain(named)

@@ -45,11 +45,14 @@ pub(super) fn holdings(opener: &Opener, file: &SegmentFile) -> Result<Holdings, 
 /// Whether the unbroken run of frames from `offset` on commits events. A torn tail's does not.
 pub(super) fn commits_events(opener: &Opener, file: &SegmentFile, offset: u64) -> Result<bool, OpenError> {
     let mut scanner = opener.open(file)?;
+    // Without a limit, the gap at the end would be searched to the end of the file.
     let end = scanner.frames_end(offset)?;
     scanner.seek(offset, 0);
-    while let Some((_, _, record)) = scanner.next_record(end)? {
-        if matches!(record, Record::Commit { events: 1.., .. }) {
-            return Ok(true);
+    while let Some(item) = scanner.next(end)? {
+        match item.content {
+            Content::Record { record: Record::Commit { events: 1.., .. }, .. } => return Ok(true),
+            Content::Gap(_) => break,
+            _ => {}
         }
     }
     Ok(false)
