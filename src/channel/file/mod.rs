@@ -26,6 +26,7 @@ mod format;
 pub(super) mod read;
 
 mod error;
+pub(crate) mod keys;
 mod options;
 
 pub use engine::channel::FileChannel;
