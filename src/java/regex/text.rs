@@ -1,6 +1,7 @@
 //! Bytes seen as text, with a way back from places in the text to places in the bytes.
 
 use std::borrow::Cow;
+use std::iter::Peekable;
 use std::str::Utf8Chunks;
 
 use super::engine::Spans;
@@ -8,12 +9,13 @@ use super::engine::Spans;
 pub(super) struct Text<'t> {
     bytes: &'t [u8],
     decoded: Cow<'t, str>,
+    walk: Walk<'t>,
 }
 
 impl<'t> Text<'t> {
     pub(super) fn new(bytes: &'t [u8]) -> Self {
         let decoded = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-        Self { bytes, decoded }
+        Self { bytes, decoded, walk: Walk::new(bytes) }
     }
 
     pub(super) fn as_str(&self) -> &str {
@@ -27,18 +29,9 @@ impl<'t> Text<'t> {
             && (self.bytes.is_ascii() || !self.decoded.contains(['\u{85}', '\u{2028}', '\u{2029}']))
     }
 
-    pub(super) fn offsets(&self) -> Offsets<'t> {
-        let altered = matches!(self.decoded, Cow::Owned(_));
-        Offsets(altered.then(|| (self.bytes, Walk::new(self.bytes))))
-    }
-}
-
-/// Maps the spans of successive matches back to the bytes, in one pass and without a table.
-pub(super) struct Offsets<'t>(Option<(&'t [u8], Walk<'t>)>);
-
-impl Offsets<'_> {
+    /// Maps the spans of successive matches back to the bytes, in one pass and without a table.
     pub(super) fn restore(&mut self, spans: &mut Spans) {
-        let Some((bytes, walk)) = &mut self.0 else { return };
+        let Self { bytes, decoded: Cow::Owned(_), walk } = self else { return };
         if let Some(Some(whole)) = spans.first() {
             walk.advance_to(whole.start);
         }
@@ -53,31 +46,20 @@ impl Offsets<'_> {
 /// Stands at the start of a run of valid bytes, which some invalid ones may follow.
 #[derive(Clone)]
 struct Walk<'t> {
-    later_runs: Utf8Chunks<'t>,
+    runs: Peekable<Utf8Chunks<'t>>,
     in_text: usize,
     in_bytes: usize,
-    valid: usize,
-    invalid: usize,
 }
 
 impl<'t> Walk<'t> {
     fn new(bytes: &'t [u8]) -> Self {
-        let mut walk =
-            Self { later_runs: bytes.utf8_chunks(), in_text: 0, in_bytes: 0, valid: 0, invalid: 0 };
-        walk.measure_run();
-        walk
-    }
-
-    fn measure_run(&mut self) {
-        let run = self.later_runs.next();
-        (self.valid, self.invalid) = run.map_or((0, 0), |run| (run.valid().len(), run.invalid().len()));
+        Self { runs: bytes.utf8_chunks().peekable(), in_text: 0, in_bytes: 0 }
     }
 
     fn advance_to(&mut self, in_text: usize) -> usize {
-        while in_text > self.in_text + self.valid {
-            self.in_text += self.valid + char::REPLACEMENT_CHARACTER.len_utf8();
-            self.in_bytes += self.valid + self.invalid;
-            self.measure_run();
+        while let Some(run) = self.runs.next_if(|run| in_text > self.in_text + run.valid().len()) {
+            self.in_text += run.valid().len() + char::REPLACEMENT_CHARACTER.len_utf8();
+            self.in_bytes += run.valid().len() + run.invalid().len();
         }
         self.in_bytes + (in_text - self.in_text)
     }
