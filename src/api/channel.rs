@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, ProducerIds, PutOutcome};
-use crate::channel::file::keys::Keys;
+use crate::channel::file::Keys;
 use crate::event::Batch;
 
 /// Names a commit on the open channel that issued it. Later commits have tickets that are no lower, and the default

@@ -9,7 +9,7 @@ use super::cipher::{Cipher, Encryption};
 use super::protobuf::{Value, take_field, take_fixed32, take_fixed64};
 use super::record::{HEAD_BYTES, Head, PREFIX_BYTES, SIGNATURE};
 use super::{Entries, Error, checkpoint};
-use crate::channel::file::keys::Keys;
+use crate::channel::file::Keys;
 use crate::fs::{At, FileError, FileSystem, Open, if_found};
 use crate::varint;
 

@@ -7,7 +7,7 @@ use super::log::FILLER;
 use super::record::{HEAD_BYTES, Head, LIVE_MARKER, PREFIX_BYTES};
 use super::window::Window;
 use super::{Error, Log, Store};
-use crate::channel::file::keys::Keys;
+use crate::channel::file::Keys;
 use crate::fs::FileError;
 
 impl Store {

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use zeroize::Zeroizing;
 
-use crate::channel::file::keys::Keys;
+use crate::channel::file::Keys;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The most rounds of hashing that one store may ask for. It is enough for 250 of keytool's JCEKS keys.

@@ -26,7 +26,6 @@ mod format;
 pub(super) mod read;
 
 mod error;
-pub(crate) mod keys;
 mod options;
 
 pub use engine::channel::FileChannel;
