@@ -27,6 +27,7 @@
 mod codec;
 mod event;
 pub mod fs;
+mod keys;
 mod varint;
 
 pub mod api;

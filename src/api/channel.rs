@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, ProducerIds, PutOutcome};
-use crate::channel::file::Keys;
 use crate::event::Batch;
+use crate::keys::Keys;
 
 /// Names a commit on the open channel that issued it. Later commits have tickets that are no lower, and the default
 /// names no commit. A channel answers [`Closed`](ChannelError::Closed) to one that it did not issue.
