@@ -8,8 +8,7 @@ use super::history::RepairHistory;
 use super::inspector::{Contents, Meter};
 use super::{Error, Filter, Inspector, JsonEvent, Numbers, Time, flume, positions, walk};
 use crate::api::CursorValue;
-use crate::channel::file::OpenError;
-use crate::channel::file::view::{Content, Decryptor, Record, SegmentFile, View};
+use crate::channel::file::view::{Content, FileKeys, Record, SegmentFile, View};
 
 /// What a stretch of a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -85,6 +84,10 @@ pub(super) struct Printer<'a> {
 }
 
 impl Printer<'_> {
+    fn may_show_put(&self, seq: u64) -> bool {
+        (self.types.is_empty() || self.types.contains(&RecordType::Put)) && self.filter.admits_number(seq)
+    }
+
     pub fn offer(&mut self, row: &Row<'_>) -> Result<(), Error> {
         let filter = self.filter;
         let admitted = (self.types.is_empty() || self.types.contains(&row.record_type))
@@ -137,20 +140,24 @@ fn dump_segment(
     let (name, segment) = (file.name(), file.number);
     // The name of the transaction that is being read, and its events so far.
     let (mut label, mut events) = (String::new(), Numbers::default());
-    let (mut done, mut has_gaps, mut decryptor) = (0, false, Decryptor::new(&log.options.keys));
+    let (mut done, mut has_gaps, mut keys) = (0, false, FileKeys::new(log, file));
     log.each_item(file, |item, transaction| {
         let (offset, bytes) = (item.offsets.start, item.offsets.end - item.offsets.start);
         meter.add(bytes);
         done += bytes;
         let (record_type, mut seq, mut time, details) = match item.content {
             Content::Put { seq, event } => {
-                let event = decryptor
-                    .event(event)
-                    .map_err(|cause| OpenError::Decrypt { path: file.path(), cause })?;
-                let details = Details::Event { queued: Some(live.contains(seq)), event: JsonEvent(event) };
+                // An event that is not shown needs no key.
+                let details = match printer.may_show_put(seq) {
+                    true => Details::Event {
+                        queued: Some(live.contains(seq)),
+                        event: JsonEvent(keys.event(event)?),
+                    },
+                    false => text(String::new()),
+                };
                 (RecordType::Put, (seq..seq + 1).into(), None, details)
             }
-            Content::Record { record, next_seq } => describe(record, next_seq),
+            Content::Record { record, next_seq } => describe(keys.record(record), next_seq),
             Content::Gap(_) => (RecordType::Gap, Numbers::default(), None, text("no intact record".into())),
         };
         has_gaps |= record_type == RecordType::Gap;

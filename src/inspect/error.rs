@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::tally::Progress;
 use super::units::count;
 use crate::api::ChannelError;
 use crate::channel::file::OpenError;
@@ -63,7 +64,7 @@ pub enum Error {
         imported: u64,
     },
     /// An import failed after it had begun.
-    #[error("{cause}. The import stopped after {}", progress_text(*imported, *is_resumable))]
+    #[error("{cause}. The import stopped after {}", Progress::Import { events: *imported, is_resumable: *is_resumable })]
     Stopped {
         /// Why.
         cause: Box<Error>,
@@ -72,6 +73,38 @@ pub enum Error {
         /// Whether the input is a file, so that the same import goes on from there.
         is_resumable: bool,
     },
+    /// A replay failed after it had begun.
+    #[error("{cause}. The replay stopped after {progress}")]
+    ReplayStopped {
+        /// Why.
+        cause: Box<Error>,
+        /// How far it got, in words.
+        progress: String,
+    },
+    /// The channel keeps no delivered events.
+    #[error(
+        "retention is off in {}, so it keeps no delivered events; set `retention` or `retentionBytes` to keep \
+         those that are delivered from then on",
+        .0.display()
+    )]
+    NoRetention(PathBuf),
+    /// A repair has healed what it could, and lacks a key for the other steps.
+    #[error("healing is done ({}), but the other steps need a key: {cause}", count(*blocks, "block"))]
+    OnlyHealed {
+        /// The blocks that were healed.
+        blocks: u64,
+        /// Which key.
+        cause: Box<Error>,
+    },
+    /// Encrypted events were to go to this channel, without [`accepting_plaintext`](super::Inspector::accepting_plaintext).
+    #[error("the events are encrypted, and the channel in {} would store them in the clear; give it a key", .0.display())]
+    WouldDecrypt(PathBuf),
+    /// Dropped events were to be saved in this file, among those of their encrypted channel.
+    #[error("{} would hold events in the clear, inside an encrypted channel; save them elsewhere", .0.display())]
+    SavedInClear(PathBuf),
+    /// A channel was to be created with several keys, none of which is active.
+    #[error("there are several keys; name the one that is to encrypt the new channel")]
+    NoActiveKey,
     /// The last import was of the same file.
     #[error("this file has been imported already")]
     AlreadyImported,
@@ -96,9 +129,4 @@ pub enum Error {
     /// A cursor with this key has an unknown layout.
     #[error("the cursor `{0}` comes from a later version of logchute; use that version")]
     Cursor(String),
-}
-
-pub(super) fn progress_text(events: u64, is_resumable: bool) -> String {
-    let rest = if is_resumable { "the same command goes on from there" } else { "the rest is not imported" };
-    format!("the first {} of the input; {rest}", count(events, "event"))
 }

@@ -19,8 +19,10 @@ pub enum Origin {
     Queue,
     /// The intact ones in torn tails.
     Tails,
-    /// All the intact ones in `.damaged` segments, delivered or not.
+    /// All the intact ones in `.damaged` and `.stray` files, delivered or not.
     SetAside,
+    /// Those that have left the queue, as far as they are retained.
+    Delivered,
 }
 
 /// What `export` did.
@@ -33,6 +35,8 @@ pub struct Exported {
     pub findings: Vec<Finding>,
     /// Whether Flume's files lie beside those that it read. An unfinished takeover leaves events there.
     pub beside_flume: bool,
+    /// Whether delivered events were asked for, and the channel retains none. A few may still be in its log.
+    pub retention_is_off: bool,
 }
 
 pub(super) type Visit<'a> = &'a mut dyn FnMut(u64, EventRef<'_>) -> Result<(), Error>;
@@ -52,21 +56,30 @@ impl Inspector {
         };
         let contents = self.contents()?;
         let beside_flume = matches!(contents, Contents::Log(_)) && self.has_flume_files()?;
+        let retention_is_off = origin == Origin::Delivered
+            && matches!(&contents, Contents::Log(log) if !log.state().retention.is_on());
         let findings = match (contents, origin) {
             (Contents::Flume(store), Origin::Queue) => flume::export(self, &store, filter, visit)?,
             (Contents::Flume(_), _) => {
                 return Err(Error::NotStored(
-                    "Flume saves no tails and sets nothing aside; `dump` shows every put",
+                    "of Flume's events only the queued ones can be exported; `dump` shows every put",
                 ));
             }
             (Contents::Log(log), Origin::Queue) => self.export_queue(&log, filter, visit)?,
+            (Contents::Log(log), Origin::Delivered) => {
+                self.each_delivered(&log, filter, |_| true, |(_, seq), event| visit(seq, event))?
+            }
             (Contents::Log(log), _) => export_remains(&log, origin, filter, visit).map(|()| Vec::new())?,
         };
-        Ok(Exported { events, findings, beside_flume })
+        Ok(Exported { events, findings, beside_flume, retention_is_off })
     }
 
     fn export_queue(&self, log: &View, filter: &Filter, visit: Visit<'_>) -> Result<Vec<Finding>, Error> {
+        log.check_keys()?;
         let mut findings = Vec::from_iter(Finding::of_vanished_dir(log));
+        findings.extend(
+            log.strays().iter().filter(|it| !it.is_set_aside()).map(|it| Finding::of_stray(it, None)),
+        );
         self.walk(log.queue(), filter, |step| {
             match step {
                 Step::Event(place, event) => visit(place.start.seq, event)?,
@@ -109,11 +122,17 @@ fn export_remains(log: &View, origin: Origin, filter: &Filter, visit: Visit<'_>)
         files.sort_by_key(|(file, _)| file.number);
     } else {
         let set_aside = log.segments().values().filter(|file| file.kind == SegmentKind::SetAside);
-        files.extend(set_aside.map(|file| (file, None)));
+        let strays = log.strays().iter().filter(|it| it.offset == 0 || !it.is_set_aside()).map(|it| &it.file);
+        files.extend(set_aside.chain(strays).map(|file| (file, None)));
+        files.sort_by_key(|(file, _)| file.number);
     }
     files.into_iter().try_for_each(|(file, loss)| {
-        log.each_put(file, loss, |seq, event| {
-            if filter.admits_number(seq) && filter.admits_event(event) { visit(seq, event) } else { Ok(()) }
+        log.each_put(file, loss, |put| {
+            if !filter.admits_number(put.seq) {
+                return Ok(());
+            }
+            let (seq, event) = (put.seq, put.event()?);
+            if filter.admits_event(event) { visit(seq, event) } else { Ok(()) }
         })
     })
 }

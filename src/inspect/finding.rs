@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Numbers, Time};
-use crate::channel::file::view::View;
+use super::{Numbers, Time, count};
+use crate::channel::file::view::{Flaw, Stray, View};
 use crate::channel::file::{Loss, LossCause};
 
 /// A longer list helps nobody, and would grow with the damage.
@@ -28,6 +28,10 @@ pub enum FindingKind {
     Checkpoint,
     /// The last writes before a crash are incomplete. That is no damage.
     TornTail,
+    /// Some blocks are bad, and parity can rebuild them. That costs no event.
+    Healable,
+    /// A file is off the log's line of descent, and `repair` has not queued its events.
+    Stray,
 }
 
 /// One thing that is wrong with a channel, or once was.
@@ -68,7 +72,8 @@ impl Finding {
             LossCause::DiscardedTail => FindingKind::TornTail,
         };
         let segment = *loss.segments.start();
-        let file = log.saved_tail(loss).or(log.segments().get(&segment)).map(|file| file.path());
+        let file = log.saved_tail(loss).or(log.segments().get(&segment));
+        let file = file.or_else(|| log.retained().find(|it| it.number == segment)).map(|file| file.path());
         Self {
             events: loss.events.clone().into(),
             recorded: log.state().losses.contains(loss).then_some(Time(loss.time)),
@@ -80,6 +85,24 @@ impl Finding {
         let dir = log.vanished_dir()?;
         let message = format!("{} should hold some of the log, and shows no sign of it", dir.display());
         Some(Self::new(FindingKind::MissingDirectory, Some(dir), message))
+    }
+
+    /// `None` if the segment only lacks parity.
+    pub(super) fn of_flaw(Flaw { file, bad_blocks, .. }: &Flaw) -> Option<Self> {
+        let (first, blocks) = (*bad_blocks.first()?, count(bad_blocks.len() as u64, "bad block"));
+        let message =
+            format!("segment {} has {blocks} from byte {first} on, which can be healed", file.number);
+        Some(Self::new(FindingKind::Healable, Some(&file.path()), message).at(file.number, first))
+    }
+
+    /// It has no place, since a stray's numbers are not this log's.
+    pub(super) fn of_stray(stray: &Stray, owed_events: Option<u64>) -> Self {
+        let path = stray.file.path();
+        let part = if stray.offset == 0 { String::new() } else { format!(" from byte {} on", stray.offset) };
+        let events =
+            owed_events.map(|it| format!(", with {} to queue", count(it, "event"))).unwrap_or_default();
+        let message = format!("{} is a stray{part}{events}", path.display());
+        Self::new(FindingKind::Stray, Some(&path), message)
     }
 
     pub(super) fn place(&self) -> (Option<u64>, Option<u64>) {

@@ -27,6 +27,7 @@ pub(super) fn stat(inspector: &Inspector, store: &Store) -> Result<Stat, Error> 
     });
     Ok(Stat {
         format: Format::Flume,
+        version: 3,
         queued_events: backlog.events,
         queued_bytes: backlog.bytes,
         clean_stop: !backlog.unclean,
@@ -66,6 +67,7 @@ pub(super) fn verify(inspector: &Inspector, store: &Store) -> Result<Verdict, Er
         records: backlog.logs.values().map(|log| log.records).sum(),
         queued_events: backlog.events,
         lost_events: backlog.lost_events,
+        healable_blocks: 0,
         findings,
         torn_tails,
         history: Vec::new(),

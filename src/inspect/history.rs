@@ -1,22 +1,30 @@
 //! What `repair` has dealt with, kept in the channel's own cursors.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Numbers};
 use crate::api::CursorUpdate;
 use crate::channel::file::Loss;
-use crate::channel::file::view::{Gap, REPAIR_OWNER, View};
+use crate::channel::file::view::{Gap, REPAIR_OWNER, SegmentFile, View};
 
 pub(super) const OWNER: &str = REPAIR_OWNER;
 const SALVAGED: &str = "salvaged";
 const RESOLVED: &str = "settled";
+const INCARNATION: &str = "incarnation";
+const FILE: &str = "file/";
+/// So many files are remembered after they were deleted, in case they turn up again.
+const DELETED_FILES: usize = 256;
 
+/// Its changes commit with the events that are put back, so none is put back twice.
 #[derive(Debug, Default)]
 pub(super) struct RepairHistory {
-    /// The old numbers of the events that were put back. It commits with them, so none is put back twice.
+    /// The old numbers of the log's own events that were put back.
     pub salvaged: Numbers,
+    /// For each stray or damaged file, the events in it that need no putting back any more.
+    files: BTreeMap<String, Numbers>,
+    stored_files: BTreeMap<String, Numbers>,
     resolved: Resolved,
 }
 
@@ -31,15 +39,26 @@ struct Resolved {
 
 impl RepairHistory {
     pub fn read(log: &View) -> Result<Self, Error> {
-        let mut history = Self::default();
+        let (mut history, mut last_repair) = (Self::default(), None::<u64>);
         for (_, key, value, _) in log.state().cursors.iter().filter(|(owner, ..)| *owner == OWNER) {
+            let unknown = || Error::Cursor(key.to_owned());
             match key {
-                SALVAGED => history.salvaged = value.json().ok_or_else(|| Error::Cursor(key.to_owned()))?,
-                RESOLVED => history.resolved = value.json().ok_or_else(|| Error::Cursor(key.to_owned()))?,
+                SALVAGED => history.salvaged = value.json().ok_or_else(unknown)?,
+                RESOLVED => history.resolved = value.json().ok_or_else(unknown)?,
+                INCARNATION => last_repair = Some(value.json().ok_or_else(unknown)?),
+                _ if key.starts_with(FILE) => {
+                    history.files.insert(key.to_owned(), value.json().ok_or_else(unknown)?);
+                }
                 _ => {}
             }
         }
-        Ok(history)
+        // A repair's own torn tail holds only copies, whose originals are offered again.
+        if let Some(repair) = log.state().lineage.iter().find(|it| Some(it.id) == last_repair) {
+            let segments = repair.first_segment..=repair.end.map_or(u64::MAX, |(last, _)| last);
+            let torn = log.tails().filter(|loss| segments.contains(loss.segments.start()));
+            torn.for_each(|loss| history.salvaged.insert(loss.events.clone()));
+        }
+        Ok(Self { stored_files: history.files.clone(), ..history })
     }
 
     pub fn has_loss(&self, loss: &Loss) -> bool {
@@ -50,13 +69,54 @@ impl RepairHistory {
         gaps.into_iter().filter(|gap| !self.resolved.gaps.contains(&gap_key(gap)))
     }
 
-    pub fn note_salvaged(salvaged: &Numbers) -> CursorUpdate {
-        CursorUpdate::json(SALVAGED, salvaged)
+    /// Whether a repair has looked at the file.
+    pub fn has_file(&self, file: &FileKey) -> bool {
+        self.stored_files.contains_key(&file.0)
     }
 
-    pub fn resolve<'a>(losses: impl Iterator<Item = &'a Loss>, gaps: &[Gap]) -> CursorUpdate {
-        let (losses, gaps) = (losses.map(loss_key).collect(), gaps.iter().map(gap_key).collect());
-        CursorUpdate::json(RESOLVED, &Resolved { losses, gaps })
+    /// The events in the file that need no putting back.
+    pub fn settled_in(&mut self, file: &FileKey) -> &mut Numbers {
+        self.files.entry(file.0.clone()).or_default()
+    }
+
+    /// What must commit before a repair puts anything back. `log` is the channel as that repair opened it.
+    pub fn begin(&mut self, log: &View) -> Vec<CursorUpdate> {
+        let id = log.state().lineage.latest().map(|it| CursorUpdate::json(INCARNATION, &it.id));
+        self.updates().into_iter().chain(id).collect()
+    }
+
+    /// What has changed since the last call.
+    pub fn updates(&mut self) -> Vec<CursorUpdate> {
+        let mut updates = Vec::new();
+        updates.extend((!self.salvaged.is_empty()).then(|| CursorUpdate::json(SALVAGED, &self.salvaged)));
+        for (key, numbers) in &self.files {
+            if self.stored_files.get(key) != Some(numbers) {
+                self.stored_files.insert(key.clone(), numbers.clone());
+                updates.push(CursorUpdate::json(key, numbers));
+            }
+        }
+        updates
+    }
+
+    /// What ends a repair: the log's losses and these gaps become history.
+    pub fn finish(&mut self, log: &View, gaps: &[Gap]) -> Vec<CursorUpdate> {
+        let (losses, gaps) = (log.losses().map(loss_key).collect(), gaps.iter().map(gap_key).collect());
+        let mut updates = self.updates();
+        updates.push(CursorUpdate::json(RESOLVED, &Resolved { losses, gaps }));
+        let files = log.segments().values().chain(log.strays().iter().map(|it| &it.file));
+        let present = BTreeSet::from_iter(files.map(|file| FileKey::of(file).0));
+        let deleted = self.files.keys().rev().filter(|key| !present.contains(*key));
+        updates.extend(deleted.skip(DELETED_FILES).map(CursorUpdate::delete));
+        updates
+    }
+}
+
+/// Names a segment and its copies, whatever they are renamed to.
+pub(super) struct FileKey(String);
+
+impl FileKey {
+    pub fn of(file: &SegmentFile) -> Self {
+        Self(format!("{FILE}{:010}-{:016x}", file.number, file.salt))
     }
 }
 

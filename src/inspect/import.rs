@@ -3,12 +3,11 @@
 use std::io::Read;
 
 use md5::{Digest, Md5};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::error::progress_text;
 use super::jsonl::EventReader;
-use super::{Error, Inspector};
+use super::tally::Progress;
+use super::{Error, Inspector, Tally};
 use crate::api::CursorUpdate;
 use crate::channel::file::{FileChannel, Importer};
 
@@ -40,30 +39,6 @@ pub struct Imported {
     pub queued_events: u64,
 }
 
-/// How far an import has got, for a thread that is about to end the process.
-#[derive(Debug, Default)]
-pub struct Tally(Mutex<Count>);
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Count {
-    /// How many events from the start of the input are in the channel.
-    events: u64,
-    is_resumable: bool,
-}
-
-impl Tally {
-    /// Tells `stop` in words what is imported. No commit is under way while it runs.
-    pub fn hold<T>(&self, stop: impl FnOnce(String) -> T) -> T {
-        let count = self.0.lock();
-        stop(progress_text(count.events, count.is_resumable))
-    }
-
-    fn commit(&self, importer: &mut Importer<'_>, cursors: &[CursorUpdate]) -> Result<(), Error> {
-        let (mut count, events) = (self.0.lock(), importer.batch.len() as u64);
-        Ok(importer.commit(cursors).map(|()| count.events += events)?)
-    }
-}
-
 /// How far the import of a file has got. Its key is the file's digest.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Place {
@@ -79,26 +54,27 @@ impl Inspector {
 
     /// Like [`import`](Self::import), keeping `tally` up to date for another thread.
     pub fn import_tallied(&self, input: Input<'_>, tally: &Tally) -> Result<Imported, Error> {
-        self.log_to_fill()?;
+        let options = || self.options_to_fill(self.log_to_fill()?.as_ref(), None);
+        options()?;
         let (outcome, channel) = match input {
             Input::File { bytes, again } => {
-                tally.0.lock().is_resumable = true;
-                let (key, channel) = (self.check_file(bytes)?, self.open()?);
+                tally.set(Progress::Import { events: 0, is_resumable: true });
+                let (key, channel) = (self.check_file(bytes)?, FileChannel::open_with(options()?)?);
                 (self.import_file(&channel, bytes, &key, again, tally), channel)
             }
             Input::Stream(stream) => {
-                let channel = self.open()?;
+                let channel = FileChannel::open_with(options()?)?;
                 (self.import_stream(&channel, stream, tally), channel)
             }
         };
         let queued_events = channel.len();
-        match outcome.and_then(|imported| Ok(channel.close().map(|()| imported)?)) {
-            Ok(imported) => Ok(Imported { queued_events, ..imported }),
-            Err(cause @ (Error::Channel(_) | Error::Input(_))) => {
-                let Count { events, is_resumable } = *tally.0.lock();
-                Err(Error::Stopped { cause: Box::new(cause), imported: events, is_resumable })
-            }
-            Err(other) => Err(other),
+        match (outcome.and_then(|imported| Ok(channel.close().map(|()| imported)?)), tally.get()) {
+            (Ok(imported), _) => Ok(Imported { queued_events, ..imported }),
+            (
+                Err(cause @ (Error::Channel(_) | Error::Input(_))),
+                Progress::Import { events, is_resumable },
+            ) => Err(Error::Stopped { cause: Box::new(cause), imported: events, is_resumable }),
+            (Err(other), _) => Err(other),
         }
     }
 
@@ -129,18 +105,19 @@ impl Inspector {
                 _ => {}
             }
         }
-        tally.0.lock().events = skipped_events;
+        let progress = |events| Progress::Import { events, is_resumable: true };
+        tally.set(progress(skipped_events));
         let (mut reader, meter) = (EventReader::new(bytes), self.meter(bytes.len() as u64));
         let (mut importer, mut place) = (Importer::new(channel, OWNER), Place::default());
         while let Some((event, line_bytes)) = reader.next()? {
             meter.add(line_bytes);
             place.events += 1;
             if place.events > skipped_events && importer.push(event.view()) {
-                tally.commit(&mut importer, &[CursorUpdate::json(key, &place)])?;
+                tally.commit(&mut importer, &[CursorUpdate::json(key, &place)], progress(place.events))?;
             }
         }
         last_updates.push(CursorUpdate::json(key, &Place { finished: true, ..place }));
-        tally.commit(&mut importer, &last_updates)?;
+        tally.commit(&mut importer, &last_updates, progress(place.events))?;
         Ok(Imported { events: importer.committed, skipped_events, queued_events: 0 })
     }
 
@@ -152,6 +129,10 @@ impl Inspector {
     ) -> Result<Imported, Error> {
         let (mut reader, meter) = (EventReader::new(stream), self.meter(0));
         let mut importer = Importer::new(channel, OWNER);
+        let commit = |importer: &mut Importer<'_>| {
+            let events = importer.committed + importer.batch.len() as u64;
+            tally.commit(importer, &[], Progress::Import { events, is_resumable: false })
+        };
         let end = loop {
             let (event, line_bytes) = match reader.next() {
                 Ok(Some(next)) => next,
@@ -159,10 +140,10 @@ impl Inspector {
             };
             meter.add(line_bytes);
             if importer.push(event.view()) {
-                tally.commit(&mut importer, &[])?;
+                commit(&mut importer)?;
             }
         };
-        tally.commit(&mut importer, &[])?;
+        commit(&mut importer)?;
         match end {
             Err(Error::Line { line, cause, .. }) => {
                 Err(Error::Line { line, cause, imported: importer.committed })

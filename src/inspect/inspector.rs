@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 
 use super::Error;
-use crate::channel::file::view::{self, View};
-use crate::channel::file::{FileChannel, Options};
+use crate::channel::file::Options;
+use crate::channel::file::view::{self, KeyName, View};
 use crate::flume::{ReadErrors, Store};
 use crate::fs::Open;
 
@@ -30,14 +30,17 @@ pub enum Format {
 
 /// A channel's directories, and the commands that work on them.
 ///
-/// `stat`, `dump`, `verify`, `export`, `select` and `plan_repair` change nothing and take no lock.
+/// `stat`, `dump`, `verify`, `export`, `select` and the `plan_` methods change nothing and take no lock.
 /// The others lock the directories, and may be cut off at any step and run again.
+/// They keep the key and the retention that the channel has stored, and let no retained event expire.
 #[derive(Clone)]
 pub struct Inspector {
     pub(super) options: Options,
     pub(super) mode: Open,
     only_flume: bool,
     may_create: bool,
+    pub(super) key_if_new: Option<KeyName>,
+    pub(super) accepts_plaintext: bool,
     listener: Arc<Listener>,
 }
 
@@ -58,7 +61,15 @@ impl Inspector {
             ..view::normalized(options)?
         };
         let listener = Arc::new(|_, _| {});
-        Ok(Self { options, mode: Open::Read, only_flume: false, may_create: false, listener })
+        Ok(Self {
+            options,
+            mode: Open::Read,
+            only_flume: false,
+            may_create: false,
+            key_if_new: None,
+            accepts_plaintext: false,
+            listener,
+        })
     }
 
     /// Reads Flume's files even after a takeover.
@@ -126,10 +137,6 @@ impl Inspector {
             Err(Error::NoChannel(dir)) => Err(Error::NotCreated(dir)),
             other => other.map(Some),
         }
-    }
-
-    pub(super) fn open(&self) -> Result<FileChannel, Error> {
-        Ok(FileChannel::open_with(self.options.clone())?)
     }
 
     pub(super) fn meter(&self, total_bytes: u64) -> Meter {

@@ -16,6 +16,7 @@
 //! ```
 
 // What the commands share.
+mod delivered;
 mod error;
 mod filter;
 mod finding;
@@ -23,6 +24,8 @@ mod history;
 mod inspector;
 mod jsonl;
 mod positions;
+mod settings;
+mod tally;
 mod units;
 mod walk;
 
@@ -33,6 +36,7 @@ mod flume;
 mod import;
 mod remove;
 mod repair;
+mod replay;
 mod salvage;
 mod stat;
 mod verify;
@@ -42,11 +46,13 @@ pub use error::Error;
 pub use export::{Exported, Origin};
 pub use filter::Filter;
 pub use finding::{Finding, FindingKind};
-pub use import::{Imported, Input, Tally};
+pub use import::{Imported, Input};
 pub use inspector::{Format, Inspector};
 pub use jsonl::{JsonEvent, JsonLines};
 pub use remove::{DeadLetterHeaders, Selection};
 pub use repair::{Repair, Tails};
-pub use stat::{CursorStat, DeadLetters, SegmentStat, Stat};
+pub use replay::Replayed;
+pub use stat::{CursorStat, DeadLetters, Retained, SegmentStat, Stat};
+pub use tally::Tally;
 pub use units::{Numbers, Time, count};
 pub use verify::Verdict;

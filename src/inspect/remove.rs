@@ -9,9 +9,9 @@ use super::walk::{self, Step};
 use super::{Error, Filter, Inspector, JsonLines, Numbers};
 use crate::api::{Channel, ChannelError, CursorUpdate};
 use crate::channel::file::view::{Queue, Span};
-use crate::channel::file::{FileChannel, Importer};
+use crate::channel::file::{FileChannel, Importer, Options};
 use crate::event::{Event, EventRef, HeaderBuf};
-use crate::fs::{At, File, Open, Privacy, parent_dir};
+use crate::fs::{At, File, Open, Privacy, if_found, parent_dir};
 
 /// Every segment opens with a list of the queue's runs.
 const MAX_RUNS: u64 = 50_000;
@@ -51,14 +51,36 @@ pub enum DeadLetterHeaders {
 impl Inspector {
     /// The events that a drop or a move would take.
     pub fn select(&self, filter: &Filter) -> Result<Selection, Error> {
-        self.gather(self.log()?.queue(), filter, |_, _| Ok(()))
+        let log = self.log()?;
+        log.check_keys()?;
+        self.gather(log.queue(), filter, |_, _| Ok(()))
+    }
+
+    /// Checks that [`drop_events`](Self::drop_events) may save events in `save`, and selects them.
+    pub fn plan_drop(&self, filter: &Filter, save: &Path) -> Result<Selection, Error> {
+        self.options_to_drop(save)?;
+        self.select(filter)
+    }
+
+    fn options_to_drop(&self, save: &Path) -> Result<Options, Error> {
+        let (log, fs) = (self.log()?, &*self.options.fs);
+        let options = self.options_for(&log)?;
+        if options.keys.active().is_some() || log.keys_in_use().next().is_some() {
+            let real = |dir: &Path| if_found(fs.canonicalize(dir)).at("resolve", dir);
+            let folder = real(parent_dir(save).unwrap_or(save))?;
+            for dir in options.dirs() {
+                if folder.as_ref().zip(real(dir)?).is_some_and(|(folder, dir)| folder.starts_with(dir)) {
+                    return Err(Error::SavedInClear(save.to_owned()));
+                }
+            }
+        }
+        Ok(options)
     }
 
     /// Saves the events in a new JSON Lines file, then removes them in one transaction.
     /// If there are none, no file is made.
     pub fn drop_events(&self, filter: &Filter, save: &Path) -> Result<Selection, Error> {
-        self.log()?;
-        let (fs, channel) = (&*self.options.fs, self.open()?);
+        let (fs, channel) = (&*self.options.fs, FileChannel::open_with(self.options_to_drop(save)?)?);
         let file = fs.open(save, Open::CreateNew(Privacy::Owner)).at("create", save)?;
         let mut out = JsonLines(BufWriter::with_capacity(256 << 10, Appender { file: &*file, offset: 0 }));
         let saved =
@@ -97,8 +119,9 @@ impl Inspector {
         destination: &Self,
         headers: DeadLetterHeaders,
     ) -> Result<Selection, Error> {
-        let key = format!("{:016x}", self.check_destination(destination)?);
-        let (from, to) = (self.open()?, destination.open()?);
+        let (id, [from, to]) = self.check_destination(destination)?;
+        let (key, from, to) =
+            (format!("{id:016x}"), FileChannel::open_with(from)?, FileChannel::open_with(to)?);
         let select = |filter: &Filter| self.gather(from.queue(), filter, |_, _| Ok(()));
         // The destination notes each batch as it takes it in, so the last may be in both channels.
         if let Some(arrived) = to.cursors(MOVE_OWNER)?.iter().find(|cursor| cursor.key == key) {
@@ -132,13 +155,17 @@ impl Inspector {
         Ok(selection)
     }
 
-    /// Returns this channel's id.
-    fn check_destination(&self, destination: &Self) -> Result<u64, Error> {
-        let id = self.log()?.state().channel_id;
-        match destination.log_to_fill()? {
-            Some(log) if log.state().channel_id == id => Err(Error::SameChannel),
-            _ => Ok(id),
+    /// Returns this channel's id, and the options to open both with.
+    fn check_destination(&self, destination: &Self) -> Result<(u64, [Options; 2]), Error> {
+        let (log, other) = (self.log()?, destination.log_to_fill()?);
+        let id = log.state().channel_id;
+        if other.as_ref().is_some_and(|other| other.state().channel_id == id) {
+            return Err(Error::SameChannel);
         }
+        Ok((
+            id,
+            [self.options_for(&log)?, destination.options_to_fill(other.as_ref(), log.keys_in_use().next())?],
+        ))
     }
 
     fn gather(
@@ -153,10 +180,7 @@ impl Inspector {
             let Step::Event(place, event) = step else { return Ok(()) };
             selection.events += 1;
             selection.bytes += event.size() as u64;
-            if selection.sample.len() < SAMPLE_EVENTS {
-                let body = &event.body[..event.body.len().min(SAMPLE_BODY_BYTES)];
-                selection.sample.push((place.start.seq, EventRef { body, ..event }.to_event()));
-            }
+            sample(&mut selection.sample, place.start.seq, event);
             visit(place.start.seq, event)?;
             extend(&mut selection.spans, place);
             let is_scattered = selection.spans.len() as u64 > MAX_RUNS;
@@ -172,6 +196,13 @@ impl Inspector {
         }
         let (numbers, remaining_events) = (walk::numbers(&selection.spans), live.len() - selection.events);
         Ok(Selection { numbers, remaining_events, ..selection })
+    }
+}
+
+pub(super) fn sample(sample: &mut Vec<(u64, Event)>, seq: u64, event: EventRef<'_>) {
+    if sample.len() < SAMPLE_EVENTS {
+        let body = &event.body[..event.body.len().min(SAMPLE_BODY_BYTES)];
+        sample.push((seq, EventRef { body, ..event }.to_event()));
     }
 }
 

@@ -1,19 +1,19 @@
-//! `repair`: turns the damage into history, puts back what can be salvaged, and writes a new checkpoint.
+//! `repair`: heals what parity can, puts back what can be salvaged, and turns the other damage into history.
 //!
-//! No segment is edited. Each step is a rename or a transaction of the engine's, and the findings are
-//! resolved last, so a repair that is cut off still shows them and can be run again.
+//! Healing writes back only the bytes that were there. Each other step is a rename or a transaction of the engine's,
+//! and the findings are resolved last, so a repair that is cut off still shows them and can be run again.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::history::{self, RepairHistory};
-use super::{Error, Finding, FindingKind, Inspector, Numbers, count, salvage};
+use super::salvage::{Reason, Salvage};
+use super::{Error, Finding, FindingKind, Inspector, Numbers, count};
 use crate::api::Channel;
-use crate::channel::file::Importer;
 use crate::channel::file::offline::{self, LockedChannel};
-use crate::channel::file::view::{SegmentFile, SegmentKind, View};
-use crate::channel::file::{FileChannel, Options};
+use crate::channel::file::view::{Flaw, SegmentFile, SegmentKind, View};
+use crate::channel::file::{FileChannel, Importer, OpenError, Options};
 
 /// What a repair does with the intact events in torn tails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,14 +32,35 @@ pub struct Repair {
     pub findings: Vec<Finding>,
     /// The steps, in words. There are none if nothing needs doing.
     pub steps: Vec<String>,
-    /// The old numbers of the events that are put back, at the end of the queue.
+    /// The blocks that are rebuilt from parity.
+    pub healed_blocks: u64,
+    /// The old numbers of the log's own events that are put back, at the end of the queue.
     pub salvaged: Numbers,
+    /// The events of strays that follow them.
+    pub stray_events: u64,
     /// The events that the findings have cost for good.
     pub lost_events: u64,
     /// The events in the queue afterwards.
     pub queued_events: u64,
-    #[serde(skip)]
+    /// Why the keys do not allow the steps after healing.
+    pub refusal: Option<String>,
+}
+
+/// A [`Repair`], and what it takes.
+struct Plan {
+    repair: Repair,
+    flaws: Vec<Flaw>,
     set_aside: Vec<SegmentFile>,
+    /// Whether there is more to do than healing.
+    must_open: bool,
+    options: Result<Options, Error>,
+}
+
+/// The events that one file gives back.
+struct Source {
+    name: String,
+    numbers: Numbers,
+    is_stray: bool,
 }
 
 impl Repair {
@@ -49,119 +70,180 @@ impl Repair {
 }
 
 impl Inspector {
-    /// Works out what [`repair`](Self::repair) would do.
+    /// Works out what [`repair`](Self::repair) would do. That needs no key.
     pub fn plan_repair(&self, tails: Tails) -> Result<Repair, Error> {
-        self.plan(&self.log()?, tails)
+        Ok(self.plan(&self.log()?, tails)?.repair)
     }
 
-    /// Repairs the channel, after which it verifies clean.
+    /// Repairs the channel, after which it verifies clean. Healing comes first, and needs no key.
     pub fn repair(&self, tails: Tails) -> Result<Repair, Error> {
         // The engine reads past the cache, and what is recorded must be what it will meet.
         let this = self.clone().uncached();
         let locked = LockedChannel::lock(&this.log()?)?;
-        let plan = this.plan(&locked.view, tails)?;
-        locked.set_aside(&plan.set_aside, |path| {
-            plan.bad_checkpoints().any(|bad| *bad == path.to_string_lossy())
+        let Plan { repair, flaws, set_aside, must_open, options } = this.plan(&locked.view, tails)?;
+        let healed_blocks = locked.heal(&flaws)?;
+        let options = match options {
+            // Opening it would only add to the count of healed blocks.
+            _ if !must_open && (healed_blocks == 0 || options.is_err()) => return Ok(repair),
+            Err(cause) if !flaws.is_empty() => {
+                return Err(Error::OnlyHealed { blocks: healed_blocks, cause: Box::new(cause) });
+            }
+            options => options?,
+        };
+        let before = locked.set_aside(&set_aside, |path| {
+            repair.bad_checkpoints().any(|bad| *bad == path.to_string_lossy())
         })?;
-        if plan.steps.is_empty() {
-            return Ok(plan);
+        let channel = FileChannel::open_with(Options { accept_missing_log: true, ..options })?;
+        channel.count_healed(healed_blocks);
+        if must_open {
+            this.salvage_and_resolve(&channel, &before, tails)?;
         }
-        let channel = FileChannel::open_with(Options { accept_missing_log: true, ..this.options.clone() })?;
-        this.each_lost(channel.queue(), |lost| {
+        let queued_events = channel.len();
+        channel.close()?;
+        Ok(Repair { queued_events, ..repair })
+    }
+
+    fn salvage_and_resolve(&self, channel: &FileChannel, before: &View, tails: Tails) -> Result<(), Error> {
+        let mut met = Vec::new();
+        self.each_lost(channel.queue(), |lost| {
+            met.push(lost.loss.clone());
             channel.record_loss(lost)?.then_some(()).ok_or(Error::Changed)
         })?;
 
-        let log = View::read_locked(&this.options, this.mode)?;
-        let (mut salvaged, mut importer) =
-            (RepairHistory::read(&log)?.salvaged, Importer::new(&channel, history::OWNER));
-        salvage::each(&log, &[], tails, &mut salvaged, |find, salvaged| {
-            if importer.push(find.event) {
-                importer.commit(&[RepairHistory::note_salvaged(salvaged)])?;
+        let log = View::read_locked(&self.options, self.mode)?;
+        met.retain(|loss| !log.state().losses.iter().any(|known| known.events == loss.events));
+        let (mut history, mut importer) =
+            (RepairHistory::read(&log)?, Importer::new(channel, history::OWNER));
+        let salvage = Salvage::new(&log, &met, tails).remembering(before);
+        let mut beginning = Some(history.begin(&log));
+        salvage.each(&mut history, &mut |find, history| {
+            beginning.take().map_or(Ok(()), |updates| channel.commit_cursors(history::OWNER, &updates))?;
+            if importer.push(find.put.event()?) {
+                importer.commit(&history.updates())?;
             }
             Ok(())
         })?;
-        if !salvaged.is_empty() {
-            importer.commit(&[RepairHistory::note_salvaged(&salvaged)])?;
-        }
+        importer.commit(&history.updates())?;
+        salvage.settle_damaged_files(&mut history)?;
 
         // The salvage may have rolled the log, and recycled a segment.
-        let log = View::read_locked(&this.options, this.mode)?;
-        let gaps = this.check_frames(&log)?.gaps(&log);
-        channel.commit_cursors(history::OWNER, &[RepairHistory::resolve(log.losses(), &gaps)])?;
-        let queued_events = channel.len();
-        channel.close()?;
-        Ok(Repair { queued_events, ..plan })
+        let log = View::read_locked(&self.options, self.mode)?;
+        let gaps = self.check_frames(&log)?.gaps(&log);
+        Ok(channel.commit_cursors(history::OWNER, &history.finish(&log, &gaps))?)
     }
 
-    fn plan(&self, log: &View, tails: Tails) -> Result<Repair, Error> {
-        let verdict = self.find_damage(log)?;
+    fn plan(&self, log: &View, tails: Tails) -> Result<Plan, Error> {
+        let (verdict, flaws) = self.find_damage(log)?;
+        let beyond_healing = || verdict.findings.iter().filter(|it| it.kind != FindingKind::Healable);
         let mut troubled = BTreeSet::new();
-        for number in verdict.findings.iter().filter_map(|finding| finding.segment) {
+        for number in beyond_healing().filter_map(|finding| finding.segment) {
             if offline::can_set_aside(log, number)? {
                 troubled.insert(number);
             }
         }
-        let mut sources: Vec<(String, Numbers)> = Vec::new();
-        let mut ahead = Vec::new();
+        let (sources, undecrypted) = self.find_sources(log, tails, &mut troubled)?;
+        let (strays, own): (Vec<_>, Vec<_>) = sources.iter().partition(|source| source.is_stray);
+        let salvaged: Numbers = own.iter().flat_map(|source| source.numbers.runs()).collect();
+        let stray_events = strays.iter().map(|source| source.numbers.len()).sum();
+        let named: Numbers = verdict.findings.iter().flat_map(|finding| finding.events.runs()).collect();
+        let regained = salvaged.runs().flatten().filter(|seq| named.contains(*seq)).count() as u64;
+        let in_trouble =
+            |file: &&SegmentFile| file.kind == SegmentKind::Normal && troubled.contains(&file.number);
+        let must_open = beyond_healing().next().is_some() || !sources.is_empty() || log.lacks_checkpoint();
+        let options =
+            self.options_for(log).and_then(|it| undecrypted.map_or(Ok(it), |error| Err(error.into())));
+        let repair = Repair {
+            findings: verdict.findings,
+            steps: Vec::new(),
+            healed_blocks: flaws.iter().map(|flaw| flaw.bad_blocks.len() as u64).sum(),
+            lost_events: verdict.lost_events.saturating_sub(regained),
+            queued_events: verdict.queued_events + salvaged.len() + stray_events,
+            salvaged,
+            stray_events,
+            refusal: options.as_ref().err().filter(|_| must_open).map(ToString::to_string),
+        };
+        let set_aside = log.segments().values().filter(in_trouble).cloned().collect();
+        let mut plan = Plan { repair, flaws, set_aside, must_open, options };
+        plan.repair.steps = plan.describe(log, &sources);
+        Ok(plan)
+    }
+
+    /// What can be put back, and why the keys do not open all of it. It adds the segments to keep to `troubled`.
+    fn find_sources(
+        &self,
+        log: &View,
+        tails: Tails,
+        troubled: &mut BTreeSet<u64>,
+    ) -> Result<(Vec<Source>, Option<OpenError>), Error> {
+        let (mut sources, mut undecrypted, mut ahead) = (Vec::<Source>::new(), None, Vec::new());
         if !log.copies().is_empty() {
             self.each_lost(log.queue(), |lost| {
                 ahead.push(lost.loss);
                 Ok(())
             })?;
         }
-        salvage::each(log, &ahead, tails, &mut RepairHistory::read(log)?.salvaged, |find, _| {
-            let what = if find.loss.is_tail() { "the torn tail in " } else { "" };
-            let source = format!("{what}{}", find.file.path().display());
-            let run = find.seq..find.seq + 1;
+        Salvage::new(log, &ahead, tails).each(&mut RepairHistory::read(log)?, &mut |find, _| {
+            let (path, run) = (find.file.path(), find.put.seq..find.put.seq + 1);
+            let (name, needs_keeping) = match find.reason {
+                // Recovery makes a copy of a tail that it has not met before.
+                Reason::Lost(loss) if loss.is_tail() => (
+                    format!("the torn tail in {}", path.display()),
+                    log.saved_tail(loss).is_none() && log.state().losses.contains(loss),
+                ),
+                Reason::Lost(_) => (path.display().to_string(), true),
+                Reason::Forgotten => {
+                    (format!("{}, some of which may have been delivered,", path.display()), true)
+                }
+                Reason::Stray => (format!("the stray {}", path.display()), false),
+            };
+            let is_stray = matches!(find.reason, Reason::Stray);
             match sources.last_mut() {
-                Some((last, numbers)) if *last == source => numbers.insert(run),
-                _ => sources.push((source, run.into())),
+                Some(last) if last.name == name => last.numbers.insert(run),
+                _ => sources.push(Source { name, numbers: run.into(), is_stray }),
             }
-            // Recovery makes a copy of a tail that it has not met before.
-            let has_copy = find.loss.is_tail()
-                && (log.saved_tail(find.loss).is_some() || !log.state().losses.contains(find.loss));
-            troubled.extend((!has_copy).then_some(find.file.number));
+            troubled.extend(needs_keeping.then_some(find.file.number));
+            if undecrypted.is_none() {
+                undecrypted = find.put.event().err();
+            }
             Ok(())
         })?;
-        let salvaged: Numbers = sources.iter().flat_map(|(_, numbers)| numbers.runs()).collect();
-        let named: Numbers = verdict.findings.iter().flat_map(|finding| finding.events.runs()).collect();
-        let regained = salvaged.runs().flatten().filter(|seq| named.contains(*seq)).count() as u64;
-        let in_trouble =
-            |file: &&SegmentFile| file.kind == SegmentKind::Normal && troubled.contains(&file.number);
-        let mut plan = Repair {
-            findings: verdict.findings,
-            steps: Vec::new(),
-            lost_events: verdict.lost_events.saturating_sub(regained),
-            queued_events: verdict.queued_events + salvaged.len(),
-            salvaged,
-            set_aside: log.segments().values().filter(in_trouble).cloned().collect(),
-        };
-        plan.steps = describe(log, &plan, &sources);
-        Ok(plan)
+        Ok((sources, undecrypted))
     }
 }
 
-fn describe(log: &View, plan: &Repair, sources: &[(String, Numbers)]) -> Vec<String> {
-    if plan.findings.is_empty() && sources.is_empty() && !log.lacks_checkpoint() {
-        return Vec::new();
+impl Plan {
+    fn describe(&self, log: &View, sources: &[Source]) -> Vec<String> {
+        let mut steps = Vec::new();
+        for Flaw { file, bad_blocks, lacks_parity, .. } in &self.flaws {
+            let (path, blocks) = (file.path(), count(bad_blocks.len() as u64, "block"));
+            steps.extend((!bad_blocks.is_empty()).then(|| format!("heal {blocks} in {}", path.display())));
+            steps.extend(lacks_parity.then(|| format!("write the parity of {}", path.display())));
+        }
+        if !self.must_open {
+            return steps;
+        }
+        if let Some(dir) = log.vanished_dir() {
+            steps.push(format!("go on without {}, and count its events as lost", dir.display()));
+        }
+        let segments = self.set_aside.iter().map(|file| file.path().display().to_string());
+        for file in segments.chain(self.repair.bad_checkpoints().cloned()) {
+            steps.push(format!("keep {file} aside, as a `.damaged` file"));
+        }
+        for stray in log.strays().iter().filter(|it| !it.is_set_aside()) {
+            let kind = if stray.offset == 0 { "stray" } else { "damaged" };
+            steps.push(format!("keep {} aside, as a `.{kind}` file", stray.file.path().display()));
+        }
+        for Source { name, numbers, .. } in sources {
+            let events = count(numbers.len(), "event");
+            steps.push(format!("put {events} ({numbers}) from {name} at the end of the queue"));
+        }
+        let findings = self.repair.findings.iter().filter(|it| it.kind != FindingKind::Healable).count();
+        if findings > 0 {
+            let (findings, lost) =
+                (count(findings as u64, "finding"), count(self.repair.lost_events, "event"));
+            steps.push(format!("record {findings} as history, with {lost} known to be lost"));
+        }
+        steps.push("write a new checkpoint".into());
+        steps
     }
-    let mut steps = Vec::new();
-    if let Some(dir) = log.vanished_dir() {
-        steps.push(format!("go on without {}, and count its events as lost", dir.display()));
-    }
-    let segments = plan.set_aside.iter().map(|file| file.path().display().to_string());
-    for file in segments.chain(plan.bad_checkpoints().cloned()) {
-        steps.push(format!("keep {file} aside, as a `.damaged` file"));
-    }
-    for (source, numbers) in sources {
-        let events = count(numbers.len(), "event");
-        steps.push(format!("put {events} ({numbers}) from {source} at the end of the queue"));
-    }
-    if !plan.findings.is_empty() {
-        let (findings, lost) =
-            (count(plan.findings.len() as u64, "finding"), count(plan.lost_events, "event"));
-        steps.push(format!("record {findings} as history, with {lost} known to be lost"));
-    }
-    steps.push("write a new checkpoint".into());
-    steps
 }

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
 use super::dump::cursor_text;
-use super::history::RepairHistory;
+use super::history::{FileKey, RepairHistory};
 use super::inspector::Contents;
 use super::{Error, Finding, Format, Inspector, Numbers, Time, flume, positions, walk};
 use crate::channel::file::Options;
-use crate::channel::file::view::{Checkpoint, SegmentFile, Span, View};
+use crate::channel::file::view::{Checkpoint, FORMAT_VERSION, SegmentFile, SegmentKind, Span, View};
 use crate::fs::{At, if_found};
 
 /// How a channel stands.
@@ -19,6 +20,8 @@ use crate::fs::{At, if_found};
 pub struct Stat {
     /// Who wrote the files.
     pub format: Format,
+    /// The version of that format.
+    pub version: u64,
     /// Where the log is.
     pub data_dirs: Vec<String>,
     /// The events that wait to be delivered, damaged ones that the channel has not come to included.
@@ -37,6 +40,20 @@ pub struct Stat {
     pub checkpoint: &'static str,
     /// The events that damage is known to have cost, over the channel's life.
     pub lost_events: u64,
+    /// The most bytes that lost ends of the log held, whose events could not be counted.
+    pub lost_bytes: u64,
+    /// The blocks that were rebuilt from parity, over the channel's life.
+    pub healed_blocks: u64,
+    /// The delivered events that are kept; `None` if retention is off.
+    pub retained: Option<Retained>,
+    /// The name of the key that encrypts.
+    pub active_key: Option<String>,
+    /// The names of all the keys that the queued and the retained events need.
+    pub keys: Vec<String>,
+    /// Whether `cursors` is incomplete for lack of a key.
+    pub hides_cursors: bool,
+    /// The files that are off the log's line of descent.
+    pub strays: Vec<String>,
     /// Known damage that `repair` has not dealt with. `verify` may find more.
     pub findings: Vec<Finding>,
     /// Torn tails, and damage that `repair` has dealt with.
@@ -49,6 +66,22 @@ pub struct Stat {
     pub dead_letters: Vec<DeadLetters>,
     /// Whether Flume's files lie beside logchute's.
     pub beside_flume: bool,
+}
+
+/// The channel's retention, and the consumed segments that it keeps.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Retained {
+    /// `retention`.
+    pub limit_seconds: Option<u64>,
+    /// `retentionBytes`.
+    pub limit_bytes: Option<u64>,
+    /// How many segments there are.
+    pub segments: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// When the oldest was consumed.
+    pub oldest: Option<Time>,
 }
 
 /// One cursor.
@@ -130,7 +163,10 @@ impl Inspector {
             suspect,
         });
         let segments = log.segments().values().map(|file| stat_segment(log, file));
+        let strays =
+            log.strays().iter().filter(|it| !it.is_set_aside() || !repaired.has_file(&FileKey::of(&it.file)));
         Ok(Stat {
+            version: if state.lineage.latest().is_some() { FORMAT_VERSION } else { 1 },
             queued_events: state.live.events(),
             queued_bytes: state.live.bytes(),
             numbers: walk::numbers(state.live.iter()),
@@ -143,8 +179,16 @@ impl Inspector {
                 _ => "absent",
             },
             lost_events: state.lost_events,
+            lost_bytes: state.lost_bytes,
+            healed_blocks: state.healed_blocks,
+            retained: state.retention.is_on().then(|| stat_retained(log)).transpose()?,
+            active_key: log.active_key().map(|key| key.name.clone()),
+            keys: log.key_names()?.into_iter().collect(),
+            hides_cursors: log.hides_cursors(),
+            strays: log.strays().iter().map(|it| it.file.path().display().to_string()).collect(),
             findings: Finding::of_vanished_dir(log)
                 .into_iter()
+                .chain(strays.map(|stray| Finding::of_stray(stray, None)))
                 .chain(findings.into_iter().map(describe))
                 .collect(),
             history: history.into_iter().map(describe).collect(),
@@ -154,6 +198,20 @@ impl Inspector {
             ..Stat::default()
         })
     }
+}
+
+fn stat_retained(log: &View) -> Result<Retained, Error> {
+    let consumed_at = |file: &SegmentFile| match file.kind {
+        SegmentKind::Delivered { time } => UNIX_EPOCH.checked_add(Duration::from_secs(time)).map(Time),
+        _ => None,
+    };
+    Ok(Retained {
+        limit_seconds: log.state().retention.time.map(|time| time.as_secs()),
+        limit_bytes: log.state().retention.bytes,
+        segments: log.retained().count() as u64,
+        bytes: log.file_bytes(log.retained())?,
+        oldest: log.retained().filter_map(consumed_at).min(),
+    })
 }
 
 fn stat_segment(log: &View, file: &SegmentFile) -> Result<SegmentStat, Error> {

@@ -8,6 +8,7 @@ use logchute::inspect::{Filter, Numbers, Origin, RecordType};
 use logchute::internals::cli::Manuals;
 use regex::bytes::Regex;
 
+use crate::keys::DestinationKeys;
 use crate::target::{Destination, Target};
 
 /// Sees into, repairs and moves a logchute file channel, and reads Flume's.
@@ -31,12 +32,14 @@ pub enum Command {
     Stat(Reading),
     /// Lists every record.
     Dump(Dump),
-    /// Checks every checksum, and the checkpoint against the log.
+    /// Checks every checksum, and tells damage that can be healed from lost events.
     Verify(Reading),
     /// Prints the queued events in order, as JSON Lines.
     Export(Export),
-    /// Records damage as history, puts back what can be salvaged, and rebuilds the checkpoint.
+    /// Heals bad blocks, puts back what can be salvaged, and records other damage as history.
     Repair(Repair),
+    /// Queues delivered events again, as far as the channel has retained them.
+    Replay(Replay),
     /// Puts events from JSON Lines at the end of the queue.
     Import(Import),
     /// Saves events to a file, and removes them from the queue.
@@ -100,6 +103,17 @@ pub struct Repair {
 }
 
 #[derive(Args)]
+pub struct Replay {
+    /// Does it. Without this, the plan is printed and nothing changes.
+    #[arg(long)]
+    pub apply: bool,
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(Args)]
 pub struct Import {
     /// The file to read, in place of standard input. It is checked first, and a cut-off import of it resumes.
     #[arg(short, long, value_name = "FILE")]
@@ -122,7 +136,7 @@ pub struct Drop {
     /// Drops every queued event.
     #[arg(long, conflicts_with = "Choice", required_unless_present = "Choice")]
     pub all: bool,
-    /// The new file to save them in [default: dropped-TIME.jsonl in the first data directory].
+    /// The new file to save them in [default: dropped-TIME.jsonl in the first data directory, unless that is encrypted].
     #[arg(long, value_name = "FILE")]
     pub save: Option<PathBuf>,
     #[command(flatten)]
@@ -142,6 +156,11 @@ pub struct Move {
     /// Keeps the `logchute.dead.*` headers, which say why an event was dead-lettered.
     #[arg(long)]
     pub keep_reasons: bool,
+    /// Lets the destination store encrypted events in the clear.
+    #[arg(long)]
+    pub in_clear: bool,
+    #[command(flatten)]
+    pub destination_keys: DestinationKeys,
     #[command(flatten)]
     pub destination: Destination,
     #[command(flatten)]

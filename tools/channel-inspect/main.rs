@@ -1,6 +1,7 @@
 //! `channel-inspect`: sees into, repairs and moves channel directories.
 
 mod args;
+mod keys;
 mod map;
 mod report;
 mod rows;
@@ -15,13 +16,14 @@ use std::sync::Arc;
 use args::{Cli, Command, Reading};
 use clap::{CommandFactory, Parser};
 use indicatif::ProgressBar;
-use logchute::channel::file::Options;
+use logchute::channel::file::{DecryptError, OpenError};
 use logchute::fs::At;
 use logchute::inspect::{
     DeadLetterHeaders, Error, Finding, Imported, Input, Inspector, JsonLines, Tails, Tally,
 };
 use logchute::internals::cli::{self, Unit};
 use serde::Serialize;
+use target::Named;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -66,6 +68,12 @@ fn flag_advice(error: &Error) -> &'static str {
         Error::NotCreated(_) => ", or add --create",
         Error::AlreadyImported => "; add --again to queue its events a second time",
         Error::TooScattered(_) | Error::NoRoomToScatter => " with --seq",
+        Error::OnlyHealed { cause, .. } => flag_advice(cause),
+        Error::Open(OpenError::Decrypt { cause: DecryptError::MissingKey { .. }, .. })
+        | Error::Flume(logchute::flume::Error::Encrypted(_)) => ", with --key-store or -f",
+        Error::NoActiveKey => " with --active-key",
+        Error::WouldDecrypt(_) => ", or add --in-clear",
+        Error::SavedInClear(_) => " with --save",
         _ => "",
     }
 }
@@ -101,6 +109,7 @@ impl Session {
             Command::Dump(args) => self.dump(args),
             Command::Export(args) => self.export(args),
             Command::Repair(args) => self.repair(&args),
+            Command::Replay(args) => self.replay(args),
             Command::Import(args) => self.import(&args),
             Command::Drop(args) => self.drop_events(args),
             Command::Move(args) => self.move_events(args),
@@ -136,6 +145,9 @@ impl Session {
         if exported.beside_flume {
             self.warn("Flume's files are here too, and were not read; --flume reads them");
         }
+        if exported.retention_is_off {
+            self.warn("retention is off, so these are only the delivered events that are still in the log");
+        }
         Ok(Outcome::of(&exported.findings))
     }
 
@@ -150,10 +162,19 @@ impl Session {
         Ok(if args.apply { Outcome::Clean } else { Outcome::of(&result.findings) })
     }
 
+    fn replay(&self, args::Replay { apply, target, choice }: args::Replay) -> Result<Outcome, Failure> {
+        let (inspector, filter) = (self.inspector(target.to_change()?, false)?, choice.filter());
+        let result = &match apply {
+            true => inspector.replay(&filter, &*self.report_at_signal("replay")?),
+            false => inspector.plan_replay(&filter),
+        }?;
+        self.print(&Planned { applied: apply, saved_in: None, result }, report::replayed(result, apply))?;
+        Ok(Outcome::of(&result.findings))
+    }
+
     fn import(&self, args: &args::Import) -> Result<Outcome, Failure> {
         let inspector = self.inspector(args.target.to_change()?, args.create)?;
-        let tally = Arc::new(Tally::default());
-        self.report_at_signal(Arc::clone(&tally))?;
+        let tally = self.report_at_signal("import")?;
         let imported = match args.input.as_deref().filter(|path| *path != Path::new("-")) {
             Some(path) => import_file(&inspector, path, args.again, &tally)?,
             None => inspector.import_tallied(Input::Stream(&mut io::stdin().lock()), &tally)?,
@@ -162,31 +183,36 @@ impl Session {
         Ok(Outcome::Clean)
     }
 
-    /// The import may be waiting for input, so a signal ends the process from another thread, between two commits.
-    fn report_at_signal(&self, tally: Arc<Tally>) -> io::Result<()> {
+    /// An import may be waiting for input, so a signal ends the process from another thread, between two commits.
+    fn report_at_signal(&self, command: &'static str) -> io::Result<Arc<Tally>> {
         use signal_hook::consts::{SIGINT, SIGTERM};
 
         let (mut signals, bar) = (signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?, self.bar.clone());
+        let tally = Arc::new(Tally::default());
+        let shared = Arc::clone(&tally);
         let report = move || {
             signals.forever().next();
-            tally.hold(|progress| {
+            shared.hold(|progress| {
                 bar.finish_and_clear();
                 cli::print_error(format_args!(
-                    "channel-inspect: a signal stopped the import after {progress}"
+                    "channel-inspect: a signal stopped the {command} after {progress}"
                 ));
                 std::process::exit(2)
             })
         };
-        std::thread::Builder::new().spawn(report).map(drop::<std::thread::JoinHandle<()>>)
+        std::thread::Builder::new().spawn(report).map(|_| tally)
     }
 
     fn drop_events(&self, args: args::Drop) -> Result<Outcome, Failure> {
-        let (options, filter) = (args.target.to_change()?, args.choice.filter());
+        let (named, filter) = (args.target.to_change()?, args.choice.filter());
         let name = format!("dropped-{}.jsonl", jiff::Timestamp::now().as_millisecond());
-        let save = args.save.unwrap_or_else(|| options.data_dirs[0].join(name));
-        let inspector = self.inspector(options, false)?;
-        let result =
-            &if args.apply { inspector.drop_events(&filter, &save) } else { inspector.select(&filter) }?;
+        let save = args.save.unwrap_or_else(|| named.options.data_dirs[0].join(name));
+        let inspector = self.inspector(named, false)?;
+        let result = &if args.apply {
+            inspector.drop_events(&filter, &save)
+        } else {
+            inspector.plan_drop(&filter, &save)
+        }?;
         let place = save.display().to_string();
         let text = report::selection(result, args.apply, ["drop", "Dropped"], &format!("saved in {place}"));
         let saved_in = (args.apply && result.events > 0).then_some(place);
@@ -195,9 +221,11 @@ impl Session {
     }
 
     fn move_events(&self, args: args::Move) -> Result<Outcome, Failure> {
-        let ([from, to], filter) = (args.target.to_move(&args.destination)?, args.choice.filter());
-        let place = format!("to the channel in {}", to.data_dirs[0].display());
+        let ([from, to], filter) =
+            (args.target.to_move(&args.destination, &args.destination_keys)?, args.choice.filter());
+        let place = format!("to the channel in {}", to.options.data_dirs[0].display());
         let (from, to) = (self.inspector(from, false)?, self.inspector(to, args.create)?);
+        let to = if args.in_clear { to.accepting_plaintext() } else { to };
         let headers = if args.keep_reasons { DeadLetterHeaders::Keep } else { DeadLetterHeaders::Remove };
         let result =
             &if args.apply { from.move_events(&filter, &to, headers) } else { from.plan_move(&filter, &to) }?;
@@ -212,12 +240,13 @@ impl Session {
         Ok(if reading.uncached { inspector.uncached() } else { inspector })
     }
 
-    fn inspector(&self, options: Options, create: bool) -> Result<Inspector, Error> {
+    fn inspector(&self, Named { options, keys }: Named, create: bool) -> Result<Inspector, Error> {
         let bar = self.bar.clone();
         let inspector = Inspector::new(options)?.with_progress(move |done, total| {
             bar.set_length(total.max(done));
             bar.set_position(done);
         });
+        let inspector = keys.iter().fold(inspector, Inspector::with_keys);
         Ok(if create { inspector.creating() } else { inspector })
     }
 

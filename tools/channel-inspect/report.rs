@@ -1,7 +1,10 @@
 //! Results as lines for people to read. Whatever comes from the files is escaped.
 
 use bytesize::ByteSize;
-use logchute::inspect::{Finding, Format, Imported, Repair, Selection, Stat, Time, Verdict, count};
+use logchute::Event;
+use logchute::inspect::{
+    Finding, Format, Imported, Repair, Replayed, Retained, Selection, Stat, Time, Verdict, count,
+};
 use logchute::internals::cli::escape;
 
 use crate::{map, rows};
@@ -19,8 +22,14 @@ pub fn stat(stat: &Stat) -> Vec<String> {
         None if stat.clean_stop => "stopped cleanly".into(),
         None => "stopped uncleanly; the next start recovers it".into(),
     };
+    let uncounted = match stat.lost_bytes {
+        0 => String::new(),
+        bytes => format!(", and at most {} whose events could not be counted", ByteSize(bytes)),
+    };
+    let is_ours = stat.format == Format::Logchute;
     let fields = [
         ("channel", Some(format!("{} ({})", escape(&stat.data_dirs.join(", ")), writer(stat.format)))),
+        ("format", Some(format!("version {}", stat.version))),
         ("state", Some(state)),
         (
             "queued",
@@ -28,7 +37,11 @@ pub fn stat(stat: &Stat) -> Vec<String> {
         ),
         ("oldest", stat.oldest.map(|time| format!("{time}, {} ago", age(time)))),
         ("checkpoint", Some(stat.checkpoint.into())),
-        ("lost", Some(format!("{} so far", count(stat.lost_events, "event")))),
+        ("lost", Some(format!("{} so far{uncounted}", count(stat.lost_events, "event")))),
+        ("healed", is_ours.then(|| format!("{} so far", count(stat.healed_blocks, "block")))),
+        ("retention", is_ours.then(|| stat.retained.as_ref().map_or("off".into(), retention))),
+        ("retained", stat.retained.as_ref().map(retained)),
+        ("keys", (!stat.keys.is_empty()).then(|| keys(stat))),
         ("also here", stat.beside_flume.then(|| "Flume's files, which --flume reads".into())),
     ];
     let mut lines: Vec<_> =
@@ -42,6 +55,7 @@ pub fn stat(stat: &Stat) -> Vec<String> {
     section(&mut lines, "Cursors", cursors);
     section(&mut lines, "Damage (run `verify`)", stat.findings.iter().map(finding));
     section(&mut lines, "History", stat.history.iter().map(finding));
+    section(&mut lines, "Strays", stat.strays.iter().map(|file| escape(file).to_string()));
     let dead_letters = stat.dead_letters.iter().map(|letters| {
         let error = || escape(letters.error.as_deref().unwrap_or_default()).to_string();
         format!("{}: {}", escape(&letters.dir), letters.events.map_or_else(error, |it| count(it, "event")))
@@ -49,6 +63,24 @@ pub fn stat(stat: &Stat) -> Vec<String> {
     section(&mut lines, "Dead letters", dead_letters);
     section(&mut lines, &format!("Segments ({})", map::LEGEND), map::rows(stat).into_iter());
     lines
+}
+
+fn retention(retained: &Retained) -> String {
+    let time = retained.limit_seconds.map(seconds);
+    let bytes = retained.limit_bytes.map(|bytes| format!("at most {}", ByteSize(bytes)));
+    Vec::from_iter(time.into_iter().chain(bytes)).join(", ")
+}
+
+fn retained(Retained { segments, bytes, oldest, .. }: &Retained) -> String {
+    let oldest = oldest.map(|time| format!(", the oldest delivered {} ago", age(time))).unwrap_or_default();
+    format!("{}, {}{oldest}", count(*segments, "segment"), ByteSize(*bytes))
+}
+
+fn keys(stat: &Stat) -> String {
+    let role = |name| if stat.active_key.as_ref() == Some(name) { " (active)" } else { "" };
+    let names = Vec::from_iter(stat.keys.iter().map(|name| format!("{}{}", escape(name), role(name))));
+    let hint = if stat.hides_cursors { "; give the active key to see the cursors" } else { "" };
+    format!("{}{hint}", names.join(", "))
 }
 
 pub fn verdict(verdict: &Verdict) -> Vec<String> {
@@ -63,7 +95,14 @@ pub fn verdict(verdict: &Verdict) -> Vec<String> {
     let summary = match verdict.findings.len() as u64 {
         0 => format!("Clean: {queued} queued."),
         findings => {
-            format!("Damaged: {}, {lost} known to be lost, {queued} queued.", count(findings, "finding"))
+            let healable = match verdict.healable_blocks {
+                0 => String::new(),
+                blocks => format!("{} to heal, ", count(blocks, "block")),
+            };
+            format!(
+                "Damaged: {}, {healable}{lost} known to be lost, {queued} queued.",
+                count(findings, "finding")
+            )
         }
     };
     lines.extend([String::new(), summary]);
@@ -80,6 +119,11 @@ pub fn repair(repair: &Repair, applied: bool) -> Vec<String> {
         &mut lines,
         if applied { "Done" } else { "Plan" },
         repair.steps.iter().map(|step| escape(step).to_string()),
+    );
+    section(
+        &mut lines,
+        "All but healing needs a key",
+        repair.refusal.iter().map(|it| escape(it).to_string()),
     );
     let summary = match applied {
         true => format!("Repaired; the queue holds {queued}."),
@@ -112,8 +156,33 @@ pub fn selection(selection: &Selection, applied: bool, [verb, done]: [&str; 2], 
     if applied {
         return vec![format!("{done} {events}, {place}. The queue holds {left}.")];
     }
-    let mut lines = vec![format!("Would {verb} {events}, {place}, and leave {left}.")];
-    let sample = selection.sample.iter().map(|(seq, event)| format!("{seq} {}", rows::event(event.view())));
+    preview(vec![format!("Would {verb} {events}, {place}, and leave {left}.")], &selection.sample)
+}
+
+pub fn replayed(replayed: &Replayed, applied: bool) -> Vec<String> {
+    let earlier = match replayed.skipped_events {
+        0 => String::new(),
+        events => format!(", after the {events} of an earlier run"),
+    };
+    let bounds = replayed.bounds.map(|(first, last)| format!("from {first} to {last}; ")).unwrap_or_default();
+    let events =
+        format!("{} ({bounds}{})", count(replayed.events, "delivered event"), ByteSize(replayed.bytes));
+    let queued = count(replayed.queued_events, "event");
+    let mut lines = vec![match applied {
+        _ if replayed.events + replayed.skipped_events == 0 => "No delivered event matches.".into(),
+        true => format!("Queued {events} again{earlier}. The queue holds {queued}."),
+        false => format!("Would queue {events} again{earlier}. The queue would hold {queued}."),
+    }];
+    lines.extend(replayed.other_stopped_at.filter(|_| !applied).map(|last| {
+        let next = last.saturating_add(1);
+        format!("A replay with other filters stopped after number {last}; --seq {next}- leaves out what it queued.")
+    }));
+    section(&mut lines, "Damage", replayed.findings.iter().map(finding));
+    if applied || replayed.events == 0 { lines } else { preview(lines, &replayed.sample) }
+}
+
+fn preview(mut lines: Vec<String>, sample: &[(u64, Event)]) -> Vec<String> {
+    let sample = sample.iter().map(|(seq, event)| format!("{seq} {}", rows::event(event.view())));
     section(&mut lines, "The first", sample);
     lines.extend([String::new(), "Nothing has changed; add --apply to do it.".into()]);
     lines
@@ -143,8 +212,9 @@ fn writer(format: Format) -> &'static str {
 }
 
 fn age(time: Time) -> String {
-    format!(
-        "{:#}",
-        jiff::SignedDuration::from_secs(time.0.elapsed().unwrap_or_default().as_secs().cast_signed())
-    )
+    seconds(time.0.elapsed().unwrap_or_default().as_secs())
+}
+
+fn seconds(seconds: u64) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(seconds.cast_signed()))
 }

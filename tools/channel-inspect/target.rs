@@ -4,24 +4,31 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use logchute::channel::file::Options;
+use logchute::channel::file::{Keys, Options};
 use logchute::fs::{At, FileError, if_found};
 
 use crate::Failure;
+use crate::keys::{DestinationKeys, KeyStore};
+
+/// A channel, and the keys for it if its configuration does not give them.
+pub struct Named {
+    pub options: Options,
+    pub keys: Option<Keys>,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Naming the channel")]
 pub struct Target {
     /// A folder that holds `checkpoint` and `data`.
-    #[arg(required_unless_present_any = ["data_dir", "conf_file"], conflicts_with_all = ["data_dir", "channel"])]
+    #[arg(required_unless_present_any = ["data_dir", "conf_file"], conflicts_with = "data_dir")]
     dir: Option<PathBuf>,
     /// The data directories, separated by commas.
-    #[arg(long, value_name = "DIRS", value_delimiter = ',', conflicts_with = "channel")]
+    #[arg(long, value_name = "DIRS", value_delimiter = ',')]
     data_dir: Vec<PathBuf>,
     /// The checkpoint directory. Commands that only read can do without.
     #[arg(long, value_name = "DIR", requires = "data_dir")]
     checkpoint_dir: Option<PathBuf>,
-    /// An agent's configuration.
+    /// An agent's configuration. Beside directories, it gives only the keys.
     #[arg(short = 'f', long, value_name = "FILE")]
     conf_file: Option<PathBuf>,
     /// The agent in that file, if it has several.
@@ -33,6 +40,8 @@ pub struct Target {
     /// A property that the configuration refers to.
     #[arg(short = 'D', value_name = "KEY=VALUE", requires = "conf_file")]
     properties: Vec<String>,
+    #[command(flatten)]
+    key_store: KeyStore,
 }
 
 #[derive(Args)]
@@ -47,50 +56,63 @@ pub struct Destination {
 }
 
 impl Target {
-    pub fn to_read(&self) -> Result<Options, Failure> {
-        self.refuse_two_names()?;
-        self.options()
+    pub fn to_read(&self) -> Result<Named, Failure> {
+        self.named(self.channel.as_deref(), false)
     }
 
-    pub fn to_change(&self) -> Result<Options, Failure> {
-        self.refuse_two_names()?;
-        self.complete_options()
+    pub fn to_change(&self) -> Result<Named, Failure> {
+        self.check_complete()?;
+        let Named { options, keys } = self.to_read()?;
+        Ok(Named { options, keys: self.key_store.activate(keys)? })
     }
 
     /// The source and the destination. Here `-f` may serve the destination alone.
-    pub fn to_move(&self, destination: &Destination) -> Result<[Options; 2], Failure> {
-        Ok(match &destination.to {
-            Some(dir) => [self.to_change()?, in_folder(dir)?],
-            None => [self.complete_options()?, self.configured(destination.to_channel.as_deref())?],
-        })
+    pub fn to_move(&self, destination: &Destination, keys: &DestinationKeys) -> Result<[Named; 2], Failure> {
+        self.check_complete()?;
+        let Some(dir) = &destination.to else {
+            let name = destination.to_channel.as_deref();
+            let to = Named { options: self.configured(name)?, keys: None };
+            let has_dirs = self.dir.is_some() || !self.data_dir.is_empty();
+            return Ok([self.named(self.channel.as_deref().or(name.filter(|_| has_dirs)), true)?, to]);
+        };
+        let from = self.to_read()?;
+        let keys =
+            keys.read(&self.key_store)?.or_else(|| from.keys.clone()).unwrap_or(from.options.keys.clone());
+        Ok([from, Named { options: in_folder(dir)?, keys: self.key_store.activate(Some(keys))? }])
     }
 
-    fn refuse_two_names(&self) -> Result<(), Failure> {
-        let has_both = self.conf_file.is_some() && (self.dir.is_some() || !self.data_dir.is_empty());
-        if has_both {
-            Err("name the channel by its directories or by -f, and not by both".into())
-        } else {
-            Ok(())
-        }
-    }
-
-    fn complete_options(&self) -> Result<Options, Failure> {
+    fn check_complete(&self) -> Result<(), Failure> {
         if !self.data_dir.is_empty() && self.checkpoint_dir.is_none() {
             return Err("a command that changes the channel needs --checkpoint-dir as well".into());
         }
-        self.options()
+        Ok(())
     }
 
-    fn options(&self) -> Result<Options, Failure> {
-        match (&self.dir, self.data_dir.first()) {
-            (Some(dir), _) => Ok(in_folder(dir)?),
-            (None, Some(first)) => Ok(Options {
+    /// `channel` is the one in the configuration, which `has_other_use` if it names a destination.
+    fn named(&self, channel: Option<&str>, has_other_use: bool) -> Result<Named, Failure> {
+        let given = self.key_store.read()?;
+        let options = match (&self.dir, self.data_dir.first()) {
+            (Some(dir), _) => in_folder(dir)?,
+            (None, Some(first)) => Options {
                 checkpoint_dir: self.checkpoint_dir.as_ref().unwrap_or(first).clone(),
                 data_dirs: self.data_dir.clone(),
                 ..Options::new("")
-            }),
-            (None, None) => self.configured(self.channel.as_deref()),
+            },
+            (None, None) if given.is_some() => {
+                return Err("a channel that -f names has the keys of its configuration; leave out \
+                            --key-store, or name the channel by its directories"
+                    .into());
+            }
+            (None, None) => return Ok(Named { options: self.configured(channel)?, keys: None }),
+        };
+        let configured = match (&self.conf_file, &given) {
+            (Some(_), None) => Some(self.configured(channel)?.keys),
+            _ => None,
+        };
+        if self.conf_file.is_some() && given.is_some() && !has_other_use {
+            return Err("give the keys by --key-store or by -f, and not by both".into());
         }
+        Ok(Named { options, keys: given.or(configured) })
     }
 
     #[cfg(feature = "agent")]

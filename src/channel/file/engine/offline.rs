@@ -3,16 +3,21 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::channel::FileChannel;
 use super::dir_lock::DirLock;
-use super::evidence;
+use super::held::Held;
+use super::{evidence, healing};
 use crate::api::ChannelError;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile};
-use crate::channel::file::read::view::{LostSpan, Queue, Span, View};
+use crate::channel::file::options::Options;
+use crate::channel::file::read::examine::examine;
+use crate::channel::file::read::scanner::Opener;
+use crate::channel::file::read::view::{Flaw, LostSpan, Queue, Span, View};
 use crate::channel::file::read::window::ReadPolicy;
-use crate::fs::{At, FileError, if_found};
+use crate::fs::{At, FileError, Open, if_found};
 
 /// A channel that is locked and not open. Opening it would recycle consumed segments, evidence among them.
 pub(crate) struct LockedChannel {
@@ -23,22 +28,38 @@ pub(crate) struct LockedChannel {
 impl LockedChannel {
     /// Locks the directories that hold the segments, and reads them again.
     pub fn lock(view: &View) -> Result<Self, OpenError> {
-        let View { options, holder, .. } = view;
-        if holder.is_some() {
-            return Err(OpenError::Locked { dir: options.data_dirs[0].clone(), holder: *holder });
-        }
-        let dirs: BTreeSet<&Path> = view.segments().values().map(|file| &*file.dir).collect();
+        check_unused(view)?;
+        let options = &view.options;
+        let dirs: BTreeSet<&Path> =
+            view.segments().values().chain(view.retained()).map(|file| &*file.dir).collect();
         let _locks =
             dirs.into_iter().map(|dir| DirLock::take(&*options.fs, dir)).collect::<Result<_, _>>()?;
         Ok(Self { view: View::read_locked(options, view.mode)?, _locks })
     }
 
-    /// Renames these segments, and the checkpoints that are bad, to `.damaged`.
+    /// Rebuilds bad blocks in place and writes missing parity, with no need for a key. Returns the number of blocks.
+    pub fn heal(&self, flaws: &[Flaw]) -> Result<u64, OpenError> {
+        let (opener, mut blocks) =
+            (Opener::new(&self.view.options, Open::ReadDirect, ReadPolicy::ReadTwice), 0);
+        for Flaw { file, lacks_parity, end, .. } in flaws {
+            let bad = examine(&mut opener.open(file)?.window)?;
+            blocks += healing::write_back(&opener, file, &bad.healable)?;
+            match self.view.found.replay.unfinished.iter().find(|it| it.segment == *file) {
+                _ if !lacks_parity => {}
+                // Its last block may be only in a slot.
+                Some(last) => healing::finish(&opener, file, &last.unmarked)?,
+                None => healing::protect(&opener, file, *end)?,
+            }
+        }
+        Ok(blocks)
+    }
+
+    /// Renames these segments, and the checkpoints that are bad, to `.damaged`. Returns the view from before.
     pub fn set_aside(
         self,
         segments: &[SegmentFile],
         is_bad_checkpoint: impl Fn(&Path) -> bool,
-    ) -> Result<(), FileError> {
+    ) -> Result<View, FileError> {
         let fs = &*self.view.options.fs;
         for file in segments {
             if !evidence::set_aside(fs, &mut file.clone())? {
@@ -52,8 +73,22 @@ impl LockedChannel {
                 fs.sync_dir(dir).at("sync", dir)?;
             }
         }
-        Ok(())
+        Ok(self.view)
     }
+}
+
+pub(crate) fn check_unused(View { options, holder, .. }: &View) -> Result<(), OpenError> {
+    holder.map_or(Ok(()), |_| Err(OpenError::Locked { dir: options.data_dirs[0].clone(), holder: *holder }))
+}
+
+/// Options under which no retained segment up to `last_segment` expires, however old it is or full the disk.
+/// Later ones give way only when the disk is all but full.
+pub(crate) fn holding(options: Options, last_segment: u64) -> Options {
+    if !options.retention.is_on() {
+        return options;
+    }
+    let fs = Arc::new(Held { fs: Arc::clone(&options.fs), last_segment });
+    Options { fs, minimum_required_space: 0, ..options }
 }
 
 /// Whether a full disk could still drain with this segment set aside.
@@ -80,6 +115,12 @@ impl FileChannel {
     pub(crate) fn record_loss(&self, lost: LostSpan) -> Result<bool, ChannelError> {
         let free = self.engine.withdraw(&[lost.skipped]);
         if free { self.engine.record_loss(lost).map(|()| true) } else { Ok(false) }
+    }
+
+    /// Counts blocks that were healed before the channel was opened. The next checkpoint stores that.
+    pub(crate) fn count_healed(&self, blocks: u64) {
+        let state = &mut self.engine.log.lock().appender.state;
+        state.healed_blocks = state.healed_blocks.saturating_add(blocks);
     }
 
     /// The queue as it stands now.

@@ -1,4 +1,4 @@
-//! Checks every frame of every segment, on several threads, and the checkpoints against the log.
+//! Checks every frame and the parity of every segment, on several threads, and the checkpoints against the log.
 //!
 //! It reads with `pread`: under a mapping, the bad block that it is looking for would be a SIGBUS.
 
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
+use super::delivered::is_retained;
 use super::log::View;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
@@ -15,6 +16,7 @@ use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::state::State;
+use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::listing::Checkpoint;
 use crate::channel::file::read::replay::Replay;
 use crate::channel::file::read::scanner::{Content, Opener, Scanner};
@@ -24,6 +26,10 @@ use crate::fs::BLOCK_BYTES;
 const MAX_THREADS: usize = 4;
 /// Further gaps in a segment are counted into the last.
 const MAX_GAPS: usize = 32;
+/// A segment up to this long is read once, for its parity and its frames.
+const MAX_HELD_BYTES: u64 = 32 << 20;
+/// A crash may have cut off the writing of parity in this many segments before the last.
+const UNSETTLED_SEGMENTS: usize = 3;
 
 /// Bytes that should be records and are not.
 #[derive(Clone, Debug)]
@@ -34,9 +40,27 @@ pub(crate) struct Gap {
     pub cause: LossCause,
 }
 
+/// What can be put right in a segment, at no cost in events.
+#[derive(Clone, Debug)]
+pub(crate) struct Flaw {
+    pub file: SegmentFile,
+    /// The offsets of the blocks that can be rebuilt, those of the parity and its index included.
+    pub bad_blocks: Vec<u64>,
+    /// Whether some of them cannot be put down to a crash.
+    pub is_damage: bool,
+    pub lacks_parity: bool,
+    /// Where its records end, unless it is sealed.
+    pub end: Option<u64>,
+}
+
 /// What one segment holds.
 #[derive(Debug, Default)]
 struct SegmentScan {
+    healable: Vec<u64>,
+    /// Where its first index lies, and whether that is intact and calls for more records.
+    index: Option<(u64, bool)>,
+    /// Whether it could have parity for some events, and has none.
+    has_unprotected: bool,
     records: u64,
     /// Where the unbroken run of frames from its start ends.
     clean_end: u64,
@@ -49,12 +73,12 @@ struct SegmentScan {
 
 /// What all the segments hold.
 #[derive(Debug)]
-pub(crate) struct Integrity(BTreeMap<u64, SegmentScan>);
+pub(crate) struct Integrity(BTreeMap<(u64, u64), (SegmentFile, SegmentScan)>);
 
 impl Integrity {
     /// `progress` hears how many more bytes are done.
     pub fn check(view: &View, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, OpenError> {
-        let files = Mutex::new(view.used_segments());
+        let files = Mutex::new(view.checked_files());
         let work = || {
             let (mut scans, mut previous) = (Vec::new(), None);
             loop {
@@ -63,13 +87,16 @@ impl Integrity {
                 if let Some(previous) = previous.take() {
                     scanner.window.reuse_buffer(previous);
                 }
-                scans.push((file.number, scan_segment(view, file, &mut scanner)?));
+                scans.push((
+                    (file.number, file.salt),
+                    (file.clone(), scan_segment(view, file, &mut scanner)?),
+                ));
                 progress(scanner.end());
                 previous = Some(scanner.window);
             }
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = threads.min(MAX_THREADS).min(view.segments().len() / MAX_THREADS);
+        let threads = threads.min(MAX_THREADS).min(view.checked_files().count() / MAX_THREADS);
         std::thread::scope(|scope| {
             // A thread that cannot be started leaves its share to the others.
             let helpers: Vec<_> =
@@ -83,36 +110,101 @@ impl Integrity {
     }
 
     pub fn records(&self) -> u64 {
-        self.0.values().map(|scan| scan.records).sum()
+        self.0.values().map(|(_, scan)| scan.records).sum()
     }
 
     /// Whether every frame from the start of the span's first segment to the span's end is intact.
     pub fn is_intact(&self, Span { start, end }: &Span) -> bool {
-        (start.segment..=end.segment).all(|number| match self.0.get(&number) {
-            Some(scan) if number == end.segment => scan.clean_end >= end.offset,
-            Some(scan) => scan.seal_end == Some(scan.clean_end),
-            None => false,
+        (start.segment..=end.segment).all(|number| {
+            match self.numbered(number).find(|(file, _)| !is_retained(file)).map(|(_, scan)| scan) {
+                Some(scan) if number == end.segment => scan.clean_end >= end.offset,
+                Some(scan) => scan.seal_end == Some(scan.clean_end),
+                None => false,
+            }
         })
     }
 
     /// Every gap that is damage.
     pub fn gaps(&self, view: &View) -> Vec<Gap> {
-        let mut gaps = Vec::new();
-        for (number, scan) in &self.0 {
-            // Recovery may have begun to reuse a consumed segment, and died before renaming it.
-            let is_spent = !view.needs(*number) && view.segments()[number].kind == SegmentKind::Normal;
-            let reused_end = view.state().preamble_bytes() + 2 * BLOCK_BYTES as u64;
-            let is_reuse =
-                |gap: &&Gap| is_spent && (gap.offsets.start < reused_end || gap.cause == LossCause::Missing);
-            // Only a Seal leads to the very next number, so this segment had one.
-            let lost_seal = scan.seal_end.is_none()
-                && self.0.get(&(number + 1)).is_some_and(|next| next.records > 0)
-                && scan.records > 0;
-            let trailing = scan.trailing.iter().filter(|_| lost_seal);
-            gaps.extend(scan.gaps.iter().chain(trailing).filter(|gap| !is_reuse(gap)).cloned());
-        }
-        gaps
+        self.0.values().flat_map(|(file, scan)| self.gaps_in(view, file, scan)).collect()
     }
+
+    fn gaps_in(&self, view: &View, file: &SegmentFile, scan: &SegmentScan) -> Vec<Gap> {
+        let reused_end = reused_end(view, file);
+        let is_cut = |gap: &Gap| reused_end > 0 && gap.cause == LossCause::Missing;
+        // Only a Seal leads to the very next number, so this segment had one.
+        let lost_seal = scan.seal_end.is_none()
+            && self.numbered(file.number + 1).any(|(_, next)| next.records > 0)
+            && scan.records > 0;
+        let gaps = scan.gaps.iter().chain(scan.trailing.iter().filter(|_| lost_seal));
+        gaps.filter(|gap| gap.offsets.start >= reused_end && !is_cut(gap)).cloned().collect()
+    }
+
+    pub fn flaws(&self, view: &View) -> Vec<Flaw> {
+        let (replay, mut flaws) = (&view.found.replay, Vec::new());
+        let mut checkpoints = view.checkpoints().iter().filter_map(Checkpoint::snapshot);
+        // A clean stop writes its parity before its checkpoint.
+        let is_settled =
+            replay.state.closed && replay.used_checkpoint && checkpoints.any(|it| it.state.closed);
+        for (age, (file, scan)) in self.0.values().rev().enumerate() {
+            let unfinished = replay.unfinished.iter().find(|it| it.segment == *file).map(|it| &it.unmarked);
+            let (index_start, is_index_open) = scan.index.unwrap_or((u64::MAX, false));
+            // Recovery begins by writing the last segment's parity anew.
+            let may_be_torn = if is_settled { age == 0 && !is_index_open } else { age <= UNSETTLED_SEGMENTS };
+            let is_from_crash = |offset: &u64| {
+                let is_rewritten =
+                    |it: &Range<u64>| it.start < offset + BLOCK_BYTES as u64 && *offset < it.end;
+                *offset < reused_end(view, file)
+                    || (*offset >= index_start && may_be_torn)
+                    || unfinished.is_some_and(|it| !it.is_empty() && is_rewritten(it))
+            };
+            let lacks_parity = scan.has_unprotected
+                && view.holder.is_none()
+                && (is_retained(file) || replay.state.live.touches(file.number))
+                && (unfinished.is_none() || replay.state.closed)
+                && scan.gaps.is_empty()
+                && self.gaps_in(view, file, scan).is_empty();
+            if lacks_parity || !scan.healable.is_empty() {
+                let (is_damage, end) = (
+                    !scan.healable.iter().all(is_from_crash),
+                    scan.seal_end.is_none().then_some(scan.clean_end),
+                );
+                flaws.push(Flaw {
+                    file: file.clone(),
+                    bad_blocks: scan.healable.clone(),
+                    is_damage,
+                    lacks_parity,
+                    end,
+                });
+            }
+        }
+        flaws.reverse();
+        flaws
+    }
+
+    fn numbered(&self, number: u64) -> impl Iterator<Item = &(SegmentFile, SegmentScan)> {
+        self.0.range((number, 0)..=(number, u64::MAX)).map(|(_, scan)| scan)
+    }
+}
+
+/// Recovery may have begun to reuse a consumed segment up to this offset, and died before renaming it.
+fn reused_end(view: &View, file: &SegmentFile) -> u64 {
+    let is_spent = is_retained(file) || (file.kind == SegmentKind::Normal && !view.needs(file.number));
+    if is_spent { view.state().preamble_bytes() + 2 * BLOCK_BYTES as u64 } else { 0 }
+}
+
+/// Leaves the covered blocks in the window, for the scanner.
+fn check_parity(scanner: &mut Scanner, scan: &mut SegmentScan) -> Result<u64, OpenError> {
+    let window = &mut scanner.window;
+    let Some((start, index)) = window.healer().map(|it| (it.trailer.indexes()[0], it.index.clone())) else {
+        return Ok(u64::MAX);
+    };
+    if index.end() <= MAX_HELD_BYTES {
+        window.bytes(0, index.end() as usize, index.end())?;
+    }
+    scan.healable = examine(window)?.healable.into_keys().collect();
+    scan.index = Some((start, !index.is_final && !scan.healable.contains(&start)));
+    Ok(index.end())
 }
 
 fn scan_segment(view: &View, file: &SegmentFile, scanner: &mut Scanner) -> Result<SegmentScan, OpenError> {
@@ -120,14 +212,21 @@ fn scan_segment(view: &View, file: &SegmentFile, scanner: &mut Scanner) -> Resul
     let tail = view.tails().find(|loss| *loss.segments.start() == segment).map(|loss| loss.offset);
     let limit = tail.unwrap_or(u64::MAX);
     let (mut scan, mut first_gap, mut size) = (SegmentScan::default(), None, 0);
+    let (covered, mut has_trailer) = (check_parity(scanner, &mut scan)?, false);
     while let Some(item) = scanner.next(limit)? {
         match item.content {
-            Content::Put { .. } => scan.records += 1 + scanner.skip_puts(limit)?,
+            Content::Put { .. } => {
+                scan.records += 1 + scanner.skip_puts(limit)?;
+                scan.has_unprotected = has_trailer && scanner.offset > covered;
+            }
             Content::Record { record, .. } => {
                 scan.records += 1;
                 scan.trailing.drain(..).for_each(|gap| push(&mut scan.gaps, gap));
                 match record {
-                    Record::Snapshot(snapshot) => size = snapshot.position.size,
+                    Record::Snapshot(snapshot) => {
+                        (size, has_trailer) =
+                            (snapshot.position.size, snapshot.state.lineage.latest().is_some());
+                    }
                     Record::Seal { .. } => {
                         scan.seal_end = Some(item.offsets.end);
                         break;
@@ -164,6 +263,13 @@ fn push(gaps: &mut Vec<Gap>, gap: Gap) {
 }
 
 impl View {
+    /// The segments of the log, and those that are kept for replay.
+    pub fn checked_files(&self) -> impl Iterator<Item = &SegmentFile> {
+        let is_copy =
+            |file: &SegmentFile| self.segments().get(&file.number).is_some_and(|it| it.salt == file.salt);
+        self.retained().filter(move |file| !is_copy(file)).chain(self.used_segments())
+    }
+
     /// Each checkpoint that is of no use, and why.
     pub fn bad_checkpoints(&self) -> Result<Vec<(PathBuf, String)>, OpenError> {
         let mut bad = Vec::new();

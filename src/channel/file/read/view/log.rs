@@ -8,7 +8,7 @@ use crate::channel::file::format::layout::{SegmentFile, SegmentKind, Segments};
 use crate::channel::file::format::loss::Loss;
 use crate::channel::file::format::state::State;
 use crate::channel::file::options::Options;
-use crate::channel::file::read::listing::Checkpoint;
+use crate::channel::file::read::listing::{Checkpoint, Stray};
 use crate::channel::file::read::locate::StoredLog;
 use crate::channel::file::read::locks;
 use crate::channel::file::read::scanner::{Opener, Scanner};
@@ -40,8 +40,11 @@ impl View {
         let mut view = Self { holder, ..view? };
         if holder.is_some() {
             // That is a write in progress.
-            view.found.replay.findings.retain(|loss| !loss.is_tail());
-            view.found.replay.tails.clear();
+            let replay = &mut view.found.replay;
+            replay.findings.retain(|loss| !loss.is_tail());
+            if let Some(tail) = std::mem::take(&mut replay.tails).first() {
+                replay.end = Some((tail.segment.number, tail.offsets.start));
+            }
         }
         Ok(view.found.channel_id().map(|_| view))
     }
@@ -62,6 +65,15 @@ impl View {
     /// Good copies that were put back beside `.damaged` segments.
     pub fn copies(&self) -> &[SegmentFile] {
         &self.found.listing.copies
+    }
+
+    pub fn strays(&self) -> &[Stray] {
+        &self.found.listing.strays
+    }
+
+    /// The consumed segments that are kept for replay, oldest first.
+    pub fn retained(&self) -> impl Iterator<Item = &SegmentFile> {
+        self.found.listing.delivered.iter().filter(|file| file.channel_id == self.state().channel_id)
     }
 
     pub fn tail_files(&self) -> &[SegmentFile] {
@@ -120,6 +132,11 @@ impl View {
     /// The segments that hold some of the log.
     pub fn used_segments(&self) -> impl Iterator<Item = &SegmentFile> {
         self.segments().values().filter(|file| !self.is_unused(file.number))
+    }
+
+    /// For readings whose omissions are final. A running agent may be writing the file, though.
+    pub(super) fn careful(&self) -> ReadPolicy {
+        if self.holder.is_some() { ReadPolicy::Retry } else { ReadPolicy::ReadTwice }
     }
 
     /// `None` if a running agent has recycled the segment.

@@ -2,15 +2,14 @@
 
 use std::time::SystemTime;
 
+use super::keys::{FileKeys, Put};
 use super::log::View;
 use crate::channel::file::error::OpenError;
-use crate::channel::file::format::cipher::Decryptor;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::Loss;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::read::scanner::{Content, Item, Scanner};
 use crate::channel::file::read::window::ReadPolicy;
-use crate::event::EventRef;
 use crate::fs::FileError;
 
 /// Where a transaction lies in its segment, and when it committed.
@@ -87,30 +86,24 @@ impl View {
         &self,
         file: &SegmentFile,
         loss: Option<&Loss>,
-        mut visit: impl FnMut(u64, EventRef<'_>) -> Result<(), E>,
+        mut visit: impl FnMut(Put<'_, '_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        // What is passed over here counts as lost for good. A running agent may be writing the file.
-        let policy = if self.holder.is_some() { ReadPolicy::Retry } else { ReadPolicy::ReadTwice };
-        let Some(mut scanner) = self.scanner(file, policy)? else { return Ok(()) };
+        let Some(mut scanner) = self.scanner(file, self.careful())? else { return Ok(()) };
         let loss = loss.filter(|loss| *loss.segments.start() == file.number);
         if let Some(tail) = loss.filter(|loss| loss.is_tail()) {
             scanner.seek(tail.offset, tail.events.start);
         }
         // Other losses are read from the segment's start: a cut may lie inside a frame.
-        let (from, mut decryptor) = (loss.map_or(0, |loss| loss.offset), Decryptor::new(&self.options.keys));
+        let (from, mut keys) = (loss.map_or(0, |loss| loss.offset), FileKeys::new(self, file));
         while let Some(item) = scanner.next(u64::MAX)? {
             match item.content {
                 Content::Put { seq, event }
                     if item.offsets.end > from || loss.is_some_and(|it| it.events.contains(&seq)) =>
                 {
-                    visit(
-                        seq,
-                        decryptor
-                            .event(event)
-                            .map_err(|cause| OpenError::Decrypt { path: file.path(), cause })?,
-                    )?;
+                    visit(Put { seq, offset: item.offsets.start, stored: event, keys: &mut keys })?;
                 }
                 Content::Record { record: Record::Seal { .. }, .. } => break,
+                Content::Record { record, .. } => keys.learn(&record),
                 _ => {}
             }
         }

@@ -1,0 +1,91 @@
+//! Opening a channel with the key and the retention that it has stored, whatever the command was given.
+
+use super::{Error, Inspector};
+use crate::channel::file::view::{KeyName, View};
+use crate::channel::file::{Keys, OpenError, Options, offline};
+
+impl Inspector {
+    /// Replaces the keys. Their active one encrypts only a channel that is created: one that exists goes on as it was.
+    #[must_use]
+    pub fn with_keys(mut self, keys: &Keys) -> Self {
+        self.options.keys = Keys::default();
+        for key in keys.iter() {
+            self.options.keys.add(&key.name, &key.secret).expect("the keys were accepted once");
+        }
+        self.key_if_new = keys.active().map(|key| key.stored_name());
+        self
+    }
+
+    /// Lets this channel get an encrypted channel's events in the clear, and be created with no key.
+    #[must_use]
+    pub fn accepting_plaintext(mut self) -> Self {
+        self.accepts_plaintext = true;
+        self
+    }
+
+    /// The options to open a channel with, once it is sure that they have its keys.
+    pub(super) fn options_for(&self, log: &View) -> Result<Options, Error> {
+        log.check_keys()?;
+        // With all of its segments and checkpoints gone, a channel has stored nothing.
+        if log.state().lineage.latest().is_none() && log.segments().is_empty() {
+            return self.options_to_create(None);
+        }
+        let options = Options { retention: log.state().retention, ..self.options.clone() };
+        let last_retained = log.retained().map(|file| file.number).max();
+        with_key(offline::holding(options, last_retained.unwrap_or(0)), log.active_key())
+    }
+
+    /// Likewise for a channel that is to get events, which were encrypted with `source_key`. `log` is `None` if it is new.
+    pub(super) fn options_to_fill(
+        &self,
+        log: Option<&View>,
+        source_key: Option<&KeyName>,
+    ) -> Result<Options, Error> {
+        let is_clear = |options: &Options| options.keys.active().is_none();
+        let mut options = match log {
+            Some(log) => self.options_for(log)?,
+            None => self.options_to_create(self.owners_key()?.as_ref().or(source_key))?,
+        };
+        if is_clear(&options) {
+            options = with_key(options, self.owners_key()?.as_ref())?;
+        }
+        match source_key {
+            Some(_) if is_clear(&options) && !self.accepts_plaintext => {
+                Err(Error::WouldDecrypt(self.options.data_dirs[0].clone()))
+            }
+            _ => Ok(options),
+        }
+    }
+
+    fn options_to_create(&self, preferred: Option<&KeyName>) -> Result<Options, Error> {
+        let (options, keys) = (self.options.clone(), &self.options.keys);
+        if keys.active().is_some() || self.accepts_plaintext {
+            return Ok(options);
+        }
+        let preferred = preferred.filter(|key| keys.with_id(key.id).is_some());
+        match (self.key_if_new.as_ref().or(preferred), &Vec::from_iter(keys.iter())[..]) {
+            (None, [only]) => with_key(options, Some(&only.stored_name())),
+            (None, [_, _, ..]) => Err(Error::NoActiveKey),
+            (key, _) => with_key(options, key),
+        }
+    }
+
+    /// If this channel holds the dead letters of another, the key that the other encrypts with.
+    fn owners_key(&self) -> Result<Option<KeyName>, Error> {
+        let folder = self.options.data_dirs[0].ancestors().nth(2).filter(|it| it.ends_with("dead-letters"));
+        let Some(dir) = folder.and_then(|it| it.parent()) else { return Ok(None) };
+        let (fs, checkpoint_dir, data_dirs) = (self.options.fs.clone(), dir.to_owned(), vec![dir.to_owned()]);
+        let owner = View::read(&Options { fs, checkpoint_dir, data_dirs, ..Options::new("") }, self.mode)?;
+        Ok(owner.and_then(|log| log.active_key().cloned()))
+    }
+}
+
+fn with_key(mut options: Options, key: Option<&KeyName>) -> Result<Options, Error> {
+    let Some(key) = key else { return Ok(options) };
+    let refusal = |cause| OpenError::Decrypt { path: options.data_dirs[0].clone(), cause };
+    options.keys.check_has(key).map_err(refusal)?;
+    if let Some(name) = options.keys.with_id(key.id).map(|key| key.name.clone()) {
+        options.keys.activate(&name).expect("the key was just found");
+    }
+    Ok(options)
+}
