@@ -4,17 +4,22 @@
 
 mod crashes;
 mod damage;
+mod encryption;
 mod faults;
 mod fixture;
 mod forgeries;
 mod full_disk;
+mod healing;
 mod history;
 mod lies;
 mod panics;
+mod producers;
 mod read_errors;
 mod recovery;
+mod retention;
 mod scenarios;
 mod space;
+mod sweeps;
 mod tool;
 mod upgrade;
 mod workloads;
