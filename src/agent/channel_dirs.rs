@@ -6,14 +6,32 @@ use super::registry::Types;
 use crate::api::Environment;
 use crate::channel::ON_DISK;
 use crate::channel::file::Options;
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Context};
 
 impl Configuration {
-    /// Where a channel keeps its files. The agent and the channel need no name if there is only one.
+    /// Where a channel keeps its files, and its keys. The agent and the channel need no name if there is only one.
     pub fn channel_options(
         &self,
         agent: Option<&str>,
         channel: Option<&str>,
+    ) -> Result<Options, ConfigError> {
+        self.read_channel(agent, channel, Options::storage_from_context)
+    }
+
+    /// The same without reading the key store, for work that needs no key.
+    pub fn keyless_channel_options(
+        &self,
+        agent: Option<&str>,
+        channel: Option<&str>,
+    ) -> Result<Options, ConfigError> {
+        self.read_channel(agent, channel, Options::keyless_from_context)
+    }
+
+    fn read_channel(
+        &self,
+        agent: Option<&str>,
+        channel: Option<&str>,
+        read: fn(&Context, &Environment) -> Result<Options, ConfigError>,
     ) -> Result<Options, ConfigError> {
         let mut findings = Findings::default();
         let agent = self.context(self.choose(agent)?, &mut findings);
@@ -38,6 +56,6 @@ impl Configuration {
                 format!("a {kind} channel has no files to inspect; only `file` and `spillablememory` have");
             return Err(context.error("type", cause));
         }
-        Options::storage_from_context(&context, &Environment::new(name))
+        read(&context, &Environment::new(name))
     }
 }

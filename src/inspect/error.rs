@@ -99,6 +99,12 @@ pub enum Error {
     /// Encrypted events were to go to this channel, without [`accepting_plaintext`](super::Inspector::accepting_plaintext).
     #[error("the events are encrypted, and the channel in {} would store them in the clear; give it a key", .0.display())]
     WouldDecrypt(PathBuf),
+    /// The options call for encryption, and this channel still retains events in the clear.
+    #[error(
+        "the channel in {} is set to encrypt, but does not yet; start the agent once, which switches that on",
+        .0.display()
+    )]
+    NotEncryptedYet(PathBuf),
     /// Dropped events were to be saved in this file, among those of their encrypted channel.
     #[error("{} would hold events in the clear, inside an encrypted channel; save them elsewhere", .0.display())]
     SavedInClear(PathBuf),

@@ -122,7 +122,11 @@ fn export_remains(log: &View, origin: Origin, filter: &Filter, visit: Visit<'_>)
         files.sort_by_key(|(file, _)| file.number);
     } else {
         let set_aside = log.segments().values().filter(|file| file.kind == SegmentKind::SetAside);
-        let strays = log.strays().iter().filter(|it| it.offset == 0 || !it.is_set_aside()).map(|it| &it.file);
+        let strays = log
+            .strays()
+            .iter()
+            .filter(|it| !it.is_set_aside() || !log.has_segment(&it.file))
+            .map(|it| &it.file);
         files.extend(set_aside.chain(strays).map(|file| (file, None)));
         files.sort_by_key(|(file, _)| file.number);
     }

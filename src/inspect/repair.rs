@@ -230,7 +230,7 @@ impl Plan {
             steps.push(format!("keep {file} aside, as a `.damaged` file"));
         }
         for stray in log.strays().iter().filter(|it| !it.is_set_aside()) {
-            let kind = if stray.offset == 0 { "stray" } else { "damaged" };
+            let kind = if log.has_segment(&stray.file) { "damaged" } else { "stray" };
             steps.push(format!("keep {} aside, as a `.{kind}` file", stray.file.path().display()));
         }
         for Source { name, numbers, .. } in sources {

@@ -101,7 +101,7 @@ impl<'a> Salvage<'a> {
         visit: Visit<'_>,
     ) -> Result<(), Error> {
         let (line, settled) = (self.log.line_of(file)?, history.settled_in(&FileKey::of(file)).clone());
-        let stray = self.log.strays().iter().find(|it| it.file.salt == file.salt && it.offset > 0);
+        let stray = self.log.strays().iter().find(|it| it.file == *file);
         self.log.each_put(file, None, |put| {
             let seq = put.seq;
             let is_safe = self.is_deliverable(seq) || history.salvaged.contains(seq) || settled.contains(seq);

@@ -8,10 +8,7 @@ impl Inspector {
     /// Replaces the keys. Their active one encrypts only a channel that is created: one that exists goes on as it was.
     #[must_use]
     pub fn with_keys(mut self, keys: &Keys) -> Self {
-        self.options.keys = Keys::default();
-        for key in keys.iter() {
-            self.options.keys.add(&key.name, &key.secret).expect("the keys were accepted once");
-        }
+        self.options.keys = inactive(keys);
         self.key_if_new = keys.active().map(|key| key.stored_name());
         self
     }
@@ -30,7 +27,8 @@ impl Inspector {
         if log.state().lineage.latest().is_none() && log.segments().is_empty() {
             return self.options_to_create(None);
         }
-        let options = Options { retention: log.state().retention, ..self.options.clone() };
+        let (keys, retention) = (inactive(&self.options.keys), log.state().retention);
+        let options = Options { keys, retention, ..self.options.clone() };
         let last_retained = log.retained().map(|file| file.number).max();
         with_key(offline::holding(options, last_retained.unwrap_or(0)), log.active_key())
     }
@@ -47,7 +45,12 @@ impl Inspector {
             None => self.options_to_create(self.owners_key()?.as_ref().or(source_key))?,
         };
         if is_clear(&options) {
-            options = with_key(options, self.owners_key()?.as_ref())?;
+            let wanted = self.options.keys.active().map(|key| key.stored_name()).or(self.owners_key()?);
+            // Switching encryption on gives up the events that are retained in the clear.
+            if wanted.is_some() && log.is_some() && options.retention.is_on() {
+                return Err(Error::NotEncryptedYet(self.options.data_dirs[0].clone()));
+            }
+            options = with_key(options, wanted.as_ref())?;
         }
         match source_key {
             Some(_) if is_clear(&options) && !self.accepts_plaintext => {
@@ -78,6 +81,12 @@ impl Inspector {
         let owner = View::read(&Options { fs, checkpoint_dir, data_dirs, ..Options::new("") }, self.mode)?;
         Ok(owner.and_then(|log| log.active_key().cloned()))
     }
+}
+
+fn inactive(keys: &Keys) -> Keys {
+    let mut copy = Keys::default();
+    keys.iter().for_each(|key| copy.add(&key.name, &key.secret).expect("the key was accepted once"));
+    copy
 }
 
 fn with_key(mut options: Options, key: Option<&KeyName>) -> Result<Options, Error> {

@@ -195,8 +195,7 @@ fn advise(log: &View, verdict: &Verdict, flaws: &[Flaw]) -> Result<Vec<String>, 
         damaged.filter(|file| !log.needs(file.number) && !needs_more_than_healing && salvageable == 0);
     let damaged =
         damaged.map(|file| format!("{} holds no queued event, and can be deleted.", file.path().display()));
-    let strays =
-        log.strays().iter().filter(|it| it.file.kind == SegmentKind::Stray && !found(FindingKind::Stray));
+    let strays = log.strays().iter().filter(|it| !log.has_segment(&it.file) && !found(FindingKind::Stray));
     let strays =
         strays.map(|it| format!("{} has no more to give, and can be deleted.", it.file.path().display()));
     Ok(advice.chain(regained).chain(damaged).chain(strays).collect())

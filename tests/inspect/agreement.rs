@@ -8,10 +8,6 @@ use crate::specimen::*;
 
 const CHECKPOINT: &str = "/q/checkpoint/queue.checkpoint";
 
-fn flip(offset: u64) -> Damage {
-    Damage::Flip { offset, mask: 0x10 }
-}
-
 fn lost(verdict: &Verdict) -> Numbers {
     verdict.findings.iter().flat_map(|finding| finding.events.runs()).collect()
 }
@@ -20,17 +16,10 @@ fn kinds(verdict: &Verdict) -> Vec<FindingKind> {
     verdict.findings.iter().map(|finding| finding.kind).collect()
 }
 
-#[track_caller]
-fn assert_clean(disk: &SimDisk) -> Verdict {
-    let verdict = inspector(disk).verify().unwrap();
-    assert_eq!(verdict.findings, []);
-    verdict
-}
-
 /// Returns the verdict from before the repair.
-fn check(original: &SimDisk, path: &std::path::Path, damage: Damage) -> Verdict {
-    let (disk, case) = (original.fork(), format!("{damage:?} in {}", path.display()));
-    disk.damage(path, damage).unwrap();
+fn check(original: &SimDisk, case: &str, damage: impl FnOnce(&SimDisk)) -> Verdict {
+    let disk = original.fork();
+    damage(&disk);
     let verdict = inspector(&disk).verify().unwrap();
     let (delivered, lost_by_engine) = drain(&disk, "/q");
     assert_eq!(lost(&verdict), lost_by_engine, "{case}");
@@ -53,7 +42,7 @@ fn flip_records(disk: &SimDisk, every_flip_is_damage: bool) {
         // By turns the checksum, the guard, the stamp, the length and the payload.
         let offset =
             [bytes.start, bytes.start + 4, bytes.start + 6, bytes.start + 8, bytes.end - 1][index / 2 % 5];
-        let verdict = check(disk, &path, flip(offset));
+        let verdict = check(disk, &format!("{offset} in {path:?}"), |disk| ruin(disk, &path, offset));
         if every_flip_is_damage {
             let is_queued = kind == RecordType::Put && numbers.overlaps(7..60);
             assert_eq!(verdict.findings.len(), 1, "{kind:?} at {offset} in {path:?}: {:?}", verdict.findings);
@@ -78,7 +67,7 @@ fn zeroed_blocks_and_cut_or_deleted_files() {
         for path in disk.files().iter().filter(|path| !path.to_str().unwrap().contains("spare")) {
             let blocks = (0..(disk.read(path).unwrap().len() as u64).div_ceil(4096)).map(Damage::ZeroBlock);
             for damage in blocks.chain([Damage::Delete, Damage::Cut(0), Damage::Cut(6000)]) {
-                check(&disk, path, damage);
+                check(&disk, &format!("{damage:?} in {path:?}"), |disk| disk.damage(path, damage).unwrap());
             }
         }
     }
@@ -105,7 +94,7 @@ fn no_crash_looks_like_damage() {
 fn damage_is_a_finding_until_it_is_repaired_and_new_damage_is_one_again() {
     let disk = backlog(None);
     let ((path, first), (_, second)) = (place_of(&disk, 8), place_of(&disk, 9));
-    disk.damage(&path, flip(first)).unwrap();
+    ruin(&disk, &path, first);
     let damaged = disk.read(&path).unwrap();
     take(&open(&disk), 0);
     assert_eq!(lost(&inspector(&disk).verify().unwrap()), (8..9).into());
@@ -115,7 +104,7 @@ fn damage_is_a_finding_until_it_is_repaired_and_new_damage_is_one_again() {
     assert_eq!(disk.read(path.with_extension("damaged")).unwrap(), damaged);
     assert_eq!(inspector(&disk).plan_repair(Tails::PutBack).unwrap().steps, [""; 0]);
 
-    disk.damage(path.with_extension("damaged"), flip(second)).unwrap();
+    ruin(&disk, &path.with_extension("damaged"), second);
     assert_eq!(lost(&inspector(&disk).verify().unwrap()), (9..10).into());
 }
 
@@ -154,7 +143,7 @@ fn a_checkpoint_from_a_copy_that_went_another_way_disagrees_with_the_log() {
 fn torn() -> SimDisk {
     let disk = backlog(Some(Crash::PowerCut));
     let (path, offset) = place_of(&disk, 57);
-    disk.damage(path, flip(offset)).unwrap();
+    flip(&disk, &path, offset);
     disk
 }
 
@@ -212,6 +201,7 @@ fn events_in_a_block_that_reads_again_are_salvaged() {
     let (path, offset) = place_of(&disk, 20);
     let stem = path.file_stem().unwrap().to_str().unwrap();
     disk.inject(Fault::io_error(Op::Read).on(stem).within(offset..offset + 1));
+    flip(&disk, &path, parity_of(disk.read(&path).unwrap().len(), offset));
     let verdict = inspector(&disk).verify().unwrap();
     assert_eq!(kinds(&verdict), [FindingKind::Unreadable]);
     assert_eq!(drain_channel(&open(&disk)).1, lost(&verdict));
@@ -248,8 +238,8 @@ fn repair_is_refused_beside_a_running_channel() {
 #[test]
 fn repair_survives_a_crash_at_any_step() {
     let (disk, whole) = (torn(), backlog(Some(Crash::PowerCut)));
-    for (path, offset) in [2, 20].map(|seq| place_of(&whole, seq)) {
-        disk.damage(path, flip(offset)).unwrap();
+    for (path, offset) in [5, 20].map(|seq| place_of(&whole, seq)) {
+        ruin(&disk, &path, offset);
     }
     disk.write(CHECKPOINT, "rubbish").unwrap();
     let expected = events((7..60).filter(|seq| ![20, 57].contains(seq)));
@@ -257,14 +247,8 @@ fn repair_survives_a_crash_at_any_step() {
         crash_states(&disk, |disk| drop(inspector(disk).repair(Tails::PutBack).unwrap())).iter().enumerate()
     {
         inspector(disk).repair(Tails::PutBack).unwrap();
-        let verdict = assert_clean(disk);
-        let mut queued = queued(&inspector(disk));
-        // A power cut can tear the salvage itself, and that tail is put back like any other.
-        let tails =
-            verdict.history.iter().filter(|it| it.kind == FindingKind::TornTail && !it.events.is_empty());
-        if tails.count() > 1 {
-            assert!(queued.split_off(expected.len()).iter().all(|event| expected[47..].contains(event)));
-        }
+        assert_clean(disk);
+        let queued = queued(&inspector(disk));
         assert!(queued == expected, "after step {index}: {} events", queued.len());
     }
 }

@@ -10,7 +10,7 @@ use logchute::api::{Channel, ChannelError};
 use logchute::fs::sim::{Crash, Damage, SimDisk};
 use logchute::inspect::{Filter, Origin, RecordType, Tails};
 
-use crate::specimen::{backlog, event, inspector, open, options, place_of, put, take};
+use crate::specimen::{backlog, event, inspector, open, options, place_of, put, ruin, take};
 
 /// A frame's check, guard and stamp.
 const FIXED_BYTES: usize = 8;
@@ -19,7 +19,7 @@ const FIXED_BYTES: usize = 8;
 fn eventful() -> SimDisk {
     let disk = backlog(Some(Crash::Kill));
     let (path, offset) = place_of(&disk, 9);
-    disk.damage(path, Damage::Flip { offset, mask: 1 }).unwrap();
+    ruin(&disk, &path, offset);
     let channel = open(&disk);
     take(&channel, 5);
     channel.begin_take().take_batch(2, Duration::ZERO).unwrap();
@@ -98,7 +98,7 @@ fn run_commands(disk: &SimDisk) {
     inspector.stat().ok();
     inspector.verify().ok();
     inspector.dump(&[], &all, |_| Ok(())).ok();
-    for origin in [Origin::Queue, Origin::Tails, Origin::SetAside] {
+    for origin in [Origin::Queue, Origin::Tails, Origin::SetAside, Origin::Delivered] {
         inspector.export(origin, &all, |_, _| Ok(())).ok();
     }
     inspector.repair(Tails::PutBack).ok();

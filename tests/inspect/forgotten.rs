@@ -1,12 +1,12 @@
 //! A channel remembers only its last losses.
 
 use logchute::fs::sim::{Damage, SimDisk};
-use logchute::inspect::{Filter, Tails};
+use logchute::inspect::{Filter, RecordType, Tails};
 
-use crate::specimen::{inspector, open, put};
+use crate::specimen::*;
 
 #[test]
-fn a_file_that_may_hold_the_events_of_forgotten_losses_is_not_called_spent() {
+fn the_events_of_forgotten_losses_come_back_once_before_their_files_are_called_spent() {
     let disk = SimDisk::new(1);
     put(&open(&disk), 0..600);
     let every_other =
@@ -19,7 +19,28 @@ fn a_file_that_may_hold_the_events_of_forgotten_losses_is_not_called_spent() {
     assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().lost_events, 300);
 
     backup.iter().for_each(|(bytes, path)| disk.write(path, bytes).unwrap());
-    assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().queued_events, 256);
-    let advice = inspector(&disk).verify().unwrap().advice.join("\n");
-    assert!(advice.contains("forgotten 44 lost events") && !advice.contains("can be deleted"), "{advice}");
+    let advice = || inspector(&disk).verify().unwrap().advice.join("\n");
+    assert!(advice().contains("can put back") && !advice().contains("can be deleted"), "{}", advice());
+    let plan = inspector(&disk).plan_repair(Tails::PutBack).unwrap();
+    assert!(plan.steps.concat().contains("may have been delivered"), "{:?}", plan.steps);
+    assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().queued_events, plan.queued_events);
+    let (back, _) = drain_channel(&open(&disk));
+    assert!(back.is_sorted_by(|one, next| one.body < next.body));
+    assert!((0..300).all(|n| back.contains(&event(2 * n + 1))));
+    // The channel still knows that these were dropped.
+    assert!((150..300).all(|n| !back.contains(&event(2 * n))));
+    assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().steps, [""; 0]);
+    assert!(advice().contains("can be deleted") && !advice().contains("can put back"), "{}", advice());
+}
+
+#[test]
+fn a_repair_of_more_damage_than_is_remembered_queues_nothing_again() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..600);
+    let puts = records(&disk).into_iter().filter(|(_, _, kind, _)| *kind == RecordType::Put);
+    puts.step_by(2).for_each(|(path, bytes, ..)| ruin(&disk, &path, bytes.end - 1));
+    let repair = inspector(&disk).repair(Tails::PutBack).unwrap();
+    assert!(repair.lost_events > 256 && repair.lost_events + repair.queued_events == 600, "{repair:?}");
+    drain_channel(&open(&disk));
+    assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().queued_events, 0);
 }

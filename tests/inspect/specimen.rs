@@ -1,16 +1,18 @@
 //! Small channels on the simulated disk, and what the engine makes of them.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use logchute::channel::file::{LossCause, Options};
-use logchute::fs::sim::{Crash, SimDisk};
-use logchute::inspect::{Filter, Inspector, Numbers, Origin, RecordType};
+use logchute::fs::sim::{Crash, Damage, SimDisk};
+use logchute::inspect::{Filter, Inspector, Numbers, Origin, RecordType, Verdict};
 use logchute::{Event, FileChannel};
 
 use crate::fixture::Fixture;
+
+pub const BLOCK: u64 = 4096;
 
 pub fn options(disk: &SimDisk, dir: &str) -> Options {
     Options {
@@ -125,6 +127,43 @@ pub fn place_of(disk: &SimDisk, seq: u64) -> (PathBuf, u64) {
         .into_iter()
         .find(|(_, _, kind, numbers)| *kind == RecordType::Put && numbers.contains(seq));
     found.map(|(path, bytes, ..)| (path, bytes.end - 1)).unwrap()
+}
+
+/// Where a segment of this length has its parity, as docs/format.md gives it.
+pub fn parity_bytes(file_bytes: usize) -> Range<u64> {
+    let blocks = file_bytes as u64 / BLOCK;
+    let (columns, index) = ((blocks / 64).max(17.min(blocks / 3)), (4 * blocks + 32).div_ceil(BLOCK));
+    (blocks - 1 - index - columns) * BLOCK..(blocks - 1 - index) * BLOCK
+}
+
+/// The byte of the parity that covers the byte at `offset`.
+pub fn parity_of(file_bytes: usize, offset: u64) -> u64 {
+    let parity = parity_bytes(file_bytes);
+    let row = parity.end - parity.start;
+    parity.start + (offset + row - parity.start % row) % row
+}
+
+pub fn flip(disk: &SimDisk, path: &Path, offset: u64) {
+    disk.damage(path, Damage::Flip { offset, mask: 0x10 }).unwrap();
+}
+
+/// Flips a byte beyond healing, by spoiling its parity too.
+pub fn ruin(disk: &SimDisk, path: &Path, offset: u64) {
+    flip(disk, path, offset);
+    let offset = parity_of(disk.read(path).unwrap().len(), offset);
+    disk.damage(path, Damage::Flip { offset, mask: 0x20 }).unwrap();
+}
+
+#[track_caller]
+pub fn assert_clean(disk: &SimDisk) -> Verdict {
+    let verdict = inspector(disk).verify().unwrap();
+    assert_eq!(verdict.findings, []);
+    verdict
+}
+
+/// The files whose names end like this.
+pub fn files_ending(disk: &SimDisk, end: &str) -> Vec<PathBuf> {
+    disk.files().into_iter().filter(|path| path.to_str().unwrap().ends_with(end)).collect()
 }
 
 /// What a crash before each file operation of `work` leaves. Kills and power cuts take turns.

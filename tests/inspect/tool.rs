@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::fixture::{Fixture, parse_events, parse_lines};
-use crate::specimen::{events, put, take};
+use crate::specimen::{events, parity_of, put, take};
 
 pub fn command(dir: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_channel-inspect"));
@@ -34,7 +34,7 @@ pub fn expect(dir: &TempDir, arguments: &str, code: i32, text: &str) {
 }
 
 #[track_caller]
-fn json(dir: &TempDir, arguments: &str, code: i32) -> Value {
+pub fn json(dir: &TempDir, arguments: &str, code: i32) -> Value {
     serde_json::from_str(&run(dir, &format!("{arguments} --json"), code)).unwrap()
 }
 
@@ -47,7 +47,7 @@ pub fn channel() -> TempDir {
     dir
 }
 
-fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     let read = |path: PathBuf| {
         if path.is_dir() { contents(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() }
@@ -64,7 +64,17 @@ fn damage_is_found_planned_for_and_repaired() {
     assert!(row["body_hex"].as_str().unwrap().starts_with("6576656e74"));
     let path = dir.path().join("q/data").join(row["file"].as_str().unwrap());
     let mut bytes = fs::read(&path).unwrap();
-    bytes[row["offset"].as_u64().unwrap() as usize + 50] ^= 1;
+    let offset = row["offset"].as_u64().unwrap() + 50;
+    bytes[offset as usize] ^= 1;
+    fs::write(&path, &bytes).unwrap();
+    expect(&dir, "verify q", 1, "1 block to heal, 0 events known to be lost");
+    expect(&dir, "repair q --apply", 0, "heal 1 block in");
+    expect(&dir, "stat q", 0, "healed      1 block so far");
+
+    let mut bytes = fs::read(&path).unwrap();
+    let parity = parity_of(bytes.len(), offset);
+    bytes[offset as usize] ^= 1;
+    bytes[parity as usize] ^= 2;
     fs::write(&path, bytes).unwrap();
 
     let before = contents(dir.path());

@@ -6,11 +6,13 @@ use logchute::channel::file::Options;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::inspect::{Filter, Input, Inspector, Tails};
 
-use crate::specimen::{backlog, drain, drain_channel, events, inspector, open, options, place_of, take};
+use crate::specimen::{
+    backlog, drain, drain_channel, events, inspector, open, options, place_of, ruin, take,
+};
 
 fn flip(disk: &SimDisk, seq: u64) {
     let (path, offset) = place_of(&backlog(None), seq);
-    disk.damage(path, Damage::Flip { offset, mask: 1 }).unwrap();
+    ruin(disk, &path, offset);
 }
 
 #[test]

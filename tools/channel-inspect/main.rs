@@ -23,7 +23,7 @@ use logchute::inspect::{
 };
 use logchute::internals::cli::{self, Unit};
 use serde::Serialize;
-use target::Named;
+use target::{KeyUse, Named};
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -97,12 +97,12 @@ impl Session {
     fn run(&self, command: Command) -> Result<Outcome, Failure> {
         match command {
             Command::Stat(reading) => {
-                let stat = self.reader(&reading)?.stat()?;
+                let stat = self.reader(&reading, KeyUse::Optional)?.stat()?;
                 self.print(&stat, report::stat(&stat))?;
                 Ok(Outcome::of(&stat.findings))
             }
             Command::Verify(reading) => {
-                let verdict = self.reader(&reading)?.verify()?;
+                let verdict = self.reader(&reading, KeyUse::Optional)?.verify()?;
                 self.print(&verdict, report::verdict(&verdict))?;
                 Ok(Outcome::of(&verdict.findings))
             }
@@ -119,7 +119,7 @@ impl Session {
 
     fn dump(&self, args::Dump { types, hex, reading, choice }: args::Dump) -> Result<Outcome, Failure> {
         let (mut out, mut table) = (JsonLines(buffered_stdout()), rows::Table::new(hex));
-        let damage = self.reader(&reading)?.dump(&types, &choice.filter(), |row| {
+        let damage = self.reader(&reading, KeyUse::Needed)?.dump(&types, &choice.filter(), |row| {
             if self.json { out.value(&rows::with_hex(row, hex)) } else { table.write(&mut out.0, row) }
         })?;
         out.0.flush().map_err(Error::Output)?;
@@ -135,11 +135,15 @@ impl Session {
         args::Export { from, bodies, reading, choice }: args::Export,
     ) -> Result<Outcome, Failure> {
         let (mut out, on_terminal) = (JsonLines(buffered_stdout()), io::stdout().is_terminal());
-        let exported = self.reader(&reading)?.export(from, &choice.filter(), |seq, event| match bodies {
-            true if on_terminal => writeln!(out.0, "{}", cli::escape(event.body)),
-            true => out.0.write_all(event.body).and_then(|()| out.0.write_all(b"\n")),
-            false => out.event(seq, event),
-        })?;
+        let exported = self.reader(&reading, KeyUse::Needed)?.export(
+            from,
+            &choice.filter(),
+            |seq, event| match bodies {
+                true if on_terminal => writeln!(out.0, "{}", cli::escape(event.body)),
+                true => out.0.write_all(event.body).and_then(|()| out.0.write_all(b"\n")),
+                false => out.event(seq, event),
+            },
+        )?;
         out.0.flush().map_err(Error::Output)?;
         exported.findings.iter().for_each(|finding| self.warn(&finding.message));
         if exported.beside_flume {
@@ -152,7 +156,7 @@ impl Session {
     }
 
     fn repair(&self, args: &args::Repair) -> Result<Outcome, Failure> {
-        let inspector = self.inspector(args.target.to_change()?, false)?;
+        let inspector = self.inspector(args.target.to_change(KeyUse::Optional)?, false)?;
         let tails = if args.skip_tails { Tails::Leave } else { Tails::PutBack };
         let result = &if args.apply { inspector.repair(tails) } else { inspector.plan_repair(tails) }?;
         self.print(
@@ -163,7 +167,8 @@ impl Session {
     }
 
     fn replay(&self, args::Replay { apply, target, choice }: args::Replay) -> Result<Outcome, Failure> {
-        let (inspector, filter) = (self.inspector(target.to_change()?, false)?, choice.filter());
+        let (inspector, filter) =
+            (self.inspector(target.to_change(KeyUse::Needed)?, false)?, choice.filter());
         let result = &match apply {
             true => inspector.replay(&filter, &*self.report_at_signal("replay")?),
             false => inspector.plan_replay(&filter),
@@ -173,7 +178,7 @@ impl Session {
     }
 
     fn import(&self, args: &args::Import) -> Result<Outcome, Failure> {
-        let inspector = self.inspector(args.target.to_change()?, args.create)?;
+        let inspector = self.inspector(args.target.to_change(KeyUse::Needed)?, args.create)?;
         let tally = self.report_at_signal("import")?;
         let imported = match args.input.as_deref().filter(|path| *path != Path::new("-")) {
             Some(path) => import_file(&inspector, path, args.again, &tally)?,
@@ -204,7 +209,7 @@ impl Session {
     }
 
     fn drop_events(&self, args: args::Drop) -> Result<Outcome, Failure> {
-        let (named, filter) = (args.target.to_change()?, args.choice.filter());
+        let (named, filter) = (args.target.to_change(KeyUse::Needed)?, args.choice.filter());
         let name = format!("dropped-{}.jsonl", jiff::Timestamp::now().as_millisecond());
         let save = args.save.unwrap_or_else(|| named.options.data_dirs[0].join(name));
         let inspector = self.inspector(named, false)?;
@@ -234,8 +239,8 @@ impl Session {
         Ok(Outcome::Clean)
     }
 
-    fn reader(&self, reading: &Reading) -> Result<Inspector, Failure> {
-        let inspector = self.inspector(reading.target.to_read()?, false)?;
+    fn reader(&self, reading: &Reading, key_use: KeyUse) -> Result<Inspector, Failure> {
+        let inspector = self.inspector(reading.target.to_read(key_use)?, false)?;
         let inspector = if reading.flume { inspector.only_flume() } else { inspector };
         Ok(if reading.uncached { inspector.uncached() } else { inspector })
     }

@@ -55,14 +55,21 @@ pub struct Destination {
     to_channel: Option<String>,
 }
 
+/// Whether a command is of any use when the configuration's key store cannot be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyUse {
+    Needed,
+    Optional,
+}
+
 impl Target {
-    pub fn to_read(&self) -> Result<Named, Failure> {
-        self.named(self.channel.as_deref(), false)
+    pub fn to_read(&self, key_use: KeyUse) -> Result<Named, Failure> {
+        self.named(self.channel.as_deref(), key_use, false)
     }
 
-    pub fn to_change(&self) -> Result<Named, Failure> {
+    pub fn to_change(&self, key_use: KeyUse) -> Result<Named, Failure> {
         self.check_complete()?;
-        let Named { options, keys } = self.to_read()?;
+        let Named { options, keys } = self.to_read(key_use)?;
         Ok(Named { options, keys: self.key_store.activate(keys)? })
     }
 
@@ -71,11 +78,14 @@ impl Target {
         self.check_complete()?;
         let Some(dir) = &destination.to else {
             let name = destination.to_channel.as_deref();
-            let to = Named { options: self.configured(name)?, keys: None };
+            let to = Named { options: self.configured(name, KeyUse::Needed)?, keys: None };
             let has_dirs = self.dir.is_some() || !self.data_dir.is_empty();
-            return Ok([self.named(self.channel.as_deref().or(name.filter(|_| has_dirs)), true)?, to]);
+            return Ok([
+                self.named(self.channel.as_deref().or(name.filter(|_| has_dirs)), KeyUse::Needed, true)?,
+                to,
+            ]);
         };
-        let from = self.to_read()?;
+        let from = self.to_read(KeyUse::Needed)?;
         let keys =
             keys.read(&self.key_store)?.or_else(|| from.keys.clone()).unwrap_or(from.options.keys.clone());
         Ok([from, Named { options: in_folder(dir)?, keys: self.key_store.activate(Some(keys))? }])
@@ -89,7 +99,7 @@ impl Target {
     }
 
     /// `channel` is the one in the configuration, which `has_other_use` if it names a destination.
-    fn named(&self, channel: Option<&str>, has_other_use: bool) -> Result<Named, Failure> {
+    fn named(&self, channel: Option<&str>, key_use: KeyUse, has_other_use: bool) -> Result<Named, Failure> {
         let given = self.key_store.read()?;
         let options = match (&self.dir, self.data_dir.first()) {
             (Some(dir), _) => in_folder(dir)?,
@@ -103,10 +113,10 @@ impl Target {
                             --key-store, or name the channel by its directories"
                     .into());
             }
-            (None, None) => return Ok(Named { options: self.configured(channel)?, keys: None }),
+            (None, None) => return Ok(Named { options: self.configured(channel, key_use)?, keys: None }),
         };
         let configured = match (&self.conf_file, &given) {
-            (Some(_), None) => Some(self.configured(channel)?.keys),
+            (Some(_), None) => Some(self.configured(channel, key_use)?.keys),
             _ => None,
         };
         if self.conf_file.is_some() && given.is_some() && !has_other_use {
@@ -116,15 +126,24 @@ impl Target {
     }
 
     #[cfg(feature = "agent")]
-    fn configured(&self, channel: Option<&str>) -> Result<Options, Failure> {
+    fn configured(&self, channel: Option<&str>, key_use: KeyUse) -> Result<Options, Failure> {
         let pairs = self.properties.iter().map(|text| text.split_once('=').unwrap_or((text, "")));
         let configuration = logchute::agent::Configuration::load(self.conf_file.clone().unwrap_or_default())?
             .with_system_properties(pairs.map(|(key, value)| (key.into(), value.into())).collect());
-        Ok(configuration.channel_options(self.name.as_deref(), channel)?)
+        match configuration.channel_options(self.name.as_deref(), channel) {
+            Err(error) if key_use == KeyUse::Optional => {
+                let options = configuration.keyless_channel_options(self.name.as_deref(), channel)?;
+                logchute::internals::cli::print_error(format_args!(
+                    "channel-inspect: going on without keys: {error}"
+                ));
+                Ok(options)
+            }
+            options => Ok(options?),
+        }
     }
 
     #[cfg(not(feature = "agent"))]
-    fn configured(&self, _: Option<&str>) -> Result<Options, Failure> {
+    fn configured(&self, _: Option<&str>, _: KeyUse) -> Result<Options, Failure> {
         Err("this build lacks the `agent` feature, and so reads no configuration; name the directories"
             .into())
     }

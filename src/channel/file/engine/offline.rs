@@ -44,12 +44,12 @@ impl LockedChannel {
         for Flaw { file, lacks_parity, end, .. } in flaws {
             let bad = examine(&mut opener.open(file)?.window)?;
             blocks += healing::write_back(&opener, file, &bad.healable)?;
-            match self.view.found.replay.unfinished.iter().find(|it| it.segment == *file) {
-                _ if !lacks_parity => {}
+            blocks += match self.view.found.replay.unfinished.iter().find(|it| it.segment == *file) {
+                _ if !lacks_parity => 0,
                 // Its last block may be only in a slot.
                 Some(last) => healing::finish(&opener, file, &last.unmarked)?,
                 None => healing::protect(&opener, file, *end)?,
-            }
+            };
         }
         Ok(blocks)
     }

@@ -90,7 +90,7 @@ impl View {
     /// Where the whole transactions on the log's line end, and whether the file has its full length.
     fn committed_end(&self, file: &SegmentFile, scanner: &mut Scanner) -> Result<(u64, bool), OpenError> {
         let tail = self.tails().find(|loss| loss.segments.contains(&file.number)).map(|loss| loss.offset);
-        let stray = self.strays().iter().find(|it| it.file.salt == file.salt && it.offset > 0);
+        let stray = self.strays().iter().find(|it| it.file == *file);
         let log_end = self.found.replay.end.filter(|(segment, _)| *segment == file.number);
         let known = tail.into_iter().chain(stray.map(|it| it.offset)).chain(log_end.map(|it| it.1)).min();
         if let Some(end) = known {

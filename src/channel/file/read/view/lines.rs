@@ -44,7 +44,7 @@ impl Line {
         let mut given_up =
             state.losses.iter().filter(is_blind).map(|it| &it.segments).chain(&state.forgotten);
         // All of version 1 counts as one incarnation, clones included.
-        let maker = state.lineage.of_segment(file.number, file.salt).filter(|it| it.first_segment > 0);
+        let maker = state.lineage.of_segment(file.number, file.salt).filter(|it| !it.is_version_1());
         maker.is_some_and(|it| it.end.is_none_or(|(last, _)| file.number <= last))
             && end.is_some_and(|(last, _)| file.number < last)
             && !given_up.any(|segments| segments.contains(&file.number))

@@ -71,6 +71,11 @@ impl View {
         &self.found.listing.strays
     }
 
+    /// Whether the file is one of the log's segments, as a stray is whose first part is on the line.
+    pub fn has_segment(&self, file: &SegmentFile) -> bool {
+        self.segments().get(&file.number) == Some(file)
+    }
+
     /// The consumed segments that are kept for replay, oldest first.
     pub fn retained(&self) -> impl Iterator<Item = &SegmentFile> {
         self.found.listing.delivered.iter().filter(|file| file.channel_id == self.state().channel_id)
