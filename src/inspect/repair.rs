@@ -82,6 +82,7 @@ impl Inspector {
         let locked = LockedChannel::lock(&this.log()?)?;
         let Plan { repair, flaws, set_aside, must_open, options } = this.plan(&locked.view, tails)?;
         let healed_blocks = locked.heal(&flaws)?;
+        let repair = Repair { healed_blocks, ..repair };
         let options = match options {
             // Opening it would only add to the count of healed blocks.
             _ if !must_open && (healed_blocks == 0 || options.is_err()) => return Ok(repair),

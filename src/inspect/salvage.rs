@@ -69,12 +69,14 @@ impl<'a> Salvage<'a> {
         let mut files =
             Vec::from_iter(self.log.used_segments().chain(self.log.copies()).filter(is_forgotten));
         files.sort_by_key(|file| file.number);
-        files.into_iter().try_for_each(|file| self.each_forgotten(file, history, visit))?;
-
+        let mut files = files.into_iter().peekable();
         let mut losses = self.losses.clone();
         losses.retain(|loss| self.tails == Tails::PutBack || !loss.is_tail());
         losses.sort_by_key(|loss| (*loss.segments.start(), loss.offset));
         for loss in losses {
+            while let Some(file) = files.next_if(|file| file.number <= *loss.segments.start()) {
+                self.each_forgotten(file, history, visit)?;
+            }
             let unseen = unseen_numbers(self.log, loss)?;
             if loss.events.is_empty() && unseen.is_empty() {
                 continue;
@@ -91,7 +93,7 @@ impl<'a> Salvage<'a> {
                 })?;
             }
         }
-        Ok(())
+        files.try_for_each(|file| self.each_forgotten(file, history, visit))
     }
 
     fn each_forgotten(

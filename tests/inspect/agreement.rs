@@ -199,9 +199,9 @@ fn events_in_a_segment_that_comes_back_are_salvaged() {
 fn events_in_a_block_that_reads_again_are_salvaged() {
     let disk = backlog(None);
     let (path, offset) = place_of(&disk, 20);
+    copies_of(&disk.read(&path).unwrap(), offset).into_iter().for_each(|copy| flip(&disk, &path, copy));
     let stem = path.file_stem().unwrap().to_str().unwrap();
     disk.inject(Fault::io_error(Op::Read).on(stem).within(offset..offset + 1));
-    flip(&disk, &path, parity_of(disk.read(&path).unwrap().len(), offset));
     let verdict = inspector(&disk).verify().unwrap();
     assert_eq!(kinds(&verdict), [FindingKind::Unreadable]);
     assert_eq!(drain_channel(&open(&disk)).1, lost(&verdict));

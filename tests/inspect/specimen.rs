@@ -137,7 +137,7 @@ pub fn parity_bytes(file_bytes: usize) -> Range<u64> {
 }
 
 /// The byte of the parity that covers the byte at `offset`.
-pub fn parity_of(file_bytes: usize, offset: u64) -> u64 {
+fn parity_of(file_bytes: usize, offset: u64) -> u64 {
     let parity = parity_bytes(file_bytes);
     let row = parity.end - parity.start;
     parity.start + (offset + row - parity.start % row) % row
@@ -147,11 +147,22 @@ pub fn flip(disk: &SimDisk, path: &Path, offset: u64) {
     disk.damage(path, Damage::Flip { offset, mask: 0x10 }).unwrap();
 }
 
-/// Flips a byte beyond healing, by spoiling its parity too.
+/// The places to spoil so that the byte at `offset` cannot be had again: in its parity, and in a slot that repeats it.
+pub fn copies_of(file: &[u8], offset: u64) -> Vec<u64> {
+    const SLOT_HEAD: u64 = 96;
+    let (parity, end) = (parity_bytes(file.len()), file.len() as u64);
+    let start = &file[(offset - offset % BLOCK) as usize..=offset as usize];
+    let slots = [parity.start - (end - parity.end), end - BLOCK].map(|slot| slot + SLOT_HEAD);
+    let slots = slots.into_iter().filter(|slot| file[*slot as usize..].starts_with(start));
+    slots.map(|slot| slot + offset % BLOCK).chain([parity_of(file.len(), offset)]).collect()
+}
+
+/// Flips a byte beyond healing.
 pub fn ruin(disk: &SimDisk, path: &Path, offset: u64) {
+    for offset in copies_of(&disk.read(path).unwrap(), offset) {
+        disk.damage(path, Damage::Flip { offset, mask: 0x20 }).unwrap();
+    }
     flip(disk, path, offset);
-    let offset = parity_of(disk.read(path).unwrap().len(), offset);
-    disk.damage(path, Damage::Flip { offset, mask: 0x20 }).unwrap();
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::fixture::{Fixture, parse_events, parse_lines};
-use crate::specimen::{events, parity_of, put, take};
+use crate::specimen::{copies_of, events, put, take};
 
 pub fn command(dir: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_channel-inspect"));
@@ -72,9 +72,8 @@ fn damage_is_found_planned_for_and_repaired() {
     expect(&dir, "stat q", 0, "healed      1 block so far");
 
     let mut bytes = fs::read(&path).unwrap();
-    let parity = parity_of(bytes.len(), offset);
+    copies_of(&bytes, offset).into_iter().for_each(|copy| bytes[copy as usize] ^= 2);
     bytes[offset as usize] ^= 1;
-    bytes[parity as usize] ^= 2;
     fs::write(&path, bytes).unwrap();
 
     let before = contents(dir.path());

@@ -49,18 +49,18 @@ fn repair_stops_while_nothing_reads() {
 fn a_good_copy_beside_a_damaged_segment_stops_nothing_and_gives_its_events_back() {
     let disk = backlog(None);
     let path = place_of(&disk, 21).0;
-    assert_eq!(path, place_of(&disk, 27).0);
+    assert_eq!(path, place_of(&disk, 24).0);
     let copy = disk.read(&path).unwrap();
-    [21, 27].into_iter().for_each(|seq| flip(&disk, seq));
+    [21, 24].into_iter().for_each(|seq| flip(&disk, seq));
     let channel = open(&disk);
     [10, 6].into_iter().for_each(|count| take(&channel, count));
     drop(channel);
     disk.write(&path, copy).unwrap();
 
-    assert!(drain(&disk, "/q").0 == events((24..60).filter(|seq| *seq != 27)));
+    assert!(drain(&disk, "/q").0 == events(25..60));
     let repair = inspector(&disk).repair(Tails::PutBack).unwrap();
-    assert_eq!((repair.salvaged.to_string(), repair.lost_events), ("21,27".into(), 0));
-    assert!(drain_channel(&open(&disk)).0 == events((24..60).filter(|seq| *seq != 27).chain([21, 27])));
+    assert_eq!((repair.salvaged.to_string(), repair.lost_events), ("21,24".into(), 0));
+    assert!(drain_channel(&open(&disk)).0 == events((25..60).chain([21, 24])));
     let advice = inspector(&disk).verify().unwrap().advice;
     assert_eq!(advice.iter().filter(|line| line.contains("can be deleted")).count(), 2, "{advice:?}");
 }

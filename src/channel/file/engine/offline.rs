@@ -42,8 +42,11 @@ impl LockedChannel {
         let (opener, mut blocks) =
             (Opener::new(&self.view.options, Open::ReadDirect, ReadPolicy::ReadTwice), 0);
         for Flaw { file, lacks_parity, end, .. } in flaws {
-            let bad = examine(&mut opener.open(file)?.window)?;
-            blocks += healing::write_back(&opener, file, &bad.healable)?;
+            // A block that a slot stands in for can be rebuilt only once its parity has been.
+            for _ in 0..2 {
+                blocks +=
+                    healing::write_back(&opener, file, &examine(&mut opener.open(file)?.window)?.healable)?;
+            }
             blocks += match self.view.found.replay.unfinished.iter().find(|it| it.segment == *file) {
                 _ if !lacks_parity => 0,
                 // Its last block may be only in a slot.
