@@ -199,7 +199,9 @@ fn events_in_a_segment_that_comes_back_are_salvaged() {
 fn events_in_a_block_that_reads_again_are_salvaged() {
     let disk = backlog(None);
     let (path, offset) = place_of(&disk, 20);
-    copies_of(&disk.read(&path).unwrap(), offset).into_iter().for_each(|copy| flip(&disk, &path, copy));
+    copies_of(&disk.read(&path).unwrap(), offset)
+        .into_iter()
+        .for_each(|copy| disk.damage(&path, Damage::ZeroBlock(copy / BLOCK)).unwrap());
     let stem = path.file_stem().unwrap().to_str().unwrap();
     disk.inject(Fault::io_error(Op::Read).on(stem).within(offset..offset + 1));
     let verdict = inspector(&disk).verify().unwrap();
@@ -246,9 +248,9 @@ fn repair_survives_a_crash_at_any_step() {
     for (index, disk) in
         crash_states(&disk, |disk| drop(inspector(disk).repair(Tails::PutBack).unwrap())).iter().enumerate()
     {
-        inspector(disk).repair(Tails::PutBack).unwrap();
+        let repair = inspector(disk).repair(Tails::PutBack).unwrap();
         assert_clean(disk);
         let queued = queued(&inspector(disk));
-        assert!(queued == expected, "after step {index}: {} events", queued.len());
+        assert!(queued == expected, "after step {index}: {} events; {:?}", queued.len(), repair.steps);
     }
 }

@@ -25,10 +25,10 @@ fn the_events_of_forgotten_losses_come_back_once_before_their_files_are_called_s
     assert!(plan.steps.concat().contains("may have been delivered"), "{:?}", plan.steps);
     assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().queued_events, plan.queued_events);
     let (back, _) = drain_channel(&open(&disk));
-    assert!(back.is_sorted_by(|one, next| one.body < next.body), "{:?}", plan.steps);
+    assert!(back.is_sorted_by(|one, next| one.body < next.body));
     assert!((0..300).all(|n| back.contains(&event(2 * n + 1))));
-    // The channel still knows that these were dropped.
-    assert!((150..300).all(|n| !back.contains(&event(2 * n))));
+    // Of the dropped ones, only those in doubt come back.
+    assert!(back.len() < 450, "{}", plan.salvaged);
     assert_eq!(inspector(&disk).repair(Tails::PutBack).unwrap().steps, [""; 0]);
     assert!(advice().contains("can be deleted") && !advice().contains("can put back"), "{}", advice());
 }

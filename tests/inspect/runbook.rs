@@ -4,14 +4,16 @@ use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use logchute::FileChannel;
 use logchute::channel::file::Options;
 use logchute::inspect::Inspector;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{TempDir, tempdir};
 
 use crate::fixture::Fixture;
+use crate::specimen::{copies_of, put, take};
 use crate::support::{Agent, read_output, wait_until};
-use crate::tool::{channel, command, expect, run};
+use crate::tool::{channel, command, expect, json, run};
 
 /// Runs, as it is printed, the block of commands in the runbook that holds `part`.
 #[track_caller]
@@ -32,6 +34,50 @@ fn a_backlog_moves_to_a_channel_that_is_not_there_yet() {
         follow(&dir, part);
         expect(&dir, "stat other", 0, "18 events");
     }
+}
+
+#[test]
+fn damage_is_repaired_and_a_good_copy_gives_the_event_back() {
+    let dir = tempdir().unwrap();
+    drop(FileChannel::open(dir.path().join("q")).unwrap());
+    put(&FileChannel::open(dir.path().join("q")).unwrap(), 0..20);
+    let row = json(&dir, "dump q --type put --seq 9", 0);
+    let (name, offset) = (row["file"].as_str().unwrap(), row["offset"].as_u64().unwrap() + 50);
+    let mut bytes = fs::read(dir.path().join("q/data").join(name)).unwrap();
+    fs::create_dir(dir.path().join("backup")).unwrap();
+    fs::write(dir.path().join("backup").join(name), &bytes).unwrap();
+    copies_of(&bytes, offset).into_iter().for_each(|copy| bytes[copy as usize] ^= 2);
+    bytes[offset as usize] ^= 1;
+    fs::write(dir.path().join("q/data").join(name), bytes).unwrap();
+
+    follow(&dir, "repair q --apply\nchannel-inspect verify q");
+    expect(&dir, "verify q", 0, "19 intact events");
+    follow(&dir, "cp -n backup");
+    expect(&dir, "verify q", 0, "20 intact events");
+}
+
+#[test]
+fn a_disk_that_was_given_up_turns_up() {
+    let dir = channel();
+    fs::create_dir(dir.path().join("old")).unwrap();
+    fs::rename(dir.path().join("q/data"), dir.path().join("old/data")).unwrap();
+    expect(&dir, "repair q --apply", 0, "the queue holds 0 events");
+    put(&FileChannel::open(dir.path().join("q")).unwrap(), 20..25);
+    follow(&dir, "cp -n old");
+    expect(&dir, "verify q", 0, "23 intact events");
+}
+
+#[test]
+fn a_destination_is_refilled() {
+    let dir = channel();
+    expect(&dir, "replay q", 2, "retention is off");
+    let options = Options { retention: crate::replay::RETENTION, ..Options::new(dir.path().join("q")) };
+    take(&FileChannel::open_with(options).unwrap(), 8);
+    follow(&dir, "replay q");
+    expect(&dir, "stat q", 0, "retention   24h");
+    expect(&dir, "replay q --until 2h", 0, "No delivered event matches.");
+    expect(&dir, "replay q --since 1h --seq 2-", 0, "Would queue 8 delivered events (from 2 to 9");
+    expect(&dir, "replay q --since 1h --seq 2- --apply", 0, "The queue holds 18 events.");
 }
 
 #[test]

@@ -65,6 +65,8 @@ struct SegmentScan {
     /// Where the unbroken run of frames from its start ends.
     clean_end: u64,
     seal_end: Option<u64>,
+    /// Whether only padding follows the last of `gaps`, which may then have been the Seal.
+    ends_in_gap: bool,
     /// Gaps that must have held records.
     gaps: Vec<Gap>,
     /// Gaps after the last record, where the unused end is too.
@@ -135,7 +137,8 @@ impl Integrity {
         // Only a Seal leads to the very next number, so this segment had one.
         let lost_seal = scan.seal_end.is_none()
             && self.numbered(file.number + 1).any(|(_, next)| next.records > 0)
-            && scan.records > 0;
+            && scan.records > 0
+            && !scan.ends_in_gap;
         let gaps = scan.gaps.iter().chain(scan.trailing.iter().filter(|_| lost_seal));
         gaps.filter(|gap| gap.offsets.start >= reused_end && !is_cut(gap)).cloned().collect()
     }
@@ -217,10 +220,13 @@ fn scan_segment(view: &View, file: &SegmentFile, scanner: &mut Scanner) -> Resul
         match item.content {
             Content::Put { .. } => {
                 scan.records += 1 + scanner.skip_puts(limit)?;
+                scan.ends_in_gap = false;
                 scan.has_unprotected = has_trailer && scanner.offset > covered;
             }
             Content::Record { record, .. } => {
                 scan.records += 1;
+                scan.ends_in_gap = matches!(record, Record::Ignorable { .. })
+                    && (scan.ends_in_gap || !scan.trailing.is_empty());
                 scan.trailing.drain(..).for_each(|gap| push(&mut scan.gaps, gap));
                 match record {
                     Record::Snapshot(snapshot) => {
