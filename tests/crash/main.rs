@@ -17,6 +17,7 @@ mod producers;
 mod read_errors;
 mod recovery;
 mod retention;
+mod running_parity;
 mod scenarios;
 mod space;
 mod sweeps;
