@@ -89,7 +89,7 @@ pub enum Error {
     )]
     NoRetention(PathBuf),
     /// A repair has healed what it could, and lacks a key for the other steps.
-    #[error("healing is done ({}), but the other steps need a key: {cause}", count(*blocks, "block"))]
+    #[error("healing is done ({}), but not the other steps: {cause}", count(*blocks, "block"))]
     OnlyHealed {
         /// The blocks that were healed.
         blocks: u64,
@@ -97,7 +97,7 @@ pub enum Error {
         cause: Box<Error>,
     },
     /// Encrypted events were to go to this channel, without [`accepting_plaintext`](super::Inspector::accepting_plaintext).
-    #[error("the events are encrypted, and the channel in {} would store them in the clear; give it a key", .0.display())]
+    #[error("the events are encrypted, and the channel in {} would store them in the clear; have it encrypt too", .0.display())]
     WouldDecrypt(PathBuf),
     /// The options call for encryption, and this channel still retains events in the clear.
     #[error(

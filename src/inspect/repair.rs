@@ -61,6 +61,7 @@ struct Source {
     name: String,
     numbers: Numbers,
     is_stray: bool,
+    is_encrypted: bool,
 }
 
 impl Repair {
@@ -151,8 +152,12 @@ impl Inspector {
         let in_trouble =
             |file: &&SegmentFile| file.kind == SegmentKind::Normal && troubled.contains(&file.number);
         let must_open = beyond_healing().next().is_some() || !sources.is_empty() || log.lacks_checkpoint();
-        let options =
-            self.options_for(log).and_then(|it| undecrypted.map_or(Ok(it), |error| Err(error.into())));
+        // The channel may have forgotten that it encrypts, with the disk that these come from.
+        let options = match strays.iter().any(|source| source.is_encrypted) {
+            true => self.options_to_fill(Some(log), None).and_then(|it| self.check_encrypts(it)),
+            false => self.options_for(log),
+        };
+        let options = options.and_then(|it| undecrypted.map_or(Ok(it), |error| Err(error.into())));
         let repair = Repair {
             findings: verdict.findings,
             steps: Vec::new(),
@@ -200,7 +205,12 @@ impl Inspector {
             let is_stray = matches!(find.reason, Reason::Stray);
             match sources.last_mut() {
                 Some(last) if last.name == name => last.numbers.insert(run),
-                _ => sources.push(Source { name, numbers: run.into(), is_stray }),
+                _ => sources.push(Source {
+                    name,
+                    numbers: run.into(),
+                    is_stray,
+                    is_encrypted: find.put.is_encrypted(),
+                }),
             }
             troubled.extend(needs_keeping.then_some(find.file.number));
             if undecrypted.is_none() {

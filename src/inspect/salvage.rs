@@ -124,6 +124,8 @@ impl<'a> Salvage<'a> {
         visit: Visit<'_>,
     ) -> Result<(), Error> {
         let key = FileKey::of(file);
+        let is_own_tail = |loss: &&Loss| self.log.has_segment(file) && loss.segments.contains(&file.number);
+        let torn: Numbers = self.log.tails().filter(is_own_tail).map(|loss| loss.events.clone()).collect();
         // Even one with no event is noted as seen.
         history.settled_in(&key);
         self.log.each_put(file, None, |put| {
@@ -139,6 +141,13 @@ impl<'a> Salvage<'a> {
             }
             // Consumed ones too: the later strays that show it may be deleted first.
             settled.insert(seq..seq + 1);
+            // A longer copy has the whole of a write that the log knows as a torn tail.
+            if torn.contains(seq) {
+                if history.salvaged.contains(seq) {
+                    return Ok(());
+                }
+                history.salvaged.insert(seq..seq + 1);
+            }
             if self.wants(fate) { visit(Find { reason: Reason::Stray, file, put }, history) } else { Ok(()) }
         })
     }

@@ -39,12 +39,11 @@ impl Inspector {
         log: Option<&View>,
         source_key: Option<&KeyName>,
     ) -> Result<Options, Error> {
-        let is_clear = |options: &Options| options.keys.active().is_none();
         let mut options = match log {
             Some(log) => self.options_for(log)?,
             None => self.options_to_create(self.owners_key()?.as_ref().or(source_key))?,
         };
-        if is_clear(&options) {
+        if options.keys.active().is_none() {
             let wanted = self.options.keys.active().map(|key| key.stored_name()).or(self.owners_key()?);
             // Switching encryption on gives up the events that are retained in the clear.
             if wanted.is_some() && log.is_some() && options.retention.is_on() {
@@ -52,12 +51,13 @@ impl Inspector {
             }
             options = with_key(options, wanted.as_ref())?;
         }
-        match source_key {
-            Some(_) if is_clear(&options) && !self.accepts_plaintext => {
-                Err(Error::WouldDecrypt(self.options.data_dirs[0].clone()))
-            }
-            _ => Ok(options),
-        }
+        if source_key.is_some() { self.check_encrypts(options) } else { Ok(options) }
+    }
+
+    /// Refuses options that would store encrypted events in the clear.
+    pub(super) fn check_encrypts(&self, options: Options) -> Result<Options, Error> {
+        let is_allowed = options.keys.active().is_some() || self.accepts_plaintext;
+        is_allowed.then_some(options).ok_or_else(|| Error::WouldDecrypt(self.options.data_dirs[0].clone()))
     }
 
     fn options_to_create(&self, preferred: Option<&KeyName>) -> Result<Options, Error> {

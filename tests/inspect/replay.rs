@@ -69,6 +69,7 @@ fn queued_lost_and_torn_events_are_not_delivered_ones() {
     let [(path, offset), torn] = [12, 37].map(|seq| place_of(&disk, seq));
     flip(&disk, &torn.0, torn.1);
     let channel = open_retaining(&disk);
+    channel.checkpoint().unwrap();
     let whole = disk.read(&path).unwrap();
     ruin(&disk, &path, offset);
     put(&channel, 40..45);

@@ -9,14 +9,14 @@ use crate::specimen::*;
 
 /// The channel had 0 to 9 when it was cloned. The clone got 100 to 139, and delivered up to 117. Then the channel got
 /// 10 to 14, and the clone's own segments were copied in.
-fn with_a_clones_files(options: impl Fn(&SimDisk) -> Options) -> SimDisk {
-    let open = |disk: &SimDisk| FileChannel::open_with(options(disk)).unwrap();
+fn with_a_clones_files(own: fn(&SimDisk) -> Options, clones: fn(&SimDisk) -> Options) -> SimDisk {
+    let open = |disk: &SimDisk| FileChannel::open_with(own(disk)).unwrap();
     let (disk, clone) = (SimDisk::new(1), SimDisk::new(2));
     put(&open(&disk), 0..10);
     let common = disk.files();
     common.iter().for_each(|path| clone.write(path, disk.read(path).unwrap()).unwrap());
     clone.advance_clock(std::time::Duration::from_secs(60));
-    let channel = open(&clone);
+    let channel = FileChannel::open_with(clones(&clone)).unwrap();
     put(&channel, 100..140);
     [10, 10, 8].into_iter().for_each(|count| take(&channel, count));
     drop(channel);
@@ -30,8 +30,16 @@ fn with_a_clones_files(options: impl Fn(&SimDisk) -> Options) -> SimDisk {
     disk
 }
 
+fn clear(disk: &SimDisk) -> Options {
+    options(disk, "/q")
+}
+
+fn encrypted(disk: &SimDisk) -> Options {
+    crate::keys::encrypted(disk, "/q", "one")
+}
+
 fn mixed() -> SimDisk {
-    with_a_clones_files(|disk| options(disk, "/q"))
+    with_a_clones_files(clear, clear)
 }
 
 fn expected() -> Vec<logchute::Event> {
@@ -85,7 +93,8 @@ fn a_stray_that_turns_up_a_second_time_gives_nothing() {
 fn without_the_strays_that_show_a_delivery_it_is_repeated() {
     let disk = mixed();
     let last = inspector(&disk).stat().unwrap().strays.into_iter().max().unwrap();
-    let (in_last, _) = (disk.read(&last).unwrap(), disk.damage(&last, Damage::Delete).unwrap());
+    let in_last = disk.read(&last).unwrap();
+    disk.damage(&last, Damage::Delete).unwrap();
     inspector(&disk).repair(Tails::PutBack).unwrap();
     let queued = queued(&inspector(&disk));
     let is_in_last = |event: &logchute::Event| memchr::memmem::find(&in_last, &event.body).is_some();
@@ -129,7 +138,7 @@ fn a_crash_at_any_step_queues_no_stray_twice() {
 
 #[test]
 fn encrypted_strays_are_counted_with_no_key_and_queued_with_it() {
-    let disk = with_a_clones_files(|disk| crate::keys::encrypted(disk, "/q", "one")).fork();
+    let disk = with_a_clones_files(encrypted, encrypted).fork();
     let plan = inspector(&disk).plan_repair(Tails::PutBack).unwrap();
     assert!(plan.stray_events == 22 && plan.refusal.unwrap().contains("`one`"));
     assert!(inspector(&disk).repair(Tails::PutBack).is_err());
@@ -137,4 +146,13 @@ fn encrypted_strays_are_counted_with_no_key_and_queued_with_it() {
     let keyed = crate::keys::with_keys(&disk, "/q", &["one"]);
     keyed.repair(Tails::PutBack).unwrap();
     assert!(queued(&keyed) == expected() && !crate::keys::has_plaintext(&disk));
+}
+
+#[test]
+fn encrypted_strays_go_into_a_channel_in_the_clear_only_when_told_to() {
+    let disk = with_a_clones_files(clear, encrypted);
+    let keyed = crate::keys::with_keys(&disk, "/q", &["one"]);
+    let error = keyed.repair(Tails::PutBack).unwrap_err().to_string();
+    assert!(error.contains("in the clear"), "{error}");
+    assert_eq!(keyed.accepting_plaintext().repair(Tails::PutBack).unwrap().stray_events, 22);
 }

@@ -98,6 +98,9 @@ pub struct Repair {
     /// Leaves the events in torn tails where they are.
     #[arg(long)]
     pub skip_tails: bool,
+    /// Lets a channel that does not encrypt take in the events of encrypted strays.
+    #[arg(long)]
+    pub in_clear: bool,
     #[command(flatten)]
     pub target: Target,
 }

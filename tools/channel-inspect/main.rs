@@ -157,6 +157,7 @@ impl Session {
 
     fn repair(&self, args: &args::Repair) -> Result<Outcome, Failure> {
         let inspector = self.inspector(args.target.to_change(KeyUse::Optional)?, false)?;
+        let inspector = if args.in_clear { inspector.accepting_plaintext() } else { inspector };
         let tails = if args.skip_tails { Tails::Leave } else { Tails::PutBack };
         let result = &if args.apply { inspector.repair(tails) } else { inspector.plan_repair(tails) }?;
         self.print(

@@ -120,11 +120,7 @@ pub fn repair(repair: &Repair, applied: bool) -> Vec<String> {
         if applied { "Done" } else { "Plan" },
         repair.steps.iter().map(|step| escape(step).to_string()),
     );
-    section(
-        &mut lines,
-        "All but healing needs a key",
-        repair.refusal.iter().map(|it| escape(it).to_string()),
-    );
+    section(&mut lines, "Only healing can be done", repair.refusal.iter().map(|it| escape(it).to_string()));
     let summary = match applied {
         true => format!("Repaired; the queue holds {queued}."),
         false => format!("The queue would hold {queued}. Nothing has changed; add --apply to do it."),

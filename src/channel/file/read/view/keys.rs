@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::log::View;
-use crate::channel::file::Keys;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::cipher::{DecryptError, Decryptor, KeyName, StoredEvent};
 use crate::channel::file::format::layout::SegmentFile;
@@ -13,6 +12,7 @@ use crate::channel::file::format::record::Record;
 use crate::channel::file::read::replay::read_preamble;
 use crate::channel::file::read::window::ReadPolicy;
 use crate::event::EventRef;
+use crate::keys::Keys;
 
 impl View {
     /// The key that the channel last encrypted with.
@@ -109,6 +109,10 @@ pub(crate) struct Put<'a, 'v> {
 }
 
 impl<'a> Put<'a, '_> {
+    pub fn is_encrypted(&self) -> bool {
+        matches!(self.stored, StoredEvent::Encrypted(_))
+    }
+
     pub fn event(self) -> Result<EventRef<'a>, OpenError> {
         self.keys.event(self.stored)
     }
