@@ -52,14 +52,14 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Reading {
-    #[command(flatten)]
-    pub target: Target,
     /// Reads Flume's files, where a takeover has left both kinds.
     #[arg(long)]
     pub flume: bool,
     /// Reads segments from the disk, and not from the page cache.
     #[arg(long)]
     pub uncached: bool,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(Args)]
