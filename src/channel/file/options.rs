@@ -43,6 +43,9 @@ pub struct Options {
     pub keys: Keys,
     /// How long delivered events stay readable. By default they do not.
     pub retention: Retention,
+    /// No retained segment up to this number is given up, however old it is or full the disk. It is for tools that
+    /// read those segments while they put.
+    pub retention_hold: u64,
     /// The time from one reading of the backlog, which heals what it finds damaged, to the next.
     pub scrub_interval: Option<Duration>,
     /// Whether two threads do the housekeeping. Without them the channel is deterministic, and its user
@@ -74,6 +77,7 @@ impl Options {
             sync_interval: None,
             keys: Keys::default(),
             retention: Retention::default(),
+            retention_hold: 0,
             scrub_interval: Some(Duration::from_secs(6 * 60 * 60)),
             background: true,
             beside_flume: false,

@@ -10,8 +10,6 @@ mod evidence;
 mod full_disk;
 mod group;
 mod healing;
-#[cfg(feature = "inspect")]
-mod held;
 mod housekeeping;
 #[cfg(feature = "inspect")]
 pub(super) mod import;

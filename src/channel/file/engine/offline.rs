@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::channel::FileChannel;
 use super::dir_lock::DirLock;
-use super::held::Held;
 use super::{evidence, healing};
 use crate::api::ChannelError;
 use crate::channel::file::error::OpenError;
@@ -90,8 +88,7 @@ pub(crate) fn holding(options: Options, last_segment: u64) -> Options {
     if !options.retention.is_on() {
         return options;
     }
-    let fs = Arc::new(Held { fs: Arc::clone(&options.fs), last_segment });
-    Options { fs, minimum_required_space: 0, ..options }
+    Options { retention_hold: options.retention_hold.max(last_segment), minimum_required_space: 0, ..options }
 }
 
 /// Whether a full disk could still drain with this segment set aside.

@@ -3,6 +3,7 @@
 //! They give way one at a time, oldest first, to whatever else the channel needs space for.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -64,11 +65,20 @@ impl Pool {
         }
         let time = seconds(self.fs().now());
         let kept = SegmentFile { kind: SegmentKind::Delivered { time }, ..file.clone() };
-        if rename(self.fs(), &file.path(), &kept.path())? { self.retain(kept) } else { self.recycle(&file) }
+        if rename(self.fs(), &file.path(), &kept.path())? {
+            self.retain(kept)
+        } else if file.number <= self.options.retention_hold {
+            Err(ErrorKind::StorageFull.into()).at("rename", &file.path())
+        } else {
+            self.recycle(&file)
+        }
     }
 
     /// Takes in a file that has the name of a delivered segment.
     pub fn retain(&mut self, file: SegmentFile) -> Result<(), FileError> {
+        if file.number <= self.options.retention_hold {
+            return Ok(());
+        }
         let path = file.path();
         let Some(metadata) = if_found(self.fs().metadata(&path)).at("examine", &path)? else { return Ok(()) };
         // The lineage forgets old incarnations, but if the last one encrypted, it kept no plaintext.
