@@ -11,7 +11,7 @@ use logchute::channel::file::{LossCause, OpenError, Options};
 use logchute::fs::sim::{Crash, Damage, Fault, SimDisk};
 use logchute::internals::Layout;
 
-use super::files::{Files, copy, cut, events_in, paste, stem};
+use super::files::{Files, copy, cut, events, events_in, paste, stem};
 use crate::scenarios::{drain, files_ending, locate, open, put, take};
 
 const DATA: &str = "/channel/data-0";
@@ -158,6 +158,24 @@ fn a_directory_that_has_moved_still_leads_to_the_others() {
             Options { data_dirs: vec!["/moved".into()], checkpoint_dir: "/new".into(), ..options(&disk) };
         assert_eq!(drain(&FileChannel::open_with(options).unwrap()), numbers(0..restarts * 10));
     }
+}
+
+#[test]
+fn a_channel_that_has_moved_misses_a_directory_that_did_not_come_along() {
+    let disk = spread(4);
+    for (path, bytes) in cut(&disk, "/b") {
+        disk.write(Path::new("/moved").join(path.strip_prefix("/b").unwrap()), bytes).unwrap();
+    }
+    assert!(cut(&disk, "/a").values().any(|bytes| !events(bytes).is_empty()));
+    let error = refusal(
+        &disk,
+        Options {
+            data_dirs: vec!["/moved/data".into()],
+            checkpoint_dir: "/moved/checkpoint".into(),
+            ..options(&disk)
+        },
+    );
+    assert!(matches!(&error, OpenError::LogMissing { dir } if dir == Path::new("/a/data")), "{error}");
 }
 
 #[test]

@@ -52,6 +52,8 @@ struct Machine {
     used: Vec<PathBuf>,
     /// Whether the files have one history, and nothing was given up.
     is_linear: bool,
+    /// Whether it has gone on while a directory was away. In time it forgets that the segments there are consumed.
+    has_left_files: bool,
     /// Whether nobody has touched the files or the settings since an open succeeded.
     is_untouched: bool,
 }
@@ -86,8 +88,16 @@ impl Operator {
         backups.extend((!judge.owed.is_empty()).then(|| (settings.clone(), copy(&disk))));
         let garbles = backups.is_empty() && rng.bool();
         let (unmounted, moved_from, used) = Default::default();
-        let machine =
-            Machine { disk, settings, unmounted, moved_from, used, is_linear: true, is_untouched: true };
+        let machine = Machine {
+            disk,
+            settings,
+            unmounted,
+            moved_from,
+            used,
+            is_linear: true,
+            has_left_files: false,
+            is_untouched: true,
+        };
         Self { rng, life, garbles, options, machine, backups, judge, next_event: 1_000, story: Vec::new() }
     }
 
@@ -135,6 +145,7 @@ impl Operator {
         match &outcome {
             Ok(channel) => {
                 (self.machine.used, self.machine.is_untouched) = (self.machine.settings.dirs(), true);
+                self.machine.has_left_files |= !self.machine.unmounted.is_empty();
                 if !self.one_in(3) && !has_trouble {
                     self.check_queue(&options, &before, channel);
                 }
@@ -173,7 +184,8 @@ impl Operator {
 
     fn check_refusal(&mut self, error: &OpenError, options: &Options, before: &Files) {
         self.story.push(format!("refused: {error}"));
-        let Machine { disk, unmounted, moved_from, is_linear, is_untouched, .. } = &self.machine;
+        let Machine { disk, unmounted, moved_from, is_linear, has_left_files, is_untouched, .. } =
+            &self.machine;
         assert!(copy(disk) == *before, "a refusal changed the files");
         let is_justified = match error {
             OpenError::LogMissing { .. } if self.judge.allows_damage => true,
@@ -181,7 +193,7 @@ impl Operator {
                 !options.accept_missing_log
                     && (!is_linear || !unmounted.is_empty() || moved_from.contains(dir))
             }
-            OpenError::Stray { .. } => !options.accept_missing_log && !is_linear,
+            OpenError::Stray { .. } => !options.accept_missing_log && (!is_linear || *has_left_files),
             _ => !is_linear,
         };
         assert!(is_justified && !is_untouched, "{error}");

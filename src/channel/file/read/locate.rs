@@ -77,7 +77,8 @@ impl StoredLog {
     fn known_dirs(&self, options: &Options) -> &[PathBuf] {
         let state = &self.replay.state;
         let is_original = options.checkpoint_dirs().any(|dir| *dir == state.checkpoint_dir)
-            || options.data_dirs.iter().any(|dir| state.data_dirs.contains(dir));
+            || options.data_dirs.iter().any(|dir| state.data_dirs.contains(dir))
+            || !self.named_dirs(&*options.fs).is_empty();
         if is_original && self.replay.lacks_files(&self.listing) { &state.data_dirs } else { &[] }
     }
 
