@@ -12,7 +12,7 @@ use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::internals::{Anatomy, Layout};
 
 use crate::recovery::segment;
-use crate::scenarios::{all_but, backlog, drain, files_ending, locate, open, put};
+use crate::scenarios::{all_but, backlog, drain, files_ending, flip, locate, open, put, ruin};
 use crate::share;
 
 const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
@@ -117,7 +117,7 @@ fn the_scrubber_heals_a_backlog_that_nobody_takes() {
 fn a_scrub_warns_of_damage_beyond_healing_and_gives_up_no_event() {
     let (disk, channel) = backlog();
     channel.checkpoint().unwrap();
-    crate::scenarios::flip(&disk, 86);
+    flip(&disk, 86);
     let warnings = warnings(|| assert_eq!(channel.scrub().unwrap(), 0));
     assert!(
         matches!(&warnings[..], [one] if one.contains("is damaged beyond healing at byte 8192")),
@@ -237,6 +237,47 @@ fn no_power_cut_in_a_second_recovery_harms_what_the_first_one_garbled() {
 }
 
 #[test]
+fn recovery_writes_over_no_record_that_lacks_parity() {
+    let (disk, channel) = backlog();
+    put(&channel, 200..230).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    flip(&disk, 190);
+    disk.garble_at_power_cuts(true);
+    let (sender, moments) = mpsc::channel();
+    disk.observe(move |operation, fork| sender.send((operation.to_string(), fork)).unwrap_or_default());
+    let _channel = open(&disk);
+    for (operation, fork) in
+        moments.try_iter().filter(|(it, _)| it.starts_with("Sync /channel/data-0/0000000004"))
+    {
+        for variant in 0..12 {
+            assert_eq!(drain(&open(&fork.image(Crash::PowerCut, variant))).len(), 229, "{operation}");
+        }
+    }
+    assert_eq!(drain(&open(&disk.crash(Crash::PowerCut))).len(), 229);
+}
+
+#[test]
+fn nor_does_it_believe_such_records_if_a_failed_sync_kept_them_from_the_disk() {
+    // Seeds differ in how many of the sectors the failed sync gives up.
+    let outcomes = (0..4).map(|seed| {
+        let disk = SimDisk::new(seed);
+        let channel = open(&disk);
+        put(&channel, 180..200).unwrap();
+        flip(&disk, 190);
+        disk.inject(Fault::io_error(Op::Sync).times(1));
+        put(&channel, 200..230).unwrap_err();
+        let disk = disk.crash(Crash::Kill);
+        let first = Layout::default().open(&disk);
+        let was_refused = first.is_err();
+        let events = first.unwrap_or_else(|_| open(&disk)).len();
+        let channel = open(&disk.crash(Crash::PowerCutLosingAll));
+        assert_eq!((channel.len(), drain(&channel).len() as u64 + 1 >= events), (events, true));
+        was_refused
+    });
+    assert!(outcomes.filter(|was_refused| *was_refused).count() > 0);
+}
+
+#[test]
 fn a_segment_that_is_cut_within_its_trailer_or_added_to_still_heals() {
     for len in [(52 << 10) - 1, 48 << 10, 44 << 10, 60 << 10] {
         let (disk, channel) = backlog();
@@ -248,6 +289,22 @@ fn a_segment_that_is_cut_within_its_trailer_or_added_to_still_heals() {
         disk.write(path, file).unwrap();
         assert_whole(&open(&disk), 200, len);
         assert!(is_healed(&disk) && files_ending(&disk, ".damaged").is_empty());
+    }
+}
+
+#[test]
+fn a_checkpoints_parity_shows_that_the_end_is_lost_also_to_a_recovery_that_is_repeated() {
+    let (disk, channel) = backlog();
+    put(&channel, 200..220).and_then(|()| channel.checkpoint()).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    ruin(&disk, &segment(&disk, 4), |log| log[2 * BLOCK_BYTES..].fill(0));
+    let (sender, moments) = mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap_or_default());
+    let _channel = open(&disk);
+    for killed in moments.try_iter() {
+        let stats = open(&killed).stats();
+        assert!(stats.events == 200 && stats.lost_bytes >= 20 * 163, "{stats:?}");
     }
 }
 

@@ -198,7 +198,7 @@ fn gather_spares(
             pool.recycle(&file)
         }?;
     }
-    pool.expire(Sizes::smallest(&pool.options, replay.state.snapshot_bytes()).wanted)?;
+    super::encryption::warn_of_plaintext(pool, listing);
     pool.sync()
 }
 
