@@ -179,6 +179,18 @@ fn a_channel_that_has_moved_misses_a_directory_that_did_not_come_along() {
 }
 
 #[test]
+fn a_dropped_directory_stays_empty_once_it_is_forgotten() {
+    let disk = spread(4);
+    let only_b = |disk: &SimDisk| Options { data_dirs: vec!["/b/data".into()], ..on_two_disks(disk) };
+    let channel = FileChannel::open_with(only_b(&disk)).unwrap();
+    assert_eq!(drain(&channel), numbers(0..40));
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    drop(FileChannel::open_with(only_b(&disk)).unwrap());
+    assert_eq!(segments(cut(&disk.crash(Crash::PowerCutLosingAll), "/a")).len(), 0);
+}
+
+#[test]
 fn a_restored_channel_keeps_the_ids_of_old_events_and_gives_none_out_again() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);

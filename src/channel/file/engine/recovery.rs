@@ -29,7 +29,7 @@ use crate::channel::file::read::locate::{self, StoredLog};
 use crate::channel::file::read::replay::{Replay, Unfinished};
 use crate::channel::file::read::scanner::Opener;
 use crate::channel::file::read::window::ReadPolicy;
-use crate::fs::{At, FileError, Open, Privacy};
+use crate::fs::{At, FileError, Open, Privacy, if_found};
 
 /// A crash leaves at most this many sealed segments without their parity.
 const UNPROTECTED_SEGMENTS: usize = 3;
@@ -63,7 +63,13 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
         }
     }
     state.checkpoint_dir.clone_from(&options.checkpoint_dir);
-    state.data_dirs = [&options.data_dirs[..], &former_dirs].concat();
+    let last_dirs = std::mem::replace(&mut state.data_dirs, [&options.data_dirs[..], &former_dirs].concat());
+    for dir in last_dirs.iter().filter(|dir| !state.data_dirs.contains(dir)) {
+        // It is forgotten now, so segments that a power cut brought back there would be strays.
+        if let Err(error) = if_found(options.fs.sync_dir(dir)).at("sync", dir) {
+            log::warn!("{error}; the channel no longer needs that directory");
+        }
+    }
     state.retention = options.retention;
 
     let encryption = Encryption::default();
