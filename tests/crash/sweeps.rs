@@ -86,7 +86,12 @@ fn holes<const KIB: u64>(file: Vec<u8>) -> impl Iterator<Item = Damage> {
 
 #[test]
 fn a_flipped_byte_is_healed() {
-    assert_eq!(sweep(harms(&*SMALL, flips), 4_999, Sample::heal), 1);
+    // All of them take minutes, so each sample has a thread.
+    std::thread::scope(|scope| {
+        for sample in SMALL.chunks(1) {
+            scope.spawn(|| assert_eq!(sweep(harms(sample, flips), 4_999, Sample::heal), 1));
+        }
+    });
 }
 
 #[test]
