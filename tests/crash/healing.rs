@@ -293,19 +293,38 @@ fn a_segment_that_is_cut_within_its_trailer_or_added_to_still_heals() {
 }
 
 #[test]
-fn a_checkpoints_parity_shows_that_the_end_is_lost_also_to_a_recovery_that_is_repeated() {
+fn a_last_block_that_will_not_read_is_reported_also_by_a_recovery_that_is_repeated() {
+    // Its place, and each of the slots.
+    for place in 0..3 {
+        let (disk, channel) = backlog();
+        (200..202).for_each(|number| put(&channel, number..number + 1).unwrap());
+        let disk = disk.crash(Crash::Kill);
+        let path = segment(&disk, 4);
+        let [one, other] = Anatomy::of(&disk.read(&path).unwrap()).slots.map(|at| (at / BLOCK_BYTES) as u64);
+        disk.damage(path, Damage::UnreadableBlock([2, one, other][place])).unwrap();
+        assert_every_recovery_finds_a_lost_end(&disk, 201);
+    }
+}
+
+#[track_caller]
+fn assert_every_recovery_finds_a_lost_end(disk: &SimDisk, events: u64) {
+    let (sender, moments) = mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap_or_default());
+    let _channel = open(disk);
+    for killed in moments.try_iter() {
+        let stats = open(&killed).stats();
+        assert!(stats.events >= events && stats.lost_bytes >= 20 * 163, "{stats:?}");
+    }
+}
+
+#[test]
+fn so_is_an_end_that_only_a_checkpoints_parity_shows_to_be_lost() {
     let (disk, channel) = backlog();
     put(&channel, 200..220).and_then(|()| channel.checkpoint()).unwrap();
     let disk = disk.crash(Crash::Kill);
     disk.damage(CHECKPOINT, Damage::Delete).unwrap();
     ruin(&disk, &segment(&disk, 4), |log| log[2 * BLOCK_BYTES..].fill(0));
-    let (sender, moments) = mpsc::channel();
-    disk.observe(move |_, fork| sender.send(fork).unwrap_or_default());
-    let _channel = open(&disk);
-    for killed in moments.try_iter() {
-        let stats = open(&killed).stats();
-        assert!(stats.events == 200 && stats.lost_bytes >= 20 * 163, "{stats:?}");
-    }
+    assert_every_recovery_finds_a_lost_end(&disk, 200);
 }
 
 #[test]

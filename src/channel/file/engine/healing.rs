@@ -101,7 +101,8 @@ pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) 
     // First, since they cannot be healed while their parity is replaced.
     let healed = scanner.window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
     let count = heal(opener, segment, &healed)?;
-    if is_intact {
+    // Final parity would tell the next recovery that a slot which will not read hides nothing.
+    if is_intact && end.is_none_or(|end| scanner.window.unreadable_in(end..u64::MAX).is_none()) {
         parity.index.is_final = true;
         write_parity(&*opener.fs, segment, &parity, old.end() > 0)?;
     }
@@ -182,12 +183,8 @@ fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64
     let covered = window.healer().map_or(0, |it| it.index.end());
     let unplaced = block_floor(unmarked.start).max(covered)..unmarked.end;
     for open in window.open_blocks.clone().iter().filter(|it| unplaced.contains(&it.offset)) {
-        let is_in_place = match window.read_raw(open.offset, BLOCK)? {
-            Some(block) => block.starts_with(&open.bytes),
-            // It may read again, and hold more than the slot does.
-            None => open.end() < unmarked.end,
-        };
-        if !is_in_place
+        // One that will not read may read again, and hold more than the slot does.
+        if window.read_raw(open.offset, BLOCK)?.is_some_and(|block| !block.starts_with(&open.bytes))
             && let Some(block) =
                 window.bytes(open.offset, BLOCK_BYTES, open.offset + BLOCK)?.first_chunk::<BLOCK_BYTES>()
         {
