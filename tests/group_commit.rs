@@ -30,7 +30,7 @@ fn explore(scenario: impl Fn() + Clone + Send + Sync + 'static) {
 }
 
 fn open(disk: &SimDisk, capacity: u64) -> FileChannel {
-    let (fs, max_file_size, keep_alive) = (disk.fs(), 16 << 10, FOREVER);
+    let (fs, max_file_size, keep_alive) = (disk.fs(), 52 << 10, FOREVER);
     let options = Options { fs, capacity, max_file_size, keep_alive, ..Options::new("/channel") };
     FileChannel::open_with(Options { background: false, minimum_required_space: 0, ..options }).unwrap()
 }
@@ -43,6 +43,7 @@ struct World {
 impl World {
     fn new(capacity: u64) -> Arc<Self> {
         let disk = SimDisk::new(thread_rng().r#gen());
+        disk.garble_at_power_cuts(true);
         Arc::new(Self { channel: open(&disk, capacity), disk })
     }
 

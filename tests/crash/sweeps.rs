@@ -113,7 +113,10 @@ fn none_of_that_costs_an_event_though_takes_come_before_any_scrub() {
 
 #[test]
 fn a_crash_while_it_is_healed_changes_nothing() {
-    assert!(sweep(harms(&*SMALL, bad_blocks), 263, Sample::harm_and_crash) > 10);
+    // An unused file becomes the log's end, where a crash rightly makes a block that will not read suspect.
+    let in_use =
+        |file: Vec<u8>| bad_blocks(if file.iter().any(|byte| *byte != 0) { file } else { Vec::new() });
+    assert!(sweep(harms(&*SMALL, in_use), 131, Sample::harm_and_crash) > 10);
 }
 
 #[test]

@@ -126,11 +126,16 @@ impl Sample {
             let channel = self.layout.open(disk)?;
             let found = subject::peek(&channel)?;
             channel.scrub().map_err(Violation::failed("a scrub"))?;
-            let is_evidence =
-                |path: &PathBuf| path.extension().is_some_and(|it| it == "damaged" || it == "tail");
+            // A power cut may tear the write that records a loss, which leaves a tail of the new segment.
+            let is_old =
+                |path: &PathBuf| self.disk.read(path.with_extension("").with_extension("wal")).is_ok();
+            let is_evidence = |path: &PathBuf| {
+                path.extension().is_some_and(|it| it == "damaged" || it == "tail" && is_old(path))
+            };
             let evidence: Vec<_> = disk.files().into_iter().filter(is_evidence).collect();
             disk.halt_after(0);
-            Ok((channel.stats().lost_events, channel.losses().is_empty(), evidence, found))
+            let stats = channel.stats();
+            Ok((stats.lost_events, stats.lost_bytes > 0, channel.losses().is_empty(), evidence, found))
         };
         let (disk, _) = self.harmed(path, damage)?;
         let moments = Moments::watch(&disk, 1.0, 0);
@@ -345,12 +350,10 @@ fn touches(damage: Damage, file: &[u8], event: TestValue) -> bool {
         Damage::Delete => 0..u64::MAX,
     };
     let overlap = |one: &Range<usize>, other: &Range<usize>| one.start < other.end && other.start < one.end;
-    let mut harmed = vec![harmed.start as usize..harmed.end as usize];
-    for (at, offsets) in Anatomy::open_blocks(file) {
-        if overlap(&harmed[0], &(at - at % BLOCK_BYTES..at + offsets.len())) {
-            harmed.push(offsets);
-        }
-    }
+    let in_file = harmed.start as usize..harmed.end as usize;
+    let mut slots = Anatomy::open_blocks(file);
+    slots.retain(|(at, offsets)| overlap(&in_file, &(at - at % BLOCK_BYTES..at + offsets.len())));
+    let harmed = Vec::from_iter(slots.into_iter().map(|(_, offsets)| offsets).chain([in_file]));
     let event = event.event();
     let stored = [event.headers.view().encoded(), &event.body].concat();
     memchr::memmem::find_iter(&Anatomy::log(file), &stored).any(|start| {
