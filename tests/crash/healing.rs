@@ -328,6 +328,21 @@ fn so_is_an_end_that_only_a_checkpoints_parity_shows_to_be_lost() {
 }
 
 #[test]
+fn filler_under_a_checkpoints_parity_is_no_lost_end() {
+    // Some of these end within the last 19 bytes of a block.
+    for len in (3_700..3_950).step_by(11) {
+        let disk = SimDisk::new(1);
+        let channel = open(&disk);
+        let mut put = channel.begin_put();
+        put.put(&logchute::Event::new(vec![1; len])).unwrap();
+        put.commit().and_then(|()| channel.checkpoint()).unwrap();
+        let disk = disk.crash(Crash::Kill);
+        disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+        assert_whole(&open(&disk), 1, len);
+    }
+}
+
+#[test]
 fn parity_that_will_not_read_is_no_sign_of_a_lost_end() {
     let (disk, _channel) = backlog();
     let disk = disk.crash(Crash::Kill);

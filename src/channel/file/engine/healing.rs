@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use super::full_disk::unless_full;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES, block_ceil, block_floor};
+use crate::channel::file::format::frame::FILLER_LIMIT;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::parity::Parity;
 use crate::channel::file::format::record::Record;
@@ -91,7 +92,7 @@ pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) 
         return Ok(0);
     };
     // A checkpoint's parity that reaches further is the proof that the log's end is lost.
-    let is_evidence = !old.is_final && end.is_some_and(|end| end < old.end());
+    let is_evidence = !old.is_final && end.is_some_and(|end| end + FILLER_LIMIT as u64 <= old.end());
     if is_evidence || scanner.window.has_final_parity()? && end.is_none_or(|end| block_ceil(end) == old.end())
     {
         return Ok(0);

@@ -11,6 +11,7 @@ use super::scanner::{Content, Opener, Scanner};
 use super::table::{Decision, Fact, Subject, decide};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::cipher::{DecryptError, Decryptor};
+use crate::channel::file::format::frame::FILLER_LIMIT;
 use crate::channel::file::format::layout::{LARGEST_SEGMENT_BYTES, SegmentFile};
 use crate::channel::file::format::lineage::Place;
 use crate::channel::file::format::loss::{Loss, LossCause};
@@ -207,7 +208,8 @@ impl<'a> Replayer<'a> {
             let decision = decide(Subject::UnreadableEnd, &finished);
             self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
             self.report(decision, LossCause::Unreadable, segments(), block);
-        } else if end < outline.protected {
+        } else if end + FILLER_LIMIT as u64 <= outline.protected {
+            // Less than that is filler, or at any rate no transaction.
             let decision = decide(Subject::UnreadableEnd, &finished);
             self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
             self.report(decision, LossCause::Damage, segments(), end);
