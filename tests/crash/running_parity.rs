@@ -1,4 +1,4 @@
-//! What protects the newest events of a running channel, before a checkpoint has seen them.
+//! What protects the newest events of a running channel and tells of their loss, before a checkpoint has seen them.
 
 use logchute::api::Channel;
 use logchute::channel::file::LossCause;
@@ -65,4 +65,35 @@ fn no_hole_takes_both_the_end_of_a_quiet_log_and_its_witness() {
         assert_eq!(delivered + channel.stats().lost_events, events);
         assert!(channel.losses().iter().all(|loss| loss.cause == LossCause::Damage));
     }
+}
+
+#[test]
+fn damage_that_takes_the_end_of_the_log_and_both_slots_is_counted() {
+    let (disk, channel) = backlog();
+    channel.maintain().unwrap();
+    let (disk, (path, offset)) = (disk.image(Crash::Kill, 0), locate(&disk, 190));
+    let mut bytes = disk.read(&path).unwrap();
+    bytes[offset as usize..].fill(0);
+    disk.write(&path, bytes).unwrap();
+    let channel = open(&disk);
+    assert_eq!(drain(&channel), all_but(180..200));
+    assert!(channel.stats().lost_bytes >= 20 * 170, "{:?}", channel.losses());
+}
+
+#[test]
+fn a_channel_whose_last_segment_is_deleted_stops_acknowledging() {
+    let (disk, channel) = backlog();
+    disk.damage(locate(&disk, 190).0, Damage::Delete).unwrap();
+    assert!(channel.maintain().unwrap_err().to_string().contains("cannot go on writing"));
+    assert!(put(&channel, 200..201).is_err());
+}
+
+#[test]
+fn a_new_directory_with_no_room_for_its_lock_file_is_not_missed_later() {
+    let (disk, channel) = backlog();
+    channel.close().unwrap();
+    let layout = Layout { data_dirs: 2, ..Layout::default() };
+    disk.inject(Fault::no_space(Op::Create).on("/data-1/"));
+    let _channel = layout.open(&disk).unwrap();
+    assert_eq!(drain(&layout.open(&disk.image(Crash::Kill, 0)).unwrap()), all_but(0..0));
 }

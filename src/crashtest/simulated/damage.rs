@@ -224,7 +224,7 @@ impl Sample {
             self.check_costs_nothing(damage, &channel, &found)?;
         }
         self.check_events(damage, &file, &found, &cost, channel.stats().lost_bytes > 0)?;
-        self.check_counts(damage, &channel, &cost)?;
+        self.check_counts(damage, &file, &channel, &cost)?;
         self.check_cursors(&found, &cost)?;
         check_next_put(&channel, self.inventory.events.last().map(|last| last.sequence))?;
         self.check_aftermath(&channel, &disk.crash(Crash::PowerCutLosingAll), &found)?;
@@ -274,11 +274,24 @@ impl Sample {
         Ok(())
     }
 
-    /// Only a file that is gone, cut or unreadable can hide how many events there were, unless nothing noted that.
-    fn check_counts(&self, damage: Damage, channel: &FileChannel, cost: &Cost) -> Result<(), Violation> {
+    /// Only a file that is gone, cut or unreadable can hide how many events there were, or a hole over both
+    /// slots of a log that was not closed, unless nothing noted that.
+    fn check_counts(
+        &self,
+        damage: Damage,
+        file: &[u8],
+        channel: &FileChannel,
+        cost: &Cost,
+    ) -> Result<(), Violation> {
         let (stats, lost) = (channel.stats(), cost.lost.len() as u64);
+        let takes_both_slots = || {
+            matches!(damage, Damage::Hole { offset, len }
+                if file.len() > BLOCK_BYTES
+                    && Anatomy::of(file).slots.iter().all(|slot| (offset..offset + len).contains(&(*slot as u64))))
+        };
         let may_hide = matches!(damage, Damage::Cut(_) | Damage::Delete | Damage::UnreadableBlock(_))
-            || self.ending == Ending::Checkpointed && !self.end_is_recorded;
+            || self.ending == Ending::Checkpointed && !self.end_is_recorded
+            || self.ending != Ending::Closed && takes_both_slots();
         ensure!(stats.lost_bytes == 0 || may_hide, "bytes are counted as lost, though the events are known");
         let is_counted = stats.lost_events >= lost || stats.lost_bytes > 0 && !self.end_is_recorded;
         ensure!(

@@ -194,6 +194,7 @@ impl Fault {
 
 /// Harm to a stored file. Harm past the end of the file does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Damage {
     /// Flips bits in one byte.
     Flip {

@@ -1,5 +1,6 @@
 //! Work beside the commits: recycling and preparing segments, and checkpoints.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,11 +23,34 @@ const BUSY_AFTER_ROLL: Duration = Duration::from_secs(60);
 impl Engine {
     /// Sees to the segments, closes one that the reader no longer needs, and makes deleted lock files again.
     pub fn keep_house(&self) -> Result<(), ChannelError> {
+        self.check_head_is_there()?;
         self.prepare_segments(0)?;
         if let Some(mut queue) = self.take_queue.try_lock() {
             queue.reader.release(|segment| self.segments.lock().contains_key(&segment));
         }
         self.dir_locks.lock().iter_mut().for_each(|lock| lock.renew(&*self.options.fs));
+        Ok(())
+    }
+
+    /// Stops the channel if someone has deleted a segment that it writes, or is about to, since commits would
+    /// go on succeeding. Opening it again reports what was lost.
+    fn check_head_is_there(&self) -> Result<(), ChannelError> {
+        let _pool = self.pool.lock();
+        let log = self.log.lock();
+        log.check_open()?;
+        let files = Vec::from_iter(
+            self.segments.lock().range(log.appender.position().segment..).map(|it| it.1.path()),
+        );
+        drop(log);
+        for path in files {
+            match self.options.fs.metadata(&path).at("go on writing", &path) {
+                Err(error) if error.cause.kind() == ErrorKind::NotFound => {
+                    return Err(ChannelError::Unavailable(self.log.fail(&mut self.log.lock(), error)));
+                }
+                Err(error) => log::warn!("{error}"),
+                Ok(_) => {}
+            }
+        }
         Ok(())
     }
 

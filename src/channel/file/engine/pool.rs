@@ -13,6 +13,8 @@ use super::retention::Retained;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
 use crate::channel::file::format::lineage::{self, Lineage};
+use crate::channel::file::format::slot::{OpenBlock, Slot};
+use crate::channel::file::format::trailer::Trailer;
 use crate::channel::file::options::Options;
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
 
@@ -236,6 +238,7 @@ impl Pool {
             if file.metadata().at("examine", path)?.len != spare.size {
                 file.set_len(spare.size).at("shorten", path)?;
             }
+            write_slots(&*file, salt, spare.size).at("write", path)?;
             let prepared = Prepared { segment: Arc::new(Writable { name, file }), size: spare.size };
             let begun = begin(&prepared)?;
             // Even with nothing written: its length may be one that was never synced.
@@ -256,6 +259,7 @@ impl Pool {
             if self.has_room(&name.dir, needed)? {
                 let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
                 if zero_fill(&*file, &path, prepared.size, size)? {
+                    write_slots(&*file, name.salt, size).and_then(|()| file.sync()).at("write", &path)?;
                     prepared.size = size;
                     break;
                 }
@@ -321,6 +325,16 @@ impl Pool {
     pub fn fs(&self) -> &dyn FileSystem {
         &*self.options.fs
     }
+}
+
+/// Gives a segment of this size two empty slots, so that their absence proves damage.
+fn write_slots(file: &dyn File, salt: u64, size: u64) -> std::io::Result<()> {
+    let trailer = Trailer::of(salt, size).expect("a segment is made with room for its trailer");
+    let mut slot = AlignedBuf::default();
+    trailer.slots().into_iter().try_for_each(|at| {
+        Slot::encode(&trailer, at, &OpenBlock::default(), None, &mut slot);
+        file.write_all_at(&slot, at)
+    })
 }
 
 fn dir_of(path: &Path) -> &Path {

@@ -19,10 +19,11 @@ use super::shared::Engine;
 use super::{evidence, healing};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::identity::Identity;
-use crate::channel::file::format::layout::{IDENTITY_FILE, SegmentFile, SegmentKind};
+use crate::channel::file::format::layout::{IDENTITY_FILE, LOCK_FILE, SegmentFile, SegmentKind};
 use crate::channel::file::format::lineage::Incarnation;
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::state::State;
+use crate::channel::file::format::version::FORMAT_VERSION;
 use crate::channel::file::options::Options;
 use crate::channel::file::read::listing::{Checkpoint, Listing};
 use crate::channel::file::read::locate::{self, StoredLog};
@@ -37,10 +38,11 @@ const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(100);
 const MOST_REREADINGS: usize = 4;
 
 pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
-    let options = Arc::new(locate::normalized(options)?);
+    let mut options = locate::normalized(options)?;
     let mut locks = lock_dirs(&options)?;
     let found = read_and_lock_former_dirs(&options, &mut locks)?;
-    let channel_id = found.channel_id();
+    leave_out_unmarked_dirs(&mut options, &found)?;
+    let (options, channel_id) = (Arc::new(options), found.channel_id());
     let StoredLog { mut listing, checkpoints, mut replay, former_dirs, identities, .. } = found;
     for checkpoint in checkpoints {
         if let Checkpoint::Damaged(reason) = checkpoint {
@@ -50,6 +52,12 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let unrenamed = evidence::keep(&options, &mut listing, &replay)?;
     replay.state.healed_blocks += finish_segments(&options, &listing, &replay)?;
 
+    if replay.last_number > 0 && replay.state.lineage.latest().is_none() {
+        let dir = options.data_dirs[0].display();
+        log::info!(
+            "the channel in {dir} goes on in version {FORMAT_VERSION} of its format, which logchute 0.1.0 refuses"
+        );
+    }
     let was_encrypted = replay.state.lineage.latest().is_some_and(|it| it.key.is_some());
     begin_incarnation(&options, &listing, &mut replay, channel_id)?;
     let mut pool = Pool::new(Arc::clone(&options), Arc::new(replay.state.lineage.clone()), unrenamed);
@@ -104,6 +112,25 @@ fn read_and_lock_former_dirs(options: &Options, locks: &mut Vec<DirLock>) -> Res
     }
     let found = read_until_confirmed(options, &found.former_dirs)?;
     found.check_complete(options).map(|()| found)
+}
+
+/// A new data directory with no room even for its lock file is not used, since it could not be told from an unmounted one.
+fn leave_out_unmarked_dirs(options: &mut Options, found: &StoredLog) -> Result<(), FileError> {
+    let (mut marked, mut unmarked) = (Vec::new(), Vec::new());
+    for dir in &options.data_dirs {
+        let has_files = found.listing.segments.values().any(|file| file.dir == *dir)
+            || found.listing.spares.iter().any(|spare| spare.parent() == Some(dir));
+        let is_marked = has_files || options.fs.exists(&dir.join(LOCK_FILE)).at("examine", dir)?;
+        if is_marked { &mut marked } else { &mut unmarked }.push(dir.clone());
+    }
+    if marked.is_empty() {
+        marked.push(unmarked.remove(0));
+    }
+    for dir in unmarked {
+        log::warn!("{} is full, and is not used until the channel is opened again", dir.display());
+    }
+    options.data_dirs = marked;
+    Ok(())
 }
 
 /// Bytes that fail their checks are written off only if they do so again after a pause.

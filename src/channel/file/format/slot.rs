@@ -48,6 +48,8 @@ impl Witness {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Slot {
     pub block: OpenBlock,
+    /// Whether its header can be read. A segment is made with both, and no write touches both.
+    pub has_header: bool,
     /// Whether the block's bytes pass their check.
     pub is_intact: bool,
     pub witness: Option<Witness>,
@@ -80,7 +82,7 @@ impl Slot {
         out.resize(BLOCK_BYTES);
     }
 
-    /// `bytes` lie at offset `at`. A slot that was never written holds an empty block.
+    /// `bytes` lie at offset `at`. A slot with no header holds an empty block.
     pub fn decode(trailer: &Trailer, at: u64, bytes: &[u8]) -> Self {
         let frame = |start: usize| trailer.read_frame(bytes.get(start..)?, at + start as u64);
         let block = || {
@@ -90,8 +92,9 @@ impl Slot {
             let is_intact = *fields.0.first_chunk()? == crc32fast::hash(content).to_le_bytes();
             Some((OpenBlock { offset, bytes: content.to_vec() }, is_intact))
         };
-        let (block, is_intact) = block().unwrap_or_default();
+        let block = block();
+        let (has_header, (block, is_intact)) = (block.is_some(), block.unwrap_or_default());
         let witness = frame(WITNESS_AT).and_then(Witness::decode).filter(|it| it.durable <= trailer.start);
-        Self { block, is_intact, witness }
+        Self { block, has_header, is_intact, witness }
     }
 }

@@ -204,17 +204,20 @@ impl<'a> Replayer<'a> {
             self.replay.end = Some((file.number, tail.offsets.end));
             self.discard(tail);
         }
+        let is_short = start.is_some_and(|position| scanner.end() < position.size);
         if let Some(block) = scanner.window.unreadable_in(end..u64::MAX) {
             let decision = decide(Subject::UnreadableEnd, &finished);
             self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
             self.report(decision, LossCause::Unreadable, segments(), block);
-        } else if end + FILLER_LIMIT as u64 <= outline.protected {
+        } else if end + FILLER_LIMIT as u64 <= outline.protected
+            || (end > 0 && !is_short && self.lacks_slots(file, &scanner))
+        {
             // Less than that is filler, or at any rate no transaction.
             let decision = decide(Subject::UnreadableEnd, &finished);
             self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
             self.report(decision, LossCause::Damage, segments(), end);
         }
-        if let Some(position) = start.filter(|position| scanner.end() < position.size) {
+        if let Some(position) = start.filter(|_| is_short) {
             let decision = decide(Subject::ShortFile, &finished);
             self.count_lost_bytes(decision, position.size.saturating_sub(end));
             self.report(decision, LossCause::Missing, segments(), scanner.end());
@@ -336,6 +339,12 @@ impl<'a> Replayer<'a> {
     fn is_prepared(&self, segment: u64) -> Result<bool, OpenError> {
         let Some(file) = self.listing.segments.get(&segment) else { return Ok(false) };
         Ok(self.opener.open(file)?.end() > BLOCK_BYTES as u64)
+    }
+
+    /// Whether damage has taken both slots, and with them the proof of where the log ended.
+    fn lacks_slots(&self, file: &SegmentFile, scanner: &Scanner) -> bool {
+        let maker = self.replay.state.lineage.of_segment(file.number, file.salt);
+        !scanner.has_slot && maker.is_some_and(|it| !it.is_version_1())
     }
 
     fn find_absent_segments(&mut self) {

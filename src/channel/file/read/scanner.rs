@@ -72,7 +72,8 @@ impl Opener {
     pub fn open(&self, segment: &SegmentFile) -> Result<Scanner, OpenError> {
         let window = Window::open(&self.fs, segment, self.mode, self.policy, self.latest.clone())?;
         let (salt, offset) = (segment.salt, window.base);
-        let mut scanner = Scanner { window, salt, offset, next_seq: 0, unseen: u64::MAX, witness: None };
+        let mut scanner =
+            Scanner { window, salt, offset, next_seq: 0, unseen: u64::MAX, witness: None, has_slot: false };
         scanner.load_trailer()?;
         (scanner.offset, scanner.next_seq, scanner.unseen) = (offset, 0, u64::MAX);
         Ok(scanner)
@@ -91,6 +92,8 @@ pub(crate) struct Scanner {
     unseen: u64,
     /// The latest one in the slots or, in version 1, that it has stepped over.
     pub witness: Option<Witness>,
+    /// If not, the segment is of version 1, or damage has taken its end.
+    pub has_slot: bool,
 }
 
 impl Scanner {
@@ -107,6 +110,7 @@ impl Scanner {
 
     fn load_trailer(&mut self) -> Result<(), OpenError> {
         let slots = self.window.load_trailer()?;
+        self.has_slot = slots.iter().any(|slot| slot.has_header);
         self.witness = slots.iter().flat_map(|slot| slot.witness).max_by_key(|witness| witness.durable);
         // A slot that fails its check may still hold the log's last records, if nothing else reaches as far.
         for block in
