@@ -5,8 +5,10 @@ use std::sync::atomic::AtomicBool;
 
 use super::plan::{Extent, Plan};
 use super::supervisor::{Restart, Supervisor};
-use super::{AgentStatus, Configuration, Registry, StartError};
-use crate::api::{ChannelError, ComponentError, EventDrivenSource, Guarantee, Intake, Source};
+use super::{AgentStatus, ComponentStatus, Configuration, Registry, Role, StartError};
+use crate::api::{
+    ChannelError, ComponentError, EventDrivenSource, Guarantee, Intake, LifecycleState, Source,
+};
 use crate::config::{ConfigError, SourceType};
 use crate::event::Batch;
 
@@ -71,6 +73,15 @@ pub struct Agent {
     configuration: Configuration,
     extent: Extent,
     supervisor: Supervisor,
+    /// Set from a reload that failed after it had stopped components, until one succeeds.
+    fallback: Option<Fallback>,
+}
+
+/// How much of a flow could be set up after a failed reload. Its components may still have failed to start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fallback {
+    Whole,
+    Partial,
 }
 
 impl Agent {
@@ -88,7 +99,7 @@ impl Agent {
         extent: Extent,
     ) -> Result<Self, AgentError> {
         let supervisor = Supervisor::new(AgentStatus::new(name), is_stopping);
-        let mut agent = Self { registry, configuration, extent, supervisor };
+        let mut agent = Self { registry, configuration, extent, supervisor, fallback: None };
         let plan = agent.plan(&agent.configuration)?;
         agent.supervisor.apply(plan, Restart::Changed)?;
         Ok(agent)
@@ -106,7 +117,8 @@ impl Agent {
         self.supervisor.status.clone()
     }
 
-    /// Changes to a new configuration, restarting only what differs. After an error the old one is running.
+    /// Changes to a new configuration, restarting only what differs. After an error the old one is back,
+    /// and [`status`](Self::status) shows any of its components that could not start again.
     pub fn reload(&mut self, configuration: Configuration) -> Result<(), AgentError> {
         self.reload_with(Ok(configuration), Restart::Changed)
     }
@@ -125,7 +137,7 @@ impl Agent {
     fn change(&mut self, configuration: Configuration, restart: Restart) -> Result<(), AgentError> {
         let applied = self.supervisor.apply(self.plan(&configuration)?, restart);
         if applied.is_ok() {
-            self.configuration = configuration;
+            (self.configuration, self.fallback) = (configuration, None);
         } else if let Err(error) = self.force() {
             // The new flow has queued events that going back would lose.
             log::error!("the new flow stays, since the old one cannot be restored: {error}");
@@ -139,7 +151,20 @@ impl Agent {
     fn force(&mut self) -> Result<(), AgentError> {
         let (plan, findings) = Plan::build(&self.registry, &self.configuration, &self.status(), self.extent);
         findings.errors.iter().for_each(|error| log::error!("a part of the flow is left out: {error}"));
-        self.supervisor.apply(plan, Restart::Regardless)
+        let applied = self.supervisor.apply(plan, Restart::Regardless);
+        let is_whole = applied.is_ok() && findings.errors.is_empty();
+        self.fallback = Some(if is_whole { Fallback::Whole } else { Fallback::Partial });
+        applied
+    }
+
+    /// Names what is not running after a failed reload. A source or sink that no reload has stopped does not count.
+    pub(super) fn stopped_parts(&self) -> Vec<String> {
+        let is_stopped = |it: &ComponentStatus| {
+            it.state == LifecycleState::Error && (self.fallback.is_some() || it.role == Role::Channel)
+        };
+        let stopped = self.status().components().into_iter().filter(is_stopped);
+        let left_out = (self.fallback == Some(Fallback::Partial)).then(|| "what was left out".to_owned());
+        stopped.map(|it| format!("{} {}", it.role.name(), it.name)).chain(left_out).collect()
     }
 
     /// Stops the sources, drains the memory channels, stops the sinks and closes the channels.

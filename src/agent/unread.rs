@@ -28,6 +28,8 @@ const GUARDS: &[&str] = &[
 /// The same, for words that are too short to look for inside others.
 const SHORT_GUARDS: &[&str] =
     &["ssl", "tls", "sasl", "auth", "authentication", "jaas", "security", "secret", "token", "bearer"];
+/// Without these, a channel deletes what it has retained.
+const RETENTION: [&str; 2] = ["retention", "retentionBytes"];
 
 /// What is known about the keys of one component.
 #[derive(Default)]
@@ -55,10 +57,10 @@ pub(super) fn report(agent: &Context, scopes: &Scopes, findings: &mut Findings) 
             continue;
         };
         match key.splitn(3, '.').collect::<Vec<_>>()[..] {
-            // With no type of its own, it is a slip for a channel that would then be left in the clear.
+            // With no type of its own, it is a slip for a channel that would then be left in the clear, or retain nothing.
             ["channels", name, rest]
                 if scope.lists("channels")
-                    && rest.starts_with("encryption.")
+                    && (rest.starts_with("encryption.") || RETENTION.contains(&rest))
                     && !agent.keys().any(|key| key == format!("channels.{name}.type")) =>
             {
                 let cause =
@@ -104,11 +106,17 @@ impl Scope {
             return;
         }
         let hint = self.spelling(key).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-        let (list, effect) = match guards_data(key) && !value.eq_ignore_ascii_case("false") {
+        let is_guard = guards_data(key) || self.means_retention(key);
+        let (list, effect) = match is_guard && !value.eq_ignore_ascii_case("false") {
             true => (&mut findings.errors, "and one that guards data is never ignored"),
             false => (&mut findings.warnings, "so it has no effect"),
         };
         list.push(about(property, format!("{} has no such key, {effect}{hint}", self.title)));
+    }
+
+    fn means_retention(&self, key: &str) -> bool {
+        self.names().any(|name| RETENTION.contains(&name))
+            && (key.to_lowercase().contains("reten") || likely(key, RETENTION).is_some())
     }
 
     fn spelling(&self, key: &str) -> Option<String> {

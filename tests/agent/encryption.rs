@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use logchute::agent::{Agent, Report};
 use logchute::channel::file::{FileChannel, Options, Retention};
 use logchute::key_store;
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::kit::{Probe, parse, registry, simple_flow, start};
@@ -292,4 +293,69 @@ fn a_failed_reload_does_not_go_back_to_settings_that_cannot_read_the_channel() {
     agent.put("r1", &batch(["after"])).unwrap();
     broken.state().misconfigured = false;
     broken.expect(&["before", "after"]);
+}
+
+#[test]
+fn a_reload_that_leaves_the_channel_closed_says_so() {
+    let site = Site::new();
+    start(&site.flow(&Probe::down(), "activeKey = one")).put("r1", &batch(["kept"])).unwrap();
+    let config = a1(&format!("channels = c1\n{}", site.channel("c1", "activeKey = two")));
+    let agent = crate::support::Agent::start(site.0.path(), &config).ready();
+    // The second store is an error of the configuration, so that reload stops nothing itself.
+    for (times, keys) in [(1, &[("two", "22")]), (2, &[("other", "33")])] {
+        site.write_keys(keys);
+        agent.signal(Signal::HUP);
+        agent.wait_until("the reload has failed", || agent.log().matches("cannot reload").count() == times);
+        let log = agent.log();
+        assert!(!log.contains("keeps running") && log.contains("send SIGHUP"), "{log}");
+        assert_eq!(log.matches("not running: channel c1").count(), times, "{log}");
+    }
+    site.write_keys(&[("one", "11"), ("two", "22")]);
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("reloaded flume.conf");
+    site.write_keys(&[("other", "33")]);
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("the old flow keeps running");
+}
+
+#[test]
+fn a_misspelt_retention_is_an_error() {
+    for (line, cause) in [
+        ("c1.retension = 24h", "did you mean `retention`?"),
+        ("c1.Retention = 24h", "did you mean `retention`?"),
+        ("c1.rentention = 24h", "did you mean `retention`?"),
+        ("c1.retention.bytes = 5", "did you mean `retentionBytes`?"),
+        ("c1.retentionPeriod = 24h", "guards data"),
+        ("c1.retension = 24h\nchannels.c1.type = spillablememory", "guards data"),
+        ("cl.retention = 24h", "there is no channel `cl`"),
+    ] {
+        let report = check(&format!("channels.{line}"));
+        assert!(matches!(&report.errors[..], [error] if error.message.contains(cause)), "{line}: {report:?}");
+    }
+    for line in ["c1.wal.minRetentionPeriod = 5", "c1.retension = 24h\nchannels.c1.type = memory"] {
+        let report = check(&format!("channels.{line}"));
+        assert!(report.errors.is_empty(), "{line}: {report:?}");
+    }
+}
+
+#[test]
+fn switching_retention_off_logs_the_bytes_that_it_deletes() {
+    let (site, sink) = (Site::new(), Probe::default());
+    let flow = site.flow(&sink, "") + "channels.c1.retention = 24h";
+    let agent = start(&flow);
+    agent.put("r1", &batch(["kept"])).unwrap();
+    sink.expect(&["kept"]);
+    agent.stop();
+    // Each start leaves the segments of the one before behind.
+    (0..2).for_each(|_| start(&flow).stop());
+    let retained = || {
+        let files = fs::read_dir(site.path("c1/data")).unwrap().map(|entry| entry.unwrap().path());
+        let files = files.filter(|path| path.extension().is_some_and(|it| it == "delivered"));
+        files.map(|path| path.metadata().unwrap().len()).sum::<u64>()
+    };
+    let (bytes, config) = (retained(), a1(&format!("channels = c1\n{}", site.channel("c1", ""))));
+    let drain = || run_logchute(site.0.path(), &config, &["drain"]).1;
+    let said = drain();
+    assert!(bytes > 0 && retained() == 0 && said.contains(&format!("the {bytes} bytes")), "{bytes}: {said}");
+    assert!(said.contains("retention is off") && !drain().contains("retention is off"));
 }

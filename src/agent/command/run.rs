@@ -111,7 +111,14 @@ fn reload(agent: &mut Agent, target: &Target, contents: &Contents, restart: Rest
         Ok(()) => log::info!("reloaded {file}"),
         Err(error) => {
             error.to_string().lines().for_each(|line| log::error!(target: UNLIMITED, "{line}"));
-            log::error!(target: UNLIMITED, "cannot reload {file}; the old flow keeps running");
+            let outcome = match agent.stopped_parts().join(", ") {
+                none if none.is_empty() => "the old flow keeps running".into(),
+                parts => format!(
+                    "these parts are not running: {parts}. No event passes through them. \
+                     Put right what the errors above name, then send SIGHUP"
+                ),
+            };
+            log::error!(target: UNLIMITED, "cannot reload {file}; {outcome}");
         }
     }
 }

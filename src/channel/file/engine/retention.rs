@@ -115,6 +115,12 @@ impl Pool {
     /// Gives up the segments that are past a limit.
     fn expire(&mut self) -> Result<(), FileError> {
         let retention = self.options.retention;
+        if let Some((file, _)) = self.retained.files.front().filter(|_| !retention.is_on()) {
+            let (dir, bytes) = (file.dir.display(), self.retained.bytes);
+            log::warn!(
+                "retention is off in {dir}, so the {bytes} bytes that were kept for replay are deleted"
+            );
+        }
         let is_due = |file: &SegmentFile, now: u64| {
             let SegmentKind::Delivered { time } = file.kind else { return true };
             // The name's time is rounded down.
