@@ -81,6 +81,21 @@ pub enum Error {
         /// How far it got, in words.
         progress: String,
     },
+    /// A replay filled the disk under this directory.
+    #[error("the disk under {} is full; free some space, or add a data directory on another disk", .0.display())]
+    ReplayFilledDisk(PathBuf),
+    /// A replay was refused, since it would fill the disk.
+    #[error(
+        "the replay needs about {needed_bytes} bytes and {free_bytes} are free, so nothing has changed. Free some \
+         space, or `export` the delivered events to a file on another disk and `import` that. Whenever the import \
+         fills the disk, let the agent drain the channel, then import the file again to go on"
+    )]
+    NoRoomToReplay {
+        /// An estimate of the space that it needs.
+        needed_bytes: u64,
+        /// The free space under the data directories.
+        free_bytes: u64,
+    },
     /// The channel keeps no delivered events.
     #[error(
         "retention is off in {}, so it keeps no delivered events; set `retention` or `retentionBytes` to keep \

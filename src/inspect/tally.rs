@@ -62,7 +62,8 @@ impl fmt::Display for Progress {
             }
             Self::Replay { last: None, .. } => write!(f, "queuing no event"),
             Self::Replay { events, last: Some(last) } => {
-                write!(f, "queuing {}, up to number {last}; {RESUMES}", count(events, "event"))
+                let warning = "Finish it before you start the agent, which would let old events expire";
+                write!(f, "queuing {}, up to number {last}; {RESUMES}. {warning}", count(events, "event"))
             }
         }
     }

@@ -128,6 +128,68 @@ fn a_replay_that_fills_the_disk_says_how_far_it_got_and_goes_on_from_there() {
 }
 
 #[test]
+fn a_replay_that_will_not_fit_changes_nothing() {
+    let disk = retaining().fork();
+    disk.set_free_space(32 << 10);
+    let error = replay(&disk, &Filter::default()).unwrap_err().to_string();
+    assert!(error.contains("`export`") && disk.operations() == 0, "{error}");
+    let fits = |filter: &Filter| planned(&disk, filter)["fits"] == true;
+    assert!(!fits(&Filter::default()) && fits(&Filter { numbers: Some((0..5).into()), ..Filter::default() }));
+}
+
+fn planned(disk: &SimDisk, filter: &Filter) -> serde_json::Value {
+    serde_json::to_value(inspector(disk).plan_replay(filter).unwrap()).unwrap()
+}
+
+/// What `--since 26h` means at this moment.
+fn last_day(disk: &SimDisk) -> Filter {
+    Filter { since: Some(disk.fs().now() - 26 * HOUR), ..Filter::default() }
+}
+
+/// A replay of the last day has stopped after so many events, and an agent has delivered all that was queued.
+fn stopped_and_drained() -> (SimDisk, u64) {
+    let disk = retaining();
+    disk.set_free_space(64 << 10);
+    replay(&disk, &last_day(&disk)).unwrap_err();
+    let done = inspector(&disk).stat().unwrap().queued_events - 10;
+    disk.set_free_space(1 << 30);
+    disk.advance_clock(HOUR);
+    drain_channel(&open_retaining(&disk));
+    (disk, done)
+}
+
+#[test]
+fn a_stopped_replay_warns_against_the_agent_and_names_no_setting() {
+    let disk = retaining();
+    disk.set_free_space(64 << 10);
+    let error = replay(&disk, &Filter::default()).unwrap_err().to_string();
+    assert!(error.contains("before you start the agent") && !error.contains("minimumRequired"), "{error}");
+}
+
+#[test]
+fn a_stopped_replay_never_goes_on_into_its_own_events() {
+    for has_other_filter in [false, true] {
+        let (disk, done) = stopped_and_drained();
+        let numbers = has_other_filter.then(|| (done..u64::MAX).into());
+        replay(&disk, &Filter { numbers, ..last_day(&disk) }).unwrap();
+        assert!(queued(&inspector(&disk)) == events(done..90), "{has_other_filter}");
+    }
+}
+
+#[test]
+fn a_stopped_replay_counts_what_expired_meanwhile() {
+    let (disk, done) = stopped_and_drained();
+    assert_eq!(planned(&disk, &last_day(&disk))["expired_events"], 0);
+    disk.advance_clock(23 * HOUR);
+    open_retaining(&disk).maintain().unwrap();
+    let left = export(&inspector(&disk), Origin::Delivered, &Filter::default())[0].0;
+    assert!(left > done, "{left} after {done}");
+    assert_eq!(planned(&disk, &last_day(&disk))["expired_events"], left.min(80) - done);
+    replay(&disk, &last_day(&disk)).unwrap();
+    assert!(queued(&inspector(&disk)) == events(left..90));
+}
+
+#[test]
 fn a_replay_queues_each_event_once_whatever_crashes() {
     let filter = Filter { numbers: Some((55..80).into()), ..Filter::default() };
     let expected = events((80..90).chain(55..80));

@@ -71,6 +71,7 @@ fn flag_advice(error: &Error) -> &'static str {
         Error::OnlyHealed { cause, .. } => flag_advice(cause),
         Error::Open(OpenError::Decrypt { cause: DecryptError::MissingKey { .. }, .. })
         | Error::Flume(logchute::flume::Error::Encrypted(_)) => ", with --key-store or -f",
+        Error::NoRoomToReplay { .. } => ". Without --apply, `replay` prints the options for that export",
         Error::NoActiveKey => " with --active-key",
         Error::WouldDecrypt(_) => ", or add --in-clear",
         Error::SavedInClear(_) => " with --save",

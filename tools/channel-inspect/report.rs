@@ -173,8 +173,22 @@ pub fn replayed(replayed: &Replayed, applied: bool) -> Vec<String> {
         let next = last.saturating_add(1);
         format!("A replay with other filters stopped after number {last}; --seq {next}- leaves out what it queued.")
     }));
+    if replayed.expired_events > 0 {
+        let expired = count(replayed.expired_events, "event");
+        lines.push(format!("{expired} expired before the replay could go on, and cannot be queued again."));
+    }
+    if let Some((first, last)) = replayed.bounds.filter(|_| !replayed.fits) {
+        let (needed, free) = (ByteSize(replayed.needed_bytes), ByteSize(replayed.free_bytes));
+        lines.push(format!(
+            "That will not fit: it needs about {needed}, and {free} is free. Free some space, or"
+        ));
+        lines.push(format!(
+            "write `export --from delivered --seq {first}-{last}`, with your other filters, to a file"
+        ));
+        lines.push("on another disk, and `import` that as the runbook says.".into());
+    }
     section(&mut lines, "Damage", replayed.findings.iter().map(finding));
-    if applied || replayed.events == 0 { lines } else { preview(lines, &replayed.sample) }
+    if applied || replayed.events == 0 || !replayed.fits { lines } else { preview(lines, &replayed.sample) }
 }
 
 fn preview(mut lines: Vec<String>, sample: &[(u64, Event)]) -> Vec<String> {
