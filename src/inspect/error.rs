@@ -108,9 +108,18 @@ pub enum Error {
     /// Dropped events were to be saved in this file, among those of their encrypted channel.
     #[error("{} would hold events in the clear, inside an encrypted channel; save them elsewhere", .0.display())]
     SavedInClear(PathBuf),
-    /// A channel was to be created with several keys, none of which is active.
-    #[error("there are several keys; name the one that is to encrypt the new channel")]
+    /// A channel was to be created, or to give up its active key, and none of several keys is active.
+    #[error("there are several keys; name the one that is to encrypt the channel")]
     NoActiveKey,
+    /// The key of this name was to be given up, and is among those given.
+    #[error("the key `{0}` is not lost: it is among those given, so nothing is given up")]
+    KeyNotLost(String),
+    /// A key was to be given up that the channel does not know.
+    #[error("the channel knows no key named `{0}`; `channel-inspect stat` lists its keys")]
+    UnknownKey(String),
+    /// The active key, which has this name, was to be given up with no other to take its place.
+    #[error("without the key `{0}`, the channel would store new events in the clear; give it a new key")]
+    NoKeyLeft(String),
     /// The last import was of the same file.
     #[error("this file has been imported already")]
     AlreadyImported,

@@ -75,7 +75,7 @@ impl Inspector {
     }
 
     fn export_queue(&self, log: &View, filter: &Filter, visit: Visit<'_>) -> Result<Vec<Finding>, Error> {
-        log.check_keys()?;
+        self.check_keys_of_chosen(log, filter)?;
         let mut findings = Vec::from_iter(Finding::of_vanished_dir(log));
         findings.extend(
             log.strays().iter().filter(|it| !it.is_set_aside()).map(|it| Finding::of_stray(it, None)),

@@ -32,6 +32,8 @@ pub enum FindingKind {
     Healable,
     /// A file is off the log's line of descent, and `repair` has not queued its events.
     Stray,
+    /// A repair has given up the key of some events.
+    LostKey,
 }
 
 /// One thing that is wrong with a channel, or once was.
@@ -70,6 +72,7 @@ impl Finding {
             LossCause::Unreadable => FindingKind::Unreadable,
             LossCause::Missing => FindingKind::Missing,
             LossCause::DiscardedTail => FindingKind::TornTail,
+            LossCause::LostKey => FindingKind::LostKey,
         };
         let segment = *loss.segments.start();
         let file = log.saved_tail(loss).or(log.segments().get(&segment));

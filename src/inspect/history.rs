@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::{Error, Numbers};
 use crate::api::CursorUpdate;
 use crate::channel::file::Loss;
-use crate::channel::file::view::{Gap, REPAIR_OWNER, SegmentFile, View};
+use crate::channel::file::view::{Gap, Put, REPAIR_OWNER, SegmentFile, View};
 
 pub(super) const OWNER: &str = REPAIR_OWNER;
 const SALVAGED: &str = "salvaged";
 const RESOLVED: &str = "settled";
 const INCARNATION: &str = "incarnation";
+const LOST_KEYS: &str = "lost-keys";
 const FILE: &str = "file/";
 /// So many files are remembered after they were deleted, in case they turn up again.
 const DELETED_FILES: usize = 256;
@@ -26,6 +27,12 @@ pub(super) struct RepairHistory {
     files: BTreeMap<String, Numbers>,
     stored_files: BTreeMap<String, Numbers>,
     resolved: Resolved,
+    /// The ids of the keys that were given up.
+    lost_keys: BTreeSet<u32>,
+    /// Those of them that are not among the keys given now.
+    lacking_keys: BTreeSet<u32>,
+    /// The events that a salvage has left where they are, for want of such a key. This is not stored.
+    pub locked: Numbers,
 }
 
 /// Damage that is history. Any change to it makes it a finding again.
@@ -45,6 +52,7 @@ impl RepairHistory {
             match key {
                 SALVAGED => history.salvaged = value.json().ok_or_else(unknown)?,
                 RESOLVED => history.resolved = value.json().ok_or_else(unknown)?,
+                LOST_KEYS => history.lost_keys = value.json().ok_or_else(unknown)?,
                 INCARNATION => last_repair = Some(value.json().ok_or_else(unknown)?),
                 _ if key.starts_with(FILE) => {
                     history.files.insert(key.to_owned(), value.json().ok_or_else(unknown)?);
@@ -52,6 +60,8 @@ impl RepairHistory {
                 _ => {}
             }
         }
+        history.lacking_keys = history.lost_keys.clone();
+        history.lacking_keys.retain(|id| log.options.keys.with_id(*id).is_none());
         // A repair's own torn tail holds only copies, whose originals are offered again.
         if let Some(repair) = log.state().lineage.iter().find(|it| Some(it.id) == last_repair) {
             let segments = repair.first_segment..=repair.end.map_or(u64::MAX, |(last, _)| last);
@@ -59,6 +69,31 @@ impl RepairHistory {
             torn.for_each(|loss| history.salvaged.insert(loss.events.clone()));
         }
         Ok(Self { stored_files: history.files.clone(), ..history })
+    }
+
+    pub fn has_given_up(&self, key_id: u32) -> bool {
+        self.lost_keys.contains(&key_id)
+    }
+
+    /// Notes that these keys are given up, and returns what stores that.
+    pub fn give_up(&mut self, key_ids: &[u32]) -> CursorUpdate {
+        self.lost_keys.extend(key_ids);
+        self.lacking_keys.extend(key_ids);
+        CursorUpdate::json(LOST_KEYS, &self.lost_keys)
+    }
+
+    /// Whether the event must wait for a key that was given up.
+    pub fn is_locked(&self, put: &Put<'_, '_>) -> bool {
+        put.key_id().is_some_and(|id| self.lacking_keys.contains(&id))
+    }
+
+    /// Likewise, and then adds it to `locked`.
+    pub fn leaves_locked(&mut self, put: &Put<'_, '_>) -> bool {
+        let is_locked = self.is_locked(put);
+        if is_locked {
+            self.locked.insert(put.seq..put.seq + 1);
+        }
+        is_locked
     }
 
     pub fn has_loss(&self, loss: &Loss) -> bool {

@@ -41,6 +41,7 @@ pub struct Inspector {
     may_create: bool,
     pub(super) key_if_new: Option<KeyName>,
     pub(super) accepts_plaintext: bool,
+    pub(super) keys_to_give_up: Vec<String>,
     listener: Arc<Listener>,
 }
 
@@ -68,6 +69,7 @@ impl Inspector {
             may_create: false,
             key_if_new: None,
             accepts_plaintext: false,
+            keys_to_give_up: Vec::new(),
             listener,
         })
     }

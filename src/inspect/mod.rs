@@ -34,6 +34,7 @@ mod dump;
 mod export;
 mod flume;
 mod import;
+mod lost_keys;
 mod remove;
 mod repair;
 mod replay;

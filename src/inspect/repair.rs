@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::history::{self, RepairHistory};
+use super::lost_keys::{self, LostKeys};
 use super::salvage::{Reason, Salvage};
 use super::{Error, Finding, FindingKind, Inspector, Numbers, count};
 use crate::api::Channel;
@@ -44,6 +45,8 @@ pub struct Repair {
     pub queued_events: u64,
     /// Why the keys do not allow the steps after healing.
     pub refusal: Option<String>,
+    /// The keys that the channel needs and that were not given, with what can be done, in words.
+    pub lacking_keys: Vec<String>,
 }
 
 /// A [`Repair`], and what it takes.
@@ -54,6 +57,7 @@ struct Plan {
     /// Whether there is more to do than healing.
     must_open: bool,
     options: Result<Options, Error>,
+    lost_keys: LostKeys,
 }
 
 /// The events that one file gives back.
@@ -81,7 +85,8 @@ impl Inspector {
         // The engine reads past the cache, and what is recorded must be what it will meet.
         let this = self.clone().uncached();
         let locked = LockedChannel::lock(&this.log()?)?;
-        let Plan { repair, flaws, set_aside, must_open, options } = this.plan(&locked.view, tails)?;
+        let Plan { repair, flaws, set_aside, must_open, options, lost_keys } =
+            this.plan(&locked.view, tails)?;
         let healed_blocks = locked.heal(&flaws)?;
         let repair = Repair { healed_blocks, ..repair };
         let options = match options {
@@ -98,6 +103,7 @@ impl Inspector {
         let channel = FileChannel::open_with(Options { accept_missing_log: true, ..options })?;
         channel.count_healed(healed_blocks);
         if must_open {
+            lost_keys.write_off(&channel, &before)?;
             this.salvage_and_resolve(&channel, &before, tails)?;
         }
         let queued_events = channel.len();
@@ -143,7 +149,9 @@ impl Inspector {
                 troubled.insert(number);
             }
         }
-        let (sources, undecrypted) = self.find_sources(log, tails, &mut troubled)?;
+        let mut history = RepairHistory::read(log)?;
+        let lost_keys = self.find_lost_keys(log, &mut history)?;
+        let (sources, undecrypted) = self.find_sources(log, tails, &mut history, &mut troubled)?;
         let (strays, own): (Vec<_>, Vec<_>) = sources.iter().partition(|source| source.is_stray);
         let salvaged: Numbers = own.iter().flat_map(|source| source.numbers.runs()).collect();
         let stray_events = strays.iter().map(|source| source.numbers.len()).sum();
@@ -151,9 +159,16 @@ impl Inspector {
         let regained = salvaged.runs().flatten().filter(|seq| named.contains(*seq)).count() as u64;
         let in_trouble =
             |file: &&SegmentFile| file.kind == SegmentKind::Normal && troubled.contains(&file.number);
-        let must_open = beyond_healing().next().is_some() || !sources.is_empty() || log.lacks_checkpoint();
+        let must_open = beyond_healing().next().is_some()
+            || !sources.is_empty()
+            || log.lacks_checkpoint()
+            || !lost_keys.ids.is_empty();
         // The channel may have forgotten that it encrypts, with the disk that these come from.
         let options = match strays.iter().any(|source| source.is_encrypted) {
+            true if !lost_keys.ids.is_empty() => {
+                self.options_without(log, lost_keys.ids.clone()).and_then(|it| self.check_encrypts(it))
+            }
+            false if !lost_keys.ids.is_empty() => self.options_without(log, lost_keys.ids.clone()),
             true => self.options_to_fill(Some(log), None).and_then(|it| self.check_encrypts(it)),
             false => self.options_for(log),
         };
@@ -162,14 +177,21 @@ impl Inspector {
             findings: verdict.findings,
             steps: Vec::new(),
             healed_blocks: flaws.iter().map(|flaw| flaw.bad_blocks.len() as u64).sum(),
-            lost_events: verdict.lost_events.saturating_sub(regained),
-            queued_events: verdict.queued_events + salvaged.len() + stray_events,
+            lost_events: verdict.lost_events.saturating_sub(regained).saturating_add(lost_keys.events()),
+            queued_events: verdict.queued_events.saturating_sub(lost_keys.events())
+                + salvaged.len()
+                + stray_events,
             salvaged,
             stray_events,
             refusal: options.as_ref().err().filter(|_| must_open).map(ToString::to_string),
+            lacking_keys: if lost_keys.ids.is_empty() {
+                lost_keys::advise(log, &history)
+            } else {
+                Vec::new()
+            },
         };
         let set_aside = log.segments().values().filter(in_trouble).cloned().collect();
-        let mut plan = Plan { repair, flaws, set_aside, must_open, options };
+        let mut plan = Plan { repair, flaws, set_aside, must_open, options, lost_keys };
         plan.repair.steps = plan.describe(log, &sources);
         Ok(plan)
     }
@@ -179,6 +201,7 @@ impl Inspector {
         &self,
         log: &View,
         tails: Tails,
+        history: &mut RepairHistory,
         troubled: &mut BTreeSet<u64>,
     ) -> Result<(Vec<Source>, Option<OpenError>), Error> {
         let (mut sources, mut undecrypted, mut ahead) = (Vec::<Source>::new(), None, Vec::new());
@@ -188,7 +211,7 @@ impl Inspector {
                 Ok(())
             })?;
         }
-        Salvage::new(log, &ahead, tails).each(&mut RepairHistory::read(log)?, &mut |find, _| {
+        Salvage::new(log, &ahead, tails).each(history, &mut |find, _| {
             let (path, run) = (find.file.path(), find.put.seq..find.put.seq + 1);
             let (name, needs_keeping) = match find.reason {
                 // Recovery makes a copy of a tail that it has not met before.
@@ -244,14 +267,15 @@ impl Plan {
             let kind = if log.has_segment(&stray.file) { "damaged" } else { "stray" };
             steps.push(format!("keep {} aside, as a `.{kind}` file", stray.file.path().display()));
         }
+        steps.extend(self.lost_keys.describe(log, self.options.as_ref().ok()));
         for Source { name, numbers, .. } in sources {
             let events = count(numbers.len(), "event");
             steps.push(format!("put {events} ({numbers}) from {name} at the end of the queue"));
         }
         let findings = self.repair.findings.iter().filter(|it| it.kind != FindingKind::Healable).count();
         if findings > 0 {
-            let (findings, lost) =
-                (count(findings as u64, "finding"), count(self.repair.lost_events, "event"));
+            let lost = self.repair.lost_events - self.lost_keys.events();
+            let (findings, lost) = (count(findings as u64, "finding"), count(lost, "event"));
             steps.push(format!("record {findings} as history, with {lost} known to be lost"));
         }
         steps.push("write a new checkpoint".into());

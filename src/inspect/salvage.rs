@@ -85,7 +85,11 @@ impl<'a> Salvage<'a> {
                 self.log.each_put(file, Some(loss), |put| {
                     let seq = put.seq;
                     let was_lost = loss.events.contains(&seq) || unseen.contains(&seq);
-                    if !was_lost || self.is_deliverable(seq) || history.salvaged.contains(seq) {
+                    if !was_lost
+                        || self.is_deliverable(seq)
+                        || history.salvaged.contains(seq)
+                        || history.leaves_locked(&put)
+                    {
                         return Ok(());
                     }
                     history.salvaged.insert(seq..seq + 1);
@@ -108,7 +112,11 @@ impl<'a> Salvage<'a> {
             let seq = put.seq;
             let is_safe = self.is_deliverable(seq) || history.salvaged.contains(seq) || settled.contains(seq);
             let is_own = stray.is_none_or(|it| put.offset < it.offset);
-            if is_safe || !is_own || !self.wants(line.fate(file, seq, put.offset)) {
+            if is_safe
+                || !is_own
+                || !self.wants(line.fate(file, seq, put.offset))
+                || history.leaves_locked(&put)
+            {
                 return Ok(());
             }
             history.salvaged.insert(seq..seq + 1);
@@ -129,18 +137,18 @@ impl<'a> Salvage<'a> {
         // Even one with no event is noted as seen.
         history.settled_in(&key);
         self.log.each_put(file, None, |put| {
-            let (seq, settled) = (put.seq, history.settled_in(&key));
-            let fate = line.fate(file, seq, put.offset);
+            let (seq, fate) = (put.seq, line.fate(file, put.seq, put.offset));
             let is_left = fate == Fate::Torn && !self.wants(fate);
             if put.offset < *offset
                 || is_left
-                || settled.contains(seq)
+                || history.settled_in(&key).contains(seq)
                 || self.log.has_queued(file, seq, put.offset)
+                || (self.wants(fate) && history.leaves_locked(&put))
             {
                 return Ok(());
             }
             // Consumed ones too: the later strays that show it may be deleted first.
-            settled.insert(seq..seq + 1);
+            history.settled_in(&key).insert(seq..seq + 1);
             // A longer copy has the whole of a write that the log knows as a torn tail.
             if torn.contains(seq) {
                 if history.salvaged.contains(seq) {
@@ -152,13 +160,18 @@ impl<'a> Salvage<'a> {
         })
     }
 
-    /// Notes, once all is put back, that nothing in the damaged files is owed. Their losses may be forgotten later.
+    /// Notes, once all is put back, that nothing in the damaged files is owed but what waits for a key.
+    /// Their losses may be forgotten later.
     pub fn settle_damaged_files(&self, history: &mut RepairHistory) -> Result<(), Error> {
         let damaged = self.log.segments().values().filter(|file| file.kind == SegmentKind::SetAside);
         damaged.chain(self.log.copies()).try_for_each(|file| {
-            let settled = history.settled_in(&FileKey::of(file));
+            let key = FileKey::of(file);
+            // Even one with no event is noted as seen.
+            history.settled_in(&key);
             self.log.each_put(file, None, |put| {
-                settled.insert(put.seq..put.seq + 1);
+                if !history.is_locked(&put) {
+                    history.settled_in(&key).insert(put.seq..put.seq + 1);
+                }
                 Ok(())
             })
         })

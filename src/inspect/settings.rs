@@ -27,10 +27,31 @@ impl Inspector {
         if log.state().lineage.latest().is_none() && log.segments().is_empty() {
             return self.options_to_create(None);
         }
+        with_key(self.stored_options(log), log.active_key())
+    }
+
+    /// Likewise for a channel that gives up the keys with these ids. If its own is one, it gets another.
+    pub(super) fn options_without(&self, log: &View, lost_key_ids: Vec<u32>) -> Result<Options, Error> {
+        log.check_keys_except(&lost_key_ids)?;
+        let key = match log.active_key() {
+            Some(lost) if lost_key_ids.contains(&lost.id) => {
+                let new = self.options_to_create(None)?.keys.active().map(|key| key.stored_name());
+                if new.is_none() && !self.accepts_plaintext {
+                    return Err(Error::NoKeyLeft(lost.name.clone()));
+                }
+                self.key_if_new.clone().or(new)
+            }
+            own => own.cloned(),
+        };
+        with_key(Options { lost_key_ids, ..self.stored_options(log) }, key.as_ref())
+    }
+
+    /// No key is active in these.
+    fn stored_options(&self, log: &View) -> Options {
         let (keys, retention) = (inactive(&self.options.keys), log.state().retention);
         let options = Options { keys, retention, ..self.options.clone() };
         let last_retained = log.retained().map(|file| file.number).max();
-        with_key(offline::holding(options, last_retained.unwrap_or(0)), log.active_key())
+        offline::holding(options, last_retained.unwrap_or(0))
     }
 
     /// Likewise for a channel that is to get events, which were encrypted with `source_key`. `log` is `None` if it is new.

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::finding::list;
 use super::history::{FileKey, RepairHistory};
 use super::inspector::Contents;
-use super::salvage::Salvage;
-use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume};
+use super::salvage::{Reason, Salvage};
+use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume, lost_keys};
 use crate::channel::file::Loss;
 use crate::channel::file::view::{Flaw, Gap, Integrity, SegmentKind, View};
 
@@ -136,11 +136,12 @@ impl Inspector {
 }
 
 fn advise(log: &View, verdict: &Verdict, flaws: &[Flaw]) -> Result<Vec<String>, Error> {
-    let mut salvageable = 0;
-    Salvage::new(log, &[], Tails::Leave).each_lost(&mut RepairHistory::read(log)?, &mut |_, _| {
-        salvageable += 1;
+    let (mut salvageable, mut history) = (0, RepairHistory::read(log)?);
+    Salvage::new(log, &[], Tails::Leave).each(&mut history, &mut |find, _| {
+        salvageable += u64::from(!matches!(find.reason, Reason::Stray));
         Ok(())
     })?;
+    let awaits_key = !history.locked.is_empty();
     let found = |kind| verdict.findings.iter().any(|finding| finding.kind == kind);
     let needs_more_than_healing = verdict.findings.iter().any(|it| it.kind != FindingKind::Healable);
     let is_refused = log.strays().iter().any(|stray| !stray.is_set_aside());
@@ -191,14 +192,19 @@ fn advise(log: &View, verdict: &Verdict, flaws: &[Flaw]) -> Result<Vec<String>, 
         .then(|| format!("`channel-inspect repair` can put back {}.", count(salvageable, "lost event")));
     let damaged =
         log.segments().values().filter(|file| file.kind == SegmentKind::SetAside).chain(log.copies());
-    let damaged =
-        damaged.filter(|file| !log.needs(file.number) && !needs_more_than_healing && salvageable == 0);
+    let damaged = damaged.filter(|file| {
+        !log.needs(file.number) && !needs_more_than_healing && salvageable == 0 && !awaits_key
+    });
     let damaged =
         damaged.map(|file| format!("{} holds no queued event, and can be deleted.", file.path().display()));
-    let strays = log.strays().iter().filter(|it| !log.has_segment(&it.file) && !found(FindingKind::Stray));
+    let strays = log
+        .strays()
+        .iter()
+        .filter(|it| !log.has_segment(&it.file) && !found(FindingKind::Stray) && !awaits_key);
     let strays =
         strays.map(|it| format!("{} has no more to give, and can be deleted.", it.file.path().display()));
-    Ok(advice.chain(regained).chain(damaged).chain(strays).collect())
+    let keys = lost_keys::advise(log, &history);
+    Ok(keys.into_iter().chain(advice).chain(regained).chain(damaged).chain(strays).collect())
 }
 
 impl Verdict {

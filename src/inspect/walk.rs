@@ -12,6 +12,7 @@ pub(super) enum Step<'a> {
 }
 
 impl Inspector {
+    /// It needs only the keys of the events whose numbers and times the filter admits.
     pub(super) fn walk(
         &self,
         mut queue: Queue,
@@ -29,11 +30,14 @@ impl Inspector {
                 let admitted = filter.admits_number(start.seq)
                     && (!filter.needs_time() || filter.admits_time(queue.commit_time(rest)?.map(Time)));
                 let mut visited = Ok(());
-                let lost = queue.read_first(&mut rest, |place, event| {
-                    if admitted && filter.admits_event(event) {
-                        visited = visit(Step::Event(place, event));
-                    }
-                })?;
+                let lost = match admitted {
+                    true => queue.read_first(&mut rest, |place, event| {
+                        if filter.admits_event(event) {
+                            visited = visit(Step::Event(place, event));
+                        }
+                    }),
+                    false => queue.skip_first(&mut rest),
+                }?;
                 visited?;
                 if let Some(lost) = lost {
                     rest.start = lost.skipped.end;

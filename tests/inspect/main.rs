@@ -14,6 +14,7 @@ mod forgotten;
 mod healing;
 mod key_stores;
 mod keys;
+mod lost_keys;
 mod reading;
 mod replay;
 mod runbook;

@@ -98,7 +98,10 @@ pub struct Repair {
     /// Leaves the events in torn tails where they are.
     #[arg(long)]
     pub skip_tails: bool,
-    /// Lets a channel that does not encrypt take in the events of encrypted strays.
+    /// Goes on without a key that is lost, and counts its queued events as lost. It may be repeated.
+    #[arg(long, value_name = "NAME")]
+    pub give_up_key: Vec<String>,
+    /// Lets the channel store in the clear the events of encrypted strays, or new ones once its key is given up.
     #[arg(long)]
     pub in_clear: bool,
     #[command(flatten)]

@@ -20,7 +20,7 @@ pub struct KeyStore {
     /// The file that holds the password of one key in a JCEKS store. It may be repeated.
     #[arg(long, value_name = "NAME=FILE", value_parser = name_and_file)]
     key_password_file: Vec<(String, PathBuf)>,
-    /// The key that encrypts a channel that is created. One that exists keeps its own.
+    /// The key that encrypts a channel that is created, or whose own is given up. Any other keeps its own.
     #[arg(long, value_name = "NAME")]
     active_key: Option<String>,
 }

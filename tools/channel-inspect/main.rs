@@ -73,6 +73,7 @@ fn flag_advice(error: &Error) -> &'static str {
         | Error::Flume(logchute::flume::Error::Encrypted(_)) => ", with --key-store or -f",
         Error::NoActiveKey => " with --active-key",
         Error::WouldDecrypt(_) => ", or add --in-clear",
+        Error::NoKeyLeft(_) => " with --key-store or -f, or add --in-clear",
         Error::SavedInClear(_) => " with --save",
         _ => "",
     }
@@ -158,6 +159,7 @@ impl Session {
     fn repair(&self, args: &args::Repair) -> Result<Outcome, Failure> {
         let inspector = self.inspector(args.target.to_change(KeyUse::Optional)?, false)?;
         let inspector = if args.in_clear { inspector.accepting_plaintext() } else { inspector };
+        let inspector = args.give_up_key.iter().fold(inspector, |it, name| it.giving_up_key(name));
         let tails = if args.skip_tails { Tails::Leave } else { Tails::PutBack };
         let result = &if args.apply { inspector.repair(tails) } else { inspector.plan_repair(tails) }?;
         self.print(

@@ -111,9 +111,14 @@ pub fn verdict(verdict: &Verdict) -> Vec<String> {
 
 pub fn repair(repair: &Repair, applied: bool) -> Vec<String> {
     let (mut lines, queued) = (Vec::new(), count(repair.queued_events, "event"));
-    if repair.steps.is_empty() {
+    if repair.steps.is_empty() && repair.lacking_keys.is_empty() {
         return vec![format!("Nothing to repair; the queue holds {queued}.")];
     }
+    section(
+        &mut lines,
+        "Keys that were not given",
+        repair.lacking_keys.iter().map(|it| escape(it).to_string()),
+    );
     section(&mut lines, "Damage", repair.findings.iter().map(finding));
     section(
         &mut lines,
@@ -122,6 +127,9 @@ pub fn repair(repair: &Repair, applied: bool) -> Vec<String> {
     );
     section(&mut lines, "Only healing can be done", repair.refusal.iter().map(|it| escape(it).to_string()));
     let summary = match applied {
+        _ if repair.steps.is_empty() => {
+            format!("No file is damaged, and nothing has changed; the queue holds {queued}.")
+        }
         true => format!("Repaired; the queue holds {queued}."),
         false => format!("The queue would hold {queued}. Nothing has changed; add --apply to do it."),
     };

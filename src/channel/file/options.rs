@@ -56,6 +56,9 @@ pub struct Options {
     /// Opens even if a whole data directory is missing, and counts its events as lost. It also sets aside files
     /// that are off the log's line of descent, which are otherwise refused.
     pub accept_missing_log: bool,
+    /// Opens without the keys that have these ids. It is for `repair`, which then writes their events off.
+    #[doc(hidden)]
+    pub lost_key_ids: Vec<u32>,
 }
 
 impl Options {
@@ -82,6 +85,7 @@ impl Options {
             background: true,
             beside_flume: false,
             accept_missing_log: false,
+            lost_key_ids: Vec::new(),
         }
     }
 

@@ -45,7 +45,8 @@ pub(crate) struct KeyName {
 pub enum DecryptError {
     /// None of the keys is the one that encrypted it.
     #[error(
-        "is encrypted with the key {}, which is not among those given; give that key too",
+        "is encrypted with the key {}, which is not among those given. If it is lost for good, \
+         `channel-inspect repair` can give it up; otherwise give that key too",
         name.as_ref().map_or(format!("of id {id:08x}"), |name| format!("`{name}`"))
     )]
     MissingKey {
@@ -56,7 +57,8 @@ pub enum DecryptError {
     },
     /// A key has the right name and another secret.
     #[error(
-        "is encrypted with a key named `{0}`, but not the one that was given; give the key that it was written with"
+        "is encrypted with a key named `{0}`, but not the one that was given; give the key that it was written with. \
+         If that is lost for good, `channel-inspect repair` can give it up"
     )]
     WrongKey(String),
     /// The bytes pass their checksum, and fail authentication.
@@ -155,6 +157,13 @@ pub(crate) enum StoredEvent<'a> {
 }
 
 impl StoredEvent<'_> {
+    /// The id of the key that encrypts it.
+    #[cfg(feature = "inspect")]
+    pub fn key_id(self) -> Option<u32> {
+        let Self::Encrypted(message) = self else { return None };
+        message.first_chunk().copied().map(u32::from_le_bytes)
+    }
+
     #[inline]
     pub fn size(self) -> usize {
         match self {

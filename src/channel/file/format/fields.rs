@@ -15,8 +15,13 @@ pub(crate) const MAX_SPAN_BYTES: usize = 72;
 /// Stored numbers stay below this, so that sums of a few cannot overflow.
 const NUMBER_LIMIT: u64 = 1 << 61;
 
-const CAUSES: [LossCause; 4] =
-    [LossCause::Damage, LossCause::Unreadable, LossCause::Missing, LossCause::DiscardedTail];
+const CAUSES: [LossCause; 5] = [
+    LossCause::Damage,
+    LossCause::Unreadable,
+    LossCause::Missing,
+    LossCause::DiscardedTail,
+    LossCause::LostKey,
+];
 
 /// Whole seconds since 1970.
 pub(crate) fn seconds(time: SystemTime) -> u64 {

@@ -17,6 +17,8 @@ pub enum LossCause {
     /// The last writes before a crash were incomplete. That is normal after a power cut, and those
     /// writes were never acknowledged; but damage to the last acknowledged ones looks the same.
     DiscardedTail,
+    /// The events are intact, and a repair has given up the key that encrypts them.
+    LostKey,
 }
 
 /// One finding, and the events that it cost.
@@ -49,6 +51,7 @@ impl fmt::Display for Loss {
             LossCause::Unreadable => write!(f, "segment {first} cannot be read at byte {offset}"),
             LossCause::Missing if offset == 0 => write!(f, "segment {first} is missing or empty"),
             LossCause::Missing => write!(f, "segment {first} is missing from byte {offset} on"),
+            LossCause::LostKey => write!(f, "segment {first} needs a key that was given up"),
             LossCause::DiscardedTail => {
                 write!(f, "segment {first} ends in an unfinished write at byte {offset}")
             }

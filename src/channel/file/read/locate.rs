@@ -9,6 +9,7 @@ use super::table::{Decision, Fact, Subject, decide};
 use super::window::ReadPolicy;
 use super::{descent, locks};
 use crate::channel::file::error::OpenError;
+use crate::channel::file::format::cipher::DecryptError;
 use crate::channel::file::format::identity::Identity;
 use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
 use crate::channel::file::options::Options;
@@ -56,6 +57,10 @@ impl StoredLog {
         descent::separate(opener, &mut listing, &checkpoints)?;
         let mut replay = Replay::run(opener, &listing, &checkpoints)?;
         descent::conclude(opener, &mut listing, &mut replay)?;
+        if !options.lost_key_ids.is_empty() {
+            // A sink must not cut off output in the belief that its events will come again.
+            replay.state.cursors.suspect_all();
+        }
         let mut identities = Vec::new();
         for dir in options.dirs() {
             let is_ours = |it: &Identity| replay.last_number == 0 || it.channel_id == replay.state.channel_id;
@@ -158,18 +163,21 @@ impl StoredLog {
         self.check_keys(options)
     }
 
-    /// Refuses unless the keys decrypt the cursors and all queued events.
+    /// Refuses unless the keys decrypt the cursors and all queued events, apart from what is given up.
     pub(crate) fn check_keys(&self, options: &Options) -> Result<(), OpenError> {
         let (state, mut next_seq) = (&self.replay.state, u64::MAX);
         let mut lacking = None;
         for incarnation in state.lineage.iter().rev() {
             let end = std::mem::replace(&mut next_seq, incarnation.first_seq);
             if incarnation.end.is_none() || state.live.overlaps(incarnation.first_seq, end) {
-                lacking = lacking.or_else(|| options.keys.check_has(incarnation.key.as_ref()?).err());
+                let key = incarnation.key.as_ref().filter(|key| !options.lost_key_ids.contains(&key.id));
+                lacking = lacking.or_else(|| options.keys.check_has(key?).err());
             }
         }
         let refusal = |cause| OpenError::Decrypt { path: options.data_dirs[0].clone(), cause };
-        lacking.or_else(|| self.replay.undecrypted.clone()).map(refusal).map_or(Ok(()), Err)
+        let is_given_up = |cause: &DecryptError| matches!(cause, DecryptError::MissingKey { id, .. } if options.lost_key_ids.contains(id));
+        let undecrypted = self.replay.undecrypted.clone().filter(|cause| !is_given_up(cause));
+        lacking.or(undecrypted).map(refusal).map_or(Ok(()), Err)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The keys that a stored channel needs, and events that are decrypted only on demand.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::log::View;
@@ -9,6 +10,7 @@ use crate::channel::file::format::cipher::{DecryptError, Decryptor, KeyName, Sto
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::lineage::{Lineage, tag};
 use crate::channel::file::format::record::Record;
+use crate::channel::file::options::Options;
 use crate::channel::file::read::replay::read_preamble;
 use crate::channel::file::read::window::ReadPolicy;
 use crate::event::EventRef;
@@ -49,6 +51,34 @@ impl View {
         self.found.check_keys(&self.options)
     }
 
+    /// Likewise, for a channel that goes on without the keys that have these ids.
+    pub fn check_keys_except(&self, lost_key_ids: &[u32]) -> Result<(), OpenError> {
+        self.found.check_keys(&Options { lost_key_ids: lost_key_ids.to_vec(), ..self.options.clone() })
+    }
+
+    /// The keys that the channel remembers having encrypted with, each once.
+    pub fn known_keys(&self) -> Vec<KeyName> {
+        let mut seen = BTreeSet::new();
+        let mut keys = names_in(&self.state().lineage);
+        keys.retain(|key| seen.insert((key.id, key.name.clone())));
+        keys
+    }
+
+    /// The numbers that were given out while this key encrypted.
+    pub fn numbers_under(&self, id: u32) -> impl Iterator<Item = Range<u64>> {
+        let mut next_seq = self.state().next_seq;
+        self.state().lineage.iter().rev().filter_map(move |it| {
+            let end = std::mem::replace(&mut next_seq, it.first_seq);
+            it.key.as_ref().filter(|key| key.id == id).map(|_| it.first_seq..end)
+        })
+    }
+
+    /// Adds the key's name to an error that has only its id.
+    pub fn naming_key(&self, error: OpenError) -> OpenError {
+        let OpenError::Decrypt { path, cause } = error else { return error };
+        OpenError::Decrypt { path, cause: named(cause, &self.known_keys(), &self.options.keys) }
+    }
+
     /// Whether [`state`](Self::state) lacks the encrypted cursors.
     pub fn hides_cursors(&self) -> bool {
         self.found.replay.undecrypted.is_some()
@@ -78,12 +108,9 @@ impl<'v> FileKeys<'v> {
 
     pub fn event<'a>(&'a mut self, stored: StoredEvent<'a>) -> Result<EventRef<'a>, OpenError> {
         let Self { keys, decryptor, path, names } = self;
-        decryptor.event(stored).map_err(|cause| {
-            let is_meant =
-                |key: &&KeyName| matches!(cause, DecryptError::MissingKey { id, .. } if id == key.id);
-            let named = names.iter().find(is_meant).and_then(|key| keys.check_has(key).err());
-            OpenError::Decrypt { path: path.clone(), cause: named.unwrap_or(cause) }
-        })
+        decryptor
+            .event(stored)
+            .map_err(|cause| OpenError::Decrypt { path: path.clone(), cause: named(cause, names, keys) })
     }
 
     /// The record that an encrypted one stands for, if the keys open it.
@@ -94,6 +121,11 @@ impl<'v> FileKeys<'v> {
             other => other,
         }
     }
+}
+
+fn named(cause: DecryptError, names: &[KeyName], keys: &Keys) -> DecryptError {
+    let is_meant = |key: &&KeyName| matches!(cause, DecryptError::MissingKey { id, .. } if id == key.id);
+    names.iter().find(is_meant).and_then(|key| keys.check_has(key).err()).unwrap_or(cause)
 }
 
 fn names_in(lineage: &Lineage) -> Vec<KeyName> {
@@ -111,6 +143,10 @@ pub(crate) struct Put<'a, 'v> {
 impl<'a> Put<'a, '_> {
     pub fn is_encrypted(&self) -> bool {
         matches!(self.stored, StoredEvent::Encrypted(_))
+    }
+
+    pub fn key_id(&self) -> Option<u32> {
+        self.stored.key_id()
     }
 
     pub fn event(self) -> Result<EventRef<'a>, OpenError> {
