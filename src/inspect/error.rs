@@ -81,9 +81,9 @@ pub enum Error {
         /// How far it got, in words.
         progress: String,
     },
-    /// A replay filled the disk under this directory.
+    /// A replay or an import filled the disk under this directory.
     #[error("the disk under {} is full; free some space, or add a data directory on another disk", .0.display())]
-    ReplayFilledDisk(PathBuf),
+    DiskFull(PathBuf),
     /// A replay was refused, since it would fill the disk.
     #[error(
         "the replay needs about {needed_bytes} bytes and {free_bytes} are free, so nothing has changed. Free some \

@@ -71,7 +71,7 @@ impl Inspector {
         match (outcome.and_then(|imported| Ok(channel.close().map(|()| imported)?)), tally.get()) {
             (Ok(imported), _) => Ok(Imported { queued_events, ..imported }),
             (
-                Err(cause @ (Error::Channel(_) | Error::Input(_))),
+                Err(cause @ (Error::Channel(_) | Error::DiskFull(_) | Error::Input(_))),
                 Progress::Import { events, is_resumable },
             ) => Err(Error::Stopped { cause: Box::new(cause), imported: events, is_resumable }),
             (Err(other), _) => Err(other),

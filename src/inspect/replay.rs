@@ -11,7 +11,7 @@ use super::delivered::Place;
 use super::remove::sample;
 use super::tally::Progress;
 use super::{Error, Filter, Finding, Inspector, Tally};
-use crate::api::{ChannelError, CursorUpdate, Full};
+use crate::api::CursorUpdate;
 use crate::channel::file::view::View;
 use crate::channel::file::{FileChannel, Importer, Options, offline};
 use crate::event::Event;
@@ -153,11 +153,6 @@ impl Inspector {
                 Ok(Replayed { events, findings, queued_events, ..plan })
             }
             Err(cause) => {
-                let cause = match cause {
-                    // Its own message names `minimumRequiredSpace`, which does not apply.
-                    Error::Channel(ChannelError::Full(Full::Disk { dir })) => Error::ReplayFilledDisk(dir),
-                    other => other,
-                };
                 Err(Error::ReplayStopped { cause: Box::new(cause), progress: tally.hold(|text| text) })
             }
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use parking_lot::Mutex;
 
 use super::{Error, count};
-use crate::api::CursorUpdate;
+use crate::api::{ChannelError, CursorUpdate, Full};
 use crate::channel::file::Importer;
 
 /// How far an import or a replay has got, for a thread that is about to end the process.
@@ -42,7 +42,11 @@ impl Tally {
         then: Progress,
     ) -> Result<(), Error> {
         let mut progress = self.0.lock();
-        Ok(importer.commit(cursors).map(|()| *progress = then)?)
+        importer.commit(cursors).map(|()| *progress = then).map_err(|error| match error {
+            // Its own message names `minimumRequiredSpace`, which does not apply.
+            ChannelError::Full(Full::Disk { dir }) => Error::DiskFull(dir),
+            other => other.into(),
+        })
     }
 }
 

@@ -28,13 +28,13 @@ pub(super) mod read;
 mod error;
 mod options;
 
+pub use crate::keys::{KeyError, Keys};
 pub use engine::channel::FileChannel;
 pub use engine::commit::{MAX_CURSOR_BYTES, MAX_TRANSACTION_BYTES};
 pub(crate) use engine::take::HeldEvents;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::OpenError;
 pub use format::cipher::DecryptError;
-pub use format::keys::{KeyError, Keys};
 pub use format::loss::{Loss, LossCause};
 pub use format::retention::Retention;
 pub(crate) use format::state::Cursors;

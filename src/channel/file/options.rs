@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::keys::Keys;
 use super::format::retention::Retention;
 use crate::fs::{FileSystem, RealFs};
+use crate::keys::Keys;
 
 /// How a [`FileChannel`](super::FileChannel) is set up. Any of it may change between two opens,
 /// with a backlog present. Start from [`Options::new`].

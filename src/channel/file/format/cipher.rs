@@ -14,8 +14,8 @@ use byteorder::{ByteOrder, LittleEndian};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Prk, Salt};
 
-use super::keys::{Key, Keys};
 use crate::event::{EventRef, Headers};
+use crate::keys::{Key, Keys};
 use crate::varint;
 
 const SUBKEY_NAME_BYTES: usize = 8;

@@ -18,5 +18,3 @@ pub(crate) mod snapshot;
 pub(crate) mod state;
 pub(crate) mod trailer;
 pub(crate) mod version;
-
-pub(crate) use crate::keys;

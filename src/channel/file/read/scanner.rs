@@ -12,7 +12,6 @@ use crate::channel::file::format::cipher::{Decryptor, StoredEvent};
 use crate::channel::file::format::frame::{
     FILLER, FILLER_LIMIT, MAX_PREFIX_BYTES, MIN_FRAME_BYTES, Prefix, STAMP_OFFSET, control_stamp,
 };
-use crate::channel::file::format::keys::Keys;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::record::Record;
@@ -21,6 +20,7 @@ use crate::channel::file::format::version::{PADDING, WITNESS};
 use crate::channel::file::options::Options;
 use crate::event::{EventRef, Headers};
 use crate::fs::{FileError, FileSystem, Open};
+use crate::keys::Keys;
 
 /// The numbers that a Put's 16-bit stamp tells apart.
 const STAMP_RANGE: u64 = 1 << 16;
