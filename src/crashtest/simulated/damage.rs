@@ -285,9 +285,10 @@ impl Sample {
     ) -> Result<(), Violation> {
         let (stats, lost) = (channel.stats(), cost.lost.len() as u64);
         let takes_both_slots = || {
-            matches!(damage, Damage::Hole { offset, len }
-                if file.len() > BLOCK_BYTES
-                    && Anatomy::of(file).slots.iter().all(|slot| (offset..offset + len).contains(&(*slot as u64))))
+            let Damage::Hole { offset, len } = damage else { return false };
+            // Each has its header twice.
+            let is_taken = |slot: usize| offset < slot as u64 + 20 && offset + len > slot as u64 + 20;
+            file.len() > BLOCK_BYTES && Anatomy::of(file).slots.into_iter().all(is_taken)
         };
         let may_hide = matches!(damage, Damage::Cut(_) | Damage::Delete | Damage::UnreadableBlock(_))
             || self.ending == Ending::Checkpointed && !self.end_is_recorded
