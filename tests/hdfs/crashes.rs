@@ -110,10 +110,15 @@ fn when_the_channel_dies_with_the_agent_only_a_torn_write_is_cut() {
     put(&*channel, &[Event::new(&*long)]);
     let moments = moments(&disk, || assert_eq!(driver.step(Duration::ZERO).unwrap(), 1));
     let (_, unsynced) = moments.iter().find(|(operation, _)| operation.starts_with("Sync /out/")).unwrap();
-    for (crash, expected) in [(Crash::Kill, format!("first\n{long}\n")), (Crash::PowerCut, "first\n".into())]
-    {
-        for variant in 0..3 {
+    let (whole, mut torn) = (format!("first\n{long}\n"), 0);
+    for crash in [Crash::Kill, Crash::PowerCut] {
+        for variant in 0..6 {
             let disk = unsynced.image(crash, variant);
+            // A power cut may happen to leave the whole write.
+            let left = output(&disk).remove(0).1;
+            let expected = if left == whole { &*whole } else { "first\n" };
+            assert!(crash == Crash::PowerCut || left == whole);
+            torn += usize::from(left != expected);
             start(forgetful(), &disk);
             let [(name, text)] = &output(&disk)[..] else { panic!("there is not one file") };
             assert!(
@@ -123,6 +128,7 @@ fn when_the_channel_dies_with_the_agent_only_a_torn_write_is_cut() {
             );
         }
     }
+    assert!(torn > 0);
 }
 
 #[test]
