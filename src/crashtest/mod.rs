@@ -5,6 +5,7 @@
 mod oracle;
 mod plan;
 pub mod real;
+mod seeds;
 pub mod simulated;
 mod sink;
 pub(crate) mod subject;

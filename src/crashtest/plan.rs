@@ -1,5 +1,6 @@
 //! How long a test goes on, and what it found.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -12,25 +13,31 @@ pub struct Plan {
     pub seed: u64,
     /// How many crashes to judge.
     pub crashes: Option<u64>,
+    /// How many distinct states of a simulated disk to judge.
+    pub states: Option<u64>,
+    /// How many threads run simulations at once.
+    pub jobs: usize,
     /// How long to go on.
     pub time: Option<Duration>,
     /// Set this to end the test in good order.
     pub stop: Arc<AtomicBool>,
-    /// Called as the test goes, with the number of crashes so far.
+    /// Called as the test goes, with the number of crashes so far, or of distinct states if `states` is set.
     pub progress: Box<dyn Fn(u64)>,
 }
 
 impl Plan {
-    /// A plan for this many crashes.
+    /// A plan for this many crashes, on one thread.
     pub fn new(seed: u64, crashes: u64) -> Self {
-        Self { seed, crashes: Some(crashes), time: None, stop: Arc::default(), progress: Box::new(|_| {}) }
+        let (stop, progress) = (Arc::default(), Box::new(|_| {}));
+        Self { seed, crashes: Some(crashes), states: None, jobs: 1, time: None, stop, progress }
     }
 
     pub(super) fn goes_on(&self, report: &Report, started: Instant) -> bool {
-        (self.progress)(report.crashes);
+        (self.progress)(if self.states.is_some() { report.distinct_states } else { report.crashes });
         report.violation.is_none()
             && !self.stop.load(Ordering::Relaxed)
             && self.crashes.is_none_or(|crashes| report.crashes < crashes)
+            && self.states.is_none_or(|states| report.distinct_states < states)
             && self.time.is_none_or(|time| started.elapsed() < time)
     }
 }
@@ -45,6 +52,16 @@ pub struct Report {
     pub crashes_in_recovery: u64,
     /// Commits that the workload started.
     pub commits: u64,
+    /// Simulated runs, each with a seed of its own.
+    pub runs: u64,
+    /// How many different simulated disks were judged. Above 28 million it is an estimate.
+    pub distinct_states: u64,
+    /// How often a simulation's recoveries reached each row of the recovery table.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub decisions: BTreeMap<String, u64>,
+    /// How often a simulation met each kind of harm, act of the operator and outcome.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub situations: BTreeMap<String, u64>,
     /// The violation that ended the test.
     pub violation: Option<Finding>,
 }

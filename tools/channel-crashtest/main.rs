@@ -30,6 +30,8 @@ enum Command {
     /// Power cuts, kills and disk faults on a simulated disk (10,000 crashes by default).
     Sim {
         #[command(flatten)]
+        simulation: Simulation,
+        #[command(flatten)]
         run: Run,
     },
     /// Kills a real process on your own storage (100 crashes by default).
@@ -73,6 +75,16 @@ struct Run {
     json: bool,
 }
 
+#[derive(Args, Default)]
+struct Simulation {
+    /// Stops after this many distinct states of the disk.
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    states: Option<u64>,
+    /// Runs this many simulations at once [default: one for each core].
+    #[arg(long, short = 'j', value_parser = clap::value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+}
+
 fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let time = text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
     time.map(jiff::SignedDuration::unsigned_abs)
@@ -101,7 +113,9 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     let worker = |sync| std::env::current_exe().map(|program| Worker { program, sync });
     match command {
-        Command::Sim { run } => run.test("sim", 10_000, |plan| Ok(simulated::random_runs(plan))),
+        Command::Sim { simulation, run } => {
+            run.test_with(&simulation, "sim", 10_000, |plan| Ok(simulated::random_runs(plan)))
+        }
         Command::Kill { dir, run } => {
             run.test("kill", 100, |plan| Ok(real::kill(&dir, &worker(true)?, plan)?))
         }
@@ -121,24 +135,39 @@ impl Run {
         default_count: u64,
         test: impl FnOnce(&Plan) -> Result<Report, Box<dyn Error>>,
     ) -> Result<ExitCode, Box<dyn Error>> {
+        self.test_with(&Simulation::default(), name, default_count, test)
+    }
+
+    /// `name` is the command without its limits, such as `sim`.
+    fn test_with(
+        &self,
+        Simulation { states, jobs }: &Simulation,
+        name: &str,
+        default_count: u64,
+        test: impl FnOnce(&Plan) -> Result<Report, Box<dyn Error>>,
+    ) -> Result<ExitCode, Box<dyn Error>> {
         let stop = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, stop.clone())?;
         }
         let seed = self.seed.unwrap_or_else(|| fastrand::u32(..).into());
-        let crashes = self.count.or(self.time.is_none().then_some(default_count));
-        let bar = cli::progress_bar(name, Unit::Count("crashes"), crashes);
+        let crashes = self.count.or((self.time.is_none() && states.is_none()).then_some(default_count));
+        let unit = if states.is_some() { "states" } else { "crashes" };
+        let bar = cli::progress_bar(name, Unit::Count(unit), states.or(crashes));
+        let jobs =
+            jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let progress = Box::new(move |done| bar.set_position(done));
         let started = Instant::now();
-        let report = test(&Plan { seed, crashes, time: self.time, stop: stop.clone(), progress })?;
-        let repeatable = report.violation.as_ref().filter(|_| name == "sim");
+        let (states, time) = (*states, self.time);
+        let report = test(&Plan { seed, crashes, states, jobs, time, stop: stop.clone(), progress })?;
+        let repeatable = report.violation.as_ref().filter(|_| name.starts_with("sim"));
         let summary = Summary {
             test: name.to_owned(),
             seed,
             seconds: started.elapsed().as_millis() as f64 / 1000.0,
             interrupted: stop.load(Ordering::Relaxed),
             repeat: repeatable
-                .map(|finding| format!("channel-crashtest sim --seed {} --count 1", finding.seed)),
+                .map(|finding| format!("channel-crashtest {name} --seed {} --count 1", finding.seed)),
             report,
         };
         if self.json { cli::print_json(&summary) } else { cli::print(summary.text()) }?;
@@ -148,17 +177,22 @@ impl Run {
 
 impl Summary {
     fn text(&self) -> String {
-        let Self {
-            test,
-            seed,
-            seconds,
-            report: Report { crashes, crashes_in_recovery, commits, violation, .. },
-            ..
-        } = self;
+        let Self { test, seed, seconds, report, .. } = self;
+        let Report { crashes, crashes_in_recovery, commits, runs, distinct_states, violation, .. } = report;
         let mut lines = vec![format!(
             "{test}, seed {seed}: {crashes} crashes ({crashes_in_recovery} during recovery) \
              over {commits} commits in {seconds:.1} s"
         )];
+        if *runs > 0 {
+            lines.push(format!("{runs} runs led to {distinct_states} distinct states of the disk."));
+        }
+        for (title, counts) in [("Situations", &report.situations), ("Recovery decisions", &report.decisions)]
+        {
+            if !counts.is_empty() && violation.is_none() {
+                lines.push(format!("{title}:"));
+                lines.extend(counts.iter().map(|(name, count)| format!("{count:12}  {name}")));
+            }
+        }
         match violation {
             None if self.interrupted => lines.push("Interrupted, with no violation so far.".into()),
             None => lines.push("No violation.".into()),

@@ -13,23 +13,18 @@ mod run;
 pub(crate) mod script;
 mod session;
 
-use std::time::Instant;
-
 use script::Script;
 
+use super::seeds::run_seeds;
 use super::{Finding, Plan, Report};
 
 /// Runs the random scripts of `plan.seed`, `plan.seed + 1` and so on, and shrinks the first that fails.
 pub fn random_runs(plan: &Plan) -> Report {
-    let (mut report, mut seed, started) = (Report::default(), plan.seed, Instant::now());
-    while plan.goes_on(&report, started) {
-        let script = Script::random(seed);
-        if script.run_into(&mut report).is_err() {
-            report.violation = Some(shrink(script));
-        }
-        seed = seed.wrapping_add(1);
-    }
-    report
+    run_seeds(
+        plan,
+        |seed, tally| Script::random(seed).run_into(tally),
+        |seed, _| shrink(Script::random(seed)),
+    )
 }
 
 /// Leaves out ever smaller runs of steps, as long as the script still fails.

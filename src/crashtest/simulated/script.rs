@@ -1,11 +1,11 @@
 //! What a simulated run does, as data that can be drawn at random, printed and shrunk.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use fastrand::Rng;
 
 use super::audit::Scrutiny;
 use super::run::Run;
+use crate::channel::file::take_reached_rows;
+use crate::crashtest::seeds::{Tally, unless_panicking};
 use crate::crashtest::{Layout, Report, Violation};
 use crate::fs::sim::{Crash, Fault, Op};
 
@@ -137,13 +137,15 @@ impl Script {
 
     /// Runs it. A panic counts as a violation.
     pub fn run(&self) -> Result<Report, Violation> {
-        let mut report = Report::default();
-        self.run_into(&mut report).map(|()| report)
+        let mut tally = Tally::default();
+        self.run_into(&mut tally).map(|()| tally.report)
     }
 
-    pub(super) fn run_into(&self, report: &mut Report) -> Result<(), Violation> {
-        catch_unwind(AssertUnwindSafe(|| Run::new(self, report).finish()))
-            .unwrap_or_else(|_| Err(Violation::new("the run panicked")))
+    pub(super) fn run_into(&self, tally: &mut Tally) -> Result<(), Violation> {
+        drop(take_reached_rows());
+        let outcome = unless_panicking(|| Run::new(self, &mut tally.report).finish());
+        tally.report.decisions = take_reached_rows().collect();
+        outcome
     }
 }
 

@@ -11,7 +11,7 @@ mod off_line;
 pub(crate) mod reader;
 pub(crate) mod replay;
 pub(crate) mod scanner;
-mod table;
+pub(super) mod table;
 #[cfg(feature = "inspect")]
 pub(crate) mod view;
 pub(crate) mod window;

@@ -106,12 +106,36 @@ const TABLE: &[Row] = &[
 
 /// A fact that is left out matches no row that asks for it, so a caller that forgets one panics.
 pub(super) fn decide(subject: Subject, facts: &[(Fact, bool)]) -> Decision {
-    let mut rows =
-        TABLE.iter().filter(|(it, wanted, _)| *it == subject && wanted.iter().all(|it| facts.contains(it)));
+    let applies = |(it, wanted, _): &Row| *it == subject && wanted.iter().all(|it| facts.contains(it));
+    let mut rows = (0..TABLE.len()).filter(|row| applies(&TABLE[*row]));
     match (rows.next(), rows.next()) {
-        (Some((.., decision)), None) => *decision,
+        (Some(row), None) => {
+            #[cfg(feature = "crashtest")]
+            REACHED.with_borrow_mut(|counts| counts[row] += 1);
+            TABLE[row].2
+        }
         rows => panic!("{subject:?} with {facts:?} must match one row of the recovery table, not {rows:?}"),
     }
+}
+
+#[cfg(feature = "crashtest")]
+thread_local! {
+    static REACHED: std::cell::RefCell<[u64; TABLE.len()]> = const { std::cell::RefCell::new([0; TABLE.len()]) };
+}
+
+/// Each row in words, and how often this thread has reached it since the last call.
+#[cfg(feature = "crashtest")]
+pub(crate) fn take_reached_rows() -> impl Iterator<Item = (String, u64)> {
+    let in_words = |(subject, facts, decision): &Row| {
+        let facts = String::from_iter(facts.iter().map(|fact| format!(", {}", condition(fact))));
+        format!("{subject:?}{facts}: {decision:?}")
+    };
+    TABLE.iter().map(in_words).zip(REACHED.replace([0; TABLE.len()]))
+}
+
+#[cfg(any(test, feature = "crashtest"))]
+fn condition((fact, holds): &(Fact, bool)) -> String {
+    format!("{}{fact:?}", if *holds { "" } else { "not " })
 }
 
 #[cfg(test)]
@@ -182,8 +206,6 @@ mod tests {
 
     #[test]
     fn the_manual_shows_this_table() {
-        let condition =
-            |(fact, holds): &(Fact, bool)| format!("{}{fact:?}", if *holds { "" } else { "not " });
         let rows = TABLE.iter().map(|(subject, facts, decision)| {
             format!(
                 "| {subject:?} | {} | {decision:?} |\n",
