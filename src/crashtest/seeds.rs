@@ -82,6 +82,24 @@ pub(super) fn run_seeds(
     report
 }
 
+/// Leaves out ever smaller runs of steps, as long as they still fail.
+pub(super) fn shrink<S: Clone>(mut steps: Vec<S>, fails: impl Fn(&[S]) -> bool) -> Vec<S> {
+    let mut length = steps.len();
+    while length > 0 {
+        let before = steps.len();
+        for start in (0..before).step_by(length).rev() {
+            let shorter = [&steps[..start], &steps[steps.len().min(start + length)..]].concat();
+            if fails(&shorter) {
+                steps = shorter;
+            }
+        }
+        if length > 1 || steps.len() == before {
+            length /= 2;
+        }
+    }
+    steps
+}
+
 impl Report {
     fn add(&mut self, run: Self) {
         self.runs += 1;

@@ -15,7 +15,7 @@ mod session;
 
 use script::Script;
 
-use super::seeds::run_seeds;
+use super::seeds::{self, run_seeds};
 use super::{Finding, Plan, Report};
 
 /// Runs the random scripts of `plan.seed`, `plan.seed + 1` and so on, and shrinks the first that fails.
@@ -27,22 +27,10 @@ pub fn random_runs(plan: &Plan) -> Report {
     )
 }
 
-/// Leaves out ever smaller runs of steps, as long as the script still fails.
+/// Finds the fewest steps that still fail.
 fn shrink(mut script: Script) -> Finding {
-    let mut length = script.steps.len();
-    while length > 0 {
-        let before = script.steps.len();
-        for start in (0..before).step_by(length).rev() {
-            let mut shorter = script.clone();
-            shorter.steps.drain(start..script.steps.len().min(start + length));
-            if shorter.run().is_err() {
-                script = shorter;
-            }
-        }
-        if length > 1 || script.steps.len() == before {
-            length /= 2;
-        }
-    }
+    let fails = |steps: &[_]| Script { steps: steps.to_vec(), ..script.clone() }.run().is_err();
+    script.steps = seeds::shrink(script.steps.clone(), fails);
     let message =
         script.run().map_or_else(|violation| violation.to_string(), |_| "a run did not repeat".into());
     let steps = script.steps.iter().map(|step| format!("{step:?}")).collect();
