@@ -159,7 +159,7 @@ impl Sample {
     fn promises_healing(&self, damage: Damage) -> bool {
         match damage {
             Damage::Flip { .. } | Damage::ZeroBlock(_) | Damage::UnreadableBlock(_) => self.heals,
-            Damage::Hole { len, .. } => {
+            Damage::Hole { len, .. } | Damage::Noise { len, .. } | Damage::Unreadable { len, .. } => {
                 self.heals && len <= HOLE_BYTES && self.layout.segment_bytes >= SEGMENT_BYTES_FOR_HOLES
             }
             Damage::Cut(_) | Damage::Delete => false,
@@ -359,7 +359,8 @@ fn touches(damage: Damage, file: &[u8], event: TestValue) -> bool {
     let harmed = match damage {
         Damage::Flip { offset, .. } => offset..offset + 1,
         Damage::ZeroBlock(index) | Damage::UnreadableBlock(index) => index * block..(index + 1) * block,
-        Damage::Hole { offset, len } => offset..offset + len,
+        Damage::Hole { offset, len } | Damage::Noise { offset, len } => offset..offset + len,
+        Damage::Unreadable { offset, len } => offset - offset % block..(offset + len).next_multiple_of(block),
         Damage::Cut(len) => len..u64::MAX,
         Damage::Delete => 0..u64::MAX,
     };

@@ -2,129 +2,122 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::SECTOR_BYTES;
+use super::pages::{Page, Pages, hash, offsets, pieces};
+use super::{Holes, SECTOR_BYTES, Unsynced};
 use crate::fs::BLOCK_BYTES;
 
-type Block = Arc<[u8; BLOCK_BYTES]>;
-
-const SECTORS_PER_BLOCK: usize = BLOCK_BYTES / SECTOR_BYTES;
-
-/// Bytes in blocks that copies share. A missing block is a hole.
-#[derive(Clone, Default)]
-struct Bytes {
-    len: u64,
-    blocks: Vec<Option<Block>>,
-}
+/// Bytes that are still harmed, and the place in the ledger of the harm.
+pub(super) type Wound = (Range<u64>, usize);
 
 #[derive(Clone)]
 enum Change {
-    Sectors { index: usize, sectors: Range<usize>, from: Block },
+    /// Bytes within one block, or a run of whole blocks of zeros, with the page that the write left.
+    /// If it `grows` the file, the length follows each block.
+    Write {
+        bytes: Range<u64>,
+        page: Page,
+        grows: bool,
+    },
+    /// A write that will never be stored. It waits its turn, so that only later writes end the harm.
+    Lost(Wound),
     Grow(u64),
     Cut(u64),
 }
 
+/// What the disk has.
+#[derive(Clone, Default)]
+struct Stored {
+    pages: Pages,
+    wounds: Vec<Wound>,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Contents {
-    cached: Bytes,
-    durable: Bytes,
+    cached: Pages,
+    durable: Stored,
     unsynced: Vec<Change>,
+    /// Whether the cache may hold bytes that no sync will store.
+    cache_differs: bool,
     /// The blocks that do not read until they are written whole.
     pub unreadable: BTreeSet<usize>,
 }
 
-/// Splits a byte range into the index of each block that it touches, and its part of that block.
-fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-    let (start, end) = (offset as usize, offset as usize + len);
-    let blocks = if len == 0 { 0..0 } else { start / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES) };
-    blocks.map(move |index| {
-        let base = index * BLOCK_BYTES;
-        (index, start.max(base) - base..end.min(base + BLOCK_BYTES) - base)
-    })
+fn pieces_of(bytes: &Range<u64>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    pieces(bytes.start, (bytes.end - bytes.start) as usize)
 }
 
-impl Bytes {
-    fn block(&self, index: usize) -> Option<&Block> {
-        self.blocks.get(index)?.as_ref()
-    }
+fn sectors(part: &Range<usize>) -> Range<usize> {
+    part.start / SECTOR_BYTES..part.end.div_ceil(SECTOR_BYTES)
+}
 
-    fn slot(&mut self, index: usize) -> &mut Option<Block> {
-        if self.blocks.len() <= index {
-            self.blocks.resize(index + 1, None);
-        }
-        &mut self.blocks[index]
-    }
-
-    fn write(&mut self, index: usize, part: Range<usize>, bytes: &[u8]) -> &Block {
-        let block = self.slot(index).get_or_insert_with(|| Arc::new([0; BLOCK_BYTES]));
-        Arc::make_mut(block)[part].copy_from_slice(bytes);
-        block
-    }
-
-    fn cut(&mut self, len: u64) {
-        self.len = self.len.min(len);
-        self.blocks.truncate((len as usize).div_ceil(BLOCK_BYTES));
-        if let Some(Some(last)) = self.blocks.get_mut(len as usize / BLOCK_BYTES) {
-            let kept = len as usize % BLOCK_BYTES;
-            Arc::make_mut(last)[kept..].copy_from_slice(&[0; BLOCK_BYTES][kept..]);
+impl Stored {
+    fn heal(&mut self, good: Range<u64>) {
+        if self.wounds.iter().any(|(bytes, _)| bytes.start < good.end && good.start < bytes.end) {
+            let sides = |(bytes, harm): Wound| {
+                [(bytes.start..bytes.end.min(good.start), harm), (bytes.start.max(good.end)..bytes.end, harm)]
+            };
+            self.wounds = self.wounds.drain(..).flat_map(sides).filter(|side| !side.0.is_empty()).collect();
         }
     }
 
-    fn apply(&mut self, change: &Change) {
+    /// Stores those sectors of a write to one block that survive.
+    fn land(&mut self, index: usize, part: &Range<usize>, from: &Page, survives: &mut impl FnMut() -> bool) {
+        let landed = sectors(part).fold(0u8, |bits, sector| bits | u8::from(survives()) << sector);
+        if landed == u8::MAX {
+            self.pages.edit(index, |page| page.clone_from(from));
+            return self.heal(offsets(index, part));
+        }
+        for sector in sectors(part).filter(|sector| landed >> sector & 1 == 1) {
+            let whole = sector * SECTOR_BYTES..(sector + 1) * SECTOR_BYTES;
+            self.heal(offsets(index, &(whole.start.max(part.start)..whole.end.min(part.end))));
+            self.pages.edit(index, |page| page.write(whole.clone(), &from.bytes()[whole]));
+        }
+    }
+
+    /// Asks `survives` of each sector, and of each length unless `keeps_lengths`.
+    fn apply(&mut self, change: &Change, keeps_lengths: bool, survives: &mut impl FnMut() -> bool) {
         match change {
-            Change::Sectors { index, sectors, from } if sectors.len() == SECTORS_PER_BLOCK => {
-                *self.slot(*index) = Some(from.clone());
-            }
-            Change::Sectors { index, sectors, from } => {
-                let part = sectors.start * SECTOR_BYTES..sectors.end * SECTOR_BYTES;
-                self.write(*index, part.clone(), &from[part]);
-            }
-            Change::Grow(len) => self.len = self.len.max(*len),
-            Change::Cut(len) => self.cut(*len),
-        }
-    }
-
-    fn apply_some(&mut self, change: &Change, survives: &mut impl FnMut() -> bool) {
-        match change {
-            Change::Sectors { index, sectors, from } => {
-                for sector in sectors.clone().filter(|_| survives()) {
-                    self.apply(&Change::Sectors {
-                        index: *index,
-                        sectors: sector..sector + 1,
-                        from: from.clone(),
-                    });
+            Change::Write { bytes, page, grows } => {
+                for (index, part) in pieces_of(bytes) {
+                    self.land(index, &part, page, survives);
+                    if *grows {
+                        self.apply(&Change::Grow(offsets(index, &part).end), keeps_lengths, survives);
+                    }
                 }
             }
-            _ if survives() => self.apply(change),
-            _ => {}
+            Change::Lost(wound) => self.wounds.push(wound.clone()),
+            _ if !keeps_lengths && !survives() => {}
+            Change::Grow(len) => self.pages.len = self.pages.len.max(*len),
+            Change::Cut(len) => {
+                self.pages.cut(*len);
+                self.heal(*len..u64::MAX);
+            }
         }
     }
 }
 
 impl Contents {
+    /// What reads find.
+    pub fn cached(&self) -> &Pages {
+        &self.cached
+    }
+
+    pub fn durable(&self) -> &Pages {
+        &self.durable.pages
+    }
+
     pub fn len(&self) -> u64 {
         self.cached.len
     }
 
-    pub fn used_blocks(&self) -> u64 {
-        self.cached.blocks.iter().flatten().count() as u64
+    pub fn hash(&self) -> u64 {
+        hash((self.cached.hash(), &self.unreadable))
     }
 
-    pub fn first_hole(&self) -> u64 {
-        let whole = self.cached.blocks.iter().take_while(|block| block.is_some()).count();
-        self.len().min((whole * BLOCK_BYTES) as u64)
-    }
-
-    pub fn read(&self, buffer: &mut [u8], offset: u64) -> usize {
-        let count = self.len().saturating_sub(offset).min(buffer.len() as u64) as usize;
-        let mut done = 0;
-        for (index, part) in pieces(offset, count) {
-            let block = self.cached.block(index).map_or(&[0; BLOCK_BYTES], |block| &**block);
-            buffer[done..done + part.len()].copy_from_slice(&block[part.clone()]);
-            done += part.len();
-        }
-        count
+    /// Whether the disk has just what the cache has.
+    pub fn is_settled(&self) -> bool {
+        self.unsynced.is_empty() && !self.cache_differs
     }
 
     pub fn is_readable(&self, offset: u64, len: usize) -> bool {
@@ -133,86 +126,188 @@ impl Contents {
 
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.len() as usize];
-        self.read(&mut bytes, 0);
+        self.cached.read(&mut bytes, 0);
         bytes
     }
 
-    /// How many of `len` bytes can be written at `offset` with `free_blocks` to spare.
-    pub fn room(&self, offset: u64, len: usize, mut free_blocks: u64) -> usize {
-        let fits = |(index, _): &(usize, Range<usize>)| {
-            self.cached.block(*index).is_some()
-                || free_blocks.checked_sub(1).map(|n| free_blocks = n).is_some()
-        };
-        pieces(offset, len).take_while(fits).map(|(_, part)| part.len()).sum()
+    /// How many of `len` bytes can be written at `offset`. Only a hole needs one of the `free_blocks`.
+    pub fn room(&self, offset: u64, len: usize, free_blocks: impl Fn() -> u64) -> usize {
+        let mut holes = pieces(offset, len).filter(|(index, _)| self.cached.is_hole(*index)).peekable();
+        let refused = holes.peek().is_some().then(free_blocks).and_then(|free| holes.nth(free as usize));
+        refused.map_or(len, |(index, part)| (offsets(index, &part).start - offset) as usize)
     }
 
-    pub fn write(&mut self, mut bytes: &[u8], offset: u64) {
+    pub fn write(&mut self, bytes: &[u8], offset: u64) {
+        self.cached.write(bytes, offset);
         for (index, part) in pieces(offset, bytes.len()) {
-            let (piece, rest) = bytes.split_at(part.len());
-            bytes = rest;
-            if part.len() == BLOCK_BYTES {
+            let (written, page) = (offsets(index, &part), self.cached.page(index).clone());
+            let (grows, is_whole) = (written.end > self.len(), part.len() == BLOCK_BYTES);
+            self.cached.len = self.len().max(written.end);
+            if is_whole {
                 self.unreadable.remove(&index);
             }
-            let from = self.cached.write(index, part.clone(), piece).clone();
-            let sectors = part.start / SECTOR_BYTES..part.end.div_ceil(SECTOR_BYTES);
-            self.unsynced.push(Change::Sectors { index, sectors, from });
-            let end = (index * BLOCK_BYTES + part.end) as u64;
-            if end > self.len() {
-                self.set_len(end);
+            match self.unsynced.last_mut() {
+                Some(Change::Write { bytes: run, page: last, grows: grew })
+                    if is_whole
+                        && page.is_zero()
+                        && last.is_zero()
+                        && (run.end, *grew) == (written.start, grows) =>
+                {
+                    run.end = written.end
+                }
+                _ => self.unsynced.push(Change::Write { bytes: written, page, grows }),
             }
         }
     }
 
+    /// Takes a write whose space and length reach the disk, and whose bytes never do. Returns the
+    /// bytes that the disk will therefore have wrong, which stand as harm number `harm`.
+    pub fn lose_write(&mut self, bytes: &[u8], offset: u64, caches: bool, harm: usize) -> Option<Range<u64>> {
+        let wrong = self.once_synced().difference(bytes, offset);
+        let end = offset + bytes.len() as u64;
+        for (index, _) in pieces(offset, bytes.len()) {
+            self.cached.edit(index, |_| {});
+            self.durable.pages.edit(index, |_| {});
+        }
+        if end > self.len() && !bytes.is_empty() {
+            self.set_len(end);
+        }
+        if caches {
+            self.cached.write(bytes, offset);
+        }
+        self.cache_differs = true;
+        self.unsynced.extend(wrong.clone().map(|wrong| Change::Lost((wrong, harm))));
+        wrong
+    }
+
+    /// Changes what the disk has, behind the back of the file's users and within its length. Returns what changed.
+    pub fn overwrite(&mut self, bytes: &[u8], offset: u64) -> Option<Range<u64>> {
+        let bytes = &bytes[..self.durable().within(offset, bytes.len() as u64)];
+        let changed = self.durable().difference(bytes, offset);
+        self.durable.pages.write(bytes, offset);
+        if self.is_settled() {
+            self.cached.clone_from(&self.durable.pages);
+        } else {
+            let stored = self.once_synced();
+            for (index, _) in pieces(offset, self.cached.within(offset, bytes.len() as u64)) {
+                self.cached.edit(index, |page| page.clone_from(stored.page(index)));
+            }
+        }
+        changed
+    }
+
+    /// Cuts a file that has nothing unsynced. Unlike a cut by its users, this ends no harm.
+    pub fn chop(&mut self, len: u64) {
+        self.cached.cut(len);
+        self.durable.pages.cut(len);
+        self.unreadable.retain(|index| self.cached.blocks().contains(index));
+    }
+
+    pub fn wound(&mut self, wound: Wound) {
+        self.durable.wounds.push(wound);
+    }
+
+    pub fn wounds(&self) -> impl Iterator<Item = &Wound> {
+        let waiting = self.unsynced.iter().filter_map(|change| match change {
+            Change::Lost(wound) => Some(wound),
+            _ => None,
+        });
+        self.durable.wounds.iter().chain(waiting)
+    }
+
+    /// A durable file with the bytes that reads find in this one, and no wounds.
+    pub fn copy(&self, holes: Holes) -> Self {
+        let mut pages = self.cached.clone();
+        match holes {
+            Holes::Kept => {}
+            Holes::Punched => pages.punch_holes(),
+            Holes::Filled => pages.fill_holes(),
+        }
+        Self { cached: pages.clone(), durable: Stored { pages, wounds: Vec::new() }, ..Self::default() }
+    }
+
     pub fn set_len(&mut self, len: u64) {
-        let change = if len < self.len() { Change::Cut(len) } else { Change::Grow(len) };
-        self.cached.apply(&change);
-        self.unsynced.push(change);
+        if len < self.len() {
+            self.cached.cut(len);
+            self.unreadable.retain(|index| self.cached.blocks().contains(index));
+            self.unsynced.push(Change::Cut(len));
+        } else {
+            self.cached.len = len;
+            self.unsynced.push(Change::Grow(len));
+        }
     }
 
     pub fn sync(&mut self) {
-        self.unsynced.drain(..).for_each(|change| self.durable.apply(&change));
+        if self.cache_differs || !self.durable.wounds.is_empty() {
+            self.unsynced.iter().for_each(|change| self.durable.apply(change, true, &mut || true));
+        } else if !self.unsynced.is_empty() {
+            self.durable.pages.clone_from(&self.cached);
+        }
+        self.unsynced.clear();
     }
 
     /// As Linux does, gives up the sectors that did not land: they stay readable, and no later sync writes them.
     pub fn fail_sync(&mut self, mut survives: impl FnMut() -> bool) {
-        for change in self.unsynced.drain(..) {
+        self.cache_differs |= !self.unsynced.is_empty();
+        self.unsynced.drain(..).for_each(|change| self.durable.apply(&change, true, &mut survives));
+    }
+
+    /// What the disk would have after a sync.
+    fn once_synced(&self) -> Pages {
+        let mut stored = Stored { pages: self.durable().clone(), wounds: Vec::new() };
+        self.unsynced.iter().for_each(|change| stored.apply(change, true, &mut || true));
+        stored.pages
+    }
+
+    pub fn drop_cache(&mut self) {
+        if self.cache_differs {
+            self.cached = self.once_synced();
+            self.cache_differs = self.unsynced.iter().any(|change| matches!(change, Change::Lost(_)));
+        }
+    }
+
+    pub fn count_unsynced(&self, count: &mut Unsynced) {
+        for change in &self.unsynced {
             match change {
-                Change::Sectors { .. } => self.durable.apply_some(&change, &mut survives),
-                _ => self.durable.apply(&change),
+                Change::Write { bytes, grows, .. } => {
+                    count.sectors += sectors(&(bytes.start as usize..bytes.end as usize)).len() as u64;
+                    count.lengths += u64::from(*grows);
+                }
+                Change::Lost(_) => {}
+                Change::Grow(_) | Change::Cut(_) => count.lengths += 1,
             }
         }
     }
 
-    pub fn drop_cache(&mut self) {
-        self.cached = self.durable.clone();
-        self.unsynced.iter().for_each(|change| self.cached.apply(change));
-    }
-
     pub fn unsynced_blocks(&self) -> Vec<usize> {
-        let index =
-            |change: &Change| if let Change::Sectors { index, .. } = change { Some(*index) } else { None };
-        Vec::from_iter(BTreeSet::from_iter(self.unsynced.iter().filter_map(index)))
+        let mut blocks = Vec::new();
+        for change in &self.unsynced {
+            if let Change::Write { bytes, .. } = change {
+                blocks.extend(pieces_of(bytes).map(|(index, _)| index));
+            }
+        }
+        blocks.sort_unstable();
+        blocks.dedup();
+        blocks
     }
 
-    /// Durably puts zeros or noise in all of a block, or in a part.
-    pub fn garble(&mut self, index: usize, rng: &mut fastrand::Rng) {
+    /// Puts zeros or noise in all of a block, or in a part. Returns what changed.
+    pub fn garble(&mut self, index: usize, rng: &mut fastrand::Rng) -> Option<Range<u64>> {
         let start = rng.usize(..BLOCK_BYTES);
         let part = if rng.bool() { 0..BLOCK_BYTES } else { start..rng.usize(start + 1..=BLOCK_BYTES) };
-        let offset = (index * BLOCK_BYTES + part.start) as u64;
-        let mut garbage = vec![0; part.len().min(self.len().saturating_sub(offset) as usize)];
+        let offset = offsets(index, &part).start;
+        let mut garbage = vec![0; self.cached.within(offset, part.len() as u64)];
         if rng.bool() {
             rng.fill(&mut garbage);
         }
-        self.write(&garbage, offset);
-        self.sync();
+        self.overwrite(&garbage, offset)
     }
 
     pub fn cut_power(&mut self, mut survives: impl FnMut() -> bool) {
-        if !self.unsynced.is_empty() {
-            self.unsynced.drain(..).for_each(|change| self.durable.apply_some(&change, &mut survives));
-            // Sectors past the length that survived are out of reach.
-            self.durable.cut(self.durable.len);
-        }
-        self.cached = self.durable.clone();
+        self.unsynced.drain(..).for_each(|change| self.durable.apply(&change, false, &mut survives));
+        // Sectors past the length that survived are out of reach.
+        self.durable.pages.cut(self.durable.pages.len);
+        self.cached.clone_from(&self.durable.pages);
+        self.cache_differs = false;
     }
 }

@@ -1,8 +1,8 @@
-//! What can go wrong: operations that fail or lie, and harm to stored bytes.
+//! What can go wrong: operations that fail or lie.
 
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
@@ -57,7 +57,15 @@ impl fmt::Display for Operation<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a misdirected write lands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Aim {
+    At(PathBuf, u64),
+    /// In its own file, or in one whose path contains this text.
+    Among(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     Fail(Errno),
     Short,
@@ -65,6 +73,15 @@ pub(super) enum Effect {
     /// Zeros in place of the bytes between these offsets.
     Blank(u64, u64),
     Panic,
+    Lose,
+    Misdirect(Aim),
+}
+
+/// The disk's clock, and its count of operations of every kind.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct When {
+    pub time: SystemTime,
+    pub calls: u64,
 }
 
 /// A rule that makes operations of one kind go wrong: all of them, unless it is narrowed.
@@ -81,13 +98,26 @@ pub struct Fault {
     left: u64,
     chance: f64,
     lasts: Duration,
-    first_strike: Option<SystemTime>,
+    lasts_operations: u64,
+    window: Option<Range<SystemTime>>,
+    first_strike: Option<When>,
 }
 
 impl Fault {
     fn new(op: Op, effect: Effect) -> Self {
-        let (path, lasts, first_strike) = (String::new(), Duration::MAX, None);
-        Self { op, effect, path, bytes: None, spared: 0, left: u64::MAX, chance: 1.0, lasts, first_strike }
+        Self {
+            op,
+            effect,
+            path: String::new(),
+            bytes: None,
+            spared: 0,
+            left: u64::MAX,
+            chance: 1.0,
+            lasts: Duration::MAX,
+            lasts_operations: u64::MAX,
+            window: None,
+            first_strike: None,
+        }
     }
 
     /// `EIO`. A failed write may have written a part. A failed file sync gives up some or all of the
@@ -136,6 +166,23 @@ impl Fault {
         Self::new(Op::SyncDir, Effect::Ignore)
     }
 
+    /// Writes and their syncs report success, and the disk keeps the bytes that it had. Reads show that at once
+    /// after a direct write, and otherwise when the cache is dropped.
+    pub fn lost_writes() -> Self {
+        Self::new(Op::Write, Effect::Lose)
+    }
+
+    /// Writes are [lost](Self::lost_writes), and their bytes are stored at once in a random other place: in the
+    /// same file, or in any that [`on`](Self::on) allows. No file grows by that.
+    pub fn misdirected_writes() -> Self {
+        Self::new(Op::Write, Effect::Misdirect(Aim::Among(String::new())))
+    }
+
+    /// Like [`misdirected_writes`](Self::misdirected_writes), to this place.
+    pub fn misdirected_to(path: impl Into<PathBuf>, offset: u64) -> Self {
+        Self::new(Op::Write, Effect::Misdirect(Aim::At(path.into(), offset)))
+    }
+
     /// Only where the path contains `text`.
     pub fn on(self, text: impl Into<String>) -> Self {
         Self { path: text.into(), ..self }
@@ -166,18 +213,35 @@ impl Fault {
         Self { lasts: time, ..self }
     }
 
+    /// Passes after this many operations of any kind, counting from its first strike.
+    pub fn lasting_operations(self, count: u64) -> Self {
+        Self { lasts_operations: count, ..self }
+    }
+
+    /// Only in this stretch of the disk's clock.
+    pub fn during(self, times: Range<SystemTime>) -> Self {
+        Self { window: Some(times), ..self }
+    }
+
+    fn has_passed(&self, now: When) -> bool {
+        self.first_strike.is_some_and(|first| {
+            now.time.duration_since(first.time).is_ok_and(|age| age >= self.lasts)
+                || now.calls - first.calls >= self.lasts_operations
+        })
+    }
+
     pub(super) fn strike(
         &mut self,
         operation: &Operation<'_>,
-        now: SystemTime,
+        now: When,
         rng: &mut fastrand::Rng,
     ) -> Option<Effect> {
         let overlaps = |bad: &Range<u64>| bad.start < operation.bytes.end && operation.bytes.start < bad.end;
         let matches = self.op == operation.op
             && self.bytes.as_ref().is_none_or(overlaps)
+            && self.window.as_ref().is_none_or(|times| times.contains(&now.time))
             && operation.path.to_string_lossy().contains(&self.path);
-        let age = self.first_strike.and_then(|first| now.duration_since(first).ok());
-        if !matches || self.left == 0 || age.is_some_and(|age| age >= self.lasts) {
+        if !matches || self.left == 0 || self.has_passed(now) {
             return None;
         }
         if self.spared > 0 {
@@ -187,35 +251,10 @@ impl Fault {
         (rng.f64() < self.chance).then(|| {
             self.left -= 1;
             self.first_strike.get_or_insert(now);
-            self.effect
+            match &self.effect {
+                Effect::Misdirect(Aim::Among(_)) => Effect::Misdirect(Aim::Among(self.path.clone())),
+                effect => effect.clone(),
+            }
         })
     }
-}
-
-/// Harm to a stored file. Harm past the end of the file does nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Damage {
-    /// Flips bits in one byte.
-    Flip {
-        /// Which byte.
-        offset: u64,
-        /// Which bits.
-        mask: u8,
-    },
-    /// Zeroes the 4 KiB block with this index.
-    ZeroBlock(u64),
-    /// Zeroes a run of bytes.
-    Hole {
-        /// Where it starts.
-        offset: u64,
-        /// How long it is.
-        len: u64,
-    },
-    /// The 4 KiB block with this index loses its bytes, and reads fail with `EIO` until all of it is written again.
-    UnreadableBlock(u64),
-    /// Cuts the file to this length.
-    Cut(u64),
-    /// Removes the file.
-    Delete,
 }

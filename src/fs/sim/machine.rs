@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use super::contents::Contents;
-use super::fault::Effect;
-use super::tree::{NodeId, Tree, steps};
-use super::{Crash, Damage, Fault, Op, Operation, SimDisk};
+use super::fault::{Effect, When};
+use super::names::Entry;
+use super::tree::{NodeId, Tree};
+use super::{Crash, Fault, HarmKind, Moment, Op, Operation};
 use crate::fs::{BLOCK_BYTES, FileKind};
 
-type Observer = Box<dyn FnMut(&Operation<'_>, SimDisk) + Send>;
+type Observer = Box<dyn FnMut(&Moment<'_>) + Send>;
 
 /// 2026-01-01T00:00:00Z.
 const FIRST_MOMENT: Duration = Duration::from_secs(1_767_225_600);
@@ -34,6 +34,8 @@ pub(super) struct Machine {
     pub rng: Rng,
     pub locks: BTreeSet<NodeId>,
     pub operations: u64,
+    /// Counts the operations that change nothing too.
+    calls: u64,
     /// The number, from 1, of the first changing operation that does not happen.
     pub halt_at: u64,
     pub faults: Vec<Fault>,
@@ -60,6 +62,7 @@ impl Machine {
             rng,
             locks: BTreeSet::new(),
             operations: 0,
+            calls: 0,
             halt_at: u64::MAX,
             faults: Vec::new(),
             faults_struck: 0,
@@ -74,8 +77,8 @@ impl Machine {
         tree.release_all();
         match crash {
             Crash::Kill => {}
-            Crash::PowerCut => tree.cut_power(&mut rng, survival_odds),
-            Crash::PowerCutLosingAll => tree.cut_power(&mut rng, |_| 0.0),
+            Crash::PowerCut => tree.cut_power(&mut rng, survival_odds, self.clock),
+            Crash::PowerCutLosingAll => tree.cut_power(&mut rng, |_| 0.0, self.clock),
         }
         Self::boot(tree, self.space, self.clock, rng)
     }
@@ -88,7 +91,7 @@ impl Machine {
     pub fn begin(&mut self, operation: &Operation<'_>) -> io::Result<Option<Effect>> {
         if operation.op.changes() && !self.is_halted() {
             if let Some(mut observer) = self.observer.take() {
-                observer(operation, SimDisk::running(self.image(Crash::Kill, 0)));
+                observer(&Moment { operation, machine: self });
                 self.observer = Some(observer);
             }
             self.operations += 1;
@@ -97,8 +100,9 @@ impl Machine {
         if self.is_halted() {
             return Err(io::Error::other("the simulated machine has crashed"));
         }
-        let effect =
-            self.faults.iter_mut().find_map(|fault| fault.strike(operation, self.clock, &mut self.rng));
+        self.calls += 1;
+        let now = When { time: self.clock, calls: self.calls };
+        let effect = self.faults.iter_mut().find_map(|fault| fault.strike(operation, now, &mut self.rng));
         self.faults_struck += u64::from(effect.is_some());
         assert!(effect != Some(Effect::Panic), "a panic was injected at {operation}");
         Ok(effect)
@@ -124,67 +128,14 @@ impl Machine {
         self.attempt(Op::Create, path)?;
         let entry = self.tree.entry(path)?;
         if self.tree.get(&entry).is_none() && self.free_blocks() == 0 {
-            return Err(Errno::NOSPC.into());
+            return Err(self.refuse_name(&entry));
         }
         self.tree.make_room_for(&entry, true);
         self.tree.create(entry, kind, self.clock)
     }
 
-    /// Edits a file and syncs it, with its whole path, which is created if need be.
-    pub fn edit_durably(&mut self, path: &Path, edit: impl FnOnce(&mut Contents)) -> io::Result<()> {
-        self.clock += Duration::from_millis(1);
-        let steps = steps(path);
-        for depth in 1..=steps.len() {
-            let entry = self.tree.entry(&steps[..depth].iter().collect::<PathBuf>())?;
-            if self.tree.get(&entry).is_none() {
-                let kind = if depth == steps.len() { FileKind::File } else { FileKind::Directory };
-                self.tree.create(entry.clone(), kind, self.clock)?;
-            }
-            self.tree.sync_entry(&entry);
-        }
-        let node = self.tree.find(path)?;
-        let file = self.tree.file_mut(node)?;
-        edit(file);
-        file.sync();
-        self.tree.touch(node, self.clock);
-        Ok(())
+    pub fn refuse_name(&mut self, entry: &Entry) -> io::Error {
+        self.tree.note(entry.0, 0..0, HarmKind::NoSpace, self.clock);
+        Errno::NOSPC.into()
     }
-
-    pub fn damage(&mut self, path: &Path, damage: Damage) -> io::Result<()> {
-        let node = self.tree.find(path)?;
-        let file = self.tree.file_mut(node)?;
-        file.sync();
-        match damage {
-            Damage::Flip { offset, mask } => {
-                let mut byte = [0];
-                let count = file.read(&mut byte, offset);
-                file.write(&[byte[0] ^ mask][..count], offset);
-            }
-            Damage::ZeroBlock(index) => {
-                _ = zero(file, index.saturating_mul(BLOCK_BYTES as u64), BLOCK_BYTES as u64)
-            }
-            Damage::Hole { offset, len } => _ = zero(file, offset, len),
-            Damage::UnreadableBlock(index) => {
-                if zero(file, index.saturating_mul(BLOCK_BYTES as u64), BLOCK_BYTES as u64) {
-                    file.unreadable.insert(index as usize);
-                }
-            }
-            Damage::Cut(len) => file.set_len(len.min(file.len())),
-            Damage::Delete => {
-                let entry = self.tree.entry(path)?;
-                self.tree.remove(entry.clone(), self.clock)?;
-                self.tree.sync_entry(&entry);
-                return Ok(());
-            }
-        }
-        file.sync();
-        Ok(())
-    }
-}
-
-/// Says whether any of the bytes lie in the file.
-fn zero(file: &mut Contents, offset: u64, len: u64) -> bool {
-    let count = file.len().saturating_sub(offset).min(len);
-    file.write(&vec![0; count as usize], offset);
-    count > 0
 }

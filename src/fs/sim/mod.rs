@@ -4,7 +4,8 @@
 //! any subset of the unsynced 512-byte sectors, length changes and directory operations survives.
 //! With [`SimDisk::garble_at_power_cuts`], the blocks that those sectors lie in may hold anything.
 //! A rename is atomic, and an operation on a name never survives without the earlier ones on that name.
-//! [`Fault`] makes operations fail or lie, and [`Damage`] harms what is stored.
+//! [`Fault`] makes operations fail or lie, and [`Damage`] harms what is stored. The disk keeps a
+//! [ledger](SimDisk::ledger) of the harm that it did.
 //!
 //! ```
 //! use logchute::fs::sim::{Crash, SimDisk};
@@ -18,9 +19,15 @@
 //! ```
 
 mod contents;
+mod damage;
 mod fault;
+mod ledger;
 mod machine;
+mod moment;
+mod names;
 mod operations;
+mod operator;
+mod pages;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -34,8 +41,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{BLOCK_BYTES, FileSystem};
-pub use fault::{Damage, Fault, Op, Operation};
+pub use damage::Damage;
+pub use fault::{Fault, Op, Operation};
+pub use ledger::{FileKey, Harm, HarmKind};
 use machine::{Machine, Space};
+pub use moment::{Moment, Unsynced};
+pub use operator::Holes;
 
 /// The bytes that reach the disk together or not at all.
 pub const SECTOR_BYTES: usize = 512;
@@ -95,6 +106,20 @@ impl SimDisk {
         self.image(Crash::Kill, 0)
     }
 
+    /// A hash of what reads would find: names, lengths, bytes and unreadable blocks. It is for counting
+    /// distinct states, and costs time only for the blocks that no image has hashed yet.
+    ///
+    /// It leaves out times, inode numbers, free space, which zeros are holes, and what is unsynced.
+    /// It may differ between builds.
+    pub fn fingerprint(&self) -> u64 {
+        self.0.lock().tree.fingerprint()
+    }
+
+    /// What a power cut now could keep or lose.
+    pub fn unsynced(&self) -> Unsynced {
+        self.0.lock().tree.unsynced()
+    }
+
     /// How many [changing](Op::changes) operations this process has tried.
     pub fn operations(&self) -> u64 {
         self.0.lock().operations
@@ -114,7 +139,12 @@ impl SimDisk {
 
     /// Calls `observer` before every changing operation, with a [fork](Self::fork) of the disk.
     /// The disk stands still meanwhile, so the observer must use only the fork.
-    pub fn observe(&self, observer: impl FnMut(&Operation<'_>, SimDisk) + Send + 'static) {
+    pub fn observe(&self, mut observer: impl FnMut(&Operation<'_>, SimDisk) + Send + 'static) {
+        self.watch(move |moment| observer(moment.operation, moment.fork()));
+    }
+
+    /// Like [`observe`](Self::observe), but the observer sees what is unsynced, and makes only the copies that it wants.
+    pub fn watch(&self, observer: impl FnMut(&Moment<'_>) + Send + 'static) {
         self.0.lock().observer = Some(Box::new(observer));
     }
 
@@ -166,7 +196,12 @@ impl SimDisk {
     /// Whether a [`Crash::PowerCut`] may leave any bytes at all in each 4 KiB block that an unsynced write touched, even
     /// where that write changed nothing. A file that is appended to cannot survive that, so it is off at first.
     pub fn garble_at_power_cuts(&self, garble: bool) {
-        self.0.lock().tree.garbles = garble;
+        self.0.lock().tree.garbles_under = garble.then(|| Path::new("/").into());
+    }
+
+    /// Turns [`garble_at_power_cuts`](Self::garble_at_power_cuts) on for the files under `dir`, and off for all others.
+    pub fn garble_only_under(&self, dir: impl AsRef<Path>) {
+        self.0.lock().tree.garbles_under = Some(dir.as_ref().into());
     }
 
     /// Moves the clock on. By itself it moves a millisecond for each changing operation, and
@@ -212,6 +247,12 @@ impl SimDisk {
     /// Harms a file, in the cache and on the disk alike. What was unsynced in it becomes durable.
     pub fn damage(&self, path: impl AsRef<Path>, damage: Damage) -> io::Result<()> {
         self.0.lock().damage(path.as_ref(), damage)
+    }
+
+    /// Does random damage to a random file under `dir`, mostly where that has data, and says what it was.
+    /// It harms at most 256 KiB and the rest of their blocks, and never cuts or deletes. `None` if no file has a block.
+    pub fn damage_at_random(&self, dir: impl AsRef<Path>) -> io::Result<Option<(PathBuf, Damage)>> {
+        self.0.lock().damage_at_random(dir.as_ref())
     }
 }
 

@@ -9,10 +9,11 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 use rustix::io::Errno;
 
+use super::contents::Contents;
 use super::fault::Effect;
 use super::machine::{Machine, survival_odds};
 use super::tree::{NodeId, steps};
-use super::{Op, Operation, SimDisk};
+use super::{HarmKind, Op, Operation, SimDisk};
 use crate::fs::{BLOCK_BYTES, File, FileKind, FileSystem, Lock, Metadata, Open, Privacy, if_found};
 
 /// Holes cost memory too, so a file cannot be endless.
@@ -79,7 +80,7 @@ impl FileSystem for SimDisk {
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         let machine = &mut *self.0.lock();
         machine.attempt(Op::Remove, path)?;
-        machine.tree.remove(machine.tree.entry(path)?, machine.clock)
+        machine.tree.remove_file(machine.tree.entry(path)?, machine.clock)
     }
 
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
@@ -144,7 +145,7 @@ fn rename(machine: &mut Machine, from: &Path, to: &Path, replace: bool) -> io::R
     }
     if machine.tree.get(&source).is_some() && !machine.tree.make_room_for(&target, machine.free_blocks() > 0)
     {
-        return Err(Errno::NOSPC.into());
+        return Err(machine.refuse_name(&target));
     }
     machine.tree.rename(source, target, machine.clock)
 }
@@ -199,17 +200,23 @@ impl SimFile {
 
 impl File for SimFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let mut machine = self.disk.0.lock();
+        let machine = &mut *self.disk.0.lock();
         // As on Linux, the end of the file is noticed before a bad alignment is.
         if offset >= machine.tree.file(self.node)?.len() && !machine.is_halted() {
             return Ok(0);
         }
-        let count = match machine.begin(&self.transfer(Op::Read, buffer, offset)?)? {
-            Some(Effect::Fail(errno)) => return Err(errno.into()),
+        let operation = self.transfer(Op::Read, buffer, offset)?;
+        let count = match machine.begin(&operation)? {
+            Some(Effect::Fail(errno)) => {
+                machine.tree.note(self.node, operation.bytes, HarmKind::FailedRead, machine.clock);
+                return Err(errno.into());
+            }
             Some(Effect::Blank(start, end)) => {
-                let count = machine.tree.file(self.node)?.read(buffer, offset);
+                let count = machine.tree.file(self.node)?.cached().read(buffer, offset);
                 let index = |at: u64| at.saturating_sub(offset).min(count as u64) as usize;
                 buffer[index(start)..index(end)].fill(0);
+                let blank = offset + index(start) as u64..offset + index(end) as u64;
+                machine.tree.note(self.node, blank, HarmKind::WrongRead, machine.clock);
                 return Ok(count);
             }
             Some(_) => self.part(buffer.len(), &mut machine.rng),
@@ -217,7 +224,7 @@ impl File for SimFile {
         };
         let file = machine.tree.file(self.node)?;
         if file.is_readable(offset, count) {
-            Ok(file.read(&mut buffer[..count], offset))
+            Ok(file.cached().read(&mut buffer[..count], offset))
         } else {
             Err(Errno::IO.into())
         }
@@ -229,16 +236,26 @@ impl File for SimFile {
         let machine = &mut *self.disk.0.lock();
         let effect = machine.begin(&operation)?;
         let wanted = match effect {
-            None => bytes.len(),
+            None | Some(Effect::Lose | Effect::Misdirect(_)) => bytes.len(),
             Some(Effect::Fail(_)) if machine.rng.bool() => 0,
             Some(_) => self.part(bytes.len(), &mut machine.rng),
         };
-        let count = machine.tree.file(self.node)?.room(offset, wanted, machine.free_blocks());
-        machine.tree.file_mut(self.node)?.write(&bytes[..count], offset);
+        let count = machine.tree.file(self.node)?.room(offset, wanted, || machine.free_blocks());
+        if let Some(Effect::Misdirect(aim)) = &effect {
+            machine.stray(self.node, &bytes[..count], offset, aim)?;
+        }
+        if let Some(Effect::Lose | Effect::Misdirect(_)) = effect {
+            machine.lose_write(self.node, &bytes[..count], offset, self.mode != Open::WriteDirect)?;
+        } else {
+            machine.tree.file_mut(self.node)?.write(&bytes[..count], offset);
+        }
         machine.tree.touch(self.node, machine.clock);
         match effect {
             Some(Effect::Fail(errno)) => Err(errno.into()),
-            _ if count == 0 && wanted > 0 => Err(Errno::NOSPC.into()),
+            _ if count == 0 && wanted > 0 => {
+                machine.tree.note(self.node, operation.bytes, HarmKind::NoSpace, machine.clock);
+                Err(Errno::NOSPC.into())
+            }
             _ => Ok(count),
         }
     }
@@ -250,7 +267,10 @@ impl File for SimFile {
         let machine = &mut *self.disk.0.lock();
         self.has_synced.store(true, Ordering::Relaxed);
         match machine.begin(&Operation { op: Op::Sync, path: &self.path, bytes: 0..0 })? {
-            None => machine.tree.file_mut(self.node)?.sync(),
+            None => {
+                machine.tree.file(self.node)?;
+                machine.tree.if_unsettled(self.node, Contents::sync);
+            }
             Some(Effect::Fail(errno)) => {
                 let chance = if machine.rng.bool() { 0.0 } else { survival_odds(&mut machine.rng) };
                 machine.tree.file_mut(self.node)?.fail_sync(|| machine.rng.f64() < chance);
@@ -265,7 +285,7 @@ impl File for SimFile {
     fn drop_cache(&self) -> io::Result<()> {
         let mut machine = self.disk.0.lock();
         if self.has_synced.load(Ordering::Relaxed) && !machine.is_halted() {
-            machine.tree.file_mut(self.node)?.drop_cache();
+            machine.tree.if_unsettled(self.node, Contents::drop_cache);
         }
         Ok(())
     }
@@ -288,7 +308,7 @@ impl File for SimFile {
     fn first_hole(&self) -> io::Result<u64> {
         let mut machine = self.disk.0.lock();
         machine.attempt(Op::Stat, &self.path)?;
-        Ok(machine.tree.file(self.node)?.first_hole())
+        Ok(machine.tree.file(self.node)?.cached().first_hole())
     }
 }
 

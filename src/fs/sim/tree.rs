@@ -1,15 +1,20 @@
 //! Files and their names, cached and durable.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use fastrand::Rng;
 use rustix::io::Errno;
 
 use super::contents::Contents;
+use super::names::{Entry, Move, Names};
+use super::operator::Mount;
+use super::pages::hash;
+use super::{Harm, HarmKind, Unsynced};
 use crate::fs::{BLOCK_BYTES, FileId, FileKind, Metadata};
 
 /// Names a file or directory for good, as an inode number does not.
@@ -17,13 +22,9 @@ pub(super) type NodeId = u64;
 
 const ROOT: NodeId = 1;
 
-/// A name in a directory.
-pub(super) type Entry = (NodeId, OsString);
-
-type Names = BTreeMap<Entry, NodeId>;
-
 #[derive(Clone)]
 struct Node {
+    id: NodeId,
     inode: u64,
     created: SystemTime,
     modified: SystemTime,
@@ -36,50 +37,32 @@ struct Node {
 }
 
 impl Node {
-    fn new(inode: u64, contents: Option<Arc<Contents>>, now: SystemTime) -> Self {
-        Self { inode, created: now, modified: now, contents, named: true, handles: 0, room: 0 }
+    fn new(id: NodeId, inode: u64, contents: Option<Arc<Contents>>, now: SystemTime) -> Self {
+        Self { id, inode, created: now, modified: now, contents, named: true, handles: 0, room: 0 }
     }
 
     fn is_live(&self) -> bool {
         self.named || self.handles > 0
     }
-}
 
-/// A creation, rename or removal.
-#[derive(Clone)]
-struct Move {
-    node: NodeId,
-    from: Option<Entry>,
-    to: Option<Entry>,
-    /// The inode number that it takes or frees.
-    inode: Option<u64>,
-}
-
-impl Move {
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.from.iter().chain(&self.to)
-    }
-
-    fn apply(&self, names: &mut Arc<Names>) {
-        let names = Arc::make_mut(names);
-        if let Some(from) = &self.from {
-            names.remove(from);
-        }
-        if let Some(to) = &self.to {
-            names.insert(to.clone(), self.node);
-        }
+    /// A directory's first block is not counted.
+    fn used_blocks(&self) -> u64 {
+        let grown = (self.room.saturating_sub(1) / BLOCK_BYTES) as u64;
+        self.contents.as_ref().map_or(grown, |file| file.cached().used_blocks())
     }
 }
 
 #[derive(Clone)]
 pub(super) struct Tree {
-    nodes: BTreeMap<NodeId, Node>,
-    cached: Arc<Names>,
-    durable: Arc<Names>,
-    unsynced: Vec<Move>,
+    /// In the order of their ids.
+    nodes: Vec<Node>,
+    names: Names,
     last_id: NodeId,
+    pub mounts: Vec<Mount>,
+    pub ledger: Arc<Vec<Arc<Harm>>>,
     pub reuse_inodes: bool,
-    pub garbles: bool,
+    /// Where a power cut may leave garbage.
+    pub garbles_under: Option<Arc<Path>>,
     pub directory_block_bytes: usize,
 }
 
@@ -96,76 +79,131 @@ pub(super) fn steps(path: &Path) -> Vec<&OsStr> {
     steps
 }
 
-fn children(names: &Names, dir: NodeId) -> impl Iterator<Item = (&OsString, NodeId)> {
-    names.range((dir, OsString::new())..(dir + 1, OsString::new())).map(|((_, name), node)| (name, *node))
-}
-
 impl Tree {
     pub fn new(now: SystemTime) -> Self {
         Self {
-            nodes: BTreeMap::from([(ROOT, Node::new(ROOT, None, now))]),
-            cached: Arc::default(),
-            durable: Arc::default(),
-            unsynced: Vec::new(),
+            nodes: vec![Node::new(ROOT, ROOT, None, now)],
+            names: Names::default(),
             last_id: ROOT,
+            mounts: Vec::new(),
+            ledger: Arc::default(),
             reuse_inodes: true,
-            garbles: false,
+            garbles_under: None,
             directory_block_bytes: BLOCK_BYTES,
         }
     }
 
+    fn position(&self, id: NodeId) -> usize {
+        self.nodes.binary_search_by_key(&id, |node| node.id).expect("a named or open node is kept")
+    }
+
+    fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[self.position(id)]
+    }
+
     fn node_mut(&mut self, id: NodeId) -> &mut Node {
-        self.nodes.get_mut(&id).expect("a named or open node is kept")
+        let at = self.position(id);
+        &mut self.nodes[at]
     }
 
-    fn as_dir(&self, id: NodeId) -> io::Result<NodeId> {
-        if self.nodes[&id].contents.is_none() { Ok(id) } else { Err(Errno::NOTDIR.into()) }
+    pub fn as_dir(&self, id: NodeId) -> io::Result<NodeId> {
+        if self.node(id).contents.is_none() { Ok(id) } else { Err(Errno::NOTDIR.into()) }
     }
 
-    fn walk(&self, steps: &[&OsStr]) -> io::Result<NodeId> {
-        steps.iter().try_fold(ROOT, |dir, name| {
-            self.get(&(self.as_dir(dir)?, name.into())).ok_or_else(|| Errno::NOENT.into())
+    fn walk<'a>(&self, steps: impl IntoIterator<Item = &'a OsStr>) -> io::Result<NodeId> {
+        steps.into_iter().try_fold(ROOT, |dir, name| match self.names.get(dir, name) {
+            Some(node) => Ok(node),
+            None => self.as_dir(dir).and(Err(Errno::NOENT.into())),
         })
     }
 
     pub fn get(&self, entry: &Entry) -> Option<NodeId> {
-        self.cached.get(entry).copied()
+        self.names.get(entry.0, &entry.1)
     }
 
     pub fn find(&self, path: &Path) -> io::Result<NodeId> {
-        self.walk(&steps(path))
+        // Most paths are plain. No directory holds `.` or `..`, so the others are not found this way.
+        let plain = path.as_os_str().as_bytes().split(|byte| *byte == b'/').filter(|name| !name.is_empty());
+        self.walk(plain.map(OsStr::from_bytes)).or_else(|_| self.walk(steps(path)))
     }
 
     /// Where `path` is, or would be.
     pub fn entry(&self, path: &Path) -> io::Result<Entry> {
-        let steps = steps(path);
-        let (name, parents) = steps.split_last().ok_or(Errno::EXIST)?;
-        Ok((self.as_dir(self.walk(parents)?)?, name.into()))
+        let mut steps = steps(path);
+        let name = steps.pop().ok_or(Errno::EXIST)?;
+        Ok((self.as_dir(self.walk(steps)?)?, name.into()))
+    }
+
+    pub fn path_of(&self, id: NodeId) -> Option<PathBuf> {
+        let (mut names, mut node) = (Vec::new(), id);
+        while node != ROOT {
+            // Renames of directories that a power cut undid in part can leave a ring.
+            let (dir, name) = self.names.entry_of(node).filter(|_| names.len() < self.nodes.len())?;
+            names.push(&**name);
+            node = *dir;
+        }
+        Some(Path::new("/").iter().chain(names.into_iter().rev()).collect())
     }
 
     pub fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        Ok(children(&self.cached, self.as_dir(self.find(dir)?)?).map(|(name, _)| name.clone()).collect())
+        Ok(self.names.children(self.as_dir(self.find(dir)?)?).map(|(name, _)| name.to_owned()).collect())
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        let mut files: Vec<_> =
-            self.reachable().into_iter().filter(|(_, id)| self.file(*id).is_ok()).collect();
+        let all = self.paths_under(Path::new("/")).unwrap_or_default().into_iter();
+        let mut files = Vec::from_iter(all.filter(|(_, id)| self.file(*id).is_ok()).map(|(path, _)| path));
         files.sort();
-        files.into_iter().map(|(path, _)| path).collect()
+        files
     }
 
-    fn reachable(&self) -> Vec<(PathBuf, NodeId)> {
-        let mut found = vec![(PathBuf::from("/"), ROOT)];
+    /// `top` and all that is below it, each directory before what it holds.
+    pub fn paths_under(&self, top: &Path) -> io::Result<Vec<(PathBuf, NodeId)>> {
+        let mut found = vec![(top.to_owned(), self.find(top)?)];
         let mut next = 0;
         while let Some((path, dir)) = found.get(next).cloned() {
-            found.extend(children(&self.cached, dir).map(|(name, id)| (path.join(name), id)));
+            found.extend(self.names.children(dir).map(|(name, id)| (path.join(name), id)));
             next += 1;
         }
+        Ok(found)
+    }
+
+    /// These nodes and all below them, sorted.
+    fn nodes_under(&self, mut found: Vec<NodeId>) -> Vec<NodeId> {
+        let mut next = 0;
+        while let Some(&dir) = found.get(next) {
+            found.extend(self.names.children(dir).map(|(_, id)| id));
+            next += 1;
+        }
+        found.sort_unstable();
         found
     }
 
+    pub fn named_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().filter(|node| node.named).map(|node| node.id)
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.hash_of(ROOT)
+    }
+
+    fn hash_of(&self, id: NodeId) -> u64 {
+        let add = |sum, (name, child)| hash((sum, name, self.hash_of(child)));
+        self.node(id)
+            .contents
+            .as_ref()
+            .map_or_else(|| self.names.children(id).fold(0, add), |file| file.hash())
+    }
+
+    pub fn unsynced(&self) -> Unsynced {
+        let mut count = Unsynced { names: self.names.unsynced() as u64, ..Unsynced::default() };
+        // A file that is removed may come back, until that is synced.
+        let at_stake = self.nodes.iter().filter(|node| node.named || self.names.unsynced() > 0);
+        at_stake.flat_map(|node| &node.contents).for_each(|file| file.count_unsynced(&mut count));
+        count
+    }
+
     pub fn metadata(&self, id: NodeId) -> Metadata {
-        let node = &self.nodes[&id];
+        let node = self.node(id);
         let (kind, len) =
             node.contents.as_ref().map_or((FileKind::Directory, 0), |file| (FileKind::File, file.len()));
         Metadata {
@@ -178,15 +216,23 @@ impl Tree {
     }
 
     pub fn file(&self, id: NodeId) -> io::Result<&Contents> {
-        self.nodes[&id].contents.as_deref().ok_or_else(|| Errno::ISDIR.into())
+        self.node(id).contents.as_deref().ok_or_else(|| Errno::ISDIR.into())
     }
 
     pub fn file_mut(&mut self, id: NodeId) -> io::Result<&mut Contents> {
         self.node_mut(id).contents.as_mut().map(Arc::make_mut).ok_or_else(|| Errno::ISDIR.into())
     }
 
-    fn all_contents(&mut self) -> impl Iterator<Item = &mut Contents> {
-        self.nodes.values_mut().filter_map(|node| node.contents.as_mut().map(Arc::make_mut))
+    /// Leaves a settled file shared with other images.
+    pub fn if_unsettled(&mut self, id: NodeId, edit: impl FnOnce(&mut Contents)) {
+        if let Some(file) = self.node_mut(id).contents.as_mut().filter(|file| !file.is_settled()) {
+            edit(Arc::make_mut(file));
+        }
+    }
+
+    fn unsettled(&mut self) -> impl Iterator<Item = &mut Contents> {
+        let files = self.nodes.iter_mut().flat_map(|node| &mut node.contents);
+        files.filter(|file| !file.is_settled()).map(Arc::make_mut)
     }
 
     pub fn touch(&mut self, id: NodeId, now: SystemTime) {
@@ -194,8 +240,7 @@ impl Tree {
     }
 
     pub fn used_blocks(&self) -> u64 {
-        let live = self.nodes.values().filter(|node| node.is_live());
-        live.filter_map(|node| node.contents.as_deref()).map(Contents::used_blocks).sum()
+        self.nodes.iter().filter(|node| node.is_live()).map(Node::used_blocks).sum()
     }
 
     pub fn hold(&mut self, id: NodeId) {
@@ -207,19 +252,30 @@ impl Tree {
     }
 
     pub fn release_all(&mut self) {
-        self.nodes.values_mut().for_each(|node| node.handles = 0);
+        self.nodes.iter_mut().for_each(|node| node.handles = 0);
     }
 
     pub fn create(&mut self, entry: Entry, kind: FileKind, now: SystemTime) -> io::Result<NodeId> {
         if self.get(&entry).is_some() {
             return Err(Errno::EXIST.into());
         }
+        let node = self.add_node(kind, now);
+        self.record(Move { node, from: None, to: Some(entry), inode: Some(self.node(node).inode) }, now);
+        Ok(node)
+    }
+
+    /// A node that no directory holds yet.
+    pub fn add_node(&mut self, kind: FileKind, now: SystemTime) -> NodeId {
         self.last_id += 1;
-        let (id, inode) = (self.last_id, self.free_inode());
         let contents = (kind == FileKind::File).then(Arc::default);
-        self.nodes.insert(id, Node::new(inode, contents, now));
-        self.record(Move { node: id, from: None, to: Some(entry), inode: Some(inode) }, now);
-        Ok(id)
+        self.nodes.push(Node::new(self.last_id, self.free_inode(), contents, now));
+        self.last_id
+    }
+
+    /// Durably gives a name to another node. The node that had it lives on.
+    pub fn rebind(&mut self, entry: &Entry, node: NodeId) {
+        self.names.record(Move { node, from: None, to: Some(entry.clone()), inode: None });
+        self.sync_entry(entry);
     }
 
     /// Says whether the directory has room for the name, having grown if it must and may.
@@ -227,7 +283,7 @@ impl Tree {
         if self.get(entry).is_some() {
             return true;
         }
-        let names = children(&self.cached, entry.0).map(|(name, _)| name).chain([&entry.1]);
+        let names = self.names.children(entry.0).map(|(name, _)| name).chain([&*entry.1]);
         let needed: usize = names.map(|name| 8 + name.len().next_multiple_of(4)).sum();
         let block = self.directory_block_bytes;
         let dir = self.node_mut(entry.0);
@@ -242,60 +298,49 @@ impl Tree {
             return self.last_id;
         }
         let mut used: Vec<u64> =
-            self.nodes.values().filter(|node| node.is_live()).map(|node| node.inode).collect();
+            self.nodes.iter().filter(|node| node.is_live()).map(|node| node.inode).collect();
         used.sort_unstable();
         used.into_iter().fold(ROOT, |lowest, inode| lowest + u64::from(inode == lowest))
     }
 
-    pub fn remove(&mut self, entry: Entry, now: SystemTime) -> io::Result<()> {
+    pub fn remove_file(&mut self, entry: Entry, now: SystemTime) -> io::Result<()> {
         let node = self.get(&entry).ok_or(Errno::NOENT)?;
-        let inode = Some(self.unname(node)?);
-        self.record(Move { node, from: Some(entry), to: None, inode }, now);
+        self.file(node)?;
+        self.remove(entry, node, now);
         Ok(())
+    }
+
+    pub fn remove(&mut self, entry: Entry, node: NodeId, now: SystemTime) {
+        let inode = Some(self.unname(node));
+        self.record(Move { node, from: Some(entry), to: None, inode }, now);
     }
 
     pub fn rename(&mut self, from: Entry, to: Entry, now: SystemTime) -> io::Result<()> {
         let node = self.get(&from).ok_or(Errno::NOENT)?;
         if from != to {
-            let inode = self.get(&to).map(|replaced| self.unname(replaced)).transpose()?;
+            let replaced = self.get(&to).map(|replaced| self.file(replaced).map(|_| replaced)).transpose()?;
+            let inode = replaced.map(|replaced| self.unname(replaced));
             self.record(Move { node, from: Some(from), to: Some(to), inode }, now);
         }
         Ok(())
     }
 
     /// Returns the file's inode number.
-    fn unname(&mut self, id: NodeId) -> io::Result<u64> {
-        self.file(id)?;
+    fn unname(&mut self, id: NodeId) -> u64 {
         let node = self.node_mut(id);
         node.named = false;
-        Ok(node.inode)
+        node.inode
     }
 
     fn record(&mut self, change: Move, now: SystemTime) {
         change.entries().for_each(|(dir, _)| self.touch(*dir, now));
-        change.apply(&mut self.cached);
-        self.unsynced.push(change);
+        self.names.record(change);
     }
 
-    /// Makes the chosen changes durable, with the earlier ones that they rest on.
-    fn persist(&mut self, mut chosen: impl FnMut(&Move) -> bool) {
-        let (mut entries, mut inodes) = (BTreeSet::new(), BTreeSet::new());
-        let mut lands = Vec::new();
-        for change in self.unsynced.iter().rev() {
-            let needed = change.entries().any(|entry| entries.contains(entry))
-                || change.inode.is_some_and(|inode| inodes.contains(&inode));
-            let landing = chosen(change) || needed;
-            if landing {
-                entries.extend(change.entries());
-                inodes.extend(change.inode);
-            }
-            lands.push(landing);
-        }
-        for (change, landing) in std::mem::take(&mut self.unsynced).into_iter().zip(lands.into_iter().rev()) {
-            if landing { change.apply(&mut self.durable) } else { self.unsynced.push(change) }
-        }
-        if self.unsynced.is_empty() {
-            self.nodes.retain(|_, node| node.is_live());
+    fn persist(&mut self, chosen: impl FnMut(&Move) -> bool) {
+        self.names.persist(chosen);
+        if self.names.unsynced() == 0 {
+            self.nodes.retain(Node::is_live);
         }
     }
 
@@ -309,33 +354,56 @@ impl Tree {
 
     pub fn sync_all(&mut self) {
         self.persist(|_| true);
-        self.all_contents().for_each(Contents::sync);
+        self.unsettled().for_each(Contents::sync);
     }
 
     pub fn drop_caches(&mut self) {
-        self.all_contents().for_each(Contents::drop_cache);
+        self.unsettled().for_each(Contents::drop_cache);
     }
 
     /// `odds` gives the chance of survival for the names, and then for each file's changes.
-    pub fn cut_power(&mut self, rng: &mut fastrand::Rng, odds: impl Fn(&mut fastrand::Rng) -> f64) {
-        let garbles = self.garbles;
+    pub fn cut_power(&mut self, rng: &mut Rng, odds: impl Fn(&mut Rng) -> f64, now: SystemTime) {
         let chance = odds(rng);
-        // Until the names are settled, any node may come back.
-        self.nodes.values_mut().for_each(|node| node.named = true);
-        self.persist(|_| rng.f64() < chance);
-        self.unsynced.clear();
-        self.cached = self.durable.clone();
-        let reachable: BTreeSet<NodeId> = self.reachable().into_iter().map(|(_, id)| id).collect();
-        self.nodes.retain(|id, _| reachable.contains(id));
-        for contents in self.all_contents() {
-            let (chance, mut touched) =
-                (odds(rng), if garbles { contents.unsynced_blocks() } else { Vec::new() });
-            contents.cut_power(|| rng.f64() < chance);
-            // Half of the time, the sectors alone decide.
-            if !touched.is_empty() && rng.bool() {
+        if self.names.unsynced() > 0 {
+            self.names.persist(|_| rng.f64() < chance);
+            self.names.forget_unsynced();
+            let roots = self.mounts.iter().map(|mount| mount.hidden).chain([ROOT]);
+            let reachable = self.nodes_under(roots.collect());
+            self.nodes.iter_mut().for_each(|node| node.named = reachable.binary_search(&node.id).is_ok());
+        }
+        self.nodes.retain(|node| node.named);
+        for at in 0..self.nodes.len() {
+            if let Some(file) = &self.nodes[at].contents {
                 let chance = odds(rng);
-                touched.retain(|_| rng.f64() < chance);
-                touched.into_iter().for_each(|index| contents.garble(index, rng));
+                if !file.is_settled() {
+                    self.cut_power_of(self.nodes[at].id, chance, rng, &odds, now);
+                }
+            }
+        }
+    }
+
+    fn cut_power_of(
+        &mut self,
+        id: NodeId,
+        chance: f64,
+        rng: &mut Rng,
+        odds: impl Fn(&mut Rng) -> f64,
+        now: SystemTime,
+    ) {
+        let garbles = self
+            .garbles_under
+            .as_deref()
+            .and_then(|dir| self.find(dir).ok())
+            .is_some_and(|dir| dir == ROOT || self.nodes_under(vec![dir]).binary_search(&id).is_ok());
+        let Ok(file) = self.file_mut(id) else { return };
+        let mut touched = if garbles { file.unsynced_blocks() } else { Vec::new() };
+        file.cut_power(|| rng.f64() < chance);
+        // Half of the time, the sectors alone decide.
+        if !touched.is_empty() && rng.bool() {
+            let chance = odds(rng);
+            touched.retain(|_| rng.f64() < chance);
+            for bytes in Vec::from_iter(touched.into_iter().filter_map(|index| file.garble(index, rng))) {
+                self.wound(id, bytes, HarmKind::PowerCutGarbage, now);
             }
         }
     }

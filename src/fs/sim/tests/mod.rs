@@ -1,3 +1,7 @@
+mod harms;
+mod operator;
+mod states;
+
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
