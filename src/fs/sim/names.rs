@@ -4,26 +4,44 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use super::pages::hash;
 use super::tree::NodeId;
 
 /// A name in a directory.
 pub(super) type Entry = (NodeId, Arc<OsStr>);
 
-/// Sorted by entry, so that a look-up allocates nothing.
+#[derive(Clone)]
+struct Row {
+    key: u64,
+    entry: Entry,
+    node: NodeId,
+}
+
+/// The directory, and then a hash of the name.
+fn key(dir: NodeId, name: &OsStr) -> u64 {
+    dir << 32 | hash(name) >> 32
+}
+
+/// Sorted by key, so that a look-up allocates nothing and compares one name.
 #[derive(Clone, Default)]
-struct Table(Arc<Vec<(Entry, NodeId)>>);
+struct Table(Arc<Vec<Row>>);
 
 impl Table {
     fn position(&self, dir: NodeId, name: &OsStr) -> Result<usize, usize> {
-        self.0.binary_search_by(|((other, text), _)| other.cmp(&dir).then_with(|| (**text).cmp(name)))
+        let key = key(dir, name);
+        let first = self.0.partition_point(|row| row.key < key);
+        let mut alike = self.0[first..].iter().take_while(|row| row.key == key);
+        alike.position(|row| *row.entry.1 == *name).map(|at| first + at).ok_or(first)
     }
 
     fn set(&mut self, entry: &Entry, node: Option<NodeId>) {
         let (position, rows) = (self.position(entry.0, &entry.1), Arc::make_mut(&mut self.0));
         match (position, node) {
-            (Ok(at), Some(node)) => rows[at].1 = node,
+            (Ok(at), Some(node)) => rows[at].node = node,
             (Ok(at), None) => drop(rows.remove(at)),
-            (Err(at), Some(node)) => rows.insert(at, (entry.clone(), node)),
+            (Err(at), Some(node)) => {
+                rows.insert(at, Row { key: key(entry.0, &entry.1), entry: entry.clone(), node })
+            }
             (Err(_), None) => {}
         }
     }
@@ -59,18 +77,18 @@ pub(super) struct Names {
 
 impl Names {
     pub fn get(&self, dir: NodeId, name: &OsStr) -> Option<NodeId> {
-        self.cached.position(dir, name).ok().map(|at| self.cached.0[at].1)
+        self.cached.position(dir, name).ok().map(|at| self.cached.0[at].node)
     }
 
-    /// In the order of their names.
+    /// In an order that may differ between builds.
     pub fn children(&self, dir: NodeId) -> impl Iterator<Item = (&OsStr, NodeId)> {
         let rows = &self.cached.0;
-        let rows = rows[rows.partition_point(|(entry, _)| entry.0 < dir)..].iter();
-        rows.take_while(move |(entry, _)| entry.0 == dir).map(|(entry, node)| (&*entry.1, *node))
+        let rows = rows[rows.partition_point(|row| row.entry.0 < dir)..].iter();
+        rows.take_while(move |row| row.entry.0 == dir).map(|row| (&*row.entry.1, row.node))
     }
 
     pub fn entry_of(&self, node: NodeId) -> Option<&Entry> {
-        self.cached.0.iter().find(|(_, other)| *other == node).map(|(entry, _)| entry)
+        self.cached.0.iter().find(|row| row.node == node).map(|row| &row.entry)
     }
 
     pub fn unsynced(&self) -> usize {
@@ -83,18 +101,21 @@ impl Names {
     }
 
     /// Makes the chosen changes durable, with the earlier ones that they rest on.
-    pub fn persist(&mut self, mut chosen: impl FnMut(&Move) -> bool) {
+    pub fn persist(&mut self, chosen: impl FnMut(&Move) -> bool) {
+        let mut lands = Vec::from_iter(self.unsynced.iter().rev().map(chosen));
+        if !lands.contains(&false) {
+            self.unsynced.clear();
+            self.durable = self.cached.clone();
+            return;
+        }
         let (mut entries, mut inodes) = (BTreeSet::new(), BTreeSet::new());
-        let mut lands = Vec::new();
-        for change in self.unsynced.iter().rev() {
-            let needed = change.entries().any(|entry| entries.contains(entry))
+        for (change, landing) in self.unsynced.iter().rev().zip(&mut lands) {
+            *landing |= change.entries().any(|entry| entries.contains(entry))
                 || change.inode.is_some_and(|inode| inodes.contains(&inode));
-            let landing = chosen(change) || needed;
-            if landing {
+            if *landing {
                 entries.extend(change.entries());
                 inodes.extend(change.inode);
             }
-            lands.push(landing);
         }
         self.unsynced.retain(|change| {
             let landing = lands.pop() == Some(true);

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::contents::Contents;
 use super::fault::Effect;
 use super::machine::{Machine, survival_odds};
-use super::tree::{NodeId, steps};
+use super::tree::{NodeId, absolute, steps};
 use super::{HarmKind, Op, Operation, SimDisk};
 use crate::fs::{BLOCK_BYTES, File, FileKind, FileSystem, Lock, Metadata, Open, Privacy, if_found};
 
@@ -85,7 +85,7 @@ impl FileSystem for SimDisk {
 
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
         self.metadata(path)?;
-        Ok(Path::new("/").iter().chain(steps(path)).collect())
+        Ok(absolute(steps(path)))
     }
 
     fn available_space(&self, dir: &Path) -> io::Result<u64> {
@@ -140,7 +140,10 @@ fn rename(machine: &mut Machine, from: &Path, to: &Path, replace: bool) -> io::R
     if !replace && machine.tree.get(&source).is_some() && machine.tree.get(&target).is_some() {
         return Err(Errno::EXIST.into());
     }
-    if source != target && steps(to).starts_with(&steps(from)) {
+    if source != target
+        && machine.tree.get(&source).is_none_or(|node| machine.tree.as_dir(node).is_ok())
+        && steps(to).starts_with(&steps(from))
+    {
         return Err(Errno::INVAL.into());
     }
     if machine.tree.get(&source).is_some() && !machine.tree.make_room_for(&target, machine.free_blocks() > 0)
@@ -178,7 +181,8 @@ impl SimFile {
     }
 
     fn transfer(&self, op: Op, memory: &[u8], offset: u64) -> io::Result<Operation<'_>> {
-        if [memory.as_ptr().addr(), memory.len(), offset as usize].iter().any(|n| n % self.unit() != 0) {
+        if [memory.as_ptr().addr(), memory.len(), offset as usize].iter().any(|n| n & (self.unit() - 1) != 0)
+        {
             return Err(Errno::INVAL.into());
         }
         Ok(Operation { op, path: &self.path, bytes: offset..offset.saturating_add(memory.len() as u64) })

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -66,17 +66,27 @@ pub(super) struct Tree {
     pub directory_block_bytes: usize,
 }
 
+/// The parts of a path that are not empty or `.`. This is several times faster than [`Path::components`].
+fn parts(path: &Path) -> impl Iterator<Item = &OsStr> {
+    let (bytes, mut start) = (path.as_os_str().as_bytes(), 0);
+    let ends = memchr::memchr_iter(b'/', bytes).chain([bytes.len()]);
+    ends.map(move |end| &bytes[std::mem::replace(&mut start, end + 1)..end])
+        .filter(|name| !matches!(name, [] | [b'.']))
+        .map(OsStr::from_bytes)
+}
+
 /// The names that lead from the root to `path`.
 pub(super) fn steps(path: &Path) -> Vec<&OsStr> {
     let mut steps = Vec::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => steps.push(name),
-            Component::ParentDir => drop(steps.pop()),
-            _ => {}
-        }
-    }
+    parts(path).for_each(|name| if name == ".." { _ = steps.pop() } else { steps.push(name) });
     steps
+}
+
+pub(super) fn absolute(steps: Vec<&OsStr>) -> PathBuf {
+    let mut path = PathBuf::with_capacity(steps.iter().map(|name| 1 + name.len()).sum());
+    path.push("/");
+    path.extend(steps);
+    path
 }
 
 impl Tree {
@@ -122,9 +132,11 @@ impl Tree {
     }
 
     pub fn find(&self, path: &Path) -> io::Result<NodeId> {
-        // Most paths are plain. No directory holds `.` or `..`, so the others are not found this way.
-        let plain = path.as_os_str().as_bytes().split(|byte| *byte == b'/').filter(|name| !name.is_empty());
-        self.walk(plain.map(OsStr::from_bytes)).or_else(|_| self.walk(steps(path)))
+        // No directory holds `..`, so a path that has it is not found the quick way.
+        match self.walk(parts(path)) {
+            Err(_) if parts(path).any(|name| name == "..") => self.walk(steps(path)),
+            found => found,
+        }
     }
 
     /// Where `path` is, or would be.
@@ -142,11 +154,18 @@ impl Tree {
             names.push(&**name);
             node = *dir;
         }
-        Some(Path::new("/").iter().chain(names.into_iter().rev()).collect())
+        names.reverse();
+        Some(absolute(names))
     }
 
     pub fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        Ok(self.names.children(self.as_dir(self.find(dir)?)?).map(|(name, _)| name.to_owned()).collect())
+        Ok(self.sorted_children(self.as_dir(self.find(dir)?)?).map(|(name, _)| name.to_owned()).collect())
+    }
+
+    fn sorted_children(&self, dir: NodeId) -> impl Iterator<Item = (&OsStr, NodeId)> {
+        let mut children = Vec::from_iter(self.names.children(dir));
+        children.sort_unstable();
+        children.into_iter()
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
@@ -161,7 +180,7 @@ impl Tree {
         let mut found = vec![(top.to_owned(), self.find(top)?)];
         let mut next = 0;
         while let Some((path, dir)) = found.get(next).cloned() {
-            found.extend(self.names.children(dir).map(|(name, id)| (path.join(name), id)));
+            found.extend(self.sorted_children(dir).map(|(name, id)| (path.join(name), id)));
             next += 1;
         }
         Ok(found)
@@ -187,7 +206,7 @@ impl Tree {
     }
 
     fn hash_of(&self, id: NodeId) -> u64 {
-        let add = |sum, (name, child)| hash((sum, name, self.hash_of(child)));
+        let add = |sum, (name, child)| hash((name, self.hash_of(child))).wrapping_add(sum);
         self.node(id)
             .contents
             .as_ref()
