@@ -14,6 +14,7 @@ mod histories;
 mod interceptor_costs;
 mod last_lines;
 mod losses;
+mod mix_ups;
 mod neighbours;
 mod no_birth_times;
 mod real_agent;

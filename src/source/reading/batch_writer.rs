@@ -32,6 +32,8 @@ pub(crate) struct Input<'a> {
     pub bookmark: &'a mut Bookmark,
     /// Counts down with each put.
     pub puts_left: u64,
+    /// Called before each put, with the offset that the bookmark is about to move to.
+    pub before_put: &'a mut dyn FnMut(u64),
     pub puts: &'a mut BatchWriter,
     pub intake: &'a dyn Intake,
 }
@@ -39,6 +41,7 @@ pub(crate) struct Input<'a> {
 impl Input<'_> {
     /// Puts the batch, and moves the bookmark to `position` and `records` if that succeeds.
     pub fn send(&mut self, position: Position, records: u64) -> Result<(), ReadError> {
+        (self.before_put)(position.offset);
         let Self { bookmark, puts, .. } = self;
         let before = (bookmark.position, bookmark.records);
         (bookmark.position, bookmark.records) = (position, records);

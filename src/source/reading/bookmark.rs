@@ -85,6 +85,12 @@ impl Position {
         self.offset >= HEAD_BYTES as u64
     }
 
+    /// Whether it is at the start or has checked only zeros, and so says nothing about its file.
+    pub fn is_blank(self) -> bool {
+        let zeros = &[0; TAIL_BYTES][..self.offset.min(TAIL_BYTES as u64) as usize];
+        self == Self::new(self.offset, zeros, zeros)
+    }
+
     /// Whether it is distinctive, and its file begins as `head` does.
     pub fn has_head(self, head: &[u8]) -> bool {
         self.is_distinctive() && head.get(..HEAD_BYTES).is_some_and(|head| crc32fast::hash(head) == self.head)

@@ -166,6 +166,7 @@ impl OpenFile {
             key,
             bookmark,
             puts_left,
+            before_put: &mut |_| (),
             puts,
             intake,
         };

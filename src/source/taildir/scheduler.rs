@@ -15,7 +15,7 @@ use super::files::{Files, Key};
 use super::rotation::undated_name;
 use super::state::TailState;
 use super::tracked::TrackedFile;
-use super::zeros::Step;
+use super::zeros::{Step, data_len};
 use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
@@ -154,12 +154,7 @@ impl Scheduler {
         if files[key].zeros.review(contents, now)? {
             files[key].touch(now);
         }
-        if config.settings.sync_input && files[key].synced_len < files[key].len && !files[key].zeros.are_met()
-        {
-            problems.synced(files.name(key), handle.sync());
-            files[key].synced_len = files[key].len;
-        }
-        let file = &mut files[key];
+        let (path, file) = (files.name(key).to_owned(), &mut files[key]);
         self.headers.assign(file.group.map(|group| config.groups.headers(group).view()).unwrap_or_default());
         if config.settings.file_header {
             self.headers.set(&config.settings.file_header_key, &file.bookmark.path.to_string_lossy());
@@ -171,6 +166,15 @@ impl Scheduler {
         }
         file.stored();
         let (name, is_packed, seen) = (key.to_string(), file.is_packed, file.seen_beyond());
+        let (len, synced_len) = (file.len, &mut file.synced_len);
+        // This follows the read, since zeros can be filled at any moment without a change of length.
+        let mut sync_input = |offset: u64| {
+            if config.settings.sync_input && *synced_len < offset {
+                let written = if is_packed { Ok(len) } else { data_len(&*handle, len) };
+                problems.synced(&path, handle.sync());
+                *synced_len = problems.or_log("read", &path, written).unwrap_or(0).max(offset);
+            }
+        };
         let mut input = Input {
             file: contents,
             len: file.len,
@@ -182,6 +186,7 @@ impl Scheduler {
             key: &name,
             bookmark: &mut file.bookmark,
             puts_left: turn.puts_left,
+            before_put: &mut sync_input,
             puts: &mut self.puts,
             intake,
         };

@@ -1,6 +1,6 @@
 //! Pairing missing entries with candidates by their contents alone.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
 use std::path::PathBuf;
@@ -52,7 +52,8 @@ impl DirScan<'_> {
         let is_packed = |pair: &Pair| pair.contents.as_ref().map(|contents| contents.is_packed);
         let plain: BTreeSet<_> =
             pairs.iter().filter(|pair| is_packed(pair) == Some(false)).map(original).collect();
-        pairs.retain(|pair| is_packed(pair) != Some(true) || !plain.contains(&original(pair)));
+        let is_second = |pair: &mut Pair| is_packed(pair) == Some(true) && plain.contains(&original(pair));
+        let archives = Vec::from_iter(pairs.extract_if(.., is_second));
         // An entry that is to be read chooses first, and takes the oldest of equal files.
         pairs.sort_by_key(|pair| {
             let evidence = (pair.fit, pair.stand_in.is_some(), !pair.has_same_time);
@@ -79,6 +80,13 @@ impl DirScan<'_> {
             }
             self.take_copy(pair, &comparisons[path].0);
         }
+        // If the original has gone just now, its archive must not pass for a new generation.
+        for pair in archives {
+            if self.state.files.is_missing(pair.key) && self.state.postponed.contains(&plain_path(&pair.path))
+            {
+                self.postpone(&pair.path);
+            }
+        }
         for (key, path) in std::mem::take(&mut self.rewritten) {
             if waiting.contains(&key) {
                 self.postpone(&path);
@@ -100,12 +108,12 @@ impl DirScan<'_> {
 
     /// The candidates that missing entries may be in, each with those entries. A file that only has the entry
     /// of a stand-in counts as a candidate.
-    fn to_compare(&self) -> HashMap<PathBuf, (Candidate, Option<Key>, Vec<Key>)> {
+    fn to_compare(&self) -> BTreeMap<PathBuf, (Candidate, Option<Key>, Vec<Key>)> {
         let files = &self.state.files;
         let (mut by_second, mut by_name) =
             (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Vec<Key>>::new());
         let second = |time: Stamp| time.0 / 1_000_000_000;
-        let (mut by_series, mut comparisons) = (HashMap::<PathBuf, Vec<Key>>::new(), HashMap::new());
+        let (mut by_series, mut comparisons) = (HashMap::<PathBuf, Vec<Key>>::new(), BTreeMap::new());
         for key in files.missing() {
             let file = &files[key];
             by_second.entry(second(file.bookmark.modified)).or_default().push(key);

@@ -124,22 +124,29 @@ impl Comparison<'_> {
         }
         let compared = entry.seen_beyond().filter(|_| has_seen).unwrap_or(position);
         let has_seen = has_seen || entry.seen_zeros;
-        let is_strong = compared.is_distinctive() && (self.role != Some(Role::Ignored) || self.is_recent());
+        let is_strong = compared.is_distinctive()
+            && !compared.is_blank()
+            && (self.role != Some(Role::Ignored) || self.is_recent());
         let is_twin = self.has_same_time() && self.was_copied();
+        // Lines that were seen and not read may have been written between the copy and the cut.
+        let lacks_last_lines = relation == Relation::Generation
+            && len < entry.seen.offset
+            && (self.begins_alike(contents)
+                || self.was_compared() && self.is_recent() && self.predates_last_write(contents));
         let is_match = match relation {
-            _ if !has_seen && !is_strong => {
-                relation == Relation::Generation && len < entry.seen.offset && self.begins_alike(contents)
-            }
+            _ if !has_seen && !is_strong => lacks_last_lines,
             // Only its time speaks for an entry that knows no contents, so any other comes first.
-            _ if compared.offset == 0 => {
+            _ if compared.is_blank() => {
                 let is_unknown = entry.found.is_none() && !entry.is_packed && entry.len == 0;
-                return Ok((is_unknown && is_twin && relation != Relation::Unrelated).then_some(Fit::Read));
+                let is_match = is_unknown && is_twin && relation != Relation::Unrelated;
+                return Ok((is_match || lacks_last_lines).then_some(Fit::Read));
             }
             Relation::Generation if is_strong => true,
             Relation::Generation => {
-                // A generation that has not grown has no later time, if its time was kept.
+                // A generation that has not grown has no later time, if its time was kept and it had no zeros to fill.
                 let is_another = entry.bookmark.rotated
                     && len == entry.len
+                    && (entry.is_packed || len == compared.offset)
                     && self.was_copied()
                     && self.candidate.modified() > entry.bookmark.modified
                     && !entry.bookmark.has_inode_of(&self.candidate.metadata);
@@ -168,16 +175,32 @@ impl Comparison<'_> {
     fn is_early_copy(&self, contents: &Summary, relation: Relation) -> bool {
         let entry = self.entry;
         let is_in_time = self.candidate.modified().minus(Duration::from_secs(1)) <= entry.bookmark.modified;
-        let was_compared = matches!(self.role, Some(Role::Copy | Role::MaybeCopy));
         relation == Relation::Generation
             && entry.was_cut
             && contents.end.offset < entry.position().offset
-            && (was_compared || is_in_time && self.is_recent() && self.begins_alike(contents))
+            && (self.was_compared() && self.predates_last_write(contents)
+                || is_in_time && self.is_recent() && self.begins_alike(contents))
     }
 
+    /// Whether it was begun before the entry's last lines were written. If not, it is a later generation's copy.
+    fn predates_last_write(&self, contents: &Summary) -> bool {
+        let is_exact =
+            self.candidate.metadata.created.is_some() && (!contents.is_packed || self.was_copied());
+        let slack = Duration::from_secs(u64::from(!is_exact));
+        self.candidate.begun().minus(slack) <= self.entry.bookmark.modified
+    }
+
+    /// Whether the candidate was found to repeat a file of its log. Unless an entry takes it, it may never be read.
+    fn was_compared(&self) -> bool {
+        matches!(self.role, Some(Role::Copy | Role::MaybeCopy))
+    }
+
+    /// Zeros do not count, since each generation of a writer that does not append begins with them.
     fn begins_alike(&self, contents: &Summary) -> bool {
         let (ours, theirs) = (&self.entry.head, &contents.head);
         let is_known = !ours.is_empty() && ours.iter().zip(theirs).all(|(ours, theirs)| ours == theirs);
-        is_known || [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs))
+        let has_head =
+            [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs));
+        (is_known || has_head) && theirs.iter().any(|byte| *byte != 0)
     }
 }

@@ -1,0 +1,148 @@
+//! Rotations in quick succession or under back pressure, in which one generation could be taken for another.
+
+use std::time::SystemTime;
+
+use logchute::fs::Open;
+use logchute::fs::sim::{Crash, Fault, Op};
+
+use crate::real_rig::RealRig;
+use crate::rig::{Rig, memory_channel, pack, text};
+
+/// A source whose channel is full with the ten lines of a generation that has been cut since.
+fn held_back() -> Rig {
+    let mut rig = Rig::taildir("app.log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    rig.append("app.log", text("first", 0..10));
+    rig.poll();
+    replace(&mut rig, "");
+    rig
+}
+
+/// Cuts the log, writes this to it, and lets the source look.
+fn replace(rig: &mut Rig, contents: &str) {
+    rig.write("app.log", contents);
+    rig.poll();
+}
+
+fn after_hole(bytes: usize, lines: &str) -> String {
+    "\0".repeat(bytes) + lines
+}
+
+#[test]
+fn lines_that_fill_zeros_are_synced_before_they_are_stored() {
+    let mut rig = held_back();
+    replace(&mut rig, &(text("a", 0..5) + &"\0".repeat(1000)));
+    let log = rig.disk.fs().open("/in/app.log".as_ref(), Open::Write).unwrap();
+    log.write_all_at(text("a", 5..8).as_bytes(), 200).unwrap();
+    assert_eq!(rig.read(), text("first", 0..10) + &text("a", 0..8));
+    let durable = rig.disk.image(Crash::PowerCutLosingAll, 0).read("/in/app.log").unwrap();
+    assert!(durable.starts_with(text("a", 0..8).as_bytes()));
+}
+
+#[test]
+fn a_generation_that_was_given_up_does_not_let_a_later_one_overtake() {
+    let mut rig = held_back();
+    replace(&mut rig, &text("lost", 0..40));
+    replace(&mut rig, "");
+    assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (text("first", 0..10), 1600));
+    replace(&mut rig, &text("a", 0..40));
+    rig.copy("app.log", "app.log.1");
+    rig.write("app.log", text("b", 0..2));
+    rig.wait_millis(11_000);
+    assert_eq!(rig.read(), text("a", 0..40) + &text("b", 0..2));
+}
+
+#[test]
+fn an_unread_copy_that_lacks_the_last_lines_is_read_although_it_has_a_hole() {
+    let mut rig = Rig::taildir("(app|busy).log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    rig.append("busy.log", text("first", 0..20));
+    rig.poll();
+    rig.append("app.log", after_hole(600, &text("a", 0..30)));
+    rig.poll();
+    rig.copy("app.log", "app.log.1");
+    rig.poll();
+    rig.append("app.log", text("a", 30..32));
+    rig.poll();
+    replace(&mut rig, "");
+    assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (text("first", 0..20) + &text("a", 0..30), 80));
+}
+
+#[test]
+fn a_half_made_copy_is_not_taken_for_that_of_the_generation_before() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    replace(&mut rig, &text("a", 0..40));
+    replace(&mut rig, &text("b", 0..5));
+    let copy = text("b", 0..5);
+    for part in [&copy[..50], &copy[50..]] {
+        rig.append("app.log.1", part);
+        rig.poll();
+        rig.poll();
+    }
+    replace(&mut rig, "");
+    assert_eq!(rig.read_for_a_minute(), text("a", 0..40) + &copy);
+}
+
+#[test]
+fn a_hole_does_not_make_a_later_generation_pass_for_a_copy() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    replace(&mut rig, &text("first", 0..10));
+    replace(&mut rig, &after_hole(8000, &text("a", 0..4)));
+    rig.stop();
+    rig.write("app.log", "");
+    rig.write("app.log.1", after_hole(2000, &text("b", 0..4)));
+    assert_eq!(rig.read_for_a_minute(), text("first", 0..10) + &text("a", 0..4) + &text("b", 0..4));
+}
+
+#[test]
+fn a_position_after_nothing_but_a_hole_does_not_claim_the_next_copy() {
+    let mut rig = Rig::taildir("app.log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    replace(&mut rig, &text("first", 0..10));
+    replace(&mut rig, &after_hole(2000, &text("lost", 0..4)));
+    replace(&mut rig, "");
+    replace(&mut rig, &after_hole(3000, &text("a", 0..4)));
+    assert_eq!(rig.read_for_a_minute(), text("first", 0..10) + &text("a", 0..4));
+    rig.copy("app.log", "app.log.1");
+    replace(&mut rig, "");
+    assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (String::new(), 160));
+}
+
+#[test]
+fn an_archive_is_not_read_again_when_its_original_cannot_be_opened_at_the_last_moment() {
+    for spared in 0.. {
+        let mut rig = Rig::taildir("app.log", &[]);
+        replace(&mut rig, &text("a", 0..40));
+        rig.stop();
+        rig.copy("app.log", "app.log.1");
+        rig.write("app.log.1.gz", pack("gz", text("a", 0..40)));
+        rig.write("app.log", "");
+        rig.disk.inject(Fault::io_error(Op::Open).on("app.log.1").after(spared).times(1));
+        rig.poll();
+        rig.remove("app.log.1");
+        assert_eq!(rig.read_for_a_minute(), text("a", 0..40), "{spared} opens were spared");
+        if rig.disk.faults_struck() == 0 {
+            return assert!(spared > 3);
+        }
+    }
+}
+
+#[test]
+fn a_short_file_whose_zeros_were_filled_late_is_found_in_its_archive() {
+    let sized = |lines| format!("{:\0<4096}", text("a", 0..lines));
+    let mut rig = RealRig::new(&[]);
+    rig.poll();
+    rig.append("in/app.log", sized(2));
+    assert_eq!(rig.read(), text("a", 0..2));
+    rig.rename("in/app.log", "in/app.log.1");
+    // By then it has been closed.
+    assert_eq!(rig.read_after(11) + &rig.read_after(130), "");
+    rig.tick();
+    let filled = SystemTime::now();
+    std::fs::remove_file(rig.path("in/app.log.1")).unwrap();
+    rig.tick();
+    rig.tick();
+    rig.append("in/app.log.1.gz", pack("gz", sized(3)));
+    rig.open("in/app.log.1.gz").set_modified(filled).unwrap();
+    assert_eq!(rig.read_after(11) + &rig.read_after(11), text("a", 2..3));
+}
