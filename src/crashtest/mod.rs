@@ -2,6 +2,8 @@
 //!
 //! Every driver is judged by one oracle, which knows only what was asked and what was acknowledged.
 
+#[cfg(feature = "agent")]
+pub mod flow;
 mod oracle;
 mod plan;
 pub mod real;

@@ -8,6 +8,7 @@ mod archives;
 mod costs;
 mod crashes;
 mod file_roll;
+mod flow;
 mod framing;
 mod generations;
 mod histories;

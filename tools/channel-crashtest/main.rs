@@ -29,6 +29,9 @@ struct Cli {
 enum Command {
     /// Power cuts, kills and disk faults on a simulated disk (10,000 crashes by default).
     Sim {
+        /// Tests the whole flow instead of a channel alone: rotating logs, taildir, a channel and a file sink.
+        #[arg(long)]
+        flow: bool,
         #[command(flatten)]
         simulation: Simulation,
         #[command(flatten)]
@@ -113,7 +116,18 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     let worker = |sync| std::env::current_exe().map(|program| Worker { program, sync });
     match command {
-        Command::Sim { simulation, run } => {
+        #[cfg(feature = "agent")]
+        Command::Sim { flow: true, simulation, run } => {
+            run.test_with(&simulation, "sim --flow", 10_000, |plan| {
+                Ok(logchute::crashtest::flow::random_runs(plan))
+            })
+        }
+        #[cfg(not(feature = "agent"))]
+        Command::Sim { flow: true, .. } => {
+            Err("--flow tests the agent, which this build lacks; build it with `--features crashtest,agent`"
+                .into())
+        }
+        Command::Sim { flow: false, simulation, run } => {
             run.test_with(&simulation, "sim", 10_000, |plan| Ok(simulated::random_runs(plan)))
         }
         Command::Kill { dir, run } => {
