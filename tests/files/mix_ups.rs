@@ -146,3 +146,53 @@ fn a_short_file_whose_zeros_were_filled_late_is_found_in_its_archive() {
     rig.open("in/app.log.1.gz").set_modified(filled).unwrap();
     assert_eq!(rig.read_after(11) + &rig.read_after(11), text("a", 2..3));
 }
+
+#[test]
+fn an_unread_copy_is_read_although_it_was_packed_before_the_cut_was_seen() {
+    let mut rig = Rig::taildir("(app|busy).log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    rig.append("busy.log", text("first", 0..20));
+    rig.append("app.log", after_hole(2000, &text("a", 0..3)));
+    rig.poll();
+    rig.copy("app.log", "app.log.1");
+    rig.poll();
+    rig.append("app.log", text("a", 3..5));
+    rig.poll();
+    rig.write("app.log", "");
+    rig.wait_millis(3000);
+    rig.pack("app.log.1", "app.log.1.gz");
+    assert_eq!(rig.read_for_a_minute(), text("first", 0..20) + &text("a", 0..3));
+}
+
+#[test]
+fn a_single_zero_that_is_filled_is_no_cut() {
+    let mut rig = Rig::taildir("app.log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    replace(&mut rig, &(text("a", 0..20) + "\0"));
+    replace(&mut rig, &text("a", 0..21));
+    assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (text("a", 0..21), 0));
+}
+
+#[test]
+fn a_file_whose_zeros_are_being_filled_is_not_quiet() {
+    let sized = |lines: String| format!("{lines:\0<4096}");
+    let mut rig = held_back();
+    replace(&mut rig, &sized(text("a", 0..2)));
+    rig.wait_millis(130_000);
+    replace(&mut rig, &sized(text("a", 0..2) + "half"));
+    assert_eq!(rig.read(), text("first", 0..10) + &text("a", 0..2));
+}
+
+#[test]
+fn a_file_that_cannot_be_examined_is_not_quiet() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    replace(&mut rig, "half");
+    rig.rename("app.log", "app.log.1");
+    rig.poll();
+    rig.append("app.log.1", " and half\n");
+    rig.disk.inject(Fault::io_error(Op::Stat).on("app.log"));
+    rig.wait_millis(11_000);
+    assert_eq!(rig.read(), "");
+    rig.disk.clear_faults();
+    assert_eq!(rig.read(), "half and half\n");
+}

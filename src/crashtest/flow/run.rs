@@ -391,6 +391,8 @@ impl Run<'_> {
         self.tally.note("another program appended to the output");
         self.oracle.meddled();
         self.may_fail = true;
+        // A power cut can still undo the commit of the last write.
+        self.may_be_mid_write |= self.settings.channel == ChannelKind::UnsyncedFile;
         self.forget_writes(true)
     }
 

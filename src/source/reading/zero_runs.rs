@@ -7,7 +7,9 @@ const MIN_HOLE_BYTES: usize = 512;
 
 /// Whether `bytes`, which end a file, may change although the file only grows.
 pub(crate) fn may_be_unfilled(bytes: &[u8]) -> bool {
-    bytes.ends_with(&[0; 2]) || find_run(bytes).is_some()
+    // UTF-16 can end in one zero too, but then it has others.
+    let ends_in_only_zero = memchr::memchr(0, bytes).is_some_and(|first| first + 1 == bytes.len());
+    ends_in_only_zero || bytes.ends_with(&[0; 2]) || find_run(bytes).is_some()
 }
 
 /// The index of the first zeros from `start` on that are not text, in characters of `unit` bytes.

@@ -173,6 +173,9 @@ impl TrackedFile {
             }
             self.len = metadata.len;
             self.touch(now);
+        } else if self.found.is_some_and(|found| found.modified != metadata.modified) {
+            // Filling zeros changes only the time.
+            self.touch(now);
         }
         self.bookmark.modified = Stamp::of(metadata.modified);
         if !self.position().is_distinctive() {

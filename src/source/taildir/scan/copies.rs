@@ -161,7 +161,7 @@ impl DirScan<'_> {
         let path = &*candidate.path;
         let role = stand_in.map(|key| self.state.files[key].role);
         let is_history = role == Some(Role::Ignored) || role.is_none() && self.is_history(candidate);
-        let comparison = |entry| Comparison { entry, original: None, candidate, role };
+        let comparison = |entry| Comparison { entry, original: None, candidate, role, made_from: None };
         let files = &self.state.files;
         let may_hold = |key: &Key| {
             let file = &files[*key];
@@ -188,7 +188,13 @@ impl DirScan<'_> {
         };
         let mut pairs = Vec::new();
         for key in keys.iter().filter(|_| opened.is_packed) {
-            let comparison = Comparison { entry: &self.state.files[*key], original: None, candidate, role };
+            let comparison = Comparison {
+                entry: &self.state.files[*key],
+                original: None,
+                candidate,
+                role,
+                made_from: None,
+            };
             if comparison.is_same_archive(&*opened.file)? {
                 pairs.push(pair(comparison, *key, Fit::Whole, None));
             }
@@ -197,9 +203,18 @@ impl DirScan<'_> {
             return Ok(Some(pairs));
         }
         let Some(contents) = self.contents(candidate, &opened, keys)? else { return Ok(None) };
+        let mut made_from = None;
+        for entry in keys.iter().map(|key| &self.state.files[*key]) {
+            let comparison = Comparison { entry, original: None, candidate, role, made_from: None };
+            if matches!(entry.role, Role::Copy | Role::MaybeCopy)
+                && comparison.fit(&contents, &*opened.file)? == Some(Fit::Whole)
+            {
+                made_from = Some(entry);
+            }
+        }
         for key in keys {
             let (entry, original) = (&self.state.files[*key], self.state.files.handle(*key));
-            let comparison = Comparison { entry, original: original.as_deref(), candidate, role };
+            let comparison = Comparison { entry, original: original.as_deref(), candidate, role, made_from };
             let fit = comparison.fit(&contents, &*opened.file)?;
             pairs.extend(fit.map(|fit| pair(comparison, *key, fit, Some(Arc::clone(&contents)))));
         }

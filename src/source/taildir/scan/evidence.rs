@@ -47,6 +47,8 @@ pub(super) struct Comparison<'a> {
     pub candidate: &'a Candidate,
     /// The role of the entry that the candidate has, if it is none but a stand-in.
     pub role: Option<Role>,
+    /// The missing entry of a stand-in that the candidate was made from, as by packing.
+    pub made_from: Option<&'a TrackedFile>,
 }
 
 impl Comparison<'_> {
@@ -184,6 +186,9 @@ impl Comparison<'_> {
 
     /// Whether it was begun before the entry's last lines were written. If not, it is a later generation's copy.
     fn predates_last_write(&self, contents: &Summary) -> bool {
+        if let Some(copy) = self.made_from {
+            return copy.bookmark.created.unwrap_or(copy.bookmark.modified) <= self.entry.bookmark.modified;
+        }
         let is_exact =
             self.candidate.metadata.created.is_some() && (!contents.is_packed || self.was_copied());
         let slack = Duration::from_secs(u64::from(!is_exact));
@@ -192,7 +197,7 @@ impl Comparison<'_> {
 
     /// Whether the candidate was found to repeat a file of its log. Unless an entry takes it, it may never be read.
     fn was_compared(&self) -> bool {
-        matches!(self.role, Some(Role::Copy | Role::MaybeCopy))
+        matches!(self.role, Some(Role::Copy | Role::MaybeCopy)) || self.made_from.is_some()
     }
 
     /// Zeros do not count, since each generation of a writer that does not append begins with them.

@@ -173,6 +173,8 @@ impl<'a> DirScan<'a> {
         let found = match found {
             Ok(found) => found.filter(|found| found.kind == FileKind::File),
             Err(error) => {
+                // It may be growing meanwhile.
+                entry.into_iter().for_each(|key| self.state.files[key].touch(self.now));
                 let bases = self.bases(path);
                 let is_ours = entry.is_some() || self.config.groups.find(path).is_some();
                 if is_ours || bases.iter().any(BaseLog::is_generation) {
