@@ -196,3 +196,23 @@ fn a_file_that_cannot_be_examined_is_not_quiet() {
     rig.disk.clear_faults();
     assert_eq!(rig.read(), "half and half\n");
 }
+
+#[test]
+fn a_log_with_a_hole_that_is_cut_waits_for_its_half_written_archive() {
+    let mut rig = Rig::taildir("(app|busy).log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    rig.append("busy.log", text("first", 0..20));
+    rig.append("app.log", after_hole(2000, &text("a", 0..3)));
+    rig.poll();
+    rig.copy("app.log", "app.log.1");
+    rig.poll();
+    let archive = pack("gz", after_hole(2000, &text("a", 0..3)));
+    rig.write("app.log", "");
+    rig.remove("app.log.1");
+    for part in [&archive[..20], &archive[20..]] {
+        rig.append("app.log.1.gz", part);
+        (0..3).for_each(|_| rig.poll());
+    }
+    let read = rig.read_for_a_minute();
+    assert!(read.contains(&text("a", 0..3)) && read.lines().count() == 23, "{read}");
+}

@@ -41,7 +41,9 @@ pub(super) struct Oracle {
     judged: usize,
     /// The source is known to be past this many pieces.
     pub passed: usize,
-    /// The output at the last judgement.
+    /// How often it has gone back, and so may have met a doubtful copy anew.
+    rewinds: usize,
+    /// The output when it was last known to be delivered.
     kept: Vec<OutputFile>,
     /// Whether a write that was under way in a backup may be cut off and made again.
     may_rewrite: bool,
@@ -108,7 +110,7 @@ impl Oracle {
 
     /// The source may have gone back to the piece with this number.
     pub fn may_repeat_from(&mut self, first: usize) {
-        self.passed = self.passed.min(first);
+        (self.passed, self.rewinds) = (self.passed.min(first), self.rewinds + 1);
         self.accounts[first..].iter_mut().for_each(|account| account.spare_copies += 1);
     }
 
@@ -144,10 +146,12 @@ impl Oracle {
     }
 
     /// No write is under way, so all that is in the output has been delivered and must stay.
-    pub fn delivered(&mut self, pieces: &[Piece], output: &[OutputFile]) -> Result<(), Violation> {
-        for number in self.read(pieces, output)? {
+    pub fn delivered(&mut self, pieces: &[Piece], output: Vec<OutputFile>) -> Result<(), Violation> {
+        self.check_nothing_is_cut(&output)?;
+        for number in self.read(pieces, &output)? {
             self.accounts[number].debt = Debt::Delivered;
         }
+        self.kept = output;
         Ok(())
     }
 
@@ -172,7 +176,7 @@ impl Oracle {
             let (copies, habits, is_on_disk) =
                 (copies[number], self.habits[piece.program], on_disk.contains(&number));
             ensure!(
-                copies <= (1 + account.spare_copies) * (1 + piece.doubts),
+                copies <= 1 + account.spare_copies + piece.doubts * (1 + self.rewinds),
                 "line {number} is repeated: it is in the output {copies} times"
             );
             verdict.repeated |= copies > 1;

@@ -198,7 +198,7 @@ impl Run<'_> {
         self.may_fail = true;
         match volume {
             Volume::Logs => self.oracle.could_not_read(),
-            Volume::Channel if self.settings.channel == ChannelKind::UnsyncedFile => self.oracle.unqueued(),
+            Volume::Channel if self.settings.channel == ChannelKind::UnsyncedFile => self.lose_unsynced(),
             _ => {}
         }
     }
@@ -262,10 +262,18 @@ impl Run<'_> {
         }
         match self.settings.channel {
             ChannelKind::Memory if was_running => self.lose_memory()?,
-            ChannelKind::UnsyncedFile if crash != Crash::Kill => self.oracle().unqueued(),
+            ChannelKind::UnsyncedFile if crash != Crash::Kill => self.lose_unsynced(),
             _ => {}
         }
         Ok(())
+    }
+
+    fn lose_unsynced(&mut self) {
+        self.oracle().unqueued();
+        // The hdfs sink may have finished a file on the word of a take that is now undone.
+        if self.settings.sink.is_hdfs() {
+            self.oracle.may_repeat_from(self.oracle.passed);
+        }
     }
 
     fn lose_memory(&mut self) -> Result<(), Violation> {
@@ -320,7 +328,7 @@ impl Run<'_> {
         }
         self.stop()?;
         if self.settings.channel == ChannelKind::UnsyncedFile && self.may_be_mid_write {
-            self.oracle().unqueued();
+            self.lose_unsynced();
         }
         self.settings = settings;
         Ok(())
@@ -350,7 +358,7 @@ impl Run<'_> {
             if !self.may_be_mid_write {
                 let output = self.output()?;
                 self.oracle();
-                self.oracle.delivered(&self.host.machine().programs.pieces, &output)?;
+                self.oracle.delivered(&self.host.machine().programs.pieces, output)?;
             }
             self.oracle().unqueued();
             self.oracle.may_repeat_from(backup.passed);

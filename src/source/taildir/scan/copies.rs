@@ -180,6 +180,11 @@ impl DirScan<'_> {
         // A copy may have been finished, and its original cut, since the copy was measured.
         if !candidate.bases.is_empty() && opened.file.metadata()?.len != candidate.metadata.len {
             self.state.recheck.insert(path.to_owned());
+            // The log's next generation waits for that look, or it would be read first.
+            for base in &candidate.bases {
+                self.state.recheck.extend(self.candidates.contains_key(&base.log).then(|| base.log.clone()));
+                self.postpone(&base.log);
+            }
             return Ok(None);
         }
         let pair = |comparison: Comparison<'_>, key, fit, contents| {

@@ -100,9 +100,10 @@ impl DirScan<'_> {
             // But at a start they may have been lost to a power cut, in a file that is otherwise the same.
             let is_watched = file.found.is_some() && !file.position().is_distinctive();
             let is_unread = file.position().offset == 0;
+            let may_be_filled = file.seen_zeros && metadata.len >= file.seen.offset;
             // One that was given up would take the place of a newer generation, and be read ahead of its turn.
-            let is_replaced = file.has_unseen() && !file.seen_zeros && (is_watched || is_unread)
-                || file.is_gone && is_unread;
+            let is_replaced =
+                file.has_unseen() && !may_be_filled && (is_watched || is_unread) || file.is_gone && is_unread;
             self.state.files.close(key);
             self.state.files[key].was_cut = true;
             self.rewritten.extend((has_read && !is_replaced && !is_archive).then(|| (key, path.to_owned())));
