@@ -41,6 +41,10 @@ pub(crate) use format::state::Cursors;
 pub use format::version::Unsupported;
 pub use options::Options;
 #[cfg(feature = "crashtest")]
-pub(crate) use read::table::take_reached_rows;
+pub(crate) use {
+    engine::background::SimulatedThreads,
+    format::cipher::{Decryptor, StoredEvent},
+    read::table::take_reached_rows,
+};
 #[cfg(feature = "inspect")]
 pub(crate) use {engine::import::Importer, engine::offline, read::view};

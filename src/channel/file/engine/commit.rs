@@ -1,6 +1,6 @@
 //! Admits transactions to the log, or refuses them before anything is written.
 
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use super::appender::Puts;
 use super::log::{LockedLog, Log};
@@ -304,7 +304,7 @@ impl Engine {
         log.appender.roll(successor);
         // The transaction may yet be refused, and the roll must be written all the same.
         self.log.issue_ticket(log);
-        log.space.last_roll = Some((size, Instant::now()));
+        log.space.last_roll = Some((size, self.options.fs.now()));
     }
 }
 

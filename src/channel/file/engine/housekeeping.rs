@@ -86,7 +86,8 @@ impl Engine {
         let sizes = Sizes::smallest(options, snapshot_bytes);
         let ample = Sizes::ample(options, snapshot_bytes, &state.live);
         let (head, successor) = (log.appender.head().clone(), log.space.successor.clone());
-        let last_roll = log.space.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
+        let is_recent = |time| options.fs.now().duration_since(time).is_ok_and(|age| age < BUSY_AFTER_ROLL);
+        let last_roll = log.space.last_roll.filter(|(_, time)| is_recent(*time));
         let busy_sizes = last_roll.map(|(needed, _)| ample.after(options, head.size).at_least(needed));
         let next_sizes = Sizes { least: sizes.least, ..busy_sizes.unwrap_or(ample) }.at_least(size);
         let longest = ample.reserve.max(sizes.reserve).max(next_sizes.least);

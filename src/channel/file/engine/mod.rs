@@ -1,7 +1,7 @@
 //! The open channel.
 
 mod appender;
-mod background;
+pub(super) mod background;
 pub(super) mod channel;
 pub(super) mod commit;
 mod dir_lock;

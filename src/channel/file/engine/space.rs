@@ -4,7 +4,7 @@
 //! A transaction that makes the snapshot larger is therefore let in only once they can hold that too.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::SystemTime;
 
 use super::appender::Appender;
 use super::pool::Prepared;
@@ -52,7 +52,7 @@ pub(crate) struct Space {
     /// The size of the segment that a put is waiting for, which retention must make way for.
     pub awaited_bytes: u64,
     /// The segment size that the transaction behind the last roll needed, and when that was.
-    pub last_roll: Option<(u64, Instant)>,
+    pub last_roll: Option<(u64, SystemTime)>,
     /// The spares that are large enough for the reserve.
     pub spares: usize,
     pub largest_spares: [u64; RESERVE],
