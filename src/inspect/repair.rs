@@ -88,6 +88,10 @@ impl Inspector {
         let Plan { repair, flaws, set_aside, must_open, options, lost_keys } =
             this.plan(&locked.view, tails)?;
         let healed_blocks = locked.heal(&flaws)?;
+        if flaws.iter().any(|flaw| flaw.lacks_parity) {
+            // New parity may cover a block that lies only in a slot. It is no damage, but must now go to its place.
+            locked.heal(&flaws)?;
+        }
         let repair = Repair { healed_blocks, ..repair };
         let options = match options {
             // Opening it would only add to the count of healed blocks.

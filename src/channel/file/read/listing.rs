@@ -12,10 +12,11 @@ use crate::channel::file::format::layout::{
 };
 use crate::channel::file::format::lineage::Lineage;
 use crate::channel::file::format::snapshot::Snapshot;
-use crate::fs::{At, FileError, FileKind, FileSystem, if_found};
+use crate::fs::{At, File, FileError, FileKind, FileSystem, Open, if_found};
 
 const MAX_CHECKPOINT_BYTES: u64 = 66 << 20;
 const MAX_IDENTITY_BYTES: u64 = 1 << 20;
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE_BEFORE_REREADING: Duration = Duration::from_millis(10);
 
 /// What the data directories hold.
@@ -144,11 +145,12 @@ pub(crate) enum Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn read(fs: &dyn FileSystem, dir: &Path) -> Result<Self, OpenError> {
-        match Self::read_once(fs, dir)? {
+    /// `others` are files that show whether the disk reads.
+    pub fn read(fs: &dyn FileSystem, dir: &Path, others: &[PathBuf]) -> Result<Self, OpenError> {
+        match Self::read_once(fs, dir, others)? {
             Self::Damaged(_) => {
                 fs.pause(PAUSE_BEFORE_REREADING);
-                Self::read_once(fs, dir)
+                Self::read_once(fs, dir, others)
             }
             checkpoint => Ok(checkpoint),
         }
@@ -158,9 +160,9 @@ impl Checkpoint {
         if let Self::Intact(snapshot) = self { Some(snapshot) } else { None }
     }
 
-    fn read_once(fs: &dyn FileSystem, dir: &Path) -> Result<Self, OpenError> {
+    fn read_once(fs: &dyn FileSystem, dir: &Path, others: &[PathBuf]) -> Result<Self, OpenError> {
         let path = dir.join(CHECKPOINT_FILE);
-        match if_found(fs.read_file(&path, MAX_CHECKPOINT_BYTES)).at("read", &path) {
+        match read_unless_out(fs, &path, MAX_CHECKPOINT_BYTES, others)? {
             Ok(None) => Ok(Self::Absent),
             Ok(Some(bytes)) => match checkpoint::decode(&bytes) {
                 Ok(Some(snapshot)) => Ok(Self::Intact(snapshot)),
@@ -173,14 +175,46 @@ impl Checkpoint {
 }
 
 /// What a directory says of itself. A file that is damaged says nothing, and the next open writes it again.
-pub(crate) fn read_identity(fs: &dyn FileSystem, dir: &Path) -> Result<Option<Identity>, FileError> {
+pub(crate) fn read_identity(
+    fs: &dyn FileSystem,
+    dir: &Path,
+    others: &[PathBuf],
+) -> Result<Option<Identity>, FileError> {
     let path = dir.join(IDENTITY_FILE);
-    match if_found(fs.read_file(&path, MAX_IDENTITY_BYTES)).at("read", &path) {
+    match read_unless_out(fs, &path, MAX_IDENTITY_BYTES, others)? {
         Err(error) if error.is_media_error() || error.cause.kind() == std::io::ErrorKind::FileTooLarge => {
             log::warn!("{error}");
             Ok(None)
         }
         bytes => Ok(bytes?.and_then(|bytes| Identity::decode(&bytes))),
+    }
+}
+
+/// Reads a file that the channel can do without if it is bad. It may be all that leads to the rest of the log, so it is
+/// bad only if it fails twice while one of the `others` reads. Otherwise the disk is out, which is the outer error if it lasts.
+fn read_unless_out(
+    fs: &dyn FileSystem,
+    path: &Path,
+    limit: u64,
+    others: &[PathBuf],
+) -> Result<Result<Option<Vec<u8>>, FileError>, FileError> {
+    let reads = |other: &PathBuf| {
+        let read = |file: Box<dyn File>| file.drop_cache().and_then(|()| file.read_at(&mut [0], 0));
+        other != path && fs.open(other, Open::Read).and_then(read).is_ok_and(|count| count > 0)
+    };
+    let (mut has_failed, mut outage) = (false, Duration::ZERO);
+    loop {
+        match if_found(fs.read_file(path, limit)).at("read", path) {
+            Err(error) if error.is_media_error() && !others.iter().any(reads) => {
+                if outage >= OUTAGE_PATIENCE {
+                    return Err(error);
+                }
+                (has_failed, outage) = (false, outage + PAUSE_BEFORE_REREADING);
+            }
+            Err(error) if error.is_media_error() && !has_failed => has_failed = true,
+            outcome => return Ok(outcome),
+        }
+        fs.pause(PAUSE_BEFORE_REREADING);
     }
 }
 

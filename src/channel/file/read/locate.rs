@@ -11,9 +11,12 @@ use super::{descent, locks};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::cipher::DecryptError;
 use crate::channel::file::format::identity::Identity;
-use crate::channel::file::format::layout::{LOCK_FILE, SegmentFile};
+use crate::channel::file::format::layout::{IDENTITY_FILE, LOCK_FILE, SegmentFile};
 use crate::channel::file::options::Options;
 use crate::fs::{At, FileSystem, Open, if_found};
+
+/// How many segments are tried, to tell a bad checkpoint or identity from a disk that is out.
+const CONTROL_SEGMENTS: usize = 4;
 
 /// A channel's files, and what they add up to.
 #[derive(Clone, Debug)]
@@ -52,8 +55,12 @@ impl StoredLog {
     ) -> Result<Self, OpenError> {
         let fs = &*options.fs;
         let mut listing = Listing::read(fs, &[&options.data_dirs[..], &former_dirs].concat())?;
-        let checkpoints =
-            options.checkpoint_dirs().map(|dir| Checkpoint::read(fs, dir)).collect::<Result<Vec<_>, _>>()?;
+        let newest = listing.segments.values().rev().take(CONTROL_SEGMENTS).map(SegmentFile::path);
+        let others = Vec::from_iter(newest.chain(options.dirs().map(|dir| dir.join(IDENTITY_FILE))));
+        let checkpoints = options
+            .checkpoint_dirs()
+            .map(|dir| Checkpoint::read(fs, dir, &others))
+            .collect::<Result<Vec<_>, _>>()?;
         descent::separate(opener, &mut listing, &checkpoints)?;
         let mut replay = Replay::run(opener, &listing, &checkpoints)?;
         descent::conclude(opener, &mut listing, &mut replay)?;
@@ -64,8 +71,9 @@ impl StoredLog {
         let mut identities = Vec::new();
         for dir in options.dirs() {
             let is_ours = |it: &Identity| replay.last_number == 0 || it.channel_id == replay.state.channel_id;
-            identities
-                .extend(read_identity(fs, dir)?.filter(is_ours).map(|identity| (dir.clone(), identity)));
+            identities.extend(
+                read_identity(fs, dir, &others)?.filter(is_ours).map(|identity| (dir.clone(), identity)),
+            );
         }
         let mut found = Self { listing, checkpoints, replay, former_dirs, vanished_dir: None, identities };
         found.vanished_dir = found.find_vanished_dir(options)?;

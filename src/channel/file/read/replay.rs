@@ -77,8 +77,13 @@ struct Outline {
 
 impl Replay {
     pub fn run(opener: &Opener, listing: &Listing, checkpoints: &[Checkpoint]) -> Result<Self, OpenError> {
-        let mut replayer =
-            Replayer { opener, listing, decryptor: opener.decryptor(), replay: Self::default() };
+        let mut replayer = Replayer {
+            opener,
+            listing,
+            decryptor: opener.decryptor(),
+            replay: Self::default(),
+            numbers_to_skip: 0,
+        };
         let (start, segments) = replayer.find_start(newest_checkpoint(listing, checkpoints))?;
         let (mut newest, mut sealed) = (start.map(|position| position.segment), false);
         for (index, file) in segments.iter().enumerate() {
@@ -89,7 +94,8 @@ impl Replay {
         replayer.examine_log_end(newest, sealed, !segments.is_empty())?;
         replayer.find_absent_segments();
 
-        let replay = replayer.replay;
+        let mut replay = replayer.replay;
+        replay.state.next_seq += replayer.numbers_to_skip;
         let is_numbered = replay.state.live.iter().all(|span| span.end.seq <= replay.state.next_seq);
         assert!(is_numbered, "the next event would get the number of a queued one");
         let is_last = listing.segments.keys().all(|number| *number <= replay.last_number);
@@ -121,6 +127,8 @@ struct Replayer<'a> {
     listing: &'a Listing,
     decryptor: Decryptor,
     replay: Replay,
+    /// For ends that are lost. They wait, since a later segment may have been written before that end was lost.
+    numbers_to_skip: u64,
 }
 
 impl<'a> Replayer<'a> {
@@ -166,6 +174,13 @@ impl<'a> Replayer<'a> {
         let from = start.map_or(0, |position| position.offset);
         let mut scanner = self.opener.open(file)?;
         let outline = outline(&mut scanner, from)?;
+        while self.numbers_to_skip > 0
+            && outline.next_seq >= self.replay.state.next_seq + NUMBERS_SKIPPED_AFTER_MISSING / 2
+        {
+            // The recovery that came before this segment skipped them too.
+            self.numbers_to_skip -= NUMBERS_SKIPPED_AFTER_MISSING;
+            self.replay.state.next_seq += NUMBERS_SKIPPED_AFTER_MISSING;
+        }
         let sealed = outline.seal_end.is_some();
         let (is_sealed, has_successor) = ((Fact::Sealed, sealed), (Fact::Successor, has_successor));
         // Whole transactions end at `end`. Only a Seal's proof reaches past the mark.
@@ -201,6 +216,10 @@ impl<'a> Replayer<'a> {
             && let Some(tail) = self.find_tail(&mut scanner, file, end, &outline)?
         {
             assert_eq!(about_bad_bytes(end), Decision::DiscardTail, "synced bytes were left unapplied");
+            if let Some(start) = last_gap.filter(|_| outline.witness.is_none() && !tail.events.is_empty()) {
+                // The damage runs into the tail, so nothing tells how many of its events had been synced.
+                self.count_lost_bytes(Decision::ReportLostEnd, end - start);
+            }
             self.replay.end = Some((file.number, tail.offsets.end));
             self.discard(tail);
         }
@@ -373,7 +392,8 @@ impl<'a> Replayer<'a> {
             Decision::Proceed => return,
             Decision::ReportDamage => {}
             Decision::ReportLostEnd => {
-                (state.next_seq, state.closed) = (state.next_seq + NUMBERS_SKIPPED_AFTER_MISSING, false)
+                self.numbers_to_skip += NUMBERS_SKIPPED_AFTER_MISSING;
+                state.closed = false;
             }
             _ => unreachable!("{decision:?} is no answer to {cause:?} in segments {segments:?}"),
         }
@@ -407,7 +427,10 @@ pub(super) fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snaps
             _ => break,
         }
     }
-    Ok((has_records || scanner.window.unreadable_in(0..u64::MAX) == Some(0), None))
+    // Damage may have taken every record, and left the trailer to show that there were some.
+    let had_records =
+        scanner.witness.is_some() || scanner.window.healer().is_some_and(|it| it.index.end() > 0);
+    Ok((has_records || had_records || scanner.window.unreadable_in(0..u64::MAX) == Some(0), None))
 }
 
 /// Searches all the rest of the segment, since a zeroed block looks like its end.

@@ -1,0 +1,113 @@
+//! Faults that the simulator has found, each in its simplest form.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use logchute::FileChannel;
+use logchute::api::Channel;
+use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
+use logchute::inspect::{Inspector, Tails};
+use logchute::internals::Layout;
+
+use crate::history::files::{copy, cut, paste};
+use crate::scenarios::{drain, locate, open, put, ruin};
+
+const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
+
+fn segment_of(disk: &SimDisk, event: u64) -> PathBuf {
+    locate(disk, event).0
+}
+
+#[test]
+fn an_outage_of_reads_does_not_make_an_unmounted_channel_pass_for_a_new_one() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..5).unwrap();
+    disk.unmount("/channel/data-0").unwrap();
+    for millis in [5, 40, 1_500, 60_000] {
+        let disk = disk.fork();
+        disk.inject(Fault::io_error(Op::Read).lasting(Duration::from_millis(millis)));
+        assert!(Layout::default().open(&disk).is_err(), "{millis}");
+    }
+}
+
+#[test]
+fn a_segment_that_has_lost_every_record_does_not_pass_for_an_unused_one() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    (0..5).for_each(|n| put(&channel, n * 20..n * 20 + 20).unwrap());
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let last = segment_of(&disk, 99);
+    let number = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap()[..10].parse::<u64>().ok();
+    assert_ne!(last, segment_of(&disk, 0));
+    // Its successor has not been prepared, as on a full disk.
+    for path in disk
+        .files()
+        .iter()
+        .filter(|path| path.to_str().unwrap().contains("/00") && number(path) > number(&last))
+    {
+        cut(&disk, path);
+    }
+    ruin(&disk, &last, |log| log.fill(0));
+    let channel = open(&disk);
+    let missing = 100 - drain(&channel).len() as u64;
+    assert!(missing > 0 && channel.stats().lost_events >= missing, "{missing}: {:?}", channel.losses());
+}
+
+#[test]
+fn damage_that_runs_into_a_torn_tail_is_counted() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..10).and_then(|()| put(&channel, 10..20)).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let [(path, first), (_, last)] = [5, 12].map(|event| locate(&disk, event));
+    ruin(&disk, &path, |log| log[first as usize..last as usize].fill(0));
+    let channel = open(&disk);
+    assert_eq!(drain(&channel), Vec::from_iter(0..5));
+    assert!(channel.stats().lost_bytes >= 5 * 160, "{:?}", channel.stats());
+}
+
+#[test]
+fn an_end_that_is_lost_late_costs_no_event_of_a_later_segment() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..10).and_then(|()| put(&channel, 10..40)).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    put(&open(&disk), 40..50).unwrap();
+    let ((first, offset), second) = (locate(&disk, 15), segment_of(&disk, 40));
+    disk.damage(first, Damage::Cut(offset)).unwrap();
+    ruin(&disk, &second, |log| [20, 4_096 + 20].into_iter().for_each(|at| log[at] ^= 1));
+    cut(&disk, CHECKPOINT);
+    assert_eq!(drain(&open(&disk)), Vec::from_iter((0..10).chain(40..50)));
+}
+
+#[test]
+fn a_repair_places_the_block_that_its_new_parity_covers() {
+    let disk = SimDisk::new(1);
+    let options = || Layout { segment_bytes: 256 << 10, ..Layout::default() }.options(&disk);
+    let channel = FileChannel::open_with(options()).unwrap();
+    disk.set_free_space(64 << 20);
+    channel.maintain().and_then(|()| put(&channel, 0..2)).unwrap();
+    let mut backup = copy(&disk);
+    backup.retain(|path, _| path.to_str().unwrap().contains("/0000000001-"));
+    drop(channel);
+    drop(FileChannel::open_with(options()).unwrap());
+    paste(&disk, &backup);
+    let inspector = Inspector::new(options()).unwrap();
+    assert!(!inspector.repair(Tails::Leave).unwrap().steps.is_empty());
+    assert!(inspector.verify().unwrap().findings.is_empty());
+}
+
+#[test]
+fn two_bad_blocks_do_not_pass_for_an_outage() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..40).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (damaged, offset) = locate(&disk, 30);
+    for path in disk.files().iter().filter(|path| path.to_str().unwrap().contains("/00")) {
+        disk.damage(path, Damage::UnreadableBlock(if *path == damaged { offset / 4_096 } else { 0 }))
+            .unwrap();
+    }
+    assert!(!open(&disk).losses().is_empty());
+}
