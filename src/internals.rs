@@ -11,7 +11,10 @@ pub use crate::crashtest::{
     simulated::audit::Scrutiny,
     simulated::damage::{Cost, Ending, Sample},
     simulated::forgery::{forge_checkpoint, forge_segment},
+    simulated::harm::Harm,
+    simulated::operator::Restore,
     simulated::script::{Script, Space, Step, Trouble},
+    simulated::tools::Tool,
     subject::Layout,
 };
 #[cfg(all(feature = "internals", feature = "kafka"))]

@@ -1,4 +1,7 @@
-//! The judge. It knows what was asked and what was acknowledged, and nothing of how the channel works.
+//! The judge. It knows what was asked, what was acknowledged and what harm was done, and nothing of how the
+//! channel works.
+
+mod excuses;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +11,8 @@ use super::test_value::{CursorChange, CursorName, OWNERS, TestValue, read_cursor
 use super::{Violation, ensure};
 use crate::api::{Channel, CursorUpdate, Take};
 
+pub(super) use excuses::{Claim, Exposure, Milestone, Staleness};
+
 pub(super) type Cursors = BTreeMap<CursorName, TestValue>;
 
 /// An event as a take gave it.
@@ -15,13 +20,20 @@ pub(super) type Cursors = BTreeMap<CursorName, TestValue>;
 pub(super) struct Delivered {
     pub event: TestValue,
     pub sequence: u64,
+    /// With the sequence number, this is its id.
+    pub incarnation: u64,
 }
 
 /// The events of a take from index `first` on.
 pub(super) fn delivered(take: &dyn Take, first: usize) -> Result<Vec<Delivered>, Violation> {
     let read = |(index, event)| {
-        let sequence = take.sequence(index).ok_or_else(|| Violation::new("an event has no number"))?;
-        Ok(Delivered { event: TestValue::of_event(event)?, sequence })
+        let id = take.event_id(index).filter(|id| Some(id.sequence) == take.sequence(index));
+        let id = id.ok_or_else(|| Violation::new("an event has no id, or one without its number"))?;
+        Ok(Delivered {
+            event: TestValue::of_event(event)?,
+            sequence: id.sequence,
+            incarnation: id.incarnation,
+        })
     };
     take.events().iter().enumerate().skip(first).map(read).collect()
 }
@@ -89,6 +101,22 @@ struct Queued {
     started: u64,
     acknowledged: u64,
     sequence: Option<u64>,
+    incarnation: Option<u64>,
+}
+
+impl Queued {
+    fn new(lane: usize, started: u64, acknowledged: u64) -> Self {
+        Self { lane, started, acknowledged, sequence: None, incarnation: None }
+    }
+}
+
+/// An event that the channel must not hold.
+#[derive(Clone, Copy, Debug)]
+struct Gone {
+    event: TestValue,
+    queued: Queued,
+    /// When its take was acknowledged. `None` if its put never happened.
+    taken: Option<u64>,
 }
 
 /// What a channel must hold, and the commits that it may or may not have made.
@@ -100,6 +128,9 @@ pub(super) struct Oracle {
     in_doubt: Vec<(u64, Commit)>,
     moment: u64,
     highest_sequence: Option<u64>,
+    /// Only an oracle that [expects harm](Self::expecting_harm) keeps these, since they never get fewer.
+    gone: Option<Vec<Gone>>,
+    excuses: excuses::Excuses,
 }
 
 impl Oracle {
@@ -117,10 +148,16 @@ impl Oracle {
         self.moment += 1;
         let covered = |(_, commit): &mut (u64, Commit)| commit.lane == lane && commit.number <= number;
         for (started, commit) in self.in_doubt.extract_if(.., covered) {
-            let queued = Queued { lane, started, acknowledged: self.moment, sequence: None };
+            let queued = Queued::new(lane, started, self.moment);
             self.queue.extend(commit.puts.iter().map(|event| (*event, queued)));
             for event in &commit.takes {
-                self.queue.remove(event);
+                if self.excuses.copies.contains(event) {
+                    self.excuses.claims.insert(*event, Claim::Open);
+                } else if let Some(queued) = self.queue.remove(event) {
+                    self.excuses.claims.remove(event);
+                    let gone = Gone { event: *event, queued, taken: Some(self.moment) };
+                    self.gone.iter_mut().for_each(|all| all.push(gone));
+                }
             }
             commit.change_cursors(&mut self.cursors);
         }
@@ -128,11 +165,15 @@ impl Oracle {
 
     /// Notes what a take gave. A sink will act on it, so that acknowledges its put.
     pub fn deliver(&mut self, events: &[Delivered]) -> Result<(), Violation> {
-        for Delivered { event, sequence } in events {
+        for Delivered { event, sequence, incarnation } in events {
             if let Some((_, put)) = self.in_doubt.iter().find(|(_, commit)| commit.puts.contains(event)) {
                 self.acknowledge(put.lane, put.number);
             }
             let serial = event.serial;
+            self.highest_sequence = self.highest_sequence.max(Some(*sequence));
+            if self.is_copied(event) {
+                continue;
+            }
             ensure!(!self.is_leaving(event), "event {serial} was given to two takes at once");
             let queued = self.queue.get_mut(event).ok_or_else(|| {
                 Violation::new(format!(
@@ -141,14 +182,28 @@ impl Oracle {
             })?;
             let known = *queued.sequence.get_or_insert(*sequence);
             ensure!(known == *sequence, "event {serial} had number {known}, and now has {sequence}");
-            self.highest_sequence = self.highest_sequence.max(Some(*sequence));
+            let is_same = *queued.incarnation.get_or_insert(*incarnation) == *incarnation;
+            ensure!(is_same || self.excuses.history, "the id of event {serial} has changed");
         }
         Ok(())
     }
 
-    /// The acknowledged events that no commit is removing, oldest first where there is one lane.
+    /// The events that may be queued and that no commit is removing, oldest first where there is one lane.
     pub fn queued(&self) -> impl Iterator<Item = TestValue> {
         self.queue.keys().copied().filter(|event| !self.is_leaving(event))
+    }
+
+    /// Whether some commit may or may not have happened.
+    pub fn has_doubts(&self) -> bool {
+        !self.in_doubt.is_empty()
+    }
+
+    /// Whether the event's put is known to have happened, or not to have. `None` if that is in doubt.
+    pub fn was_put(&self, event: &TestValue) -> Option<bool> {
+        let is_taken = || self.gone.iter().flatten().any(|gone| gone.event == *event && gone.taken.is_some());
+        let is_in_doubt = self.in_doubt.iter().any(|(_, commit)| commit.puts.contains(event));
+        (!is_in_doubt && self.claim(event) != Claim::Open)
+            .then(|| self.queue.contains_key(event) || is_taken())
     }
 
     fn is_leaving(&self, event: &TestValue) -> bool {
@@ -157,27 +212,43 @@ impl Oracle {
 
     /// The most events that the channel can be holding.
     pub fn most_events(&self) -> usize {
+        if !self.excuses.copies.is_empty() || self.excuses.history {
+            return usize::MAX;
+        }
         self.queue.len() + self.in_doubt.iter().map(|(_, commit)| commit.puts.len()).sum::<usize>()
     }
 
-    /// Judges what was found after a crash on an undamaged disk. What was found then counts as acknowledged.
+    /// Judges what was found after a crash. What was found then counts as acknowledged.
     pub fn judge(&mut self, found: &Inventory) -> Result<(), Violation> {
         let present: BTreeSet<TestValue> = found.events.iter().map(|found| found.event).collect();
-        ensure!(present.len() == found.events.len(), "an event is in the queue twice");
-        ensure!(found.suspect_cursors.is_empty(), "cursors are suspect on an undamaged disk");
+        let singles = found.events.iter().filter(|found| !self.is_copied(&found.event)).count();
+        let distinct_singles = present.iter().filter(|event| !self.is_copied(event)).count();
+        ensure!(singles == distinct_singles, "an event is in the queue twice");
+        ensure!(
+            found.suspect_cursors.is_empty() || self.excuses.reports,
+            "cursors are suspect for no reason"
+        );
         let cursors: Cursors = found.cursors.iter().copied().collect();
+        let staleness = self.excuses.cursors;
+        let agree = |one: &Cursors, name: &CursorName| match staleness {
+            _ if one.get(name) == cursors.get(name) => true,
+            Staleness::Never => false,
+            Staleness::IfSuspect => found.suspect_cursors.contains(name) || !cursors.contains_key(name),
+            Staleness::Unseen => true,
+        };
+        self.leave_excused_out_of_commits();
         while let Some((_, commit)) = self.in_doubt.first() {
-            self.resolve_lane(commit.lane, &present, &cursors)?;
+            self.resolve_lane(commit.lane, &present, &agree)?;
         }
-        if let Some(lost) = self.queue.keys().find(|event| !present.contains(event)) {
-            let count = self.queue.keys().filter(|event| !present.contains(event)).count();
-            return Err(Violation::new(format!(
-                "{count} acknowledged events are lost, from {}",
-                lost.serial
-            )));
+        let mut lost = self.queue.keys().filter(|it| !present.contains(it) && self.claim(it) == Claim::Owed);
+        if let Some(first) = lost.next() {
+            let (count, serial) = (1 + lost.count(), first.serial);
+            return Err(Violation::new(format!("{count} acknowledged events are lost, from {serial}")));
         }
         self.deliver(&found.events)?;
-        ensure!(cursors == self.cursors, "the cursors are {cursors:?}, not {:?}", self.cursors);
+        let all_agree = cursors.keys().chain(self.cursors.keys()).all(|name| agree(&self.cursors, name));
+        ensure!(all_agree, "the cursors are {cursors:?}, not {:?}", self.cursors);
+        self.cursors = cursors;
         self.check_order(&found.events)
     }
 
@@ -186,7 +257,7 @@ impl Oracle {
         &mut self,
         lane: usize,
         present: &BTreeSet<TestValue>,
-        found: &Cursors,
+        agree: &dyn Fn(&Cursors, &CursorName) -> bool,
     ) -> Result<(), Violation> {
         let commits: Vec<&Commit> =
             self.in_doubt.iter().map(|(_, it)| it).filter(|it| it.lane == lane).collect();
@@ -195,8 +266,7 @@ impl Oracle {
             commits[..*count].iter().for_each(|commit| commit.change_cursors(&mut cursors));
             commits.iter().enumerate().all(|(index, commit)| {
                 let mut names = commit.cursors.iter().map(|change| (commit.owner, change.key));
-                commit.fits(index < *count, present)
-                    && names.all(|name| cursors.get(&name) == found.get(&name))
+                commit.fits(index < *count, present) && names.all(|name| agree(&cursors, &name))
             })
         };
         let count = (0..=commits.len()).find(explains).ok_or_else(|| {
@@ -208,14 +278,19 @@ impl Oracle {
         if let Some(last) = commits[..count].last() {
             self.acknowledge(lane, last.number);
         }
-        self.in_doubt.retain(|(_, commit)| commit.lane != lane);
+        for (started, commit) in self.in_doubt.extract_if(.., |(_, commit)| commit.lane == lane) {
+            let queued = Queued::new(lane, started, u64::MAX);
+            if let Some(gone) = &mut self.gone {
+                gone.extend(commit.puts.into_iter().map(|event| Gone { event, queued, taken: None }));
+            }
+        }
         Ok(())
     }
 
     fn check_order(&self, events: &[Delivered]) -> Result<(), Violation> {
         ensure!(events.is_sorted_by(|a, b| a.sequence < b.sequence), "the events' numbers do not rise");
         let (mut latest_start, mut last_in_lane) = (0, BTreeMap::new());
-        for Delivered { event, .. } in events {
+        for Delivered { event, .. } in events.iter().filter(|it| !self.is_copied(&it.event)) {
             let queued = self.queue[event];
             let in_order =
                 last_in_lane.insert(queued.lane, event) < Some(event) && latest_start < queued.acknowledged;
@@ -227,7 +302,7 @@ impl Oracle {
 
     /// The highest number that was ever delivered. A new event must get a higher one.
     pub fn highest_sequence(&self) -> Option<u64> {
-        self.highest_sequence
+        self.highest_sequence.filter(|_| !self.excuses.numbers)
     }
 }
 
@@ -248,8 +323,11 @@ mod tests {
         oracle.acknowledge(0, 2);
         oracle.start(Commit { number: 3, puts: values(&[4, 5]), cursors: vec![change], ..Commit::default() });
         oracle.start(Commit { number: 4, takes: values(&[2]), ..Commit::default() });
-        let events =
-            values(serials).into_iter().zip(0..).map(|(event, sequence)| Delivered { event, sequence });
+        let events = values(serials).into_iter().zip(0..).map(|(event, sequence)| Delivered {
+            event,
+            sequence,
+            incarnation: 0,
+        });
         let cursors = change.value.filter(|_| cursor).map(|value| ((0, 0), value)).into_iter().collect();
         oracle.judge(&Inventory { events: events.collect(), cursors, suspect_cursors: Vec::new() })
     }

@@ -9,6 +9,11 @@ use crate::{Event, EventRef};
 /// The owners of cursors in every workload.
 pub(super) const OWNERS: [&str; 4] = ["source:a", "source:b", "sink:a", "sink:b"];
 
+/// The header that some events have, with their serial.
+pub(super) const LABEL: &str = "n";
+/// Every seventh event that is long enough holds these bytes, and nothing else on a disk does.
+pub(super) const PLAINTEXT: [u8; 24] = [0xff; 24];
+
 const SERIAL_BYTES: usize = 8;
 
 /// Stands for an event or a cursor's value.
@@ -19,15 +24,19 @@ pub(super) struct TestValue {
 }
 
 impl TestValue {
-    fn bytes(self) -> Vec<u8> {
+    /// All but the first bytes repeat this. The period is odd, so that a sector or block in the wrong place shows.
+    fn pattern(self) -> [u8; 7] {
         // Zeros look like a hole, a tear or the end of a log.
-        let pattern = match self.serial % 7 {
-            0 => 0,
-            1 => u64::MAX,
-            _ => fastrand::Rng::with_seed(self.serial).u64(..),
+        let [pattern @ .., _] = match self.serial % 7 {
+            0 => [0; 8],
+            1 => [PLAINTEXT[0]; 8],
+            _ => fastrand::Rng::with_seed(self.serial).u64(..).to_le_bytes(),
         };
-        // The period is odd, so that a sector or block in the wrong place shows.
-        let mut bytes = pattern.to_le_bytes()[..7].repeat(self.len.div_ceil(7));
+        pattern
+    }
+
+    fn bytes(self) -> Vec<u8> {
+        let mut bytes = self.pattern().repeat(self.len.div_ceil(7));
         bytes.truncate(self.len);
         if let Some(head) = bytes.first_chunk_mut() {
             *head = self.serial.to_le_bytes();
@@ -35,18 +44,34 @@ impl TestValue {
         bytes
     }
 
+    /// Whether its event has the header [`LABEL`].
+    pub fn is_labelled(self) -> bool {
+        self.len < SERIAL_BYTES || self.serial.is_multiple_of(3)
+    }
+
     pub fn event(self) -> Event {
         let event = Event::new(self.bytes());
-        let labelled = self.len < SERIAL_BYTES || self.serial.is_multiple_of(3);
-        if labelled { event.with_header("n", &self.serial.to_string()) } else { event }
+        if self.is_labelled() { event.with_header(LABEL, &self.serial.to_string()) } else { event }
     }
 
     pub fn of_event(event: EventRef<'_>) -> Result<Self, Violation> {
-        let serial = serial_in(event.body).or_else(|| event.headers.get("n")?.parse().ok());
+        let serial = serial_in(event.body).or_else(|| event.headers.get(LABEL)?.parse().ok());
         let value = serial.map(|serial| Self { serial, len: event.body.len() });
-        value.filter(|value| value.event().view() == event).ok_or_else(|| {
+        value.filter(|value| value.is(event)).ok_or_else(|| {
             Violation::new(format!("a damaged event of {} bytes was delivered", event.body.len()))
         })
+    }
+
+    /// Compares without making the event, since every event of every crash comes here. The serial is known to match.
+    fn is(self, event: EventRef<'_>) -> bool {
+        let (pattern, mut headers) = (self.pattern(), event.headers.iter());
+        let start = if self.len < SERIAL_BYTES { 0 } else { SERIAL_BYTES };
+        let rest = &event.body[start..];
+        let is_label = |(key, value): (&str, &str)| key == LABEL && value.parse() == Ok(self.serial);
+        (!self.is_labelled() || headers.next().is_some_and(is_label))
+            && headers.next().is_none()
+            && rest.iter().take(7).zip(start..).all(|(byte, at)| *byte == pattern[at % 7])
+            && rest.get(7..).is_none_or(|later| rest.starts_with(later))
     }
 }
 

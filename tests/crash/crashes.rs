@@ -2,7 +2,7 @@
 
 use logchute::crashtest::Plan;
 use logchute::crashtest::simulated::random_runs;
-use logchute::internals::{Script, Scrutiny};
+use logchute::internals::{Layout, Script, Scrutiny};
 
 use crate::is_thorough;
 use crate::workloads::{self, pass};
@@ -49,6 +49,18 @@ fn while_small_commits_share_a_block() {
 #[test]
 fn without_a_sync_for_each_commit() {
     crash_everywhere(workloads::trickling(false));
+}
+
+#[test]
+fn while_the_flusher_and_the_housekeeper_work() {
+    crash_everywhere(workloads::idling(true));
+    crash_everywhere(workloads::idling(false));
+}
+
+#[test]
+fn while_encrypting() {
+    let layout = Layout { has_keys: true, active_key: Some(0), ..Layout::default() };
+    crash_everywhere(Script { layout, ..workloads::recycling() });
 }
 
 #[test]

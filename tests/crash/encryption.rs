@@ -95,31 +95,6 @@ pub fn moments(disk: &SimDisk, work: impl FnOnce()) -> Vec<SimDisk> {
     forks.try_iter().chain([disk.fork()]).collect()
 }
 
-#[test]
-fn no_crash_leaves_anything_readable_or_costs_an_event() {
-    let (disk, mut tails) = (SimDisk::new(1), 0);
-    let channel = open(&disk, Some("a"), &[]);
-    put(&channel, 0..5);
-    for first in (5..35).step_by(5) {
-        let work = || {
-            put(&channel, first..first + 5);
-            channel.maintain().and_then(|()| channel.checkpoint()).unwrap();
-        };
-        let queued = channel.len();
-        for (variant, fork) in moments(&disk, work).into_iter().enumerate() {
-            assert_eq!(readable(&fork), [] as [PathBuf; 0]);
-            let image = fork.image(Crash::PowerCut, first * 100 + variant as u64);
-            let recovered = open(&image, Some("a"), &[]);
-            let end = if recovered.len() > queued { first + 5 } else { first };
-            assert_holds(&recovered, first - queued..end);
-            assert_eq!(readable(&image), [] as [PathBuf; 0]);
-            tails += files_ending(&image, ".tail").len();
-        }
-        take(&channel, 4);
-    }
-    assert!(tails > 0, "no crash tore a write");
-}
-
 /// A stopped channel with plaintext in its backlog of 60 to 99, its spares or kept segments, and its checkpoint.
 fn in_the_clear(retention: Retention) -> SimDisk {
     let disk = SimDisk::new(1);

@@ -9,6 +9,7 @@ mod encryption;
 mod faults;
 mod fixture;
 mod forgeries;
+mod found;
 mod full_disk;
 mod healing;
 mod history;

@@ -19,18 +19,18 @@ use crate::share;
 /// Where the agents had them.
 const ROOT: &str = "/tmp/version-1";
 
-pub struct Stored {
+struct Stored {
     name: &'static str,
     data_dirs: usize,
     max_file_size: u64,
-    pub events: u64,
+    events: u64,
 }
 
 const fn stored(name: &'static str, data_dirs: usize, max_file_size: u64, events: u64) -> Stored {
     Stored { name, data_dirs, max_file_size, events }
 }
 
-pub const STORED: [Stored; 7] = [
+const STORED: [Stored; 7] = [
     // It was stopped cleanly.
     stored("stopped", 1, 1 << 30, 300),
     stored("killed", 3, 64 << 10, 600),
@@ -46,7 +46,7 @@ pub const STORED: [Stored; 7] = [
 ];
 
 impl Stored {
-    pub fn disk(&self) -> SimDisk {
+    fn disk(&self) -> SimDisk {
         let disk = SimDisk::new(1);
         let stored = flate2::read::GzDecoder::new(&include_bytes!("version-1-channels.tar.gz")[..]);
         for entry in tar::Archive::new(stored).entries().unwrap() {
@@ -59,7 +59,7 @@ impl Stored {
         disk
     }
 
-    pub fn options(&self, disk: &SimDisk) -> Options {
+    fn options(&self, disk: &SimDisk) -> Options {
         let dir = Path::new(ROOT).join(self.name);
         Options {
             data_dirs: (0..self.data_dirs).map(|n| dir.join(format!("data-{n}"))).collect(),

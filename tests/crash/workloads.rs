@@ -74,6 +74,12 @@ pub fn trickling(syncs_each_commit: bool) -> Script {
     script(layout, &[&round.repeat(2), &[Checkpoint], &small, &[Crash(Kill, None)], &round])
 }
 
+/// The flusher and the housekeeper do all the waiting.
+pub fn idling(syncs_each_commit: bool) -> Script {
+    let layout = Layout { syncs_each_commit, ..Layout::default() };
+    script(layout, &[&[PUT, Idle(30), PUT, Idle(5_100), TAKE, Commit(0), PUT, Idle(9_000)]])
+}
+
 pub fn all() -> [Script; 6] {
     [rolling(), recycling(), checkpointing(), several_directories(), groups(), restarts()]
 }

@@ -4,11 +4,12 @@
 use std::ops::Range;
 
 use crate::fs::BLOCK_BYTES;
+#[cfg(feature = "internals")]
 use crate::varint;
 
 /// A frame's check, guard and stamp.
 pub(super) const FIXED_BYTES: usize = 8;
-const SLOT_CONTENT_AT: usize = 96;
+pub(super) const SLOT_CONTENT_AT: usize = 96;
 
 /// The offsets of a segment's parts.
 #[derive(Clone, Debug)]
@@ -18,6 +19,7 @@ pub struct Anatomy {
     /// The two indexes.
     pub indexes: [usize; 2],
     /// The parity between them.
+    #[cfg_attr(not(feature = "internals"), expect(dead_code))]
     pub parity: Range<usize>,
 }
 
@@ -32,7 +34,10 @@ impl Anatomy {
         let indexes = [parity.start - index_bytes, parity.end];
         Self { slots: [indexes[0] - BLOCK_BYTES, last], indexes, parity }
     }
+}
 
+#[cfg(feature = "internals")]
+impl Anatomy {
     /// How many bytes from the segment's start the parity covers.
     pub fn covered(file: &[u8]) -> usize {
         two_numbers(&file[Self::of(file).indexes[1]..])
@@ -80,6 +85,7 @@ impl Anatomy {
 }
 
 /// The first two numbers in the payload of the frame that starts here. `None` for zeros.
+#[cfg(feature = "internals")]
 fn two_numbers(frame: &[u8]) -> Option<[usize; 2]> {
     let mut rest = &frame[FIXED_BYTES..];
     varint::take(&mut rest).filter(|word| word & 3 == 3)?;

@@ -1,27 +1,24 @@
-//! Harms a stored channel. What parity promises to heal must cost nothing, and all else only what it touched.
+//! Harms a stored channel in a chosen place, for sweeps over every byte. The oracle judges the outcome, as in any run.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::anatomy::Anatomy;
-use super::audit::{Moments, check_next_put};
+use super::audit::{Auditor, Moments};
+use super::model::Model;
 use super::run::Run;
 use super::script::Script;
 use crate::api::Channel;
-use crate::channel::file::{Loss, LossCause};
-use crate::crashtest::oracle::{Delivered, Inventory};
+use crate::channel::file::Loss;
+use crate::crashtest::oracle::Commit;
+use crate::crashtest::oracle::{Inventory, Milestone};
+use crate::crashtest::seeds::Tally;
 use crate::crashtest::test_value::TestValue;
-use crate::crashtest::{Layout, Report, Violation, ensure, subject};
+use crate::crashtest::{Layout, Violation, ensure, subject};
 use crate::fs::sim::{Crash, Damage, SimDisk};
 use crate::fs::{BLOCK_BYTES, FileSystem};
 use crate::{Batch, FileChannel};
 
-/// The most bytes that frame an event.
-const FRAME_BYTES: usize = 16;
-/// The longest hole that heals, and the shortest segment in which it does.
-const HOLE_BYTES: u64 = 64 << 10;
-const SEGMENT_BYTES_FOR_HOLES: u64 = 256 << 10;
 const LAST_EVENT: TestValue = TestValue { serial: u64::MAX - 1, len: 30 };
 
 /// How a sample's channel came to a stop.
@@ -44,8 +41,7 @@ pub struct Sample {
     pub layout: Layout,
     inventory: Inventory,
     ending: Ending,
-    /// Whether all of its events have parity.
-    heals: bool,
+    model: Model,
     /// Whether a checkpoint says where the log ends.
     end_is_recorded: bool,
 }
@@ -64,8 +60,8 @@ pub struct Cost {
 impl Sample {
     /// Plays a script that leaves no trouble to come, puts one more event, and stops.
     pub fn new(script: &Script, ending: Ending) -> Result<Self, Violation> {
-        let mut report = Report::default();
-        let mut run = Run::new(script, &mut report);
+        let mut tally = Tally::default();
+        let mut run = Run::new(script, &mut tally);
         let channel = run.play()?;
         let stop = |_| match ending {
             Ending::Closed => channel.maintain().and_then(|()| channel.close()),
@@ -74,12 +70,19 @@ impl Sample {
         };
         let batch = Batch::from_iter([&LAST_EVENT.event()]);
         channel.put_batch(&batch, "", &[]).and_then(stop).map_err(Violation::failed("the sample"))?;
-        let (disk, layout) = (run.disk.crash(Crash::Kill), run.auditor.layout);
+        let (disk, layout, mut model) = (run.disk.crash(Crash::Kill), run.model.layout, run.model);
         disk.sync_all();
-        let inventory = subject::drain(&layout.open(&disk.fork())?)?;
+        model.oracle.start(Commit { number: u64::MAX, puts: vec![LAST_EVENT], ..Commit::default() });
+        model.oracle.acknowledge(0, u64::MAX);
+        let inventory = run.auditor.judge(&disk, &mut model)?;
         let end_is_recorded =
             ending == Ending::Checkpointed || ending == Ending::Closed && layout.checkpoint_on_close;
-        Ok(Self { disk, layout, inventory, ending, heals: ending != Ending::Idle, end_is_recorded })
+        model.oracle.reach(match ending {
+            Ending::Idle => Milestone::Quiet,
+            _ if end_is_recorded => Milestone::Checkpointed,
+            _ => Milestone::Protected,
+        });
+        Ok(Self { disk, layout, inventory, ending, model, end_is_recorded })
     }
 
     /// A copy whose checkpoint is gone.
@@ -88,7 +91,9 @@ impl Sample {
         for path in disk.files().iter().filter(|path| path.ends_with("queue.checkpoint")) {
             disk.damage(path, Damage::Delete).expect("the file exists");
         }
-        Self { disk, end_is_recorded: false, ..self.clone() }
+        let mut model = self.model.clone();
+        model.oracle.expose_checkpoint();
+        Self { disk, model, end_is_recorded: false, ..self.clone() }
     }
 
     /// A copy whose parity is wiped, so that all damage is beyond healing.
@@ -99,7 +104,9 @@ impl Sample {
             Anatomy::ruin(&mut file, |_| {});
             disk.write(path, file).expect("the file exists");
         }
-        Self { disk, heals: false, ..self.clone() }
+        let mut model = self.model.clone();
+        model.weaken_all(&disk);
+        Self { disk, model, ..self.clone() }
     }
 
     /// How many events it holds.
@@ -140,7 +147,7 @@ impl Sample {
         let (disk, _) = self.harmed(path, damage)?;
         let moments = Moments::watch(&disk, 1.0, 0);
         let expected = outcome(&disk)?;
-        moments.images(fastrand::Rng::with_seed(0)).try_fold(0, |crashes, (_, moment, image)| {
+        moments.images().try_fold(0, |crashes, (moment, image)| {
             let context = format!("{damage:?} in {}, then {moment}", path.display());
             let found = outcome(&image).map_err(|violation: Violation| violation.during(&context))?;
             ensure!(found == expected, "{context}: the outcome is {found:?}, not {expected:?}");
@@ -154,16 +161,6 @@ impl Sample {
         let file = disk.read(path).map_err(Violation::failed("reading the file"))?;
         disk.damage(path, damage).map_err(Violation::failed("harming the file"))?;
         Ok((disk, file))
-    }
-
-    fn promises_healing(&self, damage: Damage) -> bool {
-        match damage {
-            Damage::Flip { .. } | Damage::ZeroBlock(_) | Damage::UnreadableBlock(_) => self.heals,
-            Damage::Hole { len, .. } | Damage::Noise { len, .. } | Damage::Unreadable { len, .. } => {
-                self.heals && len <= HOLE_BYTES && self.layout.segment_bytes >= SEGMENT_BYTES_FOR_HOLES
-            }
-            Damage::Cut(_) | Damage::Delete => false,
-        }
     }
 
     fn check_costs_nothing(
@@ -214,110 +211,34 @@ impl Sample {
     }
 
     fn try_harm(&self, path: &Path, damage: Damage) -> Result<Cost, Violation> {
-        let (disk, file) = self.harmed(path, damage)?;
+        let (disk, mut model, mut tally) = (self.disk.fork(), self.model.clone(), Tally::default());
+        let mut auditor = Auditor::new(&mut tally, fastrand::Rng::with_seed(0));
+        model.damage(&disk, path, damage)?;
         let since = disk.now();
         let channel = self.layout.open(&disk)?;
-        let found = subject::drain(&channel)?;
+        let found = auditor.drain(&channel, &mut model)?;
+        let missing = self
+            .inventory
+            .events
+            .iter()
+            .filter(|it| found.events.iter().all(|found| found.event != it.event));
+        let lost = Vec::from_iter(missing.map(|it| it.sequence));
         let reported = channel.losses().into_iter().filter(|loss| loss.time >= since).collect();
-        let cost = self.count(&found, reported)?;
-        if self.promises_healing(damage) {
-            self.check_costs_nothing(damage, &channel, &found)?;
-        }
-        self.check_events(damage, &file, &found, &cost, channel.stats().lost_bytes > 0)?;
-        self.check_counts(damage, &file, &channel, &cost)?;
-        self.check_cursors(&found, &cost)?;
-        check_next_put(&channel, self.inventory.events.last().map(|last| last.sequence))?;
-        self.check_aftermath(&channel, &disk.crash(Crash::PowerCutLosingAll), &found)?;
-        Ok(cost)
-    }
+        let cost = Cost { repeated: found.events.len() + lost.len() - self.events(), lost, reported };
 
-    fn count(&self, found: &Inventory, reported: Vec<Loss>) -> Result<Cost, Violation> {
-        let in_order = |a: &Delivered, b: &Delivered| a.sequence < b.sequence && a.event < b.event;
-        ensure!(found.events.is_sorted_by(in_order), "events are out of order or there twice");
-        let is_kept = |event: &&Delivered| found.events.contains(event);
-        let lost: Vec<u64> =
-            self.inventory.events.iter().filter(|event| !is_kept(event)).map(|it| it.sequence).collect();
-        Ok(Cost { repeated: found.events.len() + lost.len() - self.events(), lost, reported })
-    }
-
-    fn check_events(
-        &self,
-        damage: Damage,
-        file: &[u8],
-        found: &Inventory,
-        cost: &Cost,
-        is_end_lost: bool,
-    ) -> Result<(), Violation> {
-        let Cost { lost, repeated, reported } = cost;
-        ensure!(!matches!(damage, Damage::Flip { .. }) || lost.len() <= 1, "one byte cost events {lost:?}");
-        ensure!(lost.is_empty() && *repeated == 0 || !reported.is_empty(), "{cost:?} goes unreported");
-        let names = |sequence: u64| reported.iter().any(|loss| loss.events.contains(&sequence));
-        let missing = is_end_lost || reported.iter().any(|loss| loss.cause == LossCause::Missing);
-        for Delivered { event, sequence } in
-            self.inventory.events.iter().filter(|it| lost.contains(&it.sequence))
-        {
-            // A cut takes the last Commit and its witness with it. The rest of that transaction is then a saved tail.
-            let is_tail =
-                |loss: &Loss| loss.cause == LossCause::DiscardedTail && loss.events.contains(sequence);
-            let cut_short = missing && !self.end_is_recorded && reported.iter().any(is_tail);
-            ensure!(
-                touches(damage, file, *event) || cut_short,
-                "event {sequence} was not touched, and is lost: {reported:?}"
-            );
-            // Numbers that went with the end of the log are unknown.
-            let at_the_end = found.events.last().is_none_or(|last| last.sequence < *sequence);
-            let unknown = missing && at_the_end && !self.end_is_recorded;
-            ensure!(names(*sequence) || unknown, "event {sequence} is lost, and not named in {reported:?}");
-        }
-        let named = found.events.iter().find(|delivered| names(delivered.sequence));
-        ensure!(named.is_none(), "{named:?} was delivered, and is called lost in {reported:?}");
-        Ok(())
-    }
-
-    /// Only a file that is gone, cut or unreadable can hide how many events there were, or a hole over both
-    /// slots of a log that was not closed, unless nothing noted that.
-    fn check_counts(
-        &self,
-        damage: Damage,
-        file: &[u8],
-        channel: &FileChannel,
-        cost: &Cost,
-    ) -> Result<(), Violation> {
-        let (stats, lost) = (channel.stats(), cost.lost.len() as u64);
-        let takes_both_slots = || {
-            let Damage::Hole { offset, len } = damage else { return false };
-            // Each has its header twice.
-            let is_taken = |slot: usize| offset < slot as u64 + 20 && offset + len > slot as u64 + 20;
-            file.len() > BLOCK_BYTES && Anatomy::of(file).slots.into_iter().all(is_taken)
-        };
-        let may_hide = matches!(damage, Damage::Cut(_) | Damage::Delete | Damage::UnreadableBlock(_))
-            || self.ending == Ending::Checkpointed && !self.end_is_recorded
-            || self.ending != Ending::Closed && takes_both_slots();
-        ensure!(stats.lost_bytes == 0 || may_hide, "bytes are counted as lost, though the events are known");
-        let is_counted = stats.lost_events >= lost || stats.lost_bytes > 0 && !self.end_is_recorded;
+        // The oracle allows for a lost checkpoint and for harm to come. Here there is neither.
+        let is_unchanged =
+            cost.lost.is_empty() && cost.repeated == 0 && found.cursors == self.inventory.cursors;
+        ensure!(is_unchanged || !cost.reported.is_empty(), "{cost:?} goes unreported");
+        let is_named = |number: &u64| cost.reported.iter().any(|loss| loss.events.contains(number));
+        let is_counted =
+            channel.stats().lost_events >= cost.lost.len() as u64 && cost.lost.iter().all(is_named);
         ensure!(
-            is_counted,
-            "{lost} events are lost, and {} are counted: {:?}",
-            stats.lost_events,
-            cost.reported
+            is_counted || channel.stats().lost_bytes > 0 && !self.end_is_recorded,
+            "{cost:?} is not counted"
         );
-        Ok(())
-    }
-
-    /// A sink cuts its output back to a cursor, unless that is suspect.
-    fn check_cursors(&self, found: &Inventory, cost: &Cost) -> Result<(), Violation> {
-        let before: BTreeSet<_> = self.inventory.cursors.iter().collect();
-        for cursor @ (name, _) in &found.cursors {
-            ensure!(
-                before.contains(cursor) || found.suspect_cursors.contains(name),
-                "cursor {name:?} is stale, and not suspect"
-            );
-        }
-        ensure!(
-            found.cursors == self.inventory.cursors || !cost.reported.is_empty(),
-            "cursors changed, unreported"
-        );
-        Ok(())
+        self.check_aftermath(&channel, &disk.image(Crash::PowerCutLosingAll, 0), &found)?;
+        auditor.check_progress(&channel, &disk, &model).map(|()| cost)
     }
 
     fn check_aftermath(
@@ -351,29 +272,4 @@ impl std::fmt::Display for Sample {
 
 fn is_segment(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "wal") && !path.to_string_lossy().contains("spare")
-}
-
-/// Whether the damage covers part of the event, or of a slot that holds part of it, in the segment as it was.
-fn touches(damage: Damage, file: &[u8], event: TestValue) -> bool {
-    let block = BLOCK_BYTES as u64;
-    let harmed = match damage {
-        Damage::Flip { offset, .. } => offset..offset + 1,
-        Damage::ZeroBlock(index) | Damage::UnreadableBlock(index) => index * block..(index + 1) * block,
-        Damage::Hole { offset, len } | Damage::Noise { offset, len } => offset..offset + len,
-        Damage::Unreadable { offset, len } => offset - offset % block..(offset + len).next_multiple_of(block),
-        Damage::Cut(len) => len..u64::MAX,
-        Damage::Delete => 0..u64::MAX,
-    };
-    let overlap = |one: &Range<usize>, other: &Range<usize>| one.start < other.end && other.start < one.end;
-    let in_file = harmed.start as usize..harmed.end as usize;
-    let mut slots = Anatomy::open_blocks(file);
-    slots.retain(|(at, offsets)| overlap(&in_file, &(at - at % BLOCK_BYTES..at + offsets.len())));
-    let harmed = Vec::from_iter(slots.into_iter().map(|(_, offsets)| offsets).chain([in_file]));
-    let event = event.event();
-    let stored = [event.headers.view().encoded(), &event.body].concat();
-    memchr::memmem::find_iter(&Anatomy::log(file), &stored).any(|start| {
-        harmed
-            .iter()
-            .any(|harmed| overlap(harmed, &(start.saturating_sub(FRAME_BYTES)..start + stored.len())))
-    })
 }

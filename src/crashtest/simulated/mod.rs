@@ -2,16 +2,21 @@
 //!
 //! One thread interleaves the transactions of several putters and takers, so a seed repeats a run exactly.
 
-#[cfg(feature = "internals")]
 pub(crate) mod anatomy;
 pub(crate) mod audit;
 #[cfg(feature = "internals")]
 pub(crate) mod damage;
 #[cfg(feature = "internals")]
 pub(crate) mod forgery;
+pub(crate) mod harm;
+mod model;
+pub(crate) mod operator;
 mod run;
 pub(crate) mod script;
 mod session;
+mod stored;
+pub(crate) mod tools;
+mod version_1;
 
 use script::Script;
 
@@ -33,8 +38,9 @@ fn shrink(mut script: Script) -> Finding {
     script.steps = seeds::shrink(script.steps.clone(), fails);
     let message =
         script.run().map_or_else(|violation| violation.to_string(), |_| "a run did not repeat".into());
+    let origin = if script.begins_in_version_1 { ", from version 1" } else { "" };
     let steps = script.steps.iter().map(|step| format!("{step:?}")).collect();
-    Finding { message: format!("{message}, with {:?}", script.layout), seed: script.seed, steps }
+    Finding { message: format!("{message}, with {:?}{origin}", script.layout), seed: script.seed, steps }
 }
 
 #[cfg(test)]

@@ -1,27 +1,46 @@
 //! Runs a script: the life of the disk, across crashes and restarts.
 
-use std::slice;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::audit::{Auditor, Moments};
+use super::audit::{Auditor, Circumstances, Moments, is_refusal};
+use super::model::Model;
+use super::operator::Backup;
 use super::script::{Script, Space, Step, Trouble};
-use super::session::Session;
+use super::session::{Producer, Session};
+use super::tools::{Job, Tool};
 use crate::FileChannel;
 use crate::api::Channel;
-use crate::crashtest::oracle::{Inventory, Oracle};
-use crate::crashtest::{Report, Violation, ensure, subject};
-use crate::fs::sim::{Crash, Damage, Fault, SimDisk};
+use crate::crashtest::oracle::{Inventory, Milestone};
+use crate::crashtest::seeds::Tally;
+use crate::crashtest::{Layout, Violation, ensure};
+use crate::fs::sim::{Crash, Fault, Op, SimDisk};
+
+/// A lost write may be this many steps old.
+const RECENT_STEPS: usize = 4;
 
 pub(super) struct Run<'a> {
     script: &'a Script,
-    steps: slice::Iter<'a, Step>,
+    /// Each with its number in the script.
+    steps: VecDeque<(usize, Step)>,
+    step_number: usize,
     pub disk: SimDisk,
-    pub oracle: Oracle,
+    pub model: Model,
     pub auditor: Auditor<'a>,
     /// Decides what the steps leave open, apart from the auditor's draws.
     pub rng: Rng,
-    pub last_serial: u64,
+    pub producer: Producer,
+    /// The last commit that was written, where that is all that a commit waits for.
+    pub written: Option<u64>,
+    pub backups: Vec<Backup>,
+    pub unmounted: Option<PathBuf>,
+    /// The disk before each of the last steps, if the script does harm.
+    pub recent_disks: VecDeque<SimDisk>,
+    does_harm: bool,
+    last_serial: u64,
     moments: Moments,
     trouble: Option<Trouble>,
     /// How many faults had struck when the trouble was set up, or the channel opened.
@@ -32,7 +51,7 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(script: &'a Script, report: &'a mut Report) -> Self {
+    pub fn new(script: &'a Script, tally: &'a mut Tally) -> Self {
         let (disk, mut rng) = (SimDisk::new(script.seed), Rng::with_seed(script.seed));
         // A reused inode would order removals that need not be ordered.
         disk.reuse_inodes(false);
@@ -42,12 +61,19 @@ impl<'a> Run<'a> {
         disk.set_directory_block([1, 256, 4096][(script.seed % 3) as usize]);
         Self {
             script,
-            steps: script.steps.iter(),
+            steps: (1..).zip(script.steps.iter().copied()).collect(),
+            step_number: 0,
             moments: Moments::watch(&disk, script.scrutiny.operations, rng.u64(..)),
             disk,
-            oracle: Oracle::default(),
-            auditor: Auditor { layout: script.layout, report, rng: rng.fork(), space_is_short: false },
+            model: Model::new(script.layout),
+            auditor: Auditor::new(tally, rng.fork()),
             rng,
+            producer: Producer::default(),
+            written: None,
+            backups: Vec::new(),
+            unmounted: None,
+            recent_disks: VecDeque::new(),
+            does_harm: script.steps.iter().any(|step| matches!(step, Step::Harm(..))),
             last_serial: 0,
             trouble: None,
             old_faults: 0,
@@ -56,39 +82,73 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Plays all steps, and judges a last power cut. Then the faults stop, and the same open channel must work.
     pub fn finish(mut self) -> Result<(), Violation> {
         let channel = self.play()?;
-        self.crash(Crash::PowerCut);
-        drop(channel);
-        self.auditor
-            .judge(&self.disk, &mut self.oracle)
+        self.call(|| ())?;
+        self.disk.stop_observing();
+        (self.auditor.crash(&self.disk, Crash::PowerCut, &self.model, Circumstances::default(), None))
             .map_err(|violation| violation.during("the last power cut"))?;
-        Ok(())
+        self.expect(None);
+        let outcome = match channel.cursors("") {
+            Ok(_) => self.auditor.examine(&channel, &self.disk, &mut self.model),
+            Err(_) if self.is_excused() => Ok(()),
+            Err(error) => Err(Violation::failed("a sync")(error)),
+        };
+        outcome.map_err(|violation| violation.during("once the faults had stopped"))
     }
 
     /// Plays all steps, and leaves the channel open.
     pub fn play(&mut self) -> Result<FileChannel, Violation> {
+        if self.script.begins_in_version_1 {
+            self.begin_in_version_1();
+            self.was_opened = true;
+        }
+        self.play_steps().map_err(|violation| violation.during(format_args!("step {}", self.step_number)))
+    }
+
+    fn play_steps(&mut self) -> Result<FileChannel, Violation> {
         loop {
-            let channel = self.open().map_err(|violation| self.locate(violation))?;
+            while self.was_opened && self.steps.front().is_some_and(|(_, step)| step.suits_any_stop()) {
+                self.next_step().map_or(Ok(()), |step| self.while_stopped(step))?;
+            }
+            let channel = self.open()?;
             let mut session = Session::new(&channel);
             loop {
-                let Some(step) = self.steps.next() else {
+                let Some(step) = self.next_step() else {
                     drop(session);
                     return Ok(channel);
                 };
-                if !self.step(*step, &channel, &mut session).map_err(|violation| self.locate(violation))? {
+                if !self.while_open(step, &channel, &mut session)? {
                     break;
                 }
             }
         }
     }
 
-    fn locate(&self, violation: Violation) -> Violation {
-        violation.during(format_args!("step {}", self.script.steps.len() - self.steps.len()))
+    fn next_step(&mut self) -> Option<Step> {
+        let step;
+        (self.step_number, step) = self.steps.pop_front()?;
+        log::debug!("step {}: {step:?}", self.step_number);
+        if self.does_harm && !matches!(step, Step::Harm(..)) {
+            self.recent_disks.truncate(RECENT_STEPS - 1);
+            self.recent_disks.push_front(self.disk.fork());
+        }
+        Some(step)
+    }
+
+    /// Has these steps come next.
+    pub fn insert(&mut self, steps: &[Step]) {
+        steps.iter().rev().for_each(|step| self.steps.push_front((self.step_number, *step)));
+    }
+
+    /// Has the channel opened before anything else is done to it.
+    pub fn open_next(&mut self) {
+        self.insert(&[Step::Wait]);
     }
 
     /// Says whether the channel is still open.
-    fn step(
+    fn while_open(
         &mut self,
         step: Step,
         channel: &FileChannel,
@@ -102,22 +162,29 @@ impl<'a> Run<'a> {
             }
             Step::LoseCheckpoint(crash) => {
                 self.crash(crash);
-                return self.lose_checkpoints().map(|()| false);
+                let mut rng = self.rng.fork();
+                return self.lose_checkpoints(&mut rng).map(|()| false);
             }
-            Step::Reopen => return self.close(channel, session).map(|()| false),
-            Step::Reconfigure(mut layout) => {
-                self.close(channel, session)?;
-                let old = self.auditor.layout;
-                // A new directory needs room.
-                let grows = layout.data_dirs > old.data_dirs && !self.auditor.space_is_short;
-                layout.data_dirs = old.data_dirs + usize::from(grows);
-                layout.dual_checkpoints &= old.dual_checkpoints || !self.auditor.space_is_short;
-                self.auditor.layout = layout;
-                return Ok(false);
+            Step::Remount if self.unmounted.is_none() => {}
+            Step::Harm(harm, aim) if !harm.needs_a_stop() => {
+                if session.sync(self)? {
+                    self.harm(harm, aim)?;
+                }
             }
+            Step::Backup => self.back_up(),
             Step::Expect(trouble) => self.expect(Some(trouble)),
             Step::Space(space) => self.set_space(space),
             Step::DropCaches => self.disk.drop_caches(),
+            Step::ClockJump(hours) => {
+                self.disk.advance_clock(Duration::from_secs(u64::from(hours) * 60 * 60));
+                self.model.oracle.reach(Milestone::Retaining);
+            }
+            _ if step.needs_a_stop() => {
+                if self.close(session)? || step.suits_any_stop() || step == Step::Remount {
+                    self.while_stopped(step)?;
+                }
+                return Ok(false);
+            }
             _ => session.step(step, self)?,
         }
         if self.disk.is_halted() {
@@ -126,29 +193,98 @@ impl<'a> Run<'a> {
         }
         match channel.check() {
             Ok(()) => Ok(true),
-            Err(_) if self.is_excused() => self.close(channel, session).map(|()| false),
+            Err(_) if self.is_excused() => self.close(session).map(|_| false),
             Err(error) => Err(Violation::new(format!("the channel failed with no fault: {error}"))),
         }
+    }
+
+    fn while_stopped(&mut self, step: Step) -> Result<(), Violation> {
+        match step {
+            Step::Harm(harm, aim) => self.harm(harm, aim)?,
+            Step::Backup => self.back_up(),
+            Step::Restore(restore, aim) => self.restore(restore, aim)?,
+            Step::Unmount(aim) => self.unmount(aim)?,
+            Step::Remount => self.remount()?,
+            Step::LoseDisk(aim) => self.lose_disk(aim)?,
+            Step::ForgetKeys => self.forget_keys()?,
+            Step::Tool(tool @ Tool::Repair { .. }) => self.use_tool(tool)?,
+            Step::Tool(tool) => {
+                self.use_tool(tool)?;
+                self.open_next();
+            }
+            Step::Reconfigure(layout) => self.reconfigure(layout),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn reconfigure(&mut self, mut layout: Layout) {
+        let (old, model) = (self.model.layout, &mut self.model);
+        // A new directory needs room, and an old one may hold the reserve.
+        if model.space_is_short {
+            layout.data_dirs = old.data_dirs;
+            layout.dual_checkpoints &= old.dual_checkpoints;
+            layout.moves_checkpoint = old.moves_checkpoint;
+        }
+        if layout.moves_checkpoint != old.moves_checkpoint {
+            model.oracle.expose_checkpoint();
+        }
+        model.oracle.reach(Milestone::Retaining);
+        model.had_plaintext |= layout.active_key.is_none();
+        model.layout = layout;
+        self.auditor.tally.note("operator: change settings");
+        self.open_next();
+    }
+
+    pub fn serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
     }
 
     /// Calls into the channel, and then crashes the moments within that call. The oracle must already
     /// know what the call tries, and not yet how it ended.
     pub fn call<T>(&mut self, call: impl FnOnce() -> T) -> Result<T, Violation> {
+        self.call_during(None, call)
+    }
+
+    pub fn call_during<T>(&mut self, job: Option<&Job>, call: impl FnOnce() -> T) -> Result<T, Violation> {
+        let faults = self.disk.faults_struck();
         let outcome = call();
-        self.auditor.crash_at(&self.moments, &self.oracle, Some(self.script.scrutiny.recovery_operations))?;
-        Ok(outcome)
+        self.crash_moments(faults, job).map(|()| outcome)
+    }
+
+    /// Crashes the moments since `faults` faults had struck.
+    fn crash_moments(&mut self, faults: u64, job: Option<&Job>) -> Result<(), Violation> {
+        if self.disk.faults_struck() > faults && self.trouble.is_some_and(Trouble::fails) {
+            self.written = None;
+            self.model.note_fault(&self.disk);
+        }
+        let (circumstances, deeper) =
+            (Circumstances { job, written: self.written }, self.script.scrutiny.recovery_operations);
+        self.auditor.crash_at(&self.moments, &self.model, circumstances, Some(deeper))
     }
 
     /// Whether something has gone wrong that lets an operation fail.
     pub fn is_excused(&self) -> bool {
-        let fails = matches!(self.trouble, Some(Trouble::IoError(..) | Trouble::NoSpace(..)));
-        self.disk.is_halted() || self.had_fault || fails && self.disk.faults_struck() > self.old_faults
+        let has_struck =
+            self.trouble.is_some_and(Trouble::fails) && self.disk.faults_struck() > self.old_faults;
+        self.disk.is_halted() || self.had_fault || has_struck
+    }
+
+    /// Whether nothing has kept the channel from its housekeeping.
+    pub fn is_untroubled(&self) -> bool {
+        !self.is_excused() && !self.model.space_is_short
+    }
+
+    /// The faults so far excuse nothing more.
+    pub fn note_faults(&mut self) {
+        (self.old_faults, self.had_fault) = (self.disk.faults_struck(), false);
     }
 
     fn open(&mut self) -> Result<FileChannel, Violation> {
         loop {
-            let (disk, layout) = (self.disk.clone(), self.auditor.layout);
-            (self.old_faults, self.had_fault) = (disk.faults_struck(), false);
+            let (disk, layout) = (self.disk.clone(), self.model.layout);
+            self.note_faults();
             let lies = &self.script.lies_while_reopening;
             let lying = self.was_opened && !lies.is_empty();
             if lying {
@@ -156,18 +292,27 @@ impl<'a> Run<'a> {
             } else if !self.was_opened {
                 self.expect(None);
             }
-            let opened = self.call(|| layout.open(&disk))?;
+            let (before, faults) = (disk.fingerprint(), disk.faults_struck());
+            let opened = FileChannel::open_with(layout.options(&disk));
+            if self.unmounted.is_some() && opened.as_ref().is_err_and(is_refusal) {
+                // It has changed nothing, which is checked below, so a crash leads to the same refusal.
+                self.moments =
+                    Moments::watch(&disk, self.script.scrutiny.operations, self.auditor.rng.u64(..));
+            }
+            self.crash_moments(faults, None)?;
             if lying {
                 self.expect(None);
             }
             match opened {
                 _ if disk.is_halted() => {
-                    self.auditor.report.crashes_in_recovery += 1;
+                    self.auditor.tally.report.crashes_in_recovery += 1;
                     self.crash_as_expected();
                 }
                 Ok(channel) => return self.learn_outcome(&channel).map(|()| channel),
-                Err(_) if self.is_excused() => {}
-                Err(violation) => return Err(violation),
+                Err(error) if is_refusal(&error) => self.answer_refusal(&error, before)?,
+                Err(_) if self.is_excused() => disk.advance_clock(Duration::from_secs(1)),
+                Err(error) if self.model.allows_retry(&error) => {}
+                Err(error) => return Err(Violation::failed("opening")(error)),
             }
         }
     }
@@ -175,84 +320,90 @@ impl<'a> Run<'a> {
     /// Reads the recovered queue on a copy of the disk, so that the channel itself goes on untouched.
     fn learn_outcome(&mut self, channel: &FileChannel) -> Result<(), Violation> {
         self.was_opened = true;
-        let copy = self.auditor.judge(&self.disk.fork(), &mut self.oracle)?;
-        subject::check_undamaged(channel)?;
+        let copy = self.auditor.judge(&self.disk, &mut self.model)?;
         if channel.check().is_ok() {
             let (cursors, events) = (Inventory::cursors_of(channel)?.cursors, channel.stats().events);
             ensure!(cursors == copy.cursors, "a second recovery finds other cursors than the first");
-            ensure!(
-                events == copy.events.len() as u64,
-                "a second recovery finds other events than the first"
-            );
+            let is_same = events == copy.events.len() as u64 || !self.model.oracle.is_unharmed();
+            ensure!(is_same, "a second recovery finds other events than the first");
+        }
+        self.model.recovered();
+        if self.is_untroubled() {
+            self.model.oracle.reach(Milestone::Checkpointed);
         }
         Ok(())
     }
 
-    fn close(&mut self, channel: &FileChannel, session: &mut Session<'_>) -> Result<(), Violation> {
-        session.close(self)?;
-        subject::check_undamaged(channel)?;
+    /// Says whether it was a clean stop, which leaves nothing in doubt.
+    fn close(&mut self, session: &mut Session<'_>) -> Result<bool, Violation> {
+        let is_clean = session.close(self)? && !self.disk.is_halted();
         if self.disk.is_halted() {
             self.crash_as_expected();
         }
-        Ok(())
+        self.written = None;
+        Ok(is_clean && !self.model.oracle.has_doubts())
     }
 
-    fn crash_as_expected(&mut self) {
+    pub fn crash_as_expected(&mut self) {
         self.crash(if let Some(Trouble::Crash(crash, _)) = self.trouble { crash } else { Crash::Kill });
     }
 
     fn crash(&mut self, crash: Crash) {
-        self.auditor.report.crashes += 1;
-        self.disk = self.disk.crash(crash);
+        let (before, after) = (self.disk.fork(), self.disk.crash(crash));
+        if crash != Crash::Kill {
+            self.model.cut_power(&before, &after, self.does_harm);
+        }
+        self.auditor.count_crash(&after);
+        self.boot(after);
+    }
+
+    /// Goes on with a disk that no process has used.
+    pub fn boot(&mut self, disk: SimDisk) {
+        (self.disk, self.written) = (disk, None);
         self.moments = Moments::watch(&self.disk, self.script.scrutiny.operations, self.auditor.rng.u64(..));
         self.expect(None);
     }
 
     /// One trouble at a time: two read errors in a row would be damage.
-    fn expect(&mut self, trouble: Option<Trouble>) {
+    pub fn expect(&mut self, trouble: Option<Trouble>) {
         self.had_fault = self.is_excused();
         (self.trouble, self.old_faults) = (trouble, self.disk.faults_struck());
         self.disk.clear_faults();
         self.disk.halt_after(u64::MAX);
-        self.script.lies.iter().for_each(|lie| self.disk.inject(lie.clone()));
+        let mut faults = self.script.lies.clone();
         match trouble {
             Some(Trouble::Crash(_, spared)) => self.disk.halt_after(spared),
-            Some(Trouble::IoError(op, spared)) => {
-                self.disk.inject(Fault::io_error(op).after(spared).times(1))
+            Some(Trouble::IoError(op, spared)) => faults.push(Fault::io_error(op).after(spared).times(1)),
+            Some(Trouble::NoSpace(op, spared)) => faults.push(Fault::no_space(op).after(spared).times(1)),
+            Some(Trouble::ReadOutage { spared, millis }) => {
+                faults.push(Fault::io_error(Op::Read).after(spared).lasting(Duration::from_millis(millis)))
             }
-            Some(Trouble::NoSpace(op, spared)) => {
-                self.disk.inject(Fault::no_space(op).after(spared).times(1))
+            Some(Trouble::WrongRead { spared, offset }) => {
+                faults.push(Fault::wrong_reads(offset..offset + 512).after(spared).times(1))
             }
-            Some(Trouble::ShortTransfers) => {
-                self.disk.inject(Fault::short_writes());
-                self.disk.inject(Fault::short_reads());
-            }
+            Some(Trouble::ShortTransfers) => faults.extend([Fault::short_writes(), Fault::short_reads()]),
             None => {}
         }
+        faults.into_iter().for_each(|fault| self.disk.inject(fault));
+    }
+
+    pub fn free_space(&mut self) {
+        self.set_space(Space::Plenty);
     }
 
     fn set_space(&mut self, space: Space) {
-        self.auditor.space_is_short = space != Space::Plenty;
+        if std::mem::replace(&mut self.model.space_is_short, space != Space::Plenty) {
+            self.model.oracle.reach(Milestone::Retaining);
+        }
         match space {
             Space::None => self.disk.fill(),
             Space::Little(kib) => self.disk.set_free_space(kib << 10),
             Space::Plenty => self.disk.set_free_space(plenty(self.script)),
         }
     }
-
-    fn lose_checkpoints(&mut self) -> Result<(), Violation> {
-        for path in self.disk.files().iter().filter(|path| path.ends_with("queue.checkpoint")) {
-            let (offset, mask) = (self.rng.u64(..100), self.rng.u8(1..));
-            let harms =
-                [Damage::Delete, Damage::Cut(offset), Damage::ZeroBlock(0), Damage::Flip { offset, mask }];
-            let harm = harms[self.rng.usize(..harms.len())];
-            self.disk.damage(path, harm).map_err(Violation::failed("harming the checkpoint"))?;
-        }
-        Ok(())
-    }
 }
 
 /// More bytes than any run needs. With the smaller amount the channel pads few blocks, and so uses its slots more.
 fn plenty(script: &Script) -> u64 {
-    if script.seed & 2 == 0 { 1 << 30 } else { 64 << 20 }
+    if script.seed & 2 == 0 || script.layout.segment_bytes > 1 << 20 { 1 << 30 } else { 64 << 20 }
 }

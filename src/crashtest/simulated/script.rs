@@ -3,7 +3,10 @@
 use fastrand::Rng;
 
 use super::audit::Scrutiny;
+use super::harm::Harm;
+use super::operator::Restore;
 use super::run::Run;
+use super::tools::Tool;
 use crate::channel::file::take_reached_rows;
 use crate::crashtest::seeds::{Tally, unless_panicking};
 use crate::crashtest::{Layout, Report, Violation};
@@ -22,6 +25,10 @@ pub enum Step {
         /// The most bytes in each.
         bytes: usize,
     },
+    /// Starts a put of this many events with a producer's ids.
+    Produce(usize),
+    /// Puts other events under the ids that the producer used last.
+    Retry,
     /// Takes more, in an open take or a new one.
     Take {
         /// Which take, of three.
@@ -37,13 +44,19 @@ pub enum Step {
     Cursors,
     /// Waits for all started commits.
     Wait,
+    /// Lets this many milliseconds pass, in which the flusher and the housekeeper run.
+    Idle(u64),
+    /// Lets enough time pass for the housekeeper to scrub the backlog.
+    AwaitScrub,
+    /// Scrubs the backlog now.
+    Scrub,
     /// Runs the channel's housekeeping.
     Maintain,
     /// Writes a checkpoint.
     Checkpoint,
     /// Closes the channel and opens it again.
     Reopen,
-    /// The same, with another capacity, segment size and checkpoint policy, and perhaps one more data directory.
+    /// The same, with other settings.
     Reconfigure(Layout),
     /// Crashes and recovers, perhaps with trouble during the recovery.
     Crash(Crash, Option<Trouble>),
@@ -55,6 +68,24 @@ pub enum Step {
     Space(Space),
     /// Evicts the page cache.
     DropCaches,
+    /// The clock jumps ahead by this many hours.
+    ClockJump(u8),
+    /// Harms what is stored. Here and below, the number decides what the step leaves open.
+    Harm(Harm, u16),
+    /// Copies all files as they are, even while the channel is open.
+    Backup,
+    /// Brings some of a backup back.
+    Restore(Restore, u16),
+    /// Starts the channel while one of its directories is not mounted.
+    Unmount(u16),
+    /// Mounts it again. It follows an `Unmount` by itself.
+    Remount,
+    /// A data directory is gone for good.
+    LoseDisk(u16),
+    /// Starts a copy of the channel without its keys.
+    ForgetKeys,
+    /// Runs a command of `channel-inspect`.
+    Tool(Tool),
 }
 
 /// Something that goes wrong once, after sparing some operations.
@@ -66,6 +97,20 @@ pub enum Trouble {
     IoError(Op, u64),
     /// `ENOSPC` from an operation of this kind.
     NoSpace(Op, u64),
+    /// Every read fails for a while.
+    ReadOutage {
+        /// How many reads it spares.
+        spared: u64,
+        /// How long it lasts.
+        millis: u64,
+    },
+    /// One read gives zeros for a sector.
+    WrongRead {
+        /// How many reads of that place it spares.
+        spared: u64,
+        /// The place, in whichever file.
+        offset: u64,
+    },
     /// Short reads and writes, until the next trouble or crash.
     ShortTransfers,
 }
@@ -88,6 +133,8 @@ pub struct Script {
     pub seed: u64,
     /// The channel's first settings.
     pub layout: Layout,
+    /// Whether the disk holds a channel of version 1 at first, in two data directories.
+    pub begins_in_version_1: bool,
     /// The workload.
     pub steps: Vec<Step>,
     /// How many of the moments in between are crashed too.
@@ -104,6 +151,7 @@ impl Script {
         Self {
             seed,
             layout,
+            begins_in_version_1: false,
             steps,
             scrutiny: Scrutiny::NONE,
             lies: Vec::new(),
@@ -114,16 +162,25 @@ impl Script {
     /// A random script. Each leaves out some kinds of trouble, so that the others go deep.
     pub fn random(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (faults, space, restarts) = (rng.bool(), rng.u8(..3) == 0, rng.u8(..4) > 0);
-        let allowed = |step: &Step| match step {
-            Step::Expect(_) | Step::Crash(_, Some(_)) => faults,
-            Step::Space(_) => space,
-            Step::Crash(..) | Step::LoseCheckpoint(_) | Step::Reopen | Step::Reconfigure(_) => restarts,
-            _ => true,
-        };
-        let (layout, length) = (Layout::random(&mut rng), rng.usize(20..200));
-        let steps = std::iter::repeat_with(|| Step::random(&mut rng)).filter(allowed).take(length).collect();
-        Self { scrutiny: Scrutiny::SAMPLED, ..Self::new(seed, layout, steps) }
+        let (mix, mut layout, length) = (Mix::random(&mut rng), Layout::random(&mut rng), rng.usize(20..200));
+        let mut steps = Vec::from_iter((0..length).flat_map(|_| mix.draw(&mut rng)));
+        let mut scrutiny = Scrutiny::SAMPLED;
+        if rng.u8(..100) == 0 {
+            // Segments of the default sizes, and events that fill them. Each crash of those takes long to judge.
+            (layout.segment_bytes, layout.capacity, scrutiny.operations) = (u64::MAX, 300, 0.005);
+            for step in &mut steps {
+                match step {
+                    Step::Put { bytes, .. } => *bytes *= 50,
+                    Step::Reconfigure(other) => other.segment_bytes = u64::MAX,
+                    _ => {}
+                }
+            }
+        }
+        let begins_in_version_1 = rng.u8(..12) == 0;
+        if begins_in_version_1 {
+            (layout.data_dirs, layout.moves_checkpoint) = (super::version_1::DATA_DIRS, false);
+        }
+        Self { scrutiny, begins_in_version_1, ..Self::new(seed, layout, steps) }
     }
 
     /// A script for a fuzzer: each pair of bytes is a step.
@@ -131,7 +188,7 @@ impl Script {
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let mut seeds = bytes.as_chunks().0.iter().map(|pair| u64::from(u16::from_le_bytes(*pair)));
         let seed = seeds.next().unwrap_or(0);
-        let steps = seeds.take(200).map(|seed| Step::random(&mut Rng::with_seed(seed))).collect();
+        let steps = seeds.take(200).flat_map(|seed| Mix::ALL.draw(&mut Rng::with_seed(seed))).collect();
         Self::new(seed, Layout::random(&mut Rng::with_seed(seed)), steps)
     }
 
@@ -143,46 +200,136 @@ impl Script {
 
     pub(super) fn run_into(&self, tally: &mut Tally) -> Result<(), Violation> {
         drop(take_reached_rows());
-        let outcome = unless_panicking(|| Run::new(self, &mut tally.report).finish());
+        let outcome = unless_panicking(|| Run::new(self, tally).finish());
         tally.report.decisions = take_reached_rows().collect();
         outcome
     }
 }
 
 impl Step {
+    /// Whether the channel is closed for it.
+    pub(super) fn needs_a_stop(self) -> bool {
+        use Step::*;
+        self.suits_any_stop()
+            || matches!(self, Reopen | Reconfigure(_) | Unmount(_) | Remount | ForgetKeys | Tool(_))
+    }
+
+    /// Whether it can follow a crash, with no recovery in between.
+    pub(super) fn suits_any_stop(self) -> bool {
+        use Step::*;
+        matches!(
+            self,
+            Harm(..) | Backup | Restore(..) | LoseDisk(_) | Tool(super::tools::Tool::Repair { .. })
+        )
+    }
+}
+
+/// Which kinds of step a random script has, besides its work.
+#[derive(Clone, Copy)]
+struct Mix {
+    restarts: bool,
+    faults: bool,
+    space: bool,
+    harm: bool,
+    restores: bool,
+    tools: bool,
+}
+
+impl Mix {
+    #[cfg(feature = "internals")]
+    const ALL: Self =
+        Self { restarts: true, faults: true, space: true, harm: true, restores: true, tools: true };
+
     fn random(rng: &mut Rng) -> Self {
-        let taker = rng.usize(..TAKERS);
-        match rng.u8(..100) {
-            0..24 => Self::Put { events: rng.usize(..12), bytes: [12, 100, 700, 3_000][rng.usize(..4)] },
-            24 => Self::Put { events: rng.usize(1..4), bytes: 40_000 },
-            25..42 => Self::Take { taker, events: rng.usize(1..25) },
-            42..55 => Self::Commit(taker),
-            55..58 => Self::Rollback(taker),
-            58..60 => Self::Cursors,
-            60..74 => Self::Wait,
-            74..81 => Self::Maintain,
-            81..84 => Self::Checkpoint,
-            84 => Self::Reopen,
-            85 => Self::Reconfigure(Layout::random(rng)),
-            86..88 => Self::Crash(random_crash(rng), None),
-            88..90 => Self::Crash(random_crash(rng), Some(Trouble::random(rng))),
-            90 => Self::LoseCheckpoint(random_crash(rng)),
-            91..96 => Self::Expect(Trouble::random(rng)),
-            96..99 => Self::Space([Space::None, Space::Little(rng.u64(..80)), Space::Plenty][rng.usize(..3)]),
-            _ => Self::DropCaches,
+        let mut one_in = |count: u8| rng.u8(..count) == 0;
+        Self {
+            restarts: !one_in(4),
+            faults: one_in(2),
+            space: one_in(3),
+            harm: one_in(2),
+            restores: one_in(4),
+            tools: one_in(3),
         }
+    }
+
+    /// One step, or a few that belong together.
+    fn draw(self, rng: &mut Rng) -> Vec<Step> {
+        use Step::*;
+        loop {
+            let (taker, aim) = (rng.usize(..TAKERS), rng.u16(..));
+            let trouble = (self.faults && rng.bool()).then(|| Trouble::random(rng));
+            return vec![match rng.u8(..120) {
+                0..21 => Put { events: rng.usize(..12), bytes: [12, 100, 700, 3_000][rng.usize(..4)] },
+                21 => Put { events: rng.usize(1..4), bytes: 40_000 },
+                22..25 => Produce(rng.usize(1..6)),
+                25..27 => Retry,
+                27..44 => Take { taker, events: rng.usize(1..25) },
+                44..57 => Commit(taker),
+                57..60 => Rollback(taker),
+                60..62 => Cursors,
+                62..75 => Wait,
+                75..83 => Idle([0, 30, 100, 100, 1_000, 5_100, 9_000][rng.usize(..7)]),
+                83..86 => Maintain,
+                86..88 => Checkpoint,
+                88 if rng.bool() => DropCaches,
+                88 => ClockJump(rng.u8(1..40)),
+                89 if self.restarts => Reopen,
+                90 if self.restarts => Reconfigure(Layout::random(rng)),
+                91..95 if self.restarts => Crash(random_crash(rng), trouble),
+                95 if self.restarts => LoseCheckpoint(random_crash(rng)),
+                96..101 if self.faults => Expect(Trouble::random(rng)),
+                101..104 if self.space => Space(
+                    [self::Space::None, self::Space::Little(rng.u64(..80)), self::Space::Plenty]
+                        [rng.usize(..3)],
+                ),
+                104..108 if self.harm => return Self::harms(rng),
+                108 if self.harm => [Scrub, Scrub, AwaitScrub][rng.usize(..3)],
+                109..111 if self.restores => Backup,
+                111..113 if self.restores => Restore(super::operator::Restore::random(rng), aim),
+                113 if self.restores => [Unmount(aim), Unmount(aim), LoseDisk(aim)][rng.usize(..3)],
+                114..117 if self.tools => Tool(super::tools::Tool::random(rng)),
+                117 if self.tools => ForgetKeys,
+                _ => continue,
+            }];
+        }
+    }
+
+    /// Up to four harms at once, to a channel that is busy, quiet, crashed or closed.
+    fn harms(rng: &mut Rng) -> Vec<Step> {
+        let crash = Step::Crash(random_crash(rng), None);
+        let (before, after): (&[_], &[_]) = match rng.u8(..8) {
+            0 => (&[], &[]),
+            1 => (&[], &[crash]),
+            2 => (&[Step::Checkpoint], &[]),
+            3 => (&[Step::Idle(9_000)], &[Step::AwaitScrub]),
+            4 => (&[Step::Idle(100), crash], &[]),
+            5 => (&[Step::Reopen], &[]),
+            _ => (&[crash], &[]),
+        };
+        let harms =
+            (0..[1, 1, 1, 2, 3, 4][rng.usize(..6)]).map(|_| Step::Harm(Harm::random(rng), rng.u16(..)));
+        before.iter().copied().chain(harms).chain(after.iter().copied()).collect()
     }
 }
 
 impl Trouble {
+    /// Whether it makes operations fail.
+    pub(super) fn fails(self) -> bool {
+        matches!(self, Self::IoError(..) | Self::NoSpace(..) | Self::ReadOutage { .. })
+    }
+
     fn random(rng: &mut Rng) -> Self {
         use Op::*;
         const FALLIBLE: [Op; 14] =
             [Write, Write, Sync, Sync, Sync, SyncDir, Read, Read, Open, Stat, Create, SetLen, Rename, Remove];
-        match rng.u8(..10) {
-            0..3 => Self::Crash(random_crash(rng), rng.u64(..25)),
+        match rng.u8(..12) {
+            0..3 => Self::Crash(random_crash(rng), rng.u64(..25) << rng.u8(..2)),
             3..8 => Self::IoError(FALLIBLE[rng.usize(..FALLIBLE.len())], rng.u64(..5)),
             8 => Self::NoSpace([Write, Sync, Create, Rename][rng.usize(..4)], rng.u64(..5)),
+            9 => {
+                Self::ReadOutage { spared: rng.u64(..8), millis: [40, 1_500, 8_000, 60_000][rng.usize(..4)] }
+            }
+            10 => Self::WrongRead { spared: rng.u64(..4), offset: rng.u64(..40) * 512 },
             _ => Self::ShortTransfers,
         }
     }

@@ -2,5 +2,3 @@
 
 mod cases;
 pub mod files;
-mod judge;
-mod operator;
