@@ -273,6 +273,11 @@ impl Batch {
         self.bounds.push(Bounds { headers: start, body: start, end: self.bytes.len() });
     }
 
+    #[inline]
+    pub(crate) fn edit_bodies(&mut self, mut edit: impl FnMut(&mut [u8])) {
+        self.bounds.iter().for_each(|bounds| edit(&mut self.bytes[bounds.body..bounds.end]));
+    }
+
     /// The number of events.
     pub fn len(&self) -> usize {
         self.bounds.len()

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use byteorder::{ByteOrder, LittleEndian};
+use ring::hkdf::{HKDF_SHA256, Salt};
 use zeroize::Zeroizing;
 
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 16..=64;
@@ -31,7 +33,32 @@ pub struct Keys {
 
 pub(crate) struct Key {
     pub name: String,
+    #[cfg(feature = "inspect")]
     pub secret: Zeroizing<Vec<u8>>,
+    /// Names the secret in what is stored, and tells nothing about it.
+    pub id: u32,
+    pub cipher_key: Zeroizing<[u8; 32]>,
+}
+
+impl Key {
+    fn new(name: &str, secret: &[u8]) -> Self {
+        let root = Salt::new(HKDF_SHA256, b"logchute").extract(secret);
+        let derive = |purpose: &[u8]| {
+            let mut bytes = Zeroizing::new([0; 32]);
+            root.expand(&[purpose], HKDF_SHA256)
+                .and_then(|it| it.fill(&mut *bytes))
+                .expect("HKDF gives 32 bytes");
+            bytes
+        };
+        let (id, cipher_key) = (LittleEndian::read_u32(&*derive(b"id")), derive(b"aegis-256"));
+        Self {
+            name: name.to_owned(),
+            #[cfg(feature = "inspect")]
+            secret: secret.to_vec().into(),
+            id,
+            cipher_key,
+        }
+    }
 }
 
 /// Why a key cannot be used.
@@ -63,7 +90,7 @@ impl Keys {
         if name.len() > MAX_NAME_BYTES || self.named(name).is_some() {
             return Err(KeyError::Name(name.to_owned()));
         }
-        self.keys.push(Arc::new(Key { name: name.to_owned(), secret: secret.to_vec().into() }));
+        self.keys.push(Arc::new(Key::new(name, secret)));
         Ok(())
     }
 
@@ -79,6 +106,12 @@ impl Keys {
 
     pub(crate) fn named(&self, name: &str) -> Option<&Arc<Key>> {
         self.iter().find(|key| key.name == name)
+    }
+
+    /// The key with this id, under whatever name.
+    #[inline]
+    pub(crate) fn with_id(&self, id: u32) -> Option<&Arc<Key>> {
+        self.iter().find(|key| key.id == id)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Key>> {

@@ -2,6 +2,9 @@
 
 #[inline]
 pub(crate) fn put(out: &mut Vec<u8>, value: u64) {
+    if value < 0x80 {
+        return out.push(value as u8);
+    }
     let mut bytes = [0; 10];
     let len = write(&mut bytes, value);
     out.extend_from_slice(&bytes[..len]);

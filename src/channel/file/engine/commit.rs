@@ -3,6 +3,7 @@
 use std::time::{Instant, SystemTime};
 
 use super::appender::Puts;
+use super::encryption::new_encryptor;
 use super::log::{LockedLog, Log};
 use super::pool::Prepared;
 use super::producers;
@@ -55,14 +56,11 @@ impl Engine {
         }
         batch.iter().try_for_each(check_event_size)?;
         ids.map_or(Ok(()), producers::check_name)?;
-        let Some(mut encryptor) = self.encryption.encryptor(&self.options, batch.len() + cursors.len())?
-        else {
+        let Some(mut encryptor) = new_encryptor(&self.options)? else {
             return self.append_stored(Puts::new(batch, false), None, cursors, ids, admission);
         };
         let mut encrypted = self.borrow_batch();
-        for (header_bytes, payload) in batch.payloads() {
-            encrypted.push_body(|out| encryptor.encrypt_event(header_bytes, payload, out));
-        }
+        encryptor.encrypt_events(batch, &mut encrypted);
         let outcome =
             self.append_stored(Puts::new(&encrypted, true), Some(encryptor), cursors, ids, admission);
         self.return_batch(encrypted);
@@ -126,7 +124,7 @@ impl Engine {
         mut spans: Vec<Span>,
         cursors: Vec<Record>,
     ) -> Result<LockedLog<'_>, ChannelError> {
-        let encryptor = self.encryption.encryptor(&self.options, cursors.len())?;
+        let encryptor = new_encryptor(&self.options)?;
         let mut log = self.log.lock();
         log.appender.encryptor = encryptor;
         if spans.is_empty() && cursors.is_empty() {

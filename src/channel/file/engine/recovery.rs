@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::appender::Appender;
 use super::dir_lock::DirLock;
-use super::encryption::Encryption;
+use super::encryption::new_encryptor;
 use super::full_disk::unless_full;
 use super::pool::{Pool, Prepared};
 use super::reserve::Sizes;
@@ -80,12 +80,11 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     }
     state.retention = options.retention;
 
-    let encryption = Encryption::default();
-    let appender = start_segment(&mut pool, &encryption, replay)?;
+    let appender = start_segment(&mut pool, replay)?;
     write_identities(&options, &appender.state, &identities)?;
     let head = appender.head().segment.name.clone();
     listing.segments.insert(head.number, head);
-    Ok(Engine::new(appender, pool, encryption, listing.segments, locks))
+    Ok(Engine::new(appender, pool, listing.segments, locks))
 }
 
 /// Creates and locks the directories, unless they must not be opened.
@@ -235,7 +234,7 @@ fn gather_spares(
     pool.sync()
 }
 
-fn start_segment(pool: &mut Pool, encryption: &Encryption, replay: Replay) -> Result<Appender, FileError> {
+fn start_segment(pool: &mut Pool, replay: Replay) -> Result<Appender, FileError> {
     let options = Arc::clone(&pool.options);
     let (number, sizes) = (replay.last_number + 1, Sizes::smallest(&options, replay.state.snapshot_bytes()));
     // On a tight disk, what the head does not need must be left for the segment that takes turns with it.
@@ -243,8 +242,7 @@ fn start_segment(pool: &mut Pool, encryption: &Encryption, replay: Replay) -> Re
     let merged = pool.merge_short_spares(replay.state.snapshot_bytes())?.filter(|_| is_tight);
     let sizes = Sizes { wanted: merged.unwrap_or(sizes.wanted).max(sizes.least), ..sizes };
     let begin = |head: &Prepared| {
-        let mut appender =
-            Appender::new(replay.state.clone(), head.clone(), encryption.encryptor(&options, 0)?);
+        let mut appender = Appender::new(replay.state.clone(), head.clone(), new_encryptor(&options)?);
         appender.mark_all_durable();
         let (_, write) = appender.hand_out();
         write.write()?;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::appender::Appender;
 use super::dir_lock::DirLock;
-use super::encryption::Encryption;
 use super::log::SharedLog;
 use super::pool::Pool;
 use crate::channel::file::format::layout::{SegmentFile, Segments};
@@ -27,7 +26,6 @@ const IDLE_BATCH_BYTES: usize = 8 << 20;
 pub(crate) struct Engine {
     pub options: Arc<Options>,
     pub lineage: Arc<Lineage>,
-    pub encryption: Encryption,
     /// Empty once the channel is closed.
     pub dir_locks: Mutex<Vec<DirLock>>,
     /// Where the last checkpoint was taken.
@@ -59,18 +57,11 @@ fn opener(options: &Options, log: &SharedLog, policy: ReadPolicy) -> Opener {
 }
 
 impl Engine {
-    pub fn new(
-        appender: Appender,
-        pool: Pool,
-        encryption: Encryption,
-        segments: Segments,
-        dir_locks: Vec<DirLock>,
-    ) -> Self {
+    pub fn new(appender: Appender, pool: Pool, segments: Segments, dir_locks: Vec<DirLock>) -> Self {
         let (options, lineage) = (Arc::clone(&pool.options), Arc::clone(&pool.lineage));
         let log = SharedLog::new(&options, appender);
         Self {
             lineage,
-            encryption,
             dir_locks: Mutex::new(dir_locks),
             checkpointed: Mutex::new(None),
             take_queue: Mutex::new(TakeQueue::new(opener(&options, &log, ReadPolicy::Retry))),

@@ -1,28 +1,25 @@
-//! Encryption at rest: AES-256-GCM on each event, so that damage costs only the events that it touches.
+//! Encryption at rest: AEGIS-256 on each event, so that damage costs only the events that it touches.
+//! AES-GCM takes twice as long over a message that short.
 //!
 //! ```text
-//! key id (4) | subkey salt (4) | nonce (12) | ciphertext | tag (16)
+//! key id (4) | nonce (16) | ciphertext | tag (16)
 //! ```
 //!
-//! Nonces are random, since offsets and sequence numbers come again after a restore. A subkey serves so few messages
-//! that they do not collide.
+//! Nonces are random, since offsets and sequence numbers come again after a restore.
 
-use std::fmt;
 use std::sync::Arc;
 
-use byteorder::{ByteOrder, LittleEndian};
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey};
-use ring::hkdf::{HKDF_SHA256, Prk, Salt};
+use aegis::aegis256::Aegis256;
 
-use crate::event::{EventRef, Headers};
+use crate::event::{Batch, EventRef, Headers};
 use crate::keys::{Key, Keys};
 use crate::varint;
 
-const SUBKEY_NAME_BYTES: usize = 8;
-const ENVELOPE_BYTES: usize = SUBKEY_NAME_BYTES + NONCE_LEN;
+const KEY_ID_BYTES: usize = 4;
+const NONCE_BYTES: usize = 16;
+const TAG_BYTES: usize = 16;
 /// The most that encryption adds to a message, an event's length of headers included.
-pub(crate) const OVERHEAD_BYTES: usize = ENVELOPE_BYTES + MAX_TAG_LEN + 3;
-pub(crate) const MESSAGES_PER_SUBKEY: u64 = 1 << 20;
+pub(crate) const OVERHEAD_BYTES: usize = KEY_ID_BYTES + NONCE_BYTES + TAG_BYTES + 3;
 
 /// What a message is. That is authenticated, so one kind cannot pass for another.
 #[derive(Clone, Copy)]
@@ -68,23 +65,19 @@ pub enum DecryptError {
 
 impl Key {
     pub fn stored_name(&self) -> KeyName {
-        let mut bytes = [0; 32];
-        let filled = self.root().expand(&[b"id"], HKDF_SHA256).and_then(|it| it.fill(&mut bytes));
-        filled.expect("HKDF gives 32 bytes");
-        KeyName { id: LittleEndian::read_u32(&bytes), name: self.name.clone() }
+        KeyName { id: self.id, name: self.name.clone() }
     }
 
-    fn root(&self) -> Prk {
-        Salt::new(HKDF_SHA256, b"logchute").extract(&self.secret)
+    #[inline]
+    fn cipher(&self, kind: Message, stored_nonce: &[u8; NONCE_BYTES]) -> Aegis256<TAG_BYTES> {
+        let mut nonce = [0; 32];
+        nonce[..NONCE_BYTES].copy_from_slice(stored_nonce);
+        nonce[NONCE_BYTES..].copy_from_slice(&(kind as u128).to_le_bytes());
+        Aegis256::new(&self.cipher_key, &nonce)
     }
 }
 
 impl Keys {
-    /// The key with this id, under whatever name.
-    pub(crate) fn with_id(&self, id: u32) -> Option<&Arc<Key>> {
-        self.iter().find(|key| key.stored_name().id == id)
-    }
-
     pub(crate) fn check_has(&self, KeyName { id, name }: &KeyName) -> Result<(), DecryptError> {
         match (self.with_id(*id), self.named(name)) {
             (Some(_), _) => Ok(()),
@@ -94,58 +87,55 @@ impl Keys {
     }
 }
 
-pub(crate) struct Subkey {
-    /// The key's id and the salt.
-    name: [u8; SUBKEY_NAME_BYTES],
-    aead: LessSafeKey,
-}
-
-impl Subkey {
-    pub fn derive(key: &Key, salt: u32) -> Self {
-        let (root, info) = (key.root(), [b"subkey", &salt.to_le_bytes()[..]]);
-        let secret = root.expand(&info, &AES_256_GCM).expect("HKDF gives 32 bytes");
-        let name = (u64::from(salt) << 32 | u64::from(key.stored_name().id)).to_le_bytes();
-        Self { name, aead: LessSafeKey::new(UnboundKey::from(secret)) }
-    }
-}
-
-impl fmt::Debug for Subkey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subkey").finish_non_exhaustive()
-    }
-}
-
 /// Encrypts a run of messages, under nonces that count on from a random one. It must not be cloned.
 #[derive(Debug)]
 pub(crate) struct Encryptor {
-    subkey: Arc<Subkey>,
+    key: Arc<Key>,
     nonce: u128,
 }
 
 impl Encryptor {
-    pub fn new(subkey: Arc<Subkey>, random: u128) -> Self {
-        Self { subkey, nonce: random }
+    pub fn new(key: Arc<Key>, random: u128) -> Self {
+        Self { key, nonce: random }
     }
 
     /// Appends the message that `write` appends, encrypted.
-    #[inline]
     pub fn encrypt(&mut self, kind: Message, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = out.len();
+        self.lay_out(out, write);
+        self.seal(kind, &mut out[start..]);
+    }
+
+    /// Fills `encrypted` with each event's message, as a body.
+    pub fn encrypt_events(&mut self, events: &Batch, encrypted: &mut Batch) {
+        encrypted.clear();
+        for (header_bytes, payload) in events.payloads() {
+            let write = |out: &mut Vec<u8>| {
+                varint::put(out, header_bytes as u64);
+                out.extend_from_slice(payload);
+            };
+            encrypted.push_body(|out| self.lay_out(out, write));
+        }
+        // In a pass of its own, since the processor stalls on reading bytes that it has only just copied.
+        encrypted.edit_bodies(|message| self.seal(Message::Event, message));
+    }
+
+    /// Appends a message that is still in the clear, with room for its tag.
+    #[inline]
+    fn lay_out(&mut self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
         self.nonce = self.nonce.wrapping_add(1);
-        let nonce: [u8; NONCE_LEN] = std::array::from_fn(|index| self.nonce.to_le_bytes()[index]);
-        out.extend_from_slice(&self.subkey.name);
-        out.extend_from_slice(&nonce);
-        let (start, nonce, aad) = (out.len(), Nonce::assume_unique_for_key(nonce), Aad::from([kind as u8]));
+        out.extend_from_slice(&self.key.id.to_le_bytes());
+        out.extend_from_slice(&self.nonce.to_le_bytes());
         write(out);
-        let tag = self.subkey.aead.seal_in_place_separate_tag(nonce, aad, &mut out[start..]);
-        out.extend_from_slice(tag.expect("a message is far below 64 GiB").as_ref());
+        out.extend_from_slice(&[0; TAG_BYTES]);
     }
 
     #[inline]
-    pub fn encrypt_event(&mut self, header_bytes: usize, payload: &[u8], out: &mut Vec<u8>) {
-        self.encrypt(Message::Event, out, |out| {
-            varint::put(out, header_bytes as u64);
-            out.extend_from_slice(payload);
-        });
+    fn seal(&self, kind: Message, message: &mut [u8]) {
+        let parts = message[KEY_ID_BYTES..].split_first_chunk_mut();
+        let parts = parts.and_then(|(nonce, rest)| Some((nonce, rest.split_last_chunk_mut()?)));
+        let (nonce, (text, tag)) = parts.expect("the message was laid out");
+        *tag = self.key.cipher(kind, nonce).encrypt_in_place(text, &[]);
     }
 }
 
@@ -176,7 +166,6 @@ impl StoredEvent<'_> {
 #[derive(Debug)]
 pub(crate) struct Decryptor {
     keys: Keys,
-    last: Option<Box<Subkey>>,
     clear: Vec<u8>,
 }
 
@@ -185,29 +174,20 @@ impl Decryptor {
     const KEPT_BYTES: usize = 1 << 20;
 
     pub fn new(keys: &Keys) -> Self {
-        Self { keys: keys.clone(), last: None, clear: Vec::new() }
+        Self { keys: keys.clone(), clear: Vec::new() }
     }
 
     pub fn decrypt(&mut self, kind: Message, message: &[u8]) -> Result<&[u8], DecryptError> {
-        let (name, rest) = message.split_first_chunk::<SUBKEY_NAME_BYTES>().ok_or(DecryptError::Altered)?;
-        let (nonce, ciphertext) = rest.split_first_chunk::<NONCE_LEN>().ok_or(DecryptError::Altered)?;
-        let subkey = match &mut self.last {
-            Some(last) if last.name == *name => last,
-            last => {
-                let (id, salt) = (LittleEndian::read_u32(name), LittleEndian::read_u32(&name[4..]));
-                let key = self.keys.with_id(id).ok_or(DecryptError::MissingKey { id, name: None })?;
-                last.insert(Box::new(Subkey::derive(key, salt)))
-            }
-        };
+        let (id, rest) = message.split_first_chunk::<KEY_ID_BYTES>().ok_or(DecryptError::Altered)?;
+        let (nonce, rest) = rest.split_first_chunk().ok_or(DecryptError::Altered)?;
+        let (ciphertext, tag) = rest.split_last_chunk().ok_or(DecryptError::Altered)?;
+        let id = u32::from_le_bytes(*id);
+        let key = self.keys.with_id(id).ok_or(DecryptError::MissingKey { id, name: None })?;
         self.clear.clear();
         self.clear.shrink_to(Self::KEPT_BYTES.max(ciphertext.len()));
         self.clear.extend_from_slice(ciphertext);
-        let (nonce, aad) = (Nonce::assume_unique_for_key(*nonce), Aad::from([kind as u8]));
-        subkey
-            .aead
-            .open_in_place(nonce, aad, &mut self.clear)
-            .map(|clear| &*clear)
-            .or(Err(DecryptError::Altered))
+        key.cipher(kind, nonce).decrypt_in_place(&mut self.clear, tag, &[]).or(Err(DecryptError::Altered))?;
+        Ok(&self.clear)
     }
 
     #[inline]
@@ -218,5 +198,30 @@ impl Decryptor {
         };
         let headers = varint::take_bytes(&mut clear).and_then(Headers::from_encoded);
         Ok(EventRef { headers: headers.ok_or(DecryptError::Altered)?, body: clear })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Event;
+
+    /// The expected bytes come from a Python program that follows `docs/format.md`.
+    #[test]
+    fn an_event_is_encrypted_as_the_manual_says() {
+        let (mut keys, mut messages) = (Keys::default(), Batch::new());
+        keys.add("key", &Vec::from_iter(0..32)).unwrap();
+        let event = Event::new("hello").with_header("host", "web1");
+        let mut encryptor = Encryptor::new(Arc::clone(keys.named("key").unwrap()), 7);
+        encryptor.encrypt_events(&Batch::from_iter([event.view()]), &mut messages);
+
+        let message = messages.get(0).unwrap().body;
+        let (id, nonce) = ("41706bf4", "08000000000000000000000000000000");
+        let (text, tag) = ("5a0271c46f0351fc5956f2fc9c9e4cc2", "18011f9a13072e1fcde95c89b5b7776b");
+        let hex = String::from_iter(message.iter().map(|byte| format!("{byte:02x}")));
+        assert_eq!(hex, [id, nonce, text, tag].concat());
+        let mut decryptor = Decryptor::new(&keys);
+        assert_eq!(decryptor.event(StoredEvent::Encrypted(message)), Ok(event.view()));
+        assert_eq!(decryptor.decrypt(Message::Cursor, message), Err(DecryptError::Altered));
     }
 }
