@@ -108,8 +108,6 @@ pub(crate) struct Appender {
     pub encryptor: Option<Encryptor>,
     /// Whether a transaction has been appended since the head's parity was last asked for.
     pub has_unprotected: bool,
-    /// What puts may still use of the disk, as housekeeping last saw it.
-    pub spare_disk_bytes: u64,
     head: Head,
     /// The head's bytes from `handed_out`, rounded down to a block, up to `offset`.
     buffer: AlignedBuf,
@@ -129,7 +127,6 @@ impl Appender {
             state,
             encryptor,
             has_unprotected: false,
-            spare_disk_bytes: 0,
             buffer: AlignedBuf::default(),
             sealed: None,
             witness: None,
@@ -272,9 +269,9 @@ impl Appender {
     }
 
     /// What to write: the end of a sealed segment, which must be synced first, and the head's new blocks.
-    pub fn hand_out(&mut self) -> (Option<Write>, Write) {
+    pub fn hand_out(&mut self, spare_disk_bytes: u64) -> (Option<Write>, Write) {
         self.restate_durable();
-        if self.should_pad() {
+        if self.should_pad(spare_disk_bytes) {
             self.pad();
         }
         (self.sealed.take(), self.hand_out_head())
@@ -308,13 +305,12 @@ impl Appender {
 
     /// A write that fills a block and leaves another open goes to two places, which takes longer. Padding prevents
     /// that, in this write or in a next one like it, at the price of disk.
-    fn should_pad(&self) -> bool {
+    fn should_pad(&self, spare_disk_bytes: u64) -> bool {
         let Head { offset, handed_out, trailer, .. } = self.head;
         let (room, bytes) = (block_ceil(offset) - offset, self.backlog_bytes());
         let is_quicker = room < bytes || (handed_out < block_floor(offset) && bytes >= BLOCK / 4);
         let is_cheap = room * BYTES_PER_PADDING_BYTE <= bytes.max(BLOCK)
-            || (self.state.live.bytes() < SMALL_BACKLOG_BYTES
-                && self.spare_disk_bytes >= SMALL_BACKLOG_BYTES);
+            || (self.state.live.bytes() < SMALL_BACKLOG_BYTES && spare_disk_bytes >= SMALL_BACKLOG_BYTES);
         let leaves_room = block_ceil(offset) + CLOSING_BYTES < trailer.start;
         offset % BLOCK > SLOT_CAPACITY as u64 || (is_quicker && is_cheap && leaves_room)
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::full_disk::{keep_room, unless_full};
-use super::log::Log;
 use super::pool::{Pool, Prepared};
 use super::producers;
 use super::reserve::Sizes;
@@ -124,8 +123,7 @@ impl Engine {
             pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
             pool.rename_spares()?;
             let free_space = pool.free_space()?;
-            let Log { space, appender, .. } = &mut *self.log.lock();
-            appender.spare_disk_bytes = free_space.0.saturating_sub(margin);
+            let space = &mut self.log.lock().space;
             ((space.free_bytes, space.roomiest_dir), space.retained_bytes) =
                 (free_space, pool.retained.bytes);
             (space.spares, space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());

@@ -12,7 +12,7 @@ use super::appender::Appender;
 use super::group::{Group, Wait};
 use super::space::Space;
 use super::tickets::{Stage, Tickets};
-use super::write::{RunningParity, Write};
+use super::write::{PendingParity, RunningParity, Write};
 use crate::api::{ChannelError, CrashPoint, Ticket, TicketIssuer, Waker, crash_point, panic_message};
 use crate::channel::file::format::queue::{Span, Spans};
 use crate::channel::file::options::Options;
@@ -27,6 +27,8 @@ pub(crate) struct Log {
     pub appender: Appender,
     pub tickets: Tickets,
     group: Group,
+    /// Whether the next committer to wait should add the write under way to the parity.
+    wants_parity_help: bool,
     pub space: Space,
     pub arrivals: Arrivals,
     /// The segments whose Seal is synced, and whose parity is not stored yet.
@@ -100,6 +102,7 @@ pub(crate) struct SharedLog {
     pub latest_block: LatestBlock,
     /// The stage at which a commit counts.
     pub commit_stage: Stage,
+    pending_parity: PendingParity,
     write_ended: Condvar,
     /// Counts those signals, for committers who look without the lock.
     writes_ended: AtomicU64,
@@ -122,6 +125,7 @@ impl SharedLog {
             appender,
             tickets: Tickets::default(),
             group: Group::default(),
+            wants_parity_help: false,
             space: Space::new(options.minimum_required_space),
             sealed: Vec::new(),
             flusher: Flusher::default(),
@@ -135,6 +139,7 @@ impl SharedLog {
             issuer: TicketIssuer::default(),
             latest_block: LatestBlock::default(),
             commit_stage: if options.sync_interval.is_some() { Stage::Written } else { Stage::Synced },
+            pending_parity: PendingParity::default(),
             write_ended: Condvar::default(),
             writes_ended: AtomicU64::new(0),
             arrived: Condvar::default(),
@@ -195,11 +200,22 @@ impl SharedLog {
             if !is_writing && !awaits_company {
                 break;
             }
+            if is_writing && std::mem::take(&mut log.wants_parity_help) {
+                self.help_with_parity(log)?;
+                continue;
+            }
             let how = log.group.choose_wait(is_writing, may_yield);
             has_ended = self.await_write(log, how);
             may_yield &= has_ended;
         }
         self.wait(log, ticket, self.commit_stage)
+    }
+
+    fn help_with_parity(&self, log: &mut LockedLog<'_>) -> Result<(), ChannelError> {
+        self.catch_locked(log, |log| {
+            MutexGuard::unlocked(log, || self.pending_parity.finish());
+            Ok(())
+        })
     }
 
     /// Returns once the ticket has reached the stage.
@@ -238,17 +254,23 @@ impl SharedLog {
     }
 
     fn flush(&self, log: &mut LockedLog<'_>, stage: Stage) -> Result<(), ChannelError> {
-        let (sealed, write) = log.appender.hand_out();
-        let rolled = sealed.is_some();
+        let spare_disk_bytes = log.space.spare_bytes();
+        let (sealed, write) = log.appender.hand_out(spare_disk_bytes);
+        let (rolled, write) = (sealed.is_some(), Arc::new(write));
         // A new segment is synced at once, so that its successor can be prepared.
         let stage = if rolled { Stage::Synced } else { stage };
         log.tickets.begin_write();
         log.group.begin_write();
+        self.pending_parity.set(&write);
+        log.wants_parity_help = write.is_worth_sharing();
         let (outcome, time) = MutexGuard::unlocked(log, || {
             let start = Instant::now();
-            (write_out(sealed.as_ref(), &write, stage), start.elapsed())
+            let outcome = write_out(sealed.as_ref(), &write, stage);
+            self.pending_parity.finish();
+            (outcome, start.elapsed())
         });
         outcome.map_err(|error| ChannelError::Unknown(self.fail(log, error)))?;
+        let write = Arc::into_inner(write).expect("the parity has let go of it");
         log.sealed.extend(sealed.map(|write| write.parity));
         *self.latest_block.lock() =
             (write.segment.name.salt, log.appender.finish(write, stage == Stage::Synced));
@@ -334,6 +356,7 @@ impl SharedLog {
 fn write_out(sealed: Option<&Write>, head: &Write, stage: Stage) -> Result<(), FileError> {
     if let Some(sealed) = sealed {
         sealed.write()?;
+        sealed.add_to_parity();
         sealed.sync()?;
         crash_point(CrashPoint::LogAfterSeal);
     }

@@ -244,7 +244,8 @@ fn start_segment(pool: &mut Pool, replay: Replay) -> Result<Appender, FileError>
     let begin = |head: &Prepared| {
         let mut appender = Appender::new(replay.state.clone(), head.clone(), new_encryptor(&options)?);
         appender.mark_all_durable();
-        let (_, write) = appender.hand_out();
+        let (_, write) = appender.hand_out(0);
+        write.add_to_parity();
         write.write()?;
         Ok((appender, write))
     };

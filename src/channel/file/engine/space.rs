@@ -66,6 +66,11 @@ impl Space {
         Self { margin, ..Self::default() }
     }
 
+    /// What puts may still use of the disk.
+    pub fn spare_bytes(&self) -> u64 {
+        self.free_bytes.saturating_sub(self.margin)
+    }
+
     pub fn refusal(&self) -> Full {
         Full::Disk { dir: self.roomiest_dir.clone() }
     }

@@ -9,9 +9,13 @@ use super::pool::Writable;
 use crate::channel::file::format::aligned::AlignedBuf;
 use crate::channel::file::format::parity::Parity;
 use crate::channel::file::format::slot::OpenBlock;
+use crate::channel::sync;
 use crate::fs::{At, FileError};
 
-/// The parity of all that has been written to a segment. It is kept up as the blocks pass, which spares reading them back.
+/// Below this, handing the parity over takes about as long as working it out. The model checker's writes are all small.
+const SHARED_WRITE_BYTES: usize = if cfg!(shuttle) { 1 } else { 32 << 10 };
+
+/// The parity of all that has been written to a segment, or is being written. It is kept up as the blocks pass, which spares reading them back.
 #[derive(Debug)]
 pub(crate) struct RunningParity {
     pub segment: u64,
@@ -40,13 +44,21 @@ impl Write {
         if let Some((offset, slot)) = &self.slot {
             self.named("write", self.segment.file.write_all_at(slot, *offset))?;
         }
+        Ok(())
+    }
+
+    /// Each write to a segment must be added once, and in order.
+    pub fn add_to_parity(&self) {
         if !self.blocks.is_empty() {
             let mut parity = self.parity.parity.lock();
             assert_eq!(parity.index.end(), self.offset, "a block was skipped, or written twice");
             parity.add(&self.blocks);
             parity.index.is_final = self.is_last;
         }
-        Ok(())
+    }
+
+    pub fn is_worth_sharing(&self) -> bool {
+        self.blocks.len() >= SHARED_WRITE_BYTES
     }
 
     pub fn sync(&self) -> Result<(), FileError> {
@@ -55,5 +67,24 @@ impl Write {
 
     fn named(&self, action: &'static str, result: std::io::Result<()>) -> Result<(), FileError> {
         result.or_else(|error| Err(error).at(action, &self.segment.name.path()))
+    }
+}
+
+/// The write under way, until it is in the parity. A committer that waits for the disk can add it meanwhile.
+/// Waking a thread for that would cost more than it saves.
+#[derive(Default)]
+pub(crate) struct PendingParity(sync::Mutex<Option<Arc<Write>>>);
+
+impl PendingParity {
+    pub fn set(&self, write: &Arc<Write>) {
+        *self.0.lock() = Some(Arc::clone(write));
+    }
+
+    /// Returns once the write is added and let go of, by this thread or another.
+    pub fn finish(&self) {
+        let mut pending = self.0.lock();
+        if let Some(write) = pending.take() {
+            write.add_to_parity();
+        }
     }
 }
