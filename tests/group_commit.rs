@@ -113,6 +113,23 @@ fn racing_retries_are_stored_once_and_answered_only_once_they_are_on_disk() {
 }
 
 #[test]
+fn a_producer_that_returns_as_it_expires_keeps_its_new_ids() {
+    explore(|| {
+        let world = World::new(100);
+        let put = |world: &World, id: u64| {
+            let mut put = world.channel.begin_put();
+            put.put(EventRef::new(b"event")).unwrap();
+            put.commit_once(&ProducerIds::new("p", id..id + 1)).unwrap()
+        };
+        assert_eq!(put(&world, 0), PutOutcome::Stored);
+        world.disk.advance_clock(Duration::from_secs(31 * 86_400));
+        let producer = world.spawn(move |world| put(world, 1));
+        world.channel.maintain().unwrap();
+        assert_eq!((producer.join().unwrap(), put(&world, 1)), (PutOutcome::Stored, PutOutcome::Duplicate));
+    });
+}
+
+#[test]
 fn a_put_is_on_disk_while_segments_roll_and_checkpoints_are_written() {
     explore(|| {
         let world = World::new(100);

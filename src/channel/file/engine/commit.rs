@@ -155,6 +155,28 @@ impl Engine {
         Ok(log)
     }
 
+    /// Forgets the ids of the producers that have long been quiet.
+    pub fn expire_producers(&self) -> Result<(), ChannelError> {
+        let (encryptor, now) = (new_encryptor(&self.options)?, self.options.fs.now());
+        let mut log = self.log.lock();
+        log.appender.encryptor = encryptor;
+        let is_appended = self.log.catch_locked(&mut log, |log| {
+            let cursors = producers::expired(&log.appender.state, now);
+            if cursors.is_empty() {
+                return Ok(false);
+            }
+            let change = Change { admission: Admission::Bookkeeping, taken: &[], cursors: &cursors };
+            match self.admit(log, transaction_bytes(&cursors), change) {
+                Err(ChannelError::Full(_)) => return Ok(false),
+                other => other?,
+            }
+            // That may have unlocked the log, and let one of them come back.
+            let is_unchanged = producers::expired(&log.appender.state, now) == cursors;
+            Ok(is_unchanged.then(|| self.append_commit(log, cursors, 0)).is_some())
+        })?;
+        if is_appended { self.log.commit(log).map(drop) } else { Ok(()) }
+    }
+
     /// Appends a record that is a transaction by itself.
     pub fn append_record(&self, log: &mut LockedLog<'_>, record: Record) -> Result<u64, ChannelError> {
         self.log.catch_locked(log, |log| {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::full_disk::{keep_room, unless_full};
 use super::pool::{Pool, Prepared};
-use super::producers;
 use super::reserve::Sizes;
 use super::shared::Engine;
 use crate::api::{ChannelError, CrashPoint, Full, crash_point};
@@ -252,18 +251,6 @@ impl Engine {
                 log::warn!("no space for a checkpoint in {}", dir.display())
             }
             Err(error) => log::warn!("{error}; going on without a new checkpoint"),
-        }
-    }
-
-    /// Forgets the ids of the producers that have long been quiet.
-    pub fn expire_producers(&self) -> Result<(), ChannelError> {
-        let expired = producers::expired(&self.log.lock().appender.state, self.options.fs.now());
-        if expired.is_empty() {
-            return Ok(());
-        }
-        match self.append_take(Vec::new(), expired) {
-            Err(ChannelError::Full(_)) => Ok(()),
-            log => self.log.commit(log?).map(drop),
         }
     }
 
