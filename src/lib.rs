@@ -28,6 +28,7 @@ mod codec;
 mod event;
 pub mod fs;
 mod keys;
+mod plural;
 mod varint;
 
 pub mod api;

@@ -4,10 +4,10 @@ use std::io;
 use std::path::PathBuf;
 
 use super::tally::Progress;
-use super::units::count;
 use crate::api::ChannelError;
 use crate::channel::file::OpenError;
 use crate::fs::FileError;
+use crate::plural::count;
 
 /// Why a command could not run. Damage is no error: it is in the command's result.
 #[derive(Debug, thiserror::Error)]

@@ -55,5 +55,7 @@ pub use repair::{Repair, Tails};
 pub use replay::Replayed;
 pub use stat::{CursorStat, DeadLetters, Retained, SegmentStat, Stat};
 pub use tally::Tally;
-pub use units::{Numbers, Time, count};
+pub use units::{Numbers, Time};
+
+pub use crate::plural::count;
 pub use verify::Verdict;

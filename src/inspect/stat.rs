@@ -166,7 +166,7 @@ impl Inspector {
         let strays =
             log.strays().iter().filter(|it| !it.is_set_aside() || !repaired.has_file(&FileKey::of(&it.file)));
         Ok(Stat {
-            version: if state.lineage.latest().is_some() { FORMAT_VERSION } else { 1 },
+            version: if state.lineage.is_version_1() { 1 } else { FORMAT_VERSION },
             queued_events: state.live.events(),
             queued_bytes: state.live.bytes(),
             numbers: walk::numbers(state.live.iter()),

@@ -16,6 +16,7 @@ use crate::channel::file::read::{listing::Listing, locks};
 use crate::channel::file::{FileChannel, Importer, OpenError, Options};
 use crate::flume::{self, Backlog, Fetched, ReadErrors, Store};
 use crate::fs::FileError;
+use crate::plural::count;
 
 /// The log names no more than this many of the problems in Flume's files.
 const LOGGED_PROBLEMS: usize = 10;
@@ -194,8 +195,4 @@ fn copy(
     // Whatever `fsyncPerTransaction` says: the log is about to tell people to delete the originals.
     channel.maintain()?;
     Ok(importer.committed)
-}
-
-fn count(events: u64, noun: &str) -> String {
-    format!("{events} {noun}{}", if events == 1 { "" } else { "s" })
 }

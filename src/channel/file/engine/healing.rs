@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 
 use rustix::io::Errno;
 
@@ -14,7 +15,35 @@ use crate::channel::file::format::parity::Parity;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::scanner::{Content, Opener, Scanner};
-use crate::fs::{At, FileError, FileSystem, Open};
+use crate::fs::{At, File, FileError, FileSystem, Open};
+use crate::plural::count;
+
+/// How far a write to a segment had come when it failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WriteError {
+    /// The file is as it was.
+    #[error(transparent)]
+    Open(OpenError),
+    #[error(transparent)]
+    Write(FileError),
+    /// That may have cost other writes to the file too.
+    #[error(transparent)]
+    Sync(FileError),
+}
+
+impl From<WriteError> for OpenError {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Open(error) => error,
+            WriteError::Write(error) | WriteError::Sync(error) => error.into(),
+        }
+    }
+}
+
+/// A descriptor of its own: a failed sync is reported only once to each.
+fn open_to_write(fs: &dyn FileSystem, path: &Path) -> Result<Box<dyn File>, WriteError> {
+    fs.open(path, Open::WriteDirect).at("open", path).map_err(|error| WriteError::Open(error.into()))
+}
 
 /// Stores the parity of blocks that are synced. Lack of space, which only a sparse or copy-on-write file meets, is no error.
 pub(crate) fn write_parity(
@@ -22,20 +51,21 @@ pub(crate) fn write_parity(
     segment: &SegmentFile,
     parity: &Parity,
     replaces: bool,
-) -> Result<(), FileError> {
+) -> Result<(), WriteError> {
     let (path, bytes, start) = (segment.path(), parity.encode(), parity.trailer.indexes()[0]);
     let (index_bytes, len) = (parity.trailer.index_bytes as usize, bytes.len());
-    // A descriptor of its own: a failed sync is reported only once to each.
-    let file = fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    let file = open_to_write(fs, &path)?;
     // The second index shows that the parity is whole. Until then it goes with the old parity, and the first with the new.
     let steps = &[0, index_bytes, len - index_bytes, len];
     let steps = if replaces { &steps[..] } else { &[0, len - index_bytes, len] };
-    let write = |step: &[usize]| {
-        file.write_all_at(&bytes[step[0]..step[1]], start + step[0] as u64).at("write", &path)?;
-        file.sync().at("sync", &path)
-    };
-    if unless_full(steps.windows(2).try_for_each(write))?.is_none() {
-        log::warn!("no space for the parity of {}, so damage to it cannot be healed yet", path.display());
+    for step in steps.windows(2) {
+        let written = file.write_all_at(&bytes[step[0]..step[1]], start + step[0] as u64).at("write", &path);
+        if unless_full(written).map_err(WriteError::Write)?.is_none()
+            || unless_full(file.sync().at("sync", &path)).map_err(WriteError::Sync)?.is_none()
+        {
+            log::warn!("no space for the parity of {}, so damage to it cannot be healed yet", path.display());
+            break;
+        }
     }
     Ok(())
 }
@@ -45,24 +75,24 @@ pub(crate) fn write_back(
     opener: &Opener,
     segment: &SegmentFile,
     blocks: &BTreeMap<u64, Vec<u8>>,
-) -> Result<u64, OpenError> {
+) -> Result<u64, WriteError> {
     if blocks.is_empty() {
         return Ok(0);
     }
-    let (path, window) = (segment.path(), opener.open(segment)?.window);
-    let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
+    let (path, window) = (segment.path(), opener.open(segment).map_err(WriteError::Open)?.window);
+    let file = open_to_write(&*opener.fs, &path)?;
     let (mut aligned, mut count, mut written) = (AlignedBuf::zeros(BLOCK_BYTES), 0, Ok(()));
     for (offset, block) in blocks {
-        if window.read_raw(*offset, BLOCK)?.as_deref() != Some(block) {
+        if window.read_raw(*offset, BLOCK).map_err(WriteError::Write)?.as_deref() != Some(block) {
             aligned.copy_from_slice(block);
             written = written.and(file.write_all_at(&aligned, *offset));
             count += 1;
         }
     }
     if count > 0 {
-        file.sync().at("sync", &path)?;
+        file.sync().at("sync", &path).map_err(WriteError::Sync)?;
     }
-    Ok(written.at("write", &path).map(|()| count)?)
+    written.at("write", &path).map(|()| count).map_err(WriteError::Write)
 }
 
 /// Writes healed blocks back, and logs and counts them. A block that the disk will not take still has its parity,
@@ -71,10 +101,14 @@ pub(crate) fn heal(
     opener: &Opener,
     segment: &SegmentFile,
     blocks: &BTreeMap<u64, Vec<u8>>,
-) -> Result<u64, OpenError> {
+) -> Result<u64, FileError> {
     match write_back(opener, segment, blocks) {
-        Err(OpenError::File(error)) if error.action != "sync" => Ok(heal_in_memory(error, blocks)),
-        outcome => outcome.inspect(|count| report(segment, *count)),
+        Ok(count) => {
+            report(segment, count);
+            Ok(count)
+        }
+        Err(WriteError::Sync(error)) => Err(error),
+        Err(error) => Ok(heal_in_memory(error, blocks)),
     }
 }
 
@@ -128,7 +162,7 @@ fn add_intact_records(
     while !is_sealed && let Some(item) = scanner.next(limit)? {
         match item.content {
             Content::Record { record: Record::Snapshot(it), .. }
-                if it.state.lineage.latest().is_none() || it.position.size != file_bytes =>
+                if it.state.lineage.is_version_1() || it.position.size != file_bytes =>
             {
                 return Ok(false);
             }
@@ -192,7 +226,7 @@ fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64
             blocks.insert(open.offset, block.to_vec());
         }
     }
-    write_back(opener, segment, &blocks).map(drop)
+    Ok(write_back(opener, segment, &blocks).map(drop)?)
 }
 
 /// Writes the same bytes over themselves, and syncs them. A sync alone proves nothing: after a failed one the cache
@@ -241,10 +275,7 @@ fn confirm(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
 
 pub(crate) fn report(segment: &SegmentFile, blocks: u64) {
     if blocks > 0 {
-        let (path, plural) = (segment.path(), if blocks == 1 { "" } else { "s" });
-        log::warn!(
-            "healed {blocks} damaged block{plural} in {}; no event is lost, but check that disk",
-            path.display()
-        );
+        let (blocks, path) = (count(blocks, "damaged block"), segment.path());
+        log::warn!("healed {blocks} in {}; no event is lost, but check that disk", path.display());
     }
 }

@@ -52,7 +52,7 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let unrenamed = evidence::keep(&options, &mut listing, &replay)?;
     replay.state.healed_blocks += finish_segments(&options, &listing, &replay)?;
 
-    if replay.last_number > 0 && replay.state.lineage.latest().is_none() {
+    if replay.last_number > 0 && replay.state.lineage.is_version_1() {
         let dir = options.data_dirs[0].display();
         log::info!(
             "the channel in {dir} goes on in version {FORMAT_VERSION} of its format, which logchute 0.1.0 refuses"

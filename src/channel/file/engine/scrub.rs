@@ -2,11 +2,10 @@
 //! ahead of them. Whatever writes holds the pool's lock, so that no file is recycled or renamed meanwhile.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::healing::{heal, heal_in_memory, protect, write_parity};
+use super::healing::{WriteError, heal, heal_in_memory, protect, write_parity};
 use super::pool::Pool;
 use super::shared::Engine;
 use super::write::RunningParity;
@@ -18,7 +17,6 @@ use crate::channel::file::format::parity::Parity;
 use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::reader::SpanReader;
 use crate::channel::file::read::window::ReadPolicy;
-use crate::fs::FileError;
 
 impl Engine {
     /// Stores the parity of the segments that were sealed, unless nobody will read them. Their records are safe
@@ -33,7 +31,7 @@ impl Engine {
             if let Err(error) = self.store_parity(pool, &running, &parity) {
                 log::warn!("{error}; that segment gets its parity later");
                 // Descriptors may come free at any moment. A disk that fails is left to scrubbing.
-                self.log.lock().sealed.extend(is_untouched(&error).then_some(running));
+                self.log.lock().sealed.extend(matches!(error, WriteError::Open(_)).then_some(running));
             }
         }
     }
@@ -52,7 +50,7 @@ impl Engine {
             let mut log = self.log.lock();
             log.appender.has_unprotected = true;
             // A failed sync may have cost commits that were under way.
-            ChannelError::Unavailable(if is_untouched(&error) {
+            ChannelError::Unavailable(if matches!(error, WriteError::Open(_)) {
                 Arc::new(error)
             } else {
                 self.log.fail(&mut log, error)
@@ -79,13 +77,13 @@ impl Engine {
         _locked: &Pool,
         running: &RunningParity,
         parity: &Parity,
-    ) -> Result<(), FileError> {
+    ) -> Result<(), WriteError> {
         let (stored, file) =
             (running.stored.load(Relaxed), self.segments.lock().get(&running.segment).cloned());
         let Some(file) = file.filter(|_| stored < parity.index.end()) else { return Ok(()) };
         match write_parity(&*self.options.fs, &file, parity, stored > 0) {
             // A take reports that, if it matters.
-            Err(error) if error.cause.kind() == ErrorKind::NotFound => Ok(()),
+            Err(WriteError::Open(error)) if error.is_not_found() => Ok(()),
             outcome => outcome.map(|()| running.stored.store(parity.index.end(), Relaxed)),
         }
     }
@@ -154,10 +152,6 @@ impl Engine {
         self.log.lock().appender.state.healed_blocks += count;
         Ok(count)
     }
-}
-
-fn is_untouched(error: &FileError) -> bool {
-    error.action == "open"
 }
 
 /// Scrubbing gives up no event, and stops none.

@@ -59,6 +59,11 @@ impl Lineage {
         self.all.last()
     }
 
+    /// Whether a snapshot with this lineage is of version 1, which names no incarnation.
+    pub fn is_version_1(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// The one that put the event, if that is still queued.
     pub fn of_event(&self, seq: u64) -> Option<&Incarnation> {
         self.all[..self.all.partition_point(|it| it.first_seq <= seq)].last()

@@ -211,7 +211,7 @@ fn descent(opener: &Opener, tip: &mut State, file: &SegmentFile) -> Result<Desce
     // By its number it is of version 1, and by its salt it is not.
     if maker.is_some_and(Incarnation::is_version_1) && tag(file.number, file.salt).is_some() {
         let (_, snapshot) = read_preamble(&mut opener.open(file)?)?;
-        maker = maker.filter(|_| snapshot.is_none_or(|it| it.state.lineage.latest().is_none()));
+        maker = maker.filter(|_| snapshot.is_none_or(|it| it.state.lineage.is_version_1()));
     }
     let Some(maker) = maker else { return off_line::holdings(opener, file).map(Descent::OffLine) };
     let Some((last, offset)) = maker.end.filter(|end| file.number >= end.0) else {

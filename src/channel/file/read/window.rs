@@ -136,7 +136,7 @@ impl Window {
         if self.base > 0 {
             return Ok(None);
         }
-        let Some(snapshot) = self.first_snapshot()?.filter(|it| it.state.lineage.latest().is_some()) else {
+        let Some(snapshot) = self.first_snapshot()?.filter(|it| !it.state.lineage.is_version_1()) else {
             return Ok(Trailer::of(self.salt, self.end));
         };
         let trailer = Trailer::of(self.salt, snapshot.position.size).filter(|it| it.start < self.end);
@@ -146,11 +146,13 @@ impl Window {
 
     /// `None` unless it is intact as it lies. Whoever reads it as a record reports what is wrong with it.
     fn first_snapshot(&self) -> Result<Option<Box<Snapshot>>, FileError> {
-        let prefix = self.read_raw(0, aligned::BLOCK)?.and_then(|block| Prefix::parse(&block, self.salt, 0));
+        let first = self.read_raw(0, aligned::BLOCK)?;
+        let prefix = first.as_ref().and_then(|block| Prefix::parse(block, self.salt, 0));
         let Some(prefix) = prefix.filter(|it| !it.is_put && it.frame_bytes() as u64 <= self.end) else {
             return Ok(None);
         };
-        let blocks = self.read_raw(0, block_ceil(prefix.frame_bytes() as u64))?;
+        let bytes = block_ceil(prefix.frame_bytes() as u64);
+        let blocks = if bytes > aligned::BLOCK { self.read_raw(0, bytes)? } else { first };
         Ok(match blocks.and_then(|blocks| Record::decode(prefix.intact_payload(&blocks)?, 0).ok()?) {
             Some((Record::Snapshot(snapshot), _)) => Some(snapshot),
             _ => None,

@@ -231,7 +231,7 @@ fn scan_segment(view: &View, file: &SegmentFile, scanner: &mut Scanner) -> Resul
                 match record {
                     Record::Snapshot(snapshot) => {
                         (size, has_trailer) =
-                            (snapshot.position.size, snapshot.state.lineage.latest().is_some());
+                            (snapshot.position.size, !snapshot.state.lineage.is_version_1());
                     }
                     Record::Seal { .. } => {
                         scan.seal_end = Some(item.offsets.end);
