@@ -95,15 +95,15 @@ impl BadBlocks {
     }
 
     fn another_block_reads(&self, file: &dyn File, failing: u64) -> io::Result<bool> {
-        let last = block_floor(file.metadata()?.len.saturating_sub(1));
+        let last = last_block(file)?;
         let mut others = [last, block_floor(last / 2), 0].into_iter().filter(|offset| *offset != failing);
-        Ok(others.any(|offset| reads(file, offset)))
+        Ok(others.any(|offset| read_block(file, offset).is_some()))
     }
 
     /// `None` if the directory holds no other file of the channel's.
     fn another_file_reads(&mut self, path: &Path) -> Option<bool> {
         let opens_and_reads =
-            |path: &PathBuf| self.fs.open(path, Open::ReadDirect).is_ok_and(|file| reads(&*file, 0));
+            |path: &PathBuf| self.fs.open(path, Open::ReadDirect).is_ok_and(|file| shows_disk_works(&*file));
         if self.control.as_ref().is_some_and(opens_and_reads) {
             return Some(true);
         }
@@ -123,8 +123,19 @@ impl BadBlocks {
     }
 }
 
-/// Whether the disk gives the block. Why it does not makes no difference.
-fn reads(file: &dyn File, offset: u64) -> bool {
-    let read = |()| file.read_at(&mut AlignedBuf::zeros(BLOCK_BYTES), offset);
-    file.drop_cache().and_then(read).is_ok_and(|count| count > 0)
+/// The file may have bad blocks of its own. Past the first, zeros prove nothing: a hole reads without the disk.
+fn shows_disk_works(file: &dyn File) -> bool {
+    let has_data = |offset| read_block(file, offset).is_some_and(|block| block.iter().any(|byte| *byte != 0));
+    read_block(file, 0).is_some() || has_data(BLOCK_BYTES as u64) || last_block(file).is_ok_and(has_data)
+}
+
+fn last_block(file: &dyn File) -> io::Result<u64> {
+    Ok(block_floor(file.metadata()?.len.saturating_sub(1)))
+}
+
+/// `None` if the disk does not give the block. Why makes no difference.
+fn read_block(file: &dyn File, offset: u64) -> Option<AlignedBuf> {
+    let mut block = AlignedBuf::zeros(BLOCK_BYTES);
+    let count = file.drop_cache().and_then(|()| file.read_at(&mut block, offset));
+    count.is_ok_and(|count| count > 0).then_some(block)
 }
