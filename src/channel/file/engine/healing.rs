@@ -23,7 +23,7 @@ use crate::plural::count;
 pub(crate) enum WriteError {
     /// The file is as it was.
     #[error(transparent)]
-    Open(OpenError),
+    Open(FileError),
     #[error(transparent)]
     Write(FileError),
     /// That may have cost other writes to the file too.
@@ -33,16 +33,14 @@ pub(crate) enum WriteError {
 
 impl From<WriteError> for OpenError {
     fn from(error: WriteError) -> Self {
-        match error {
-            WriteError::Open(error) => error,
-            WriteError::Write(error) | WriteError::Sync(error) => error.into(),
-        }
+        let (WriteError::Open(error) | WriteError::Write(error) | WriteError::Sync(error)) = error;
+        error.into()
     }
 }
 
 /// A descriptor of its own: a failed sync is reported only once to each.
 fn open_to_write(fs: &dyn FileSystem, path: &Path) -> Result<Box<dyn File>, WriteError> {
-    fs.open(path, Open::WriteDirect).at("open", path).map_err(|error| WriteError::Open(error.into()))
+    fs.open(path, Open::WriteDirect).at("open", path).map_err(WriteError::Open)
 }
 
 /// Stores the parity of blocks that are synced. Lack of space, which only a sparse or copy-on-write file meets, is no error.
@@ -79,7 +77,7 @@ pub(crate) fn write_back(
     if blocks.is_empty() {
         return Ok(0);
     }
-    let (path, window) = (segment.path(), opener.open(segment).map_err(WriteError::Open)?.window);
+    let (path, window) = (segment.path(), opener.open_raw(segment).map_err(WriteError::Open)?);
     let file = open_to_write(&*opener.fs, &path)?;
     let (mut aligned, mut count, mut written) = (AlignedBuf::zeros(BLOCK_BYTES), 0, Ok(()));
     for (offset, block) in blocks {
@@ -197,11 +195,13 @@ pub(crate) fn finish(
         }
         other => other?,
     }
-    let mut scanner = opener.open(segment)?;
     let mut healed = 0;
     // Rewriting leans on the parity, so no column may have a bad block beforehand.
-    if !unmarked.is_empty() && scanner.window.has_final_parity()? {
-        healed += heal(opener, segment, &examine(&mut scanner.window)?.healable)?;
+    if !unmarked.is_empty()
+        && let mut window = opener.open(segment)?.window
+        && window.has_final_parity()?
+    {
+        healed += heal(opener, segment, &examine(&mut window)?.healable)?;
     }
     healed += protect(opener, segment, Some(unmarked.end))?;
     if !unmarked.is_empty() {

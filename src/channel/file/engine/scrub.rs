@@ -2,6 +2,7 @@
 //! ahead of them. Whatever writes holds the pool's lock, so that no file is recycled or renamed meanwhile.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -83,7 +84,7 @@ impl Engine {
         let Some(file) = file.filter(|_| stored < parity.index.end()) else { return Ok(()) };
         match write_parity(&*self.options.fs, &file, parity, stored > 0) {
             // A take reports that, if it matters.
-            Err(WriteError::Open(error)) if error.is_not_found() => Ok(()),
+            Err(WriteError::Open(error)) if error.cause.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome.map(|()| running.stored.store(parity.index.end(), Relaxed)),
         }
     }

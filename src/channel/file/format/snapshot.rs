@@ -138,6 +138,16 @@ impl Snapshot {
         }
     }
 
+    /// The segment's length, if the record is a snapshot of version 2 or later. The state is not decoded, since it may be large.
+    pub(crate) fn stated_size(payload: &[u8]) -> Option<u64> {
+        let mut fields = Decoder(payload);
+        let (kind, _next_seq) = (fields.byte()?, fields.bounded()?);
+        let (magic, version, flags) = (fields.fixed()?, fields.bounded()?, fields.bounded()?);
+        let _before_size = (fields.bounded()?, fields.bounded()?, fields.bounded()?, fields.fixed()?);
+        let is_known = matches!((kind, magic, version, flags), (SNAPSHOT, MAGIC, 2..=FORMAT_VERSION, 0));
+        fields.bounded().filter(|_| is_known)
+    }
+
     /// Adds the encrypted cursors to the state.
     pub(crate) fn decrypt_cursors(&mut self, decryptor: &mut Decryptor) -> Result<(), DecryptError> {
         if self.encrypted_cursors.is_empty() {

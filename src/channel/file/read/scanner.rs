@@ -68,9 +68,14 @@ impl Opener {
         Decryptor::new(&self.keys)
     }
 
+    /// For [`Window::read_raw`] alone: it has not read the trailer.
+    pub fn open_raw(&self, segment: &SegmentFile) -> Result<Window, FileError> {
+        Window::open(&self.fs, segment, self.mode, self.policy, self.latest.clone())
+    }
+
     /// A scanner at the segment's start.
     pub fn open(&self, segment: &SegmentFile) -> Result<Scanner, OpenError> {
-        let window = Window::open(&self.fs, segment, self.mode, self.policy, self.latest.clone())?;
+        let window = self.open_raw(segment)?;
         let (salt, offset) = (segment.salt, window.base);
         let mut scanner =
             Scanner { window, salt, offset, next_seq: 0, unseen: u64::MAX, witness: None, has_slot: false };

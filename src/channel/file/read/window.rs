@@ -14,7 +14,6 @@ use super::healer::Healer;
 use crate::channel::file::format::aligned::{self, AlignedBuf, block_ceil, block_floor};
 use crate::channel::file::format::frame::Prefix;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
-use crate::channel::file::format::record::Record;
 use crate::channel::file::format::slot::{OpenBlock, Slot};
 use crate::channel::file::format::snapshot::Snapshot;
 use crate::channel::file::format::trailer::Trailer;
@@ -136,16 +135,15 @@ impl Window {
         if self.base > 0 {
             return Ok(None);
         }
-        let Some(snapshot) = self.first_snapshot()?.filter(|it| !it.state.lineage.is_version_1()) else {
-            return Ok(Trailer::of(self.salt, self.end));
-        };
-        let trailer = Trailer::of(self.salt, snapshot.position.size).filter(|it| it.start < self.end);
+        let Some(size) = self.stated_size()? else { return Ok(Trailer::of(self.salt, self.end)) };
+        let trailer = Trailer::of(self.salt, size).filter(|it| it.start < self.end);
         self.no_records = trailer.map_or(0..0, |it| it.indexes()[0]..it.slots()[1]);
         Ok(trailer)
     }
 
-    /// `None` unless it is intact as it lies. Whoever reads it as a record reports what is wrong with it.
-    fn first_snapshot(&self) -> Result<Option<Box<Snapshot>>, FileError> {
+    /// The segment's length by its first snapshot. `None` for version 1, or unless that is intact as it lies.
+    /// Whoever reads it as a record reports what is wrong with it.
+    fn stated_size(&self) -> Result<Option<u64>, FileError> {
         let first = self.read_raw(0, aligned::BLOCK)?;
         let prefix = first.as_ref().and_then(|block| Prefix::parse(block, self.salt, 0));
         let Some(prefix) = prefix.filter(|it| !it.is_put && it.frame_bytes() as u64 <= self.end) else {
@@ -153,10 +151,7 @@ impl Window {
         };
         let bytes = block_ceil(prefix.frame_bytes() as u64);
         let blocks = if bytes > aligned::BLOCK { self.read_raw(0, bytes)? } else { first };
-        Ok(match blocks.and_then(|blocks| Record::decode(prefix.intact_payload(&blocks)?, 0).ok()?) {
-            Some((Record::Snapshot(snapshot), _)) => Some(snapshot),
-            _ => None,
-        })
+        Ok(blocks.and_then(|blocks| Snapshot::stated_size(prefix.intact_payload(&blocks)?)))
     }
 
     /// Whether the segment has its last parity, and no crash interrupted the writing of that.
