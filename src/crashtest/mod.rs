@@ -3,6 +3,7 @@
 //! Every driver is judged by one oracle, which knows only what was asked and what was acknowledged.
 
 mod oracle;
+pub mod pipeline;
 mod plan;
 pub mod real;
 mod seeds;

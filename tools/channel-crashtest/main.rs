@@ -1,5 +1,7 @@
 //! `channel-crashtest`: crashes a file channel again and again, and checks that it keeps its promises.
 
+mod pipeline;
+
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -53,6 +55,8 @@ enum Command {
         #[command(flatten)]
         run: Run,
     },
+    /// Kills a log shipper of your choice, and judges the lines that it delivers (20 kills by default).
+    Pipeline(pipeline::Arguments),
     #[command(hide = true)]
     Worker { workload: String },
     #[command(hide = true)]
@@ -123,6 +127,7 @@ fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
         Command::PowerCut { fs, no_fsync, run } => {
             run.test("power-cut", 20, |plan| Ok(real::power_cut(fs, &worker(!no_fsync)?, plan)?))
         }
+        Command::Pipeline(arguments) => arguments.test(),
         Command::Worker { workload } => real::work(&workload),
         Command::Manuals(manuals) => Ok(manuals.write(Cli::command()).map(|()| ExitCode::SUCCESS)?),
     }

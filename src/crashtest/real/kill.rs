@@ -8,19 +8,15 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::driver::{Storage, drive};
-use super::{SetupError, Worker};
+use super::{SetupError, TestFolder, Worker};
 use crate::crashtest::{Plan, Report};
-use crate::fs::At;
 
 /// Kills a worker again and again, in a new folder inside `dir`. The folder is kept only after a violation.
 pub fn kill(dir: &Path, worker: &Worker, plan: &Plan) -> Result<Report, SetupError> {
-    std::fs::read_dir(dir).at("open the folder", dir)?;
-    let folder =
-        tempfile::Builder::new().prefix("crashtest-").tempdir_in(dir).at("create a folder in", dir)?;
+    let folder = TestFolder::create(dir)?;
     let mut report = drive(&mut Folder(folder.path().to_owned()), worker, plan)?;
-    match &mut report.violation {
-        Some(finding) => finding.message += &format!("; the channel is kept in {}", folder.keep().display()),
-        None => folder.close().at("remove the test's folder in", dir)?,
+    if let (Some(kept), Some(finding)) = (folder.finish(report.violation.is_some())?, &mut report.violation) {
+        finding.message += &format!("; the channel is kept in {}", kept.display());
     }
     Ok(report)
 }

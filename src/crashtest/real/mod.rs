@@ -3,11 +3,13 @@
 #[cfg(target_os = "linux")]
 mod device;
 mod driver;
+mod folder;
 mod kill;
 #[cfg(target_os = "linux")]
 mod power_cut;
 mod worker;
 
+pub(super) use folder::TestFolder;
 pub use kill::kill;
 #[cfg(target_os = "linux")]
 pub use power_cut::{Format, power_cut};
@@ -30,6 +32,12 @@ pub enum SetupError {
         /// What it said.
         message: String,
     },
+    /// A path cannot be put into a configuration file or a script as it is.
+    #[error(
+        "the path {0:?} may need quoting in a configuration file or script; test in a folder whose path has \
+         only letters, digits and /._-+@, or take the path from the environment"
+    )]
+    NeedsQuoting(std::path::PathBuf),
     /// A file operation failed.
     #[error(transparent)]
     File(#[from] FileError),

@@ -12,7 +12,7 @@ use rustix::process::{Pid, geteuid};
 
 use super::device::Drive;
 use super::driver::{Storage, drive};
-use super::{SetupError, Worker};
+use super::{SetupError, TestFolder, Worker};
 use crate::crashtest::{Plan, Report};
 use crate::fs::At;
 
@@ -46,9 +46,7 @@ impl Format {
 /// Cuts the power under a worker again and again. It uses a drive of its own, in memory, and no real disk.
 pub fn power_cut(format: Format, worker: &Worker, plan: &Plan) -> Result<Report, SetupError> {
     check_machine()?;
-    let temporary = std::env::temp_dir();
-    let folder =
-        tempfile::Builder::new().prefix("crashtest-").tempdir().at("create a folder in", &temporary)?;
+    let folder = TestFolder::create(&std::env::temp_dir())?;
     let (device, mount_point) = (folder.path().join("drive"), folder.path().join("mount"));
     fs::write(&device, []).at("create", &device)?;
     fs::create_dir(&mount_point).at("create", &mount_point)?;
@@ -58,7 +56,7 @@ pub fn power_cut(format: Format, worker: &Worker, plan: &Plan) -> Result<Report,
     run(format.mkfs().arg(&machine.device))?;
     machine.shut_down()?;
     let report = drive(&mut machine, worker, plan)?;
-    folder.close().at("remove the test's folder in", &temporary)?;
+    folder.finish(false)?;
     Ok(report)
 }
 

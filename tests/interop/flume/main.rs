@@ -7,6 +7,7 @@ mod agents;
 mod clients;
 mod parity;
 mod peers;
+mod pipeline;
 mod stores;
 mod takeover;
 mod tools;
