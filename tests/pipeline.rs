@@ -165,14 +165,25 @@ fn files_can_be_read_in_the_order_of_their_times() {
 }
 
 #[test]
-fn a_log_that_is_copied_and_emptied_keeps_every_line() {
-    let rig = Rig::new();
-    let options = "--promise in-order --feed copy-truncate --file-lines 3 --keep --patience 1ms";
-    let report = rig.judge(options, "while :; do cat input/app.log.* >> output/all; done", 0);
-    let (input, fed) = (rig.folders()[0].join("input"), report["fed"].as_u64().unwrap());
-    let names = (1..=fed / 3).map(|number| format!("app.log.{number}")).chain(["app.log".into()]);
-    let all = String::from_iter(names.map(|name| fs::read_to_string(input.join(name)).unwrap()));
-    assert!(fed >= 3 && all.lines().map(|line| line[7..19].parse::<u64>().unwrap()).eq(1..=fed));
+fn a_log_is_rotated_only_once_the_command_works_and_keeps_every_line() {
+    let script = "if mkdir state/ran; then
+            until [ $(cat input/* | wc -l) -gt 9 ]; do sleep 0.01; done
+            [ -e input/app.log.1 ] && exit 1
+            head -n 1 input/app.log > output/all; sleep 1000
+        fi
+        while sleep 0.01; do [ -e input/app.log.2 ] && cat input/* >> output/all; done";
+    for (feed, keeps_its_file) in [("rotate", false), ("copy-truncate", true)] {
+        let (rig, options) =
+            (Rig::new(), format!("--promise at-least-once --feed {feed} --file-lines 3 --keep"));
+        let report = rig.judge(&options, &format!("ln input/app.log first; {script}"), 0);
+        let folder = &rig.folders()[0];
+        let read = |name: &str| fs::read_to_string(folder.join(name)).ok();
+        let rotated = (1..).map_while(|number| read(&format!("input/app.log.{number}")));
+        let all = String::from_iter(rotated.chain(read("input/app.log")));
+        let numbers = all.lines().map(|line| line[7..19].parse::<u64>().unwrap());
+        assert!(numbers.eq(1..=report["fed"].as_u64().unwrap()));
+        assert_eq!(read("first") == read("input/app.log"), keeps_its_file);
+    }
 }
 
 #[test]

@@ -134,7 +134,10 @@ fn plan(run: &Run) -> std::io::Result<Plan> {
     let bar = cli::progress_bar("pipeline", Unit::Count("kills"), crashes);
     let mut plan = Plan::new(run.seed.unwrap_or_else(|| fastrand::u32(..).into()), DEFAULT_COUNT);
     (plan.crashes, plan.time) = (crashes, run.time);
-    plan.progress = Box::new(move |done| bar.set_position(done));
+    plan.progress = Box::new(move |done| {
+        bar.set_position(done);
+        bar.set_message(if Some(done) == crashes { "(the last run is catching up)" } else { "" });
+    });
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
         signal_hook::flag::register(signal, plan.stop.clone())?;
     }
@@ -156,6 +159,13 @@ impl Summary<'_> {
             lines.push(format!(
                 "After kill {crashes} the command delivered no new line in {:?}. If it is only slow, raise --startup.",
                 pipeline.startup
+            ));
+        }
+        let is_short = outcome.output.as_ref().is_some_and(|tally| tally.lost.count > 0);
+        if is_short && !outcome.stalled && outcome.inconclusive.is_none() {
+            lines.push(format!(
+                "The last run was waited for until it had made no progress for {:?}.",
+                pipeline.patience
             ));
         }
         if !outcome.last_words.is_empty() {

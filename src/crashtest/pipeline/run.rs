@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::feed::Feeder;
+use super::feed::{Feeder, Shared};
 use super::folder::Folder;
 use super::group::Group;
 use super::judge::judge;
@@ -33,7 +33,7 @@ struct Test<'a> {
     folder: &'a Folder,
     output: PathBuf,
     lines: &'a Lines,
-    fed: &'a AtomicU64,
+    shared: &'a Shared,
     /// The feeder's thread, which ends when the sender is dropped.
     feeding: Option<(Sender<()>, ScopedJoinHandle<'a, Result<(), FileError>>)>,
     command: Command,
@@ -44,14 +44,14 @@ struct Test<'a> {
 
 pub(super) fn run(pipeline: &Pipeline, folder: &Folder, plan: &Plan) -> Result<Outcome, SetupError> {
     let mut command = folder.command(&pipeline.command)?;
-    let (lines, fed) = (&Lines::new(plan.seed, pipeline.line_bytes, pipeline.wrapped), &AtomicU64::new(0));
-    let feeder = Feeder::new(pipeline, lines, fed, folder)?;
+    let (lines, shared) = (&Lines::new(plan.seed, pipeline.line_bytes, pipeline.wrapped), &Shared::default());
+    let feeder = Feeder::new(pipeline, lines, shared, folder)?;
     let group = Group::start(&mut command)?;
     thread::scope(|threads| {
         let (stop, stopped) = mpsc::channel();
         let feeding = Some((stop, threads.spawn(move || feeder.run(&stopped))));
         let (output, watch, outcome) = (folder.join("output"), Watch::default(), Outcome::default());
-        Test { pipeline, plan, folder, output, lines, fed, feeding, command, group, watch, outcome }.run()
+        Test { pipeline, plan, folder, output, lines, shared, feeding, command, group, watch, outcome }.run()
     })
 }
 
@@ -191,7 +191,7 @@ impl Test<'_> {
     }
 
     fn fed(&self) -> u64 {
-        self.fed.load(Ordering::SeqCst)
+        self.shared.fed.load(Ordering::SeqCst)
     }
 
     fn pass(&self) -> Pass<'_> {
@@ -202,6 +202,7 @@ impl Test<'_> {
     fn look(&mut self) -> Result<(), Halt> {
         let mut watch = std::mem::take(&mut self.watch);
         watch.look(self.pass(), || self.fed())?;
+        self.shared.has_delivered.fetch_or(watch.seen.count > 0, Ordering::SeqCst);
         self.watch = watch;
         Ok(())
     }
