@@ -27,6 +27,9 @@ const RESTART_PAUSE: Duration = Duration::from_millis(250);
 /// How long the last run has, after SIGTERM, to close its files.
 const GRACE: Duration = Duration::from_secs(60);
 
+/// The feeder's thread, which ends when the sender is dropped.
+type Feeding<'a> = (Sender<()>, ScopedJoinHandle<'a, Result<(), FileError>>);
+
 struct Test<'a> {
     pipeline: &'a Pipeline,
     plan: &'a Plan,
@@ -34,8 +37,7 @@ struct Test<'a> {
     output: PathBuf,
     lines: &'a Lines,
     shared: &'a Shared,
-    /// The feeder's thread, which ends when the sender is dropped.
-    feeding: Option<(Sender<()>, ScopedJoinHandle<'a, Result<(), FileError>>)>,
+    feeding: Option<Feeding<'a>>,
     command: Command,
     group: Group,
     watch: Watch<'a>,
