@@ -3,8 +3,10 @@
 //! Every driver is judged by one oracle, which knows only what was asked and what was acknowledged.
 
 mod oracle;
+pub mod pipeline;
 mod plan;
 pub mod real;
+mod seeds;
 pub mod simulated;
 mod sink;
 pub(crate) mod subject;
