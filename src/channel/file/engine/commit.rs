@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use super::appender::Puts;
+use super::encryption::new_encryptor;
 use super::log::{LockedLog, Log};
 use super::pool::Prepared;
 use super::producers;
@@ -55,14 +56,11 @@ impl Engine {
         }
         batch.iter().try_for_each(check_event_size)?;
         ids.map_or(Ok(()), producers::check_name)?;
-        let Some(mut encryptor) = self.encryption.encryptor(&self.options, batch.len() + cursors.len())?
-        else {
+        let Some(mut encryptor) = new_encryptor(&self.options)? else {
             return self.append_stored(Puts::new(batch, false), None, cursors, ids, admission);
         };
         let mut encrypted = self.borrow_batch();
-        for (header_bytes, payload) in batch.payloads() {
-            encrypted.push_body(|out| encryptor.encrypt_event(header_bytes, payload, out));
-        }
+        encryptor.encrypt_events(batch, &mut encrypted);
         let outcome =
             self.append_stored(Puts::new(&encrypted, true), Some(encryptor), cursors, ids, admission);
         self.return_batch(encrypted);
@@ -126,7 +124,7 @@ impl Engine {
         mut spans: Vec<Span>,
         cursors: Vec<Record>,
     ) -> Result<LockedLog<'_>, ChannelError> {
-        let encryptor = self.encryption.encryptor(&self.options, cursors.len())?;
+        let encryptor = new_encryptor(&self.options)?;
         let mut log = self.log.lock();
         log.appender.encryptor = encryptor;
         if spans.is_empty() && cursors.is_empty() {
@@ -155,6 +153,28 @@ impl Engine {
             Ok(self.append_commit(log, cursors, events))
         })?;
         Ok(log)
+    }
+
+    /// Forgets the ids of the producers that have long been quiet.
+    pub fn expire_producers(&self) -> Result<(), ChannelError> {
+        let (encryptor, now) = (new_encryptor(&self.options)?, self.options.fs.now());
+        let mut log = self.log.lock();
+        log.appender.encryptor = encryptor;
+        let is_appended = self.log.catch_locked(&mut log, |log| {
+            let cursors = producers::expired(&log.appender.state, now);
+            if cursors.is_empty() {
+                return Ok(false);
+            }
+            let change = Change { admission: Admission::Bookkeeping, taken: &[], cursors: &cursors };
+            match self.admit(log, transaction_bytes(&cursors), change) {
+                Err(ChannelError::Full(_)) => return Ok(false),
+                other => other?,
+            }
+            // That may have unlocked the log, and let one of them come back.
+            let is_unchanged = producers::expired(&log.appender.state, now) == cursors;
+            Ok(is_unchanged.then(|| self.append_commit(log, cursors, 0)).is_some())
+        })?;
+        if is_appended { self.log.commit(log).map(drop) } else { Ok(()) }
     }
 
     /// Appends a record that is a transaction by itself.

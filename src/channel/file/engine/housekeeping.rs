@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::full_disk::{keep_room, unless_full};
-use super::log::Log;
 use super::pool::{Pool, Prepared};
-use super::producers;
 use super::reserve::Sizes;
 use super::shared::Engine;
 use crate::api::{ChannelError, CrashPoint, Full, crash_point};
@@ -125,8 +123,7 @@ impl Engine {
             pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
             pool.rename_spares()?;
             let free_space = pool.free_space()?;
-            let Log { space, appender, .. } = &mut *self.log.lock();
-            appender.spare_disk_bytes = free_space.0.saturating_sub(margin);
+            let space = &mut self.log.lock().space;
             ((space.free_bytes, space.roomiest_dir), space.retained_bytes) =
                 (free_space, pool.retained.bytes);
             (space.spares, space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
@@ -255,18 +252,6 @@ impl Engine {
                 log::warn!("no space for a checkpoint in {}", dir.display())
             }
             Err(error) => log::warn!("{error}; going on without a new checkpoint"),
-        }
-    }
-
-    /// Forgets the ids of the producers that have long been quiet.
-    pub fn expire_producers(&self) -> Result<(), ChannelError> {
-        let expired = producers::expired(&self.log.lock().appender.state, self.options.fs.now());
-        if expired.is_empty() {
-            return Ok(());
-        }
-        match self.append_take(Vec::new(), expired) {
-            Err(ChannelError::Full(_)) => Ok(()),
-            log => self.log.commit(log?).map(drop),
         }
     }
 
