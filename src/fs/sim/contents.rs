@@ -12,7 +12,7 @@ pub(super) type Wound = (Range<u64>, usize);
 
 #[derive(Clone)]
 enum Change {
-    /// Bytes within one block, or a run of whole blocks of zeros, with the page that the write left.
+    /// Written bytes, with the page that the write left. They span several blocks only if all of those are zero.
     /// If it `grows` the file, the length follows each block.
     Write {
         bytes: Range<u64>,

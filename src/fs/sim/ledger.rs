@@ -108,7 +108,8 @@ impl Tree {
 
 impl SimDisk {
     /// All the harm that was done to this disk and to those that it is an image of, oldest first.
-    /// It only grows. Damage that changes no byte is not entered.
+    /// It only grows. Damage that changes no byte is not entered, nor is a failure that repeats the last
+    /// entry before the clock has moved.
     pub fn ledger(&self) -> Vec<Harm> {
         self.0.lock().tree.ledger.iter().map(|harm| Harm::clone(harm)).collect()
     }

@@ -141,6 +141,7 @@ impl Machine {
         if mounted != known.is_some_and(|at| self.tree.mounts[at].harm.is_some()) {
             return Err(Errno::INVAL.into());
         }
+        self.clock += Duration::from_millis(1);
         self.make_path(dir, FileKind::Directory)?;
         for (_, node) in self.tree.paths_under(dir)? {
             self.tree.sync_dir(node);

@@ -24,6 +24,8 @@ fn an_unmounted_volume_and_its_mount_point_hide_each_other_across_crashes() {
     assert_eq!((disk.harms().len(), disk.path_of(disk.ledger()[0].file)), (0, Some("/m".into())));
     disk.unmount("/m").unwrap();
     assert_eq!(listing(&disk), "/m/stray=x");
+    disk.remount("/m").and_then(|()| disk.unmount("/m")).unwrap();
+    assert_eq!((disk.harms().len(), disk.ledger().len()), (1, 3));
 }
 
 #[test]
