@@ -1,6 +1,6 @@
 //! Faults that the simulator has found, each in its simplest form.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use logchute::FileChannel;
@@ -110,4 +110,32 @@ fn two_bad_blocks_do_not_pass_for_an_outage() {
             .unwrap();
     }
     assert!(!open(&disk).losses().is_empty());
+}
+
+/// The disk before each sync of this file, while the channel opens.
+fn before_syncs(disk: &SimDisk, layout: Layout, path: &Path) -> Vec<SimDisk> {
+    let ((sender, forks), path) = (std::sync::mpsc::channel(), path.to_owned());
+    disk.observe(move |operation, fork| {
+        if operation.op == Op::Sync && operation.path == path {
+            sender.send(fork).unwrap();
+        }
+    });
+    let _channel = layout.open(disk).unwrap();
+    disk.stop_observing();
+    forks.try_iter().collect()
+}
+
+#[test]
+fn a_killed_recovery_leaves_the_next_no_more_unsynced_than_parity_heals() {
+    let (disk, layout) = (SimDisk::new(1), Layout { segment_bytes: 128 << 10, ..Layout::default() });
+    disk.garble_at_power_cuts(true);
+    let channel = layout.open(&disk).unwrap();
+    put(&channel, 0..380).unwrap();
+    let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    let killed = before_syncs(&disk, layout, &path).pop().unwrap();
+    for moment in before_syncs(&killed, layout, &path).iter().take(2) {
+        for variant in 0..30 {
+            assert_eq!(drain(&layout.open(&moment.image(Crash::PowerCut, variant)).unwrap()).len(), 380);
+        }
+    }
 }

@@ -187,6 +187,11 @@ pub(crate) fn finish(
     segment: &SegmentFile,
     unmarked: &Range<u64>,
 ) -> Result<u64, OpenError> {
+    if !unmarked.is_empty() {
+        // A recovery that was killed may have left a round of rewriting unsynced, and parity heals only one.
+        let path = segment.path();
+        open_to_write(&*opener.fs, &path)?.sync().at("sync", &path)?;
+    }
     match place_open_block(opener, segment, unmarked) {
         // A sparse copy on a full disk. The slot goes on standing in.
         Err(OpenError::File(error)) => {
