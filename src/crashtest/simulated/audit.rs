@@ -1,6 +1,6 @@
 //! Judges crash images: each must open, hold what the oracle allows, drain, and take a put.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
@@ -17,6 +17,9 @@ use crate::crashtest::test_value::{OWNERS, PLAINTEXT, TestValue};
 use crate::crashtest::{Violation, ensure, subject};
 use crate::fs::sim::{Crash, Op, SimDisk};
 use crate::{Batch, FileChannel};
+
+/// How many power cuts are drawn, in search of one that leaves something new.
+const DRAWS: usize = 3;
 
 /// Which moments are crashed, besides those that a script names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +96,8 @@ pub(super) struct Auditor<'a> {
     pub rng: Rng,
     /// The event that each id has named, in every history that the run has tried.
     ids: HashMap<(u64, u64), TestValue>,
+    /// The fingerprint of each crash, with the oracle's moment.
+    seen: HashSet<(u64, u64)>,
 }
 
 /// What goes on when a crash strikes.
@@ -106,7 +111,7 @@ pub(super) struct Circumstances<'a> {
 
 impl<'a> Auditor<'a> {
     pub fn new(tally: &'a mut Tally, rng: Rng) -> Self {
-        Self { tally, rng, ids: HashMap::new() }
+        Self { tally, rng, ids: HashMap::new(), seen: HashSet::new() }
     }
 
     /// A copy that draws other random numbers.
@@ -114,9 +119,9 @@ impl<'a> Auditor<'a> {
         disk.image(Crash::Kill, self.rng.u64(..))
     }
 
-    pub fn count_crash(&mut self, image: &SimDisk) {
+    pub fn count_crash(&mut self, fingerprint: u64) {
         self.tally.report.crashes += 1;
-        self.tally.states.push(image.fingerprint());
+        self.tally.states.push(fingerprint);
     }
 
     /// Crashes each moment seen so far, and `deeper` of the moments of those recoveries.
@@ -129,46 +134,62 @@ impl<'a> Auditor<'a> {
     ) -> Result<(), Violation> {
         for Moment { operation, disk, crashes } in moments.0.try_iter() {
             for crash in crashes {
+                // A power cut often leaves what another did. That is worth judging again only if more is owed by now.
+                let is_new = |(_, fingerprint): &(SimDisk, u64)| {
+                    self.seen.insert((*fingerprint, model.oracle.now())) || *crash == Crash::Kill
+                };
+                let images = std::iter::repeat_with(|| disk.image(*crash, self.rng.u64(..))).take(DRAWS);
+                let Some((image, fingerprint)) = images.map(|it| (it.clone(), it.fingerprint())).find(is_new)
+                else {
+                    continue;
+                };
+                self.count_crash(fingerprint);
                 self.tally.report.crashes_in_recovery += u64::from(deeper.is_none());
-                self.crash(&disk, *crash, model, circumstances, deeper)
+                let mut model = model.clone();
+                if *crash != Crash::Kill {
+                    model.cut_power(&disk, &image, false);
+                }
+                self.recover(&image, *crash, model, circumstances, deeper)
                     .map_err(|violation| violation.during(format_args!("{crash:?} before {operation}")))?;
             }
         }
         Ok(())
     }
 
-    /// Judges what a crash would leave of the disk.
-    pub fn crash(
+    /// Judges what a power cut would leave of the disk.
+    pub fn cut_power(&mut self, disk: &SimDisk, crash: Crash, model: &Model) -> Result<(), Violation> {
+        let (image, mut model) = (disk.image(crash, self.rng.u64(..)), model.clone());
+        self.count_crash(image.fingerprint());
+        model.cut_power(disk, &image, false);
+        self.recover(&image, crash, model, Circumstances::default(), None)
+    }
+
+    fn recover(
         &mut self,
-        disk: &SimDisk,
+        image: &SimDisk,
         crash: Crash,
-        model: &Model,
+        mut model: Model,
         Circumstances { job, written }: Circumstances<'_>,
         deeper: Option<f64>,
     ) -> Result<(), Violation> {
-        let (image, mut model) = (disk.image(crash, self.rng.u64(..)), model.clone());
-        self.count_crash(&image);
-        if crash != Crash::Kill {
-            model.cut_power(disk, &image, false);
-        }
         if let Some(job) = job {
             image.set_free_space(1 << 30);
-            let outcome = job.run(&image, model.layout);
+            let outcome = job.run(image, model.layout);
             let retry =
-                |error| if model.allows_retry(&error) { job.run(&image, model.layout) } else { Err(error) };
+                |error| if model.allows_retry(&error) { job.run(image, model.layout) } else { Err(error) };
             outcome.or_else(retry).map_err(Violation::failed("running the tool again"))?;
-            job.check(&image, model.layout)?;
+            job.check(image, model.layout)?;
         }
-        let moments = Moments::watch(&image, deeper.unwrap_or(0.0), self.rng.u64(..));
-        let opened = FileChannel::open_with(model.layout.options(&image));
+        let moments = Moments::watch(image, deeper.unwrap_or(0.0), self.rng.u64(..));
+        let opened = FileChannel::open_with(model.layout.options(image));
         image.stop_observing();
         self.crash_at(&moments, &model, Circumstances::default(), None)?;
         let channel = match opened {
-            Err(error) if model.allows_retry(&error) => model.layout.open(&image)?,
+            Err(error) if model.allows_retry(&error) => model.layout.open(image)?,
             Err(error) if is_refusal(&error) && model.may_refuse => {
                 model.oracle.repair(false);
-                Job::REPAIR.run(&image, model.layout).map_err(Violation::failed("a repair"))?;
-                model.layout.open(&image)?
+                Job::REPAIR.run(image, model.layout).map_err(Violation::failed("a repair"))?;
+                model.layout.open(image)?
             }
             opened => opened.map_err(Violation::failed("opening"))?,
         };
@@ -176,11 +197,11 @@ impl<'a> Auditor<'a> {
             model.oracle.acknowledge(0, number);
         }
         let recovered = (crash == Crash::Kill && deeper.is_some()).then(|| image.fork());
-        self.examine(&channel, &image, &mut model)?;
+        self.examine(&channel, image, &mut model)?;
 
         // A kill leaves unsynced bytes, and what recovery makes of them must not be taken back.
         recovered.map_or(Ok(()), |recovered| {
-            self.crash(&recovered, Crash::PowerCutLosingAll, &model, Circumstances::default(), None)
+            self.cut_power(&recovered, Crash::PowerCutLosingAll, &model)
                 .map_err(|violation| violation.during("a power cut after recovery"))
         })
     }

@@ -84,6 +84,8 @@ impl Run<'_> {
             Harm::Garbage => {
                 Damage::Noise { offset: offset - offset % SECTOR_BYTES as u64, len: SECTOR_BYTES as u64 }
             }
+            // A directory in which nothing reads is a disk that is out, and the channel waits for that.
+            Harm::UnreadableBlock if segment.bytes.len() <= 2 * BLOCK_BYTES => Damage::ZeroBlock(0),
             Harm::ZeroedBlock => Damage::ZeroBlock(offset / BLOCK),
             Harm::UnreadableBlock => Damage::UnreadableBlock(offset / BLOCK),
             Harm::Hole => hole(HOLE_BYTES >> rng.u8(..4), &mut rng),

@@ -87,7 +87,8 @@ impl<'a> Run<'a> {
         let channel = self.play()?;
         self.call(|| ())?;
         self.disk.stop_observing();
-        (self.auditor.crash(&self.disk, Crash::PowerCut, &self.model, Circumstances::default(), None))
+        self.auditor
+            .cut_power(&self.disk, Crash::PowerCut, &self.model)
             .map_err(|violation| violation.during("the last power cut"))?;
         self.expect(None);
         let outcome = match channel.cursors("") {
@@ -353,7 +354,7 @@ impl<'a> Run<'a> {
         if crash != Crash::Kill {
             self.model.cut_power(&before, &after, self.does_harm);
         }
-        self.auditor.count_crash(&after);
+        self.auditor.count_crash(after.fingerprint());
         self.boot(after);
     }
 

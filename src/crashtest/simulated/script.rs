@@ -297,6 +297,17 @@ impl Mix {
     /// Up to four harms at once, to a channel that is busy, quiet, crashed or closed.
     fn harms(rng: &mut Rng) -> Vec<Step> {
         let crash = Step::Crash(random_crash(rng), None);
+        if rng.u8(..16) == 0 {
+            // Recovery has to go back to a sealed segment, whose end may be harmed too.
+            let harms = [Harm::LostCheckpoint, Harm::LostSnapshots, Harm::Flip, Harm::Flip];
+            let roll = [
+                Step::Put { events: 4, bytes: 700 },
+                Step::Put { events: 2, bytes: 40_000 },
+                Step::Wait,
+                crash,
+            ];
+            return roll.into_iter().chain(harms.map(|harm| Step::Harm(harm, rng.u16(..)))).collect();
+        }
         let (before, after): (&[_], &[_]) = match rng.u8(..8) {
             0 => (&[], &[]),
             1 => (&[], &[crash]),
