@@ -67,7 +67,9 @@ impl Inspector {
         if options.keys.active().is_none() {
             let wanted = self.options.keys.active().map(|key| key.stored_name()).or(self.owners_key()?);
             // Switching encryption on gives up the events that are retained in the clear.
-            if wanted.is_some() && log.is_some() && options.retention.is_on() {
+            // That is left to the agent, unless it cannot start before a repair.
+            let can_start = |log: &View| log.strays().iter().all(|stray| stray.is_set_aside());
+            if wanted.is_some() && log.is_some_and(can_start) && options.retention.is_on() {
                 return Err(Error::NotEncryptedYet(self.options.data_dirs[0].clone()));
             }
             options = with_key(options, wanted.as_ref())?;

@@ -2,7 +2,7 @@
 
 use logchute::crashtest::Plan;
 use logchute::crashtest::simulated::random_runs;
-use logchute::internals::{Layout, Script, Scrutiny};
+use logchute::internals::{Layout, Script, Scrutiny, Step};
 
 use crate::is_thorough;
 use crate::workloads::{self, pass};
@@ -70,8 +70,21 @@ fn between_restarts() {
 
 #[test]
 fn in_random_runs() {
-    let report = random_runs(&Plan::new(1, if is_thorough() { 30_000 } else { 500 }));
+    let report = random_runs(&Plan::new(1, if is_thorough() { 100_000 } else { 1 }));
     assert_eq!(report.violation, None);
+}
+
+#[test]
+fn amid_harm_and_an_operator() {
+    let is_eventful = |script: &Script| {
+        let has = |is_kind: fn(&Step) -> bool| script.steps.iter().any(is_kind);
+        has(|it| matches!(it, Step::Harm(..))) && has(|it| matches!(it, Step::Restore(..) | Step::Tool(_)))
+    };
+    let scripts =
+        (0..).map(Script::random).filter(is_eventful).filter(|it| it.layout.segment_bytes <= 1 << 20);
+    for script in scripts.take(if is_thorough() { 500 } else { 4 }) {
+        pass(&Script { scrutiny: Scrutiny::NONE, ..script });
+    }
 }
 
 #[test]

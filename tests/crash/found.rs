@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use logchute::FileChannel;
 use logchute::api::Channel;
+use logchute::channel::file::Retention;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::inspect::{Inspector, Tails};
 use logchute::internals::Layout;
@@ -138,4 +139,20 @@ fn a_killed_recovery_leaves_the_next_no_more_unsynced_than_parity_heals() {
             assert_eq!(drain(&layout.open(&moment.image(Crash::PowerCut, variant)).unwrap()).len(), 380);
         }
     }
+}
+
+#[test]
+fn a_repair_does_not_ask_to_start_an_agent_that_refuses_to() {
+    let (disk, encrypting) =
+        (SimDisk::new(1), Layout { has_keys: true, active_key: Some(0), ..Layout::default() });
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    put(&encrypting.open(&clone).unwrap(), 0..5).unwrap();
+    disk.advance_clock(Duration::from_secs(60));
+    let retention = Retention { bytes: Some(1 << 20), time: None };
+    drop(Layout { retention, ..Layout::default() }.open(&disk).unwrap());
+    paste(&disk, copy(&clone).iter().filter(|(path, _)| path.to_str().unwrap().contains("/0000000003-")));
+    assert!(encrypting.open(&disk).is_err());
+    Inspector::new(encrypting.options(&disk)).unwrap().repair(Tails::Leave).unwrap();
+    assert_eq!(drain(&encrypting.open(&disk).unwrap()), Vec::from_iter(0..5));
 }

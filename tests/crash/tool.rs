@@ -23,11 +23,16 @@ fn summary(output: Output, status: i32) -> Value {
 }
 
 #[test]
-fn sim_gives_the_same_summary_for_the_same_seed() {
-    let run = || summary(tool(&["sim", "--seed", "3", "--count", "1", "--json"]).output().unwrap(), 0);
-    let (first, second) = (run(), run());
-    assert!(first["violation"].is_null() && first["crashes"].as_u64() > Some(0), "{first}");
-    assert_eq!((&first["crashes"], &first["commits"]), (&second["crashes"], &second["commits"]));
+fn sim_gives_the_same_summary_for_the_same_seed_on_any_number_of_threads() {
+    let run = |jobs| {
+        let mut summary = summary(tool(&["sim", "--seed", "2", "-n1", "--json", jobs]).output().unwrap(), 0);
+        summary["seconds"].take();
+        summary
+    };
+    let first = run("-j1");
+    assert!(first["violation"].is_null() && first["distinct_states"].as_u64() > Some(0), "{first}");
+    assert!(first["decisions"]["UnmarkedRecords, not Sealed: Resync"].as_u64() > Some(0), "{first}");
+    assert_eq!(first, run("-j2"));
 }
 
 #[test]

@@ -354,3 +354,42 @@ impl Oracle {
         revived.into_iter().map(|gone| gone.event).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Commit, Delivered};
+    use super::*;
+
+    fn value(serial: u64) -> TestValue {
+        TestValue { serial, len: 10 }
+    }
+
+    /// Event 1 was taken, and 2 to 4 are queued. Harm has destroyed 2.
+    fn verdict(serials: &[u64], lost_events: u64) -> Result<usize, Violation> {
+        let mut oracle = Oracle::expecting_harm();
+        oracle.start(Commit { number: 1, puts: (1..=4).map(value).collect(), ..Commit::default() });
+        oracle.start(Commit { number: 2, takes: vec![value(1)], ..Commit::default() });
+        oracle.acknowledge(0, 2);
+        let (touched, events) = (vec![value(2)], vec![(value(2), Claim::Counted)]);
+        oracle.expose(&Exposure { touched, events, reports: true, ..Exposure::default() });
+        let delivered = |serial: &u64| Delivered { event: value(*serial), sequence: *serial, incarnation: 0 };
+        let found = Inventory { events: serials.iter().map(delivered).collect(), ..Inventory::default() };
+        oracle.judge(&found)?;
+        oracle.judge_losses(&found, &[], &ChannelStats { lost_events, ..ChannelStats::default() })
+    }
+
+    #[test]
+    fn harm_excuses_only_what_it_touched_and_the_count_must_be_true() {
+        assert_eq!((verdict(&[3, 4], 1), verdict(&[2, 3, 4], 0)), (Ok(1), Ok(0)));
+        for (serials, counted, why) in [
+            (&[3, 4][..], 0, "0 events and 0 bytes are counted"),
+            (&[3, 4], 2, "only 1 can be"),
+            (&[2, 3, 4], 1, "only 0 can be"),
+            (&[4], 2, "are lost, from 3"),
+            (&[1, 3, 4], 1, "was taken"),
+        ] {
+            let violation = verdict(serials, counted).unwrap_err().to_string();
+            assert!(violation.contains(why), "{serials:?}: {violation}");
+        }
+    }
+}

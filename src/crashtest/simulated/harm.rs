@@ -11,7 +11,7 @@ use super::run::Run;
 use super::stored::{self, Segment, Segments};
 use crate::crashtest::Violation;
 use crate::fs::BLOCK_BYTES;
-use crate::fs::sim::{Damage, SECTOR_BYTES};
+use crate::fs::sim::{Crash, Damage, SECTOR_BYTES};
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
@@ -104,6 +104,23 @@ impl Run<'_> {
             self.free_space();
         }
         self.damage(&path, damage)
+    }
+
+    /// Now and then holds the channel to what a milestone has just promised: it kills a copy, harms that, and judges it.
+    pub fn probe(&mut self) -> Result<(), Violation> {
+        if !self.does_harm || self.auditor.rng.bool() {
+            return Ok(());
+        }
+        self.model.segments(&self.disk);
+        let (copy, model) = (self.auditor.fork(&self.disk), self.model.clone());
+        let disk = std::mem::replace(&mut self.disk, copy);
+        let harm = [Harm::Flip, Harm::Flip, Harm::ZeroedBlock, Harm::Hole][self.auditor.rng.usize(..4)];
+        let aim = self.auditor.rng.u16(..);
+        self.harm(harm, aim)?;
+        (self.auditor.cut_power(&self.disk, Crash::PowerCutLosingAll, &self.model))
+            .map_err(|violation| violation.during(format_args!("a kill and Harm({harm:?}, {aim})")))?;
+        (self.disk, self.model) = (disk, model);
+        Ok(())
     }
 
     pub fn damage(&mut self, path: &Path, damage: Damage) -> Result<(), Violation> {

@@ -163,6 +163,11 @@ impl Model {
         let Some((old, name)) = before.get(path).zip(stem(path)) else { return Ok(false) };
         let bytes = disk.read(path).unwrap_or_default();
         let new = old.changed_to(path, bytes.clone()).unwrap_or_default();
+        if new.frames.iter().any(|frame| !old.has(frame)) {
+            // It has undone earlier harm. A torn tail that is whole again makes its segment a stray.
+            self.may_refuse = true;
+            self.oracle.repair(true);
+        }
         let is_light = blow.is_light(old) && !self.wounds.contains_key(name);
         self.weaken(name);
 

@@ -63,6 +63,7 @@ impl Run<'_> {
         let (from, model) = (self.auditor.fork(from), model.clone());
         self.auditor.tally.note(&format!("operator: restore {restore:?}"));
         self.back_up();
+        self.recent_disks.clear();
         let Options { data_dirs, checkpoint_dir, .. } = self.model.layout.options(&self.disk);
         let (disk, mut files) = (self.disk.clone(), from.files());
         let mut replaced = Vec::new();

@@ -39,7 +39,7 @@ pub(super) struct Run<'a> {
     pub unmounted: Option<PathBuf>,
     /// The disk before each of the last steps, if the script does harm.
     pub recent_disks: VecDeque<SimDisk>,
-    does_harm: bool,
+    pub does_harm: bool,
     last_serial: u64,
     moments: Moments,
     trouble: Option<Trouble>,
@@ -186,7 +186,13 @@ impl<'a> Run<'a> {
                 }
                 return Ok(false);
             }
-            _ => session.step(step, self)?,
+            _ => {
+                session.step(step, self)?;
+                if matches!(step, Step::Idle(100..) | Step::Maintain | Step::Checkpoint) && !self.is_excused()
+                {
+                    self.probe()?;
+                }
+            }
         }
         if self.disk.is_halted() {
             self.crash_as_expected();

@@ -308,7 +308,9 @@ impl Mix {
             ];
             return roll.into_iter().chain(harms.map(|harm| Step::Harm(harm, rng.u16(..)))).collect();
         }
-        let (before, after): (&[_], &[_]) = match rng.u8(..8) {
+        let retry = [Step::Put { events: 2, bytes: 100 }, Step::Take { taker: 0, events: 300 }, Step::Retry];
+        let (before, after): (&[_], &[_]) = match rng.u8(..9) {
+            8 => (&[Step::Produce(5)], &retry),
             0 => (&[], &[]),
             1 => (&[], &[crash]),
             2 => (&[Step::Checkpoint], &[]),
