@@ -5,6 +5,7 @@
 #[cfg(feature = "agent")]
 pub mod flow;
 mod oracle;
+pub mod pipeline;
 mod plan;
 pub mod real;
 mod seeds;

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::full_disk::{keep_room, unless_full};
-use super::log::Log;
 use super::pool::{Pool, Prepared};
-use super::producers;
 use super::reserve::Sizes;
 use super::shared::Engine;
 use crate::api::{ChannelError, CrashPoint, Full, crash_point};
@@ -86,7 +84,8 @@ impl Engine {
         let sizes = Sizes::smallest(options, snapshot_bytes);
         let ample = Sizes::ample(options, snapshot_bytes, &state.live);
         let (head, successor) = (log.appender.head().clone(), log.space.successor.clone());
-        let last_roll = log.space.last_roll.filter(|(_, time)| time.elapsed() < BUSY_AFTER_ROLL);
+        let is_recent = |time| options.fs.now().duration_since(time).is_ok_and(|age| age < BUSY_AFTER_ROLL);
+        let last_roll = log.space.last_roll.filter(|(_, time)| is_recent(*time));
         let busy_sizes = last_roll.map(|(needed, _)| ample.after(options, head.size).at_least(needed));
         let next_sizes = Sizes { least: sizes.least, ..busy_sizes.unwrap_or(ample) }.at_least(size);
         let longest = ample.reserve.max(sizes.reserve).max(next_sizes.least);
@@ -124,8 +123,7 @@ impl Engine {
             pool.trim(last_roll.is_some() && has_space, ample.reserve)?;
             pool.rename_spares()?;
             let free_space = pool.free_space()?;
-            let Log { space, appender, .. } = &mut *self.log.lock();
-            appender.spare_disk_bytes = free_space.0.saturating_sub(margin);
+            let space = &mut self.log.lock().space;
             ((space.free_bytes, space.roomiest_dir), space.retained_bytes) =
                 (free_space, pool.retained.bytes);
             (space.spares, space.largest_spares) = (pool.count(sizes.reserve), pool.largest_sizes());
@@ -254,18 +252,6 @@ impl Engine {
                 log::warn!("no space for a checkpoint in {}", dir.display())
             }
             Err(error) => log::warn!("{error}; going on without a new checkpoint"),
-        }
-    }
-
-    /// Forgets the ids of the producers that have long been quiet.
-    pub fn expire_producers(&self) -> Result<(), ChannelError> {
-        let expired = producers::expired(&self.log.lock().appender.state, self.options.fs.now());
-        if expired.is_empty() {
-            return Ok(());
-        }
-        match self.append_take(Vec::new(), expired) {
-            Err(ChannelError::Full(_)) => Ok(()),
-            log => self.log.commit(log?).map(drop),
         }
     }
 
