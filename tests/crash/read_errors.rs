@@ -76,6 +76,20 @@ fn spare_files_that_read_are_no_proof_that_the_disk_does() {
 }
 
 #[test]
+fn nor_is_an_unused_segment() {
+    let (disk, channel) = backlog();
+    channel.maintain().unwrap();
+    let (used, unused): (Vec<_>, Vec<_>) =
+        files_ending(&disk, ".wal").into_iter().partition(|path| disk.read(path).unwrap()[0..64] != [0; 64]);
+    assert!(unused.iter().any(|path| path.to_str().unwrap().contains("/0000")), "{unused:?}");
+    let faults = Vec::from_iter(used.iter().map(|path| Fault::io_error(Op::Read).on(path.to_str().unwrap())));
+    faults.iter().for_each(|fault| disk.inject(fault.clone()));
+    assert!(channel.begin_take().take().is_err());
+    disk.clear_faults();
+    assert_whole(&disk, &channel, &faults[0]);
+}
+
+#[test]
 fn while_nothing_reads_opening_is_an_outage() {
     let disk = backlog().0.crash(Crash::Kill);
     let fault = Fault::io_error(Op::Read);
@@ -88,8 +102,9 @@ fn while_nothing_reads_opening_is_an_outage() {
 
 #[test]
 fn a_disk_that_fails_at_random_loses_nothing() {
-    for chance in [0.3, 0.5, 0.7, 0.9] {
-        let (disk, channel) = backlog();
+    for (seed, chance) in (0..40).zip([0.3, 0.5, 0.7, 0.8, 0.9].into_iter().cycle()) {
+        let disk = backlog().0.image(Crash::Kill, seed);
+        let channel = open(&disk);
         disk.inject(Fault::io_error(Op::Read).chance(chance));
         for _ in 0..1_000 {
             let mut take = channel.begin_take();

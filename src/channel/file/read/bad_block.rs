@@ -35,8 +35,8 @@ pub(crate) struct BadBlocks {
     pub offsets: BTreeSet<u64>,
     /// Whether no block at all has read since the last was found bad.
     is_all_bad: bool,
-    /// The other file that read last.
-    control: Option<PathBuf>,
+    /// The block of another file that read last.
+    control: Option<(PathBuf, u64)>,
 }
 
 impl BadBlocks {
@@ -102,31 +102,56 @@ impl BadBlocks {
 
     /// `None` if the directory holds no other file of the channel's.
     fn another_file_reads(&mut self, path: &Path) -> Option<bool> {
-        let opens_and_reads =
-            |path: &PathBuf| self.fs.open(path, Open::ReadDirect).is_ok_and(|file| shows_disk_works(&*file));
-        if self.control.as_ref().is_some_and(opens_and_reads) {
-            return Some(true);
+        let open = |path: &Path| self.fs.open(path, Open::ReadDirect).ok();
+        // Only the same block is tried again: of many, one would read even on a disk that fails at random.
+        if let Some((other, offset)) = self.control.take() {
+            let reads = open(&other).is_some_and(|file| read_block(&*file, offset).is_some());
+            self.control = reads.then_some((other, offset));
+            return Some(reads);
         }
         let Ok(listing) = Listing::read(&*self.fs, &[parent_dir(path)?.to_owned()]) else {
             return Some(false);
         };
         // The file may have been set aside since it was opened.
         let segments = listing.segments.values().rev().map(SegmentFile::path);
-        let mut segments = segments.filter(|other| other.file_stem() != path.file_stem()).peekable();
-        // A spare is the weaker proof: some volumes give its zeros without reading anything.
-        let spares = if segments.peek().is_none() { &listing.spares[..] } else { &[] };
-        let others = segments.chain(spares.iter().cloned());
-        let mut others = others.take(OTHER_FILES).peekable();
-        others.peek()?;
-        self.control = others.find(opens_and_reads);
+        let (mut unused, mut has_failed) = (Vec::new(), false);
+        for other in segments.filter(|other| other.file_stem() != path.file_stem()).take(OTHER_FILES) {
+            match open(&other).and_then(|file| probe(&*file)) {
+                Some(Probe::Data(offset)) => {
+                    self.control = Some((other, offset));
+                    return Some(true);
+                }
+                Some(Probe::Unused) => unused.push(other),
+                None => has_failed = true,
+            }
+        }
+        if has_failed {
+            return Some(false);
+        }
+        // These are the weaker proof: some volumes give zeros without reading anything.
+        unused.extend(listing.spares.into_iter().take(OTHER_FILES));
+        unused.first()?;
+        let reads = |other: &PathBuf| open(other).is_some_and(|file| read_block(&*file, 0).is_some());
+        self.control = unused.into_iter().find(reads).map(|other| (other, 0));
         Some(self.control.is_some())
     }
 }
 
-/// The file may have bad blocks of its own. Past the first, zeros prove nothing: a hole reads without the disk.
-fn shows_disk_works(file: &dyn File) -> bool {
-    let has_data = |offset| read_block(file, offset).is_some_and(|block| block.iter().any(|byte| *byte != 0));
-    read_block(file, 0).is_some() || has_data(BLOCK_BYTES as u64) || last_block(file).is_ok_and(has_data)
+/// What a segment gave.
+enum Probe {
+    /// A block with data, at this offset.
+    Data(u64),
+    Unused,
+}
+
+/// The file may have bad blocks of its own, so several are tried.
+fn probe(file: &dyn File) -> Option<Probe> {
+    let has_data = |offset| read_block(file, offset).map(|block| block.iter().any(|byte| *byte != 0));
+    if let Some(is_used) = has_data(0) {
+        return Some(if is_used { Probe::Data(0) } else { Probe::Unused });
+    }
+    let mut others = [BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok());
+    others.find(|offset| has_data(*offset) == Some(true)).map(Probe::Data)
 }
 
 fn last_block(file: &dyn File) -> io::Result<u64> {
