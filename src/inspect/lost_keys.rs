@@ -81,10 +81,13 @@ impl LostKeys {
     pub fn describe(&self, log: &View, options: Option<&Options>) -> Vec<String> {
         let mut steps = Vec::new();
         for (KeyName { name, .. }, numbers) in &self.keys {
+            let twin =
+                log.options.keys.named(name).map(|_| " (the given key of that name has another secret)");
+            let twin = twin.unwrap_or_default();
             steps.push(match numbers.len() {
-                0 => format!("give up the key `{name}`, which no queued event needs"),
+                0 => format!("give up the key `{name}`{twin}, which no queued event needs"),
                 events => format!(
-                    "give up the key `{name}`, count {} ({numbers}) as lost, and keep their segments as `.damaged` files",
+                    "give up the key `{name}`{twin}, count {} ({numbers}) as lost, and keep their segments as `.damaged` files",
                     count(events, "event")
                 ),
             });
@@ -124,9 +127,20 @@ impl LostKeys {
 pub(super) fn advise(log: &View, history: &RepairHistory) -> Vec<String> {
     let lacking = log.known_keys().into_iter().filter(|key| is_lacking(log, key) && is_in_use(log, key));
     let mut advice = Vec::from_iter(lacking.map(|KeyName { name, .. }| {
+        let keys = &log.options.keys;
+        let lack = match keys.named(&name) {
+            None if keys.iter().next().is_none() => format!(
+                "The channel is encrypted with the key `{name}`. No keys were given here, so none was checked."
+            ),
+            None => format!("The channel does not open without the key `{name}`, which was not given here."),
+            Some(_) => format!(
+                "The channel does not open without its key `{name}`. The one that was given has that name, but \
+                 another secret."
+            ),
+        };
         format!(
-            "The channel does not open without the key `{name}`, which was not given here. If that is lost for good, \
-             `channel-inspect repair --give-up-key {name}` shows what it costs to go on without it."
+            "{lack} If the key is lost for good, `channel-inspect repair --give-up-key {name}` shows what it costs \
+             to go on without it."
         )
     }));
     advice.extend((!history.locked.is_empty()).then(|| {

@@ -114,23 +114,26 @@ pub fn repair(repair: &Repair, applied: bool) -> Vec<String> {
     if repair.steps.is_empty() && repair.lacking_keys.is_empty() {
         return vec![format!("Nothing to repair; the queue holds {queued}.")];
     }
-    section(
-        &mut lines,
-        "Keys that were not given",
-        repair.lacking_keys.iter().map(|it| escape(it).to_string()),
-    );
+    section(&mut lines, "Keys", repair.lacking_keys.iter().map(|it| escape(it).to_string()));
     section(&mut lines, "Damage", repair.findings.iter().map(finding));
     section(
         &mut lines,
         if applied { "Done" } else { "Plan" },
         repair.steps.iter().map(|step| escape(step).to_string()),
     );
-    section(&mut lines, "Only healing can be done", repair.refusal.iter().map(|it| escape(it).to_string()));
+    section(
+        &mut lines,
+        "What stands in the way of all but healing",
+        repair.refusal.iter().map(|it| escape(it).to_string()),
+    );
     let summary = match applied {
         _ if repair.steps.is_empty() => {
             format!("No file is damaged, and nothing has changed; the queue holds {queued}.")
         }
         true => format!("Repaired; the queue holds {queued}."),
+        false if repair.refusal.is_some() && repair.healed_blocks == 0 => {
+            "Nothing has changed, and the plan cannot be applied until that is put right.".into()
+        }
         false => format!("The queue would hold {queued}. Nothing has changed; add --apply to do it."),
     };
     lines.extend([String::new(), summary]);

@@ -31,10 +31,16 @@ pub(crate) enum WriteError {
     Sync(FileError),
 }
 
+impl WriteError {
+    pub fn into_cause(self) -> FileError {
+        let (Self::Open(error) | Self::Write(error) | Self::Sync(error)) = self;
+        error
+    }
+}
+
 impl From<WriteError> for OpenError {
     fn from(error: WriteError) -> Self {
-        let (WriteError::Open(error) | WriteError::Write(error) | WriteError::Sync(error)) = error;
-        error.into()
+        error.into_cause().into()
     }
 }
 

@@ -51,10 +51,9 @@ impl Engine {
             let mut log = self.log.lock();
             log.appender.has_unprotected = true;
             // A failed sync may have cost commits that were under way.
-            ChannelError::Unavailable(if matches!(error, WriteError::Open(_)) {
-                Arc::new(error)
-            } else {
-                self.log.fail(&mut log, error)
+            ChannelError::Unavailable(match error {
+                WriteError::Open(cause) => Arc::new(cause),
+                error => self.log.fail(&mut log, error.into_cause()),
             })
         })
     }
