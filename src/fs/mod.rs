@@ -123,6 +123,10 @@ pub trait FileSystem: Debug + Send + Sync {
     fn pause(&self, time: Duration) {
         std::thread::sleep(time);
     }
+    /// Whether its time and randomness come from a seed. A thread that works by itself would keep a run from repeating.
+    fn is_simulated(&self) -> bool {
+        false
+    }
     /// The time.
     fn now(&self) -> SystemTime;
     /// Bits that nobody can predict.

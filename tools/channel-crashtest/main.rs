@@ -3,6 +3,7 @@
 mod pipeline;
 
 use std::error::Error;
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -71,7 +72,7 @@ struct Run {
     /// Decides the workload and the crashes [default: a random one].
     #[arg(long)]
     seed: Option<u64>,
-    /// Stops after this many crashes. A simulated run is always finished, so `sim` judges a few more.
+    /// Stops after this many crashes, or at the end of the simulated run that reaches them.
     #[arg(long, short = 'n', value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Stops after this long, such as 90s, 10m or 2h.
@@ -158,13 +159,12 @@ impl Run {
     }
 
     /// `name` is the command without its limits, such as `sim`.
-    fn test_with(
+    fn plan(
         &self,
-        Simulation { states, jobs }: &Simulation,
         name: &str,
         default_count: u64,
-        test: impl FnOnce(&Plan) -> Result<Report, Box<dyn Error>>,
-    ) -> Result<ExitCode, Box<dyn Error>> {
+        &Simulation { states, jobs }: &Simulation,
+    ) -> io::Result<Plan> {
         let stop = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, stop.clone())?;
@@ -175,16 +175,31 @@ impl Run {
         let bar = cli::progress_bar(name, Unit::Count(unit), states.or(crashes));
         let jobs =
             jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-        let progress = Box::new(move |done| bar.set_position(done));
-        let started = Instant::now();
-        let (states, time) = (*states, self.time);
-        let report = test(&Plan { seed, crashes, states, jobs, time, stop: stop.clone(), progress })?;
+        let progress = Box::new(move |done| {
+            bar.set_position(done);
+            bar.set_message(if Some(done) == crashes { "(finishing)" } else { "" });
+        });
+        Ok(Plan { seed, crashes, states, jobs, time: self.time, stop, progress })
+    }
+
+    fn test_with(
+        &self,
+        simulation: &Simulation,
+        name: &str,
+        default_count: u64,
+        test: impl FnOnce(&Plan) -> Result<Report, Box<dyn Error>>,
+    ) -> Result<ExitCode, Box<dyn Error>> {
+        let (plan, started) = (self.plan(name, default_count, simulation)?, Instant::now());
+        let report = test(&plan)?;
+        let (seed, interrupted) = (plan.seed, plan.stop.load(Ordering::Relaxed));
+        // This clears the progress bar.
+        drop(plan);
         let repeatable = report.violation.as_ref().filter(|_| name.starts_with("sim"));
         let summary = Summary {
             test: name.to_owned(),
             seed,
             seconds: started.elapsed().as_millis() as f64 / 1000.0,
-            interrupted: stop.load(Ordering::Relaxed),
+            interrupted,
             repeat: repeatable
                 .map(|finding| format!("channel-crashtest {name} --seed {} --count 1", finding.seed)),
             report,

@@ -8,15 +8,13 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum, value_parser};
-use logchute::crashtest::Plan;
 use logchute::crashtest::pipeline::{
     Example, Faults, Feed, FileOrder, Gap, LINE_BYTES, Outcome, Pipeline, Promise, Tally, Trouble,
 };
-use logchute::internals::cli::{self, Unit};
+use logchute::internals::cli;
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use crate::{Run, parse_time};
+use crate::{Run, Simulation, parse_time};
 
 const DEFAULT_COUNT: u64 = 20;
 
@@ -112,7 +110,8 @@ impl Arguments {
         pipeline.startup = self.startup;
         pipeline.patience = self.patience;
 
-        let (plan, started) = (plan(&self.run)?, Instant::now());
+        let (plan, started) =
+            (self.run.plan("pipeline", DEFAULT_COUNT, &Simulation::default())?, Instant::now());
         let outcome = pipeline.test(&self.dir, &plan)?;
         let summary = Summary {
             test: "pipeline",
@@ -127,21 +126,6 @@ impl Arguments {
         if self.run.json { cli::print_json(&summary) } else { cli::print(summary.text(&pipeline)) }?;
         Ok(summary.status())
     }
-}
-
-fn plan(run: &Run) -> std::io::Result<Plan> {
-    let crashes = run.count.or(run.time.is_none().then_some(DEFAULT_COUNT));
-    let bar = cli::progress_bar("pipeline", Unit::Count("kills"), crashes);
-    let mut plan = Plan::new(run.seed.unwrap_or_else(|| fastrand::u32(..).into()), DEFAULT_COUNT);
-    (plan.crashes, plan.time) = (crashes, run.time);
-    plan.progress = Box::new(move |done| {
-        bar.set_position(done);
-        bar.set_message(if Some(done) == crashes { "(the last run is catching up)" } else { "" });
-    });
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
-        signal_hook::flag::register(signal, plan.stop.clone())?;
-    }
-    Ok(plan)
 }
 
 impl Summary<'_> {

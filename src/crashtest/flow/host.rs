@@ -292,6 +292,10 @@ impl FileSystem for Host {
         self.machine().disk(Volume::Logs).advance_clock(time);
     }
 
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn now(&self) -> SystemTime {
         self.machine().disk(Volume::Logs).now()
     }

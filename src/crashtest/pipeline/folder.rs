@@ -50,6 +50,10 @@ impl Folder {
     }
 
     pub fn command(&self, words: &[OsString]) -> Result<Command, SetupError> {
+        let names_config = |word: &OsString| word.to_string_lossy().replace("${", "").contains("{config}");
+        if words.iter().any(names_config) && self.places.iter().all(|(name, _)| *name != "config") {
+            return Err(SetupError::NoConfig);
+        }
         // An argument of several words is taken for a script.
         let fill = |word: &OsString| {
             let is_code = word.as_bytes().iter().any(u8::is_ascii_whitespace);

@@ -118,7 +118,7 @@ pub enum FileOrder {
 #[non_exhaustive]
 pub enum Trouble {
     /// It exited before it was ever killed.
-    #[error("the command ended by itself ({0}); it must stay in the foreground until it is killed")]
+    #[error("the command ended by itself ({0}); it must start without an error, and stay in the foreground")]
     Exited(std::process::ExitStatus),
     /// No line ever arrived whole.
     #[error("the command delivered no line in {0:?}, so it was never killed at work")]

@@ -38,6 +38,9 @@ pub enum SetupError {
          only letters, digits and /._-+@, or take the path from the environment"
     )]
     NeedsQuoting(std::path::PathBuf),
+    /// The command asks for the path of a configuration file, and none was given.
+    #[error("the command has {{config}} in it, but no configuration file was given to stand for it")]
+    NoConfig,
     /// A file operation failed.
     #[error(transparent)]
     File(#[from] FileError),

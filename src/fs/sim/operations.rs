@@ -121,6 +121,10 @@ impl FileSystem for SimDisk {
         self.advance_clock(time);
     }
 
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn now(&self) -> SystemTime {
         self.0.lock().clock
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::Result;
 use crate::api::{Channel, ChannelError, ComponentError, Cursor, CursorUpdate, Environment};
 use crate::channel::file::{FileChannel, Keys, Options};
-use crate::fs::{At, FileSystem, Lock, Privacy, RealFs};
+use crate::fs::{At, FileSystem, Lock, Privacy};
 
 /// Owns the records of all channels that have no id.
 const COMMON_OWNER: &str = "hdfs";
@@ -109,9 +109,7 @@ fn open(fs: &Arc<dyn FileSystem>, dir: &Path, keys: &Keys) -> Result<(FileChanne
         options.fs = fs.clone();
         options.keys = keys.clone();
         options.max_file_size = 4 << 20;
-        // Threads would keep a run on a simulated disk from repeating.
-        let root = |fs: &dyn FileSystem| fs.metadata("/".as_ref()).ok().map(|found| found.id);
-        options.background = root(&**fs) == root(&RealFs);
+        options.background = !fs.is_simulated();
         return Ok((FileChannel::open_with(options)?, lock));
     }
     Err(ComponentError::setup(format!("{SLOTS} other agents use {}", dir.display())))
