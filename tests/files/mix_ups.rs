@@ -95,6 +95,33 @@ fn a_hole_does_not_make_a_later_generation_pass_for_a_copy() {
 }
 
 #[test]
+fn an_early_copy_is_known_by_what_follows_its_hole() {
+    for ending in ["", ".gz"] {
+        let mut rig = Rig::taildir("app.log", &[]);
+        let copy = after_hole(5000, &text("a", 0..40));
+        replace(&mut rig, &copy);
+        assert_eq!(rig.read_for_a_minute(), text("a", 0..40));
+        rig.write("unseen", if ending.is_empty() { copy.into() } else { pack("gz", copy) });
+        rig.append("app.log", text("a", 40..44));
+        assert_eq!(rig.read(), text("a", 40..44));
+        rig.stop();
+        rig.rename("unseen", &format!("app.log.1{ending}"));
+        rig.write("app.log", "");
+        assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (String::new(), 0), "{ending}");
+    }
+}
+
+#[test]
+fn lines_that_are_overwritten_near_zeros_are_counted() {
+    let mut rig = held_back();
+    let lost = text("lost", 0..4) + &after_hole(600, &text("lost", 4..6));
+    replace(&mut rig, &lost);
+    replace(&mut rig, &text("a", 0..40));
+    assert_eq!(rig.read_for_a_minute(), text("first", 0..10) + &text("a", 0..40));
+    assert_eq!(rig.lost_bytes(), lost.len() as u64);
+}
+
+#[test]
 fn a_position_after_nothing_but_a_hole_does_not_claim_the_next_copy() {
     let mut rig = Rig::taildir("app.log", &[("batchSize", "10")]);
     rig.channel = memory_channel(10);

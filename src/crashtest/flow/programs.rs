@@ -147,13 +147,9 @@ impl Programs {
     }
 
     /// These pieces are in copies that differ from what the source last saw. Where it may know little of the
-    /// original, or only a hole, it has too little to go by.
+    /// original, it has too little to go by.
     fn doubt(&mut self, numbers: Vec<usize>) {
-        let is_telling = |piece: &&Piece| {
-            piece.ends_line
-                && piece.offset >= DISTINCTIVE_BYTES
-                && self.all[piece.program].habits.writing != Writing::Seeks
-        };
+        let is_telling = |piece: &&Piece| piece.ends_line && piece.offset >= DISTINCTIVE_BYTES;
         let known = self.pieces[..self.read].iter().filter(is_telling);
         let known = BTreeSet::from_iter(known.map(|piece| (piece.program, piece.generation)));
         for number in numbers {

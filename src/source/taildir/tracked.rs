@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rotation::{Style, origins};
 use super::writers::Writer;
-use super::zeros::{Zeros, data_len};
+use super::zeros::{OPENING_BYTES, Zeros, data_len, find_opening, opening_at};
 use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
 use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, may_be_unfilled};
@@ -43,6 +43,8 @@ pub(super) struct TrackedFile {
     pub seen: Position,
     /// Whether there were zeros just before that end, which may be filled.
     pub seen_zeros: bool,
+    /// The position after its first bytes of data, once it has them. That tells files apart which begin with zeros.
+    pub opening: Position,
     /// Whether it has had a name like `app.1.log`, which shows that its log is rotated so.
     pub was_numbered: bool,
     /// When its contents were last written before they were first copied. An archive may be given that time.
@@ -96,6 +98,7 @@ impl TrackedFile {
         let role = *[Role::Read, Role::Ignored, Role::Copy, Role::MaybeCopy].get(extra.number::<usize>()?)?;
         let flags = (extra.flag()?, extra.flag()?, extra.flag()?, extra.flag()?);
         let (len, written, seen) = (extra.number()?, extra.number()?, Position::decode(extra)?);
+        self.opening = Position::decode(extra)?;
         let [log, target] =
             [extra.path()?, extra.path()?].map(|path| (!path.as_os_str().is_empty()).then_some(path));
         (self.is_packed, self.is_gone, self.seen_zeros, self.was_numbered) = flags;
@@ -114,6 +117,7 @@ impl TrackedFile {
         extra.number(self.role as u8).flag(self.is_packed).flag(self.is_gone).flag(self.seen_zeros);
         extra.flag(self.was_numbered).number(len).number(self.written.unwrap_or_default().0);
         self.seen.encode(extra);
+        self.opening.encode(extra);
         extra.path(log).path(self.target.as_deref().unwrap_or(none));
         &self.bookmark
     }
@@ -155,6 +159,14 @@ impl TrackedFile {
         Ok(self.position().fits(file)? && self.seen_beyond().map_or(Ok(true), |seen| seen.fits(file))?)
     }
 
+    /// Whether what was seen of it may differ from a plain file only in zeros that have been filled since.
+    pub fn may_be_filled_in(&self, file: &dyn File) -> io::Result<bool> {
+        let Some(start) = self.opening.offset.checked_sub(OPENING_BYTES as u64) else {
+            return Ok(self.seen_zeros);
+        };
+        Ok(self.seen_zeros && opening_at(file, start)? == Some(self.opening))
+    }
+
     /// Notes that something has happened to the file, so that more may follow.
     pub fn touch(&mut self, now: Stamp) {
         (self.active, self.writer, self.is_finished) = (now, None, false);
@@ -189,11 +201,19 @@ impl TrackedFile {
         let (mut head, mut tail) = (vec![0; len.min(HEAD_BYTES as u64) as usize], [0; TAIL_BYTES]);
         let tail = &mut tail[..len.min(TAIL_BYTES as u64) as usize];
         let count = file.read_full_at(&mut head, 0)? + file.read_full_at(tail, len - tail.len() as u64)?;
+        let mut opening = Some(self.opening).filter(|opening| opening.offset > 0 || self.is_packed);
+        if opening.is_none() {
+            // Reading passes over any zeros, however many.
+            let passed =
+                Some(self.position()).filter(|position| position.is_blank()).map_or(0, |it| it.offset);
+            opening = find_opening(file, &head, passed..len)?;
+        }
         // Checked last, so that these bytes cannot be from after a cut.
         let is_intact = count == head.len() + tail.len() && (self.is_packed || self.is_intact(file)?);
         if is_intact {
             (self.seen, self.seen_zeros) =
                 (Position::new(len, &head, tail), !self.is_packed && may_be_unfilled(tail));
+            self.opening = opening.unwrap_or_default();
             if self.role != Role::Read && !self.is_packed {
                 self.bookmark.position = self.seen;
             }

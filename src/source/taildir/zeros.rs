@@ -4,10 +4,13 @@
 //! Zeros at the end are waited for without limit. Zeros before data are a hole once they have lasted.
 
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::fs::File;
-use crate::source::reading::{FileReader, Growing, Input, Position, Progress, ReadError, Stamp, read_up_to};
+use crate::source::reading::{
+    FileReader, Growing, Input, Position, Progress, ReadError, Stamp, TAIL_BYTES, read_up_to,
+};
 
 /// How long zeros before data are waited for, and how long they rest before data is sought behind them.
 const WAIT: Duration = Duration::from_secs(10);
@@ -15,6 +18,8 @@ const WAIT: Duration = Duration::from_secs(10);
 const UNIT_BYTES: usize = 2;
 const BLOCK_BYTES: usize = 64 << 10;
 const BLOCKS_PER_STEP: usize = 64;
+/// How many bytes of data a file's opening has. Part of the stored format.
+pub(super) const OPENING_BYTES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Zeros {
@@ -171,6 +176,26 @@ fn search(input: &Input<'_>, from: u64) -> io::Result<Option<Behind>> {
         offset += count as u64;
     }
     Ok(Some(Behind::Unknown(offset)))
+}
+
+/// The position after a file's first bytes of data, if those are in its `head` or come early in `unread`.
+pub(super) fn find_opening(file: &dyn File, head: &[u8], unread: Range<u64>) -> io::Result<Option<Position>> {
+    let first_data = |bytes: &[u8]| bytes.iter().position(|byte| *byte != 0).map(|index| index as u64);
+    let mut start = first_data(head);
+    if start.is_none() && unread.end > head.len() as u64 {
+        let from = file.skip_hole(unread.start)?;
+        start = first_data(&read_up_to(file, from, BLOCK_BYTES)?).map(|index| from + index);
+    }
+    start
+        .filter(|start| start + OPENING_BYTES as u64 <= unread.end)
+        .map_or(Ok(None), |start| opening_at(file, start))
+}
+
+/// The position after the opening that begins at `start`, as it would be with only zeros before that.
+pub(super) fn opening_at(file: &dyn File, start: u64) -> io::Result<Option<Position>> {
+    let data = read_up_to(file, start, OPENING_BYTES)?;
+    let bytes = [&[0; TAIL_BYTES][..start.min(TAIL_BYTES as u64) as usize], &data].concat();
+    Ok((data.len() == OPENING_BYTES).then(|| Position::new(start + OPENING_BYTES as u64, &bytes, &bytes)))
 }
 
 /// The length of a file without the zeros at its end. It takes them to be one run, and so reads little.

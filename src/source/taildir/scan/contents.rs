@@ -55,8 +55,9 @@ impl DirScan<'_> {
         let files = &self.state.files;
         // A file that is still open moves on, and is compared with the archive's end instead.
         let entries = keys.iter().filter(|key| files[**key].is_packed || files.handle(**key).is_none());
+        let entries = entries.map(|key| &files[*key]);
         let positions =
-            entries.flat_map(|key| files[*key].seen_beyond().into_iter().chain([files[*key].position()]));
+            entries.flat_map(|file| file.seen_beyond().into_iter().chain([file.position(), file.opening]));
         let offsets: BTreeSet<u64> = positions.map(|position| position.offset).collect();
         let summary = self.state.archives.summary(&candidate.path, &candidate.metadata, offsets, self.now)?;
         // An archive of a file that has been read to its end comes before nothing.

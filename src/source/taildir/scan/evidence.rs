@@ -122,7 +122,7 @@ impl Comparison<'_> {
         };
         let relation = self.relation();
         if !has_read {
-            return Ok(self.is_early_copy(contents, relation).then_some(Fit::Shorter));
+            return Ok(self.is_early_copy(contents, file, relation)?.then_some(Fit::Shorter));
         }
         let compared = entry.seen_beyond().filter(|_| has_seen).unwrap_or(position);
         let has_seen = has_seen || entry.seen_zeros;
@@ -133,7 +133,7 @@ impl Comparison<'_> {
         // Lines that were seen and not read may have been written between the copy and the cut.
         let lacks_last_lines = relation == Relation::Generation
             && len < entry.seen.offset
-            && (self.begins_alike(contents)
+            && (self.begins_alike(contents, file)?
                 || self.was_compared() && self.is_recent() && self.predates_last_write(contents));
         let is_match = match relation {
             _ if !has_seen && !is_strong => lacks_last_lines,
@@ -174,14 +174,14 @@ impl Comparison<'_> {
     }
 
     /// Whether it was copied from the entry's file before the last lines were written to that.
-    fn is_early_copy(&self, contents: &Summary, relation: Relation) -> bool {
+    fn is_early_copy(&self, contents: &Summary, file: &dyn File, relation: Relation) -> io::Result<bool> {
         let entry = self.entry;
         let is_in_time = self.candidate.modified().minus(Duration::from_secs(1)) <= entry.bookmark.modified;
-        relation == Relation::Generation
+        Ok(relation == Relation::Generation
             && entry.was_cut
             && contents.end.offset < entry.position().offset
             && (self.was_compared() && self.predates_last_write(contents)
-                || is_in_time && self.is_recent() && self.begins_alike(contents))
+                || is_in_time && self.is_recent() && self.begins_alike(contents, file)?))
     }
 
     /// Whether it was begun before the entry's last lines were written. If not, it is a later generation's copy.
@@ -201,11 +201,13 @@ impl Comparison<'_> {
     }
 
     /// Zeros do not count, since each generation of a writer that does not append begins with them.
-    fn begins_alike(&self, contents: &Summary) -> bool {
-        let (ours, theirs) = (&self.entry.head, &contents.head);
+    fn begins_alike(&self, contents: &Summary, file: &dyn File) -> io::Result<bool> {
+        let (ours, theirs, opening) = (&self.entry.head, &contents.head, self.entry.opening);
+        if theirs.iter().all(|byte| *byte == 0) {
+            return Ok(opening.is_distinctive() && contents.has(opening, file)?);
+        }
         let is_known = !ours.is_empty() && ours.iter().zip(theirs).all(|(ours, theirs)| ours == theirs);
-        let has_head =
-            [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs));
-        (is_known || has_head) && theirs.iter().any(|byte| *byte != 0)
+        Ok(is_known
+            || [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs)))
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::{BaseLog, Candidate, DirScan};
 use crate::fs::File;
-use crate::source::reading::Position;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::rotation::{Style, is_temporary};
 use crate::source::taildir::tracked::Role;
@@ -100,7 +99,7 @@ impl DirScan<'_> {
             // But at a start they may have been lost to a power cut, in a file that is otherwise the same.
             let is_watched = file.found.is_some() && !file.position().is_distinctive();
             let is_unread = file.position().offset == 0;
-            let may_be_filled = file.seen_zeros && metadata.len >= file.seen.offset;
+            let may_be_filled = metadata.len >= file.seen.offset && file.may_be_filled_in(&*opened.file)?;
             // One that was given up would take the place of a newer generation, and be read ahead of its turn.
             let is_replaced =
                 file.has_unseen() && !may_be_filled && (is_watched || is_unread) || file.is_gone && is_unread;
@@ -116,14 +115,16 @@ impl DirScan<'_> {
         let path = &*candidate.path;
         let opened = open_as(self.fs, path, candidate.metadata.id);
         let Some(handle) = self.or_postpone(path, opened) else { return };
+        let may_be_filled = self.state.files[key].may_be_filled_in(&*handle).map(Some);
+        let Some(may_be_filled) = self.or_postpone(path, may_be_filled) else { return };
         let file = &mut self.state.files[key];
         // A writer may fill zeros, or rewrite its unfinished last line.
-        if file.has_unseen() && !file.seen_zeros {
+        if file.has_unseen() && !may_be_filled {
             let lost = file.unread_bytes();
             let what = format!("{} was cut or overwritten with {lost} bytes unread", path.display());
             self.state.problems.lose("file_overwritten", lost, what);
         }
-        (file.seen, file.bookmark.records) = (Position::default(), 0);
+        (file.seen, file.opening, file.bookmark.records) = Default::default();
         file.rewind();
         self.relocate(key, candidate, Some(&handle));
     }
