@@ -77,6 +77,7 @@ pub trait CursorStore {
     /// The committed cursors.
     fn load(&self) -> Result<Vec<Cursor>, ChannelError>;
     /// Commits cursors now, apart from any take: to record a new file before writing to it, say.
+    /// That makes the earlier takes durable too, even if there are no updates.
     fn store(&self, updates: &[CursorUpdate]) -> Result<(), ChannelError>;
     /// See [`Channel::id`].
     fn channel_id(&self) -> Option<u64> {

@@ -270,10 +270,6 @@ impl Run<'_> {
 
     fn lose_unsynced(&mut self) {
         self.oracle().unqueued();
-        // The hdfs sink may have finished a file on the word of a take that is now undone.
-        if self.settings.sink.is_hdfs() {
-            self.oracle.may_repeat_from(self.oracle.passed);
-        }
     }
 
     fn lose_memory(&mut self) -> Result<(), Violation> {

@@ -193,8 +193,13 @@ impl FileSink {
         unfinished.extend(rolled.drain(..).map(Unfinished::rolled));
         // A failure may end the round, so those that have failed most go last.
         unfinished.sort_by_key(|file| file.tries);
-        let due = unfinished.iter_mut().filter(|file| file.is_due(now, self.plan.retry_interval));
-        _ = workers.try_each(due.collect(), |file| {
+        let due =
+            Vec::from_iter(unfinished.iter_mut().filter(|file| file.is_due(now, self.plan.retry_interval)));
+        if !due.is_empty() {
+            // A finished file cannot be cut, so no power cut may undo its takes.
+            cursors.store(&[])?;
+        }
+        _ = workers.try_each(due, |file| {
             match file.try_to_finish(store, self.buckets.layout.has_left(&file.record.path), &self.env) {
                 // A local disk fails at once, but any other store may take a whole timeout.
                 Err(ComponentError::File(_)) => Ok(()),
