@@ -272,6 +272,14 @@ impl Plan {
             steps.push(format!("keep {} aside, as a `.{kind}` file", stray.file.path().display()));
         }
         steps.extend(self.lost_keys.describe(log, self.options.as_ref().ok()));
+        let encrypts = self.options.as_ref().is_ok_and(|options| options.keys.active().is_some());
+        let retained = log.retained().count() as u64;
+        if encrypts && log.active_key().is_none() && retained > 0 {
+            let segments = count(retained, "segment");
+            steps.push(format!(
+                "switch encryption on, and so delete the {segments} kept for replay in the clear"
+            ));
+        }
         for Source { name, numbers, .. } in sources {
             let events = count(numbers.len(), "event");
             steps.push(format!("put {events} ({numbers}) from {name} at the end of the queue"));

@@ -8,7 +8,7 @@ use logchute::api::Channel;
 use logchute::channel::file::Retention;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::inspect::{Inspector, Tails};
-use logchute::internals::Layout;
+use logchute::internals::{Anatomy, Layout};
 
 use crate::history::files::{copy, cut, paste};
 use crate::scenarios::{drain, locate, open, put, ruin};
@@ -83,6 +83,54 @@ fn an_end_that_is_lost_late_costs_no_event_of_a_later_segment() {
 }
 
 #[test]
+fn numbers_that_were_skipped_are_not_taken_for_lost_events() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..10).and_then(|()| put(&channel, 10..40)).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (first, offset) = locate(&disk, 15);
+    disk.damage(first, Damage::Cut(offset)).unwrap();
+    let channel = open(&disk);
+    put(&channel, 40..50).and_then(|()| channel.maintain()).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    // Only the witness is left.
+    let second =
+        disk.files().into_iter().find(|path| path.to_str().unwrap().contains("/0000000003-")).unwrap();
+    let mut file = disk.read(&second).unwrap();
+    let slots = Anatomy::of(&file).slots;
+    file[..slots[0]].fill(0);
+    slots.into_iter().for_each(|slot| file[slot + 96..slot + 4_096].fill(0));
+    disk.write(&second, file).unwrap();
+    cut(&disk, CHECKPOINT);
+    let channel = open(&disk);
+    drain(&channel);
+    assert!((10..=50).contains(&channel.stats().lost_events), "{:?}", channel.losses());
+}
+
+#[test]
+fn a_segment_with_nothing_left_but_its_index_is_reported() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    (0..4).for_each(|n| put(&channel, n * 20..n * 20 + 20).unwrap());
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (sealed, head) = (segment_of(&disk, 0), segment_of(&disk, 79));
+    let mut file = disk.read(&sealed).unwrap();
+    let Anatomy { slots, indexes, .. } = Anatomy::of(&file);
+    file[..slots[0]].fill(0);
+    file[indexes[0] + 4_096..indexes[1]].fill(0);
+    slots.into_iter().for_each(|slot| file[slot + 40..slot + 4_096].fill(0));
+    disk.write(&sealed, file).unwrap();
+    disk.write(&head, vec![0; disk.read(&head).unwrap().len()]).unwrap();
+    for path in disk.files().iter().filter(|path| path.to_str().unwrap().contains("/0000000003-")) {
+        cut(&disk, path);
+    }
+    cut(&disk, CHECKPOINT);
+    let channel = open(&disk);
+    assert!(channel.stats().lost_bytes >= 80 * 160, "{:?}", channel.stats());
+}
+
+#[test]
 fn a_repair_places_the_block_that_its_new_parity_covers() {
     let disk = SimDisk::new(1);
     let options = || Layout { segment_bytes: 256 << 10, ..Layout::default() }.options(&disk);
@@ -150,9 +198,14 @@ fn a_repair_does_not_ask_to_start_an_agent_that_refuses_to() {
     put(&encrypting.open(&clone).unwrap(), 0..5).unwrap();
     disk.advance_clock(Duration::from_secs(60));
     let retention = Retention { bytes: Some(1 << 20), time: None };
-    drop(Layout { retention, ..Layout::default() }.open(&disk).unwrap());
+    let channel = Layout { retention, ..Layout::default() }.open(&disk).unwrap();
+    (1..6).for_each(|n| put(&channel, n * 20..n * 20 + 20).unwrap());
+    drain(&channel);
+    channel.maintain().unwrap();
+    drop(channel);
     paste(&disk, copy(&clone).iter().filter(|(path, _)| path.to_str().unwrap().contains("/0000000003-")));
     assert!(encrypting.open(&disk).is_err());
-    Inspector::new(encrypting.options(&disk)).unwrap().repair(Tails::Leave).unwrap();
+    let steps = Inspector::new(encrypting.options(&disk)).unwrap().repair(Tails::Leave).unwrap().steps;
+    assert!(steps.iter().any(|step| step.contains("kept for replay in the clear")), "{steps:?}");
     assert_eq!(drain(&encrypting.open(&disk).unwrap()), Vec::from_iter(0..5));
 }

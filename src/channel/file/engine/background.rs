@@ -98,7 +98,7 @@ impl Flusher {
                     other => other?,
                 }
             } else {
-                return Ok(Some(until_sync.unwrap_or(until_mark).min(LOOK_INTERVAL)));
+                return Ok(Some(until_sync.unwrap_or(until_mark.min(LOOK_INTERVAL))));
             }
         }
     }

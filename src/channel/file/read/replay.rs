@@ -71,6 +71,7 @@ struct Outline {
     seal_end: Option<u64>,
     /// How far a checkpoint's parity reaches, which is written only over synced blocks. Recovery's own is not.
     protected: u64,
+    has_parity: bool,
     /// Unless a record in the log calls more of it synced.
     witness: Option<Witness>,
 }
@@ -174,8 +175,9 @@ impl<'a> Replayer<'a> {
         let from = start.map_or(0, |position| position.offset);
         let mut scanner = self.opener.open(file)?;
         let outline = outline(&mut scanner, from)?;
+        let highest_seq = outline.next_seq.max(outline.witness.map_or(0, |witness| witness.next_seq));
         while self.numbers_to_skip > 0
-            && outline.next_seq >= self.replay.state.next_seq + NUMBERS_SKIPPED_AFTER_MISSING / 2
+            && highest_seq >= self.replay.state.next_seq + NUMBERS_SKIPPED_AFTER_MISSING / 2
         {
             // The recovery that came before this segment skipped them too.
             self.numbers_to_skip -= NUMBERS_SKIPPED_AFTER_MISSING;
@@ -229,6 +231,7 @@ impl<'a> Replayer<'a> {
             self.count_lost_bytes(decision, scanner.end().saturating_sub(end));
             self.report(decision, LossCause::Unreadable, segments(), block);
         } else if end + FILLER_LIMIT as u64 <= outline.protected
+            || (end == 0 && outline.has_parity)
             || (end > 0 && !is_short && self.lacks_slots(file, &scanner))
         {
             // Less than that is filler, or at any rate no transaction.
@@ -436,7 +439,8 @@ pub(super) fn read_preamble(scanner: &mut Scanner) -> Result<(bool, Option<Snaps
 /// Searches all the rest of the segment, since a zeroed block looks like its end.
 fn outline(scanner: &mut Scanner, from: u64) -> Result<Outline, OpenError> {
     let protected = scanner.window.healer().filter(|it| !it.index.is_final).map_or(0, |it| it.index.end());
-    let mut outline = Outline { mark: from, records_end: from, protected, ..Outline::default() };
+    let has_parity = scanner.window.healer().is_some_and(|it| it.index.end() > 0);
+    let mut outline = Outline { mark: from, records_end: from, protected, has_parity, ..Outline::default() };
     scanner.seek(from, 0);
     while let Some((offsets, next_seq, record)) = scanner.next_record(u64::MAX)? {
         outline.mark = outline.mark.max(record.durable().unwrap_or(0));
