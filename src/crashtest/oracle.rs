@@ -128,6 +128,8 @@ pub(super) struct Oracle {
     in_doubt: Vec<(u64, Commit)>,
     moment: u64,
     highest_sequence: Option<u64>,
+    /// The most events that can ever have been put, with those that tools have queued again.
+    most_puts: usize,
     /// Only an oracle that [expects harm](Self::expecting_harm) keeps these, since they never get fewer.
     gone: Option<Vec<Gone>>,
     excuses: excuses::Excuses,
@@ -136,6 +138,7 @@ pub(super) struct Oracle {
 impl Oracle {
     pub fn start(&mut self, commit: Commit) {
         self.moment += 1;
+        self.most_puts = self.most_puts.saturating_add(commit.puts.len());
         self.in_doubt.push((self.moment, commit));
     }
 

@@ -152,8 +152,14 @@ impl Oracle {
         self.excuses.milestones[Milestone::Quiet as usize] == self.moment
     }
 
-    /// The channel has recovered and been judged, and what it found is durable.
-    pub fn recovered(&mut self) {
+    /// The channel has recovered and been judged, and what it `found` is durable.
+    pub fn recovered(&mut self, found: &Inventory) {
+        let Excuses { claims, copies, touched, .. } = &mut self.excuses;
+        for event in
+            found.events.iter().map(|it| it.event).filter(|it| !copies.contains(it) && !touched.contains(it))
+        {
+            claims.remove(&event);
+        }
         (self.excuses.cursors, self.excuses.needs_checkpoint) = (Staleness::Never, false);
         self.reach(Milestone::Settled);
     }
@@ -210,6 +216,7 @@ impl Oracle {
 
     /// A repair may queue again all that is in doubt, and with `tails` the puts that a crash tore.
     pub fn repair(&mut self, tails: bool) {
+        self.most_puts = self.most_puts.saturating_mul(2);
         let is_blind = self.excuses.hides_end;
         self.revive(|gone| (is_blind || tails && gone.taken.is_none()).then_some(Claim::Open));
         let torn = Vec::from_iter(self.in_doubt.iter().flat_map(|(_, commit)| commit.puts.clone()));
@@ -220,6 +227,7 @@ impl Oracle {
 
     /// A replay may queue again all that has been taken, and must if `is_retained`. Returns how many it must.
     pub fn replay(&mut self, is_retained: bool) -> usize {
+        self.most_puts = self.most_puts.saturating_mul(2);
         let since = self.excuses.milestones[Milestone::Retaining as usize];
         let is_owed = |gone: &Gone| is_retained && gone.queued.started > since;
         let before = self.owed().count();
@@ -243,6 +251,7 @@ impl Oracle {
                 commit.puts.into_iter().chain(commit.takes).for_each(|event| line.release(event));
             }
         }
+        self.most_puts = self.most_puts.saturating_add(other.most_puts);
         // Its moments mean nothing here.
         self.moment += 1;
         other.queue.keys().for_each(|event| _ = self.queue.insert(*event, Queued::new(0, 0, self.moment)));
@@ -292,6 +301,10 @@ impl Oracle {
             counted >= numbered().count() && bytes >= least_bytes,
             "{} events are lost, and {counted} events and {bytes} bytes are counted: {losses:?}",
             lost.len()
+        );
+        ensure!(
+            counted <= self.most_puts,
+            "{counted} events are counted as lost, more than were put: {losses:?}"
         );
         if !excuses.history && excuses.copies.is_empty() {
             let most = missing().filter(|(event, _)| excuses.touched.contains(event)).count();

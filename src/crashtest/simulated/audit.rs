@@ -96,6 +96,8 @@ pub(super) struct Auditor<'a> {
     pub rng: Rng,
     /// The event that each id has named, in every history that the run has tried.
     ids: HashMap<(u64, u64), TestValue>,
+    /// The tag that each nonce has led to, likewise.
+    nonces: HashMap<u128, u128>,
     /// The fingerprint of each crash, with the oracle's moment.
     seen: HashSet<(u64, u64)>,
 }
@@ -111,7 +113,7 @@ pub(super) struct Circumstances<'a> {
 
 impl<'a> Auditor<'a> {
     pub fn new(tally: &'a mut Tally, rng: Rng) -> Self {
-        Self { tally, rng, ids: HashMap::new(), seen: HashSet::new() }
+        Self { tally, rng, ids: HashMap::new(), nonces: HashMap::new(), seen: HashSet::new() }
     }
 
     /// A copy that draws other random numbers.
@@ -212,6 +214,11 @@ impl<'a> Auditor<'a> {
         let encrypts = model.layout.active_key.is_some();
         if encrypts && !model.had_plaintext {
             check_no_plaintext(&disk, |_| true)?;
+        }
+        if encrypts {
+            for (nonce, tag) in model.segments(&disk).values().flat_map(|segment| &segment.nonces) {
+                ensure!(self.nonces.entry(*nonce).or_insert(*tag) == tag, "a nonce has been used twice");
+            }
         }
         let channel = model.layout.open(&disk)?;
         let inventory = self.drain(&channel, model)?;

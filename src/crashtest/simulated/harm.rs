@@ -30,6 +30,8 @@ pub enum Harm {
     Hole,
     /// Up to 256 KiB of zeros.
     WideHole,
+    /// Two holes, each over two fifths of the fullest segment's records.
+    VastHoles,
     /// Zeros over the start of a segment, with both of its snapshots and its parity.
     LostSnapshots,
     /// Some blocks hold what they did before a recent write.
@@ -71,6 +73,7 @@ impl Run<'_> {
             Harm::LostCheckpoint => return self.lose_checkpoints(&mut rng),
             Harm::LostWrite | Harm::MisdirectedWrite => return self.lose_write(harm, &mut rng),
             Harm::OtherFile => return self.harm_other_file(&mut rng),
+            Harm::VastHoles => return self.make_vast_holes(&mut rng),
             _ => {}
         }
         let Some((path, segment)) = choose_segment(&self.model.segments(&self.disk), &mut rng) else {
@@ -138,6 +141,18 @@ impl Run<'_> {
             let harms =
                 [Damage::Delete, Damage::Cut(offset), Damage::ZeroBlock(0), Damage::UnreadableBlock(0), flip];
             self.damage(path, harms[rng.usize(..harms.len())])?;
+        }
+        Ok(())
+    }
+
+    fn make_vast_holes(&mut self, rng: &mut Rng) -> Result<(), Violation> {
+        let segments = self.model.segments(&self.disk);
+        let Some((path, segment)) = segments.iter().max_by_key(|(_, segment)| segment.frames.len()) else {
+            return Ok(());
+        };
+        let tenth = segment.frames.last().map_or(0, |last| last.offsets.end as u64 / 10);
+        for start in [0, 5 * tenth] {
+            self.damage(path, Damage::Hole { offset: start + rng.u64(..=tenth), len: 4 * tenth + 1 })?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::stored::{self, Content, Frame, Segment, Segments, stem};
-use crate::crashtest::oracle::{Claim, Exposure, Milestone, Oracle, Staleness};
+use crate::crashtest::oracle::{Claim, Exposure, Inventory, Milestone, Oracle, Staleness};
 use crate::crashtest::test_value::TestValue;
 use crate::crashtest::{Layout, Violation, ensure};
 use crate::fs::BLOCK_BYTES;
@@ -134,9 +134,9 @@ impl Model {
     }
 
     /// The channel has recovered and been judged.
-    pub fn recovered(&mut self) {
+    pub fn recovered(&mut self, found: &Inventory) {
         (self.harms_since_open, self.may_refuse, self.may_fail_once) = (0, false, false);
-        self.oracle.recovered();
+        self.oracle.recovered(found);
     }
 
     pub fn damage(&mut self, disk: &SimDisk, path: &Path, damage: Damage) -> Result<bool, Violation> {

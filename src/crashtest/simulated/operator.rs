@@ -194,6 +194,34 @@ impl Run<'_> {
         }
     }
 
+    /// A copy of the channel must refuse to open while another agent uses it, though neither has a lock file.
+    pub fn start_twice(&mut self) -> Result<(), Violation> {
+        let (disk, layout) = (self.auditor.fork(&self.disk), self.model.layout);
+        let (options, failed) = (layout.options(&disk), || Violation::failed("starting another agent"));
+        let first = if self.rng.bool() {
+            let channel = layout.open(&disk)?;
+            let mut locks = disk.files().into_iter().filter(|path| path.ends_with("in_use.lock"));
+            locks.try_for_each(|path| disk.remove_all(path)).map_err(failed())?;
+            Some(channel)
+        } else {
+            let flumes_log = options.data_dirs[0].join("log-1");
+            disk.write(&flumes_log, []).and_then(|()| disk.hold_open(&flumes_log)).map_err(failed())?;
+            None
+        };
+        let (before, second) =
+            (disk.fingerprint(), FileChannel::open_with(Options { beside_flume: true, ..options }));
+        let user = if first.is_some() { "another agent" } else { "Flume" };
+        ensure!(
+            matches!(second, Err(OpenError::Locked { .. })),
+            "while {user} runs, an open gives {:?}",
+            second.map(drop)
+        );
+        ensure!(disk.fingerprint() == before, "the refusal to open while {user} runs changed the files");
+        self.auditor.tally.note("outcome: refused while in use");
+        disk.halt_after(0);
+        Ok(())
+    }
+
     /// Does what the refusal asks for, if the channel had a reason. `before` is the disk's fingerprint.
     pub fn answer_refusal(&mut self, refusal: &OpenError, before: u64) -> Result<(), Violation> {
         ensure!(self.disk.fingerprint() == before, "a refusal changed the files: {refusal}");

@@ -214,6 +214,7 @@ impl<'a> Run<'a> {
             Step::Remount => self.remount()?,
             Step::LoseDisk(aim) => self.lose_disk(aim)?,
             Step::ForgetKeys => self.forget_keys()?,
+            Step::StartTwice => self.start_twice()?,
             Step::Tool(tool @ Tool::Repair { .. }) => self.use_tool(tool)?,
             Step::Tool(tool) => {
                 self.use_tool(tool)?;
@@ -334,7 +335,7 @@ impl<'a> Run<'a> {
             let is_same = events == copy.events.len() as u64 || !self.model.oracle.is_unharmed();
             ensure!(is_same, "a second recovery finds other events than the first");
         }
-        self.model.recovered();
+        self.model.recovered(&copy);
         if self.is_untroubled() {
             self.model.oracle.reach(Milestone::Checkpointed);
         }

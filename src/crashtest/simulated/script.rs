@@ -14,6 +14,8 @@ use crate::fs::sim::{Crash, Fault, Op};
 
 /// How many takes can be open at once.
 pub(super) const TAKERS: usize = 3;
+/// A crowded run takes as long as dozens of others.
+const RUNS_PER_CROWDED_ONE: u64 = 1_000;
 
 /// One step of a workload. Any sequence of steps makes sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,8 @@ pub enum Step {
     LoseDisk(u16),
     /// Starts a copy of the channel without its keys.
     ForgetKeys,
+    /// Starts a copy of the channel twice, or beside a running Flume.
+    StartTwice,
     /// Runs a command of `channel-inspect`.
     Tool(Tool),
 }
@@ -162,6 +166,9 @@ impl Script {
     /// A random script. Each leaves out some kinds of trouble, so that the others go deep.
     pub fn random(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        if seed % RUNS_PER_CROWDED_ONE == RUNS_PER_CROWDED_ONE - 1 {
+            return Self::crowded(seed, &mut rng);
+        }
         let (mix, mut layout, length) = (Mix::random(&mut rng), Layout::random(&mut rng), rng.usize(20..200));
         let mut steps = Vec::from_iter((0..length).flat_map(|_| mix.draw(&mut rng)));
         let mut scrutiny = Scrutiny::SAMPLED;
@@ -181,6 +188,14 @@ impl Script {
             (layout.data_dirs, layout.moves_checkpoint) = (super::version_1::DATA_DIRS, false);
         }
         Self { scrutiny, begins_in_version_1, ..Self::new(seed, layout, steps) }
+    }
+
+    /// One put of so many events that a hole can hide a whole round of their 16-bit stamps.
+    fn crowded(seed: u64, rng: &mut Rng) -> Self {
+        let layout = Layout { segment_bytes: u64::MAX, capacity: u64::MAX, ..Layout::random(rng) };
+        let stop = if rng.bool() { Step::Reopen } else { Step::Crash(random_crash(rng), None) };
+        let put = Step::Put { events: rng.usize(180_000..200_000), bytes: 0 };
+        Self::new(seed, layout, vec![put, Step::Wait, stop, Step::Harm(Harm::VastHoles, rng.u16(..))])
     }
 
     /// A script for a fuzzer: each pair of bytes is a step.
@@ -211,7 +226,10 @@ impl Step {
     pub(super) fn needs_a_stop(self) -> bool {
         use Step::*;
         self.suits_any_stop()
-            || matches!(self, Reopen | Reconfigure(_) | Unmount(_) | Remount | ForgetKeys | Tool(_))
+            || matches!(
+                self,
+                Reopen | Reconfigure(_) | Unmount(_) | Remount | ForgetKeys | StartTwice | Tool(_)
+            )
     }
 
     /// Whether it can follow a crash, with no recovery in between.
@@ -289,6 +307,7 @@ impl Mix {
                 113 if self.restores => [Unmount(aim), Unmount(aim), LoseDisk(aim)][rng.usize(..3)],
                 114..117 if self.tools => Tool(super::tools::Tool::random(rng)),
                 117 if self.tools => ForgetKeys,
+                118 if self.tools && rng.bool() => StartTwice,
                 _ => continue,
             }];
         }

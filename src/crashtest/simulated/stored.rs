@@ -15,6 +15,7 @@ use crate::fs::sim::SimDisk;
 use crate::{EventRef, Headers, varint};
 
 const WITNESS_AT: usize = 40;
+const KEY_ID_BYTES: usize = 4;
 
 /// What a frame says, as far as harm to it matters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +44,8 @@ pub(super) struct Segment {
     pub bytes: Vec<u8>,
     /// In the order of the log.
     pub frames: Vec<Frame>,
+    /// The nonce of each encrypted event, and the tag that it led to.
+    pub nonces: Vec<(u128, u128)>,
     /// Where its slots are, if one of them is intact.
     pub slots: Option<[usize; 2]>,
     /// How many bytes from its start have parity.
@@ -111,6 +114,9 @@ impl Segment {
                 at += 1;
                 continue;
             };
+            segment
+                .nonces
+                .extend((header_bytes == Some(usize::MAX)).then(|| nonce_and_tag(payload)).flatten());
             let content = match header_bytes {
                 Some(header_bytes) => put(header_bytes, payload, &mut decryptor),
                 None => record(payload, at),
@@ -202,6 +208,11 @@ fn put(header_bytes: usize, payload: &[u8], decryptor: &mut Decryptor) -> Option
         None => decryptor.event(StoredEvent::Encrypted(payload)).ok()?,
     };
     TestValue::of_event(event).ok().map(Content::Put)
+}
+
+fn nonce_and_tag(message: &[u8]) -> Option<(u128, u128)> {
+    let (nonce, tag) = (message.get(KEY_ID_BYTES..)?.first_chunk()?, message.last_chunk()?);
+    Some((u128::from_le_bytes(*nonce), u128::from_le_bytes(*tag)))
 }
 
 fn record(payload: &[u8], at: usize) -> Option<Content> {

@@ -33,6 +33,8 @@ pub(super) struct Machine {
     pub clock: SystemTime,
     pub rng: Rng,
     pub locks: BTreeSet<NodeId>,
+    /// The files that another process has open for writing.
+    pub held_files: BTreeSet<NodeId>,
     pub operations: u64,
     /// Counts the operations that change nothing too.
     calls: u64,
@@ -61,6 +63,7 @@ impl Machine {
             clock,
             rng,
             locks: BTreeSet::new(),
+            held_files: BTreeSet::new(),
             operations: 0,
             calls: 0,
             halt_at: u64::MAX,

@@ -244,6 +244,14 @@ impl SimDisk {
         self.0.lock().edit_durably(path.as_ref(), |file| file.write(bytes.as_ref(), file.len()))
     }
 
+    /// Has another process keep the file open for writing, until the next crash.
+    pub fn hold_open(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let mut machine = self.0.lock();
+        let node = machine.tree.find(path.as_ref())?;
+        machine.held_files.insert(node);
+        Ok(())
+    }
+
     /// Harms a file, in the cache and on the disk alike. What was unsynced in it becomes durable.
     pub fn damage(&self, path: impl AsRef<Path>, damage: Damage) -> io::Result<()> {
         self.0.lock().damage(path.as_ref(), damage)

@@ -112,9 +112,11 @@ impl FileSystem for SimDisk {
         Ok(if_found(machine.tree.find(path))?.filter(|node| machine.locks.contains(node)).map(|_| 1))
     }
 
-    /// There is only the one process.
-    fn find_writer(&self, _: &[PathBuf]) -> io::Result<Option<u32>> {
-        Ok(None)
+    fn find_writer(&self, paths: &[PathBuf]) -> io::Result<Option<u32>> {
+        let machine = self.0.lock();
+        let is_held =
+            |path: &PathBuf| machine.tree.find(path).is_ok_and(|node| machine.held_files.contains(&node));
+        Ok(paths.iter().any(is_held).then_some(2))
     }
 
     fn pause(&self, time: Duration) {
