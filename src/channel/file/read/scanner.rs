@@ -317,7 +317,10 @@ impl Scanner {
             }
             let whole_prefixes = bytes.len().saturating_sub(MAX_PREFIX_BYTES) + 1;
             let guarded = |at: &usize| Prefix::parse(&bytes[*at..], self.salt, offset + *at as u64).is_some();
-            let Some(candidate) = (0..whole_prefixes).find(guarded) else {
+            // No frame starts well inside zeros, which most gaps are.
+            let zeros = bytes.as_chunks().0.iter().take_while(|word| **word == [0; 16]).count() * 16;
+            let Some(candidate) = (zeros.saturating_sub(MAX_PREFIX_BYTES)..whole_prefixes).find(guarded)
+            else {
                 offset += whole_prefixes as u64;
                 continue;
             };
