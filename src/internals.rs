@@ -10,7 +10,7 @@ pub use crate::crashtest::{
     simulated::anatomy::Anatomy,
     simulated::audit::Scrutiny,
     simulated::damage::{Cost, Ending, Sample},
-    simulated::forgery::{forge_checkpoint, forge_segment},
+    simulated::forgery::{forge_checkpoint, forge_encrypted, forge_segment, forge_trailer, mix_files},
     simulated::harm::Harm,
     simulated::operator::Restore,
     simulated::script::{Script, Space, Step, Trouble},

@@ -1,4 +1,4 @@
-//! Any bytes as a JCEKS store, a PKCS12 store or a key file. The stores in `tests/keys` make good seeds.
+//! Any bytes as a JCEKS store, a PKCS12 store or a key file.
 
 #![no_main]
 

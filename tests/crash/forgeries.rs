@@ -1,7 +1,7 @@
 //! A quick, seeded share of what the fuzz targets do.
 
 use logchute::internals::Script;
-use logchute::internals::{forge_checkpoint, forge_segment};
+use logchute::internals::{forge_checkpoint, forge_encrypted, forge_segment, forge_trailer, mix_files};
 
 use crate::share;
 use crate::workloads::pass;
@@ -21,6 +21,21 @@ fn no_segment_makes_the_channel_panic() {
 #[test]
 fn no_checkpoint_makes_the_channel_panic() {
     inputs(100, 12).for_each(|input| forge_checkpoint(&input));
+}
+
+#[test]
+fn no_encrypted_channel_makes_it_panic() {
+    inputs(200, 30).for_each(|input| forge_encrypted(&input));
+}
+
+#[test]
+fn no_trailer_has_a_damaged_event_delivered() {
+    inputs(200, 20).for_each(|input| forge_trailer(&input));
+}
+
+#[test]
+fn no_mix_of_files_makes_it_panic_or_is_changed_by_a_refusal() {
+    inputs(200, 50).for_each(|input| mix_files(&input));
 }
 
 #[test]

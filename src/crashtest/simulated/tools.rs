@@ -159,6 +159,9 @@ impl Job {
     pub const REPAIR: Self =
         Self { tool: Tool::Repair { tails: false }, lines: Vec::new(), removed: Vec::new() };
 
+    #[cfg(feature = "internals")]
+    pub const REPLAY: Self = Self { tool: Tool::Replay, lines: Vec::new(), removed: Vec::new() };
+
     pub fn run(&self, disk: &SimDisk, layout: Layout) -> Result<(), Error> {
         let channel = inspector(layout.options(disk))?;
         let labelled = Filter { headers: vec![(LABEL.into(), None)], ..Filter::default() };
