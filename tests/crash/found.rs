@@ -190,6 +190,22 @@ fn a_killed_recovery_leaves_the_next_no_more_unsynced_than_parity_heals() {
 }
 
 #[test]
+fn recovery_writes_no_slot_over_a_block_that_has_more() {
+    let (disk, layout) = (SimDisk::new(1), Layout::default());
+    disk.garble_at_power_cuts(true);
+    let channel = open(&disk);
+    put(&channel, 0..30).unwrap();
+    let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    // The older slot still has the start of the second block, and only that.
+    disk.damage(&path, Damage::Hole { offset: 0, len: 4_196 }).unwrap();
+    let moments = before_syncs(&disk, layout, &path);
+    assert!(!moments.is_empty());
+    for (moment, variant) in moments.iter().flat_map(|moment| (0..30).map(move |variant| (moment, variant))) {
+        assert_eq!(drain(&open(&moment.image(Crash::PowerCut, variant))).len(), 30);
+    }
+}
+
+#[test]
 fn a_repair_does_not_ask_to_start_an_agent_that_refuses_to() {
     let (disk, encrypting) =
         (SimDisk::new(1), Layout { has_keys: true, active_key: Some(0), ..Layout::default() });

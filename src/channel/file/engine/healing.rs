@@ -13,6 +13,7 @@ use crate::channel::file::format::frame::FILLER_LIMIT;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::parity::Parity;
 use crate::channel::file::format::record::Record;
+use crate::channel::file::format::slot::OpenBlock;
 use crate::channel::file::read::examine::examine;
 use crate::channel::file::read::scanner::{Content, Opener, Scanner};
 use crate::fs::{At, File, FileError, FileSystem, Open};
@@ -225,10 +226,10 @@ pub(crate) fn finish(
 fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64>) -> Result<(), OpenError> {
     let mut window = opener.open(segment)?.window;
     let mut blocks = BTreeMap::new();
-    // An earlier block was synced in its place, so it differs only by damage, and may hold the only copy of other bytes.
-    let covered = window.healer().map_or(0, |it| it.index.end());
-    let unplaced = block_floor(unmarked.start).max(covered)..unmarked.end;
-    for open in window.open_blocks.clone().iter().filter(|it| unplaced.contains(&it.offset)) {
+    // Any other block has records that its slot lacks, and so holds the only copy of those.
+    let unplaced = window.healer().map_or(0, |it| it.index.end())..unmarked.end;
+    let is_last = |open: &&OpenBlock| unplaced.contains(&open.offset) && open.end() >= unmarked.end;
+    for open in window.open_blocks.clone().iter().filter(is_last) {
         // One that will not read may read again, and hold more than the slot does.
         if window.read_raw(open.offset, BLOCK)?.is_some_and(|block| !block.starts_with(&open.bytes))
             && let Some(block) =
