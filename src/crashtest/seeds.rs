@@ -13,6 +13,8 @@ use crate::api::panic_message;
 const RUNS_AHEAD: usize = 32;
 /// A run takes a few seconds at most, so one that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(600);
+/// A failure that hangs on one sampled moment hardly shrinks, so the search ends after about half a minute.
+const MOST_SHRINKING_STEPS: usize = 15_000;
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Up to this many states are counted exactly, in about 300 MiB.
 const MOST_FINGERPRINTS: usize = 28_000_000;
@@ -84,11 +86,15 @@ pub(super) fn run_seeds(
 
 /// Leaves out ever smaller runs of steps, as long as they still fail.
 pub(super) fn shrink<S: Clone>(mut steps: Vec<S>, fails: impl Fn(&[S]) -> bool) -> Vec<S> {
-    let mut length = steps.len();
+    let (mut length, mut played) = (steps.len(), 0);
     while length > 0 {
         let before = steps.len();
         for start in (0..before).step_by(length).rev() {
             let shorter = [&steps[..start], &steps[steps.len().min(start + length)..]].concat();
+            played += shorter.len();
+            if played > MOST_SHRINKING_STEPS {
+                return steps;
+            }
             if fails(&shorter) {
                 steps = shorter;
             }

@@ -95,7 +95,11 @@ impl Inspector {
         let repair = Repair { healed_blocks, ..repair };
         let options = match options {
             // Opening it would only add to the count of healed blocks.
-            _ if !must_open && (healed_blocks == 0 || options.is_err()) => return Ok(repair),
+            _ if !must_open && (healed_blocks == 0 || options.is_err()) => {
+                // An earlier repair may have been killed before it synced the events that it put back.
+                locked.sync()?;
+                return Ok(repair);
+            }
             Err(cause) if !flaws.is_empty() => {
                 return Err(Error::OnlyHealed { blocks: healed_blocks, cause: Box::new(cause) });
             }

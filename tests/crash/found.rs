@@ -206,6 +206,26 @@ fn recovery_writes_no_slot_over_a_block_that_has_more() {
 }
 
 #[test]
+fn a_repair_that_finds_its_work_done_makes_that_durable() {
+    let (disk, layout) = (SimDisk::new(1), Layout::default());
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    put(&open(&clone), 0..5).unwrap();
+    disk.advance_clock(Duration::from_secs(60));
+    drop(open(&disk));
+    paste(&disk, copy(&clone).iter().filter(|(path, _)| path.to_str().unwrap().contains("/0000000003-")));
+    let repair = |disk: &SimDisk| Inspector::new(layout.options(disk)).unwrap().repair(Tails::Leave).unwrap();
+    let (sender, kills) = std::sync::mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap());
+    repair(&disk);
+    disk.stop_observing();
+    for killed in kills {
+        repair(&killed);
+        assert_eq!(drain(&open(&killed.crash(Crash::PowerCutLosingAll))), Vec::from_iter(0..5));
+    }
+}
+
+#[test]
 fn a_repair_does_not_ask_to_start_an_agent_that_refuses_to() {
     let (disk, encrypting) =
         (SimDisk::new(1), Layout { has_keys: true, active_key: Some(0), ..Layout::default() });

@@ -270,7 +270,7 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
 
 /// Without parity, a rewrite would touch the only copy of the records. So they are synced, and read from the disk
 /// itself. If it lacks some, the open fails, and the next one replays what is there.
-fn confirm(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
+pub(super) fn confirm(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
     let path = segment.path();
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     file.sync().at("sync", &path)?;

@@ -55,6 +55,13 @@ impl LockedChannel {
         Ok(blocks)
     }
 
+    /// Makes durable the last records, which a process that was killed may have left unsynced.
+    pub fn sync(&self) -> Result<(), OpenError> {
+        let opener = Opener::new(&self.view.options, Open::ReadDirect, ReadPolicy::ReadTwice);
+        let mut unsynced = self.view.found.replay.unfinished.iter().filter(|it| !it.unmarked.is_empty());
+        unsynced.try_for_each(|it| healing::confirm(&opener, &it.segment, &it.unmarked))
+    }
+
     /// Renames these segments, and the checkpoints that are bad, to `.damaged`. Returns the view from before.
     pub fn set_aside(
         self,
