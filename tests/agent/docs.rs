@@ -166,6 +166,18 @@ fn every_relative_link_in_the_manual_resolves() {
 }
 
 #[test]
+fn every_test_that_the_guarantees_name_exists() {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+    let quoted = include_str!("../../docs/guarantees.md").split('`').skip(1).step_by(2);
+    let named = Vec::from_iter(quoted.filter_map(|text| text.split_once(".rs: ")));
+    let is_gone = |(file, name): &&(&str, &str)| {
+        !fs::read_to_string(tests.join(format!("{file}.rs"))).unwrap().contains(&format!("fn {name}("))
+    };
+    let gone = Vec::from_iter(named.iter().filter(is_gone));
+    assert!(named.len() > 30 && gone.is_empty(), "{gone:#?}");
+}
+
+#[test]
 fn a_programs_own_types_are_checked_documented_and_run() {
     let text = include_str!("../../examples/custom_agent.conf");
     let report = Configuration::parse("example", text).unwrap().check(&custom_agent::registry(), None);
