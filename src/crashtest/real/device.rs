@@ -54,8 +54,9 @@ impl State {
 }
 
 impl Drive {
-    pub fn blank(seed: u64) -> io::Result<Self> {
+    pub fn blank(seed: u64, tears_blocks: bool) -> io::Result<Self> {
         let disk = SimDisk::new(seed);
+        disk.tear_blocks(tears_blocks);
         disk.write(IMAGE, [])?;
         let state = State::powered(disk)?;
         state.image.set_len(DRIVE_BYTES)?;

@@ -33,6 +33,11 @@ impl Format {
         }
     }
 
+    /// xfs cannot always replay its journal over a torn block of a directory, and then refuses to mount.
+    fn survives_torn_blocks(self) -> bool {
+        self == Self::Ext4
+    }
+
     fn mkfs(self) -> Command {
         let mut command = Command::new(format!("mkfs.{}", self.name()));
         match self {
@@ -50,7 +55,7 @@ pub fn power_cut(format: Format, worker: &Worker, plan: &Plan) -> Result<Report,
     let (device, mount_point) = (folder.path().join("drive"), folder.path().join("mount"));
     fs::write(&device, []).at("create", &device)?;
     fs::create_dir(&mount_point).at("create", &mount_point)?;
-    let blank = Drive::blank(plan.seed).at("prepare", &device)?;
+    let blank = Drive::blank(plan.seed, format.survives_torn_blocks()).at("prepare", &device)?;
     let mut machine = Machine { drive: blank, format, device, mount_point, session: None, mounted: false };
     machine.attach()?;
     run(format.mkfs().arg(&machine.device))?;

@@ -303,8 +303,11 @@ impl Contents {
         self.overwrite(&garbage, offset)
     }
 
-    pub fn cut_power(&mut self, mut survives: impl FnMut() -> bool) {
-        self.unsynced.drain(..).for_each(|change| self.durable.apply(&change, false, &mut survives));
+    pub fn cut_power(&mut self, tears_blocks: bool, mut survives: impl FnMut() -> bool) {
+        for change in self.unsynced.drain(..) {
+            let whole = (!tears_blocks).then(&mut survives);
+            self.durable.apply(&change, false, &mut || whole.unwrap_or_else(&mut survives));
+        }
         // Sectors past the length that survived are out of reach.
         self.durable.pages.cut(self.durable.pages.len);
         self.cached.clone_from(&self.durable.pages);

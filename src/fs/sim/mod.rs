@@ -193,6 +193,11 @@ impl SimDisk {
         self.0.lock().tree.reuse_inodes = reuse;
     }
 
+    /// Whether a [`Crash::PowerCut`] may store a part of a write to one 4 KiB block, as at first. A drive with 4 KiB sectors does not.
+    pub fn tear_blocks(&self, tear: bool) {
+        self.0.lock().tree.tears_blocks = tear;
+    }
+
     /// Whether a [`Crash::PowerCut`] may leave any bytes at all in each 4 KiB block that an unsynced write touched, even
     /// where that write changed nothing. A file that is appended to cannot survive that, so it is off at first.
     pub fn garble_at_power_cuts(&self, garble: bool) {

@@ -63,6 +63,8 @@ pub(super) struct Tree {
     pub reuse_inodes: bool,
     /// Where a power cut may leave garbage.
     pub garbles_under: Option<Arc<Path>>,
+    /// Whether a power cut may store some sectors of a write to one block, and not the others.
+    pub tears_blocks: bool,
     pub directory_block_bytes: usize,
 }
 
@@ -99,6 +101,7 @@ impl Tree {
             ledger: Arc::default(),
             reuse_inodes: true,
             garbles_under: None,
+            tears_blocks: true,
             directory_block_bytes: BLOCK_BYTES,
         }
     }
@@ -414,9 +417,10 @@ impl Tree {
             .as_deref()
             .and_then(|dir| self.find(dir).ok())
             .is_some_and(|dir| dir == ROOT || self.nodes_under(vec![dir]).binary_search(&id).is_ok());
+        let tears_blocks = self.tears_blocks;
         let Ok(file) = self.file_mut(id) else { return };
         let mut touched = if garbles { file.unsynced_blocks() } else { Vec::new() };
-        file.cut_power(|| rng.f64() < chance);
+        file.cut_power(tears_blocks, || rng.f64() < chance);
         // Half of the time, the sectors alone decide.
         if !touched.is_empty() && rng.bool() {
             let chance = odds(rng);

@@ -43,6 +43,18 @@ fn any_version_of_each_unsynced_sector_survives() {
 }
 
 #[test]
+fn a_disk_that_tears_no_block_still_tears_a_write_between_blocks() {
+    let (disk, file) = existing(&[0; 2 * BLOCK_BYTES]);
+    disk.tear_blocks(false);
+    file.write_all_at(&[1; 2 * BLOCK_BYTES], 0).unwrap();
+    let ends = |disk: &SimDisk| {
+        let bytes = disk.read("/f").unwrap();
+        [0, BLOCK_BYTES - 1, BLOCK_BYTES, 2 * BLOCK_BYTES - 1].map(|offset| bytes[offset])
+    };
+    assert_eq!(outcomes(&disk.fork(), ends), [[0; 4], [0, 0, 1, 1], [1, 1, 0, 0], [1; 4]].into());
+}
+
+#[test]
 fn garbage_reaches_the_unchanged_bytes_of_a_written_block_and_no_other() {
     let (disk, file) = existing(&[7; 2 * BLOCK_BYTES + 1]);
     file.write_all_at(&[8], BLOCK_BYTES as u64).unwrap();
