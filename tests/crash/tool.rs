@@ -105,6 +105,23 @@ impl Call {
     fn descriptor(&self) -> &str {
         self.text.split(['(', ',', ')', ' ']).nth(1).unwrap()
     }
+
+    /// What a write to the log wrote, as four characters for each byte.
+    fn escaped_bytes(&self) -> &str {
+        self.text.split('"').nth(1).unwrap()
+    }
+}
+
+/// The write that completes `escaped`. Bytes that cross into the open block go on in a slot, after its 96 bytes of header.
+fn write_of<'a>(calls: &'a [Call], escaped: &str) -> &'a Call {
+    let mut ends = HashMap::new();
+    let completes = |write: &&'a Call| {
+        let bytes = write.escaped_bytes();
+        let end = ends.insert(write.descriptor(), &bytes[bytes.len().saturating_sub(escaped.len())..]);
+        let in_slot = bytes.get(4 * 96..4 * 96 + escaped.len()).unwrap_or("");
+        bytes.contains(escaped) || [end.unwrap_or(""), in_slot].concat().contains(escaped)
+    };
+    calls.iter().filter(|call| call.text.starts_with("pwrite64(")).find(completes).unwrap()
 }
 
 fn calls(trace: &str) -> Vec<Call> {
@@ -137,18 +154,23 @@ fn no_acknowledgement_precedes_the_sync_that_covers_it() {
     assert_eq!(numbers.len(), 60);
 
     let calls = calls(&fs::read_to_string(dir.path().join("trace")).unwrap());
-    let first = |name: &str, text: &str| {
-        calls.iter().find(|call| call.text.starts_with(name) && call.text.contains(text))
-    };
     for number in numbers {
         // Each commit sets a cursor to its own number.
         let stored: String = number.to_le_bytes().iter().map(|byte| format!("\\x{byte:02x}")).collect();
-        let write = first("pwrite64(", &stored).unwrap();
-        let acknowledgement = first("write(1,", &format!("{number}}}}}\\n")).unwrap();
+        let write = write_of(&calls, &stored);
+        let line_end = format!("{number}}}}}\\n");
+        let acknowledges = |call: &&Call| call.text.starts_with("write(1,") && call.text.contains(&line_end);
+        let acknowledgement = calls.iter().find(acknowledges).unwrap();
         let covers = |sync: &Call| {
             let between = write.ended < sync.began && sync.ended < acknowledgement.began;
             between && sync.text.starts_with("fdatasync(") && sync.descriptor() == write.descriptor()
         };
-        assert!(calls.iter().any(covers), "commit {number} was acknowledged before its sync");
+        assert!(
+            calls.iter().any(covers),
+            "commit {number} was acknowledged before its sync: see lines {} to {} of {}/trace",
+            write.began + 1,
+            acknowledgement.began + 1,
+            dir.keep().display()
+        );
     }
 }
