@@ -7,7 +7,7 @@ mod support;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::support::{Agent, append_to, command, count_from_env, read_output, succeed, wait_until};
 
@@ -77,9 +77,10 @@ impl Logs {
 
     fn rotate(&self) {
         // `dateext` refuses a name that is taken, and its finest unit is the second.
-        let second = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-        let before = second();
-        wait_until("the next second has begun", || second() > before);
+        // logrotate reads the coarse clock, which is up to a tick behind.
+        let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+        let start = Duration::from_secs(now().as_secs() + 1) + Duration::from_millis(50);
+        wait_until("the next second has begun", || now() > start);
         succeed(command("logrotate -f -s state rotate.conf").current_dir(self.dir()));
     }
 
