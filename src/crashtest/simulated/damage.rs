@@ -237,7 +237,14 @@ impl Sample {
             is_counted || channel.stats().lost_bytes > 0 && !self.end_is_recorded,
             "{cost:?} is not counted"
         );
-        self.check_aftermath(&channel, &disk.image(Crash::PowerCutLosingAll, 0), &found)?;
+        let left = self.check_aftermath(&channel, &disk.image(Crash::PowerCutLosingAll, 0), &found)?;
+        // A spare becomes the log's end, where a block that will not read could hide a commit from the next recovery.
+        let is_spare = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"spare-"));
+        let may_hide_a_commit = is_spare && matches!(damage, Damage::UnreadableBlock(_));
+        ensure!(
+            may_hide_a_commit || left.suspect_cursors == found.suspect_cursors,
+            "other cursors are suspect after a power cut"
+        );
         auditor.check_progress(&channel, &disk, &model).map(|()| cost)
     }
 
@@ -246,16 +253,15 @@ impl Sample {
         channel: &FileChannel,
         disk: &SimDisk,
         found: &Inventory,
-    ) -> Result<(), Violation> {
+    ) -> Result<Inventory, Violation> {
         let again = self.layout.open(disk).map_err(|violation| violation.during("after a power cut"))?;
         let left = subject::drain(&again)?;
         ensure!(left.events.is_empty(), "{} events come back after a power cut", left.events.len());
         ensure!(left.cursors == found.cursors, "cursors change after a power cut");
-        ensure!(left.suspect_cursors == found.suspect_cursors, "other cursors are suspect after a power cut");
         let counts = [channel, &again].map(|channel| channel.stats().lost_events);
         ensure!(counts[0] == counts[1], "the count of lost events changes after a power cut: {counts:?}");
         disk.halt_after(0);
-        Ok(())
+        Ok(left)
     }
 }
 
