@@ -1,16 +1,17 @@
 //! Reads that fail or lie for a while, of bytes that are intact.
 
+use std::path::Path;
 use std::time::Duration;
 
 use logchute::FileChannel;
 use logchute::api::{Channel, ChannelError, ComponentError};
 use logchute::channel::file::LossCause;
-use logchute::fs::FileSystem;
-use logchute::fs::sim::{Crash, Fault, Op, SimDisk};
-use logchute::internals::Layout;
+use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
+use logchute::fs::{BLOCK_BYTES, FileSystem};
+use logchute::internals::{Anatomy, Layout};
 
 use crate::recovery::records_end;
-use crate::scenarios::{all_but, backlog, drain, files_ending, locate, open};
+use crate::scenarios::{all_but, backlog, drain, files_ending, locate, open, put};
 
 /// Troubles with the place of an event that pass by themselves.
 fn passing_troubles(disk: &SimDisk, number: u64) -> Vec<Fault> {
@@ -47,6 +48,55 @@ fn so_does_recovery() {
         let disk = crashed.fork();
         disk.inject(fault.clone());
         assert_whole(&disk, &open(&disk), &fault);
+    }
+}
+
+/// A segment's trailer, or a part of it, fails for a while.
+fn passing_troubles_of_the_trailer(disk: &SimDisk, path: &Path) -> Vec<Fault> {
+    let Anatomy { slots, parity, .. } = Anatomy::of(&disk.read(path).unwrap());
+    let failing = |bytes: std::ops::Range<usize>| {
+        Fault::io_error(Op::Read).on(path.to_str().unwrap()).within(bytes.start as u64..bytes.end as u64)
+    };
+    let faults = [failing(parity), failing(slots[0]..slots[1] + BLOCK_BYTES)];
+    let passing = |fault: Fault| [fault.clone().times(7), fault.lasting(Duration::from_secs(3))];
+    faults.into_iter().flat_map(passing).collect()
+}
+
+#[test]
+fn damage_is_healed_though_its_parity_fails_to_read_for_a_while() {
+    let (disk, channel) = backlog();
+    channel.checkpoint().unwrap();
+    let crashed = disk.crash(Crash::Kill);
+    // Recovery replays the last event, and only a take reads the other.
+    crashed.damage("/channel/checkpoint/queue.checkpoint", Damage::Delete).unwrap();
+    for number in [106, 199] {
+        let (path, offset) = locate(&crashed, number);
+        for damage in [Damage::Flip { offset, mask: 1 }, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)]
+        {
+            for fault in passing_troubles_of_the_trailer(&crashed, &path) {
+                let disk = crashed.fork();
+                disk.damage(&path, damage).unwrap();
+                let channel = (number == 106).then(|| open(&disk));
+                disk.inject(fault.clone());
+                assert_whole(&disk, &channel.unwrap_or_else(|| open(&disk)), &fault);
+            }
+        }
+    }
+}
+
+#[test]
+fn events_that_only_a_slot_holds_outlast_a_passing_error_of_that_slot() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..2).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 0);
+    disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
+    for spared in 0..12 {
+        let disk = disk.fork();
+        let channel = open(&disk);
+        disk.inject(Fault::io_error(Op::Read).after(spared).lasting(Duration::from_millis(40)));
+        assert_eq!(drain(&channel), [0, 1], "{spared}");
     }
 }
 

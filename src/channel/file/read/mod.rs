@@ -7,6 +7,7 @@ mod healer;
 pub(crate) mod listing;
 pub(crate) mod locate;
 pub(crate) mod locks;
+mod missed;
 mod off_line;
 pub(crate) mod reader;
 pub(crate) mod replay;

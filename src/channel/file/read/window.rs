@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::bad_block::BadBlocks;
 use super::healer::Healer;
+use super::missed::MissedReads;
 use crate::channel::file::format::aligned::{self, AlignedBuf, block_ceil, block_floor};
 use crate::channel::file::format::frame::Prefix;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
@@ -57,6 +58,7 @@ pub(crate) struct Window {
     read_bytes: u64,
     policy: ReadPolicy,
     bad_blocks: BadBlocks,
+    missed: MissedReads,
     salt: u64,
     /// `None` in a file that cannot have a trailer.
     healer: Option<Healer>,
@@ -92,6 +94,7 @@ impl Window {
             read_bytes,
             policy,
             bad_blocks,
+            missed: MissedReads::new(Arc::clone(fs)),
             salt,
             healer,
             no_records: 0..0,
@@ -102,17 +105,22 @@ impl Window {
 
     /// Reads the index and the slots. It lays the intact slots over the file, and returns all that it could read.
     pub(super) fn load_trailer(&mut self) -> Result<Vec<Slot>, FileError> {
+        let missed = self.missed.reads.take();
+        self.read_trailer().inspect_err(|_| self.missed.reads.get_mut().extend(missed))
+    }
+
+    fn read_trailer(&mut self) -> Result<Vec<Slot>, FileError> {
         let Some(trailer) = self.find_trailer()? else { return Ok(Vec::new()) };
-        let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
-        let healer = Healer::load(trailer, &read).at("read", &self.path)?;
+        let read = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
+        let mut healer = Healer::load(trailer, &read).at("read", &self.path)?;
         if healer.index.end() > 0 {
             self.no_records = trailer.indexes()[0]..trailer.slots()[1];
         }
         if healer.index.is_final {
             self.no_records = trailer.start..u64::MAX;
         }
+        healer.healed = self.healer.take().map(|it| it.healed).unwrap_or_default();
         self.healer = Some(healer);
-        self.open_blocks.clear();
         let mut slots = Vec::new();
         for at in trailer.slots() {
             // An open channel has written all earlier slots to their places, and so need not wait for one.
@@ -124,7 +132,8 @@ impl Window {
             slots.push(Slot::decode(&trailer, at, &bytes));
         }
         slots.retain(|slot| slot.is_intact || self.latest.is_none());
-        self.open_blocks.extend(slots.iter().filter(|slot| slot.is_intact).map(|slot| slot.block.clone()));
+        self.open_blocks =
+            slots.iter().filter(|slot| slot.is_intact).map(|slot| slot.block.clone()).collect();
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
         Ok(slots)
@@ -156,7 +165,7 @@ impl Window {
 
     /// Whether the segment has its last parity, and no crash interrupted the writing of that.
     pub fn has_final_parity(&self) -> Result<bool, FileError> {
-        let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
+        let read = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
         let healer = self.healer.as_ref().filter(|it| it.index.is_final);
         healer.map_or(Ok(false), |it| it.is_whole(&read).at("read", &self.path))
     }
@@ -167,7 +176,14 @@ impl Window {
 
     /// Blocks as the disk has them. `None` if it will not give them.
     pub fn read_raw(&self, offset: u64, bytes: u64) -> Result<Option<AlignedBuf>, FileError> {
-        self.policy.read_raw(&*self.file, offset, bytes).at("read", &self.path)
+        self.missed.try_once(self.policy, &*self.file, offset, bytes).at("read", &self.path)
+    }
+
+    /// Whether something that could stand in for bad bytes failed to read, and reads now. It waits to find that out.
+    pub(super) fn has_missed_a_readable_block(&mut self) -> Result<bool, FileError> {
+        let (file, known_bad) = ((&*self.file, &*self.path), &self.bad_blocks.offsets);
+        let waits = self.policy != ReadPolicy::FailFast;
+        Ok(waits && self.missed.any_reads_again(self.policy, file, known_bad).at("read", &self.path)?)
     }
 
     /// The first block in `offsets` that would not read, and so shows as zeros, among those tried so far.
@@ -247,7 +263,7 @@ impl Window {
     /// Makes the buffer's blocks what they were written as.
     fn restore(&mut self, start: u64, count: usize, latest: Option<OpenBlock>) -> io::Result<()> {
         let Some(healer) = &mut self.healer else { return Ok(()) };
-        let read = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
+        let read = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
         for (offset, block) in
             (start..).step_by(BLOCK_BYTES).zip(self.buffer[..count].chunks_exact_mut(BLOCK_BYTES))
         {
@@ -264,7 +280,7 @@ impl Window {
     #[cold]
     fn load_block_by_block(&mut self, start: u64, len: usize) -> io::Result<usize> {
         self.read_bytes = FIRST_READ_BYTES;
-        let read_raw = |offset, bytes| self.policy.read_raw(&*self.file, offset, bytes);
+        let read_raw = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;
             let mut read = || match (self.policy.read(&*self.file, block, offset), &mut self.healer) {
@@ -292,15 +308,7 @@ impl Window {
 }
 
 impl ReadPolicy {
-    fn read_raw(self, file: &dyn File, offset: u64, bytes: u64) -> io::Result<Option<AlignedBuf>> {
-        let mut buffer = AlignedBuf::zeros(bytes as usize);
-        match self.read(file, &mut buffer, offset) {
-            Err(error) if is_media_error(&error) => Ok(None),
-            count => Ok((count? == buffer.len()).then_some(buffer)),
-        }
-    }
-
-    fn read(self, file: &dyn File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    pub(super) fn read(self, file: &dyn File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut count = read_blocks(file, buffer, offset)?;
         if self != Self::ReadTwice {
             return Ok(count);
