@@ -53,11 +53,11 @@ fn so_does_recovery() {
 
 /// A segment's trailer, or a part of it, fails for a while.
 fn passing_troubles_of_the_trailer(disk: &SimDisk, path: &Path) -> Vec<Fault> {
-    let Anatomy { slots, parity, .. } = Anatomy::of(&disk.read(path).unwrap());
+    let Anatomy { slots, indexes, parity } = Anatomy::of(&disk.read(path).unwrap());
     let failing = |bytes: std::ops::Range<usize>| {
         Fault::io_error(Op::Read).on(path.to_str().unwrap()).within(bytes.start as u64..bytes.end as u64)
     };
-    let faults = [failing(parity), failing(slots[0]..slots[1] + BLOCK_BYTES)];
+    let faults = [failing(parity), failing(indexes[0]..slots[1]), failing(slots[0]..slots[1] + BLOCK_BYTES)];
     let passing = |fault: Fault| [fault.clone().times(7), fault.lasting(Duration::from_secs(3))];
     faults.into_iter().flat_map(passing).collect()
 }
@@ -71,7 +71,9 @@ fn damage_is_healed_though_its_parity_fails_to_read_for_a_while() {
     crashed.damage("/channel/checkpoint/queue.checkpoint", Damage::Delete).unwrap();
     for number in [106, 199] {
         let (path, offset) = locate(&crashed, number);
-        for damage in [Damage::Flip { offset, mask: 1 }, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)]
+        let block = offset / BLOCK_BYTES as u64;
+        for damage in
+            [Damage::Flip { offset, mask: 1 }, Damage::ZeroBlock(block), Damage::UnreadableBlock(block)]
         {
             for fault in passing_troubles_of_the_trailer(&crashed, &path) {
                 let disk = crashed.fork();

@@ -37,11 +37,23 @@ pub(crate) struct BadBlocks {
     is_all_bad: bool,
     /// The block of another file that read last.
     control: Option<(PathBuf, u64)>,
+    /// Whether another block of the same file is proof enough that the disk reads.
+    trusts_own_file: bool,
 }
 
 impl BadBlocks {
     pub fn new(fs: Arc<dyn FileSystem>) -> Self {
-        Self { fs, offsets: BTreeSet::new(), is_all_bad: false, control: None }
+        Self { fs, offsets: BTreeSet::new(), is_all_bad: false, control: None, trusts_own_file: false }
+    }
+
+    /// For blocks that hold no records, so that they keep no channel shut whose records all read.
+    pub fn of_stand_ins(fs: Arc<dyn FileSystem>) -> Self {
+        Self { trusts_own_file: true, ..Self::new(fs) }
+    }
+
+    /// Saves waiting a second time for a file in which nothing reads.
+    pub fn learn_from(&mut self, other: &Self) {
+        self.is_all_bad |= other.is_all_bad;
     }
 
     /// Calls `read` for the block at `offset` until it succeeds, or the block proves bad, which is `None`.
@@ -70,7 +82,9 @@ impl BadBlocks {
                 return Ok(None);
             }
             let another_block_reads = self.another_block_reads(file, offset)?;
-            if self.another_file_reads(path).unwrap_or(another_block_reads) {
+            if (self.trusts_own_file && another_block_reads)
+                || self.another_file_reads(path).unwrap_or(another_block_reads)
+            {
                 (tries, file_reads) = (tries + 1, file_reads && another_block_reads);
                 let is_within_damage = if file_reads { follows_damage } else { self.is_all_bad };
                 let patience = if file_reads { BLOCK_PATIENCE } else { FILE_PATIENCE };

@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use super::raw::{RawReader, ReadBlocks};
 use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES};
 use crate::channel::file::format::parity::{Index, xor};
 use crate::channel::file::format::trailer::Trailer;
 
 /// A power cut can leave each run of this many bytes either old or new.
 const SECTOR_BYTES: usize = 512;
-
-/// Reads whole blocks at an offset. `None` if the disk will not give them.
-pub(super) type ReadBlocks<'a> = &'a dyn Fn(u64, u64) -> io::Result<Option<AlignedBuf>>;
 
 #[derive(Debug)]
 pub(crate) struct Healer {
@@ -48,18 +46,18 @@ impl Healer {
 
     /// Heals the block if it is bad, and says whether it is now known to be as it was written.
     #[inline]
-    pub(super) fn verify(&mut self, offset: u64, block: &mut [u8], read: ReadBlocks<'_>) -> io::Result<bool> {
+    pub(super) fn verify(&mut self, offset: u64, block: &mut [u8], raw: &RawReader<'_>) -> io::Result<bool> {
         match self.index.check(offset, block) {
-            Some(false) if !self.unhealable.contains(&offset) => self.heal(offset, block, read),
+            Some(false) if !self.unhealable.contains(&offset) => self.heal(offset, block, raw),
             known => Ok(known == Some(true)),
         }
     }
 
     /// Replaces the block, if parity gives one with the right checksum.
     #[cold]
-    pub(super) fn heal(&mut self, offset: u64, block: &mut [u8], read: ReadBlocks<'_>) -> io::Result<bool> {
+    pub(super) fn heal(&mut self, offset: u64, block: &mut [u8], raw: &RawReader<'_>) -> io::Result<bool> {
         if !self.healed.contains_key(&offset)
-            && let Some(rebuilt) = self.rebuild(offset, read)?
+            && let Some(rebuilt) = raw.attempt(|read| self.rebuild(offset, read), Option::is_some)?
         {
             self.healed.insert(offset, rebuilt);
         }

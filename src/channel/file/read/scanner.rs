@@ -1,10 +1,9 @@
 //! Reads a segment's records, and reads on past bytes that are none. It reports; its caller decides.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use memchr::memmem::Finder;
-use rustix::io::Errno;
 
 use super::window::{LatestBlock, ReadPolicy, Window};
 use crate::channel::file::error::OpenError;
@@ -20,13 +19,11 @@ use crate::channel::file::format::slot::Witness;
 use crate::channel::file::format::version::{PADDING, WITNESS};
 use crate::channel::file::options::Options;
 use crate::event::{EventRef, Headers};
-use crate::fs::{At, FileError, FileSystem, Open};
+use crate::fs::{FileError, FileSystem, Open};
 use crate::keys::Keys;
 
 /// The numbers that a Put's 16-bit stamp tells apart.
 const STAMP_RANGE: u64 = 1 << 16;
-/// A disk whose reads fail and pass again this often at one gap counts as out.
-const MOST_LOOKS_AT_A_GAP: usize = 16;
 
 /// Something found at `offsets`.
 #[derive(Debug)]
@@ -153,13 +150,7 @@ impl Scanner {
         if start >= limit {
             return Ok(None);
         }
-        let prefix = match self.frame_at(start, limit)? {
-            Some(prefix) => prefix,
-            None => match self.confirm_non_frame(limit)? {
-                ControlFlow::Break(item) => return Ok(Some(item)),
-                ControlFlow::Continue(prefix) => prefix,
-            },
-        };
+        let Some(prefix) = self.frame_at(start, limit)? else { return self.skip_non_frame(limit).map(Some) };
         self.offset = start + prefix.frame_bytes() as u64;
         let offsets = start..self.offset;
         // By itself, so that the common case does not copy an item with room for a whole record.
@@ -303,27 +294,8 @@ impl Scanner {
         Content::Gap(if is_unreadable { LossCause::Unreadable } else { LossCause::Damage })
     }
 
-    /// Steps over what is no frame, unless a slot or parity that failed to read at first makes it one after all.
-    #[cold]
-    fn confirm_non_frame(&mut self, limit: u64) -> Result<ControlFlow<Item<'static>, Prefix>, OpenError> {
-        let (start, next_seq, unseen) = (self.offset, self.next_seq, self.unseen);
-        for _ in 0..MOST_LOOKS_AT_A_GAP {
-            let item = self.skip_non_frame(limit)?;
-            if !matches!(item.content, Content::Gap(_)) || !self.window.has_missed_a_readable_block()? {
-                return Ok(ControlFlow::Break(item));
-            }
-            let witness = self.witness;
-            self.load_trailer()?;
-            (self.offset, self.next_seq, self.unseen) = (start, next_seq, unseen);
-            self.witness = self.witness.or(witness);
-            if let Some(prefix) = self.frame_at(start, limit)? {
-                return Ok(ControlFlow::Continue(prefix));
-            }
-        }
-        Err(std::io::Error::from(Errno::IO)).at("read", &self.window.path)?
-    }
-
     /// Steps over filler, or to the next intact frame. It trusts no length on the way, so a bad one costs one record.
+    #[cold]
     fn skip_non_frame(&mut self, limit: u64) -> Result<Item<'static>, OpenError> {
         let start = self.offset;
         self.offset = self.after_filler(start, limit)?;

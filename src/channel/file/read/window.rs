@@ -1,6 +1,7 @@
 //! A moving view of a segment as it was written: with bad blocks healed, and with its last block taken from a slot.
 //! It reads in aligned blocks, and survives blocks that will not read.
 
+use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 
 use super::bad_block::BadBlocks;
 use super::healer::Healer;
-use super::missed::MissedReads;
+use super::raw::{RawReader, ReadBlocks};
 use crate::channel::file::format::aligned::{self, AlignedBuf, block_ceil, block_floor};
 use crate::channel::file::format::frame::Prefix;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
@@ -44,6 +45,14 @@ pub(crate) enum ReadPolicy {
 /// since both slots may be overwritten while they look.
 pub(crate) type LatestBlock = Arc<Mutex<(u64, OpenBlock)>>;
 
+struct FoundTrailer {
+    healer: Healer,
+    /// Whether the snapshot has told where it is.
+    is_stated: bool,
+    /// For the readers of an open channel.
+    slots: [Option<AlignedBuf>; 2],
+}
+
 #[derive(Debug)]
 pub(crate) struct Window {
     file: Box<dyn File>,
@@ -58,7 +67,8 @@ pub(crate) struct Window {
     read_bytes: u64,
     policy: ReadPolicy,
     bad_blocks: BadBlocks,
-    missed: MissedReads,
+    /// Apart from those, which show where records may be hidden.
+    bad_stand_ins: RefCell<BadBlocks>,
     salt: u64,
     /// `None` in a file that cannot have a trailer.
     healer: Option<Healer>,
@@ -94,7 +104,7 @@ impl Window {
             read_bytes,
             policy,
             bad_blocks,
-            missed: MissedReads::new(Arc::clone(fs)),
+            bad_stand_ins: BadBlocks::of_stand_ins(Arc::clone(fs)).into(),
             salt,
             healer,
             no_records: 0..0,
@@ -105,67 +115,75 @@ impl Window {
 
     /// Reads the index and the slots. It lays the intact slots over the file, and returns all that it could read.
     pub(super) fn load_trailer(&mut self) -> Result<Vec<Slot>, FileError> {
-        let missed = self.missed.reads.take();
-        self.read_trailer().inspect_err(|_| self.missed.reads.get_mut().extend(missed))
-    }
-
-    fn read_trailer(&mut self) -> Result<Vec<Slot>, FileError> {
-        let Some(trailer) = self.find_trailer()? else { return Ok(Vec::new()) };
-        let read = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
-        let mut healer = Healer::load(trailer, &read).at("read", &self.path)?;
-        if healer.index.end() > 0 {
+        let is_final =
+            |found: &Option<FoundTrailer>| found.as_ref().is_some_and(|it| it.healer.index.is_final);
+        let found = self.raw().attempt(|read| self.find_trailer(read), is_final).at("read", &self.path)?;
+        self.bad_blocks.learn_from(self.bad_stand_ins.get_mut());
+        let Some(FoundTrailer { healer, is_stated, slots: raw_slots }) = found else { return Ok(Vec::new()) };
+        let trailer = healer.trailer;
+        if is_stated || healer.index.end() > 0 {
             self.no_records = trailer.indexes()[0]..trailer.slots()[1];
         }
         if healer.index.is_final {
             self.no_records = trailer.start..u64::MAX;
         }
-        healer.healed = self.healer.take().map(|it| it.healed).unwrap_or_default();
         self.healer = Some(healer);
+        self.open_blocks.clear();
         let mut slots = Vec::new();
-        for at in trailer.slots() {
-            // An open channel has written all earlier slots to their places, and so need not wait for one.
+        for (at, raw) in trailer.slots().into_iter().zip(raw_slots) {
             let mut bytes = match self.latest {
-                Some(_) => self.read_raw(at, aligned::BLOCK)?.as_deref().unwrap_or_default().to_vec(),
+                Some(_) => raw.as_deref().unwrap_or_default().to_vec(),
                 None => self.bytes(at, BLOCK_BYTES, at + aligned::BLOCK)?.to_vec(),
             };
             bytes.resize(BLOCK_BYTES, 0);
             slots.push(Slot::decode(&trailer, at, &bytes));
         }
         slots.retain(|slot| slot.is_intact || self.latest.is_none());
-        self.open_blocks =
-            slots.iter().filter(|slot| slot.is_intact).map(|slot| slot.block.clone()).collect();
+        self.open_blocks.extend(slots.iter().filter(|slot| slot.is_intact).map(|slot| slot.block.clone()));
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
         Ok(slots)
     }
 
     /// The file's length says where the trailer is, unless the snapshot shows that the file was cut or added to.
-    fn find_trailer(&mut self) -> Result<Option<Trailer>, FileError> {
+    fn find_trailer(&self, read: ReadBlocks<'_>) -> io::Result<Option<FoundTrailer>> {
         if self.base > 0 {
             return Ok(None);
         }
-        let Some(size) = self.stated_size()? else { return Ok(Trailer::of(self.salt, self.end)) };
-        let trailer = Trailer::of(self.salt, size).filter(|it| it.start < self.end);
-        self.no_records = trailer.map_or(0..0, |it| it.indexes()[0]..it.slots()[1]);
-        Ok(trailer)
+        let size = self.stated_size(read)?;
+        let trailer = Trailer::of(self.salt, size.unwrap_or(self.end)).filter(|it| it.start < self.end);
+        let Some(trailer) = trailer else { return Ok(None) };
+        // Other readers take the slots as they do records, since a bad one may hide the log's end.
+        let slot = |at| if self.latest.is_some() { read(at, aligned::BLOCK) } else { Ok(None) };
+        let (healer, [first, second]) = (Healer::load(trailer, read)?, trailer.slots());
+        Ok(Some(FoundTrailer { healer, is_stated: size.is_some(), slots: [slot(first)?, slot(second)?] }))
+    }
+
+    fn raw(&self) -> RawReader<'_> {
+        RawReader {
+            policy: self.policy,
+            file: &*self.file,
+            path: &self.path,
+            bad_blocks: &self.bad_stand_ins,
+        }
     }
 
     /// The segment's length by its first snapshot. `None` for version 1, or unless that is intact as it lies.
     /// Whoever reads it as a record reports what is wrong with it.
-    fn stated_size(&self) -> Result<Option<u64>, FileError> {
-        let first = self.read_raw(0, aligned::BLOCK)?;
+    fn stated_size(&self, read: ReadBlocks<'_>) -> io::Result<Option<u64>> {
+        let first = read(0, aligned::BLOCK)?;
         let prefix = first.as_ref().and_then(|block| Prefix::parse(block, self.salt, 0));
         let Some(prefix) = prefix.filter(|it| !it.is_put && it.frame_bytes() as u64 <= self.end) else {
             return Ok(None);
         };
         let bytes = block_ceil(prefix.frame_bytes() as u64);
-        let blocks = if bytes > aligned::BLOCK { self.read_raw(0, bytes)? } else { first };
+        let blocks = if bytes > aligned::BLOCK { read(0, bytes)? } else { first };
         Ok(blocks.and_then(|blocks| Snapshot::stated_size(prefix.intact_payload(&blocks)?)))
     }
 
     /// Whether the segment has its last parity, and no crash interrupted the writing of that.
     pub fn has_final_parity(&self) -> Result<bool, FileError> {
-        let read = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
+        let read = |offset, bytes| self.raw().once(offset, bytes);
         let healer = self.healer.as_ref().filter(|it| it.index.is_final);
         healer.map_or(Ok(false), |it| it.is_whole(&read).at("read", &self.path))
     }
@@ -176,14 +194,7 @@ impl Window {
 
     /// Blocks as the disk has them. `None` if it will not give them.
     pub fn read_raw(&self, offset: u64, bytes: u64) -> Result<Option<AlignedBuf>, FileError> {
-        self.missed.try_once(self.policy, &*self.file, offset, bytes).at("read", &self.path)
-    }
-
-    /// Whether something that could stand in for bad bytes failed to read, and reads now. It waits to find that out.
-    pub(super) fn has_missed_a_readable_block(&mut self) -> Result<bool, FileError> {
-        let (file, known_bad) = ((&*self.file, &*self.path), &self.bad_blocks.offsets);
-        let waits = self.policy != ReadPolicy::FailFast;
-        Ok(waits && self.missed.any_reads_again(self.policy, file, known_bad).at("read", &self.path)?)
+        self.raw().once(offset, bytes).at("read", &self.path)
     }
 
     /// The first block in `offsets` that would not read, and so shows as zeros, among those tried so far.
@@ -263,12 +274,17 @@ impl Window {
     /// Makes the buffer's blocks what they were written as.
     fn restore(&mut self, start: u64, count: usize, latest: Option<OpenBlock>) -> io::Result<()> {
         let Some(healer) = &mut self.healer else { return Ok(()) };
-        let read = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
+        let raw = RawReader {
+            policy: self.policy,
+            file: &*self.file,
+            path: &self.path,
+            bad_blocks: &self.bad_stand_ins,
+        };
         for (offset, block) in
             (start..).step_by(BLOCK_BYTES).zip(self.buffer[..count].chunks_exact_mut(BLOCK_BYTES))
         {
             let latest = latest.as_ref().filter(|it| it.offset == offset);
-            if latest.is_some() || !healer.verify(offset, block, &read)? {
+            if latest.is_some() || !healer.verify(offset, block, &raw)? {
                 let open = self.open_blocks.iter().filter(|it| it.offset == offset).chain(latest);
                 open.for_each(|it| block[..it.bytes.len()].copy_from_slice(&it.bytes));
             }
@@ -280,7 +296,12 @@ impl Window {
     #[cold]
     fn load_block_by_block(&mut self, start: u64, len: usize) -> io::Result<usize> {
         self.read_bytes = FIRST_READ_BYTES;
-        let read_raw = |offset, bytes| self.missed.try_once(self.policy, &*self.file, offset, bytes);
+        let raw = RawReader {
+            policy: self.policy,
+            file: &*self.file,
+            path: &self.path,
+            bad_blocks: &self.bad_stand_ins,
+        };
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;
             let mut read = || match (self.policy.read(&*self.file, block, offset), &mut self.healer) {
@@ -289,7 +310,7 @@ impl Window {
                     Ok(BLOCK_BYTES)
                 }
                 (Err(error), Some(healer)) if is_media_error(&error) => {
-                    healer.heal(offset, block, &read_raw)?.then_some(BLOCK_BYTES).ok_or(error)
+                    healer.heal(offset, block, &raw)?.then_some(BLOCK_BYTES).ok_or(error)
                 }
                 (other, _) => other,
             };
