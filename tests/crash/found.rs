@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use logchute::FileChannel;
 use logchute::api::Channel;
-use logchute::channel::file::Retention;
+use logchute::channel::file::{LossCause, Retention};
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::inspect::{Inspector, Tails};
 use logchute::internals::{Anatomy, Layout};
@@ -244,4 +244,22 @@ fn a_repair_does_not_ask_to_start_an_agent_that_refuses_to() {
     let steps = Inspector::new(encrypting.options(&disk)).unwrap().repair(Tails::Leave).unwrap().steps;
     assert!(steps.iter().any(|step| step.contains("kept for replay in the clear")), "{steps:?}");
     assert_eq!(drain(&encrypting.open(&disk).unwrap()), Vec::from_iter(0..5));
+}
+
+#[test]
+fn a_lost_end_that_begins_like_a_torn_write_is_reported_as_damage() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..40).unwrap();
+    channel.checkpoint().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 30);
+    let Anatomy { indexes, parity, slots } = Anatomy::of(&disk.read(&path).unwrap());
+    // Only the indexes are left to show that the rest had been synced.
+    for bytes in [offset as usize..indexes[0], parity, slots[1]..slots[1] + 4_096] {
+        disk.damage(&path, Damage::Hole { offset: bytes.start as u64, len: bytes.len() as u64 }).unwrap();
+    }
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    let causes = Vec::from_iter(open(&disk).losses().iter().map(|loss| loss.cause));
+    assert_eq!(causes, [LossCause::DiscardedTail, LossCause::Damage]);
 }

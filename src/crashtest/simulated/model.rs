@@ -319,6 +319,13 @@ impl Model {
 
     /// A power cut has left `after`. Unless more harm may follow, only the segments that are harmed already matter.
     pub fn cut_power(&mut self, before: &SimDisk, after: &SimDisk, may_be_harmed: bool) {
+        // After a failed sync, recovery writes parity for blocks that only the cache has. If it is cut off before it has
+        // written the first again, nothing tells that segment from one that has lost its records.
+        let lacks_its_start =
+            |it: &Arc<Segment>| it.covered > 0 && it.frames.first().is_none_or(|it| it.offsets.start > 0);
+        if self.may_fail_once && stored::segments(after, &Segments::default()).values().any(lacks_its_start) {
+            self.oracle.expose(&Exposure { reports: true, hides_end: true, ..Exposure::default() });
+        }
         let is_light = |wound: &Wound| wound.light.is_some();
         if may_be_harmed || self.wounds.values().any(is_light) {
             for path in before.files() {

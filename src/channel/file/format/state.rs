@@ -97,7 +97,9 @@ impl State {
 }
 
 fn same_place(one: &Loss, other: &Loss) -> bool {
-    (one.segments.start(), one.offset) == (other.segments.start(), other.offset)
+    // Damage can start where a discarded tail does, and must not pass for a write that never finished.
+    (one.segments.start(), one.offset, one.is_tail())
+        == (other.segments.start(), other.offset, other.is_tail())
 }
 
 /// Cursors by owner and key, each with whether it is suspect.
