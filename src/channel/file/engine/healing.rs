@@ -250,6 +250,12 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
         return confirm(opener, segment, offsets);
     };
     let round_bytes = healer.trailer.columns * BLOCK;
+    // A torn block that its slot completes is still bad in its place, and would use up its column.
+    for open in window.open_blocks.clone() {
+        window.bytes(open.offset, BLOCK_BYTES, open.offset + BLOCK)?;
+    }
+    let completed = window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
+    write_back(opener, segment, &completed)?;
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut blocks, end) = (AlignedBuf::default(), block_ceil(offsets.end));
     for offset in (block_floor(offsets.start)..end).step_by(round_bytes as usize) {
