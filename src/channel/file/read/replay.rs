@@ -211,6 +211,9 @@ impl<'a> Replayer<'a> {
             let first = self.replay.sources.as_ref().map_or(file.number, |sources| *sources.start());
             self.replay.sources = Some(first..=file.number);
         }
+        // A clean stop speaks for its own segment and the one prepared after it. A start never uses that one.
+        let is_next = self.replay.end.is_some_and(|(last, _)| file.number <= last + 1);
+        self.replay.state.closed &= end > 0 || is_next;
         let finished = [(Fact::Finished, outline.seal_end == Some(end) || self.replay.state.closed)];
         let segments = || file.number..=file.number;
         self.replay.end = Some((file.number, end));
