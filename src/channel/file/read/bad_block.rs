@@ -126,9 +126,11 @@ impl BadBlocks {
         let Ok(listing) = Listing::read(&*self.fs, &[parent_dir(path)?.to_owned()]) else {
             return Some(false);
         };
-        // The file may have been set aside since it was opened.
-        let segments = listing.segments.values().rev().map(SegmentFile::path);
+        // A crash can leave an empty file, which proves nothing either way.
+        let has_bytes = |other: &PathBuf| !self.fs.metadata(other).is_ok_and(|it| it.len == 0);
+        let segments = listing.segments.values().rev().map(SegmentFile::path).filter(has_bytes);
         let (mut unused, mut has_failed) = (Vec::new(), false);
+        // The file may have been set aside since it was opened.
         for other in segments.filter(|other| other.file_stem() != path.file_stem()).take(OTHER_FILES) {
             match open(&other).and_then(|file| probe(&*file)) {
                 Some(Probe::Data(offset)) => {
@@ -143,7 +145,7 @@ impl BadBlocks {
             return Some(false);
         }
         // These are the weaker proof: some volumes give zeros without reading anything.
-        unused.extend(listing.spares.into_iter().take(OTHER_FILES));
+        unused.extend(listing.spares.into_iter().filter(has_bytes).take(OTHER_FILES));
         unused.first()?;
         let reads = |other: &PathBuf| open(other).is_some_and(|file| read_block(&*file, 0).is_some());
         self.control = unused.into_iter().find(reads).map(|other| (other, 0));
