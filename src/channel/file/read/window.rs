@@ -127,6 +127,9 @@ impl Window {
         if healer.index.is_final {
             self.no_records = trailer.start..u64::MAX;
         }
+        // The head's slots may be half written just now. Another's may hold the only copy of what recovery found there.
+        let trusts_torn_slots = (self.latest.as_ref())
+            .is_none_or(|latest| !healer.index.is_final && latest.lock().0 != self.salt);
         self.healer = Some(healer);
         self.open_blocks.clear();
         let mut slots = Vec::new();
@@ -138,7 +141,7 @@ impl Window {
             bytes.resize(BLOCK_BYTES, 0);
             slots.push(Slot::decode(&trailer, at, &bytes));
         }
-        slots.retain(|slot| slot.is_intact || self.latest.is_none());
+        slots.retain(|slot| slot.is_intact || trusts_torn_slots);
         self.open_blocks.extend(slots.iter().filter(|slot| slot.is_intact).map(|slot| slot.block.clone()));
         self.forget();
         self.read_bytes = FIRST_READ_BYTES;
