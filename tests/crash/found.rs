@@ -1,17 +1,19 @@
 //! Faults that the simulator has found, each in its simplest form.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use logchute::FileChannel;
 use logchute::api::Channel;
 use logchute::channel::file::{LossCause, Retention};
+use logchute::fs::BLOCK_BYTES;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::inspect::{Inspector, Tails};
 use logchute::internals::{Anatomy, Layout};
 
 use crate::history::files::{copy, cut, paste};
-use crate::scenarios::{drain, locate, open, put, ruin};
+use crate::scenarios::{drain, files_ending, locate, open, put, ruin};
 
 const CHECKPOINT: &str = "/channel/checkpoint/queue.checkpoint";
 
@@ -256,10 +258,88 @@ fn a_lost_end_that_begins_like_a_torn_write_is_reported_as_damage() {
     let (path, offset) = locate(&disk, 30);
     let Anatomy { indexes, parity, slots } = Anatomy::of(&disk.read(&path).unwrap());
     // Only the indexes are left to show that the rest had been synced.
-    for bytes in [offset as usize..indexes[0], parity, slots[1]..slots[1] + 4_096] {
-        disk.damage(&path, Damage::Hole { offset: bytes.start as u64, len: bytes.len() as u64 }).unwrap();
+    for bytes in [offset as usize..indexes[0], parity, slots[1]..slots[1] + BLOCK_BYTES] {
+        zero(&disk, &path, bytes);
     }
     disk.damage(CHECKPOINT, Damage::Delete).unwrap();
     let causes = Vec::from_iter(open(&disk).losses().iter().map(|loss| loss.cause));
     assert_eq!(causes, [LossCause::DiscardedTail, LossCause::Damage]);
+}
+
+fn zero(disk: &SimDisk, path: &Path, bytes: Range<usize>) {
+    disk.damage(path, Damage::Hole { offset: bytes.start as u64, len: bytes.len() as u64 }).unwrap();
+}
+
+#[test]
+fn a_clean_stop_does_not_vouch_for_the_segments_of_later_starts() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..5).unwrap();
+    let channel = open(&disk);
+    put(&channel, 5..10).unwrap();
+    channel.checkpoint().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let path = segment_of(&disk, 5);
+    let Anatomy { indexes, parity, slots } = Anatomy::of(&disk.read(&path).unwrap());
+    [0..indexes[0], parity, slots[1]..slots[1] + BLOCK_BYTES]
+        .into_iter()
+        .for_each(|bytes| zero(&disk, &path, bytes));
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    let channel = open(&disk);
+    assert_eq!(drain(&channel), Vec::from_iter(0..5));
+    assert!(channel.stats().lost_bytes > 0 && !channel.losses().is_empty());
+}
+
+#[test]
+fn what_recovery_finds_in_a_damaged_slot_is_delivered_though_its_block_will_not_read() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    [0..2, 2..4].into_iter().for_each(|numbers| put(&channel, numbers).unwrap());
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 0);
+    let mut slots = Anatomy::open_blocks(&disk.read(&path).unwrap());
+    slots.sort_by_key(|(_, offsets)| offsets.len());
+    let [(older, _), (newer, offsets)] = &slots[..] else { panic!("{slots:?}") };
+    zero(&disk, &path, older - older % BLOCK_BYTES..*older);
+    disk.damage(&path, Damage::Flip { offset: (newer + offsets.len() - 1) as u64, mask: 1 }).unwrap();
+    disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
+    assert_eq!(drain(&open(&disk)), [0, 1]);
+}
+
+#[test]
+fn an_empty_file_does_not_make_a_bad_block_pass_for_an_outage() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..2).unwrap();
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 0);
+    disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
+    disk.write("/channel/data-0/spare-0000000000000001.wal", []).unwrap();
+    for other in files_ending(&disk, ".wal").iter().filter(|other| **other != path) {
+        disk.damage(other, Damage::Cut(0)).unwrap();
+    }
+    assert_eq!(drain(&open(&disk)), [0, 1]);
+}
+
+#[test]
+fn recovery_mends_a_torn_block_that_a_slot_completes_before_it_leans_on_parity() {
+    let layout = Layout { segment_bytes: 128 << 10, syncs_each_commit: false, ..Layout::default() };
+    let disk = SimDisk::new(1);
+    let channel = layout.open(&disk).unwrap();
+    // The one event goes to a slot, and the next put fills its block.
+    [0..250, 250..251, 251..290].into_iter().for_each(|numbers| put(&channel, numbers).unwrap());
+    let disk = disk.crash(Crash::Kill);
+    disk.sync_all();
+    let (path, offset) = locate(&disk, 250);
+    zero(&disk, &path, offset as usize..offset as usize + 8);
+    disk.garble_at_power_cuts(true);
+    let (sender, moments) = std::sync::mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap());
+    let channel = layout.open(&disk).unwrap();
+    disk.stop_observing();
+    drop(channel);
+    for (moment, variant) in moments.iter().flat_map(|it| (0..12).map(move |variant| (it.clone(), variant))) {
+        let channel = layout.open(&moment.image(Crash::PowerCut, variant)).unwrap();
+        assert!(drain(&channel) == Vec::from_iter(0..290));
+    }
 }

@@ -231,6 +231,7 @@ impl Oracle {
         let since = self.excuses.milestones[Milestone::Retaining as usize];
         let is_owed = |gone: &Gone| is_retained && gone.queued.started > since;
         let before = self.owed().count();
+        self.relax_all(Claim::Taken);
         let revived =
             self.revive(|gone| gone.taken.map(|_| if is_owed(gone) { Claim::Owed } else { Claim::Open }));
         self.excuses.copies.extend(revived.iter().chain(self.excuses.claims.keys()));
