@@ -335,6 +335,8 @@ impl Model {
                     && old != new
                 {
                     self.weaken(name);
+                    // A block that was seen in its place may be in its slot alone again.
+                    Arc::make_mut(&mut self.last_read).remove(&path);
                     if may_be_harmed
                         && let Some((old, new)) = Segment::of(&path, old).zip(Segment::of(&path, new))
                     {

@@ -106,7 +106,10 @@ impl<'c> Session<'c> {
             }
             Step::Scrub => {
                 housekeep("a scrub", run, || channel.scrub().map(drop))?;
-                scrubbed(run)?;
+                // A segment whose Seal is yet to be written waits for the next round.
+                if self.in_flight.is_empty() {
+                    scrubbed(run)?;
+                }
             }
             Step::Maintain if housekeep("housekeeping", run, || channel.maintain())? => {
                 self.reach(Milestone::Quiet, run)
