@@ -343,3 +343,21 @@ fn recovery_mends_a_torn_block_that_a_slot_completes_before_it_leans_on_parity()
         assert!(drain(&channel) == Vec::from_iter(0..290));
     }
 }
+
+#[test]
+fn a_disk_that_was_given_up_may_come_back_with_more_than_the_log_knew() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..5).unwrap();
+    let restored = disk.image(Crash::Kill, 1);
+    put(&channel, 5..10).unwrap();
+    let path = segment_of(&disk, 0);
+    let longer = disk.read(&path).unwrap();
+    // The restored line gives the same numbers to other events.
+    put(&open(&restored), 10..15).unwrap();
+    restored.damage(&path, Damage::Delete).unwrap();
+    assert_eq!(drain(&open(&restored)), Vec::from_iter(10..15));
+    restored.write(&path, longer).unwrap();
+    Inspector::new(Layout::default().options(&restored)).unwrap().repair(Tails::Leave).unwrap();
+    assert_eq!(drain(&open(&restored)), Vec::from_iter(0..10));
+}

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::listing::{Checkpoint, Listing, Stray};
 use super::off_line::{self, Holdings};
-use super::replay::{Replay, read_preamble};
+use super::replay::{NUMBERS_SKIPPED_AFTER_MISSING, Replay, read_preamble};
 use super::scanner::Opener;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
@@ -217,9 +217,14 @@ fn descent(opener: &Opener, tip: &mut State, file: &SegmentFile) -> Result<Desce
     let Some((last, offset)) = maker.end.filter(|end| file.number >= end.0) else {
         return Ok(Descent::OnLine);
     };
+    // Unless the line knew that it had lost this end, it gave the numbers past it to other events.
+    let next = tip.lineage.iter().find(|it| it.first_segment > maker.first_segment);
+    let has_skipped =
+        next.is_some_and(|it| it.first_seq.saturating_sub(maker.first_seq) >= NUMBERS_SKIPPED_AFTER_MISSING);
     // A later incarnation's finding is about its own segment of this number.
-    let is_given_up =
-        tip.lineage.at_segment(file.number) == Some(maker) && is_given_up(&tip.losses, file.number);
+    let is_given_up = has_skipped
+        && tip.lineage.at_segment(file.number) == Some(maker)
+        && is_given_up(&tip.losses, file.number);
     if file.number > last {
         return Ok(if is_given_up {
             Descent::Returned

@@ -22,7 +22,7 @@ use crate::channel::file::format::state::State;
 use crate::fs::BLOCK_BYTES;
 
 /// Sinks remember numbers, so those that missing segments may have used are never given out again.
-const NUMBERS_SKIPPED_AFTER_MISSING: u64 = 1 << 32;
+pub(super) const NUMBERS_SKIPPED_AFTER_MISSING: u64 = 1 << 32;
 
 /// A segment whose last records replay has believed, though nothing proves that they are on the disk.
 /// Whoever acts on the outcome must first make them durable.
