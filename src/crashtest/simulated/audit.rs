@@ -16,6 +16,7 @@ use crate::crashtest::seeds::Tally;
 use crate::crashtest::test_value::{OWNERS, PLAINTEXT, TestValue};
 use crate::crashtest::{Violation, ensure, subject};
 use crate::fs::sim::{Crash, Op, SimDisk};
+use crate::inspect::Error;
 use crate::{Batch, FileChannel};
 
 /// How many power cuts are drawn, in search of one that leaves something new.
@@ -176,7 +177,12 @@ impl<'a> Auditor<'a> {
     ) -> Result<(), Violation> {
         if let Some(job) = job {
             image.set_free_space(1 << 30);
-            let outcome = job.run(image, model.layout);
+            let mut outcome = job.run(image, model.layout);
+            if matches!(outcome, Err(Error::NotEncryptedYet(_))) {
+                // The first try has set the strays aside, so the agent can start, as the error asks.
+                model.layout.open(image)?.close().map_err(Violation::failed("closing"))?;
+                outcome = job.run(image, model.layout);
+            }
             let retry =
                 |error| if model.allows_retry(&error) { job.run(image, model.layout) } else { Err(error) };
             outcome.or_else(retry).map_err(Violation::failed("running the tool again"))?;

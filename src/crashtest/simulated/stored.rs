@@ -50,8 +50,8 @@ pub(super) struct Segment {
     pub slots: Option<[usize; 2]>,
     /// How many bytes from its start have parity.
     pub covered: usize,
-    /// The blocks that are in their places, though a slot has their first bytes too. That slot may be reused at any time.
-    placed: Vec<usize>,
+    /// The blocks that are in their places, though a slot has this many of their first bytes too. It may be reused at any time.
+    placed: Vec<(usize, usize)>,
     /// The highest offset that a witness calls synced.
     pub witnessed: usize,
     /// The same for an index, which cannot tell the events' numbers.
@@ -137,8 +137,10 @@ impl Segment {
             {
                 let contents = &file[slot + SLOT_CONTENT_AT..][..len];
                 if file[block * BLOCK_BYTES..].starts_with(contents) {
-                    self.placed.push(block);
-                } else if crc == crc32fast::hash(contents).to_le_bytes() && !self.placed.contains(&block) {
+                    self.placed.push((block, len));
+                } else if crc == crc32fast::hash(contents).to_le_bytes()
+                    && !self.placed.contains(&(block, len))
+                {
                     log[block * BLOCK_BYTES..][..len].copy_from_slice(contents);
                 }
                 self.slots = Some(slots);
