@@ -239,7 +239,7 @@ impl Sample {
         );
         let left = self.check_aftermath(&channel, &disk.image(Crash::PowerCutLosingAll, 0), &found)?;
         // A spare becomes the log's end, where a block that will not read could hide a commit from the next recovery.
-        let is_spare = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"spare-"));
+        let is_spare = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("spare-"));
         let may_hide_a_commit = is_spare && matches!(damage, Damage::UnreadableBlock(_));
         ensure!(
             may_hide_a_commit || left.suspect_cursors == found.suspect_cursors,
