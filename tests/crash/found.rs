@@ -21,6 +21,19 @@ fn segment_of(disk: &SimDisk, event: u64) -> PathBuf {
     locate(disk, event).0
 }
 
+fn zero(disk: &SimDisk, path: &Path, bytes: Range<usize>) {
+    disk.damage(path, Damage::Hole { offset: bytes.start as u64, len: bytes.len() as u64 }).unwrap();
+}
+
+/// Leaves only the segment's indexes to show that what it had from `offset` on was synced.
+fn lose_end(disk: &SimDisk, path: &Path, offset: usize) {
+    let Anatomy { indexes, parity, slots } = Anatomy::of(&disk.read(path).unwrap());
+    for bytes in [offset..indexes[0], parity, slots[1]..slots[1] + BLOCK_BYTES] {
+        zero(disk, path, bytes);
+    }
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+}
+
 #[test]
 fn an_outage_of_reads_does_not_make_an_unmounted_channel_pass_for_a_new_one() {
     let disk = SimDisk::new(1);
@@ -256,18 +269,9 @@ fn a_lost_end_that_begins_like_a_torn_write_is_reported_as_damage() {
     channel.checkpoint().unwrap();
     let disk = disk.crash(Crash::Kill);
     let (path, offset) = locate(&disk, 30);
-    let Anatomy { indexes, parity, slots } = Anatomy::of(&disk.read(&path).unwrap());
-    // Only the indexes are left to show that the rest had been synced.
-    for bytes in [offset as usize..indexes[0], parity, slots[1]..slots[1] + BLOCK_BYTES] {
-        zero(&disk, &path, bytes);
-    }
-    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    lose_end(&disk, &path, offset as usize);
     let causes = Vec::from_iter(open(&disk).losses().iter().map(|loss| loss.cause));
     assert_eq!(causes, [LossCause::DiscardedTail, LossCause::Damage]);
-}
-
-fn zero(disk: &SimDisk, path: &Path, bytes: Range<usize>) {
-    disk.damage(path, Damage::Hole { offset: bytes.start as u64, len: bytes.len() as u64 }).unwrap();
 }
 
 #[test]
@@ -278,12 +282,7 @@ fn a_clean_stop_does_not_vouch_for_the_segments_of_later_starts() {
     put(&channel, 5..10).unwrap();
     channel.checkpoint().unwrap();
     let disk = disk.crash(Crash::Kill);
-    let path = segment_of(&disk, 5);
-    let Anatomy { indexes, parity, slots } = Anatomy::of(&disk.read(&path).unwrap());
-    [0..indexes[0], parity, slots[1]..slots[1] + BLOCK_BYTES]
-        .into_iter()
-        .for_each(|bytes| zero(&disk, &path, bytes));
-    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    lose_end(&disk, &segment_of(&disk, 5), 0);
     let channel = open(&disk);
     assert_eq!(drain(&channel), Vec::from_iter(0..5));
     assert!(channel.stats().lost_bytes > 0 && !channel.losses().is_empty());

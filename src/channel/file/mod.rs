@@ -35,6 +35,8 @@ pub(crate) use engine::take::HeldEvents;
 pub use engine::transaction::{PendingCommit, PutTransaction, TakeTransaction};
 pub use error::OpenError;
 pub use format::cipher::DecryptError;
+#[cfg(all(feature = "crashtest", feature = "internals"))]
+pub(crate) use format::layout::is_spare_name;
 pub use format::loss::{Loss, LossCause};
 pub use format::retention::Retention;
 pub(crate) use format::state::Cursors;

@@ -9,7 +9,7 @@ use super::model::Model;
 use super::run::Run;
 use super::script::Script;
 use crate::api::Channel;
-use crate::channel::file::Loss;
+use crate::channel::file::{Loss, is_spare_name};
 use crate::crashtest::oracle::Commit;
 use crate::crashtest::oracle::{Inventory, Milestone};
 use crate::crashtest::seeds::Tally;
@@ -239,7 +239,7 @@ impl Sample {
         );
         let left = self.check_aftermath(&channel, &disk.image(Crash::PowerCutLosingAll, 0), &found)?;
         // A spare becomes the log's end, where a block that will not read could hide a commit from the next recovery.
-        let is_spare = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("spare-"));
+        let is_spare = path.file_name().is_some_and(|name| is_spare_name(&name.to_string_lossy()));
         let may_hide_a_commit = is_spare && matches!(damage, Damage::UnreadableBlock(_));
         ensure!(
             may_hide_a_commit || left.suspect_cursors == found.suspect_cursors,

@@ -139,8 +139,7 @@ pub(crate) fn protect(opener: &Opener, segment: &SegmentFile, end: Option<u64>) 
     let mut parity = Parity::new(trailer);
     let is_intact = add_intact_records(&mut scanner, end, &mut parity)?;
     // First, since they cannot be healed while their parity is replaced.
-    let healed = scanner.window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
-    let count = heal(opener, segment, &healed)?;
+    let count = heal(opener, segment, &scanner.window.take_healed())?;
     // Final parity would tell the next recovery that a slot which will not read hides nothing.
     if is_intact && end.is_none_or(|end| scanner.window.unreadable_in(end..u64::MAX).is_none()) {
         parity.index.is_final = true;
@@ -254,8 +253,7 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
     for open in window.open_blocks.clone() {
         window.bytes(open.offset, BLOCK_BYTES, open.offset + BLOCK)?;
     }
-    let completed = window.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default();
-    write_back(opener, segment, &completed)?;
+    write_back(opener, segment, &window.take_healed())?;
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut blocks, end) = (AlignedBuf::default(), block_ceil(offsets.end));
     for offset in (block_floor(offsets.start)..end).step_by(round_bytes as usize) {

@@ -2,6 +2,7 @@
 //! It reads in aligned blocks, and survives blocks that will not read.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -193,6 +194,11 @@ impl Window {
 
     pub fn healer(&mut self) -> Option<&mut Healer> {
         self.healer.as_mut()
+    }
+
+    /// The blocks that have been healed in memory since the last call, by offset.
+    pub fn take_healed(&mut self) -> BTreeMap<u64, Vec<u8>> {
+        self.healer().map(|it| std::mem::take(&mut it.healed)).unwrap_or_default()
     }
 
     /// Blocks as the disk has them. `None` if it will not give them.
