@@ -360,3 +360,42 @@ fn a_disk_that_was_given_up_may_come_back_with_more_than_the_log_knew() {
     Inspector::new(Layout::default().options(&restored)).unwrap().repair(Tails::Leave).unwrap();
     assert_eq!(drain(&open(&restored)), Vec::from_iter(0..10));
 }
+
+#[test]
+fn skipped_numbers_stand_for_a_lost_end_once_its_finding_is_lost_too() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..10).unwrap();
+    put(&open(&disk), 10..20).unwrap();
+    cut(&disk, segment_of(&disk, 10));
+    put(&open(&disk), 20..30).unwrap();
+    ruin(&disk, &segment_of(&disk, 20), |log| [20, 4_096 + 20].into_iter().for_each(|at| log[at] ^= 1));
+    cut(&disk, CHECKPOINT);
+    let channel = open(&disk);
+    assert_eq!(channel.stats().events, 30);
+    assert_eq!(drain(&channel), Vec::from_iter((0..10).chain(20..30)));
+    let stats = channel.stats();
+    assert!(stats.lost_events == 10 && stats.lost_bytes > 0, "{stats:?}");
+}
+
+#[test]
+fn a_disk_stays_given_up_once_a_repair_has_ended() {
+    let (disk, layout) = (SimDisk::new(1), Layout { data_dirs: 2, ..Layout::default() });
+    put(&layout.open(&disk).unwrap(), 0..5).unwrap();
+    let kept = segment_of(&disk, 0);
+    for path in disk.files() {
+        if path.to_str().unwrap().contains("data-") && path.parent() != kept.parent() {
+            cut(&disk, path);
+        }
+    }
+    assert!(layout.open(&disk).is_err());
+    let repair = |disk: &SimDisk| Inspector::new(layout.options(disk)).unwrap().repair(Tails::Leave).unwrap();
+    let (sender, kills) = std::sync::mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap());
+    repair(&disk);
+    disk.stop_observing();
+    for killed in kills {
+        repair(&killed);
+        let channel = layout.open(&killed.crash(Crash::PowerCutLosingAll)).unwrap();
+        assert_eq!(drain(&channel), Vec::from_iter(0..5));
+    }
+}

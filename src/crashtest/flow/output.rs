@@ -1,11 +1,12 @@
 //! The files that the sink has written, and the lines in them.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::agent::OUTPUT_DIR;
-use super::lines::{Piece, decode, find_pieces};
+use super::lines::{Piece, decode, find_pieces, format_of};
 use crate::crashtest::{Violation, ensure};
 use crate::fs::FileSystem;
 use crate::fs::sim::SimDisk;
@@ -36,7 +37,11 @@ impl OutputFile {
     pub fn pieces(&self, pieces: &[Piece], may_be_torn: bool) -> Result<Vec<usize>, Violation> {
         let ((text, is_whole), name) = (decode(&self.path, &self.bytes), self.path.display());
         if may_be_torn {
-            return Ok(find_pieces(&text, pieces).collect());
+            // A hole in a compressed stream can decode to a copy of the text before it.
+            let (mut seen, is_plain) = (BTreeSet::new(), format_of(&self.path).is_none());
+            return Ok(find_pieces(&text, pieces)
+                .filter(|number| is_plain || seen.insert(*number))
+                .collect());
         }
         ensure!(is_whole, "{name} is torn, and cannot be read to its end");
         let mut all = Vec::new();

@@ -9,6 +9,7 @@ use crate::varint;
 
 /// A frame's check, guard and stamp.
 pub(super) const FIXED_BYTES: usize = 8;
+pub(super) const WITNESS_AT: usize = 40;
 pub(super) const SLOT_CONTENT_AT: usize = 96;
 
 /// The offsets of a segment's parts.

@@ -9,9 +9,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::anatomy::{SLOT_CONTENT_AT, WITNESS_AT};
 use super::stored::{self, Content, Frame, Segment, Segments, stem};
 use crate::crashtest::oracle::{Claim, Exposure, Inventory, Milestone, Oracle, Staleness};
 use crate::crashtest::test_value::TestValue;
@@ -50,12 +51,14 @@ struct Wound {
     destroyed: Vec<Frame>,
     /// Whether harm has destroyed what showed some of its records to be synced.
     lost_proof: bool,
+    /// Whether harm has touched a slot, so that the other may be all that shows where the log ends.
+    has_bad_slot: bool,
     /// What a power cut has garbled. That costs nothing unless the segment is harmed too.
     garbled: Vec<Frame>,
     light: Option<Light>,
 }
 
-/// The only harm to a segment.
+/// What a harm spares for as long as no other comes to its segment.
 #[derive(Clone, Debug)]
 struct Light {
     /// The destroyed frames that parity must bring back.
@@ -176,25 +179,31 @@ impl Model {
         let unproven = if self.harms_since_open == 1 && shows_loss { Claim::Bounded } else { Claim::Open };
         let touches_slot = old.slots.is_none_or(|slots| slots.into_iter().any(|slot| blow.touches(slot)));
         let hides_end = blow.is_evident || touches_slot;
-        if !is_light {
-            let exposure = self.assess(&before, path, new, unproven);
-            self.oracle.expose(&Exposure {
-                reports: true,
-                hides_end: hides_end || exposure.hides_end,
-                ..exposure
-            });
-            return Ok(false);
-        }
 
-        // The next write goes to the other slot, where a power cut may garble it.
+        // A power cut may garble the slot that is written next, with its witness. If the other is bad, that is both.
         let (mut worst, mut ruined) = (self.clone(), bytes);
-        for slot in old.slots.into_iter().flatten().filter(|_| touches_slot) {
-            ruined[slot..slot + BLOCK_BYTES].fill(0);
+        let has_bad_slot = touches_slot || self.wounds.get(name).is_some_and(|wound| wound.has_bad_slot);
+        let slots = new.slots.filter(|_| ruined.len() == old.bytes.len());
+        for model in [&mut *self, &mut worst] {
+            model.wounds.entry(name.to_owned()).or_default().has_bad_slot = has_bad_slot;
+        }
+        let garbled = if has_bad_slot { 0..BLOCK_BYTES } else { WITNESS_AT..SLOT_CONTENT_AT };
+        for slot in slots.into_iter().flatten() {
+            ruined[slot..][garbled.clone()].fill(0);
         }
         let exposure =
             worst.assess(&before, path, old.changed_to(path, ruined).unwrap_or_default(), Claim::Open);
         let exposure = Exposure { reports: true, hides_end: hides_end || exposure.hides_end, ..exposure };
         let worst = (Box::new(worst.wounds.remove(name).unwrap_or_default()), exposure);
+
+        if !is_light {
+            let exposure = self.assess(&before, path, new, unproven);
+            let hides_end = hides_end || exposure.hides_end;
+            self.oracle.expose(&Exposure { reports: true, hides_end, ..exposure });
+            self.wounds.entry(name.to_owned()).or_default().light =
+                slots.map(|_| Light { healable: Vec::new(), leaves_no_scar: false, worst });
+            return Ok(false);
+        }
 
         let heals = |frame: &&Frame| match frame.event() {
             Some(event) if self.oracle.queued().any(|it| it == event) && !self.oracle.is_copied(&event) => {
@@ -321,9 +330,10 @@ impl Model {
     pub fn cut_power(&mut self, before: &SimDisk, after: &SimDisk, may_be_harmed: bool) {
         // After a failed sync, recovery writes parity for blocks that only the cache has. If it is cut off before it has
         // written the first again, nothing tells that segment from one that has lost its records.
-        let lacks_its_start =
-            |it: &Arc<Segment>| it.covered > 0 && it.frames.first().is_none_or(|it| it.offsets.start > 0);
-        if self.may_fail_once && stored::segments(after, &Segments::default()).values().any(lacks_its_start) {
+        let lacks_its_start = |path: &PathBuf| {
+            stored::is_in_log(path) && after.read(path).is_ok_and(|it| stored::lacks_start(path, &it))
+        };
+        if self.may_fail_once && after.files().iter().any(lacks_its_start) {
             self.oracle.expose(&Exposure { reports: true, hides_end: true, ..Exposure::default() });
         }
         let is_light = |wound: &Wound| wound.light.is_some();

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::anatomy::{Anatomy, FIXED_BYTES, SLOT_CONTENT_AT};
+use super::anatomy::{Anatomy, FIXED_BYTES, SLOT_CONTENT_AT, WITNESS_AT};
 use crate::channel::file::{Decryptor, StoredEvent};
 use crate::crashtest::subject;
 use crate::crashtest::test_value::TestValue;
@@ -14,7 +14,6 @@ use crate::fs::BLOCK_BYTES;
 use crate::fs::sim::SimDisk;
 use crate::{EventRef, Headers, varint};
 
-const WITNESS_AT: usize = 40;
 const KEY_ID_BYTES: usize = 4;
 
 /// What a frame says, as far as harm to it matters.
@@ -87,6 +86,17 @@ pub(super) fn segments(disk: &SimDisk, known: &Segments) -> Segments {
     disk.files().into_iter().filter(|path| is_in_log(path)).filter_map(read).collect()
 }
 
+/// Whether the segment has parity, and no first frame.
+pub(super) fn lacks_start(path: &Path, bytes: &[u8]) -> bool {
+    number_and_salt(path).is_some_and(|(_, salt)| frame_at(bytes, 0, salt).is_none())
+        && Segment::of(path, bytes.to_vec()).is_some_and(|it| it.covered > 0)
+}
+
+fn number_and_salt(path: &Path) -> Option<(u64, u64)> {
+    let (number, rest) = stem(path)?.split_once('-')?;
+    Some((number.parse().ok()?, u64::from_str_radix(rest.split_once('-')?.1, 16).ok()?))
+}
+
 impl Segment {
     /// `None` if the name is no segment's.
     pub fn of(path: &Path, bytes: Vec<u8>) -> Option<Self> {
@@ -95,10 +105,8 @@ impl Segment {
 
     /// What is left once the file holds these bytes.
     pub fn changed_to(&self, path: &Path, bytes: Vec<u8>) -> Option<Self> {
-        let (number, rest) = stem(path)?.split_once('-')?;
-        let salt = u64::from_str_radix(rest.split_once('-')?.1, 16).ok()?;
-        let (mut segment, mut log) =
-            (Self { number: number.parse().ok()?, ..Self::default() }, bytes.clone());
+        let (number, salt) = number_and_salt(path)?;
+        let (mut segment, mut log) = (Self { number, ..Self::default() }, bytes.clone());
         segment.placed.clone_from(&self.placed);
         if bytes.len() >= 5 * BLOCK_BYTES {
             segment.read_trailer(&bytes, salt ^ u64::from_le_bytes(*b"trailer."), &mut log);

@@ -55,8 +55,11 @@ impl LockedChannel {
         Ok(blocks)
     }
 
-    /// Makes durable the last records, which a process that was killed may have left unsynced.
+    /// Makes durable the names and the last records, which a process that was killed may have left unsynced.
     pub fn sync(&self) -> Result<(), OpenError> {
+        for dir in self.view.options.dirs() {
+            if_found(self.view.options.fs.sync_dir(dir)).at("sync", dir)?;
+        }
         let opener = Opener::new(&self.view.options, Open::ReadDirect, ReadPolicy::ReadTwice);
         let mut unsynced = self.view.found.replay.unfinished.iter().filter(|it| !it.unmarked.is_empty());
         unsynced.try_for_each(|it| healing::confirm(&opener, &it.segment, &it.unmarked))

@@ -224,8 +224,8 @@ pub(crate) fn flume_files(fs: &dyn FileSystem, dir: &Path) -> Result<Vec<PathBuf
     for name in names(fs, dir)? {
         let log_id = name.strip_prefix("log-").map(|rest| rest.trim_end_matches(".meta"));
         let is_log = log_id.is_some_and(|id| id.parse::<u32>().is_ok());
-        let path = dir.join(&name);
         if (is_log || matches!(&*name, "checkpoint" | "checkpoint.meta" | "inflightputs" | "inflighttakes"))
+            && let path = dir.join(&name)
             && if_found(fs.metadata(&path))
                 .at("examine", &path)?
                 .is_some_and(|file| file.kind == FileKind::File)

@@ -7,6 +7,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::descent::is_on_line;
 use super::listing::{Checkpoint, Listing};
+use super::off_line;
 use super::scanner::{Content, Opener, Scanner};
 use super::table::{Decision, Fact, Subject, decide};
 use crate::channel::file::error::OpenError;
@@ -175,14 +176,7 @@ impl<'a> Replayer<'a> {
         let from = start.map_or(0, |position| position.offset);
         let mut scanner = self.opener.open(file)?;
         let outline = outline(&mut scanner, from)?;
-        let highest_seq = outline.next_seq.max(outline.witness.map_or(0, |witness| witness.next_seq));
-        while self.numbers_to_skip > 0
-            && highest_seq >= self.replay.state.next_seq + NUMBERS_SKIPPED_AFTER_MISSING / 2
-        {
-            // The recovery that came before this segment skipped them too.
-            self.numbers_to_skip -= NUMBERS_SKIPPED_AFTER_MISSING;
-            self.replay.state.next_seq += NUMBERS_SKIPPED_AFTER_MISSING;
-        }
+        self.follow_skips(file, outline.next_seq.max(outline.witness.map_or(0, |witness| witness.next_seq)))?;
         let sealed = outline.seal_end.is_some();
         let (is_sealed, has_successor) = ((Fact::Sealed, sealed), (Fact::Successor, has_successor));
         // Whole transactions end at `end`. Only a Seal's proof reaches past the mark.
@@ -248,6 +242,28 @@ impl<'a> Replayer<'a> {
             self.report(decision, LossCause::Missing, segments(), scanner.end());
         }
         Ok(sealed)
+    }
+
+    /// Skips the numbers that a recovery before this segment skipped, so that they do not pass for lost events.
+    fn follow_skips(&mut self, file: &SegmentFile, highest_seq: u64) -> Result<(), OpenError> {
+        const SKIP: u64 = NUMBERS_SKIPPED_AFTER_MISSING;
+        let next_seq = self.replay.state.next_seq;
+        let skipped = (highest_seq.saturating_sub(next_seq) + SKIP / 2) / SKIP * SKIP;
+        if skipped == 0 {
+            return Ok(());
+        }
+        if skipped > self.numbers_to_skip {
+            // That recovery's finding is gone with its snapshot.
+            let (decision, last) = (decide(Subject::SkippedNumbers, &[]), file.number.saturating_sub(1));
+            let first = self.replay.end.map_or(1, |(segment, _)| segment + 1).min(last);
+            self.count_lost_bytes(decision, (last - first + 1).saturating_mul(LARGEST_SEGMENT_BYTES));
+            self.report(decision, LossCause::Missing, first..=last, 0);
+        }
+        self.numbers_to_skip = self.numbers_to_skip.saturating_sub(skipped);
+        // It may have seen fewer events than can be read now.
+        let first_seq = off_line::first_seq(self.opener, file)?.filter(|seq| *seq >= next_seq + SKIP / 2);
+        self.replay.state.next_seq = (next_seq + skipped).min(first_seq.unwrap_or(highest_seq));
+        Ok(())
     }
 
     /// Returns where a gap starts that reaches the end of `offsets`.

@@ -19,6 +19,8 @@ pub(super) enum Subject {
     ShortFile,
     /// Queued events in a segment that has no file.
     AbsentSegment,
+    /// A segment with no snapshot, whose numbers show a skip that no finding explains.
+    SkippedNumbers,
     /// No more segments with records.
     LogEnd,
     /// A directory that should hold some of the log, and shows no sign of it.
@@ -91,6 +93,7 @@ const TABLE: &[Row] = &[
     (ShortFile,       &[(Finished, true)],                                                            ReportDamage),
     (ShortFile,       &[(Finished, false)],                                                           ReportLostEnd),
     (AbsentSegment,   &[],                                                                            ReportDamage),
+    (SkippedNumbers,  &[],                                                                            ReportLostEnd),
     (LogEnd,          &[(Replayed, false), (Checkpointed, false), (AnySegment, false)],               Create),
     (LogEnd,          &[(Replayed, false), (Checkpointed, false), (AnySegment, true)],                ReportLostEnd),
     (LogEnd,          &[(Replayed, false), (Checkpointed, true)],                                     ReportLostEnd),
