@@ -399,3 +399,86 @@ fn a_disk_stays_given_up_once_a_repair_has_ended() {
         assert_eq!(drain(&channel), Vec::from_iter(0..5));
     }
 }
+
+#[test]
+fn a_longer_copy_is_kept_though_it_is_damaged_where_the_log_left_it() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..5).unwrap();
+    let restored = disk.image(Crash::Kill, 1);
+    put(&channel, 5..10).and_then(|()| put(&channel, 10..15)).unwrap();
+    let (path, offset) = locate(&disk, 5);
+    let disk = disk.crash(Crash::Kill);
+    ruin(&disk, &path, |log| log[offset as usize] ^= 1);
+    assert_eq!(drain(&open(&restored)), Vec::from_iter(0..5));
+    restored.write(&path, disk.read(&path).unwrap()).unwrap();
+    assert!(Layout::default().open(&restored).is_err());
+    Inspector::new(Layout::default().options(&restored)).unwrap().repair(Tails::Leave).unwrap();
+    assert!(drain(&open(&restored)).ends_with(&Vec::from_iter(6..15)));
+}
+
+#[test]
+fn two_bad_slots_do_not_pass_for_one_torn_write() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..2).and_then(|()| put(&channel, 2..4)).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let path = segment_of(&disk, 0);
+    let slots = Anatomy::of(&disk.read(&path).unwrap()).slots;
+    zero(&disk, &path, slots[0] + 200..slots[1] + BLOCK_BYTES);
+    let channel = open(&disk);
+    assert!(drain(&channel).is_empty() && channel.stats().lost_bytes > 0, "{:?}", channel.losses());
+}
+
+#[test]
+fn healing_makes_the_parity_durable_before_it_leans_on_it() {
+    let disk = SimDisk::new(1);
+    disk.garble_at_power_cuts(true);
+    let channel = open(&disk);
+    put(&channel, 0..60).and_then(|()| put(&channel, 60..120)).unwrap();
+    let (path, offset) = locate(&disk, 30);
+    let (sender, kills) = std::sync::mpsc::channel();
+    disk.observe(move |_, fork| sender.send(fork).unwrap());
+    disk.damage(&path, Damage::Flip { offset, mask: 1 }).unwrap();
+    channel.maintain().unwrap();
+    disk.stop_observing();
+    let moments = Vec::from_iter(kills.iter().flat_map(|it| before_syncs(&it, Layout::default(), &path)));
+    assert!(!moments.is_empty());
+    for (moment, variant) in moments.iter().flat_map(|moment| (0..60).map(move |variant| (moment, variant))) {
+        assert!(drain(&open(&moment.image(Crash::PowerCut, variant))).len() >= 119);
+    }
+}
+
+/// A channel that keeps its consumed segments, after enough events for a few.
+fn retaining(disk: &SimDisk) -> Layout {
+    let layout = Layout { retention: Retention { bytes: Some(1 << 20), time: None }, ..Layout::default() };
+    let channel = layout.open(disk).unwrap();
+    (0..12).for_each(|n| put(&channel, n * 20..n * 20 + 20).unwrap());
+    drain(&channel);
+    channel.maintain().unwrap();
+    layout
+}
+
+#[test]
+fn a_restored_segment_does_not_hide_damage_in_the_copy_that_is_kept_for_replay() {
+    let disk = SimDisk::new(1);
+    let inspector = Inspector::new(retaining(&disk).options(&disk)).unwrap();
+    let kept = files_ending(&disk, ".delivered").remove(0);
+    disk.write(kept.with_extension("").with_extension("wal"), disk.read(&kept).unwrap()).unwrap();
+    disk.damage(&kept, Damage::Flip { offset: 9_000, mask: 1 }).unwrap();
+    assert_eq!(inspector.repair(Tails::Leave).unwrap().healed_blocks, 1);
+}
+
+#[test]
+fn a_kept_segment_of_a_clone_does_not_pass_for_the_next_of_this_log() {
+    let disk = SimDisk::new(1);
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    let layout = retaining(&clone);
+    disk.advance_clock(Duration::from_secs(60));
+    put(&layout.open(&disk).unwrap(), 0..5).unwrap();
+    let kept = files_ending(&clone, ".delivered");
+    let next = kept.iter().find(|path| path.to_str().unwrap().contains("/0000000004-")).unwrap();
+    disk.write(next, clone.read(next).unwrap()).unwrap();
+    assert_eq!(Inspector::new(layout.options(&disk)).unwrap().verify().unwrap().findings.len(), 0);
+}

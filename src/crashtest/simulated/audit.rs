@@ -196,6 +196,7 @@ impl<'a> Auditor<'a> {
             Err(error) if model.allows_retry(&error) => model.layout.open(image)?,
             Err(error) if is_refusal(&error) && model.may_refuse => {
                 model.oracle.repair(false);
+                image.set_free_space(1 << 30);
                 Job::REPAIR.run(image, model.layout).map_err(Violation::failed("a repair"))?;
                 model.layout.open(image)?
             }

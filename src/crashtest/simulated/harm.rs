@@ -68,6 +68,8 @@ impl Run<'_> {
     pub fn harm(&mut self, harm: Harm, aim: u16) -> Result<(), Violation> {
         let mut rng = Rng::with_seed(aim.into());
         self.disk.sync_all();
+        // What a failed sync has left in the cache is no copy that a harm could spare.
+        self.disk.drop_caches();
         self.auditor.tally.note(&format!("harm: {harm:?}"));
         match harm {
             Harm::LostCheckpoint => return self.lose_checkpoints(&mut rng),

@@ -18,7 +18,7 @@ use crate::crashtest::oracle::{Claim, Exposure, Inventory, Milestone, Oracle, St
 use crate::crashtest::test_value::TestValue;
 use crate::crashtest::{Layout, Violation, ensure};
 use crate::fs::BLOCK_BYTES;
-use crate::fs::sim::{Damage, SimDisk};
+use crate::fs::sim::{Damage, HarmKind, SimDisk};
 
 /// The longest hole that heals, and the shortest segment in which it does.
 pub(super) const HOLE_BYTES: u64 = 64 << 10;
@@ -156,6 +156,9 @@ impl Model {
         strike: impl FnOnce() -> std::io::Result<()>,
     ) -> Result<bool, Violation> {
         let before = if stored::is_in_log(path) { self.segments(disk) } else { Arc::default() };
+        // A file keeps its bad blocks when it becomes another segment.
+        let (file, harms) = (disk.key_of(path).ok(), disk.harms());
+        let had_bad_block = harms.iter().any(|it| Some(it.file) == file && it.kind == HarmKind::Unreadable);
         strike().map_err(Violation::failed("doing harm"))?;
         self.harms_since_open += 1;
         self.oracle.reach(Milestone::Retaining);
@@ -171,7 +174,7 @@ impl Model {
             self.may_refuse = true;
             self.oracle.repair(true);
         }
-        let is_light = blow.is_light(old) && !self.wounds.contains_key(name);
+        let is_light = blow.is_light(old) && !had_bad_block && !self.wounds.contains_key(name);
         self.weaken(name);
 
         let shows_loss = blow.bytes.end == u64::MAX && !self.space_is_short
@@ -210,7 +213,7 @@ impl Model {
                 self.oracle.has_passed(&event, Milestone::Protected)
                     && self.oracle.claim(&event) == Claim::Owed
             }
-            _ => frame.offsets.end <= old.covered,
+            _ => frame.offsets.end <= old.healable.min(old.covered),
         };
         let healable =
             Vec::from_iter(old.frames.iter().filter(|frame| !new.has(frame)).filter(heals).cloned());

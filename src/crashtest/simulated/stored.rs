@@ -49,6 +49,8 @@ pub(super) struct Segment {
     pub slots: Option<[usize; 2]>,
     /// How many bytes from its start have parity.
     pub covered: usize,
+    /// The same by the second index, which is written last.
+    pub healable: usize,
     /// The blocks that are in their places, though a slot has this many of their first bytes too. It may be reused at any time.
     placed: Vec<(usize, usize)>,
     /// The highest offset that a witness calls synced.
@@ -156,6 +158,9 @@ impl Segment {
             if let Some(([_, offset], _)) = payload(slot + WITNESS_AT).and_then(numbers) {
                 self.witnessed = self.witnessed.max(offset);
             }
+        }
+        if let Some(([_, crc_bytes], _)) = payload(indexes[1]).and_then(numbers) {
+            self.healable = crc_bytes / 4 * BLOCK_BYTES;
         }
         if let Some(([is_final, crc_bytes], _)) = indexes.into_iter().find_map(payload).and_then(numbers) {
             self.covered = crc_bytes / 4 * BLOCK_BYTES;

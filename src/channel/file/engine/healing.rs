@@ -89,6 +89,10 @@ pub(crate) fn write_back(
     let (mut aligned, mut count, mut written) = (AlignedBuf::zeros(BLOCK_BYTES), 0, Ok(()));
     for (offset, block) in blocks {
         if window.read_raw(*offset, BLOCK).map_err(WriteError::Write)?.as_deref() != Some(block) {
+            if count == 0 {
+                // A power cut may garble what is left of the block, and a killed process may have left its parity unsynced.
+                file.sync().at("sync", &path).map_err(WriteError::Sync)?;
+            }
             aligned.copy_from_slice(block);
             written = written.and(file.write_all_at(&aligned, *offset));
             count += 1;

@@ -101,7 +101,7 @@ pub(super) fn conclude(opener: &Opener, listing: &mut Listing, replay: &mut Repl
         replay.transactions_end().filter(|end| !is_given_up(&replay.findings, end.0))
     {
         for file in listing.copies.iter().filter(|it| it.number == last) {
-            if off_line::commits_events(opener, file, offset)? {
+            if off_line::commits_events(opener, file, offset, replay.state.next_seq)? {
                 listing.strays.push(Stray { file: file.clone(), offset });
             }
         }
@@ -234,7 +234,7 @@ fn descent(opener: &Opener, tip: &mut State, file: &SegmentFile) -> Result<Desce
     }
     let fingerprint = off_line::fingerprint(opener, file)?;
     if fingerprint != maker.fingerprint {
-        if off_line::commits_events(opener, file, offset)? {
+        if off_line::commits_events(opener, file, offset, next.map_or(tip.next_seq, |it| it.first_seq))? {
             return Ok(if is_given_up { Descent::Returned } else { Descent::OffLineFrom(offset) });
         }
         tip.lineage.set_fingerprint(maker.id, fingerprint);

@@ -1,5 +1,6 @@
 //! What a segment holds that the log's line of descent does not account for.
 
+use super::replay::NUMBERS_SKIPPED_AFTER_MISSING;
 use super::scanner::{Content, Opener};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::SegmentFile;
@@ -42,8 +43,14 @@ pub(super) fn holdings(opener: &Opener, file: &SegmentFile) -> Result<Holdings, 
     Ok(Holdings { is_unreadable: scanner.window.unreadable_in(0..u64::MAX) == Some(0), ..found })
 }
 
-/// Whether the unbroken run of frames from `offset` on commits events. A torn tail's does not.
-pub(super) fn commits_events(opener: &Opener, file: &SegmentFile, offset: u64) -> Result<bool, OpenError> {
+/// Whether the segment commits events from `offset` on, other than in a torn tail that the log knows. That has a gap
+/// before its first Commit, and its numbers end at `next_seq`, apart from skips.
+pub(super) fn commits_events(
+    opener: &Opener,
+    file: &SegmentFile,
+    offset: u64,
+    next_seq: u64,
+) -> Result<bool, OpenError> {
     let mut scanner = opener.open(file)?;
     // Without a limit, the gap at the end would be searched to the end of the file.
     let end = scanner.frames_end(offset)?;
@@ -52,6 +59,18 @@ pub(super) fn commits_events(opener: &Opener, file: &SegmentFile, offset: u64) -
         match item.content {
             Content::Record { record: Record::Commit { events: 1.., .. }, .. } => return Ok(true),
             Content::Gap(_) => break,
+            _ => {}
+        }
+    }
+    let end = scanner.window.healer().filter(|it| it.index.is_final).map_or(u64::MAX, |it| it.index.end());
+    scanner.seek(offset, 0);
+    while let Some((_, seq, record)) = scanner.next_record(end)? {
+        let ahead = seq.wrapping_sub(next_seq) % NUMBERS_SKIPPED_AFTER_MISSING;
+        match record {
+            Record::Commit { events: 1.., .. } if (1..NUMBERS_SKIPPED_AFTER_MISSING / 2).contains(&ahead) => {
+                return Ok(true);
+            }
+            Record::Seal { .. } => break,
             _ => {}
         }
     }

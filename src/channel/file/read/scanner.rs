@@ -97,7 +97,7 @@ pub(crate) struct Scanner {
     unseen: u64,
     /// The latest one in the slots or, in version 1, that it has stepped over.
     pub witness: Option<Witness>,
-    /// If not, the segment is of version 1, or damage has taken its end.
+    /// Whether the slots show where the log ends. If not, the segment is of version 1, or damage has taken both.
     pub has_slot: bool,
 }
 
@@ -115,7 +115,8 @@ impl Scanner {
 
     fn load_trailer(&mut self) -> Result<(), OpenError> {
         let slots = self.window.load_trailer()?;
-        self.has_slot = slots.iter().any(|slot| slot.has_header);
+        self.has_slot = slots.iter().any(|slot| slot.is_intact)
+            || matches!(&slots[..], [a, b] if a.has_header && b.has_header);
         self.witness = slots.iter().flat_map(|slot| slot.witness).max_by_key(|witness| witness.durable);
         // A slot that fails its check may still hold the log's last records, if nothing else reaches as far.
         for block in

@@ -12,6 +12,7 @@ use super::delivered::is_retained;
 use super::log::View;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{CHECKPOINT_FILE, SegmentFile, SegmentKind};
+use crate::channel::file::format::lineage::tag;
 use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
@@ -73,9 +74,9 @@ struct SegmentScan {
     trailing: Vec<Gap>,
 }
 
-/// What all the segments hold.
+/// What all the segments hold, by number, salt, and whether the file is in the log and not only kept for replay.
 #[derive(Debug)]
-pub(crate) struct Integrity(BTreeMap<(u64, u64), (SegmentFile, SegmentScan)>);
+pub(crate) struct Integrity(BTreeMap<(u64, u64, bool), (SegmentFile, SegmentScan)>);
 
 impl Integrity {
     /// `progress` hears how many more bytes are done.
@@ -90,7 +91,7 @@ impl Integrity {
                     scanner.window.reuse_buffer(previous);
                 }
                 scans.push((
-                    (file.number, file.salt),
+                    (file.number, file.salt, !is_retained(file)),
                     (file.clone(), scan_segment(view, file, &mut scanner)?),
                 ));
                 progress(scanner.end());
@@ -134,9 +135,12 @@ impl Integrity {
     fn gaps_in(&self, view: &View, file: &SegmentFile, scan: &SegmentScan) -> Vec<Gap> {
         let reused_end = reused_end(view, file);
         let is_cut = |gap: &Gap| reused_end > 0 && gap.cause == LossCause::Missing;
-        // Only a Seal leads to the very next number, so this segment had one.
+        // Only a Seal leads an incarnation to the very next number, so this segment had one.
+        let maker = |it: &SegmentFile| tag(it.number, it.salt);
         let lost_seal = scan.seal_end.is_none()
-            && self.numbered(file.number + 1).any(|(_, next)| next.records > 0)
+            && self
+                .numbered(file.number + 1)
+                .any(|(next, scan)| maker(next) == maker(file) && scan.records > 0)
             && scan.records > 0
             && !scan.ends_in_gap;
         let gaps = scan.gaps.iter().chain(scan.trailing.iter().filter(|_| lost_seal));
@@ -186,7 +190,7 @@ impl Integrity {
     }
 
     fn numbered(&self, number: u64) -> impl Iterator<Item = &(SegmentFile, SegmentScan)> {
-        self.0.range((number, 0)..=(number, u64::MAX)).map(|(_, scan)| scan)
+        self.0.range((number, 0, false)..=(number, u64::MAX, true)).map(|(_, scan)| scan)
     }
 }
 
@@ -271,9 +275,7 @@ fn push(gaps: &mut Vec<Gap>, gap: Gap) {
 impl View {
     /// The segments of the log, and those that are kept for replay.
     pub fn checked_files(&self) -> impl Iterator<Item = &SegmentFile> {
-        let is_copy =
-            |file: &SegmentFile| self.segments().get(&file.number).is_some_and(|it| it.salt == file.salt);
-        self.retained().filter(move |file| !is_copy(file)).chain(self.used_segments())
+        self.retained().chain(self.used_segments())
     }
 
     /// Each checkpoint that is of no use, and why.
