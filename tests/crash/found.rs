@@ -482,3 +482,41 @@ fn a_kept_segment_of_a_clone_does_not_pass_for_the_next_of_this_log() {
     disk.write(next, clone.read(next).unwrap()).unwrap();
     assert_eq!(Inspector::new(layout.options(&disk)).unwrap().verify().unwrap().findings.len(), 0);
 }
+
+#[test]
+fn what_is_left_of_a_checkpointed_put_is_delivered() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..40).and_then(|()| channel.checkpoint()).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 30);
+    lose_end(&disk, &path, offset as usize);
+    assert_eq!(drain(&open(&disk)), Vec::from_iter(0..30));
+}
+
+#[test]
+fn a_bad_block_is_given_up_though_the_only_other_file_gives_no_data() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..40).and_then(|()| channel.maintain()).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 30);
+    disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
+    for other in files_ending(&disk, ".wal").iter().filter(|other| **other != path) {
+        zero(&disk, other, 0..1 << 20);
+        disk.damage(other, Damage::UnreadableBlock(0)).unwrap();
+    }
+    assert!(drain(&open(&disk)).starts_with(&[0, 1, 2]));
+}
+
+#[test]
+fn a_key_is_still_asked_for_when_no_snapshot_names_it() {
+    let (disk, keyed) = (SimDisk::new(1), Layout { has_keys: true, ..Layout::default() });
+    put(&Layout { active_key: Some(0), ..keyed }.open(&disk).unwrap(), 0..5).unwrap();
+    let first = files_ending(&disk, ".wal").remove(0);
+    ruin(&disk, &first, |log| [20, 4_096 + 20].into_iter().for_each(|at| log[at] ^= 1));
+    cut(&disk, CHECKPOINT);
+    drop(keyed.open(&disk).unwrap());
+    let refusal = Layout::default().open(&disk).unwrap_err().to_string();
+    assert!(refusal.contains("the key `old`"), "{refusal}");
+}

@@ -243,7 +243,8 @@ impl Oracle {
         self.relax(event, Claim::Open);
     }
 
-    /// The files of two histories have been mixed. An event is still owed if it `is_there`, and neither has let it go.
+    /// The files of two histories have been mixed. An event is owed if it `is_there`, and neither has let it go.
+    /// That goes for one that harm has cost either of them, since this is then a good copy.
     pub fn mix(&mut self, mut other: Self, is_there: impl Fn(&TestValue) -> bool) {
         for line in [&mut *self, &mut other] {
             line.revive(|_| Some(Claim::Open));
@@ -257,8 +258,10 @@ impl Oracle {
         self.moment += 1;
         other.queue.keys().for_each(|event| _ = self.queue.insert(*event, Queued::new(0, 0, self.moment)));
         for event in Vec::from_iter(self.queue.keys().copied()) {
-            if !is_there(&event) || self.claim(&event).max(other.claim(&event)) != Claim::Owed {
+            if !is_there(&event) || self.claim(&event).max(other.claim(&event)) > Claim::Counted {
                 self.release(event);
+            } else {
+                self.excuses.claims.remove(&event);
             }
             self.excuses.copies.insert(event);
         }

@@ -16,6 +16,8 @@ use crate::fs::sim::{Crash, Fault, Op};
 pub(super) const TAKERS: usize = 3;
 /// A crowded run takes as long as dozens of others.
 const RUNS_PER_CROWDED_ONE: u64 = 1_000;
+/// A scattered one takes as long as several.
+const RUNS_PER_SCATTERED_ONE: u64 = 200;
 
 /// One step of a workload. Any sequence of steps makes sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,6 +171,9 @@ impl Script {
         if seed % RUNS_PER_CROWDED_ONE == RUNS_PER_CROWDED_ONE - 1 {
             return Self::crowded(seed, &mut rng);
         }
+        if seed % RUNS_PER_SCATTERED_ONE == RUNS_PER_SCATTERED_ONE / 2 {
+            return Self::scattered(seed, &mut rng);
+        }
         let (mix, mut layout, length) = (Mix::random(&mut rng), Layout::random(&mut rng), rng.usize(20..200));
         let mut steps = Vec::from_iter((0..length).flat_map(|_| mix.draw(&mut rng)));
         let mut scrutiny = Scrutiny::SAMPLED;
@@ -196,6 +201,20 @@ impl Script {
         let stop = if rng.bool() { Step::Reopen } else { Step::Crash(random_crash(rng), None) };
         let put = Step::Put { events: rng.usize(180_000..200_000), bytes: 0 };
         Self::new(seed, layout, vec![put, Step::Wait, stop, Step::Harm(Harm::VastHoles, rng.u16(..))])
+    }
+
+    /// Two takers alternate and only one commits, so that the snapshot outgrows a segment. Then the disk fills.
+    fn scattered(seed: u64, rng: &mut Rng) -> Self {
+        use Step::*;
+        let (layout, pairs) = (
+            Layout { capacity: u64::MAX, syncs_each_commit: true, ..Layout::random(rng) },
+            rng.usize(400..1_200),
+        );
+        let pair = [Take { taker: 0, events: 1 }, Take { taker: 1, events: 1 }, Commit(1), Wait];
+        let ending =
+            [Space(self::Space::None), Crash(random_crash(rng), None), Crash(random_crash(rng), None)];
+        let backlog = [Put { events: 2 * pairs, bytes: 12 }, Wait, Maintain];
+        Self::new(seed, layout, [&backlog[..], &pair.repeat(pairs), &ending].concat())
     }
 
     /// A script for a fuzzer: each pair of bytes is a step.

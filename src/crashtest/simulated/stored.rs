@@ -182,8 +182,10 @@ impl Segment {
         self.frames.binary_search_by_key(&frame.offsets.start, |it| it.offsets.start).is_ok()
     }
 
+    /// Those that a Commit follows.
     pub fn events(&self) -> impl Iterator<Item = TestValue> {
-        self.frames.iter().filter_map(Frame::event)
+        let end = self.frames.iter().rposition(|frame| matches!(frame.content, Content::Proof(_)));
+        self.frames[..end.unwrap_or(0)].iter().filter_map(Frame::event)
     }
 }
 

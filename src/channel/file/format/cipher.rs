@@ -78,6 +78,11 @@ impl Key {
 }
 
 impl Keys {
+    /// A key that is not here is named after its id.
+    pub(crate) fn name_of(&self, id: u32) -> KeyName {
+        self.with_id(id).map_or_else(|| KeyName { id, name: format!("id {id:08x}") }, |key| key.stored_name())
+    }
+
     pub(crate) fn check_has(&self, KeyName { id, name }: &KeyName) -> Result<(), DecryptError> {
         match (self.with_id(*id), self.named(name)) {
             (Some(_), _) => Ok(()),

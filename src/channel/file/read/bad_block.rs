@@ -2,7 +2,7 @@
 //!
 //! | The block keeps failing, and | Decision |
 //! |---|---|
-//! | Other files do not read either | An outage, which is an error after 2 s. Nothing is written off. |
+//! | Neither other files nor the start of its own read | An outage, which is an error after 2 s. Nothing is written off. |
 //! | Other files and other blocks of its own read, every time, for 5 s | It is bad. |
 //! | Other files read, every time, for 30 s | It is bad, and so may its whole file be. |
 
@@ -84,6 +84,8 @@ impl BadBlocks {
             let another_block_reads = self.another_block_reads(file, offset)?;
             if (self.trusts_own_file && another_block_reads)
                 || self.another_file_reads(path).unwrap_or(another_block_reads)
+                // The other files may all have bad blocks of their own.
+                || (offset > 0 && has_data(file, 0) == Some(true))
             {
                 (tries, file_reads) = (tries + 1, file_reads && another_block_reads);
                 let is_within_damage = if file_reads { follows_damage } else { self.is_all_bad };
@@ -162,12 +164,15 @@ enum Probe {
 
 /// The file may have bad blocks of its own, so several are tried.
 fn probe(file: &dyn File) -> Option<Probe> {
-    let has_data = |offset| read_block(file, offset).map(|block| block.iter().any(|byte| *byte != 0));
-    if let Some(is_used) = has_data(0) {
+    if let Some(is_used) = has_data(file, 0) {
         return Some(if is_used { Probe::Data(0) } else { Probe::Unused });
     }
     let mut others = [BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok());
-    others.find(|offset| has_data(*offset) == Some(true)).map(Probe::Data)
+    others.find(|offset| has_data(file, *offset) == Some(true)).map(Probe::Data)
+}
+
+fn has_data(file: &dyn File, offset: u64) -> Option<bool> {
+    read_block(file, offset).map(|block| block.iter().any(|byte| *byte != 0))
 }
 
 fn last_block(file: &dyn File) -> io::Result<u64> {

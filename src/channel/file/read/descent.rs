@@ -109,7 +109,8 @@ pub(super) fn conclude(opener: &Opener, listing: &mut Listing, replay: &mut Repl
     doubt_outdated(opener, listing, replay)
 }
 
-/// Adds to the lineage the incarnations that were replayed with no snapshot. Their salts tell half of their ids.
+/// Adds to the lineage the incarnations that were replayed with no snapshot. Their salts tell half of their ids,
+/// and their events tell their keys.
 fn name_lost_incarnations(opener: &Opener, listing: &Listing, replay: &mut Replay) -> Result<(), OpenError> {
     let Some((last, _)) = replay.end else { return Ok(()) };
     let State { lineage, channel_id, next_seq, .. } = &mut replay.state;
@@ -130,8 +131,9 @@ fn name_lost_incarnations(opener: &Opener, listing: &Listing, replay: &mut Repla
     for (file, id) in lost {
         let later = firsts.last().map_or(*next_seq, |it: &Incarnation| it.first_seq);
         let first_seq = off_line::first_seq(opener, file)?.map_or(later, |seq| seq.min(later));
-        firsts.pop_if(|it| it.id == id);
-        firsts.push(Incarnation::new(id, file.number, first_seq));
+        let later_key = firsts.pop_if(|it| it.id == id).and_then(|it| it.key);
+        let key = off_line::key(opener, file)?.or(later_key);
+        firsts.push(Incarnation { key, ..Incarnation::new(id, file.number, first_seq) });
     }
     for next in firsts.into_iter().rev() {
         lineage.close(*channel_id, (next.first_segment, 0));

@@ -3,6 +3,7 @@
 use super::replay::NUMBERS_SKIPPED_AFTER_MISSING;
 use super::scanner::{Content, Opener};
 use crate::channel::file::error::OpenError;
+use crate::channel::file::format::cipher::KeyName;
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::record::Record;
 use crate::fs::At;
@@ -84,6 +85,17 @@ pub(super) fn first_seq(opener: &Opener, file: &SegmentFile) -> Result<Option<u6
         // Filler repeats the scanner's own count, which is 0 so far.
         if let Content::Put { seq, .. } | Content::Record { next_seq: seq @ 1.., .. } = item.content {
             return Ok(Some(seq));
+        }
+    }
+    Ok(None)
+}
+
+/// The key of a segment's first event that can be read, if that is encrypted.
+pub(super) fn key(opener: &Opener, file: &SegmentFile) -> Result<Option<KeyName>, OpenError> {
+    let mut scanner = opener.open(file)?;
+    while let Some(item) = scanner.next(u64::MAX)? {
+        if let Content::Put { event, .. } = item.content {
+            return Ok(event.key_id().map(|id| opener.keys.name_of(id)));
         }
     }
     Ok(None)

@@ -472,6 +472,15 @@ fn outline(scanner: &mut Scanner, from: u64) -> Result<Outline, OpenError> {
             break;
         }
     }
+    if outline.mark + FILLER_LIMIT as u64 <= protected {
+        // Damage has taken the end of a transaction that was synced. What is left of it is no torn write.
+        scanner.seek(outline.mark, 0);
+        while let Some(item) = scanner.next(protected)? {
+            if !matches!(item.content, Content::Gap(_)) {
+                outline.mark = item.offsets.end;
+            }
+        }
+    }
     outline.witness = scanner.witness.filter(|witness| witness.durable >= outline.mark);
     outline.mark = outline.witness.map_or(outline.mark, |witness| witness.durable);
     Ok(outline)

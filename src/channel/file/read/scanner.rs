@@ -54,7 +54,7 @@ pub(crate) struct Opener {
     /// `Read` or `ReadDirect`.
     pub mode: Open,
     pub policy: ReadPolicy,
-    keys: Keys,
+    pub keys: Keys,
     /// For the readers of an open channel.
     pub latest: Option<LatestBlock>,
 }
