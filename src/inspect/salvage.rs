@@ -126,7 +126,7 @@ impl<'a> Salvage<'a> {
 
     pub fn each_in_stray(
         &self,
-        Stray { file, offset }: &Stray,
+        Stray { file, offset, .. }: &Stray,
         line: &Line,
         history: &mut RepairHistory,
         visit: Visit<'_>,

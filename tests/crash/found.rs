@@ -520,3 +520,18 @@ fn a_key_is_still_asked_for_when_no_snapshot_names_it() {
     let refusal = Layout::default().open(&disk).unwrap_err().to_string();
     assert!(refusal.contains("the key `old`"), "{refusal}");
 }
+
+#[test]
+fn the_damaged_segment_of_a_clone_is_a_stray_like_any_other() {
+    let disk = SimDisk::new(1);
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    put(&open(&clone), 0..5).unwrap();
+    let path = segment_of(&clone, 0);
+    disk.advance_clock(Duration::from_secs(60));
+    drop(open(&disk));
+    disk.write(path.with_extension("damaged"), clone.read(&path).unwrap()).unwrap();
+    assert!(Layout::default().open(&disk).is_err());
+    Inspector::new(Layout::default().options(&disk)).unwrap().repair(Tails::Leave).unwrap();
+    assert_eq!(drain(&open(&disk)), Vec::from_iter(0..5));
+}

@@ -66,6 +66,15 @@ impl Harm {
 impl Run<'_> {
     /// `aim` decides the file and the place.
     pub fn harm(&mut self, harm: Harm, aim: u16) -> Result<(), Violation> {
+        self.strike(harm, aim)?;
+        // The reserve may have lost a file.
+        if std::mem::take(&mut self.model.has_lost_a_take) && self.model.space_is_short {
+            self.free_space();
+        }
+        Ok(())
+    }
+
+    fn strike(&mut self, harm: Harm, aim: u16) -> Result<(), Violation> {
         let mut rng = Rng::with_seed(aim.into());
         self.disk.sync_all();
         // What a failed sync has left in the cache is no copy that a harm could spare.

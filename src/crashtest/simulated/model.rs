@@ -36,6 +36,8 @@ pub(super) struct Model {
     may_fail_once: bool,
     /// Whether its oldest snapshots name other directories, which it asks for if it has to go back to those.
     pub has_moved: bool,
+    /// Whether harm has just destroyed a take, so that files which were the reserve may hold queued events again.
+    pub has_lost_a_take: bool,
     /// Whether it has ever been opened without an active key.
     pub had_plaintext: bool,
     /// By the segment's stem.
@@ -118,6 +120,7 @@ impl Model {
             may_refuse: false,
             has_moved: false,
             may_fail_once: false,
+            has_lost_a_take: false,
             had_plaintext: layout.active_key.is_none(),
             wounds: BTreeMap::new(),
             harms_since_open: 0,
@@ -173,6 +176,9 @@ impl Model {
             // It has undone earlier harm. A torn tail that is whole again makes its segment a stray.
             self.may_refuse = true;
             self.oracle.repair(true);
+        }
+        if blow.is_stale {
+            Arc::make_mut(&mut self.last_read).insert(path.to_owned(), Arc::new(new.with_stale_slots()));
         }
         let is_light = blow.is_light(old) && !had_bad_block && !self.wounds.contains_key(name);
         self.weaken(name);
@@ -242,6 +248,7 @@ impl Model {
         destroyed.iter().for_each(|frame| expose(&mut exposure, frame, Claim::Counted));
         exposure.touched.extend(destroyed.iter().filter_map(Frame::event));
         exposure.reports = !destroyed.is_empty();
+        self.has_lost_a_take |= !exposure.takes.is_empty();
         wound.destroyed.extend(destroyed);
 
         let after =
@@ -303,7 +310,8 @@ impl Model {
     fn weaken(&mut self, name: &str) {
         let wound = self.wounds.entry(name.to_owned()).or_default();
         if let Some(Light { worst: (worst, exposure), .. }) = wound.light.take() {
-            *wound = *worst;
+            wound.destroyed.extend(worst.destroyed);
+            wound.lost_proof |= worst.lost_proof;
             self.oracle.expose(&exposure);
         }
     }

@@ -53,6 +53,8 @@ pub(super) struct Segment {
     pub healable: usize,
     /// The blocks that are in their places, though a slot has this many of their first bytes too. It may be reused at any time.
     placed: Vec<(usize, usize)>,
+    /// The same for the blocks that the slots stand in for.
+    open: Vec<(usize, usize)>,
     /// The highest offset that a witness calls synced.
     pub witnessed: usize,
     /// The same for an index, which cannot tell the events' numbers.
@@ -152,6 +154,7 @@ impl Segment {
                     && !self.placed.contains(&(block, len))
                 {
                     log[block * BLOCK_BYTES..][..len].copy_from_slice(contents);
+                    self.open.push((block, len));
                 }
                 self.slots = Some(slots);
             }
@@ -166,6 +169,11 @@ impl Segment {
             self.covered = crc_bytes / 4 * BLOCK_BYTES;
             self.indexed = if is_final == 0 { self.covered } else { 0 };
         }
+    }
+
+    /// A lost write may have left old blocks in the slots, which a running channel never looks for there.
+    pub fn with_stale_slots(&self) -> Self {
+        Self { placed: [&self.placed[..], &self.open].concat(), ..self.clone() }
     }
 
     pub fn has_snapshot(&self) -> bool {

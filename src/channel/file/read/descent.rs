@@ -38,7 +38,9 @@ pub(super) fn separate(
     for file in listing.take_segments() {
         match descent(opener, &mut tip.state, &file)? {
             Descent::OnLine => {}
-            Descent::OffLineFrom(offset) => listing.strays.push(Stray { file: file.clone(), offset }),
+            Descent::OffLineFrom(offset) => {
+                listing.strays.push(Stray { file: file.clone(), offset, is_in_log: true })
+            }
             Descent::Returned => listing.returned.push(file.number),
             Descent::OffLine(holdings) => {
                 others.push((file, holdings));
@@ -66,7 +68,7 @@ fn sort_off_line(
             && tip.state.lineage.of_segment(file.number, file.salt).is_none()
     };
     let has_forked = listing.strays.iter().any(|it| !it.is_set_aside())
-        || files.iter().any(|it| it.1.events && it.0.kind == SegmentKind::Normal && !may_descend(it));
+        || files.iter().any(|it| it.1.events && !may_descend(it));
     let foreign_tags = BTreeSet::from_iter(
         (files.iter().filter(|it| it.1.snapshot).map(|it| &it.0))
             .chain(listing.strays.iter().map(|it| &it.file))
@@ -80,7 +82,7 @@ fn sort_off_line(
             listing.add(file)?;
         } else if holdings.events || (holdings.records && has_forked) {
             // Takes alone are worth keeping too, while they tell which events of other strays were delivered.
-            listing.strays.push(Stray { file, offset: 0 });
+            listing.strays.push(Stray::whole(file));
         } else if holdings.is_unreadable {
             log::warn!(
                 "{} will not read; the log does not need it, so it is left as it is",
@@ -102,7 +104,7 @@ pub(super) fn conclude(opener: &Opener, listing: &mut Listing, replay: &mut Repl
     {
         for file in listing.copies.iter().filter(|it| it.number == last) {
             if off_line::commits_events(opener, file, offset, replay.state.next_seq)? {
-                listing.strays.push(Stray { file: file.clone(), offset });
+                listing.strays.push(Stray { file: file.clone(), offset, is_in_log: false });
             }
         }
     }
@@ -162,7 +164,7 @@ fn doubt_outdated(opener: &Opener, listing: &mut Listing, replay: &Replay) -> Re
     }
     listing.strays.retain(|it| it.offset == 0 || !outdated.contains(&it.file.number));
     let files = listing.segments.extract_if(.., |number, _| outdated.contains(number));
-    listing.strays.extend(files.map(|(_, file)| Stray { file, offset: 0 }));
+    listing.strays.extend(files.map(|(_, file)| Stray::whole(file)));
     Ok(())
 }
 

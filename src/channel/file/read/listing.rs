@@ -41,17 +41,22 @@ pub(crate) struct Listing {
 }
 
 /// A segment whose events from `offset` on are off the log's line of descent.
-/// If that is not 0, the log has the ones before, and it is among the log's segments too.
 #[derive(Clone, Debug)]
 pub(crate) struct Stray {
     pub file: SegmentFile,
     pub offset: u64,
+    /// Whether it is among the log's segments too, for the events before `offset`.
+    pub is_in_log: bool,
 }
 
 impl Stray {
-    /// Whether its name keeps it from being recycled.
+    pub fn whole(file: SegmentFile) -> Self {
+        Self { file, offset: 0, is_in_log: false }
+    }
+
+    /// Whether its name shows that it is known as a stray. Another line's `.damaged` file may hold its backlog.
     pub fn is_set_aside(&self) -> bool {
-        self.file.kind != SegmentKind::Normal
+        self.file.kind != SegmentKind::Normal && (self.is_in_log || self.file.kind != SegmentKind::SetAside)
     }
 }
 
@@ -66,7 +71,7 @@ impl Listing {
                         SegmentKind::Normal | SegmentKind::SetAside => listing.add(file)?,
                         SegmentKind::Tail { .. } => listing.tails.push(file),
                         SegmentKind::Stray | SegmentKind::FurtherStray { .. } => {
-                            listing.strays.push(Stray { file, offset: 0 })
+                            listing.strays.push(Stray::whole(file))
                         }
                         SegmentKind::Delivered { .. } => listing.delivered.push(file),
                     },
