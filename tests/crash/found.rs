@@ -535,3 +535,41 @@ fn the_damaged_segment_of_a_clone_is_a_stray_like_any_other() {
     Inspector::new(Layout::default().options(&disk)).unwrap().repair(Tails::Leave).unwrap();
     assert_eq!(drain(&open(&disk)), Vec::from_iter(0..5));
 }
+
+#[test]
+fn a_last_block_that_only_its_slot_has_is_put_in_its_place() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    disk.set_free_space(64 << 20);
+    channel.maintain().and_then(|()| put(&channel, 0..2)).and_then(|()| channel.maintain()).unwrap();
+    let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    let checkpoint = disk.read(CHECKPOINT).unwrap();
+    // Recovery is cut off once it has covered the block, which a power cut then garbles together with the parity.
+    let disk = before_syncs(&disk, Layout::default(), &path).pop().unwrap();
+    assert_eq!(disk.read(CHECKPOINT).unwrap(), checkpoint);
+    let Anatomy { parity, .. } = Anatomy::of(&disk.read(&path).unwrap());
+    [BLOCK_BYTES..2 * BLOCK_BYTES, parity].into_iter().for_each(|bytes| zero(&disk, &path, bytes));
+    let block = |disk: &SimDisk| disk.read(&path).unwrap()[BLOCK_BYTES..2 * BLOCK_BYTES].to_vec();
+    let _channel = open(&disk);
+    assert!(block(&disk).iter().any(|byte| *byte != 0));
+}
+
+#[test]
+fn the_segment_that_vouches_for_a_damaged_longer_copy_is_kept_with_it() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..5).unwrap();
+    let restored = disk.image(Crash::Kill, 1);
+    put(&channel, 5..10).unwrap();
+    let ((path, offset), disk) = (locate(&disk, 5), disk.crash(Crash::Kill));
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    let _channel = open(&disk);
+    ruin(&disk, &path, |log| log[offset as usize] ^= 1);
+    restored.advance_clock(Duration::from_secs(60));
+    drop(open(&restored));
+    cut(&restored, &path);
+    restored.write(path.with_extension("damaged"), disk.read(&path).unwrap()).unwrap();
+    paste(&restored, copy(&disk).iter().filter(|(path, _)| path.to_str().unwrap().contains("/0000000003-")));
+    Inspector::new(Layout::default().options(&restored)).unwrap().repair(Tails::Leave).unwrap();
+    assert!(drain(&open(&restored)).ends_with(&[6, 7, 8, 9]));
+}

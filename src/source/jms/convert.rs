@@ -80,7 +80,11 @@ pub(super) fn to_json(encoded: &[u8], depth: usize) -> Result<Json, String> {
         Some(0x45 | 0xc0 | 0xd0) => {
             serde_amqp::from_slice::<Vec<LazyValue>>(encoded).map_err(malformed)?.iter().map(inner).collect()
         }
-        Some(0xc1 | 0xd1) => {
+        Some(code @ (0xc1 | 0xd1)) => {
+            // The crate counts down in twos, and would run past zero.
+            if encoded.get(if *code == 0xc1 { 2 } else { 8 }).is_some_and(|count| count % 2 == 1) {
+                return Err("its body has a map with a key and no value".into());
+            }
             let map: OrderedMap<LazyValue, LazyValue> = serde_amqp::from_slice(encoded).map_err(malformed)?;
             let entries = map.iter().map(|(key, value)| {
                 let key = scalar(key.as_slice()).and_then(json_of).and_then(to_text);
@@ -129,6 +133,13 @@ mod tests {
     fn a_map_becomes_an_object() {
         let map = b"\xc1\x0d\x04\xa1\x01a\x54\x07\xa1\x01b\xc0\x02\x01\x41";
         assert_eq!(to_json(map, 0).unwrap().to_string(), r#"{"a":7,"b":[true]}"#);
+    }
+
+    #[test]
+    fn a_map_with_an_odd_count_is_refused() {
+        for map in [&b"\xc1\x03\x01\x41\x41"[..], b"\xd1\0\0\0\x06\0\0\0\x01\x41\x41"] {
+            assert!(to_json(map, 0).unwrap_err().contains("no value"));
+        }
     }
 
     #[test]

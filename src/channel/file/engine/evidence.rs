@@ -34,8 +34,9 @@ pub(crate) fn keep(
     listing: &mut Listing,
     replay: &Replay,
 ) -> Result<BTreeSet<u64>, OpenError> {
-    for Stray { file, offset, is_in_log } in listing.strays.iter_mut().filter(|it| !it.is_set_aside()) {
-        let kind = if *is_in_log { SegmentKind::SetAside } else { unused_stray_name(&*options.fs, file)? };
+    for Stray { file, offset, .. } in listing.strays.iter_mut().filter(|it| !it.is_set_aside()) {
+        let is_in_log = listing.segments.get(&file.number) == Some(file);
+        let kind = if is_in_log { SegmentKind::SetAside } else { unused_stray_name(&*options.fs, file)? };
         if !rename_to(&*options.fs, file, kind)? {
             return Err(ErrorKind::StorageFull.into()).at("rename", &file.path())?;
         }

@@ -230,15 +230,16 @@ fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64
     let mut window = opener.open(segment)?.window;
     let mut blocks = BTreeMap::new();
     // Any other block has records that its slot lacks, and so holds the only copy of those.
-    let unplaced = window.healer().map_or(0, |it| it.index.end())..unmarked.end;
-    let is_last = |open: &&OpenBlock| unplaced.contains(&open.offset) && open.end() >= unmarked.end;
+    let is_last = |open: &&OpenBlock| open.offset < unmarked.end && open.end() >= unmarked.end;
     for open in window.open_blocks.clone().iter().filter(is_last) {
         // One that will not read may read again, and hold more than the slot does.
         if window.read_raw(open.offset, BLOCK)?.is_some_and(|block| !block.starts_with(&open.bytes))
-            && let Some(block) =
-                window.bytes(open.offset, BLOCK_BYTES, open.offset + BLOCK)?.first_chunk::<BLOCK_BYTES>()
+            && let block = window.bytes(open.offset, BLOCK_BYTES, open.offset + BLOCK)?.to_vec()
+            && block.len() == BLOCK_BYTES
+            // One that parity brings back is healed, and counted, like any other.
+            && window.healer().is_none_or(|it| !it.healed.contains_key(&open.offset))
         {
-            blocks.insert(open.offset, block.to_vec());
+            blocks.insert(open.offset, block);
         }
     }
     Ok(write_back(opener, segment, &blocks).map(drop)?)

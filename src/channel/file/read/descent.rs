@@ -39,7 +39,7 @@ pub(super) fn separate(
         match descent(opener, &mut tip.state, &file)? {
             Descent::OnLine => {}
             Descent::OffLineFrom(offset) => {
-                listing.strays.push(Stray { file: file.clone(), offset, is_in_log: true })
+                listing.strays.push(Stray { file: file.clone(), offset, starts_on_line: true })
             }
             Descent::Returned => listing.returned.push(file.number),
             Descent::OffLine(holdings) => {
@@ -74,13 +74,18 @@ fn sort_off_line(
             .chain(listing.strays.iter().map(|it| &it.file))
             .map(|file| tag(file.number, file.salt)),
     );
+    // One that came as a `.damaged` file looks as if it had been dealt with.
+    let has_longer_copy = listing.strays.iter().any(|it| it.starts_on_line);
     for entry in files {
         let descends = !has_forked && may_descend(&entry);
         let (file, holdings) = entry;
         let is_free = listing.segments.get(&file.number).is_none_or(|it| it.salt == file.salt);
         if descends && is_free && !foreign_tags.contains(&tag(file.number, file.salt)) {
             listing.add(file)?;
-        } else if holdings.events || (holdings.records && has_forked) {
+        } else if holdings.events
+            || (holdings.records && has_forked)
+            || (holdings.snapshot && has_longer_copy)
+        {
             // Takes alone are worth keeping too, while they tell which events of other strays were delivered.
             listing.strays.push(Stray::whole(file));
         } else if holdings.is_unreadable {
@@ -104,7 +109,7 @@ pub(super) fn conclude(opener: &Opener, listing: &mut Listing, replay: &mut Repl
     {
         for file in listing.copies.iter().filter(|it| it.number == last) {
             if off_line::commits_events(opener, file, offset, replay.state.next_seq)? {
-                listing.strays.push(Stray { file: file.clone(), offset, is_in_log: false });
+                listing.strays.push(Stray { file: file.clone(), offset, starts_on_line: false });
             }
         }
     }

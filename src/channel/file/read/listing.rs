@@ -45,18 +45,19 @@ pub(crate) struct Listing {
 pub(crate) struct Stray {
     pub file: SegmentFile,
     pub offset: u64,
-    /// Whether it is among the log's segments too, for the events before `offset`.
-    pub is_in_log: bool,
+    /// Whether the line has the events before `offset`. It is then among the log's segments or their copies too.
+    pub starts_on_line: bool,
 }
 
 impl Stray {
     pub fn whole(file: SegmentFile) -> Self {
-        Self { file, offset: 0, is_in_log: false }
+        Self { file, offset: 0, starts_on_line: false }
     }
 
     /// Whether its name shows that it is known as a stray. Another line's `.damaged` file may hold its backlog.
     pub fn is_set_aside(&self) -> bool {
-        self.file.kind != SegmentKind::Normal && (self.is_in_log || self.file.kind != SegmentKind::SetAside)
+        self.file.kind != SegmentKind::Normal
+            && (self.starts_on_line || self.file.kind != SegmentKind::SetAside)
     }
 }
 
