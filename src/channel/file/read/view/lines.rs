@@ -37,10 +37,13 @@ impl Line {
         }
     }
 
-    /// Whether the line went through this earlier segment, and never gave it up.
+    /// Whether the line went through this earlier segment, and never gave all of it up.
     fn knows(&self, file: &SegmentFile) -> bool {
         let Replay { state, end, .. } = &self.0;
-        let is_blind = |loss: &&Loss| matches!(loss.cause, LossCause::Missing | LossCause::Unreadable);
+        // Where it has lost only a part, its end and its losses tell which events those were.
+        let is_part = |loss: &Loss| loss.offset > 0 && *loss.segments.start() == file.number;
+        let is_blind =
+            |loss: &&Loss| matches!(loss.cause, LossCause::Missing | LossCause::Unreadable) && !is_part(loss);
         let mut given_up =
             state.losses.iter().filter(is_blind).map(|it| &it.segments).chain(&state.forgotten);
         // All of version 1 counts as one incarnation, clones included.
