@@ -573,3 +573,21 @@ fn the_segment_that_vouches_for_a_damaged_longer_copy_is_kept_with_it() {
     Inspector::new(Layout::default().options(&restored)).unwrap().repair(Tails::Leave).unwrap();
     assert!(drain(&open(&restored)).ends_with(&[6, 7, 8, 9]));
 }
+
+#[test]
+fn a_flipped_byte_in_a_slot_costs_one_event_though_its_block_is_torn_too() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    disk.set_free_space(64 << 20);
+    channel.maintain().and_then(|()| put(&channel, 0..5)).unwrap();
+    let synced = disk.image(Crash::Kill, 0);
+    // These fill the block, and only their Commit lands.
+    put(&channel, 5..40).unwrap();
+    let (path, offset) = locate(&disk, 39);
+    let (mut file, log) = (synced.read(&path).unwrap(), Anatomy::log(&disk.read(&path).unwrap()));
+    let (at, offsets) = Anatomy::open_blocks(&file).into_iter().max_by_key(|it| it.1.end).unwrap();
+    file[at + locate(&disk, 2).1 as usize - offsets.start] ^= 1;
+    file[offset as usize..log.len()].copy_from_slice(&log[offset as usize..]);
+    synced.write(&path, file).unwrap();
+    assert_eq!(drain(&open(&synced)), [0, 1, 3, 4]);
+}

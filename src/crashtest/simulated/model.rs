@@ -23,6 +23,8 @@ use crate::fs::sim::{Damage, HarmKind, SimDisk};
 /// The longest hole that heals, and the shortest segment in which it does.
 pub(super) const HOLE_BYTES: u64 = 64 << 10;
 const SEGMENT_BYTES_FOR_HOLES: usize = 204 << 10;
+/// The most that lies between two frames of an intact log.
+const FILLER_BYTES: usize = 19;
 
 #[derive(Clone, Debug)]
 pub(super) struct Model {
@@ -274,10 +276,13 @@ impl Model {
             wound.lost_proof |= mark < mark_before;
             let gap =
                 wound.destroyed.iter().filter(|it| it.offsets.end > mark).map(|it| it.offsets.start).min();
+            // A power cut may have torn it already.
+            let torn = segment.frames.windows(2).map(|pair| pair[0].offsets.end..pair[1].offsets.start);
+            let tear = torn.filter(|it| it.len() > FILLER_BYTES && it.end > mark).map(|it| it.start).min();
             let commits = segment.frames.iter().filter(|frame| matches!(frame.content, Content::Proof(_)));
             let start = commits
                 .map(|it| it.offsets.end)
-                .filter(|end| gap.is_none_or(|gap| *end <= gap))
+                .filter(|end| gap.into_iter().chain(tear).all(|gap| *end <= gap))
                 .fold(mark, usize::max);
             // Events can be counted up to the last record before the tail, or to a witness of a segment with records.
             let records = segment.frames.iter().filter(|it| it.event().is_none()).map(|it| it.offsets.end);

@@ -129,12 +129,30 @@ impl Scanner {
             {
                 reached = offsets.end;
             }
-            if reached < block.end() {
-                self.window.open_blocks.insert(0, block);
-            }
+            // So may one whose block was torn on its way to its place.
+            let offsets = block.offset..block.end();
+            let in_place = if reached < offsets.end { None } else { Some(self.intact_bytes(&offsets)?) };
+            self.window.open_blocks.insert(0, block);
             self.window.forget();
+            if let Some(in_place) = in_place
+                && in_place >= self.intact_bytes(&offsets)?
+            {
+                self.window.open_blocks.remove(0);
+                self.window.forget();
+            }
         }
         Ok(())
+    }
+
+    /// How many bytes the intact frames have that start in `offsets`.
+    fn intact_bytes(&mut self, offsets: &Range<u64>) -> Result<u64, FileError> {
+        let (mut offset, mut bytes) = (offsets.start, 0);
+        while let Some((start, prefix)) = self.find_frame(offset, self.end())?.filter(|it| it.0 < offsets.end)
+        {
+            offset = start + prefix.frame_bytes() as u64;
+            bytes += offset - start;
+        }
+        Ok(bytes)
     }
 
     /// Moves to a record's start, after which the next Put has the number `next_seq`.
