@@ -501,12 +501,15 @@ fn a_bad_block_is_given_up_though_the_only_other_file_gives_no_data() {
     put(&channel, 0..40).and_then(|()| channel.maintain()).unwrap();
     let disk = disk.crash(Crash::Kill);
     let (path, offset) = locate(&disk, 30);
-    disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
     for other in files_ending(&disk, ".wal").iter().filter(|other| **other != path) {
         zero(&disk, other, 0..1 << 20);
         disk.damage(other, Damage::UnreadableBlock(0)).unwrap();
     }
-    assert!(drain(&open(&disk)).starts_with(&[0, 1, 2]));
+    for block in [0, offset / BLOCK_BYTES as u64] {
+        let disk = disk.fork();
+        disk.damage(&path, Damage::UnreadableBlock(block)).unwrap();
+        assert!(drain(&open(&disk)).starts_with(&[0, 1, 2]));
+    }
 }
 
 #[test]
@@ -590,4 +593,20 @@ fn a_flipped_byte_in_a_slot_costs_one_event_though_its_block_is_torn_too() {
     file[offset as usize..log.len()].copy_from_slice(&log[offset as usize..]);
     synced.write(&path, file).unwrap();
     assert_eq!(drain(&open(&synced)), [0, 1, 3, 4]);
+}
+
+#[test]
+fn a_torn_slot_does_not_cover_what_recovery_has_placed_from_the_other() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    disk.set_free_space(64 << 20);
+    channel.maintain().and_then(|()| put(&channel, 0..2)).and_then(|()| put(&channel, 2..4)).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let path = segment_of(&disk, 0);
+    let mut slots = Anatomy::open_blocks(&disk.read(&path).unwrap());
+    slots.sort_by_key(|(_, offsets)| offsets.len());
+    let [(older, _), (newer, offsets)] = &slots[..] else { panic!("{slots:?}") };
+    disk.damage(&path, Damage::Flip { offset: *older as u64 + 20, mask: 1 }).unwrap();
+    zero(&disk, &path, *newer..newer + offsets.len());
+    assert_eq!(drain(&open(&disk)), [0, 1]);
 }

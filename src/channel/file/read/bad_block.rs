@@ -2,7 +2,7 @@
 //!
 //! | The block keeps failing, and | Decision |
 //! |---|---|
-//! | Neither other files nor the start of its own read | An outage, which is an error after 2 s. Nothing is written off. |
+//! | Neither other files nor a block with data of its own read | An outage, which is an error after 2 s. Nothing is written off. |
 //! | Other files and other blocks of its own read, every time, for 5 s | It is bad. |
 //! | Other files read, every time, for 30 s | It is bad, and so may its whole file be. |
 
@@ -85,7 +85,7 @@ impl BadBlocks {
             if (self.trusts_own_file && another_block_reads)
                 || self.another_file_reads(path).unwrap_or(another_block_reads)
                 // The other files may all have bad blocks of their own.
-                || (offset > 0 && has_data(file, 0) == Some(true))
+                || has_data(file, if offset > 0 { 0 } else { last_block(file)? }) == Some(true)
             {
                 (tries, file_reads) = (tries + 1, file_reads && another_block_reads);
                 let is_within_damage = if file_reads { follows_damage } else { self.is_all_bad };

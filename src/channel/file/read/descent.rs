@@ -80,13 +80,11 @@ fn sort_off_line(
         let descends = !has_forked && may_descend(&entry);
         let (file, holdings) = entry;
         let is_free = listing.segments.get(&file.number).is_none_or(|it| it.salt == file.salt);
+        // Takes alone are worth keeping too, while they tell which events of other strays were delivered.
+        let tells_of_strays = (holdings.records && has_forked) || (holdings.snapshot && has_longer_copy);
         if descends && is_free && !foreign_tags.contains(&tag(file.number, file.salt)) {
             listing.add(file)?;
-        } else if holdings.events
-            || (holdings.records && has_forked)
-            || (holdings.snapshot && has_longer_copy)
-        {
-            // Takes alone are worth keeping too, while they tell which events of other strays were delivered.
+        } else if holdings.events || tells_of_strays {
             listing.strays.push(Stray::whole(file));
         } else if holdings.is_unreadable {
             log::warn!(

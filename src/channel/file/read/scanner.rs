@@ -15,7 +15,7 @@ use crate::channel::file::format::frame::{
 use crate::channel::file::format::layout::SegmentFile;
 use crate::channel::file::format::loss::LossCause;
 use crate::channel::file::format::record::Record;
-use crate::channel::file::format::slot::Witness;
+use crate::channel::file::format::slot::{OpenBlock, Witness};
 use crate::channel::file::format::version::{PADDING, WITNESS};
 use crate::channel::file::options::Options;
 use crate::event::{EventRef, Headers};
@@ -118,37 +118,35 @@ impl Scanner {
         self.has_slot = slots.iter().any(|slot| slot.is_intact)
             || matches!(&slots[..], [a, b] if a.has_header && b.has_header);
         self.witness = slots.iter().flat_map(|slot| slot.witness).max_by_key(|witness| witness.durable);
-        // A slot that fails its check may still hold the log's last records, if nothing else reaches as far.
-        for block in
-            slots.into_iter().filter(|it| !it.is_intact && !it.block.bytes.is_empty()).map(|it| it.block)
+        let mut torn = slots.into_iter().filter(|it| !it.is_intact && !it.block.bytes.is_empty());
+        torn.try_for_each(|slot| self.weigh_torn_slot(slot.block))
+    }
+
+    /// A slot that fails its check may still hold the log's last records. It is used if it gives more than is there
+    /// without it, or as much where nothing else reaches as far.
+    fn weigh_torn_slot(&mut self, block: OpenBlock) -> Result<(), OpenError> {
+        let (offsets, mut reached) = (block.offset..block.end(), 0);
+        self.seek(offsets.start, 0);
+        while reached < offsets.end
+            && let Some((record, ..)) = self.next_record(u64::MAX)?
         {
-            self.seek(block.offset, 0);
-            let mut reached = 0;
-            while reached < block.end()
-                && let Some((offsets, ..)) = self.next_record(u64::MAX)?
-            {
-                reached = offsets.end;
-            }
-            // So may one whose block was torn on its way to its place.
-            let offsets = block.offset..block.end();
-            let in_place = if reached < offsets.end { None } else { Some(self.intact_bytes(&offsets)?) };
-            self.window.open_blocks.insert(0, block);
-            self.window.forget();
-            if let Some(in_place) = in_place
-                && in_place >= self.intact_bytes(&offsets)?
-            {
-                self.window.open_blocks.remove(0);
-                self.window.forget();
-            }
+            reached = record.end;
         }
+        let without = self.intact_bytes(&offsets)?;
+        self.window.open_blocks.insert(0, block);
+        self.window.forget();
+        let with = self.intact_bytes(&offsets)?;
+        if with < without || (with == without && reached >= offsets.end) {
+            self.window.open_blocks.remove(0);
+        }
+        self.window.forget();
         Ok(())
     }
 
-    /// How many bytes the intact frames have that start in `offsets`.
+    /// How many bytes the intact frames have that lie in `offsets`.
     fn intact_bytes(&mut self, offsets: &Range<u64>) -> Result<u64, FileError> {
         let (mut offset, mut bytes) = (offsets.start, 0);
-        while let Some((start, prefix)) = self.find_frame(offset, self.end())?.filter(|it| it.0 < offsets.end)
-        {
+        while let Some((start, prefix)) = self.find_frame(offset, offsets.end)? {
             offset = start + prefix.frame_bytes() as u64;
             bytes += offset - start;
         }
