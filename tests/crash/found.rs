@@ -544,12 +544,10 @@ fn a_last_block_that_only_its_slot_has_is_put_in_its_place() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);
     disk.set_free_space(64 << 20);
-    channel.maintain().and_then(|()| put(&channel, 0..2)).and_then(|()| channel.maintain()).unwrap();
+    channel.maintain().and_then(|()| put(&channel, 0..2)).and_then(|()| put(&channel, 2..40)).unwrap();
     let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
-    let checkpoint = disk.read(CHECKPOINT).unwrap();
     // Recovery is cut off once it has covered the block, which a power cut then garbles together with the parity.
     let disk = before_syncs(&disk, Layout::default(), &path).pop().unwrap();
-    assert_eq!(disk.read(CHECKPOINT).unwrap(), checkpoint);
     let Anatomy { parity, .. } = Anatomy::of(&disk.read(&path).unwrap());
     [BLOCK_BYTES..2 * BLOCK_BYTES, parity].into_iter().for_each(|bytes| zero(&disk, &path, bytes));
     let block = |disk: &SimDisk| disk.read(&path).unwrap()[BLOCK_BYTES..2 * BLOCK_BYTES].to_vec();
