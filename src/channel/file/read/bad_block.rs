@@ -2,7 +2,7 @@
 //!
 //! | The block keeps failing, and | Decision |
 //! |---|---|
-//! | Neither other files nor a block with data of its own read | An outage, which is an error after 2 s. Nothing is written off. |
+//! | Other files do not read either | An outage, which is an error after 2 s. Nothing is written off. |
 //! | Other files and other blocks of its own read, every time, for 5 s | It is bad. |
 //! | Other files read, every time, for 30 s | It is bad, and so may its whole file be. |
 
@@ -82,10 +82,9 @@ impl BadBlocks {
                 return Ok(None);
             }
             let another_block_reads = self.another_block_reads(file, offset)?;
+            let gives_data = has_data(file, if offset > 0 { 0 } else { last_block(file)? }) == Some(true);
             if (self.trusts_own_file && another_block_reads)
-                || self.another_file_reads(path).unwrap_or(another_block_reads)
-                // The other files may all have bad blocks of their own.
-                || has_data(file, if offset > 0 { 0 } else { last_block(file)? }) == Some(true)
+                || self.another_file_reads(path, gives_data).unwrap_or(another_block_reads)
             {
                 (tries, file_reads) = (tries + 1, file_reads && another_block_reads);
                 let is_within_damage = if file_reads { follows_damage } else { self.is_all_bad };
@@ -117,7 +116,7 @@ impl BadBlocks {
     }
 
     /// `None` if the directory holds no other file of the channel's.
-    fn another_file_reads(&mut self, path: &Path) -> Option<bool> {
+    fn another_file_reads(&mut self, path: &Path, own_file_gives_data: bool) -> Option<bool> {
         let open = |path: &Path| self.fs.open(path, Open::ReadDirect).ok();
         // Only the same block is tried again: of many, one would read even on a disk that fails at random.
         if let Some((other, offset)) = self.control.take() {
@@ -131,7 +130,7 @@ impl BadBlocks {
         // A crash can leave an empty file, which proves nothing either way.
         let has_bytes = |other: &PathBuf| !self.fs.metadata(other).is_ok_and(|it| it.len == 0);
         let segments = listing.segments.values().rev().map(SegmentFile::path).filter(has_bytes);
-        let (mut unused, mut has_failed) = (Vec::new(), false);
+        let (mut unused, mut has_failed, mut has_blank) = (Vec::new(), false, false);
         // The file may have been set aside since it was opened.
         for other in segments.filter(|other| other.file_stem() != path.file_stem()).take(OTHER_FILES) {
             match open(&other).and_then(|file| probe(&*file)) {
@@ -140,11 +139,13 @@ impl BadBlocks {
                     return Some(true);
                 }
                 Some(Probe::Unused) => unused.push(other),
+                Some(Probe::Blank) => has_blank = true,
                 None => has_failed = true,
             }
         }
-        if has_failed {
-            return Some(false);
+        if has_failed || has_blank {
+            // Neither zeros nor a block that may lie in some cache is proof by itself.
+            return Some(!has_failed && own_file_gives_data);
         }
         // These are the weaker proof: some volumes give zeros without reading anything.
         unused.extend(listing.spares.into_iter().filter(has_bytes).take(OTHER_FILES));
@@ -160,6 +161,8 @@ enum Probe {
     /// A block with data, at this offset.
     Data(u64),
     Unused,
+    /// Its start will not read, and the other blocks give zeros.
+    Blank,
 }
 
 /// The file may have bad blocks of its own, so several are tried.
@@ -167,8 +170,15 @@ fn probe(file: &dyn File) -> Option<Probe> {
     if let Some(is_used) = has_data(file, 0) {
         return Some(if is_used { Probe::Data(0) } else { Probe::Unused });
     }
-    let mut others = [BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok());
-    others.find(|offset| has_data(file, *offset) == Some(true)).map(Probe::Data)
+    let mut found = None;
+    for offset in [BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok()) {
+        match has_data(file, offset) {
+            Some(true) => return Some(Probe::Data(offset)),
+            Some(false) => found = Some(Probe::Blank),
+            None => {}
+        }
+    }
+    found
 }
 
 fn has_data(file: &dyn File, offset: u64) -> Option<bool> {

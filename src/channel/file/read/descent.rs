@@ -228,10 +228,12 @@ fn descent(opener: &Opener, tip: &mut State, file: &SegmentFile) -> Result<Desce
     let next = tip.lineage.iter().find(|it| it.first_segment > maker.first_segment);
     let has_skipped =
         next.is_some_and(|it| it.first_seq.saturating_sub(maker.first_seq) >= NUMBERS_SKIPPED_AFTER_MISSING);
+    let was_kept =
+        file.kind == SegmentKind::SetAside && tip.forgotten.iter().any(|it| it.contains(&file.number));
     // A later incarnation's finding is about its own segment of this number.
     let is_given_up = has_skipped
         && tip.lineage.at_segment(file.number) == Some(maker)
-        && is_given_up(&tip.losses, file.number);
+        && (was_kept || is_given_up(&tip.losses, file.number));
     if file.number > last {
         return Ok(if is_given_up {
             Descent::Returned

@@ -248,10 +248,14 @@ impl<'a> Replayer<'a> {
     fn follow_skips(&mut self, file: &SegmentFile, highest_seq: u64) -> Result<(), OpenError> {
         const SKIP: u64 = NUMBERS_SKIPPED_AFTER_MISSING;
         let next_seq = self.replay.state.next_seq;
-        let skipped = (highest_seq.saturating_sub(next_seq) + SKIP / 2) / SKIP * SKIP;
-        if skipped == 0 {
+        let skipped_before = |seq: u64| (seq.saturating_sub(next_seq) + SKIP / 2) / SKIP * SKIP;
+        if skipped_before(highest_seq) == 0 {
             return Ok(());
         }
+        // With no record left, a Put's stamp gives only the low bits of its number.
+        let is_whole = |seq: &u64| highest_seq.saturating_sub(*seq) < SKIP / 4;
+        let first_seq = off_line::first_seq(self.opener, file)?.filter(is_whole).unwrap_or(highest_seq);
+        let skipped = skipped_before(first_seq);
         if skipped > self.numbers_to_skip {
             // That recovery's finding is gone with its snapshot.
             let (decision, last) = (decide(Subject::SkippedNumbers, &[]), file.number.saturating_sub(1));
@@ -261,8 +265,7 @@ impl<'a> Replayer<'a> {
         }
         self.numbers_to_skip = self.numbers_to_skip.saturating_sub(skipped);
         // It may have seen fewer events than can be read now.
-        let first_seq = off_line::first_seq(self.opener, file)?.filter(|seq| *seq >= next_seq + SKIP / 2);
-        self.replay.state.next_seq = (next_seq + skipped).min(first_seq.unwrap_or(highest_seq));
+        self.replay.state.next_seq = (next_seq + skipped).min(first_seq).max(next_seq);
         Ok(())
     }
 

@@ -25,6 +25,9 @@ use crate::keys::Keys;
 /// The numbers that a Put's 16-bit stamp tells apart.
 const STAMP_RANGE: u64 = 1 << 16;
 
+/// How far before a torn slot's block the start of a frame that reaches into it is looked for.
+const LOOK_BACK_BYTES: u64 = 1 << 20;
+
 /// Something found at `offsets`.
 #[derive(Debug)]
 pub(crate) struct Item<'a> {
@@ -143,9 +146,9 @@ impl Scanner {
         Ok(())
     }
 
-    /// How many bytes the intact frames have that lie in `offsets`.
+    /// How many bytes the intact frames have that end in `offsets`, or shortly before.
     fn intact_bytes(&mut self, offsets: &Range<u64>) -> Result<u64, FileError> {
-        let (mut offset, mut bytes) = (offsets.start, 0);
+        let (mut offset, mut bytes) = (offsets.start.saturating_sub(LOOK_BACK_BYTES), 0);
         while let Some((start, prefix)) = self.find_frame(offset, offsets.end)? {
             offset = start + prefix.frame_bytes() as u64;
             bytes += offset - start;

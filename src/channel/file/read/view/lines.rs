@@ -40,14 +40,17 @@ impl Line {
     /// Whether the line went through this earlier segment, and never gave all of it up.
     fn knows(&self, file: &SegmentFile) -> bool {
         let Replay { state, end, .. } = &self.0;
-        // Where it has lost only a part, its end and its losses tell which events those were.
-        let is_part = |loss: &Loss| loss.offset > 0 && *loss.segments.start() == file.number;
+        // All of version 1 counts as one incarnation, clones included.
+        let maker = state.lineage.of_segment(file.number, file.salt).filter(|it| !it.is_version_1());
+        // Where it has lost only a part, the loss or the maker's end tells which events those were.
+        let ends_here = maker.and_then(|it| it.end).is_some_and(|(last, _)| last == file.number);
+        let is_part = |loss: &Loss| {
+            loss.offset > 0 && *loss.segments.start() == file.number && (ends_here || !loss.events.is_empty())
+        };
         let is_blind =
             |loss: &&Loss| matches!(loss.cause, LossCause::Missing | LossCause::Unreadable) && !is_part(loss);
         let mut given_up =
             state.losses.iter().filter(is_blind).map(|it| &it.segments).chain(&state.forgotten);
-        // All of version 1 counts as one incarnation, clones included.
-        let maker = state.lineage.of_segment(file.number, file.salt).filter(|it| !it.is_version_1());
         maker.is_some_and(|it| it.end.is_none_or(|(last, _)| file.number <= last))
             && end.is_some_and(|(last, _)| file.number < last)
             && !given_up.any(|segments| segments.contains(&file.number))
