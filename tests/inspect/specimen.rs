@@ -159,10 +159,9 @@ pub fn copies_of(file: &[u8], offset: u64) -> Vec<u64> {
 
 /// Flips a byte beyond healing.
 pub fn ruin(disk: &SimDisk, path: &Path, offset: u64) {
-    for offset in copies_of(&disk.read(path).unwrap(), offset) {
-        disk.damage(path, Damage::Flip { offset, mask: 0x20 }).unwrap();
-    }
-    flip(disk, path, offset);
+    // The same flip in each, so that a slot still matches its block the next time.
+    let copies = copies_of(&disk.read(path).unwrap(), offset);
+    copies.into_iter().chain([offset]).for_each(|offset| flip(disk, path, offset));
 }
 
 #[track_caller]
