@@ -153,7 +153,6 @@ pub(crate) enum StoredEvent<'a> {
 
 impl StoredEvent<'_> {
     /// The id of the key that encrypts it.
-    #[cfg(feature = "inspect")]
     pub fn key_id(self) -> Option<u32> {
         let Self::Encrypted(message) = self else { return None };
         message.first_chunk().copied().map(u32::from_le_bytes)
