@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use logchute::FileChannel;
 use logchute::api::Channel;
 use logchute::channel::file::{LossCause, Retention};
 use logchute::fs::BLOCK_BYTES;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::inspect::{Inspector, Tails};
 use logchute::internals::{Anatomy, Layout};
+use logchute::{Batch, EventRef, FileChannel};
 
 use crate::history::files::{copy, cut, paste};
 use crate::scenarios::{drain, files_ending, locate, open, put, ruin};
@@ -607,4 +607,22 @@ fn a_torn_slot_does_not_cover_what_recovery_has_placed_from_the_other() {
     disk.damage(&path, Damage::Flip { offset: *older as u64 + 20, mask: 1 }).unwrap();
     zero(&disk, &path, *newer..newer + offsets.len());
     assert_eq!(drain(&open(&disk)), [0, 1]);
+}
+
+#[test]
+fn a_damaged_slot_does_not_spoil_an_event_to_bring_back_a_snapshot() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    disk.set_free_space(64 << 20);
+    channel.maintain().unwrap();
+    channel.put_batch(&Batch::from_iter([EventRef::new(b"tiny")]), "", &[]).unwrap();
+    put(&channel, 0..40).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let path = segment_of(&disk, 0);
+    let file = disk.read(&path).unwrap();
+    for offset in memchr::memmem::find_iter(&file, b"tiny").skip(1) {
+        disk.damage(&path, Damage::Flip { offset: offset as u64, mask: 1 }).unwrap();
+    }
+    zero(&disk, &path, BLOCK_BYTES..BLOCK_BYTES + 20);
+    assert_eq!(open(&disk).begin_take().take_batch(100, Duration::ZERO).unwrap().len(), 41);
 }

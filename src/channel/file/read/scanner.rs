@@ -1,5 +1,6 @@
 //! Reads a segment's records, and reads on past bytes that are none. It reports; its caller decides.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -125,8 +126,8 @@ impl Scanner {
         torn.try_for_each(|slot| self.weigh_torn_slot(slot.block))
     }
 
-    /// A slot that fails its check may still hold the log's last records. It is used if it gives more than is there
-    /// without it, or as much where nothing else reaches as far.
+    /// A slot that fails its check may still hold the log's last records. It is used if it adds frames and spoils
+    /// none, or gives at least as many bytes of them where nothing else reaches as far.
     fn weigh_torn_slot(&mut self, block: OpenBlock) -> Result<(), OpenError> {
         let (offsets, mut reached) = (block.offset..block.end(), 0);
         self.seek(offsets.start, 0);
@@ -135,25 +136,28 @@ impl Scanner {
         {
             reached = record.end;
         }
-        let without = self.intact_bytes(&offsets)?;
+        let without = self.intact_frames(&offsets)?;
         self.window.open_blocks.insert(0, block);
         self.window.forget();
-        let with = self.intact_bytes(&offsets)?;
-        if with < without || (with == without && reached >= offsets.end) {
+        let with = self.intact_frames(&offsets)?;
+        let bytes = |frames: &BTreeSet<(u64, usize)>| frames.iter().map(|(_, len)| len).sum::<usize>();
+        let only_adds = with.len() > without.len() && with.is_superset(&without);
+        let is_used = only_adds || (reached < offsets.end && bytes(&with) >= bytes(&without));
+        if !is_used {
             self.window.open_blocks.remove(0);
         }
         self.window.forget();
         Ok(())
     }
 
-    /// How many bytes the intact frames have that end in `offsets`, or shortly before.
-    fn intact_bytes(&mut self, offsets: &Range<u64>) -> Result<u64, FileError> {
-        let (mut offset, mut bytes) = (offsets.start.saturating_sub(LOOK_BACK_BYTES), 0);
+    /// The start and length of each intact frame that ends in `offsets`, or shortly before.
+    fn intact_frames(&mut self, offsets: &Range<u64>) -> Result<BTreeSet<(u64, usize)>, FileError> {
+        let (mut offset, mut frames) = (offsets.start.saturating_sub(LOOK_BACK_BYTES), BTreeSet::new());
         while let Some((start, prefix)) = self.find_frame(offset, offsets.end)? {
             offset = start + prefix.frame_bytes() as u64;
-            bytes += offset - start;
+            frames.insert((start, prefix.frame_bytes()));
         }
-        Ok(bytes)
+        Ok(frames)
     }
 
     /// Moves to a record's start, after which the next Put has the number `next_seq`.
