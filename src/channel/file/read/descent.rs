@@ -39,7 +39,7 @@ pub(super) fn separate(
         match descent(opener, &mut tip.state, &file)? {
             Descent::OnLine => {}
             Descent::OffLineFrom(offset) => {
-                listing.strays.push(Stray { file: file.clone(), offset, starts_on_line: true })
+                listing.strays.push(Stray { file: file.clone(), offset, is_known: true })
             }
             Descent::Returned => listing.returned.push(file.number),
             Descent::OffLine(holdings) => {
@@ -67,15 +67,21 @@ fn sort_off_line(
             && tag(file.number, file.salt).is_some()
             && tip.state.lineage.of_segment(file.number, file.salt).is_none()
     };
+    // Recovery itself may have set it aside, and gone on without it.
+    let is_known = |file: &SegmentFile| {
+        let State { losses, forgotten, .. } = &tip.state;
+        let mut found = losses.iter().map(|it| &it.segments).chain(forgotten);
+        file.kind == SegmentKind::SetAside && found.any(|it| it.contains(&file.number))
+    };
     let has_forked = listing.strays.iter().any(|it| !it.is_set_aside())
-        || files.iter().any(|it| it.1.events && !may_descend(it));
+        || files.iter().any(|it| it.1.events && !is_known(&it.0) && !may_descend(it));
     let foreign_tags = BTreeSet::from_iter(
         (files.iter().filter(|it| it.1.snapshot).map(|it| &it.0))
             .chain(listing.strays.iter().map(|it| &it.file))
             .map(|file| tag(file.number, file.salt)),
     );
     // One that came as a `.damaged` file looks as if it had been dealt with.
-    let has_longer_copy = listing.strays.iter().any(|it| it.starts_on_line);
+    let has_longer_copy = listing.strays.iter().any(|it| it.is_known);
     for entry in files {
         let descends = !has_forked && may_descend(&entry);
         let (file, holdings) = entry;
@@ -85,7 +91,7 @@ fn sort_off_line(
         if descends && is_free && !foreign_tags.contains(&tag(file.number, file.salt)) {
             listing.add(file)?;
         } else if holdings.events || tells_of_strays {
-            listing.strays.push(Stray::whole(file));
+            listing.strays.push(Stray { is_known: is_known(&file), ..Stray::whole(file) });
         } else if holdings.is_unreadable {
             log::warn!(
                 "{} will not read; the log does not need it, so it is left as it is",
@@ -107,7 +113,7 @@ pub(super) fn conclude(opener: &Opener, listing: &mut Listing, replay: &mut Repl
     {
         for file in listing.copies.iter().filter(|it| it.number == last) {
             if off_line::commits_events(opener, file, offset, replay.state.next_seq)? {
-                listing.strays.push(Stray { file: file.clone(), offset, starts_on_line: false });
+                listing.strays.push(Stray { file: file.clone(), offset, is_known: false });
             }
         }
     }

@@ -45,19 +45,18 @@ pub(crate) struct Listing {
 pub(crate) struct Stray {
     pub file: SegmentFile,
     pub offset: u64,
-    /// Whether the line has the events before `offset`. It is then among the log's segments or their copies too.
-    pub starts_on_line: bool,
+    /// Whether the line has its events before `offset`, or a finding that explains its `.damaged` name.
+    pub is_known: bool,
 }
 
 impl Stray {
     pub fn whole(file: SegmentFile) -> Self {
-        Self { file, offset: 0, starts_on_line: false }
+        Self { file, offset: 0, is_known: false }
     }
 
     /// Whether its name shows that it is known as a stray. Another line's `.damaged` file may hold its backlog.
     pub fn is_set_aside(&self) -> bool {
-        self.file.kind != SegmentKind::Normal
-            && (self.starts_on_line || self.file.kind != SegmentKind::SetAside)
+        self.file.kind != SegmentKind::Normal && (self.is_known || self.file.kind != SegmentKind::SetAside)
     }
 }
 
