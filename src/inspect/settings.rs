@@ -68,7 +68,9 @@ impl Inspector {
             let wanted = self.options.keys.active().map(|key| key.stored_name()).or(self.owners_key()?);
             // Switching encryption on gives up the events that are retained in the clear.
             // That is left to the agent, unless it cannot start before a repair.
-            let can_start = |log: &View| log.strays().iter().all(|stray| stray.is_set_aside());
+            let can_start = |log: &View| {
+                log.vanished_dir().is_none() && log.strays().iter().all(|stray| stray.is_set_aside())
+            };
             if wanted.is_some() && log.is_some_and(can_start) && options.retention.is_on() {
                 return Err(Error::NotEncryptedYet(self.options.data_dirs[0].clone()));
             }

@@ -178,7 +178,7 @@ impl<'a> Auditor<'a> {
         if let Some(job) = job {
             image.set_free_space(1 << 30);
             let mut outcome = job.run(image, model.layout);
-            if matches!(outcome, Err(Error::NotEncryptedYet(_))) {
+            if outcome.as_ref().is_err_and(asks_for_a_start) {
                 // The first try has set the strays aside, so the agent can start, as the error asks.
                 model.layout.open(image)?.close().map_err(Violation::failed("closing"))?;
                 outcome = job.run(image, model.layout);
@@ -304,6 +304,14 @@ impl<'a> Auditor<'a> {
 /// Whether the channel asks for a disk to be mounted, or for a repair.
 pub(super) fn is_refusal(error: &OpenError) -> bool {
     matches!(error, OpenError::LogMissing { .. } | OpenError::Stray { .. })
+}
+
+/// Whether a tool asks for the agent to be started first.
+fn asks_for_a_start(error: &Error) -> bool {
+    match error {
+        Error::OnlyHealed { cause, .. } => asks_for_a_start(cause),
+        _ => matches!(error, Error::NotEncryptedYet(_)),
+    }
 }
 
 /// No chosen file of the channel's shows an event or a cursor.

@@ -360,6 +360,8 @@ impl<'a> Run<'a> {
         let (before, after) = (self.disk.fork(), self.disk.crash(crash));
         if crash != Crash::Kill {
             self.model.cut_power(&before, &after, self.does_harm);
+            // What was only in the cache is gone, so no lost write can show it again.
+            self.recent_disks.iter_mut().for_each(|disk| *disk = disk.image(Crash::PowerCutLosingAll, 0));
         }
         self.auditor.count_crash(after.fingerprint());
         self.boot(after);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
 use super::full_disk::{rename, unless_full};
+use super::pool::written_bytes;
 use super::reserve::{RESERVE, Sizes};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind};
@@ -126,13 +127,21 @@ pub(crate) fn is_needed_as_reserve(
     replay: &Replay,
     number: u64,
 ) -> Result<bool, FileError> {
-    let live = &replay.state.live;
-    let is_reusable = |file: &&SegmentFile| file.kind == SegmentKind::Normal && !live.touches(file.number);
-    let others = listing.segments.values().filter(is_reusable).filter(|file| file.number != number);
-    if live.touches(number) || listing.spares.len() + others.count() >= RESERVE {
+    let (live, sizes) = (&replay.state.live, Sizes::smallest(options, replay.state.snapshot_bytes()));
+    if live.touches(number) {
         return Ok(false);
     }
-    let bytes = RESERVE as u64 * Sizes::smallest(options, replay.state.snapshot_bytes()).wanted;
+    let is_reusable = |file: &&SegmentFile| file.kind == SegmentKind::Normal && !live.touches(file.number);
+    let others = listing.segments.values().filter(is_reusable).filter(|file| file.number != number);
+    let mut usable = 0;
+    for path in listing.spares.iter().cloned().chain(others.map(SegmentFile::path)) {
+        let written = if_found(written_bytes(&*options.fs, &path)).at("examine", &path)?;
+        usable += usize::from(written.is_some_and(|bytes| bytes >= sizes.least));
+        if usable == RESERVE {
+            return Ok(false);
+        }
+    }
+    let bytes = RESERVE as u64 * sizes.wanted;
     for dir in &options.data_dirs {
         if if_found(options.fs.available_space(dir)).at("measure", dir)?.is_some_and(|free| free >= bytes) {
             return Ok(false);

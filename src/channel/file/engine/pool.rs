@@ -93,10 +93,7 @@ impl Pool {
         if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
             return self.fs().remove_file(&path).at("remove", &path);
         }
-        // A sparse copy or a failed sync leaves holes, and writing into those needs space.
-        let written =
-            self.fs().open(&path, Open::Read).and_then(|file| file.first_hole()).at("examine", &path)?;
-        let size = block_floor(written);
+        let size = written_bytes(self.fs(), &path).at("examine", &path)?;
         if !is_encrypted && self.options.keys.active().is_some() {
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
             let wiped = wipe(&*file, size, metadata.len).at("wipe", &path);
@@ -325,6 +322,11 @@ impl Pool {
     pub fn fs(&self) -> &dyn FileSystem {
         &*self.options.fs
     }
+}
+
+/// How much of a file's start needs no space to be written. A sparse copy or a failed sync leaves holes, which do.
+pub(super) fn written_bytes(fs: &dyn FileSystem, path: &Path) -> std::io::Result<u64> {
+    fs.open(path, Open::Read)?.first_hole().map(block_floor)
 }
 
 /// Gives a segment of this size two empty slots, so that their absence proves damage.

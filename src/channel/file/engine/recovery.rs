@@ -19,7 +19,9 @@ use super::shared::Engine;
 use super::{evidence, healing};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::identity::Identity;
-use crate::channel::file::format::layout::{IDENTITY_FILE, LOCK_FILE, SegmentFile, SegmentKind};
+use crate::channel::file::format::layout::{
+    IDENTITY_FILE, LOCK_FILE, SegmentFile, SegmentKind, is_spare_name,
+};
 use crate::channel::file::format::lineage::Incarnation;
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::state::State;
@@ -218,7 +220,12 @@ fn gather_spares(
         !is_evidence && stays_in_use && !is_source && !replay.state.live.touches(*number)
     };
     let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file));
-    listing.spares.drain(..).try_for_each(|path| pool.adopt(path, was_encrypted))?;
+    for path in listing.spares.drain(..) {
+        // The last open saw to its own spares, and not to another line's segments or a directory that has come back.
+        let is_own = path.file_name().is_some_and(|name| is_spare_name(&name.to_string_lossy()))
+            && replay.state.data_dirs.iter().any(|dir| path.parent() == Some(dir));
+        pool.adopt(path, was_encrypted && is_own)?;
+    }
     // A restore may have brought back a segment that is kept for replay already.
     let retained = BTreeSet::from_iter(listing.delivered.iter().map(|file| (file.number, file.salt)));
     listing.delivered.drain(..).try_for_each(|file| pool.retain(file))?;

@@ -82,7 +82,7 @@ impl BadBlocks {
                 return Ok(None);
             }
             let another_block_reads = self.another_block_reads(file, offset)?;
-            let gives_data = has_data(file, if offset > 0 { 0 } else { last_block(file)? }) == Some(true);
+            let gives_data = || matches!(probe_for_data(file, offset), Some(Probe::Data(_)));
             if (self.trusts_own_file && another_block_reads)
                 || self.another_file_reads(path, gives_data).unwrap_or(another_block_reads)
             {
@@ -116,7 +116,7 @@ impl BadBlocks {
     }
 
     /// `None` if the directory holds no other file of the channel's.
-    fn another_file_reads(&mut self, path: &Path, own_file_gives_data: bool) -> Option<bool> {
+    fn another_file_reads(&mut self, path: &Path, own_file_gives_data: impl Fn() -> bool) -> Option<bool> {
         let open = |path: &Path| self.fs.open(path, Open::ReadDirect).ok();
         // Only the same block is tried again: of many, one would read even on a disk that fails at random.
         if let Some((other, offset)) = self.control.take() {
@@ -145,7 +145,7 @@ impl BadBlocks {
         }
         if has_failed || has_blank {
             // Neither zeros nor a block that may lie in some cache is proof by itself.
-            return Some(!has_failed && own_file_gives_data);
+            return Some(!has_failed && own_file_gives_data());
         }
         // These are the weaker proof: some volumes give zeros without reading anything.
         unused.extend(listing.spares.into_iter().filter(has_bytes).take(OTHER_FILES));
@@ -165,13 +165,18 @@ enum Probe {
     Blank,
 }
 
-/// The file may have bad blocks of its own, so several are tried.
 fn probe(file: &dyn File) -> Option<Probe> {
-    if let Some(is_used) = has_data(file, 0) {
-        return Some(if is_used { Probe::Data(0) } else { Probe::Unused });
+    match has_data(file, 0) {
+        Some(is_used) => Some(if is_used { Probe::Data(0) } else { Probe::Unused }),
+        None => probe_for_data(file, 0),
     }
+}
+
+/// The file may have bad blocks besides the `failing` one, so several are tried.
+fn probe_for_data(file: &dyn File, failing: u64) -> Option<Probe> {
     let mut found = None;
-    for offset in [BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok()) {
+    let offsets = [0, BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok());
+    for offset in offsets.filter(|offset| *offset != failing) {
         match has_data(file, offset) {
             Some(true) => return Some(Probe::Data(offset)),
             Some(false) => found = Some(Probe::Blank),

@@ -1,0 +1,42 @@
+//! Spare files are not what they seem.
+
+use logchute::fs::sim::Holes;
+
+use super::*;
+
+#[test]
+fn a_spare_in_a_directory_that_comes_back_is_wiped_before_it_holds_encrypted_events() {
+    let (disk, clear) = (SimDisk::new(1), Layout { data_dirs: 2, has_keys: true, ..Layout::default() });
+    let encrypting = Layout { active_key: Some(0), ..clear };
+    let channel = clear.open(&disk).unwrap();
+    put(&channel, 0..5).unwrap();
+    let used = disk.read(segment_of(&disk, 0)).unwrap();
+    drain(&channel);
+    drop(channel);
+    (0..2).for_each(|_| drop(Layout { data_dirs: 1, ..encrypting }.open(&disk).unwrap()));
+    files_ending(&disk, ".wal")
+        .iter()
+        .filter(|path| stem(path).is_none())
+        .for_each(|path| _ = cut(&disk, path));
+    disk.write("/channel/data-1/spare-0000000000000001.wal", used).unwrap();
+    let _channel = encrypting.open(&disk).unwrap();
+    assert_eq!(events_in(&disk, "wal").len(), 0);
+}
+
+#[test]
+fn sparse_spares_are_no_reserve_that_a_damaged_head_could_be_set_aside_for() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..5).unwrap();
+    drain(&channel);
+    channel.maintain().unwrap();
+    let (head, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    ruin(&disk, &head, |log| log[20] ^= 1);
+    cut(&disk, CHECKPOINT);
+    let backup = disk.fork();
+    for spare in files_ending(&disk, ".wal").iter().filter(|path| stem(path).is_none()) {
+        disk.copy_from(&backup, spare, spare, Holes::Punched).unwrap();
+    }
+    disk.fill();
+    (0..3).for_each(|_| assert!(drain(&open(&disk)).is_empty()));
+}
