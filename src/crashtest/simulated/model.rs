@@ -40,6 +40,8 @@ pub(super) struct Model {
     pub has_moved: bool,
     /// Whether harm has just destroyed a take, so that files which were the reserve may hold queued events again.
     pub has_lost_a_take: bool,
+    /// Whether the checkpoint was harmed after the last commit. An idle channel has no reason to write another.
+    pub keeps_bad_checkpoint: bool,
     /// Whether it has ever been opened without an active key.
     pub had_plaintext: bool,
     /// By the segment's stem.
@@ -123,6 +125,7 @@ impl Model {
             has_moved: false,
             may_fail_once: false,
             has_lost_a_take: false,
+            keeps_bad_checkpoint: false,
             had_plaintext: layout.active_key.is_none(),
             wounds: BTreeMap::new(),
             harms_since_open: 0,
@@ -144,6 +147,7 @@ impl Model {
     /// The channel has recovered and been judged.
     pub fn recovered(&mut self, found: &Inventory) {
         (self.harms_since_open, self.may_refuse, self.may_fail_once) = (0, false, false);
+        self.keeps_bad_checkpoint = false;
         self.oracle.recovered(found);
     }
 
@@ -170,6 +174,7 @@ impl Model {
         self.oracle.expose_signs_of_loss();
         if path.ends_with("queue.checkpoint") {
             self.oracle.expose_checkpoint();
+            self.keeps_bad_checkpoint = true;
         }
         let Some((old, name)) = before.get(path).zip(stem(path)) else { return Ok(false) };
         let bytes = disk.read(path).unwrap_or_default();

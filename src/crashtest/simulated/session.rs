@@ -163,7 +163,8 @@ impl<'c> Session<'c> {
             self.reach(Milestone::Quiet, run);
         }
         if time >= CHECKPOINT_INTERVAL + HOUSEKEEPING {
-            self.reach(Milestone::Checkpointed, run);
+            let is_written = !run.model.keeps_bad_checkpoint;
+            self.reach(if is_written { Milestone::Checkpointed } else { Milestone::Protected }, run);
         }
         Ok(())
     }
@@ -249,7 +250,10 @@ impl<'c> Session<'c> {
         let is_put = !commit.puts.is_empty();
         let over_capacity = run.model.oracle.most_events() as u64 > run.model.layout.capacity;
         match run.call(|| start(OWNERS[commit.owner], &commit.cursor_updates()))? {
-            Ok(Some(ticket)) => self.in_flight.push(Started { ticket, number: commit.number, follows }),
+            Ok(Some(ticket)) => {
+                self.in_flight.push(Started { ticket, number: commit.number, follows });
+                run.model.keeps_bad_checkpoint = false;
+            }
             Ok(None) => run.model.oracle.refuse(LANE, commit.number),
             Err(error) => {
                 let has_reason = match error {

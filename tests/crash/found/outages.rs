@@ -76,3 +76,17 @@ fn a_file_whose_start_is_zeroed_can_still_show_that_the_disk_reads() {
     disk.damage(&path, Damage::UnreadableBlock(locate(&disk, 30).1 / BLOCK_BYTES as u64)).unwrap();
     assert!(!open(&disk).losses().is_empty());
 }
+
+#[test]
+fn a_spare_with_a_bad_first_block_can_still_show_that_the_disk_reads() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..60).unwrap();
+    let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    for other in files_ending(&disk, ".wal").iter().filter(|other| **other != path) {
+        let damage = if stem(other).is_some() { Damage::Delete } else { Damage::UnreadableBlock(0) };
+        disk.damage(other, damage).unwrap();
+    }
+    disk.damage(&path, Damage::UnreadableBlock(locate(&disk, 30).1 / BLOCK_BYTES as u64)).unwrap();
+    assert!(!open(&disk).losses().is_empty());
+}

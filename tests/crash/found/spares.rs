@@ -40,3 +40,18 @@ fn sparse_spares_are_no_reserve_that_a_damaged_head_could_be_set_aside_for() {
     disk.fill();
     (0..3).for_each(|_| assert!(drain(&open(&disk)).is_empty()));
 }
+
+#[test]
+fn a_clones_empty_segment_does_not_become_a_stray_while_it_is_wiped() {
+    let (disk, encrypting) =
+        (SimDisk::new(1), Layout { has_keys: true, active_key: Some(0), ..Layout::default() });
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    drop(open(&clone));
+    disk.advance_clock(Duration::from_secs(60));
+    drop(open(&disk));
+    paste(&disk, copy(&clone).iter().filter(|(path, _)| path.to_str().unwrap().contains("/0000000003-")));
+    for killed in kills_during(&disk, || encrypting.open(&disk).unwrap()) {
+        (0..40).for_each(|variant| drop(encrypting.open(&killed.image(Crash::PowerCut, variant)).unwrap()));
+    }
+}

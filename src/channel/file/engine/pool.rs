@@ -85,6 +85,20 @@ impl Pool {
         self.adopt(file.path(), self.lineage.is_encrypted(file))
     }
 
+    /// Likewise for one that is not on the log's line.
+    pub fn recycle_off_line(&mut self, file: &SegmentFile) -> Result<(), FileError> {
+        let is_wiped = self.options.keys.active().is_some() && !self.lineage.is_encrypted(file);
+        if is_wiped && !self.is_unused_successor(file) {
+            // Half wiped and under its old name, it would look as if damage might hide events in it.
+            let path = new_spare_path(self.fs(), &file.dir)?;
+            if rename(self.fs(), &file.path(), &path)? {
+                self.fs().sync_dir(&file.dir).at("sync", &file.dir)?;
+                return self.adopt(path, false);
+            }
+        }
+        self.recycle(file)
+    }
+
     /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
     /// A channel that encrypts wipes what is not encrypted, which would otherwise linger in the segments' unused ends.
     pub fn adopt(&mut self, path: PathBuf, is_encrypted: bool) -> Result<(), FileError> {
@@ -98,8 +112,7 @@ impl Pool {
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
             let wiped = wipe(&*file, size, metadata.len).at("wipe", &path);
             // A copy-on-write file system needs space even to overwrite. A repeat of recovery must see the successor.
-            let name = path.file_name().and_then(|name| SegmentFile::parse(dir_of(&path), name.to_str()?));
-            if name.is_some_and(|name| self.is_unused_successor(&name)) {
+            if segment_at(&path).is_some_and(|name| self.is_unused_successor(&name)) {
                 wiped?;
             } else if unless_full(wiped)?.is_none() {
                 return self.fs().remove_file(&path).at("remove", &path);
@@ -131,8 +144,7 @@ impl Pool {
     pub fn rename_spares(&mut self) -> Result<(), FileError> {
         let fs = &*self.options.fs;
         for spare in &mut self.spares {
-            let name = spare.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-            if SegmentFile::parse(Path::new(""), name).is_some() {
+            if segment_at(&spare.path).is_some() {
                 let path = new_spare_path(fs, dir_of(&spare.path))?;
                 if unless_full(fs.rename(&spare.path, &path).at("rename", &spare.path))?.is_some() {
                     spare.path = path;
@@ -337,6 +349,11 @@ fn write_slots(file: &dyn File, salt: u64, size: u64) -> std::io::Result<()> {
         Slot::encode(&trailer, at, &OpenBlock::default(), None, &mut slot);
         file.write_all_at(&slot, at)
     })
+}
+
+/// `None` unless the file has a segment's name.
+pub(super) fn segment_at(path: &Path) -> Option<SegmentFile> {
+    SegmentFile::parse(dir_of(path), path.file_name()?.to_str()?)
 }
 
 fn dir_of(path: &Path) -> &Path {

@@ -13,15 +13,13 @@ use super::appender::Appender;
 use super::dir_lock::DirLock;
 use super::encryption::new_encryptor;
 use super::full_disk::unless_full;
-use super::pool::{Pool, Prepared};
+use super::pool::{Pool, Prepared, segment_at};
 use super::reserve::Sizes;
 use super::shared::Engine;
 use super::{evidence, healing};
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::identity::Identity;
-use crate::channel::file::format::layout::{
-    IDENTITY_FILE, LOCK_FILE, SegmentFile, SegmentKind, is_spare_name,
-};
+use crate::channel::file::format::layout::{IDENTITY_FILE, LOCK_FILE, SegmentFile, SegmentKind};
 use crate::channel::file::format::lineage::Incarnation;
 use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::state::State;
@@ -221,10 +219,12 @@ fn gather_spares(
     };
     let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file));
     for path in listing.spares.drain(..) {
-        // The last open saw to its own spares, and not to another line's segments or a directory that has come back.
-        let is_own = path.file_name().is_some_and(|name| is_spare_name(&name.to_string_lossy()))
-            && replay.state.data_dirs.iter().any(|dir| path.parent() == Some(dir));
-        pool.adopt(path, was_encrypted && is_own)?;
+        // The last open saw to its own spares, and not to those of a directory that has come back.
+        let was_seen = replay.state.data_dirs.iter().any(|dir| path.parent() == Some(dir));
+        match segment_at(&path) {
+            Some(file) => pool.recycle_off_line(&file),
+            None => pool.adopt(path, was_encrypted && was_seen),
+        }?;
     }
     // A restore may have brought back a segment that is kept for replay already.
     let retained = BTreeSet::from_iter(listing.delivered.iter().map(|file| (file.number, file.salt)));

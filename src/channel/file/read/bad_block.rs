@@ -150,8 +150,10 @@ impl BadBlocks {
         // These are the weaker proof: some volumes give zeros without reading anything.
         unused.extend(listing.spares.into_iter().filter(has_bytes).take(OTHER_FILES));
         unused.first()?;
-        let reads = |other: &PathBuf| open(other).is_some_and(|file| read_block(&*file, 0).is_some());
-        self.control = unused.into_iter().find(reads).map(|other| (other, 0));
+        self.control = unused.into_iter().find_map(|other| {
+            let file = open(&other)?;
+            Some((other, places_to_try(&*file).find(|offset| read_block(&*file, *offset).is_some())?))
+        });
         Some(self.control.is_some())
     }
 }
@@ -172,11 +174,9 @@ fn probe(file: &dyn File) -> Option<Probe> {
     }
 }
 
-/// The file may have bad blocks besides the `failing` one, so several are tried.
 fn probe_for_data(file: &dyn File, failing: u64) -> Option<Probe> {
     let mut found = None;
-    let offsets = [0, BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok());
-    for offset in offsets.filter(|offset| *offset != failing) {
+    for offset in places_to_try(file).filter(|offset| *offset != failing) {
         match has_data(file, offset) {
             Some(true) => return Some(Probe::Data(offset)),
             Some(false) => found = Some(Probe::Blank),
@@ -184,6 +184,11 @@ fn probe_for_data(file: &dyn File, failing: u64) -> Option<Probe> {
         }
     }
     found
+}
+
+/// Several, since any file may have bad blocks of its own.
+fn places_to_try(file: &dyn File) -> impl Iterator<Item = u64> {
+    [0, BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok())
 }
 
 fn has_data(file: &dyn File, offset: u64) -> Option<bool> {
