@@ -229,7 +229,8 @@ impl<'a> Auditor<'a> {
         }
         let channel = model.layout.open(&disk)?;
         let inventory = self.drain(&channel, model)?;
-        if encrypts && model.had_plaintext && !model.space_is_short && model.oracle.is_unharmed() {
+        let is_unharmed = model.oracle.is_unharmed() && !model.has_stale_bytes;
+        if encrypts && model.had_plaintext && !model.space_is_short && is_unharmed {
             channel.maintain().map_err(Violation::failed("housekeeping"))?;
             let Options { data_dirs, checkpoint_dir, .. } = model.layout.options(&disk);
             check_no_plaintext(&disk, |path| {

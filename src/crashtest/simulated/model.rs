@@ -44,6 +44,8 @@ pub(super) struct Model {
     pub keeps_bad_checkpoint: bool,
     /// Whether it has ever been opened without an active key.
     pub had_plaintext: bool,
+    /// Whether a lost or misdirected write has left bytes in a file that the channel had wiped, or never wrote there.
+    pub has_stale_bytes: bool,
     /// By the segment's stem.
     wounds: BTreeMap<String, Wound>,
     harms_since_open: u32,
@@ -127,6 +129,7 @@ impl Model {
             has_lost_a_take: false,
             keeps_bad_checkpoint: false,
             had_plaintext: layout.active_key.is_none(),
+            has_stale_bytes: false,
             wounds: BTreeMap::new(),
             harms_since_open: 0,
             last_read: Arc::default(),
@@ -185,6 +188,7 @@ impl Model {
             self.oracle.repair(true);
         }
         if blow.is_stale {
+            self.has_stale_bytes = true;
             Arc::make_mut(&mut self.last_read).insert(path.to_owned(), Arc::new(new.with_stale_slots()));
         }
         let is_light = blow.is_light(old) && !had_bad_block && !self.wounds.contains_key(name);
@@ -257,6 +261,9 @@ impl Model {
         exposure.reports = !destroyed.is_empty();
         self.has_lost_a_take |= !exposure.takes.is_empty();
         wound.destroyed.extend(destroyed);
+        // An event that only parity still gave is owed again after a restore, but cannot outlast more harm.
+        let still_gone = wound.destroyed.iter().filter(|frame| !new.has(frame)).filter_map(Frame::event);
+        exposure.events.extend(still_gone.map(|event| (event, Claim::Counted)));
 
         let after =
             || before.iter().map(|(other, segment)| (other, if other == path { &new } else { &**segment }));

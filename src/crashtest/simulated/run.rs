@@ -279,6 +279,10 @@ impl<'a> Run<'a> {
         self.disk.is_halted() || self.had_fault || has_struck
     }
 
+    pub fn was_denied_space(&self) -> bool {
+        matches!(self.trouble, Some(Trouble::NoSpace(..))) && self.disk.faults_struck() > self.old_faults
+    }
+
     /// Whether nothing has kept the channel from its housekeeping.
     pub fn is_untroubled(&self) -> bool {
         !self.is_excused() && !self.model.space_is_short

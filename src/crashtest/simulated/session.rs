@@ -31,7 +31,7 @@ pub(super) struct Producer {
     /// The events that it has sent under those ids, attempt by attempt.
     attempts: Vec<Vec<TestValue>>,
     /// Whether a take has found some of the last attempt's to be lost.
-    is_lost: bool,
+    pub is_lost: bool,
 }
 
 struct OpenTake<'c> {

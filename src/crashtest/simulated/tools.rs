@@ -100,6 +100,8 @@ impl Run<'_> {
             let (disk, layout) = (self.disk.clone(), self.model.layout);
             match self.call_during(Some(&job), || job.run(&disk, layout))? {
                 _ if disk.is_halted() => self.crash_as_expected(),
+                // A repair leaves parity for later if there is no space for it, and says so.
+                Ok(()) if matches!(tool, Tool::Repair { .. }) && self.was_denied_space() => self.expect(None),
                 Ok(()) => break,
                 Err(_) if self.is_excused() => self.expect(None),
                 Err(_) if self.model.space_is_short => self.free_space(),

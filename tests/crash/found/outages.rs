@@ -90,3 +90,16 @@ fn a_spare_with_a_bad_first_block_can_still_show_that_the_disk_reads() {
     disk.damage(&path, Damage::UnreadableBlock(locate(&disk, 30).1 / BLOCK_BYTES as u64)).unwrap();
     assert!(!open(&disk).losses().is_empty());
 }
+
+#[test]
+fn segments_that_give_only_zeros_and_bad_blocks_do_not_keep_the_channel_shut() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..5).and_then(|()| channel.maintain()).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    for path in files_ending(&disk, ".wal").iter().filter(|path| stem(path).is_some()) {
+        zero(&disk, path, 0..1 << 20);
+        disk.damage(path, Damage::UnreadableBlock(0)).unwrap();
+    }
+    assert!(!open(&disk).losses().is_empty());
+}

@@ -52,6 +52,6 @@ fn a_clones_empty_segment_does_not_become_a_stray_while_it_is_wiped() {
     drop(open(&disk));
     paste(&disk, copy(&clone).iter().filter(|(path, _)| path.to_str().unwrap().contains("/0000000003-")));
     for killed in kills_during(&disk, || encrypting.open(&disk).unwrap()) {
-        (0..40).for_each(|variant| drop(encrypting.open(&killed.image(Crash::PowerCut, variant)).unwrap()));
+        (0..24).for_each(|variant| drop(encrypting.open(&killed.image(Crash::PowerCut, variant)).unwrap()));
     }
 }

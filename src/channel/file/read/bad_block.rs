@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use super::listing::Listing;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
-use crate::channel::file::format::layout::SegmentFile;
+use crate::channel::file::format::layout::{IDENTITY_FILE, SegmentFile};
 use crate::fs::{BLOCK_BYTES, File, FileSystem, Open, is_media_error, parent_dir};
 
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(2);
@@ -145,7 +145,8 @@ impl BadBlocks {
         }
         if has_failed || has_blank {
             // Neither zeros nor a block that may lie in some cache is proof by itself.
-            return Some(!has_failed && own_file_gives_data());
+            let identity = || open(&path.with_file_name(IDENTITY_FILE)).and_then(|file| has_data(&*file, 0));
+            return Some(!has_failed && (own_file_gives_data() || identity() == Some(true)));
         }
         // These are the weaker proof: some volumes give zeros without reading anything.
         unused.extend(listing.spares.into_iter().filter(has_bytes).take(OTHER_FILES));
