@@ -136,6 +136,23 @@ fn a_position_after_nothing_but_a_hole_does_not_claim_the_next_copy() {
 }
 
 #[test]
+fn a_position_after_nothing_but_a_hole_waits_for_its_copy() {
+    let mut rig = Rig::taildir("app.log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    replace(&mut rig, &text("first", 0..10));
+    replace(&mut rig, &after_hole(2000, &text("a", 0..4)));
+    rig.copy("app.log", "app.log.1");
+    rig.poll();
+    // A rotation hides the copy from the look that finds the log cut.
+    rig.rename("app.log.1", "../hidden");
+    replace(&mut rig, &after_hole(3000, &text("b", 0..4)));
+    rig.rename("../hidden", "app.log.2");
+    let lines = rig.read_for_a_minute();
+    assert!(lines.contains(&text("a", 0..4)) && lines.len() == 18 * 40, "{lines}");
+    assert_eq!(rig.lost_bytes(), 0);
+}
+
+#[test]
 fn an_archive_is_not_read_again_when_its_original_cannot_be_opened_at_the_last_moment() {
     for spared in 0.. {
         let mut rig = Rig::taildir("app.log", &[]);

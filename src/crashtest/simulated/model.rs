@@ -263,7 +263,9 @@ impl Model {
         wound.destroyed.extend(destroyed);
         // An event that only parity still gave is owed again after a restore, but cannot outlast more harm.
         let still_gone = wound.destroyed.iter().filter(|frame| !new.has(frame)).filter_map(Frame::event);
-        exposure.events.extend(still_gone.map(|event| (event, Claim::Counted)));
+        let at_risk = still_gone.chain(old.in_torn_slots.iter().copied());
+        exposure.events.extend(at_risk.map(|event| (event, Claim::Counted)));
+        exposure.touched.extend(&old.in_torn_slots);
 
         let after =
             || before.iter().map(|(other, segment)| (other, if other == path { &new } else { &**segment }));

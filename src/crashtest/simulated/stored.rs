@@ -43,6 +43,8 @@ pub(super) struct Segment {
     pub bytes: Vec<u8>,
     /// In the order of the log.
     pub frames: Vec<Frame>,
+    /// The events that are whole in a slot which fails its check, and nowhere else. The channel may use those.
+    pub in_torn_slots: Vec<TestValue>,
     /// The nonce of each encrypted event, and the tag that it led to.
     pub nonces: Vec<(u128, u128)>,
     /// Where its slots are, if one of them is intact.
@@ -112,9 +114,10 @@ impl Segment {
         let (number, salt) = number_and_salt(path)?;
         let (mut segment, mut log) = (Self { number, ..Self::default() }, bytes.clone());
         segment.placed.clone_from(&self.placed);
-        if bytes.len() >= 5 * BLOCK_BYTES {
-            segment.read_trailer(&bytes, salt ^ u64::from_le_bytes(*b"trailer."), &mut log);
-        }
+        let torn_slots = match bytes.len() >= 5 * BLOCK_BYTES {
+            true => segment.read_trailer(&bytes, salt ^ u64::from_le_bytes(*b"trailer."), &mut log),
+            false => Vec::new(),
+        };
         let (mut at, mut decryptor) = (0, Decryptor::new(subject::keys()));
         log.truncate(segment.slots.map_or(log.len(), |slots| slots[0]));
         // The low bits of a frame's word are never both zero.
@@ -136,12 +139,25 @@ impl Segment {
             segment.frames.push(Frame { offsets: at..end, content: content.unwrap_or(Content::Other) });
             at = end;
         }
+        for (start, contents) in torn_slots {
+            let mut log = log[..start.min(log.len())].to_vec();
+            log.extend(contents);
+            let last_end = segment.frames.iter().map(|it| it.offsets.end).filter(|end| *end <= start).max();
+            let is_new = |at: &usize| segment.frames.binary_search_by_key(at, |it| it.offsets.start).is_err();
+            for at in (last_end.unwrap_or(start)..log.len()).filter(is_new) {
+                if let Some((Some(header_bytes), payload, _)) = frame_at(&log, at, salt)
+                    && let Some(Content::Put(event)) = put(header_bytes, payload, &mut decryptor)
+                {
+                    segment.in_torn_slots.push(event);
+                }
+            }
+        }
         Some(Self { bytes, ..segment })
     }
 
-    /// Lays the slots over `log`.
-    fn read_trailer(&mut self, file: &[u8], salt: u64, log: &mut [u8]) {
-        let Anatomy { slots, indexes, .. } = Anatomy::of(file);
+    /// Lays the slots over `log`. Returns the offsets and contents of those that fail their checks.
+    fn read_trailer<'f>(&mut self, file: &'f [u8], salt: u64, log: &mut [u8]) -> Vec<(usize, &'f [u8])> {
+        let (Anatomy { slots, indexes, .. }, mut torn) = (Anatomy::of(file), Vec::new());
         let payload = |at| frame_at(file, at, salt).map(|(_, payload, _)| payload);
         for slot in slots {
             if let Some(([block, len], crc)) =
@@ -150,9 +166,9 @@ impl Segment {
                 let contents = &file[slot + SLOT_CONTENT_AT..][..len];
                 if file[block * BLOCK_BYTES..].starts_with(contents) {
                     self.placed.push((block, len));
-                } else if crc == crc32fast::hash(contents).to_le_bytes()
-                    && !self.placed.contains(&(block, len))
-                {
+                } else if crc != crc32fast::hash(contents).to_le_bytes() {
+                    torn.push((block * BLOCK_BYTES, contents));
+                } else if !self.placed.contains(&(block, len)) {
                     log[block * BLOCK_BYTES..][..len].copy_from_slice(contents);
                     self.open.push((block, len));
                 }
@@ -169,6 +185,7 @@ impl Segment {
             self.covered = crc_bytes / 4 * BLOCK_BYTES;
             self.indexed = if is_final == 0 { self.covered } else { 0 };
         }
+        torn
     }
 
     /// A lost write may have left old blocks in the slots, which a running channel never looks for there.

@@ -154,3 +154,22 @@ fn what_is_left_of_a_checkpointed_put_is_delivered() {
     lose_end(&disk, &path, offset as usize);
     assert_eq!(drain(&open(&disk)), Vec::from_iter(0..30));
 }
+
+#[test]
+fn a_repair_heals_what_it_can_in_a_last_segment_that_has_no_whole_transaction_left() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..5).unwrap();
+    let channel = open(&disk);
+    put(&channel, 5..60).unwrap();
+    drop(channel);
+    let path = segment_of(&disk, 5);
+    let Anatomy { parity, slots, .. } = Anatomy::of(&disk.read(&path).unwrap());
+    // The parity of the third block is left.
+    let kept = parity.start + 2 * BLOCK_BYTES;
+    for bytes in [0..kept, kept + BLOCK_BYTES..parity.end, slots[1]..slots[1] + BLOCK_BYTES] {
+        zero(&disk, &path, bytes);
+    }
+    cut(&disk, CHECKPOINT);
+    assert!(repair(&disk, Layout::default()).healed_blocks > 0);
+    assert_eq!(Inspector::new(Layout::default().options(&disk)).unwrap().verify().unwrap().findings.len(), 0);
+}

@@ -98,7 +98,9 @@ impl DirScan<'_> {
             // Whole lines that have gone may yet turn up in a copy, and the entry must stay to find that.
             // But at a start they may have been lost to a power cut, in a file that is otherwise the same.
             let is_watched = file.found.is_some() && !file.position().is_distinctive();
-            let is_unread = file.position().offset == 0;
+            // A hole is no sign that it is the same file.
+            let is_unread = file.position().offset == 0
+                || file.position().is_blank() && file.position().offset < file.opening.offset;
             let may_be_filled = metadata.len >= file.seen.offset && file.may_be_filled_in(&*opened.file)?;
             // One that was given up would take the place of a newer generation, and be read ahead of its turn.
             let is_replaced =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::queue::Queue;
 use crate::channel::file::error::OpenError;
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, Segments};
-use crate::channel::file::format::loss::Loss;
+use crate::channel::file::format::loss::{Loss, LossCause};
 use crate::channel::file::format::state::State;
 use crate::channel::file::options::Options;
 use crate::channel::file::read::listing::{Checkpoint, Stray};
@@ -131,7 +131,11 @@ impl View {
 
     /// Whether the segment is prepared, and has no part of the log yet.
     pub fn is_unused(&self, number: u64) -> bool {
-        self.found.replay.sources.as_ref().is_some_and(|sources| number > *sources.end())
+        let replay = &self.found.replay;
+        let has_lost_its_records =
+            |loss: &Loss| loss.cause == LossCause::Damage && loss.segments.contains(&number);
+        replay.sources.as_ref().is_some_and(|sources| number > *sources.end())
+            && !replay.findings.iter().any(has_lost_its_records)
     }
 
     /// The segments that hold some of the log.
