@@ -153,6 +153,19 @@ fn a_position_after_nothing_but_a_hole_waits_for_its_copy() {
 }
 
 #[test]
+fn a_log_that_did_not_open_at_first_is_known_in_its_archive() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    rig.poll();
+    rig.write("app.log", "unfinished");
+    rig.disk.inject(Fault::io_error(Op::Open).on("app.log").times(1));
+    assert_eq!(rig.read(), "");
+    rig.write("app.log.1.gz", pack("gz", "unfinished"));
+    rig.remove("app.log");
+    rig.write("app.log", "");
+    assert_eq!(rig.read_for_a_minute(), "unfinished\n");
+}
+
+#[test]
 fn an_archive_is_not_read_again_when_its_original_cannot_be_opened_at_the_last_moment() {
     for spared in 0.. {
         let mut rig = Rig::taildir("app.log", &[]);

@@ -34,6 +34,8 @@ struct Program {
     rotations: usize,
     /// Where a program that does not append goes on after a truncation.
     offset: u64,
+    /// Whether it has packed a file without keeping its time, since the source last read all.
+    has_unseen_archive: bool,
 }
 
 enum Deed {
@@ -97,7 +99,16 @@ impl Programs {
             } else {
                 followed.clone()
             };
-            Program { habits: *habits, name: name.into(), followed, log, rotations: 0, offset: 0 }
+            let (rotations, offset, has_unseen_archive) = Default::default();
+            Program {
+                habits: *habits,
+                name: name.into(),
+                followed,
+                log,
+                rotations,
+                offset,
+                has_unseen_archive,
+            }
         };
         let all: Vec<_> = script.programs.iter().zip(["app", "web"]).map(program).collect();
         // The source learns where a link leads only while there is a file behind it.
@@ -161,6 +172,7 @@ impl Programs {
     /// The source has read all that there is.
     pub fn note_all_read(&mut self) {
         (self.read, self.copied) = (self.pieces.len(), BTreeSet::new());
+        self.all.iter_mut().for_each(|program| program.has_unseen_archive = false);
     }
 
     pub fn is_busy(&self) -> bool {
@@ -197,6 +209,9 @@ impl Programs {
             self.finish()?;
         }
         self.copied = self.on_disk()?;
+        // An archive with a time of its own looks like a later generation once it has been copied with that time.
+        let is_repacked = |number: &&usize| self.all[self.pieces[**number].program].has_unseen_archive;
+        self.doubt(self.copied.iter().filter(is_repacked).copied().collect());
         Ok(())
     }
 
@@ -360,6 +375,7 @@ impl Programs {
                     .read_to_end(&mut packed)?
             }
         }
+        self.all[index].has_unseen_archive |= !keeps_times;
         let mut deeds = Vec::from(self.in_parts(&archive, &packed));
         deeds.extend(keeps_times.then(|| Deed::KeepTime(archive, plain.clone())));
         deeds.push(Deed::Remove(plain));

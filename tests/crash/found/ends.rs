@@ -164,12 +164,14 @@ fn a_repair_heals_what_it_can_in_a_last_segment_that_has_no_whole_transaction_le
     drop(channel);
     let path = segment_of(&disk, 5);
     let Anatomy { parity, slots, .. } = Anatomy::of(&disk.read(&path).unwrap());
-    // The parity of the third block is left.
-    let kept = parity.start + 2 * BLOCK_BYTES;
-    for bytes in [0..kept, kept + BLOCK_BYTES..parity.end, slots[1]..slots[1] + BLOCK_BYTES] {
-        zero(&disk, &path, bytes);
-    }
     cut(&disk, CHECKPOINT);
-    assert!(repair(&disk, Layout::default()).healed_blocks > 0);
-    assert_eq!(Inspector::new(Layout::default().options(&disk)).unwrap().verify().unwrap().findings.len(), 0);
+    for kept in parity.clone().step_by(BLOCK_BYTES) {
+        let disk = disk.fork();
+        for bytes in [0..kept, kept + BLOCK_BYTES..parity.end, slots[1]..slots[1] + BLOCK_BYTES] {
+            zero(&disk, &path, bytes);
+        }
+        repair(&disk, Layout::default());
+        let findings = Inspector::new(Layout::default().options(&disk)).unwrap().verify().unwrap().findings;
+        assert!(findings.is_empty(), "{findings:?}");
+    }
 }

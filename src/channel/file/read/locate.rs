@@ -141,8 +141,9 @@ impl StoredLog {
         let has_checkpoint = self.checkpoints.iter().any(|it| it.snapshot().is_some())
             && self.identities.iter().all(|(_, it)| is_here(&it.checkpoint_dir));
         let named = self.named_dirs(&*options.fs).into_iter().filter(|dir| is_listed(dir) || !has_checkpoint);
+        // Those that the last open named come first, since an old snapshot may be from before the channel was moved.
         for dir in
-            still_listed.chain(self.known_dirs(options)).filter(|dir| !self.has_moved(dir)).chain(named)
+            named.chain(still_listed.chain(self.known_dirs(options)).filter(|dir| !self.has_moved(dir)))
         {
             let has_files = self.listing.segments.values().any(|file| file.dir == *dir)
                 || self.listing.spares.iter().any(|spare| spare.parent() == Some(dir));

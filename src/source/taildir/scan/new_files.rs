@@ -162,7 +162,12 @@ impl DirScan<'_> {
                 return Ok(Some(self.add(file, candidate, None)));
             }
             // Its turn at reading reports the error, and its entry counts the loss if it is deleted first.
-            Err(_) if candidate.bases.is_empty() => return Ok(Some(self.add(file, candidate, None))),
+            Err(_) if candidate.bases.is_empty() => {
+                let key = self.add(file, candidate, None);
+                // Even if it does not change: without a look at its contents, its copy could not be recognised.
+                self.state.files[key].retry = true;
+                return Ok(Some(key));
+            }
             Err(error) => return Err(error),
         };
         file.is_packed = opened.is_packed;
