@@ -153,6 +153,42 @@ fn a_position_after_nothing_but_a_hole_waits_for_its_copy() {
 }
 
 #[test]
+fn an_unfinished_line_waits_for_its_copy() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    replace(&mut rig, "unfinished");
+    rig.copy("app.log", "app.log.1");
+    rig.poll();
+    rig.rename("app.log.1", "../hidden");
+    replace(&mut rig, "");
+    rig.rename("../hidden", "app.log.2");
+    assert_eq!(rig.read_for_a_minute(), "unfinished\n");
+}
+
+#[test]
+fn a_log_that_cannot_be_read_at_a_start_is_not_given_up_for_its_copy() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    rig.write("app.log", text("a", 0..40));
+    assert_eq!(rig.read(), text("a", 0..40));
+    rig.stop();
+    rig.copy("app.log", "app-20250101.log");
+    rig.disk.inject(Fault::io_error(Op::Read).on("app.log").times(1));
+    assert_eq!(rig.read_for_a_minute(), "");
+}
+
+#[test]
+fn a_generation_that_is_met_before_its_log_is_known_in_its_archive() {
+    let mut rig = Rig::taildir("app.log.*", &[]);
+    rig.poll();
+    rig.write("app.log.1", text("a", 0..2));
+    assert_eq!(rig.read(), text("a", 0..2));
+    rig.disk.advance_clock(std::time::Duration::from_secs(2));
+    rig.write("app.log.2.gz", pack("gz", text("a", 0..2)));
+    rig.remove("app.log.1");
+    rig.write("app.log", text("b", 0..2));
+    assert_eq!(rig.read_for_a_minute(), text("b", 0..2));
+}
+
+#[test]
 fn a_log_that_did_not_open_at_first_is_known_in_its_archive() {
     let mut rig = Rig::taildir("app.log", &[]);
     rig.poll();

@@ -116,7 +116,7 @@ impl Machine {
         }
         let logs = self.disk(Volume::Logs).clone();
         logs.sync_all();
-        self.programs.restart(logs.clone());
+        self.programs.restart(logs.clone())?;
         Ok(logs.fingerprint() != before)
     }
 

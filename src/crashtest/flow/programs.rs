@@ -142,9 +142,20 @@ impl Programs {
         Ok(found)
     }
 
-    pub fn restart(&mut self, disk: SimDisk) {
-        self.disk = disk;
+    pub fn restart(&mut self, disk: SimDisk) -> io::Result<()> {
+        let before = std::mem::replace(&mut self.disk, disk);
         self.all.iter_mut().for_each(|program| program.offset = 0);
+        // The next lines take the place of those that are gone, which tell the source nothing about their file.
+        let left = self.on_disk()?;
+        (0..self.pieces.len()).filter(|it| !left.contains(it)).for_each(|it| self.pieces[it].offset = 0);
+        for path in self.disk.files() {
+            // A rotated file that has lost a late write has a new time and its old length, as a later generation might.
+            let (bytes, is_rotated) = (self.disk.read(&path)?, self.all.iter().all(|it| it.log != path));
+            if is_rotated && if_found(before.read(&path))?.is_some_and(|old| old.len() > bytes.len()) {
+                self.doubt(find_pieces(&bytes, &self.pieces).collect());
+            }
+        }
+        Ok(())
     }
 
     pub fn plan(&mut self, program: usize, act: Act) {

@@ -281,10 +281,13 @@ impl Run<'_> {
     /// The sink can no longer show that the events of an interrupted write are queued.
     fn forget_writes(&mut self, may_stay_torn: bool) -> Result<(), Violation> {
         if self.may_be_mid_write {
-            let (output, passed) = (self.output()?, self.oracle.passed);
+            let passed = self.oracle.passed;
             self.oracle().may_repeat_from(passed);
             if may_stay_torn {
-                self.oracle.may_stay_torn(&output);
+                // It may have been cut off in the cache alone.
+                for output in [self.output()?, self.durable_output()?] {
+                    self.oracle.may_stay_torn(&output);
+                }
                 self.may_leave_files = true;
             }
         }
@@ -352,7 +355,7 @@ impl Run<'_> {
         // Beside a file channel, the position file does not count.
         if volume == Volume::Channel || self.settings.channel == ChannelKind::Memory {
             if !self.may_be_mid_write {
-                let output = self.output()?;
+                let output = self.durable_output()?;
                 self.oracle();
                 self.oracle.delivered(&self.host.machine().programs.pieces, output)?;
             }
@@ -404,6 +407,12 @@ impl Run<'_> {
         output::read(self.host.machine().disk(Volume::Output)).map_err(broken)
     }
 
+    /// What a power cut would leave of it.
+    fn durable_output(&self) -> Result<Vec<OutputFile>, Violation> {
+        output::read(&self.host.machine().disk(Volume::Output).image(Crash::PowerCutLosingAll, 0))
+            .map_err(broken)
+    }
+
     /// Runs the source and the sink until both rest. False if either failed first.
     fn run_to_rest(&mut self) -> Result<bool, Violation> {
         for _ in 0..MOST_CALLS {
@@ -442,12 +451,9 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Judges what a power cut would leave of the output.
     fn judge(&mut self) -> Result<(), Violation> {
         self.oracle();
-        let machine = self.host.machine();
-        let output =
-            output::read(&machine.disk(Volume::Output).image(Crash::PowerCutLosingAll, 0)).map_err(broken)?;
+        let (output, machine) = (self.durable_output()?, self.host.machine());
         let counted_bytes = self.counters.lost_byte_values().iter().map(|(_, bytes)| bytes).sum();
         let on_disk = machine.programs.on_disk().map_err(broken)?;
         let verdict = self.oracle.judge(&machine.programs.pieces, &on_disk, output, counted_bytes)?;

@@ -180,3 +180,17 @@ fn the_segment_that_vouches_for_a_damaged_longer_copy_is_kept_with_it() {
     repair(&restored, Layout::default());
     assert!(drain(&open(&restored)).ends_with(&[6, 7, 8, 9]));
 }
+
+#[test]
+fn a_repaired_segment_that_was_lost_gives_its_events_back_however_many_starts_later() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..5).unwrap();
+    let (path, offset) = locate(&disk, 4);
+    ruin(&disk, &path, |log| log[offset as usize] ^= 1);
+    repair(&disk, Layout::default());
+    let backup = cut(&disk, segment_of(&disk, 0));
+    (0..12).for_each(|_| assert!(drain(&open(&disk)).is_empty()));
+    paste(&disk, &backup);
+    repair(&disk, Layout::default());
+    assert_eq!(drain(&open(&disk)), [0, 1, 2, 3]);
+}

@@ -185,7 +185,7 @@ fn begin_incarnation(
     let random = || options.fs.random().at("draw an id for", &options.checkpoint_dir);
     // With no place known, any segment that turns up is a stray.
     let end = replay.transactions_end().unwrap_or((0, 0));
-    let State { lineage, live, next_seq, channel_id: id, .. } = &mut replay.state;
+    let State { lineage, live, losses, next_seq, channel_id: id, .. } = &mut replay.state;
     *id = channel_id.map_or_else(random, Ok)?;
     if let Some(checked) = listing.lineage.as_ref().filter(|it| it.latest() == lineage.latest()) {
         // It is the same, with newer fingerprints.
@@ -193,7 +193,11 @@ fn begin_incarnation(
     }
     if replay.last_number > 0 {
         lineage.close(*id, end);
-        lineage.forget_unused(&listing.segments, |first, end| live.overlaps(first, end));
+        // A backup may bring lost events back, in a segment that must then be known as this line's.
+        let lost = || losses.iter().filter(|it| !it.is_tail()).map(|it| &it.events);
+        lineage.forget_unused(&listing.segments, |first, end| {
+            live.overlaps(first, end) || lost().any(|it| it.start.max(first) < it.end.min(end))
+        });
     }
     let (opened, key) = (options.fs.now(), options.keys.active().map(|key| key.stored_name()));
     lineage.begin(Incarnation {

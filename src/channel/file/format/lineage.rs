@@ -103,12 +103,12 @@ impl Lineage {
         self.all.iter_mut().for_each(|it| _ = it.end.get_or_insert(end));
     }
 
-    /// Forgets the old incarnations that have none of `segments`, and no queued events.
-    pub fn forget_unused(&mut self, segments: &Segments, is_queued: impl Fn(u64, u64) -> bool) {
+    /// Forgets the old incarnations that have none of `segments`, and no events that are still wanted.
+    pub fn forget_unused(&mut self, segments: &Segments, is_wanted: impl Fn(u64, u64) -> bool) {
         let old = self.all.len().saturating_sub(RECENT);
         let needed = Vec::from_iter(self.all.windows(2).take(old).map(|pair| {
             segments.range(pair[0].first_segment..).next().is_some_and(|(it, _)| *it < pair[1].first_segment)
-                || is_queued(pair[0].first_seq, pair[1].first_seq)
+                || is_wanted(pair[0].first_seq, pair[1].first_seq)
         }));
         let mut needed = needed.into_iter();
         self.all.retain(|_| needed.next().unwrap_or(true));

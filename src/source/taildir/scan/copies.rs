@@ -69,8 +69,8 @@ impl DirScan<'_> {
                 continue;
             }
             taken.insert(path);
-            // An archive that is still to be unpacked may fit better.
-            if waiting.contains(&pair.key) && !pair.has_same_time {
+            // An archive that is still to be unpacked may fit better, and so may the entry's own inode.
+            if waiting.contains(&pair.key) && !pair.has_same_time || self.unchecked.contains(&pair.key) {
                 self.postpone(path);
                 continue;
             }

@@ -34,7 +34,9 @@ impl DirScan<'_> {
                 files.detach(key, self.now);
             }
             if files.is_missing(key) {
+                let may_be_uncut = candidate.metadata.len >= files[key].len;
                 let outcome = self.match_inode(key, &candidate);
+                self.unchecked.extend((outcome.is_err() && may_be_uncut).then_some(key));
                 self.or_postpone(&path, outcome);
             }
         }
@@ -103,13 +105,25 @@ impl DirScan<'_> {
                 || file.position().is_blank() && file.position().offset < file.opening.offset;
             let may_be_filled = metadata.len >= file.seen.offset && file.may_be_filled_in(&*opened.file)?;
             // One that was given up would take the place of a newer generation, and be read ahead of its turn.
-            let is_replaced =
-                file.has_unseen() && !may_be_filled && (is_watched || is_unread) || file.is_gone && is_unread;
+            let is_replaced = file.has_unseen() && !may_be_filled && (is_watched || is_unread)
+                || file.is_gone && is_unread
+                || !may_be_filled && self.has_unread_copy(key);
             self.state.files.close(key);
             self.state.files[key].was_cut = true;
             self.rewritten.extend((has_read && !is_replaced && !is_archive).then(|| (key, path.to_owned())));
         }
         Ok(Some(()))
+    }
+
+    /// Whether a copy is known to have some of the entry's unread bytes. It may be out of sight just now.
+    fn has_unread_copy(&self, key: Key) -> bool {
+        let (files, file) = (&self.state.files, &self.state.files[key]);
+        files.of_log(&file.log).map(|other| &files[other]).any(|copy| {
+            matches!(copy.role, Role::Copy | Role::MaybeCopy)
+                && !copy.is_gone
+                && copy.position().offset > file.position().offset
+                && (copy.position() == file.seen || copy.opening == file.opening && file.opening.offset > 0)
+        })
     }
 
     /// Goes on in a file that has changed after the position, since no copy of it has turned up.

@@ -86,6 +86,8 @@ pub(super) struct DirScan<'a> {
     has_lost_track: bool,
     /// Missing entries whose inodes have what was read from them, but not what was seen after that.
     rewritten: Vec<(Key, PathBuf)>,
+    /// Missing entries whose inodes could not be read, and may still have their contents.
+    unchecked: HashSet<Key>,
 }
 
 impl<'a> DirScan<'a> {
@@ -93,10 +95,11 @@ impl<'a> DirScan<'a> {
     pub fn run(config: &'a Config, state: &'a mut TailState, mut changed: BTreeSet<PathBuf>, is_full: bool) {
         changed.append(&mut state.recheck);
         state.archives.release_logs();
-        let (fs, now, (seen, candidates, rewritten)) =
+        let (fs, now, (seen, candidates, rewritten, unchecked)) =
             (&*config.environment.fs, config.now(), Default::default());
         let has_lost_track = changed.iter().any(|path| state.postponed.contains(path));
-        let mut scan = Self { config, fs, state, now, is_full, seen, candidates, has_lost_track, rewritten };
+        let mut scan =
+            Self { config, fs, state, now, is_full, seen, candidates, has_lost_track, rewritten, unchecked };
         changed.into_iter().for_each(|path| scan.look(&path, true));
         if is_full {
             scan.look_at_all_entries();
@@ -104,6 +107,7 @@ impl<'a> DirScan<'a> {
         if is_full || scan.has_lost_track || !scan.candidates.is_empty() {
             scan.gather();
             scan.match_inodes();
+            scan.adopt_generations();
             scan.match_contents();
             scan.add_new_files();
         }

@@ -111,6 +111,19 @@ impl DirScan<'_> {
         self.or_postpone(path, verdict).filter(|key| self.state.files[*key].role == Role::Read)
     }
 
+    /// Gives a new log the generation that was met before it, between a rotation's rename and the new file.
+    pub(super) fn adopt_generations(&mut self) {
+        let files = &mut self.state.files;
+        for log in self.candidates.values().filter(|it| it.group.is_some()).map(|it| &it.path) {
+            let orphans = files.of_log(&log.with_added_extension("1")).filter(|_| !files.has_log(log));
+            for key in Vec::from_iter(orphans) {
+                files.set_log(key, log.clone());
+                files[key].bookmark.rotated = true;
+                files.mark_unsaved(key);
+            }
+        }
+    }
+
     /// Whether the name is enough to take the candidate for a generation of that log.
     pub(super) fn is_generation_of(&self, base: &BaseLog, candidate: &Candidate) -> bool {
         let path = &*candidate.path;
