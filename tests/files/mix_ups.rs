@@ -189,6 +189,19 @@ fn a_generation_that_is_met_before_its_log_is_known_in_its_archive() {
 }
 
 #[test]
+fn a_last_line_is_not_given_up_for_unfinished_while_its_log_will_not_read() {
+    for failures in 1..4 {
+        let mut rig = Rig::taildir("app.log", &[("unfinishedLine", "deliver")]);
+        rig.write("app.log", "begun");
+        assert_eq!(rig.read(), "");
+        rig.append("app.log", " and ended\n");
+        rig.disk.advance_clock(std::time::Duration::from_secs(130));
+        rig.disk.inject(Fault::io_error(Op::Read).on("app.log").times(failures));
+        assert_eq!(rig.read_for_a_minute(), "begun and ended\n", "{failures}");
+    }
+}
+
+#[test]
 fn a_log_that_did_not_open_at_first_is_known_in_its_archive() {
     let mut rig = Rig::taildir("app.log", &[]);
     rig.poll();

@@ -118,6 +118,10 @@ impl Run<'_> {
     }
 
     fn plan(&mut self, program: usize, act: Act, pace: u64) {
+        if matches!(act, Act::Rotate { .. }) && pace > 0 && self.script.programs[program].packing.is_some() {
+            // A file that is being packed can be out of sight at the moment of a look.
+            self.oracle.may_reorder(program);
+        }
         match act {
             Act::Rotate { .. } if self.agent.is_none() => {
                 self.tally.note("a log was rotated while the agent was down")
@@ -336,6 +340,10 @@ impl Run<'_> {
     fn back_up(&mut self, volume: Volume) -> Result<(), Violation> {
         if !self.is_adopting && (volume != Volume::Channel || self.settings.channel != ChannelKind::Memory) {
             let disk = self.host.machine().disk(volume).clone();
+            if volume == Volume::Channel && self.settings.channel == ChannelKind::UnsyncedFile {
+                // Otherwise a power cut could put the channel behind its backup, which would then skip events.
+                disk.sync_all();
+            }
             let files = disk.files().into_iter().map(|path| disk.read(&path).map(|bytes| (path, bytes)));
             let files = files.collect::<io::Result<_>>().map_err(broken)?;
             let (passed, may_be_mid_write) = (self.oracle.passed, self.may_be_mid_write);

@@ -194,3 +194,20 @@ fn a_damaged_slot_does_not_spoil_an_event_to_bring_back_a_snapshot() {
     zero(&disk, &path, BLOCK_BYTES..BLOCK_BYTES + 20);
     assert_eq!(open(&disk).begin_take().take_batch(100, Duration::ZERO).unwrap().len(), 41);
 }
+
+#[test]
+fn a_block_that_only_its_slot_has_does_not_keep_its_column_from_healing() {
+    let (disk, layout) = (SimDisk::new(1), Layout { segment_bytes: 128 << 10, ..Layout::default() });
+    let channel = layout.open(&disk).unwrap();
+    disk.set_free_space(64 << 20);
+    channel.maintain().and_then(|()| put(&channel, 0..380)).unwrap();
+    let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    drop(layout.open(&disk).unwrap());
+    let last = locate(&disk, 379).1 / BLOCK_BYTES as u64;
+    disk.damage(&path, Damage::ZeroBlock(last)).unwrap();
+    for block in 0..last {
+        let disk = disk.fork();
+        disk.damage(&path, Damage::ZeroBlock(block)).unwrap();
+        assert_eq!(drain(&layout.open(&disk).unwrap()).len(), 380, "{block}");
+    }
+}

@@ -6,6 +6,7 @@ use std::io;
 use super::raw::{RawReader, ReadBlocks};
 use crate::channel::file::format::aligned::{AlignedBuf, BLOCK, BLOCK_BYTES};
 use crate::channel::file::format::parity::{Index, xor};
+use crate::channel::file::format::slot::OpenBlock;
 use crate::channel::file::format::trailer::Trailer;
 
 /// A power cut can leave each run of this many bytes either old or new.
@@ -57,7 +58,8 @@ impl Healer {
     #[cold]
     pub(super) fn heal(&mut self, offset: u64, block: &mut [u8], raw: &RawReader<'_>) -> io::Result<bool> {
         if !self.healed.contains_key(&offset)
-            && let Some(rebuilt) = raw.attempt(|read| self.rebuild(offset, read), Option::is_some)?
+            && let Some(rebuilt) =
+                raw.attempt(|read| self.rebuild(offset, read, raw.open_blocks), Option::is_some)?
         {
             self.healed.insert(offset, rebuilt);
         }
@@ -71,12 +73,17 @@ impl Healer {
     }
 
     /// While the parity is being replaced, each of its sectors goes with one index or the other.
-    fn rebuild(&self, offset: u64, read: ReadBlocks<'_>) -> io::Result<Option<Vec<u8>>> {
+    fn rebuild(
+        &self,
+        offset: u64,
+        read: ReadBlocks<'_>,
+        open_blocks: &[OpenBlock],
+    ) -> io::Result<Option<Vec<u8>>> {
         let mut sums: Vec<(Index, AlignedBuf)> = Vec::new();
         for at in self.trailer.indexes() {
             if let Some(index) = read_index(&self.trailer, at, read)?
                 && sums.iter().all(|(tried, _)| *tried != index)
-                && let Some(sum) = self.sum_of_others(&index, offset, read)?
+                && let Some(sum) = self.sum_of_others(&index, offset, read, open_blocks)?
             {
                 sums.push((index, sum));
             }
@@ -98,15 +105,20 @@ impl Healer {
         index: &Index,
         offset: u64,
         read: ReadBlocks<'_>,
+        open_blocks: &[OpenBlock],
     ) -> io::Result<Option<AlignedBuf>> {
         let row = self.trailer.columns * BLOCK;
         let parity = if offset < index.end() { read(self.trailer.parity_of(offset), BLOCK)? } else { None };
         let Some(mut sum) = parity else { return Ok(None) };
         for other in (offset % row..index.end()).step_by(row as usize).filter(|other| *other != offset) {
-            match read(other, BLOCK)? {
-                Some(block) if index.check(other, &block) == Some(true) => xor(&mut sum, &block),
-                _ => return Ok(None),
+            let Some(mut block) = read(other, BLOCK)? else { return Ok(None) };
+            // A failed sync can leave parity over a block that has not reached its place.
+            let mut stand_ins = open_blocks.iter().filter(|it| it.offset == other);
+            while index.check(other, &block) != Some(true) {
+                let Some(open) = stand_ins.next() else { return Ok(None) };
+                block[..open.bytes.len()].copy_from_slice(&open.bytes);
             }
+            xor(&mut sum, &block);
         }
         Ok(Some(sum))
     }

@@ -10,6 +10,7 @@ use std::path::Path;
 use super::bad_block::BadBlocks;
 use super::window::ReadPolicy;
 use crate::channel::file::format::aligned::AlignedBuf;
+use crate::channel::file::format::slot::OpenBlock;
 use crate::fs::{File, is_media_error};
 
 /// Reads whole blocks at an offset. `None` if the disk will not give them.
@@ -20,6 +21,8 @@ pub(super) struct RawReader<'a> {
     pub file: &'a dyn File,
     pub path: &'a Path,
     pub bad_blocks: &'a RefCell<BadBlocks>,
+    /// What the slots hold.
+    pub open_blocks: &'a [OpenBlock],
 }
 
 impl RawReader<'_> {

@@ -169,6 +169,7 @@ impl Window {
             file: &*self.file,
             path: &self.path,
             bad_blocks: &self.bad_stand_ins,
+            open_blocks: &self.open_blocks,
         }
     }
 
@@ -288,6 +289,7 @@ impl Window {
             file: &*self.file,
             path: &self.path,
             bad_blocks: &self.bad_stand_ins,
+            open_blocks: &self.open_blocks,
         };
         for (offset, block) in
             (start..).step_by(BLOCK_BYTES).zip(self.buffer[..count].chunks_exact_mut(BLOCK_BYTES))
@@ -310,6 +312,7 @@ impl Window {
             file: &*self.file,
             path: &self.path,
             bad_blocks: &self.bad_stand_ins,
+            open_blocks: &self.open_blocks,
         };
         for (index, block) in self.buffer[..len].chunks_mut(BLOCK_BYTES).enumerate() {
             let offset = start + (index * BLOCK_BYTES) as u64;

@@ -178,7 +178,11 @@ impl LocalWriter {
 fn take_back(file: &dyn File, bytes: &[u8], offset: u64) -> io::Result<()> {
     let mut found = vec![0; bytes.len() + 1];
     let count = file.read_full_at(&mut found, offset)?;
-    if count > 0 && bytes.starts_with(&found[..count]) { file.set_len(offset) } else { Ok(()) }
+    if count > 0 && bytes.starts_with(&found[..count]) {
+        // Synced here, since with a memory channel no later run knows of the file.
+        file.set_len(offset).and_then(|()| file.sync())?;
+    }
+    Ok(())
 }
 
 impl Writer for LocalWriter {

@@ -206,6 +206,10 @@ impl<'a> DirScan<'a> {
         match found.filter(|found| Some(found.id) == before) {
             Some(same) => {
                 let is_intact = self.check_contents(key, &same, closely);
+                if is_intact.is_err() {
+                    // Its last line may have got its end.
+                    self.state.files[key].touch(self.now);
+                }
                 if self.state.problems.or_stall("read", self.state.files.name(key), is_intact) != Some(false)
                 {
                     return true;
