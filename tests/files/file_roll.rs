@@ -398,3 +398,12 @@ fn cursors_keep_their_layout() {
     let grown = CursorUpdate::set(&name, 1, record(&[b"\x02\x02", SUM_AS_NUMBER].concat()));
     assert_eq!(delivery.cursors, [grown, CursorUpdate::delete(intent)]);
 }
+
+#[test]
+fn a_failed_write_is_taken_back_for_good() {
+    let mut rig = Rig::new(&[]);
+    assert!(rig.deliver(&[Event::new("a")]));
+    rig.disk.set_free_space(4096);
+    assert!(!rig.deliver(&[Event::new(vec![b'b'; 20_000])]));
+    (0..20).for_each(|variant| assert_eq!(contents(&rig.disk.image(Crash::PowerCut, variant)), ["a\n"]));
+}

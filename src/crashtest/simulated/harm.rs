@@ -11,7 +11,7 @@ use super::run::Run;
 use super::stored::{self, Segment, Segments};
 use crate::crashtest::Violation;
 use crate::fs::BLOCK_BYTES;
-use crate::fs::sim::{Crash, Damage, SECTOR_BYTES};
+use crate::fs::sim::{Crash, Damage, HarmKind, SECTOR_BYTES};
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
@@ -67,9 +67,37 @@ impl Run<'_> {
     /// `aim` decides the file and the place.
     pub fn harm(&mut self, harm: Harm, aim: u16) -> Result<(), Violation> {
         self.strike(harm, aim)?;
+        self.end_false_outages()?;
         // The reserve may have lost a file.
         if std::mem::take(&mut self.model.has_lost_a_take) && self.model.space_is_short {
             self.free_space();
+        }
+        Ok(())
+    }
+
+    /// A directory whose segments give only zeros and errors is a disk that is out, and the channel waits for that.
+    /// So the operator copies those files.
+    fn end_false_outages(&mut self) -> Result<(), Violation> {
+        let harms =
+            Vec::from_iter(self.disk.harms().into_iter().filter(|it| it.kind == HarmKind::Unreadable));
+        if harms.is_empty() {
+            return Ok(());
+        }
+        let is_bad = |path: &Path, offsets: Range<u64>| {
+            let mut own = harms.iter().filter(|it| self.disk.key_of(path).is_ok_and(|key| key == it.file));
+            own.any(|it| it.bytes.start < offsets.end && offsets.start < it.bytes.end)
+        };
+        let gives_data = |path: &Path, bytes: &[u8]| {
+            let places = [0, BLOCK_BYTES, bytes.len().saturating_sub(BLOCK_BYTES)].into_iter();
+            let mut blocks = places.filter(|at| !is_bad(path, *at as u64..*at as u64 + 1));
+            blocks.any(|at| bytes.iter().skip(at).take(BLOCK_BYTES).any(|byte| *byte != 0))
+        };
+        let segments = self.model.segments(&self.disk);
+        for (path, segment) in segments.iter().filter(|(path, _)| is_bad(path, 0..u64::MAX)) {
+            let mut beside = segments.iter().filter(|(other, _)| other.parent() == path.parent());
+            if !beside.any(|(other, segment)| gives_data(other, &segment.bytes)) {
+                self.disk.write(path, &segment.bytes).map_err(Violation::failed("copying a file"))?;
+            }
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Model {
             self.oracle.repair(true);
         }
         if blow.is_stale {
-            self.has_stale_bytes = true;
+            self.has_stale_bytes |= self.layout.active_key.is_some();
             Arc::make_mut(&mut self.last_read).insert(path.to_owned(), Arc::new(new.with_stale_slots()));
         }
         let is_light = blow.is_light(old) && !had_bad_block && !self.wounds.contains_key(name);

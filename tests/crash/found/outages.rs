@@ -92,7 +92,7 @@ fn a_spare_with_a_bad_first_block_can_still_show_that_the_disk_reads() {
 }
 
 #[test]
-fn segments_that_give_only_zeros_and_bad_blocks_do_not_keep_the_channel_shut() {
+fn segments_that_give_only_zeros_and_errors_are_waited_for() {
     let disk = SimDisk::new(1);
     let channel = open(&disk);
     put(&channel, 0..5).and_then(|()| channel.maintain()).unwrap();
@@ -101,5 +101,6 @@ fn segments_that_give_only_zeros_and_bad_blocks_do_not_keep_the_channel_shut() {
         zero(&disk, path, 0..1 << 20);
         disk.damage(path, Damage::UnreadableBlock(0)).unwrap();
     }
-    assert!(!open(&disk).losses().is_empty());
+    // A thin volume that is out looks the same.
+    assert!(Layout::default().open(&disk).unwrap_err().to_string().contains("cannot read"));
 }

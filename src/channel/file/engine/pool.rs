@@ -88,13 +88,9 @@ impl Pool {
     /// Likewise for one that is not on the log's line.
     pub fn recycle_off_line(&mut self, file: &SegmentFile) -> Result<(), FileError> {
         let is_wiped = self.options.keys.active().is_some() && !self.lineage.is_encrypted(file);
-        if is_wiped && !self.is_unused_successor(file) {
-            // Half wiped and under its old name, it would look as if damage might hide events in it.
-            let path = new_spare_path(self.fs(), &file.dir)?;
-            if rename(self.fs(), &file.path(), &path)? {
-                self.fs().sync_dir(&file.dir).at("sync", &file.dir)?;
-                return self.adopt(path, false);
-            }
+        // Half wiped, it would look as if damage might hide events in it. So it is kept only if space is short.
+        if is_wiped && !self.is_unused_successor(file) && self.has_room(&file.dir, largest(&self.options))? {
+            return if_found(self.fs().remove_file(&file.path())).at("remove", &file.path()).map(drop);
         }
         self.recycle(file)
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use super::listing::Listing;
 use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
-use crate::channel::file::format::layout::{IDENTITY_FILE, SegmentFile};
+use crate::channel::file::format::layout::SegmentFile;
 use crate::fs::{BLOCK_BYTES, File, FileSystem, Open, is_media_error, parent_dir};
 
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(2);
@@ -145,17 +145,22 @@ impl BadBlocks {
         }
         if has_failed || has_blank {
             // Neither zeros nor a block that may lie in some cache is proof by itself.
-            let identity = || open(&path.with_file_name(IDENTITY_FILE)).and_then(|file| has_data(&*file, 0));
-            return Some(!has_failed && (own_file_gives_data() || identity() == Some(true)));
+            return Some(!has_failed && own_file_gives_data());
         }
         // These are the weaker proof: some volumes give zeros without reading anything.
         unused.extend(listing.spares.into_iter().filter(has_bytes).take(OTHER_FILES));
         unused.first()?;
-        self.control = unused.into_iter().find_map(|other| {
-            let file = open(&other)?;
-            Some((other, places_to_try(&*file).find(|offset| read_block(&*file, *offset).is_some())?))
-        });
-        Some(self.control.is_some())
+        for other in unused {
+            match open(&other).and_then(|file| probe(&*file)) {
+                Some(Probe::Data(offset)) => self.control = Some((other, offset)),
+                Some(Probe::Unused) => self.control = Some((other, 0)),
+                found => has_blank |= found.is_some(),
+            }
+            if self.control.is_some() {
+                return Some(true);
+            }
+        }
+        Some(has_blank && own_file_gives_data())
     }
 }
 
@@ -175,9 +180,11 @@ fn probe(file: &dyn File) -> Option<Probe> {
     }
 }
 
+/// The file may have bad blocks besides the `failing` one, so several are tried.
 fn probe_for_data(file: &dyn File, failing: u64) -> Option<Probe> {
     let mut found = None;
-    for offset in places_to_try(file).filter(|offset| *offset != failing) {
+    let offsets = [0, BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok());
+    for offset in offsets.filter(|offset| *offset != failing) {
         match has_data(file, offset) {
             Some(true) => return Some(Probe::Data(offset)),
             Some(false) => found = Some(Probe::Blank),
@@ -185,11 +192,6 @@ fn probe_for_data(file: &dyn File, failing: u64) -> Option<Probe> {
         }
     }
     found
-}
-
-/// Several, since any file may have bad blocks of its own.
-fn places_to_try(file: &dyn File) -> impl Iterator<Item = u64> {
-    [0, BLOCK_BYTES as u64].into_iter().chain(last_block(file).ok())
 }
 
 fn has_data(file: &dyn File, offset: u64) -> Option<bool> {

@@ -34,7 +34,8 @@ impl DirScan<'_> {
                 files.detach(key, self.now);
             }
             if files.is_missing(key) {
-                let may_be_uncut = candidate.metadata.len >= files[key].len;
+                let may_be_uncut =
+                    path == files[key].bookmark.path && candidate.metadata.len >= files[key].len;
                 let outcome = self.match_inode(key, &candidate);
                 self.unchecked.extend((outcome.is_err() && may_be_uncut).then_some(key));
                 self.or_postpone(&path, outcome);

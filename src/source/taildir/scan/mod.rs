@@ -207,8 +207,9 @@ impl<'a> DirScan<'a> {
             Some(same) => {
                 let is_intact = self.check_contents(key, &same, closely);
                 if is_intact.is_err() {
-                    // Its last line may have got its end.
+                    // Its last line may have got its end, and a stale network handle never recovers.
                     self.state.files[key].touch(self.now);
+                    self.state.files.close(key);
                 }
                 if self.state.problems.or_stall("read", self.state.files.name(key), is_intact) != Some(false)
                 {

@@ -178,7 +178,7 @@ impl DirScan<'_> {
             Err(_) if candidate.bases.is_empty() => {
                 let key = self.add(file, candidate, None);
                 // Even if it does not change: without a look at its contents, its copy could not be recognised.
-                self.state.files[key].retry = true;
+                self.state.files[key].retry = candidate.metadata.len > 0;
                 return Ok(Some(key));
             }
             Err(error) => return Err(error),
