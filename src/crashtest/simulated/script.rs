@@ -200,7 +200,10 @@ impl Script {
         let layout = Layout { segment_bytes: u64::MAX, capacity: u64::MAX, ..Layout::random(rng) };
         let stop = if rng.bool() { Step::Reopen } else { Step::Crash(random_crash(rng), None) };
         let put = Step::Put { events: rng.usize(180_000..200_000), bytes: 0 };
-        Self::new(seed, layout, vec![put, Step::Wait, stop, Step::Harm(Harm::VastHoles, rng.u16(..))])
+        // Every other time the channel is opened before the harm, so that the oracle learns the events' numbers.
+        let opening = (seed / RUNS_PER_CROWDED_ONE).is_multiple_of(2).then_some(Step::Wait);
+        let steps = [put, Step::Wait, stop].into_iter().chain(opening);
+        Self::new(seed, layout, steps.chain([Step::Harm(Harm::VastHoles, rng.u16(..))]).collect())
     }
 
     /// Two takers alternate and only one commits, so that the snapshot outgrows a segment. Then the disk fills.

@@ -103,7 +103,13 @@ impl Run<'_> {
                 // A repair leaves parity for later if there is no space for it, and says so.
                 Ok(()) if matches!(tool, Tool::Repair { .. }) && self.was_denied_space() => self.expect(None),
                 Ok(()) => break,
-                Err(_) if self.is_excused() => self.expect(None),
+                Err(_) if self.is_excused() => {
+                    self.expect(None);
+                    if matches!(tool, Tool::Repair { .. }) {
+                        // After a failed sync a cache shows a block as healed, and no repair can see past that.
+                        disk.drop_caches();
+                    }
+                }
                 Err(_) if self.model.space_is_short => self.free_space(),
                 Err(error) if self.model.allows_retry(&error) => {}
                 Err(error) => return Err(Violation::failed(tool.name())(error)),

@@ -194,3 +194,19 @@ fn a_repaired_segment_that_was_lost_gives_its_events_back_however_many_starts_la
     repair(&disk, Layout::default());
     assert_eq!(drain(&open(&disk)), [0, 1, 2, 3]);
 }
+
+#[test]
+fn the_takes_of_a_clone_that_has_lost_its_snapshots_consume_no_event_of_this_log() {
+    let disk = SimDisk::new(1);
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    drop(open(&clone));
+    let channel = open(&clone);
+    put(&channel, 0..5).unwrap();
+    drain(&channel);
+    let (path, clone) = (segment_of(&clone, 0), clone.crash(Crash::Kill));
+    ruin_snapshots(&clone, &path);
+    put(&open(&disk), 5..8).unwrap();
+    disk.write(&path, clone.read(&path).unwrap()).unwrap();
+    assert_eq!(drain(&open(&disk)), [5, 6, 7]);
+}

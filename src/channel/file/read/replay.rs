@@ -88,10 +88,20 @@ impl Replay {
         };
         let (start, segments) = replayer.find_start(newest_checkpoint(listing, checkpoints))?;
         let (mut newest, mut sealed) = (start.map(|position| position.segment), false);
+        let mut out_of_reach = None;
+        let first_unproven = segments.iter().position(|file| replayer.lacks_incarnation(file));
         for (index, file) in segments.iter().enumerate() {
+            // It may be a clone's, whose takes mean other events by the same numbers. Only a recycled file disproves that.
+            if Some(index) == first_unproven && replayer.absent_segments().is_empty() {
+                out_of_reach = Some(std::mem::take(&mut replayer.replay.state.live));
+            }
             let start = start.filter(|position| position.segment == file.number);
             sealed = replayer.replay_segment(file, start, index + 1 < segments.len())?;
             newest = Some(file.number);
+        }
+        if let Some(earlier) = out_of_reach {
+            let live = &mut replayer.replay.state.live;
+            std::mem::replace(live, earlier).iter().for_each(|span| live.push(*span));
         }
         replayer.examine_log_end(newest, sealed, !segments.is_empty())?;
         replayer.find_absent_segments();
@@ -164,6 +174,12 @@ impl<'a> Replayer<'a> {
         (self.replay.state, self.replay.end) = (snapshot.state, Some((position.segment, position.offset)));
         self.replay.sources = Some(position.segment..=position.segment);
         Ok((Some(position), segments))
+    }
+
+    /// Whether no snapshot shows that the segment is on this line.
+    fn lacks_incarnation(&self, file: &SegmentFile) -> bool {
+        let lineage = &self.replay.state.lineage;
+        !lineage.is_version_1() && lineage.of_segment(file.number, file.salt).is_none()
     }
 
     /// Applies a segment's records, and says whether it is sealed.
@@ -391,11 +407,14 @@ impl<'a> Replayer<'a> {
         !scanner.has_slot && maker.is_some_and(|it| !it.is_version_1())
     }
 
-    fn find_absent_segments(&mut self) {
+    /// Those that hold queued events, and have no file.
+    fn absent_segments(&self) -> Vec<RangeInclusive<u64>> {
         let spans = self.replay.state.live.iter();
-        let absent: Vec<_> =
-            spans.flat_map(|span| self.listing.absent(span.start.segment..=span.end.segment)).collect();
-        for segments in absent {
+        spans.flat_map(|span| self.listing.absent(span.start.segment..=span.end.segment)).collect()
+    }
+
+    fn find_absent_segments(&mut self) {
+        for segments in self.absent_segments() {
             if !self.replay.findings.iter().any(|known| known.segments == segments) {
                 self.report(decide(Subject::AbsentSegment, &[]), LossCause::Missing, segments, 0);
             }
