@@ -202,6 +202,19 @@ fn a_last_line_is_not_given_up_for_unfinished_while_its_log_will_not_read() {
 }
 
 #[test]
+fn a_linked_log_on_a_copied_volume_knows_its_copy() {
+    let mut rig = RealRig::new(&[]);
+    rig.append("elsewhere/app.log", text("a", 0..40));
+    rig.link("in/app.log", "elsewhere/app.log");
+    assert_eq!(rig.read(), text("a", 0..40));
+    rig.stop();
+    rig.copy_volume("elsewhere");
+    rig.tick();
+    rig.append("elsewhere/app-20250101.log", text("a", 0..40));
+    assert_eq!(rig.read_after(11) + &rig.read_after(11), "");
+}
+
+#[test]
 fn a_log_that_did_not_open_at_first_is_known_in_its_archive() {
     let mut rig = Rig::taildir("app.log", &[]);
     rig.poll();

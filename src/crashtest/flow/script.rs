@@ -265,7 +265,13 @@ impl Script {
         if rng.u8(..4) == 0 {
             return self.add_downtime(Step::Crash(crash), rng);
         }
-        self.steps.push(Step::CrashSoon { crash, volume, after: rng.u64(..10) });
+        let soon = |after| Step::CrashSoon { crash, volume, after };
+        if rng.u8(..6) == 0 {
+            // A stop finishes the output's files, just after their last takes.
+            self.add_act(rng);
+            return self.steps.extend([Step::Read, Step::Deliver(3), soon(rng.u64(..4)), Step::Stop]);
+        }
+        self.steps.push(soon(rng.u64(..10)));
         // Work for it to interrupt.
         if rng.bool() {
             self.add_act(rng);

@@ -57,7 +57,9 @@ impl DirScan<'_> {
         // An entry that is to be read chooses first, and takes the oldest of equal files.
         pairs.sort_by_key(|pair| {
             let evidence = (pair.fit, pair.stand_in.is_some(), !pair.has_same_time);
-            (self.state.files[pair.key].role != Role::Read, evidence, pair.age, pair.key)
+            // Of a link and its target, only the link shows that the file is still the log.
+            let is_outside = comparisons[&pair.path].0.group.is_none();
+            (self.state.files[pair.key].role != Role::Read, evidence, pair.age, pair.key, is_outside)
         });
         let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
         for pair in &pairs {
