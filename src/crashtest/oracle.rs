@@ -150,11 +150,12 @@ impl Oracle {
     pub fn acknowledge(&mut self, lane: usize, number: u64) {
         self.moment += 1;
         let covered = |(_, commit): &mut (u64, Commit)| commit.lane == lane && commit.number <= number;
+        let may_forget_takes = self.may_forget_takes();
         for (started, commit) in self.in_doubt.extract_if(.., covered) {
             let queued = Queued::new(lane, started, self.moment);
             self.queue.extend(commit.puts.iter().map(|event| (*event, queued)));
             for event in &commit.takes {
-                if self.excuses.copies.contains(event) {
+                if may_forget_takes || self.excuses.copies.contains(event) {
                     self.excuses.claims.insert(*event, Claim::Open);
                 } else if let Some(queued) = self.queue.remove(event) {
                     self.excuses.claims.remove(event);

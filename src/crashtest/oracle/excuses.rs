@@ -87,6 +87,8 @@ pub(super) struct Excuses {
     pub history: bool,
     /// Whether the next recovery depends on the checkpoint to know what was taken.
     needs_checkpoint: bool,
+    /// The moment of the last recovery.
+    opened: u64,
     /// Whether a sequence number may be given out again.
     pub numbers: bool,
     /// The last moment of each [`Milestone`].
@@ -161,7 +163,14 @@ impl Oracle {
             claims.remove(&event);
         }
         (self.excuses.cursors, self.excuses.needs_checkpoint) = (Staleness::Never, false);
+        self.excuses.opened = self.moment;
         self.reach(Milestone::Settled);
+    }
+
+    /// Whether neither a snapshot nor a checkpoint names this incarnation, so that its takes may not be believed.
+    pub(super) fn may_forget_takes(&self) -> bool {
+        let checkpointed = self.excuses.milestones[Milestone::Checkpointed as usize];
+        self.excuses.needs_checkpoint && checkpointed < self.excuses.opened.max(1)
     }
 
     pub fn expose(&mut self, exposure: &Exposure) {
@@ -332,8 +341,10 @@ impl Oracle {
 
     /// Whether an excused event is there says nothing of its commit, and the other way round.
     pub(super) fn leave_excused_out_of_commits(&mut self) {
+        let may_forget_takes = self.may_forget_takes();
         let Excuses { claims, copies, .. } = &mut self.excuses;
         for (started, commit) in &mut self.in_doubt {
+            claims.extend(commit.takes.iter().filter(|_| may_forget_takes).map(|it| (*it, Claim::Open)));
             let is_excused = |event: &mut TestValue| claims.contains_key(event) || copies.contains(event);
             let excused = Vec::from_iter(
                 commit.puts.extract_if(.., is_excused).chain(commit.takes.extract_if(.., is_excused)),
