@@ -134,7 +134,10 @@ impl Comparison<'_> {
         let lacks_last_lines = relation == Relation::Generation
             && len < entry.seen.offset
             && (self.begins_alike(contents, file)?
-                || self.was_compared() && self.is_recent() && self.predates_last_write(contents));
+                || self.was_compared()
+                    && self.is_recent()
+                    && self.predates_last_write(contents)
+                    && !self.opens_differently(contents, file)?);
         let is_match = match relation {
             _ if !has_seen && !is_strong => lacks_last_lines,
             // Only its time speaks for an entry that knows no contents, so any other comes first.
@@ -198,6 +201,12 @@ impl Comparison<'_> {
     /// Whether the candidate was found to repeat a file of its log. Unless an entry takes it, it may never be read.
     fn was_compared(&self) -> bool {
         matches!(self.role, Some(Role::Copy | Role::MaybeCopy)) || self.made_from.is_some()
+    }
+
+    /// Whether its first bytes of data show that it is of another generation.
+    fn opens_differently(&self, contents: &Summary, file: &dyn File) -> io::Result<bool> {
+        let opening = self.entry.opening;
+        Ok((1..=contents.end.offset).contains(&opening.offset) && !contents.has(opening, file)?)
     }
 
     /// Zeros do not count, since each generation of a writer that does not append begins with them.
