@@ -96,7 +96,7 @@ fn a_hole_does_not_make_a_later_generation_pass_for_a_copy() {
 
 #[test]
 fn an_early_copy_is_known_by_what_follows_its_hole() {
-    for ending in ["", ".gz"] {
+    for (ending, has_new_inode) in [("", false), (".gz", false), (".gz", true)] {
         let mut rig = Rig::taildir("app.log", &[]);
         let copy = after_hole(5000, &text("a", 0..40));
         replace(&mut rig, &copy);
@@ -106,6 +106,10 @@ fn an_early_copy_is_known_by_what_follows_its_hole() {
         assert_eq!(rig.read(), text("a", 40..44));
         rig.stop();
         rig.rename("unseen", &format!("app.log.1{ending}"));
+        if has_new_inode {
+            rig.write("new", "");
+            rig.rename("new", "app.log");
+        }
         rig.write("app.log", "");
         assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), (String::new(), 0), "{ending}");
     }

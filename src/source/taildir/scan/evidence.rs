@@ -180,8 +180,10 @@ impl Comparison<'_> {
     fn is_early_copy(&self, contents: &Summary, file: &dyn File, relation: Relation) -> io::Result<bool> {
         let entry = self.entry;
         let is_in_time = self.candidate.modified().minus(Duration::from_secs(1)) <= entry.bookmark.modified;
+        // Only a log that is rotated by cutting begins with a hole, which tells so even once its inode has changed.
+        let has_hole = entry.opening.is_distinctive() && contents.head.iter().all(|byte| *byte == 0);
         Ok(relation == Relation::Generation
-            && entry.was_cut
+            && (entry.was_cut || has_hole)
             && contents.end.offset < entry.position().offset
             && (self.was_compared() && self.predates_last_write(contents)
                 || is_in_time && self.is_recent() && self.begins_alike(contents, file)?))
