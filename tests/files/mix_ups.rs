@@ -1,6 +1,6 @@
 //! Rotations in quick succession or under back pressure, in which one generation could be taken for another.
 
-use std::time::SystemTime;
+use std::os::unix::fs::FileExt;
 
 use logchute::fs::Open;
 use logchute::fs::sim::{Crash, Fault, Op};
@@ -258,10 +258,13 @@ fn a_short_file_whose_zeros_were_filled_late_is_found_in_its_archive() {
     rig.append("in/app.log", sized(2));
     assert_eq!(rig.read(), text("a", 0..2));
     rig.rename("in/app.log", "in/app.log.1");
-    // By then it has been closed.
+    // By then it has been closed, unless a late hint from the system has opened it again.
     assert_eq!(rig.read_after(11) + &rig.read_after(130), "");
     rig.tick();
-    let filled = SystemTime::now();
+    let log = std::fs::File::options().write(true).open(rig.path("in/app.log.1")).unwrap();
+    log.write_all_at(sized(3).as_bytes(), 0).unwrap();
+    let filled = log.metadata().unwrap().modified().unwrap();
+    drop(log);
     std::fs::remove_file(rig.path("in/app.log.1")).unwrap();
     rig.tick();
     rig.tick();
