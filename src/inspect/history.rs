@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::origins::Origins;
+use super::walk::numbers;
 use super::{Error, Numbers};
 use crate::api::CursorUpdate;
 use crate::channel::file::Loss;
@@ -14,6 +16,7 @@ const SALVAGED: &str = "salvaged";
 const RESOLVED: &str = "settled";
 const INCARNATION: &str = "incarnation";
 const LOST_KEYS: &str = "lost-keys";
+const ORIGINS: &str = "origins";
 const FILE: &str = "file/";
 /// So many files are remembered after they were deleted, in case they turn up again.
 const DELETED_FILES: usize = 256;
@@ -26,6 +29,9 @@ pub(super) struct RepairHistory {
     /// For each stray or damaged file, the events in it that need no putting back any more.
     files: BTreeMap<String, Numbers>,
     stored_files: BTreeMap<String, Numbers>,
+    origins: Origins,
+    /// Those whose copies a salvage has found to be lost. This is not stored.
+    owed_again: Origins,
     resolved: Resolved,
     /// The ids of the keys that were given up.
     lost_keys: BTreeSet<u32>,
@@ -52,6 +58,7 @@ impl RepairHistory {
             match key {
                 SALVAGED => history.salvaged = value.json().ok_or_else(unknown)?,
                 RESOLVED => history.resolved = value.json().ok_or_else(unknown)?,
+                ORIGINS => history.origins = value.json().ok_or_else(unknown)?,
                 LOST_KEYS => history.lost_keys = value.json().ok_or_else(unknown)?,
                 INCARNATION => last_repair = Some(value.json().ok_or_else(unknown)?),
                 _ if key.starts_with(FILE) => {
@@ -96,6 +103,34 @@ impl RepairHistory {
         is_locked
     }
 
+    /// Notes the number that an event gets as it is put back.
+    pub fn note_copy(&mut self, file: &FileKey, original: u64, copy: u64) {
+        self.origins.add(&file.0, original, copy);
+    }
+
+    /// Whether events that a repair has queued may still be there.
+    pub fn has_copies(&self) -> bool {
+        !self.origins.is_empty()
+    }
+
+    /// Has the originals put back again of those `lost` events that are copies. Says whether there are any.
+    pub fn owe_again(&mut self, mut lost: Numbers) -> bool {
+        self.salvaged.runs().for_each(|run| lost.remove(run));
+        let mut kept = self.origins.copies();
+        lost.runs().for_each(|run| kept.remove(run));
+        (self.owed_again, self.origins) = (self.origins.of(&lost), self.origins.of(&kept));
+        for (file, originals) in self.owed_again.originals() {
+            self.salvaged.remove(originals.clone());
+            self.files.get_mut(file).into_iter().for_each(|settled| settled.remove(originals.clone()));
+        }
+        !self.owed_again.is_empty()
+    }
+
+    /// The number of the event's copy, if that is lost.
+    pub fn lost_copy_of(&self, file: &FileKey, original: u64) -> Option<u64> {
+        self.owed_again.copy_of(&file.0, original)
+    }
+
     pub fn has_loss(&self, loss: &Loss) -> bool {
         self.resolved.losses.contains(&loss_key(loss))
     }
@@ -122,8 +157,10 @@ impl RepairHistory {
 
     /// What has changed since the last call.
     pub fn updates(&mut self) -> Vec<CursorUpdate> {
-        let mut updates = Vec::new();
-        updates.extend((!self.salvaged.is_empty()).then(|| CursorUpdate::json(SALVAGED, &self.salvaged)));
+        let mut updates = vec![
+            json_unless(self.salvaged.is_empty(), SALVAGED, &self.salvaged),
+            json_unless(self.origins.is_empty(), ORIGINS, &self.origins),
+        ];
         for (key, numbers) in &self.files {
             if self.stored_files.get(key) != Some(numbers) {
                 self.stored_files.insert(key.clone(), numbers.clone());
@@ -136,6 +173,7 @@ impl RepairHistory {
     /// What ends a repair: the log's losses and these gaps become history.
     pub fn finish(&mut self, log: &View, gaps: &[Gap]) -> Vec<CursorUpdate> {
         let (losses, gaps) = (log.losses().map(loss_key).collect(), gaps.iter().map(gap_key).collect());
+        self.origins = self.origins.of(&numbers(log.state().live.iter()));
         let mut updates = self.updates();
         updates.push(CursorUpdate::json(RESOLVED, &Resolved { losses, gaps }));
         let files = log.segments().values().chain(log.strays().iter().map(|it| &it.file));
@@ -153,6 +191,10 @@ impl FileKey {
     pub fn of(file: &SegmentFile) -> Self {
         Self(format!("{FILE}{:010}-{:016x}", file.number, file.salt))
     }
+}
+
+fn json_unless(is_empty: bool, key: &str, value: &impl Serialize) -> CursorUpdate {
+    if is_empty { CursorUpdate::delete(key) } else { CursorUpdate::json(key, value) }
 }
 
 fn loss_key(loss: &Loss) -> [u64; 4] {

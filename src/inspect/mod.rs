@@ -23,6 +23,7 @@ mod finding;
 mod history;
 mod inspector;
 mod jsonl;
+mod origins;
 mod positions;
 mod settings;
 mod tally;

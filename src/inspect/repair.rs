@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::history::{self, RepairHistory};
+use super::history::{self, FileKey, RepairHistory};
 use super::lost_keys::{self, LostKeys};
 use super::salvage::{Reason, Salvage};
 use super::{Error, Finding, FindingKind, Inspector, Numbers, count};
@@ -61,9 +61,12 @@ struct Plan {
 }
 
 /// The events that one file gives back.
+#[derive(Default)]
 struct Source {
     name: String,
     numbers: Numbers,
+    /// The numbers of the copies that an earlier repair made of them, and that are lost.
+    lost_copies: Numbers,
     is_stray: bool,
     is_encrypted: bool,
 }
@@ -134,6 +137,7 @@ impl Inspector {
         let mut beginning = Some(history.begin(&log));
         salvage.each(&mut history, &mut |find, history| {
             beginning.take().map_or(Ok(()), |updates| channel.commit_cursors(history::OWNER, &updates))?;
+            history.note_copy(&FileKey::of(find.file), find.put.seq, importer.next_sequence());
             if importer.push(find.put.event()?) {
                 importer.commit(&history.updates())?;
             }
@@ -164,7 +168,9 @@ impl Inspector {
         let salvaged: Numbers = own.iter().flat_map(|source| source.numbers.runs()).collect();
         let stray_events = strays.iter().map(|source| source.numbers.len()).sum();
         let named: Numbers = verdict.findings.iter().flat_map(|finding| finding.events.runs()).collect();
-        let regained = salvaged.runs().flatten().filter(|seq| named.contains(*seq)).count() as u64;
+        let replaced = sources.iter().flat_map(|source| source.lost_copies.runs());
+        let regained =
+            salvaged.runs().chain(replaced).flatten().filter(|seq| named.contains(*seq)).count() as u64;
         let in_trouble =
             |file: &&SegmentFile| file.kind == SegmentKind::Normal && troubled.contains(&file.number);
         let must_open = beyond_healing().next().is_some()
@@ -213,13 +219,13 @@ impl Inspector {
         troubled: &mut BTreeSet<u64>,
     ) -> Result<(Vec<Source>, Option<OpenError>), Error> {
         let (mut sources, mut undecrypted, mut ahead) = (Vec::<Source>::new(), None, Vec::new());
-        if !log.copies().is_empty() {
+        if !log.copies().is_empty() || history.has_copies() {
             self.each_lost(log.queue(), |lost| {
                 ahead.push(lost.loss);
                 Ok(())
             })?;
         }
-        Salvage::new(log, &ahead, tails).each(history, &mut |find, _| {
+        Salvage::new(log, &ahead, tails).each(history, &mut |find, history| {
             let (path, run) = (find.file.path(), find.put.seq..find.put.seq + 1);
             let (name, needs_keeping) = match find.reason {
                 // Recovery makes a copy of a tail that it has not met before.
@@ -234,15 +240,17 @@ impl Inspector {
                 Reason::Stray => (format!("the stray {}", path.display()), false),
             };
             let is_stray = matches!(find.reason, Reason::Stray);
-            match sources.last_mut() {
-                Some(last) if last.name == name => last.numbers.insert(run),
-                _ => sources.push(Source {
-                    name,
-                    numbers: run.into(),
-                    is_stray,
-                    is_encrypted: find.put.is_encrypted(),
-                }),
+            let mut source = sources.pop_if(|last| last.name == name).unwrap_or_else(|| Source {
+                name,
+                is_stray,
+                is_encrypted: find.put.is_encrypted(),
+                ..Source::default()
+            });
+            source.numbers.insert(run);
+            if let Some(copy) = history.lost_copy_of(&FileKey::of(find.file), find.put.seq) {
+                source.lost_copies.insert(copy..copy + 1);
             }
+            sources.push(source);
             troubled.extend(needs_keeping.then_some(find.file.number));
             if undecrypted.is_none() {
                 undecrypted = find.put.event().err();

@@ -58,6 +58,10 @@ impl<'a> Salvage<'a> {
     /// Visits the log's own events in its order, and then those of the strays.
     pub fn each(&self, history: &mut RepairHistory, visit: Visit<'_>) -> Result<(), Error> {
         self.each_lost(history, visit)?;
+        let lost = self.losses.iter().filter(|loss| !loss.is_tail()).map(|loss| loss.events.clone());
+        if history.owe_again(lost.collect()) {
+            self.each_lost(history, visit)?;
+        }
         for (stray, line) in self.log.strays_with_lines()? {
             self.each_in_stray(stray, &line, history, visit)?;
         }

@@ -42,6 +42,14 @@ impl Numbers {
         self.0.splice(from..to, [joined]);
     }
 
+    pub(super) fn remove(&mut self, run: Range<u64>) {
+        if self.overlaps(run.clone()) {
+            let around =
+                |own: Range<u64>| [own.start..own.end.min(run.start), own.start.max(run.end)..own.end];
+            *self = self.runs().flat_map(around).collect();
+        }
+    }
+
     /// Whether it has this number.
     pub fn contains(&self, number: u64) -> bool {
         self.overlaps(number..number.saturating_add(1))
@@ -113,5 +121,7 @@ mod tests {
         );
         numbers.insert(4..20);
         assert_eq!(numbers.to_string(), "3-21");
+        [3..5, 9..10, 21..30].into_iter().for_each(|run| numbers.remove(run));
+        assert_eq!(numbers.to_string(), "5-8,10-20");
     }
 }

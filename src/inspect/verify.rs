@@ -200,7 +200,7 @@ fn advise(log: &View, verdict: &Verdict, flaws: &[Flaw]) -> Result<Vec<String>, 
     let strays = log
         .strays()
         .iter()
-        .filter(|it| !log.has_segment(&it.file) && !found(FindingKind::Stray) && !awaits_key);
+        .filter(|it| !log.has_segment(&it.file) && !needs_more_than_healing && !awaits_key);
     let strays =
         strays.map(|it| format!("{} has no more to give, and can be deleted.", it.file.path().display()));
     let keys = lost_keys::advise(log, &history);

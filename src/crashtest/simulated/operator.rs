@@ -94,6 +94,10 @@ impl Run<'_> {
             files.iter().try_for_each(|path| disk.copy_from(&from, path, path, holes)).map_err(failed())?;
         }
         if matches!(restore, Restore::Whole | Restore::Clone) {
+            if restore == Restore::Whole {
+                // A later line's checkpoint may lie there, and would make this a mix of two lines.
+                disk.clear_mount_points();
+            }
             self.model = model;
             self.model.oracle.reach(Milestone::Retaining);
             self.free_space();

@@ -46,6 +46,11 @@ impl SimDisk {
         self.0.lock().set_mounted(dir.as_ref(), true)
     }
 
+    /// Removes what was written to mount points that are covered again.
+    pub fn clear_mount_points(&self) {
+        self.0.lock().tree.mounts.retain(|mount| mount.harm.is_some());
+    }
+
     /// Durably copies a file, or a directory with all that it holds, so that the copy has the path `to`.
     ///
     /// Files of the same name are replaced, and others stay. The copies are new files with the old times of

@@ -210,3 +210,49 @@ fn the_takes_of_a_clone_that_has_lost_its_snapshots_consume_no_event_of_this_log
     disk.write(&path, clone.read(&path).unwrap()).unwrap();
     assert_eq!(drain(&open(&disk)), [5, 6, 7]);
 }
+
+/// Has a repair put back events 0 to 4, and then ruins the copy of the fourth.
+fn lose_a_copy(disk: &SimDisk, is_noticed: bool) -> Vec<u64> {
+    repair(disk, Layout::default());
+    let kept = [".stray", ".damaged"]
+        .map(|ending| cut(disk, &files_ending(disk, ending).pop().unwrap_or("/none".into())));
+    let (path, offset) = locate(disk, 3);
+    kept.iter().for_each(|files| paste(disk, files));
+    ruin(disk, &path, |log| log[offset as usize] ^= 1);
+    let mut events = if is_noticed { drain(&open(disk)) } else { Vec::new() };
+    for killed in kills_during(disk, || assert_eq!(repair(disk, Layout::default()).lost_events, 0)) {
+        repair(&killed, Layout::default());
+        assert_eq!([events.clone(), drain(&open(&killed))].concat(), [0, 1, 2, 4, 3]);
+    }
+    repair(disk, Layout::default());
+    events.extend(drain(&open(disk)));
+    events
+}
+
+#[test]
+fn a_stray_gives_an_event_again_whose_copy_is_lost() {
+    for is_noticed in [false, true] {
+        let disk = SimDisk::new(1);
+        drop(open(&disk));
+        let clone = disk.image(Crash::Kill, 1);
+        put(&open(&clone), 0..5).unwrap();
+        disk.advance_clock(Duration::from_secs(60));
+        drop(open(&disk));
+        let stray = segment_of(&clone, 0);
+        disk.write(&stray, clone.read(&stray).unwrap()).unwrap();
+        assert_eq!(lose_a_copy(&disk, is_noticed), [0, 1, 2, 4, 3]);
+    }
+}
+
+#[test]
+fn a_segment_that_came_back_gives_an_event_again_whose_copy_is_lost() {
+    for is_noticed in [false, true] {
+        let disk = SimDisk::new(1);
+        put(&open(&disk), 0..5).unwrap();
+        drop(open(&disk));
+        let backup = cut(&disk, segment_of(&disk, 0));
+        assert!(drain(&open(&disk)).is_empty());
+        paste(&disk, &backup);
+        assert_eq!(lose_a_copy(&disk, is_noticed), [0, 1, 2, 4, 3]);
+    }
+}

@@ -24,6 +24,11 @@ impl<'a> Importer<'a> {
         Self { engine: &channel.engine, owner, batch: Batch::new(), committed: 0 }
     }
 
+    /// The number that the next event gets, as long as nothing else puts.
+    pub fn next_sequence(&self) -> u64 {
+        self.engine.log.lock().appender.state.next_seq + self.batch.len() as u64
+    }
+
     /// Adds an event, and says whether it is time to commit.
     #[must_use]
     pub fn push(&mut self, event: EventRef<'_>) -> bool {
