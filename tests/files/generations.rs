@@ -78,10 +78,12 @@ fn quick_copytruncates_lose_no_generation() {
 fn a_copy_that_lacks_the_last_lines_that_were_read_is_not_read_again() {
     for lines in [2, 200] {
         let mut rig = Rig::taildir(OUTSIDE, &[]);
-        rig.append("app.log", text("a", 0..lines + 1));
+        rig.append("app.log", text("a", 0..lines));
+        rig.copy("app.log", "out-of-sight");
+        rig.append("app.log", text("a", lines..lines + 1));
         rig.poll();
         rig.take();
-        rig.disk.write("/in/app.log.1", text("a", 0..lines)).unwrap();
+        rig.rename("out-of-sight", "app.log.1");
         rig.write("app.log", "new\n");
 
         assert_eq!(rig.read_for_a_minute(), "new\n");

@@ -342,3 +342,19 @@ fn a_log_with_a_hole_that_is_cut_waits_for_its_half_written_archive() {
     let read = rig.read_for_a_minute();
     assert!(read.contains(&text("a", 0..3)) && read.lines().count() == 23, "{read}");
 }
+
+#[test]
+fn a_copy_that_has_only_begun_is_not_taken_for_an_early_one_of_the_generation_before() {
+    for bytes in [2, 40] {
+        let mut rig = Rig::taildir("app.log", &[]);
+        let [first, second] = ["a", "b"].map(|name| text("header", 0..1) + &text(name, 0..3));
+        replace(&mut rig, &first);
+        assert_eq!(rig.take().len(), 4);
+        replace(&mut rig, "");
+        // The source sees nothing of the next generation but its copy.
+        rig.append("app.log.1", &second[..bytes]);
+        rig.poll();
+        rig.append("app.log.1", &second[bytes..]);
+        assert_eq!(rig.read_for_a_minute(), second);
+    }
+}

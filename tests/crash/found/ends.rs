@@ -175,3 +175,16 @@ fn a_repair_heals_what_it_can_in_a_last_segment_that_has_no_whole_transaction_le
         assert!(findings.is_empty(), "{findings:?}");
     }
 }
+
+#[test]
+fn an_older_witness_still_numbers_the_events_in_damage_that_runs_into_a_torn_tail() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..10).and_then(|()| channel.maintain()).unwrap();
+    put(&channel, 10..40).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let [(path, first), (_, last)] = [5, 12].map(|event| locate(&disk, event));
+    ruin(&disk, &path, |log| log[first as usize..last as usize].fill(0));
+    let channel = open(&disk);
+    assert_eq!((drain(&channel), channel.stats().lost_events), (Vec::from_iter(0..5), 5));
+}

@@ -211,3 +211,19 @@ fn a_block_that_only_its_slot_has_does_not_keep_its_column_from_healing() {
         assert_eq!(drain(&layout.open(&disk).unwrap()).len(), 380, "{block}");
     }
 }
+
+#[test]
+fn a_last_block_that_neither_reads_nor_heals_does_not_keep_the_channel_shut() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    // The first segment's last commit is in a slot, and its Seal only in the block.
+    [0..2, 2..4, 4..200].into_iter().for_each(|numbers| put(&channel, numbers).unwrap());
+    channel.maintain().unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let (path, offset) = locate(&disk, 3);
+    files_ending(&disk, ".wal").iter().filter(|it| **it != path).for_each(|it| _ = cut(&disk, it));
+    cut(&disk, CHECKPOINT);
+    zero(&disk, &path, Anatomy::of(&disk.read(&path).unwrap()).parity);
+    disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
+    assert_eq!(drain(&open(&disk)), [0, 1, 2, 3]);
+}

@@ -268,7 +268,8 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
             blocks.extend(bytes);
         }
         if window.unreadable_in(offset..round_end).is_some() {
-            return Err(std::io::Error::from(Errno::IO)).at("read", &path)?;
+            // A slot stands in for the start of that block, and writing it would wipe the rest.
+            return confirm(opener, segment, offsets);
         }
         blocks.resize(block_ceil(blocks.len() as u64) as usize);
         file.write_all_at(&blocks, offset).at("write", &path)?;

@@ -73,7 +73,6 @@ struct Outline {
     /// How far a checkpoint's parity reaches, which is written only over synced blocks. Recovery's own is not.
     protected: u64,
     has_parity: bool,
-    /// Unless a record in the log calls more of it synced.
     witness: Option<Witness>,
 }
 
@@ -231,7 +230,8 @@ impl<'a> Replayer<'a> {
             && let Some(tail) = self.find_tail(&mut scanner, file, end, &outline)?
         {
             assert_eq!(about_bad_bytes(end), Decision::DiscardTail, "synced bytes were left unapplied");
-            if let Some(start) = last_gap.filter(|_| outline.witness.is_none() && !tail.events.is_empty()) {
+            let is_witnessed = outline.witness.is_some_and(|witness| witness.durable == outline.mark);
+            if let Some(start) = last_gap.filter(|_| !is_witnessed && !tail.events.is_empty()) {
                 // The damage runs into the tail, so nothing tells how many of its events had been synced.
                 self.count_lost_bytes(Decision::ReportLostEnd, end - start);
             }
@@ -503,7 +503,7 @@ fn outline(scanner: &mut Scanner, from: u64) -> Result<Outline, OpenError> {
             }
         }
     }
-    outline.witness = scanner.witness.filter(|witness| witness.durable >= outline.mark);
-    outline.mark = outline.witness.map_or(outline.mark, |witness| witness.durable);
+    outline.witness = scanner.witness;
+    outline.mark = outline.mark.max(outline.witness.map_or(0, |witness| witness.durable));
     Ok(outline)
 }

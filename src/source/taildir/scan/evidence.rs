@@ -137,7 +137,7 @@ impl Comparison<'_> {
                 || self.was_compared()
                     && self.is_recent()
                     && self.predates_last_write(contents)
-                    && !self.opens_differently(contents, file)?);
+                    && self.opens_alike(contents, file)? != Some(false));
         let is_match = match relation {
             _ if !has_seen && !is_strong => lacks_last_lines,
             // Only its time speaks for an entry that knows no contents, so any other comes first.
@@ -185,7 +185,8 @@ impl Comparison<'_> {
         Ok(relation == Relation::Generation
             && (entry.was_cut || has_hole)
             && contents.end.offset < entry.position().offset
-            && (self.was_compared() && self.predates_last_write(contents)
+            && self.predates_last_write(contents)
+            && (self.was_compared()
                 || is_in_time && self.is_recent() && self.begins_alike(contents, file)?))
     }
 
@@ -205,19 +206,22 @@ impl Comparison<'_> {
         matches!(self.role, Some(Role::Copy | Role::MaybeCopy)) || self.made_from.is_some()
     }
 
-    /// Whether its first bytes of data show that it is of another generation.
-    fn opens_differently(&self, contents: &Summary, file: &dyn File) -> io::Result<bool> {
+    /// Whether it has the entry's first bytes of data. `None` if either has too few to tell.
+    fn opens_alike(&self, contents: &Summary, file: &dyn File) -> io::Result<Option<bool>> {
         let opening = self.entry.opening;
-        Ok((1..=contents.end.offset).contains(&opening.offset) && !contents.has(opening, file)?)
+        (1..=contents.end.offset).contains(&opening.offset).then(|| contents.has(opening, file)).transpose()
     }
 
     /// Zeros do not count, since each generation of a writer that does not append begins with them.
     fn begins_alike(&self, contents: &Summary, file: &dyn File) -> io::Result<bool> {
-        let (ours, theirs, opening) = (&self.entry.head, &contents.head, self.entry.opening);
+        let (ours, theirs) = (&self.entry.head, &contents.head);
+        // A copy that has only begun may have a few bytes in common with any generation.
+        let opens_alike = self.opens_alike(contents, file)? == Some(true);
         if theirs.iter().all(|byte| *byte == 0) {
-            return Ok(opening.is_distinctive() && contents.has(opening, file)?);
+            return Ok(opens_alike && self.entry.opening.is_distinctive());
         }
-        let is_known = !ours.is_empty() && ours.iter().zip(theirs).all(|(ours, theirs)| ours == theirs);
+        let is_known =
+            opens_alike && !ours.is_empty() && ours.iter().zip(theirs).all(|(ours, theirs)| ours == theirs);
         Ok(is_known
             || [self.entry.position(), self.entry.seen].iter().any(|position| position.has_head(theirs)))
     }
