@@ -38,7 +38,7 @@ pub(super) struct Model {
     may_fail_once: bool,
     /// Whether its oldest snapshots name other directories, which it asks for if it has to go back to those.
     pub has_moved: bool,
-    /// Whether harm has just destroyed a take, so that files which were the reserve may hold queued events again.
+    /// Whether harm has just undone a take, so that files which were the reserve may hold queued events again.
     pub has_lost_a_take: bool,
     /// Whether the checkpoint was harmed after the last commit. An idle channel has no reason to write another.
     pub keeps_bad_checkpoint: bool,
@@ -273,6 +273,7 @@ impl Model {
         let newest = after().filter(|it| it.1.has_snapshot()).map(|it| it.1.number).max();
         if newest < newest_before {
             self.may_refuse |= self.has_moved;
+            self.has_lost_a_take = true;
             (exposure.takes_history, exposure.hides_end) = (true, true);
             exposure.cursors = exposure.cursors.max(Staleness::IfSuspect);
         }

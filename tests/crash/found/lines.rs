@@ -256,3 +256,34 @@ fn a_segment_that_came_back_gives_an_event_again_whose_copy_is_lost() {
         assert_eq!(lose_a_copy(&disk, is_noticed), [0, 1, 2, 4, 3]);
     }
 }
+
+#[test]
+fn a_longer_copy_gives_the_events_that_lie_before_a_block_which_would_not_read() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..1).unwrap();
+    let (restored, path) = (disk.image(Crash::Kill, 1), segment_of(&disk, 0));
+    put(&channel, 1..4).unwrap();
+    restored.damage(&path, Damage::UnreadableBlock(2)).unwrap();
+    assert_eq!(drain(&open(&restored)), [0]);
+    restored.write(&path, disk.read(&path).unwrap()).unwrap();
+    repair(&restored, Layout::default());
+    assert_eq!(drain(&open(&restored)), [1, 2, 3]);
+}
+
+#[test]
+fn a_loss_is_counted_once_though_the_incarnation_that_met_it_has_lost_its_snapshots() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..5).unwrap();
+    let (path, offset) = locate(&disk, 0);
+    ruin(&disk, &path, |log| log[offset as usize] ^= 1);
+    let checkpoint = disk.read(CHECKPOINT).unwrap();
+    let channel = open(&disk);
+    put(&channel, 5..6).unwrap();
+    assert_eq!(channel.begin_take().take_batch(1, Duration::ZERO).unwrap().len(), 1);
+    let disk = disk.crash(Crash::Kill);
+    ruin_snapshots(&disk, &segment_of(&disk, 5));
+    disk.write(CHECKPOINT, checkpoint).unwrap();
+    let channel = open(&disk);
+    assert_eq!((drain(&channel), channel.stats().lost_events), (Vec::from_iter(1..6), 1));
+}

@@ -95,6 +95,9 @@ impl View {
         }
         // Other losses are read from the segment's start: a cut may lie inside a frame.
         let (from, mut keys) = (loss.map_or(0, |loss| loss.offset), FileKeys::new(self, file));
+        // A longer copy may have events between the end that the log knows and a block that would not read.
+        let end = self.state().lineage.of_segment(file.number, file.salt).and_then(|it| it.end);
+        let from = end.filter(|end| end.0 == file.number).map_or(from, |(_, offset)| from.min(offset));
         while let Some(item) = scanner.next(u64::MAX)? {
             match item.content {
                 Content::Put { seq, event }
