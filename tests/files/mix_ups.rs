@@ -96,9 +96,10 @@ fn a_hole_does_not_make_a_later_generation_pass_for_a_copy() {
 
 #[test]
 fn an_early_copy_is_known_by_what_follows_its_hole() {
-    for (ending, has_new_inode) in [("", false), (".gz", false), (".gz", true)] {
+    let cases = [("", false, 5000), (".gz", false, 5000), (".gz", true, 5000), (".gz", true, 600)];
+    for (ending, has_new_inode, hole) in cases {
         let mut rig = Rig::taildir("app.log", &[]);
-        let copy = after_hole(5000, &text("a", 0..40));
+        let copy = after_hole(hole, &text("a", 0..40));
         replace(&mut rig, &copy);
         assert_eq!(rig.read_for_a_minute(), text("a", 0..40));
         rig.write("unseen", if ending.is_empty() { copy.into() } else { pack("gz", copy) });

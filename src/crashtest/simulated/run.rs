@@ -274,13 +274,15 @@ impl<'a> Run<'a> {
 
     /// Whether something has gone wrong that lets an operation fail.
     pub fn is_excused(&self) -> bool {
-        let has_struck =
-            self.trouble.is_some_and(Trouble::fails) && self.disk.faults_struck() > self.old_faults;
-        self.disk.is_halted() || self.had_fault || has_struck
+        self.disk.is_halted() || self.had_fault || self.struck_trouble().is_some_and(Trouble::fails)
     }
 
     pub fn was_denied_space(&self) -> bool {
-        matches!(self.trouble, Some(Trouble::NoSpace(..))) && self.disk.faults_struck() > self.old_faults
+        matches!(self.struck_trouble(), Some(Trouble::NoSpace(..)))
+    }
+
+    fn struck_trouble(&self) -> Option<Trouble> {
+        self.trouble.filter(|_| self.disk.faults_struck() > self.old_faults)
     }
 
     /// Whether nothing has kept the channel from its housekeeping.

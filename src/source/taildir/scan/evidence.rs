@@ -12,6 +12,7 @@ use crate::source::reading::Stamp;
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::rotation::{unnumbered_name, unpacked_name};
 use crate::source::taildir::tracked::{Role, TrackedFile};
+use crate::source::taildir::zeros::OPENING_BYTES;
 
 /// How much older than the last write to a file a copy of it may be.
 const COPY_SLACK: Duration = Duration::from_secs(60);
@@ -181,12 +182,12 @@ impl Comparison<'_> {
         let entry = self.entry;
         let is_in_time = self.candidate.modified().minus(Duration::from_secs(1)) <= entry.bookmark.modified;
         // Only a log that is rotated by cutting begins with a hole, which tells so even once its inode has changed.
-        let has_hole = entry.opening.is_distinctive() && contents.head.iter().all(|byte| *byte == 0);
+        let has_hole = entry.opening.offset >= 2 * OPENING_BYTES as u64;
         Ok(relation == Relation::Generation
             && (entry.was_cut || has_hole)
             && contents.end.offset < entry.position().offset
             && self.predates_last_write(contents)
-            && (self.was_compared()
+            && (self.was_compared() && self.opens_alike(contents, file)? != Some(false)
                 || is_in_time && self.is_recent() && self.begins_alike(contents, file)?))
     }
 
