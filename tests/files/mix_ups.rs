@@ -359,3 +359,34 @@ fn a_copy_that_has_only_begun_is_not_taken_for_an_early_one_of_the_generation_be
         assert_eq!(rig.read_for_a_minute(), second);
     }
 }
+
+#[test]
+fn a_folder_that_could_not_be_examined_once_is_searched_all_the_same() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    rig.append("app.log", "");
+    rig.poll();
+    rig.append("old/app.log.1", text("a", 0..3));
+    rig.disk.inject(Fault::io_error(Op::Stat).on("/in/old").times(1));
+    assert_eq!(rig.read_for_a_minute(), text("a", 0..3));
+    assert_eq!(rig.disk.faults_struck(), 1);
+}
+
+#[test]
+fn two_lost_generations_do_not_both_go_on_in_a_linked_log() {
+    let mut rig = RealRig::new(&[]);
+    rig.append("elsewhere/app.log", "");
+    rig.link("in/app.log", "elsewhere/app.log");
+    rig.poll();
+    let replace = |rig: &mut RealRig, contents: String| {
+        std::fs::write(rig.path("elsewhere/app.log"), contents).unwrap();
+        rig.wait_seconds(1);
+        rig.poll();
+    };
+    // Each is too short to be told from the next, and waits behind its hole.
+    replace(&mut rig, after_hole(600, "a\n"));
+    replace(&mut rig, String::new());
+    rig.stop();
+    replace(&mut rig, after_hole(602, "b\n"));
+    replace(&mut rig, after_hole(604, "c\n"));
+    assert_eq!(rig.read_after(11) + &rig.read_after(11), "c\n");
+}

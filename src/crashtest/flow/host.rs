@@ -102,8 +102,8 @@ impl Machine {
 
     /// Leaves what a power cut would. A rotation is never left half done, since a half-made copy beside its
     /// original cannot be told from another file. For the same reason a log loses all that is unsynced, or nothing.
-    /// Says whether the logs have lost anything.
-    pub fn cut_power(&mut self, crash: Crash) -> io::Result<bool> {
+    /// Returns the pieces that it has taken, if the logs have lost anything.
+    pub fn cut_power(&mut self, crash: Crash) -> io::Result<Option<Vec<usize>>> {
         self.programs.finish()?;
         let before = self.disk(Volume::Logs).fingerprint();
         for volume in Volume::ALL {
@@ -116,8 +116,8 @@ impl Machine {
         }
         let logs = self.disk(Volume::Logs).clone();
         logs.sync_all();
-        self.programs.restart(logs.clone())?;
-        Ok(logs.fingerprint() != before)
+        let taken = self.programs.restart(logs.clone())?;
+        Ok((logs.fingerprint() != before).then_some(taken))
     }
 
     /// Does what comes before one of the agent's operations, and returns the fault that is to strike it.

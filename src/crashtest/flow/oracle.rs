@@ -136,9 +136,14 @@ impl Oracle {
         self.may_overcount = true;
     }
 
-    /// A power cut has shortened logs, and all that was unread in them may be counted.
-    pub fn shortened_logs(&mut self) {
+    /// A power cut has shortened logs, and all that was unread in them may be counted. The pieces that it has `taken`
+    /// need not be, since other lines may stand in their place before the source looks again.
+    pub fn shortened_logs(&mut self, taken: &[usize]) {
         self.may_overcount = true;
+        for number in taken {
+            let debt = &mut self.accounts[*number].debt;
+            *debt = if *debt < Debt::Queued { Debt::None } else { *debt };
+        }
     }
 
     pub fn meddled(&mut self) {

@@ -43,6 +43,8 @@ enum Deed {
     Create(PathBuf),
     Append(PathBuf, Vec<u8>),
     Rename(PathBuf, PathBuf),
+    /// Writes this many lines to a log that has been copied, and is about to be cut.
+    WriteBetween(usize, usize),
     Truncate(usize),
     Pack(usize, PathBuf),
     /// Gives a copy the time of its original.
@@ -142,20 +144,30 @@ impl Programs {
         Ok(found)
     }
 
-    pub fn restart(&mut self, disk: SimDisk) -> io::Result<()> {
-        let before = std::mem::replace(&mut self.disk, disk);
+    /// Goes on with what a power cut has left. Returns the pieces that it took.
+    pub fn restart(&mut self, disk: SimDisk) -> io::Result<Vec<usize>> {
+        let (written, before) = (self.on_disk()?, std::mem::replace(&mut self.disk, disk));
         self.all.iter_mut().for_each(|program| program.offset = 0);
         // The next lines take the place of those that are gone, which tell the source nothing about their file.
         let left = self.on_disk()?;
         (0..self.pieces.len()).filter(|it| !left.contains(it)).for_each(|it| self.pieces[it].offset = 0);
         for path in self.disk.files() {
             // A rotated file that has lost a late write has a new time and its old length, as a later generation might.
-            let (bytes, is_rotated) = (self.disk.read(&path)?, self.all.iter().all(|it| it.log != path));
-            if is_rotated && if_found(before.read(&path))?.is_some_and(|old| old.len() > bytes.len()) {
+            // And the copy of a shortened log lacks the end of what the source saw.
+            let is_doubtful = self.all.iter().all(|it| it.log != path || it.habits.copies);
+            let bytes = self.disk.read(&path)?;
+            if is_doubtful && if_found(before.read(&path))?.is_some_and(|old| old.len() > bytes.len()) {
                 self.doubt(find_pieces(&bytes, &self.pieces).collect());
             }
         }
-        Ok(())
+        Ok(written.difference(&left).copied().collect())
+    }
+
+    /// A name such as `app-20250101.log` shows a generation only beside its log, which a power cut may have taken.
+    pub fn reopen_logs(&mut self) -> io::Result<()> {
+        let mut rotated =
+            self.all.iter().filter(|it| it.habits.naming == Naming::DatedInfix && it.rotations > 0);
+        rotated.try_for_each(|program| self.open(&program.log).map(drop))
     }
 
     pub fn plan(&mut self, program: usize, act: Act) {
@@ -260,6 +272,10 @@ impl Programs {
                 file.write_all_at(&bytes, file.metadata()?.len)?;
             }
             Deed::Rename(from, to) => self.disk.rename(&from, &to)?,
+            Deed::WriteBetween(index, lines) => {
+                self.write(index, &self.all[index].log.clone(), lines, true)?;
+                self.pieces.iter_mut().rev().take(lines).for_each(|piece| piece.generation -= 1);
+            }
             Deed::Truncate(index) => {
                 let file = self.open(&self.all[index].log)?;
                 let (len, program) = (file.metadata()?.len, &mut self.all[index]);
@@ -359,10 +375,9 @@ impl Programs {
         let rotated = program.rotated(if is_numbered { 1 } else { program.rotations });
         if habits.copies {
             deeds.extend(self.in_parts(&rotated, &contents));
-            let write = Act::Write { lines: between, ends: true, syncs: false };
             if between > 0 {
                 self.doubt(find_pieces(&contents, &self.pieces).collect());
-                deeds.push(Deed::Act(index, write));
+                deeds.push(Deed::WriteBetween(index, between));
             }
             deeds.extend([Deed::Sync, Deed::Truncate(index)]);
         } else {

@@ -251,8 +251,9 @@ impl Run<'_> {
         let agent = self.agent.take();
         let (was_running, was_recovering) = (agent.is_some(), agent.is_some_and(|agent| agent.is_recovering));
         self.host.machine().crashed = None;
-        if crash != Crash::Kill && self.host.machine().cut_power(crash).map_err(broken)? {
-            self.oracle.shortened_logs();
+        if crash != Crash::Kill {
+            let taken = self.host.machine().cut_power(crash).map_err(broken)?;
+            taken.into_iter().for_each(|pieces| self.oracle().shortened_logs(&pieces));
         }
         self.tally.report.crashes += 1;
         self.tally.report.crashes_in_recovery += u64::from(was_recovering);
@@ -436,6 +437,7 @@ impl Run<'_> {
     fn settle(&mut self) -> Result<(), Violation> {
         self.host.machine().programs.finish().map_err(broken)?;
         self.host.machine().mend();
+        self.host.machine().programs.reopen_logs().map_err(broken)?;
         self.host.machine().coming_crash = None;
         // Together these outlast each of the source's waits, in any order in which it may meet them.
         for seconds in [0, 1, 11, 11, self.script.idle_seconds + 1, 11] {

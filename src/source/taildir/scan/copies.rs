@@ -64,13 +64,14 @@ impl DirScan<'_> {
         let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
         for pair in &pairs {
             let (files, path) = (&self.state.files, pair.path.as_path());
-            let is_free = files.is_missing(pair.key) && !taken.contains(path);
+            let file_id = comparisons[path].0.metadata.id;
+            let is_free = files.is_missing(pair.key) && !taken.contains(&file_id);
             // To go on from 0 skips nothing, even if it is another file.
             let is_safe = || copied_dirs.contains(&path.parent()) || files[pair.key].position().offset == 0;
             if !is_free || pair.fit == Fit::WholeButShort && !is_safe() {
                 continue;
             }
-            taken.insert(path);
+            taken.insert(file_id);
             // An archive that is still to be unpacked may fit better, and so may the entry's own inode.
             if waiting.contains(&pair.key) && !pair.has_same_time || self.unchecked.contains(&pair.key) {
                 self.postpone(path);
@@ -92,7 +93,7 @@ impl DirScan<'_> {
         for (key, path) in std::mem::take(&mut self.rewritten) {
             if waiting.contains(&key) {
                 self.postpone(&path);
-            } else if let Some(candidate) = self.candidates.get(&path).cloned()
+            } else if let Some(candidate) = self.free_candidate(&path)
                 && self.state.files.is_missing(key)
             {
                 self.take_rewritten(key, &candidate);

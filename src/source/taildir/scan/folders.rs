@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Candidate, DirScan};
+use super::{Candidate, DirScan, Lookup};
 use crate::fs::{FileKind, Metadata, if_found};
 use crate::source::reading::Stamp;
 use crate::source::taildir::files::{Files, Key};
@@ -265,10 +265,14 @@ impl DirScan<'_> {
             }
             let kind = match self.seen.get(&path) {
                 _ if !has_changed => continue,
-                Some(seen) => seen.kind,
-                None if !descends || folder.others.contains(&name) => None,
-                // A name that cannot be examined is no folder to search.
-                None => self.fs.metadata(&path).ok().map(|found| found.kind),
+                Some(Lookup { kind: Some(kind), .. }) => Ok(Some(*kind)),
+                _ if !descends || folder.others.contains(&name) => Ok(None),
+                _ => if_found(self.fs.metadata(&path)).map(|found| found.map(|found| found.kind)),
+            };
+            let Ok(kind) = kind else {
+                // It may be a folder, so the next rescan asks again.
+                folder.is_current = false;
+                continue;
             };
             if kind == Some(FileKind::Directory) && descends {
                 below.push(path);

@@ -279,6 +279,11 @@ impl<'a> DirScan<'a> {
         Ok(true)
     }
 
+    /// The candidate at `path`, unless an entry has taken its file under another name, as that of a link to it.
+    fn free_candidate(&self, path: &Path) -> Option<Candidate> {
+        self.candidates.get(path).filter(|it| !self.state.files.has_place_for(it.metadata.id)).cloned()
+    }
+
     /// Leaves a candidate for a later scan.
     fn postpone(&mut self, path: &Path) {
         if let Some(candidate) = self.candidates.remove(path) {
