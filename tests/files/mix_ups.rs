@@ -390,3 +390,13 @@ fn two_lost_generations_do_not_both_go_on_in_a_linked_log() {
     replace(&mut rig, after_hole(604, "c\n"));
     assert_eq!(rig.read_after(11) + &rig.read_after(11), "c\n");
 }
+
+#[test]
+fn a_dated_generation_in_a_folder_is_read_once_its_log_is_there() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    rig.poll();
+    rig.append("old/app-20250101.log", text("a", 0..3));
+    assert_eq!(rig.read_for_a_minute(), "");
+    rig.append("app.log", text("b", 0..3));
+    assert_eq!(rig.read_for_a_minute(), text("a", 0..3) + &text("b", 0..3));
+}

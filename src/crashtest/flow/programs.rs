@@ -34,8 +34,8 @@ struct Program {
     rotations: usize,
     /// Where a program that does not append goes on after a truncation.
     offset: u64,
-    /// Whether it has packed a file without keeping its time, since the source last read all.
-    has_unseen_archive: bool,
+    /// Whether packing or a power cut has given a file a new time and no new lines, since the source last read all.
+    has_unseen_time: bool,
 }
 
 enum Deed {
@@ -101,16 +101,8 @@ impl Programs {
             } else {
                 followed.clone()
             };
-            let (rotations, offset, has_unseen_archive) = Default::default();
-            Program {
-                habits: *habits,
-                name: name.into(),
-                followed,
-                log,
-                rotations,
-                offset,
-                has_unseen_archive,
-            }
+            let (rotations, offset, has_unseen_time) = Default::default();
+            Program { habits: *habits, name: name.into(), followed, log, rotations, offset, has_unseen_time }
         };
         let all: Vec<_> = script.programs.iter().zip(["app", "web"]).map(program).collect();
         // The source learns where a link leads only while there is a file behind it.
@@ -160,7 +152,9 @@ impl Programs {
                 self.doubt(find_pieces(&bytes, &self.pieces).collect());
             }
         }
-        Ok(written.difference(&left).copied().collect())
+        let taken = Vec::from_iter(written.difference(&left).copied());
+        taken.iter().for_each(|number| self.all[self.pieces[*number].program].has_unseen_time = true);
+        Ok(taken)
     }
 
     /// A name such as `app-20250101.log` shows a generation only beside its log, which a power cut may have taken.
@@ -195,7 +189,7 @@ impl Programs {
     /// The source has read all that there is.
     pub fn note_all_read(&mut self) {
         (self.read, self.copied) = (self.pieces.len(), BTreeSet::new());
-        self.all.iter_mut().for_each(|program| program.has_unseen_archive = false);
+        self.all.iter_mut().for_each(|program| program.has_unseen_time = false);
     }
 
     pub fn is_busy(&self) -> bool {
@@ -232,9 +226,9 @@ impl Programs {
             self.finish()?;
         }
         self.copied = self.on_disk()?;
-        // An archive with a time of its own looks like a later generation once it has been copied with that time.
-        let is_repacked = |number: &&usize| self.all[self.pieces[**number].program].has_unseen_archive;
-        self.doubt(self.copied.iter().filter(is_repacked).copied().collect());
+        // A file with such a time looks like a later generation once it has been copied with that time.
+        let is_redated = |number: &&usize| self.all[self.pieces[**number].program].has_unseen_time;
+        self.doubt(self.copied.iter().filter(is_redated).copied().collect());
         Ok(())
     }
 
@@ -401,7 +395,7 @@ impl Programs {
                     .read_to_end(&mut packed)?
             }
         }
-        self.all[index].has_unseen_archive |= !keeps_times;
+        self.all[index].has_unseen_time |= !keeps_times;
         let mut deeds = Vec::from(self.in_parts(&archive, &packed));
         deeds.extend(keeps_times.then(|| Deed::KeepTime(archive, plain.clone())));
         deeds.push(Deed::Remove(plain));

@@ -47,6 +47,8 @@ struct Folder {
     /// Names that are of no interest, and are known not to be folders.
     others: HashSet<OsString>,
     names: usize,
+    /// Logs that have not been met, and that files here are named after.
+    awaited: HashSet<PathBuf>,
 }
 
 #[derive(Default)]
@@ -243,7 +245,10 @@ impl DirScan<'_> {
             (folder.found, folder.is_current) = (Some((metadata, self.now)), false);
         }
         // A group's own directory is always listed, since some file systems keep no times for directories.
-        let has_changed = all_names || !folder.is_current || self.state.baseline.is_some();
+        let has_changed = all_names
+            || !folder.is_current
+            || self.state.baseline.is_some()
+            || folder.awaited.iter().any(|log| self.is_known(log));
         if !has_changed && !self.config.groups.has_directory(dir) {
             return Ok(());
         }
@@ -253,13 +258,17 @@ impl DirScan<'_> {
         let has_changed = has_changed || std::mem::replace(&mut folder.names, names.len()) != names.len();
         let descends = depth == 0 || depth < MAX_DEPTH && names.len() <= MAX_NAMES_FOR_DESCENT;
         let (mut below, mut others) = (Vec::new(), HashSet::new());
+        let mut awaited = HashSet::new();
         for name in names {
             let path = dir.join(&name);
             if self.state.files.at(&path).is_some() {
                 continue;
             }
-            let is_of_interest =
-                self.config.groups.find(&path).is_some() || has_changed && !self.bases(&path).is_empty();
+            let is_in_group = self.config.groups.find(&path).is_some();
+            let bases = if has_changed && !is_in_group { self.bases(&path) } else { Vec::new() };
+            let is_of_interest = is_in_group || !bases.is_empty();
+            let logs = bases.into_iter().filter(BaseLog::is_generation).map(|base| base.log);
+            awaited.extend(logs.filter(|log| !self.is_known(log)));
             if is_of_interest || all_names && self.is_full {
                 self.look(&path, false);
             }
@@ -282,7 +291,7 @@ impl DirScan<'_> {
         }
         if has_changed {
             below.sort_unstable();
-            (folder.below, folder.others) = (below, others);
+            (folder.below, folder.others, folder.awaited) = (below, others, awaited);
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ impl DirScan<'_> {
         keys.into_iter().for_each(|(.., key)| files.move_to_back(key));
     }
 
-    fn is_known(&self, log: &Path) -> bool {
+    pub(super) fn is_known(&self, log: &Path) -> bool {
         self.state.files.has_log(log) || self.candidates.contains_key(log)
     }
 
