@@ -364,7 +364,7 @@ impl Run<'_> {
         // Beside a file channel, the position file does not count.
         if volume == Volume::Channel || self.settings.channel == ChannelKind::Memory {
             if !self.may_be_mid_write {
-                let output = self.durable_output()?;
+                let output = self.lasting_output()?;
                 self.oracle();
                 self.oracle.delivered(&self.host.machine().programs.pieces, output)?;
             }
@@ -416,7 +416,17 @@ impl Run<'_> {
         output::read(self.host.machine().disk(Volume::Output)).map_err(broken)
     }
 
-    /// What a power cut would leave of it.
+    /// What any power cut would leave of it. A file may have been cut back in the cache alone.
+    fn lasting_output(&self) -> Result<Vec<OutputFile>, Violation> {
+        let (mut durable, cached) = (self.durable_output()?, self.output()?);
+        for file in &mut durable {
+            let len = cached.iter().find(|it| it.created == file.created).map(|it| it.bytes.len());
+            file.bytes.truncate(len.unwrap_or(usize::MAX));
+        }
+        Ok(durable)
+    }
+
+    /// What the disk itself holds of it.
     fn durable_output(&self) -> Result<Vec<OutputFile>, Violation> {
         output::read(&self.host.machine().disk(Volume::Output).image(Crash::PowerCutLosingAll, 0))
             .map_err(broken)
@@ -463,7 +473,7 @@ impl Run<'_> {
 
     fn judge(&mut self) -> Result<(), Violation> {
         self.oracle();
-        let (output, machine) = (self.durable_output()?, self.host.machine());
+        let (output, machine) = (self.lasting_output()?, self.host.machine());
         let counted_bytes = self.counters.lost_byte_values().iter().map(|(_, bytes)| bytes).sum();
         let on_disk = machine.programs.on_disk().map_err(broken)?;
         let verdict = self.oracle.judge(&machine.programs.pieces, &on_disk, output, counted_bytes)?;

@@ -167,6 +167,11 @@ impl Oracle {
         self.reach(Milestone::Settled);
     }
 
+    /// Whether harm has taken the newest snapshot since the last recovery.
+    pub fn lacks_snapshot(&self) -> bool {
+        self.excuses.needs_checkpoint
+    }
+
     /// Whether neither a snapshot nor a checkpoint names this incarnation, so that its takes may not be believed.
     pub(super) fn may_forget_takes(&self) -> bool {
         let checkpointed = self.excuses.milestones[Milestone::Checkpointed as usize];

@@ -94,8 +94,16 @@ impl Run<'_> {
         };
         let segments = self.model.segments(&self.disk);
         for (path, segment) in segments.iter().filter(|(path, _)| is_bad(path, 0..u64::MAX)) {
-            let mut beside = segments.iter().filter(|(other, _)| other.parent() == path.parent());
-            if !beside.any(|(other, segment)| gives_data(other, &segment.bytes)) {
+            let others =
+                || segments.iter().filter(|(other, _)| other.parent() == path.parent() && *other != path);
+            // A segment that begins with zeros is no proof beside one whose start will not read.
+            let has_bad_start = others().any(|(other, _)| is_bad(other, 0..1));
+            let is_proof = |(other, segment): (&PathBuf, &Arc<Segment>)| {
+                let is_weak = has_bad_start && !is_bad(other, 0..1);
+                let len = if is_weak { BLOCK_BYTES.min(segment.bytes.len()) } else { segment.bytes.len() };
+                gives_data(other, &segment.bytes[..len])
+            };
+            if !gives_data(path, &segment.bytes) && !others().any(is_proof) {
                 self.disk.write(path, &segment.bytes).map_err(Violation::failed("copying a file"))?;
             }
         }

@@ -227,3 +227,22 @@ fn a_last_block_that_neither_reads_nor_heals_does_not_keep_the_channel_shut() {
     disk.damage(&path, Damage::UnreadableBlock(offset / BLOCK_BYTES as u64)).unwrap();
     assert_eq!(drain(&open(&disk)), [0, 1, 2, 3]);
 }
+
+#[test]
+fn a_damaged_slot_and_its_damaged_block_complete_each_other() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..8).unwrap();
+    drop(open(&disk));
+    let [(path, first), (_, later)] = [0, 4].map(|event| locate(&disk, event));
+    let file = disk.read(&path).unwrap();
+    zero(&disk, &path, Anatomy::of(&file).indexes[0]..Anatomy::of(&file).slots[1]);
+    zero(&disk, &path, later as usize..later as usize + 512);
+    let mut slots = Anatomy::open_blocks(&file);
+    slots.retain(|(_, offsets)| offsets.contains(&(first as usize)));
+    assert!(!slots.is_empty());
+    for (slot, offsets) in slots {
+        disk.damage(&path, Damage::Flip { offset: first + slot as u64 - offsets.start as u64, mask: 1 })
+            .unwrap();
+    }
+    assert_eq!(drain(&open(&disk)), Vec::from_iter(0..8));
+}

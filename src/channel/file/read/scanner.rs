@@ -1,6 +1,5 @@
 //! Reads a segment's records, and reads on past bytes that are none. It reports; its caller decides.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -126,9 +125,9 @@ impl Scanner {
         torn.try_for_each(|slot| self.weigh_torn_slot(slot.block))
     }
 
-    /// A slot that fails its check may still hold the log's last records. It is used if it adds frames and spoils
-    /// none, or gives at least as many bytes of them where nothing else reaches as far.
-    fn weigh_torn_slot(&mut self, block: OpenBlock) -> Result<(), OpenError> {
+    /// A slot that fails its check may still hold the log's last records. It is used between the frames that are
+    /// intact without it, if it adds to those or nothing else reaches as far.
+    fn weigh_torn_slot(&mut self, mut block: OpenBlock) -> Result<(), OpenError> {
         let (offsets, mut reached) = (block.offset..block.end(), 0);
         self.seek(offsets.start, 0);
         while reached < offsets.end
@@ -137,25 +136,26 @@ impl Scanner {
             reached = record.end;
         }
         let without = self.intact_frames(&offsets)?;
+        for frame in without.iter().filter(|frame| frame.end > offsets.start) {
+            let (start, end) = (frame.start.max(offsets.start), frame.end.min(offsets.end));
+            let bytes = self.window.bytes(start, (end - start) as usize, end)?;
+            block.bytes[(start - offsets.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
         self.window.open_blocks.insert(0, block);
         self.window.forget();
-        let with = self.intact_frames(&offsets)?;
-        let bytes = |frames: &BTreeSet<(u64, usize)>| frames.iter().map(|(_, len)| len).sum::<usize>();
-        let only_adds = with.len() > without.len() && with.is_superset(&without);
-        let is_used = only_adds || (reached < offsets.end && bytes(&with) >= bytes(&without));
-        if !is_used {
+        if reached >= offsets.end && self.intact_frames(&offsets)?.len() <= without.len() {
             self.window.open_blocks.remove(0);
         }
         self.window.forget();
         Ok(())
     }
 
-    /// The start and length of each intact frame that ends in `offsets`, or shortly before.
-    fn intact_frames(&mut self, offsets: &Range<u64>) -> Result<BTreeSet<(u64, usize)>, FileError> {
-        let (mut offset, mut frames) = (offsets.start.saturating_sub(LOOK_BACK_BYTES), BTreeSet::new());
+    /// Where each intact frame lies that ends in `offsets`, or shortly before.
+    fn intact_frames(&mut self, offsets: &Range<u64>) -> Result<Vec<Range<u64>>, FileError> {
+        let (mut offset, mut frames) = (offsets.start.saturating_sub(LOOK_BACK_BYTES), Vec::new());
         while let Some((start, prefix)) = self.find_frame(offset, offsets.end)? {
             offset = start + prefix.frame_bytes() as u64;
-            frames.insert((start, prefix.frame_bytes()));
+            frames.push(start..offset);
         }
         Ok(frames)
     }
