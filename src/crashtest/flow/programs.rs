@@ -145,11 +145,12 @@ impl Programs {
         (0..self.pieces.len()).filter(|it| !left.contains(it)).for_each(|it| self.pieces[it].offset = 0);
         for path in self.disk.files() {
             // A rotated file that has lost a late write has a new time and its old length, as a later generation might.
-            // And the copy of a shortened log lacks the end of what the source saw.
-            let is_doubtful = self.all.iter().all(|it| it.log != path || it.habits.copies);
-            let bytes = self.disk.read(&path)?;
-            if is_doubtful && if_found(before.read(&path))?.is_some_and(|old| old.len() > bytes.len()) {
-                self.doubt(find_pieces(&bytes, &self.pieces).collect());
+            // And the copy or archive of a shortened log lacks the end of what the source saw.
+            let is_moved = |it: &Program| it.log != path || it.habits.copies || it.habits.packing.is_some();
+            let old = if_found(before.read(&path))?.unwrap_or_default();
+            if self.all.iter().all(is_moved) && find_pieces(&old, &self.pieces).any(|it| !left.contains(&it))
+            {
+                self.doubt(find_pieces(&self.disk.read(&path)?, &self.pieces).collect());
             }
         }
         let taken = Vec::from_iter(written.difference(&left).copied());
