@@ -1,6 +1,7 @@
 //! Rotations in quick succession or under back pressure, in which one generation could be taken for another.
 
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, SystemTime};
 
 use logchute::fs::Open;
 use logchute::fs::sim::{Crash, Fault, Op};
@@ -399,4 +400,42 @@ fn a_dated_generation_in_a_folder_is_read_once_its_log_is_there() {
     assert_eq!(rig.read_for_a_minute(), "");
     rig.append("app.log", text("b", 0..3));
     assert_eq!(rig.read_for_a_minute(), text("a", 0..3) + &text("b", 0..3));
+}
+
+#[test]
+fn a_late_line_is_read_from_an_empty_generation_whose_volume_was_copied() {
+    let mut rig = RealRig::new(&[]);
+    rig.append("in/app.log", "");
+    rig.poll();
+    rig.rename("in/app.log", "in/app.log.1");
+    rig.append("in/app.log", text("b", 0..40));
+    let long_ago = SystemTime::now() - Duration::from_secs(600);
+    rig.open("in/app.log").set_modified(long_ago).unwrap();
+    assert_eq!(rig.read(), text("b", 0..40));
+    rig.stop();
+    rig.copy_volume("in");
+    // It is copied last.
+    std::fs::remove_file(rig.path("in/app.log.1")).unwrap();
+    rig.tick();
+    rig.append("in/app.log.1", text("late", 0..1));
+    assert_eq!(rig.read() + &rig.read_after(11), text("late", 0..1));
+}
+
+#[test]
+fn a_known_archive_stands_in_for_a_short_generation_after_its_volume_was_copied() {
+    let mut rig = RealRig::new(&[]);
+    rig.poll();
+    let _writer = rig.open("in/app.log");
+    rig.append("in/app.log", "whole\nunfinished");
+    assert_eq!(rig.read(), "whole\n");
+    rig.rename("in/app.log", "in/app.log.1");
+    rig.append("in/app.log", "");
+    rig.tick();
+    rig.append("in/app.log.1.gz", pack("gz", "whole\nunfinished"));
+    assert_eq!(rig.read(), "");
+    rig.stop();
+    std::fs::remove_file(rig.path("in/app.log.1")).unwrap();
+    rig.tick();
+    rig.copy_volume("in");
+    assert_eq!(rig.read() + &rig.read_after(11), "unfinished\n");
 }

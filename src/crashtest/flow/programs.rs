@@ -64,6 +64,8 @@ pub(super) struct Programs {
     pub pieces: Vec<Piece>,
     /// The pieces whose files have been replaced by copies, which the source may not have seen yet.
     copied: BTreeSet<usize>,
+    /// How many pieces there were when the files were last replaced so.
+    ever_copied: usize,
     /// How many pieces the source is known to have read.
     read: usize,
     /// The simulated disk cannot set times. So these are files as it describes them, each with the time it was given.
@@ -107,9 +109,21 @@ impl Programs {
         let all: Vec<_> = script.programs.iter().zip(["app", "web"]).map(program).collect();
         // The source learns where a link leads only while there is a file behind it.
         all.iter().filter(|it| it.habits.is_linked).try_for_each(|it| disk.write(&it.log, ""))?;
-        let (idle_timeout, (queue, pieces, copied, read, times)) =
+        let (idle_timeout, (queue, pieces, copied, ever_copied, read, times)) =
             (Duration::from_secs(script.idle_seconds), Default::default());
-        Ok(Self { busy_since: disk.now(), disk, all, queue, pieces, copied, read, times, idle_timeout, rng })
+        Ok(Self {
+            busy_since: disk.now(),
+            disk,
+            all,
+            queue,
+            pieces,
+            copied,
+            ever_copied,
+            read,
+            times,
+            idle_timeout,
+            rng,
+        })
     }
 
     pub fn resolve<'a>(&'a self, path: &'a Path) -> &'a Path {
@@ -187,6 +201,11 @@ impl Programs {
         }
     }
 
+    /// The source has gone back, perhaps to when it knew too little of a file that has been copied since.
+    pub fn note_rewind(&mut self) {
+        self.pieces[..self.ever_copied].iter_mut().for_each(|piece| piece.doubts = piece.doubts.max(1));
+    }
+
     /// The source has read all that there is.
     pub fn note_all_read(&mut self) {
         (self.read, self.copied) = (self.pieces.len(), BTreeSet::new());
@@ -226,7 +245,7 @@ impl Programs {
             ]);
             self.finish()?;
         }
-        self.copied = self.on_disk()?;
+        (self.copied, self.ever_copied) = (self.on_disk()?, self.pieces.len());
         // A file with such a time looks like a later generation once it has been copied with that time.
         let is_redated = |number: &&usize| self.all[self.pieces[**number].program].has_unseen_time;
         self.doubt(self.copied.iter().filter(is_redated).copied().collect());

@@ -370,6 +370,7 @@ impl Run<'_> {
             }
             self.oracle().unqueued();
             self.oracle.may_repeat_from(backup.passed);
+            self.host.machine().programs.note_rewind();
         }
         if volume == Volume::Channel {
             self.forget_writes(true)?;

@@ -151,6 +151,7 @@ impl Comparison<'_> {
             Relation::Generation => {
                 // A generation that has not grown has no later time, if its time was kept and it had no zeros to fill.
                 let is_another = entry.bookmark.rotated
+                    && !(self.was_compared() && entry.unread_bytes() > 0)
                     && len == entry.len
                     && (entry.is_packed || len == compared.offset)
                     && self.was_copied()

@@ -282,7 +282,14 @@ impl DirScan<'_> {
         let (position, is_missing) = (other.position(), self.state.files.is_missing(key));
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         let is_uncut_at = |time: Stamp| !is_missing && other.uncut_since < time.minus(ROTATION_SLACK);
+        let files = &self.state.files;
+        // A short generation that has been copied and added to cannot be recognised, and this may be it.
+        let is_unaccounted = |key: Key| {
+            let file = &files[key];
+            files.is_sought(key) && file.is_wanted() && !file.is_packed && !file.seen.is_distinctive()
+        };
         let is_foreign = match is_remote {
+            _ if files.of_log(&other.log).any(is_unaccounted) => false,
             true => is_uncut_at(candidate.modified()),
             false => position.is_distinctive() && is_uncut_at(candidate.begun()),
         };
