@@ -104,3 +104,24 @@ fn segments_that_give_only_zeros_and_errors_are_waited_for() {
     // A thin volume that is out looks the same.
     assert!(Layout::default().open(&disk).unwrap_err().to_string().contains("cannot read"));
 }
+
+#[test]
+fn a_wrong_read_beside_a_bad_block_adds_nothing_to_its_cost() {
+    let disk = SimDisk::new(1);
+    put(&open(&disk), 0..60).unwrap();
+    drop(open(&disk));
+    let (path, offset) = locate(&disk, 40);
+    let block = offset / BLOCK_BYTES as u64;
+    zero(&disk, &path, Anatomy::of(&disk.read(&path).unwrap()).parity);
+    disk.damage(&path, Damage::UnreadableBlock(block)).unwrap();
+    let (intact, start) = (drain(&open(&disk.fork())), block * BLOCK_BYTES as u64);
+    for spared in 0.. {
+        let disk = disk.fork();
+        let channel = open(&disk);
+        disk.inject(Fault::wrong_reads(start - 1_000..start).after(spared).times(1));
+        assert_eq!(drain(&channel), intact, "{spared} reads were spared");
+        if disk.faults_struck() == 0 {
+            return assert!(spared > 0);
+        }
+    }
+}

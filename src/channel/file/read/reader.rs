@@ -116,8 +116,14 @@ impl SpanReader {
             let before = last.replace(lost.skipped);
             agreeing = if before == last { agreeing + 1 } else { 0 };
             readings = if before.is_some_and(|it: Span| it.start == span.start) { readings + 1 } else { 1 };
-            match PAUSES_BEFORE_REREADING.get(agreeing) {
-                Some(pause) if lost.loss.cause == LossCause::Damage && readings < MOST_READINGS => {
+            let pauses = match lost.loss.cause {
+                LossCause::Damage => &PAUSES_BEFORE_REREADING[..],
+                // Bad blocks have had their time, but the bytes around them may have been misread.
+                LossCause::Unreadable => &PAUSES_BEFORE_REREADING[..1],
+                _ => &[],
+            };
+            match pauses.get(agreeing) {
+                Some(pause) if readings < MOST_READINGS => {
                     self.opener.fs.pause(if self.damaged == segment { Duration::ZERO } else { *pause });
                     self.collect_healed();
                     self.open.iter_mut().try_for_each(|(_, scanner)| scanner.refresh())?;
