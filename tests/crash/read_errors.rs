@@ -177,7 +177,8 @@ fn segments_that_never_read_on_a_disk_that_does_cost_only_their_events() {
     let start = disk.now();
     assert_eq!(drain(&channel), all_but(60..180));
     assert_eq!((channel.losses()[0].cause, channel.stats().lost_events), (LossCause::Unreadable, 120));
-    assert!(disk.now().duration_since(start).unwrap() < Duration::from_secs(90));
+    // Each is waited for twice, since the events of a loss are read once more before they are given up.
+    assert!(disk.now().duration_since(start).unwrap() < Duration::from_secs(150));
 }
 
 #[test]

@@ -439,3 +439,14 @@ fn a_known_archive_stands_in_for_a_short_generation_after_its_volume_was_copied(
     rig.copy_volume("in");
     assert_eq!(rig.read() + &rig.read_after(11), "unfinished\n");
 }
+
+#[test]
+fn a_generation_of_which_only_a_hole_was_seen_does_not_take_the_log_at_a_start() {
+    let mut rig = held_back();
+    for contents in [after_hole(600, ""), String::new(), after_hole(700, &text("a", 0..3))] {
+        replace(&mut rig, &contents);
+    }
+    assert_eq!(rig.read().replace(&text("first", 0..10), ""), text("a", 0..3));
+    rig.stop();
+    assert_eq!(rig.read_for_a_minute(), "");
+}

@@ -203,6 +203,8 @@ impl Run<'_> {
         match volume {
             Volume::Logs => self.oracle.could_not_read(),
             Volume::Channel if self.settings.channel == ChannelKind::UnsyncedFile => self.lose_unsynced(),
+            // The journal lies there, and alone knows the files that were in use before a crash.
+            Volume::Output if self.settings.channel == ChannelKind::Memory => self.may_leave_files = true,
             _ => {}
         }
     }

@@ -1,5 +1,7 @@
 //! Slots and parity are harmed, or a recovery that leans on them is cut off.
 
+use logchute::fs::Open;
+
 use super::*;
 
 #[test]
@@ -245,4 +247,28 @@ fn a_damaged_slot_and_its_damaged_block_complete_each_other() {
             .unwrap();
     }
     assert_eq!(drain(&open(&disk)), Vec::from_iter(0..8));
+}
+
+#[test]
+fn recovery_leans_on_no_block_that_a_failed_sync_left_in_the_cache() {
+    let (disk, layout) = (SimDisk::new(1), Layout { segment_bytes: 128 << 10, ..Layout::default() });
+    disk.garble_at_power_cuts(true);
+    let channel = layout.open(&disk).unwrap();
+    disk.set_free_space(64 << 20);
+    channel.maintain().and_then(|()| put(&channel, 0..300)).unwrap();
+    let (path, disk) = (segment_of(&disk, 0), disk.crash(Crash::Kill));
+    // The last block goes from its slot to its place, padded, and the sync of that fails.
+    let bytes = disk.read(&path).unwrap();
+    let (slot, offsets) = Anatomy::open_blocks(&bytes).into_iter().max_by_key(|(_, it)| it.end).unwrap();
+    let mut block = bytes[slot..][..offsets.len()].to_vec();
+    block.resize(BLOCK_BYTES, 1);
+    let file = disk.fs().open(&path, Open::Write).unwrap();
+    file.write_all_at(&block, offsets.start as u64).unwrap();
+    disk.inject(Fault::io_error(Op::Sync).times(1));
+    file.sync().unwrap_err();
+    for moment in before_syncs(&disk, layout, &path) {
+        for variant in 0..30 {
+            assert_eq!(drain(&layout.open(&moment.image(Crash::PowerCut, variant)).unwrap()).len(), 300);
+        }
+    }
 }

@@ -261,7 +261,9 @@ fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Resu
     write_back(opener, segment, &window.take_healed())?;
     let file = opener.fs.open(&path, Open::WriteDirect).at("open", &path)?;
     let (mut blocks, end) = (AlignedBuf::default(), block_ceil(offsets.end));
-    for offset in (block_floor(offsets.start)..end).step_by(round_bytes as usize) {
+    // From the end: a later block that only the cache has would keep an acknowledged one in its column from healing.
+    let rounds = Vec::from_iter((block_floor(offsets.start)..end).step_by(round_bytes as usize));
+    for offset in rounds.into_iter().rev() {
         let round_end = end.min(offset + round_bytes);
         blocks.resize(0);
         while let bytes @ [_, ..] = window.bytes(offset + blocks.len() as u64, BLOCK_BYTES, round_end)? {

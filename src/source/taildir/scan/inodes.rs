@@ -1,5 +1,6 @@
 //! Pairing missing entries with candidates that have their inodes, and going on with an entry in a new place.
 
+use std::cmp::Reverse;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,7 +19,9 @@ impl DirScan<'_> {
         for (path, candidate) in &self.candidates {
             let files = &self.state.files;
             for key in files.with_inode(candidate.metadata.id.inode) {
-                pairs.push((files[key].bookmark.path != *path, candidate.group.is_none(), path.clone(), key));
+                let (has_moved, read) = (files[key].bookmark.path != *path, files[key].position().offset);
+                // Several generations may have had this inode, and one of which little was read fits any of them.
+                pairs.push((has_moved, candidate.group.is_none(), Reverse(read), path.clone(), key));
             }
         }
         pairs.sort();
