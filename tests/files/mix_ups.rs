@@ -441,12 +441,12 @@ fn a_known_archive_stands_in_for_a_short_generation_after_its_volume_was_copied(
 }
 
 #[test]
-fn a_generation_of_which_only_a_hole_was_seen_does_not_take_the_log_at_a_start() {
-    let mut rig = held_back();
-    for contents in [after_hole(600, ""), String::new(), after_hole(700, &text("a", 0..3))] {
+fn a_lost_generation_with_nothing_but_the_header_does_not_take_the_log_at_a_start() {
+    let (mut rig, header) = (held_back(), text("header", 0..1));
+    for contents in [header.clone(), String::new(), header.clone() + &text("a", 0..3)] {
         replace(&mut rig, &contents);
     }
-    assert_eq!(rig.read().replace(&text("first", 0..10), ""), text("a", 0..3));
+    assert_eq!(rig.read(), text("first", 0..10) + &header + &text("a", 0..3));
     rig.stop();
     assert_eq!(rig.read_for_a_minute(), "");
 }

@@ -188,7 +188,8 @@ impl Model {
             self.oracle.repair(true);
         }
         if blow.is_stale {
-            self.has_stale_bytes |= self.layout.active_key.is_some();
+            // They may be in the clear, and in a file that is not wiped because it was encrypted.
+            self.has_stale_bytes |= self.layout.has_keys;
             Arc::make_mut(&mut self.last_read).insert(path.to_owned(), Arc::new(new.with_stale_slots()));
         }
         let is_light = blow.is_light(old) && !had_bad_block && !self.wounds.contains_key(name);
