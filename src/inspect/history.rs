@@ -67,6 +67,9 @@ impl RepairHistory {
                 _ => {}
             }
         }
+        let mut undelivered = numbers(log.state().live.iter());
+        log.losses().for_each(|loss| undelivered.insert(loss.events.clone()));
+        history.origins = history.origins.of(&undelivered);
         history.lacking_keys = history.lost_keys.clone();
         history.lacking_keys.retain(|id| log.options.keys.with_id(*id).is_none());
         // A repair's own torn tail holds only copies, whose originals are offered again.
@@ -104,8 +107,17 @@ impl RepairHistory {
     }
 
     /// Notes the number that an event gets as it is put back.
-    pub fn note_copy(&mut self, file: &FileKey, original: u64, copy: u64) {
-        self.origins.add(&file.0, original, copy);
+    pub fn note_copy(&mut self, file: &FileKey, original: u64, copy: u64, is_own: bool) {
+        self.origins.add(&file.0, original, copy, is_own);
+        // Should the lost copy read again, it is not wanted.
+        self.lost_copy_of(file, original)
+            .into_iter()
+            .for_each(|lost| self.salvaged.insert(lost..lost.saturating_add(1)));
+    }
+
+    /// Whether the file has the originals of events that a repair has queued, and that are not delivered yet.
+    pub fn has_copies_from(&self, file: &FileKey) -> bool {
+        self.origins.has_file(&file.0)
     }
 
     /// Whether events that a repair has queued may still be there.
@@ -119,8 +131,10 @@ impl RepairHistory {
         let mut kept = self.origins.copies();
         lost.runs().for_each(|run| kept.remove(run));
         (self.owed_again, self.origins) = (self.origins.of(&lost), self.origins.of(&kept));
-        for (file, originals) in self.owed_again.originals() {
-            self.salvaged.remove(originals.clone());
+        for (file, originals, is_own) in self.owed_again.originals() {
+            if is_own {
+                self.salvaged.remove(originals.clone());
+            }
             self.files.get_mut(file).into_iter().for_each(|settled| settled.remove(originals.clone()));
         }
         !self.owed_again.is_empty()

@@ -16,6 +16,8 @@ struct Run {
     original: u64,
     copy: u64,
     events: u64,
+    /// Whether the originals have this log's numbers, and not another line's.
+    is_own: bool,
 }
 
 impl Run {
@@ -35,6 +37,7 @@ impl Run {
             original: self.original.saturating_add(run.start - self.copy),
             copy: run.start,
             events: run.end - run.start,
+            is_own: self.is_own,
         })
     }
 }
@@ -48,12 +51,12 @@ impl Origins {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, file: &str, original: u64, copy: u64) {
+    pub fn add(&mut self, file: &str, original: u64, copy: u64, is_own: bool) {
         let continues = |run: &&mut Run| (run.originals().end, run.copies().end) == (original, copy);
         if let Some(run) = self.0.get_mut(file).and_then(|runs| runs.last_mut()).filter(continues) {
             run.events += 1;
         } else if self.0.values().map(Vec::len).sum::<usize>() < MOST_RUNS {
-            self.0.entry(file.to_owned()).or_default().push(Run { original, copy, events: 1 });
+            self.0.entry(file.to_owned()).or_default().push(Run { original, copy, events: 1, is_own });
         }
     }
 
@@ -68,8 +71,15 @@ impl Origins {
         self.0.values().flatten().map(Run::copies).collect()
     }
 
-    pub fn originals(&self) -> impl Iterator<Item = (&str, Range<u64>)> {
-        self.0.iter().flat_map(|(file, runs)| runs.iter().map(move |run| (&**file, run.originals())))
+    pub fn has_file(&self, file: &str) -> bool {
+        self.0.contains_key(file)
+    }
+
+    /// Each run of them, with its file and whether the numbers are this log's.
+    pub fn originals(&self) -> impl Iterator<Item = (&str, Range<u64>, bool)> {
+        self.0
+            .iter()
+            .flat_map(|(file, runs)| runs.iter().map(move |run| (&**file, run.originals(), run.is_own)))
     }
 
     pub fn copy_of(&self, file: &str, original: u64) -> Option<u64> {

@@ -137,7 +137,8 @@ impl Inspector {
         let mut beginning = Some(history.begin(&log));
         salvage.each(&mut history, &mut |find, history| {
             beginning.take().map_or(Ok(()), |updates| channel.commit_cursors(history::OWNER, &updates))?;
-            history.note_copy(&FileKey::of(find.file), find.put.seq, importer.next_sequence());
+            let is_own = !matches!(find.reason, Reason::Stray) || log.has_segment(find.file);
+            history.note_copy(&FileKey::of(find.file), find.put.seq, importer.next_sequence(), is_own);
             if importer.push(find.put.event()?) {
                 importer.commit(&history.updates())?;
             }
@@ -248,7 +249,7 @@ impl Inspector {
             });
             source.numbers.insert(run);
             if let Some(copy) = history.lost_copy_of(&FileKey::of(find.file), find.put.seq) {
-                source.lost_copies.insert(copy..copy + 1);
+                source.lost_copies.insert(copy..copy.saturating_add(1));
             }
             sources.push(source);
             troubled.extend(needs_keeping.then_some(find.file.number));

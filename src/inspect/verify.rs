@@ -10,7 +10,7 @@ use super::inspector::Contents;
 use super::salvage::{Reason, Salvage};
 use super::{Error, Finding, FindingKind, Format, Inspector, Tails, count, flume, lost_keys};
 use crate::channel::file::Loss;
-use crate::channel::file::view::{Flaw, Gap, Integrity, SegmentKind, View};
+use crate::channel::file::view::{Flaw, Gap, Integrity, SegmentFile, SegmentKind, View};
 
 /// Beside a running agent, only what this many passes all find is damage.
 const PASSES_BESIDE_AGENT: usize = 3;
@@ -192,15 +192,13 @@ fn advise(log: &View, verdict: &Verdict, flaws: &[Flaw]) -> Result<Vec<String>, 
         .then(|| format!("`channel-inspect repair` can put back {}.", count(salvageable, "lost event")));
     let damaged =
         log.segments().values().filter(|file| file.kind == SegmentKind::SetAside).chain(log.copies());
-    let damaged = damaged.filter(|file| {
-        !log.needs(file.number) && !needs_more_than_healing && salvageable == 0 && !awaits_key
-    });
+    let is_spent = |file: &SegmentFile| {
+        !needs_more_than_healing && !awaits_key && !history.has_copies_from(&FileKey::of(file))
+    };
+    let damaged = damaged.filter(|file| !log.needs(file.number) && salvageable == 0 && is_spent(file));
     let damaged =
         damaged.map(|file| format!("{} holds no queued event, and can be deleted.", file.path().display()));
-    let strays = log
-        .strays()
-        .iter()
-        .filter(|it| !log.has_segment(&it.file) && !needs_more_than_healing && !awaits_key);
+    let strays = log.strays().iter().filter(|it| !log.has_segment(&it.file) && is_spent(&it.file));
     let strays =
         strays.map(|it| format!("{} has no more to give, and can be deleted.", it.file.path().display()));
     let keys = lost_keys::advise(log, &history);

@@ -450,3 +450,18 @@ fn a_lost_generation_with_nothing_but_the_header_does_not_take_the_log_at_a_star
     rig.stop();
     assert_eq!(rig.read_for_a_minute(), "");
 }
+
+#[test]
+fn a_log_waits_for_its_copy_while_the_archive_of_another_is_unpacked() {
+    let mut rig = Rig::taildir("(app|web).log", &[("batchSize", "10")]);
+    rig.channel = memory_channel(10);
+    rig.append("app.log", text("a", 0..40));
+    rig.poll();
+    rig.stop();
+    rig.copy("app.log", "app.log.1");
+    rig.write("app.log", text("b", 0..2));
+    // By its time it could be the lost generation.
+    rig.append("web.log.1.gz", pack("gz", ""));
+    assert_eq!(rig.take().len(), 10);
+    assert_eq!(rig.read_for_a_minute(), text("a", 10..40) + &text("b", 0..2));
+}

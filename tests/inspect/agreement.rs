@@ -214,7 +214,10 @@ fn events_in_a_block_that_reads_again_are_salvaged() {
     let repair = inspector(&disk).repair(Tails::PutBack).unwrap();
     assert_eq!((&repair.salvaged, repair.lost_events), (&lost(&verdict), 0));
     assert_eq!(drain(&disk, "/q").0, events(lost(&verdict).runs().flatten()));
-    assert!(assert_clean(&disk).advice.iter().any(|advice| advice.contains("can be deleted")));
+    let is_spent = || assert_clean(&disk).advice.iter().any(|advice| advice.contains("can be deleted"));
+    assert!(!is_spent(), "it has the originals of queued events");
+    drain_channel(&open(&disk));
+    assert!(is_spent());
 }
 
 #[test]

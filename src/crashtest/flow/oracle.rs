@@ -150,6 +150,10 @@ impl Oracle {
         self.foreign_lines += 1;
     }
 
+    pub fn was_meddled(&self) -> bool {
+        self.foreign_lines > 0
+    }
+
     /// No write is under way, so all that is in the output has been delivered and must stay.
     pub fn delivered(&mut self, pieces: &[Piece], output: Vec<OutputFile>) -> Result<(), Violation> {
         self.check_nothing_is_cut(&output)?;

@@ -192,8 +192,13 @@ impl Programs {
     /// These pieces are in copies that differ from what the source last saw. Where it may know little of the
     /// original, it has too little to go by.
     fn doubt(&mut self, numbers: Vec<usize>) {
+        self.doubt_after(self.read, numbers);
+    }
+
+    /// Likewise, for a source that is known to have read this many pieces.
+    fn doubt_after(&mut self, read: usize, numbers: Vec<usize>) {
         let is_telling = |piece: &&Piece| piece.ends_line && piece.offset >= DISTINCTIVE_BYTES;
-        let known = self.pieces[..self.read].iter().filter(is_telling);
+        let known = self.pieces[..read].iter().filter(is_telling);
         let known = BTreeSet::from_iter(known.map(|piece| (piece.program, piece.generation)));
         for number in numbers {
             let piece = &mut self.pieces[number];
@@ -201,9 +206,9 @@ impl Programs {
         }
     }
 
-    /// The source has gone back, perhaps to when it knew too little of a file that has been copied since.
-    pub fn note_rewind(&mut self) {
-        self.pieces[..self.ever_copied].iter_mut().for_each(|piece| piece.doubts = piece.doubts.max(1));
+    /// The source has gone back to when it had `read` this many pieces. Their files may have been copied since.
+    pub fn note_rewind(&mut self, read: usize) {
+        self.doubt_after(read, (0..self.ever_copied).collect());
     }
 
     /// The source has read all that there is.

@@ -166,8 +166,10 @@ impl Run<'_> {
         }
         if let Err(error) = outcome.as_ref().map_err(ToString::to_string) {
             ensure!(!error.contains("panicked"), "{error}");
+            // The sink notices that only at its next write, however much later that is.
+            let was_meddled = self.oracle.was_meddled() && error.contains("another program has changed it");
             ensure!(
-                self.may_fail || crashed.is_some(),
+                self.may_fail || crashed.is_some() || was_meddled,
                 "the agent failed although nothing was wrong: {error}"
             );
         }
@@ -372,7 +374,7 @@ impl Run<'_> {
             }
             self.oracle().unqueued();
             self.oracle.may_repeat_from(backup.passed);
-            self.host.machine().programs.note_rewind();
+            self.host.machine().programs.note_rewind(backup.passed);
         }
         if volume == Volume::Channel {
             self.forget_writes(true)?;

@@ -175,7 +175,7 @@ impl<'a> Run<'a> {
             Step::Backup => self.back_up(),
             Step::Expect(trouble) => self.expect(Some(trouble)),
             // Its takes may not be believed, and then the files that they have freed are no reserve.
-            Step::Space(_) if self.model.oracle.lacks_snapshot() => {}
+            Step::Space(Space::None | Space::Little(_)) if self.model.oracle.lacks_snapshot() => {}
             Step::Space(space) => self.set_space(space),
             Step::DropCaches => self.disk.drop_caches(),
             Step::ClockJump(hours) => {

@@ -15,7 +15,7 @@ use crate::source::taildir::rotation::unpacked_name;
 use crate::source::unpack::{Compression, is_compressed};
 
 /// How long a log's newer files wait for an archive that may come before them, and for one that is unlikely to.
-const LONG_HOLD: Duration = Duration::from_secs(30);
+pub(super) const LONG_HOLD: Duration = Duration::from_secs(30);
 const SHORT_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) struct Opened {

@@ -6,6 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::contents::LONG_HOLD;
 use super::evidence::{Comparison, Fit};
 use super::{Candidate, DirScan};
 use crate::source::reading::{Position, Stamp};
@@ -64,16 +65,18 @@ impl DirScan<'_> {
         let (mut copied_dirs, mut taken) = (HashSet::new(), HashSet::new());
         for pair in &pairs {
             let (files, path) = (&self.state.files, pair.path.as_path());
-            let file_id = comparisons[path].0.metadata.id;
-            let is_free = files.is_missing(pair.key) && !taken.contains(&file_id);
+            let candidate = &comparisons[path].0;
+            let is_placed = pair.stand_in.is_none() && files.has_place_for(candidate.metadata.id);
+            let is_free = files.is_missing(pair.key) && !taken.contains(path) && !is_placed;
             // To go on from 0 skips nothing, even if it is another file.
             let is_safe = || copied_dirs.contains(&path.parent()) || files[pair.key].position().offset == 0;
             if !is_free || pair.fit == Fit::WholeButShort && !is_safe() {
                 continue;
             }
-            taken.insert(file_id);
+            taken.insert(path);
             // An archive that is still to be unpacked may fit better, and so may the entry's own inode.
             if waiting.contains(&pair.key) && !pair.has_same_time || self.unchecked.contains(&pair.key) {
+                self.state.archives.hold(&files[pair.key].log, self.now, LONG_HOLD);
                 self.postpone(path);
                 continue;
             }
@@ -81,7 +84,7 @@ impl DirScan<'_> {
             if file.bookmark.path == path && file.position().is_distinctive() {
                 copied_dirs.insert(path.parent());
             }
-            self.take_copy(pair, &comparisons[path].0);
+            self.take_copy(pair, candidate);
         }
         // If the original has gone just now, its archive must not pass for a new generation.
         for pair in archives {

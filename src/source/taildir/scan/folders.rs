@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::io::Errno;
+
 use super::{Candidate, DirScan, Lookup};
 use crate::fs::{FileKind, Metadata, if_found};
 use crate::source::reading::Stamp;
@@ -278,10 +280,17 @@ impl DirScan<'_> {
                 _ if !descends || folder.others.contains(&name) => Ok(None),
                 _ => if_found(self.fs.metadata(&path)).map(|found| found.map(|found| found.kind)),
             };
-            let Ok(kind) = kind else {
-                // It may be a folder, so the next rescan asks again.
-                folder.is_current = false;
-                continue;
+            let kind = match kind {
+                Ok(kind) => kind,
+                // A link that leads in a circle, or to where the source may not look.
+                Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::LOOP | Errno::ACCESS)) => {
+                    None
+                }
+                Err(_) => {
+                    // It may be a folder, so the next rescan asks again.
+                    folder.is_current = false;
+                    continue;
+                }
             };
             if kind == Some(FileKind::Directory) && descends {
                 below.push(path);

@@ -97,11 +97,16 @@ impl View {
         let (from, mut keys) = (loss.map_or(0, |loss| loss.offset), FileKeys::new(self, file));
         // A longer copy may have events between the end that the log knows and a block that would not read.
         let end = self.state().lineage.of_segment(file.number, file.salt).and_then(|it| it.end);
-        let from = end.filter(|end| end.0 == file.number).map_or(from, |(_, offset)| from.min(offset));
+        let is_unseen = |seq: u64, offset: u64| {
+            end.is_some_and(|end| (file.number, offset) >= end)
+                && !self.tails().any(|it| it.events.contains(&seq))
+        };
         while let Some(item) = scanner.next(u64::MAX)? {
             match item.content {
                 Content::Put { seq, event }
-                    if item.offsets.end > from || loss.is_some_and(|it| it.events.contains(&seq)) =>
+                    if item.offsets.end > from
+                        || is_unseen(seq, item.offsets.start)
+                        || loss.is_some_and(|it| it.events.contains(&seq)) =>
                 {
                     visit(Put { seq, offset: item.offsets.start, stored: event, keys: &mut keys })?;
                 }
