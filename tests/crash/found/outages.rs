@@ -125,3 +125,16 @@ fn a_wrong_read_beside_a_bad_block_adds_nothing_to_its_cost() {
         }
     }
 }
+
+#[test]
+fn a_wrong_read_after_a_missing_segment_adds_nothing_to_its_cost() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    (0..10).for_each(|n| put(&channel, n * 20..n * 20 + 20).unwrap());
+    drop(channel);
+    cut(&disk, segment_of(&disk, 0));
+    let intact = drain(&open(&disk.fork()));
+    let ((path, offset), channel) = (locate(&disk, intact[0]), open(&disk));
+    disk.inject(Fault::wrong_reads(offset..offset + 1).on(stem(&path).unwrap()).times(1));
+    assert_eq!((drain(&channel), disk.faults_struck()), (intact, 1));
+}

@@ -118,9 +118,8 @@ impl SpanReader {
             readings = if before.is_some_and(|it: Span| it.start == span.start) { readings + 1 } else { 1 };
             let pauses = match lost.loss.cause {
                 LossCause::Damage => &PAUSES_BEFORE_REREADING[..],
-                // Bad blocks have had their time, but the bytes around them may have been misread.
-                LossCause::Unreadable => &PAUSES_BEFORE_REREADING[..1],
-                _ => &[],
+                // The bytes beside a bad block or a missing segment may have been misread.
+                _ => &PAUSES_BEFORE_REREADING[..1],
             };
             match pauses.get(agreeing) {
                 Some(pause) if readings < MOST_READINGS => {
