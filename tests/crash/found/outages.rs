@@ -134,7 +134,16 @@ fn a_wrong_read_after_a_missing_segment_adds_nothing_to_its_cost() {
     drop(channel);
     cut(&disk, segment_of(&disk, 0));
     let intact = drain(&open(&disk.fork()));
-    let ((path, offset), channel) = (locate(&disk, intact[0]), open(&disk));
-    disk.inject(Fault::wrong_reads(offset..offset + 1).on(stem(&path).unwrap()).times(1));
-    assert_eq!((drain(&channel), disk.faults_struck()), (intact, 1));
+    let (path, offset) = locate(&disk, intact[0]);
+    // Parity would heal it.
+    ruin(&disk, &path, |_| {});
+    for spared in 0.. {
+        let disk = disk.fork();
+        let channel = open(&disk);
+        disk.inject(Fault::wrong_reads(offset..offset + 1).on(stem(&path).unwrap()).after(spared).times(1));
+        assert_eq!(drain(&channel), intact, "{spared} reads were spared");
+        if disk.faults_struck() == 0 {
+            return assert!(spared > 0);
+        }
+    }
 }
