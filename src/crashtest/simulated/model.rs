@@ -273,7 +273,8 @@ impl Model {
         let newest_before = before.values().filter(|it| it.has_snapshot()).map(|it| it.number).max();
         let newest = after().filter(|it| it.1.has_snapshot()).map(|it| it.1.number).max();
         if newest < newest_before {
-            self.may_refuse |= self.has_moved;
+            // A file that was cut has its slots in place again once it is reused at its old length.
+            self.may_refuse |= self.has_moved || new.slots.is_none();
             self.has_lost_a_take = true;
             (exposure.takes_history, exposure.hides_end) = (true, true);
             exposure.cursors = exposure.cursors.max(Staleness::IfSuspect);

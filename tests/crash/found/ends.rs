@@ -188,3 +188,22 @@ fn an_older_witness_still_numbers_the_events_in_damage_that_runs_into_a_torn_tai
     let channel = open(&disk);
     assert_eq!((drain(&channel), channel.stats().lost_events), (Vec::from_iter(0..5), 5));
 }
+
+#[test]
+fn events_before_a_skip_are_counted_once_when_the_snapshot_after_it_is_lost() {
+    let disk = SimDisk::new(1);
+    [0..2, 2..5].into_iter().for_each(|numbers| put(&open(&disk), numbers).unwrap());
+    drop(open(&disk));
+    let first = segment_of(&disk, 0);
+    // The checkpoint knows the events, and not how the log ended.
+    let later = files_ending(&disk, ".wal").into_iter().filter(|it| stem(it).is_some() && *it != first);
+    later.for_each(|path| _ = cut(&disk, &path));
+    let channel = open(&disk);
+    put(&channel, 5..6).unwrap();
+    assert_eq!(channel.begin_take().take_batch(9, Duration::ZERO).unwrap().len(), 3);
+    let disk = disk.crash(Crash::Kill);
+    ruin_snapshots(&disk, &segment_of(&disk, 5));
+    cut(&disk, CHECKPOINT);
+    let channel = open(&disk);
+    assert_eq!((drain(&channel), channel.stats().lost_events), (vec![0, 1, 5], 3));
+}

@@ -84,7 +84,6 @@ impl Replay {
             decryptor: opener.decryptor(),
             replay: Self::default(),
             numbers_to_skip: 0,
-            first_in_reach: 0,
         };
         let (start, segments) = replayer.find_start(newest_checkpoint(listing, checkpoints))?;
         let (mut newest, mut sealed) = (start.map(|position| position.segment), false);
@@ -94,7 +93,6 @@ impl Replay {
             // It may be a clone's, whose takes mean other events by the same numbers. Only a recycled file disproves that.
             if Some(index) == first_unproven && replayer.absent_segments().is_empty() {
                 out_of_reach = Some(std::mem::take(&mut replayer.replay.state.live));
-                replayer.first_in_reach = replayer.replay.state.next_seq;
             }
             let start = start.filter(|position| position.segment == file.number);
             sealed = replayer.replay_segment(file, start, index + 1 < segments.len())?;
@@ -142,8 +140,6 @@ struct Replayer<'a> {
     replay: Replay,
     /// For ends that are lost. They wait, since a later segment may have been written before that end was lost.
     numbers_to_skip: u64,
-    /// Records consume no event before this one.
-    first_in_reach: u64,
 }
 
 impl<'a> Replayer<'a> {
@@ -313,8 +309,11 @@ impl<'a> Replayer<'a> {
                         state.add_events(next_seq, 0, segment, [start, item.offsets.start]);
                     }
                     match record.decrypted(&mut self.decryptor) {
-                        // Its events stay queued, and are counted when the reader comes to them.
-                        Ok(Record::Loss { loss, .. }) if loss.events.start < self.first_in_reach => {}
+                        // With the snapshot lost, its events are out of reach or have other numbers.
+                        // They stay queued, and are counted when the reader comes to them.
+                        Ok(Record::Loss { loss: Loss { events, .. }, .. })
+                            if !events.is_empty() && !state.live.overlaps(events.start, events.start + 1) => {
+                        }
                         Ok(record) => state.apply(record),
                         Err(error) => self.replay.undecrypted = Some(error),
                     }
