@@ -214,8 +214,8 @@ fn the_takes_of_a_clone_that_has_lost_its_snapshots_consume_no_event_of_this_log
 /// Has a repair put back events 0 to 4, and then ruins the copy of the fourth.
 fn lose_a_copy(disk: &SimDisk, is_noticed: bool) -> Vec<u64> {
     repair(disk, Layout::default());
-    let kept = [".stray", ".damaged"]
-        .map(|ending| cut(disk, &files_ending(disk, ending).pop().unwrap_or("/none".into())));
+    let originals = [".stray", ".damaged"].map(|ending| files_ending(disk, ending)).concat();
+    let kept = Vec::from_iter(originals.iter().map(|path| cut(disk, path)));
     let (path, offset) = locate(disk, 3);
     kept.iter().for_each(|files| paste(disk, files));
     ruin(disk, &path, |log| log[offset as usize] ^= 1);
