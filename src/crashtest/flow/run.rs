@@ -206,7 +206,9 @@ impl Run<'_> {
             Volume::Logs => self.oracle.could_not_read(),
             Volume::Channel if self.settings.channel == ChannelKind::UnsyncedFile => self.lose_unsynced(),
             // The journal lies there, and alone knows the files that were in use before a crash.
-            Volume::Output if self.settings.channel == ChannelKind::Memory => self.may_leave_files = true,
+            Volume::Output if self.settings.channel == ChannelKind::Memory => {
+                self.may_leave_files |= self.settings.sink.is_hdfs()
+            }
             _ => {}
         }
     }

@@ -23,8 +23,6 @@ use crate::fs::sim::{Damage, HarmKind, SimDisk};
 /// The longest hole that heals, and the shortest segment in which it does.
 pub(super) const HOLE_BYTES: u64 = 64 << 10;
 const SEGMENT_BYTES_FOR_HOLES: usize = 204 << 10;
-/// The most that lies between two frames of an intact log.
-const FILLER_BYTES: usize = 19;
 
 #[derive(Clone, Debug)]
 pub(super) struct Model {
@@ -274,7 +272,7 @@ impl Model {
         let newest = after().filter(|it| it.1.has_snapshot()).map(|it| it.1.number).max();
         if newest < newest_before {
             // A file that was cut has its slots in place again once it is reused at its old length.
-            self.may_refuse |= self.has_moved || new.slots.is_none();
+            self.may_refuse |= self.has_moved || new.bytes.len() < old.bytes.len();
             self.has_lost_a_take = true;
             (exposure.takes_history, exposure.hides_end) = (true, true);
             exposure.cursors = exposure.cursors.max(Staleness::IfSuspect);
@@ -294,8 +292,7 @@ impl Model {
             let gap =
                 wound.destroyed.iter().filter(|it| it.offsets.end > mark).map(|it| it.offsets.start).min();
             // A power cut may have torn it already.
-            let torn = segment.frames.windows(2).map(|pair| pair[0].offsets.end..pair[1].offsets.start);
-            let tear = torn.filter(|it| it.len() > FILLER_BYTES && it.end > mark).map(|it| it.start).min();
+            let tear = segment.first_gap_above(mark);
             let commits = segment.frames.iter().filter(|frame| matches!(frame.content, Content::Proof(_)));
             let start = commits
                 .map(|it| it.offsets.end)

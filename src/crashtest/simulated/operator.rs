@@ -115,7 +115,9 @@ impl Run<'_> {
         for (path, segment) in segments.iter() {
             if data_dirs.iter().any(|dir| path.starts_with(dir)) {
                 // Of an event that was queued again, this may be the copy that was taken.
-                there.extend(segment.events().filter(|event| !oracles.iter().any(|it| it.is_copied(event))));
+                let has_successor = segments.values().any(|it| it.number == segment.number + 1);
+                let events = segment.events(has_successor);
+                there.extend(events.filter(|event| !oracles.iter().any(|it| it.is_copied(event))));
             }
         }
         self.model.mix(other, &self.disk, &there);

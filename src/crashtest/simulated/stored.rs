@@ -15,6 +15,8 @@ use crate::fs::sim::SimDisk;
 use crate::{EventRef, Headers, varint};
 
 const KEY_ID_BYTES: usize = 4;
+/// The most that lies between two frames of an intact log.
+const FILLER_BYTES: usize = 19;
 
 /// What a frame says, as far as harm to it matters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -207,9 +209,18 @@ impl Segment {
         self.frames.binary_search_by_key(&frame.offsets.start, |it| it.offsets.start).is_ok()
     }
 
-    /// Those that a Commit follows.
-    pub fn events(&self) -> impl Iterator<Item = TestValue> {
-        let end = self.frames.iter().rposition(|frame| matches!(frame.content, Content::Proof(_)));
+    /// Where the first gap between two frames starts that ends above `mark`.
+    pub fn first_gap_above(&self, mark: usize) -> Option<usize> {
+        let mut gaps = self.frames.windows(2).map(|pair| pair[0].offsets.end..pair[1].offsets.start);
+        gaps.find(|it| it.len() > FILLER_BYTES && it.end > mark).map(|it| it.start)
+    }
+
+    /// Those that a Commit follows. Unless the next segment is there, a gap in the last writes makes them a torn tail.
+    pub fn events(&self, has_successor: bool) -> impl Iterator<Item = TestValue> {
+        let tear = self.first_gap_above(self.mark()).filter(|_| !has_successor).unwrap_or(usize::MAX);
+        let is_commit =
+            |frame: &Frame| matches!(frame.content, Content::Proof(_)) && frame.offsets.end <= tear;
+        let end = self.frames.iter().rposition(is_commit);
         self.frames[..end.unwrap_or(0)].iter().filter_map(Frame::event)
     }
 }

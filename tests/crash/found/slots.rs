@@ -272,3 +272,31 @@ fn recovery_leans_on_no_block_that_a_failed_sync_left_in_the_cache() {
         }
     }
 }
+
+#[test]
+fn recovery_does_not_write_over_the_only_proof_that_damaged_bytes_were_synced() {
+    let disk = SimDisk::new(1);
+    disk.garble_at_power_cuts(true);
+    let channel = open(&disk);
+    [0..2, 2..4].into_iter().for_each(|numbers| put(&channel, numbers).unwrap());
+    let path = segment_of(&disk, 0);
+    let mut torn = disk.read(&path).unwrap();
+    put(&channel, 4..6).unwrap();
+    let disk = disk.crash(Crash::Kill);
+    let [damaged, unwritten] = [2, 4].map(|event| locate(&disk, event).1 as usize);
+    // The last write went to the block's place, all but its start. Its Commit calls the write before it synced.
+    let file = disk.read(&path).unwrap();
+    let (slot, offsets) = Anatomy::open_blocks(&file).into_iter().max_by_key(|(_, it)| it.end).unwrap();
+    torn[offsets.clone()].copy_from_slice(&file[slot..][..offsets.len()]);
+    torn[offsets.start..=unwritten].fill(0);
+    let (slot, offsets) = Anatomy::open_blocks(&torn).into_iter().max_by_key(|(_, it)| it.end).unwrap();
+    torn[slot + damaged - offsets.start] ^= 1;
+    disk.write(&path, torn).unwrap();
+    disk.sync_all();
+    assert_eq!(drain(&open(&disk.fork())), [0, 1, 3]);
+    let moments = before_syncs(&disk, Layout::default(), &path.with_extension("damaged"));
+    assert!(!moments.is_empty());
+    for (moment, variant) in moments.iter().flat_map(|moment| (0..30).map(move |variant| (moment, variant))) {
+        assert_eq!(drain(&open(&moment.image(Crash::PowerCut, variant))), [0, 1, 3]);
+    }
+}

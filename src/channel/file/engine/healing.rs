@@ -15,6 +15,7 @@ use crate::channel::file::format::parity::Parity;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::slot::OpenBlock;
 use crate::channel::file::read::examine::examine;
+use crate::channel::file::read::replay::Unfinished;
 use crate::channel::file::read::scanner::{Content, Opener, Scanner};
 use crate::fs::{At, File, FileError, FileSystem, Open};
 use crate::plural::count;
@@ -195,8 +196,12 @@ fn add_intact_records(
 pub(crate) fn finish(
     opener: &Opener,
     segment: &SegmentFile,
-    unmarked: &Range<u64>,
+    Unfinished { unmarked, needs_its_tail, .. }: &Unfinished,
 ) -> Result<u64, OpenError> {
+    if *needs_its_tail {
+        // Its last block has the start of that tail, and damage rules out the parity that would make writing it safe.
+        return confirm(opener, segment, unmarked).map(|()| 0);
+    }
     if !unmarked.is_empty() {
         // A recovery that was killed may have left a round of rewriting unsynced, and parity heals only one.
         let path = segment.path();

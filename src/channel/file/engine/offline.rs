@@ -48,7 +48,7 @@ impl LockedChannel {
             blocks += match self.view.found.replay.unfinished.iter().find(|it| it.segment == *file) {
                 _ if !lacks_parity => 0,
                 // Its last block may be only in a slot.
-                Some(last) => healing::finish(&opener, file, &last.unmarked)?,
+                Some(last) => healing::finish(&opener, file, last)?,
                 None => healing::protect(&opener, file, *end)?,
             };
         }

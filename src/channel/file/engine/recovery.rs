@@ -27,7 +27,7 @@ use crate::channel::file::format::version::FORMAT_VERSION;
 use crate::channel::file::options::Options;
 use crate::channel::file::read::listing::{Checkpoint, Listing};
 use crate::channel::file::read::locate::{self, StoredLog};
-use crate::channel::file::read::replay::{Replay, Unfinished};
+use crate::channel::file::read::replay::Replay;
 use crate::channel::file::read::scanner::Opener;
 use crate::channel::file::read::window::ReadPolicy;
 use crate::fs::{At, FileError, Open, Privacy, if_found};
@@ -157,10 +157,10 @@ fn read_until_confirmed(options: &Options, former_dirs: &[PathBuf]) -> Result<St
 fn finish_segments(options: &Options, listing: &Listing, replay: &Replay) -> Result<u64, OpenError> {
     let mut healed = 0;
     let opener = Opener::new(options, Open::ReadDirect, ReadPolicy::ReadTwice);
-    for Unfinished { segment, unmarked } in &replay.unfinished {
+    for unfinished in &replay.unfinished {
         // It may have been set aside since.
-        healed +=
-            healing::finish(&opener, listing.segments.get(&segment.number).unwrap_or(segment), unmarked)?;
+        let segment = listing.segments.get(&unfinished.segment.number).unwrap_or(&unfinished.segment);
+        healed += healing::finish(&opener, segment, unfinished)?;
     }
     let last_sealed = replay.unfinished.first().map_or(replay.last_number, |it| it.segment.number);
     let sealed = listing.segments.range(..last_sealed).rev().take(UNPROTECTED_SEGMENTS).map(|(_, file)| file);

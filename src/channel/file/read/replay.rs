@@ -32,6 +32,8 @@ pub(crate) struct Unfinished {
     pub segment: SegmentFile,
     /// From the mark to the end of the whole transactions.
     pub unmarked: Range<u64>,
+    /// Whether it has both damage and a torn tail. The tail may hold the only proof that the damaged bytes were synced.
+    pub needs_its_tail: bool,
 }
 
 /// Bytes after the last whole transaction.
@@ -200,15 +202,16 @@ impl<'a> Replayer<'a> {
                 (Decision::Trust, Some(seal_end)) => (outline.mark, seal_end),
                 _ => {
                     let new_mark = whole_transactions_end(&mut scanner, outline.mark..outline.records_end)?;
-                    self.replay
-                        .unfinished
-                        .push(Unfinished { segment: file.clone(), unmarked: outline.mark..new_mark });
+                    let (segment, unmarked) = (file.clone(), outline.mark..new_mark);
+                    self.replay.unfinished.push(Unfinished { segment, unmarked, needs_its_tail: false });
                     (new_mark, new_mark)
                 }
             };
         let about_bad_bytes =
             |offset| decide(Subject::BadBytes, &[(Fact::BelowMark, offset < mark), is_sealed, has_successor]);
+        let known_findings = self.replay.findings.len();
         let last_gap = self.apply(&mut scanner, file.number, from..end, about_bad_bytes)?;
+        let is_damaged = self.replay.findings.len() > known_findings;
         if let Some((start, witness)) = last_gap.zip(outline.witness) {
             let state = &mut self.replay.state;
             if witness.next_seq > state.next_seq {
@@ -237,6 +240,9 @@ impl<'a> Replayer<'a> {
             }
             self.replay.end = Some((file.number, tail.offsets.end));
             self.discard(tail);
+            if let Some(last) = self.replay.unfinished.last_mut().filter(|it| it.segment == *file) {
+                last.needs_its_tail = is_damaged;
+            }
         }
         let is_short = start.is_some_and(|position| scanner.end() < position.size);
         if let Some(block) = scanner.window.unreadable_in(end..u64::MAX) {
