@@ -91,6 +91,8 @@ pub(super) struct Excuses {
     opened: u64,
     /// Whether a sequence number may be given out again.
     pub numbers: bool,
+    /// How many harms may have made the channel forget a loss, until a take comes to it again.
+    forgotten_losses: u32,
     /// The last moment of each [`Milestone`].
     milestones: [u64; 5],
 }
@@ -112,6 +114,10 @@ impl Oracle {
     /// Whether the channel has had nothing to report.
     pub fn is_unharmed(&self) -> bool {
         !self.excuses.reports
+    }
+
+    pub fn forgotten_losses(&self) -> u32 {
+        self.excuses.forgotten_losses
     }
 
     /// The events that must be there.
@@ -181,6 +187,7 @@ impl Oracle {
     pub fn expose(&mut self, exposure: &Exposure) {
         if exposure.takes_count || exposure.takes_history {
             self.relax_all(Claim::Counted);
+            self.excuses.forgotten_losses += 1;
         }
         if exposure.takes_history {
             let known = self.excuses.milestones[Milestone::Checkpointed as usize];

@@ -65,7 +65,7 @@ impl Run<'_> {
         self.back_up();
         self.recent_disks.clear();
         // The backup may be from before the channel found that out.
-        self.producer.is_lost = false;
+        self.producer.found_lost = None;
         let Options { data_dirs, checkpoint_dir, .. } = self.model.layout.options(&self.disk);
         let (disk, mut files) = (self.disk.clone(), from.files());
         let mut replaced = Vec::new();

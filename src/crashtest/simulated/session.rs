@@ -30,8 +30,8 @@ pub(super) struct Producer {
     last_ids: Range<u64>,
     /// The events that it has sent under those ids, attempt by attempt.
     attempts: Vec<Vec<TestValue>>,
-    /// Whether a take has found some of the last attempt's to be lost.
-    pub is_lost: bool,
+    /// Set once a take has found some of the last attempt's to be lost: the oracle's count of forgotten losses then.
+    pub found_lost: Option<u32>,
 }
 
 struct OpenTake<'c> {
@@ -211,8 +211,8 @@ impl<'c> Session<'c> {
                 ensure!(!is_repeat, "a producer's retry was stored, and so was the original");
             }
             Some(outcome) => {
-                let is_stored =
-                    earlier.iter().any(|was_put| *was_put != Some(false)) && !run.producer.is_lost;
+                let is_lost = run.producer.found_lost == Some(run.model.oracle.forgotten_losses());
+                let is_stored = earlier.iter().any(|was_put| *was_put != Some(false)) && !is_lost;
                 ensure!(
                     outcome == PutOutcome::Duplicate && is_stored,
                     "events that the channel lacks are called {outcome:?}"
@@ -223,7 +223,7 @@ impl<'c> Session<'c> {
             None => {}
         }
         run.producer.attempts.push(puts);
-        run.producer.is_lost = false;
+        run.producer.found_lost = None;
         Ok(())
     }
 
@@ -321,8 +321,9 @@ impl<'c> Session<'c> {
         for event in given.iter().filter(|event| !oracle.is_copied(event)) {
             let next = oldest.find(|next| {
                 let is_lost = next != event && oracle.claim(next) == Claim::Counted;
-                run.producer.is_lost |=
-                    is_lost && run.producer.attempts.last().is_some_and(|it| it.contains(next));
+                if is_lost && run.producer.attempts.last().is_some_and(|it| it.contains(next)) {
+                    run.producer.found_lost = Some(oracle.forgotten_losses());
+                }
                 next == event || oracle.claim(next) == Claim::Owed
             });
             ensure!(next == Some(*event), "a take gave {event:?}, and the oldest event is {next:?}");

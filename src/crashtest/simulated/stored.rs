@@ -209,9 +209,10 @@ impl Segment {
         self.frames.binary_search_by_key(&frame.offsets.start, |it| it.offsets.start).is_ok()
     }
 
-    /// Where the first gap between two frames starts that ends above `mark`.
+    /// Where the first gap before a frame starts that ends above `mark`.
     pub fn first_gap_above(&self, mark: usize) -> Option<usize> {
-        let mut gaps = self.frames.windows(2).map(|pair| pair[0].offsets.end..pair[1].offsets.start);
+        let ends = [0].into_iter().chain(self.frames.iter().map(|frame| frame.offsets.end));
+        let mut gaps = ends.zip(&self.frames).map(|(end, next)| end..next.offsets.start);
         gaps.find(|it| it.len() > FILLER_BYTES && it.end > mark).map(|it| it.start)
     }
 
