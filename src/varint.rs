@@ -22,6 +22,11 @@ pub(crate) fn write(out: &mut [u8], mut value: u64) -> usize {
     len + 1
 }
 
+/// How many bytes the value takes.
+pub(crate) fn len(value: u64) -> usize {
+    write(&mut [0; 10], value)
+}
+
 pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, bytes.len() as u64);
     out.extend_from_slice(bytes);

@@ -60,7 +60,7 @@ pub struct Path {
     pub selects: Option<String>,
     /// The sink's group and its processor.
     pub group: Option<String>,
-    /// `exactly once`, `at least once` or `can lose`.
+    /// `exactly once`, `exactly once with logchute`, `at least once` or `can lose`.
     pub guarantee: &'static str,
     /// Why it is no better.
     pub reasons: Vec<String>,
@@ -125,7 +125,9 @@ fn paths(plan: &Plan) -> Vec<Path> {
                 None => vec![(&channel.part, channel.part.guarantee.clone())],
             };
             promises.extend(sink.map(|(sink, _)| (sink, sink.guarantee.clone())));
-            if sinks.len() > 1 {
+            let destination = sink.and_then(|(sink, _)| sink.deduplicated_by.as_ref());
+            let is_shared = |(other, _): &(&Part, _)| other.deduplicated_by.as_ref() == destination;
+            if sinks.len() > 1 && (destination.is_none() || !sinks.iter().flatten().all(is_shared)) {
                 let why = "a batch that fails in one sink may go to another too";
                 promises.push((&channel.part, Guarantee::AtLeastOnce(why)));
             }
@@ -163,7 +165,12 @@ fn intake_promises<'a>(
         promises.push((&channel.part, Guarantee::CanLose(why)));
         return promises;
     }
-    if routing.interceptors.max_expansion().is_none() {
+    let goes_by_ids = matches!(source.part.guarantee, Guarantee::ExactlyOnceWithLogchute(_));
+    if goes_by_ids && !channel.keeper.factory.remembers_producers() {
+        let why = "only a file channel can tell that a sender's request has come again";
+        promises.push((&channel.part, Guarantee::AtLeastOnce(why)));
+    }
+    if !goes_by_ids && routing.interceptors.max_expansion().is_none() {
         let why = "its interceptors can make more events than fit one transaction";
         promises.push((&source.part, Guarantee::AtLeastOnce(why)));
     }
@@ -181,7 +188,7 @@ fn intake_promises<'a>(
         }
     }
     if required().count() > 1 {
-        if routing.fingerprint().is_none() {
+        if !(if goes_by_ids { routing.is_stable_by_id() } else { routing.fingerprint().is_some() }) {
             let why = "an event that is read again may be routed differently";
             promises.push((&source.part, Guarantee::AtLeastOnce(why)));
         }
@@ -194,20 +201,19 @@ fn intake_promises<'a>(
 }
 
 fn weakest(promises: &[(&Part, Guarantee)]) -> (&'static str, Vec<String>) {
-    let can_lose = promises.iter().any(|(_, promise)| matches!(promise, Guarantee::CanLose(_)));
-    let reason = |(part, promise): &(&Part, Guarantee)| match (promise, can_lose) {
-        (Guarantee::CanLose(why), _) | (Guarantee::AtLeastOnce(why), false) => {
-            Some(format!("{}: {why}", part.name))
-        }
+    let in_words = |promise: &Guarantee| match promise {
+        Guarantee::ExactlyOnce => ("exactly once", None),
+        Guarantee::ExactlyOnceWithLogchute(why) => ("exactly once with logchute", Some(*why)),
+        Guarantee::AtLeastOnce(why) => ("at least once", Some(*why)),
+        Guarantee::CanLose(why) => ("can lose", Some(*why)),
+    };
+    let weakest = promises.iter().map(|(_, promise)| promise).max().unwrap_or(&Guarantee::ExactlyOnce);
+    let (verdict, _) = in_words(weakest);
+    let reason = |(part, promise): &(&Part, Guarantee)| match in_words(promise) {
+        (own, Some(why)) if own == verdict => Some(format!("{}: {why}", part.name)),
         _ => None,
     };
-    let reasons: Vec<String> = promises.iter().filter_map(reason).collect();
-    let verdict = match (can_lose, reasons.is_empty()) {
-        (true, _) => "can lose",
-        (false, false) => "at least once",
-        (false, true) => "exactly once",
-    };
-    (verdict, reasons)
+    (verdict, promises.iter().filter_map(reason).collect())
 }
 
 fn findings<S: Serializer>(findings: &[ConfigError], serializer: S) -> Result<S::Ok, S::Error> {

@@ -105,6 +105,8 @@ pub(super) struct Part {
     pub(super) kind: &'static str,
     pub(super) channels: Vec<String>,
     pub(super) guarantee: Guarantee,
+    /// See [`Sink::deduplicated_by`](crate::api::Sink::deduplicated_by).
+    pub(super) deduplicated_by: Option<String>,
     pub(super) handles: Handles,
 }
 

@@ -70,6 +70,12 @@ pub trait Channel: Any + Send + Sync {
         Ok((self.start_put_batch(batch, owner, cursors)?, PutOutcome::Stored))
     }
 
+    /// The ids that the channel knows of a producer, unless it remembers none of any. The put that brought them may
+    /// be in flight, so they only count once [`wait`](Self::wait) has returned for the ticket.
+    fn known_ids(&self, _producer: &str) -> Result<Option<(Ticket, ProducerIds)>, ChannelError> {
+        Ok(None)
+    }
+
     /// Waits for a started commit, and all before it.
     fn wait(&self, _ticket: Ticket) -> Result<(), ChannelError> {
         Ok(())
@@ -163,6 +169,12 @@ pub trait Take {
         None
     }
 
+    /// Whether any other take, now or before a restart, can have had an event with this id. If not, a destination
+    /// that knows the id has it from a copy of this process, such as a virtual machine that was cloned while it ran.
+    fn another_may_have_had(&self, _id: EventId) -> bool {
+        true
+    }
+
     /// Frees the memory of [`events`](Self::events), if they can be read again. The take still holds them, and can
     /// commit or roll back. Call [`reload`](Self::reload) before `events` is used again; `fill` does so itself.
     fn release(&mut self) {}
@@ -226,6 +238,11 @@ pub trait ChannelFactory: Send + Sync {
 
     /// What a crash does to queued events.
     fn guarantee(&self) -> Guarantee;
+
+    /// Whether the channel remembers the ids of [`Channel::start_put_batch_once`].
+    fn remembers_producers(&self) -> bool {
+        false
+    }
 
     /// The local directories that it locks, the data directories first.
     fn directories(&self) -> Vec<PathBuf> {

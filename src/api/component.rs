@@ -25,9 +25,12 @@ pub enum LifecycleState {
 
 /// What a component promises across crashes, with the reason where it falls short. Strongest first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Guarantee {
     /// Nothing is lost or repeated.
     ExactlyOnce,
+    /// Nothing is lost, and nothing is repeated if the peer is logchute, which tells a repeat by the events' ids.
+    ExactlyOnceWithLogchute(&'static str),
     /// Nothing is lost.
     AtLeastOnce(&'static str),
     /// Events can be lost.

@@ -66,6 +66,12 @@ pub trait Sink: Send {
     /// What it promises when its channel is durable.
     fn guarantee(&self) -> Guarantee;
 
+    /// Names its destination, if that tells a repeat by the event's id. A channel's sinks repeat nothing among
+    /// themselves if they all give the same name.
+    fn deduplicated_by(&self) -> Option<String> {
+        None
+    }
+
     /// How the runner should batch events for it. It is asked at every step, so it may depend on the peer.
     fn batching(&self) -> Batching {
         Batching::per_take(None)
@@ -130,6 +136,11 @@ impl<'a> EventIds<'a> {
     pub fn get(self, index: usize) -> Option<EventId> {
         self.0?.event_id(index)
     }
+
+    /// See [`Take::another_may_have_had`].
+    pub fn another_take_may_have_had(self, id: EventId) -> bool {
+        self.0.is_none_or(|take| take.another_may_have_had(id))
+    }
 }
 
 /// What a sink is told of one batch, and what it says about it besides success.
@@ -162,6 +173,12 @@ impl<'a> Delivery<'a> {
             let Origin { channel, sequences } = self.origin?;
             Some(EventId { incarnation: channel, sequence: *sequences.get(index)? })
         })
+    }
+
+    /// An event's id, if a destination may drop what comes under it again. That is not so for what version 1 put:
+    /// those ids go by the channel alone, and each clone of it gave them to other events.
+    pub fn unique_id(&self, index: usize) -> Option<EventId> {
+        self.ids.get(index).filter(|id| self.origin.is_none_or(|origin| origin.channel != id.incarnation))
     }
 
     /// Dead-letters an event that can never be delivered. Never call it because of an outage.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, Ticket};
+use super::{ChannelError, ComponentError, Cursor, CursorUpdate, EventId, Guarantee, Ticket};
 use crate::event::Batch;
 
 /// A configured source of either kind. It has touched nothing until it is started.
@@ -104,6 +104,15 @@ pub trait Intake: Send + Sync {
     /// Commits to every required channel. A batch over [`batch_limit`](Self::batch_limit) is split,
     /// with the cursors in its last part.
     fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError>;
+
+    /// Like [`put`](Self::put) with no cursors, but leaves out the events that the channels have had before.
+    /// `ids` is empty, or has for each event the id that it has in its sender's channel, if it has one.
+    ///
+    /// If any were left out, it returns some of the ids that the channels knew, the highest among them. A sender
+    /// that has never given those out must send the events again, without ids.
+    fn put_once(&self, batch: &Batch, _ids: &[Option<EventId>]) -> Result<Vec<EventId>, ChannelError> {
+        self.put(batch, &[]).map(|_| Vec::new())
+    }
 
     /// Like [`put`](Self::put), but returns before the sync, so that reading and syncing overlap.
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError>;

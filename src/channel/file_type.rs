@@ -219,6 +219,10 @@ impl ChannelFactory for Options {
         }
     }
 
+    fn remembers_producers(&self) -> bool {
+        true
+    }
+
     fn directories(&self) -> Vec<PathBuf> {
         self.dirs().cloned().collect()
     }

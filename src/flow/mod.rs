@@ -38,6 +38,7 @@ mod retries;
 pub(crate) mod routing;
 pub(crate) mod runner;
 mod selection;
+mod sender_ids;
 mod sink_driver;
 mod source_cursors;
 pub(crate) mod source_runner;

@@ -10,13 +10,14 @@ use super::intake_monitor::IntakeMonitor;
 use super::interceptors::{Cause, ChainBuffers};
 use super::optional::OptionalChannel;
 use super::required::{Commit, RequiredChannels, Until};
-use super::retries::{Attempt, Destinations, EventId, Progress};
+use super::retries::{Attempt, Destinations, PieceKey, Progress};
 use super::selection::{Intercepted, Selection};
+use super::sender_ids::SenderIds;
 use super::watchdog::Watchdog;
 use super::{DeadLetters, Link, Routing};
 use crate::api::{
-    ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, Fate, Intake, Receipt,
-    Ticket, check_event_size, crash_point,
+    ChannelError, ComponentError, CrashPoint, Cursor, CursorUpdate, Environment, EventId, Fate, Intake,
+    Receipt, Ticket, check_event_size, crash_point,
 };
 use crate::event::{Batch, MAX_HEADER_BYTES};
 
@@ -82,7 +83,7 @@ impl ChannelProcessor {
     fn process(&self, attempt: Attempt<'_>) -> PutResult {
         crash_point(CrashPoint::SourceBeforePut);
         let result = self.routing.retries.resume(attempt, &self.required, |progress| {
-            if progress.is_empty() && self.goes_unchanged(attempt.batch) {
+            if progress.is_empty() && self.goes_unchanged(attempt) {
                 return self.put_unchanged(attempt, progress);
             }
             let mut buffers = self.spare.lock().pop().unwrap_or_default();
@@ -101,8 +102,9 @@ impl ChannelProcessor {
     }
 
     /// Whether every channel can be given the source's own batch, which saves a copy.
-    fn goes_unchanged(&self, batch: &Batch) -> bool {
+    fn goes_unchanged(&self, Attempt { batch, ids, .. }: Attempt<'_>) -> bool {
         self.routing.is_plain()
+            && ids.is_none_or(SenderIds::fit_one_put)
             && batch.len() <= self.capacity
             && (batch.size() <= MAX_HEADER_BYTES || batch.iter().all(|event| check_event_size(event).is_ok()))
     }
@@ -110,9 +112,11 @@ impl ChannelProcessor {
     fn put_unchanged(&self, attempt: Attempt<'_>, progress: &mut Progress) -> PutResult {
         let (events_for, keep_dead_letters, reached) =
             (&|_| attempt.batch, &mut || Ok(()), Destinations::NONE);
-        let mut commit = Commit { events_for, keep_dead_letters, put: attempt, is_whole: true, reached };
+        let origin_of = &|_, index| index;
+        let ids = attempt.ids.and_then(|ids| ids.part(0..attempt.batch.len(), origin_of, false));
+        let mut commit = Commit { events_for, keep_dead_letters, put: attempt, ids, is_whole: true, reached };
         self.commit(&mut commit).inspect_err(|_| {
-            (0..attempt.batch.len()).for_each(|index| progress.add(EventId::whole(index), commit.reached))
+            (0..attempt.batch.len()).for_each(|index| progress.add(PieceKey::whole(index), commit.reached))
         })
     }
 
@@ -123,9 +127,10 @@ impl ChannelProcessor {
         progress: &mut Progress,
         buffers: &mut Buffers,
     ) -> PutResult {
-        let (Attempt { batch, cursors, .. }, (chain, selection)) = (attempt, buffers);
+        let (Attempt { batch, cursors, ids, .. }, (chain, selection)) = (attempt, buffers);
         let origins = (progress.complete..batch.len())
-            .filter(|index| !progress.is_dead_lettered(EventId::whole(*index)));
+            .filter(|index| !progress.is_dead_lettered(PieceKey::whole(*index)))
+            .filter(|index| !ids.is_some_and(|ids| ids.is_duplicate(*index)));
         let events = match origins.clone().count() == batch.len() {
             true => Cow::Borrowed(batch),
             false => Cow::Owned(origins.clone().map(|index| batch.at(index)).collect()),
@@ -139,7 +144,7 @@ impl ChannelProcessor {
             return Err(unavailable("it had to stop during its interceptors, and will read the batch again"));
         }
         let is_resumed = progress.has_reached_a_lane(batch.len());
-        let mut rest = Intercepted { original: batch, kept, pieces };
+        let mut rest = Intercepted { original: batch, kept, pieces, ids };
         loop {
             selection.fill(&self.routing, &mut rest, progress, self.capacity);
             let is_last = rest.pieces.is_empty();
@@ -147,11 +152,14 @@ impl ChannelProcessor {
             let events_for = &|lane| selection.events_for(lane, kept);
             let keep_dead_letters = &mut || self.keep_dead_letters(selection, progress);
             let put = Attempt { cursors: if is_last { cursors } else { &[] }, ..attempt };
+            let origin_of = &|lane, index: usize| selection.origins_for(lane)[index];
+            let (origins, has_dead_letters) = (selection.origins.iter().copied(), !selection.dead.is_empty());
+            let ids = ids.and_then(|ids| ids.part(origins, origin_of, has_dead_letters));
             let mut commit =
-                Commit { events_for, keep_dead_letters, put, is_whole, reached: Destinations::NONE };
+                Commit { events_for, keep_dead_letters, put, ids, is_whole, reached: Destinations::NONE };
             let (result, reached) = (self.commit(&mut commit), commit.reached);
             let receipt = result.inspect_err(|_| {
-                selection.routes.iter().for_each(|(id, route)| progress.add(*id, route.among(reached)));
+                selection.routes.iter().for_each(|(key, route)| progress.add(*key, route.among(reached)));
             })?;
             self.monitor.count(Fate::Filtered, "interceptor", selection.filtered);
             self.monitor.count(Fate::Filtered, "no_route", selection.unrouted);
@@ -182,8 +190,8 @@ impl ChannelProcessor {
         let reasons: Vec<String> = selection.causes.iter().map(|(_, cause)| cause.to_string()).collect();
         let letters = selection.dead.iter().zip(reasons.iter().map(String::as_str));
         dead_letters.keep(&self.monitor.label, letters)?;
-        for (id, cause) in &selection.causes {
-            progress.add(*id, Destinations::DEAD_LETTERS);
+        for (key, cause) in &selection.causes {
+            progress.add(*key, Destinations::DEAD_LETTERS);
             self.monitor.count_dead_letter(cause);
         }
         Ok(())
@@ -196,11 +204,22 @@ fn unavailable(message: &str) -> ChannelError {
 
 impl Intake for ChannelProcessor {
     fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> PutResult {
-        self.process(Attempt { batch, cursors, until: Until::Committed })
+        self.process(Attempt { batch, cursors, ids: None, until: Until::Committed })
+    }
+
+    fn put_once(&self, batch: &Batch, ids: &[Option<EventId>]) -> Result<Vec<EventId>, ChannelError> {
+        if ids.is_empty() {
+            return self.put(batch, &[]).map(|_| Vec::new());
+        }
+        let ids = SenderIds::look_up(ids, batch.len(), &self.routing, &self.required)
+            .inspect_err(|error| self.monitor.count_put(batch.len() as u64, Some(error)))?;
+        self.process(Attempt { batch, cursors: &[], ids: Some(&ids), until: Until::Committed })?;
+        self.monitor.count(Fate::Filtered, "duplicate", ids.duplicates().count() as u64);
+        Ok(ids.highest_known())
     }
 
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> PutResult {
-        self.process(Attempt { batch, cursors, until: Until::Started })
+        self.process(Attempt { batch, cursors, ids: None, until: Until::Started })
     }
 
     fn wait(&self, receipt: &Receipt) -> Result<(), ChannelError> {

@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::runner::{Control, Phase};
 use super::{ChannelProcessor, Routing};
-use crate::api::{ChannelError, Cursor, CursorUpdate, Environment, Intake, Receipt};
+use crate::api::{ChannelError, Cursor, CursorUpdate, Environment, EventId, Intake, Receipt};
 use crate::event::Batch;
 
 /// How long puts wait for a closed channel to be opened again. After that they fail at once until it is.
@@ -95,10 +95,12 @@ impl ReloadableIntake {
         state.batch_limit = processor.batch_limit();
         Ok(Arc::clone(state.processor.insert(processor)))
     }
-}
 
-impl Intake for ReloadableIntake {
-    fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+    /// Calls `put` with the processor, and again with another if a channel is closed meanwhile.
+    fn put_through<T>(
+        &self,
+        mut put: impl FnMut(&ChannelProcessor) -> Result<T, ChannelError>,
+    ) -> Result<T, ChannelError> {
         let mut state = self.state.lock();
         let mut refused_by: Option<Arc<ChannelProcessor>> = None;
         loop {
@@ -107,12 +109,12 @@ impl Intake for ReloadableIntake {
             let is_new = |new: &_| !refused_by.as_ref().is_some_and(|old| Arc::ptr_eq(old, new));
             if let Some(processor) = self.processor(&mut state).ok().filter(is_new) {
                 state.puts_under_way += 1;
-                let put = || self.control.health.watch(|| processor.put(batch, cursors));
-                let outcome = MutexGuard::unlocked(&mut state, put);
+                let outcome =
+                    MutexGuard::unlocked(&mut state, || self.control.health.watch(|| put(&processor)));
                 state.puts_under_way -= 1;
                 if !matches!(outcome, Err(ChannelError::Closed)) {
                     state.closed_since = None;
-                    return outcome.map(|_| Receipt::default());
+                    return outcome;
                 }
                 refused_by = Some(processor);
             }
@@ -124,6 +126,22 @@ impl Intake for ReloadableIntake {
             }
             self.resumed.wait_for(&mut state, POLL);
         }
+    }
+}
+
+impl Intake for ReloadableIntake {
+    fn put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {
+        self.put_through(|processor| processor.put(batch, cursors)).map(|_| Receipt::default())
+    }
+
+    fn put_once(&self, batch: &Batch, ids: &[Option<EventId>]) -> Result<Vec<EventId>, ChannelError> {
+        let mut tries = 0;
+        let known = self.put_through(|processor| {
+            tries += 1;
+            processor.put_once(batch, ids)
+        })?;
+        // A second try meets the ids that the first has stored, which the sender would not expect to be known.
+        Ok(if tries == 1 { known } else { Vec::new() })
     }
 
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {

@@ -7,9 +7,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::retries::{Attempt, Destinations};
+use super::sender_ids::PartIds;
 use super::source_cursors::{Digest, SourceCursors};
 use super::{Link, Routing};
-use crate::api::{Channel, ChannelError, Cursor, CursorUpdate, Receipt, Ticket};
+use crate::api::{Channel, ChannelError, Cursor, CursorUpdate, ProducerIds, PutOutcome, Receipt, Ticket};
 use crate::event::Batch;
 
 /// A cursor that is never set. Deleting it shows whether a channel takes cursors.
@@ -52,6 +53,8 @@ pub(super) struct Commit<'a> {
     pub(super) keep_dead_letters: &'a mut dyn FnMut() -> Result<(), ChannelError>,
     /// The source's put, with its cursors only in the last part. No channel need get any of its events.
     pub(super) put: Attempt<'a>,
+    /// The ids that their sender gave to these events. A put has either those or cursors.
+    pub(super) ids: Option<PartIds<'a>>,
     /// Whether this is a whole put, with nothing left out for being in a channel already.
     pub(super) is_whole: bool,
     /// The lanes that have their events, for the caller to remember after a failure. Those that the cursors
@@ -75,6 +78,11 @@ impl RequiredChannels {
     /// The most events that all of them take in one transaction.
     pub(super) fn transaction_capacity(&self) -> Option<usize> {
         self.channels.iter().map(|each| each.channel.transaction_capacity()).min()
+    }
+
+    /// Each with its lane.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &dyn Channel)> {
+        self.channels.iter().map(|each| (each.lane, &*each.channel))
     }
 
     /// Fails once one has been closed or replaced.
@@ -138,21 +146,60 @@ impl RequiredChannels {
     }
 
     fn commit_without_cursors(&self, commit: &mut Commit<'_>) -> Result<Receipt, ChannelError> {
-        let first = self.refusing();
-        let put = |index: usize, commit: &mut Commit<'_>| {
-            let each = &self.channels[index];
+        let mut first = self.refusing();
+        // A retry leaves out what the channels know, so they must not learn the ids of dead letters that are not kept.
+        first.retain(|_| !commit.ids.as_ref().is_some_and(|ids| ids.has_dead_letters));
+        let others = Vec::from_iter((0..self.channels.len()).filter(|index| !first.contains(index)));
+        let last = others.last().or(first.last());
+        let put = |index: &usize, commit: &mut Commit<'_>| {
+            let each = &self.channels[*index];
             let events = (commit.events_for)(each.lane);
-            if !events.is_empty() {
-                self.put_into(each, events, &[], commit.put.until)?;
-                commit.reached.add(Destinations::lane(each.lane));
-            }
-            Ok::<_, ChannelError>(())
+            match commit.ids.as_ref().filter(|ids| ids.are_stored_in(each.lane, last == Some(index))) {
+                Some(ids) if events.is_empty() => return self.offer_ids(each, ids),
+                None if events.is_empty() => return Ok(()),
+                Some(ids) => self.put_once_into(each, events, ids)?,
+                None => self.put_into(each, events, &[], commit.put.until)?,
+            };
+            commit.reached.add(Destinations::lane(each.lane));
+            Ok(())
         };
-        first.iter().try_for_each(|index| put(*index, commit))?;
+        first.iter().try_for_each(|index| put(index, commit))?;
         (commit.keep_dead_letters)()?;
-        let mut others = (0..self.channels.len()).filter(|index| !first.contains(index));
-        others.try_for_each(|index| put(index, commit))?;
+        others.iter().try_for_each(|index| put(index, commit))?;
         Ok(self.latest())
+    }
+
+    fn put_once_into(
+        &self,
+        to: &BoundChannel,
+        events: &Batch,
+        ids: &PartIds<'_>,
+    ) -> Result<Ticket, ChannelError> {
+        self.count_put(to, events, || {
+            let (mut rest, mut new) = (Cow::Borrowed(events), Cow::Borrowed(&ids.all));
+            let ticket = loop {
+                let (ticket, outcome) = to.channel.start_put_batch_once(&rest, &self.owner, &[], &new)?;
+                new = Cow::Owned(match outcome {
+                    PutOutcome::Stored => break ticket,
+                    PutOutcome::Duplicate => ProducerIds::new(new.producer(), 0..0),
+                    PutOutcome::Overlap { new } => new,
+                });
+                rest = Cow::Owned(ids.keep_new(to.lane, events, &new));
+                if new.ranges().is_empty() {
+                    break ticket;
+                }
+            };
+            to.channel.wait(ticket).map(|()| (ticket, rest.len()))
+        })
+    }
+
+    /// Has a channel that gets none of the events learn their ids, which keeps its ranges of ids few.
+    /// No event depends on that, so it is not waited for, and a full disk may refuse it.
+    fn offer_ids(&self, to: &BoundChannel, ids: &PartIds<'_>) -> Result<(), ChannelError> {
+        match to.channel.start_put_batch_once(&Batch::new(), &self.owner, &[], &ids.all) {
+            Ok(_) | Err(ChannelError::Full(_)) => Ok(()),
+            Err(error) => Err(error).inspect_err(|error| to.link.put_failed(error)),
+        }
     }
 
     /// A lone channel cannot be ahead of another, so no lock is held while it commits.
@@ -234,21 +281,33 @@ impl RequiredChannels {
         cursors: &[CursorUpdate],
         until: Until,
     ) -> Result<Ticket, ChannelError> {
+        self.count_put(to, events, || {
+            let ticket = match until {
+                Until::Started => to.channel.start_put_batch(events, &self.owner, cursors),
+                Until::Committed => to.channel.put_batch(events, &self.owner, cursors),
+            };
+            Ok((ticket?, events.len()))
+        })
+    }
+
+    /// `put` gives its ticket, and how many of the events it has stored.
+    fn count_put(
+        &self,
+        to: &BoundChannel,
+        events: &Batch,
+        put: impl FnOnce() -> Result<(Ticket, usize), ChannelError>,
+    ) -> Result<Ticket, ChannelError> {
         let has_refused = &self.routing.lanes[to.lane].has_refused;
         to.link.traffic().put_attempts.add(events.len() as u64);
-        let ticket = match until {
-            Until::Started => to.channel.start_put_batch(events, &self.owner, cursors),
-            Until::Committed => to.channel.put_batch(events, &self.owner, cursors),
-        };
-        let ticket = ticket.inspect_err(|error| {
+        let (ticket, stored) = put().inspect_err(|error| {
             to.link.put_failed(error);
             has_refused.store(true, Relaxed);
             log::warn!("source {} cannot put into {}: {error}", self.source, to.link.name());
         })?;
-        if !events.is_empty() {
+        if stored > 0 {
             has_refused.store(false, Relaxed);
         }
-        to.link.count_put(events.len() as u64);
+        to.link.count_put(stored as u64);
         to.note_ticket(ticket);
         Ok(ticket)
     }

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::required::{OpenChannels, RequiredChannels, Until};
+use super::sender_ids::SenderIds;
 use crate::api::{ChannelError, Cursor, CursorUpdate, Receipt};
-use crate::event::{Batch, EventRef};
+use crate::event::Batch;
 
 /// Past either limit the oldest put is forgotten, which can only repeat events.
 const MAX_PUTS: usize = 10_000;
@@ -50,13 +51,13 @@ impl Destinations {
 
 /// An event of a put, or one of the pieces that the interceptors made of it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct EventId {
-    index: usize,
+pub(super) struct PieceKey {
+    pub(super) index: usize,
     /// Its number, and a checksum of its body, since a retry need not be split in the same way.
     piece: Option<(u32, u32)>,
 }
 
-impl EventId {
+impl PieceKey {
     pub(super) fn whole(index: usize) -> Self {
         Self { index, piece: None }
     }
@@ -72,16 +73,16 @@ pub(super) struct Progress {
     /// How many events at the start need nothing more.
     pub(super) complete: usize,
     events: Vec<Destinations>,
-    pieces: BTreeMap<EventId, Destinations>,
+    pieces: BTreeMap<PieceKey, Destinations>,
 }
 
 impl Progress {
-    pub(super) fn of(&self, id: EventId) -> Destinations {
+    pub(super) fn of(&self, id: PieceKey) -> Destinations {
         let reached = if id.piece.is_some() { self.pieces.get(&id) } else { self.events.get(id.index) };
         reached.copied().unwrap_or_default()
     }
 
-    pub(super) fn add(&mut self, id: EventId, reached: Destinations) {
+    pub(super) fn add(&mut self, id: PieceKey, reached: Destinations) {
         match id.piece {
             _ if reached == Destinations::NONE => {}
             Some(_) => self.pieces.entry(id).or_default().add(reached),
@@ -97,22 +98,22 @@ impl Progress {
         self.complete == 0 && all.all(|reached| *reached == Destinations::NONE)
     }
 
-    pub(super) fn is_dead_lettered(&self, id: EventId) -> bool {
+    pub(super) fn is_dead_lettered(&self, id: PieceKey) -> bool {
         self.of(id).overlaps(Destinations::DEAD_LETTERS)
     }
 
     /// Whether anything of the first `count` events is in a channel.
     pub(super) fn has_reached_a_lane(&self, count: usize) -> bool {
-        let pieces = self.pieces.range(..EventId::whole(count)).map(|(_, reached)| reached);
+        let pieces = self.pieces.range(..PieceKey::whole(count)).map(|(_, reached)| reached);
         self.events.iter().take(count).chain(pieces).any(|reached| reached.overlaps(Destinations::LANES))
     }
 
     fn remove_first(&mut self, count: usize) {
         self.complete = self.complete.saturating_sub(count);
         self.events.drain(..count.min(self.events.len()));
-        let rest = self.pieces.split_off(&EventId::whole(count)).into_iter();
+        let rest = self.pieces.split_off(&PieceKey::whole(count)).into_iter();
         self.pieces =
-            rest.map(|(id, reached)| (EventId { index: id.index - count, ..id }, reached)).collect();
+            rest.map(|(id, reached)| (PieceKey { index: id.index - count, ..id }, reached)).collect();
     }
 }
 
@@ -121,6 +122,7 @@ impl Progress {
 pub(super) struct Attempt<'a> {
     pub(super) batch: &'a Batch,
     pub(super) cursors: &'a [CursorUpdate],
+    pub(super) ids: Option<&'a SenderIds<'a>>,
     pub(super) until: Until,
 }
 
@@ -167,7 +169,7 @@ impl Retries {
         channels: &RequiredChannels,
         put: impl FnOnce(&mut Progress) -> Result<Receipt, ChannelError>,
     ) -> Result<Receipt, ChannelError> {
-        let (batch, stream) = (attempt.batch, attempt.stream());
+        let batch = attempt.batch;
         let (mut hashes, mut progress) = self.claim(attempt).map_or_else(Default::default, |mut earlier| {
             if !channels.are_still(&earlier.channels) {
                 let Progress { complete, events, pieces } = &mut earlier.progress;
@@ -184,8 +186,8 @@ impl Retries {
             progress.remove_first(batch.len());
         }
         if !progress.is_empty() {
-            let unhashed = batch.iter().skip(hashes.len()).filter(|_| result.is_err());
-            hashes.extend(unhashed.map(|event| self.hash(event, stream)));
+            let unhashed = (hashes.len()..batch.len()).filter(|_| result.is_err());
+            hashes.extend(unhashed.map(|index| self.hash(attempt, index)));
             let (cursor, channels) = (attempt.cursors.first().cloned(), channels.as_open_now());
             self.remember(RefusedPut { cursor, hashes, progress, channels, refused: Instant::now() });
         }
@@ -207,7 +209,8 @@ impl Retries {
         for deleted in attempt.cursors.iter().filter(|cursor| cursor.value.is_none()) {
             records.retain(|record| record.stream() != Some(&deleted.key));
         }
-        let (mut hashes, mut unhashed) = (Vec::new(), batch.iter().map(|event| self.hash(event, stream)));
+        let (mut hashes, mut unhashed) =
+            (Vec::new(), (0..batch.len()).map(|index| self.hash(attempt, index)));
         // Hashes no further than the first difference.
         let mut agrees = |record: &RefusedPut| {
             record.hashes.iter().take(batch.len()).enumerate().all(|(index, hash)| {
@@ -245,8 +248,10 @@ impl Retries {
         self.records.lock().retain(|record| !record.cursor.as_ref().is_some_and(is_stored));
     }
 
-    /// A stream's headers are left out, since time stamps and file names in them change.
-    fn hash(&self, event: EventRef<'_>, stream: Option<&str>) -> u64 {
-        self.hasher.hash_one((event.body, stream.is_none().then(|| event.headers.encoded())))
+    /// A stream's headers are left out, since time stamps and file names in them change. An event with an id stands in
+    /// for no other, since the channels would not take its true retry.
+    fn hash(&self, attempt: Attempt<'_>, index: usize) -> u64 {
+        let (event, id) = (attempt.batch.at(index), attempt.ids.and_then(|ids| ids.get(index)));
+        self.hasher.hash_one((event.body, attempt.stream().is_none().then(|| event.headers.encoded()), id))
     }
 }

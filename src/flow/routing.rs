@@ -232,6 +232,24 @@ impl Routing {
         stable.then_some(self.fingerprint)
     }
 
+    /// Whether an event that comes again with its id needs the same of each required channel as before.
+    pub(crate) fn is_stable_by_id(&self) -> bool {
+        !self.divides_events()
+            || matches!(self.selector, Selector::One { .. })
+            || self.fingerprint().is_some()
+    }
+
+    /// Stands for the way that events are divided among the required channels, if they are.
+    pub(super) fn division(&self) -> Option<u32> {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.fingerprint);
+        self.lanes.iter().for_each(|lane| hasher.update(format!("{}\n", lane.link.name()).as_bytes()));
+        self.divides_events().then(|| hasher.finalize())
+    }
+
+    fn divides_events(&self) -> bool {
+        !matches!(self.selector, Selector::All) && self.lanes.iter().filter(|lane| lane.required).count() > 1
+    }
+
     /// Which events a lane gets, in words, unless it gets all.
     pub(crate) fn condition(&self, lane: usize) -> Option<String> {
         match &self.selector {

@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Routing;
 use super::interceptors::{Cause, Outcome, Piece};
-use super::retries::{Destinations, EventId, Progress};
+use super::retries::{Destinations, PieceKey, Progress};
 use super::routing::{Order, Selector, Unmatched};
-use crate::api::{Limit, check_event_size};
+use super::sender_ids::SenderIds;
+use crate::api::{EventId, Limit, check_event_size};
 use crate::event::{Batch, EventRef};
 
 /// A put, after the interceptors.
@@ -16,16 +17,25 @@ pub(super) struct Intercepted<'a> {
     pub(super) kept: &'a Batch,
     /// Those that are yet to be selected.
     pub(super) pieces: &'a [Piece],
+    pub(super) ids: Option<&'a SenderIds<'a>>,
+}
+
+impl Intercepted<'_> {
+    fn id_of(&self, origin: usize) -> Option<EventId> {
+        self.ids?.get(origin)
+    }
 }
 
 /// Where the events go, in buffers that are used again.
 #[derive(Default)]
 pub(super) struct Selection {
     by_lane: Vec<LaneEvents>,
-    pub(super) routes: Vec<(EventId, Destinations)>,
+    /// The places in the put of the events that it has dealt with.
+    pub(super) origins: Vec<usize>,
+    pub(super) routes: Vec<(PieceKey, Destinations)>,
     pub(super) dead: Batch,
     /// One for each of `dead`.
-    pub(super) causes: Vec<(EventId, Cause)>,
+    pub(super) causes: Vec<(PieceKey, Cause)>,
     /// How many were dropped by an interceptor, and how many for want of a route.
     pub(super) filtered: u64,
     pub(super) unrouted: u64,
@@ -35,13 +45,15 @@ pub(super) struct Selection {
 struct LaneEvents {
     /// Their places among the kept events.
     chosen: Vec<usize>,
+    /// The places in the put of the events that they were made from.
+    origins: Vec<usize>,
     /// Empty if the lane gets all of those.
     copy: Batch,
 }
 
 impl Selection {
     /// Takes the first events of `put`, up to `capacity` pieces, and leaves out the destinations that they have
-    /// reached already. The pieces of one event stay together.
+    /// reached already. The pieces of one event stay together, and the ids of all are of one incarnation.
     pub(super) fn fill(
         &mut self,
         routing: &Routing,
@@ -50,27 +62,32 @@ impl Selection {
         capacity: usize,
     ) {
         self.clear(routing.lanes.len());
-        let mut room = capacity;
+        let (mut room, mut first_incarnation) = (capacity, None);
         for pieces in put.pieces.chunk_by(|one, next| one.origin == next.origin) {
+            let incarnation = put.id_of(pieces[0].origin).map(|id| id.incarnation);
+            if *first_incarnation.get_or_insert(incarnation) != incarnation {
+                break;
+            }
             let size = count_kept(put.kept, pieces, capacity);
             let Some(left) = room.checked_sub(*size.as_ref().unwrap_or(&0)) else { break };
             (room, put.pieces) = (left, &put.pieces[pieces.len()..]);
-            let whole = EventId::whole(pieces[0].origin);
+            let whole = PieceKey::whole(pieces[0].origin);
+            self.origins.push(whole.index);
             if let Err(cause) = size {
                 self.dead_letter(whole, put.original.at(pieces[0].origin), cause);
                 continue;
             }
             for (number, Piece { outcome, .. }) in pieces.iter().enumerate() {
-                let id = |body: &[u8]| if pieces.len() == 1 { whole } else { whole.piece(number, body) };
+                let key = |body: &[u8]| if pieces.len() == 1 { whole } else { whole.piece(number, body) };
                 match outcome {
                     Outcome::Kept(at) => {
-                        let id = id(put.kept.at(*at).body);
-                        self.select(routing, id, put.kept, *at, done.of(id));
+                        let key = key(put.kept.at(*at).body);
+                        self.select(routing, key, put, *at, done.of(key));
                     }
                     Outcome::Rejected(rejected) => {
                         let (event, cause) = &**rejected;
-                        if !done.is_dead_lettered(id(&event.body)) {
-                            self.dead_letter(id(&event.body), event.view(), cause.clone());
+                        if !done.is_dead_lettered(key(&event.body)) {
+                            self.dead_letter(key(&event.body), event.view(), cause.clone());
                         }
                     }
                     // A failure has taken the whole event above.
@@ -84,27 +101,42 @@ impl Selection {
     }
 
     pub(super) fn events_for<'a>(&'a self, lane: usize, kept: &'a Batch) -> &'a Batch {
-        let LaneEvents { chosen, copy } = &self.by_lane[lane];
+        let LaneEvents { chosen, copy, .. } = &self.by_lane[lane];
         if chosen.len() < kept.len() { copy } else { kept }
+    }
+
+    /// For each of the lane's events, the place in the put of the one that it was made from.
+    pub(super) fn origins_for(&self, lane: usize) -> &[usize] {
+        &self.by_lane[lane].origins
     }
 
     fn clear(&mut self, lanes: usize) {
         self.by_lane.resize_with(lanes, LaneEvents::default);
         for lane in &mut self.by_lane {
             lane.chosen.clear();
+            lane.origins.clear();
             lane.copy.clear();
         }
+        self.origins.clear();
         self.dead.clear();
         self.routes.clear();
         self.causes.clear();
         (self.filtered, self.unrouted) = (0, 0);
     }
 
-    fn select(&mut self, routing: &Routing, id: EventId, kept: &Batch, at: usize, reached: Destinations) {
-        let (event, mut route) = (kept.at(at), Destinations::NONE);
+    fn select(
+        &mut self,
+        routing: &Routing,
+        key: PieceKey,
+        put: &Intercepted<'_>,
+        at: usize,
+        reached: Destinations,
+    ) {
+        let (event, mut route) = (put.kept.at(at), Destinations::NONE);
         let mut send_to = |lane: usize| {
             if !reached.overlaps(Destinations::lane(lane)) {
                 self.by_lane[lane].chosen.push(at);
+                self.by_lane[lane].origins.push(key.index);
                 route.add(Destinations::lane(lane));
             }
         };
@@ -114,22 +146,28 @@ impl Selection {
             Selector::ByHeader { header, routes, default, unmatched } => {
                 match &event.headers.get(header).and_then(|value| routes.get(value)).unwrap_or(default)[..] {
                     [] if *unmatched == Unmatched::Drop => self.unrouted += 1,
-                    [] => self.dead_letter(id, event, Cause::NoRoute),
+                    [] => self.dead_letter(key, event, Cause::NoRoute),
                     lanes => lanes.iter().copied().for_each(send_to),
                 }
             }
             Selector::One { .. } if reached.overlaps(Destinations::LANES) => {}
-            Selector::One { order: Order::RoundRobin, turn } => {
-                send_to(turn.fetch_add(1, Relaxed) % routing.lanes.len());
+            Selector::One { order, turn } => {
+                // An id decides, so that a retry meets the channel that knows it.
+                let number = match (order, put.id_of(key.index)) {
+                    (Order::RoundRobin, Some(id)) => id.sequence as usize,
+                    (Order::Random, Some(id)) => crc32fast::hash(&id.sequence.to_le_bytes()) as usize,
+                    (Order::RoundRobin, None) => turn.fetch_add(1, Relaxed),
+                    (Order::Random, None) => fastrand::usize(..),
+                };
+                send_to(number % routing.lanes.len());
             }
-            Selector::One { order: Order::Random, .. } => send_to(fastrand::usize(..routing.lanes.len())),
         }
-        self.routes.push((id, route));
+        self.routes.push((key, route));
     }
 
-    fn dead_letter(&mut self, id: EventId, event: EventRef<'_>, cause: Cause) {
+    fn dead_letter(&mut self, key: PieceKey, event: EventRef<'_>, cause: Cause) {
         self.dead.push(event);
-        self.causes.push((id, cause));
+        self.causes.push((key, cause));
     }
 }
 

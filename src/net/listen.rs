@@ -43,6 +43,8 @@ pub(crate) struct ListenConfig {
     pub tls: Option<tls::Server>,
     pub deflate: bool,
     pub ack_mode: AckMode,
+    /// Whether another agent can send its events' ids along.
+    pub takes_ids: bool,
     /// The most events in a put, if the user set that.
     pub batch_size: Option<usize>,
     pub filter: IpFilter,
@@ -66,6 +68,7 @@ impl ListenConfig {
             tls: tls::Server::from_context(context)?,
             deflate: false,
             ack_mode: AckMode::Requests,
+            takes_ids: false,
             batch_size: None,
             filter: IpFilter::read(context)?,
             idle_timeout: Some(limits.idle_timeout.map_or(idle, |set| set.0)).filter(|idle| !idle.is_zero()),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
-use crate::api::{ChannelError, Intake};
+use crate::api::{ChannelError, EventId, Intake};
 use crate::event::Batch;
 
 /// The most puts under way. Each has a thread, and they share the channel's syncs.
@@ -44,11 +44,20 @@ impl PutPool {
         bytes: usize,
         decode: impl FnOnce(&mut Batch) -> Result<(), E>,
     ) -> Result<Result<(), ChannelError>, E> {
+        Ok(self.put_once(bytes, |batch| decode(batch).map(|()| Vec::new())).await?.map(drop))
+    }
+
+    /// Likewise, with the ids that `decode` gives; see [`Intake::put_once`].
+    pub async fn put_once<E>(
+        &self,
+        bytes: usize,
+        decode: impl FnOnce(&mut Batch) -> Result<Vec<Option<EventId>>, E>,
+    ) -> Result<Result<Vec<EventId>, ChannelError>, E> {
         let turns = (bytes / TURN_BYTES).clamp(1, MAX_PUTS / MIN_PUTS);
         let queued_at = (self.turns.available_permits() < turns).then(Instant::now);
         let _turns = self.turns.acquire_many(turns as u32).await;
         let mut batch = self.spares.lock().pop().unwrap_or_default();
-        let outcome = block_in_place(|| decode(&mut batch).map(|()| self.commit(&batch, queued_at)));
+        let outcome = block_in_place(|| decode(&mut batch).map(|ids| self.commit(&batch, &ids, queued_at)));
         batch.clear();
         let mut spares = self.spares.lock();
         if spares.len() < SPARE_BATCHES {
@@ -57,9 +66,14 @@ impl PutPool {
         outcome
     }
 
-    fn commit(&self, batch: &Batch, queued_at: Option<Instant>) -> Result<(), ChannelError> {
+    fn commit(
+        &self,
+        batch: &Batch,
+        ids: &[Option<EventId>],
+        queued_at: Option<Instant>,
+    ) -> Result<Vec<EventId>, ChannelError> {
         if batch.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         // Else a thousand senders would each wait out a full channel's `keep-alive`, one after another.
         if let (Some(queued_at), Some((when, full))) = (queued_at, &*self.last_full.lock())
@@ -67,7 +81,7 @@ impl PutPool {
         {
             return Err(full.clone());
         }
-        let outcome = self.intake.put(batch, &[]).map(drop);
+        let outcome = self.intake.put_once(batch, ids);
         if let Err(full @ ChannelError::Full(_)) = &outcome {
             *self.last_full.lock() = Some((Instant::now(), full.clone()));
         }

@@ -86,6 +86,10 @@ impl EventDrivenSource for ListeningSource {
     }
 
     fn guarantee(&self) -> Guarantee {
+        if self.listen.takes_ids {
+            let why = "if an answer is lost, Flume, a client, or an agent with a channel in memory repeats that request";
+            return Guarantee::ExactlyOnceWithLogchute(why);
+        }
         self.listen.ack_mode.guarantee()
     }
 

@@ -3,7 +3,9 @@
 //! A frame is a serial number, a count of buffers, and each buffer behind its length. Until a handshake
 //! has succeeded, every message on a connection begins with one.
 
+use super::ids;
 use super::wire::{BatchBuilder, Method, Reply, WireError, take_chunk, with_length};
+use crate::api::EventId;
 use crate::avro::binary::{
     put_bytes, put_count, put_event, put_map, take_array, take_bytes, take_long, take_map,
 };
@@ -22,10 +24,14 @@ const PROTOCOL: &str = concat!(
     r#""response":"Status"}}}"#,
 );
 const MAX_PROTOCOL_BYTES: usize = 64 << 10;
+/// In a reply. A source names two.
+const MAX_KNOWN_IDS: usize = 1024;
 
 /// A handshake's metadata with this key asks how many events commit atomically, and the reply's says it,
 /// in decimal. Flume ignores the question.
 const BATCH_LIMIT_KEY: &str = "logchute.batch-limit";
+/// A call's metadata with this key has the ids of its events, and a reply's has some that the source knew.
+const IDS_KEY: &str = "logchute.ids";
 
 /// Far more than Java's buffers of 8 KiB make of the largest request.
 pub(super) const MAX_BUFFERS: u32 = 1 << 16;
@@ -53,6 +59,7 @@ pub(super) struct Call<'a> {
     pub handshake: Option<(ProtocolMatch, bool)>,
     /// `None` if there is nothing to do but the handshake.
     pub method: Option<Method>,
+    ids: Option<&'a [u8]>,
     parameter: &'a [u8],
 }
 
@@ -60,14 +67,15 @@ impl<'a> Call<'a> {
     pub fn read(mut rest: &'a [u8], has_handshake: bool) -> Result<Self, WireError> {
         let handshake = if has_handshake { None } else { Some(read_handshake(&mut rest)?) };
         if matches!(handshake, Some((ProtocolMatch::None, _))) {
-            return Ok(Self { handshake, method: None, parameter: &[] });
+            return Ok(Self { handshake, method: None, ids: None, parameter: &[] });
         }
-        read_metadata(&mut rest)?;
+        let ids = read_metadata(&mut rest, IDS_KEY)?;
         let method = Some(take_bytes(&mut rest)?).filter(|name| !name.is_empty()).map(Method::named);
-        Ok(Self { handshake, method: method.transpose()?, parameter: rest })
+        Ok(Self { handshake, method: method.transpose()?, ids, parameter: rest })
     }
 
-    pub fn events(&self, batch: &mut Batch) -> Result<(), WireError> {
+    /// Fills an empty batch, and returns the events' ids if the call has any.
+    pub fn events(&self, batch: &mut Batch) -> Result<Vec<Option<EventId>>, WireError> {
         let (mut rest, mut builder) = (self.parameter, BatchBuilder::new(batch));
         let mut event = |rest: &mut &'a [u8]| {
             take_map(rest, |key, value| builder.header(key, value))?;
@@ -78,7 +86,12 @@ impl<'a> Call<'a> {
             Some(Method::AppendBatch) => take_array(&mut rest, event)?,
             None => {}
         }
-        if rest.is_empty() { Ok(()) } else { Err(WireError::Malformed("bytes follow its last event")) }
+        if !rest.is_empty() {
+            return Err(WireError::Malformed("bytes follow its last event"));
+        }
+        let Some(encoded) = self.ids else { return Ok(Vec::new()) };
+        let ids = ids::decode(encoded, batch.len()).filter(|ids| ids.len() == batch.len());
+        ids.ok_or(WireError::Malformed("its ids do not match its events"))
     }
 }
 
@@ -86,7 +99,7 @@ fn read_handshake(rest: &mut &[u8]) -> Result<(ProtocolMatch, bool), WireError> 
     let client_hash = take_chunk(rest)?;
     let protocol = optional(rest, take_bytes)?;
     let server_hash = take_chunk(rest)?;
-    let asks_limit = optional(rest, read_metadata)?.flatten().is_some();
+    let asks_limit = read_batch_limit(rest)?.is_some();
     let matched = match protocol {
         None if client_hash != HASH => ProtocolMatch::None,
         Some(text) if !has_our_event(text) => {
@@ -127,13 +140,16 @@ pub(super) fn write_reply(
             put_optional(out, (matched != ProtocolMatch::Both).then_some(HASH), Vec::extend);
             put_optional(out, batch_limit, |out, limit| put_batch_limit(out, &limit.to_string()));
         }
-        // Each begins with no metadata and whether it is an error; an error's first kind is a string.
+        // Each begins with its metadata and whether it is an error; an error's first kind is a string.
         match answer.map(|answer| (answer, answer.error_text())) {
             Some((_, Some(text))) => {
                 out.extend([0, 1, 0]);
                 put_bytes(out, text.as_bytes());
             }
-            Some((Reply::Committed, None)) => out.extend([0, 0, 0]),
+            Some((Reply::Committed(known), None)) => {
+                put_ids(out, &Vec::from_iter(known.iter().copied().map(Some)));
+                out.extend([0, 0]);
+            }
             Some((_, None)) => out.extend([0, 0, 2]),
             None => {}
         }
@@ -156,9 +172,10 @@ pub(super) fn write_call<'a>(
     out: &mut Vec<u8>,
     serial: u32,
     events: impl ExactSizeIterator<Item = EventRef<'a>>,
+    ids: &[Option<EventId>],
 ) {
     write_frame(out, serial, |out| {
-        out.push(0);
+        put_ids(out, ids);
         put_bytes(out, Method::BATCH_NAME);
         put_count(out, events.len());
         events.for_each(|event| put_event(out, event));
@@ -172,7 +189,7 @@ pub(super) fn read_handshake_reply(mut rest: &[u8]) -> Result<Handshake, WireErr
     let matched = [ProtocolMatch::Both, ProtocolMatch::Client].get(take_long(rest)? as usize).copied();
     optional(rest, take_bytes)?;
     optional(rest, take_chunk::<16>)?;
-    let limit = optional(rest, read_metadata)?.flatten();
+    let limit = read_batch_limit(rest)?;
     let batch_limit =
         limit.and_then(|text| str::from_utf8(text).ok()?.parse().ok()).filter(|limit| *limit > 0);
     Ok(Handshake { matched: matched.unwrap_or(ProtocolMatch::None), batch_limit })
@@ -181,9 +198,10 @@ pub(super) fn read_handshake_reply(mut rest: &[u8]) -> Result<Handshake, WireErr
 /// Reads the reply to a call.
 pub(super) fn read_reply(mut rest: &[u8]) -> Result<Reply, WireError> {
     let rest = &mut rest;
-    read_metadata(rest)?;
+    let known = read_metadata(rest, IDS_KEY)?.map_or(Some(Vec::new()), |ids| ids::decode(ids, MAX_KNOWN_IDS));
+    let known = known.ok_or(WireError::Malformed("its ids cannot be read"))?;
     Ok(match (take_chunk(rest)?, take_long(rest)?) {
-        ([0], 0) => Reply::Committed,
+        ([0], 0) => Reply::Committed(known.into_iter().flatten().collect()),
         ([0], _) => Reply::Failed,
         _ => Reply::from_error_text(take_bytes(rest)?),
     })
@@ -195,14 +213,28 @@ fn write_frame(out: &mut Vec<u8>, serial: u32, write: impl FnOnce(&mut Vec<u8>))
     with_length(out, write);
 }
 
-/// Reads a map of bytes, and returns its value for [`BATCH_LIMIT_KEY`].
-fn read_metadata<'a>(rest: &mut &'a [u8]) -> Result<Option<&'a [u8]>, WireError> {
+/// Reads a map of bytes, and returns its value for `wanted`.
+fn read_metadata<'a>(rest: &mut &'a [u8], wanted: &str) -> Result<Option<&'a [u8]>, WireError> {
     let mut found = None;
     take_map(rest, |key, value| {
-        found = found.or((key == BATCH_LIMIT_KEY.as_bytes()).then_some(value));
+        found = found.or((key == wanted.as_bytes()).then_some(value));
         Ok(())
     })
     .map(|()| found)
+}
+
+fn read_batch_limit<'a>(rest: &mut &'a [u8]) -> Result<Option<&'a [u8]>, WireError> {
+    Ok(optional(rest, |rest| read_metadata(rest, BATCH_LIMIT_KEY))?.flatten())
+}
+
+/// Writes the metadata of a call or a reply.
+fn put_ids(out: &mut Vec<u8>, ids: &[Option<EventId>]) {
+    if ids.iter().any(Option::is_some) {
+        put_count(out, 1);
+        put_bytes(out, IDS_KEY.as_bytes());
+        put_bytes(out, &ids::encode(ids));
+    }
+    out.push(0);
 }
 
 fn put_batch_limit(out: &mut Vec<u8>, value: &str) {

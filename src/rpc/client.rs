@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 
 use super::connection::PeerConnection;
 use super::{Address, Options, Strategy};
-use crate::api::Counters;
+use crate::api::{Counters, EventId};
 use crate::backoff::{Backoff, Failures};
 use crate::event::{Batch, EventRef};
 use crate::net::MAX_REQUEST_EVENTS;
@@ -102,12 +102,27 @@ impl Client {
     }
 
     /// Like [`append_batch`](Self::append_batch) for the events from `start` on: to go on after an error.
-    pub fn append_from(&mut self, batch: &Batch, mut start: usize) -> Result<(), Error> {
-        let mut most = usize::MAX;
+    pub fn append_from(&mut self, batch: &Batch, start: usize) -> Result<(), Error> {
+        self.append_once(batch, start, &[], &mut Vec::new())
+    }
+
+    /// Likewise, with the ids that [`Intake::put_once`](crate::api::Intake::put_once) takes. What that returns is added
+    /// to `known`, unless the source may know it from this very call.
+    pub(crate) fn append_once(
+        &mut self,
+        batch: &Batch,
+        mut start: usize,
+        ids: &[Option<EventId>],
+        known: &mut Vec<EventId>,
+    ) -> Result<(), Error> {
+        let (mut most, mut unsent) = (usize::MAX, start);
         while start < batch.len() {
             let (count, outcome) = self.try_peers(start, |connection, options| {
                 let count = (batch.len() - start).min(most).min(batch_size(options, Some(connection)));
-                Ok((count, connection.append(batch, start..start + count, options)?))
+                let is_first_try = start >= unsent;
+                unsent = unsent.max(start + count);
+                let outcome = connection.append(batch, start..start + count, ids, options)?;
+                Ok((count, outcome.map(|named| known.extend(named.into_iter().filter(|_| is_first_try)))))
             })?;
             self.next = match self.options.strategy {
                 Strategy::Failover => self.next,

@@ -15,6 +15,7 @@ use super::avro::{self, ProtocolMatch};
 use super::thrift::{self, Encoding};
 use super::wire::{Reply, WireError};
 use super::{Address, Options, Protocol};
+use crate::api::EventId;
 use crate::api::progress::note_sent;
 use crate::event::Batch;
 use crate::net::{Deflating, Stream, outgoing};
@@ -86,19 +87,23 @@ impl PeerConnection {
         outgoing::has_input(&self.socket).is_none_or(|has_input| has_input && self.serial > 0)
     }
 
-    /// Sends some of a batch's events in one request. The inner error says why that is too large.
+    /// Sends some of a batch's events in one request. `ids` is empty, or has those of the whole batch.
+    /// Returns the ids that the source says it knew, or why the request is too large.
     pub fn append(
         &mut self,
         batch: &Batch,
         events: Range<usize>,
+        ids: &[Option<EventId>],
         options: &Options,
-    ) -> io::Result<Result<(), String>> {
+    ) -> io::Result<Result<Vec<EventId>, String>> {
+        // Only logchute states a limit, and Flume has no use for ids.
+        let ids = ids.get(events.clone()).filter(|_| self.batch_limit.is_some()).unwrap_or_default();
         // Skipping to the start would take longer with every request.
         let events = events.map(|index| batch.get(index).expect("the range is within the batch"));
         self.begin_request();
         let (request, serial, count) = (&mut self.request, self.serial, events.len());
         match self.protocol {
-            Protocol::Avro => avro::write_call(request, serial, events),
+            Protocol::Avro => avro::write_call(request, serial, events, ids),
             Protocol::ThriftCompact => thrift::write_call(request, Encoding::Compact, serial, events),
             Protocol::ThriftBinary => thrift::write_call(request, Encoding::Binary, serial, events),
         }
@@ -113,7 +118,7 @@ impl PeerConnection {
         };
         check_serial(answered, serial)?;
         match reply {
-            Reply::Committed => Ok(Ok(())),
+            Reply::Committed(known) => Ok(Ok(known)),
             Reply::TooLarge(reason) => Ok(Err(reason)),
             Reply::Failed => Err(io::Error::other(format!(
                 "it refused {count} events; its channel is full, or has a lower transactionCapacity"

@@ -13,6 +13,7 @@
 mod avro;
 mod client;
 mod connection;
+mod ids;
 mod options;
 mod server;
 mod thrift;

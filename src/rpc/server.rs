@@ -3,7 +3,7 @@
 use super::avro::{self, Handshake, ProtocolMatch};
 use super::thrift;
 use super::wire::{Method, Reply, WireError};
-use crate::api::{ChannelError, Limit};
+use crate::api::{ChannelError, EventId, Limit};
 use crate::event::Batch;
 use crate::net::{CloseReason, Connection, MAX_REQUEST_BYTES, Protocol, PutPool};
 
@@ -97,7 +97,10 @@ impl Protocol for ThriftServer {
             let call = thrift::Call::read(&message[..len.min(message.len())]);
             let call = call.map_err(|error| CloseReason::Unacceptable(error.to_string()))?;
             let answer = match size {
-                Ok(()) => commit(connection, puts, call.method, |batch| call.events(batch)).await,
+                Ok(()) => {
+                    commit(connection, puts, call.method, |batch| call.events(batch).map(|()| Vec::new()))
+                        .await
+                }
                 Err(limit) => refusal(connection, limit.into()),
             };
             let mut reply = Vec::new();
@@ -113,17 +116,17 @@ async fn commit(
     connection: &Connection,
     puts: &PutPool,
     method: Method,
-    decode: impl FnOnce(&mut Batch) -> Result<(), WireError>,
+    decode: impl FnOnce(&mut Batch) -> Result<Vec<Option<EventId>>, WireError>,
 ) -> Reply {
     let (received, accepted) = match method {
         Method::Append => ("AppendReceivedCount", "AppendAcceptedCount"),
         Method::AppendBatch => ("AppendBatchReceivedCount", "AppendBatchAcceptedCount"),
     };
     connection.server.count(received);
-    match puts.put(connection.input.bytes().len(), decode).await {
-        Ok(Ok(())) => {
+    match puts.put_once(connection.input.bytes().len(), decode).await {
+        Ok(Ok(known)) => {
             connection.server.count(accepted);
-            Reply::Committed
+            Reply::Committed(known)
         }
         Ok(Err(ChannelError::TooLarge(limit))) => refusal(connection, limit.into()),
         Ok(Err(error)) => {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::api::{Limit, check_event_size};
+use crate::api::{EventId, Limit, check_event_size};
 use crate::avro::binary::DecodeError;
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_HEADER_BYTES};
 use crate::net::MAX_REQUEST_EVENTS;
@@ -48,7 +48,8 @@ impl Method {
 /// A server's answer to a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Reply {
-    Committed,
+    /// With what [`Intake::put_once`](crate::api::Intake::put_once) has returned.
+    Committed(Vec<EventId>),
     /// Not now: the channel is full, most likely.
     Failed,
     /// Never, as it is.
@@ -69,7 +70,7 @@ impl Reply {
     /// `None` if a status says it.
     pub fn error_text(&self) -> Option<String> {
         match self {
-            Self::Committed | Self::Failed => None,
+            Self::Committed(_) | Self::Failed => None,
             Self::TooLarge(reason) => Some(format!("{TOO_LARGE}{reason}")),
             Self::Error(text) => Some(text.clone()),
         }

@@ -13,6 +13,8 @@ mod http;
 mod kafka;
 mod logger;
 mod null;
+#[cfg(any(feature = "network", feature = "crashtest"))]
+pub(crate) mod outgoing_ids;
 #[cfg(feature = "network")]
 mod rpc;
 mod senders;

@@ -1,15 +1,16 @@
 //! The `avro` and `thrift` sinks.
 //!
 //! A take holds no more than one request does, and a source commits or refuses a request whole. So a
-//! full channel at the next hop causes no duplicates.
+//! full channel at the next hop causes no duplicates. Nor does a lost answer, where the source knows the events' ids.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
+use super::outgoing_ids::OutgoingIds;
 use crate::api::{Batching, ComponentError, Counters, CursorStore, Delivery, Environment, Guarantee, Sink};
 use crate::config::{ConfigError, Context, Seconds, SinkType};
 use crate::event::Batch;
-use crate::rpc::{AvroSettings, Client, ClientSettings, Error, Options, ThriftSettings};
+use crate::rpc::{AvroSettings, Client, ClientSettings, Error, Options, Protocol, ThriftSettings};
 use crate::tls;
 
 /// The types that this module registers.
@@ -63,6 +64,7 @@ fn build(context: &Context, env: &Environment, thrift: bool) -> Result<Box<dyn S
         options: Options::read(context, thrift)?,
         reset_interval: Settings::read(context)?.reset_interval.0,
         counters: env.counters.clone(),
+        ids: OutgoingIds::new(env),
         client: None,
         connected_at: Instant::now(),
     }))
@@ -72,25 +74,25 @@ struct RpcSink {
     options: Options,
     reset_interval: Duration,
     counters: Counters,
+    ids: OutgoingIds,
     /// Kept across failures, for what it has learnt about its peers.
     client: Option<Client>,
     connected_at: Instant,
 }
 
-impl RpcSink {
-    fn client(&mut self) -> Result<&mut Client, ComponentError> {
-        self.client.as_mut().ok_or_else(|| ComponentError::outage("the sink is not started"))
-    }
+fn started(client: &mut Option<Client>) -> Result<&mut Client, ComponentError> {
+    client.as_mut().ok_or_else(|| ComponentError::outage("the sink is not started"))
 }
 
 impl Sink for RpcSink {
-    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.ids.load(cursors)?;
         match &mut self.client {
             Some(client) => client.read_stores()?,
             None => self.client = Some(Client::counting(self.options.clone(), self.counters.clone())?),
         }
         self.connected_at = Instant::now();
-        self.client()?.connect().map_err(ComponentError::outage)
+        started(&mut self.client)?.connect().map_err(ComponentError::outage)
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
@@ -98,16 +100,19 @@ impl Sink for RpcSink {
             self.abort();
             self.connected_at = Instant::now();
         }
-        let mut start = 0;
-        loop {
-            match self.client()?.append_from(batch, start) {
-                Err(Error::Rejected { index, reason }) => {
-                    delivery.reject(index, reason);
-                    start = index + 1;
+        let client = started(&mut self.client)?;
+        self.ids.send(batch, delivery, |delivery, ids, known| {
+            let mut start = 0;
+            loop {
+                match client.append_once(batch, start, ids, known) {
+                    Err(Error::Rejected { index, reason }) => {
+                        delivery.reject(index, reason);
+                        start = index + 1;
+                    }
+                    outcome => return outcome.map_err(ComponentError::outage),
                 }
-                outcome => return outcome.map_err(ComponentError::outage),
             }
-        }
+        })
     }
 
     fn abort(&mut self) {
@@ -115,7 +120,22 @@ impl Sink for RpcSink {
     }
 
     fn guarantee(&self) -> Guarantee {
-        Guarantee::AtLeastOnce("a request whose answer is lost is sent again")
+        match (self.options.protocol, &self.options.hosts[..]) {
+            (Protocol::Avro, [_]) => Guarantee::ExactlyOnceWithLogchute(
+                "if an answer is lost, Flume, or an agent without a file channel, stores that request again",
+            ),
+            (Protocol::Avro, _) => {
+                Guarantee::AtLeastOnce("a request whose answer is lost may go to another host too")
+            }
+            _ => Guarantee::AtLeastOnce("a request whose answer is lost is sent again"),
+        }
+    }
+
+    fn deduplicated_by(&self) -> Option<String> {
+        match (self.options.protocol, &self.options.hosts[..]) {
+            (Protocol::Avro, [only]) => Some(format!("avro://{only}")),
+            _ => None,
+        }
     }
 
     fn batching(&self) -> Batching {

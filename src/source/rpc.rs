@@ -59,7 +59,8 @@ crate::settings! {
 fn build_avro(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
     let AvroSettings { bind, port, compression } = AvroSettings::read(context)?;
     let listen = ListenConfig::read(context, bind, vec![port], IDLE_TIMEOUT)?;
-    Ok(tcp_source(ListenConfig { deflate: compression == Compression::Deflate, ..listen }, AvroServer, env))
+    let listen = ListenConfig { deflate: compression == Compression::Deflate, takes_ids: true, ..listen };
+    Ok(tcp_source(listen, AvroServer, env))
 }
 
 fn build_thrift(context: &Context, env: &Environment) -> Result<Source, ConfigError> {

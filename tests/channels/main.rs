@@ -5,6 +5,7 @@ mod file;
 #[allow(dead_code, reason = "the tests of `channel-inspect` use the rest")]
 #[path = "../inspect/fixture.rs"]
 mod fixture;
+mod forwarded;
 mod ids;
 mod memory;
 mod producers;

@@ -210,7 +210,7 @@ fn damage_that_heals_lets_no_duplicate_in() {
 #[test]
 fn the_lowest_ranges_are_forgotten() {
     let channel = open(&SimDisk::new(1));
-    let scattered = ProducerIds::from_ranges("a", (0..65).map(|n| 2 * n..2 * n + 1));
+    let scattered = ProducerIds::from_ranges("a", (0..258).map(|n| 2 * n..2 * n + 1));
     assert_eq!(try_once(&channel, &scattered).unwrap(), Stored);
     assert_eq!(try_once(&channel, &scattered).unwrap(), Overlap { new: ProducerIds::new("a", 0..1) });
 }
@@ -223,7 +223,7 @@ fn the_quietest_producer_is_forgotten() {
         let ids = ProducerIds::new(producer.to_string(), id..id + 1);
         channel.start_put_batch_once(&event, "", &[], &ids).unwrap().1
     };
-    assert!((0..16_384).all(|producer| start(producer, 0) == Stored));
-    assert_eq!([start(0, 1), start(16_384, 0)], [Stored, Stored]);
+    assert!((0..32_768).all(|producer| start(producer, 0) == Stored));
+    assert_eq!([start(0, 1), start(32_768, 0)], [Stored, Stored]);
     assert_eq!([start(0, 0), start(2, 0), start(1, 0)], [Duplicate, Duplicate, Stored]);
 }

@@ -8,6 +8,7 @@ mod captures;
 mod command_line;
 #[cfg(target_os = "linux")]
 mod crowd;
+mod exact_hop;
 mod http_in_flight;
 mod http_sink;
 mod http_source;

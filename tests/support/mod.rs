@@ -22,6 +22,8 @@ mod config;
 #[cfg(feature = "agent")]
 mod feed;
 #[cfg(feature = "agent")]
+mod kills;
+#[cfg(feature = "agent")]
 mod monitor;
 #[cfg(feature = "agent")]
 mod sink;
@@ -29,7 +31,7 @@ mod sink;
 mod source;
 
 #[cfg(feature = "agent")]
-pub use self::{agent::*, build::*, config::*, feed::*, monitor::*, sink::*, source::*};
+pub use self::{agent::*, build::*, config::*, feed::*, kills::*, monitor::*, sink::*, source::*};
 
 #[cfg(feature = "network")]
 mod listener;

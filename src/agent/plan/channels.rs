@@ -28,8 +28,15 @@ impl Builder<'_> {
         let (channels, guarantee) = (Vec::new(), factory.guarantee());
         let (link, health) = (handles.link.clone(), handles.health.clone());
         let keeper = ChannelKeeper { factory: factory.into(), link, health };
-        let part =
-            Part { role: Role::Channel, name: name.into(), kind: kind.name, channels, guarantee, handles };
+        let part = Part {
+            role: Role::Channel,
+            name: name.into(),
+            kind: kind.name,
+            channels,
+            guarantee,
+            deduplicated_by: None,
+            handles,
+        };
         let mut signature = signature(context);
         // A key store can change while the settings stay the same.
         signature

@@ -39,10 +39,18 @@ impl Builder<'_> {
             return self.fail(context, "channel", "must be a single name; a sink takes from one channel");
         }
         let (link, sink) = (self.link(context, "channel", &channel)?, sink?);
-        let (channels, guarantee) = (vec![channel], sink.guarantee());
+        let (channels, guarantee, deduplicated_by) =
+            (vec![channel], sink.guarantee(), sink.deduplicated_by());
         self.check_batch_size(context, sink.batching().take_events, &channels);
-        let part =
-            Part { role: Role::Sink, name: name.into(), kind: kind.name, channels, guarantee, handles };
+        let part = Part {
+            role: Role::Sink,
+            name: name.into(),
+            kind: kind.name,
+            channels,
+            guarantee,
+            deduplicated_by,
+            handles,
+        };
         let driver =
             SinkDriver::new(&environment, sink, link).with_dead_letters(self.dead_letters(context, &part)?);
         let control = Control::new(&part.handles.health, Waker::default());

@@ -38,8 +38,15 @@ impl Builder<'_> {
         };
         self.check_batch_size(context, batch_size, &channels);
         let control = Control::new(&handles.health, environment.waker.clone());
-        let part =
-            Part { role: Role::Source, name: name.into(), kind: kind.name, channels, guarantee, handles };
+        let part = Part {
+            role: Role::Source,
+            name: name.into(),
+            kind: kind.name,
+            channels,
+            guarantee,
+            deduplicated_by: None,
+            handles,
+        };
         let dead_letters = self.dead_letters(context, &part)?.reporting_to(&environment.stalls, STALL_LAPSE);
         let routing = Arc::new(routing.with_dead_letters(dead_letters));
         let runner = SourceRunner::new(source, ReloadableIntake::new(environment, control, routing), backoff);

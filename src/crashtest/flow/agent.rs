@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::host::Host;
+use parking_lot::Mutex;
+
+use super::hop::{HopSink, Network, Receiver};
+use super::host::{Host, Volume};
 use super::programs::FOLLOWED;
 use super::script::{ChannelKind, Script, Settings, SinkKind};
 use crate::FileChannel;
@@ -28,11 +31,18 @@ pub(super) enum Polled {
     Blocked,
 }
 
+struct NamedChannel {
+    link: Link,
+    volume: Volume,
+    file_channel: Option<Arc<FileChannel>>,
+}
+
 /// Nothing is opened or started before it is needed, and what has failed is started again by the next call.
 pub(super) struct Agent {
     settings: Settings,
-    link: Link,
-    file_channel: Option<Arc<FileChannel>>,
+    /// The source's channel, and the one behind the hop if there is one.
+    channels: Vec<NamedChannel>,
+    hop: Option<(SinkDriver, Receiver)>,
     source: Box<dyn PollableSource>,
     /// `Some` while the source is started.
     intake: Option<ChannelProcessor>,
@@ -46,7 +56,13 @@ pub(super) struct Agent {
 
 impl Agent {
     /// The source and the sink add to `counters`.
-    pub fn new(host: &Host, script: &Script, settings: Settings, counters: &Counters) -> Outcome<Self> {
+    pub fn new(
+        host: &Host,
+        script: &Script,
+        settings: Settings,
+        counters: &Counters,
+        network: &Arc<Mutex<Network>>,
+    ) -> Outcome<Self> {
         let environment = |name| Environment {
             counters: counters.clone(),
             ..Environment::on(name, Arc::new(host.clone()))
@@ -64,36 +80,43 @@ impl Agent {
             return Err(ComponentError::setup("taildir is not polled"));
         };
         let kind = if settings.sink.is_hdfs() { "hdfs" } else { "file_roll" };
-        let link = Link::detached("c1", &Counters::default());
-        let sink =
-            SinkDriver::new(k1, build(crate::sink::BUILT_IN, kind, sink_keys(settings), k1)?, link.clone());
-        let (environments, (file_channel, intake, is_recovering, lost_events)) =
-            (environments.clone(), Default::default());
-        Ok(Self {
-            settings,
-            link,
-            file_channel,
-            source,
-            intake,
-            sink,
-            environments,
-            is_recovering,
-            lost_events,
-        })
+        let channel = |name, volume| NamedChannel {
+            link: Link::detached(name, &Counters::default()),
+            volume,
+            file_channel: None,
+        };
+        let mut channels = vec![channel("c1", Volume::Channel)];
+        let hop = script.hop.map(|batch_size| {
+            channels.push(channel("c2", Volume::Collector));
+            let receiver = Receiver::new(environment("r2"), channels[1].link.clone(), Arc::clone(network));
+            let k0 = environment("k0");
+            let sink = Box::new(HopSink::new(&k0, receiver.clone(), batch_size));
+            (SinkDriver::new(&k0, sink, channels[0].link.clone()), receiver)
+        });
+        let last = channels[channels.len() - 1].link.clone();
+        let sink = SinkDriver::new(k1, build(crate::sink::BUILT_IN, kind, sink_keys(settings), k1)?, last);
+        let (environments, (intake, is_recovering, lost_events)) = (environments.clone(), Default::default());
+        Ok(Self { settings, channels, hop, source, intake, sink, environments, is_recovering, lost_events })
     }
 
-    /// Opens the channel, unless it is open and well.
-    fn open_channel(&mut self) -> Outcome {
-        if let Some(channel) = &self.file_channel {
+    fn open_channels(&mut self) -> Outcome {
+        (0..self.channels.len()).try_for_each(|index| self.open_channel(index))
+    }
+
+    /// Opens a channel, unless it is open and well.
+    fn open_channel(&mut self, index: usize) -> Outcome {
+        let NamedChannel { link, file_channel, .. } = &self.channels[index];
+        if let Some(channel) = file_channel {
             self.lost_events = self.lost_events.max(channel.stats().lost_events);
         }
-        if self.link.channel().and_then(|channel| channel.check()).is_ok() {
+        if link.channel().and_then(|channel| channel.check()).is_ok() {
             return Ok(());
         }
         self.is_recovering = true;
-        let stopped = self.stop_source();
-        self.link.attach(None);
-        self.file_channel.take().map_or(Ok(()), |failed| failed.close())?;
+        let stopped = if index == 0 { self.stop_source() } else { Ok(()) };
+        let NamedChannel { link, volume, file_channel } = &mut self.channels[index];
+        link.attach(None);
+        file_channel.take().map_or(Ok(()), |failed| failed.close())?;
         stopped?;
         let Settings { capacity, segment_bytes, channel, .. } = self.settings;
         let opened: Arc<dyn Channel> = if channel == ChannelKind::Memory {
@@ -108,23 +131,24 @@ impl Agent {
                 keep_alive: Duration::ZERO,
                 minimum_required_space: 0,
                 background: false,
-                ..Options::new("/channel")
+                ..Options::new(volume.root())
             };
             let opened = FileChannel::open_with(options).map_err(ComponentError::outage)?;
-            self.file_channel.insert(Arc::new(opened)).clone()
+            file_channel.insert(Arc::new(opened)).clone()
         };
-        self.link.attach(Some(opened));
+        link.attach(Some(opened));
         self.is_recovering = false;
         Ok(())
     }
 
     pub fn poll(&mut self) -> Outcome<Polled> {
-        self.open_channel()?;
+        self.open_channels()?;
         let intake = match &self.intake {
             Some(intake) => intake,
             None => {
                 self.is_recovering = true;
-                let intake = ChannelProcessor::new(&self.environments[0], vec![self.link.clone()])?;
+                let intake =
+                    ChannelProcessor::new(&self.environments[0], vec![self.channels[0].link.clone()])?;
                 self.source.start(&intake)?;
                 self.intake.insert(intake)
             }
@@ -139,20 +163,44 @@ impl Agent {
         }
     }
 
-    /// Delivers one batch, and returns the number of its events.
+    /// Sends one request over the hop, if there is one, and returns the number of its events.
+    pub fn forward(&mut self) -> Outcome<usize> {
+        self.over_the_hop(|sink, _| sink.step(Duration::ZERO))
+    }
+
+    pub fn receive_late(&mut self) -> Outcome {
+        self.over_the_hop(|_, receiver| Ok(receiver.receive_late()?))
+    }
+
+    fn over_the_hop<T: Default>(
+        &mut self,
+        call: impl FnOnce(&mut SinkDriver, &Receiver) -> Outcome<T>,
+    ) -> Outcome<T> {
+        self.open_channels()?;
+        let Some((sink, receiver)) = &mut self.hop else { return Ok(T::default()) };
+        let outcome = call(sink, receiver);
+        if std::mem::take(&mut receiver.network.lock().has_failed) { Ok(T::default()) } else { outcome }
+    }
+
+    /// Has each sink deliver one batch, and returns the number of their events.
     pub fn deliver(&mut self) -> Outcome<usize> {
-        self.open_channel()?;
+        let forwarded = self.forward()?;
         self.is_recovering = true;
         self.sink.start()?;
         self.is_recovering = false;
-        self.sink.step(Duration::ZERO)
+        Ok(forwarded + self.sink.step(Duration::ZERO)?)
     }
 
     pub fn maintain(&mut self, checkpoints: bool) -> Outcome {
-        self.open_channel()?;
-        let Some(channel) = &self.file_channel else { return Ok(()) };
-        channel.maintain()?;
-        Ok(if checkpoints { channel.checkpoint() } else { Ok(()) }?)
+        self.open_channels()?;
+        Ok(self.file_channels().try_for_each(|channel| {
+            channel.maintain()?;
+            if checkpoints { channel.checkpoint() } else { Ok(()) }
+        })?)
+    }
+
+    fn file_channels(&self) -> impl Iterator<Item = &FileChannel> {
+        self.channels.iter().filter_map(|channel| channel.file_channel.as_deref())
     }
 
     /// Stops in the agent's order, and goes on after a failure. A memory channel is drained first.
@@ -162,7 +210,7 @@ impl Agent {
             drained = self.deliver();
         }
         let stopped = self.sink.stop().and(self.stop_source());
-        let closed = self.file_channel.as_ref().map_or(Ok(()), |channel| channel.close());
+        let closed = self.file_channels().map(FileChannel::close).fold(Ok(()), Result::and);
         drained.and(stopped).and(closed.map_err(Into::into))
     }
 

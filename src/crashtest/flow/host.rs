@@ -1,4 +1,4 @@
-//! The machine as the agent sees it: four simulated disks under one root, on one clock.
+//! The machine as the agent sees it: five simulated disks under one root, on one clock.
 //!
 //! All of the agent's file operations pass through here. Before each one, a program may take the next step of a
 //! rotation, a fault may strike, or the machine may crash. The programs use their disk directly, and meet no faults.
@@ -25,13 +25,15 @@ pub(super) enum Volume {
     Positions,
     Channel,
     Output,
+    /// The channel behind the hop.
+    Collector,
 }
 
 impl Volume {
-    pub const ALL: [Self; 4] = [Self::Logs, Self::Positions, Self::Channel, Self::Output];
+    pub const ALL: [Self; 5] = [Self::Logs, Self::Positions, Self::Channel, Self::Output, Self::Collector];
 
     pub fn root(self) -> &'static Path {
-        Path::new(["/logs", "/positions", "/channel", "/out"][self as usize])
+        Path::new(["/logs", "/positions", "/channel", "/out", "/collector"][self as usize])
     }
 
     fn of(path: &Path) -> Self {
@@ -48,7 +50,7 @@ pub(super) struct Failure {
 }
 
 pub(super) struct Machine {
-    disks: [SimDisk; 4],
+    disks: [SimDisk; 5],
     pub programs: Programs,
     /// The most operations of the agent between two of the programs.
     pub pace: u64,
@@ -59,8 +61,8 @@ pub(super) struct Machine {
     pub crashed: Option<Crash>,
     /// How many of the agent's operations on the output have failed, from a write that may have ended anywhere on.
     pub failures_from_half_write: u64,
-    is_filled: [bool; 4],
-    has_failed: [bool; 4],
+    is_filled: [bool; 5],
+    has_failed: [bool; 5],
     lying: Option<Volume>,
     rng: Rng,
 }
@@ -88,7 +90,7 @@ impl Machine {
     pub fn mend(&mut self) {
         self.failures.clear();
         self.disks.iter().for_each(|disk| disk.set_free_space(1 << 40));
-        self.is_filled = [false; 4];
+        self.is_filled = [false; 5];
     }
 
     /// The volumes that are short of space, or that have failed the agent since the last call.
@@ -152,7 +154,7 @@ impl Machine {
 
 fn new_disk(volume: Volume, rng: &mut Rng) -> io::Result<SimDisk> {
     let disk = SimDisk::new(rng.u64(..));
-    disk.garble_at_power_cuts(volume == Volume::Channel);
+    disk.garble_at_power_cuts(matches!(volume, Volume::Channel | Volume::Collector));
     disk.fs().create_dirs(volume.root(), Privacy::Umask)?;
     Ok(disk)
 }
@@ -163,8 +165,9 @@ pub(super) struct Host(Arc<Mutex<Machine>>);
 impl Host {
     pub fn new(script: &Script) -> io::Result<Self> {
         let mut rng = Rng::with_seed(script.seed);
-        let [logs, positions, channel, output] = Volume::ALL.map(|volume| new_disk(volume, &mut rng));
-        let disks = [logs?, positions?, channel?, output?];
+        let [logs, positions, channel, output, collector] =
+            Volume::ALL.map(|volume| new_disk(volume, &mut rng));
+        let disks = [logs?, positions?, channel?, output?, collector?];
         let programs = Programs::new(script, disks[Volume::Logs as usize].clone(), rng.fork())?;
         let (pace, failures, coming_crash, crashed, failures_from_half_write, is_filled, has_failed) =
             Default::default();

@@ -1,9 +1,11 @@
 //! The whole flow on the simulated disk: programs write and rotate logs, and taildir, a channel and the file
-//! writer carry their lines to output files, through crashes, faults and an operator's acts.
+//! writer carry their lines to output files, through crashes, faults and an operator's acts. In some runs a hop
+//! to a second channel lies before the writer.
 //!
 //! All of it runs on one thread and a simulated clock, so a seed repeats a run exactly.
 
 mod agent;
+mod hop;
 mod host;
 mod lines;
 mod oracle;
@@ -35,10 +37,10 @@ fn explain(script: &Script, first: Violation) -> Finding {
         })
     };
     let steps = shrink(script.steps.clone(), |steps| run(steps).is_err());
-    let Script { seed, programs, matches_rotated, reuses_inodes, idle_seconds, settings, .. } = script;
+    let Script { seed, programs, matches_rotated, reuses_inodes, idle_seconds, settings, hop, .. } = script;
     let message = format!(
         "{}, with {programs:?}, {settings:?}, matches_rotated: {matches_rotated}, reuses_inodes: {reuses_inodes}, \
-         idle_seconds: {idle_seconds}",
+         idle_seconds: {idle_seconds}, hop: {hop:?}",
         run(&steps).err().unwrap_or(first)
     );
     Finding { message, seed: *seed, steps: steps.iter().map(|step| format!("{step:?}")).collect() }

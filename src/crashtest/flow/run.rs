@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::agent::{Agent, POSITION_FILE, Polled};
+use super::hop::Network;
 use super::host::{Failure, Host, Volume};
 use super::lines::format_of;
 use super::oracle::Oracle;
@@ -34,6 +38,7 @@ pub(super) struct Run<'a> {
     oracle: Oracle,
     settings: Settings,
     agent: Option<Agent>,
+    network: Arc<Mutex<Network>>,
     /// Those of all the agent's runs together.
     counters: Counters,
     backups: BTreeMap<Volume, Backup>,
@@ -66,6 +71,7 @@ impl Script {
             oracle,
             settings,
             agent,
+            network: Arc::default(),
             counters,
             backups,
             upsets,
@@ -94,6 +100,9 @@ impl Run<'_> {
             Step::Poll(times) => self.repeat(times, Agent::poll)?,
             Step::Read => self.read()?,
             Step::Deliver(times) => self.repeat(times, Agent::deliver)?,
+            Step::Forward(times) => self.repeat(times, Agent::forward)?,
+            Step::Network(mishap) => self.network.lock().coming.push_back(mishap),
+            Step::Arrive => self.repeat(1, Agent::receive_late)?,
             Step::Maintain { checkpoints } => self.repeat(1, |agent| agent.maintain(checkpoints))?,
             Step::Wait(millis) => self.wait(millis)?,
             Step::Settle => self.settle()?,
@@ -151,10 +160,13 @@ impl Run<'_> {
         &mut self,
         call: impl FnOnce(&mut Agent) -> Result<T, ComponentError>,
     ) -> Result<Option<T>, Violation> {
-        let new = || Agent::new(&self.host, self.script, self.settings, &self.counters);
+        let new = || Agent::new(&self.host, self.script, self.settings, &self.counters, &self.network);
         let outcome = self.agent.take().map_or_else(new, Ok).and_then(|agent| call(self.agent.insert(agent)));
         let lost = self.agent.as_ref().map_or(0, |agent| agent.lost_events);
         ensure!(lost == 0, "the channel counts {lost} events as lost on an undamaged disk");
+        if std::mem::take(&mut self.network.lock().has_dropped_duplicates) {
+            self.tally.note("a request came over the hop again, and was recognised");
+        }
         let (troubles, crashed) = {
             let mut machine = self.host.machine();
             (machine.take_troubles(), machine.crashed)
@@ -199,6 +211,7 @@ impl Run<'_> {
             Volume::Positions => "the agent ran while the position file's disk failed or was full",
             Volume::Channel => "the agent ran while the channel's disk failed or was full",
             Volume::Output => "the agent ran while the output's disk failed or was full",
+            Volume::Collector => "the agent ran while the disk behind the hop failed or was full",
         });
         self.upset();
         self.may_fail = true;
@@ -378,7 +391,10 @@ impl Run<'_> {
             self.oracle.may_repeat_from(backup.passed);
             self.host.machine().programs.note_rewind(backup.passed);
         }
-        if volume == Volume::Channel {
+        if volume == Volume::Channel && self.script.hop.is_some() {
+            // One from the channel that is gone would arrive out of order.
+            self.network.lock().lose_late_requests();
+        } else if volume == Volume::Channel {
             self.forget_writes(true)?;
             if backup.may_be_mid_write {
                 self.oracle.may_rewrite();
@@ -456,6 +472,7 @@ impl Run<'_> {
         self.host.machine().mend();
         self.host.machine().programs.reopen_logs().map_err(broken)?;
         self.host.machine().coming_crash = None;
+        self.network.lock().coming.clear();
         // Together these outlast each of the source's waits, in any order in which it may meet them.
         for seconds in [0, 1, 11, 11, self.script.idle_seconds + 1, 11] {
             self.wait(seconds * 1000)?;

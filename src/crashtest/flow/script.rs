@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::hop::Mishap;
 use super::host::Volume;
 use crate::fs::sim::{Crash, Op};
 
@@ -95,6 +96,12 @@ pub(super) enum Step {
     Read,
     /// The sink takes this many batches.
     Deliver(u8),
+    /// The hop alone sends this many requests.
+    Forward(u8),
+    /// This befalls one of the hop's next requests.
+    Network(Mishap),
+    /// The oldest late request arrives.
+    Arrive,
     /// The channel does its housekeeping.
     Maintain {
         checkpoints: bool,
@@ -143,6 +150,8 @@ pub(super) struct Script {
     pub reuses_inodes: bool,
     pub idle_seconds: u64,
     pub settings: Settings,
+    /// The most events in a request of the hop, if there is one.
+    pub hop: Option<usize>,
     pub steps: Vec<Step>,
     /// A volume whose syncs do nothing, to show that the oracle notices.
     pub lying: Option<Volume>,
@@ -215,6 +224,7 @@ impl Script {
             reuses_inodes: rng.u8(..4) > 0,
             idle_seconds: pick(rng, [20, 120]),
             settings: Settings::random(rng),
+            hop: None,
             steps: Vec::new(),
             lying: None,
         };
@@ -236,7 +246,34 @@ impl Script {
                 _ => {}
             }
         }
+        if rng.u8(..4) == 0 {
+            script.add_hop(rng);
+        }
         script
+    }
+
+    /// Only a channel that syncs each commit gives each event one id for good.
+    fn add_hop(&mut self, rng: &mut Rng) {
+        (self.hop, self.settings.channel) = (Some(pick(rng, [3, 25, 1000])), ChannelKind::File);
+        for mut step in std::mem::take(&mut self.steps) {
+            match &mut step {
+                Step::Configure(settings) => settings.channel = ChannelKind::File,
+                Step::CrashSoon { volume, .. } | Step::Fail { volume, .. } | Step::Fill(volume, _)
+                    if *volume == Volume::Channel && rng.bool() =>
+                {
+                    *volume = Volume::Collector
+                }
+                _ => {}
+            }
+            self.steps.push(step);
+            let mishap = pick(rng, [Mishap::LostRequest, Mishap::LostAnswer, Mishap::LateRequest]);
+            match rng.u8(..12) {
+                0..2 => self.steps.extend([Step::Network(mishap), Step::Forward(rng.u8(1..4))]),
+                2 => self.steps.push(Step::Forward(rng.u8(1..4))),
+                3 => self.steps.push(Step::Arrive),
+                _ => {}
+            }
+        }
     }
 
     fn add_act(&mut self, rng: &mut Rng) {

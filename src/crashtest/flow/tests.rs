@@ -35,7 +35,7 @@ fn a_disk_that_drops_syncs_is_caught_and_the_steps_are_shrunk() {
         vec![Step::Wait(100), write, Step::Read, Step::Deliver(3), Step::Crash(Crash::PowerCutLosingAll)];
     let random = Script::random(0);
     let settings = Settings { channel: ChannelKind::File, sink: SinkKind::FileRoll, ..random.settings };
-    let honest = Script { programs: vec![plain_habits()], settings, steps, ..random };
+    let honest = Script { programs: vec![plain_habits()], settings, steps, hop: None, ..random };
     honest.run_into(&mut Tally::default()).unwrap();
     let script = Script { lying: Some(Volume::Output), ..honest };
     let finding = explain(&script, script.run_into(&mut Tally::default()).unwrap_err());

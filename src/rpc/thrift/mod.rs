@@ -53,7 +53,7 @@ impl<'a> Call<'a> {
                 writer.bytes(text.as_bytes());
             } else {
                 writer.field(0, Kind::I32);
-                writer.i32((*answer != Reply::Committed).into());
+                writer.i32((!matches!(answer, Reply::Committed(_))).into());
             }
             writer.end_struct();
         });
@@ -110,7 +110,7 @@ pub(super) fn read_reply(message: &[u8]) -> Result<(u32, Reply), WireError> {
     reader.fields(|reader, id, kind| {
         answer = Some(match (head.kind, id, kind) {
             (REPLY, 0, Kind::I32) => match reader.i32()? {
-                0 => Reply::Committed,
+                0 => Reply::Committed(Vec::new()),
                 _ => Reply::Failed,
             },
             (EXCEPTION, 1, Kind::Bytes) => Reply::from_error_text(reader.bytes()?),

@@ -147,3 +147,14 @@ fn a_wrong_read_after_a_missing_segment_adds_nothing_to_its_cost() {
         }
     }
 }
+
+#[test]
+fn a_checkpoint_that_is_asked_for_is_written_though_nothing_has_changed() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..2).and_then(|()| channel.checkpoint()).unwrap();
+    let checkpoint = disk.read(CHECKPOINT).unwrap();
+    disk.damage(CHECKPOINT, Damage::Delete).unwrap();
+    channel.checkpoint().unwrap();
+    assert_eq!(disk.read(CHECKPOINT).unwrap(), checkpoint);
+}

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use super::producers;
 use super::shared::Engine;
 use super::space::Admission;
 use super::take::HeldEvents;
@@ -125,6 +126,8 @@ impl FileChannel {
 
     /// Writes a checkpoint now.
     pub fn checkpoint(&self) -> Result<(), ChannelError> {
+        // The last one may have been deleted or damaged since.
+        *self.engine.checkpointed.lock() = None;
         self.engine.checkpoint()
     }
 
@@ -194,6 +197,14 @@ impl Channel for FileChannel {
         let (log, outcome) =
             self.engine.append_put(batch, cursor_records(owner, cursors), Some(ids), Admission::Put)?;
         Ok((self.engine.log.start_commit(log), outcome))
+    }
+
+    fn known_ids(&self, producer: &str) -> Result<Option<(Ticket, ProducerIds)>, ChannelError> {
+        let log = self.engine.log.lock();
+        log.check_open()?;
+        let ids = producers::stored_ids(&log.appender.state, producer);
+        let ticket = self.issuer().ticket(log.tickets.last());
+        Ok(Some((ticket, ids.unwrap_or_else(|| ProducerIds::new(producer, 0..0)))))
     }
 
     fn wait(&self, ticket: Ticket) -> Result<(), ChannelError> {

@@ -2,6 +2,7 @@
 //!
 //! The table errs one way only: an id that it forgets lets a duplicate in, and costs no event.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use crate::api::{CursorUpdate, Limit, ProducerIds, PutOutcome};
@@ -9,10 +10,12 @@ use crate::channel::file::format::fields::seconds;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::format::state::{PRODUCER_KEY as KEY, PRODUCER_PREFIX, State};
 use crate::codec::Decoder;
+use crate::varint;
 
 /// With these limits the table stays under 24 MiB, which leaves other owners at least 8 MiB of cursors.
-const MAX_PRODUCERS: usize = 16_384;
-const MAX_RANGES: usize = 64;
+const MAX_PRODUCERS: usize = 32_768;
+/// For one producer's ranges, which mostly take 2 to 5 bytes each.
+const MAX_RANGE_BYTES: usize = 512;
 const MAX_NAME_BYTES: u64 = 128;
 /// A producer that has put nothing for this long is forgotten.
 const EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -34,14 +37,9 @@ pub(crate) fn admit(
     time: SystemTime,
 ) -> Result<Vec<Record>, PutOutcome> {
     let name = ids.producer();
-    let owner = format!("{PRODUCER_PREFIX}{name}");
-    let damage = damage_mark(state);
-    let stored = state.cursors.of(&owner).into_iter().find(|cursor| cursor.key == KEY);
-    // After damage, the retry of a lost event must get in.
-    let sound = stored.as_ref().filter(|cursor| !cursor.suspect);
-    let ranges =
-        sound.and_then(|cursor| cursor.decode(|version, fields| decode(version, fields, damage)).ok());
-    let known = ProducerIds::from_ranges(name, ranges.unwrap_or_default());
+    let stored = stored_ids(state, name);
+    let is_new = stored.is_none();
+    let known = stored.unwrap_or_else(|| ProducerIds::new(name, 0..0));
     let new = ids.without(&known);
     if new != *ids {
         return Err(if new.ranges().is_empty() {
@@ -51,14 +49,35 @@ pub(crate) fn admit(
         });
     }
     let all = ProducerIds::from_ranges(name, known.ranges().iter().chain(ids.ranges()).cloned());
-    let (highest, mut end) = (&all.ranges()[all.ranges().len().saturating_sub(MAX_RANGES)..], 0);
+    let (highest, mut end) = (highest_that_fit(all.ranges()), 0);
+    let (owner, damage) = (format!("{PRODUCER_PREFIX}{name}"), damage_mark(state));
     let update = CursorUpdate::encode(KEY, VERSION, |out| {
         out.number(arrival).number(seconds(time)).number(damage).list(highest.iter(), |out, range| {
             out.number(range.start - std::mem::replace(&mut end, range.end)).number(range.end - range.start)
         })
     });
-    let eviction = if stored.is_none() { make_room(state) } else { None };
+    let eviction = if is_new { make_room(state) } else { None };
     Ok(eviction.into_iter().chain([Record::Cursor { owner, update }]).collect())
+}
+
+/// `None` if the producer has no cursor.
+pub(crate) fn stored_ids(state: &State, name: &str) -> Option<ProducerIds> {
+    let cursors = state.cursors.of(&format!("{PRODUCER_PREFIX}{name}"));
+    let cursor = cursors.into_iter().find(|cursor| cursor.key == KEY)?;
+    // After damage, the retry of a lost event must get in.
+    let (damage, is_sound) = (damage_mark(state), !cursor.suspect);
+    let ranges = cursor.decode(|version, fields| decode(version, fields, damage)).ok().filter(|_| is_sound);
+    Some(ProducerIds::from_ranges(name, ranges.unwrap_or_default()))
+}
+
+/// A retry is most likely one of the latest puts.
+fn highest_that_fit(ranges: &[Range<u64>]) -> &[Range<u64>] {
+    let mut bytes = 0;
+    let fitting = ranges.windows(2).rev().take_while(|pair| {
+        bytes += varint::len(pair[1].start - pair[0].end) + varint::len(pair[1].end - pair[1].start);
+        bytes <= MAX_RANGE_BYTES
+    });
+    &ranges[ranges.len().saturating_sub(fitting.count() + 1)..]
 }
 
 /// Changes when recovery finds damage, and again when a take learns which events that has cost.
@@ -70,7 +89,7 @@ fn damage_mark(state: &State) -> u64 {
 }
 
 /// `None` also if damage has been found since it was written.
-fn decode(version: u8, fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<std::ops::Range<u64>>> {
+fn decode(version: u8, fields: &mut Decoder<'_>, damage: u64) -> Option<Vec<Range<u64>>> {
     let (_arrival, _time, mut end) = (fields.number::<u64>()?, fields.number::<u64>()?, 0u64);
     if version != VERSION || fields.number::<u64>()? != damage {
         return None;

@@ -1,6 +1,7 @@
 //! What the threads of an open channel share. Its locks are taken in the order of the fields.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::appender::Appender;
 use super::dir_lock::DirLock;
@@ -31,6 +32,8 @@ pub(crate) struct Engine {
     /// Where the last checkpoint was taken.
     pub checkpointed: Mutex<Option<Position>>,
     pub take_queue: Mutex<TakeQueue>,
+    /// No take has had the event with this number, or a later one. It changes only under `take_queue`'s lock.
+    pub first_untaken: AtomicU64,
     pub pool: Mutex<Pool>,
     pub log: SharedLog,
     pub segments: Mutex<Segments>,
@@ -65,6 +68,7 @@ impl Engine {
             dir_locks: Mutex::new(dir_locks),
             checkpointed: Mutex::new(None),
             take_queue: Mutex::new(TakeQueue::new(opener(&options, &log, ReadPolicy::Retry))),
+            first_untaken: AtomicU64::new(0),
             pool: Mutex::new(pool),
             log,
             segments: Mutex::new(segments),

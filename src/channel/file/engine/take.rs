@@ -1,6 +1,8 @@
 //! Hands queued events to takers, oldest first, and steps over damage.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::evidence;
@@ -18,6 +20,8 @@ use crate::event::{Batch, EventRef};
 pub(crate) struct HeldEvents {
     pub spans: Vec<Span>,
     pub events: usize,
+    /// The numbers of those that no take has had before.
+    pub first_taken: Vec<Range<u64>>,
     /// Copies of the events after the first `forgotten`. It is empty while the take is released.
     pub batch: Batch,
     pub forgotten: usize,
@@ -34,6 +38,14 @@ impl HeldEvents {
             _ if span.events() == 0 => {}
             Some(last) if last.end == span.start => last.end = span.end,
             _ => self.spans.push(span),
+        }
+    }
+
+    fn add_first_taken(&mut self, numbers: Range<u64>) {
+        match self.first_taken.last_mut() {
+            _ if numbers.is_empty() => {}
+            Some(last) if last.end == numbers.start => last.end = numbers.end,
+            _ => self.first_taken.push(numbers),
         }
     }
 }
@@ -121,6 +133,8 @@ impl Engine {
             let outcome =
                 self.log.catch(|| Ok(reader.read(&|number| self.find_segment(number), &mut rest, visit)?));
             held.add(Span { start: first.start, end: rest.start });
+            let untaken = self.first_untaken.fetch_max(rest.start.seq, SeqCst);
+            held.add_first_taken(untaken.max(first.start.seq)..rest.start.seq);
             available.advance(rest.start);
             self.store_healed(reader)?;
             if let Some(lost) = outcome? {

@@ -1,5 +1,6 @@
 //! Put and take transactions. Using one after its commit does not compile, and dropping one rolls it back.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::log::{LockedLog, SharedLog};
@@ -174,6 +175,12 @@ impl Take for TakeTransaction<'_> {
     fn event_id(&self, index: usize) -> Option<EventId> {
         let sequence = self.sequence(index)?;
         Some(EventId { incarnation: self.engine.lineage.of_event(sequence)?.id, sequence })
+    }
+
+    fn another_may_have_had(&self, EventId { incarnation, sequence }: EventId) -> bool {
+        let is_untaken = sequence >= self.engine.first_untaken.load(SeqCst);
+        let is_first = is_untaken || self.held.first_taken.iter().any(|it| it.contains(&sequence));
+        !is_first || self.engine.lineage.latest().is_none_or(|it| it.id != incarnation)
     }
 
     fn release(&mut self) {
