@@ -16,6 +16,7 @@ use crate::support::{batch, bodies, context, take_all};
 
 const BY_KIND: &str = "selector.type = multiplexing; selector.header = kind; selector.mapping.0 = c0 c2; \
                        selector.mapping.1 = c1; selector.mapping.2 = c2";
+const ONLY_C0: &str = "selector.type = multiplexing; selector.header = kind; selector.mapping.0 = c0";
 const EVENTS: u64 = 60;
 
 /// Drops every seventh event. If it is fickle, it also gives each a new kind at random.
@@ -221,4 +222,19 @@ fn ten_thousand_senders_are_told_apart_through_a_restart_of_each() {
     let (channel, intake) = open(&disk);
     (0..10_000).for_each(|sender| send(&intake, &[sender, 10_000 + sender]));
     assert_eq!(channel.len(), 20_000);
+}
+
+#[test]
+fn channels_that_refused_learn_no_id_before_its_dead_letter_is_kept() {
+    let disk = SimDisk::new(1);
+    let start = |disk: &SimDisk| Receiver::start(disk, ONLY_C0, Some(Sorter { fickle: None }), 5);
+    let receiver = start(&disk);
+    receiver.channels[0].put_batch(&batch(["99"; 5]), "", &[]).unwrap();
+    receiver.send(0..1).unwrap_err();
+    take_all(&*receiver.channels[0]);
+    receiver.channels[3].close().unwrap();
+    receiver.send(0..2).unwrap_err();
+    let receiver = start(&disk.crash(Crash::Kill));
+    receiver.send(0..2).unwrap();
+    assert_eq!(receiver.take_all(), [vec![0], vec![], vec![], vec![1]]);
 }

@@ -128,8 +128,9 @@ fn clones_of_a_version_1_channel_lose_nothing() {
 
 fn sender_config(feed: &Feed, port: u16, sinks: &[&str]) -> String {
     let sink = |name| {
-        let keys =
-            format!("type = avro;hostname = 127.0.0.1;port = {port};channel = c1;maxBackoffSleep = 50");
+        let keys = format!(
+            "type = avro;hostname = 127.0.0.1;port = {port};channel = c1;batch-size = 200;maxBackoffSleep = 50"
+        );
         String::from_iter(keys.split(';').map(|line| format!("a1.sinks.{name}.{line}\n")))
     };
     let config = feed.config("type = file\nminimumRequiredSpace = 1048576", "");
