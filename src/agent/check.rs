@@ -125,6 +125,11 @@ fn paths(plan: &Plan) -> Vec<Path> {
                 None => vec![(&channel.part, channel.part.guarantee.clone())],
             };
             promises.extend(sink.map(|(sink, _)| (sink, sink.guarantee.clone())));
+            let has_hop = promises.iter().any(|(_, it)| matches!(it, Guarantee::ExactlyOnceWithLogchute(_)));
+            if has_hop && !channel.keeper.factory.has_exact_hops() {
+                let why = "only with a file channel can a request that comes again be told from a new one";
+                promises.push((&channel.part, Guarantee::AtLeastOnce(why)));
+            }
             let destination = sink.and_then(|(sink, _)| sink.deduplicated_by.as_ref());
             let is_shared = |(other, _): &(&Part, _)| other.deduplicated_by.as_ref() == destination;
             if sinks.len() > 1 && (destination.is_none() || !sinks.iter().flatten().all(is_shared)) {
@@ -166,10 +171,6 @@ fn intake_promises<'a>(
         return promises;
     }
     let goes_by_ids = matches!(source.part.guarantee, Guarantee::ExactlyOnceWithLogchute(_));
-    if goes_by_ids && !channel.keeper.factory.remembers_producers() {
-        let why = "only a file channel can tell that a sender's request has come again";
-        promises.push((&channel.part, Guarantee::AtLeastOnce(why)));
-    }
     if !goes_by_ids && routing.interceptors.max_expansion().is_none() {
         let why = "its interceptors can make more events than fit one transaction";
         promises.push((&source.part, Guarantee::AtLeastOnce(why)));

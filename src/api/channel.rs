@@ -143,6 +143,11 @@ pub struct EventId {
     pub sequence: u64,
 }
 
+impl EventId {
+    /// No event has this sequence number.
+    pub(crate) const NEVER_GIVEN: u64 = u64::MAX;
+}
+
 impl std::fmt::Display for EventId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:016x}{:016x}", self.incarnation, self.sequence)
@@ -169,7 +174,13 @@ pub trait Take {
         None
     }
 
-    /// Whether any other take, now or before a restart, can have had an event with this id. If not, a destination
+    /// An event's id, if the next agent may leave out what comes under it again. A take that gives these also
+    /// implements [`another_may_have_had`](Self::another_may_have_had).
+    fn id_to_forward(&self, _index: usize) -> Option<EventId> {
+        None
+    }
+
+    /// Whether any other take, now or before a restart, can have had an event with this id. If not, an agent
     /// that knows the id has it from a copy of this process, such as a virtual machine that was cloned while it ran.
     fn another_may_have_had(&self, _id: EventId) -> bool {
         true
@@ -239,8 +250,9 @@ pub trait ChannelFactory: Send + Sync {
     /// What a crash does to queued events.
     fn guarantee(&self) -> Guarantee;
 
-    /// Whether the channel remembers the ids of [`Channel::start_put_batch_once`].
-    fn remembers_producers(&self) -> bool {
+    /// Whether a hop to or from the channel can be exactly once: it implements [`Channel::known_ids`] and
+    /// [`Take::id_to_forward`].
+    fn has_exact_hops(&self) -> bool {
         false
     }
 

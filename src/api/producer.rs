@@ -8,6 +8,8 @@ pub struct ProducerIds {
     producer: String,
     /// In order, with a gap between each and the next.
     ranges: Vec<Range<u64>>,
+    /// Of the event with the highest id, or 0. It shows a producer that has given that id to another event too.
+    pub(crate) checksum: u32,
 }
 
 impl ProducerIds {
@@ -27,7 +29,7 @@ impl ProducerIds {
             }
             is_joined
         });
-        Self { producer: producer.into(), ranges }
+        Self { producer: producer.into(), ranges, checksum: 0 }
     }
 
     /// The producer's name.
@@ -38,6 +40,10 @@ impl ProducerIds {
     /// The ids, in order, as the fewest ranges.
     pub fn ranges(&self) -> &[Range<u64>] {
         &self.ranges
+    }
+
+    pub(crate) fn highest(&self) -> Option<u64> {
+        Some(self.ranges.last()?.end - 1)
     }
 
     /// Whether `id` is one of them.
@@ -55,7 +61,7 @@ impl ProducerIds {
                 ranges[touched.clone()].iter().flat_map(|it| [it.start..gone.start, gone.end..it.end]);
             ranges.splice(touched, Vec::from_iter(rests.filter(|range| !range.is_empty())));
         }
-        Self { producer: self.producer.clone(), ranges }
+        Self { producer: self.producer.clone(), ranges, ..*self }
     }
 }
 

@@ -137,6 +137,11 @@ impl<'a> EventIds<'a> {
         self.0?.event_id(index)
     }
 
+    /// See [`Take::id_to_forward`].
+    pub fn to_forward(self, index: usize) -> Option<EventId> {
+        self.0?.id_to_forward(index)
+    }
+
     /// See [`Take::another_may_have_had`].
     pub fn another_take_may_have_had(self, id: EventId) -> bool {
         self.0.is_none_or(|take| take.another_may_have_had(id))
@@ -173,12 +178,6 @@ impl<'a> Delivery<'a> {
             let Origin { channel, sequences } = self.origin?;
             Some(EventId { incarnation: channel, sequence: *sequences.get(index)? })
         })
-    }
-
-    /// An event's id, if a destination may drop what comes under it again. That is not so for what version 1 put:
-    /// those ids go by the channel alone, and each clone of it gave them to other events.
-    pub fn unique_id(&self, index: usize) -> Option<EventId> {
-        self.ids.get(index).filter(|id| self.origin.is_none_or(|origin| origin.channel != id.incarnation))
     }
 
     /// Dead-letters an event that can never be delivered. Never call it because of an outage.

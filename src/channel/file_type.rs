@@ -219,7 +219,7 @@ impl ChannelFactory for Options {
         }
     }
 
-    fn remembers_producers(&self) -> bool {
+    fn has_exact_hops(&self) -> bool {
         true
     }
 

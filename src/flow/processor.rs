@@ -211,11 +211,11 @@ impl Intake for ChannelProcessor {
         if ids.is_empty() {
             return self.put(batch, &[]).map(|_| Vec::new());
         }
-        let ids = SenderIds::look_up(ids, batch.len(), &self.routing, &self.required)
+        let ids = SenderIds::look_up(batch, ids, &self.routing, &self.required)
             .inspect_err(|error| self.monitor.count_put(batch.len() as u64, Some(error)))?;
         self.process(Attempt { batch, cursors: &[], ids: Some(&ids), until: Until::Committed })?;
-        self.monitor.count(Fate::Filtered, "duplicate", ids.duplicates().count() as u64);
-        Ok(ids.highest_known())
+        self.monitor.count(Fate::Filtered, "duplicate", ids.duplicates() as u64);
+        Ok(ids.known())
     }
 
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> PutResult {

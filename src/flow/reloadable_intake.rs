@@ -136,12 +136,13 @@ impl Intake for ReloadableIntake {
 
     fn put_once(&self, batch: &Batch, ids: &[Option<EventId>]) -> Result<Vec<EventId>, ChannelError> {
         let mut tries = 0;
-        let known = self.put_through(|processor| {
+        let mut known = self.put_through(|processor| {
             tries += 1;
             processor.put_once(batch, ids)
         })?;
         // A second try meets the ids that the first has stored, which the sender would not expect to be known.
-        Ok(if tries == 1 { known } else { Vec::new() })
+        known.retain(|id| tries == 1 || id.sequence == EventId::NEVER_GIVEN);
+        Ok(known)
     }
 
     fn start_put(&self, batch: &Batch, cursors: &[CursorUpdate]) -> Result<Receipt, ChannelError> {

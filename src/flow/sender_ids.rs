@@ -13,7 +13,11 @@ use super::required::RequiredChannels;
 use crate::api::{ChannelError, EventId, ProducerIds};
 use crate::event::Batch;
 
+/// Each run of one incarnation's events takes a transaction. Those after this many are put without their ids.
+const MAX_RUNS: usize = 64;
+
 pub(super) struct SenderIds<'a> {
+    batch: &'a Batch,
     ids: &'a [Option<EventId>],
     division: Option<u32>,
     is_stable: bool,
@@ -21,8 +25,8 @@ pub(super) struct SenderIds<'a> {
     remembering: Vec<usize>,
     /// For each event, whether it is left out of any channel.
     is_duplicate: Vec<Cell<bool>>,
-    /// The highest id that a channel knew beforehand, of the incarnation that put the latest event.
-    highest_known: Option<EventId>,
+    /// Each run of one incarnation's events, and the highest id that a channel knew of it beforehand.
+    runs: Vec<(Range<usize>, Option<EventId>)>,
 }
 
 /// The ids of one transaction.
@@ -38,39 +42,43 @@ pub(super) struct PartIds<'a> {
 impl<'a> SenderIds<'a> {
     /// Finds the events that need nothing more, and waits until those are committed.
     pub fn look_up(
+        batch: &'a Batch,
         ids: &'a [Option<EventId>],
-        events: usize,
         routing: &Routing,
         channels: &RequiredChannels,
     ) -> Result<Self, ChannelError> {
+        let ids = &ids[..batch.len().min(ids.len())];
+        // No range holds the highest number.
+        let ids = &ids[..ids.iter().take_while(|id| id.is_none_or(|id| id.sequence < u64::MAX)).count()];
         let mut found = Self {
-            ids: &ids[..events.min(ids.len())],
+            batch,
+            ids,
             division: routing.division(),
             is_stable: routing.is_stable_by_id(),
             remembering: Vec::new(),
-            is_duplicate: vec![Cell::new(false); events],
-            highest_known: None,
+            is_duplicate: vec![Cell::new(false); batch.len()],
+            runs: Vec::new(),
         };
-        let latest = found.ids.iter().flatten().max_by_key(|id| id.sequence).map(|id| id.incarnation);
         let mut first = 0;
-        for run in found.ids.chunk_by(|one, next| incarnation(*one) == incarnation(*next)) {
+        for run in ids.chunk_by(|one, next| incarnation(*one) == incarnation(*next)).take(MAX_RUNS) {
+            let events = first..first + run.len();
+            first = events.end;
             if let Some(incarnation) = incarnation(run[0]) {
-                let highest = found.look_up_run(incarnation, first..first + run.len(), channels)?;
-                found.highest_known =
-                    found.highest_known.max(highest.filter(|_| latest == Some(incarnation)));
+                let highest = found.look_up_run(incarnation, events.clone(), channels)?;
+                found.runs.push((events, highest.map(|sequence| EventId { incarnation, sequence })));
             }
-            first += run.len();
         }
-        Ok(found)
+        Ok(Self { ids: &ids[..first], ..found })
     }
 
-    /// Returns the highest id that a channel knows of the incarnation.
+    /// Returns the highest number that a channel knows of the incarnation. If this put has another event
+    /// under that, it is one that the sender cannot have given out.
     fn look_up_run(
         &mut self,
         incarnation: u64,
         events: Range<usize>,
         channels: &RequiredChannels,
-    ) -> Result<Option<EventId>, ChannelError> {
+    ) -> Result<Option<u64>, ChannelError> {
         let (producer, mut known) = (self.producer(incarnation), Vec::new());
         self.remembering.clear();
         for (lane, channel) in channels.iter() {
@@ -79,13 +87,19 @@ impl<'a> SenderIds<'a> {
                 known.push((channel, ticket, ids));
             }
         }
-        let needed = if self.is_stable { channels.iter().count().max(1) } else { 1 };
-        let highest = known.iter().filter_map(|(.., ids)| Some(ids.ranges().last()?.end - 1)).max();
-        let mut has_duplicates = false;
+        let Some((.., furthest)) = known.iter().max_by_key(|(.., ids)| ids.highest()) else {
+            return Ok(None);
+        };
+        let needed = if self.is_stable { channels.iter().count() } else { 1 };
+        let (mut highest, mut has_duplicates) = (furthest.highest(), false);
         for index in events {
-            if let Some(id) = self.get(index).filter(|id| Some(id.sequence) <= highest)
-                && known.iter().filter(|(.., ids)| ids.contains(id.sequence)).count() >= needed
-            {
+            let Some(id) = self.get(index).filter(|id| Some(id.sequence) <= furthest.highest()) else {
+                continue;
+            };
+            if Some(id.sequence) == furthest.highest() && self.checksum(index) != furthest.checksum {
+                highest = Some(EventId::NEVER_GIVEN);
+            }
+            if known.iter().filter(|(.., ids)| ids.contains(id.sequence)).count() >= needed {
                 self.is_duplicate[index].set(true);
                 has_duplicates = true;
             }
@@ -93,7 +107,13 @@ impl<'a> SenderIds<'a> {
         if has_duplicates {
             known.iter().try_for_each(|(channel, ticket, _)| channel.wait(*ticket))?;
         }
-        Ok(highest.map(|sequence| EventId { incarnation, sequence }))
+        Ok(highest)
+    }
+
+    fn checksum(&self, index: usize) -> u32 {
+        let (event, mut hasher) = (self.batch.at(index), crc32fast::Hasher::new());
+        [event.headers.encoded(), event.body].into_iter().for_each(|bytes| hasher.update(bytes));
+        hasher.finalize()
     }
 
     fn producer(&self, incarnation: u64) -> String {
@@ -104,16 +124,15 @@ impl<'a> SenderIds<'a> {
     }
 
     pub fn get(&self, index: usize) -> Option<EventId> {
-        // No range holds the highest number.
-        self.ids.get(index)?.filter(|id| id.sequence < u64::MAX)
+        *self.ids.get(index)?
     }
 
     pub fn is_duplicate(&self, index: usize) -> bool {
         self.is_duplicate[index].get()
     }
 
-    pub fn duplicates(&self) -> impl Iterator<Item = EventId> {
-        (0..self.ids.len()).filter(|index| self.is_duplicate(*index)).filter_map(|index| self.get(index))
+    pub fn duplicates(&self) -> usize {
+        self.is_duplicate.iter().filter(|it| it.get()).count()
     }
 
     /// Whether all are new, and of one incarnation.
@@ -124,21 +143,27 @@ impl<'a> SenderIds<'a> {
     }
 
     /// What [`Intake::put_once`](crate::api::Intake::put_once) returns.
-    pub fn highest_known(&self) -> Vec<EventId> {
-        let duplicate = self.duplicates().max_by_key(|id| id.sequence);
-        duplicate.into_iter().chain(duplicate.and(self.highest_known)).collect()
+    pub fn known(&self) -> Vec<EventId> {
+        let of_run = |(events, highest): &(Range<usize>, Option<EventId>)| {
+            let duplicates = events.clone().filter(|index| self.is_duplicate(*index));
+            let duplicate = duplicates.filter_map(|index| self.get(index)).max();
+            [duplicate, duplicate.and(*highest)]
+        };
+        self.runs.iter().flat_map(of_run).flatten().collect()
     }
 
     /// The ids of the events at `origins`, which are all of one incarnation, unless none has any.
     pub fn part(
         &'a self,
-        origins: impl Iterator<Item = usize>,
+        origins: impl Iterator<Item = usize> + Clone,
         origin_of: &'a dyn Fn(usize, usize) -> usize,
         has_dead_letters: bool,
     ) -> Option<PartIds<'a>> {
-        let mut ids = origins.filter_map(|index| self.get(index)).peekable();
-        let producer = self.producer(ids.peek()?.incarnation);
-        let all = ProducerIds::from_ranges(producer, ids.map(|id| id.sequence..id.sequence + 1));
+        let ids = origins.filter_map(|index| Some((self.get(index)?, index)));
+        let (highest, index) = ids.clone().max()?;
+        let ranges = ids.map(|(id, _)| id.sequence..id.sequence + 1);
+        let mut all = ProducerIds::from_ranges(self.producer(highest.incarnation), ranges);
+        all.checksum = self.checksum(index);
         Some(PartIds { put: self, all, origin_of, has_dead_letters })
     }
 }

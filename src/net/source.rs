@@ -87,7 +87,7 @@ impl EventDrivenSource for ListeningSource {
 
     fn guarantee(&self) -> Guarantee {
         if self.listen.takes_ids {
-            let why = "if an answer is lost, Flume, a client, or an agent with a channel in memory repeats that request";
+            let why = "a sender that misses the answer repeats events, unless it is logchute after 0.1.0 with a file channel";
             return Guarantee::ExactlyOnceWithLogchute(why);
         }
         self.listen.ack_mode.guarantee()

@@ -24,7 +24,7 @@ const PROTOCOL: &str = concat!(
     r#""response":"Status"}}}"#,
 );
 const MAX_PROTOCOL_BYTES: usize = 64 << 10;
-/// In a reply. A source names two.
+/// In a reply. A source names two for each incarnation in the request that it looks at.
 const MAX_KNOWN_IDS: usize = 1024;
 
 /// A handshake's metadata with this key asks how many events commit atomically, and the reply's says it,

@@ -40,7 +40,8 @@ impl OutgoingIds {
     ) -> Result<(), ComponentError> {
         loop {
             let is_own = |id: &EventId| !self.shared.contains(&id.incarnation);
-            let ids = Vec::from_iter((0..batch.len()).map(|index| delivery.unique_id(index).filter(is_own)));
+            let ids =
+                Vec::from_iter((0..batch.len()).map(|index| delivery.ids.to_forward(index).filter(is_own)));
             let mut known = Vec::new();
             let outcome = send(delivery, &ids, &mut known);
             let foreign =
@@ -49,7 +50,7 @@ impl OutgoingIds {
             self.shared.insert(incarnation);
             log::warn!(
                 "sink {}: the next agent has had other events under this agent's ids, most likely since this machine \
-                 was cloned or set back while it ran. Nothing is lost, but a crash can repeat events until you restart this agent",
+                 was cloned or set back while it ran. Nothing is lost, but a crash can repeat the events that it queues before its next start",
                 self.sink
             );
             delivery.store.store(&[CursorUpdate::set(format!("{SHARED_KEY}{incarnation:016x}"), 1, [])])?;

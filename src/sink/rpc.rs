@@ -120,11 +120,11 @@ impl Sink for RpcSink {
     }
 
     fn guarantee(&self) -> Guarantee {
-        match (self.options.protocol, &self.options.hosts[..]) {
-            (Protocol::Avro, [_]) => Guarantee::ExactlyOnceWithLogchute(
-                "if an answer is lost, Flume, or an agent without a file channel, stores that request again",
+        match self.options.protocol {
+            _ if self.deduplicated_by().is_some() => Guarantee::ExactlyOnceWithLogchute(
+                "a lost answer repeats events, unless the peer is one logchute after 0.1.0 with a file channel",
             ),
-            (Protocol::Avro, _) => {
+            Protocol::Avro => {
                 Guarantee::AtLeastOnce("a request whose answer is lost may go to another host too")
             }
             _ => Guarantee::AtLeastOnce("a request whose answer is lost is sent again"),
@@ -133,7 +133,8 @@ impl Sink for RpcSink {
 
     fn deduplicated_by(&self) -> Option<String> {
         match (self.options.protocol, &self.options.hosts[..]) {
-            (Protocol::Avro, [only]) => Some(format!("avro://{only}")),
+            // An interval says that a load balancer has the address.
+            (Protocol::Avro, [only]) if self.reset_interval.is_zero() => Some(format!("avro://{only}")),
             _ => None,
         }
     }

@@ -195,7 +195,7 @@ fn a_duplicate_is_not_acknowledged_while_its_original_may_yet_fail() {
 fn a_retry_is_told_the_highest_ids_that_were_known() {
     let receiver = Receiver::start(&SimDisk::new(1), "", None, 100);
     assert_eq!(receiver.send(20..40).unwrap(), []);
-    assert_eq!(receiver.send(15..30).unwrap(), [id(29), id(39)]);
+    assert_eq!(receiver.send(15..30).unwrap(), [id(24), id(24), id(29), id(39)]);
 }
 
 #[test]
@@ -237,4 +237,13 @@ fn channels_that_refused_learn_no_id_before_its_dead_letter_is_kept() {
     let receiver = start(&disk.crash(Crash::Kill));
     receiver.send(0..2).unwrap();
     assert_eq!(receiver.take_all(), [vec![0], vec![], vec![], vec![1]]);
+}
+
+#[test]
+fn a_request_of_countless_incarnations_takes_few_transactions() {
+    let receiver = Receiver::start(&SimDisk::new(1), "selector.optional = c1 c2", None, 10_000);
+    let ids = Vec::from_iter((0..1000).map(|incarnation| Some(EventId { incarnation, sequence: 0 })));
+    receiver.intake.put_once(&batch(["1"; 1000]), &ids).unwrap();
+    let stats = receiver.channels[0].stats();
+    assert!(stats.events == 1000 && stats.syncs < 100, "{stats:?}");
 }

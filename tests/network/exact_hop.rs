@@ -3,6 +3,7 @@
 use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use logchute::FileChannel;
 use logchute::api::{Channel, Environment, EventDrivenSource, Fate};
@@ -86,11 +87,18 @@ fn restored_and_cloned_senders_repeat_no_old_event_and_lose_no_new_one() {
     let (collector, disk) = (Collector::start(), SimDisk::new(1));
     let sender = open(&disk);
     put(&sender, &numbered(0..10));
-    let backups = [1, 2].map(|variant| disk.image(Crash::Kill, variant));
-    collector.forward(&sender, 10..20);
-    collector.forward(&open(&backups[0]), 20..30);
-    collector.forward(&open(&backups[1]), 30..40);
-    assert_eq!(collector.stored(), lines(0..40));
+    // A copy of its files, which goes on to put more.
+    let backup = SimDisk::new(2);
+    backup.advance_clock(Duration::from_secs(60));
+    disk.files().iter().for_each(|path| backup.write(path, disk.read(path).unwrap()).unwrap());
+    put(&sender, &numbered(10..20));
+    collector.sink(&sender).step(15, false).unwrap();
+    sender.close().unwrap();
+    let clone = disk.image(Crash::Kill, 1);
+    collector.forward(&open(&disk), 20..30);
+    collector.forward(&open(&backup), 30..40);
+    collector.forward(&open(&clone), 40..50);
+    assert_eq!(collector.stored(), lines(0..50));
 }
 
 #[test]
@@ -103,11 +111,27 @@ fn a_sender_that_was_copied_while_it_ran_loses_nothing() {
     collector.sink(&level).drain(12).unwrap();
     // Its first request went to the old connection, so those events may be known. Later ones may not.
     put(&behind, &numbered(24..36));
-    behind.start_take().fill(4, usize::MAX, Default::default()).unwrap();
+    behind.start_take().fill(4, usize::MAX, Duration::ZERO).unwrap();
     collector.sink(&behind).step(4, true).unwrap();
     // A restart must not make it forget that.
     collector.forward(&open(&disks[2].crash(Crash::Kill)), 36..40);
     assert_eq!(collector.stored(), lines(0..40));
+}
+
+#[test]
+fn a_copy_that_has_come_further_or_was_restarted_loses_nothing() {
+    let (collector, disks) = (Collector::start(), [(); 3].map(|()| SimDisk::new(1)));
+    let [first, further, restarted] = disks.each_ref().map(open);
+    collector.forward(&first, 0..5);
+    put(&restarted, &numbered(5..8));
+    collector.forward(&open(&disks[2].crash(Crash::Kill)), 8..10);
+    put(&further, &numbered(10..20));
+    further.start_take().fill(10, usize::MAX, Duration::ZERO).unwrap();
+    collector.sink(&further).drain(10).unwrap();
+    let mut stored = collector.stored();
+    stored.sort();
+    stored.dedup();
+    assert_eq!(stored, lines(0..20));
 }
 
 #[test]
@@ -118,7 +142,12 @@ fn clones_of_a_version_1_channel_lose_nothing() {
         let archive = include_bytes!("../crash/version-1-channel.tar.gz");
         tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(dir.path()).unwrap();
         let data_dirs = ["data-0", "data-1"].map(|name| dir.path().join(name)).into();
-        let sender = FileChannel::open_with(Options { data_dirs, ..Options::new(dir.path()) }).unwrap();
+        let sender = FileChannel::open_with(Options {
+            data_dirs,
+            sync_interval: Some(Duration::from_secs(5)),
+            ..Options::new(dir.path())
+        })
+        .unwrap();
         let backlog = sender.len();
         collector.sink(&sender).drain(100).unwrap();
         backlog
@@ -176,6 +205,7 @@ fn check_says_what_it_takes_to_repeat_nothing() {
         (&[1, 1], "a1.sinks = k0 k1", exact),
         (&[1, 2], "a1.sinks = k0 k1", inexact),
         (&[1], "a1.sinks.k0.type = thrift", inexact),
+        (&[1], "a1.sinks.k0.reset-connection-interval = 60", inexact),
         (&[1], "a1.sources.r1.type = thrift", inexact),
         (
             &[1],

@@ -131,6 +131,10 @@ impl ChannelFactory for Options {
         Ok(Arc::new(channel))
     }
 
+    fn has_exact_hops(&self) -> bool {
+        self.memory.capacity == 0
+    }
+
     fn transaction_capacity(&self) -> usize {
         self.memory.transaction_capacity
     }

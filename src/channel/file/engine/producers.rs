@@ -21,7 +21,7 @@ const MAX_NAME_BYTES: u64 = 128;
 const EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// It holds the channel's next sequence number, the time in seconds and its [`damage_mark`], as of the producer's last put.
-/// Then come the ranges of ids, each as its distance from the one before and its length.
+/// Then come the ranges of ids, each as its distance from the one before and its length, and the ids' checksum.
 const VERSION: u8 = 1;
 
 pub(crate) fn check_name(ids: &ProducerIds) -> Result<(), Limit> {
@@ -52,9 +52,14 @@ pub(crate) fn admit(
     let (highest, mut end) = (highest_that_fit(all.ranges()), 0);
     let (owner, damage) = (format!("{PRODUCER_PREFIX}{name}"), damage_mark(state));
     let update = CursorUpdate::encode(KEY, VERSION, |out| {
-        out.number(arrival).number(seconds(time)).number(damage).list(highest.iter(), |out, range| {
-            out.number(range.start - std::mem::replace(&mut end, range.end)).number(range.end - range.start)
-        })
+        out.number(arrival)
+            .number(seconds(time))
+            .number(damage)
+            .list(highest.iter(), |out, range| {
+                out.number(range.start - std::mem::replace(&mut end, range.end))
+                    .number(range.end - range.start)
+            })
+            .number(if ids.highest() > known.highest() { ids.checksum } else { known.checksum })
     });
     let eviction = if is_new { make_room(state) } else { None };
     Ok(eviction.into_iter().chain([Record::Cursor { owner, update }]).collect())
@@ -66,8 +71,11 @@ pub(crate) fn stored_ids(state: &State, name: &str) -> Option<ProducerIds> {
     let cursor = cursors.into_iter().find(|cursor| cursor.key == KEY)?;
     // After damage, the retry of a lost event must get in.
     let (damage, is_sound) = (damage_mark(state), !cursor.suspect);
-    let ranges = cursor.decode(|version, fields| decode(version, fields, damage)).ok().filter(|_| is_sound);
-    Some(ProducerIds::from_ranges(name, ranges.unwrap_or_default()))
+    let stored = cursor.decode(|version, fields| Some((decode(version, fields, damage)?, fields.number()?)));
+    let (ranges, checksum) = stored.ok().filter(|_| is_sound).unwrap_or_default();
+    let mut ids = ProducerIds::from_ranges(name, ranges);
+    ids.checksum = checksum;
+    Some(ids)
 }
 
 /// A retry is most likely one of the latest puts.

@@ -3,17 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::evidence;
 use super::shared::{Engine, TakeQueue};
 use super::tickets::Stage;
-use crate::api::ChannelError;
+use crate::api::{ChannelError, EventId};
 use crate::channel::file::format::queue::Span;
 use crate::channel::file::format::record::Record;
 use crate::channel::file::read::reader::LostSpan;
 use crate::channel::sync::Timeout;
 use crate::event::{Batch, EventRef};
+use crate::fs::At;
 
 /// What a take transaction holds.
 #[derive(Debug, Default)]
@@ -148,6 +149,30 @@ impl Engine {
             }
         }
         Ok(None)
+    }
+
+    /// Whether a take other than `held` can have had an event with this id.
+    pub fn may_have_given_out(&self, EventId { incarnation, sequence }: EventId, held: &HeldEvents) -> bool {
+        let mut from_it = self.lineage.iter().skip_while(|it| it.id != incarnation);
+        match (from_it.next(), from_it.next()) {
+            (None, _) => true,
+            (Some(_current), None) => {
+                sequence < self.first_untaken.load(SeqCst)
+                    && !held.first_taken.iter().any(|it| it.contains(&sequence))
+            }
+            // It went on past its end here if these files are a backup that was made while it ran.
+            (Some(ended), Some(next)) => {
+                sequence < next.first_seq
+                    || sequence < EventId::NEVER_GIVEN && self.was_copied_since(ended.opened)
+            }
+        }
+    }
+
+    fn was_copied_since(&self, time: SystemTime) -> bool {
+        let dir = &self.options.data_dirs[0];
+        let found =
+            self.options.fs.metadata(dir).at("examine", dir).inspect_err(|error| log::warn!("{error}"));
+        found.is_ok_and(|found| found.created > Some(time))
     }
 
     /// Sets the segments aside and makes the loss durable, before anyone steps over it.

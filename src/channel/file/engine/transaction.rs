@@ -1,6 +1,5 @@
 //! Put and take transactions. Using one after its commit does not compile, and dropping one rolls it back.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::log::{LockedLog, SharedLog};
@@ -177,10 +176,15 @@ impl Take for TakeTransaction<'_> {
         Some(EventId { incarnation: self.engine.lineage.of_event(sequence)?.id, sequence })
     }
 
-    fn another_may_have_had(&self, EventId { incarnation, sequence }: EventId) -> bool {
-        let is_untaken = sequence >= self.engine.first_untaken.load(SeqCst);
-        let is_first = is_untaken || self.held.first_taken.iter().any(|it| it.contains(&sequence));
-        !is_first || self.engine.lineage.latest().is_none_or(|it| it.id != incarnation)
+    fn id_to_forward(&self, index: usize) -> Option<EventId> {
+        let sequence = self.sequence(index)?;
+        // The ids of version 1 go by the channel alone, and each clone of it gave them to other events.
+        let maker = self.engine.lineage.of_event(sequence).filter(|it| !it.is_version_1())?;
+        Some(EventId { incarnation: maker.id, sequence })
+    }
+
+    fn another_may_have_had(&self, id: EventId) -> bool {
+        self.engine.may_have_given_out(id, &self.held)
     }
 
     fn release(&mut self) {
