@@ -465,3 +465,17 @@ fn a_log_waits_for_its_copy_while_the_archive_of_another_is_unpacked() {
     assert_eq!(rig.take().len(), 10);
     assert_eq!(rig.read_for_a_minute(), text("a", 10..40) + &text("b", 0..2));
 }
+
+#[test]
+fn a_deleted_log_that_cannot_be_measured_is_kept_open() {
+    let mut rig = Rig::taildir("app.log", &[]);
+    rig.append("app.log", text("a", 0..1));
+    rig.poll();
+    rig.append("app.log", text("a", 1..3));
+    rig.remove("app.log");
+    // The first look, at its name, finds it gone.
+    rig.disk.inject(Fault::io_error(Op::Stat).on("app.log").after(1));
+    let early = rig.read_for_a_minute();
+    rig.disk.clear_faults();
+    assert_eq!(early + &rig.read_for_a_minute(), text("a", 0..3));
+}

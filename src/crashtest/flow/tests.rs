@@ -9,7 +9,7 @@ use super::oracle::Oracle;
 use super::output::OutputFile;
 use super::script::{Act, ChannelKind, Habits, Script, Settings, SinkKind, Step, Writing};
 use super::{Tally, explain};
-use crate::fs::sim::Crash;
+use crate::fs::sim::{Crash, Op};
 
 #[test]
 fn a_seed_leads_to_the_same_disks_each_time() {
@@ -43,6 +43,21 @@ fn a_disk_that_drops_syncs_is_caught_and_the_steps_are_shrunk() {
         finding.message.contains("line 0 is still in the logs") && finding.steps.len() == 1,
         "{finding:?}"
     );
+}
+
+#[test]
+fn a_linked_log_that_fails_to_open_is_not_taken_for_a_rotated_one() {
+    let (write, random) =
+        (Step::Program(0, Act::Write { lines: 25, ends: true, syncs: true }), Script::random(0));
+    let habits = Habits { is_linked: true, copies: true, keeps: 100, longest_line: 120, ..plain_habits() };
+    let settings = Settings { channel: ChannelKind::File, ..random.settings };
+    for (seed, times) in (0..8).flat_map(|seed| (1..5).map(move |times| (seed, times))) {
+        let fail = Step::Fail { volume: Volume::Logs, op: Op::Open, after: 0, times };
+        let rotate = Step::Meanwhile(0, Act::Rotate { between: 0, syncs: true }, 60);
+        let steps = vec![write, Step::Settle, Step::Stop, fail, rotate, Step::Poll(3)];
+        let script = Script { seed, programs: vec![habits], settings, steps, hop: None, ..random.clone() };
+        script.run_into(&mut Tally::default()).unwrap();
+    }
 }
 
 /// Three lines, of which the last was written in two parts.

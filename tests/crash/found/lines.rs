@@ -287,3 +287,23 @@ fn a_loss_is_counted_once_though_the_incarnation_that_met_it_has_lost_its_snapsh
     let channel = open(&disk);
     assert_eq!((drain(&channel), channel.stats().lost_events), (Vec::from_iter(1..6), 1));
 }
+
+#[test]
+fn a_segment_of_the_old_line_is_a_stray_though_the_new_line_has_lost_its_snapshots() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..2).and_then(|()| channel.maintain()).unwrap();
+    let restored = disk.image(Crash::Kill, 1);
+    put(&channel, 2..200).and_then(|()| channel.close()).unwrap();
+    let next = segment_of(&disk, 2);
+    assert!(next.to_str().unwrap().contains("/0000000002-"), "{next:?}");
+    let channel = open(&restored);
+    put(&channel, 200..202).unwrap();
+    let restored = restored.crash(Crash::Kill);
+    ruin_snapshots(&restored, &segment_of(&restored, 200));
+    cut(&restored, CHECKPOINT);
+    drop(open(&restored));
+    restored.write(&next, disk.read(&next).unwrap()).unwrap();
+    repair(&restored, Layout::default());
+    assert_eq!(drain(&open(&restored)), [0, 1, 200, 201].into_iter().chain(2..200).collect::<Vec<_>>());
+}

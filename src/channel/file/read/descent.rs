@@ -147,7 +147,10 @@ fn name_lost_incarnations(opener: &Opener, listing: &Listing, replay: &mut Repla
         firsts.push(Incarnation { key, ..Incarnation::new(id, file.number, first_seq) });
     }
     for next in firsts.into_iter().rev() {
-        lineage.close(*channel_id, (next.first_segment, 0));
+        // A start skips one number. Unless a segment is missing, what turns up past its parent's end is then a stray.
+        let before = next.first_segment.saturating_sub(2)..next.first_segment;
+        let end = replay.segment_ends.iter().rfind(|(segment, _)| before.contains(segment));
+        lineage.close(*channel_id, end.copied().unwrap_or((next.first_segment, 0)));
         let first_seq = next.first_seq.max(lineage.latest().map_or(0, |it| it.first_seq));
         lineage.begin(Incarnation { first_seq, ..next });
     }

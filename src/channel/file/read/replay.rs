@@ -61,6 +61,8 @@ pub(crate) struct Replay {
     pub unfinished: Vec<Unfinished>,
     /// Where the last frame ends that replay has seen.
     pub end: Option<Place>,
+    /// Where the whole transactions end in each segment that has any.
+    pub segment_ends: Vec<Place>,
     /// Why `state` lacks the encrypted cursors.
     pub undecrypted: Option<DecryptError>,
 }
@@ -222,6 +224,7 @@ impl<'a> Replayer<'a> {
         if end > 0 {
             let first = self.replay.sources.as_ref().map_or(file.number, |sources| *sources.start());
             self.replay.sources = Some(first..=file.number);
+            self.replay.segment_ends.push((file.number, end));
         }
         // A clean stop speaks for its own segment and the one prepared after it. A start never uses that one.
         let is_next = self.replay.end.is_some_and(|(last, _)| file.number <= last + 1);

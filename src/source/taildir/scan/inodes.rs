@@ -36,7 +36,10 @@ impl DirScan<'_> {
             if is_same && candidate.group.is_some() && files.place(key).is_some_and(is_outside) {
                 files.detach(key, self.now);
             }
-            if files.is_missing(key) && !files.has_place_for(candidate.metadata.id) {
+            if self.unchecked.contains(&key) {
+                // It is still under its own name, so to find it under a link's target is no sign of a rotation.
+                self.postpone(&path);
+            } else if files.is_missing(key) && !files.has_place_for(candidate.metadata.id) {
                 let may_be_uncut =
                     path == files[key].bookmark.path && candidate.metadata.len >= files[key].len;
                 let outcome = self.match_inode(key, &candidate);

@@ -257,6 +257,10 @@ impl<'a> DirScan<'a> {
         let Some(handle) = files.handle(key).filter(|_| !files[key].is_packed) else { return };
         let is_intact = handle.metadata().and_then(|metadata| self.refresh(key, &*handle, &metadata));
         let TailState { files, problems, .. } = &mut *self.state;
+        // It may have grown, so it is not closed for being quiet. A stale network handle never recovers, though.
+        if is_intact.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::StaleNetworkFileHandle) {
+            files[key].touch(self.now);
+        }
         if problems.or_stall("read", files.name(key), is_intact) == Some(false) {
             files[key].was_cut = true;
             files.close(key);
