@@ -46,6 +46,8 @@ pub mod flume;
 mod http;
 #[cfg(feature = "agent")]
 mod java;
+#[cfg(feature = "agent")]
+mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "inspect")]
@@ -56,6 +58,8 @@ mod net;
 pub mod rpc;
 #[cfg(any(feature = "network", feature = "hdfs", feature = "sql", feature = "jms"))]
 mod runtime;
+#[cfg(feature = "s3")]
+mod s3;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(feature = "tls")]

@@ -2,10 +2,12 @@
 
 use base64::Engine;
 use ureq::http::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE};
+use ureq::http::uri::InvalidUri;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
 use url::Url;
 
 use super::Body;
+use super::proxy::Proxy;
 use crate::config::{ConfigError, Context, Secret, Table};
 use crate::tls;
 
@@ -17,14 +19,16 @@ const MIN_SECRET_BYTES: usize = 4;
 const MIN_TOKEN_BYTES: usize = 12;
 const MAX_QUOTED_CHARS: usize = 300;
 
+#[derive(Clone)]
 pub(crate) struct Endpoint {
-    uri: Uri,
+    pub uri: Uri,
     /// The URL without what may be secret.
     pub origin: String,
     headers: HeaderMap,
     /// The longest first, so that none is left in pieces.
     secrets: Vec<String>,
     pub(super) tls: Option<tls::Client>,
+    pub(super) proxy: Option<Proxy>,
 }
 
 impl Endpoint {
@@ -70,11 +74,58 @@ impl Endpoint {
             secrets.extend(token.map(String::from));
             secrets.push(encoded);
         }
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let uri = url.as_str().parse().map_err(|cause| not_url(&cause))?;
         let tls = tls::Client::from_context(context, url.scheme() == "https")?;
-        Ok(Self { uri, origin: url.origin().ascii_serialization(), headers, secrets, tls })
+        let origin = url.origin().ascii_serialization();
+        let mut endpoint = Self { uri, origin, headers, secrets: Vec::new(), tls, proxy: None };
+        endpoint.hide(secrets);
+        Ok(endpoint)
+    }
+
+    /// One at a URL that is no secret, with no headers, and TLS as the system has it.
+    #[cfg(feature = "s3")]
+    pub fn plain(uri: Uri) -> Self {
+        let tls = (uri.scheme_str() == Some("https")).then(tls::Client::default);
+        let (origin, headers, secrets, proxy) = Default::default();
+        Self { uri: uri.clone(), origin, headers, secrets, tls, proxy }.moved_to(uri)
+    }
+
+    /// The same at another URL, of the same scheme.
+    #[cfg(feature = "s3")]
+    pub fn moved_to(&self, uri: Uri) -> Self {
+        let host = uri.authority().map_or("", |it| it.as_str());
+        Self { origin: format!("{}://{host}", uri.scheme_str().unwrap_or("http")), uri, ..self.clone() }
+    }
+
+    /// Keeps these out of what it quotes.
+    pub fn hide(&mut self, secrets: impl IntoIterator<Item = String>) {
+        self.secrets.extend(secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES));
+        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
+
+    /// Has requests go through the proxy whose URL `key` holds, if any.
+    pub fn use_proxy(
+        &mut self,
+        context: &Context,
+        key: &str,
+        url: Option<&Secret>,
+    ) -> Result<(), ConfigError> {
+        let Some(url) = url else { return Ok(()) };
+        let url = Url::parse(&url.0).ok().filter(|url| url.scheme() == "http");
+        let mut url =
+            url.ok_or_else(|| context.error(key, "is not a URL such as `http://proxy.example.com:3128`"))?;
+        let login = take_credentials(&mut url).map(|it| (base64::prelude::BASE64_STANDARD.encode(&it), it));
+        if let Some((encoded, plain)) = &login {
+            self.hide([encoded.clone(), plain.split_once(':').unwrap_or_default().1.to_owned()]);
+        }
+        let uri = url.as_str().parse().map_err(|cause| context.error(key, cause))?;
+        self.proxy = Some(Proxy { uri, login: login.map(|(encoded, _)| encoded) });
+        Ok(())
+    }
+
+    /// The URL's origin with this path and query.
+    pub fn uri_with(&self, path_and_query: &str) -> Result<Uri, InvalidUri> {
+        format!("{}{path_and_query}", self.origin).parse()
     }
 
     /// Adds the header that `key` holds to every request, unless a `headers.*` key sets it.

@@ -3,6 +3,7 @@
 //! It follows no redirect, which would turn a POST into a GET without the events, whose 200 would pass for delivery.
 
 mod endpoint;
+mod proxy;
 mod transport;
 
 use std::io::Read;
@@ -13,9 +14,7 @@ use std::time::Duration;
 pub(crate) use endpoint::Endpoint;
 use ureq::Agent;
 use ureq::http::header::EXPECT;
-use ureq::http::{HeaderValue, Response};
-pub(crate) use ureq::http::{Request, StatusCode, header};
-use ureq::unversioned::resolver::DefaultResolver;
+pub(crate) use ureq::http::{HeaderValue, Request, Response, StatusCode, header};
 
 use crate::api::ComponentError;
 use crate::tls::TlsError;
@@ -66,8 +65,8 @@ impl Client {
             .user_agent(concat!("logchute/", env!("CARGO_PKG_VERSION")))
             .build();
         let tls = endpoint.tls.as_ref().map(|tls| tls.config()).transpose()?;
-        let connector = transport::Connector { tls, write_timeout: request };
-        let agent = Agent::with_parts(config, connector, DefaultResolver::default());
+        let connector = transport::Connector { tls, write_timeout: request, proxy: endpoint.proxy.clone() };
+        let agent = Agent::with_parts(config, connector, proxy::Resolver(endpoint.proxy.clone()));
         let (endpoint, max_response_bytes) = (Arc::clone(endpoint), limits.max_response_bytes);
         Ok(Self { endpoint, agent, max_response_bytes, asks_first: AtomicBool::new(true) })
     }
@@ -88,7 +87,8 @@ impl Client {
         };
         let method = request.method().as_str().to_lowercase();
         let cause = self.endpoint.quote(cause.to_string().as_bytes());
-        Err(ComponentError::outage(format!("cannot {method} to {}: {cause}", self.endpoint.origin)))
+        let through = self.endpoint.proxy.as_ref().map(|it| format!(" through {it}")).unwrap_or_default();
+        Err(ComponentError::outage(format!("cannot {method} to {}{through}: {cause}", self.endpoint.origin)))
     }
 
     fn exchange(&self, mut request: Request<&[u8]>, asks_first: bool) -> Result<Response<Body>, ureq::Error> {

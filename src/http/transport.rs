@@ -13,6 +13,7 @@ use rustls::{ClientConfig, ClientConnection};
 use ureq::unversioned::transport::{self, Buffers, ConnectionDetails, LazyBuffers, NextTimeout, Transport};
 use ureq::{Error, Timeout};
 
+use super::proxy::Proxy;
 use crate::api::progress::note_sent;
 use crate::net::outgoing;
 
@@ -21,10 +22,13 @@ const MOMENT: Duration = Duration::from_millis(1);
 thread_local! {
     /// Where a failed write is put aside, so that the client goes on to read. A request stays on one thread.
     static FAILED_WRITE: Cell<Option<Error>> = const { Cell::new(None) };
+    /// Whether the next bytes to be sent begin a request.
+    static IS_AT_START: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes a request, and also returns the error of a write that failed on the way.
 pub(super) fn noting_failed_write<T>(request: impl FnOnce() -> T) -> (T, Option<Error>) {
+    IS_AT_START.set(true);
     (request(), FAILED_WRITE.take())
 }
 
@@ -32,6 +36,7 @@ pub(super) fn noting_failed_write<T>(request: impl FnOnce() -> T) -> (T, Option<
 pub(super) struct Connector {
     pub tls: Option<Arc<ClientConfig>>,
     pub write_timeout: Duration,
+    pub proxy: Option<Proxy>,
 }
 
 #[derive(Debug)]
@@ -39,6 +44,8 @@ pub(super) struct Connection {
     socket: Socket,
     tls: Option<ClientConnection>,
     buffers: LazyBuffers,
+    /// A proxy that reads the requests, and the server that they are for.
+    relay: Option<(Proxy, String)>,
 }
 
 #[derive(Debug)]
@@ -59,8 +66,12 @@ impl transport::Connector for Connector {
         let stream = outgoing::connect(addrs.iter().copied(), share.max(MOMENT)).map_err(failed)?;
         stream.set_write_timeout(Some(self.write_timeout))?;
         let mut socket = Socket { stream, read_deadline, has_failed_write: false };
-        let mut tls = None;
+        let (mut tls, server) = (None, uri.authority().map_or("", |it| it.as_str()));
         if let Some(config) = &self.tls {
+            if let Some(proxy) = &self.proxy {
+                let server = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(443));
+                proxy.open_tunnel(&mut socket, &server).map_err(failed)?;
+            }
             let name = crate::tls::server_name(uri.host().unwrap_or_default()).map_err(io::Error::other)?;
             let session =
                 tls.insert(ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?);
@@ -69,7 +80,8 @@ impl transport::Connector for Connector {
             }
         }
         let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
-        Ok(Some(Connection { tls, socket, buffers }))
+        let relay = self.proxy.clone().filter(|_| tls.is_none()).map(|proxy| (proxy, server.to_owned()));
+        Ok(Some(Connection { tls, socket, buffers, relay }))
     }
 }
 
@@ -80,6 +92,9 @@ impl Transport for Connection {
 
     fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), Error> {
         let bytes = &self.buffers.output()[..amount];
+        if let Some((proxy, server)) = self.relay.as_ref().filter(|_| IS_AT_START.take()) {
+            return Ok(self.socket.write_all(&proxy.address(bytes, server))?);
+        }
         let Some(tls) = &mut self.tls else { return Ok(self.socket.write_all(bytes)?) };
         let mut stream = rustls::Stream::new(tls, &mut self.socket);
         stream.write_all(bytes)?;

@@ -1,12 +1,14 @@
 //! The escapes in paths and topics: `%Y`, `%{header}`, `%[localhost]`.
 
+#![cfg_attr(not(all(feature = "s3", feature = "kafka")), allow(dead_code, reason = "each sink uses a part"))]
+
 use std::fmt::Write;
 use std::sync::LazyLock;
 
 use jiff::{Timestamp, ZonedDateTime};
 use regex::Regex;
 
-use crate::config::Choice;
+use crate::config::{Choice, ConfigError, Context};
 use crate::event::Headers;
 use crate::java::{self, Zone};
 
@@ -48,10 +50,15 @@ pub(super) struct Template {
 #[cfg(feature = "kafka")]
 impl Template {
     /// `unknown` is told of letters that stand for nothing.
-    pub fn parse(text: &str, zone: Zone, unknown: impl FnMut(char)) -> Result<Self, String> {
+    pub fn parse(
+        text: &str,
+        zone: Zone,
+        source: TimeSource,
+        unknown: impl FnMut(char),
+    ) -> Result<Self, String> {
         let [name] =
             Name::parse_path(text, unknown)?.try_into().map_err(|_| "must have no `/` and no `%D`")?;
-        Ok(Self { name, clock: Clock { zone, rounding: None, use_local_time: false } })
+        Ok(Self { name, clock: Clock { zone, rounding: None, source } })
     }
 
     /// Fills in `%[localhost]` and its like, which may need the network: call it at the start.
@@ -60,8 +67,8 @@ impl Template {
     }
 
     /// Sets `out` to the text for an event, or says why it has none. A missing header is empty.
-    pub fn fill(&self, headers: Headers<'_>, out: &mut String) -> Result<(), String> {
-        let time = self.name.needs_time().then(|| self.clock.time_of(headers, 0)).transpose()?;
+    pub fn fill(&self, headers: Headers<'_>, now_millis: i64, out: &mut String) -> Result<(), String> {
+        let time = self.name.needs_time().then(|| self.clock.time_of(headers, now_millis)).transpose()?;
         out.clear();
         self.name.render(headers, time.as_ref(), out).map_err(|_| "its time cannot be written".into())
     }
@@ -166,6 +173,15 @@ impl Choice for RoundUnit {
         &[("second", Self::Second), ("minute", Self::Minute), ("hour", Self::Hour)];
 }
 
+impl RoundUnit {
+    /// The rounding to the multiple of this unit that `key` holds.
+    pub fn step(self, context: &Context, key: &str, multiple: i32) -> Result<(i8, Self), ConfigError> {
+        let most = if self == Self::Hour { 24 } else { 60 };
+        let step = i8::try_from(multiple).ok().filter(|step| (1..=most).contains(step));
+        step.map(|step| (step, self)).ok_or_else(|| context.error(key, format!("must be from 1 to {most}")))
+    }
+}
+
 /// The time that an event's escapes show.
 pub(super) struct EventTime {
     millis: i64,
@@ -177,17 +193,25 @@ pub(super) struct Clock {
     pub zone: Zone,
     /// A positive step to round down to.
     pub rounding: Option<(i8, RoundUnit)>,
-    /// Whether the time is now, and not the `timestamp` header's.
-    pub use_local_time: bool,
+    pub source: TimeSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TimeSource {
+    /// The `timestamp` header, which every event must have.
+    Header,
+    HeaderOrNow,
+    Now,
 }
 
 impl Clock {
     /// The event's time, or why it has none.
     pub fn time_of(&self, headers: Headers<'_>, now_millis: i64) -> Result<EventTime, String> {
-        if self.use_local_time {
+        let text = headers.get("timestamp").filter(|_| self.source != TimeSource::Now);
+        if text.is_none() && self.source != TimeSource::Header {
             return self.at(now_millis).map_err(|error| format!("the clock's time is unusable: {error}"));
         }
-        let text = headers.get("timestamp").ok_or(
+        let text = text.ok_or(
             "an escape needs a time, and the event has no `timestamp` header; add the timestamp interceptor",
         )?;
         text.parse().ok().and_then(|millis| self.at(millis).ok()).ok_or_else(|| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::files::format::Encoder;
+use super::files::format::codec::{Codec, CodecName};
 use super::files::plan::{Extent, FileLayout, Plan};
 use super::files::record::{Identity, Record};
 use super::files::store::{Local, Store};
@@ -34,15 +35,17 @@ crate::settings! {
         "sink.rollInterval" roll_interval: Seconds = "30";
         /// The most events in a transaction; unset, or below 1000 where compressed files linger, what is ready.
         "sink.batchSize" batch_size: Option<NonZeroUsize>;
-        /// Milliseconds that a batch may wait for more events. Unset, 0; or, if the serializer compresses, 10000 but
+        /// Milliseconds that a batch may wait for more events. Unset, 0; or, if files are compressed, 10000 but
         /// at most half of `sink.rollInterval`.
         "sink.linger" | "linger" linger: Option<Millis>;
+        /// Compresses the files: `gzip`, `zstd`, `bzip2`, `snappy` or `deflate`.
+        "sink.codec" codec: CodecName = "none";
         /// How files are named: `default` (the sink's start in milliseconds, and a count) or `rolltime`
         /// (the local time as `yyyyMMddHHmmss`, and a count).
         "sink.pathManager" path_manager: PathManager = "default";
         /// Text at the start of each name.
         "sink.pathManager.prefix" prefix: Option<String>;
-        /// Text after a dot at the end of each name.
+        /// Text after a dot at the end of each name; unset, the extension of `sink.codec`.
         "sink.pathManager.extension" extension: Option<String>;
     }
 }
@@ -64,8 +67,14 @@ impl Choice for PathManager {
 
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
     let settings = Settings::read(context)?;
+    if settings.codec.0.is_some_and(Codec::is_lzop) {
+        return Err(
+            context.error("sink.codec", "`lzop` needs the `hdfs` sink, which can write to a `file://` path")
+        );
+    }
+    let encoder = Encoder::new(Serializer::read(&context.child("sink"))?, settings.codec.0);
     let plan = Plan {
-        encoder: Encoder::Stream(Serializer::read(&context.child("sink"))?),
+        encoder: encoder.map_err(|cause| context.error("sink.codec", cause))?,
         has_unique_names: false,
         rolling: Extent { age: settings.roll_interval.0, ..Extent::default() },
         max_open_files: 1,
@@ -114,7 +123,9 @@ impl FileLayout for Series {
 
     fn name_file(&self, _: &str, number: u64, _: u64) -> Record {
         let prefix = self.settings.prefix.as_deref().unwrap_or_default();
-        let extension = self.settings.extension.as_ref().map(|text| format!(".{text}")).unwrap_or_default();
+        let extension = self.settings.extension.as_ref().map(|text| format!(".{text}"));
+        let extension =
+            extension.as_deref().or(self.settings.codec.0.map(|it| it.extension)).unwrap_or_default();
         let path =
             self.directory.join(format!("{prefix}{}-{number}{extension}", self.name).trim_start_matches('/'));
         let key = path.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
-use super::escapes::Template;
+use super::escapes::{Template, TimeSource};
 use crate::api::{
     Batching, ComponentError, Counter, CursorStore, Delivery, Environment, EventId, Guarantee, Sink,
 };
@@ -67,12 +67,12 @@ impl DefaultTopic {
             return Topic::parse(text).map(|topic| Self::Fixed(topic.0));
         }
         let mut unknown = None;
-        let template = Template::parse(text, zone, |letter| unknown = Some(letter))?;
+        let template = Template::parse(text, zone, TimeSource::Header, |letter| unknown = Some(letter))?;
         if let Some(letter) = unknown {
             return Err(format!("`%{letter}` is not an escape"));
         }
         let mut sample = String::new();
-        template.fill(HeaderBuf::from_iter([("timestamp", "0")]).view(), &mut sample)?;
+        template.fill(HeaderBuf::from_iter([("timestamp", "0")]).view(), 0, &mut sample)?;
         // The letter stands for the headers, which are empty here.
         Topic::check(&(sample + "x"))?;
         Ok(Self::Escaped(template))
@@ -128,7 +128,7 @@ impl KafkaSink {
             (None, DefaultTopic::Fixed(topic)) => (topic.into(), false),
             (None, DefaultTopic::Escaped(template)) => {
                 let mut topic = String::new();
-                template.fill(headers, &mut topic)?;
+                template.fill(headers, 0, &mut topic)?;
                 (topic.into(), self.topic_has_header)
             }
         };

@@ -1,7 +1,7 @@
 //! Sinks: where events go.
 
 mod destination;
-#[cfg(any(feature = "hdfs", feature = "kafka"))]
+#[cfg(any(feature = "hdfs", feature = "kafka", feature = "network"))]
 mod escapes;
 mod file_roll;
 mod files;
@@ -17,6 +17,8 @@ mod null;
 pub(crate) mod outgoing_ids;
 #[cfg(feature = "network")]
 mod rpc;
+#[cfg(feature = "s3")]
+mod s3;
 mod senders;
 mod serializer;
 #[cfg(feature = "sql")]
@@ -36,6 +38,8 @@ pub const BUILT_IN: &[&[SinkType]] = &[
     http::TYPES,
     #[cfg(feature = "hdfs")]
     hdfs::TYPES,
+    #[cfg(feature = "s3")]
+    s3::TYPES,
     #[cfg(feature = "kafka")]
     kafka::TYPES,
     #[cfg(feature = "sql")]

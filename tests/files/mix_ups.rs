@@ -479,3 +479,13 @@ fn a_deleted_log_that_cannot_be_measured_is_kept_open() {
     rig.disk.clear_faults();
     assert_eq!(early + &rig.read_for_a_minute(), text("a", 0..3));
 }
+
+#[test]
+fn a_copy_that_turns_up_while_the_channel_is_full_is_read_before_its_log() {
+    let mut rig = held_back();
+    replace(&mut rig, &text("a", 0..3));
+    replace(&mut rig, &text("b", 0..3));
+    rig.write("app.log.1", text("a", 0..3));
+    rig.poll();
+    assert_eq!(rig.read(), text("first", 0..10) + &text("a", 0..3) + &text("b", 0..3));
+}

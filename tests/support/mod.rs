@@ -7,11 +7,12 @@ mod events;
 mod java;
 mod ports;
 mod process;
+mod relay;
 mod scale;
 mod tls;
 mod wait;
 
-pub use self::{channel::*, events::*, java::*, ports::*, process::*, scale::*, tls::*, wait::*};
+pub use self::{channel::*, events::*, java::*, ports::*, process::*, relay::*, scale::*, tls::*, wait::*};
 
 #[cfg(feature = "agent")]
 mod agent;

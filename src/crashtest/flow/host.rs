@@ -78,7 +78,11 @@ impl Machine {
 
     /// Replaces a volume by a new one that has these files.
     pub fn replace(&mut self, volume: Volume, files: &[(PathBuf, Vec<u8>)]) -> io::Result<()> {
+        self.disk(Volume::Logs).advance_clock(Duration::from_millis(1));
+        let now = self.disk(Volume::Logs).now();
         self.disks[volume as usize] = new_disk(volume, &mut self.rng)?;
+        // Its directories are born now.
+        self.disk(volume).advance_clock(now.duration_since(self.disk(volume).now()).unwrap_or_default());
         files.iter().try_for_each(|(path, bytes)| self.disk(volume).write(path, bytes))
     }
 

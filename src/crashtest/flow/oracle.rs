@@ -234,7 +234,13 @@ impl Oracle {
     }
 
     fn check_nothing_is_cut(&self, output: &[OutputFile]) -> Result<(), Violation> {
-        for OutputFile { created, path, bytes } in self.kept.iter().filter(|_| !self.may_rewrite) {
+        // A torn file that is still in use may yet be recovered.
+        let is_final = |file: &&OutputFile| {
+            !self.may_be_torn.contains(&file.created) || file.path.extension() != Some("tmp".as_ref())
+        };
+        for OutputFile { created, path, bytes } in
+            self.kept.iter().filter(is_final).filter(|_| !self.may_rewrite)
+        {
             let now = output.iter().find(|file| file.created == *created).map_or(&[][..], |file| &file.bytes);
             let cut = bytes.len() - bytes.iter().zip(now).take_while(|(before, now)| before == now).count();
             ensure!(cut == 0, "{cut} bytes of delivered output have been cut from {}", path.display());

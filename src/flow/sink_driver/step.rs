@@ -21,6 +21,10 @@ use crate::flow::runner::TICK;
 const ROUNDS: usize = 16;
 /// How often it looks for new events while it awaits an answer and could send more.
 const POLL: Duration = Duration::from_millis(5);
+/// A batch's dead letters are all in memory at its commit, so it ends once they take about this much.
+const MAX_REJECTED_BYTES: usize = 16 << 20;
+/// About what a dead letter takes beside its event.
+const REJECTION_BYTES: usize = 400;
 
 pub(super) struct Step<'a> {
     pub driver: &'a mut SinkDriver,
@@ -173,7 +177,7 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    /// Ends the batch before the first take that has an event which the sink now postpones.
+    /// Ends the batch before the first take that has an event which the sink now postpones, and after many rejections.
     fn write_all(&mut self, takes: &mut Takes<'a>) -> Result<(), ComponentError> {
         if self.has_maintained {
             let mut postpones = |event: EventRef<'_>| self.driver.sink.postpones(event).is_some();
@@ -184,10 +188,19 @@ impl<'a> Step<'a> {
                 }
             }
         }
-        let count = takes.held.len();
+        let (mut count, mut rejected_bytes) = (takes.held.len(), 0);
         for (held, number) in takes.held.iter_mut().zip(1..) {
+            if rejected_bytes > MAX_REJECTED_BYTES {
+                count = number;
+            }
             held.with_events(|held| self.write(held, number < count))??;
+            if number == count {
+                break;
+            }
+            rejected_bytes += held.rejected.len() * (held.bytes / held.events + REJECTION_BYTES);
+            (self.pace.note_progress)();
         }
+        takes.held.truncate(count);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ const MAX_JOINED_TAKES: usize = 1024;
 pub(super) struct Held<'a> {
     pub take: Box<dyn Take + 'a>,
     pub events: usize,
-    bytes: usize,
+    pub bytes: usize,
     /// Whether it has as many events as the sink allows.
     pub is_complete: bool,
     is_released: bool,

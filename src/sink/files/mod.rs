@@ -14,6 +14,8 @@
 //! have not committed in that copy, and whose events it has queued again. A file is never written to again
 //! after a failure, so no later write lands there. Recovery cuts a file only if all that follows the committed
 //! length is such bytes. That holds whichever sink goes on to take the events, and for any file format.
+//!
+//! An object in S3 cannot be added to or cut, so `objects` has a writer of its own, with the same paths and formats.
 
 mod buckets;
 mod buffer;
@@ -22,6 +24,10 @@ mod finishing;
 pub(super) mod format;
 mod intent;
 mod journal;
+#[cfg(feature = "s3")]
+pub(super) mod objects;
+#[cfg(any(feature = "hdfs", feature = "s3"))]
+pub(super) mod paths;
 pub(super) mod plan;
 pub(super) mod record;
 pub(super) mod store;

@@ -2,6 +2,7 @@
 
 use parking_lot::Mutex;
 
+use crate::api::progress::Progress;
 use crate::api::{DescriptorPermit, DescriptorShare};
 
 /// Holds one descriptor for each thread, and one for each file that stays open.
@@ -41,13 +42,17 @@ impl Workers {
         work: impl Fn(T) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
         let helpers = self.threads().min(items.len()).saturating_sub(1);
-        let queue = Mutex::new(items.into_iter());
+        let (queue, progress) = (Mutex::new(items.into_iter()), &Progress::of_thread());
         let discard_rest = |_: &E| *queue.lock() = Vec::new().into_iter();
         let run = || std::iter::from_fn(|| queue.lock().next()).try_for_each(&work).inspect_err(discard_rest);
         std::thread::scope(|scope| {
             // Where the system refuses a thread, the others do its share.
+            let help = || {
+                progress.adopt_thread();
+                run()
+            };
             let spawn =
-                |_| std::thread::Builder::new().name("sink-file".into()).spawn_scoped(scope, run).ok();
+                |_| std::thread::Builder::new().name("sink-file".into()).spawn_scoped(scope, help).ok();
             let helpers: Vec<_> = (0..helpers).map_while(spawn).collect();
             helpers.into_iter().fold(run(), |result, helper| {
                 result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -20,6 +20,9 @@ const GUARDS: &[&str] = &[
     "dfs.data.transfer.protection",
     "dfs.encrypt.data.transfer",
     "dfs.replication",
+    "fs.s3a.encryption.algorithm",
+    "fs.s3a.server-side-encryption-algorithm",
+    "fs.s3a.endpoint",
 ];
 
 /// The settings in `conf_dir`, or else in the directory that the environment names.

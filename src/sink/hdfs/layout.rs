@@ -8,23 +8,17 @@ use crate::api::{ComponentError, Environment};
 use crate::config::{ConfigError, Context};
 use crate::event::Headers;
 use crate::java::Zone;
-use crate::sink::escapes::{Clock, EventTime, Name, RoundUnit};
+use crate::sink::escapes::{Clock, TimeSource};
+use crate::sink::files::paths::PathPattern;
 use crate::sink::files::plan::FileLayout;
 use crate::sink::files::record::{FinalName, Record, UNIQUE_KEY_PREFIX};
 use crate::sink::files::store::Store;
 
-const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 3000;
-/// What lies between the prefix and the suffix of a file in use: `.1700000000000-0123456789abcdef`.
-const NUMBER_AND_TOKEN_BYTES: usize = 31;
 
 pub(super) struct Layout {
     location: Location,
-    absolute: bool,
-    directories: Vec<Name>,
-    prefix: Name,
-    needs_time: bool,
-    clock: Clock,
+    pattern: PathPattern,
     suffix: String,
     in_use_prefix: String,
     in_use_suffix: String,
@@ -34,88 +28,53 @@ pub(super) struct Layout {
 impl Layout {
     pub fn read(context: &Context, settings: &Settings) -> Result<Self, ConfigError> {
         let (location, directory) = Location::read(context, settings)?;
-        let parse = |key, text| {
-            let unknown = |letter| context.warn(key, format!("`%{letter}` is no escape, and is left out"));
-            Name::parse_path(text, unknown).map_err(|cause| context.error(key, cause))
-        };
-        let mut directories = parse("hdfs.path", directory)?;
-        directories.extend(parse("hdfs.filePrefix", &settings.prefix)?);
-        let needs_time = directories.iter().any(Name::needs_time);
-        let in_use_suffix = if settings.empty_in_use_suffix { "" } else { &settings.in_use_suffix };
-        let extension = settings.codec.0.map_or("", |codec| codec.extension);
-        let layout = Self {
-            location,
-            absolute: directory.starts_with('/'),
-            prefix: directories.pop().unwrap_or_default(),
-            directories,
-            needs_time,
-            clock: read_clock(context, settings)?,
-            suffix: settings.suffix.as_deref().unwrap_or(extension).to_owned(),
-            in_use_prefix: settings.in_use_prefix.clone().unwrap_or_default(),
-            in_use_suffix: in_use_suffix.to_owned(),
-            last_number: 0,
-        };
-        // Otherwise every event would be dead-lettered for a fault of the configuration.
-        let any_time = layout.clock.at(0).ok();
-        let trial = layout.render(Headers::default(), any_time.as_ref(), &mut String::new());
-        trial.map(|()| layout).map_err(|cause| context.error("hdfs.path", cause))
+        let in_use_prefix = settings.in_use_prefix.clone().unwrap_or_default();
+        let in_use_suffix =
+            if settings.empty_in_use_suffix { "" } else { &settings.in_use_suffix }.to_owned();
+        let suffix = settings.suffix().to_owned();
+        let affix_bytes = in_use_prefix.len() + suffix.len() + in_use_suffix.len();
+        let pattern = settings.pattern(context, directory, affix_bytes, MAX_PATH_BYTES)?;
+        Ok(Self { location, pattern, suffix, in_use_prefix, in_use_suffix, last_number: 0 })
+    }
+}
+
+impl Settings {
+    pub(super) fn suffix(&self) -> &str {
+        self.suffix.as_deref().or(self.codec.0.map(|codec| codec.extension)).unwrap_or_default()
     }
 
-    fn render(
+    pub(super) fn pattern(
         &self,
-        headers: Headers<'_>,
-        time: Option<&EventTime>,
-        path: &mut String,
-    ) -> Result<(), String> {
-        let append = |name: &Name, added: usize, path: &mut String| {
-            let start = path.len();
-            name.render(headers, time, path).map_err(|_| "its time cannot be written in a path")?;
-            match path.len() - start {
-                len if len + added > MAX_NAME_BYTES || path.len() > MAX_PATH_BYTES => Err(format!(
-                    "the file's path would be too long: a name may have {MAX_NAME_BYTES} bytes, \
-                     and the whole {MAX_PATH_BYTES}"
-                )),
-                len => Ok(len),
-            }
+        context: &Context,
+        directory: &str,
+        affix_bytes: usize,
+        max_bytes: usize,
+    ) -> Result<PathPattern, ConfigError> {
+        let clock = Clock {
+            zone: Zone::or_default(self.time_zone.clone(), context)?,
+            rounding: self
+                .round
+                .then(|| self.round_unit.step(context, "hdfs.roundValue", self.round_value))
+                .transpose()?,
+            source: if self.use_local_time { TimeSource::Now } else { TimeSource::Header },
         };
-        path.clear();
-        path.extend(self.absolute.then_some('/'));
-        for name in &self.directories {
-            if append(name, 0, path)? > 0 {
-                path.push('/');
-            }
-        }
-        let affixes = self.in_use_prefix.len() + self.suffix.len() + self.in_use_suffix.len();
-        if append(&self.prefix, NUMBER_AND_TOKEN_BYTES + affixes, path)? == 0 {
-            // A name that began with the dot would be hidden from Hadoop's readers.
-            path.push_str("FlumeData");
-        }
-        Ok(())
+        let parts = [("hdfs.path", directory), ("hdfs.filePrefix", &self.prefix)];
+        PathPattern::read(context, parts, clock, affix_bytes, max_bytes)
     }
 }
 
 impl FileLayout for Layout {
     fn connect(&mut self, env: &Environment) -> Result<Arc<dyn Store>, ComponentError> {
-        self.directories.iter_mut().chain([&mut self.prefix]).for_each(Name::look_up_host);
+        self.pattern.look_up_host();
         self.location.connect(env)
     }
 
     fn bucket(&self, headers: Headers<'_>, now_millis: i64, bucket: &mut String) -> Result<(), String> {
-        let time = self.needs_time.then(|| self.clock.time_of(headers, now_millis)).transpose()?;
-        self.render(headers, time.as_ref(), bucket)
+        self.pattern.bucket(headers, now_millis, bucket)
     }
 
     fn base(&self, now_millis: i64) -> Option<String> {
-        let varies = |name: &Name| name.has_header() || (name.needs_time() && !self.clock.use_local_time);
-        let shared = self.directories.iter().chain([&self.prefix]).position(varies)?;
-        let (now, mut base) =
-            (self.clock.at(now_millis).ok(), String::from(if self.absolute { "/" } else { "" }));
-        for name in &self.directories[..shared] {
-            let start = base.len();
-            name.render(Headers::default(), now.as_ref(), &mut base).ok()?;
-            base.extend((base.len() > start).then_some('/'));
-        }
-        Some(base)
+        self.pattern.base(now_millis)
     }
 
     fn next_number(&mut self, now_millis: i64) -> Result<u64, ComponentError> {
@@ -136,19 +95,6 @@ impl FileLayout for Layout {
             ..Record::default()
         }
     }
-}
-
-fn read_clock(context: &Context, settings: &Settings) -> Result<Clock, ConfigError> {
-    let most = if settings.round_unit == RoundUnit::Hour { 24 } else { 60 };
-    let step = i8::try_from(settings.round_value).ok().filter(|step| (1..=most).contains(step));
-    if settings.round && step.is_none() {
-        return Err(context.error("hdfs.roundValue", format!("must be from 1 to {most}")));
-    }
-    Ok(Clock {
-        zone: Zone::or_default(settings.time_zone.clone(), context)?,
-        rounding: step.filter(|_| settings.round).map(|step| (step, settings.round_unit)),
-        use_local_time: settings.use_local_time,
-    })
 }
 
 /// Parses a path and fills it from a header. Panics if the header changes the directory's depth.

@@ -123,8 +123,9 @@ fn split_url(path: &str) -> Result<(Option<String>, &str, &str), String> {
     };
     let scheme = scheme.to_ascii_lowercase();
     if !["hdfs", "viewfs", "file"].contains(&scheme.as_str()) {
+        let s3 = if cfg!(feature = "s3") { "`s3a:`, " } else { "" };
         return Err(format!(
-            "has the scheme `{scheme}:`, and only `hdfs:`, `viewfs:` and `file:` are supported"
+            "has the scheme `{scheme}:`, and only `hdfs:`, `viewfs:`, {s3}and `file:` are supported"
         ));
     }
     let (authority, directory) = match rest.strip_prefix("//") {

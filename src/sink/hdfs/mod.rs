@@ -3,6 +3,8 @@
 mod hadoop_config;
 mod layout;
 mod location;
+#[cfg(feature = "s3")]
+mod s3a;
 
 #[cfg(feature = "internals")]
 pub use layout::fuzz_path;
@@ -20,14 +22,14 @@ use super::files::format::sequence_file::{SequenceFile, WriteFormat};
 use super::files::plan::{Extent, Plan};
 use super::serializer::Serializer;
 use crate::api::{Environment, Sink};
-use crate::config::{Choice, ConfigError, Context, Millis, Seconds, SinkType};
+use crate::config::{Choice, ConfigError, Context, Millis, Seconds, Secret, SinkType, Table};
 use crate::java::Zone;
 
 /// The types that this module registers.
 pub const TYPES: &[SinkType] = &[SinkType {
     name: "hdfs",
     aliases: &["org.apache.flume.sink.hdfs.HDFSEventSink"],
-    summary: "Writes files to HDFS or a local disk, in directories named after each event's time and headers.",
+    summary: "Writes files to HDFS, S3 or a local disk, in directories named after each event's time and headers.",
     keys: &[Settings::KEYS, Serializer::KEYS],
     ignored: &[
         ("hdfs.rollTimerPoolSize", "files are rolled by the sink's own thread"),
@@ -42,7 +44,7 @@ pub const TYPES: &[SinkType] = &[SinkType {
 crate::settings! {
     struct Settings {
         /// The directory, with escapes: `hdfs://namenode:8020/logs/%Y-%m-%d`, `hdfs://nameservice/logs`,
-        /// `file:///data/logs`, or a bare path on Hadoop's default file system.
+        /// `file:///data/logs`, `s3a://bucket/logs`, or a bare path on Hadoop's default file system.
         "hdfs.path" path: String;
         /// What file names begin with. It may have escapes.
         "hdfs.filePrefix" prefix: String = "FlumeData";
@@ -71,7 +73,7 @@ crate::settings! {
         "hdfs.linger" | "linger" linger: Option<Millis>;
         /// `SequenceFile`, `DataStream` (what the serializer writes) or `CompressedStream` (the same, compressed).
         "hdfs.fileType" file_type: FileType = "SequenceFile";
-        /// The compression: `gzip`, `bzip2`, `snappy`, `deflate` or, for a `CompressedStream`, `lzop`.
+        /// The compression: `gzip`, `zstd`, `bzip2`, `snappy`, `deflate` or, for a `CompressedStream`, `lzop`.
         "hdfs.codeC" codec: CodecName = "none";
         /// A `SequenceFile`'s values: `Writable` (`BytesWritable`) or `Text`.
         "hdfs.writeFormat" write_format: WriteFormat = "Writable";
@@ -102,6 +104,8 @@ crate::settings! {
         /// Where the files in use are noted, in case the channel forgets them or is restored from a backup;
         /// unset, `~/.flume/hdfs-sink`.
         "hdfs.stateDir" state_dir: Option<PathBuf>;
+        /// For an `s3a:` path, Hadoop's settings of that name. They win over those in `core-site.xml`.
+        "fs.s3a.*" | "hdfs.fs.s3a.*" s3a: Table<Secret>;
     }
 }
 
@@ -124,16 +128,25 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     let settings = Settings::read(context)?;
     // As in Flume, less than zero means never too.
     let amount = |setting: i64| u64::try_from(setting).unwrap_or(0);
+    let encoder = read_encoder(context, &settings)?;
+    let rolling = Extent {
+        age: Duration::from_secs(amount(settings.roll_interval)),
+        idle: Duration::from_secs(amount(settings.idle_timeout)),
+        bytes: amount(settings.roll_size),
+        events: amount(settings.roll_count),
+    };
+    #[cfg(feature = "s3")]
+    if crate::s3::has_scheme(&settings.path) {
+        return s3a::build(context, env, &settings, encoder, rolling);
+    }
+    if let Some(key) = context.keys().find(|key| key.contains("fs.s3a.") && !settings.s3a.0.is_empty()) {
+        context.warn(key, "has no effect, since `hdfs.path` does not begin with `s3a://`");
+    }
     let plan = Plan {
-        encoder: read_encoder(context, &settings)?,
+        encoder,
         // Each has a random token.
         has_unique_names: true,
-        rolling: Extent {
-            age: Duration::from_secs(amount(settings.roll_interval)),
-            idle: Duration::from_secs(amount(settings.idle_timeout)),
-            bytes: amount(settings.roll_size),
-            events: amount(settings.roll_count),
-        },
+        rolling,
         max_open_files: settings.max_open_files.get(),
         batch_size: settings.batch_size,
         linger: settings.linger,
@@ -154,12 +167,16 @@ fn read_encoder(context: &Context, settings: &Settings) -> Result<Encoder, Confi
             refuse("a DataStream is not compressed; set `hdfs.fileType` to `CompressedStream`")
         }
         (FileType::CompressedStream, None) => refuse("must be set for a CompressedStream"),
-        (FileType::CompressedStream, Some(codec)) => {
-            let serializer = Serializer::read(context)?;
-            Ok(Encoder::CompressedStream { serializer, codec, plain: Vec::new(), is_begun: false })
+        (FileType::CompressedStream, codec) => {
+            Encoder::new(Serializer::read(context)?, codec).or_else(refuse)
         }
         (FileType::SequenceFile, Some(codec)) if codec.is_lzop() => {
             refuse("`lzop` is a file format of its own; set `hdfs.fileType` to `CompressedStream`")
+        }
+        (FileType::SequenceFile, _)
+            if context.text("serializer").is_some_and(|it| it.eq_ignore_ascii_case("parquet")) =>
+        {
+            Err(context.error("serializer", "`parquet` needs `hdfs.fileType = DataStream`"))
         }
         (FileType::SequenceFile, codec) => {
             if context.text("serializer").is_some() {

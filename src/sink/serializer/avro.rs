@@ -7,14 +7,13 @@ mod tests;
 
 use std::sync::Arc;
 
-use apache_avro::{Codec, DeflateSettings};
+use apache_avro::Codec;
 
 use self::lookup::{LITERAL_HEADER, URL_HEADER};
 pub(super) use self::lookup::{LocalCopy, Schemas};
-use super::EncodeError;
+use super::{Compression, EncodeError};
 use crate::avro::Schema;
 use crate::avro::binary::{put_bytes, put_count, put_event, put_map};
-use crate::config::{Value, choose};
 use crate::event::EventRef;
 
 const EVENT_SCHEMA: &str = concat!(
@@ -23,10 +22,14 @@ const EVENT_SCHEMA: &str = concat!(
 );
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
-impl Value for Codec {
-    fn parse(text: &str) -> Result<Self, String> {
-        let deflate = Codec::Deflate(DeflateSettings::default());
-        choose(text, &[("null", Codec::Null), ("deflate", deflate), ("snappy", Codec::Snappy)])
+impl From<Compression> for Codec {
+    fn from(compression: Compression) -> Self {
+        match compression {
+            Compression::None => Self::Null,
+            Compression::Deflate => Self::Deflate(Default::default()),
+            Compression::Snappy => Self::Snappy,
+            Compression::Zstd => Self::Zstandard(Default::default()),
+        }
     }
 }
 

@@ -1,21 +1,29 @@
 //! The serializers: the formats that the `serializer` key chooses from.
 
 mod avro;
+#[cfg(feature = "parquet")]
+mod parquet;
+
+use std::io;
 
 use apache_avro::Codec;
 
-use crate::config::{Choice, ConfigError, Context, Key, Table};
+use crate::config::{Choice, ConfigError, Context, Key, Table, Words};
 use crate::event::EventRef;
+use crate::inspect::JsonEvent;
+use crate::json::{Path, TimeFormat};
 
 crate::settings! {
     struct Settings {
-        /// How events are written: `text` (the body), `header_and_text`, `avro_event` (an Avro file of
-        /// headers and bodies) or `avro` (an Avro file of bodies that are Avro records already).
+        /// How events are written: `text` (the body), `header_and_text`, `json` (a line of JSON with headers and body),
+        /// `parquet`, `avro_event` (an Avro file of headers and bodies) or `avro` (an Avro file of bodies that are
+        /// Avro records already).
         "serializer" kind: Kind = "text";
         /// Whether the text serializers end each event with a newline.
         "serializer.appendNewline" append_newline: bool = "true";
-        /// The Avro serializers' codec: `null`, `deflate` or `snappy`.
-        "serializer.compressionCodec" codec: Codec = "null";
+        /// The compression within an Avro or Parquet file: `null`, `deflate`, `snappy` or `zstd`. Unset, Parquet has
+        /// `zstd`, and Avro has `deflate` in the `s3` sink and none elsewhere.
+        "serializer.compressionCodec" compression: Option<Compression>;
         /// The size at which an Avro block ends. One also ends with each transaction.
         "serializer.syncIntervalBytes" block_bytes: usize = "2048000";
         /// The `avro` serializer's schema, for events that name none in a `flume.avro.schema.url` or
@@ -23,13 +31,44 @@ crate::settings! {
         "serializer.schemaURL" schema_url: Option<String>;
         /// `localSchemas.<label> = <URL> <path>` has schemas at or under that URL read from that local file or directory.
         "serializer.localSchemas.*" copies: Table<avro::LocalCopy>;
+        /// Parquet columns to fill from JSON bodies, each as `name:type`. The types are `string`, `long`, `double`,
+        /// `boolean`, `timestamp` and `json`. Unset, the columns are the event's time, headers and body.
+        "serializer.columns" columns: Option<Words>;
+        /// `fields.<column> = <path>` takes a column from the field at that path, such as `user.roles[0]`, and not from
+        /// the field with the column's name.
+        "serializer.fields.*" fields: Table<Path>;
+        /// How the fields of `timestamp` columns are written: `seconds`, `millis`, `micros`, `nanos`, `iso8601`, or a
+        /// date pattern. Unset, text is `iso8601` and a number is `millis`.
+        "serializer.timeFormat" time_format: Option<TimeFormat>;
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Compression {
+    None,
+    Deflate,
+    Snappy,
+    Zstd,
+}
+
+impl Choice for Compression {
+    const CHOICES: &'static [(&'static str, Self)] = &[
+        ("null", Self::None),
+        ("none", Self::None),
+        ("deflate", Self::Deflate),
+        ("gzip", Self::Deflate),
+        ("snappy", Self::Snappy),
+        ("zstd", Self::Zstd),
+        ("zstandard", Self::Zstd),
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Text,
     HeaderAndText,
+    Json,
+    Parquet,
     AvroEvent,
     AvroRecord,
 }
@@ -38,6 +77,8 @@ impl Choice for Kind {
     const CHOICES: &'static [(&'static str, Self)] = &[
         ("text", Self::Text),
         ("header_and_text", Self::HeaderAndText),
+        ("json", Self::Json),
+        ("parquet", Self::Parquet),
         ("avro_event", Self::AvroEvent),
         ("avro", Self::AvroRecord),
         ("org.apache.flume.serialization.BodyTextEventSerializer$Builder", Self::Text),
@@ -48,11 +89,22 @@ impl Choice for Kind {
 }
 
 /// Writes the events of one file, which may end after any [`end_take`](Self::end_take).
-#[derive(Clone, Debug)]
-pub struct Serializer {
-    kind: Kind,
-    append_newline: bool,
-    container: avro::Container,
+#[derive(Clone)]
+pub struct Serializer(Format);
+
+#[derive(Clone)]
+enum Format {
+    Text {
+        has_headers: bool,
+        append_newline: bool,
+    },
+    Json,
+    Avro {
+        container: Box<avro::Container>,
+        has_own_records: bool,
+    },
+    #[cfg(feature = "parquet")]
+    Parquet(Box<parquet::File>),
 }
 
 /// Why nothing of an event was written.
@@ -62,7 +114,7 @@ pub enum EncodeError {
     #[error("{0}")]
     Invalid(String),
     /// A new file can hold it. An encoder never says this of its first event.
-    #[error("its Avro schema differs from that of the file being written")]
+    #[error("its Avro schema differs from that of the file being written, or that file is full")]
     NeedsNewFile,
     /// It is not at fault, and may be written later: fail the transaction.
     #[error("{0}")]
@@ -81,46 +133,123 @@ impl Serializer {
         Key { names: &["sink.serializer.syncIntervalBytes"], ..Self::KEYS[3] },
         Key { names: &["sink.serializer.schemaURL"], ..Self::KEYS[4] },
         Key { names: &["sink.serializer.localSchemas.*"], ..Self::KEYS[5] },
+        Key { names: &["sink.serializer.columns"], ..Self::KEYS[6] },
+        Key { names: &["sink.serializer.fields.*"], ..Self::KEYS[7] },
+        Key { names: &["sink.serializer.timeFormat"], ..Self::KEYS[8] },
     ];
 
     /// Reads `serializer` and the keys under it.
     pub fn read(context: &Context) -> Result<Self, ConfigError> {
-        let Settings { kind, append_newline, codec, block_bytes, schema_url, copies } =
-            Settings::read(context)?;
-        let schemas = avro::Schemas::new(copies.0.into_values().collect(), schema_url);
-        let schemas = schemas.map_err(|cause| context.error("serializer.schemaURL", cause))?;
-        Ok(Self { kind, append_newline, container: avro::Container::new(codec, block_bytes, schemas) })
+        Self::read_with(context, Compression::None)
     }
 
-    /// Whether it compresses what it writes.
+    /// Likewise, but Avro files too are compressed unless the settings say otherwise.
+    #[cfg(feature = "s3")]
+    pub fn read_compressing(context: &Context) -> Result<Self, ConfigError> {
+        Self::read_with(context, Compression::Deflate)
+    }
+
+    fn read_with(context: &Context, of_avro: Compression) -> Result<Self, ConfigError> {
+        let settings = Settings::read(context)?;
+        let Settings { kind, append_newline, compression, block_bytes, .. } = settings;
+        if kind == Kind::Parquet {
+            #[cfg(feature = "parquet")]
+            return Ok(Self(Format::Parquet(parquet::File::read(context, settings)?.into())));
+            #[cfg(not(feature = "parquet"))]
+            return Err(context.error("serializer", "`parquet` needs a build with the feature of that name"));
+        }
+        if settings.columns.is_some() || !settings.fields.0.is_empty() || settings.time_format.is_some() {
+            context.warn("serializer", "is not `parquet`, so the keys about columns have no effect");
+        }
+        let schemas = avro::Schemas::new(settings.copies.0.into_values().collect(), settings.schema_url);
+        let schemas = schemas.map_err(|cause| context.error("serializer.schemaURL", cause))?;
+        Ok(Self(match kind {
+            Kind::AvroEvent | Kind::AvroRecord => {
+                let container =
+                    avro::Container::new(compression.unwrap_or(of_avro).into(), block_bytes, schemas);
+                Format::Avro { container: container.into(), has_own_records: kind == Kind::AvroRecord }
+            }
+            Kind::Json => Format::Json,
+            _ => Format::Text { has_headers: kind == Kind::HeaderAndText, append_newline },
+        }))
+    }
+
+    /// Whether it compresses what it writes, or for another reason is best given many events at once.
     pub fn compresses(&self) -> bool {
-        matches!(self.kind, Kind::AvroEvent | Kind::AvroRecord) && self.container.codec != Codec::Null
+        self.is_parquet()
+            || matches!(&self.0, Format::Avro { container, .. } if container.codec != Codec::Null)
+    }
+
+    pub fn is_parquet(&self) -> bool {
+        self.extension() == ".parquet"
+    }
+
+    /// Whether its files have blocks and a compression of their own.
+    #[cfg(feature = "s3")]
+    pub fn is_container(&self) -> bool {
+        !matches!(self.0, Format::Text { .. } | Format::Json)
+    }
+
+    /// What the names of such files usually end with.
+    pub fn extension(&self) -> &'static str {
+        match self.0 {
+            Format::Text { .. } => ".log",
+            Format::Json => ".jsonl",
+            Format::Avro { .. } => ".avro",
+            #[cfg(feature = "parquet")]
+            Format::Parquet(_) => ".parquet",
+        }
     }
 
     /// Makes `random` the sync marker of an Avro file. Call it before the first event.
     pub fn set_marker(&mut self, random: u128) {
-        self.container.marker = random.to_le_bytes();
+        if let Format::Avro { container, .. } = &mut self.0 {
+            container.marker = random.to_le_bytes();
+        }
     }
 
     /// Appends an event to `out`, or holds it until the take ends. The file's header precedes the first.
     #[inline]
     pub fn push(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), EncodeError> {
-        match self.kind {
-            Kind::Text => {}
-            Kind::HeaderAndText => put_headers(event, out),
-            Kind::AvroEvent => return self.container.push_event(event, out),
-            Kind::AvroRecord => return self.container.push_record(event, out),
-        }
-        out.extend_from_slice(event.body);
-        if self.append_newline {
-            out.push(b'\n');
+        match &mut self.0 {
+            Format::Text { has_headers, append_newline } => {
+                if *has_headers {
+                    put_headers(event, out);
+                }
+                out.extend_from_slice(event.body);
+                out.extend(append_newline.then_some(b'\n'));
+            }
+            Format::Json => {
+                serde_json::to_writer(&mut *out, &JsonEvent(event)).expect("an event holds only text");
+                out.push(b'\n');
+            }
+            Format::Avro { container, has_own_records: false } => return container.push_event(event, out),
+            Format::Avro { container, has_own_records: true } => return container.push_record(event, out),
+            #[cfg(feature = "parquet")]
+            Format::Parquet(file) => return file.push(event),
         }
         Ok(())
     }
 
     /// Appends the events that were held.
-    pub fn end_take(&mut self, out: &mut Vec<u8>) {
-        self.container.end_block(out);
+    pub fn end_block(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        match &mut self.0 {
+            Format::Text { .. } | Format::Json => {}
+            Format::Avro { container, .. } => container.end_block(out),
+            #[cfg(feature = "parquet")]
+            Format::Parquet(file) => file.end_row_group(out)?,
+        }
+        Ok(())
+    }
+
+    /// Likewise, and leaves the file whole.
+    pub fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.end_block(out)?;
+        #[cfg(feature = "parquet")]
+        if let Format::Parquet(file) = &mut self.0 {
+            file.put_footer(out)?;
+        }
+        Ok(())
     }
 }
 
@@ -157,7 +286,7 @@ mod tests {
         let (mut encoder, mut out) = (encoder(settings), Vec::new());
         for batch in events.chunks(2) {
             batch.iter().for_each(|event| encoder.push(event.view(), &mut out).unwrap());
-            encoder.end_take(&mut out);
+            encoder.end_take(&mut out).unwrap();
         }
         out
     }
@@ -182,7 +311,7 @@ mod tests {
             let (headers, body) = (Value::Map(headers.collect()), Value::Bytes(event.body.clone()));
             Value::Record(vec![("headers".into(), headers), ("body".into(), body)])
         });
-        for codec in ["null", "deflate", "snappy"] {
+        for codec in ["null", "deflate", "snappy", "zstd"] {
             let settings = [("serializer", "avro_event"), ("serializer.compressionCodec", codec)];
             assert_eq!(records(&encode(&settings, &events)), expected.clone().collect::<Vec<_>>());
         }
@@ -198,7 +327,7 @@ mod tests {
         assert_eq!(push(record("\"long\"", &[2])), Ok(()));
         assert!(matches!(push(record("\"long\"", &[2, 2])), Err(EncodeError::Invalid(_))));
         assert_eq!(push(record("\"int\"", &[2])), Err(EncodeError::NeedsNewFile));
-        encoder.end_take(&mut out);
+        encoder.end_take(&mut out).unwrap();
         assert_eq!(records(&out), [Value::Long(1)]);
     }
 }

@@ -85,10 +85,20 @@ impl Scheduler {
 
     fn next_turn(&mut self, TailState { files, archives, .. }: &mut TailState, now: Stamp) -> Option<Turn> {
         let has_unread = |files: &Files, key| files.get(key).is_some_and(TrackedFile::has_unread);
+        // One that was found after this round began, or while a full channel held up the file's first lines.
+        let has_older = |files: &Files, key: Key| {
+            let mut older = files.of_log(&files[key].log).take_while(|other| *other < key);
+            files[key].position().offset == 0
+                && older.any(|other| files.ready.contains(&other) && files[other].has_unseen())
+        };
         self.archive.take_if(|(key, ..)| !has_unread(files, *key) || !files[*key].is_packed);
         if let Some(turn) = self.turn.take().filter(|turn| has_unread(files, turn.key)) {
             let sent = files[turn.key].position().offset.saturating_sub(turn.from);
-            if turn.puts_left > 0 && sent < TURN_BYTES && now.distance(turn.began) < TURN_TIME {
+            if turn.puts_left > 0
+                && sent < TURN_BYTES
+                && now.distance(turn.began) < TURN_TIME
+                && !has_older(files, turn.key)
+            {
                 return Some(turn);
             }
             let file = &files[turn.key];
@@ -106,16 +116,12 @@ impl Scheduler {
             let key = self.round.pop_front()?;
             let Some(file) = files.get(key).filter(|file| file.has_unread()) else { continue };
             let series = || undated_name(&file.log).unwrap_or_else(|| file.log.clone());
-            // One that was found after this round began.
-            let has_older = || {
-                let mut older = files.of_log(&file.log).take_while(|other| *other < key);
-                older.any(|other| files.ready.contains(&other) && files[other].has_unseen())
-            };
             let waits = match &self.archive {
                 Some((unpacking, ..)) if *unpacking == key => false,
                 Some(_) if file.is_packed => true,
                 _ => {
-                    file.position().offset == 0 && (archives.holds(&file.log, now) || has_older())
+                    file.position().offset == 0 && archives.holds(&file.log, now)
+                        || has_older(files, key)
                         || !self.behind.is_empty() && self.behind.contains(&series())
                 }
             };

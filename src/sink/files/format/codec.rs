@@ -19,7 +19,7 @@ pub struct Codec {
     pub(super) compress: fn(&[u8], &mut Vec<u8>) -> io::Result<()>,
 }
 
-const GZIP: Codec = Codec {
+pub const GZIP: Codec = Codec {
     extension: ".gz",
     class: "org.apache.hadoop.io.compress.GzipCodec",
     compress: |plain, out| GzEncoder::new(plain, Default::default()).read_to_end(out).map(drop),
@@ -45,6 +45,15 @@ const SNAPPY: Codec = Codec {
         Ok(())
     },
 };
+const ZSTD: Codec = Codec {
+    extension: ".zst",
+    class: "org.apache.hadoop.io.compress.ZStandardCodec",
+    compress: |plain, out| {
+        let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+        compressor.include_checksum(true)?;
+        compressor.compress(plain).map(|frame| out.extend_from_slice(&frame))
+    },
+};
 const LZOP: Codec =
     Codec { extension: ".lzo", class: "com.hadoop.compression.lzo.LzopCodec", compress: lzop::put_blocks };
 
@@ -54,10 +63,17 @@ pub struct CodecName(pub Option<Codec>);
 impl Value for CodecName {
     fn parse(text: &str) -> Result<Self, String> {
         let class = text.rsplit('.').next().unwrap_or(text).to_ascii_lowercase();
-        let codecs =
-            [("gzip", GZIP), ("bzip2", BZIP2), ("snappy", SNAPPY), ("deflate", DEFLATE), ("lzop", LZOP)];
+        let codecs = [
+            ("gzip", GZIP),
+            ("zstd", ZSTD),
+            ("bzip2", BZIP2),
+            ("snappy", SNAPPY),
+            ("deflate", DEFLATE),
+            ("lzop", LZOP),
+        ];
         match class.strip_suffix("codec").unwrap_or(&class) {
             "none" => Ok(Self(None)),
+            "zstandard" => Ok(Self(Some(ZSTD))),
             "default" => Ok(Self(Some(DEFLATE))),
             name => choose(name, &codecs).map(|codec| Self(Some(codec))),
         }

@@ -1,9 +1,7 @@
 //! How events become the bytes of a file. In each format, a take ends at a point where the file, with its footer,
 //! is whole.
 
-#[cfg(feature = "hdfs")]
 pub mod codec;
-#[cfg(feature = "hdfs")]
 mod lzop;
 #[cfg(feature = "hdfs")]
 pub mod sequence_file;
@@ -19,7 +17,6 @@ use crate::sink::serializer::{EncodeError, Serializer};
 pub enum Encoder {
     Stream(Serializer),
     /// Compresses what the serializer writes, a take at a time.
-    #[cfg(feature = "hdfs")]
     CompressedStream {
         serializer: Serializer,
         codec: codec::Codec,
@@ -31,12 +28,24 @@ pub enum Encoder {
 }
 
 impl Encoder {
+    /// What the serializer writes, compressed if there is a codec. The error says why the two do not go together.
+    pub fn new(serializer: Serializer, codec: Option<codec::Codec>) -> Result<Self, &'static str> {
+        match codec {
+            None => Ok(Self::Stream(serializer)),
+            Some(_) if serializer.is_parquet() => Err(
+                "no reader could open a Parquet file that is compressed as a whole; use `serializer.compressionCodec`",
+            ),
+            Some(codec) => {
+                Ok(Self::CompressedStream { serializer, codec, plain: Vec::new(), is_begun: false })
+            }
+        }
+    }
+
     /// Copies an encoder that has had no event. `random` becomes the file's sync marker, if it has one.
     pub(super) fn for_file(&self, random: u128) -> Self {
         let mut encoder = self.clone();
         match &mut encoder {
             Self::Stream(serializer) => serializer.set_marker(random),
-            #[cfg(feature = "hdfs")]
             Self::CompressedStream { serializer, .. } => serializer.set_marker(random),
             #[cfg(feature = "hdfs")]
             Self::SequenceFile(file) => file.marker = random.to_be_bytes(),
@@ -47,9 +56,16 @@ impl Encoder {
     pub(super) fn is_compressed(&self) -> bool {
         match self {
             Self::Stream(serializer) => serializer.compresses(),
+            Self::CompressedStream { .. } => true,
             #[cfg(feature = "hdfs")]
-            other => !matches!(other, Self::SequenceFile(file) if file.codec.is_none()),
+            Self::SequenceFile(file) => file.codec.is_some(),
         }
+    }
+
+    /// Whether it may hold events until the take ends.
+    #[cfg(feature = "s3")]
+    pub(super) fn holds_events(&self) -> bool {
+        self.is_compressed() || matches!(self, Self::Stream(serializer) if serializer.is_container())
     }
 
     /// Appends an event to `out`, or holds it until the take ends.
@@ -62,7 +78,6 @@ impl Encoder {
     ) -> Result<(), EncodeError> {
         match self {
             Self::Stream(serializer) => serializer.push(event, out),
-            #[cfg(feature = "hdfs")]
             Self::CompressedStream { serializer, plain, .. } => serializer.push(event, plain),
             #[cfg(feature = "hdfs")]
             Self::SequenceFile(file) => file.push(event, now, out),
@@ -71,11 +86,16 @@ impl Encoder {
 
     /// Appends the events that were held. It should keep no buffer, since thousands of files may be in use.
     pub(super) fn end_take(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.end_block(out)?;
+        if let Self::Stream(serializer) = self { serializer.end_take(out) } else { Ok(()) }
+    }
+
+    /// Likewise, where the file is not going to end.
+    pub(super) fn end_block(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         match self {
-            Self::Stream(serializer) => serializer.end_take(out),
-            #[cfg(feature = "hdfs")]
+            Self::Stream(serializer) => serializer.end_block(out)?,
             Self::CompressedStream { serializer, codec, plain, is_begun } => {
-                serializer.end_take(plain);
+                serializer.end_take(plain)?;
                 if !std::mem::replace(is_begun, true) && codec.is_lzop() {
                     lzop::put_header(out);
                 }
@@ -90,7 +110,6 @@ impl Encoder {
     /// What must follow the takes so far, if the file ends there. It commits with each, so that recovery can add it.
     pub(super) fn footer(&self) -> Vec<u8> {
         match self {
-            #[cfg(feature = "hdfs")]
             Self::CompressedStream { codec, .. } if codec.is_lzop() => lzop::FOOTER.to_vec(),
             _ => Vec::new(),
         }

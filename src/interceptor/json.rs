@@ -1,20 +1,15 @@
 //! The interceptors for bodies that are JSON.
 
-mod path;
-mod time;
-
 use std::borrow::Cow;
 
-use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
-use self::path::Path;
-use self::time::TimeFormat;
 use super::extraction::Misses;
 use super::{Built, FilterSettings, per_event};
 use crate::api::{Environment, Verdict};
 use crate::config::{Context, InterceptorType, Table};
 use crate::java::Zone;
+use crate::json::{Path, TimeFormat, decode, parse, text};
 
 pub(super) const TYPES: &[InterceptorType] = &[
     InterceptorType {
@@ -56,27 +51,6 @@ crate::settings! {
         "timeHeader" time_header: String = "timestamp";
         /// Whether to leave a header alone if the event has it.
         "preserveExisting" preserve: bool = "false";
-    }
-}
-
-/// Checks the whole body, at any depth and without building a tree.
-fn parse(body: &str) -> Option<&RawValue> {
-    serde_json::from_str(body.strip_prefix('\u{feff}').unwrap_or(body)).ok()
-}
-
-/// Bytes that are not UTF-8 become U+FFFD, and only then is the text owned.
-fn decode(body: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Cow::Borrowed)
-}
-
-/// A string's contents, or another value as it is written. `null` counts as absent.
-fn text(value: &RawValue) -> Option<Cow<'_, str>> {
-    match value.get() {
-        "null" => None,
-        json if !json.starts_with('"') => Some(json.into()),
-        json if !json.contains('\\') => Some(json[1..json.len() - 1].into()),
-        // As bytes, since a string that was cut short can hold half a surrogate pair.
-        json => Some(decode(&serde_json::from_str::<ByteBuf>(json).ok()?).into_owned().into()),
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::civil::DateTime;
 use crate::config::{Value, choose};
 use crate::java::{DatePattern, Zone};
 
-pub(super) enum TimeFormat {
+pub(crate) enum TimeFormat {
     /// A number of units since 1970, each this many nanoseconds long.
     Count(i128),
     Iso8601,
@@ -29,11 +29,11 @@ impl Value for TimeFormat {
 }
 
 impl TimeFormat {
-    pub(super) const EXPECTED: &str =
+    pub(crate) const EXPECTED: &str =
         "`seconds`, `millis`, `micros`, `nanos`, `iso8601`, or a date pattern such as `yyyy-MM-dd HH:mm:ss`";
 
     /// The error does not quote the text, which may be private.
-    pub(super) fn millis(&self, text: &str, zone: &Zone) -> Result<i64, String> {
+    pub(crate) fn millis(&self, text: &str, zone: &Zone) -> Result<i64, String> {
         let time = match self {
             Self::Count(unit) => count(text, *unit).ok_or("it is not a time in the unit of `timeFormat`")?,
             Self::Iso8601 => iso8601(text, zone).ok_or("it is not an ISO 8601 time")?,

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::text;
 use crate::config::Value;
 
-pub(super) struct Path(Vec<Step>);
+pub(crate) struct Path(Vec<Step>);
 
 enum Step {
     Key(String),
@@ -46,10 +46,57 @@ fn next_step(text: &str) -> Option<(Step, &str)> {
 }
 
 impl Path {
-    pub(super) fn find<'j>(&self, json: &'j RawValue) -> Option<&'j RawValue> {
-        self.0.iter().try_fold(json, |json, step| {
-            serde_json::Deserializer::from_str(json.get()).deserialize_any(step).ok()?
-        })
+    pub(crate) fn find<'j>(&self, json: &'j RawValue) -> Option<&'j RawValue> {
+        follow(&self.0, json)
+    }
+}
+
+fn follow<'j>(steps: &[Step], json: &'j RawValue) -> Option<&'j RawValue> {
+    steps.iter().try_fold(json, |json, step| {
+        serde_json::Deserializer::from_str(json.get()).deserialize_any(step).ok()?
+    })
+}
+
+/// An object's members in their order, read once for many lookups.
+#[cfg(feature = "parquet")]
+#[derive(Default)]
+pub(crate) struct Object<'j>(pub Vec<(std::borrow::Cow<'j, str>, &'j RawValue)>);
+
+#[cfg(feature = "parquet")]
+impl<'j> Object<'j> {
+    /// `None` unless the whole body is one object, in UTF-8.
+    pub fn parse(body: &'j [u8]) -> Option<Self> {
+        let body = str::from_utf8(body).ok()?;
+        let mut json = serde_json::Deserializer::from_str(body.strip_prefix('\u{feff}').unwrap_or(body));
+        let object = json.deserialize_map(Self::default()).ok()?;
+        json.end().ok().map(|()| object)
+    }
+
+    /// The last of a repeated key wins.
+    pub fn get(&self, key: &str) -> Option<&'j RawValue> {
+        self.0.iter().rfind(|(own, _)| own == key).map(|(_, value)| *value)
+    }
+
+    #[cfg(feature = "parquet")]
+    pub fn find(&self, path: &Path) -> Option<&'j RawValue> {
+        let [Step::Key(key), rest @ ..] = &path.0[..] else { return None };
+        follow(rest, self.get(key)?)
+    }
+}
+
+#[cfg(feature = "parquet")]
+impl<'j> Visitor<'j> for Object<'j> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'j>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry()? {
+            self.0.push((text(key).unwrap_or_default(), value));
+        }
+        Ok(self)
     }
 }
 
