@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{ChannelError, ComponentError, Cursor, CursorUpdate, Guarantee, ProducerIds, PutOutcome};
-use crate::event::Batch;
+use crate::event::{Batch, Event};
 use crate::keys::Keys;
 
 /// Names a commit on the open channel that issued it. Later commits have tickets that are no lower, and the default
@@ -184,6 +184,11 @@ pub trait Take {
     /// that knows the id has it from a copy of this process, such as a virtual machine that was cloned while it ran.
     fn another_may_have_had(&self, _id: EventId) -> bool {
         true
+    }
+
+    /// Reads the event that has this id, if it is still queued, whichever take holds it.
+    fn peek(&self, _id: EventId) -> Result<Option<Event>, ChannelError> {
+        Ok(None)
     }
 
     /// Frees the memory of [`events`](Self::events), if they can be read again. The take still holds them, and can

@@ -146,6 +146,11 @@ impl<'a> EventIds<'a> {
     pub fn another_take_may_have_had(self, id: EventId) -> bool {
         self.0.is_none_or(|take| take.another_may_have_had(id))
     }
+
+    /// See [`Take::peek`].
+    pub fn peek(self, id: EventId) -> Result<Option<crate::Event>, ChannelError> {
+        self.0.map_or(Ok(None), |take| take.peek(id))
+    }
 }
 
 /// What a sink is told of one batch, and what it says about it besides success.

@@ -82,11 +82,12 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    /// One at a URL that is no secret, with no headers, and TLS as the system has it.
+    /// One at a URL that is no secret, with no headers, and TLS as the system has it. It shares the proxy of `beside`.
     #[cfg(feature = "s3")]
-    pub fn plain(uri: Uri) -> Self {
+    pub fn plain(uri: Uri, beside: Option<&Self>) -> Self {
         let tls = (uri.scheme_str() == Some("https")).then(tls::Client::default);
-        let (origin, headers, secrets, proxy) = Default::default();
+        let ((origin, headers, secrets), proxy) =
+            (Default::default(), beside.and_then(|it| it.proxy.clone()));
         Self { uri: uri.clone(), origin, headers, secrets, tls, proxy }.moved_to(uri)
     }
 

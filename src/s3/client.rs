@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use md5::{Digest, Md5};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use roxmltree::{Document, Node};
 use ureq::http::Method;
@@ -92,8 +94,7 @@ struct Call<'a> {
 impl Client {
     pub(super) fn new(bucket: &Bucket) -> Result<Self, ComponentError> {
         let (endpoint, path) = bucket.address()?;
-        let (http, signer) =
-            (http::Client::new(&endpoint, bucket.limits)?, Signer::new(&bucket.credentials, &bucket.region)?);
+        let (http, signer) = (http::Client::new(&endpoint, bucket.limits)?, Signer::new(bucket)?);
         Ok(Self { http, signer, bucket: bucket.name.clone(), path, object_headers: bucket.headers.clone() })
     }
 
@@ -129,7 +130,10 @@ impl Client {
         body: &[u8],
     ) -> Result<String, Error> {
         let query = &[("partNumber", &*number.to_string()), ("uploadId", id)];
-        let call = Call { action: "upload", method: Method::PUT, key, query, body, ..Call::default() };
+        // A bucket with Object Lock takes no part without it.
+        let sum = BASE64_STANDARD.encode(Md5::digest(body)).try_into().expect("Base64 fits a header");
+        let headers = &[(HeaderName::from_static("content-md5"), sum)];
+        let call = Call { action: "upload", method: Method::PUT, key, query, headers, body };
         let tag = self.send(&call)?.headers().get(ETAG).and_then(|tag| tag.to_str().ok()).map(String::from);
         tag.ok_or_else(|| self.not_understood(&call))
     }

@@ -1,7 +1,9 @@
 //! Where the keys come from that sign requests: the settings, or else the chain that AWS's own tools follow.
 
+use std::io::{self, Read, Seek};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use reqsign_aws_v4::{
@@ -10,8 +12,10 @@ use reqsign_aws_v4::{
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, OsEnv, Sleep};
 use ring::{digest, hmac};
+use rustix::fs::{MemfdFlags, memfd_create};
 use ureq::http::request::Parts;
 
+use super::Bucket;
 use crate::api::ComponentError;
 use crate::config::Secret;
 use crate::fs::{FileSystem, RealFs};
@@ -21,6 +25,7 @@ use crate::runtime::Runtime;
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
+const PROGRAM_TIMEOUT: Duration = Duration::from_secs(30);
 /// Where there is no metadata service, nothing answers.
 const LIMITS: http::Limits = http::Limits {
     connect_timeout: Duration::from_secs(2),
@@ -35,23 +40,65 @@ pub(crate) enum Credentials {
         secret: Secret,
         token: Option<Secret>,
     },
-    /// The environment, the profile, a web identity, the container's role and the machine's, in that order.
+    /// The first of the `sources` that has any, in the order of [`Source::ALL`].
     Chain {
         profile: Option<String>,
+        sources: Vec<Source>,
     },
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Environment,
+    /// Its keys, its single sign-on or its `credential_process`.
+    Profile,
+    WebIdentity,
+    /// The container's or the machine's.
+    Role,
+}
+
+impl Source {
+    pub const ALL: [Self; 4] = [Self::Environment, Self::Profile, Self::WebIdentity, Self::Role];
+}
+
 impl Credentials {
-    /// The profile in `~/.aws`, with what the environment says of region and endpoint laid over it.
-    pub(super) fn profile(&self) -> Result<Profile, String> {
-        let config = match self {
-            Self::Chain { profile: Some(name) } => SharedConfig::new().with_profile(name),
+    /// Reads the profile in `~/.aws`, with what the environment says of region and endpoint laid over it. Narrows a
+    /// chain, so that a login which was meant and fails does not turn into another.
+    pub(super) fn resolve(mut self) -> Result<(Profile, Self), String> {
+        let config = match &self {
+            Self::Chain { profile: Some(name), .. } => SharedConfig::new().with_profile(name),
             _ => SharedConfig::new(),
         };
         let runtime = Runtime::without_threads().map_err(|error| error.to_string())?;
         let loaded =
-            runtime.wait(Duration::MAX, config.load(&context())).map_err(|error| error.to_string())?;
-        loaded.map_err(|error| format!("cannot read AWS's configuration files: {error}"))
+            runtime.wait(Duration::MAX, config.load(&context(None))).map_err(|error| error.to_string())?;
+        let profile = loaded.map_err(|error| format!("cannot read AWS's configuration files: {error}"))?;
+        let Self::Chain { profile: named, sources } = &mut self else { return Ok((profile, self)) };
+        if named.is_some() {
+            sources.retain(|source| *source != Source::Environment);
+        }
+        let has_variables = std::env::var_os("AWS_ACCESS_KEY_ID").is_some_and(|id| !id.is_empty());
+        if has_variables && sources.contains(&Source::Environment) {
+            *sources = vec![Source::Environment];
+        } else if sources.contains(&Source::Profile) {
+            let (name, has) =
+                (profile.name(), |keys: &[&str]| keys.iter().any(|key| profile.get(key).is_some()));
+            if has(&["source_profile", "credential_source"]) {
+                return Err(format!(
+                    "AWS's profile `{name}` assumes a role, which logchute cannot do itself; name a profile with \
+                     `credential_process = aws configure export-credentials --profile {name}`"
+                ));
+            } else if has(&["aws_access_key_id", "credential_process", "sso_role_name"]) {
+                *sources = vec![Source::Profile];
+            } else if has(&["web_identity_token_file"]) {
+                *sources = vec![Source::WebIdentity];
+            } else if name != "default" && !has(&["region", "endpoint_url"]) {
+                return Err(format!(
+                    "AWS's profile `{name}` is not in the files that the agent's user has in `~/.aws`"
+                ));
+            }
+        }
+        Ok((profile, self))
     }
 }
 
@@ -61,19 +108,27 @@ pub(super) struct Signer {
 }
 
 impl Signer {
-    pub fn new(credentials: &Credentials, region: &str) -> Result<Self, ComponentError> {
-        let signer = RequestSigner::new("s3", region);
-        let inner = match credentials {
+    pub fn new(bucket: &Bucket) -> Result<Self, ComponentError> {
+        let (context, signer) =
+            (context(Some(bucket.endpoint.clone())), RequestSigner::new("s3", &bucket.region));
+        let inner = match &bucket.credentials {
             Credentials::Keys { id, secret, token } => {
                 let keys = StaticCredentialProvider::new(id, &secret.0);
                 let keys = token.iter().fold(keys, |keys, token| keys.with_session_token(&token.0));
-                reqsign_core::Signer::new(context(), keys, signer)
+                reqsign_core::Signer::new(context, keys, signer)
             }
-            Credentials::Chain { profile } => {
-                let chain = DefaultCredentialProvider::builder();
-                // A profile that is named wins over keys in the environment.
-                let chain = profile.iter().fold(chain, |chain, name| chain.no_env().with_profile(name));
-                reqsign_core::Signer::new(context(), chain.build(), signer)
+            Credentials::Chain { profile, sources } => {
+                let chain = profile
+                    .iter()
+                    .fold(DefaultCredentialProvider::builder(), |it, name| it.with_profile(name));
+                let unwanted = Source::ALL.into_iter().filter(|source| !sources.contains(source));
+                let chain = unwanted.fold(chain, |chain, source| match source {
+                    Source::Environment => chain.no_env(),
+                    Source::Profile => chain.no_profile().no_sso().no_process(),
+                    Source::WebIdentity => chain.no_web_identity(),
+                    Source::Role => chain.no_ecs().no_imds(),
+                });
+                reqsign_core::Signer::new(context, chain.build(), signer)
             }
         };
         Ok(Self { inner, runtime: Runtime::without_threads().map_err(ComponentError::outage)? })
@@ -100,9 +155,9 @@ impl Signer {
 #[derive(Debug)]
 struct Host;
 
-fn context() -> Context {
+fn context(store: Option<Endpoint>) -> Context {
     let context = Context::new().with_env(OsEnv).with_crypto(Host).with_sleep(Host);
-    context.with_file_read(Host).with_http_send(Host).with_command_execute(Host)
+    context.with_file_read(Host).with_http_send(Network { store }).with_command_execute(Host)
 }
 
 impl FileRead for Host {
@@ -111,10 +166,22 @@ impl FileRead for Host {
     }
 }
 
-impl HttpSend for Host {
+/// Asks AWS's services through the store's proxy. Those of the machine itself have no TLS, and are asked directly.
+struct Network {
+    store: Option<Endpoint>,
+}
+
+impl std::fmt::Debug for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Network")
+    }
+}
+
+impl HttpSend for Network {
     async fn http_send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
         let failed = |error: ComponentError| Error::unexpected(error.to_string());
-        let client = http::Client::new(&Arc::new(Endpoint::plain(request.uri().clone())), LIMITS);
+        let beside = self.store.as_ref().filter(|_| request.uri().scheme_str() == Some("https"));
+        let client = http::Client::new(&Arc::new(Endpoint::plain(request.uri().clone(), beside)), LIMITS);
         let (head, body) = request.into_parts();
         let answer = client.map_err(|error| failed(error.into()))?.send(&Request::from_parts(head, &body));
         let (head, body) = answer.map_err(failed)?.into_parts();
@@ -128,12 +195,24 @@ impl CommandExecute for Host {
         program: &'a str,
         arguments: &'a [&'a str],
     ) -> Result<CommandOutput> {
-        let output = std::process::Command::new(program).args(arguments).output()?;
-        Ok(CommandOutput {
-            status: output.status.code().unwrap_or(-1),
-            stdout: output.stdout,
-            stderr: output.stderr,
-        })
+        // A file, since a pipe would stay open for as long as any child of the program runs.
+        let mut output =
+            std::fs::File::from(memfd_create("credentials", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
+        let mut child =
+            Command::new(program).args(arguments).stdin(Stdio::null()).stdout(output.try_clone()?).spawn()?;
+        let started = Instant::now();
+        while child.try_wait()?.is_none() {
+            if started.elapsed() > PROGRAM_TIMEOUT || output.metadata()?.len() > LIMITS.max_response_bytes {
+                log::warn!(
+                    "{program} ran too long or printed too much for a `credential_process`, and is ended"
+                );
+                child.kill()?;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let mut stdout = Vec::new();
+        output.rewind().and_then(|()| output.take(LIMITS.max_response_bytes).read_to_end(&mut stdout))?;
+        Ok(CommandOutput { status: child.wait()?.code().unwrap_or(-1), stdout, stderr: Vec::new() })
     }
 }
 

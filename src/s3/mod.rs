@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::client::{Client, Error, Upload};
-pub(crate) use self::credentials::Credentials;
+pub(crate) use self::credentials::{Credentials, Source};
 use crate::api::ComponentError;
 use crate::config::{ConfigError, Context, Secret, Table};
 use crate::http::header::HeaderName;
@@ -81,7 +81,7 @@ impl Bucket {
     pub fn read(context: &Context, options: Options<'_>) -> Result<Self, ConfigError> {
         let Options { bucket: name, endpoint: (key, url), region: (region_key, region), credentials, .. } =
             options;
-        let profile = credentials.profile().map_err(|cause| context.error("type", cause))?;
+        let (profile, credentials) = credentials.resolve().map_err(|cause| context.error("type", cause))?;
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let region =
             region.or_else(|| profile.region().map(Into::into)).or_else(|| variable("AWS_DEFAULT_REGION"));
@@ -138,10 +138,9 @@ impl Bucket {
         })
     }
 
-    /// Names the bucket, and the store that has it.
+    /// Names the bucket. The endpoint is no part of it, since one store can have many.
     pub fn root(&self) -> String {
-        let store = if self.follows_region { String::new() } else { format!(" at {}", self.endpoint.origin) };
-        format!("s3://{}{store}", self.name)
+        format!("s3://{}", self.name)
     }
 
     /// Fails unless the store answers, and has the bucket and knows the login.

@@ -148,6 +148,9 @@ impl Name {
 fn push_encoded(value: &str, out: &mut String) -> std::fmt::Result {
     value.chars().try_for_each(|next| match next {
         '/' | ':' | '\0'..='\x1f' | '\x7f' => write!(out, "%{:02X}", u32::from(next)),
+        // XML cannot hold these, and S3's answers have the name in them.
+        '\u{fffe}' => out.write_str("%EF%BF%BE"),
+        '\u{ffff}' => out.write_str("%EF%BF%BF"),
         _ => out.write_char(next),
     })
 }

@@ -14,11 +14,13 @@ const SHARED_KEY: &str = "shared-incarnation:";
 pub(crate) struct OutgoingIds {
     sink: String,
     shared: BTreeSet<u64>,
+    /// The last id of which the receiver has had the same event as this channel.
+    confirmed: Option<EventId>,
 }
 
 impl OutgoingIds {
     pub fn new(environment: &Environment) -> Self {
-        Self { sink: environment.name.clone(), shared: BTreeSet::new() }
+        Self { sink: environment.name.clone(), shared: BTreeSet::new(), confirmed: None }
     }
 
     pub fn load(&mut self, cursors: &dyn CursorStore) -> Result<(), ChannelError> {
@@ -27,12 +29,13 @@ impl OutgoingIds {
         Ok(())
     }
 
-    /// Has `send` deliver the batch with its ids, and add those that the receiver says it knew to the last argument.
+    /// Has `send` deliver a batch with its ids, and add those that the receiver says it knew to the last argument.
     pub fn send(
         &mut self,
         batch: &Batch,
         delivery: &mut Delivery<'_>,
         mut send: impl FnMut(
+            &Batch,
             &mut Delivery<'_>,
             &[Option<EventId>],
             &mut Vec<EventId>,
@@ -43,9 +46,24 @@ impl OutgoingIds {
             let ids =
                 Vec::from_iter((0..batch.len()).map(|index| delivery.ids.to_forward(index).filter(is_own)));
             let mut known = Vec::new();
-            let outcome = send(delivery, &ids, &mut known);
-            let foreign =
-                known.into_iter().filter(is_own).find(|id| !delivery.ids.another_take_may_have_had(*id));
+            let outcome = send(batch, delivery, &ids, &mut known);
+            let mut foreign = None;
+            while let Some(id) = known.pop() {
+                if is_own(&id) && !delivery.ids.another_take_may_have_had(id) {
+                    foreign = Some(id);
+                    break;
+                }
+                // The receiver can compare only the event with its highest id, so one that is still queued goes ahead.
+                let is_in_doubt = is_own(&id) && self.confirmed != Some(id) && !ids.contains(&Some(id));
+                if is_in_doubt
+                    && outcome.is_ok()
+                    && let Some(event) = delivery.ids.peek(id)?
+                {
+                    let alone = Batch::from_iter([event.view()]);
+                    send(&alone, &mut Delivery::new(delivery.store, None), &[Some(id)], &mut known)?;
+                    self.confirmed = Some(id);
+                }
+            }
             let Some(EventId { incarnation, .. }) = foreign else { return outcome };
             self.shared.insert(incarnation);
             log::warn!(

@@ -101,7 +101,7 @@ impl Sink for RpcSink {
             self.connected_at = Instant::now();
         }
         let client = started(&mut self.client)?;
-        self.ids.send(batch, delivery, |delivery, ids, known| {
+        self.ids.send(batch, delivery, |batch, delivery, ids, known| {
             let mut start = 0;
             loop {
                 match client.append_once(batch, start, ids, known) {

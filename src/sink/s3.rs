@@ -13,7 +13,7 @@ use super::serializer::Serializer;
 use crate::api::{Environment, Sink};
 use crate::config::{Choice, ConfigError, Context, Seconds, Secret, SinkType};
 use crate::java::Zone;
-use crate::s3::{self, Bucket, Credentials};
+use crate::s3::{self, Bucket, Credentials, Source};
 use crate::tls::{ClientSettings, SharedSettings};
 
 /// The types that this module registers.
@@ -135,7 +135,7 @@ fn read_bucket(context: &Context, settings: &Settings, bucket: &str) -> Result<B
                 context.error("accessKeyId", "and `secretAccessKey` must both have a value, or be left out")
             );
         }
-        _ => Credentials::Chain { profile: settings.profile.clone() },
+        _ => Credentials::Chain { profile: settings.profile.clone(), sources: Source::ALL.into() },
     };
     let encryption = match (settings.encryption, &settings.kms_key) {
         (Some(Encryption("AES256")), Some(_)) => {

@@ -66,7 +66,8 @@ fn a_request_that_comes_again_is_stored_once_however_it_is_cut() {
         collector.sink(&sender).step(most, false).unwrap();
     }
     collector.sink(&sender).drain(4).unwrap();
-    assert_eq!((collector.stored(), collector.duplicates()), (lines(0..10), 3 + 3 + 2 + 7));
+    // The last two sinks also send event 6 ahead, to have it compared.
+    assert_eq!((collector.stored(), collector.duplicates()), (lines(0..10), 3 + 3 + 2 + 7 + 2));
 }
 
 #[test]
@@ -132,6 +133,16 @@ fn a_copy_that_has_come_further_or_was_restarted_loses_nothing() {
     stored.sort();
     stored.dedup();
     assert_eq!(stored, lines(0..20));
+}
+
+#[test]
+fn a_copy_that_came_further_and_was_restarted_before_it_sent_loses_nothing() {
+    let (collector, disks) = (Collector::start(), [(); 2].map(|()| SimDisk::new(1)));
+    let [first, copy] = disks.each_ref().map(open);
+    collector.forward(&first, 0..10);
+    put(&copy, &numbered(10..30));
+    collector.forward(&open(&disks[1].crash(Crash::Kill)), 30..35);
+    assert_eq!(collector.stored(), lines(0..35));
 }
 
 #[test]

@@ -94,7 +94,7 @@ impl Sink for HopSink {
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
         let Receiver { network, .. } = &self.receiver;
-        self.ids.send(batch, delivery, |_, ids, known| {
+        self.ids.send(batch, delivery, |batch, _, ids, known| {
             let (request, mishap) =
                 (Request { batch: batch.clone(), ids: ids.to_vec() }, network.lock().coming.pop_front());
             let receive = || self.receiver.receive(&request).map_err(ComponentError::outage);

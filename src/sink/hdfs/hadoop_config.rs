@@ -20,13 +20,18 @@ const GUARDS: &[&str] = &[
     "dfs.data.transfer.protection",
     "dfs.encrypt.data.transfer",
     "dfs.replication",
-    "fs.s3a.encryption.algorithm",
-    "fs.s3a.server-side-encryption-algorithm",
-    "fs.s3a.endpoint",
 ];
 
+/// Whether the key guards what is written to a cluster.
+pub(super) fn guards_cluster(key: &str) -> bool {
+    GUARDS.contains(&key)
+}
+
 /// The settings in `conf_dir`, or else in the directory that the environment names.
-pub(super) fn load(conf_dir: Option<&str>) -> Result<HashMap<String, String>, String> {
+pub(super) fn load(
+    conf_dir: Option<&str>,
+    is_guard: impl Fn(&str) -> bool,
+) -> Result<HashMap<String, String>, String> {
     if let Some(dir) = conf_dir.filter(|dir| !Path::new(dir).is_dir()) {
         return Err(format!("`hdfs.confDir`, {dir}, is not a directory"));
     }
@@ -39,7 +44,7 @@ pub(super) fn load(conf_dir: Option<&str>) -> Result<HashMap<String, String>, St
     let config = Configuration::new(Some(dir.clone()), None)
         .map_err(|error| format!("cannot read Hadoop's core-site.xml and hdfs-site.xml: {error}"))?;
     let config: HashMap<_, _> = config.iter().map(|(key, value)| (key.trim(), value)).collect();
-    check_includes(Path::new(&dir), |key| config.contains_key(key))?;
+    check_includes(Path::new(&dir), |key| is_guard(key) && !config.contains_key(key))?;
     // Hadoop ignores the white space around a value and its commas.
     let trimmed = |value: String| value.split(',').map(str::trim).collect::<Vec<_>>().join(",");
     Ok(config.iter().map(|(key, value)| (key.to_string(), trimmed(expand(value, &config)))).collect())
@@ -65,7 +70,7 @@ fn expand(value: &str, config: &HashMap<&str, &str>) -> String {
 }
 
 /// The client library does not follow XInclude. So a guard that is set only in an included file is an error.
-fn check_includes(dir: &Path, is_set: impl Fn(&str) -> bool) -> Result<(), String> {
+fn check_includes(dir: &Path, is_missing_guard: impl Fn(&str) -> bool) -> Result<(), String> {
     let pattern = |text| Regex::new(text).expect("the pattern is valid");
     let comment = pattern("(?s)<!--.*?-->");
     let include = pattern(r#"<(?:[^\s<>:]+:)?include\s[^>]*?href\s*=\s*["'](?:file:(?://)?)?([^"']*)"#);
@@ -81,7 +86,7 @@ fn check_includes(dir: &Path, is_set: impl Fn(&str) -> bool) -> Result<(), Strin
         let text = comment.replace_all(&text, "");
         files.extend(include.captures_iter(&text).map(|found| path.with_file_name(&found[1])));
         let mut keys = name.captures_iter(&text).map(|found| found.extract::<1>().1[0]);
-        if let Some(key) = keys.find(|key| index >= tops.len() && GUARDS.contains(key) && !is_set(key)) {
+        if let Some(key) = keys.find(|key| index >= tops.len() && is_missing_guard(key)) {
             return Err(format!(
                 "Hadoop's `{key}` is set only in {}, and XInclude is not followed; \
                  set it in core-site.xml or hdfs-site.xml too",
@@ -103,7 +108,7 @@ mod tests {
                 format!("<configuration xmlns:xi='http://www.w3.org/2001/XInclude'>{body}</configuration>");
             std::fs::write(dir.path().join(name), text).unwrap();
         }
-        load(dir.path().to_str())
+        load(dir.path().to_str(), guards_cluster)
     }
 
     fn property(name: &str, value: &str) -> String {

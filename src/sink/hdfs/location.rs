@@ -64,7 +64,7 @@ impl Location {
         if self.scheme.as_deref() == Some("file") {
             return self.local();
         }
-        let config = hadoop_config::load(self.conf_dir.as_deref())?;
+        let config = hadoop_config::load(self.conf_dir.as_deref(), hadoop_config::guards_cluster)?;
         let (scheme, authority) = match &self.scheme {
             Some(scheme) if !self.authority.is_empty() => (scheme.clone(), self.authority.clone()),
             _ => default_file_system(&config)?,

@@ -190,6 +190,16 @@ impl Serializer {
         !matches!(self.0, Format::Text { .. } | Format::Json)
     }
 
+    /// About how much it keeps in memory until the file ends.
+    #[cfg(feature = "s3")]
+    pub fn footer_memory(&self) -> usize {
+        match &self.0 {
+            #[cfg(feature = "parquet")]
+            Format::Parquet(file) => file.footer_memory(),
+            _ => 0,
+        }
+    }
+
     /// What the names of such files usually end with.
     pub fn extension(&self) -> &'static str {
         match self.0 {

@@ -91,6 +91,14 @@ impl File {
         move_bytes(writer, out)
     }
 
+    #[cfg(feature = "s3")]
+    pub fn footer_memory(&self) -> usize {
+        /// The metadata of one column in one row group, with its statistics.
+        const CHUNK_BYTES: usize = 1 << 10;
+        let groups = self.writer.as_ref().map_or(&[][..], |writer| writer.flushed_row_groups());
+        groups.first().map_or(0, |group| groups.len() * group.num_columns() * CHUNK_BYTES)
+    }
+
     pub fn put_footer(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let Some(writer) = &mut self.writer else { return Ok(()) };
         let (groups, mut footer) = (writer.flushed_row_groups().to_vec(), Vec::new());

@@ -80,7 +80,8 @@ fn the_login_and_the_endpoint_can_come_from_variables_or_a_profile() {
     .unwrap();
     let profiles = format!(
         "[profile keys]\nendpoint_url = {url}\naws_access_key_id = {KEY_ID}\naws_secret_access_key = {SECRET}\n\
-         [profile program]\nendpoint_url = {url}\ncredential_process = cat {}\n",
+         [profile program]\nendpoint_url = {url}\ncredential_process = cat {}\n\
+         [profile role]\nrole_arn = arn:aws:iam::000000000000:role/made-up\nsource_profile = keys\n",
         program.display()
     );
     fs::write(feed.dir().join("profiles"), profiles).unwrap();
@@ -99,6 +100,20 @@ fn the_login_and_the_endpoint_can_come_from_variables_or_a_profile() {
     assert_eq!(bucket.lines(), lines(0..3));
     let agent = Agent::start_with(feed.dir(), &config, |command| _ = command.env("AWS_ENDPOINT_URL", &url));
     agent.wait_for_log("found no credentials");
+    for (profile, cause) in [("kyes", "`kyes` is not in the files"), ("role", "`role` assumes a role")] {
+        let variables =
+            [("AWS_CONFIG_FILE", "profiles"), ("AWS_PROFILE", profile), ("AWS_ENDPOINT_URL", &url)];
+        let mut check = crate::support::command(env!("CARGO_BIN_EXE_logchute"));
+        fs::write(feed.dir().join("check.conf"), &config).unwrap();
+        let output = check
+            .args(["check", "-f", "check.conf"])
+            .envs(variables)
+            .current_dir(feed.dir())
+            .output()
+            .unwrap();
+        let report = crate::support::text([output.stdout, output.stderr].concat());
+        assert!(!output.status.success() && report.contains(cause), "{report}");
+    }
 }
 
 #[test]
@@ -149,13 +164,14 @@ fn an_hdfs_sink_writes_to_s3a_with_hadoops_settings() {
 fn a_header_stays_one_name_in_a_key() {
     for kind in KINDS {
         let (bucket, channel) = (Bucket::new(&Store::shared(kind)), memory(100, 100));
-        let values = ["../up", "..", "a b+c&d=e?f#g", "100%", "<ü>'\""];
+        let values = ["../up", "..", "a b+c&d=e?f#g", "100%", "<ü>'\"", "\u{ffff}"];
         put(&*channel, &values.map(|value| Event::new(value).with_header("part", value)));
         sink(&bucket.settings("in/%{part}"), &*channel).drain(100).unwrap();
         let names = Vec::from_iter(
             bucket.objects().into_keys().map(|key| key.split("/events.").next().unwrap().to_owned()),
         );
-        let mut expected = ["in/..%2Fup", "in/%2E.", "in/a b+c&d=e?f#g", "in/100%", "in/<ü>'\""];
+        let mut expected =
+            ["in/..%2Fup", "in/%2E.", "in/a b+c&d=e?f#g", "in/100%", "in/<ü>'\"", "in/%EF%BF%BF"];
         expected.sort_unstable();
         assert_eq!(names, expected, "{kind:?}");
     }

@@ -73,6 +73,38 @@ fn takes_that_did_not_commit_are_passed_over_also_in_a_backup() {
     }
 }
 
+#[test]
+fn takes_that_did_not_commit_are_passed_over_again_and_at_another_endpoint() {
+    let (bucket, dir) = (Bucket::new(&Store::shared(Kind::Minio)), tempfile::tempdir().unwrap());
+    let (channel, relay) = (FileChannel::open(dir.path()).unwrap(), Relay::to(bucket.store.port));
+    put(&channel, &dealt(0..6, 2));
+    sink(&bucket.settings("%{part}"), &channel).step(4, false).unwrap();
+    let mut sink = sink(&through(&relay, &bucket), &channel);
+    // As after a refusal: a later take is written, and the earlier one comes back.
+    let mut earlier = channel.start_take();
+    earlier.fill(4, usize::MAX, std::time::Duration::ZERO).unwrap();
+    relay.set_rule(|_| Passage::RequestLost);
+    sink.step(2, true).unwrap_err();
+    relay.set_rule(|_| Passage::Whole);
+    drop(earlier);
+    sink.drain(6).unwrap();
+    assert_whole(&bucket, 6);
+}
+
+#[test]
+fn a_move_to_another_store_with_the_same_bucket_loses_nothing() {
+    for (from, to) in [(0, 1), (1, 2), (2, 0)].map(|(from, to)| (KINDS[from], KINDS[to])) {
+        let (old, dir) = (Bucket::new(&Store::shared(from)), tempfile::tempdir().unwrap());
+        let new = Bucket { store: Store::shared(to), name: old.name.clone() };
+        new.create();
+        let channel = FileChannel::open(dir.path()).unwrap();
+        put(&channel, &dealt(0..6, 2));
+        sink(&old.settings("%{part}"), &channel).step(4, false).unwrap();
+        sink(&new.settings("%{part}"), &channel).drain(6).unwrap();
+        assert_whole(&new, 6);
+    }
+}
+
 /// Has the store lose the upload for partition 1 of three, when that for partition 0 is complete.
 fn lose_an_upload(bucket: &Bucket, channel: &dyn Channel) {
     let (relay, store, mut completions) = (Relay::to(bucket.store.port), Arc::clone(&bucket.store), 0..);

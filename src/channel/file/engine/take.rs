@@ -9,11 +9,11 @@ use super::evidence;
 use super::shared::{Engine, TakeQueue};
 use super::tickets::Stage;
 use crate::api::{ChannelError, EventId};
-use crate::channel::file::format::queue::Span;
+use crate::channel::file::format::queue::{Point, Span};
 use crate::channel::file::format::record::Record;
 use crate::channel::file::read::reader::LostSpan;
 use crate::channel::sync::Timeout;
-use crate::event::{Batch, EventRef};
+use crate::event::{Batch, Event, EventRef};
 use crate::fs::At;
 
 /// What a take transaction holds.
@@ -103,6 +103,26 @@ impl Engine {
         }
         held.batch = batch;
         self.store_healed(&mut queue.reader)
+    }
+
+    /// Reads a queued event that has been written. It finds none behind damage, which only a take may step over.
+    pub fn peek(&self, EventId { incarnation, sequence }: EventId) -> Result<Option<Event>, ChannelError> {
+        let (mut queue, log) = (self.take_queue.lock(), self.log.lock());
+        log.check_open()?;
+        let unwritten = log.arrivals.unwritten.front().map_or(u64::MAX, |(_, span)| span.start.seq);
+        let is_stored =
+            sequence < unwritten && self.lineage.of_event(sequence).is_some_and(|it| it.id == incarnation);
+        let holds_it = |span: &&Span| is_stored && (span.start.seq..span.end.seq).contains(&sequence);
+        let Some(mut span) = log.appender.state.live.iter().find(holds_it).copied() else { return Ok(None) };
+        drop(log);
+        let mut found = None;
+        let visit = |after: Point, event: EventRef<'_>| {
+            found = (after.seq == sequence + 1).then(|| event.to_event());
+            after.seq <= sequence
+        };
+        let find = |number| self.find_segment(number);
+        self.log.catch(|| Ok(queue.reader.read(&find, &mut span, visit)?))?;
+        self.store_healed(&mut queue.reader).map(|()| found)
     }
 
     /// Returns `None` at a limit, or else the count of arrivals at which there was nothing more.

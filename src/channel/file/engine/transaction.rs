@@ -10,7 +10,7 @@ use crate::api::{
     ChannelError, CursorUpdate, EventId, ProducerIds, PutOutcome, Take, Ticket, check_event_size,
 };
 use crate::channel::file::format::record::Record;
-use crate::event::{Batch, EventRef};
+use crate::event::{Batch, Event, EventRef};
 
 /// Gathers events in memory. They reach the log together, at the commit.
 #[must_use = "a put transaction does nothing until it is committed"]
@@ -185,6 +185,10 @@ impl Take for TakeTransaction<'_> {
 
     fn another_may_have_had(&self, id: EventId) -> bool {
         self.engine.may_have_given_out(id, &self.held)
+    }
+
+    fn peek(&self, id: EventId) -> Result<Option<Event>, ChannelError> {
+        self.engine.peek(id)
     }
 
     fn release(&mut self) {

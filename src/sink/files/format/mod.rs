@@ -68,6 +68,12 @@ impl Encoder {
         self.is_compressed() || matches!(self, Self::Stream(serializer) if serializer.is_container())
     }
 
+    /// About how much it keeps in memory until the file ends.
+    #[cfg(feature = "s3")]
+    pub(super) fn footer_memory(&self) -> usize {
+        if let Self::Stream(serializer) = self { serializer.footer_memory() } else { 0 }
+    }
+
     /// Appends an event to `out`, or holds it until the take ends.
     #[inline]
     pub(super) fn push(

@@ -112,15 +112,12 @@ impl ObjectSink {
         let objects = self.objects.get_or_insert_with(|| Objects::new(self.env.fs.now()));
         let (now_millis, mut bucket) = (objects.now_millis(), String::new());
         let has_one_bucket = plan.pattern.base(now_millis).is_none();
-        let [first, last] =
-            [0, batch.len().saturating_sub(1)].map(|index| delivery.ids.get(index).map(|id| id.sequence));
+        let last = delivery.ids.get(batch.len().saturating_sub(1));
         // An earlier batch's record goes with the take that passes its events.
-        let is_passed = |earlier: &Recovered, sequence: Option<u64>| {
-            sequence.is_none_or(|it| it >= earlier.record.ids.end())
-        };
-        let passed = session.recovered.iter().filter(|earlier| is_passed(earlier, last.map(|last| last + 1)));
+        let is_passed =
+            |earlier: &&Recovered| last.is_none_or(|id| id.sequence + 1 >= earlier.record.ids.end());
+        let passed = session.recovered.iter().filter(is_passed);
         delivery.cursors.extend(passed.map(|earlier| CursorUpdate::delete(&earlier.record.cursor_key)));
-        session.recovered.retain(|earlier| !is_passed(earlier, first));
         for (index, event) in batch.iter().enumerate() {
             let id = delivery.ids.get(index);
             if id.is_some_and(|id| {
@@ -196,7 +193,12 @@ impl Sink for ObjectSink {
     }
 
     fn maintain(&mut self, cursors: &dyn CursorStore) -> Result<()> {
-        started(&mut self.session)?.abort_abandoned(cursors)
+        let session = started(&mut self.session)?;
+        if !session.recovered.is_empty() {
+            let stored = cursors.load()?;
+            session.recovered.retain(|earlier| stored.iter().any(|it| it.key == earlier.record.cursor_key));
+        }
+        session.abort_abandoned(cursors)
     }
 
     fn abort(&mut self) {

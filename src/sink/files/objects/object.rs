@@ -60,7 +60,7 @@ impl Object {
     }
 
     pub fn memory(&self) -> usize {
-        self.held_bytes + self.unsent.len()
+        self.held_bytes + self.unsent.len() + self.encoder.as_ref().map_or(0, Encoder::footer_memory)
     }
 
     /// Compresses what the encoder holds.

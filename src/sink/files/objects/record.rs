@@ -16,7 +16,7 @@ const BATCH_PREFIX: &str = "s3-batch:";
 /// The keys of objects whose uploads may have begun, and are never to be completed unless a [`BatchRecord`] says so.
 pub(super) struct Begun {
     pub cursor_key: String,
-    /// The bucket, and the store that has it.
+    /// The bucket.
     pub root: String,
     pub keys: Vec<String>,
 }

@@ -42,8 +42,11 @@ impl Recovered {
 ///
 /// A request of a killed process may still be on its way, but that can only complete the same upload.
 pub(super) fn publish(client: &Client, upload: &Upload) -> Result<bool, Error> {
-    let is_gone =
-        |error: &Error| ["NoSuchUpload", "InvalidPart", "NoSuchKey"].iter().any(|code| error.has_code(code));
+    let is_gone = |error: &Error| {
+        ["NoSuchUpload", "InvalidPart", "NoSuchKey", "InvalidArgument"]
+            .iter()
+            .any(|code| error.has_code(code))
+    };
     let Err(error) = client.complete(upload) else { return Ok(true) };
     if !is_gone(&error) {
         return Err(error);
