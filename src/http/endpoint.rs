@@ -1,5 +1,7 @@
 //! Where requests go and the headers that they carry, of which much may be secret.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use ureq::http::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE};
 use ureq::http::uri::InvalidUri;
@@ -7,7 +9,9 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, 
 use url::Url;
 
 use super::Body;
+use super::pause::Pause;
 use super::proxy::Proxy;
+use crate::api::ComponentError;
 use crate::config::{ConfigError, Context, Secret, Table};
 use crate::tls;
 
@@ -29,6 +33,8 @@ pub(crate) struct Endpoint {
     secrets: Vec<String>,
     pub(super) tls: Option<tls::Client>,
     pub(super) proxy: Option<Proxy>,
+    /// It outlasts the clients, which a sink makes anew after each failure.
+    pub(super) pause: Arc<Pause>,
 }
 
 impl Endpoint {
@@ -77,7 +83,8 @@ impl Endpoint {
         let uri = url.as_str().parse().map_err(|cause| not_url(&cause))?;
         let tls = tls::Client::from_context(context, url.scheme() == "https")?;
         let origin = url.origin().ascii_serialization();
-        let mut endpoint = Self { uri, origin, headers, secrets: Vec::new(), tls, proxy: None };
+        let mut endpoint =
+            Self { uri, origin, headers, secrets: Vec::new(), tls, proxy: None, pause: Arc::default() };
         endpoint.hide(secrets);
         Ok(endpoint)
     }
@@ -88,7 +95,7 @@ impl Endpoint {
         let tls = (uri.scheme_str() == Some("https")).then(tls::Client::default);
         let ((origin, headers, secrets), proxy) =
             (Default::default(), beside.and_then(|it| it.proxy.clone()));
-        Self { uri: uri.clone(), origin, headers, secrets, tls, proxy }.moved_to(uri)
+        Self { uri: uri.clone(), origin, headers, secrets, tls, proxy, pause: Arc::default() }.moved_to(uri)
     }
 
     /// The same at another URL, of the same scheme.
@@ -124,6 +131,25 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Sends the token that `key` holds as every request's `Authorization`.
+    #[cfg(feature = "elasticsearch")]
+    pub fn log_in(
+        &mut self,
+        context: &Context,
+        key: &str,
+        scheme: &str,
+        token: &str,
+    ) -> Result<(), ConfigError> {
+        self.hide([token.to_owned()]);
+        match self.headers.insert(AUTHORIZATION, header_value(context, key, &format!("{scheme} {token}"))?) {
+            Some(_) => {
+                Err(context
+                    .error(key, "is a second login, beside one in the URL or in `headers.`; remove one"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The URL's origin with this path and query.
     pub fn uri_with(&self, path_and_query: &str) -> Result<Uri, InvalidUri> {
         format!("{}{path_and_query}", self.origin).parse()
@@ -155,6 +181,12 @@ impl Endpoint {
             quote if quote.is_empty() => format!("{} answered {}", self.origin, response.status()),
             quote => format!("{} answered {}: {quote}", self.origin, response.status()),
         }
+    }
+
+    /// The outage that an answer means. If it has `Retry-After`, requests fail unsent until then.
+    pub fn put_off(&self, response: &Response<Body>) -> ComponentError {
+        self.pause.note(response, || self.describe(response));
+        ComponentError::outage(self.describe(response))
     }
 
     /// The beginning of a server's answer, as one line that is safe to log. Servers repeat what they were sent.

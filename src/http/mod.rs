@@ -3,6 +3,7 @@
 //! It follows no redirect, which would turn a POST into a GET without the events, whose 200 would pass for delivery.
 
 mod endpoint;
+mod pause;
 mod proxy;
 mod transport;
 
@@ -74,6 +75,7 @@ impl Client {
     /// Sends a request that [`Endpoint::post`] made. Any status is an answer. Having none is an outage, though the
     /// server may have acted on the request.
     pub fn send(&self, request: &Request<&[u8]>) -> Result<Response<Body>, ComponentError> {
+        self.endpoint.pause.check()?;
         let asks_first = request.body().len() > ASK_FIRST_BYTES && self.asks_first.load(Ordering::Relaxed);
         let cause = match transport::noting_failed_write(|| self.exchange(request.clone(), asks_first)) {
             (Ok(response), _) if asks_first && response.status() == StatusCode::EXPECTATION_FAILED => {

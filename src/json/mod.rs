@@ -1,17 +1,21 @@
-//! Reading fields of bodies that are JSON.
+//! Reading fields of bodies that are JSON, and writing JSON.
 
 mod path;
 mod time;
+#[cfg(feature = "network")]
+mod write;
 
 use std::borrow::Cow;
 
 use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
-#[cfg(feature = "parquet")]
+#[cfg(any(feature = "parquet", feature = "elasticsearch"))]
 pub(crate) use self::path::Object;
 pub(crate) use self::path::Path;
 pub(crate) use self::time::TimeFormat;
+#[cfg(feature = "network")]
+pub(crate) use self::write::{push_on_one_line, push_string};
 
 /// Checks the whole body, at any depth and without building a tree.
 pub(crate) fn parse(body: &str) -> Option<&RawValue> {

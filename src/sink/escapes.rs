@@ -1,6 +1,9 @@
 //! The escapes in paths and topics: `%Y`, `%{header}`, `%[localhost]`.
 
-#![cfg_attr(not(all(feature = "s3", feature = "kafka")), allow(dead_code, reason = "each sink uses a part"))]
+#![cfg_attr(
+    not(all(feature = "s3", feature = "kafka", feature = "elasticsearch")),
+    allow(dead_code, reason = "each sink uses a part")
+)]
 
 use std::fmt::Write;
 use std::sync::LazyLock;
@@ -41,13 +44,13 @@ enum Piece {
 }
 
 /// Text with escapes that is not a path, such as a topic.
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "kafka", feature = "elasticsearch"))]
 pub(super) struct Template {
     name: Name,
     clock: Clock,
 }
 
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "kafka", feature = "elasticsearch"))]
 impl Template {
     /// `unknown` is told of letters that stand for nothing.
     pub fn parse(
@@ -64,6 +67,10 @@ impl Template {
     /// Fills in `%[localhost]` and its like, which may need the network: call it at the start.
     pub fn look_up_host(&mut self) {
         self.name.look_up_host();
+    }
+
+    pub fn needs_time(&self) -> bool {
+        self.name.needs_time()
     }
 
     /// Sets `out` to the text for an event, or says why it has none. A missing header is empty.
@@ -119,6 +126,10 @@ impl Name {
         self.0.iter().any(|piece| matches!(piece, Piece::Header(_)))
     }
 
+    pub fn has_escape(&self) -> bool {
+        !self.0.iter().all(|piece| matches!(piece, Piece::Text(_)))
+    }
+
     /// Appends the name. Header values cannot make it more than one name, nor a name that leads elsewhere.
     pub fn render(
         &self,
@@ -127,32 +138,46 @@ impl Name {
         out: &mut String,
     ) -> std::fmt::Result {
         let start = out.len();
+        self.render_with(headers, time, out, push_encoded)?;
+        if matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") && self.has_header() {
+            out.replace_range(start..=start, "%2E");
+        }
+        Ok(())
+    }
+
+    /// Appends the name, and has `push_header` append the headers' values.
+    pub fn render_with(
+        &self,
+        headers: Headers<'_>,
+        time: Option<&EventTime>,
+        out: &mut String,
+        push_header: impl Fn(&str, &mut String),
+    ) -> std::fmt::Result {
         for piece in &self.0 {
             match (piece, time) {
                 (Piece::Text(text), _) => out.push_str(text),
                 (Piece::Host(_), _) => {}
-                (Piece::Header(key), _) => push_encoded(headers.get(key).unwrap_or_default(), out)?,
+                (Piece::Header(key), _) => push_header(headers.get(key).unwrap_or_default(), out),
                 (Piece::Field(pattern), Some(time)) => write!(out, "{}", time.rounded.strftime(pattern))?,
                 (Piece::Millis, Some(time)) => write!(out, "{}", time.millis)?,
                 (Piece::Field(_) | Piece::Millis, None) => return Err(std::fmt::Error),
             }
-        }
-        if matches!(&out[start..], "." | ".." | ".snapshot" | ".reserved") && self.has_header() {
-            out.replace_range(start..=start, "%2E");
         }
         Ok(())
     }
 }
 
 /// Percent-encodes what HDFS refuses in a name, or a shell would stumble on, as Hive does in partition values.
-fn push_encoded(value: &str, out: &mut String) -> std::fmt::Result {
-    value.chars().try_for_each(|next| match next {
-        '/' | ':' | '\0'..='\x1f' | '\x7f' => write!(out, "%{:02X}", u32::from(next)),
-        // XML cannot hold these, and S3's answers have the name in them.
-        '\u{fffe}' => out.write_str("%EF%BF%BE"),
-        '\u{ffff}' => out.write_str("%EF%BF%BF"),
-        _ => out.write_char(next),
-    })
+/// XML cannot hold the last two, and S3's answers have the name in them.
+fn push_encoded(value: &str, out: &mut String) {
+    for next in value.chars() {
+        match next {
+            '/' | ':' | '\0'..='\x1f' | '\x7f' | '\u{fffe}' | '\u{ffff}' => {
+                out.extend(next.encode_utf8(&mut [0; 4]).bytes().map(percent_encoding::percent_encode_byte))
+            }
+            _ => out.push(next),
+        }
+    }
 }
 
 fn host_detail(key: &str) -> Result<fn() -> String, String> {

@@ -1,6 +1,8 @@
 //! Sinks: where events go.
 
 mod destination;
+#[cfg(feature = "elasticsearch")]
+mod elasticsearch;
 #[cfg(any(feature = "hdfs", feature = "kafka", feature = "network"))]
 mod escapes;
 mod file_roll;
@@ -40,6 +42,8 @@ pub const BUILT_IN: &[&[SinkType]] = &[
     hdfs::TYPES,
     #[cfg(feature = "s3")]
     s3::TYPES,
+    #[cfg(feature = "elasticsearch")]
+    elasticsearch::TYPES,
     #[cfg(feature = "kafka")]
     kafka::TYPES,
     #[cfg(feature = "sql")]

@@ -8,6 +8,10 @@ use parking_lot::Mutex;
 use crate::api::progress::Progress;
 use crate::api::{Acknowledgement, Answer, ComponentError, catch_panic};
 
+/// What a sink lets its user ask for. Each has a thread and a connection.
+#[cfg(feature = "network")]
+pub(super) const MAX_IN_FLIGHT: usize = 64;
+
 type Job = (Acknowledgement, Box<dyn FnOnce() -> Answer + Send>);
 
 /// They outlast the sink's failures, so requests that hang cannot pile up threads. Nobody waits for them to end.

@@ -14,7 +14,9 @@ use crate::support::{
 fn settings_that_cannot_be_honoured_are_refused() {
     let local = ("hdfs.path", "file:///logs");
     let cases: &[(&[(&str, &str)], &str)] = &[
-        (&[("hdfs.path", "s3a://key:hunter2@bucket/logs")], "has the scheme `s3a:`"),
+        (&[("hdfs.path", "gs://key:hunter2@bucket/logs")], "has the scheme `gs:`"),
+        #[cfg(feature = "s3")]
+        (&[("hdfs.path", "s3a://key:hunter2@bucket/logs")], "only a bucket's name"),
         (&[("hdfs.path", "hdfs://user:hunter2@host/logs")], "plain `host`"),
         (&[("hdfs.path", "hdfs://%{host}/logs")], "no escapes"),
         (&[("hdfs.path", "file://logs/today")], "absolute directory"),

@@ -203,3 +203,58 @@ fn a_silent_server_times_out() {
         assert!(outage.contains("timeout"), "{outage}");
     }
 }
+
+/// Answers 200, and reports each request's target and body.
+fn recorder() -> (u16, mpsc::Receiver<(String, String)>) {
+    let (report, requests) = mpsc::channel();
+    let (port, heads) = server_with(move |head, stream| {
+        report.send((head.split(' ').nth(1).unwrap().to_owned(), read_body(head, stream))).unwrap();
+        ("200".into(), String::new())
+    });
+    std::thread::spawn(move || heads.iter().count());
+    (port, requests)
+}
+
+#[test]
+fn a_batch_has_each_event_as_one_line_or_element() {
+    let (port, requests) = recorder();
+    let bodies: [&[u8]; 5] = [b"plain \"one\"\n", b"{\"a\":\n1}", b"two\nlines", b"\xff", b"12"];
+    let json = "batchFormat = json-array; bodyPrefix = {\"all\":; bodySuffix = }";
+    let mut sink = sink(port, json);
+    assert!(matches!(&sink.send(&batch(bodies)).unwrap()[..], [(3, why)] if why.contains("not UTF-8")));
+    assert_eq!(requests.recv().unwrap().1, r#"{"all":["plain \"one\"\n",{"a": 1},"two\nlines",12]}"#);
+    let mut sink = self::sink(port, "batchFormat = lines");
+    assert!(
+        matches!(&sink.send(&batch(&bodies[..3])).unwrap()[..], [(2, why)] if why.contains("several lines"))
+    );
+    assert_eq!(requests.recv().unwrap().1, "plain \"one\"\n{\"a\": 1}\n");
+}
+
+#[test]
+fn a_header_stays_text_in_the_url() {
+    let (port, requests) = recorder();
+    let settings = format!(
+        "endpoint = http://127.0.0.1:{port}/%Y-%d/%{{app}}/%C3%a9?q=a b%d0%B4&app=%{{app}}; batchFormat = lines"
+    );
+    let event =
+        |(body, app)| Event::new(body).with_header("app", app).with_header("timestamp", "1109840400007");
+    let events = [("1", "a/b?c&d=#é"), ("2", ".."), ("3", "x"), ("4", "a/b?c&d=#é")].map(event);
+    let rejected = Sender::new("http", &settings).send(&events.iter().map(Event::view).collect()).unwrap();
+    assert!(matches!(&rejected[..], [(1, why)] if why.contains("`..`")));
+    let target = |app| format!("/2005-03/{app}/%C3%a9?q=a%20b%d0%B4&app={app}");
+    let expected = [(target("a%2Fb%3Fc%26d%3D%23%C3%A9"), "1\n4\n".into()), (target("x"), "3\n".into())];
+    assert_eq!(Vec::from_iter(requests.try_iter()), expected);
+}
+
+#[test]
+fn nothing_is_sent_while_the_server_wants_a_pause() {
+    let (port, heads) = server_with(|head, stream| {
+        (format!("429 X\r\nRetry-After: {}\r\nX:", read_body(head, stream)), String::new())
+    });
+    let mut sink = sink(port, "");
+    for (seconds, is_sent) in [("0", true), ("500", true), ("0", false)] {
+        let error = sink.send(&batch([seconds])).unwrap_err().to_string();
+        assert!(error.contains("429") && error.contains("asked for a pause") != is_sent, "{error}");
+        assert_eq!(heads.try_iter().count(), usize::from(is_sent));
+    }
+}

@@ -7,12 +7,15 @@ mod events;
 mod java;
 mod ports;
 mod process;
+mod proxy;
 mod relay;
 mod scale;
 mod tls;
 mod wait;
 
-pub use self::{channel::*, events::*, java::*, ports::*, process::*, relay::*, scale::*, tls::*, wait::*};
+pub use self::{
+    channel::*, events::*, java::*, ports::*, process::*, proxy::*, relay::*, scale::*, tls::*, wait::*,
+};
 
 #[cfg(feature = "agent")]
 mod agent;
@@ -20,6 +23,8 @@ mod agent;
 mod build;
 #[cfg(feature = "agent")]
 mod config;
+#[cfg(feature = "agent")]
+mod driven;
 #[cfg(feature = "agent")]
 mod feed;
 #[cfg(feature = "agent")]
@@ -32,7 +37,7 @@ mod sink;
 mod source;
 
 #[cfg(feature = "agent")]
-pub use self::{agent::*, build::*, config::*, feed::*, kills::*, monitor::*, sink::*, source::*};
+pub use self::{agent::*, build::*, config::*, driven::*, feed::*, kills::*, monitor::*, sink::*, source::*};
 
 #[cfg(feature = "network")]
 mod listener;

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+debian_packages clickhouse-server curl tinyproxy-bin
