@@ -167,13 +167,15 @@ pub struct Delivery<'a> {
     pub cursors: Vec<CursorUpdate>,
     /// Events to dead-letter: the index in the batch, and the reason.
     pub rejected: Vec<(usize, String)>,
+    /// How many events it has left out on purpose, and which so do not show that the destination works.
+    pub skipped: usize,
 }
 
 impl<'a> Delivery<'a> {
     /// A delivery of which nothing has been said yet. It has no ids.
     pub fn new(store: &'a dyn CursorStore, origin: Option<Origin<'a>>) -> Self {
-        let (ids, more_follows, cursors, rejected) = Default::default();
-        Self { store, origin, ids, more_follows, cursors, rejected }
+        let (ids, more_follows, cursors, rejected, skipped) = Default::default();
+        Self { store, origin, ids, more_follows, cursors, rejected, skipped }
     }
 
     /// An event's id. For a channel that only numbers its events, the channel stands in for the incarnation.

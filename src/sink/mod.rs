@@ -18,6 +18,8 @@ mod null;
 #[cfg(any(feature = "network", feature = "crashtest"))]
 pub(crate) mod outgoing_ids;
 #[cfg(feature = "network")]
+mod partly_sent;
+#[cfg(feature = "network")]
 mod rpc;
 #[cfg(feature = "s3")]
 mod s3;

@@ -216,7 +216,7 @@ impl<'a> Step<'a> {
         let ids = EventIds::of(&*held.take);
         let mut delivery = Delivery { ids, more_follows, ..Delivery::new(&store, origin) };
         sink.write(held.take.events(), &mut delivery)?;
-        (held.cursors, held.rejected) = (delivery.cursors, delivery.rejected);
+        (held.cursors, held.rejected, held.skipped) = (delivery.cursors, delivery.rejected, delivery.skipped);
         Ok(())
     }
 

@@ -21,12 +21,22 @@ pub(super) struct Held<'a> {
     is_released: bool,
     pub cursors: Vec<CursorUpdate>,
     pub rejected: Vec<(usize, String)>,
+    pub skipped: usize,
 }
 
 impl<'a> Held<'a> {
     fn begin(channel: &'a dyn Channel) -> Self {
-        let (events, bytes, is_complete, is_released, cursors, rejected) = Default::default();
-        Self { take: channel.start_take(), events, bytes, is_complete, is_released, cursors, rejected }
+        let (events, bytes, is_complete, is_released, cursors, rejected, skipped) = Default::default();
+        Self {
+            take: channel.start_take(),
+            events,
+            bytes,
+            is_complete,
+            is_released,
+            cursors,
+            rejected,
+            skipped,
+        }
     }
 
     pub fn release(&mut self) {
@@ -158,9 +168,9 @@ impl<'a> Takes<'a> {
         Err(ComponentError::outage("it rejected an event that it was not given, which is a bug"))
     }
 
-    /// The number of events that are not rejected.
+    /// The number of events that are neither rejected nor skipped.
     pub fn accepted(&self) -> usize {
-        self.held.iter().map(|held| held.events - held.rejected.len()).sum()
+        self.held.iter().map(|held| (held.events - held.rejected.len()).saturating_sub(held.skipped)).sum()
     }
 
     /// The rejected events, each with its reason.

@@ -9,9 +9,11 @@ use serde::Deserialize;
 
 use crate::api::{Answer, ComponentError, Refusal};
 use crate::http::{Client, StatusCode};
+use crate::sink::partly_sent::{Digest, PartlySent};
 
 /// While the server is too busy for some documents, only those are sent again, after these pauses.
 const PAUSES_MILLIS: [u64; 5] = [50, 200, 500, 1000, 2000];
+const SYNC_MILLIS: u64 = 2000;
 /// How long a document waits for an index that refuses it, while other indexes take theirs.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// The errors that are a document's own fault, with words that their reason must have.
@@ -25,13 +27,22 @@ const NEVER_ACCEPTED: &[(&str, &str)] = &[
     ("illegal_argument_exception", "Limit of "),
     ("illegal_argument_exception", "can't merge a non object mapping"),
 ];
+/// With these words in them, those errors befall every document.
+const INDEX_FAULTS: [&str; 2] = ["_id must be unset", "Failed to parse mapping"];
 
 #[derive(Default)]
 pub(super) struct Documents {
     /// For each, what follows the action's name in a request: its index and id, and its own line.
     pub bytes: Vec<u8>,
-    /// Each one's index among the events that were written, and its bytes.
-    pub places: Vec<(usize, Range<usize>)>,
+    pub places: Vec<Place>,
+}
+
+pub(super) struct Place {
+    /// Among the events that were written.
+    pub index: usize,
+    pub bytes: Range<usize>,
+    /// Set if it has no id.
+    pub digest: Option<Digest>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +68,8 @@ struct Fault {
     kind: String,
     reason: Option<String>,
     caused_by: Option<Box<Fault>>,
+    #[serde(default)]
+    header: serde_json::Value,
 }
 
 impl std::fmt::Display for Fault {
@@ -66,65 +79,97 @@ impl std::fmt::Display for Fault {
     }
 }
 
+impl Fault {
+    /// Whether the document is to blame, and not its index or the cluster.
+    fn is_documents(&self) -> bool {
+        let text = self.to_string();
+        let is_listed = NEVER_ACCEPTED.iter().any(|(kind, words)| self.kind == *kind && text.contains(words));
+        let is_processors =
+            self.header.get("processor_type").is_some() || self.kind == "fail_processor_exception";
+        (is_listed || is_processors) && !INDEX_FAULTS.iter().any(|words| text.contains(words))
+    }
+}
+
+/// The server knows an id before that document is on its disk, so a conflict alone is no acknowledgement.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Action {
     Create,
-    /// The server knows an id before that document is on its disk. Writing it over itself waits until it is.
-    Confirm,
+    /// Writing a document over itself waits until it is on disk.
+    Overwrite,
+    /// Where that is not allowed, the document must still be there after the time that a sync takes.
+    CreateAgain,
 }
 
 pub(super) struct Cluster {
     pub nodes: Vec<Client>,
-    /// Counts the failures, each of which moves on to the next node.
-    pub turn: Arc<AtomicUsize>,
+    pub memory: Arc<Memory>,
     /// What follows a node's own path.
     pub target: String,
 }
 
+/// What outlasts the sink's failures.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Counts the failures, each of which moves on to the next node.
+    turn: AtomicUsize,
+    pub partly_sent: PartlySent,
+}
+
 impl Cluster {
     pub fn store(&self, documents: &Documents) -> Answer {
-        let mut pending = Vec::from_iter((0..documents.places.len()).map(|number| (number, Action::Create)));
+        let partly_sent = &self.memory.partly_sent;
+        let mut is_stored = Vec::from_iter(
+            documents.places.iter().map(|it| it.digest.is_some_and(|it| partly_sent.claim(it))),
+        );
+        self.store_rest(documents, &mut is_stored).inspect_err(|_| {
+            partly_sent.note(
+                documents
+                    .places
+                    .iter()
+                    .zip(is_stored)
+                    .filter_map(|(it, is_stored)| it.digest.filter(|_| is_stored)),
+            )
+        })
+    }
+
+    fn store_rest(&self, documents: &Documents, is_stored: &mut [bool]) -> Answer {
+        let missing = (0..is_stored.len()).filter(|number| !is_stored[*number]);
+        let mut pending = Vec::from_iter(missing.map(|number| (number, Action::Create)));
         let (mut rejected, mut unplaced, mut pauses) = (Vec::new(), None, PAUSES_MILLIS.iter());
         while !pending.is_empty() {
-            let (node, outcomes) = self.send(documents, &pending)?;
+            let (node, items) = self.send(documents, &pending)?;
             let (sent, mut busy) = (std::mem::take(&mut pending), None);
-            for (&(number, action), Outcome { status, error }) in
-                sent.iter().zip(outcomes.into_iter().map(|it| it.create))
-            {
-                if (200..300).contains(&status) && error.is_none() {
-                    continue;
-                }
-                let fault = error.unwrap_or_default();
-                let reason = format!(
-                    "{} answered {status}: {}",
-                    node.endpoint.origin,
-                    node.endpoint.quote(fault.to_string().as_bytes())
-                );
-                let is_own =
-                    |(kind, words): &(&str, &str)| fault.kind == *kind && fault.to_string().contains(words);
+            for (&(number, action), Item { create: Outcome { status, error } }) in sent.iter().zip(items) {
+                let (fault, endpoint) = (error.unwrap_or_default(), &node.endpoint);
+                let reason = || {
+                    format!(
+                        "{} answered {status}: {}",
+                        endpoint.origin,
+                        endpoint.quote(fault.to_string().as_bytes())
+                    )
+                };
+                let is_known = fault.kind == "version_conflict_engine_exception";
                 match (status, action) {
-                    (409, Action::Create) if fault.kind == "version_conflict_engine_exception" => {
-                        pending.push((number, Action::Confirm))
-                    }
+                    (200..300, _) if fault.kind.is_empty() => is_stored[number] = true,
+                    (409, Action::Create) if is_known => pending.push((number, Action::Overwrite)),
+                    (400 | 403, Action::Overwrite) => pending.push((number, Action::CreateAgain)),
+                    (409, Action::CreateAgain) if is_known => is_stored[number] = true,
                     (429 | 502..=504, _) => {
                         pending.push((number, action));
-                        busy = Some(reason);
+                        busy = busy.or_else(|| Some(reason()));
                     }
-                    // A data stream, or a login that may only create, has it all the same.
-                    (400..500, Action::Confirm) => {}
-                    (400, _) if NEVER_ACCEPTED.iter().any(is_own) => {
-                        rejected.push((documents.places[number].0, reason))
-                    }
-                    _ => unplaced = Some(reason),
+                    _ if fault.is_documents() => rejected.push((documents.places[number].index, reason())),
+                    _ => unplaced = unplaced.or_else(|| Some(reason())),
                 }
             }
-            if let Some(reason) = busy {
-                if pending != sent {
-                    pauses = PAUSES_MILLIS.iter();
-                }
-                let pause = pauses.next().ok_or_else(|| ComponentError::outage(reason))?;
-                std::thread::sleep(Duration::from_millis(*pause));
+            if pending != sent {
+                pauses = PAUSES_MILLIS.iter();
             }
+            let pause =
+                busy.map(|reason| pauses.next().ok_or_else(|| ComponentError::outage(reason))).transpose()?;
+            let sync =
+                pending.iter().any(|(_, action)| *action == Action::CreateAgain).then_some(&SYNC_MILLIS);
+            pause.max(sync).into_iter().for_each(|millis| std::thread::sleep(Duration::from_millis(*millis)));
         }
         unplaced.map_or(Ok(rejected), |reason| Err(Refusal::NoPlace(reason, PATIENCE).into()))
     }
@@ -137,14 +182,14 @@ impl Cluster {
     ) -> Result<(&Client, Vec<Item>), ComponentError> {
         let mut body = Vec::with_capacity(documents.bytes.len() + 16 * pending.len());
         for (number, action) in pending {
-            body.extend(if *action == Action::Create { &b"{\"create\":"[..] } else { b"{\"index\":" });
-            body.extend(&documents.bytes[documents.places[*number].1.clone()]);
+            body.extend(if *action == Action::Overwrite { &b"{\"index\":"[..] } else { b"{\"create\":" });
+            body.extend(&documents.bytes[documents.places[*number].bytes.clone()]);
         }
-        let turn = self.turn.load(Relaxed);
+        let turn = self.memory.turn.load(Relaxed);
         let node = &self.nodes[turn % self.nodes.len()];
         let items = self.exchange(node, &body, pending.len());
         // Requests that fail together move on once.
-        self.turn.fetch_max(turn + usize::from(items.is_err()), Relaxed);
+        self.memory.turn.fetch_max(turn + usize::from(items.is_err()), Relaxed);
         Ok((node, items?))
     }
 

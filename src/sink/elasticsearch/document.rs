@@ -57,17 +57,13 @@ impl Members<'_> {
             }
         }
     }
-
-    fn headers(&mut self, event: EventRef<'_>) {
-        event.headers.iter().for_each(|(key, value)| self.text_or_object(key, value));
-    }
 }
 
 impl Layout {
     /// Appends the document. `time` is its `@timestamp`, unless the event has that field of its own.
     pub fn write(self, event: EventRef<'_>, time: Timestamp, out: &mut Vec<u8>) {
         out.push(b'{');
-        let (mut members, mut has_time) = (Members(out), false);
+        let (mut members, mut has_time, mut fields) = (Members(out), false, "@fields");
         match self {
             Self::Logstash => {
                 members.body("@message", event.body);
@@ -78,13 +74,16 @@ impl Layout {
             }
             Self::Dynamic => {
                 members.body("body", event.body);
-                members.headers(event);
+                for (key, value) in event.headers.iter() {
+                    members.text_or_object(if key == "body" { "body_header" } else { key }, value);
+                }
                 has_time = event.headers.get("@timestamp").is_some();
             }
             Self::Json => match Object::parse(event.body) {
                 Some(object) => {
                     object.0.iter().for_each(|(key, value)| json::push_on_one_line(members.key(key), value));
                     has_time = object.get("@timestamp").is_some();
+                    fields = object.get(fields).map_or(fields, |_| "@headers");
                 }
                 None => members.body("message", event.body),
             },
@@ -93,8 +92,8 @@ impl Layout {
             push_string(members.key("@timestamp"), &time.to_string());
         }
         if self != Self::Dynamic && !event.headers.is_empty() {
-            members.key("@fields").push(b'{');
-            members.headers(event);
+            members.key(fields).push(b'{');
+            event.headers.iter().for_each(|(key, value)| members.text_or_object(key, value));
             members.0.push(b'}');
         }
         out.push(b'}');

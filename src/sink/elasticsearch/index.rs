@@ -65,6 +65,9 @@ impl IndexName {
     /// Sets `out` to the name for an event, or says why it has none.
     pub fn fill(&self, headers: Headers<'_>, now_millis: i64, out: &mut String) -> Result<(), String> {
         self.template.fill(headers, now_millis, out)?;
+        if !out.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+            *out = out.to_lowercase();
+        }
         self.check(out).map_err(|cause| format!("the name of its index {cause}"))
     }
 
@@ -72,8 +75,8 @@ impl IndexName {
     fn check(&self, name: &str) -> Result<(), &'static str> {
         if name.is_empty() || name.len() > MAX_NAME_BYTES {
             Err("must have from 1 to 255 bytes")
-        } else if name.contains(|next: char| next.is_uppercase() || "\\/*?\"<>| ,#:".contains(next)) {
-            Err("may have no capital, no space and none of \\/*?\"<>|,#:")
+        } else if name.contains(|next: char| "\\/*?\"<>| ,#:".contains(next)) {
+            Err("may have no space, and none of \\/*?\"<>|,#:")
         } else if name.starts_with(['-', '_', '+']) || name.starts_with('.') && !self.may_be_hidden {
             Err("may not begin with `-`, `_`, `+` or a header's `.`")
         } else {

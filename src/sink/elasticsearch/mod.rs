@@ -9,13 +9,12 @@ mod nodes;
 use std::io::Write;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use self::bulk::{Cluster, Documents};
+use self::bulk::{Cluster, Documents, Memory, Place};
 use self::document::Layout;
 use self::first_tries::FirstTries;
 use self::index::{IndexName, IsDated};
@@ -56,7 +55,7 @@ crate::settings! {
         /// The cluster's nodes, separated by commas: each a URL, or a host with a port that defaults to 9200.
         /// After a failure the sink goes on with the next.
         "hostNames" hosts: Secret;
-        /// The index, which may have escapes: `logs-%{service}-%Y.%m.%d`.
+        /// The index, which may have escapes: `%{service}-%Y.%m.%d`. Capitals become small letters.
         "index" index: Option<String>;
         /// A data stream to write to instead. It may have escapes.
         "dataStream" data_stream: Option<String>;
@@ -101,7 +100,7 @@ struct BulkSink {
     settings: Settings,
     index: IndexName,
     nodes: Vec<Arc<Endpoint>>,
-    turn: Arc<AtomicUsize>,
+    memory: Arc<Memory>,
     cluster: Option<Arc<Cluster>>,
     first_tries: FirstTries,
     documents: Documents,
@@ -115,13 +114,13 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
         return Err(context.error("maxInFlight", format!("must be at most {MAX_IN_FLIGHT}")));
     }
     let (index, nodes) = (IndexName::read(context, &settings)?, nodes::read(context, &settings)?);
-    let (turn, cluster, first_tries, documents, written, senders) = Default::default();
+    let (memory, cluster, first_tries, documents, written, senders) = Default::default();
     Ok(Box::new(BulkSink {
         env: env.clone(),
         settings,
         index,
         nodes,
-        turn,
+        memory,
         cluster,
         first_tries,
         documents,
@@ -206,7 +205,7 @@ impl Sink for BulkSink {
             .map(|name| format!("&pipeline={}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
         let target =
             format!("/_bulk?filter_path=items.*.status,items.*.error{}", String::from_iter(pipeline));
-        self.cluster = Some(Cluster { nodes, turn: Arc::clone(&self.turn), target }.into());
+        self.cluster = Some(Cluster { nodes, memory: Arc::clone(&self.memory), target }.into());
         Ok(())
     }
 
@@ -214,10 +213,14 @@ impl Sink for BulkSink {
         let (mut now, mut name) =
             (Now { millis: millis(self.env.fs.now()), same_period: None }, String::new());
         for (index, event) in batch.iter().enumerate() {
-            let start = self.documents.bytes.len();
-            match self.add(event, delivery.ids.get(index), &mut now, &mut name) {
+            let (start, id) = (self.documents.bytes.len(), delivery.ids.get(index));
+            match self.add(event, id, &mut now, &mut name) {
                 Ok(()) => {
-                    self.documents.places.push((self.written + index, start..self.documents.bytes.len()))
+                    let digest = id
+                        .is_none()
+                        .then(|| self.memory.partly_sent.digest((event.headers.encoded(), event.body)));
+                    let bytes = start..self.documents.bytes.len();
+                    self.documents.places.push(Place { index: self.written + index, bytes, digest });
                 }
                 Err(reason) => delivery.reject(index, reason),
             }

@@ -135,8 +135,13 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     };
     let (prefix, suffix) = (settings.prefix.unwrap_or_default(), settings.suffix.unwrap_or_default());
     let format = BodyFormat { batch: settings.batch_format, prefix, suffix, is_gzip: settings.is_gzip };
-    let rules =
-        Rules { format, default_rollback: settings.default_rollback, rollback: settings.rollback.0 }.into();
+    let rules = Rules {
+        format,
+        default_rollback: settings.default_rollback,
+        rollback: settings.rollback.0,
+        partly_sent: Default::default(),
+    }
+    .into();
     let (batching, (poster, requests, written, senders)) =
         (batching.in_flight(settings.in_flight.get()), Default::default());
     Ok(Box::new(HttpSink {
@@ -204,6 +209,7 @@ impl Sink for HttpSink {
         for (index, event) in batch.iter().enumerate() {
             if event.body.is_empty() {
                 self.skip_empty();
+                delivery.skipped += 1;
                 continue;
             }
             let filled =

@@ -43,7 +43,16 @@ impl Target {
         } else if let Some(letter) = unknown {
             return Err(format!("has `%{letter}`, which is no escape"));
         }
-        Ok(Some(Self { names, clock: Clock { zone, rounding: None, source: TimeSource::HeaderOrNow } }))
+        let (target, mut sample) = (
+            Self { names, clock: Clock { zone, rounding: None, source: TimeSource::HeaderOrNow } },
+            String::new(),
+        );
+        target.fill(Headers::default(), 0, &mut sample)?;
+        if sample.contains(' ') {
+            Err("may not have `%c`, which writes spaces".into())
+        } else {
+            Ok(Some(target))
+        }
     }
 
     pub fn look_up_host(&mut self) {

@@ -91,6 +91,33 @@ fn the_one_bad_row_is_found_and_no_other_is_repeated() {
 }
 
 #[test]
+fn a_table_that_is_missing_repeats_no_row_of_another() {
+    let server = ClickHouse::new();
+    server.create("early", "n UInt32");
+    let events =
+        [("1", "early"), ("1", "early"), ("2", "late")].map(|(row, table)| event(row, &[("table", table)]));
+    let mut sink = sink(&server.endpoint("%{table}", "TSV"), &events);
+    for _ in 0..3 {
+        sink.drain().unwrap_err();
+    }
+    server.create("late", "n UInt32");
+    sink.drain().unwrap();
+    assert_eq!(
+        ["early", "late"].map(|table| server.query(&format!("SELECT n FROM {table}"))),
+        ["1\n1\n", "2\n"]
+    );
+}
+
+#[test]
+fn a_blank_event_does_not_show_that_the_server_works() {
+    let server = ClickHouse::new();
+    server.create("logs", "n UInt32");
+    let mut sink = sink(&server.endpoint("logs", "(("), &["1", "2", "", "3", ""].map(Event::new));
+    assert!(sink.drain().unwrap_err().to_string().contains("400"));
+    assert_eq!(sink.dead_letters(), []);
+}
+
+#[test]
 fn a_missing_table_and_a_wrong_login_at_the_proxy_are_named_and_lose_nothing() {
     let (server, proxy) = (ClickHouse::new(), Proxy::start());
     let through = |password| {

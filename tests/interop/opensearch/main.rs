@@ -34,7 +34,7 @@ fn channel_with(events: &[Event]) -> Arc<dyn Channel> {
 
 fn sink(port: u16, settings: &str, channel: Arc<dyn Channel>) -> DrivenSink {
     let settings = format!("hostNames = 127.0.0.1:{port}; {settings}");
-    DrivenSink::new("opensearch", &settings, channel, &Environment::new("k1"))
+    DrivenSink::new("elasticsearch", &settings, channel, &Environment::new("k1"))
 }
 
 fn assert_whole(server: &Server, indexes: &str, events: u64) {
@@ -118,7 +118,7 @@ fn only_the_documents_that_are_at_fault_are_dead_lettered() {
     server.call("PUT", "/typed", json!({ "mappings": { "properties": { "n": { "type": "long" } } } }));
     let large = format!("{{\"text\":\"{}\"}}", "x".repeat(5 << 20));
     let bodies = ["{\"n\":1}", "{\"n\":\"one\"}", "{\"n\":2}", "{\"n\":3}", "{\"n\":4}", &large, "{\"n\":5}"];
-    let names = ["typed", "typed", "<typed{now}>", ".kibana", "typed", "typed", "typed"];
+    let names = ["typed", "typed", "<typed{now}>", ".kibana", "Typed", "typed", "typed"];
     let events = Vec::from_iter(bodies.iter().zip(names).map(|(body, name)| event(body, &[("to", name)])));
     let mut sink =
         sink(server.port, "index = %{to}; serializer = json; maxInFlight = 1", channel_with(&events));
@@ -136,6 +136,22 @@ fn only_the_documents_that_are_at_fault_are_dead_lettered() {
         );
     }
     assert_eq!(letters.len(), 4);
+}
+
+#[test]
+fn events_without_ids_are_not_repeated_while_one_waits_for_its_index() {
+    let (server, channel) = (Server::shared(), support::memory(100, 100));
+    let to = |(number, line): (usize, &String)| {
+        event(line, &[("to", if number == 3 { "missing-late" } else { "present" })])
+    };
+    put(&*channel, &Vec::from_iter(support::lines(0..10).iter().enumerate().map(to)));
+    let mut sink = sink(server.port, "index = %{to}", channel);
+    for _ in 0..3 {
+        assert!(sink.drain().unwrap_err().to_string().contains("index_not_found_exception"));
+    }
+    server.call("PUT", "/missing-late", Value::Null);
+    sink.drain().unwrap();
+    assert_whole(&server, "present,missing-late", 10);
 }
 
 #[test]
@@ -201,8 +217,8 @@ fn it_logs_in_over_tls_and_through_a_proxy_and_shows_no_secret() {
 #[test]
 fn settings_that_would_fail_every_event_are_refused() {
     for (settings, cause) in [
-        ("index = Logs", "no capital"),
-        ("index = logs-%b", "no capital"),
+        ("index = my logs", "no space"),
+        ("index = _logs", "may not begin"),
         ("index = a; dataStream = b", "set only one"),
         ("indexNameBuilder.dateFormat = yyyy-ww", "has `ww`"),
         ("username = logs; password =", "makes no login"),
