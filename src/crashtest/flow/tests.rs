@@ -7,7 +7,7 @@ use super::host::Volume;
 use super::lines::Piece;
 use super::oracle::Oracle;
 use super::output::OutputFile;
-use super::script::{Act, ChannelKind, Habits, Script, Settings, SinkKind, Step, Writing};
+use super::script::{Act, ChannelKind, Habits, Naming, Script, Settings, SinkKind, Step, Writing};
 use super::{Tally, explain};
 use crate::fs::sim::{Crash, Op};
 
@@ -137,4 +137,88 @@ fn a_restore_excuses_repeats_and_never_a_cut() {
     assert_eq!(judge(&mut restored(), 0, &format!("{ALL}{}", &ALL[6..]), 0), "");
     assert!(judge(&mut restored(), 0, &ALL.repeat(2), 0).contains("line 0 is repeated"));
     assert!(judge(&mut restored(), 0, &ALL[..6], 0).contains("17 bytes of delivered output have been cut"));
+}
+
+/// Runs the steps with several seeds, for a program whose log is copied and cut.
+fn run_with_copies(habits: Habits, steps: &[Step]) {
+    let (random, programs) = (Script::random(0), vec![Habits { copies: true, ..habits }]);
+    let settings = Settings { channel: ChannelKind::File, source_batch: 1000, ..random.settings };
+    for seed in 0..8 {
+        let (programs, steps) = (programs.clone(), steps.to_vec());
+        let script =
+            Script { seed, programs, settings, steps, hop: None, matches_rotated: false, ..random.clone() };
+        script.run_into(&mut Tally::default()).unwrap();
+    }
+}
+
+fn write(lines: usize) -> Step {
+    Step::Program(0, Act::Write { lines, ends: true, syncs: true })
+}
+
+const ROTATE: Act = Act::Rotate { between: 0, syncs: true };
+
+#[test]
+fn a_log_that_fails_to_read_is_not_taken_for_cut_by_any_of_its_generations() {
+    let habits = Habits {
+        naming: Naming::Numbered,
+        folder: "old/",
+        is_linked: true,
+        longest_line: 20,
+        keeps: 0,
+        ..plain_habits()
+    };
+    let begin = [
+        write(8),
+        Step::Poll(3),
+        Step::Program(0, ROTATE),
+        Step::Poll(3),
+        write(1),
+        Step::Poll(3),
+        Step::Stop,
+    ];
+    for after in 0..3 {
+        let fail = Step::Fail { volume: Volume::Logs, op: Op::Read, after, times: 1 };
+        run_with_copies(
+            habits,
+            &[&begin[..], &[fail, write(10), Step::Meanwhile(0, ROTATE, 60), Step::Poll(3)]].concat(),
+        );
+    }
+}
+
+#[test]
+fn a_copy_that_was_found_late_is_found_again_after_a_crash() {
+    let habits = Habits {
+        naming: Naming::DatedInfix,
+        folder: "",
+        is_linked: false,
+        longest_line: 40,
+        keeps: 2,
+        keeps_times: false,
+        ..plain_habits()
+    };
+    for after in 0..10 {
+        let (fail, rotate) =
+            (Step::Fail { volume: Volume::Logs, op: Op::Stat, after, times: 1 }, Step::Program(0, ROTATE));
+        let crash = Step::Crash(Crash::PowerCutLosingAll);
+        run_with_copies(
+            habits,
+            &[write(6), Step::Read, Step::Deliver(3), rotate, write(35), fail, Step::Poll(1), crash],
+        );
+    }
+}
+
+#[test]
+fn tiny_archives_of_one_length_are_told_apart() {
+    let packing = Some("gz");
+    let habits = Habits {
+        naming: Naming::DatedSuffix,
+        packing,
+        delays_packing: false,
+        keeps_times: false,
+        keeps: 1,
+        longest_line: 60,
+        ..plain_habits()
+    };
+    let round = [write(1), Step::Program(0, ROTATE), Step::Poll(3)];
+    run_with_copies(habits, &round.repeat(40));
 }

@@ -135,6 +135,11 @@ impl TrackedFile {
         self.role == Role::Read && self.group.is_some() && !self.is_gone
     }
 
+    /// Whether the file at `path`, which has its inode, may still have all of its contents.
+    pub fn may_be_uncut(&self, path: &Path, metadata: &Metadata) -> bool {
+        path == self.bookmark.path && metadata.len >= self.len
+    }
+
     pub fn unread_bytes(&self) -> u64 {
         if self.is_wanted() { self.data_len().saturating_sub(self.position().offset) } else { 0 }
     }

@@ -186,7 +186,7 @@ fn it_logs_in_over_tls_and_through_a_proxy_and_shows_no_secret() {
             certificates.settings(settings)
         );
         DrivenSink::new(
-            "opensearch",
+            "elasticsearch",
             &settings,
             channel_with(&numbered(number..number + 1)),
             &Environment::new("k1"),

@@ -15,7 +15,7 @@ fn write_with(settings: &[(&str, &str)], event: &Event) -> Result<Vec<u8>, Strin
         Err(EncodeError::Invalid(reason)) => return Err(reason),
         other => other.unwrap(),
     }
-    encoder.end_take(&mut out);
+    encoder.end_take(&mut out).unwrap();
     assert!(out[..out.len() - 16].ends_with(&event.body));
     Ok(out)
 }

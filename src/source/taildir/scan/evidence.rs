@@ -99,8 +99,11 @@ impl Comparison<'_> {
         let is_likely = self.has_same_time()
             || self.entry.bookmark.has_inode_of(&self.candidate.metadata)
             || self.relation() != Relation::Unrelated && (seen.is_distinctive() || !self.was_copied());
+        // gzip leaves a few bytes as they are and adds their CRC, so all such files of one length have the same CRC.
+        let has_telling_sum = !(1..seen.offset).contains(&self.entry.len);
         Ok(self.entry.is_packed
             && is_likely
+            && (has_telling_sum || self.has_same_time())
             && seen.offset == self.candidate.metadata.len
             && seen.fits(archive)?)
     }

@@ -1,6 +1,7 @@
 //! Pairing missing entries with candidates that have their inodes, and going on with an entry in a new place.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -25,6 +26,10 @@ impl DirScan<'_> {
             }
         }
         pairs.sort();
+        let sharers = Vec::from_iter(
+            pairs.iter().map(|(.., path, key)| (path.clone(), *key, self.candidates[path].metadata)),
+        );
+        let mut unreadable = HashSet::new();
         for (.., path, key) in pairs {
             let files = &mut self.state.files;
             let (Some(candidate), Some(file)) = (self.candidates.get(&path).cloned(), files.get(key)) else {
@@ -40,11 +45,23 @@ impl DirScan<'_> {
                 // It is still under its own name, so to find it under a link's target is no sign of a rotation.
                 self.postpone(&path);
             } else if files.is_missing(key) && !files.has_place_for(candidate.metadata.id) {
-                let may_be_uncut =
-                    path == files[key].bookmark.path && candidate.metadata.len >= files[key].len;
+                let may_be_uncut = files[key].may_be_uncut(&path, &candidate.metadata);
                 let outcome = self.match_inode(key, &candidate);
                 self.unchecked.extend((outcome.is_err() && may_be_uncut).then_some(key));
+                unreadable.extend(outcome.is_err().then(|| path.clone()));
                 self.or_postpone(&path, outcome);
+            }
+        }
+        // What one generation has learnt of an inode holds for the others that have had it.
+        for (path, key, metadata) in sharers {
+            let files = &mut self.state.files;
+            if files.get(key).is_none() || !files.is_missing(key) {
+                continue;
+            }
+            if files.has_place_for(metadata.id) {
+                files[key].was_cut |= files[key].bookmark.same_birth(&metadata) == Some(true);
+            } else if unreadable.contains(&path) && files[key].may_be_uncut(&path, &metadata) {
+                self.unchecked.insert(key);
             }
         }
         self.candidates.retain(|_, candidate| !self.state.files.has_place_for(candidate.metadata.id));
