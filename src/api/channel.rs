@@ -146,6 +146,12 @@ pub struct EventId {
 impl EventId {
     /// No event has this sequence number.
     pub(crate) const NEVER_GIVEN: u64 = u64::MAX;
+
+    /// Whether `next` continues a run of ids.
+    #[cfg(any(feature = "kafka", feature = "sql"))]
+    pub(crate) fn precedes(&self, next: &Self) -> bool {
+        self.incarnation == next.incarnation && self.sequence.checked_add(1) == Some(next.sequence)
+    }
 }
 
 impl std::fmt::Display for EventId {

@@ -204,6 +204,40 @@ impl Client {
             // Without idempotence, a retry could overtake a later request.
             false => self.set_defaults(&[(IN_FLIGHT, "1")]),
         }
+        self.limit_wait_for_topics();
+        Ok(())
+    }
+
+    /// A record that timed out first would make a missing topic look like an outage.
+    fn limit_wait_for_topics(&mut self) {
+        const WAIT: &str = "topic.metadata.propagation.max.ms";
+        let most = self.number("delivery.timeout.ms").filter(|millis| *millis > 0).map(|millis| millis / 3);
+        if let Some((wait, most)) = self.number(WAIT).zip(most) {
+            self.set_number(WAIT, wait.min(most));
+        }
+    }
+
+    /// Fits a producer's settings to transactions that last for at most `timeout`, in milliseconds. `context` is the
+    /// sink's.
+    pub fn allow_transactions(&mut self, context: &Context, timeout: Option<u32>) -> Result<(), ConfigError> {
+        const DELIVERY: &str = "delivery.timeout.ms";
+        const SOCKET: &str = "socket.timeout.ms";
+        if !self.get("enable.idempotence").eq_ignore_ascii_case("true") {
+            let cause = "needs an idempotent producer: `acks` = all, `retries` above 0, at most 5 requests in \
+                         flight, and no `enable.idempotence = false`";
+            return Err(context.error("exactlyOnce", cause));
+        }
+        // The upper bound is the longest that a broker allows by default.
+        let fitting = (2 * self.number(DELIVERY).unwrap_or(0)).clamp(60_000, 900_000);
+        let timeout = timeout.map_or(fitting, |millis| i64::from(millis).clamp(1000, i32::MAX.into()));
+        self.set_number("transaction.timeout.ms", timeout);
+        // librdkafka refuses waits that outlast a transaction.
+        for key in [DELIVERY, SOCKET] {
+            if self.number(key).is_some_and(|millis| millis == 0 || millis > timeout) {
+                self.set_number(key, timeout);
+            }
+        }
+        self.limit_wait_for_topics();
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod producer;
 mod publisher;
 mod reporter;
 mod security;
+mod transactor;
 mod translate;
 mod watcher;
 
@@ -22,6 +23,7 @@ pub(crate) use member::{Change, Member, TRICKLE_BYTES};
 pub(crate) use position::{Partition, Position, TopicId};
 pub(crate) use publisher::{Layout, Publisher, Route};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+pub(crate) use transactor::{Failure, Receipt, Transactor};
 pub(crate) use watcher::ClusterWatcher;
 
 use crate::api::{ChannelError, ComponentError};
@@ -44,6 +46,8 @@ pub(crate) enum Error {
     Silent(&'static str),
     #[error("Kafka did not take an event for the topic `{topic}`: {code}{hint}")]
     Undelivered { topic: String, code: RDKafkaErrorCode, hint: String },
+    #[error("cannot {action} under the transactional id `{id}`: {cause}{hint}")]
+    Transaction { action: &'static str, id: String, code: RDKafkaErrorCode, cause: String, hint: String },
     #[error("the group has no offset for {0}, and `auto.offset.reset` is `none`; set an offset")]
     NoOffset(Partition),
     #[error(
@@ -69,6 +73,28 @@ pub(crate) enum Error {
 impl Error {
     fn of(action: &'static str) -> impl Fn(KafkaError) -> Self {
         move |cause| Self::Request { action, cause }
+    }
+
+    fn of_transaction(action: &'static str, id: &str, cause: &KafkaError, last_error: &str) -> Self {
+        use RDKafkaErrorCode as Code;
+        let code = producer::code_of(cause);
+        let hint = match code {
+            Code::TransactionalIdAuthorizationFailed => {
+                "; grant `Write` on the transactional ids with its prefix"
+            }
+            Code::GroupAuthorizationFailed => "; grant `Read` on the groups with its prefix",
+            Code::TopicAuthorizationFailed => "; grant `Write` and `Read` on the topic",
+            Code::OperationTimedOut if last_error.is_empty() => {
+                "; a cluster of fewer than three brokers needs a lower `transaction.state.log.replication.factor` \
+                 and `transaction.state.log.min.isr`"
+            }
+            _ => last_error,
+        };
+        let cause = match cause {
+            KafkaError::Transaction(cause) => cause.to_string(),
+            other => other.to_string(),
+        };
+        Self::Transaction { action, id: id.to_owned(), code, cause, hint: hint.to_owned() }
     }
 
     fn unreadable(topic: &str, code: RDKafkaErrorCode) -> Self {

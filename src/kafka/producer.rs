@@ -4,7 +4,7 @@
 //! records would then arrive late. Java's producer splits such a batch in place, and librdkafka cannot.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -33,14 +33,16 @@ pub(super) struct Producer {
     /// Only `drop` empties it.
     handle: Option<ThreadedProducer<Reporter<Reports>>>,
     batch_bytes: usize,
+    /// Set once it has taken its transactional id over.
+    pub has_transactions: OnceLock<()>,
 }
 
 impl Producer {
-    fn new(client: &Client, batch_bytes: usize) -> Result<Self, Error> {
+    pub fn new(client: &Client, batch_bytes: usize) -> Result<Self, Error> {
         let idempotent = client.get("enable.idempotence").eq_ignore_ascii_case("true");
         let client = client.with("batch.size", &batch_bytes.to_string());
         let handle = client.create(Reports { idempotent }, log::Level::Warn)?;
-        Ok(Self { handle: Some(handle), batch_bytes })
+        Ok(Self { handle: Some(handle), batch_bytes, has_transactions: OnceLock::new() })
     }
 
     pub fn handle(&self) -> &ThreadedProducer<Reporter<Reports>> {

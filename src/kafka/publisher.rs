@@ -31,6 +31,7 @@ pub(crate) struct Layout {
 }
 
 /// Where one event of a batch goes.
+#[derive(Clone)]
 pub(crate) struct Route<'a> {
     pub index: usize,
     pub topic: Cow<'a, str>,
@@ -56,8 +57,8 @@ pub(crate) struct Publisher {
     has_given_up: AtomicBool,
 }
 
-struct Sendable<'a> {
-    route: Route<'a>,
+pub(super) struct Sendable<'a> {
+    pub route: Route<'a>,
     event: EventRef<'a>,
     key: Option<Cow<'a, [u8]>>,
     own_partition: Option<i32>,
@@ -70,21 +71,41 @@ impl Publisher {
 
     /// Sends the routed events, and waits for the report on each.
     pub fn publish<'a>(&self, batch: &'a Batch, routes: impl IntoIterator<Item = Route<'a>>) -> Outcome {
-        let (mut outcome, mut sendable) = (Outcome::default(), Vec::with_capacity(batch.len()));
-        for route in routes {
-            let event = batch.get(route.index).expect("routes name events of the batch");
-            let key = event.headers.get(format::KEY_HEADER).map(format::text_to_bytes);
-            match Topic::check(&route.topic).and_then(|()| self.own_partition(event)) {
-                Ok(own_partition) => sendable.push(Sendable { route, event, key, own_partition }),
-                Err(reason) => outcome.rejected.push((route.index, reason)),
-            }
-        }
-        match self.producers.for_topics(&sendable.iter().map(|event| &*event.route.topic).collect()) {
+        let (sendable, rejected) = self.prepare(batch, routes);
+        let mut outcome = Outcome { rejected, ..Outcome::default() };
+        match self.producer_for(&sendable) {
             Ok(producer) => self.deliver(&producer, &sendable, &mut outcome),
             Err(error) => outcome.outage = Some(error),
         }
         outcome.rejected.sort();
         outcome
+    }
+
+    /// The events that can be sent, and those that cannot, with the reason.
+    pub(super) fn prepare<'a>(
+        &self,
+        batch: &'a Batch,
+        routes: impl IntoIterator<Item = Route<'a>>,
+    ) -> (Vec<Sendable<'a>>, Vec<(usize, String)>) {
+        let (mut sendable, mut rejected) = (Vec::with_capacity(batch.len()), Vec::new());
+        for route in routes {
+            let event = batch.get(route.index).expect("routes name events of the batch");
+            let key = event.headers.get(format::KEY_HEADER).map(format::text_to_bytes);
+            match Topic::check(&route.topic).and_then(|()| self.own_partition(event)) {
+                Ok(own_partition) => sendable.push(Sendable { route, event, key, own_partition }),
+                Err(reason) => rejected.push((route.index, reason)),
+            }
+        }
+        (sendable, rejected)
+    }
+
+    pub(super) fn producer_for(&self, events: &[Sendable<'_>]) -> Result<Arc<Producer>, Error> {
+        self.producers.for_topics(&events.iter().map(|event| &*event.route.topic).collect())
+    }
+
+    /// Has the next send use a new producer.
+    pub(super) fn retire(&self, failed: &Arc<Producer>) {
+        self.producers.retire(failed);
     }
 
     /// Ends every wait for a report, now and from now on.
@@ -122,32 +143,17 @@ impl Publisher {
     /// A broker refuses a whole request for one record's sake, so suspects go again in halves.
     fn send_splitting(&self, producer: &Producer, events: &[&Sendable<'_>], outcome: &mut Outcome) {
         let (mut suspects, mut partition_counts) = (Vec::new(), BTreeMap::new());
-        for (event, failure) in events.iter().zip(self.send_all(producer, events)) {
+        for (event, failure) in events.iter().zip(self.send_all(producer, events, || false)) {
             let (index, topic) = (event.route.index, &*event.route.topic);
             let Some(code) = failure else {
                 outcome.delivered.push(index);
                 continue;
             };
-            let hopeless = match code {
-                _ if blames_a_record(code) && events.len() > 1 => {
-                    outcome.oversize.extend(blames_size(code).then_some(index));
-                    suspects.push(*event);
-                    continue;
-                }
-                // A broker with access rules does not reveal whether a forbidden topic exists.
-                Code::UnknownTopic
-                | Code::UnknownTopicOrPartition
-                | Code::InvalidTopic
-                | Code::TopicAuthorizationFailed => event.route.own_topic,
-                Code::UnknownPartition => event.own_partition.is_some_and(|partition| {
-                    let count =
-                        partition_counts.entry(topic).or_insert_with(|| partition_count(producer, topic));
-                    count.is_some_and(|count| partition as usize >= count)
-                }),
-                _ => blames_a_record(code),
-            };
-            if hopeless {
-                outcome.rejected.push((index, format!("Kafka refuses it for the topic `{topic}`: {code}")));
+            if blames_a_record(code) && events.len() > 1 {
+                outcome.oversize.extend(blames_size(code).then_some(index));
+                suspects.push(*event);
+            } else if is_hopeless(producer, event, code, &mut partition_counts) {
+                outcome.rejected.push((index, refusal(event, code)));
             } else if outcome.outage.is_none() {
                 outcome.outage = Some(undelivered(producer, topic, code));
             }
@@ -160,9 +166,14 @@ impl Publisher {
     }
 
     /// The failure of each event, if any. The client reports on every record by `delivery.timeout.ms`.
-    fn send_all(&self, producer: &Producer, events: &[&Sendable<'_>]) -> Vec<Option<Code>> {
+    pub(super) fn send_all(
+        &self,
+        producer: &Producer,
+        events: &[&Sendable<'_>],
+        is_futile: impl Fn() -> bool,
+    ) -> Vec<Option<Code>> {
         let (producer, (sender, reports)) = (producer.handle(), mpsc::channel());
-        let has_given_up = || self.has_given_up.load(Ordering::Relaxed);
+        let has_given_up = || self.has_given_up.load(Ordering::Relaxed) || is_futile();
         let mut datum = Vec::new();
         for (index, event) in events.iter().enumerate() {
             let mut record = self.record(event, &mut datum, Slot { index, failures: sender.clone() });
@@ -218,13 +229,39 @@ impl Publisher {
     }
 }
 
+/// Whether Kafka will never take the event, which failed for its own sake.
+pub(super) fn is_hopeless<'a>(
+    producer: &Producer,
+    event: &'a Sendable<'_>,
+    code: Code,
+    partition_counts: &mut BTreeMap<&'a str, Option<usize>>,
+) -> bool {
+    match code {
+        // A broker with access rules does not reveal whether a forbidden topic exists.
+        Code::UnknownTopic
+        | Code::UnknownTopicOrPartition
+        | Code::InvalidTopic
+        | Code::TopicAuthorizationFailed => event.route.own_topic,
+        Code::UnknownPartition => event.own_partition.is_some_and(|partition| {
+            let topic = &*event.route.topic;
+            let count = partition_counts.entry(topic).or_insert_with(|| partition_count(producer, topic));
+            count.is_some_and(|count| partition as usize >= count)
+        }),
+        _ => blames_a_record(code),
+    }
+}
+
+pub(super) fn refusal(event: &Sendable<'_>, code: Code) -> String {
+    format!("Kafka refuses it for the topic `{}`: {code}", event.route.topic)
+}
+
 /// Asked afresh, since partitions may have been added.
 fn partition_count(producer: &Producer, topic: &str) -> Option<usize> {
     let metadata = producer.handle().client().fetch_metadata(Some(topic), REQUEST_TIMEOUT).ok()?;
     metadata.topics().first().filter(|topic| topic.error().is_none()).map(|topic| topic.partitions().len())
 }
 
-fn undelivered(producer: &Producer, topic: &str, code: Code) -> Error {
+pub(super) fn undelivered(producer: &Producer, topic: &str, code: Code) -> Error {
     let hint = match code {
         Code::UnknownTopic | Code::UnknownTopicOrPartition => "; create the topic".into(),
         Code::UnknownPartition => "; see to `defaultPartitionId`".into(),
@@ -234,11 +271,11 @@ fn undelivered(producer: &Producer, topic: &str, code: Code) -> Error {
     Error::Undelivered { topic: topic.to_owned(), code, hint }
 }
 
-fn blames_size(code: Code) -> bool {
+pub(super) fn blames_size(code: Code) -> bool {
     matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
 }
 
-fn blames_a_record(code: Code) -> bool {
+pub(super) fn blames_a_record(code: Code) -> bool {
     use Code::{InvalidDifferentRecord, InvalidMessage, InvalidRecord, InvalidTimestamp};
     blames_size(code)
         || matches!(code, InvalidMessage | InvalidRecord | InvalidDifferentRecord | InvalidTimestamp)

@@ -110,7 +110,9 @@ pub(super) fn translate<'a>(
         _ if key.starts_with("test.") || key.starts_with("ut_") => {
             return Err("is for librdkafka's own tests; remove it".into());
         }
-        "transactional.id" => return Err("Kafka's transactions are not supported; remove it".into()),
+        "transactional.id" => {
+            return Err("only a sink with `exactlyOnce = true` has transactions; remove it".into());
+        }
 
         "enable.auto.commit" | "auto.commit.enable" if value.eq_ignore_ascii_case("false") => Implied,
         "enable.auto.commit"
@@ -123,7 +125,7 @@ pub(super) fn translate<'a>(
         "delivery.report.only.error" | "enable.partition.eof" | "statistics.interval.ms" => {
             Ignored("the agent decides what the client reports")
         }
-        "transaction.timeout.ms" => Ignored("Kafka's transactions are not used"),
+        "transaction.timeout.ms" => Ignored("only a sink with `exactlyOnce = true` has transactions"),
         "buffer.memory" | "max.block.ms" | "max.poll.records" => Ignored("the size of a batch bounds this"),
         "metric.reporters"
         | "metrics.num.samples"

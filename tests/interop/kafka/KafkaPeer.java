@@ -114,7 +114,9 @@ public final class KafkaPeer {
                 admin.deleteRecords(Map.of(new TopicPartition(topic, 0), before)).all().get();
             }
             case "forget" -> admin.deleteConsumerGroups(List.of(topic)).all().get();
-            case "allow" -> allowOnly(topic, words);
+            case "allow" -> allowOnly(new ResourcePattern(ResourceType.TOPIC, topic, PatternType.LITERAL), words);
+            case "allow-groups" -> allowOnly(new ResourcePattern(ResourceType.GROUP, topic, PatternType.PREFIXED), words);
+            case "allow-ids" -> allowOnly(new ResourcePattern(ResourceType.TRANSACTIONAL_ID, topic, PatternType.PREFIXED), words);
             case "replicas" -> {
                 var described = patiently(() -> admin.describeTopics(List.of(topic)).allTopicNames().get());
                 for (var partition : described.get(topic).partitions()) {
@@ -178,9 +180,8 @@ public final class KafkaPeer {
         }
     }
 
-    /** A topic that has any rule allows nothing else. */
-    private void allowOnly(String topic, String[] words) throws Exception {
-        var resource = new ResourcePattern(ResourceType.TOPIC, topic, PatternType.LITERAL);
+    /** A resource that has any rule allows nothing else. */
+    private void allowOnly(ResourcePattern resource, String[] words) throws Exception {
         List<AclBinding> rules = new ArrayList<>();
         for (int at = 2; at < words.length; at++) {
             var operation = AclOperation.fromString(words[at]);
@@ -266,8 +267,11 @@ public final class KafkaPeer {
         return consumer.partitionsFor(topic).stream().map(info -> new TopicPartition(topic, info.partition())).toList();
     }
 
+    /** It ends at the first transaction that is open. */
     private void read(String topic, String format) throws Exception {
-        try (var consumer = consumer()) {
+        Map<String, Object> isolated = new HashMap<>(settings);
+        isolated.put("isolation.level", "read_committed");
+        try (var consumer = new KafkaConsumer<>(isolated, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
             var partitions = partitions(consumer, topic);
             var ends = consumer.endOffsets(partitions);
             consumer.assign(partitions);

@@ -6,6 +6,7 @@ mod cluster;
 #[path = "../../channels/conformance.rs"]
 mod conformance;
 mod drain;
+mod exact;
 #[cfg(feature = "hdfs")]
 mod examples;
 mod health;

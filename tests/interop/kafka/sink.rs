@@ -36,7 +36,7 @@ fn sorted(mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-const SOON_UNKNOWN: &str = "kafka.producer.topic.metadata.propagation.max.ms = 1000";
+pub const SOON_UNKNOWN: &str = "kafka.producer.topic.metadata.propagation.max.ms = 1000";
 
 #[test]
 fn records_and_their_partitions_are_those_of_javas_producer() {

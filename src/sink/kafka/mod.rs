@@ -1,9 +1,13 @@
 //! The `kafka` sink.
 
+mod exact;
+mod ledger;
+
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
+use self::exact::Exact;
 use super::escapes::{Template, TimeSource};
 use crate::api::{
     Batching, ComponentError, Counter, CursorStore, Delivery, Environment, EventId, Guarantee, Sink,
@@ -48,6 +52,8 @@ crate::settings! {
         "timestampHeader" timestamp_header: Option<String>;
         /// `header.A = B` copies the event's header `A` to the record's header `B`.
         "header.*" headers: Table;
+        /// Whether each batch is a transaction, so that a `read_committed` consumer sees every event once.
+        "exactlyOnce" exactly_once: bool = "false";
         /// The older name of `kafka.producer.acks`, which is `all` unless set.
         "requiredAcks" acks: Option<String>;
         /// Settings of the producer, by the Java client's names or librdkafka's.
@@ -79,15 +85,29 @@ impl DefaultTopic {
     }
 }
 
-struct KafkaSink {
-    client: Client,
-    layout: Layout,
+struct Router {
     topic: DefaultTopic,
     /// If not, a topic that is missing is no event's fault: today's may not have been made yet.
     topic_has_header: bool,
     topic_header: Option<String>,
+}
+
+struct KafkaSink {
+    client: Client,
+    layout: Layout,
+    router: Router,
     batch_size: Option<usize>,
     send_millis: Counter,
+    mode: Mode,
+}
+
+enum Mode {
+    AtLeastOnce(Box<Plain>),
+    ExactlyOnce(Box<Exact>),
+}
+
+#[derive(Default)]
+struct Plain {
     publisher: Option<Publisher>,
     /// The events that did arrive from batches that failed. Sparing them keeps the healthy partitions from growing
     /// with every retry.
@@ -100,8 +120,22 @@ impl KafkaSink {
         let settings = Settings::read(context)?;
         let topic_key = if context.keys().any(|key| key == "kafka.topic") { "kafka.topic" } else { "topic" };
         let older = [("acks", settings.acks.as_deref())];
+        let mut producer = settings.producer;
+        if settings.exactly_once {
+            producer
+                .0
+                .retain(|key, _| !["transactional.id", "transaction.timeout.ms"].contains(&key.as_str()));
+        }
+        let mut client = Client::new(context, Role::Producer, &settings.servers, producer, &older)?;
+        let mode = if settings.exactly_once {
+            client.allow_transactions(context, context.get("kafka.producer.transaction.timeout.ms")?)?;
+            let prefix: Option<String> = context.get("kafka.producer.transactional.id")?;
+            Mode::ExactlyOnce(Exact::new(prefix.unwrap_or_else(|| "logchute".into())).into())
+        } else {
+            Mode::AtLeastOnce(Box::default())
+        };
         Ok(Self {
-            client: Client::new(context, Role::Producer, &settings.servers, settings.producer, &older)?,
+            client,
             layout: Layout {
                 flume_format: settings.flume_format,
                 default_partition: settings.default_partition,
@@ -109,17 +143,20 @@ impl KafkaSink {
                 timestamp_header: settings.timestamp_header,
                 headers: settings.headers.0,
             },
-            topic: DefaultTopic::parse(&settings.topic, Zone::or_default(None, context)?)
-                .map_err(|cause| context.error(topic_key, cause))?,
-            topic_has_header: settings.topic.contains("%{"),
-            topic_header: settings.allow_override.then_some(settings.topic_header),
+            router: Router {
+                topic: DefaultTopic::parse(&settings.topic, Zone::or_default(None, context)?)
+                    .map_err(|cause| context.error(topic_key, cause))?,
+                topic_has_header: settings.topic.contains("%{"),
+                topic_header: settings.allow_override.then_some(settings.topic_header),
+            },
             batch_size: settings.batch_size.map(NonZeroUsize::get),
             send_millis: env.counters.named("KafkaEventSendTimer"),
-            publisher: None,
-            arrived: HashSet::new(),
+            mode,
         })
     }
+}
 
+impl Router {
     fn route<'a>(&'a self, index: usize, headers: Headers<'a>) -> Result<Route<'a>, String> {
         let named = self.topic_header.as_ref().and_then(|header| headers.get(header));
         let (topic, own_topic) = match (named, &self.topic) {
@@ -136,32 +173,19 @@ impl KafkaSink {
     }
 }
 
-impl Sink for KafkaSink {
-    fn start(&mut self, _: &dyn CursorStore) -> Result<(), ComponentError> {
-        if let DefaultTopic::Escaped(template) = &mut self.topic {
-            template.look_up_host();
-        }
-        self.publisher = Some(Publisher::new(&self.client, self.layout.clone())?);
-        Ok(())
-    }
-
-    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+impl Plain {
+    fn write(
+        &mut self,
+        batch: &Batch,
+        mut routes: Vec<Route<'_>>,
+        delivery: &mut Delivery<'_>,
+    ) -> Result<(), ComponentError> {
         let publisher = self.publisher.as_ref().ok_or_else(|| ComponentError::outage("it is not started"))?;
         let identity = |index: usize| delivery.id_or_number(index);
-        let is_due = |index: usize| {
-            self.arrived.is_empty() || !identity(index).is_some_and(|id| self.arrived.contains(&id))
-        };
-        let due = batch.iter().enumerate().filter(|(index, _)| is_due(*index));
-        let (mut routes, mut rejected) = (Vec::with_capacity(batch.len()), Vec::new());
-        for (index, event) in due {
-            match self.route(index, event.headers) {
-                Ok(route) => routes.push(route),
-                Err(reason) => rejected.push((index, reason)),
-            }
+        if !self.arrived.is_empty() {
+            routes.retain(|route| !identity(route.index).is_some_and(|id| self.arrived.contains(&id)));
         }
-        let started = Instant::now();
         let outcome = publisher.publish(batch, routes);
-        self.send_millis.add(started.elapsed().as_millis() as u64);
 
         // Earlier events have left the channel, by this sink or another.
         if let Some(first) = identity(0) {
@@ -171,18 +195,65 @@ impl Sink for KafkaSink {
             self.arrived.extend(outcome.delivered.into_iter().filter_map(identity));
             return Err(outage.into());
         }
-        rejected.extend(outcome.rejected);
-        rejected.sort();
-        delivery.rejected.extend(rejected);
+        delivery.rejected.extend(outcome.rejected);
+        Ok(())
+    }
+}
+
+impl Sink for KafkaSink {
+    fn start(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        if let DefaultTopic::Escaped(template) = &mut self.router.topic {
+            template.look_up_host();
+        }
+        match &mut self.mode {
+            Mode::AtLeastOnce(plain) => {
+                plain.publisher = Some(Publisher::new(&self.client, self.layout.clone())?)
+            }
+            Mode::ExactlyOnce(exact) => exact.start(&self.client, self.layout.clone(), cursors)?,
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
+        let mut routes = Vec::with_capacity(batch.len());
+        for (index, event) in batch.iter().enumerate() {
+            match self.router.route(index, event.headers) {
+                Ok(route) => routes.push(route),
+                Err(reason) => delivery.reject(index, reason),
+            }
+        }
+        let started = Instant::now();
+        let outcome = match &mut self.mode {
+            Mode::AtLeastOnce(plain) => plain.write(batch, routes, delivery),
+            Mode::ExactlyOnce(exact) => exact.write(batch, routes, delivery),
+        };
+        self.send_millis.add(started.elapsed().as_millis() as u64);
+        delivery.rejected.sort();
+        outcome
+    }
+
+    fn stop(&mut self, cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        if let Mode::ExactlyOnce(exact) = &mut self.mode {
+            exact.stop(cursors)?;
+        }
+        self.abort();
         Ok(())
     }
 
     fn abort(&mut self) {
-        self.publisher = None;
+        match &mut self.mode {
+            Mode::AtLeastOnce(plain) => plain.publisher = None,
+            Mode::ExactlyOnce(exact) => exact.abort(),
+        }
     }
 
     fn guarantee(&self) -> Guarantee {
-        self.client.guarantee("a crash between the broker's answer and the take's commit repeats a batch")
+        match self.mode {
+            Mode::AtLeastOnce(_) => self.client.guarantee(
+                "a crash between the broker's answer and the take's commit repeats a batch, unless `exactlyOnce` is set",
+            ),
+            Mode::ExactlyOnce(_) => Guarantee::ExactlyOnce,
+        }
     }
 
     fn batching(&self) -> Batching {
@@ -201,7 +272,7 @@ mod tests {
 
     fn topic_of(lines: &[(&str, &str)], headers: &[(&str, &str)]) -> (String, bool) {
         let (sink, headers) = (sink(lines).unwrap(), HeaderBuf::from_iter(headers.iter().copied()));
-        let route = sink.route(0, headers.view()).unwrap();
+        let route = sink.router.route(0, headers.view()).unwrap();
         (route.topic.into_owned(), route.own_topic)
     }
 
@@ -222,6 +293,20 @@ mod tests {
         for topic in ["logs-%Q", "logs-%{app", "a %{b}", "two words", "logs # all"] {
             assert!(sink(&[("kafka.topic", topic)]).is_err(), "{topic}");
         }
+    }
+
+    #[test]
+    fn exactly_once_takes_the_settings_of_transactions_and_refuses_those_that_rule_them_out() {
+        let exact = |line| sink(&[("exactlyOnce", "true"), line]).map(|sink| sink.guarantee());
+        for line in
+            [("kafka.producer.transactional.id", "mine"), ("kafka.producer.transaction.timeout.ms", "5000")]
+        {
+            assert_eq!(exact(line).unwrap(), Guarantee::ExactlyOnce);
+        }
+        for line in [("requiredAcks", "1"), ("kafka.producer.enable.idempotence", "false")] {
+            assert!(exact(line).unwrap_err().message.contains("needs an idempotent producer"));
+        }
+        assert!(sink(&[("kafka.producer.transactional.id", "mine")]).is_err());
     }
 
     #[test]
