@@ -9,6 +9,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 use super::Connection;
+use super::mysql::{self, MySql};
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
 use crate::api::ComponentError;
@@ -16,7 +17,8 @@ use crate::config::{ConfigError, Context, Secret, choose};
 use crate::fs::{At, FileSystem, Open, Privacy, parent_dir};
 use crate::tls::{self, Store, Verify};
 
-const FORMS: &str = "use `jdbc:sqlite:/path/to/file` or `jdbc:postgresql://host:5432/database`";
+const FORMS: &str = "use `jdbc:sqlite:/path/to/file`, `jdbc:postgresql://host:5432/database` or, for a sink, \
+                     `jdbc:mysql://host:3306/database`";
 
 /// A user and password from keys of their own, which win over the URL's.
 pub(crate) struct Credentials {
@@ -28,6 +30,7 @@ pub(crate) struct Credentials {
 pub(crate) enum Address {
     Sqlite(PathBuf),
     Postgres(Box<(Config, tls::Client)>),
+    MySql(Box<mysql::Server>),
 }
 
 impl Address {
@@ -43,12 +46,19 @@ impl Address {
         let address = match scheme.to_ascii_lowercase().as_str() {
             "sqlite" => parse_sqlite(rest),
             "postgresql" | "postgres" => parse_postgres(rest, login),
+            "mysql" => mysql::Server::parse("MySQL", rest, login).map(|it| Self::MySql(it.into())),
+            "mariadb" => mysql::Server::parse("MariaDB", rest, login).map(|it| Self::MySql(it.into())),
             "derby" => Err(format!("Derby cannot be read; drain it with Flume, and then {FORMS}")),
-            _ => Err(format!("names neither SQLite nor PostgreSQL; {FORMS}")),
+            _ => Err(format!("names no database that is supported; {FORMS}")),
         };
         let address = address.map_err(|cause| context.error(key, cause))?;
-        if let Self::Postgres(server) = &address {
-            tls::check_files(context, key, server.1.config())?;
+        if address.describe().to_ascii_lowercase().contains("password=") {
+            return Err(context.error(key, "has options in its host or database; they belong after a `?`"));
+        }
+        match &address {
+            Self::Sqlite(_) => {}
+            Self::Postgres(server) => tls::check_files(context, key, server.1.config())?,
+            Self::MySql(server) => tls::check_files(context, key, server.tls.config())?,
         }
         Ok(address)
     }
@@ -68,6 +78,7 @@ impl Address {
                 let name = config.get_dbname().or(config.get_user()).unwrap_or_default();
                 format!("PostgreSQL database {name} at {host}:{port}").into()
             }
+            Self::MySql(server) => server.name.as_str().into(),
         }
     }
 
@@ -95,8 +106,18 @@ impl Address {
                 let tls = server.1.config().map_err(ComponentError::setup)?;
                 Box::new(Postgres::connect(server.0.clone(), &tls, self.describe(), timeout)?)
             }
+            Self::MySql(server) => Box::new(MySql::connect(server, self.describe(), timeout)?),
         })
     }
+}
+
+/// Picks an option's choice. The error does not show the value, since after a wrong separator it holds the options
+/// that follow.
+pub(super) fn choose_unseen<T: Copy>(option: &str, value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    choose(value, choices).map_err(|_| {
+        let names = Vec::from_iter(choices.iter().map(|(name, _)| *name).filter(|name| !name.is_empty()));
+        format!("has a `{option}` that is none of: {}", names.join(", "))
+    })
 }
 
 fn parse_sqlite(rest: &str) -> Result<Address, String> {
@@ -161,8 +182,8 @@ fn parse_security(mut options: HashMap<String, String>) -> Result<(SslMode, tls:
                     ssl, sslmode, sslrootcert, sslcert, sslkey and sslpassword"
             .into());
     }
-    let is_asked_for = ssl.map_or(Ok(false), |ssl| choose(&ssl, SWITCH))?;
-    let (mode, verify) = match mode.map(|mode| choose(&mode, MODES)).transpose()? {
+    let is_asked_for = ssl.map_or(Ok(false), |ssl| choose_unseen("ssl", &ssl, SWITCH))?;
+    let (mode, verify) = match mode.map(|mode| choose_unseen("sslmode", &mode, MODES)).transpose()? {
         None if is_asked_for || root.is_some() => (SslMode::Require, Verify::Full),
         None => (SslMode::Prefer, Verify::Nothing),
         Some((SslMode::Disable | SslMode::Prefer, _)) if is_asked_for => {

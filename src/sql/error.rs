@@ -37,7 +37,8 @@ pub(crate) struct SqlError {
     pub kind: Kind,
     /// It is not known whether the transaction committed.
     pub is_in_doubt: bool,
-    /// `None` if other values would have failed too, as in an outage or a deadlock.
+    /// `None` if other values would have failed too, as in an outage or a deadlock. A [`Kind::Broken`] error has none:
+    /// its transaction is not rolled back, so the session must not be used again.
     pub violation: Option<Box<Violation>>,
     pub message: String,
 }
@@ -46,6 +47,12 @@ impl SqlError {
     /// `database` says which one, with no password.
     pub fn new(kind: Kind, database: &str, cause: impl Display) -> Self {
         Self { kind, is_in_doubt: false, violation: None, message: format!("{database}: {cause}") }
+    }
+
+    /// With a server's message, which may quote a value of any size.
+    pub(super) fn quoting(kind: Kind, database: &str, message: &str, code: impl Display) -> Self {
+        let message: String = message.chars().take(300).collect();
+        Self::new(kind, database, format_args!("{} ({code})", message.replace(char::is_control, " ")))
     }
 
     /// The same failure, of a step that involves no event's values.

@@ -1,18 +1,22 @@
-//! What the SQL channel and sink share: one small client over SQLite and PostgreSQL.
+//! What the SQL channel and sink share: one small client over SQLite, PostgreSQL and MySQL.
 
 mod address;
+mod dialect;
+mod driver;
 mod error;
+mod mysql;
 mod postgres;
 mod sqlite;
 
 pub(crate) use address::{Address, Credentials};
+pub(crate) use dialect::Dialect;
 pub(crate) use error::{Kind, SqlError, Violation};
 
-/// Both databases allow more in one statement.
+/// Every database allows more in one statement.
 const MAX_PARAMETERS: usize = 4000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 
-/// A bound value. Statements number theirs `$1`, `$2` and so on, in order of first use.
+/// A bound value. Statements number theirs `$1`, `$2` and so on, in order of first use; see [`Dialect::parameter`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Param<'a> {
     Null,
@@ -47,22 +51,7 @@ pub(crate) type RowReader<'a> = &'a mut dyn FnMut(&dyn Row) -> Result<(), SqlErr
 pub(crate) struct Column {
     pub name: String,
     pub is_binary: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    Sqlite,
-    Postgres,
-}
-
-impl Dialect {
-    /// The type of a column of bytes.
-    pub fn binary(self) -> &'static str {
-        match self {
-            Self::Sqlite => "BLOB",
-            Self::Postgres => "BYTEA",
-        }
-    }
+    pub takes_timestamps: bool,
 }
 
 /// A session whose commits are durable.
@@ -82,10 +71,22 @@ pub(crate) trait Connection: Send {
     fn constrained_columns(&mut self, _table: &str, _constraint: &str) -> Result<Vec<String>, SqlError> {
         Ok(Vec::new())
     }
-    /// Passes on a row for each column of a table, by its quoted name: its number, its name and its type's name.
+    /// Passes on a row for each column of a table, by its quoted name, with its name and then its type's name.
+    /// SQLite puts a number before them.
     fn describe_table(&mut self, table: &str, each: RowReader<'_>) -> Result<(), SqlError>;
+    /// Fails if the table, by its plain name, can keep part of a transaction or lose a commit.
+    fn check_has_transactions(&mut self, _schema: Option<&str>, _table: &str) -> Result<(), SqlError> {
+        Ok(())
+    }
+    /// The size of its values at which a statement gets no further row.
+    fn max_statement_bytes(&self) -> usize {
+        MAX_STATEMENT_BYTES
+    }
     /// Begins a transaction that will write.
     fn begin(&mut self) -> Result<(), SqlError>;
+    fn commit(&mut self) -> Result<(), SqlError> {
+        self.run("COMMIT")
+    }
     /// Ends the transaction, if the database has not done so itself.
     fn rollback(&mut self) -> Result<(), SqlError>;
 }
@@ -115,10 +116,13 @@ impl dyn Connection + '_ {
 
     /// The columns of a table, by its quoted name, if it exists.
     pub fn columns(&mut self, table: &str) -> Result<Option<Vec<Column>>, SqlError> {
-        let (binary, mut columns) = (self.dialect().binary().as_bytes(), Vec::new());
+        let (dialect, mut columns) = (self.dialect(), Vec::new());
+        let first = usize::from(dialect == Dialect::Sqlite);
         self.describe_table(table, &mut |row| {
-            let name = String::from_utf8_lossy(row.bytes(1)?).into_owned();
-            columns.push(Column { name, is_binary: row.bytes(2)?.eq_ignore_ascii_case(binary) });
+            let name = String::from_utf8_lossy(row.bytes(first)?).into_owned();
+            let kind = String::from_utf8_lossy(row.bytes(first + 1)?).to_ascii_lowercase();
+            let (is_binary, takes_timestamps) = (dialect.is_binary(&kind), dialect.takes_timestamps(&kind));
+            columns.push(Column { name, is_binary, takes_timestamps });
             Ok(())
         })?;
         Ok((!columns.is_empty()).then_some(columns))
@@ -130,8 +134,7 @@ impl dyn Connection + '_ {
         work: impl FnOnce(&mut Self) -> Result<T, SqlError>,
     ) -> Result<T, SqlError> {
         self.begin().map_err(SqlError::without_violation)?;
-        let outcome =
-            work(self).and_then(|value| self.run("COMMIT").map(|()| value).map_err(SqlError::in_commit));
+        let outcome = work(self).and_then(|value| self.commit().map(|()| value).map_err(SqlError::in_commit));
         match outcome {
             Err(error) if error.kind != Kind::Broken => Err(match self.rollback() {
                 Ok(()) => error,
@@ -146,7 +149,7 @@ impl dyn Connection + '_ {
         self.begin().map_err(SqlError::without_violation)?;
         let outcome = work(self).and_then(|()| match self.dialect() {
             Dialect::Postgres => self.run("SET CONSTRAINTS ALL IMMEDIATE"),
-            Dialect::Sqlite => Ok(()),
+            Dialect::Sqlite | Dialect::MySql => Ok(()),
         });
         if !outcome.as_ref().is_err_and(|error| error.kind == Kind::Broken) {
             self.rollback().map_err(SqlError::without_violation)?;
@@ -159,7 +162,8 @@ impl dyn Connection + '_ {
         if self.columns(table)?.is_some() {
             return Ok(());
         }
-        let created = self.run(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns})"));
+        let options = self.dialect().table_options();
+        let created = self.run(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns}){options}"));
         // PostgreSQL fails one of two sessions that create a table at once.
         created.or_else(|error| self.columns(table)?.map(drop).ok_or(error))
     }
@@ -169,14 +173,14 @@ impl dyn Connection + '_ {
         let most_rows = match self.dialect() {
             // It has no round trips to save.
             Dialect::Sqlite => 1,
-            Dialect::Postgres => (MAX_PARAMETERS / width).max(1),
+            Dialect::Postgres | Dialect::MySql => (MAX_PARAMETERS / width).max(1),
         };
         let (mut rest, mut sql, mut sql_rows) = (values, String::new(), 0);
         while !rest.is_empty() {
             let sizes = rest.chunks(width).take(most_rows).map(|row| row.iter().map(Param::size).sum());
-            let rows = count_until_full(sizes, MAX_STATEMENT_BYTES);
+            let rows = count_until_full(sizes, self.max_statement_bytes().min(MAX_STATEMENT_BYTES));
             if rows != sql_rows {
-                (sql, sql_rows) = (insert_statement(target, width, rows), rows);
+                (sql, sql_rows) = (insert_statement(self.dialect(), target, width, rows), rows);
             }
             let (now, later) = rest.split_at(rows * width);
             self.execute(&sql, now)?;
@@ -192,11 +196,16 @@ pub(crate) fn count_until_full(sizes: impl Iterator<Item = usize>, bytes: usize)
     starts.take_while(|start| *start < bytes).count()
 }
 
-fn insert_statement(target: &str, width: usize, rows: usize) -> String {
+fn insert_statement(dialect: Dialect, target: &str, width: usize, rows: usize) -> String {
     let row = |row: usize| {
-        (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",")
+        (1..=width).map(|column| dialect.parameter(row * width + column)).collect::<Vec<_>>().join(",")
     };
     format!("INSERT INTO {target} VALUES ({})", (0..rows).map(row).collect::<Vec<_>>().join("),("))
+}
+
+/// The time that a [`Param::Timestamp`] gives in milliseconds, if it does.
+fn time_of(text: &str) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::from_millisecond(text.parse().ok()?).ok()
 }
 
 /// Quotes a name, so that it is nothing but a name.

@@ -13,36 +13,15 @@ use tokio_postgres::types::{self, Format, IsNull, ToSql, Type};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::driver::Driver;
 use super::{Connection, Dialect, Kind, Param, Row, RowReader, SqlError, Violation, insert_statement, quote};
-use crate::runtime::Runtime;
 
 const CACHED_STATEMENTS: usize = 32;
 
 pub(super) struct Postgres {
     client: Client,
     statements: HashMap<String, Statement>,
-    driver: Driver,
-}
-
-struct Driver {
-    runtime: Runtime,
-    database: Arc<str>,
-    timeout: Duration,
-}
-
-impl Driver {
-    fn wait<T: Send>(
-        &self,
-        call: impl Future<Output = Result<T, tokio_postgres::Error>> + Send,
-    ) -> Result<T, SqlError> {
-        match self.runtime.wait(self.timeout, call) {
-            Ok(answer) => answer.map_err(|error| classify(&self.database, &error)),
-            Err(_) => {
-                let cause = format!("no answer within `timeout`, {} seconds", self.timeout.as_secs());
-                Err(SqlError::new(Kind::Broken, &self.database, cause))
-            }
-        }
-    }
+    driver: Driver<tokio_postgres::Error>,
 }
 
 fn classify(database: &str, error: &tokio_postgres::Error) -> SqlError {
@@ -58,11 +37,11 @@ fn classify(database: &str, error: &tokio_postgres::Error) -> SqlError {
         _ if is_session_alive => Kind::Refused,
         _ => Kind::Broken,
     };
-    // The message may quote a value of any size.
-    let message: String = refusal.message().chars().take(300).collect();
-    let cause = format!("{} (SQLSTATE {code})", message.replace(char::is_control, " "));
     let violation = (is_session_alive && !is_about_the_server(code)).then(|| Box::new(violation(refusal)));
-    SqlError { violation, ..SqlError::new(kind, database, cause) }
+    SqlError {
+        violation,
+        ..SqlError::quoting(kind, database, refusal.message(), format_args!("SQLSTATE {code}"))
+    }
 }
 
 /// The classes for connections, transactions, resources, locks, shutdowns, the system and damaged storage.
@@ -97,9 +76,7 @@ impl Postgres {
         database: Arc<str>,
         timeout: Duration,
     ) -> Result<Self, SqlError> {
-        let runtime =
-            Runtime::without_threads().map_err(|error| SqlError::new(Kind::Broken, &database, error))?;
-        let driver = Driver { runtime, database, timeout };
+        let driver = Driver::new(database, timeout, classify)?;
         config.connect_timeout(timeout / config.get_hosts().len().max(1) as u32);
         config.target_session_attrs(tokio_postgres::config::TargetSessionAttrs::ReadWrite);
         let (client, connection) = driver.wait(config.connect(MakeRustlsConnect::new(tls.clone())))?;
@@ -150,14 +127,14 @@ impl Connection for Postgres {
     }
 
     fn describe_table(&mut self, table: &str, each: RowReader<'_>) -> Result<(), SqlError> {
-        let sql = "SELECT attnum, convert_to(attname, 'UTF8'), convert_to(atttypid::regtype::text, 'UTF8') \
+        let sql = "SELECT convert_to(attname, 'UTF8'), convert_to(atttypid::regtype::text, 'UTF8') \
                    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
         self.query(sql, &[Param::Text(table)], each)
     }
 
     /// `EXPLAIN` converts the values, and touches no row, trigger or constraint of the table.
     fn has_unfit_value(&mut self, target: &str, row: &[Param<'_>]) -> Result<bool, SqlError> {
-        let sql = format!("EXPLAIN {}", insert_statement(target, row.len(), 1));
+        let sql = format!("EXPLAIN {}", insert_statement(Dialect::Postgres, target, row.len(), 1));
         let mut violation_to = |row: &[Param<'_>]| match self.query(&sql, row, &mut |_| Ok(())) {
             Ok(()) => Ok(None),
             Err(SqlError { violation: Some(violation), .. }) => Ok(Some(*violation)),
@@ -222,12 +199,10 @@ impl ToSql for Param<'_> {
         match *self {
             Self::Null => return Ok(IsNull::Yes),
             Self::Integer(value) => write!(out, "{value}")?,
-            Self::Timestamp(text) if is_time() => {
-                match text.parse().ok().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok()) {
-                    Some(time) => write!(out, "{time}")?,
-                    None => out.extend_from_slice(text.as_bytes()),
-                }
-            }
+            Self::Timestamp(text) if is_time() => match super::time_of(text) {
+                Some(time) => write!(out, "{time}")?,
+                None => out.extend_from_slice(text.as_bytes()),
+            },
             Self::Text(text) | Self::Timestamp(text) => out.extend_from_slice(text.as_bytes()),
             Self::Bytes(bytes) | Self::Body(bytes) => out.extend_from_slice(bytes),
         }

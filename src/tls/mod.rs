@@ -101,6 +101,19 @@ impl Client {
     }
 }
 
+#[cfg(feature = "sql")]
+impl Client {
+    /// The authorities that it trusts, for a client that sets TLS up by itself.
+    pub(crate) fn trusted_certificates(
+        &self,
+    ) -> Result<Vec<rustls::pki_types::CertificateDer<'static>>, TlsError> {
+        let mut all =
+            self.trust.as_ref().map_or_else(|| Ok(verify::system_certificates()), Store::certificates)?;
+        all.retain(|certificate| rustls::RootCertStore::empty().add(certificate.clone()).is_ok());
+        Ok(all)
+    }
+}
+
 /// The name that `host` must have in its certificate. An IPv6 address may be in brackets.
 pub(crate) fn server_name(host: &str) -> Result<ServerName<'static>, TlsError> {
     ServerName::try_from(host.trim_matches(['[', ']']).to_owned())

@@ -62,7 +62,7 @@ impl Trust {
     }
 }
 
-fn system_certificates() -> Vec<CertificateDer<'static>> {
+pub(super) fn system_certificates() -> Vec<CertificateDer<'static>> {
     let found = rustls_native_certs::load_native_certs();
     for error in &found.errors {
         log::warn!("some of the system's trusted certificates cannot be read: {error}");

@@ -8,6 +8,7 @@ mod sink;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
+mod values;
 
 use logchute::api::{ChannelError, Environment, Full};
 use logchute::fs::sim::SimDisk;
@@ -123,10 +124,17 @@ fn numbers_are_not_given_out_again_and_foreign_deletions_are_survived() {
 fn what_cannot_be_honoured_is_refused_without_showing_the_password() {
     for (key, value, expected) in [
         ("driver.url", "jdbc:derby:/var/db;password=hunter2", "drain it with Flume"),
-        ("driver.url", "jdbc:mysql://host/db?password=hunter2", "neither SQLite nor PostgreSQL"),
+        ("driver.url", "jdbc:mysql://host/db?password=hunter2", "needs SQLite or PostgreSQL"),
+        ("driver.url", "jdbc:oracle:thin:me/hunter2@host", "no database that is supported"),
         ("driver.url", "jdbc:sqlite::memory:", "must name a file"),
         ("driver.url", "postgresql://user:hunter2@host:port/db", "not of the form"),
         ("driver.url", "jdbc:postgresql://host/db?password=a&hunter2", "has an option other than"),
+        ("driver.url", "jdbc:postgresql://host/db?ssl=true;password=hunter2", "`ssl` that is none of"),
+        ("driver.url", "jdbc:postgresql://host/db;password=hunter2", "belong after a `?`"),
+        ("driver.url", "jdbc:mysql://host/db?useSSL=true;password=hunter2", "`useSSL` that is none of"),
+        ("driver.url", "jdbc:mysql://address=(host=db)(password=hunter2)/db", "not of the form"),
+        ("driver.url", "jdbc:mysql://host/db;password=hunter2", "not of the form"),
+        ("driver.url", "jdbc:mysql://me:1/hunter2@host/db", "not of the form"),
         ("driver.url", "jdbc:postgresql://host/db?ssl=true&sslmode=disable", "allows plain text"),
         ("driver.url", "jdbc:postgresql://host/db?sslmode=verify-ca", "needs `sslrootcert`"),
         ("driver.url", "jdbc:postgresql://host/db?sslmode=disable&sslrootcert=ca.pem", "remove one"),

@@ -1,4 +1,4 @@
-//! Whose fault a refused row is, on the `Database` of the test binary that includes this file.
+//! Whose fault a refused row is, on the `Database` of the module that includes this file.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,7 @@ use logchute::fs::sim::SimDisk;
 use logchute::{Event, FileChannel};
 use tempfile::{TempDir, tempdir};
 
-use crate::Database;
+use super::Database;
 use crate::support::{Settings, build_sink, lines, numbered, put};
 
 /// A sink behind its real driver, with a clock that moves only between attempts.
@@ -171,14 +171,4 @@ fn a_rule_about_a_column_that_the_sink_does_not_write_dead_letters_nothing() {
         flow.drain(&[]).unwrap();
         assert_eq!((flow.database.sql("SELECT count(*) FROM logs"), flow.dead()), (vec!["3".into()], vec![]));
     }
-}
-
-#[test]
-fn rows_that_break_a_rule_about_their_own_values_are_dead_lettered_however_many() {
-    let table = "CREATE TABLE logs (body TEXT UNIQUE, host TEXT NOT NULL CHECK (host <> 'bad'))";
-    let mut flow = Flow::new(&[table], &[("columns.host", "host")]);
-    let row = |body: &str, host| Event::new(body).with_header("host", host);
-    flow.put(&[vec![row("same", "a"); 50], vec![Event::new("no host"), row("other", "bad")]].concat());
-    flow.drain(&[]).unwrap();
-    assert_eq!((flow.bodies(), flow.dead().len()), (vec!["same".into()], 51));
 }

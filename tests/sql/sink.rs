@@ -1,15 +1,15 @@
-//! The `sql` sink, on the `Database` of the test binary that includes this file.
+//! The `sql` sink, on the `Database` of the module that includes this file.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use logchute::api::{Channel, ComponentError, Environment};
+use logchute::api::{Channel, ComponentError, Environment, Take};
 use logchute::channel::memory::{self, MemoryChannel};
 use logchute::flow::{DeadLetters, Link, SinkDriver};
 use logchute::{Event, FileChannel};
 use tempfile::{TempDir, tempdir};
 
-use crate::Database;
+use super::Database;
 use crate::support::{Settings, SteppedSink, build_sink, lines, numbered, put};
 
 pub struct Site {
@@ -53,23 +53,15 @@ impl Site {
         take.events().iter().map(|event| event.to_event()).collect()
     }
 
+    fn hold(&self, events: usize) -> Box<dyn Take + '_> {
+        let mut take = self.channel.start_take();
+        assert_eq!(take.fill(events, usize::MAX, Duration::ZERO).unwrap(), events);
+        take
+    }
+
     pub fn bodies(&self) -> Vec<String> {
         self.database.sql("SELECT body FROM logs ORDER BY body")
     }
-}
-
-#[test]
-fn the_default_table_keeps_any_body_and_all_headers() {
-    let site = Site::new("");
-    put(
-        &site.channel,
-        &[Event::new([0xff, 0, b'\'']).with_header("host", "wéb\"1").with_header("nul", "\0")],
-    );
-    site.sink(&[("columns.machine", "host"), ("columns.absent", "absent")]).drain(9).unwrap();
-    assert_eq!(
-        site.database.sql("SELECT body, headers, machine, CAST(absent IS NULL AS INTEGER) FROM logs"),
-        [r#"\xff0027|{"host":"wéb\"1","nul":"\u0000"}|wéb"1|1"#]
-    );
 }
 
 #[test]
@@ -108,7 +100,7 @@ fn sinks_that_share_a_table_neither_repeat_nor_skip() {
     put(&site.channel, &numbered(0..30));
     let (mut first, mut second) = (site.sink(&[]), site.try_sink("k2", &[]).unwrap());
     first.step(5, false).unwrap();
-    let held = crate::conformance::take(&site.channel, 10);
+    let held = site.hold(10);
     second.drain(9).unwrap();
     drop(held);
     second.drain(9).unwrap();
@@ -134,7 +126,7 @@ fn refused_rows_are_rejected_and_the_rest_written_once() {
     let site = Site::new("body TEXT CHECK (body NOT IN ('event 000000', 'event 000500', 'event 000501'))");
     put(&site.channel, &numbered(0..1000));
     // The rows between the bad ones are written, and a crash comes before their take commits.
-    let first = crate::conformance::take(&site.channel, 1);
+    let first = site.hold(1);
     site.sink(&[]).step(400, false).unwrap();
     drop(first);
     let letters = site.drain_with_runner();
@@ -143,7 +135,7 @@ fn refused_rows_are_rejected_and_the_rest_written_once() {
         [lines(0..1), lines(500..502)].concat()
     );
     let reason = letters[0].headers.get("logchute.dead.reason").unwrap();
-    assert!(reason.contains("constraint"), "{reason}");
+    assert!(reason.to_lowercase().contains("constraint"), "{reason}");
     let marks = site.database.sql("SELECT length(written) FROM logchute_position");
     assert!(marks[0].parse::<usize>().unwrap() < 500 * 9, "more than the last take is remembered: {marks:?}");
     assert_eq!(site.bodies(), [lines(1..500), lines(502..1000)].concat());

@@ -55,9 +55,9 @@ impl Certificates {
         self.dir().join(name)
     }
 
-    /// Settings with TLS on, in which `@` stands for the directory.
+    /// Settings with TLS on, in which an `@` that begins a value stands for the directory.
     pub fn settings(&self, settings: &str) -> String {
-        format!("ssl = true; {}", settings.replace('@', &format!("{}/", self.dir().display())))
+        format!("ssl = true; {}", settings.replace("= @", &format!("= {}/", self.dir().display())))
     }
 }
 

@@ -109,6 +109,11 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn ChannelFactory>
         None => Address::Sqlite(default_file(context, env, settings.home)?),
     };
     match (settings.vendor, &address) {
+        (_, Address::MySql(_)) => {
+            return Err(
+                context.error("driver.url", "the queue needs SQLite or PostgreSQL; or use a `file` channel")
+            );
+        }
         (Some(Vendor::Postgres), Address::Sqlite(_)) | (Some(Vendor::Sqlite), Address::Postgres(_)) => {
             return Err(context.error("db.type", "needs a `driver.url` of that database"));
         }

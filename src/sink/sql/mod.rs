@@ -19,7 +19,8 @@ const MAX_KEPT_BYTES: usize = 1 << 20;
 
 crate::settings! {
     struct Settings {
-        /// The database: `jdbc:sqlite:/path/to/file` or `jdbc:postgresql://host:5432/database`.
+        /// The database: `jdbc:sqlite:/path/to/file`, `jdbc:postgresql://host:5432/database`, or likewise `jdbc:mysql:`
+        /// or `jdbc:mariadb:`.
         "url" url: Secret;
         /// The user, in place of the URL's.
         "user" user: Option<String>;
@@ -42,6 +43,8 @@ crate::settings! {
         /// Seconds that rows wait for a missing partition before they are dead-lettered, if the table takes most of
         /// the rows behind them. Otherwise they wait until it is there.
         "partitionTimeout" partition_timeout: Seconds = "60";
+        /// Whether to write to a MySQL or MariaDB that confirms commits before they are on its disk.
+        "allowUnsyncedCommits" allow_unsynced: bool = "false";
     }
 }
 
@@ -49,7 +52,7 @@ crate::settings! {
 pub const TYPES: &[SinkType] = &[SinkType {
     name: "sql",
     aliases: &["jdbc"],
-    summary: "Inserts a row for each event into a table of SQLite or PostgreSQL, with headers in columns.",
+    summary: "Inserts a row for each event into a table of SQLite, PostgreSQL, MySQL or MariaDB, with headers in columns.",
     keys: &[Settings::KEYS],
     ignored: &[],
     build,
@@ -58,7 +61,10 @@ pub const TYPES: &[SinkType] = &[SinkType {
 fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigError> {
     let settings = Settings::read(context)?;
     let credentials = Credentials { user: settings.user.clone(), password: settings.password.clone() };
-    let address = Address::parse(context, "url", &settings.url, credentials)?;
+    let mut address = Address::parse(context, "url", &settings.url, credentials)?;
+    if let Address::MySql(server) = &mut address {
+        server.may_skip_syncs = settings.allow_unsynced;
+    }
     Ok(Box::new(SqlSink {
         mapping: Mapping::read(context, &settings, &address)?,
         address,
@@ -114,7 +120,7 @@ impl Sink for SqlSink {
         let mut connection =
             connected.inspect_err(|_| self.env.counters.named("ConnectionFailedCount").add(1))?;
         let target = self.mapping.open(&mut *connection, &self.address)?;
-        let positions = PositionTable::new(&self.mapping.schema, &self.mapping.name, self.address.describe());
+        let positions = PositionTable::new(&self.mapping, self.address.describe());
         self.session = Some(Session { connection, target, positions });
         self.env.counters.named("ConnectionCreatedCount").add(1);
         Ok(())
@@ -168,7 +174,12 @@ impl Sink for SqlSink {
     }
 
     fn guarantee(&self) -> Guarantee {
-        Guarantee::ExactlyOnce
+        match &self.address {
+            Address::MySql(server) if server.may_skip_syncs => Guarantee::CanLose(
+                "`allowUnsyncedCommits` is set, so a server that crashes can take rows with it",
+            ),
+            _ => Guarantee::ExactlyOnce,
+        }
     }
 
     fn batching(&self) -> Batching {

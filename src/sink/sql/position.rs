@@ -12,11 +12,13 @@ use std::sync::Arc;
 
 use md5::{Digest, Md5};
 
+use super::table::Mapping;
 use crate::api::{ComponentError, CursorUpdate, Delivery, EventId};
 use crate::codec::{Decoder, Encoder};
 use crate::event::{Batch, EventRef};
-use crate::sql::{Connection, Kind, Param, SqlError};
+use crate::sql::{Connection, Dialect, Kind, Param, SqlError};
 
+const TABLE: &str = "logchute_position";
 /// Of the position in the database.
 const VERSION: u8 = 1;
 /// Version 2 has, for each run of events, its incarnation, first number and count, all in LEB128. Version 1 lacks the
@@ -104,9 +106,7 @@ impl Position {
 
     /// Names the batch's events.
     pub fn to_cursor(&self) -> CursorUpdate {
-        let runs = self.ids.chunk_by(|one, next| {
-            one.incarnation == next.incarnation && one.sequence.checked_add(1) == Some(next.sequence)
-        });
+        let runs = self.ids.chunk_by(EventId::precedes);
         CursorUpdate::encode(CURSOR, CURSOR_VERSION, |fields| {
             runs.fold(fields, |fields, run| {
                 fields.number(run[0].incarnation).number(run[0].sequence).number(run.len() as u64)
@@ -135,6 +135,8 @@ fn decode_runs(
 
 /// The table of positions, with a row for each incarnation and target table. The column `channel` has the incarnation.
 pub(super) struct PositionTable {
+    schema: Option<String>,
+    /// Its quoted name, with the schema.
     table: String,
     target: String,
     database: Arc<str>,
@@ -144,10 +146,11 @@ pub(super) struct PositionTable {
 }
 
 impl PositionTable {
-    pub fn new(schema: &str, target: &str, database: Arc<str>) -> Self {
+    pub fn new(mapping: &Mapping, database: Arc<str>) -> Self {
         Self {
-            table: format!("{schema}logchute_position"),
-            target: target.to_owned(),
+            schema: mapping.schema.clone(),
+            table: mapping.qualify(TABLE),
+            target: mapping.name.clone(),
             database,
             exists: false,
             deletes_rows: true,
@@ -156,12 +159,15 @@ impl PositionTable {
 
     pub fn ensure_table(&mut self, connection: &mut dyn Connection) -> Result<(), SqlError> {
         if !self.exists {
+            // MySQL's keys need a length, and its text ignores letter case.
+            let name = if connection.dialect() == Dialect::MySql { "VARBINARY(256)" } else { "TEXT" };
             let columns = format!(
-                "channel BIGINT NOT NULL, target TEXT NOT NULL, version BIGINT NOT NULL, written {} NOT NULL, \
+                "channel BIGINT NOT NULL, target {name} NOT NULL, version BIGINT NOT NULL, written {} NOT NULL, \
                  PRIMARY KEY (channel, target)",
                 connection.dialect().binary()
             );
             connection.ensure_table(&self.table, &columns)?;
+            connection.check_has_transactions(self.schema.as_deref(), TABLE)?;
             self.exists = true;
         }
         Ok(())
@@ -170,7 +176,11 @@ impl PositionTable {
     /// Marks the batch's events as written, within a transaction.
     pub fn advance(&self, connection: &mut dyn Connection, position: &Position) -> Result<Advance, SqlError> {
         let mut advance = Advance::default();
-        let sql = format!("UPDATE {} SET written = $1 WHERE channel = $2 AND target = $3", self.table);
+        let [written, channel, target] = [1, 2, 3].map(|number| connection.dialect().parameter(number));
+        let sql = format!(
+            "UPDATE {} SET written = {written} WHERE channel = {channel} AND target = {target}",
+            self.table
+        );
         for (&incarnation, Change { added, delivered }) in &position.changes {
             let key = self.key(incarnation);
             let mut marks = self.lock(connection, key)?;
@@ -178,7 +188,12 @@ impl PositionTable {
                 marks.extract_if(run.clone(), |_, _| true).for_each(drop);
             }
             let fresh = added.iter().filter(|(_, sequence, hash)| marks.get(sequence) != Some(hash));
-            advance.fresh.extend(fresh.map(|(index, ..)| index));
+            let fresh = Vec::from_iter(fresh.map(|(index, ..)| *index));
+            if fresh.is_empty() && !added.is_empty() {
+                // A commit can be seen before it is synced, and one that changes nothing waits for no sync.
+                connection.execute(&sql, &[Param::Bytes(&[]), key[0], key[1]])?;
+            }
+            advance.fresh.extend(fresh);
             while marks.len() > MAX_REMEMBERED.max(added.len()) {
                 marks.pop_first();
             }
@@ -197,7 +212,10 @@ impl PositionTable {
             return;
         }
         let table = &self.table;
-        let sql = format!("DELETE FROM {table} WHERE channel = $1 AND target = $2 AND length(written) = 0");
+        let [channel, target] = [1, 2].map(|number| connection.dialect().parameter(number));
+        let sql = format!(
+            "DELETE FROM {table} WHERE channel = {channel} AND target = {target} AND length(written) = 0"
+        );
         if let Err(error) =
             incarnations.iter().try_for_each(|each| connection.execute(&sql, &self.key(*each)))
         {
@@ -214,13 +232,26 @@ impl PositionTable {
 
     /// Reads the row and locks it, which waits for a lost session whose commit is still under way.
     fn lock(&self, connection: &mut dyn Connection, key: [Param<'_>; 2]) -> Result<Marks, SqlError> {
-        let sql = format!(
-            "INSERT INTO {} AS stored (channel, target, version, written) VALUES ($1, $2, {VERSION}, $3) \
-             ON CONFLICT (channel, target) DO UPDATE SET version = stored.version RETURNING version, written",
-            self.table
-        );
+        let (table, row) = (&self.table, [key[0], key[1], Param::Bytes(&[])]);
+        let (sql, params) = if connection.dialect() == Dialect::MySql {
+            let insert = format!(
+                "INSERT INTO {table} (channel, target, version, written) VALUES (?, ?, {VERSION}, ?) \
+                 ON DUPLICATE KEY UPDATE version = version"
+            );
+            connection.execute(&insert, &row)?;
+            (
+                format!("SELECT version, written FROM {table} WHERE channel = ? AND target = ? FOR UPDATE"),
+                &key[..],
+            )
+        } else {
+            let upsert = format!(
+                "INSERT INTO {table} AS stored (channel, target, version, written) VALUES ($1, $2, {VERSION}, $3) \
+                 ON CONFLICT (channel, target) DO UPDATE SET version = stored.version RETURNING version, written"
+            );
+            (upsert, &row[..])
+        };
         let mut marks = None;
-        connection.query(&sql, &[key[0], key[1], Param::Bytes(&[])], &mut |row| {
+        connection.query(&sql, params, &mut |row| {
             if row.integer(0)? == i64::from(VERSION) {
                 marks = decode(Decoder(row.bytes(1)?));
             }

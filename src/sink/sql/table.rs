@@ -14,12 +14,13 @@ enum Part {
     RawBody,
     Headers,
     Header(String),
+    /// The header `timestamp`, for a column that may hold times.
+    Time,
 }
 
 /// The table and columns that the settings name.
 pub(super) struct Mapping {
-    /// The quoted schema and its dot, or nothing.
-    pub schema: String,
+    pub schema: Option<String>,
     pub name: String,
     columns: Vec<(String, Part)>,
     /// Whether the table may lack the column for all headers.
@@ -30,8 +31,8 @@ pub(super) struct Mapping {
 impl Mapping {
     pub fn read(context: &Context, settings: &Settings, address: &Address) -> Result<Self, ConfigError> {
         let (schema, name) = match (address, settings.table.split_once('.')) {
-            (Address::Postgres(_), Some((schema, name))) => (format!("{}.", quote(schema)), name),
-            _ => (String::new(), settings.table.as_str()),
+            (Address::Sqlite(_), _) | (_, None) => (None, settings.table.as_str()),
+            (_, Some((schema, name))) => (Some(schema.to_owned()), name),
         };
         let mapped = &settings.columns.0;
         let unless_taken =
@@ -63,9 +64,14 @@ impl Mapping {
         Ok(Self { schema, name: name.to_owned(), columns, headers_are_optional, create })
     }
 
+    /// The quoted name of a table in the schema.
+    pub fn qualify(&self, table: &str) -> String {
+        self.schema.as_deref().map(|schema| quote(schema) + ".").unwrap_or_default() + &quote(table)
+    }
+
     /// Finds or creates the table, and checks that it has the columns.
     pub fn open(&self, connection: &mut dyn Connection, address: &Address) -> Result<Target, SqlError> {
-        let table = format!("{}{}", self.schema, quote(&self.name));
+        let table = self.qualify(&self.name);
         let dialect = connection.dialect();
         if self.create {
             connection.ensure_table(&table, &self.definition(dialect))?;
@@ -73,12 +79,10 @@ impl Mapping {
         let unfit = |cause: String| SqlError::new(Kind::Setup, &address.describe(), cause);
         let present = connection.columns(&table)?;
         let present = present.ok_or_else(|| unfit(format!("there is no table {table}; create it")))?;
+        connection.check_has_transactions(self.schema.as_deref(), &self.name)?;
         let (mut names, mut parts) = (Vec::new(), Vec::new());
         for (name, part) in &self.columns {
-            let is_it = |column: &&Column| match dialect {
-                Dialect::Sqlite => column.name.eq_ignore_ascii_case(name),
-                Dialect::Postgres => column.name == *name,
-            };
+            let is_it = |column: &&Column| dialect.is_same_column(&column.name, name);
             parts.push(match (present.iter().find(is_it), part) {
                 (None, Part::Headers) if self.headers_are_optional => continue,
                 (None, _) => {
@@ -86,6 +90,9 @@ impl Mapping {
                     return Err(unfit(format!("{table} has no column `{name}`, only: {}", known.join(", "))));
                 }
                 (Some(column), Part::Body) if column.is_binary => Part::RawBody,
+                (Some(column), Part::Header(key)) if key == "timestamp" && column.takes_timestamps => {
+                    Part::Time
+                }
                 (Some(_), part) => part.clone(),
             });
             names.push(name.clone());
@@ -101,8 +108,9 @@ impl Mapping {
     fn definition(&self, dialect: Dialect) -> String {
         let column = |(name, part): &(String, Part)| {
             let kind = match (dialect, part) {
-                (Dialect::Postgres, Part::Body) => "BYTEA",
-                (Dialect::Postgres, Part::Headers) => "JSON",
+                (Dialect::Postgres | Dialect::MySql, Part::Body) => dialect.binary(),
+                (Dialect::Postgres | Dialect::MySql, Part::Headers) => "JSON",
+                (Dialect::MySql, _) => "MEDIUMTEXT",
                 _ => "TEXT",
             };
             format!("{} {kind}", quote(name))
@@ -163,9 +171,7 @@ impl Target {
                 Part::Body => Param::Body(event.body),
                 Part::RawBody => Param::Bytes(event.body),
                 Part::Headers => json.as_deref().map_or(Param::Null, Param::Text),
-                Part::Header(key) if key == "timestamp" => {
-                    event.headers.get(key).map_or(Param::Null, Param::Timestamp)
-                }
+                Part::Time => event.headers.get("timestamp").map_or(Param::Null, Param::Timestamp),
                 Part::Header(key) => event.headers.get(key).map_or(Param::Null, Param::Text),
             })
         });

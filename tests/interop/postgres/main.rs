@@ -10,6 +10,8 @@ mod server;
 mod sink;
 #[path = "../../support/mod.rs"]
 mod support;
+#[path = "../../sql/values.rs"]
+mod values;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
