@@ -60,6 +60,32 @@ fn a_linked_log_that_fails_to_open_is_not_taken_for_a_rotated_one() {
     }
 }
 
+#[test]
+fn a_linked_log_that_fails_to_read_is_not_taken_for_a_rotated_one() {
+    let random = Script { matches_rotated: false, idle_seconds: 20, ..Script::random(0) };
+    let (naming, folder) = (Naming::Numbered, "old/");
+    let habits = Habits {
+        is_linked: true,
+        copies: true,
+        keeps: 0,
+        longest_line: 20,
+        naming,
+        folder,
+        ..plain_habits()
+    };
+    let settings = Settings { channel: ChannelKind::File, ..random.settings };
+    let write = |lines| Step::Program(0, Act::Write { lines, ends: true, syncs: true });
+    let rotation = Act::Rotate { between: 0, syncs: true };
+    for seed in 530..560 {
+        let mut steps = vec![write(30), Step::Settle, Step::Stop, Step::Program(0, rotation), Step::Read];
+        steps.extend([Step::Wait(6000), Step::Read, Step::Read, Step::Read, Step::Stop]);
+        let fail = Step::Fail { volume: Volume::Logs, op: Op::Read, after: 0, times: 1 };
+        steps.extend([fail, write(10), Step::Meanwhile(0, rotation, 10 + seed % 60), Step::Poll(3)]);
+        let script = Script { seed, programs: vec![habits], settings, steps, hop: None, ..random.clone() };
+        script.run_into(&mut Tally::default()).unwrap();
+    }
+}
+
 /// Three lines, of which the last was written in two parts.
 fn pieces() -> Vec<Piece> {
     let piece = |number: usize| Piece {

@@ -41,8 +41,10 @@ impl DirScan<'_> {
             if is_same && candidate.group.is_some() && files.place(key).is_some_and(is_outside) {
                 files.detach(key, self.now);
             }
-            if self.unchecked.contains(&key) {
-                // It is still under its own name, so to find it under a link's target is no sign of a rotation.
+            let file = &files[key];
+            let awaits_link = file.target.as_ref() == Some(&path) && self.state.postponed.contains(&file.log);
+            if self.unchecked.contains(&key) || awaits_link && files.is_missing(key) {
+                // It may still be under its own name, so to find it under a link's target is no sign of a rotation.
                 self.postpone(&path);
             } else if files.is_missing(key) && !files.has_place_for(candidate.metadata.id) {
                 let may_be_uncut = files[key].may_be_uncut(&path, &candidate.metadata);
