@@ -88,7 +88,7 @@ impl Client {
             (_, Some(cause)) | (Err(cause), None) => cause,
         };
         let method = request.method().as_str().to_lowercase();
-        let cause = self.endpoint.quote(cause.to_string().as_bytes());
+        let cause = self.endpoint.quote(cause.to_string().trim_start_matches("io: ").as_bytes());
         let through = self.endpoint.proxy.as_ref().map(|it| format!(" through {it}")).unwrap_or_default();
         Err(ComponentError::outage(format!("cannot {method} to {}{through}: {cause}", self.endpoint.origin)))
     }

@@ -52,8 +52,8 @@ impl Address {
             _ => Err(format!("names no database that is supported; {FORMS}")),
         };
         let address = address.map_err(|cause| context.error(key, cause))?;
-        if address.describe().to_ascii_lowercase().contains("password=") {
-            return Err(context.error(key, "has options in its host or database; they belong after a `?`"));
+        if has_stray_password(rest) {
+            return Err(context.error(key, "has a `password` that belongs after a `?`, or after a `&` there"));
         }
         match &address {
             Self::Sqlite(_) => {}
@@ -118,6 +118,13 @@ pub(super) fn choose_unseen<T: Copy>(option: &str, value: &str, choices: &[(&str
         let names = Vec::from_iter(choices.iter().map(|(name, _)| *name).filter(|name| !name.is_empty()));
         format!("has a `{option}` that is none of: {}", names.join(", "))
     })
+}
+
+/// After a wrong separator it is part of a name, which our messages and the server's show.
+fn has_stray_password(url: &str) -> bool {
+    let (server, query) = url.split_once('?').unwrap_or((url, ""));
+    let values = query.split('&').filter_map(|option| Some(option.split_once('=')?.1));
+    values.chain([server]).any(|text| text.to_ascii_lowercase().contains("password="))
 }
 
 fn parse_sqlite(rest: &str) -> Result<Address, String> {

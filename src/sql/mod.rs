@@ -78,6 +78,11 @@ pub(crate) trait Connection: Send {
     fn check_has_transactions(&mut self, _schema: Option<&str>, _table: &str) -> Result<(), SqlError> {
         Ok(())
     }
+    /// Keeps others from altering `target`, a table with its list of `width` columns, until the transaction ends.
+    /// Only MySQL needs that, since its tables can change their engine.
+    fn hold_table(&mut self, _target: &str, _width: usize) -> Result<(), SqlError> {
+        Ok(())
+    }
     /// The size of its values at which a statement gets no further row.
     fn max_statement_bytes(&self) -> usize {
         MAX_STATEMENT_BYTES

@@ -200,6 +200,27 @@ fn each_path_says_what_it_guarantees() {
 }
 
 #[test]
+#[cfg(feature = "sql")]
+fn sinks_on_one_channel_are_exact_if_they_share_a_table() {
+    let flow = "
+        sinks = k1 k2
+        sources.r1.type = spooldir
+        sources.r1.spoolDir = in
+        channels.c1.type = file
+        sinks.k1.type = sql
+        sinks.k1.url = jdbc:sqlite:logs.db
+        sinks.k1.table = logs
+        sinks.k2.type = sql
+        sinks.k2.url = jdbc:sqlite:logs.db
+        sinks.k2.channel = c1
+        sinks.k2.table =";
+    for (table, expected) in [("logs", "exactly once"), ("other", "at least once")] {
+        let report = check(&format!("{flow} {table}"));
+        assert_eq!(Vec::from_iter(report.agents[0].flows.iter().map(|path| path.guarantee)), [expected; 2]);
+    }
+}
+
+#[test]
 fn an_interceptor_that_adds_events_without_limit_is_at_least_once() {
     struct Unbounded;
     impl BatchInterceptor for Unbounded {

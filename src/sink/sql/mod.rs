@@ -65,7 +65,10 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
     if let Address::MySql(server) = &mut address {
         server.may_skip_syncs = settings.allow_unsynced;
     }
+    // A URL's options and its user can choose the schema, and its password must stay unseen.
+    let url = crc32fast::hash(settings.url.0.as_bytes());
     Ok(Box::new(SqlSink {
+        destination: format!("{} {:?}", address.describe(), (url, &settings.user, &settings.table)),
         mapping: Mapping::read(context, &settings, &address)?,
         address,
         env: env.clone(),
@@ -78,6 +81,7 @@ fn build(context: &Context, env: &Environment) -> Result<Box<dyn Sink>, ConfigEr
 }
 
 struct SqlSink {
+    destination: String,
     address: Address,
     mapping: Mapping,
     env: Environment,
@@ -114,8 +118,8 @@ impl Session {
     }
 }
 
-impl Sink for SqlSink {
-    fn start(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+impl SqlSink {
+    fn connect(&mut self) -> Result<(), ComponentError> {
         let connected = self.address.connect(&*self.env.fs, Privacy::Umask, self.timeout);
         let mut connection =
             connected.inspect_err(|_| self.env.counters.named("ConnectionFailedCount").add(1))?;
@@ -124,6 +128,18 @@ impl Sink for SqlSink {
         self.session = Some(Session { connection, target, positions });
         self.env.counters.named("ConnectionCreatedCount").add(1);
         Ok(())
+    }
+}
+
+impl Sink for SqlSink {
+    fn start(&mut self, _cursors: &dyn CursorStore) -> Result<(), ComponentError> {
+        self.connect().map_err(|error| match (error, &self.address) {
+            // A login or a table is put right at the server, and the sources must run meanwhile.
+            (ComponentError::Setup(cause), Address::Postgres(_) | Address::MySql(_)) => {
+                ComponentError::Outage(cause)
+            }
+            (error, _) => error,
+        })
     }
 
     fn write(&mut self, batch: &Batch, delivery: &mut Delivery<'_>) -> Result<(), ComponentError> {
@@ -180,6 +196,10 @@ impl Sink for SqlSink {
             ),
             _ => Guarantee::ExactlyOnce,
         }
+    }
+
+    fn deduplicated_by(&self) -> Option<String> {
+        Some(self.destination.clone())
     }
 
     fn batching(&self) -> Batching {

@@ -239,6 +239,8 @@ impl PositionTable {
                  ON DUPLICATE KEY UPDATE version = version"
             );
             connection.execute(&insert, &row)?;
+            // It may have been altered since the start, and cannot be now until the transaction ends.
+            connection.check_has_transactions(self.schema.as_deref(), TABLE)?;
             (
                 format!("SELECT version, written FROM {table} WHERE channel = ? AND target = ? FOR UPDATE"),
                 &key[..],

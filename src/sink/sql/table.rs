@@ -101,7 +101,8 @@ impl Mapping {
             return Err(unfit(format!("no column of {table} is to be written; set `bodyColumn`")));
         }
         let quoted: Vec<_> = names.iter().map(|name| quote(name)).collect();
-        Ok(Target { table_and_columns: format!("{table} ({})", quoted.join(", ")), names, parts })
+        let table_and_columns = format!("{table} ({})", quoted.join(", "));
+        Ok(Target { schema: self.schema.clone(), name: self.name.clone(), table_and_columns, names, parts })
     }
 
     /// Columns that take any body.
@@ -121,6 +122,8 @@ impl Mapping {
 
 /// The table as it was found.
 pub(super) struct Target {
+    schema: Option<String>,
+    name: String,
     table_and_columns: String,
     names: Vec<String>,
     parts: Vec<Part>,
@@ -132,6 +135,12 @@ impl Target {
         connection: &mut dyn Connection,
         events: impl Iterator<Item = EventRef<'a>>,
     ) -> Result<(), SqlError> {
+        connection
+            .hold_table(&self.table_and_columns, self.parts.len())
+            .map_err(SqlError::without_violation)?;
+        connection
+            .check_has_transactions(self.schema.as_deref(), &self.name)
+            .map_err(SqlError::without_violation)?;
         self.with_values(events, |values| {
             connection.insert(&self.table_and_columns, self.parts.len(), values)
         })

@@ -148,6 +148,12 @@ impl Connection for MySql {
         Err(SqlError::new(Kind::Setup, &self.driver.database, cause))
     }
 
+    /// An insert of no rows needs no right that the sink lacks.
+    fn hold_table(&mut self, target: &str, width: usize) -> Result<(), SqlError> {
+        let nulls = vec!["NULL"; width].join(",");
+        self.run(&format!("INSERT IGNORE INTO {target} SELECT {nulls} FROM DUAL WHERE FALSE"))
+    }
+
     /// The server must soon free the locks of an agent whose host has died.
     fn begin(&mut self) -> Result<(), SqlError> {
         self.check_syncs()?;

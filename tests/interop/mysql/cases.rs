@@ -1,6 +1,6 @@
 //! What is particular to MySQL and MariaDB.
 
-use logchute::api::Environment;
+use logchute::api::{ComponentError, Environment};
 use logchute::{Event, FileChannel};
 
 use super::IS_MARIADB;
@@ -118,15 +118,42 @@ fn rows_wait_for_a_partition_that_comes_late() {
 #[test]
 fn a_table_without_transactions_is_refused() {
     let site = Site::new("body TEXT");
-    put(&site.channel, &numbered(0..2));
-    site.sink(&[]).step(1, true).unwrap();
+    put(&site.channel, &numbered(0..3));
     for table in ["logs", "logchute_position"] {
+        let mut running = site.sink(&[]);
+        running.step(1, true).unwrap();
         site.database.sql(&format!("ALTER TABLE {table} ENGINE = MyISAM"));
-        let error = site.try_sink("k1", &[]).and_then(|mut sink| sink.drain(9)).unwrap_err().to_string();
-        assert!(error.contains(&format!("`{table}` is MyISAM")), "{error}");
+        for outcome in [running.drain(9), site.try_sink("k1", &[]).and_then(|mut sink| sink.drain(9))] {
+            let error = outcome.unwrap_err().to_string();
+            // MySQL itself may refuse first.
+            assert!(
+                error.contains(&format!("`{table}` is MyISAM")) || error.contains("(error 1785)"),
+                "{error}"
+            );
+        }
         site.database.sql(&format!("ALTER TABLE {table} ENGINE = InnoDB"));
     }
-    assert_eq!(site.bodies(), lines(0..1));
+    site.sink(&[]).drain(9).unwrap();
+    assert_eq!(site.bodies(), lines(0..3));
+}
+
+#[test]
+fn a_wrong_login_or_a_missing_table_does_not_end_the_agents_start() {
+    let site = Site::new("");
+    for (setting, cause) in [(("password", "wrong"), "Access denied"), (("createTable", "false"), "no table")]
+    {
+        let error = site.try_sink("k1", &[setting]).map(drop).unwrap_err();
+        assert!(matches!(error, ComponentError::Outage(_)) && error.to_string().contains(cause), "{error:?}");
+    }
+}
+
+#[test]
+fn a_trigger_may_fill_a_mandatory_column() {
+    let trigger = "CREATE TRIGGER fill BEFORE INSERT ON logs FOR EACH ROW SET NEW.size = length(NEW.body)";
+    let mut flow = Flow::new(&["CREATE TABLE logs (body TEXT NOT NULL, size INT NOT NULL)", trigger], &[]);
+    flow.put_bodies(&["abc"]);
+    flow.drain(&[]).unwrap();
+    assert_eq!(flow.database.sql("SELECT size FROM logs"), ["3"]);
 }
 
 #[test]
