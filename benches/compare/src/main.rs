@@ -45,6 +45,16 @@ struct Arguments {
     /// A folder with Flume's jars.
     #[arg(long)]
     flume: Option<PathBuf>,
+    /// An older agent, whose Avro hop takes turns with this one's.
+    #[arg(long)]
+    baseline_agent: Option<PathBuf>,
+    /// A bucket's URL, such as http://127.0.0.1:9000/bench. It needs AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+    /// AWS_REGION.
+    #[arg(long)]
+    s3: Option<String>,
+    /// The URL of an Elasticsearch or OpenSearch server, in which indexes are made and deleted.
+    #[arg(long)]
+    bulk: Option<String>,
 }
 
 impl Arguments {

@@ -1,5 +1,6 @@
 //! The real agent, driven from outside as its users would.
 
+mod destinations;
 mod latency;
 mod process;
 mod throughput;
@@ -17,6 +18,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ("flows", throughput::flows as Measurement),
         ("many files", throughput::many_files),
         ("many connections", throughput::many_connections),
+        ("s3", destinations::s3),
+        ("bulk", destinations::bulk),
         ("idle", latency::idle),
         ("restart", latency::restart),
     ];

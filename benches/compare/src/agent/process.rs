@@ -34,13 +34,18 @@ pub enum Program<'a> {
 }
 
 impl Program<'_> {
-    fn command(self) -> Result<Command> {
+    /// Writes a configuration with the file channel `c` into `dir`. `keys` are its other lines, without the agent's
+    /// name. Only logchute has a `verb`.
+    pub fn command(self, verb: &str, dir: &Path, keys: &str) -> Result<Command> {
+        let channel = "channels = c\nchannels.c.type = file\nchannels.c.checkpointDir = checkpoint\nchannels.c.dataDirs = data";
+        let conf: String = channel.lines().chain(keys.lines()).map(|line| format!("a.{line}\n")).collect();
+        fs::write(dir.join("flume.conf"), conf)?;
         let mut command;
         match self {
             Self::Logchute(binary) => {
                 command =
                     Command::new(if binary.exists() { std::path::absolute(binary)? } else { binary.into() });
-                command.arg("agent");
+                command.arg(verb);
             }
             Self::Flume(jars) => {
                 command = Command::new("java");
@@ -48,6 +53,7 @@ impl Program<'_> {
                 command.arg("org.apache.flume.node.Application");
             }
         }
+        command.args(["-n", "a", "-f", "flume.conf"]).current_dir(dir);
         Ok(command)
     }
 }
@@ -58,14 +64,10 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Starts an agent with the file channel `c` in `dir`. `keys` are its other lines, without its name.
     pub fn start(program: Program<'_>, dir: &Path, keys: &str) -> Result<Self> {
-        let channel = "channels = c\nchannels.c.type = file\nchannels.c.checkpointDir = checkpoint\nchannels.c.dataDirs = data";
-        let conf: String = channel.lines().chain(keys.lines()).map(|line| format!("a.{line}\n")).collect();
         fs::create_dir_all(dir.join("out"))?;
-        fs::write(dir.join("flume.conf"), conf)?;
-        let (mut command, log) = (program.command()?, File::create(dir.join("agent.txt"))?);
-        command.args(["-n", "a", "-f", "flume.conf"]).current_dir(dir).stdout(log.try_clone()?).stderr(log);
+        let (mut command, log) = (program.command("agent", dir, keys)?, File::create(dir.join("agent.txt"))?);
+        command.stdout(log.try_clone()?).stderr(log);
         let child = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
         Ok(Self { child, dir: dir.to_owned() })
     }

@@ -37,6 +37,10 @@ pub fn flows(arguments: &Arguments) -> Result<()> {
         ("batchSize = 100", Box::new(|dir| one_agent(logchute, dir, &(defaults.clone() + small), LINES))),
         ("two agents joined by Avro", Box::new(|dir| two_agents(logchute, dir, input.path()))),
     ];
+    if let Some(older) = &arguments.baseline_agent {
+        let flow = |dir: &Path| two_agents(Program::Logchute(older), dir, input.path());
+        flows.push(("two of the baseline's agents", Box::new(flow)));
+    }
     if let Some(jars) = &arguments.flume {
         write_synced(&flume_input.path().join("in.log"), FLUME_LINES)?;
         let keys = taildir(flume_input.path()) + FILE_ROLL;
@@ -55,6 +59,12 @@ pub fn flows(arguments: &Arguments) -> Result<()> {
     for ((name, _), (rates, memory)) in flows.iter().zip(&results) {
         let [of_disk, of_default] = [0, 1].map(|index| rates.over(&results[index].0).summary(1.0));
         report::row(&[name, &rates.summary(1e-3), &of_disk, &of_default, &figure(memory.quantile(1.0))]);
+    }
+    if arguments.baseline_agent.is_some() {
+        println!(
+            "\nThe hop's share of the baseline's rate: {}",
+            results[3].0.over(&results[4].0).summary(1.0)
+        );
     }
     Ok(())
 }
