@@ -11,6 +11,7 @@ use logchute::fs::BLOCK_BYTES;
 use logchute::fs::sim::{Crash, Damage, Fault, Op, SimDisk};
 use logchute::internals::{Anatomy, Layout};
 
+use crate::found::kills_during;
 use crate::recovery::segment;
 use crate::scenarios::{all_but, backlog, drain, files_ending, flip, locate, open, put, ruin};
 use crate::share;
@@ -254,6 +255,31 @@ fn recovery_writes_over_no_record_that_lacks_parity() {
         }
     }
     assert_eq!(drain(&open(&disk.crash(Crash::PowerCut))).len(), 229);
+}
+
+#[test]
+fn nor_over_the_snapshot_that_alone_tells_where_a_cut_files_parity_is() {
+    let kills_in_recovery = |disk: &SimDisk| kills_during(disk, || open(disk));
+    let disk = SimDisk::new(1);
+    disk.garble_at_power_cuts(true);
+    let channel = open(&disk);
+    let kills = kills_during(&disk, || put(&channel, 0..2).and_then(|()| put(&channel, 2..200)).unwrap());
+    let path = locate(&disk, 199).0;
+    // Nothing shows yet that the new segment's first write was synced.
+    let is_begun = |disk: &SimDisk| disk.read(&path).is_ok_and(|it| it[..BLOCK_BYTES] != [0; BLOCK_BYTES]);
+    let begun = kills.into_iter().find(is_begun).unwrap();
+    // Some of these have given it its parity.
+    for disk in kills_in_recovery(&begun) {
+        disk.sync_all();
+        let before = disk.read(&path).unwrap();
+        disk.damage(&path, Damage::Cut(before.len() as u64 - 1)).unwrap();
+        for fork in kills_in_recovery(&disk) {
+            for image in (0..4).map(|variant| fork.image(Crash::PowerCut, variant)) {
+                let after = image.read(&path).or_else(|_| image.read(path.with_extension("damaged")));
+                assert!(after.unwrap()[..BLOCK_BYTES] == before[..BLOCK_BYTES]);
+            }
+        }
+    }
 }
 
 #[test]

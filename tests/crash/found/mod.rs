@@ -49,7 +49,7 @@ fn repair(disk: &SimDisk, layout: Layout) -> Repair {
 }
 
 /// What a kill before each operation of `act` would leave.
-fn kills_during<T>(disk: &SimDisk, act: impl FnOnce() -> T) -> Vec<SimDisk> {
+pub fn kills_during<T>(disk: &SimDisk, act: impl FnOnce() -> T) -> Vec<SimDisk> {
     let (sender, kills) = std::sync::mpsc::channel();
     disk.observe(move |_, fork| sender.send(fork).unwrap());
     let _outcome = act();

@@ -254,7 +254,7 @@ fn place_open_block(opener: &Opener, segment: &SegmentFile, unmarked: &Range<u64
 /// holds bytes that the disk lacks. They may also be acknowledged, so each round touches no more than parity can heal.
 fn rewrite(opener: &Opener, segment: &SegmentFile, offsets: &Range<u64>) -> Result<(), OpenError> {
     let (path, mut window) = (segment.path(), opener.open(segment)?.window);
-    let has_parity = window.has_final_parity()?;
+    let has_parity = window.has_final_parity()? && window.length_locates_trailer();
     let Some(healer) = window.healer().filter(|it| has_parity && it.index.end() >= offsets.end) else {
         return confirm(opener, segment, offsets);
     };

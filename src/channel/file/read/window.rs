@@ -193,6 +193,11 @@ impl Window {
         healer.map_or(Ok(false), |it| it.is_whole(&read).at("read", &self.path))
     }
 
+    /// Whether the parity would be found without the first block, which it is not in a file that was cut or added to.
+    pub fn length_locates_trailer(&self) -> bool {
+        Trailer::of(self.salt, self.end) == self.healer.as_ref().map(|it| it.trailer)
+    }
+
     pub fn healer(&mut self) -> Option<&mut Healer> {
         self.healer.as_mut()
     }
