@@ -67,7 +67,7 @@ fn the_agent_is_exact(feed: &str, change: impl Fn(&str) -> String) {
     let rig = Rig::new();
     let config = rig.0.path().join("flume.conf");
     fs::write(&config, change(include_str!("../examples/pipeline/flume.conf"))).unwrap();
-    let options = format!("--json -n 3 --promise exactly-once,in-order --file-lines 50 --feed {feed}");
+    let options = format!("--json -n 3 --promise exactly-once,in-order --file-lines 10 --feed {feed}");
     let agent = [env!("CARGO_BIN_EXE_logchute"), "agent", "-n", "a1", "-f", "{config}"];
     let mut tool = rig.tool(&format!("{options} --config flume.conf"), &agent);
     let report = report(tool.current_dir(&rig.0).output().unwrap(), 0);
@@ -122,7 +122,7 @@ fn swapped_lines_are_reordered_and_nothing_else() {
 
 #[test]
 fn a_torn_line_is_shown_and_breaks_only_the_promises_that_forbid_it() {
-    let script = format!("head -c 25 input/app.log > output/cut.tmp; {FOLLOW} > output/all");
+    let script = format!("mkdir -p output/a/b; head -c 25 input/app.log > output/a/b/cut.tmp; {FOLLOW} > output/all");
     let mut tool = Rig::new();
     let output =
         tool.tool("-n 1 --promise whole-lines,at-least-once,exactly-once", &["sh", "-c", &script]).output();
@@ -134,7 +134,9 @@ fn a_torn_line_is_shown_and_breaks_only_the_promises_that_forbid_it() {
     }
     tool = Rig::new();
     assert_eq!(counts(&tool.judge("--promise at-least-once", &script, 0)), [0, 0, 0, 1]);
-    assert_eq!(counts(&tool.judge("--promise exactly-once --ignore *.tmp", &script, 0)), [0; 4]);
+    for pattern in ["*.tmp", "b", "a/*"] {
+        assert_eq!(counts(&tool.judge(&format!("--promise exactly-once --ignore {pattern}"), &script, 0)), [0; 4]);
+    }
     assert_eq!(tool.folders(), [""; 0].map(PathBuf::from));
 }
 
@@ -195,23 +197,35 @@ fn a_slow_starter_gets_to_work_and_one_that_fails_once_is_started_again() {
     assert_eq!((&report["crashes_at_work"], &report["exits"]), (&json!(2), &json!(1)));
 }
 
-#[test]
-fn a_command_that_does_not_come_back_from_a_kill_loses_the_rest() {
+fn stalled_after_a_kill(promise: &str, status: i32) -> Value {
     // The first line is there before the command has to race anything.
     let script = "mkdir state/lock || exit 1; head -n 1 input/app.log > output/all; sleep 1000";
-    let mut rig = Rig::new();
     let mut startup = 100;
-    let report = loop {
-        let options = format!("--json --promise at-least-once --startup {startup}ms");
+    loop {
+        let (rig, options) = (Rig::new(), format!("--json --promise {promise} --startup {startup}ms"));
         let output = rig.tool(&options, &["sh", "-c", script]).output().unwrap();
         // On a busy machine the limit may be too short for the first run as well.
-        if output.status.code() != Some(2) || startup > 60_000 {
-            break report(output, 1);
+        if !text(&output.stdout).contains("never killed at work") || startup > 60_000 {
+            return report(output, status);
         }
-        (rig, startup) = (Rig::new(), startup * 4);
-    };
+        startup *= 4;
+    }
+}
+
+#[test]
+fn a_command_that_does_not_come_back_from_a_kill_loses_the_rest_and_proves_no_other_promise() {
+    let report = stalled_after_a_kill("at-least-once", 1);
     assert_eq!(report["stalled"], true);
     assert_eq!(report["output"]["lost"]["examples"], json!([{"first": 2, "last": report["fed"]}]));
+    assert!(says(&stalled_after_a_kill("in-order", 2)["inconclusive"], "never recovered from kill 1"));
+}
+
+#[test]
+fn the_same_line_again_and_again_is_no_progress() {
+    let script = "while sleep 0.02; do tail -n 1 input/app.log >> output/all; done";
+    let report = Rig::new().judge("--promise at-least-once --patience 300ms", script, 1);
+    let ([lost, repeated, ..], fed) = (counts(&report), report["fed"].as_u64().unwrap());
+    assert!(lost > 0 && repeated < fed, "{report}");
 }
 
 #[test]
@@ -220,6 +234,7 @@ fn a_test_that_proves_nothing_says_so() {
         ("", "echo bad key; exit 3", "ended by itself (exit status: 3)"),
         ("--startup 50ms", "sleep 1000", "delivered no line in 50ms"),
         ("--time 1ns", &format!("{FOLLOW} > output/all"), "before the first kill"),
+        ("--feed rotate --file-lines 1000000", &format!("{FOLLOW} > output/all"), "first rotated"),
         ("", "truncate -s 1T output/sparse; sleep 1000", "far more than what was fed"),
     ] {
         let rig = Rig::new();
@@ -297,13 +312,16 @@ fn the_command_and_its_children_end_with_the_tool_however_that_ends() {
 }
 
 #[test]
-fn a_child_that_leaves_the_group_is_named_and_left_alone() {
+fn children_that_leave_the_group_are_named_and_left_alone() {
     let rig = Rig::new();
-    let script =
-        "setsid sh -c 'echo $$ > ../pid; head -n 1 input/app.log > output/all; exec sleep 200' & wait";
+    // The second has left its parent too.
+    let script = "stay='echo $$ >> ../pids; exec sleep 200'; setsid sh -c \"$stay\" & (setsid sh -c \"$stay\" &)
+        until [ $(cat ../pids | wc -l) = 2 ]; do sleep 0.01; done; head -n 1 input/app.log > output/all; wait";
     let report = rig.judge("--promise in-order", script, 2);
-    let pid = fs::read_to_string(rig.0.path().join("pid")).unwrap();
-    assert!(is_alive(pid.trim()));
-    kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
-    assert!(says(&report["inconclusive"], &format!("process {} left", pid.trim())), "{report}");
+    let pids = fs::read_to_string(rig.0.path().join("pids")).unwrap();
+    for pid in pids.lines() {
+        assert!(is_alive(pid));
+        kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    }
+    assert!(pids.lines().all(|pid| says(&report["inconclusive"], &format!("process {pid} ("))), "{report}");
 }

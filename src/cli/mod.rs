@@ -9,3 +9,5 @@ pub use escape::{escape, is_unsafe_on_terminal};
 pub use manuals::Manuals;
 pub use output::{print, print_error, print_json, unless_pipe_closed};
 pub use progress::{Unit, progress_bar};
+
+pub use crate::plural::count;

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum, value_parser};
 use logchute::crashtest::pipeline::{
     Example, Faults, Feed, FileOrder, Gap, LINE_BYTES, Outcome, Pipeline, Promise, Tally, Trouble,
 };
-use logchute::internals::cli;
+use logchute::internals::cli::{self, count};
 use serde::Serialize;
 
 use crate::{Run, Simulation, parse_time};
@@ -61,8 +61,8 @@ pub struct Arguments {
     /// Allows text around each line, such as a timestamp or JSON.
     #[arg(long, help_heading = "Output")]
     wrapped: bool,
-    /// Leaves out files with such a name, as in '*.tmp'. It can be given several times.
-    #[arg(long, value_name = "PATTERN", help_heading = "Output")]
+    /// Leaves out files and folders with such a name or path, as in '*.tmp'. It can be given several times.
+    #[arg(long, value_name = "PATTERN", value_parser = parse_pattern, help_heading = "Output")]
     ignore: Vec<String>,
     /// The order in which the files are read.
     #[arg(long, value_enum, value_name = "ORDER", default_value = "name", help_heading = "Output")]
@@ -77,6 +77,14 @@ pub struct Arguments {
     /// How long the last run may go without progress.
     #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "30s", help_heading = "Timing")]
     patience: Duration,
+}
+
+fn parse_pattern(text: &str) -> Result<String, &'static str> {
+    match text {
+        _ if text.contains([',', '{', '[', '?']) => Err("only * is a wildcard; give --ignore once for each pattern"),
+        _ if text.starts_with('/') => Err("a path begins inside {output}, without a /"),
+        _ => Ok(text.to_owned()),
+    }
 }
 
 fn defaults() -> Pipeline {
@@ -131,13 +139,17 @@ impl Arguments {
 impl Summary<'_> {
     fn text(&self, pipeline: &Pipeline) -> String {
         let Self { seed, seconds, outcome, .. } = self;
-        let Outcome { crashes, crashes_at_work, exits, fed, .. } = outcome;
+        let Outcome { crashes, crashes_at_work, exits, fed, rotations, .. } = outcome;
+        let (kills, mut input) = (count(*crashes, "kill"), count(*fed, "line"));
+        if pipeline.feed.rotates() {
+            input += &format!(" and {}", count(*rotations, "rotation"));
+        }
         let mut lines = vec![format!(
-            "pipeline, seed {seed}: {crashes} kills ({crashes_at_work} at work) over {fed} lines in {seconds:.1} s"
+            "pipeline, seed {seed}: {kills} ({crashes_at_work} at work) over {input} in {seconds:.1} s"
         )];
         lines.extend(outcome.output.iter().flat_map(table));
         if *exits > 0 {
-            lines.push(format!("The command ended by itself, and was started again: {exits} times."));
+            lines.push(format!("The command ended by itself, and was started again: {}.", count(*exits, "time")));
         }
         if outcome.stalled {
             lines.push(format!(
@@ -157,7 +169,7 @@ impl Summary<'_> {
             lines.extend(outcome.last_words.iter().map(|line| format!("    {line}")));
         }
         lines.push(match (&outcome.inconclusive, &outcome.output) {
-            (Some(trouble), _) => format!("The test proves nothing: {trouble}.{}", self.advice(trouble)),
+            (Some(trouble), _) => format!("The test proves nothing: {trouble}.{}", self.advice(trouble, pipeline)),
             (None, None) => "Interrupted, so the output was not judged.".into(),
             _ if outcome.broken.is_empty() => format!("No violation of {}.", names(self.promises)),
             _ => format!("VIOLATION of {}.", names(&outcome.broken)),
@@ -166,8 +178,12 @@ impl Summary<'_> {
         lines.join("\n")
     }
 
-    fn advice(&self, trouble: &Trouble) -> &'static str {
+    fn advice(&self, trouble: &Trouble, pipeline: &Pipeline) -> &'static str {
+        let is_found_from_here = |word: &OsString| Path::new(word).is_relative() && Path::new(word).is_file();
         match (trouble, &self.outcome.output) {
+            (Trouble::Exited(_), _) if pipeline.command.iter().skip(1).any(is_found_from_here) => {
+                " Relative paths in its arguments start at {dir}, so give whole paths, or use --config."
+            }
             (Trouble::NothingDelivered(_), Some(tally)) if tally.torn.count > 0 => {
                 " The output must be text, plain or in gzip; if the command adds text to each line, give --wrapped."
             }
@@ -201,9 +217,8 @@ fn table(tally: &Tally) -> Vec<String> {
         if first == last { format!("line {first}") } else { format!("lines {first} to {last}") }
     };
     let place = |Example { file, line, text, .. }: &Example| format!("{file}:{line}: {text}");
-    let files = if tally.files == 1 { "file" } else { "files" };
     [
-        vec![format!("{:10}  delivered, in {} {files}", tally.delivered, tally.files)],
+        vec![format!("{:10}  delivered, in {}", tally.delivered, count(tally.files, "file"))],
         rows("lost", &tally.lost, gap),
         rows("repeated", &tally.repeated, place),
         rows("reordered", &tally.reordered, place),

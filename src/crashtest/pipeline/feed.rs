@@ -22,6 +22,7 @@ pub(super) struct Shared {
     pub fed: AtomicU64,
     /// Until then no log is rotated: a shipper need not read what was rotated before it ever ran.
     pub has_delivered: AtomicBool,
+    pub rotations: AtomicU64,
 }
 
 pub(super) struct Feeder<'a> {
@@ -80,7 +81,7 @@ impl<'a> Feeder<'a> {
     fn write(&mut self, due: u64) -> Result<(), FileError> {
         let (feed, file_lines) = (self.pipeline.feed, u64::from(self.pipeline.file_lines.max(1)));
         let has_delivered = self.shared.has_delivered.load(Ordering::SeqCst);
-        let can_fill = feed == Feed::Spool || (feed != Feed::Log && has_delivered);
+        let can_fill = feed == Feed::Spool || (feed.rotates() && has_delivered);
         let (mut bytes, mut is_full) = (Vec::new(), false);
         while self.written < due && bytes.len() < WRITE_BYTES && !is_full {
             self.written += 1;
@@ -98,6 +99,7 @@ impl<'a> Feeder<'a> {
         self.full_files += 1;
         let (feed, full) = (self.pipeline.feed, self.full_files);
         let name = if feed == Feed::Spool { format!("{full:010}.log") } else { format!("app.log.{full}") };
+        self.shared.rotations.fetch_add(feed.rotates().into(), Ordering::SeqCst);
         let aside = self.input.join(name);
         if feed == Feed::CopyTruncate {
             let mut copy = create(&aside, 0o666)?;

@@ -40,6 +40,9 @@ impl Folder {
         for config in configs {
             let (text, mode) = read_config(config).at("read", config)?;
             let copy = copy_of(config);
+            if copy.exists() {
+                return Err(SetupError::SameName(config.clone()));
+            }
             create(&copy, mode)?.write_all(&folder.fill(&text, true)?).at("write", &copy)?;
         }
         Ok(folder)

@@ -1,6 +1,7 @@
 //! One run of the command: a process group of its own, which does not outlive the test.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -18,12 +19,15 @@ const DYING: Duration = Duration::from_secs(120);
 const FOLLOWING: Duration = Duration::from_secs(1);
 const SHELL: &str = "/bin/sh";
 const PROC: &str = "/proc";
+const DIR_VARIABLE: &str = "CRASHTEST_DIR";
 
 pub(super) struct Group {
     leader: Child,
     /// A member that kills the group when its input ends, which happens even if this process gets SIGKILL.
     /// Until it is waited for, it also keeps the group's id from being given to anybody else.
     keeper: Child,
+    /// An entry of the command's environment that no other process has. A daemon that has left its parent keeps it.
+    mark: Vec<u8>,
     is_over: bool,
 }
 
@@ -31,10 +35,12 @@ impl Group {
     pub fn start(command: &mut Command) -> Result<Self, FileError> {
         let mut leader = command.process_group(0).spawn().at("run", Path::new(command.get_program()))?;
         let id = Pid::from_child(&leader);
+        let dir = command.get_envs().find(|(name, _)| *name == DIR_VARIABLE).and_then(|(_, dir)| dir);
+        let mark = [DIR_VARIABLE.as_bytes(), b"=", dir.unwrap_or_default().as_bytes()].concat();
         let mut keeper = Command::new(SHELL);
         keeper.args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"]).process_group(id.as_raw_pid());
         match keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
-            Ok(keeper) => Ok(Self { leader, keeper, is_over: false }),
+            Ok(keeper) => Ok(Self { leader, keeper, mark, is_over: false }),
             Err(error) => {
                 signal(id, Signal::KILL)?;
                 leader.wait().and(Err(error)).at("run", Path::new(SHELL))
@@ -72,17 +78,20 @@ impl Group {
         let is_member = |pid| before.iter().any(|process| process.id == pid && process.group == id);
         let strays = before.iter().filter(|process| process.group != id && is_member(process.parent));
         let strays = Vec::from_iter(strays.map(|process| process.id));
-        if let Some(stuck) = survivor(DYING, |process| process.group == id)? {
-            return Err(Trouble::Unkillable(stuck).into());
+        if let Some(stuck) = survivors(DYING, |process| Ok(process.group == id))?.first() {
+            return Err(Trouble::Unkillable(stuck.id).into());
         }
         // In case it has moved to another group.
         self.leader.kill().at("kill", Path::new("the command"))?;
         self.leader.wait().and(self.keeper.wait()).at("wait for", Path::new("the command"))?;
-        if strays.is_empty() {
-            return Ok(());
-        }
-        let escaped = survivor(FOLLOWING, |process| strays.contains(&process.id))?;
-        escaped.map_or(Ok(()), |pid| Err(Trouble::Escaped(pid).into()))
+        let escaped = survivors(FOLLOWING, |process| Ok(strays.contains(&process.id) || self.has_mark(process)?))?;
+        let names = Vec::from_iter(escaped.iter().map(|Process { id, name, .. }| format!("{id} ({name})")));
+        if names.is_empty() { Ok(()) } else { Err(Trouble::Escaped(names).into()) }
+    }
+
+    fn has_mark(&self, process: &Process) -> Result<bool, FileError> {
+        let environment = read_of(process.id, "environ")?.unwrap_or_default();
+        Ok(environment.split(|byte| *byte == 0).any(|entry| entry == self.mark))
     }
 }
 
@@ -99,16 +108,20 @@ fn signal(group: Pid, signal: Signal) -> Result<(), FileError> {
 
 struct Process {
     id: i32,
+    name: String,
     parent: i32,
     group: i32,
 }
 
-/// Waits for such processes to end, and names one that has not.
-fn survivor(limit: Duration, is_meant: impl Fn(&Process) -> bool) -> Result<Option<i32>, FileError> {
+/// Waits for such processes to end, and gives those that have not.
+fn survivors(limit: Duration, is_meant: impl Fn(&Process) -> Result<bool, FileError>) -> Result<Vec<Process>, FileError> {
     let started = Instant::now();
     loop {
-        let found = living()?.into_iter().find(&is_meant).map(|process| process.id);
-        if found.is_none() || started.elapsed() > limit {
+        let mut found = Vec::new();
+        for process in living()? {
+            found.extend(is_meant(&process)?.then_some(process));
+        }
+        if found.is_empty() || started.elapsed() > limit {
             return Ok(found);
         }
         std::thread::sleep(Duration::from_millis(2));
@@ -121,21 +134,26 @@ fn living() -> Result<Vec<Process>, FileError> {
     for entry in fs::read_dir(PROC).at("list", Path::new(PROC))? {
         let entry = entry.at("list", Path::new(PROC))?;
         let Ok(id) = entry.file_name().to_string_lossy().parse() else { continue };
-        let path = entry.path().join("stat");
-        match fs::read(&path).map_err(|error| (Errno::from_io_error(&error), error)) {
-            Ok(stat) => processes.extend(parse(id, &String::from_utf8_lossy(&stat))),
-            // It has just ended, or it is another user's and hidden.
-            Err((Some(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM), _)) => {}
-            Err((_, error)) => return Err(error).at("read", &path),
-        }
+        processes.extend(read_of(id, "stat")?.and_then(|stat| parse(id, &String::from_utf8_lossy(&stat))));
     }
     Ok(processes)
 }
 
+/// `None` if the process has just ended, or is another user's and hidden.
+fn read_of(id: i32, name: &str) -> Result<Option<Vec<u8>>, FileError> {
+    let path = Path::new(PROC).join(id.to_string()).join(name);
+    match fs::read(&path).map_err(|error| (Errno::from_io_error(&error), error)) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err((Some(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM), _)) => Ok(None),
+        Err((_, error)) => Err(error).at("read", &path),
+    }
+}
+
 fn parse(id: i32, stat: &str) -> Option<Process> {
-    let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace().take(18));
+    let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+    let (name, fields) = (name.escape_debug().to_string(), Vec::from_iter(rest.split_whitespace().take(18)));
     let &[state, parent, group, .., threads] = &fields[..] else { return None };
     // The first thread shows as dead while the others still hold the files.
     let is_dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-    (!is_dead).then_some(Process { id, parent: parent.parse().ok()?, group: group.parse().ok()? })
+    (!is_dead).then_some(Process { id, name, parent: parent.parse().ok()?, group: group.parse().ok()? })
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use memchr::memmem::Finder;
+use serde::de::IgnoredAny;
 
 /// The lengths that the longest line can be given, without its line feed.
 pub const LINE_BYTES: RangeInclusive<u32> = 32..=1 << 20;
@@ -57,7 +58,7 @@ impl Lines {
             // Some formats give the line twice. A piece of one, or two different ones, are a tear.
             let mut found = self.starts.find_iter(text).map(|at| Some(self.leading(&text[at..])?.0));
             let first = found.next()?;
-            first.filter(|_| found.all(|other| other == first))
+            first.filter(|_| found.all(|other| other == first) && !is_broken_json(text))
         } else {
             self.leading(text).and_then(|(number, rest)| rest.is_empty().then_some(number))
         };
@@ -72,6 +73,12 @@ impl Lines {
         let rest = rest.strip_prefix(b"-")?.strip_prefix(self.filling(number))?;
         Some((number, rest.strip_prefix(END.as_bytes())?))
     }
+}
+
+/// Whether the text begins as a JSON object does, or as a cut one with another behind it, and is none.
+fn is_broken_json(text: &[u8]) -> bool {
+    let object = text.trim_ascii_end().strip_suffix(b",").unwrap_or(text);
+    (text.starts_with(b"{\"") || text.starts_with(b"{{\"")) && serde_json::from_slice::<IgnoredAny>(object).is_err()
 }
 
 /// A set of line numbers, at one bit for each line that was fed.
@@ -128,6 +135,10 @@ mod tests {
             }
             let in_json = [br#"{"message":""#, &whole[..], br#"","original":""#, &whole, br#""}"#].concat();
             assert_eq!(lines.recognise(&in_json, 99), wrapped.then_some(12));
+            for cut in 1..12 {
+                assert_eq!(lines.recognise(&[&in_json[..cut], &in_json].concat(), 99), None);
+            }
+            assert_eq!(lines.recognise(&in_json[..in_json.len() - 1], 99), None);
         }
     }
 

@@ -49,7 +49,7 @@ pub struct Pipeline {
     pub line_bytes: u32,
     /// Whether the command may put text around a line, such as a timestamp or JSON.
     pub wrapped: bool,
-    /// Names of output files that do not count. A `*` stands for any text.
+    /// Names or paths of output files and folders that do not count. A `*` stands for any text.
     pub ignore: Vec<String>,
     /// The order in which output files are read.
     pub file_order: FileOrder,
@@ -103,6 +103,13 @@ pub enum Feed {
     Spool,
 }
 
+impl Feed {
+    /// Whether it rotates a log.
+    pub fn rotates(self) -> bool {
+        matches!(self, Self::Rotate | Self::CopyTruncate)
+    }
+}
+
 /// The order of the output's files, on which the order of its lines depends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
@@ -126,12 +133,19 @@ pub enum Trouble {
     /// The plan ended before the first kill.
     #[error("the test ended before the first kill; give it more time")]
     NeverKilled,
-    /// A process is out of the kills' reach.
+    /// The command did not come back from this kill, and no promise forbids the loss.
+    #[error("the command never recovered from kill {0}, so nothing that it does after a crash was judged")]
+    NeverRecovered(u64),
+    /// The feed was to rotate the log, and never did.
+    #[error("the test ended before the log was first rotated; give it more time, or fewer lines in a file")]
+    NeverRotated,
+    /// These processes, each given by its id and name, are out of the kills' reach.
     #[error(
-        "process {0} left the command's process group and outlived the kill; end it yourself, and run the \
-         command without what detaches it"
+        "process {} left the command's process group and outlived the kill; end what is left yourself, and run \
+         the command without what detaches it",
+        .0.join(" and process ")
     )]
-    Escaped(i32),
+    Escaped(Vec<String>),
     /// A process is stuck in the kernel, or is another user's.
     #[error("process {0} did not end when it was killed; see whether it is stuck, or another user's")]
     Unkillable(i32),
@@ -154,6 +168,8 @@ pub struct Outcome {
     pub exits: u64,
     /// Whether the kills ended early, because after one the command delivered nothing new.
     pub stalled: bool,
+    /// How often the log was rotated.
+    pub rotations: u64,
     /// How many lines were fed.
     pub fed: u64,
     /// What the output held. There is none if the test was stopped, or the output could not be judged.
@@ -206,12 +222,23 @@ impl Pipeline {
         if let Some(tally) = outcome.output.as_ref().filter(|_| outcome.inconclusive.is_none()) {
             outcome.broken = self.promises.iter().copied().filter(|promise| !promise.holds(tally)).collect();
         }
+        if outcome.output.is_some() && outcome.inconclusive.is_none() && outcome.broken.is_empty() {
+            outcome.inconclusive = self.untested(&outcome);
+        }
         if outcome.inconclusive.is_some() || outcome.stalled || outcome.exits > 0 {
             outcome.last_words = folder.last_words()?;
         }
         let keep = self.keep || !outcome.broken.is_empty() || outcome.inconclusive.is_some();
         outcome.kept = folder.finish(keep)?;
         Ok(outcome)
+    }
+
+    /// What a test without a violation has failed to try.
+    fn untested(&self, outcome: &Outcome) -> Option<Trouble> {
+        if outcome.stalled {
+            return Some(Trouble::NeverRecovered(outcome.crashes));
+        }
+        (self.feed.rotates() && outcome.rotations == 0).then_some(Trouble::NeverRotated)
     }
 }
 

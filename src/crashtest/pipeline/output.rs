@@ -82,9 +82,9 @@ impl<'a> Pass<'a> {
             }
             let entry = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from);
             let Some((about, entry)) = if_found(entry).at("list", self.root)? else { continue };
-            let name = entry.file_name().to_string_lossy();
+            let path = entry.path().strip_prefix(self.root).unwrap_or(entry.path()).to_string_lossy();
             let mut patterns = ignore.iter().map(String::as_str).chain([NEVER_OUTPUT]);
-            let counts = about.is_file() && !patterns.any(|pattern| matches(pattern, &name));
+            let counts = about.is_file() && !patterns.any(|pattern| covers(pattern, &path));
             self.spend(if counts { about.len() } else { 0 })?;
             if counts {
                 let modified = (about.mtime(), about.mtime_nsec());
@@ -165,6 +165,13 @@ impl Listed {
         };
         if_found(open()).at("read", &self.path)
     }
+}
+
+/// Whether the pattern fits some whole names in a row in the path: a file's own, or those of its folders.
+fn covers(pattern: &str, path: &str) -> bool {
+    let patterns = Vec::from_iter(pattern.split('/').filter(|part| !matches!(*part, "" | ".")));
+    let fits = |names: &[&str]| patterns.iter().zip(names).all(|(pattern, name)| matches(pattern, name));
+    !patterns.is_empty() && Vec::from_iter(path.split('/')).windows(patterns.len()).any(fits)
 }
 
 /// Whether the whole name fits a pattern in which `*` stands for any text.

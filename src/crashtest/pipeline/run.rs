@@ -1,6 +1,7 @@
 //! The course of a test: rounds that end in a kill, a last run that does not, and the judgement.
 
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
@@ -48,13 +49,25 @@ pub(super) fn run(pipeline: &Pipeline, folder: &Folder, plan: &Plan) -> Result<O
     let mut command = folder.command(&pipeline.command)?;
     let (lines, shared) = (&Lines::new(plan.seed, pipeline.line_bytes, pipeline.wrapped), &Shared::default());
     let feeder = Feeder::new(pipeline, lines, shared, folder)?;
-    let group = Group::start(&mut command)?;
+    let group = Group::start(&mut command).map_err(|error| explain_failed_start(error, &command))?;
     thread::scope(|threads| {
         let (stop, stopped) = mpsc::channel();
         let feeding = Some((stop, threads.spawn(move || feeder.run(&stopped))));
         let (output, watch, outcome) = (folder.join("output"), Watch::default(), Outcome::default());
         Test { pipeline, plan, folder, output, lines, shared, feeding, command, group, watch, outcome }.run()
     })
+}
+
+fn explain_failed_start(error: FileError, command: &Command) -> SetupError {
+    let program = Path::new(command.get_program());
+    let advice = match () {
+        () if error.cause.kind() != ErrorKind::NotFound => return error.into(),
+        () if program.is_absolute() && program.exists() => "the interpreter in its first line is missing",
+        () if program.exists() => "it is not in PATH; put ./ before its name",
+        () if program.to_string_lossy().contains(' ') => "no shell reads the command, so put sh -c before it",
+        () => return error.into(),
+    };
+    SetupError::CannotRun(program.to_owned(), advice)
 }
 
 impl Test<'_> {
@@ -66,7 +79,8 @@ impl Test<'_> {
             Err(Halt::Trouble(trouble)) => self.outcome.inconclusive = Some(trouble),
             Err(Halt::Setup(error)) => return Err(error),
         }
-        Ok(Outcome { fed: self.fed(), ..self.outcome })
+        let rotations = self.shared.rotations.load(Ordering::SeqCst);
+        Ok(Outcome { fed: self.fed(), rotations, ..self.outcome })
     }
 
     fn crash_and_judge(&mut self) -> Result<(), Halt> {
@@ -137,17 +151,16 @@ impl Test<'_> {
 
     /// Waits until this many different lines have been seen, or for `patience` after the last progress.
     fn wait_for(&mut self, count: u64, patience: Duration) -> Result<bool, Halt> {
-        let (mut progressed, mut best) = (Instant::now(), (self.watch.seen.count, self.watch.whole_lines()));
-        // A command that begins again from the first line is making progress too, but not for ever.
-        let most_lines = best.1 + 2 * self.fed();
+        // Each earlier run may have queued the lines once more, or twice.
+        self.watch.allow_replays(2 * self.runs());
+        let (mut progressed, mut best) = (Instant::now(), self.watch.progress);
         loop {
             let looked = Instant::now();
             self.look()?;
-            let now = (self.watch.seen.count, self.watch.whole_lines().min(most_lines));
-            if now.0 >= count {
+            if self.watch.seen.count >= count {
                 return Ok(true);
-            } else if now > best {
-                (progressed, best) = (Instant::now(), now);
+            } else if self.watch.progress > best {
+                (progressed, best) = (Instant::now(), self.watch.progress);
             } else if looked.saturating_duration_since(progressed) >= patience {
                 return Ok(false);
             }
@@ -196,9 +209,12 @@ impl Test<'_> {
         self.shared.fed.load(Ordering::SeqCst)
     }
 
+    fn runs(&self) -> u64 {
+        1 + self.outcome.crashes + self.outcome.exits
+    }
+
     fn pass(&self) -> Pass<'_> {
-        let runs = 1 + self.outcome.crashes + self.outcome.exits;
-        Pass::new(&self.output, self.lines, &self.plan.stop, self.fed(), runs)
+        Pass::new(&self.output, self.lines, &self.plan.stop, self.fed(), self.runs())
     }
 
     fn look(&mut self) -> Result<(), Halt> {

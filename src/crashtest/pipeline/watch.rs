@@ -17,6 +17,11 @@ pub(super) struct Watch<'a> {
     files: HashMap<PathBuf, Bookmark>,
     /// The lines that have been in the output at some time.
     pub seen: Numbers,
+    /// Rises with each new line, and with each repeat while replays are allowed.
+    pub progress: u64,
+    /// The lines of the replay that is under way. It ends when one of them comes yet again.
+    replayed: Numbers,
+    replays_left: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -33,9 +38,16 @@ impl<'a> Watch<'a> {
         Self { ignore, ..Self::default() }
     }
 
-    /// How many whole lines the output has, repeats included.
-    pub fn whole_lines(&self) -> u64 {
-        self.files.values().map(|bookmark| bookmark.whole_lines).sum()
+    /// A command that begins again from an earlier line is making progress too, but only so many times.
+    pub fn allow_replays(&mut self, count: u64) {
+        (self.replayed, self.replays_left) = (Numbers::default(), count);
+    }
+
+    fn note_repeat(&mut self, number: u64) {
+        if self.replays_left > 0 && self.replayed.contains(number) {
+            self.allow_replays(self.replays_left - 1);
+        }
+        self.progress += u64::from(self.replays_left > 0 && self.replayed.insert(number));
     }
 
     /// Reads what has changed. `fed` is asked after the listing, so that it covers every line in the files.
@@ -47,12 +59,15 @@ impl<'a> Watch<'a> {
             let mut bookmark = self.files.get(&listed.path).copied().unwrap_or_default();
             if bookmark.stamp != listed.stamp {
                 let Some(opened) = listed.open()? else { continue };
+                let unpacked_before = if opened.is_gzip { bookmark.whole_lines } else { 0 };
                 if opened.is_gzip || checksum(&opened, &listed, bookmark.offset)? != bookmark.before {
                     bookmark = Bookmark::default();
                 }
                 pass.read(&opened, bookmark.offset, |line| {
-                    if let Some(number) = line.number {
-                        self.seen.insert(number);
+                    match line.number {
+                        Some(number) if self.seen.insert(number) => self.progress += 1,
+                        Some(number) if bookmark.whole_lines >= unpacked_before => self.note_repeat(number),
+                        _ => {}
                     }
                     if let Some(next) = line.next {
                         bookmark.offset = next;

@@ -41,6 +41,12 @@ pub enum SetupError {
     /// The command asks for the path of a configuration file, and none was given.
     #[error("the command has {{config}} in it, but no configuration file was given to stand for it")]
     NoConfig,
+    /// An earlier configuration file has the name of this one.
+    #[error("{0:?} has the name of another configuration file, and all are copied to one folder; rename it")]
+    SameName(std::path::PathBuf),
+    /// The command's program cannot be started, for this reason.
+    #[error("cannot run {0:?}: {1}")]
+    CannotRun(std::path::PathBuf, &'static str),
     /// A file operation failed.
     #[error(transparent)]
     File(#[from] FileError),
