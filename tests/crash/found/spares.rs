@@ -3,6 +3,7 @@
 use logchute::fs::sim::Holes;
 
 use super::*;
+use crate::scenarios::body;
 
 #[test]
 fn a_spare_in_a_directory_that_comes_back_is_wiped_before_it_holds_encrypted_events() {
@@ -70,5 +71,26 @@ fn a_cut_segment_is_not_lengthened_under_its_name_which_would_show_its_slots_aga
         let is_whole_again = kill.read(&path).is_ok_and(|bytes| bytes.len() as u64 >= len);
         assert!(!is_whole_again, "the next start would take it for a stray");
         open(&kill.crash(Crash::PowerCut));
+    }
+}
+
+#[test]
+fn a_torn_tail_is_not_made_whole_by_the_zeros_that_its_file_is_reused_with() {
+    let (disk, encrypting) =
+        (SimDisk::new(1), Layout { has_keys: true, active_key: Some(0), ..Layout::default() });
+    let channel = open(&disk);
+    let mut transaction = channel.begin_put();
+    transaction.put(&logchute::Event::new([body(0).into_bytes(), vec![0; 9000]].concat())).unwrap();
+    transaction.commit().unwrap();
+    let disk = disk.crash(Crash::PowerCut);
+    let (path, offset) = locate(&disk, 0);
+    disk.damage(&path, Damage::Flip { offset: offset + 5000, mask: 1 }).unwrap();
+    let before_recycling = kills_during(&disk, || open(&disk)).into_iter().rfind(|it| it.read(&path).is_ok());
+    let disk = before_recycling.unwrap().crash(Crash::PowerCut);
+    disk.advance_clock(Duration::from_secs(60));
+    let moments = kills_during(&disk, || encrypting.open(&disk).unwrap());
+    assert!(moments[0].read(&path).is_ok() && disk.read(&path).is_err());
+    for killed in moments.iter().filter(|it| it.image(Crash::PowerCutLosingAll, 0).read(&path).is_ok()) {
+        (0..24).for_each(|variant| drop(encrypting.open(&killed.image(Crash::PowerCut, variant)).unwrap()));
     }
 }

@@ -97,7 +97,7 @@ impl Pool {
         self.recycle(file)
     }
 
-    /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
+    /// Takes in a file, or deletes it if it is not wanted. One that is gone is skipped.
     /// A channel that encrypts wipes what is not encrypted, which would otherwise linger in the segments' unused ends.
     pub fn adopt(&mut self, path: PathBuf, is_encrypted: bool) -> Result<(), FileError> {
         let Some(metadata) = if_found(self.fs().metadata(&path)).at("examine", &path)? else { return Ok(()) };
@@ -105,6 +105,7 @@ impl Pool {
         if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
             return self.fs().remove_file(&path).at("remove", &path);
         }
+        let path = self.rename_if_last(path)?;
         let size = written_bytes(self.fs(), &path).at("examine", &path)?;
         if !is_encrypted && self.options.keys.active().is_some() {
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
@@ -120,10 +121,27 @@ impl Pool {
         Ok(())
     }
 
+    /// An incarnation's last segment may have a torn tail, and zeros that are written over it may be just what that
+    /// lacks. Under the segment's name it would then pass for a backup's, so it loses the name first, and for good.
+    fn rename_if_last(&self, old: PathBuf) -> Result<PathBuf, FileError> {
+        let (fs, dir) = (self.fs(), dir_of(&old));
+        if segment_at(&old).is_none_or(|file| self.last_segment_of_maker(&file) != Some(file.number)) {
+            return Ok(old);
+        }
+        let path = new_spare_path(fs, dir)?;
+        match unless_full(fs.rename(&old, &path).at("rename", &old))? {
+            Some(()) => fs.sync_dir(dir).at("sync", dir).map(|()| path),
+            None => Ok(old),
+        }
+    }
+
+    fn last_segment_of_maker(&self, file: &SegmentFile) -> Option<u64> {
+        Some(self.lineage.of_segment(file.number, file.salt)?.end?.0)
+    }
+
     /// Whether an earlier incarnation prepared the segment, and ended before it.
     pub(super) fn is_unused_successor(&self, file: &SegmentFile) -> bool {
-        let end = self.lineage.of_segment(file.number, file.salt).and_then(|it| it.end);
-        end.is_some_and(|(last, _)| file.number > last)
+        self.last_segment_of_maker(file).is_some_and(|last| file.number > last)
     }
 
     /// Makes the spares' lengths durable, which a killed process may not have got to, and that plaintext was deleted.

@@ -223,6 +223,10 @@ fn gather_spares(
         !is_evidence && stays_in_use && !is_source && !replay.state.live.touches(*number)
     };
     let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file));
+    // A process that was killed may have taken a segment's name from a file, and not have made that durable.
+    for dir in BTreeSet::from_iter(listing.spares.iter().filter_map(|path| path.parent())) {
+        pool.fs().sync_dir(dir).at("sync", dir)?;
+    }
     for path in listing.spares.drain(..) {
         // The last open saw to its own spares, and not to those of a directory that has come back.
         let was_seen = replay.state.data_dirs.iter().any(|dir| path.parent() == Some(dir));
