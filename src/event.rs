@@ -182,6 +182,12 @@ impl HeaderBuf {
         self.0.extend_from_slice(headers.0);
     }
 
+    /// Whether it has the same headers in the same order, which is quick to tell.
+    #[cfg(feature = "agent")]
+    pub(crate) fn has_bytes_of(&self, headers: Headers<'_>) -> bool {
+        self.0 == headers.0
+    }
+
     /// Replaces all headers with `pairs`, in time linear in their number. The last of a repeated key wins.
     pub fn assign_pairs<K: AsRef<str>, V: AsRef<str>>(&mut self, pairs: &[(K, V)]) {
         const FEW: usize = 16;

@@ -31,10 +31,9 @@ pub use crate::source::{
 pub use crate::{
     channel::takeover::{Error as TakeoverError, open as open_with_takeover},
     java::{Charset, DatePattern, Regex, Replacement, Zone},
-    source::exec::build as build_exec,
-    source::reading::{Frame, Framer, LineFormat, Lines, Pending},
-    source::spooldir::{build as build_spooldir, count_avro_records, parse_flume_tracker},
-    source::taildir::{build as build_taildir, parse_flume_positions},
+    source::reading::{LineFormat, Lines},
+    source::spooldir::{count_avro_records, parse_flume_tracker},
+    source::taildir::parse_flume_positions,
 };
 
 #[cfg(all(feature = "internals", feature = "network"))]

@@ -95,6 +95,10 @@ pub trait FileSystem: Debug + Send + Sync {
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     /// The names in a directory, in no particular order.
     fn list_dir(&self, dir: &Path) -> io::Result<Vec<OsString>>;
+    /// Those of the names that may be directories, or links to them.
+    fn list_folders(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        self.list_dir(dir)
+    }
     /// Creates one directory.
     fn create_dir(&self, dir: &Path, privacy: Privacy) -> io::Result<()>;
     /// Makes the directory's names durable.

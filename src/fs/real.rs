@@ -47,6 +47,12 @@ impl FileSystem for RealFs {
         fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
     }
 
+    fn list_folders(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        let may_be_folder = |entry: &fs::DirEntry| !entry.file_type().is_ok_and(|kind| kind.is_file());
+        let entries = fs::read_dir(dir)?.filter(|entry| entry.as_ref().map_or(true, may_be_folder));
+        entries.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
     fn create_dir(&self, dir: &Path, privacy: Privacy) -> io::Result<()> {
         DirBuilder::new().mode(permissions(privacy)).create(dir)
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logchute::api::{Channel, Environment, PollableSource, Sink};
+use logchute::api::{Channel, Environment, PollableSource, Sink, Status};
 use logchute::flow::{ChannelProcessor, Link};
 use logchute::fs::sim::SimDisk;
 use logchute::{Event, EventRef};
@@ -116,6 +116,16 @@ impl Rig {
 
     /// Starts the source if need be, and polls it until it is idle or its channel is full.
     pub fn poll(&mut self) {
+        let (source, intake) = self.started();
+        poll_until_blocked(source, intake, 10_000);
+    }
+
+    pub fn poll_once(&mut self) -> Status {
+        let (source, intake) = self.started();
+        source.poll(intake).unwrap()
+    }
+
+    fn started(&mut self) -> (&mut dyn PollableSource, &ChannelProcessor) {
         let intake = self.intake.get_or_insert_with(|| {
             let intake =
                 ChannelProcessor::new(&self.environment, vec![Link::new("c1", self.channel.clone())])
@@ -123,7 +133,12 @@ impl Rig {
             self.source.start(&intake).unwrap();
             intake
         });
-        poll_until_blocked(&mut *self.source, intake, 10_000);
+        (&mut *self.source, intake)
+    }
+
+    /// Ends the source without a word. The channel stays.
+    pub fn kill(&mut self) {
+        self.intake = None;
     }
 
     pub fn stop(&mut self) {
@@ -154,9 +169,18 @@ impl Rig {
         events
     }
 
+    pub fn bodies(&mut self) -> Vec<String> {
+        self.events().into_iter().map(|event| String::from_utf8(event.body).unwrap()).collect()
+    }
+
+    /// Those that come now, and when this much time has passed.
+    pub fn bodies_after(&mut self, seconds: u64) -> Vec<String> {
+        [self.bodies(), (self.wait_millis(1000 * seconds), self.bodies()).1].concat()
+    }
+
     /// Those events' bodies, each with a line feed.
     pub fn read(&mut self) -> String {
-        self.events().into_iter().map(|event| String::from_utf8(event.body).unwrap() + "\n").collect()
+        self.bodies().into_iter().map(|body| body + "\n").collect()
     }
 
     /// What comes while a minute passes.

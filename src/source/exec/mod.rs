@@ -6,7 +6,6 @@ mod process;
 use std::io;
 use std::num::NonZeroUsize;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -17,7 +16,7 @@ use crate::api::{
     ChannelError, ComponentError, Environment, Guarantee, Intake, PollableSource, Source, Status,
 };
 use crate::config::{ConfigError, Context, Millis, SourceType, Words};
-use crate::source::reading::{Charset, DecodeErrorPolicy, Framer, LineFormat, LineFramer};
+use crate::source::reading::{Charset, DecodeErrorPolicy, Framer, LineFormat, Multiline};
 
 const DEFAULT_BATCH_EVENTS: usize = 10_000;
 /// The longest that one poll waits for output, and so the most by which a framer's deadline is missed.
@@ -37,9 +36,9 @@ pub const TYPES: &[SourceType] = &[SourceType {
     name: "exec",
     aliases: &["org.apache.flume.source.ExecSource"],
     summary: "Runs a command, and makes an event of each line that it prints.",
-    keys: &[Settings::KEYS],
+    keys: &[Settings::KEYS, Multiline::KEYS],
     ignored: &[],
-    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
+    build,
 }];
 
 crate::settings! {
@@ -81,9 +80,8 @@ enum State {
     Ended(ExitStatus),
 }
 
-/// An exec source whose records `framer` finds.
-pub fn build(context: &Context, env: &Environment, framer: Arc<dyn Framer>) -> Result<Source, ConfigError> {
-    let settings = Settings::read(context)?;
+fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
+    let (settings, framer) = (Settings::read(context)?, Framer::plain(Multiline::read(context)?));
     let words: Vec<String> = match &settings.shell {
         Some(Words(shell)) => shell.iter().chain([&settings.command]).cloned().collect(),
         None => settings.command.split_whitespace().map(str::to_owned).collect(),

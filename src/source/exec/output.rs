@@ -1,7 +1,6 @@
 //! A command's lines, from its pipes until a channel has them.
 
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::process::Process;
@@ -15,7 +14,7 @@ const MAX_ERROR_LINE_BYTES: usize = 8 << 10;
 
 pub(super) struct Output {
     pub(super) environment: Environment,
-    framer: Arc<dyn Framer>,
+    framer: Framer,
     format: LineFormat,
     lines: Lines,
     errors: Lines,
@@ -25,7 +24,7 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(environment: Environment, framer: Arc<dyn Framer>, format: LineFormat) -> Self {
+    pub(super) fn new(environment: Environment, framer: Framer, format: LineFormat) -> Self {
         let (lines, errors, batch, waiting_since) = Default::default();
         Self { environment, framer, format, lines, errors, batch, waiting_since }
     }

@@ -21,7 +21,7 @@ pub(crate) struct Input<'a> {
     pub at_end: bool,
     /// How long the file has had that length.
     pub quiet: Duration,
-    /// Set by each read: how long the file must be quiet for a record that is held back to be given.
+    /// Set by each read that holds whole lines back: how long the file must be quiet for them to be given.
     pub hold: Option<Duration>,
     /// An offset before which, from the bookmark on, no line is known to end.
     pub scanned_to: u64,
@@ -147,7 +147,7 @@ impl BatchWriter {
         Ok(())
     }
 
-    fn put(&mut self, intake: &dyn Intake, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
+    pub(super) fn put(&mut self, intake: &dyn Intake, cursors: &[CursorUpdate]) -> Result<(), ChannelError> {
         // Empty events and cursors take room too.
         let size = self.batch.size() + 8 * self.batch.len() + 128 * cursors.len();
         let started = intake.start_put(&self.batch, cursors);

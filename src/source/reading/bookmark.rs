@@ -113,7 +113,8 @@ pub(crate) struct Bookmark {
     pub created: Option<Stamp>,
     pub modified: Stamp,
     pub position: Position,
-    /// How many records after the position have been sent, where no offset lies between them.
+    /// What has been sent from after the position: so many records of an Avro block, or in a container's log the
+    /// lines that an `Ahead` names.
     pub records: u64,
     /// Whether its writer has moved on to another file.
     pub rotated: bool,

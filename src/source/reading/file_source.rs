@@ -75,6 +75,6 @@ pub(crate) fn warn_if_missing(fs: &dyn FileSystem, dir: &Path, context: &Context
         return;
     }
     let has_wildcard = dir.to_string_lossy().contains(['*', '[']);
-    let hint = if has_wildcard { " (a directory's name is not a pattern)" } else { "" };
+    let hint = if has_wildcard { " (that is taken as a name, not as a pattern)" } else { "" };
     context.warn(key, format!("there is no directory {} on this host{hint}", dir.display()));
 }

@@ -60,13 +60,23 @@ impl LineFormat {
         self.input.line_end().len() / 2
     }
 
+    pub(crate) fn line_feed(&self) -> &'static [u8] {
+        &self.input.line_end()[self.unit()..]
+    }
+
+    /// `bytes` without an unfinished last line.
+    pub(crate) fn whole_lines<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        let next = |from: &usize| Some(self.find_line_feed(bytes, *from)? + self.unit());
+        &bytes[..std::iter::successors(Some(0), next).last().unwrap_or(0)]
+    }
+
     /// The offset of the first line feed at or after `from`. `bytes` begins with a whole character.
     #[inline]
     pub(crate) fn find_line_feed(&self, bytes: &[u8], from: usize) -> Option<usize> {
         if self.unit() == 1 {
             return memchr::memchr(b'\n', &bytes[from..]).map(|at| from + at);
         }
-        let (from, line_feed) = (from & !1, &self.input.line_end()[2..]);
+        let (from, line_feed) = (from & !1, self.line_feed());
         let mut units = memchr::memchr_iter(b'\n', &bytes[from..]).map(|at| (from + at) & !1);
         units.find(|&at| bytes[at..].starts_with(line_feed))
     }

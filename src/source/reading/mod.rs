@@ -2,6 +2,7 @@
 
 mod batch_writer;
 mod bookmark;
+mod event_maker;
 mod file_reader;
 mod file_source;
 mod framing;
@@ -13,10 +14,9 @@ mod zero_runs;
 
 pub(super) use batch_writer::{BatchWriter, Input, Progress, ReadError};
 pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, read_up_to};
-pub(super) use file_reader::{FileReader, Growing};
+pub(super) use file_reader::{FileReader, Growing, Seam, Successor};
 pub(super) use file_source::{FileSource, Session, absolute, warn_if_missing};
-pub(super) use framing::LineFramer;
-pub use framing::{Frame, Framer, Pending};
+pub(super) use framing::{Framer, Multiline, UNTIL_THE_END};
 pub use lines::{LineError, LineFormat};
 pub(super) use problems::Problems;
 pub use stream::Lines;

@@ -1,24 +1,23 @@
 //! Reading the records of a stream, whose bytes come only once.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::framing::{Frame, Pending};
 use super::lines::Scratch;
-use super::{Frame, Framer, LineError, LineFormat, LineFramer, Pending};
-use crate::event::{Event, EventRef};
+use super::{Framer, LineError, LineFormat};
+use crate::event::EventRef;
 
 /// Splits a stream into lines, or into a framer's records: [`push`](Self::push) what arrives, then call
 /// [`next_line`](Self::next_line) until it gives `None`.
 #[derive(Default)]
 pub struct Lines {
-    framer: Option<Arc<dyn Framer>>,
+    framer: Framer,
     format: LineFormat,
     max_bytes: usize,
     buffer: Vec<u8>,
     start: usize,
-    /// With `given`, `quiet` and `at_end`, as in [`Pending`].
+    /// With `quiet` and `at_end`, as in [`Pending`].
     scanned: usize,
-    given: u64,
     quiet: Duration,
     at_end: bool,
     /// When bytes last came.
@@ -26,7 +25,6 @@ pub struct Lines {
     is_past_mark: bool,
     /// Whether the rest of a line that was too long is being dropped.
     skipping: bool,
-    record: Event,
     scratch: Scratch,
 }
 
@@ -36,8 +34,8 @@ impl Lines {
         Self { format, max_bytes, ..Self::default() }
     }
 
-    pub(crate) fn framed_by(self, framer: &Arc<dyn Framer>) -> Self {
-        Self { framer: Some(Arc::clone(framer)), ..self }
+    pub(crate) fn framed_by(self, framer: &Framer) -> Self {
+        Self { framer: framer.clone(), ..self }
     }
 
     /// Adds bytes of the stream.
@@ -66,7 +64,7 @@ impl Lines {
             }
             ((self.format, self.start), self.is_past_mark) = (self.format.after_mark(&self.buffer), true);
         }
-        let Self { ref format, given, scanned, quiet, at_end, .. } = *self;
+        let Self { ref format, scanned, quiet, at_end, .. } = *self;
         if self.skipping {
             let rest = &self.buffer[self.start..];
             let line = format.split(rest, 0, at_end);
@@ -74,16 +72,15 @@ impl Lines {
             self.skipping = line.is_none();
         }
         let bytes = &self.buffer[self.start..];
-        let framer = self.framer.as_deref().unwrap_or(&LineFramer);
-        match framer.next(&Pending { bytes, format, given, scanned, quiet, at_end }, &mut self.record) {
-            Frame::Record { event, covers } => {
-                (self.start, self.scanned) = (self.start + covers, 0);
-                self.given = if covers == 0 { given + 1 } else { 0 };
+        match self.framer.next(&Pending { bytes, format, scanned, quiet, at_end }) {
+            Frame::Record(event, _, covered) => {
+                (self.start, self.scanned) = (self.start + covered.bytes, 0);
                 if event.body.len() > self.max_bytes {
                     return Err(LineError::TooLong(self.max_bytes));
                 }
                 Ok(Some(EventRef { body: format.body(event.body, &mut self.scratch)?, ..event }))
             }
+            Frame::Given(_) => unreachable!("a stream is read from its start, so no line has been given before"),
             // A line of the largest size may be followed by all but the last byte of CR LF.
             Frame::Wait(_) if bytes.len() < self.max_bytes.saturating_add(2 * format.unit()) => {
                 self.scanned = if self.skipping { 0 } else { bytes.len() };
@@ -91,7 +88,7 @@ impl Lines {
             }
             Frame::Wait(_) => {
                 self.start += bytes.len() - bytes.len() % format.unit();
-                (self.scanned, self.given, self.skipping) = (0, 0, true);
+                (self.scanned, self.skipping) = (0, true);
                 Err(LineError::TooLong(self.max_bytes))
             }
         }

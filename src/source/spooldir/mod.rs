@@ -34,7 +34,7 @@ pub use {avro::count_avro_records, flume_tracker::parse_flume_tracker};
 use self::deserializer::{DeserializerKind, SchemaHeader};
 use self::spooler::Spooler;
 use super::reading::{
-    Charset, DecodeErrorPolicy, FileSource, Framer, LineFramer, Stamp, absolute, warn_if_missing,
+    Charset, DecodeErrorPolicy, FileSource, Framer, Multiline, Stamp, absolute, warn_if_missing,
 };
 use crate::api::{Environment, Source};
 use crate::config::{Choice, ConfigError, Context, Millis, SourceType};
@@ -47,12 +47,12 @@ pub const TYPES: &[SourceType] = &[SourceType {
     name: "spooldir",
     aliases: &["org.apache.flume.source.SpoolDirectorySource"],
     summary: "Reads each file that is put in a directory, exactly once, and then renames or deletes it.",
-    keys: &[Settings::KEYS],
+    keys: &[Settings::KEYS, Multiline::KEYS],
     ignored: &[
         ("maxBackoff", "the source goes on as soon as the channel has room"),
         ("bufferMaxLines", "Flume ignores it too"),
     ],
-    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
+    build,
 }];
 
 crate::settings! {
@@ -151,7 +151,7 @@ impl Choice for TrackingPolicy {
 /// All that stays the same from one start to the next. Its directories are absolute.
 struct Config {
     settings: Settings,
-    framer: Arc<dyn Framer>,
+    framer: Framer,
     plugin: Option<Arc<java::Deserializer>>,
     /// How the names of this source's own files begin. Several sources may share a directory.
     own_prefix: String,
@@ -181,13 +181,12 @@ impl Config {
     }
 }
 
-/// A spooldir source whose `line` deserializer has `framer` find the records.
-pub fn build(
-    context: &Context,
-    environment: &Environment,
-    framer: Arc<dyn Framer>,
-) -> Result<Source, ConfigError> {
-    let mut settings = Settings::read(context)?;
+fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+    let (mut settings, framer) = (Settings::read(context)?, Framer::plain(Multiline::read(context)?));
+    if framer.joins_lines() && settings.deserializer != OrJava::BuiltIn(DeserializerKind::Line) {
+        return Err(context.error(Multiline::START_KEY, "works only with the `line` deserializer"));
+    }
+    framer.refuse_split_lines(settings.max_chars.is_some(), context, "deserializer.maxLineLength")?;
     if settings.suffix.contains('/') {
         return Err(context.error("fileSuffix", "is part of a file's name, and cannot have a `/`"));
     }

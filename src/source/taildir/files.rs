@@ -85,6 +85,11 @@ impl Files {
         self.missing.contains(&key)
     }
 
+    /// Whether it no longer has its log's name.
+    pub fn is_over(&self, key: Key) -> bool {
+        self[key].bookmark.rotated || self.is_missing(key)
+    }
+
     /// Whether it is missing, and has not been given up.
     pub fn is_sought(&self, key: Key) -> bool {
         self.is_missing(key) && !self[key].is_gone

@@ -15,32 +15,35 @@
 //! 6. A log's generations are read oldest first, and different logs never wait for each other.
 
 mod archives;
+mod directories;
 mod files;
 mod flume_positions;
 mod groups;
+mod pods;
 mod position_file;
 mod resume;
 mod rotation;
 mod scan;
 mod scheduler;
+mod seams;
 mod state;
 mod tailer;
 mod timeouts;
 mod tracked;
 mod watcher;
+mod wildcards;
 mod writers;
 mod zeros;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 #[cfg(feature = "internals")]
 pub use flume_positions::parse_flume_positions;
 
 use self::groups::Groups;
 use self::tailer::Tailer;
-use super::reading::{Charset, DecodeErrorPolicy, FileSource, Framer, LineFramer, Stamp};
+use super::reading::{Charset, DecodeErrorPolicy, FileSource, Framer, Multiline, Stamp};
 use crate::api::{Environment, Source};
 use crate::config::{Choice, ConfigError, Context, Millis, SourceType, Table, Words};
 
@@ -49,16 +52,16 @@ pub const TYPES: &[SourceType] = &[SourceType {
     name: "taildir",
     aliases: &["org.apache.flume.source.taildir.TaildirSource"],
     summary: "Follows files as they grow and rotate, and makes an event of each line, exactly once.",
-    keys: &[Settings::KEYS],
+    keys: &[Settings::KEYS, Multiline::KEYS],
     ignored: &[("cachePatternMatching", "the system says which files have changed")],
-    build: |context, environment| build(context, environment, Arc::new(LineFramer)),
+    build,
 }];
 
 crate::settings! {
     struct Settings {
         /// The names of the file groups.
         "filegroups" groups: Words;
-        /// Each group's files: a directory, then a regular expression for whole file names.
+        /// Each group's files: a directory, in which `*` and `**` are wildcards, then a regular expression for whole file names.
         "filegroups.*" patterns: Table;
         /// Headers for a group's events, as `headers.<group>.<key>`.
         "headers.*" headers: Table;
@@ -89,6 +92,8 @@ crate::settings! {
         "fileHeaderKey" file_header_key: String = "file";
         /// Whether events get a `byteoffset` header, with the offset of their line.
         "byteOffsetHeader" offset_header: bool = "false";
+        /// What the files hold: `plain` lines, or those that a `container` runtime has wrapped, in CRI's or Docker's way.
+        "lineFormat" line_format: LineWrapping = "plain";
         /// The files' character set, which is converted to UTF-8.
         "inputCharset" charset: Charset = "UTF-8";
         /// What to do with bytes that are not text: `FAIL`, `REPLACE` or `IGNORE`. Unset, UTF-8 passes
@@ -112,27 +117,41 @@ impl Choice for UnfinishedLine {
     const CHOICES: &'static [(&'static str, Self)] = &[("deliver", Self::Deliver), ("wait", Self::Wait)];
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LineWrapping {
+    Plain,
+    Container,
+}
+
+impl Choice for LineWrapping {
+    const CHOICES: &'static [(&'static str, Self)] = &[("plain", Self::Plain), ("container", Self::Container)];
+}
+
 /// All that stays the same from one start to the next.
 struct Config {
     settings: Settings,
     groups: Groups,
-    framer: Arc<dyn Framer>,
+    framer: Framer,
     environment: Environment,
 }
 
 impl Config {
+    fn reads_containers(&self) -> bool {
+        self.settings.line_format == LineWrapping::Container
+    }
+
     fn now(&self) -> Stamp {
         Stamp::of(self.environment.fs.now())
     }
 }
 
-/// A taildir source whose records `framer` finds.
-pub fn build(
-    context: &Context,
-    environment: &Environment,
-    framer: Arc<dyn Framer>,
-) -> Result<Source, ConfigError> {
-    let mut settings = Settings::read(context)?;
+fn build(context: &Context, environment: &Environment) -> Result<Source, ConfigError> {
+    let (mut settings, multiline) = (Settings::read(context)?, Multiline::read(context)?);
+    let framer = match settings.line_format {
+        LineWrapping::Plain => Framer::plain(multiline),
+        LineWrapping::Container => Framer::container(multiline),
+    };
+    framer.refuse_split_lines(settings.max_chars.is_some(), context, "maxLineLength")?;
     let groups = Groups::new(&settings, context, &*environment.fs)?;
     if settings.position_file.is_none() {
         settings.position_file = context.default_path_if_any("positionFile", "taildir_position.json")?;

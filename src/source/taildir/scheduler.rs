@@ -3,23 +3,25 @@
 //! A round gives each file that has something to read one bounded turn, oldest first. Only a log's own
 //! generations wait for each other.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Config;
 use super::archives::{open_archive, step_towards};
 use super::files::{Files, Key};
 use super::rotation::undated_name;
+use super::seams::{NextGeneration, open_seam};
 use super::state::TailState;
 use super::tracked::TrackedFile;
 use super::zeros::{Step, data_len};
+use super::{Config, pods};
 use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
-use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, ReadError, Stamp, Unpacked};
+use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, ReadError, Stamp, UNTIL_THE_END, Unpacked};
 
 const TURNS_PER_POLL: usize = 256;
 const TURN_BYTES: u64 = 8 << 20;
@@ -54,8 +56,7 @@ impl Scheduler {
         let settings = &config.settings;
         let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
-        let mut reader = FileReader::new(&config.framer, format, "maxLineLength");
-        reader.offset_header = settings.offset_header;
+        let reader = FileReader::new(&config.framer, format, "maxLineLength").with_offset_header(settings.offset_header);
         let (config, (headers, round, turn, behind, archive, deadlines)) =
             (Arc::clone(config), Default::default());
         Self { config, reader, puts, headers, round, turn, behind, archive, deadlines, has_moved: true }
@@ -73,6 +74,9 @@ impl Scheduler {
         for _ in 0..TURNS_PER_POLL {
             let now = self.config.now();
             let Some(mut turn) = self.next_turn(state, now) else { return Ok(false) };
+            if !self.close_seam_before(turn.key, state, intake, now)? {
+                continue;
+            }
             let outcome = self.step(&mut turn, state, intake, now);
             let is_busy = matches!(outcome, Ok(Step::Busy));
             self.end_step(turn, outcome, state)?;
@@ -81,6 +85,26 @@ impl Scheduler {
             }
         }
         Ok(true)
+    }
+
+    /// Gives a step to the generation whose last record must come before `key`'s, and says whether `key` can have its own.
+    fn close_seam_before(&mut self, key: Key, state: &mut TailState, intake: &dyn Intake, now: Stamp) -> Result<bool, ChannelError> {
+        let seam = self.config.framer.joins_lines().then(|| open_seam(&state.files, key)).flatten();
+        let Some((older, next)) = seam.filter(|(older, _)| !state.files[*older].is_packed) else { return Ok(true) };
+        let mut turn = self.new_turn(&state.files, older, now);
+        let outcome = self.step(&mut turn, state, intake, now);
+        let is_at_seam = matches!(outcome, Ok(Step::AtSeam));
+        let ended = self.end_step(turn, outcome, state);
+        let comes_later = self.turn.is_some() || next != key && !state.files[older].has_unread();
+        if comes_later {
+            state.files.ready.insert(key);
+        }
+        ended.map(|()| !is_at_seam && !comes_later && state.files[key].has_unread())
+    }
+
+    fn new_turn(&self, files: &Files, key: Key, now: Stamp) -> Turn {
+        let puts_left = self.config.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
+        Turn { key, puts_left, began: now, from: files[key].position().offset }
     }
 
     fn next_turn(&mut self, TailState { files, archives, .. }: &mut TailState, now: Stamp) -> Option<Turn> {
@@ -103,7 +127,7 @@ impl Scheduler {
             }
             let file = &files[turn.key];
             let undated = undated_name(&file.log);
-            let is_over = file.bookmark.rotated || files.is_missing(turn.key) || undated.is_some();
+            let is_over = files.is_over(turn.key) || undated.is_some();
             self.behind.extend(is_over.then(|| undated.unwrap_or_else(|| file.log.clone())));
             files.ready.insert(turn.key);
         }
@@ -120,14 +144,14 @@ impl Scheduler {
                 Some((unpacking, ..)) if *unpacking == key => false,
                 Some(_) if file.is_packed => true,
                 _ => {
-                    file.position().offset == 0 && archives.holds(&file.log, now)
+                    let needs_neighbours = file.position().offset == 0 || self.config.framer.joins_lines() && files.is_over(key);
+                    needs_neighbours && archives.holds(&file.log, now)
                         || has_older(files, key)
                         || !self.behind.is_empty() && self.behind.contains(&series())
                 }
             };
             if !waits {
-                let puts_left = self.config.settings.max_batch_count.map_or(u64::MAX, NonZeroU64::get);
-                return Some(Turn { key, puts_left, began: now, from: file.position().offset });
+                return Some(self.new_turn(files, key, now));
             }
             self.behind.insert(series());
             files.ready.insert(key);
@@ -137,7 +161,7 @@ impl Scheduler {
     fn step(
         &mut self,
         turn: &mut Turn,
-        TailState { files, problems, .. }: &mut TailState,
+        TailState { files, problems, recheck, .. }: &mut TailState,
         intake: &dyn Intake,
         now: Stamp,
     ) -> Result<Step, ReadError> {
@@ -160,23 +184,25 @@ impl Scheduler {
         if files[key].zeros.review(contents, now)? {
             files[key].touch(now);
         }
+        let mut next = NextGeneration::open(config, files, key);
         let (path, file) = (files.name(key).to_owned(), &mut files[key]);
-        self.headers.assign(file.group.map(|group| config.groups.headers(group).view()).unwrap_or_default());
-        if config.settings.file_header {
-            self.headers.set(&config.settings.file_header_key, &file.bookmark.path.to_string_lossy());
-        }
-        let quiet = now.distance(file.active);
+        set_headers(config, file, &mut self.headers);
+        // Where the system gives no hints, the rest of a record may have come since the last scan.
+        let has_grown = config.framer.joins_lines() && !file.is_packed && handle.metadata()?.len != file.len;
+        recheck.extend(file.place.clone().filter(|_| has_grown));
+        let quiet = if has_grown { Duration::ZERO } else { now.distance(file.active) };
         if file.hold.is_some_and(|hold| hold <= quiet) {
             file.scanned_to = 0;
             file.zeros.pass();
         }
         file.stored();
         let (name, is_packed, seen) = (key.to_string(), file.is_packed, file.seen_beyond());
-        let (len, synced_len) = (file.len, &mut file.synced_len);
+        let (len, synced_len, problems) = (file.len, &mut file.synced_len, RefCell::new(problems));
         // This follows the read, since zeros can be filled at any moment without a change of length.
         let mut sync_input = |offset: u64| {
             if config.settings.sync_input && *synced_len < offset {
                 let written = if is_packed { Ok(len) } else { data_len(&*handle, len) };
+                let mut problems = problems.borrow_mut();
                 problems.synced(&path, handle.sync());
                 *synced_len = problems.or_log("read", &path, written).unwrap_or(0).max(offset);
             }
@@ -196,14 +222,25 @@ impl Scheduler {
             puts: &mut self.puts,
             intake,
         };
-        let outcome = file.zeros.read(&mut self.reader, &mut input, seen, is_packed, now);
+        let mut read = |reader: &mut FileReader, input: &mut Input<'_>| {
+            let step = file.zeros.read(reader, input, seen, is_packed, now)?;
+            Ok((step, file.zeros.are_met()))
+        };
+        let outcome = match &mut next {
+            Some(next) => next.read_older(config, &mut self.reader, &mut input, &mut read, is_packed, &problems),
+            None => read(&mut self.reader, &mut input).map(|(step, _)| step),
+        };
         self.has_moved |= input.puts_left < turn.puts_left;
         Input { puts_left: turn.puts_left, scanned_to: file.scanned_to, hold: file.hold, .. } = input;
-        let left = file.hold.and_then(|hold| hold.checked_sub(quiet));
+        let quiet = input.quiet;
+        let left = file.hold.filter(|hold| *hold != UNTIL_THE_END).and_then(|hold| hold.checked_sub(quiet));
         self.deadlines.extend(left.map(|left| (now.plus(left), key)));
         // What fills the zeros will need a sync of its own.
         if file.zeros.are_met() && !is_packed {
             file.synced_len = file.synced_len.min(file.scanned_to);
+        }
+        if let Some(next) = next {
+            next.put_back(files, !matches!(outcome, Ok(Step::AtSeam)));
         }
         outcome
     }
@@ -220,7 +257,7 @@ impl Scheduler {
             problems.clear(files.name(key));
         }
         match outcome {
-            Ok(Step::CaughtUp) => {}
+            Ok(Step::CaughtUp | Step::AtSeam) => {}
             Ok(Step::More) | Err(ReadError::Again) => self.turn = Some(turn),
             Ok(Step::Busy) => self.turn = Some(Turn { puts_left: 0, ..turn }),
             Err(ReadError::Channel(error)) => {
@@ -250,5 +287,15 @@ impl Scheduler {
         }
         self.archive.take_if(|(unpacking, ..)| *unpacking == key && self.turn.is_none());
         Ok(())
+    }
+}
+
+fn set_headers(config: &Config, file: &TrackedFile, headers: &mut HeaderBuf) {
+    headers.assign(file.group.map(|group| config.groups.headers(group).view()).unwrap_or_default());
+    if config.settings.file_header {
+        headers.set(&config.settings.file_header_key, &file.bookmark.path.to_string_lossy());
+    }
+    if config.reads_containers() {
+        pods::set_headers(&file.log, headers);
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::Config;
 use super::archives::Archives;
+use super::directories::Directories;
 use super::files::{Files, Key};
 use super::scan::Folders;
 use super::tracked::Role;
@@ -12,6 +13,7 @@ use crate::source::reading::{Position, Problems, Stamp};
 
 pub(super) struct TailState {
     pub files: Files,
+    pub directories: Directories,
     pub folders: Folders,
     pub archives: Archives,
     pub problems: Problems,
@@ -40,8 +42,8 @@ pub(super) struct Baseline {
 impl TailState {
     pub fn new(config: &Config) -> Self {
         let (folders, archives, recheck, postponed, unsynced, history_before, baseline) = Default::default();
-        let (files, problems) = (Files::new(), Problems::new(&config.environment));
-        Self { files, folders, archives, problems, recheck, postponed, unsynced, history_before, baseline }
+        let (files, directories, problems) = (Files::new(), Directories::default(), Problems::new(&config.environment));
+        Self { files, directories, folders, archives, problems, recheck, postponed, unsynced, history_before, baseline }
     }
 
     pub fn report_if_stuck(&mut self, key: Key) {

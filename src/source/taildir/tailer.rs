@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Config;
+use super::directories::Walk;
 use super::position_file::{PositionFile, PositionSnapshot};
 use super::resume::{Manifest, ResumePoint};
 use super::scan::DirScan;
@@ -47,7 +48,7 @@ impl Session for Tailer {
 
     fn start(config: Arc<Config>, intake: &dyn Intake) -> Result<Self, ComponentError> {
         let fs = &*config.environment.fs;
-        for dir in config.groups.directories() {
+        for dir in config.groups.named_directories().chain(config.groups.wildcards().map(|it| &*it.root)) {
             // A directory may yet appear, but permission is not likely to.
             let denied = fs.list_dir(dir).err().filter(|error| error.kind() == ErrorKind::PermissionDenied);
             denied.map_or(Ok(()), Err).at("list", dir)?;
@@ -157,26 +158,37 @@ impl Tailer {
     }
 
     fn scan(&mut self) {
-        let changes = self.watcher.take();
+        let mut changes = self.watcher.take();
         let is_due = self.config.now().distance(self.rescanned) >= self.rescan_interval;
         let has_rested = std::mem::take(&mut self.has_rested);
         if is_due || changes.overflowed || self.is_unwatched && has_rested && changes.paths.is_empty() {
             self.rescan(changes.paths);
         } else if !changes.paths.is_empty() || !self.state.recheck.is_empty() {
+            let unknown = changes.paths.iter().filter(|path| self.state.files.at(path).is_none());
+            let unknown = Vec::from_iter(unknown.map(PathBuf::as_path));
+            let found = self.walk().below(&unknown);
+            changes.paths.extend(found);
             DirScan::run(&self.config, &mut self.state, changes.paths, false);
         }
     }
 
+    fn walk(&mut self) -> Walk<'_> {
+        let TailState { directories, problems, .. } = &mut self.state;
+        Walk { config: &self.config, found: directories, watcher: &mut self.watcher, problems }
+    }
+
     fn rescan(&mut self, changed: BTreeSet<PathBuf>) {
-        let (config, began) = (&*self.config, self.config.now());
-        let unwatched =
-            config.groups.directories().filter(|dir| !self.watcher.watch(dir, &config.environment));
-        self.is_unwatched = unwatched.count() > 0;
+        let began = self.config.now();
+        self.walk().everywhere();
+        let config = &*self.config;
+        let unwatched = config.groups.named_directories().filter(|dir| !self.watcher.watch(dir, &config.environment));
+        self.is_unwatched = unwatched.count() > 0 || self.state.directories.is_unwatched;
+        self.watcher.sweep();
         DirScan::run(config, &mut self.state, changed, true);
         Timeouts::run(config, &mut self.state, &mut self.writers, began);
         // Longer with more files, to keep rescans under about 1% of a core.
-        let names =
-            u32::try_from(self.state.files.iter().len() + self.state.folders.cost()).unwrap_or(u32::MAX);
+        let TailState { files, directories, folders, .. } = &self.state;
+        let names = u32::try_from(files.iter().len() + directories.count + folders.cost()).unwrap_or(u32::MAX);
         let interval = Duration::from_micros(500).saturating_mul(names);
         self.rescan_interval = interval.clamp(Duration::from_millis(500), Duration::from_secs(5));
         self.rescanned = self.config.now();

@@ -1,6 +1,6 @@
 //! What happens to files as time passes: they are finished, closed, given up and forgotten.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::files::Key;
@@ -9,6 +9,7 @@ use super::state::TailState;
 use super::tracked::Role;
 use super::writers::{Writer, Writers};
 use super::{Config, UnfinishedLine};
+use crate::fs::if_found;
 use crate::source::reading::Stamp;
 
 /// How long a rotated or deleted file is quiet before its writer is sought.
@@ -65,16 +66,17 @@ impl<'a> Timeouts<'a> {
     fn check_readable(&mut self, key: Key, quiet: Duration) {
         self.state.report_if_stuck(key);
         let (file, is_missing) = (&self.state.files[key], self.state.files.is_missing(key));
-        let is_over = file.bookmark.rotated || is_missing;
-        let has_last_line = file.has_unread() && (is_over || file.unread_bytes() > 0 && !file.has_unseen());
+        let is_over = self.state.files.is_over(key);
+        let has_last_line = file.has_unread() && (is_over || file.awaits_line_end());
         if has_last_line && !file.is_finished && !file.is_packed && self.is_finished(key, quiet) {
             self.state.files[key].is_finished = true;
             self.state.files.queue(key);
         }
         let files = &mut self.state.files;
         let file = &files[key];
+        let may_await_older = self.config.framer.joins_lines() && file.position().offset == 0 && file.has_unseen();
         // Writing through a mapping gives no hint, and changes neither length nor time.
-        if file.hold.is_some() || file.zeros.are_met() && !(is_over && file.zeros.are_final()) {
+        if file.hold.is_some() || may_await_older || file.zeros.are_met() && !(is_over && file.zeros.are_final()) {
             files.queue(key);
         }
         let file = &files[key];
@@ -131,14 +133,21 @@ impl<'a> Timeouts<'a> {
     }
 
     fn check_missing(&mut self, key: Key, quiet: Duration) {
-        let TailState { files, folders, problems, unsynced, .. } = &mut *self.state;
+        let TailState { files, directories, folders, problems, unsynced, .. } = &mut *self.state;
         let file = &mut files[key];
         let dir = file.log.parent().map(Path::to_owned);
-        if quiet < MISSING_GRACE || dir.as_ref().is_some_and(|dir| folders.unlisted.contains(dir)) {
+        let is_out_of_sight = |dir: &PathBuf| folders.unlisted.contains(dir) || directories.is_out_of_sight(dir);
+        if quiet < MISSING_GRACE || dir.as_ref().is_some_and(is_out_of_sight) {
             return;
         }
+        // A container's folder goes with the container, and never comes back.
+        let has_ended = || {
+            let home = file.target.as_ref().unwrap_or(&file.log).parent();
+            let is_gone = |home| if_found(self.config.environment.fs.metadata(home)).is_ok_and(|found| found.is_none());
+            self.config.reads_containers() && home.is_some_and(is_gone)
+        };
         let is_worth_keeping =
-            file.found.is_none() || file.position().is_distinctive() || file.seen.is_distinctive();
+            file.found.is_none() || (file.position().is_distinctive() || file.seen.is_distinctive()) && !has_ended();
         if !file.is_gone {
             let (name, unread) = (file.bookmark.path.display(), file.unread_bytes());
             let (cause, how) = match file.was_cut {

@@ -9,7 +9,7 @@ use super::writers::Writer;
 use super::zeros::{OPENING_BYTES, Zeros, data_len, find_opening, opening_at};
 use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
-use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, may_be_unfilled};
+use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, UNTIL_THE_END, may_be_unfilled};
 
 /// Why a file has an entry. The numbers are stored. All but the first have their position at the file's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub(super) struct TrackedFile {
     pub synced_len: u64,
     /// No line ends between the position and here.
     pub scanned_to: u64,
-    /// How long it must be quiet for the event that the framer holds back to be given.
+    /// How long it must be quiet for the whole lines that the framer holds back to be given.
     pub hold: Option<Duration>,
     pub zeros: Zeros,
     /// Whether a writer held it open, and when that was asked.
@@ -155,6 +155,11 @@ impl TrackedFile {
     /// Whether what is unread may be more than an unfinished line.
     pub fn has_unseen(&self) -> bool {
         self.unread_bytes() > 0 && (self.data_len() > self.scanned_to || self.hold.is_some())
+    }
+
+    /// Whether all that is unread waits for the rest of a line.
+    pub fn awaits_line_end(&self) -> bool {
+        self.unread_bytes() > 0 && self.data_len() <= self.scanned_to && self.hold.is_none_or(|hold| hold == UNTIL_THE_END)
     }
 
     /// Where it was seen to end, if that says more than the position.

@@ -24,7 +24,15 @@ pub(super) struct DirWatcher {
     changes: Arc<Mutex<Changes>>,
     watcher: Option<RecommendedWatcher>,
     /// The directories that a watch was tried on, and whether it was granted.
-    tried: HashMap<PathBuf, (FileId, bool)>,
+    tried: HashMap<PathBuf, Watch>,
+    has_warned: bool,
+}
+
+struct Watch {
+    id: FileId,
+    is_granted: bool,
+    /// Whether it has been asked for since the last sweep.
+    is_wanted: bool,
 }
 
 impl DirWatcher {
@@ -34,21 +42,38 @@ impl DirWatcher {
 
     /// Watches `dir`, also if it has been replaced, and says whether hints will come from it.
     pub fn watch(&mut self, dir: &Path, environment: &Environment) -> bool {
-        let Ok(found) = environment.fs.metadata(dir) else {
-            self.tried.remove(dir);
-            return false;
-        };
-        if let Some((_, granted)) = self.tried.get(dir).filter(|(id, _)| *id == found.id) {
-            return *granted;
+        environment.fs.metadata(dir).is_ok_and(|found| self.watch_found(dir, found.id, environment))
+    }
+
+    pub fn watch_found(&mut self, dir: &Path, id: FileId, environment: &Environment) -> bool {
+        if let Some(watch) = self.tried.get_mut(dir).filter(|watch| watch.id == id) {
+            watch.is_wanted = true;
+            return watch.is_granted;
         }
         // The system knows nothing of a simulated disk.
-        let is_real = RealFs.metadata(dir).is_ok_and(|real| real.id == found.id);
-        let warn = |error: &notify::Error| {
-            log::warn!("cannot watch {}: {error}; its lines will come a little later", dir.display());
-        };
-        let granted = is_real && self.add(dir, &environment.waker).inspect_err(warn).is_ok();
-        self.tried.insert(dir.to_owned(), (found.id, granted));
-        granted
+        let is_real = RealFs.metadata(dir).is_ok_and(|real| real.id == id);
+        let added = is_real.then(|| self.add(dir, &environment.waker));
+        // Past the system's limit, each further folder fails in the same way.
+        if let Some(Err(error)) = &added
+            && !matches!(error.kind, notify::ErrorKind::PathNotFound)
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            log::warn!("cannot watch {}: {error}; lines will come a little later", dir.display());
+        }
+        let is_granted = matches!(added, Some(Ok(())));
+        self.tried.insert(dir.to_owned(), Watch { id, is_granted, is_wanted: true });
+        is_granted
+    }
+
+    /// Ends the watches that have not been asked for since the last sweep.
+    pub fn sweep(&mut self) {
+        for (dir, watch) in self.tried.extract_if(|_, watch| !std::mem::take(&mut watch.is_wanted)) {
+            let ended = self.watcher.as_mut().filter(|_| watch.is_granted).map(|watcher| watcher.unwatch(&dir));
+            // The system ends the watch of a folder that is deleted.
+            if let Some(Err(error)) = ended {
+                log::debug!("the watch of {} had ended already: {error}", dir.display());
+            }
+        }
     }
 
     fn add(&mut self, dir: &Path, waker: &Waker) -> notify::Result<()> {

@@ -52,6 +52,8 @@ pub(super) enum Step {
     /// It sent nothing, and has used up the turn and the poll.
     Busy,
     CaughtUp,
+    /// Its last record may go on in the next generation, which must wait.
+    AtSeam,
 }
 
 impl Zeros {

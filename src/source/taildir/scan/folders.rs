@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::{Candidate, DirScan, Lookup};
 use crate::fs::{FileKind, Metadata, if_found};
 use crate::source::reading::Stamp;
+use crate::source::taildir::directories::holds_no_logs;
 use crate::source::taildir::files::{Files, Key};
 use crate::source::taildir::rotation::{Style, origins, undated_name};
 use crate::source::taildir::tracked::Role;
@@ -96,12 +97,16 @@ struct Pass {
 }
 
 impl DirScan<'_> {
+    fn group_directories(&self) -> impl Iterator<Item = &Path> {
+        self.config.groups.named_directories().chain(self.state.directories.matched.iter().map(PathBuf::as_path))
+    }
+
     /// The logs that `path` is named after, the likeliest first.
     pub(super) fn bases(&self, path: &Path) -> Vec<BaseLog> {
         let (groups, Some(dir)) = (&self.config.groups, path.parent()) else { return Vec::new() };
         let mut homes: Vec<&Path> = dir.ancestors().take(MAX_DEPTH + 1).collect();
         if groups.archive_dirs.iter().any(|archive| homes.contains(&archive.as_path())) {
-            homes.extend(groups.directories());
+            homes.extend(self.group_directories());
         }
         let links = &self.state.folders.links;
         homes.retain(|home| !links.is_empty() || groups.has_directory(home));
@@ -154,6 +159,7 @@ impl DirScan<'_> {
         }
         if self.is_full {
             self.state.folders.all.retain(|dir, _| pass.visited.contains(dir));
+            self.state.folders.unlisted.retain(|dir| pass.visited.contains(dir));
             self.state.folders.resolved.clear();
         }
         let is_same =
@@ -184,7 +190,7 @@ impl DirScan<'_> {
         let related = named_after.flat_map(|base| files.of_log(&base.log));
         keys.extend(related.filter(|key| is_sought(key) && files[*key].role == Role::Read));
         if self.is_full {
-            groups.directories().for_each(|dir| add(Some(dir), false));
+            self.group_directories().for_each(|dir| add(Some(dir), false));
             self.state.folders.links.keys().for_each(|target| add(target.parent(), false));
             keys = files.missing().filter(is_sought).collect();
         }
@@ -209,6 +215,11 @@ impl DirScan<'_> {
             Ok(()) => {
                 self.state.folders.unlisted.remove(dir);
                 self.state.problems.clear(dir);
+            }
+            // Those that wildcards match come and go.
+            Err(error) if is_ours && !self.config.groups.names_directory(dir) && holds_no_logs(dir, &error) => {
+                self.state.folders.unlisted.remove(dir);
+                folder = Folder::default();
             }
             Err(error) => {
                 self.state.folders.unlisted.extend(is_ours.then(|| dir.to_owned()));

@@ -1,6 +1,6 @@
 //! The candidates that no missing entry is in: new logs, generations that were never seen, copies and history.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use super::{BaseLog, Candidate, DirScan};
 use crate::fs::{File, if_found};
 use crate::source::reading::{Bookmark, Stamp};
 use crate::source::taildir::archives::Summary;
-use crate::source::taildir::files::Key;
-use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_path, unpacked_name};
+use crate::source::taildir::files::{Files, Key};
+use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_path, suffix_time, unpacked_name};
 use crate::source::taildir::state::Baseline;
 use crate::source::taildir::tracked::{Role, TrackedFile};
 
@@ -71,7 +71,9 @@ impl DirScan<'_> {
             (is_last, Age::of(files.name(key), file.bookmark.modified), files.name(key).to_owned(), key)
         };
         let keys: BTreeSet<_> = keys.into_iter().map(order).collect();
-        keys.into_iter().for_each(|(.., key)| files.move_to_back(key));
+        let mut keys = Vec::from_iter(keys.into_iter().map(|(.., key)| key));
+        order_by_names(files, &mut keys);
+        keys.into_iter().for_each(|key| files.move_to_back(key));
     }
 
     pub(super) fn is_known(&self, log: &Path) -> bool {
@@ -340,5 +342,26 @@ impl DirScan<'_> {
         self.attach(key, candidate, handle);
         self.state.files[key].zeros.final_to = was_cut.into();
         key
+    }
+}
+
+/// Orders a log's generations by the times in their names, if one is an archive: the kubelet's have the time at
+/// which they were packed.
+fn order_by_names(files: &Files, keys: &mut [Key]) {
+    let mut logs = HashMap::<&Path, BTreeMap<Key, usize>>::new();
+    keys.iter().enumerate().for_each(|(place, key)| _ = logs.entry(&files[*key].log).or_default().insert(*key, place));
+    for (log, places) in logs {
+        let mut generations = Vec::<(Vec<u8>, Key)>::new();
+        for key in places.keys().copied() {
+            // One that is missing may be in an archive that is still to be unpacked, and stays behind its elder.
+            let elders = || generations.last().map(|(time, _)| time.clone()).unwrap_or_default();
+            let time = files.place(key).map_or_else(|| Some(elders()), |place| suffix_time(place, log));
+            generations.extend(time.map(|time| (time, key)));
+        }
+        if generations.iter().any(|(time, key)| !time.is_empty() && files[*key].is_packed) {
+            let places = BTreeSet::from_iter(generations.iter().map(|(_, key)| places[key]));
+            generations.sort();
+            places.into_iter().zip(generations).for_each(|(place, (_, key))| keys[place] = key);
+        }
     }
 }

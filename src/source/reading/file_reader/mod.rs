@@ -3,16 +3,19 @@
 //! One buffer serves all files, and nothing is kept between reads. Each read begins a little before the
 //! bookmark and checks those bytes, so a file that was cut and has grown again is never misread.
 
+mod seam;
+
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::seam::{Seam, Successor};
 use super::batch_writer::CHUNK_BYTES;
 use super::bookmark::{HEAD_BYTES, TAIL_BYTES, read_up_to};
-use super::lines::Scratch;
+use super::event_maker::EventMaker;
+use super::framing::{Ahead, Frame, Pending};
 use super::zero_runs::{find_zeros, may_be_unfilled};
-use super::{Frame, Framer, Input, LineError, LineFormat, Pending, Position, Progress, ReadError};
-use crate::event::{Event, EventRef, HeaderBuf, MAX_BODY_BYTES};
+use super::{Framer, Input, LineError, LineFormat, Position, Progress, ReadError};
+use crate::event::MAX_BODY_BYTES;
 use crate::fs::File;
 use crate::source::unpack::is_compressed;
 
@@ -29,16 +32,12 @@ pub(crate) struct Growing {
 }
 
 pub(crate) struct FileReader {
-    framer: Arc<dyn Framer>,
+    framer: Framer,
     format: LineFormat,
     /// The key that lets a line be split, for messages.
     length_key: &'static str,
-    /// Whether records get the `byteoffset` header.
-    pub offset_header: bool,
     buffer: Vec<u8>,
-    headers: HeaderBuf,
-    record: Event,
-    scratch: Scratch,
+    maker: EventMaker,
 }
 
 /// The result of one read.
@@ -57,12 +56,35 @@ impl Chunk<'_> {
     fn position(&self, index: usize) -> Position {
         Position::new(self.base + index as u64, self.head, &self.bytes[..index])
     }
+
+    /// The file's own format, and the index of the first byte that a record may have.
+    fn start_of_records(&self, format: LineFormat) -> (LineFormat, usize) {
+        let (format, mark_len) = format.after_mark(self.head);
+        let first = if self.base == 0 { mark_len.min(self.bytes.len()) } else { 0 };
+        match self.start > first {
+            true => (format, self.start + late_line_end(self.bytes, self.start, &format)),
+            false => (format, first),
+        }
+    }
+
+    /// Puts the batch, with the bookmark at `index`.
+    fn send(&self, input: &mut Input<'_>, index: usize, ahead: Ahead) -> Result<(), ReadError> {
+        if ahead.bytes() > 0 {
+            (input.before_put)(self.base + index as u64 + ahead.bytes());
+        }
+        input.send(self.position(index), ahead.0)
+    }
 }
 
 impl FileReader {
-    pub fn new(framer: &Arc<dyn Framer>, format: LineFormat, length_key: &'static str) -> Self {
-        let (framer, (buffer, headers, record, scratch)) = (Arc::clone(framer), Default::default());
-        Self { framer, format, length_key, offset_header: false, buffer, headers, record, scratch }
+    pub fn new(framer: &Framer, format: LineFormat, length_key: &'static str) -> Self {
+        Self { framer: framer.clone(), format, length_key, buffer: Vec::new(), maker: EventMaker::default() }
+    }
+
+    /// Says whether events get the `byteoffset` header.
+    pub fn with_offset_header(mut self, is_wanted: bool) -> Self {
+        self.maker.offset_header = is_wanted;
+        self
     }
 
     /// Sends about one chunk of records. In a `growing` file it stops at a run of zeros.
@@ -73,7 +95,9 @@ impl FileReader {
         let mut buffer = std::mem::take(&mut self.buffer);
         let progress = self.read_chunk(&mut buffer, input, growing);
         if buffer.len() > 2 * CHUNK_BYTES {
-            (buffer, self.record, self.scratch) = Default::default();
+            buffer = Vec::new();
+            self.maker.shrink();
+            self.framer.reset(Ahead(0), 0);
         }
         self.buffer = buffer;
         progress
@@ -86,8 +110,7 @@ impl FileReader {
         let base = len.saturating_sub(SEARCHED_BYTES) & !1;
         let bytes = sized(&mut self.buffer, (len - base) as usize);
         let count = file.read_full_at(bytes, base)?;
-        let next = |from: &usize| Some(format.find_line_feed(&bytes[..count], *from)? + format.unit());
-        let start = std::iter::successors(Some(0), next).last().unwrap_or(0);
+        let start = format.whole_lines(&bytes[..count]).len();
         Position::capture(file, if start == 0 && base > 0 { len } else { base + start as u64 })
     }
 
@@ -158,55 +181,47 @@ impl FileReader {
     }
 
     fn send_records(&mut self, chunk: &Chunk<'_>, input: &mut Input<'_>) -> Result<(), ReadError> {
-        let (format, mark_len) = self.format.after_mark(chunk.head);
+        let (format, mut next) = chunk.start_of_records(self.format);
         let at_end = input.at_end && chunk.base + chunk.bytes.len() as u64 == input.len;
-        let first = if chunk.base == 0 { mark_len.min(chunk.bytes.len()) } else { 0 };
-        let mut next = chunk.start.max(first);
-        if next > first {
-            next += late_line_end(chunk.bytes, next, &format);
-        }
         let quiet = if chunk.is_last { input.quiet } else { Duration::ZERO };
-        let (mut given, mut outcome) = (input.bookmark.records, Ok(()));
+        let (mut ahead, mut outcome) = (Ahead(input.bookmark.records), Ok(()));
+        self.framer.reset(ahead, usize::MAX);
+        self.maker.begin(input.headers);
         input.hold = None;
         while input.puts_left > 0 {
-            let pending =
-                Pending { bytes: &chunk.bytes[next..], format: &format, given, scanned: 0, quiet, at_end };
-            let (event, covers) = match self.framer.next(&pending, &mut self.record) {
-                Frame::Record { event, covers } => (event, covers),
+            let pending = Pending { bytes: &chunk.bytes[next..], format: &format, scanned: 0, quiet, at_end };
+            let (is_full, covered) = match self.framer.next(&pending) {
+                Frame::Record(record, start, covered) => {
+                    match self.maker.make(record, chunk.base + (next + start) as u64, &format, input.headers) {
+                        Ok(event) => (input.puts.push(event), covered),
+                        Err(error) => {
+                            outcome = Err(error);
+                            break;
+                        }
+                    }
+                }
+                Frame::Given(covered) => (false, covered),
                 Frame::Wait(hold) => {
-                    input.hold = hold.filter(|hold| *hold > quiet);
+                    input.hold = hold;
                     break;
                 }
             };
-            let body = match format.body(event.body, &mut self.scratch) {
-                Ok(body) if body.len() <= MAX_BODY_BYTES => body,
-                failed => {
-                    outcome = Err(failed.err().unwrap_or(LineError::TooLong(MAX_BODY_BYTES)));
-                    break;
-                }
-            };
-            let mut headers = input.headers;
-            if self.offset_header || !event.headers.is_empty() {
-                self.headers.assign(headers);
-                event.headers.iter().for_each(|(key, value)| self.headers.set(key, value));
-                if self.offset_header {
-                    self.headers.set("byteoffset", itoa::Buffer::new().format(chunk.base + next as u64));
-                }
-                headers = self.headers.view();
-            }
-            (next, given) = (next + covers, if covers == 0 { given + 1 } else { 0 });
-            if input.puts.push(EventRef { headers, body }) {
-                input.send(chunk.position(next), given)?;
+            (next, ahead) = (next + covered.bytes, covered.ahead);
+            if is_full {
+                chunk.send(input, next, ahead)?;
             }
         }
-        if (chunk.base + next as u64, given) > (input.bookmark.position.offset, input.bookmark.records) {
-            input.send(chunk.position(next), given)?;
+        if (chunk.base + next as u64, ahead.0) > (input.bookmark.position.offset, input.bookmark.records) {
+            chunk.send(input, next, ahead)?;
         }
         outcome.map_err(|error| self.explain(error))
     }
 
     fn explain(&self, error: LineError) -> ReadError {
         let advice = match error {
+            LineError::TooLong(_) if self.framer.joins_lines() => {
+                &format!("read the file in a source that joins no lines, and set `{}` there", self.length_key)
+            }
             LineError::TooLong(_) => &format!("set `{}` to split such lines", self.length_key),
             LineError::Malformed(_) => "check `inputCharset`, or set `decodeErrorPolicy`",
             LineError::Unmappable(_) => "change `outputCharset`, or set `decodeErrorPolicy`",
