@@ -31,7 +31,7 @@ pub use crate::source::{
 pub use crate::{
     channel::takeover::{Error as TakeoverError, open as open_with_takeover},
     java::{Charset, DatePattern, Regex, Replacement, Zone},
-    source::reading::{LineFormat, Lines},
+    source::reading::{LineFormat, Lines, fuzz_framing},
     source::spooldir::{count_avro_records, parse_flume_tracker},
     source::taildir::parse_flume_positions,
 };

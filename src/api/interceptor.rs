@@ -19,6 +19,9 @@ pub trait Interceptor: Send + Sync {
         if self.intercept(event) { Verdict::Keep } else { Verdict::Drop }
     }
 
+    /// Takes secrets out of an event that becomes a dead letter without this interceptor's work.
+    fn mask(&self, _event: &mut Event) {}
+
     /// The headers whose values may differ when the same event comes again, such as a time stamp.
     /// `None` if anything may, including whether the event is kept.
     fn unstable_headers(&self) -> Option<Vec<String>> {
@@ -77,8 +80,8 @@ pub enum Verdict {
     /// It is not wanted, and goes to the source's dead letters as the interceptors before this one left it,
     /// with any edits that `decide` has made.
     Reject(String),
-    /// The interceptor failed on it. It goes to the source's dead letters as the source gave it, and
-    /// nothing that was split from it flows on.
+    /// The interceptor failed on it. It goes to the source's dead letters as the source gave it, but for
+    /// each interceptor's [`mask`](Interceptor::mask), and nothing that was split from it flows on.
     DeadLetter(String),
 }
 

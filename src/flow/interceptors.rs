@@ -116,6 +116,20 @@ impl Chain {
         of_batches.try_fold(1, |all, it| it.max_expansion()?.max(1).checked_mul(all))
     }
 
+    /// A dead letter, with the masks of the interceptors whose work it lacks.
+    pub(super) fn masked(&self, letter: EventRef<'_>, cause: &Cause) -> Event {
+        let has_run = |each: &Named| matches!(cause, Cause::Rejected(name, _) if *name == each.name);
+        let mut letter = letter.to_event();
+        for Named { name, interceptor } in &self.0[self.0.iter().position(has_run).map_or(0, |last| last + 1)..] {
+            let masked = catch_panic(|| {
+                interceptor.mask(&mut letter);
+                Ok(())
+            });
+            masked.unwrap_or_else(|panic| log::error!("interceptor {name} could not mask a dead letter: {panic}"));
+        }
+        letter
+    }
+
     /// Gives the events that were kept, and what became of each of `events`, whose indices in the put are `origins`.
     pub(super) fn run<'a>(
         &self,

@@ -79,7 +79,8 @@ impl Selection {
             if pieces[0].joint.is_none() {
                 self.origins.push(whole.index);
                 if let Err(cause) = size {
-                    self.dead_letter(whole, put.original.at(pieces[0].origin), cause);
+                    let letter = routing.interceptors.masked(put.original.at(pieces[0].origin), &cause);
+                    self.dead_letter(whole, letter.view(), cause);
                     continue;
                 }
             }
@@ -101,7 +102,8 @@ impl Selection {
                     Outcome::Rejected(rejected) => {
                         let (event, cause) = &**rejected;
                         if !done.is_dead_lettered(key(&event.body)) {
-                            self.dead_letter(key(&event.body), event.view(), cause.clone());
+                            let letter = routing.interceptors.masked(event.view(), cause);
+                            self.dead_letter(key(&event.body), letter.view(), cause.clone());
                         }
                     }
                     // A failure has taken the whole event above.

@@ -3,6 +3,7 @@
 mod extraction;
 pub(crate) mod java;
 mod json;
+mod redact;
 mod regex_extractor;
 mod regex_filter;
 mod remove_header;
@@ -23,9 +24,10 @@ pub const BUILT_IN: &[&[InterceptorType]] = &[
     regex_filter::TYPES,
     regex_extractor::TYPES,
     json::TYPES,
+    redact::TYPES,
 ];
 
-/// The types that can take secrets out of an event.
+/// The types that can take secrets out of an event, and do not run on dead letters.
 pub(crate) const MASKS: [&str; 2] = ["search_replace", "remove_header"];
 
 crate::settings! {

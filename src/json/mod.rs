@@ -2,7 +2,6 @@
 
 mod path;
 mod time;
-#[cfg(feature = "network")]
 mod write;
 
 use std::borrow::Cow;
@@ -10,12 +9,13 @@ use std::borrow::Cow;
 use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
-#[cfg(any(feature = "parquet", feature = "elasticsearch"))]
+#[cfg(any(feature = "parquet", feature = "network"))]
 pub(crate) use self::path::Object;
 pub(crate) use self::path::Path;
 pub(crate) use self::time::TimeFormat;
 #[cfg(feature = "network")]
-pub(crate) use self::write::{push_on_one_line, push_string};
+pub(crate) use self::write::push_on_one_line;
+pub(crate) use self::write::push_string;
 
 /// Checks the whole body, at any depth and without building a tree.
 pub(crate) fn parse(body: &str) -> Option<&RawValue> {

@@ -58,11 +58,11 @@ fn follow<'j>(steps: &[Step], json: &'j RawValue) -> Option<&'j RawValue> {
 }
 
 /// An object's members in their order, read once for many lookups.
-#[cfg(any(feature = "parquet", feature = "elasticsearch"))]
+#[cfg(any(feature = "parquet", feature = "network"))]
 #[derive(Default)]
 pub(crate) struct Object<'j>(pub Vec<(std::borrow::Cow<'j, str>, &'j RawValue)>);
 
-#[cfg(any(feature = "parquet", feature = "elasticsearch"))]
+#[cfg(any(feature = "parquet", feature = "network"))]
 impl<'j> Object<'j> {
     /// `None` unless the whole body is one object, in UTF-8.
     pub fn parse(body: &'j [u8]) -> Option<Self> {
@@ -84,7 +84,7 @@ impl<'j> Object<'j> {
     }
 }
 
-#[cfg(any(feature = "parquet", feature = "elasticsearch"))]
+#[cfg(any(feature = "parquet", feature = "network"))]
 impl<'j> Visitor<'j> for Object<'j> {
     type Value = Self;
 

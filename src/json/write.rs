@@ -1,12 +1,11 @@
 //! Writing users' text into JSON.
 
-use serde_json::value::RawValue;
-
 pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("a string can be written to memory");
 }
 
 /// Valid JSON has line breaks only between its tokens, where spaces do as well.
-pub(crate) fn push_on_one_line(out: &mut Vec<u8>, json: &RawValue) {
+#[cfg(feature = "network")]
+pub(crate) fn push_on_one_line(out: &mut Vec<u8>, json: &serde_json::value::RawValue) {
     out.extend(json.get().bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
 }

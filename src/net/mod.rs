@@ -2,6 +2,7 @@
 
 mod accept;
 mod acks;
+mod bearer;
 mod budget;
 mod buffer;
 mod connection;
@@ -23,6 +24,7 @@ mod status;
 mod stream;
 mod timeouts;
 
+pub(crate) use bearer::BearerTokens;
 pub(crate) use buffer::Buffer;
 pub(crate) use connection::{CloseReason, Connection, Stream};
 pub(crate) use datagram::{DatagramSettings, udp_source};

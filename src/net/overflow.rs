@@ -1,13 +1,15 @@
 //! The file in which unfinished requests wait when memory is short.
 //!
 //! A server has one, so that it takes one descriptor. It has no name, and exists only while it is in use.
-//! Nothing in it has been acknowledged, so it is never synced.
+//! Nothing in it has been acknowledged, so it is never synced. It is encrypted with keys that only memory holds, since
+//! no interceptor has yet taken secrets out of it, and the channel may be one that encrypts.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Weak};
 
+use ctr::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use parking_lot::Mutex;
 
 use super::LimitSettings;
@@ -34,6 +36,7 @@ pub(super) struct Spilled {
     file: Option<Arc<BlockFile>>,
     blocks: Vec<u64>,
     len: usize,
+    key: [u8; 16],
 }
 
 impl Overflow {
@@ -42,8 +45,14 @@ impl Overflow {
         &self,
         limits: &LimitSettings,
         spilled: &mut Spilled,
-        mut bytes: &[u8],
+        bytes: &[u8],
     ) -> Result<(), String> {
+        if spilled.len == 0 {
+            getrandom::fill(&mut spilled.key).map_err(|error| format!("no key could be drawn for it: {error}"))?;
+        }
+        let mut encrypted = bytes.to_vec();
+        spilled.apply_key(spilled.len, &mut encrypted);
+        let mut bytes = &encrypted[..];
         let unwritable =
             |error| format!("{error}; set `overflow-directory` to a writable directory with free space");
         let shared = spilled.file.clone().map_or_else(|| self.open(limits), Ok).map_err(unwritable)?;
@@ -109,7 +118,15 @@ impl Spilled {
                 shared.file.read_exact_at(piece, block * BLOCK_BYTES as u64)?;
             }
         }
+        self.apply_key(0, front);
         Ok(bytes)
+    }
+
+    /// Encrypts or decrypts the bytes that are at `offset`.
+    fn apply_key(&self, offset: usize, bytes: &mut [u8]) {
+        let mut cipher = ctr::Ctr64BE::<aes::Aes128>::new(&self.key.into(), &Default::default());
+        cipher.seek(offset as u64);
+        cipher.apply_keystream(bytes);
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) mod spooldir;
 #[cfg(feature = "network")]
 pub(crate) mod syslog;
 pub(crate) mod taildir;
-mod unpack;
+pub(crate) mod unpack;
 
 use crate::config::SourceType;
 

@@ -4,5 +4,6 @@ mod exec;
 mod generator;
 mod guards;
 mod interceptors;
+mod redact;
 #[path = "../support/mod.rs"]
 mod support;

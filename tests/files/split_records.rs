@@ -102,5 +102,6 @@ fn run(seed: u64) {
 
 #[test]
 fn each_record_comes_whole_and_once() {
-    (0..count_from_env("LOGCHUTE_RECORD_SEEDS", 40)).for_each(run);
+    let first = count_from_env("LOGCHUTE_RECORD_SEED", 0);
+    (first..first + count_from_env("LOGCHUTE_RECORD_SEEDS", 40)).for_each(run);
 }

@@ -28,7 +28,7 @@ fn json_is_read_as_flume_reads_it() {
     assert_eq!(post(&source, "/", "", "[{headers: {host: web1}, 'body': 'it\\'s \"a\"\tb'}]").0, 200);
     let first = Event::new("a\nb").with_header("n", "1.50").with_header("ok", "true").with_header("no", "");
     let expected = [
-        first.with_header("ké", "🙂"),
+        first.with_header("ké", "🙂").with_header("other", "[1]"),
         Event::new("7"),
         Event::new("").with_header("a", "1"),
         Event::new("Zürich"),
@@ -56,9 +56,10 @@ fn a_bad_request_stores_nothing_and_is_told_why() {
     let bad = [
         "",
         "secret",
-        r#"{"body": "secret"}"#,
+        r#"{"body": ["secret"]}"#,
         r#"[{"body": "a"}, {"body": {}}]"#,
-        r#"[{"text": "secret"}]"#,
+        r#"["secret"]"#,
+        "[{text: secret}]",
     ];
     for body in bad.into_iter().chain([r#"[{"body": "a"}"#, r#"[{"body": "a"}] []"#, &deep]) {
         let (status, why) = post(&source, "/", "", body);
@@ -162,9 +163,43 @@ fn an_enormous_body_is_refused_before_it_is_sent() {
 fn a_missing_handler_and_jettys_own_client_auth_are_refused() {
     assert!(
         source_error("http", "port = 1; handler = com.example.Handler")
-            .contains("The built-ins are: json, blob")
+            .contains("The built-ins are: json, records, blob")
     );
     assert!(
         source_error("http", "port = 1; SslContextFactory.needClientAuth = true").contains("client-auth")
     );
+}
+
+#[test]
+fn plain_records_become_bodies_as_they_were_written() {
+    let records = [r#"{"date":1.50,"log":"a\nb"}"#, r#"{"body":"x","level":3}"#, "{}", r#"{"headers":[],"body":"x","path":"/"}"#];
+    let flumes = r#"{"headers":{"k":"v"},"body":"text"}"#;
+    for (handler, last) in [("json", Event::new("text").with_header("k", "v")), ("records", Event::new(flumes))] {
+        let all = [&records[..], &[flumes]].concat();
+        for body in [format!("[{}]", all.join(",\n")), all.join("\r\n") + "\n\n", all.concat()] {
+            let source = Listener::start("http", &format!("handler = {handler}"));
+            assert_eq!(post(&source, "/", "", &body).0, 200);
+            assert_eq!(source.events(), [&records.map(Event::new)[..], std::slice::from_ref(&last)].concat(), "{body}");
+        }
+    }
+    let source = Listener::start("http", "");
+    assert_eq!(post(&source, "/", "", "{\n \"a\": 1\n}").0, 200);
+    for bad in ["{}\n{\"a\":", "{}\n7", "{}\n{\"body\":{}}"] {
+        assert!(post(&source, "/", "", bad).1.contains("JSON at line 2"), "{bad}");
+    }
+    assert_eq!(source.bodies(), ["{  \"a\": 1 }"]);
+}
+
+#[test]
+fn a_token_is_demanded_before_anything_else() {
+    let source = Listener::start("http", "bearerToken = old new");
+    for (header, expected) in [("Bearer new", 200), ("bearer  old", 200), ("Bearer ne", 401), ("Basic  new", 401), ("Bearer ", 401)] {
+        assert_eq!(post(&source, "/", &format!("Authorization: {header}\r\n"), "{}").0, expected, "{header}");
+    }
+    let answer = text(source.exchange(b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 999999999999\r\n\r\n"));
+    assert!(answer.starts_with("HTTP/1.1 401") && answer.contains("www-authenticate: Bearer"), "{answer}");
+    assert_eq!(source.bodies(), ["{}", "{}"]);
+    for (token, why) in [(" ", "is empty"), ("Bearer abc", "the token alone")] {
+        assert!(source_error("http", &[("port", "1"), ("bearerToken", token)][..]).contains(why));
+    }
 }

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 
-use super::json;
+use super::json::{self, Shapes};
 use crate::api::{Limit, check_event_size};
 use crate::config::{Choice, Value};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_BODY_BYTES};
@@ -17,7 +17,8 @@ use crate::source::reading::Charset;
 
 crate::settings! {
     pub(super) struct Handler {
-        /// `json` for an array of events with `headers` and `body`, or `blob` for one event whose headers are
+        /// `json` for JSON objects, in an array or one on each line, which are events if they have `headers` and `body`
+        /// and otherwise bodies; `records` to take all for bodies; or `blob` for one event whose headers are
         /// the query's parameters. Flume's classes `JSONHandler`, `BLOBHandler` and `BlobHandler` mean these, and
         /// any other class is run in Java.
         "handler" kind: OrJava<Kind> = "json";
@@ -32,6 +33,7 @@ crate::settings! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Json,
+    Records,
     Blob,
     /// The one that came with Flume's Solr sink, which also keeps the content type.
     TypedBlob,
@@ -40,6 +42,7 @@ pub(super) enum Kind {
 impl Choice for Kind {
     const CHOICES: &'static [(&'static str, Self)] = &[
         ("json", Self::Json),
+        ("records", Self::Records),
         ("blob", Self::Blob),
         ("org.apache.flume.source.http.JSONHandler", Self::Json),
         ("org.apache.flume.source.http.BLOBHandler", Self::Blob),
@@ -73,8 +76,9 @@ impl Handler {
     pub fn events(&self, head: &Parts, body: &[u8], batch: &mut Batch) -> Result<(), Refusal> {
         let content_type =
             head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        if self.kind == OrJava::BuiltIn(Kind::Json) {
-            return json::events(body, charset(&content_type.unwrap_or_default())?, batch);
+        if let OrJava::BuiltIn(kind @ (Kind::Json | Kind::Records)) = self.kind {
+            let shapes = if kind == Kind::Json { Shapes::Both } else { Shapes::Records };
+            return json::events(body, charset(&content_type.unwrap_or_default())?, shapes, batch);
         }
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let mut pairs: Vec<(Cow<str>, Cow<str>)> = query.collect();

@@ -1,4 +1,4 @@
-//! The JSON handler: `[{"headers": {"key": "value"}, "body": "text"}]`.
+//! The JSON handlers: events such as `{"headers": {"key": "value"}, "body": "text"}`, and plain records.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,12 +8,14 @@ use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::handler::Refusal;
+use super::tidy::tidy;
 use crate::api::{Limit, check_event_size};
 use crate::event::{Batch, EventRef, HeaderBuf, MAX_HEADER_BYTES};
+use crate::json::{self, Object};
 use crate::net::MAX_REQUEST_EVENTS;
 use crate::source::reading::{Charset, DecodeErrorPolicy, LineFormat};
 
-pub(super) fn events(body: &[u8], charset: Charset, batch: &mut Batch) -> Result<(), Refusal> {
+pub(super) fn events(body: &[u8], charset: Charset, shapes: Shapes, batch: &mut Batch) -> Result<(), Refusal> {
     let (format, mark_len) = LineFormat { input: charset, ..LineFormat::default() }.after_mark(body);
     let mut decoded = String::new();
     let text = match format.input {
@@ -24,32 +26,58 @@ pub(super) fn events(body: &[u8], charset: Charset, batch: &mut Batch) -> Result
         text.ok_or_else(|| Refusal::bad(format_args!("the body is not valid {}", format.input.name())))?;
     // As in Flume, a sender that asks for UTF-16 has its bodies stored in that.
     let stored_as = Some(charset).filter(|charset| charset.name().starts_with("UTF-16"));
-    let mut read = |text: &str| {
-        batch.clear();
-        let mut reader = serde_json::Deserializer::from_str(text);
-        reader
-            .deserialize_seq(Array { batch, stored_as })
-            .and_then(|within_limits| reader.end().map(|()| within_limits))
-    };
-    let outcome = read(text).or_else(|strict| match strict.is_syntax() {
-        true => read(&tidy(text)).map_err(|_| strict),
-        false => Err(strict),
+    let mut objects = Objects { batch, shapes, stored_as, headers: HeaderBuf::new(), body: Vec::new(), outcome: Ok(()) };
+    let read = objects.read(text).or_else(|strict| {
+        if !strict.is_syntax || shapes == Shapes::Records || !text.trim_start().starts_with('[') {
+            return Err(strict);
+        }
+        // Tidying makes strings of numbers, which would change a record.
+        objects.shapes = Shapes::Events;
+        objects.read(&tidy(text)).map_err(|_| strict)
     });
-    // The library's own message may quote the events, and this one is logged.
-    Ok(outcome.map_err(|error| {
-        let (line, column, fault) = (error.line(), error.column(), if error.is_data() { "unexpected" } else { "invalid" });
-        Refusal::bad(format_args!(
-            r#"{fault} JSON at line {line}, column {column}; send [{{"headers": {{"key": "value"}}, "body": "text"}}]"#
-        ))
-    })??)
+    read.map_err(|Fault { is_syntax, line, column }| {
+        let fault = if is_syntax { "invalid" } else { "unexpected" };
+        let advice = r#"send objects, or [{"headers": {"key": "value"}, "body": "text"}]"#;
+        Refusal::bad(format_args!("{fault} JSON at line {line}, column {column}; {advice}"))
+    })?;
+    Ok(objects.outcome?)
 }
 
-struct Array<'a> {
+/// Where a request is wrong. The library's own message may quote the events, and a refusal is logged.
+struct Fault {
+    is_syntax: bool,
+    line: usize,
+    column: usize,
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self { is_syntax: !error.is_data(), line: error.line(), column: error.column() }
+    }
+}
+
+/// What the objects in a request may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shapes {
+    /// Flume's, with `headers` and `body`.
+    Events,
+    /// Each is the body of an event.
+    Records,
+    Both,
+}
+
+struct Objects<'a> {
     batch: &'a mut Batch,
+    shapes: Shapes,
     stored_as: Option<Charset>,
+    headers: HeaderBuf,
+    body: Vec<u8>,
+    /// The first limit that was passed.
+    outcome: Result<(), Limit>,
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Element<'a> {
     #[serde(borrow)]
     headers: Option<Pairs<'a>>,
@@ -57,35 +85,93 @@ struct Element<'a> {
     body: Option<Text<'a>>,
 }
 
-impl<'de> Visitor<'de> for Array<'_> {
-    type Value = Result<(), Limit>;
+impl Objects<'_> {
+    /// The text is one array of objects, or objects that follow each other.
+    fn read(&mut self, text: &str) -> Result<(), Fault> {
+        self.batch.clear();
+        self.outcome = Ok(());
+        let mut reader = serde_json::Deserializer::from_str(text);
+        if !text.trim_start().starts_with('{') {
+            return Ok(reader.deserialize_seq(self).and_then(|()| reader.end())?);
+        }
+        let mut objects = reader.into_iter();
+        while let Some(object) = objects.next() {
+            if self.add(object?).is_none() {
+                let lines = text[..objects.byte_offset()].split('\n').zip(1..);
+                let (column, line) = lines.last().map_or((0, 1), |(last, number)| (last.len(), number));
+                return Err(Fault { is_syntax: false, line, column });
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if it is no object, or is meant for an event and is none.
+    fn add(&mut self, object: &RawValue) -> Option<()> {
+        let json = Some(object.get()).filter(|json| json.starts_with('{'))?;
+        let event = match self.shapes {
+            Shapes::Records => None,
+            Shapes::Events | Shapes::Both => as_event(json)?,
+        };
+        let mut line = std::mem::take(&mut self.body);
+        line.clear();
+        let text = match &event {
+            Some((headers, body)) => {
+                self.headers.assign_pairs(&headers.0);
+                body.as_ref()
+            }
+            None if self.shapes == Shapes::Events => return None,
+            None => {
+                self.headers.clear();
+                json::push_on_one_line(&mut line, object);
+                str::from_utf8(&line).ok()?
+            }
+        };
+        let mut encoded = Vec::new();
+        self.stored_as.inspect(|charset| _ = charset.encode(text, &mut encoded));
+        let event = EventRef { headers: self.headers.view(), body: self.stored_as.map_or(text.as_bytes(), |_| &encoded) };
+        let (count, limit) = (self.batch.len() as u64 + 1, MAX_REQUEST_EVENTS as u64);
+        self.outcome = std::mem::replace(&mut self.outcome, Ok(()))
+            .and_then(|()| check_event_size(event))
+            .and_then(|()| Limit::check("events in a request", count, limit, "send fewer at once"))
+            .map(|()| self.batch.push(event));
+        self.body = line;
+        Some(())
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Objects<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array of events")
+        f.write_str("an array of objects")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Self::Value, A::Error> {
-        let (mut headers, mut encoded, mut outcome) = (HeaderBuf::new(), Vec::new(), Ok(()));
-        while let Some(element) = elements.next_element::<Element<'de>>()? {
-            if element.headers.is_none() && element.body.is_none() {
-                return Err(A::Error::custom("an object that is no event would become an empty one"));
-            }
-            headers.assign_pairs(&element.headers.unwrap_or_default().0);
-            let text = element.body.unwrap_or_default().0;
-            let mut event = EventRef { headers: headers.view(), body: text.as_bytes() };
-            if let Some(charset) = self.stored_as {
-                encoded.clear();
-                charset.encode(&text, &mut encoded);
-                event.body = &encoded;
-            }
-            let (count, limit) = (self.batch.len() as u64 + 1, MAX_REQUEST_EVENTS as u64);
-            outcome = outcome
-                .and_then(|()| check_event_size(event))
-                .and_then(|()| Limit::check("events in a request", count, limit, "send fewer at once"))
-                .map(|()| self.batch.push(event));
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
+        while let Some(object) = elements.next_element()? {
+            self.add(object).ok_or_else(|| A::Error::custom("this is no event"))?;
         }
-        Ok(outcome)
+        Ok(())
     }
+}
+
+/// The headers and body of an object that is an event. `Some(None)` for a record, and `None` for an object that has
+/// only an event's keys, and values that do not fit them.
+fn as_event(json: &str) -> Option<Option<(Pairs<'_>, Text<'_>)>> {
+    if let Ok(Element { headers, body }) = serde_json::from_str(json) {
+        let is_event = headers.is_some() || body.is_some();
+        return Some(is_event.then(|| (headers.unwrap_or_default(), body.unwrap_or_default())));
+    }
+    let members = Object::parse(json.as_bytes())?;
+    let others = || members.0.iter().filter(|(key, _)| key != "headers" && key != "body");
+    others().next()?;
+    // Flume drops the other members of an event. As headers they are kept.
+    let event = || {
+        let headers = Pairs::deserialize(members.get("headers")?).ok()?;
+        let body = Text::deserialize(members.get("body")?).ok()?;
+        let others = others().map(|(key, value)| (Text(key.clone()), Text(json::text(value).unwrap_or_default())));
+        Some((Pairs(others.chain(headers.0).collect()), body))
+    };
+    Some(event())
 }
 
 /// A string; or a number or Boolean as it was written; or nothing, for null.
@@ -140,57 +226,8 @@ impl<'de: 'a, 'a> Visitor<'de> for Pairs<'a> {
     }
 }
 
-/// Makes JSON of what Flume's parser also takes, and shell scripts send: single quotes, words without
-/// quotes, and tabs or line ends inside strings.
-fn tidy(mut rest: &str) -> String {
-    let is_punctuation = |character: char| character.is_ascii_whitespace() || "[]{}:,".contains(character);
-    let mut json = String::with_capacity(rest.len());
-    while let Some(first) = rest.chars().next() {
-        let len = match first {
-            '"' | '\'' => tidy_string(rest, first, &mut json),
-            _ if is_punctuation(first) => {
-                json.push(first);
-                1
-            }
-            _ => {
-                let word = rest.split(is_punctuation).next().unwrap_or(rest);
-                json.push_str(&if word == "null" {
-                    word.to_owned()
-                } else {
-                    serde_json::Value::from(word).to_string()
-                });
-                word.len()
-            }
-        };
-        rest = &rest[len..];
-    }
-    json
-}
-
-/// Returns the length of the string at the start of `text`.
-fn tidy_string(text: &str, quote: char, json: &mut String) -> usize {
-    json.push('"');
-    let mut characters = text.char_indices().skip(1);
-    while let Some((at, character)) = characters.next() {
-        match character {
-            _ if character == quote => {
-                json.push('"');
-                return at + 1;
-            }
-            '\\' => match characters.next() {
-                Some((_, '\'')) => json.push('\''),
-                escaped => json.extend(['\\'].into_iter().chain(escaped.map(|(_, escaped)| escaped))),
-            },
-            '"' => json.push_str("\\\""),
-            '\0'..' ' => json.push_str(&format!("\\u{:04x}", u32::from(character))),
-            _ => json.push(character),
-        }
-    }
-    text.len()
-}
-
 /// Reads `bytes` as a request's body.
 #[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
-    drop(events(bytes, Charset::UTF_8, &mut Batch::new()));
+    drop(events(bytes, Charset::UTF_8, Shapes::Both, &mut Batch::new()));
 }

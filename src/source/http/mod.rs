@@ -4,12 +4,13 @@ mod body;
 mod handler;
 mod java;
 mod json;
+mod tidy;
 
 use std::sync::Arc;
 
 use handler::{Handler, Kind, Refusal};
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{Method, Request, Response, StatusCode};
 use java::{Ends, JavaHandler};
 #[cfg(feature = "internals")]
@@ -20,7 +21,7 @@ use crate::api::{ChannelError, Environment, Source, Stalls};
 use crate::config::{ConfigError, Context, Millis, SourceType};
 use crate::event::Batch;
 use crate::net::{
-    Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, http, tcp_keys, tcp_source,
+    BearerTokens, Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, http, tcp_keys, tcp_source,
 };
 use crate::plugin::{Cause, OrJava};
 use hyper::http::request::Parts;
@@ -30,7 +31,7 @@ pub const TYPES: &[SourceType] = &[SourceType {
     name: "http",
     aliases: &["org.apache.flume.source.http.HTTPSource"],
     summary: "Receives events in HTTP requests, as JSON or one in each body, and answers 200 once they have committed.",
-    keys: tcp_keys![Settings, Handler],
+    keys: tcp_keys![Settings, Handler, BearerTokens],
     ignored: &[
         ("QueuedThreadPool.*", NO_JETTY),
         ("HttpConfiguration.*", NO_JETTY),
@@ -69,10 +70,12 @@ fn build(context: &Context, env: &Environment) -> Result<Source, ConfigError> {
         OrJava::<Kind>::find(context, "handler", class)?;
         plugin = Some(JavaHandler::read(context, class, listen.tls.is_some())?);
     }
-    Ok(tcp_source(listen, Http { handler, plugin, stalls: env.stalls.clone() }, env))
+    let tokens = BearerTokens::read(context, &listen)?;
+    Ok(tcp_source(listen, Http { tokens, handler, plugin, stalls: env.stalls.clone() }, env))
 }
 
 struct Http {
+    tokens: Option<BearerTokens>,
     handler: Handler,
     plugin: Option<JavaHandler>,
     stalls: Stalls,
@@ -109,6 +112,9 @@ impl Http {
         puts: &PutPool,
     ) -> Result<(), Refusal> {
         let (head, incoming) = request.into_parts();
+        if self.tokens.as_ref().is_some_and(|tokens| !tokens.admit(&head.headers)) {
+            return Err(Refusal(StatusCode::UNAUTHORIZED, "send the source's token as `Authorization: Bearer TOKEN`".into()));
+        }
         if ![Method::POST, Method::GET].contains(&head.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "send events with POST".into()));
         }
@@ -175,6 +181,7 @@ fn respond(Refusal(status, why): Refusal) -> Response<String> {
     *response.status_mut() = status;
     let extra = match status {
         StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+        StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
         StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST, GET")),
         StatusCode::REQUEST_TIMEOUT | StatusCode::PAYLOAD_TOO_LARGE => Some((CONNECTION, "close")),
         _ => None,

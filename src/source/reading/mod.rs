@@ -16,6 +16,8 @@ pub(super) use batch_writer::{BatchWriter, Input, Progress, ReadError};
 pub(super) use bookmark::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, read_up_to};
 pub(super) use file_reader::{FileReader, Growing, Seam, Successor};
 pub(super) use file_source::{FileSource, Session, absolute, warn_if_missing};
+#[cfg(feature = "internals")]
+pub use framing::fuzz as fuzz_framing;
 pub(super) use framing::{Framer, Multiline, UNTIL_THE_END};
 pub use lines::{LineError, LineFormat};
 pub(super) use problems::Problems;

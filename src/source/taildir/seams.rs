@@ -18,8 +18,8 @@ pub(super) fn successor(files: &Files, key: Key) -> Option<Key> {
     if !files.is_over(key) {
         return None;
     }
-    let is_next = |file: &TrackedFile| file.is_wanted() && (file.len > 0 || !file.bookmark.rotated);
-    let next = files.of_log(&files[key].log).find(|other| *other > key && is_next(&files[*other]))?;
+    let is_next = |other: Key| files[other].is_wanted() && (files[other].len > 0 || !files.is_over(other));
+    let next = files.of_log(&files[key].log).find(|other| *other > key && is_next(*other))?;
     Some(next).filter(|next| files[*next].position().offset == 0 && files[*next].bookmark.records == 0)
 }
 
