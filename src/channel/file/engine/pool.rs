@@ -14,6 +14,7 @@ use crate::channel::file::format::aligned::{AlignedBuf, block_floor};
 use crate::channel::file::format::layout::{SegmentFile, SegmentKind, spare_name};
 use crate::channel::file::format::lineage::{self, Lineage};
 use crate::channel::file::format::slot::{OpenBlock, Slot};
+use crate::channel::file::format::state::State;
 use crate::channel::file::format::trailer::Trailer;
 use crate::channel::file::options::Options;
 use crate::fs::{At, BLOCK_BYTES, File, FileError, FileSystem, Open, Privacy, if_found, parent_dir};
@@ -53,6 +54,7 @@ pub(crate) struct Pool {
     spares: Vec<Spare>,
     /// Damaged segments that are not to be recycled, but whose directory had no room to say so in their names.
     pub unrenamed: BTreeSet<u64>,
+    torn: BTreeSet<u64>,
     pub retained: Retained,
     /// The size that the reserve's files were last asked to have.
     pub(super) reserve_bytes: u64,
@@ -62,8 +64,8 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn new(options: Arc<Options>, lineage: Arc<Lineage>, unrenamed: BTreeSet<u64>) -> Self {
-        let (spares, retained) = (Vec::new(), Retained::default());
-        Self { options, lineage, spares, unrenamed, retained, reserve_bytes: 0, is_recovering: true }
+        let (spares, torn, retained) = Default::default();
+        Self { options, lineage, spares, unrenamed, torn, retained, reserve_bytes: 0, is_recovering: true }
     }
 
     /// How many spares have at least `size` bytes.
@@ -97,15 +99,14 @@ impl Pool {
         self.recycle(file)
     }
 
-    /// Takes in a file, or deletes it if it is not wanted. One that is gone is skipped.
+    /// Takes in a file under the name that it has, or deletes it if it is not wanted. One that is gone is skipped.
     /// A channel that encrypts wipes what is not encrypted, which would otherwise linger in the segments' unused ends.
     pub fn adopt(&mut self, path: PathBuf, is_encrypted: bool) -> Result<(), FileError> {
         let Some(metadata) = if_found(self.fs().metadata(&path)).at("examine", &path)? else { return Ok(()) };
         let in_data_dir = self.options.data_dirs.iter().any(|dir| dir == dir_of(&path));
-        if !in_data_dir || metadata.len < BLOCK_BYTES as u64 {
+        if !in_data_dir || metadata.len < BLOCK_BYTES as u64 || self.is_better_deleted(&path)? {
             return self.fs().remove_file(&path).at("remove", &path);
         }
-        let path = self.rename_if_last(path)?;
         let size = written_bytes(self.fs(), &path).at("examine", &path)?;
         if !is_encrypted && self.options.keys.active().is_some() {
             let file = self.fs().open(&path, Open::WriteDirect).at("open", &path)?;
@@ -121,27 +122,23 @@ impl Pool {
         Ok(())
     }
 
-    /// An incarnation's last segment may have a torn tail, and zeros that are written over it may be just what that
-    /// lacks. Under the segment's name it would then pass for a backup's, so it loses the name first, and for good.
-    fn rename_if_last(&self, old: PathBuf) -> Result<PathBuf, FileError> {
-        let (fs, dir) = (self.fs(), dir_of(&old));
-        if segment_at(&old).is_none_or(|file| self.last_segment_of_maker(&file) != Some(file.number)) {
-            return Ok(old);
-        }
-        let path = new_spare_path(fs, dir)?;
-        match unless_full(fs.rename(&old, &path).at("rename", &old))? {
-            Some(()) => fs.sync_dir(dir).at("sync", dir).map(|()| path),
-            None => Ok(old),
-        }
+    /// Zeros that are written over a torn tail may be just what it lacks. If a power cut then leaves the file its
+    /// name, it passes for a backup's, and the channel is refused. So it is used again only if space is short.
+    fn is_better_deleted(&self, path: &Path) -> Result<bool, FileError> {
+        let needed = largest(&self.options).saturating_add(self.options.minimum_required_space);
+        Ok(segment_at(path).is_some_and(|file| self.torn.contains(&file.number)) && self.has_room(dir_of(path), needed)?)
     }
 
-    fn last_segment_of_maker(&self, file: &SegmentFile) -> Option<u64> {
-        Some(self.lineage.of_segment(file.number, file.salt)?.end?.0)
+    /// Notes the segments in which a torn tail was discarded, behind their snapshot.
+    pub(super) fn note_tails(&mut self, state: &State) {
+        let tails = state.losses.iter().filter(|loss| loss.is_tail() && loss.offset > 0);
+        self.torn = tails.map(|loss| *loss.segments.start()).collect();
     }
 
     /// Whether an earlier incarnation prepared the segment, and ended before it.
     pub(super) fn is_unused_successor(&self, file: &SegmentFile) -> bool {
-        self.last_segment_of_maker(file).is_some_and(|last| file.number > last)
+        let end = self.lineage.of_segment(file.number, file.salt).and_then(|it| it.end);
+        end.is_some_and(|(last, _)| file.number > last)
     }
 
     /// Makes the spares' lengths durable, which a killed process may not have got to, and that plaintext was deleted.

@@ -61,6 +61,7 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
     let was_encrypted = replay.state.lineage.latest().is_some_and(|it| it.key.is_some());
     begin_incarnation(&options, &listing, &mut replay, channel_id)?;
     let mut pool = Pool::new(Arc::clone(&options), Arc::new(replay.state.lineage.clone()), unrenamed);
+    pool.note_tails(&replay.state);
     gather_spares(&mut pool, &mut listing, &replay, was_encrypted)?;
 
     let state = &mut replay.state;
@@ -82,6 +83,7 @@ pub(crate) fn open(options: Options) -> Result<Engine, OpenError> {
 
     let appender = start_segment(&mut pool, replay)?;
     pool.is_recovering = false;
+    pool.note_tails(&appender.state);
     write_identities(&options, &appender.state, &identities)?;
     let head = appender.head().segment.name.clone();
     listing.segments.insert(head.number, head);
@@ -223,10 +225,6 @@ fn gather_spares(
         !is_evidence && stays_in_use && !is_source && !replay.state.live.touches(*number)
     };
     let unneeded = Vec::from_iter(listing.segments.extract_if(.., is_spare).map(|(_, file)| file));
-    // A process that was killed may have taken a segment's name from a file, and not have made that durable.
-    for dir in BTreeSet::from_iter(listing.spares.iter().filter_map(|path| path.parent())) {
-        pool.fs().sync_dir(dir).at("sync", dir)?;
-    }
     for path in listing.spares.drain(..) {
         // The last open saw to its own spares, and not to those of a directory that has come back.
         let was_seen = replay.state.data_dirs.iter().any(|dir| path.parent() == Some(dir));
