@@ -4,6 +4,7 @@ mod destinations;
 mod latency;
 mod plugin;
 mod process;
+mod records;
 mod throughput;
 
 use anyhow::Result;
@@ -17,6 +18,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     type Measurement = fn(&Arguments) -> Result<()>;
     let all = [
         ("flows", throughput::flows as Measurement),
+        ("records", records::formats),
         ("many files", throughput::many_files),
         ("many connections", throughput::many_connections),
         ("java", plugin::json_interceptor),
