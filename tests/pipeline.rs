@@ -122,7 +122,8 @@ fn swapped_lines_are_reordered_and_nothing_else() {
 
 #[test]
 fn a_torn_line_is_shown_and_breaks_only_the_promises_that_forbid_it() {
-    let script = format!("mkdir -p output/a/b; head -c 25 input/app.log > output/a/b/cut.tmp; {FOLLOW} > output/all");
+    let script =
+        format!("mkdir -p output/a/b; head -c 25 input/app.log > output/a/b/cut.tmp; {FOLLOW} > output/all");
     let mut tool = Rig::new();
     let output =
         tool.tool("-n 1 --promise whole-lines,at-least-once,exactly-once", &["sh", "-c", &script]).output();
@@ -135,7 +136,10 @@ fn a_torn_line_is_shown_and_breaks_only_the_promises_that_forbid_it() {
     tool = Rig::new();
     assert_eq!(counts(&tool.judge("--promise at-least-once", &script, 0)), [0, 0, 0, 1]);
     for pattern in ["*.tmp", "b", "a/*"] {
-        assert_eq!(counts(&tool.judge(&format!("--promise exactly-once --ignore {pattern}"), &script, 0)), [0; 4]);
+        assert_eq!(
+            counts(&tool.judge(&format!("--promise exactly-once --ignore {pattern}"), &script, 0)),
+            [0; 4]
+        );
     }
     assert_eq!(tool.folders(), [""; 0].map(PathBuf::from));
 }

@@ -120,12 +120,16 @@ impl Chain {
     pub(super) fn masked(&self, letter: EventRef<'_>, cause: &Cause) -> Event {
         let has_run = |each: &Named| matches!(cause, Cause::Rejected(name, _) if *name == each.name);
         let mut letter = letter.to_event();
-        for Named { name, interceptor } in &self.0[self.0.iter().position(has_run).map_or(0, |last| last + 1)..] {
+        for Named { name, interceptor } in
+            &self.0[self.0.iter().position(has_run).map_or(0, |last| last + 1)..]
+        {
             let masked = catch_panic(|| {
                 interceptor.mask(&mut letter);
                 Ok(())
             });
-            masked.unwrap_or_else(|panic| log::error!("interceptor {name} could not mask a dead letter: {panic}"));
+            masked.unwrap_or_else(|panic| {
+                log::error!("interceptor {name} could not mask a dead letter: {panic}")
+            });
         }
         letter
     }

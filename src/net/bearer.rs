@@ -27,12 +27,17 @@ impl BearerTokens {
     pub fn read(context: &Context, listen: &ListenConfig) -> Result<Option<Self>, ConfigError> {
         let Some(Secret(tokens)) = Settings::read(context)?.tokens else {
             let is_empty = context.keys().any(|key| key == KEY);
-            return if is_empty { Err(context.error(KEY, "is empty; give a token, or remove the key to let anyone send")) } else { Ok(None) };
+            return if is_empty {
+                Err(context.error(KEY, "is empty; give a token, or remove the key to let anyone send"))
+            } else {
+                Ok(None)
+            };
         };
         if tokens.split_whitespace().any(|token| token.eq_ignore_ascii_case("bearer")) {
             return Err(context.error(KEY, "must be the token alone, without the word `Bearer`"));
         }
-        let is_local = listen.host == "localhost" || listen.host.parse().is_ok_and(|host: std::net::IpAddr| host.is_loopback());
+        let is_local = listen.host == "localhost"
+            || listen.host.parse().is_ok_and(|host: std::net::IpAddr| host.is_loopback());
         if listen.tls.is_none() && !is_local {
             context.warn(KEY, "crosses the network in the clear; set `ssl = true`");
         }
@@ -40,8 +45,11 @@ impl BearerTokens {
     }
 
     pub fn admit(&self, headers: &HeaderMap) -> bool {
-        let given = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
-        given.is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case(b"Bearer ") && self.0.contains(&fingerprint(token.trim_ascii())))
+        let given =
+            headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
+        given.is_some_and(|(scheme, token)| {
+            scheme.eq_ignore_ascii_case(b"Bearer ") && self.0.contains(&fingerprint(token.trim_ascii()))
+        })
     }
 }
 

@@ -41,14 +41,10 @@ pub(super) struct Spilled {
 
 impl Overflow {
     /// Adds all of `bytes`, or none. The error says what to do.
-    pub fn append(
-        &self,
-        limits: &LimitSettings,
-        spilled: &mut Spilled,
-        bytes: &[u8],
-    ) -> Result<(), String> {
+    pub fn append(&self, limits: &LimitSettings, spilled: &mut Spilled, bytes: &[u8]) -> Result<(), String> {
         if spilled.len == 0 {
-            getrandom::fill(&mut spilled.key).map_err(|error| format!("no key could be drawn for it: {error}"))?;
+            getrandom::fill(&mut spilled.key)
+                .map_err(|error| format!("no key could be drawn for it: {error}"))?;
         }
         let mut encrypted = bytes.to_vec();
         spilled.apply_key(spilled.len, &mut encrypted);

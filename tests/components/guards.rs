@@ -187,14 +187,18 @@ fn a_filter_drops_what_it_rejects_by_default() {
 
 #[test]
 fn redact_masks_dead_letters_too_and_passes_nothing_that_it_cannot_search() {
-    let redact = ("redact", &[("patterns", "email"), ("action", "hash"), ("hashKey", "made up for the test")][..]);
+    let redact =
+        ("redact", &[("patterns", "email"), ("action", "hash"), ("hashKey", "made up for the test")][..]);
     let fails = ("regex_filter", &[("regex", HOPELESS)][..]);
     let rejects = ("json_filter", &[("deadLetterRejected", "true")][..]);
     let event = [Event::new(hopeless_text() + " a@example.com").with_header("to", "b@example.com")];
     let expected = run_chain(&[redact], &event).passed.remove(0);
     for chain in [[redact, fails], [fails, redact], [redact, rejects], [rejects, redact]] {
         let letter = run_chain(&chain, &event).dead.remove(0);
-        assert!(letter.body == expected.body && letter.headers.get("to") == expected.headers.get("to"), "{chain:?}");
+        assert!(
+            letter.body == expected.body && letter.headers.get("to") == expected.headers.get("to"),
+            "{chain:?}"
+        );
     }
     assert_dead_lettered(redact.0, redact.1, Event::new(*b"a\0@\0b\0.\0c\0c\0"), "cannot be searched");
 }

@@ -18,7 +18,9 @@ fn redacted(settings: Settings<'_>, mut event: Event) -> Event {
 /// What stands between « and » must give way to the mask, and all else must stay.
 #[track_caller]
 fn assert_masks(marked: &str) {
-    let expected = String::from_iter(marked.split(['«', '»']).enumerate().map(|(index, part)| if index % 2 == 0 { part } else { "#" }));
+    let expected = String::from_iter(
+        marked.split(['«', '»']).enumerate().map(|(index, part)| if index % 2 == 0 { part } else { "#" }),
+    );
     assert_eq!(text(redacted(ALL, Event::new(marked.replace(['«', '»'], ""))).body), expected);
 }
 
@@ -84,14 +86,17 @@ fn json_stays_valid_and_no_cut_of_it_shows_a_secret() {
         match rng.u8(..if depth == 0 { 4 } else { 8 }) {
             0 => json!(rng.choice(["", "\\", "\"{\"", "é\n]", "4111111111111111", "{\\\""])),
             1 => json!(rng.choice([0.5, -1e300, 4111111111111111.0])),
-            2 => json!({ "password": rng.choice([json!("SECRET"), json!({"a": ["SECRET"]}), json!("\\\"SECRET")]) }),
+            2 => {
+                json!({ "password": rng.choice([json!("SECRET"), json!({"a": ["SECRET"]}), json!("\\\"SECRET")]) })
+            }
             3 => json!(null),
             4 => json!({ "inner": draw(rng, depth - 1) }).to_string().into(),
             5 => json!([draw(rng, depth - 1), draw(rng, depth - 1)]),
             _ => json!({ "a\"": draw(rng, depth - 1), "b": draw(rng, depth - 1) }),
         }
     }
-    let redact = build(BUILT_IN, "redact", &[ALL, &[("mask", "\"\\")]].concat()[..], &Environment::new("i1")).unwrap();
+    let redact =
+        build(BUILT_IN, "redact", &[ALL, &[("mask", "\"\\")]].concat()[..], &Environment::new("i1")).unwrap();
     for seed in 0..300 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let json = json!({ "top": draw(rng, 4) }).to_string().into_bytes();
@@ -100,7 +105,10 @@ fn json_stays_valid_and_no_cut_of_it_shows_a_secret() {
             assert!(redact.intercept(&mut event));
             let result = String::from_utf8_lossy(&event.body);
             assert!(!result.contains("SECRET"), "seed {seed}: {result}");
-            assert!(len < json.len() || serde_json::from_str::<Value>(&result).is_ok(), "seed {seed}: {result}");
+            assert!(
+                len < json.len() || serde_json::from_str::<Value>(&result).is_ok(),
+                "seed {seed}: {result}"
+            );
         }
     }
 }

@@ -17,7 +17,8 @@ fn cri(lines: &[&str]) -> String {
 }
 
 fn with_streams(events: Vec<Event>) -> Vec<String> {
-    let show = |event: Event| format!("{} {}", event.headers.get("stream").unwrap_or("none"), text(&event.body));
+    let show =
+        |event: Event| format!("{} {}", event.headers.get("stream").unwrap_or("none"), text(&event.body));
     events.into_iter().map(show).collect()
 }
 
@@ -30,8 +31,13 @@ fn both_formats_give_the_same_events() {
 {"log":"\\\n","stream":"stdout","time":"2027-01-04T12:00:02Z"}
 {"log":"\n","stream":"stdout","time":"2027-01-04T12:00:03.004999Z"}
 "#;
-    let expected = [("é", "stderr", "1799064001000"), ("a \"\r\\", "stdout", "1799064000100"), ("", "stdout", "1799064003004")];
-    let expected = expected.map(|(body, stream, time)| event(body, &[("stream", stream), ("timestamp", time)]));
+    let expected = [
+        ("é", "stderr", "1799064001000"),
+        ("a \"\r\\", "stdout", "1799064000100"),
+        ("", "stdout", "1799064003004"),
+    ];
+    let expected =
+        expected.map(|(body, stream, time)| event(body, &[("stream", stream), ("timestamp", time)]));
     for log in [cri, docker] {
         let mut rig = Rig::taildir("a", &[CONTAINER]);
         rig.write("a", log);
@@ -43,17 +49,28 @@ fn both_formats_give_the_same_events() {
 fn what_is_in_neither_format_passes_as_it_is() {
     let mut rig = Rig::taildir("a", &[CONTAINER]);
     let docker = format!(r#"{{"log":"b\n","stream":"stdout","attrs":{{"team":"x"}},"time":"{TIME}"}}"#);
-    rig.write("a", cri(&["out P a", "err P x"]) + "{\"log\":1}\r\n" + &docker + "\n" + &cri(&["err F y", "in F z"]));
+    rig.write(
+        "a",
+        cri(&["out P a", "err P x"]) + "{\"log\":1}\r\n" + &docker + "\n" + &cri(&["err F y", "in F z"]),
+    );
     let events = rig.events();
-    assert_eq!(Vec::from_iter(events.iter().map(|event| event.headers.get("attrs")))[1..4], [None, Some(r#"{"team":"x"}"#), None]);
-    assert_eq!(with_streams(events), ["stdout a", "none {\"log\":1}", "stdout b", "stderr xy", &format!("none {TIME} stdin F z")]);
+    assert_eq!(
+        Vec::from_iter(events.iter().map(|event| event.headers.get("attrs")))[1..4],
+        [None, Some(r#"{"team":"x"}"#), None]
+    );
+    assert_eq!(
+        with_streams(events),
+        ["stdout a", "none {\"log\":1}", "stdout b", "stderr xy", &format!("none {TIME} stdin F z")]
+    );
 }
 
 #[test]
 fn the_path_names_the_container() {
     let link = format!("containers/web-7d_shop_init-db-{}.log", "0f".repeat(32));
     let names = Some("shop web-7d init-db");
-    for (path, expected) in [("pods/shop_web-7d_0a-1b/init-db/3.log", names), (&link, names), ("a_b_c/d/app.log", None)] {
+    for (path, expected) in
+        [("pods/shop_web-7d_0a-1b/init-db/3.log", names), (&link, names), ("a_b_c/d/app.log", None)]
+    {
         let mut rig = Rig::taildir("**/.*[.]log", &[CONTAINER]);
         rig.append(path, cri(&["out F a"]));
         let headers = rig.events().remove(0).headers;
@@ -76,7 +93,10 @@ fn a_line_waits_for_its_last_part_and_the_other_stream_does_not() {
 #[test]
 fn a_line_waits_only_so_long_behind_the_other_stream() {
     let (mut rig, other) = (Rig::taildir("a", &[CONTAINER]), format!("err F {}", "x".repeat(300_000)));
-    rig.append("a", cri(&["out P a", &other, &other, &other, "out P b", &other, &other, &other, &other, "out F c"]));
+    rig.append(
+        "a",
+        cri(&["out P a", &other, &other, &other, "out P b", &other, &other, &other, &other, "out F c"]),
+    );
     let lengths = Vec::from_iter(rig.bodies().iter().map(|body| body.len().min(9)));
     assert_eq!(lengths, [9, 9, 9, 9, 9, 9, 9, 2, 1]);
 }
@@ -98,7 +118,12 @@ fn lines_that_were_sent_ahead_of_the_position_are_synced_first() {
     rig.append("a", cri(&["err F x"]));
     rig.poll();
     let len = rig.disk.read("/in/a").unwrap().len();
-    let survives = |variant| rig.disk.image(logchute::fs::sim::Crash::PowerCut, variant).read("/in/a").map_or(len, |bytes| bytes.len());
+    let survives = |variant| {
+        rig.disk
+            .image(logchute::fs::sim::Crash::PowerCut, variant)
+            .read("/in/a")
+            .map_or(len, |bytes| bytes.len())
+    };
     assert!(rig.take().len() == 1 && (0..20).all(|variant| survives(variant) == len));
 }
 
@@ -109,7 +134,8 @@ fn pods_that_come_and_go_leave_nothing_behind() {
     let watches = rig.watches();
     for wave in 0..3 {
         let pods = Vec::from_iter((0..20).map(|pod| format!("in/ns_pod-{wave}-{pod}_uid")));
-        pods.iter().for_each(|pod| rig.append(&format!("{pod}/c/0.log"), cri(&[&format!("out F {pod:.<2000}")])));
+        pods.iter()
+            .for_each(|pod| rig.append(&format!("{pod}/c/0.log"), cri(&[&format!("out F {pod:.<2000}")])));
         // No time passes, so only the system's hints can bring them.
         let mut read = 0;
         wait_until("the new pods have been read", || {

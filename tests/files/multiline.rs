@@ -94,7 +94,9 @@ fn line_ends_marks_and_character_sets_change_nothing() {
     let text = "ä1\r\n at 1\r\nb\r\n";
     let utf_16 = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes));
     let latin_1 = Vec::from_iter(text.chars().map(|character| character as u8));
-    for (charset, bytes) in [("UTF-8", format!("\u{feff}{text}").into()), ("UTF-8", utf_16), ("ISO-8859-1", latin_1)] {
+    for (charset, bytes) in
+        [("UTF-8", format!("\u{feff}{text}").into()), ("UTF-8", utf_16), ("ISO-8859-1", latin_1)]
+    {
         let mut rig = Rig::taildir("a", &[("multiline.start", "^[äb]"), ("inputCharset", charset)]);
         rig.write("a", bytes);
         assert_eq!(rig.bodies_after(2), ["ä1\n at 1", "b"]);
@@ -130,7 +132,10 @@ fn a_record_waits_for_a_line_that_its_writer_has_only_begun() {
 fn a_long_record_goes_on_in_the_next_event() {
     let mut rig = Rig::taildir("a", &[UNINDENTED, ("multiline.maxBytes", "9"), ("byteOffsetHeader", "true")]);
     rig.append("a", "one\n at 1\n at 2\n at a long line\n at 4\ntwo\n");
-    let found = rig.events().into_iter().map(|event| (event.headers.get("byteoffset").unwrap().to_owned(), event.body));
+    let found = rig
+        .events()
+        .into_iter()
+        .map(|event| (event.headers.get("byteoffset").unwrap().to_owned(), event.body));
     let expected = [("0", "one\n at 1"), ("10", " at 2"), ("16", " at a long line"), ("32", " at 4")];
     assert_eq!(Vec::from_iter(found), expected.map(|(offset, body)| (offset.to_owned(), body.into())));
 }
@@ -170,7 +175,8 @@ fn exec_gives_a_held_record_at_the_timeout_or_when_its_command_ends() {
     // `cat` waits for input that never comes.
     for (timeout, ending) in [("100", "; cat"), ("3600000", "")] {
         let command = format!(r"printf 'one\n at 1\ntwo\n at 1\n'{ending}");
-        let settings = [("shell", "/bin/sh -c"), ("command", &command), UNINDENTED, ("multiline.timeout", timeout)];
+        let settings =
+            [("shell", "/bin/sh -c"), ("command", &command), UNINDENTED, ("multiline.timeout", timeout)];
         let mut exec = PolledSource::start("exec", &settings[..]).unwrap();
         exec.poll_until(|exec| exec.bodies().len() == 2).unwrap();
         assert_eq!(exec.bodies(), [r"one\n at 1", r"two\n at 1"]);
@@ -184,7 +190,8 @@ fn settings_that_cannot_be_honoured_are_refused() {
         ("taildir", "multiline.maxBytes", "0", "from 1 to"),
         ("spooldir", "deserializer", "avro", "only with the `line` deserializer"),
     ] {
-        let settings = [("filegroups", "g"), ("filegroups.g", "/in/a"), ("spoolDir", "/in"), UNINDENTED, (key, value)];
+        let settings =
+            [("filegroups", "g"), ("filegroups.g", "/in/a"), ("spoolDir", "/in"), UNINDENTED, (key, value)];
         let error = source_error(kind, &settings[..]);
         assert!(error.contains(expected), "{error}");
     }

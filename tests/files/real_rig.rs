@@ -125,7 +125,9 @@ impl RealRig {
     /// How many folders are watched by the watcher that has `in` among them.
     pub fn watches(&self) -> usize {
         let mark = format!(" ino:{:x} ", RealFs.metadata(&self.path("in")).unwrap().id.inode);
-        let all = fs::read_dir("/proc/self/fdinfo").unwrap().filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+        let all = fs::read_dir("/proc/self/fdinfo")
+            .unwrap()
+            .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
         let mut ours = all.filter(|info| info.contains("inotify") && info.contains(&mark));
         ours.next().unwrap().matches("inotify wd:").count()
     }

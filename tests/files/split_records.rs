@@ -22,9 +22,12 @@ fn draw(rng: &mut Rng, format: Format, is_multiline: bool) -> (Vec<Line>, [Vec<S
         let stream = if format == Format::Plain { 0 } else { rng.usize(..2) };
         if waiting[stream].is_empty() && lines.len() < 80 {
             let (name, count) = (format!("r{}", lines.len()), if is_multiline { rng.usize(1..4) } else { 1 });
-            let record = Vec::from_iter((0..count).map(|line| format!("{}{name} {}", " ".repeat(line), ".".repeat(rng.usize(..90)))));
+            let record = Vec::from_iter(
+                (0..count).map(|line| format!("{}{name} {}", " ".repeat(line), ".".repeat(rng.usize(..90)))),
+            );
             for line in record.iter().rev() {
-                let cuts = (0..line.len()).filter(|at| *at == 0 || format != Format::Plain && rng.u8(..40) == 0);
+                let cuts =
+                    (0..line.len()).filter(|at| *at == 0 || format != Format::Plain && rng.u8(..40) == 0);
                 let mut rest = line.as_str();
                 for (index, cut) in Vec::from_iter(cuts).into_iter().rev().enumerate() {
                     waiting[stream].push((rest[cut..].to_owned(), index == 0));
@@ -38,7 +41,10 @@ fn draw(rng: &mut Rng, format: Format, is_multiline: bool) -> (Vec<Line>, [Vec<S
         let line = match format {
             Format::Plain => part,
             Format::Cri => format!("{time} {name} {} {part}", if is_last { 'F' } else { 'P' }),
-            Format::Docker => format!(r#"{{"log":"{part}{}","stream":"{name}","time":"{time}"}}"#, if is_last { r"\n" } else { "" }),
+            Format::Docker => format!(
+                r#"{{"log":"{part}{}","stream":"{name}","time":"{time}"}}"#,
+                if is_last { r"\n" } else { "" }
+            ),
         };
         lines.push((line + "\n", waiting.iter().filter(|parts| !parts.is_empty()).count()));
     }
@@ -50,7 +56,12 @@ fn run(seed: u64) {
     let format = [Format::Plain, Format::Cri, Format::Docker][rng.usize(..3)];
     let is_multiline = format == Format::Plain || rng.bool();
     let mut settings = vec![("lineFormat", if format == Format::Plain { "plain" } else { "container" })];
-    settings.extend(is_multiline.then_some([("multiline.start", "^r"), ("multiline.timeout", "5000")]).into_iter().flatten());
+    settings.extend(
+        is_multiline
+            .then_some([("multiline.start", "^r"), ("multiline.timeout", "5000")])
+            .into_iter()
+            .flatten(),
+    );
     settings.extend(rng.bool().then_some(("batchSize", "1")));
     let mut rig = Rig::taildir("0[.]log", &settings);
     rig.channel = memory_channel(rng.u64(4..20));

@@ -27,9 +27,12 @@ fn folders_that_appear_later_are_followed_with_their_generations() {
 #[test]
 fn the_first_group_that_fits_gives_the_headers() {
     let mut rig = Rig::taildir("*/a", &[]);
-    let groups = [("filegroups.one", "/in/x/a"), ("filegroups.any", "/in/*/.*"), ("filegroups.two", "/in/y/a")];
+    let groups =
+        [("filegroups.one", "/in/x/a"), ("filegroups.any", "/in/*/.*"), ("filegroups.two", "/in/y/a")];
     let headers = [("headers.one.g", "1"), ("headers.any.g", "*"), ("headers.two.g", "2")];
-    rig.reconfigure(&[&[("filegroups", "one any two"), ("positionFile", "/p")][..], &groups, &headers].concat());
+    rig.reconfigure(
+        &[&[("filegroups", "one any two"), ("positionFile", "/p")][..], &groups, &headers].concat(),
+    );
     ["x/a", "y/a"].into_iter().for_each(|name| rig.append(name, format!("{name}\n")));
     assert_eq!(Vec::from_iter(rig.events().iter().map(|event| event.headers.get("g").unwrap())), ["1", "*"]);
 }
@@ -65,7 +68,8 @@ fn links_to_folders_repeat_nothing_even_in_a_circle() {
 #[test]
 fn wildcards_that_mean_nothing_are_refused() {
     for (dir, expected) in [("a**", "must stand alone"), ("*/..", "`..` after")] {
-        let error = source_error("taildir", &[("filegroups", "g"), ("filegroups.g", &format!("/in/{dir}/a"))][..]);
+        let error =
+            source_error("taildir", &[("filegroups", "g"), ("filegroups.g", &format!("/in/{dir}/a"))][..]);
         assert!(error.contains(expected), "{error}");
     }
 }

@@ -172,14 +172,25 @@ fn a_missing_handler_and_jettys_own_client_auth_are_refused() {
 
 #[test]
 fn plain_records_become_bodies_as_they_were_written() {
-    let records = [r#"{"date":1.50,"log":"a\nb"}"#, r#"{"body":"x","level":3}"#, "{}", r#"{"headers":[],"body":"x","path":"/"}"#];
+    let records = [
+        r#"{"date":1.50,"log":"a\nb"}"#,
+        r#"{"body":"x","level":3}"#,
+        "{}",
+        r#"{"headers":[],"body":"x","path":"/"}"#,
+    ];
     let flumes = r#"{"headers":{"k":"v"},"body":"text"}"#;
-    for (handler, last) in [("json", Event::new("text").with_header("k", "v")), ("records", Event::new(flumes))] {
+    for (handler, last) in
+        [("json", Event::new("text").with_header("k", "v")), ("records", Event::new(flumes))]
+    {
         let all = [&records[..], &[flumes]].concat();
         for body in [format!("[{}]", all.join(",\n")), all.join("\r\n") + "\n\n", all.concat()] {
             let source = Listener::start("http", &format!("handler = {handler}"));
             assert_eq!(post(&source, "/", "", &body).0, 200);
-            assert_eq!(source.events(), [&records.map(Event::new)[..], std::slice::from_ref(&last)].concat(), "{body}");
+            assert_eq!(
+                source.events(),
+                [&records.map(Event::new)[..], std::slice::from_ref(&last)].concat(),
+                "{body}"
+            );
         }
     }
     let source = Listener::start("http", "");
@@ -193,7 +204,9 @@ fn plain_records_become_bodies_as_they_were_written() {
 #[test]
 fn a_token_is_demanded_before_anything_else() {
     let source = Listener::start("http", "bearerToken = old new");
-    for (header, expected) in [("Bearer new", 200), ("bearer  old", 200), ("Bearer ne", 401), ("Basic  new", 401), ("Bearer ", 401)] {
+    for (header, expected) in
+        [("Bearer new", 200), ("bearer  old", 200), ("Bearer ne", 401), ("Basic  new", 401), ("Bearer ", 401)]
+    {
         assert_eq!(post(&source, "/", &format!("Authorization: {header}\r\n"), "{}").0, expected, "{header}");
     }
     let answer = text(source.exchange(b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 999999999999\r\n\r\n"));

@@ -218,7 +218,10 @@ impl Summary {
              over {commits} commits in {seconds:.1} s"
         )];
         if *runs > 0 {
-            lines.push(format!("{} led to {distinct_states} distinct states of the disk.", cli::count(*runs, "run")));
+            lines.push(format!(
+                "{} led to {distinct_states} distinct states of the disk.",
+                cli::count(*runs, "run")
+            ));
         }
         for (title, counts) in [("Situations", &report.situations), ("Recovery decisions", &report.decisions)]
         {

@@ -81,7 +81,9 @@ pub struct Arguments {
 
 fn parse_pattern(text: &str) -> Result<String, &'static str> {
     match text {
-        _ if text.contains([',', '{', '[', '?']) => Err("only * is a wildcard; give --ignore once for each pattern"),
+        _ if text.contains([',', '{', '[', '?']) => {
+            Err("only * is a wildcard; give --ignore once for each pattern")
+        }
         _ if text.starts_with('/') => Err("a path begins inside {output}, without a /"),
         _ => Ok(text.to_owned()),
     }
@@ -149,7 +151,10 @@ impl Summary<'_> {
         )];
         lines.extend(outcome.output.iter().flat_map(table));
         if *exits > 0 {
-            lines.push(format!("The command ended by itself, and was started again: {}.", count(*exits, "time")));
+            lines.push(format!(
+                "The command ended by itself, and was started again: {}.",
+                count(*exits, "time")
+            ));
         }
         if outcome.stalled {
             lines.push(format!(
@@ -169,7 +174,9 @@ impl Summary<'_> {
             lines.extend(outcome.last_words.iter().map(|line| format!("    {line}")));
         }
         lines.push(match (&outcome.inconclusive, &outcome.output) {
-            (Some(trouble), _) => format!("The test proves nothing: {trouble}.{}", self.advice(trouble, pipeline)),
+            (Some(trouble), _) => {
+                format!("The test proves nothing: {trouble}.{}", self.advice(trouble, pipeline))
+            }
             (None, None) => "Interrupted, so the output was not judged.".into(),
             _ if outcome.broken.is_empty() => format!("No violation of {}.", names(self.promises)),
             _ => format!("VIOLATION of {}.", names(&outcome.broken)),

@@ -84,7 +84,8 @@ impl Group {
         // In case it has moved to another group.
         self.leader.kill().at("kill", Path::new("the command"))?;
         self.leader.wait().and(self.keeper.wait()).at("wait for", Path::new("the command"))?;
-        let escaped = survivors(FOLLOWING, |process| Ok(strays.contains(&process.id) || self.has_mark(process)?))?;
+        let escaped =
+            survivors(FOLLOWING, |process| Ok(strays.contains(&process.id) || self.has_mark(process)?))?;
         let names = Vec::from_iter(escaped.iter().map(|Process { id, name, .. }| format!("{id} ({name})")));
         if names.is_empty() { Ok(()) } else { Err(Trouble::Escaped(names).into()) }
     }
@@ -114,7 +115,10 @@ struct Process {
 }
 
 /// Waits for such processes to end, and gives those that have not.
-fn survivors(limit: Duration, is_meant: impl Fn(&Process) -> Result<bool, FileError>) -> Result<Vec<Process>, FileError> {
+fn survivors(
+    limit: Duration,
+    is_meant: impl Fn(&Process) -> Result<bool, FileError>,
+) -> Result<Vec<Process>, FileError> {
     let started = Instant::now();
     loop {
         let mut found = Vec::new();

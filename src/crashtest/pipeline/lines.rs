@@ -78,7 +78,8 @@ impl Lines {
 /// Whether the text begins as a JSON object does, or as a cut one with another behind it, and is none.
 fn is_broken_json(text: &[u8]) -> bool {
     let object = text.trim_ascii_end().strip_suffix(b",").unwrap_or(text);
-    (text.starts_with(b"{\"") || text.starts_with(b"{{\"")) && serde_json::from_slice::<IgnoredAny>(object).is_err()
+    (text.starts_with(b"{\"") || text.starts_with(b"{{\""))
+        && serde_json::from_slice::<IgnoredAny>(object).is_err()
 }
 
 /// A set of line numbers, at one bit for each line that was fed.

@@ -24,7 +24,9 @@ impl Value for Fields {
         let field = |name: &str| {
             let path = name.strip_prefix("$.").unwrap_or(name);
             if path.contains(['*', '[', '"', '\'']) || path.split('.').any(str::is_empty) {
-                return Err(format!("`{name}` is not a name such as `password` or `user.ssn`; arrays need no index"));
+                return Err(format!(
+                    "`{name}` is not a name such as `password` or `user.ssn`; arrays need no index"
+                ));
             }
             Ok(format!(".{}", path.to_ascii_lowercase()).into_bytes())
         };
@@ -36,7 +38,9 @@ impl Value for Fields {
 
 impl Fields {
     fn has(&self, path: &[u8]) -> bool {
-        self.0.iter().any(|field| path.len().checked_sub(field.len()).is_some_and(|at| path[at..].eq_ignore_ascii_case(field)))
+        self.0.iter().any(|field| {
+            path.len().checked_sub(field.len()).is_some_and(|at| path[at..].eq_ignore_ascii_case(field))
+        })
     }
 
     pub fn has_header(&self, key: &str) -> bool {
@@ -49,7 +53,8 @@ impl Redactor {
     pub(super) fn redact_text(&self, text: &[u8], nesting: usize) -> Option<Vec<u8>> {
         let (mut edit, mut at) = (Edit::of(text), 0);
         // An object is found wherever it begins. Other values are JSON only if they are the whole text.
-        let is_other_value = !text.starts_with(b"{") && (nesting == 0 || text.starts_with(b"[")) && is_json(text);
+        let is_other_value =
+            !text.starts_with(b"{") && (nesting == 0 || text.starts_with(b"[")) && is_json(text);
         if is_other_value {
             at = self.redact_json(&mut edit, if text.starts_with(BOM) { BOM.len() } else { 0 }, nesting);
         }
@@ -75,7 +80,9 @@ impl Redactor {
                 b'"' => {
                     let contents = contents(&text[token.clone()]);
                     let redacted = match contents {
-                        Cow::Owned(_) if nesting >= MAX_NESTING => Some(self.substitute(&contents).into_bytes()),
+                        Cow::Owned(_) if nesting >= MAX_NESTING => {
+                            Some(self.substitute(&contents).into_bytes())
+                        }
                         Cow::Borrowed(_) => self.without_patterns(&contents),
                         Cow::Owned(_) => self.redact_text(&contents, nesting + 1),
                     };
@@ -93,7 +100,10 @@ impl Redactor {
                         }
                     }
                 }
-                _ => self.without_patterns(&text[token.clone()]).iter().for_each(|it| edit.replace(token.clone(), &quoted(it))),
+                _ => self
+                    .without_patterns(&text[token.clone()])
+                    .iter()
+                    .for_each(|it| edit.replace(token.clone(), &quoted(it))),
             }
             if open.is_empty() {
                 return at;
@@ -105,7 +115,9 @@ impl Redactor {
     /// Takes out the whole value at `at`, unless it is `null`, and says where it ends.
     fn redact_value(&self, edit: &mut Edit<'_>, at: usize) -> usize {
         let text = edit.text;
-        let Some(first) = next_token(text, at).filter(|first| !b",}]".contains(&text[first.start])) else { return at };
+        let Some(first) = next_token(text, at).filter(|first| !b",}]".contains(&text[first.start])) else {
+            return at;
+        };
         let (mut end, mut depth) = (first.start, 0);
         while let Some(token) = next_token(text, end) {
             end = token.end;
@@ -113,7 +125,8 @@ impl Redactor {
                 end -= 1;
                 continue;
             }
-            depth += i64::from(b"{[".contains(&text[token.start])) - i64::from(b"}]".contains(&text[token.start]));
+            depth +=
+                i64::from(b"{[".contains(&text[token.start])) - i64::from(b"}]".contains(&text[token.start]));
             if depth == 0 {
                 break;
             }
@@ -181,7 +194,11 @@ fn contents(string: &[u8]) -> Cow<'_, [u8]> {
     }
     let Ok(decoded) = serde_json::from_slice::<ByteBuf>(string) else {
         let mut bytes = inner.iter().copied().peekable();
-        let next = || bytes.next().map(|byte| bytes.next_if(|next| byte == b'\\' && b"\"\\".contains(next)).unwrap_or(byte));
+        let next = || {
+            bytes
+                .next()
+                .map(|byte| bytes.next_if(|next| byte == b'\\' && b"\"\\".contains(next)).unwrap_or(byte))
+        };
         return std::iter::from_fn(next).collect::<Vec<u8>>().into();
     };
     decoded.into_vec().into()

@@ -60,13 +60,21 @@ struct Redactor {
 }
 
 fn build(context: &Context, env: &Environment) -> Built {
-    let is_known = |key: &&str| *key == "type" || Settings::KEYS.iter().any(|known| known.names.contains(key));
+    let is_known =
+        |key: &&str| *key == "type" || Settings::KEYS.iter().any(|known| known.names.contains(key));
     if let Some(key) = context.keys().find(|key| !is_known(key)) {
         let known = Vec::from_iter(Settings::KEYS.iter().map(|key| key.names[0])).join("`, `");
-        return Err(context.error(key, format!("is not a key of `redact`, which has `{known}`; a slip here would leak secrets")));
+        return Err(context.error(
+            key,
+            format!("is not a key of `redact`, which has `{known}`; a slip here would leak secrets"),
+        ));
     }
     let Settings { fields, patterns, action, mask, key } = Settings::read(context)?;
-    let names = patterns.iter().flat_map(|words| &words.0).flat_map(|word| word.split(',')).filter(|name| !name.is_empty());
+    let names = patterns
+        .iter()
+        .flat_map(|words| &words.0)
+        .flat_map(|word| word.split(','))
+        .filter(|name| !name.is_empty());
     let patterns: Result<Vec<_>, _> = names.map(|name| choose(name, Pattern::CHOICES)).collect();
     let patterns = patterns.map_err(|cause| context.error("patterns", cause))?;
     if fields.is_none() && patterns.is_empty() {
@@ -74,8 +82,12 @@ fn build(context: &Context, env: &Environment) -> Built {
     }
     let key = match (action, key) {
         (Action::Mask, None) => None,
-        (Action::Mask, Some(_)) => return Err(context.error("action", "must be `hash`, since `hashKey` is set")),
-        (Action::Hash, Some(Secret(key))) if key.len() >= MIN_KEY_BYTES => Some(hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes())),
+        (Action::Mask, Some(_)) => {
+            return Err(context.error("action", "must be `hash`, since `hashKey` is set"));
+        }
+        (Action::Hash, Some(Secret(key))) if key.len() >= MIN_KEY_BYTES => {
+            Some(hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()))
+        }
         (Action::Hash, _) => {
             let why = "without a secret key, anyone could find a card number by trying them all";
             return Err(context.error("hashKey", format!("must have {MIN_KEY_BYTES} bytes or more: {why}")));
@@ -98,7 +110,9 @@ impl Redactor {
             true => Some(self.substitute_field(value.as_bytes())),
             false => Some(String::from_utf8_lossy(&self.redact_text(value.as_bytes(), 0)?).into_owned()),
         };
-        let edits = Vec::from_iter(event.headers.view().iter().filter_map(|(key, old)| Some((key, value(key, old)?))));
+        let edits = Vec::from_iter(
+            event.headers.view().iter().filter_map(|(key, old)| Some((key, value(key, old)?))),
+        );
         let has_edits = !edits.is_empty();
         if has_edits {
             let edited = edits.iter().map(|(key, value)| (*key, value.as_str()));
@@ -111,7 +125,10 @@ impl Redactor {
 
 /// Not so UTF-16 and archives, in which no search would find anything.
 fn is_text(body: &[u8]) -> bool {
-    let is_utf_16 = matches!(body, [0xfe, 0xff, ..] | [0xff, 0xfe, ..] | [0, 1..=255, 0, 1..=255, ..] | [1..=255, 0, 1..=255, 0, ..]);
+    let is_utf_16 = matches!(
+        body,
+        [0xfe, 0xff, ..] | [0xff, 0xfe, ..] | [0, 1..=255, 0, 1..=255, ..] | [1..=255, 0, 1..=255, 0, ..]
+    );
     !is_utf_16 && !is_compressed(body)
 }
 
@@ -122,7 +139,10 @@ impl Interceptor for Redactor {
 
     fn decide(&self, event: &mut Event) -> Verdict {
         if !is_text(&event.body) {
-            return Verdict::DeadLetter("the body is compressed or in UTF-16, and cannot be searched; have the source convert it".into());
+            return Verdict::DeadLetter(
+                "the body is compressed or in UTF-16, and cannot be searched; have the source convert it"
+                    .into(),
+            );
         }
         if self.redact(event) {
             self.changed.add(1);

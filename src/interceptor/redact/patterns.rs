@@ -102,7 +102,8 @@ fn end_of_groups(text: &[u8], start: usize) -> Option<usize> {
     digits[..4].copy_from_slice(&text[start..end]);
     while text.get(end) == Some(&separator)
         && let group = digits_at(text, end + 1)
-        && let Some(room) = digits.get_mut(count..count + group.len()).filter(|_| (1..=6).contains(&group.len()))
+        && let Some(room) =
+            digits.get_mut(count..count + group.len()).filter(|_| (1..=6).contains(&group.len()))
     {
         room.copy_from_slice(group);
         (count, end) = (count + group.len(), end + 1 + group.len());
@@ -117,8 +118,15 @@ fn end_of_groups(text: &[u8], start: usize) -> Option<usize> {
 /// Whether a card network issues numbers with this start and length, and Luhn's check digit is right. One number in
 /// ten passes that check alone, times in milliseconds among them.
 fn is_card(digits: &[u8]) -> bool {
-    let is_issued = matches!((digits, digits.len()), ([b'2', b'2'..=b'7', ..], 16) | ([b'3', ..], 14..=16 | 19) | ([b'4', ..], 13 | 16 | 19) | ([b'5' | b'6', ..] | [b'8', b'1' | b'2', ..], 16..=19));
-    let weighted = digits.iter().rev().enumerate().map(|(place, digit)| u32::from(digit - b'0') << (place % 2));
+    let is_issued = matches!(
+        (digits, digits.len()),
+        ([b'2', b'2'..=b'7', ..], 16)
+            | ([b'3', ..], 14..=16 | 19)
+            | ([b'4', ..], 13 | 16 | 19)
+            | ([b'5' | b'6', ..] | [b'8', b'1' | b'2', ..], 16..=19)
+    );
+    let weighted =
+        digits.iter().rev().enumerate().map(|(place, digit)| u32::from(digit - b'0') << (place % 2));
     is_issued && weighted.map(|value| value / 10 + value % 10).sum::<u32>() % 10 == 0
 }
 
@@ -133,7 +141,10 @@ fn find_email(text: &[u8], from: usize) -> Option<Range<usize>> {
         let in_local = |byte: &&u8| is_letter_or_digit(byte) || b"._%+-'".contains(byte);
         let mut start = at - text[from..at].iter().rev().take(MAX_LOCAL_BYTES).take_while(in_local).count();
         // A quote or a dash before it is not its own, and no character is cut in two.
-        start += text[start..at].iter().take_while(|byte| matches!(byte, b'\'' | b'-' | b'.' | 0x80..0xc0)).count();
+        start += text[start..at]
+            .iter()
+            .take_while(|byte| matches!(byte, b'\'' | b'-' | b'.' | 0x80..0xc0))
+            .count();
         (start < at).then_some(start..end)
     })
 }

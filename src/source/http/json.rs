@@ -15,7 +15,12 @@ use crate::json::{self, Object};
 use crate::net::MAX_REQUEST_EVENTS;
 use crate::source::reading::{Charset, DecodeErrorPolicy, LineFormat};
 
-pub(super) fn events(body: &[u8], charset: Charset, shapes: Shapes, batch: &mut Batch) -> Result<(), Refusal> {
+pub(super) fn events(
+    body: &[u8],
+    charset: Charset,
+    shapes: Shapes,
+    batch: &mut Batch,
+) -> Result<(), Refusal> {
     let (format, mark_len) = LineFormat { input: charset, ..LineFormat::default() }.after_mark(body);
     let mut decoded = String::new();
     let text = match format.input {
@@ -26,7 +31,8 @@ pub(super) fn events(body: &[u8], charset: Charset, shapes: Shapes, batch: &mut 
         text.ok_or_else(|| Refusal::bad(format_args!("the body is not valid {}", format.input.name())))?;
     // As in Flume, a sender that asks for UTF-16 has its bodies stored in that.
     let stored_as = Some(charset).filter(|charset| charset.name().starts_with("UTF-16"));
-    let mut objects = Objects { batch, shapes, stored_as, headers: HeaderBuf::new(), body: Vec::new(), outcome: Ok(()) };
+    let mut objects =
+        Objects { batch, shapes, stored_as, headers: HeaderBuf::new(), body: Vec::new(), outcome: Ok(()) };
     let read = objects.read(text).or_else(|strict| {
         if !strict.is_syntax || shapes == Shapes::Records || !text.trim_start().starts_with('[') {
             return Err(strict);
@@ -128,7 +134,10 @@ impl Objects<'_> {
         };
         let mut encoded = Vec::new();
         self.stored_as.inspect(|charset| _ = charset.encode(text, &mut encoded));
-        let event = EventRef { headers: self.headers.view(), body: self.stored_as.map_or(text.as_bytes(), |_| &encoded) };
+        let event = EventRef {
+            headers: self.headers.view(),
+            body: self.stored_as.map_or(text.as_bytes(), |_| &encoded),
+        };
         let (count, limit) = (self.batch.len() as u64 + 1, MAX_REQUEST_EVENTS as u64);
         self.outcome = std::mem::replace(&mut self.outcome, Ok(()))
             .and_then(|()| check_event_size(event))
@@ -168,7 +177,8 @@ fn as_event(json: &str) -> Option<Option<(Pairs<'_>, Text<'_>)>> {
     let event = || {
         let headers = Pairs::deserialize(members.get("headers")?).ok()?;
         let body = Text::deserialize(members.get("body")?).ok()?;
-        let others = others().map(|(key, value)| (Text(key.clone()), Text(json::text(value).unwrap_or_default())));
+        let others =
+            others().map(|(key, value)| (Text(key.clone()), Text(json::text(value).unwrap_or_default())));
         Some((Pairs(others.chain(headers.0).collect()), body))
     };
     Some(event())

@@ -21,7 +21,8 @@ use crate::api::{ChannelError, Environment, Source, Stalls};
 use crate::config::{ConfigError, Context, Millis, SourceType};
 use crate::event::Batch;
 use crate::net::{
-    BearerTokens, Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, http, tcp_keys, tcp_source,
+    BearerTokens, Buffer, CloseReason, Connection, ListenConfig, Protocol, PutPool, ServerState, http,
+    tcp_keys, tcp_source,
 };
 use crate::plugin::{Cause, OrJava};
 use hyper::http::request::Parts;
@@ -113,7 +114,10 @@ impl Http {
     ) -> Result<(), Refusal> {
         let (head, incoming) = request.into_parts();
         if self.tokens.as_ref().is_some_and(|tokens| !tokens.admit(&head.headers)) {
-            return Err(Refusal(StatusCode::UNAUTHORIZED, "send the source's token as `Authorization: Bearer TOKEN`".into()));
+            return Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "send the source's token as `Authorization: Bearer TOKEN`".into(),
+            ));
         }
         if ![Method::POST, Method::GET].contains(&head.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "send events with POST".into()));

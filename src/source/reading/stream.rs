@@ -80,7 +80,9 @@ impl Lines {
                 }
                 Ok(Some(EventRef { body: format.body(event.body, &mut self.scratch)?, ..event }))
             }
-            Frame::Given(_) => unreachable!("a stream is read from its start, so no line has been given before"),
+            Frame::Given(_) => {
+                unreachable!("a stream is read from its start, so no line has been given before")
+            }
             // A line of the largest size may be followed by all but the last byte of CR LF.
             Frame::Wait(_) if bytes.len() < self.max_bytes.saturating_add(2 * format.unit()) => {
                 self.scanned = if self.skipping { 0 } else { bytes.len() };

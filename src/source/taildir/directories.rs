@@ -70,7 +70,10 @@ impl Walk<'_> {
         while let Some((dir, reached)) = waiting.pop() {
             if entered.len() >= MAX_FOLDERS {
                 let (root, advice) = (&pattern.root, "narrow the group's directory");
-                let problem = format!("more than {MAX_FOLDERS} folders below {} fit a file group; {advice}", root.display());
+                let problem = format!(
+                    "more than {MAX_FOLDERS} folders below {} fit a file group; {advice}",
+                    root.display()
+                );
                 self.problems.stall(&root.join("**"), problem);
                 self.found.unsearched.insert(root.clone());
                 break;
@@ -107,7 +110,8 @@ impl Walk<'_> {
         if pattern.goes_on(reached) {
             let mut names = environment.fs.list_folders(dir)?;
             names.sort_unstable();
-            waiting.extend(names.into_iter().rev().map(|name| (dir.join(&name), pattern.step(reached, &name))));
+            waiting
+                .extend(names.into_iter().rev().map(|name| (dir.join(&name), pattern.step(reached, &name))));
         }
         Ok(pattern.is_match(reached))
     }

@@ -27,7 +27,8 @@ impl Groups {
         let archive_dirs = settings.archive_dirs.iter().flat_map(|dirs| &dirs.0);
         let archive_dirs = archive_dirs.map(|dir| absolute(fs, dir.as_ref(), context, "archiveDirs"));
         let archive_dirs = archive_dirs.collect::<Result<_, _>>()?;
-        let mut groups = Self { patterns: BTreeMap::new(), wild: Vec::new(), headers: Vec::new(), archive_dirs };
+        let mut groups =
+            Self { patterns: BTreeMap::new(), wild: Vec::new(), headers: Vec::new(), archive_dirs };
         for (number, name) in settings.groups.0.iter().enumerate() {
             let key = format!("filegroups.{name}");
             let path = settings.patterns.0.get(name);
@@ -35,7 +36,11 @@ impl Groups {
             let (dir, pattern) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
             let pattern = compile(pattern).map_err(|cause| context.error(&key, cause))?;
             // The working directory is not the user's text, so a star in it is no wildcard.
-            let fixed = if dir.starts_with('/') { 0 } else { absolute(fs, "".as_ref(), context, &key)?.iter().count() };
+            let fixed = if dir.starts_with('/') {
+                0
+            } else {
+                absolute(fs, "".as_ref(), context, &key)?.iter().count()
+            };
             let dir = absolute(fs, dir.as_ref(), context, &key)?;
             let wildcards = DirPattern::parse(&dir, fixed).map_err(|cause| context.error(&key, cause))?;
             warn_if_missing(fs, wildcards.as_ref().map_or(&dir, |wildcards| &wildcards.root), context, &key);
@@ -98,7 +103,8 @@ impl Groups {
             })
         };
         let named = self.patterns.get(dir).into_iter().flatten().find(|(_, pattern)| matches(pattern));
-        let wild = self.wild.iter().find(|(_, _, wildcards, pattern)| wildcards.matches(dir) && matches(pattern));
+        let wild =
+            self.wild.iter().find(|(_, _, wildcards, pattern)| wildcards.matches(dir) && matches(pattern));
         named.map(|(number, _)| *number).into_iter().chain(wild.map(|(number, ..)| *number)).min()
     }
 

@@ -124,7 +124,8 @@ enum LineWrapping {
 }
 
 impl Choice for LineWrapping {
-    const CHOICES: &'static [(&'static str, Self)] = &[("plain", Self::Plain), ("container", Self::Container)];
+    const CHOICES: &'static [(&'static str, Self)] =
+        &[("plain", Self::Plain), ("container", Self::Container)];
 }
 
 /// All that stays the same from one start to the next.

@@ -82,7 +82,8 @@ pub(super) fn suffix_time(path: &Path, log: &Path) -> Option<Vec<u8>> {
     let plain = plain_path(path);
     let suffix = plain.file_name()?.as_bytes().strip_prefix(log.file_name()?.as_bytes())?.get(1..)?;
     let digits = Vec::from_iter(suffix.iter().copied().filter(u8::is_ascii_digit));
-    let is_year_first = suffix.starts_with(digits.get(..4)?) && matches!(digits[..], [b'2', b'0', _, _, b'0' | b'1', ..]);
+    let is_year_first =
+        suffix.starts_with(digits.get(..4)?) && matches!(digits[..], [b'2', b'0', _, _, b'0' | b'1', ..]);
     (is_generation(suffix) && is_year_first && digits.len() >= 8).then_some(digits)
 }
 

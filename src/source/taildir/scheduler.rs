@@ -21,7 +21,9 @@ use super::{Config, pods};
 use crate::api::{ChannelError, Intake};
 use crate::event::HeaderBuf;
 use crate::fs::{File, FileId};
-use crate::source::reading::{BatchWriter, FileReader, Input, LineFormat, ReadError, Stamp, UNTIL_THE_END, Unpacked};
+use crate::source::reading::{
+    BatchWriter, FileReader, Input, LineFormat, ReadError, Stamp, UNTIL_THE_END, Unpacked,
+};
 
 const TURNS_PER_POLL: usize = 256;
 const TURN_BYTES: u64 = 8 << 20;
@@ -56,7 +58,8 @@ impl Scheduler {
         let settings = &config.settings;
         let (input, on_error, max_chars) = (settings.charset, settings.on_error, settings.max_chars);
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
-        let reader = FileReader::new(&config.framer, format, "maxLineLength").with_offset_header(settings.offset_header);
+        let reader = FileReader::new(&config.framer, format, "maxLineLength")
+            .with_offset_header(settings.offset_header);
         let (config, (headers, round, turn, behind, archive, deadlines)) =
             (Arc::clone(config), Default::default());
         Self { config, reader, puts, headers, round, turn, behind, archive, deadlines, has_moved: true }
@@ -88,9 +91,17 @@ impl Scheduler {
     }
 
     /// Gives a step to the generation whose last record must come before `key`'s, and says whether `key` can have its own.
-    fn close_seam_before(&mut self, key: Key, state: &mut TailState, intake: &dyn Intake, now: Stamp) -> Result<bool, ChannelError> {
+    fn close_seam_before(
+        &mut self,
+        key: Key,
+        state: &mut TailState,
+        intake: &dyn Intake,
+        now: Stamp,
+    ) -> Result<bool, ChannelError> {
         let seam = self.config.framer.joins_lines().then(|| open_seam(&state.files, key)).flatten();
-        let Some((older, next)) = seam.filter(|(older, _)| !state.files[*older].is_packed) else { return Ok(true) };
+        let Some((older, next)) = seam.filter(|(older, _)| !state.files[*older].is_packed) else {
+            return Ok(true);
+        };
         let mut turn = self.new_turn(&state.files, older, now);
         let outcome = self.step(&mut turn, state, intake, now);
         let is_at_seam = matches!(outcome, Ok(Step::AtSeam));
@@ -144,7 +155,8 @@ impl Scheduler {
                 Some((unpacking, ..)) if *unpacking == key => false,
                 Some(_) if file.is_packed => true,
                 _ => {
-                    let needs_neighbours = file.position().offset == 0 || self.config.framer.joins_lines() && files.is_over(key);
+                    let needs_neighbours =
+                        file.position().offset == 0 || self.config.framer.joins_lines() && files.is_over(key);
                     needs_neighbours && archives.holds(&file.log, now)
                         || has_older(files, key)
                         || !self.behind.is_empty() && self.behind.contains(&series())
@@ -227,7 +239,9 @@ impl Scheduler {
             Ok((step, file.zeros.are_met()))
         };
         let outcome = match &mut next {
-            Some(next) => next.read_older(config, &mut self.reader, &mut input, &mut read, is_packed, &problems),
+            Some(next) => {
+                next.read_older(config, &mut self.reader, &mut input, &mut read, is_packed, &problems)
+            }
             None => read(&mut self.reader, &mut input).map(|(step, _)| step),
         };
         self.has_moved |= input.puts_left < turn.puts_left;

@@ -11,7 +11,9 @@ use super::files::{Files, Key};
 use super::tracked::TrackedFile;
 use super::zeros::Step;
 use crate::fs::File;
-use crate::source::reading::{Bookmark, FileReader, Input, Position, Problems, ReadError, Seam, Stamp, Successor};
+use crate::source::reading::{
+    Bookmark, FileReader, Input, Position, Problems, ReadError, Seam, Stamp, Successor,
+};
 
 /// The generation that the writer of `key` has moved on to, unless that has been begun.
 pub(super) fn successor(files: &Files, key: Key) -> Option<Key> {
@@ -26,7 +28,8 @@ pub(super) fn successor(files: &Files, key: Key) -> Option<Key> {
 /// An older generation than `key` whose last record, which it holds back, may go on in its successor. With it
 /// comes that successor, which may be `key`.
 pub(super) fn open_seam(files: &Files, key: Key) -> Option<(Key, Key)> {
-    let holds = |older: &Key| files[*older].hold.is_some() && files[*older].has_unread() && !files[*older].retry;
+    let holds =
+        |older: &Key| files[*older].hold.is_some() && files[*older].has_unread() && !files[*older].retry;
     let older = files.of_log(&files[key].log).take_while(|older| *older < key);
     older.filter(holds).find_map(|older| Some((older, successor(files, older)?)))
 }
@@ -75,7 +78,11 @@ impl NextGeneration {
             return Ok(step);
         }
         (input.quiet, input.at_end) = alone;
-        let seam = if has_met_zeros { Seam::Apart } else { self.read_seam(config, reader, input, older_is_packed, problems)? };
+        let seam = if has_met_zeros {
+            Seam::Apart
+        } else {
+            self.read_seam(config, reader, input, older_is_packed, problems)?
+        };
         match seam {
             Seam::Closed => Ok(Step::CaughtUp),
             Seam::Open => Ok(Step::AtSeam),
@@ -110,7 +117,9 @@ impl NextGeneration {
         let quiet = if has_grown { Duration::ZERO } else { config.now().distance(self.active) };
         input.quiet = input.quiet.min(quiet);
         // An empty successor has nothing to hold up, and the rest of a line may be in its writer's buffer.
-        input.at_end = older_is_packed || self.is_over || input.at_end && (self.len > 0 || input.quiet >= config.settings.idle_timeout.0);
+        input.at_end = older_is_packed
+            || self.is_over
+            || input.at_end && (self.len > 0 || input.quiet >= config.settings.idle_timeout.0);
         let Self { handle, path, bookmark, .. } = self;
         let mut sync = || {
             if config.settings.sync_input {

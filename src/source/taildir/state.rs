@@ -42,8 +42,20 @@ pub(super) struct Baseline {
 impl TailState {
     pub fn new(config: &Config) -> Self {
         let (folders, archives, recheck, postponed, unsynced, history_before, baseline) = Default::default();
-        let (files, directories, problems) = (Files::new(), Directories::default(), Problems::new(&config.environment));
-        Self { files, directories, folders, archives, problems, recheck, postponed, unsynced, history_before, baseline }
+        let (files, directories, problems) =
+            (Files::new(), Directories::default(), Problems::new(&config.environment));
+        Self {
+            files,
+            directories,
+            folders,
+            archives,
+            problems,
+            recheck,
+            postponed,
+            unsynced,
+            history_before,
+            baseline,
+        }
     }
 
     pub fn report_if_stuck(&mut self, key: Key) {

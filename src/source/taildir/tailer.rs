@@ -181,14 +181,16 @@ impl Tailer {
         let began = self.config.now();
         self.walk().everywhere();
         let config = &*self.config;
-        let unwatched = config.groups.named_directories().filter(|dir| !self.watcher.watch(dir, &config.environment));
+        let unwatched =
+            config.groups.named_directories().filter(|dir| !self.watcher.watch(dir, &config.environment));
         self.is_unwatched = unwatched.count() > 0 || self.state.directories.is_unwatched;
         self.watcher.sweep();
         DirScan::run(config, &mut self.state, changed, true);
         Timeouts::run(config, &mut self.state, &mut self.writers, began);
         // Longer with more files, to keep rescans under about 1% of a core.
         let TailState { files, directories, folders, .. } = &self.state;
-        let names = u32::try_from(files.iter().len() + directories.count + folders.cost()).unwrap_or(u32::MAX);
+        let names =
+            u32::try_from(files.iter().len() + directories.count + folders.cost()).unwrap_or(u32::MAX);
         let interval = Duration::from_micros(500).saturating_mul(names);
         self.rescan_interval = interval.clamp(Duration::from_millis(500), Duration::from_secs(5));
         self.rescanned = self.config.now();

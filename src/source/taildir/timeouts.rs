@@ -74,9 +74,13 @@ impl<'a> Timeouts<'a> {
         }
         let files = &mut self.state.files;
         let file = &files[key];
-        let may_await_older = self.config.framer.joins_lines() && file.position().offset == 0 && file.has_unseen();
+        let may_await_older =
+            self.config.framer.joins_lines() && file.position().offset == 0 && file.has_unseen();
         // Writing through a mapping gives no hint, and changes neither length nor time.
-        if file.hold.is_some() || may_await_older || file.zeros.are_met() && !(is_over && file.zeros.are_final()) {
+        if file.hold.is_some()
+            || may_await_older
+            || file.zeros.are_met() && !(is_over && file.zeros.are_final())
+        {
             files.queue(key);
         }
         let file = &files[key];
@@ -136,18 +140,20 @@ impl<'a> Timeouts<'a> {
         let TailState { files, directories, folders, problems, unsynced, .. } = &mut *self.state;
         let file = &mut files[key];
         let dir = file.log.parent().map(Path::to_owned);
-        let is_out_of_sight = |dir: &PathBuf| folders.unlisted.contains(dir) || directories.is_out_of_sight(dir);
+        let is_out_of_sight =
+            |dir: &PathBuf| folders.unlisted.contains(dir) || directories.is_out_of_sight(dir);
         if quiet < MISSING_GRACE || dir.as_ref().is_some_and(is_out_of_sight) {
             return;
         }
         // A container's folder goes with the container, and never comes back.
         let has_ended = || {
             let home = file.target.as_ref().unwrap_or(&file.log).parent();
-            let is_gone = |home| if_found(self.config.environment.fs.metadata(home)).is_ok_and(|found| found.is_none());
+            let is_gone =
+                |home| if_found(self.config.environment.fs.metadata(home)).is_ok_and(|found| found.is_none());
             self.config.reads_containers() && home.is_some_and(is_gone)
         };
-        let is_worth_keeping =
-            file.found.is_none() || (file.position().is_distinctive() || file.seen.is_distinctive()) && !has_ended();
+        let is_worth_keeping = file.found.is_none()
+            || (file.position().is_distinctive() || file.seen.is_distinctive()) && !has_ended();
         if !file.is_gone {
             let (name, unread) = (file.bookmark.path.display(), file.unread_bytes());
             let (cause, how) = match file.was_cut {

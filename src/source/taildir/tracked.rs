@@ -9,7 +9,9 @@ use super::writers::Writer;
 use super::zeros::{OPENING_BYTES, Zeros, data_len, find_opening, opening_at};
 use crate::codec::{Decoder, Encoder};
 use crate::fs::{File, Metadata};
-use crate::source::reading::{Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, UNTIL_THE_END, may_be_unfilled};
+use crate::source::reading::{
+    Bookmark, HEAD_BYTES, Position, Stamp, TAIL_BYTES, UNTIL_THE_END, may_be_unfilled,
+};
 
 /// Why a file has an entry. The numbers are stored. All but the first have their position at the file's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -159,7 +161,9 @@ impl TrackedFile {
 
     /// Whether all that is unread waits for the rest of a line.
     pub fn awaits_line_end(&self) -> bool {
-        self.unread_bytes() > 0 && self.data_len() <= self.scanned_to && self.hold.is_none_or(|hold| hold == UNTIL_THE_END)
+        self.unread_bytes() > 0
+            && self.data_len() <= self.scanned_to
+            && self.hold.is_none_or(|hold| hold == UNTIL_THE_END)
     }
 
     /// Where it was seen to end, if that says more than the position.

@@ -68,7 +68,8 @@ impl DirWatcher {
     /// Ends the watches that have not been asked for since the last sweep.
     pub fn sweep(&mut self) {
         for (dir, watch) in self.tried.extract_if(|_, watch| !std::mem::take(&mut watch.is_wanted)) {
-            let ended = self.watcher.as_mut().filter(|_| watch.is_granted).map(|watcher| watcher.unwatch(&dir));
+            let ended =
+                self.watcher.as_mut().filter(|_| watch.is_granted).map(|watcher| watcher.unwatch(&dir));
             // The system ends the watch of a folder that is deleted.
             if let Some(Err(error)) = ended {
                 log::debug!("the watch of {} had ended already: {error}", dir.display());

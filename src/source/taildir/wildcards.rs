@@ -29,7 +29,9 @@ impl DirPattern {
     /// `dir` is absolute. Its first `fixed` names stay as they are. `None` if the others have no wildcard.
     pub fn parse(dir: &Path, fixed: usize) -> Result<Option<Self>, String> {
         let is_wild = |name: &OsStr| name.as_bytes().contains(&b'*');
-        let Some(first) = dir.iter().skip(fixed).position(is_wild).map(|at| fixed + at) else { return Ok(None) };
+        let Some(first) = dir.iter().skip(fixed).position(is_wild).map(|at| fixed + at) else {
+            return Ok(None);
+        };
         let parts: Vec<Part> = dir.iter().skip(first).map(Part::parse).collect::<Result<_, _>>()?;
         if parts.len() > MAX_PARTS {
             return Err(format!("has more than {MAX_PARTS} folders after its first `*`"));
@@ -51,7 +53,9 @@ impl DirPattern {
         let open = self.parts.iter().enumerate().filter(|(index, _)| bits >> index & 1 == 1);
         let next = open.map(|(index, part)| match part {
             Part::AnyDepth => u64::from(!is_hidden) << index,
-            Part::Name(pattern, has_dot) => u64::from((*has_dot || !is_hidden) && pattern.is_match(name)) << (index + 1),
+            Part::Name(pattern, has_dot) => {
+                u64::from((*has_dot || !is_hidden) && pattern.is_match(name)) << (index + 1)
+            }
         });
         self.closed(next.fold(0, |all, bit| all | bit))
     }
@@ -77,7 +81,9 @@ impl Part {
         match &*name.to_string_lossy() {
             "**" => Ok(Self::AnyDepth),
             ".." => Err("has `..` after a `*`".into()),
-            name if name.contains("**") => Err(format!("has `{name}`, but `**` must stand alone between slashes")),
+            name if name.contains("**") => {
+                Err(format!("has `{name}`, but `**` must stand alone between slashes"))
+            }
             name => {
                 let pattern = Vec::from_iter(name.split('*').map(regex::escape)).join("(?s-u:.)*");
                 let pattern = Regex::new(&format!(r"\A{pattern}\z")).map_err(|error| error.to_string())?;

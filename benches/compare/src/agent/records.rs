@@ -17,7 +17,8 @@ const LINES: usize = 3_000_000;
 const FOLDER: &str = "shop_checkout-7d9f8b6c5d-x2k4p_0a1b2c3d-0a1b-4c3d-8e5f-0a1b2c3d4e5f/server";
 const CONTAINER: &str = "sources.r.lineFormat = container\n";
 const TRACES: &str = "sources.r.multiline.start = java python go\nsources.r.multiline.timeout = 10\n";
-const PATTERN: &str = "sources.r.multiline.start = ^\\\\d{4}-\\\\d\\\\d-\\\\d\\\\d\nsources.r.multiline.timeout = 10\n";
+const PATTERN: &str =
+    "sources.r.multiline.start = ^\\\\d{4}-\\\\d\\\\d-\\\\d\\\\d\nsources.r.multiline.timeout = 10\n";
 
 /// Makes the file's line of a time, a stream and a text.
 type Wrap = fn(&str, &str, &str) -> String;
@@ -25,7 +26,9 @@ type Wrap = fn(&str, &str, &str) -> String;
 pub fn formats(arguments: &Arguments) -> Result<()> {
     let plain: Wrap = |_, _, text| format!("{text}\n");
     let cri: Wrap = |time, stream, text| format!("{time} {stream} F {text}\n");
-    let docker: Wrap = |time, stream, text| format!("{{\"log\":\"{text}\\n\",\"stream\":\"{stream}\",\"time\":\"{time}\"}}\n");
+    let docker: Wrap = |time, stream, text| {
+        format!("{{\"log\":\"{text}\\n\",\"stream\":\"{stream}\",\"time\":\"{time}\"}}\n")
+    };
     let inputs = [arguments.scratch()?, arguments.scratch()?, arguments.scratch()?];
     let [plain, cri, docker] = [(0, plain), (1, cri), (2, docker)].map(|(index, wrap)| -> Result<String> {
         let dir = inputs[index].path().join(FOLDER);
@@ -45,14 +48,24 @@ pub fn formats(arguments: &Arguments) -> Result<()> {
     let mut results = vec![<(Rounds, Rounds)>::default(); flows.len()];
     for _ in 0..arguments.rounds {
         for ((_, keys), (rates, memory)) in flows.iter().zip(&mut results) {
-            let (rate, peak) = in_scratch(arguments, |dir| one_agent(Program::Logchute(&arguments.logchute), dir, keys, LINES))?;
+            let (rate, peak) = in_scratch(arguments, |dir| {
+                one_agent(Program::Logchute(&arguments.logchute), dir, keys, LINES)
+            })?;
             rates.0.push(rate);
             memory.0.push(peak);
         }
     }
-    report::table("Records and containers' logs", &["Input", "Thousand lines/s", "Share of plain lines", "Peak MiB"]);
+    report::table(
+        "Records and containers' logs",
+        &["Input", "Thousand lines/s", "Share of plain lines", "Peak MiB"],
+    );
     for ((name, _), (rates, memory)) in flows.iter().zip(&results) {
-        report::row(&[name, &rates.summary(1e-3), &rates.over(&results[0].0).summary(1.0), &figure(memory.quantile(1.0))]);
+        report::row(&[
+            name,
+            &rates.summary(1e-3),
+            &rates.over(&results[0].0).summary(1.0),
+            &figure(memory.quantile(1.0)),
+        ]);
     }
     Ok(())
 }

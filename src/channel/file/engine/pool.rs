@@ -126,7 +126,8 @@ impl Pool {
     /// name, it passes for a backup's, and the channel is refused. So it is used again only if space is short.
     fn is_better_deleted(&self, path: &Path) -> Result<bool, FileError> {
         let needed = largest(&self.options).saturating_add(self.options.minimum_required_space);
-        Ok(segment_at(path).is_some_and(|file| self.torn.contains(&file.number)) && self.has_room(dir_of(path), needed)?)
+        Ok(segment_at(path).is_some_and(|file| self.torn.contains(&file.number))
+            && self.has_room(dir_of(path), needed)?)
     }
 
     /// Notes the segments in which a torn tail was discarded, behind their snapshot.

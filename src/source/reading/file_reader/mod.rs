@@ -192,7 +192,8 @@ impl FileReader {
             let pending = Pending { bytes: &chunk.bytes[next..], format: &format, scanned: 0, quiet, at_end };
             let (is_full, covered) = match self.framer.next(&pending) {
                 Frame::Record(record, start, covered) => {
-                    match self.maker.make(record, chunk.base + (next + start) as u64, &format, input.headers) {
+                    match self.maker.make(record, chunk.base + (next + start) as u64, &format, input.headers)
+                    {
                         Ok(event) => (input.puts.push(event), covered),
                         Err(error) => {
                             outcome = Err(error);

@@ -90,7 +90,8 @@ impl FileReader {
         self.maker.begin(input.headers);
         let (mut done, mut events) = (Covered::default(), Batch::new());
         while done.bytes < held {
-            let covered = match self.framer.next(&Pending { bytes: &pending.bytes[done.bytes..], ..pending }) {
+            let covered = match self.framer.next(&Pending { bytes: &pending.bytes[done.bytes..], ..pending })
+            {
                 Frame::Record(record, start, covered) => {
                     let offset = offset + (done.bytes + start) as u64;
                     events.push(self.maker.make(record, offset, pending.format, input.headers)?);
@@ -126,7 +127,8 @@ fn send(
 ) -> Result<Seam, ReadError> {
     (input.before_put)(input.len);
     (successor.sync)();
-    let ended = Bookmark { position: older.position(older.bytes.len()), records: 0, ..input.bookmark.clone() };
+    let ended =
+        Bookmark { position: older.position(older.bytes.len()), records: 0, ..input.bookmark.clone() };
     let begun = Bookmark { position, records, ..successor.bookmark.clone() };
     match input.puts.put(input.intake, &[ended.cursor(input.key), begun.cursor(successor.key)]) {
         Ok(()) => {

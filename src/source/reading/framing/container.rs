@@ -86,7 +86,9 @@ impl Streams {
     pub(super) fn next<'a>(&'a mut self, pending: &Pending<'a>) -> Frame<'a> {
         let Pending { bytes, format, at_end, .. } = *pending;
         loop {
-            if let Some(index) = (0..2).find(|index| self.streams[*index].has_record(self.rule.as_ref(), format.input)) {
+            if let Some(index) =
+                (0..2).find(|index| self.streams[*index].has_record(self.rule.as_ref(), format.input))
+            {
                 return self.give(index);
             }
             let rest = &bytes[self.next - self.covered..];
@@ -97,7 +99,8 @@ impl Streams {
                 }
             };
             // A part may end in a carriage return.
-            let part = self.parser.parse(rest[..span.whole].strip_suffix(b"\n").unwrap_or(&rest[..span.whole]));
+            let part =
+                self.parser.parse(rest[..span.whole].strip_suffix(b"\n").unwrap_or(&rest[..span.whole]));
             let (index, start) = (part.as_ref().map_or(0, |part| part.stream), self.next);
             if start < self.streams[index].given {
                 self.next += span.whole;
@@ -131,14 +134,19 @@ impl Streams {
             let Some(start) = stream.start() else { continue };
             let end = if stream.line.start.is_some() { stream.line.end } else { stream.record.end };
             // A line in neither format counts as one of the first stream, and stands alone.
-            if self.next - end > MAX_GAP_BYTES || self.next - start > MAX_HELD_BYTES || part.is_none() && index == 0 {
+            if self.next - end > MAX_GAP_BYTES
+                || self.next - start > MAX_HELD_BYTES
+                || part.is_none() && index == 0
+            {
                 stream.cut = Cut::All;
                 return true;
             }
             // The file is not quiet while the other stream writes, so the lines' own times show this one's quiet.
             let other = part.filter(|part| part.stream != index);
             let quiet = other.and_then(|part| u64::try_from(part.millis - stream.last_millis).ok());
-            if quiet.is_some_and(|quiet| stream.times_out(Duration::from_millis(quiet), self.rule.as_ref(), charset)) {
+            if quiet.is_some_and(|quiet| {
+                stream.times_out(Duration::from_millis(quiet), self.rule.as_ref(), charset)
+            }) {
                 return true;
             }
         }
@@ -146,14 +154,20 @@ impl Streams {
     }
 
     /// Ends a record although no line follows it, or else says how long to wait.
-    fn cut_or_wait(&mut self, Pending { bytes, format, quiet, at_end, .. }: &Pending<'_>) -> Option<Frame<'static>> {
+    fn cut_or_wait(
+        &mut self,
+        Pending { bytes, format, quiet, at_end, .. }: &Pending<'_>,
+    ) -> Option<Frame<'static>> {
         let Some(first) = self.first_open() else { return Some(Frame::Wait(None)) };
         if *at_end || bytes.len() >= MAX_HELD_BYTES {
             self.streams[first].cut = Cut::All;
             return None;
         }
         let rule = self.rule.as_ref();
-        if [first, 1 - first].into_iter().any(|index| self.streams[index].times_out(*quiet, rule, format.input)) {
+        if [first, 1 - first]
+            .into_iter()
+            .any(|index| self.streams[index].times_out(*quiet, rule, format.input))
+        {
             return None;
         }
         let timeout = rule.map(|rule| rule.timeout).filter(|timeout| timeout > quiet);
@@ -213,7 +227,8 @@ impl Stream {
             if self.record.start.is_none() {
                 self.trace = Trace::None;
             }
-            self.continues = Some(rule.is_some_and(|rule| rule.continues(&mut self.trace, &line.text, charset)));
+            self.continues =
+                Some(rule.is_some_and(|rule| rule.continues(&mut self.trace, &line.text, charset)));
         }
     }
 
@@ -225,7 +240,9 @@ impl Stream {
 
     /// Ends the record if it has waited long enough, and says so. A line waits for its parts without a timeout.
     fn times_out(&mut self, quiet: Duration, rule: Option<&Multiline>, charset: Charset) -> bool {
-        let Some(rule) = rule.filter(|rule| quiet >= rule.timeout && self.record.start.is_some()) else { return false };
+        let Some(rule) = rule.filter(|rule| quiet >= rule.timeout && self.record.start.is_some()) else {
+            return false;
+        };
         if self.line.start.is_none() || !rule.may_continue(self.trace, &self.line.text, charset) {
             self.cut = Cut::Record;
         }

@@ -87,7 +87,8 @@ impl Parser {
             let time: Timestamp = str::from_utf8(&[second, zone].concat()).ok()?.parse().ok()?;
             (self.second, self.zone, self.millis) = (second.to_vec(), zone.to_vec(), time.as_millisecond());
         }
-        let fraction = digits.iter().zip([100, 10, 1]).map(|(digit, weight)| i64::from(digit - b'0') * weight);
+        let fraction =
+            digits.iter().zip([100, 10, 1]).map(|(digit, weight)| i64::from(digit - b'0') * weight);
         Some((self.millis + fraction.sum::<i64>(), rest))
     }
 }

@@ -142,14 +142,22 @@ fn clear(buffer: &mut Vec<u8>) {
 /// Frames `bytes` at once, and again with a restart after each record. Both must give the same records.
 #[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
-    let rule = |start| Multiline::read(&Context::from_pairs([(Multiline::START_KEY, start)])).expect("it is valid");
-    let framers = [Framer::plain(rule("java python go")), Framer::container(None), Framer::container(rule("^a"))];
+    let rule =
+        |start| Multiline::read(&Context::from_pairs([(Multiline::START_KEY, start)])).expect("it is valid");
+    let framers =
+        [Framer::plain(rule("java python go")), Framer::container(None), Framer::container(rule("^a"))];
     for mut framer in framers {
         let [at_once, with_restarts] = [false, true].map(|restarts| {
             let (mut rest, mut records, format) = (bytes, Vec::new(), &LineFormat::default());
             framer.reset(Ahead(0), usize::MAX);
             while !rest.is_empty() {
-                let covered = match framer.next(&Pending { bytes: rest, format, scanned: 0, quiet: Duration::ZERO, at_end: true }) {
+                let covered = match framer.next(&Pending {
+                    bytes: rest,
+                    format,
+                    scanned: 0,
+                    quiet: Duration::ZERO,
+                    at_end: true,
+                }) {
                     Frame::Record(record, _, covered) => {
                         records.push(record.body.to_vec());
                         covered

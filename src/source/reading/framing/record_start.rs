@@ -28,7 +28,8 @@ enum Start {
 
 impl Value for Start {
     fn parse(text: &str) -> Result<Self, String> {
-        Languages::parse(text).map_or_else(|| Regex::parse(text).map(Self::Pattern), |all| Ok(Self::Traces(all)))
+        Languages::parse(text)
+            .map_or_else(|| Regex::parse(text).map(Self::Pattern), |all| Ok(Self::Traces(all)))
     }
 }
 
@@ -51,7 +52,9 @@ impl Multiline {
             return Err(context.error("multiline.maxBytes", format!("must be from 1 to {MAX_HELD_BYTES}")));
         }
         if start.is_none() {
-            let set = ["multiline.timeout", "multiline.maxBytes"].into_iter().filter(|key| context.text(key).is_some());
+            let set = ["multiline.timeout", "multiline.maxBytes"]
+                .into_iter()
+                .filter(|key| context.text(key).is_some());
             set.for_each(|key| context.warn(key, "has no effect, since `multiline.start` is not set"));
         }
         Ok(start.map(|start| Self { start, timeout: timeout.0, max_bytes }))
@@ -61,7 +64,8 @@ impl Multiline {
     #[inline]
     pub(super) fn continues(&self, trace: &mut Trace, line: &[u8], charset: Charset) -> bool {
         let mut decoded = String::new();
-        let is_decoded = charset != Charset::UTF_8 && charset.decode(line, DecodeErrorPolicy::Replace, &mut decoded);
+        let is_decoded =
+            charset != Charset::UTF_8 && charset.decode(line, DecodeErrorPolicy::Replace, &mut decoded);
         let line = if is_decoded { decoded.as_bytes() } else { line };
         match &self.start {
             // A line that the pattern gives up on is not known to belong to anything.

@@ -52,7 +52,9 @@ impl Languages {
     #[inline]
     pub fn continues(self, trace: &mut Trace, line: &[u8]) -> bool {
         if let None | Some(b' ' | b'\t') = line.first() {
-            if self.java && matches!(line.trim_ascii_start(), [b'a', b't', b' ', ..] | [b'.', b'.', b'.', b' ', ..]) {
+            if self.java
+                && matches!(line.trim_ascii_start(), [b'a', b't', b' ', ..] | [b'.', b'.', b'.', b' ', ..])
+            {
                 *trace = Trace::JavaFrames;
             }
             return true;
@@ -70,7 +72,9 @@ fn java(trace: Trace, line: &[u8]) -> Verdict {
     let message = Trace::JavaMessage(0);
     match trace {
         Trace::JavaHeading if exception_name(line).is_some() => Some((true, Trace::None)),
-        _ if matches!(line, [b'A'..=b'Z', _, _, b' ', _, b'0'..=b'9', b',', b' ', ..]) => Some((false, Trace::JavaHeading)),
+        _ if matches!(line, [b'A'..=b'Z', _, _, b' ', _, b'0'..=b'9', b',', b' ', ..]) => {
+            Some((false, Trace::JavaHeading))
+        }
         _ if is_log_line(line) => None,
         _ if line.starts_with(b"Caused by: ") || line.starts_with(b"Wrapped by: ") => Some((true, message)),
         _ if line.starts_with(b"Exception in thread \"") => Some((false, message)),
@@ -84,7 +88,8 @@ fn java(trace: Trace, line: &[u8]) -> Verdict {
 /// Whether it begins as logs do, with a time, a level or JSON. An exception need not have frames, so its message
 /// must end there.
 fn is_log_line(line: &[u8]) -> bool {
-    const WORDS: &str = "TRACE DEBUG INFO WARN WARNING ERROR SEVERE FATAL Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec";
+    const WORDS: &str =
+        "TRACE DEBUG INFO WARN WARNING ERROR SEVERE FATAL Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec";
     let word = || leading(line, |byte| byte.is_ascii_alphabetic());
     matches!(line, [b'0'..=b'9' | b'[' | b'{' | b'\x1b', ..] | [b'A'..=b'Z', b'0'..=b'9', ..])
         || line[0].is_ascii_uppercase() && WORDS.split(' ').any(|known| known.as_bytes() == word())
@@ -106,7 +111,9 @@ fn exception_name(line: &[u8]) -> Option<&[u8]> {
 
 fn python(trace: Trace, line: &[u8]) -> Verdict {
     match trace {
-        _ if line.ends_with(TRACEBACK) => Some((line == TRACEBACK && trace != Trace::PythonMessage, Trace::PythonFrames)),
+        _ if line.ends_with(TRACEBACK) => {
+            Some((line == TRACEBACK && trace != Trace::PythonMessage, Trace::PythonFrames))
+        }
         _ if PYTHON_CHAINS.contains(&line) => Some((true, Trace::None)),
         Trace::PythonFrames if exception_name(line).is_some() => Some((true, Trace::PythonMessage)),
         _ => None,
@@ -117,13 +124,18 @@ fn go(trace: Trace, line: &[u8]) -> Verdict {
     let begins = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start.as_bytes()));
     let is_goroutine = || begins(&["goroutine "]) && line.ends_with(b"]:");
     let is_call = || line.ends_with(b")") && leading(line, |byte| byte != b' ').contains(&b'(');
-    let is_register = || leading(line, |byte| byte.is_ascii_alphanumeric()).len() < 7 && line.get(6..9) == Some(b" 0x");
+    let is_register =
+        || leading(line, |byte| byte.is_ascii_alphanumeric()).len() < 7 && line.get(6..9) == Some(b" 0x");
     let inner = ["created by ", "[signal ", "runtime stack:", "PC=0x", "exit status ", "...", "-----"];
     match trace {
         _ if !line[0].is_ascii_alphabetic() && trace != Trace::Go => None,
-        _ if begins(&["panic: ", "fatal error: ", "SIGQUIT: ", "SIGSEGV: ", "SIGABRT: "]) => Some((false, Trace::Go)),
+        _ if begins(&["panic: ", "fatal error: ", "SIGQUIT: ", "SIGSEGV: ", "SIGABRT: "]) => {
+            Some((false, Trace::Go))
+        }
         _ if is_goroutine() => Some((true, Trace::Go)),
-        Trace::Go if begins(&inner) || is_register() || is_call() && !is_log_line(line) => Some((true, Trace::Go)),
+        Trace::Go if begins(&inner) || is_register() || is_call() && !is_log_line(line) => {
+            Some((true, Trace::Go))
+        }
         _ => None,
     }
 }

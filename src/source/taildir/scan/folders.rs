@@ -98,7 +98,10 @@ struct Pass {
 
 impl DirScan<'_> {
     fn group_directories(&self) -> impl Iterator<Item = &Path> {
-        self.config.groups.named_directories().chain(self.state.directories.matched.iter().map(PathBuf::as_path))
+        self.config
+            .groups
+            .named_directories()
+            .chain(self.state.directories.matched.iter().map(PathBuf::as_path))
     }
 
     /// The logs that `path` is named after, the likeliest first.
@@ -217,7 +220,9 @@ impl DirScan<'_> {
                 self.state.problems.clear(dir);
             }
             // Those that wildcards match come and go.
-            Err(error) if is_ours && !self.config.groups.names_directory(dir) && holds_no_logs(dir, &error) => {
+            Err(error)
+                if is_ours && !self.config.groups.names_directory(dir) && holds_no_logs(dir, &error) =>
+            {
                 self.state.folders.unlisted.remove(dir);
                 folder = Folder::default();
             }

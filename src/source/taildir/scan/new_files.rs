@@ -349,7 +349,9 @@ impl DirScan<'_> {
 /// which they were packed.
 fn order_by_names(files: &Files, keys: &mut [Key]) {
     let mut logs = HashMap::<&Path, BTreeMap<Key, usize>>::new();
-    keys.iter().enumerate().for_each(|(place, key)| _ = logs.entry(&files[*key].log).or_default().insert(*key, place));
+    keys.iter()
+        .enumerate()
+        .for_each(|(place, key)| _ = logs.entry(&files[*key].log).or_default().insert(*key, place));
     for (log, places) in logs {
         let mut generations = Vec::<(Vec<u8>, Key)>::new();
         for key in places.keys().copied() {
