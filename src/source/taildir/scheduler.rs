@@ -98,7 +98,8 @@ impl Scheduler {
         intake: &dyn Intake,
         now: Stamp,
     ) -> Result<bool, ChannelError> {
-        let seam = self.config.framer.joins_lines().then(|| open_seam(&state.files, key)).flatten();
+        let may_wait = self.config.framer.joins_lines() && state.files[key].position().offset == 0;
+        let seam = may_wait.then(|| open_seam(&state.files, key)).flatten();
         let Some((older, next)) = seam.filter(|(older, _)| !state.files[*older].is_packed) else {
             return Ok(true);
         };
@@ -173,11 +174,16 @@ impl Scheduler {
     fn step(
         &mut self,
         turn: &mut Turn,
-        TailState { files, problems, recheck, .. }: &mut TailState,
+        TailState { files, archives, problems, recheck, .. }: &mut TailState,
         intake: &dyn Intake,
         now: Stamp,
     ) -> Result<Step, ReadError> {
         let (key, config) = (turn.key, &*self.config);
+        // Its successor may be in an archive that has turned up since its turn began.
+        if config.framer.joins_lines() && files.is_over(key) && archives.holds(&files[key].log, now) {
+            files.ready.insert(key);
+            return Ok(Step::AtSeam);
+        }
         let handle = files.open(key, &*config.environment.fs)?.ok_or(ReadError::Changed)?;
         let (file, found) = (&files[key], files[key].found.ok_or(ReadError::Changed)?);
         if file.is_packed {
