@@ -68,6 +68,8 @@ mod s3;
 mod sql;
 #[cfg(feature = "tls")]
 pub mod tls;
+#[cfg(feature = "agent")]
+mod unpack;
 
 pub mod channel;
 

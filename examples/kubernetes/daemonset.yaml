@@ -12,11 +12,19 @@ spec:
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 60
+      nodeSelector: {kubernetes.io/os: linux}
+      priorityClassName: system-node-critical
       tolerations:
         - operator: Exists
       containers:
         - name: logchute
-          image: registry.example.com/logchute:0.1.0
+          image: registry.example.com/logchute
+          args: [agent, -n, a1, -f, /etc/logchute/flume.conf, -Dflume.monitoring.type=http]
+          ports:
+            - {name: metrics, containerPort: 41414}
+          # There is no liveness probe, since a restart mends neither a full channel nor a collector that is down.
+          readinessProbe:
+            httpGet: {path: /health, port: metrics}
           securityContext:
             # The logs belong to root. As their owner it may also ask whether they have a writer.
             runAsUser: 0

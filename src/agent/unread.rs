@@ -24,6 +24,7 @@ const GUARDS: &[&str] = &[
     "apikey",
     "accesskey",
     "secretkey",
+    "bearertoken",
 ];
 /// The same, for words that are too short to look for inside others.
 const SHORT_GUARDS: &[&str] =
@@ -65,6 +66,14 @@ pub(super) fn report(agent: &Context, scopes: &Scopes, findings: &mut Findings) 
             {
                 let cause =
                     format!("there is no channel `{name}`, and a key that guards data is never ignored");
+                findings.errors.push(about(property, cause));
+            }
+            ["interceptors", name, "type"]
+                if scope.lists("interceptors") && property.value.trim().eq_ignore_ascii_case("redact") =>
+            {
+                let cause = format!(
+                    "`{name}` is not listed in `{prefix}interceptors`, so it would take no secret out"
+                );
                 findings.errors.push(about(property, cause));
             }
             [list, name, _] if scope.lists(list) => {

@@ -2,6 +2,7 @@
 
 mod path;
 mod time;
+#[cfg(feature = "network")]
 mod write;
 
 use std::borrow::Cow;
@@ -14,8 +15,7 @@ pub(crate) use self::path::Object;
 pub(crate) use self::path::Path;
 pub(crate) use self::time::TimeFormat;
 #[cfg(feature = "network")]
-pub(crate) use self::write::push_on_one_line;
-pub(crate) use self::write::push_string;
+pub(crate) use self::write::{push_on_one_line, push_string};
 
 /// Checks the whole body, at any depth and without building a tree.
 pub(crate) fn parse(body: &str) -> Option<&RawValue> {

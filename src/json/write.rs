@@ -5,7 +5,6 @@ pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {
 }
 
 /// Valid JSON has line breaks only between its tokens, where spaces do as well.
-#[cfg(feature = "network")]
-pub(crate) fn push_on_one_line(out: &mut Vec<u8>, json: &serde_json::value::RawValue) {
-    out.extend(json.get().bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
+pub(crate) fn push_on_one_line(out: &mut Vec<u8>, json: &[u8]) {
+    out.extend(json.iter().copied().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
 }

@@ -36,6 +36,12 @@ impl BearerTokens {
         if tokens.split_whitespace().any(|token| token.eq_ignore_ascii_case("bearer")) {
             return Err(context.error(KEY, "must be the token alone, without the word `Bearer`"));
         }
+        // Otherwise a comment, or a variable that is not set, would be a token that anyone can guess.
+        if tokens.contains(|next: char| {
+            !next.is_ascii_alphanumeric() && !next.is_whitespace() && !"-._~+/=".contains(next)
+        }) {
+            return Err(context.error(KEY, "may have only letters, digits and `-._~+/=`; is there a comment in it, or a `${…}` that is not set?"));
+        }
         let is_local = listen.host == "localhost"
             || listen.host.parse().is_ok_and(|host: std::net::IpAddr| host.is_loopback());
         if listen.tls.is_none() && !is_local {

@@ -9,8 +9,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Weak};
 
-use ctr::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use parking_lot::Mutex;
+use ring::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, Tag, UnboundKey};
+use ring::error::Unspecified;
+use ring::rand::{self, SystemRandom};
 
 use super::LimitSettings;
 
@@ -36,18 +38,17 @@ pub(super) struct Spilled {
     file: Option<Arc<BlockFile>>,
     blocks: Vec<u64>,
     len: usize,
-    key: [u8; 16],
+    key: Option<Box<LessSafeKey>>,
+    nonces: u64,
+    /// For each append: where it ends, its nonce and its tag.
+    pieces: Vec<(usize, u64, Tag)>,
 }
 
 impl Overflow {
     /// Adds all of `bytes`, or none. The error says what to do.
     pub fn append(&self, limits: &LimitSettings, spilled: &mut Spilled, bytes: &[u8]) -> Result<(), String> {
-        if spilled.len == 0 {
-            getrandom::fill(&mut spilled.key)
-                .map_err(|error| format!("no key could be drawn for it: {error}"))?;
-        }
         let mut encrypted = bytes.to_vec();
-        spilled.apply_key(spilled.len, &mut encrypted);
+        let tag = spilled.encrypt(&mut encrypted).map_err(|_| "the system gives no random key for it")?;
         let mut bytes = &encrypted[..];
         let unwritable =
             |error| format!("{error}; set `overflow-directory` to a writable directory with free space");
@@ -63,6 +64,7 @@ impl Overflow {
             (bytes, end) = (rest, end + piece.len());
         }
         spilled.len = end;
+        spilled.pieces.push((end, spilled.nonces, tag));
         Ok(())
     }
 
@@ -114,16 +116,41 @@ impl Spilled {
                 shared.file.read_exact_at(piece, block * BLOCK_BYTES as u64)?;
             }
         }
-        self.apply_key(0, front);
+        let mut start = 0;
+        for (key, (end, number, tag)) in self.key.iter().cycle().zip(&self.pieces) {
+            let opened = key.open_in_place_separate_tag(
+                nonce(*number),
+                Aad::empty(),
+                *tag,
+                &mut front[start..*end],
+                0..,
+            );
+            opened.map_err(|_| {
+                io::Error::new(io::ErrorKind::InvalidData, "it gave back other bytes than it got")
+            })?;
+            start = *end;
+        }
         Ok(bytes)
     }
 
-    /// Encrypts or decrypts the bytes that are at `offset`.
-    fn apply_key(&self, offset: usize, bytes: &mut [u8]) {
-        let mut cipher = ctr::Ctr64BE::<aes::Aes128>::new(&self.key.into(), &Default::default());
-        cipher.seek(offset as u64);
-        cipher.apply_keystream(bytes);
+    /// Encrypts the next piece, with a nonce of its own even if writing the last one failed.
+    fn encrypt(&mut self, piece: &mut [u8]) -> Result<Tag, Unspecified> {
+        let key = match &mut self.key {
+            Some(key) => key,
+            none => {
+                let secret: [u8; 16] = rand::generate(&SystemRandom::new())?.expose();
+                none.insert(Box::new(LessSafeKey::new(UnboundKey::new(&AES_128_GCM, &secret)?)))
+            }
+        };
+        self.nonces += 1;
+        key.seal_in_place_separate_tag(nonce(self.nonces), Aad::empty(), piece)
     }
+}
+
+fn nonce(number: u64) -> Nonce {
+    let mut bytes = [0; NONCE_LEN];
+    bytes[..8].copy_from_slice(&number.to_le_bytes());
+    Nonce::assume_unique_for_key(bytes)
 }
 
 impl Drop for Spilled {

@@ -18,7 +18,6 @@ pub(crate) mod spooldir;
 #[cfg(feature = "network")]
 pub(crate) mod syslog;
 pub(crate) mod taildir;
-pub(crate) mod unpack;
 
 use crate::config::SourceType;
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Settings, build, build_error, event, text};
 
-const ALL: Settings = &[("fields", "password, User.SSN"), ("patterns", "card email"), ("mask", "#")];
+const ALL: Settings = &[("fields", "password,\nUser.SSN"), ("patterns", "card email"), ("mask", "#")];
 const KEY: (&str, &str) = ("hashKey", "made up for the test");
 
 fn redacted(settings: Settings<'_>, mut event: Event) -> Event {
@@ -33,13 +33,17 @@ fn fields_go_at_any_depth_and_the_rest_stays_as_it_was_written() {
         r#"{"log": "{\"user\":{\"ssn\":\"«1»\"},\"inner\":\"{\\\"password\\\":\\\"«x»\\\"}\"}"}"#,
         r#"12:00 it's 5" wide: {"password":"«x»"} and msg="{\"password\":\"«y»\"}" password"#,
         r#"{"msg":"a "quote","password":"«also "one»","n":1}"#,
+        r#"msg="login body={\"password\":\"«x»\"}" list="[{\n  \"password\": \"«y»\"}]" {\x22password\x22:\x22«z»\x22}"#,
+        r#"{"user":"{\"ssn\":\"«1»\"}","cut":"{\n \"password\": \"«x»\",\n \"note\": \"long te"#,
+        r#"{"password":"«x»"... (cut) status=200 {"a":"b"}"#,
+        "?q=%7B%22password%22%3A%22«x%21»%22%7D",
         "{\"cut\":\"short\n{\"password\":\"«x»\"}",
     ] {
         assert_masks(marked);
     }
     for (given, expected) in [
-        (r#"{"password":{"a":["}"]},"n":-4111111111111111,"o":1}"#, r##"{"password":"#","n":"-#","o":1}"##),
-        (r#"{"password":12,"x":{"password":"cut sh"#, r##"{"password":"#","x":{"password":"#""##),
+        (r#"{"password":{"a":["}"]},"n":-4111111111111111,"o":1}"#, r##"{"password":"#","n":"#","o":1}"##),
+        (r#"{"password":12,"x":{"password":"cut sh"#, r##"{"password":"#","x":{"password":"#"##),
         ("4111111111111111", r##""#""##),
     ] {
         assert_eq!(text(redacted(ALL, Event::new(given)).body), expected);
@@ -53,6 +57,9 @@ fn patterns_are_checked() {
         "«5555 5555 5555 4444» «6011111111111117» «2223003122003222»",
         "4111111111111112 1799064000109 0.4111111111111111 94111111111111111 4111 1111 1111",
         "<«a.b+c@mail.example.org»>, '«zoë@bücher.example»'. ?to=«a%40example.com»&x «4111111111111111@example.com».",
+        "{\"amount\":12\nERROR card «4111 1111 1111 1111» ?x=%22«4111111111111111»%22&y=«4111%201111%201111%201111»",
+        "アドレスは«ann@example.com»です “«ann@example.com»” to%3A«ann%2Bt%40example.com» \x1b[1;32m«ann@example.com»",
+        "0a1b2c3d-4111-1111-1111-1111abcdef01 abcdefab4111111111111111abcdefab git@example.com:a vue@3.min.js",
         "a@b root@localhost pkg@1.2.3 getty@tty1.service logo@2x.png @example.com 100%",
         r#"{"«a@example.com»":"line\n«b\u0040example.com»"}"#,
     ] {
@@ -63,6 +70,8 @@ fn patterns_are_checked() {
 #[test]
 fn headers_are_redacted_too() {
     let headers = |password, to| [("db.password", password), ("to", to), ("timestamp", "1799064000109")];
+    let user = |ssn: &str| event("", &[("user", &format!(r#"{{"ssn":"{ssn}"}}"#))]);
+    assert_eq!(redacted(ALL, user("1")), user("#"));
     assert_eq!(redacted(ALL, event("", &headers("x", "a@example.com!"))), event("", &headers("#", "#!")));
 }
 
@@ -111,6 +120,12 @@ fn json_stays_valid_and_no_cut_of_it_shows_a_secret() {
             );
         }
     }
+}
+
+#[test]
+fn bytes_around_a_secret_are_not_written_anew() {
+    let around = |secret: &[u8]| [br#"{"a":"\u0041\/\xz "#, &b"\xe9 "[..], secret, br#""}"#].concat();
+    assert_eq!(redacted(ALL, Event::new(around(b"a@example.com"))).body, around(b"#"));
 }
 
 #[test]

@@ -102,6 +102,44 @@ fn a_line_waits_only_so_long_behind_the_other_stream() {
 }
 
 #[test]
+fn a_line_waits_across_a_rotation_until_it_has_held_up_the_other_stream_too_long() {
+    let mut rig = Rig::taildir("a", &[CONTAINER]);
+    rig.append("a", cri(&["out P a"]));
+    rig.poll();
+    rig.rename("a", "a.1");
+    rig.append("a", cri(&["out P b"]));
+    assert_eq!(rig.read_for_a_minute(), "");
+    rig.append("a", cri(&["out P c", "err F x"]));
+    assert!(rig.bodies_after(5).is_empty());
+    assert_eq!(rig.bodies_after(5), ["abc", "x"]);
+}
+
+#[test]
+fn zeros_are_part_of_their_line() {
+    let (mut rig, line) = (Rig::taildir("a", &[CONTAINER]), format!("a{}b", "\0".repeat(600)));
+    rig.append("a", cri(&[&format!("out F {line}")]));
+    assert_eq!(rig.bodies(), [line]);
+}
+
+#[test]
+fn a_new_pod_is_not_compared_with_every_one_that_has_gone() {
+    let reads = |pods: usize| {
+        let mut rig = Rig::taildir("*/0[.]log", &[CONTAINER]);
+        let start =
+            |rig: &Rig, pod| rig.append(&format!("{pod}/0.log"), cri(&[&format!("out F {pod:.<2000}")]));
+        (0..pods).for_each(|pod| start(&rig, pod));
+        assert_eq!(rig.bodies().len(), pods);
+        rig.stop();
+        rig.wait_millis(2000);
+        (0..pods).for_each(|pod| (rig.remove(&format!("{pod}/0.log")), start(&rig, pods + pod)).1);
+        let before = rig.disk.operations();
+        assert_eq!(rig.bodies().len(), pods);
+        rig.disk.operations() - before
+    };
+    assert!(reads(80) < 3 * reads(40));
+}
+
+#[test]
 fn a_trace_ends_by_the_times_of_the_other_stream() {
     let mut rig = Rig::taildir("a", &[CONTAINER, ("multiline.start", "java")]);
     let later = cri(&["out F 2", "out F 3"]).replace(":00.", ":02.");
@@ -125,6 +163,16 @@ fn lines_that_were_sent_ahead_of_the_position_are_synced_first() {
             .map_or(len, |bytes| bytes.len())
     };
     assert!(rig.take().len() == 1 && (0..20).all(|variant| survives(variant) == len));
+}
+
+#[test]
+fn the_last_lines_of_idle_pods_are_read_although_they_are_deleted_at_once() {
+    let mut rig = Rig::taildir("*/0[.]log", &[CONTAINER]);
+    let logs = Vec::from_iter((0..300).map(|pod| format!("{pod}/0.log")));
+    logs.iter().for_each(|log| rig.append(log, cri(&[&format!("out F {log}")])));
+    assert_eq!(rig.bodies_after(130).len(), 300);
+    logs.iter().for_each(|log| (rig.append(log, cri(&["out F last"])), rig.remove(log)).1);
+    assert_eq!(rig.bodies_after(5).len(), 300);
 }
 
 #[test]

@@ -24,7 +24,9 @@ fn traces_stay_with_the_line_that_logged_them() {
 →12:00:02 ERROR failed
 
 java.lang.RuntimeException: first line
-second line
+{
+  \"second\": \"line\"
+}
 \tat T.main(T.java:2)
 \tSuppressed: java.lang.IllegalStateException: close
 \t\t... 8 more
@@ -55,6 +57,7 @@ The above exception was the direct cause of the following exception:
 Traceback (most recent call last):
   File \"t.py\", line 4, in <module>
 app.Invalid: bad
+[SQL: SELECT 1]
 →Traceback (most recent call last):
   File \"t.py\", line 5, in <module>
 KeyboardInterrupt
@@ -152,6 +155,31 @@ fn the_last_record_of_a_rotated_file_comes_before_those_of_the_next() {
 }
 
 #[test]
+fn a_record_that_goes_on_slowly_in_the_next_file_has_its_whole_timeout() {
+    let mut rig = Rig::taildir("a", &[UNINDENTED, ("multiline.timeout", "60000")]);
+    rig.append("a", "one\n");
+    rig.poll();
+    rig.rename("a", "a.1");
+    for line in [" at 1\n", " at 2\n"] {
+        rig.append("a", line);
+        assert!(rig.bodies_after(20).is_empty());
+    }
+    assert_eq!(rig.bodies_after(60), ["one\n at 1\n at 2"]);
+}
+
+#[test]
+fn a_rotated_file_that_ends_in_many_zeros_holds_nothing_up() {
+    let mut rig = Rig::taildir("a", &[UNINDENTED]);
+    rig.append("a", [&b"one\n at 1\n"[..], &vec![0; 5 << 20]].concat());
+    rig.poll();
+    rig.rename("a", "a.1");
+    rig.append("a", "");
+    let first = rig.bodies_after(12);
+    rig.append("a", "two\n");
+    assert_eq!([first, rig.bodies_after(2)].concat(), ["one\n at 1", "two"]);
+}
+
+#[test]
 fn held_lines_that_are_overwritten_are_counted() {
     let mut rig = Rig::taildir("a", &[UNINDENTED]);
     rig.append("a", "one\n at");
@@ -187,6 +215,7 @@ fn exec_gives_a_held_record_at_the_timeout_or_when_its_command_ends() {
 fn settings_that_cannot_be_honoured_are_refused() {
     for (kind, key, value, expected) in [
         ("taildir", "maxLineLength", "9", "cannot be set where lines are joined"),
+        ("taildir", "multiline.start", "java pyton", "is not among"),
         ("taildir", "multiline.maxBytes", "0", "from 1 to"),
         ("spooldir", "deserializer", "avro", "only with the `line` deserializer"),
     ] {

@@ -82,7 +82,7 @@ fn run(seed: u64) {
                 _ => {}
             }
         }
-        // A record lies in two generations at most, and the older is packed only once the newer has the rest.
+        // A record lies in two generations at most.
         whole_points += usize::from(unfinished == 0);
         if whole_points >= 2 && rng.u8(..4) == 0 {
             for name in plain.extract_if(.., |_| rng.bool()) {
@@ -94,6 +94,11 @@ fn run(seed: u64) {
             note(&format!("rotate to {rotations}"));
             rig.rename("0.log", plain.last().unwrap());
             rig.append("0.log", "");
+            // Docker packs a file at once.
+            if let Some(name) = plain.pop_if(|_| rng.u8(..3) == 0) {
+                note("pack it");
+                rig.pack(&name, &format!("{name}.gz"));
+            }
         }
     }
     for _ in 0..4 {
@@ -109,6 +114,15 @@ fn run(seed: u64) {
         assert_eq!(found.get(same), expected.get(same), "seed {seed}: {format:?}, {settings:?}, {steps}");
     }
     assert_eq!(rig.lost_bytes(), 0, "seed {seed}");
+}
+
+#[test]
+fn a_restart_after_any_record_changes_none_of_the_others() {
+    let lines = ["stdout P a", "stdout F a", "stdout F b", "stderr P", "stderr F a", "stderr F  b", "other"];
+    for mut rng in (0..300).map(Rng::with_seed) {
+        let line = |_| format!("2027-01-04T12:00:0{}Z {}\n", rng.u8(..4), lines[rng.usize(..lines.len())]);
+        logchute::internals::fuzz_framing(String::from_iter((0..12).map(line)).as_bytes());
+    }
 }
 
 #[test]

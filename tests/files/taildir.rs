@@ -252,7 +252,8 @@ fn mistakes_in_a_group_are_named() {
     assert!(complaint("/*.log").contains("write `.*`"));
     assert!(complaint("/app*.log").contains("regular expression"));
     assert!(complaint("/").contains("add a pattern"));
-    assert!(complaint("/no/*/such.log").contains("not a pattern"));
+    assert!(complaint("/no/[12]/such.log").contains("not as a pattern"));
+    assert!(complaint("/.*/such.log").contains("`*` alone"));
     assert!(complaint("").contains("must be set"));
     assert_eq!(complaint(r"/app\d*.*"), "");
 }

@@ -22,7 +22,7 @@ fn status(response: Vec<u8>) -> (u16, String) {
 fn json_is_read_as_flume_reads_it() {
     let source = Listener::start("http", "");
     let strict = r#"[{"headers": {"n": 1.50, "ok": true, "no": null, "k\u00e9": "\ud83d\ude42"}, "body": "a\nb", "other": [1]},
-        {"body": 7}, {"headers": {"a": "1"}}, {"headers": null, "body": "Zürich"}]"#;
+        {"body": 7}, {"headers": {"a": "1"}}, {"headers": [], "body": "Zürich"}]"#;
     assert_eq!(post(&source, "/", "", strict).0, 200);
     assert_eq!(post(&source, "/any", "", "\u{feff}[]").0, 200);
     assert_eq!(post(&source, "/", "", "[{headers: {host: web1}, 'body': 'it\\'s \"a\"\tb'}]").0, 200);
@@ -176,7 +176,7 @@ fn plain_records_become_bodies_as_they_were_written() {
         r#"{"date":1.50,"log":"a\nb"}"#,
         r#"{"body":"x","level":3}"#,
         "{}",
-        r#"{"headers":[],"body":"x","path":"/"}"#,
+        r#"{"headers":7,"body":"x","path":"/"}"#,
     ];
     let flumes = r#"{"headers":{"k":"v"},"body":"text"}"#;
     for (handler, last) in
@@ -198,7 +198,8 @@ fn plain_records_become_bodies_as_they_were_written() {
     for bad in ["{}\n{\"a\":", "{}\n7", "{}\n{\"body\":{}}"] {
         assert!(post(&source, "/", "", bad).1.contains("JSON at line 2"), "{bad}");
     }
-    assert_eq!(source.bodies(), ["{  \"a\": 1 }"]);
+    assert_eq!(post(&source, "/", "", b"{\"a\":\"\xe9\"}").0, 200);
+    assert_eq!(source.events(), [Event::new("{  \"a\": 1 }"), Event::new(*b"{\"a\":\"\xe9\"}")]);
 }
 
 #[test]
@@ -212,7 +213,7 @@ fn a_token_is_demanded_before_anything_else() {
     let answer = text(source.exchange(b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 999999999999\r\n\r\n"));
     assert!(answer.starts_with("HTTP/1.1 401") && answer.contains("www-authenticate: Bearer"), "{answer}");
     assert_eq!(source.bodies(), ["{}", "{}"]);
-    for (token, why) in [(" ", "is empty"), ("Bearer abc", "the token alone")] {
+    for (token, why) in [(" ", "is empty"), ("Bearer abc", "the token alone"), ("abc # new", "a comment")] {
         assert!(source_error("http", &[("port", "1"), ("bearerToken", token)][..]).contains(why));
     }
 }

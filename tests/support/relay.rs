@@ -56,6 +56,13 @@ impl Relay {
     }
 }
 
+impl Drop for Relay {
+    /// The rule may hold a server, which the listening thread must not keep running.
+    fn drop(&mut self) {
+        self.set_rule(|_| Passage::Whole);
+    }
+}
+
 fn join(client: &TcpStream, server: &TcpStream, rule: &Mutex<Rule>) {
     let loses_answer = AtomicBool::new(false);
     let copy = |mut from: &TcpStream, mut to: &TcpStream, passes: &dyn Fn(&[u8]) -> bool| {

@@ -63,6 +63,7 @@ impl Builder<'_> {
             self.read(source, |it| names(it, "interceptors", ChainSettings::read(it)?.interceptors))?;
         // The latest filter that dead-letters what it rejects.
         let mut filter: Option<Context> = None;
+        let mut has_extractor = false;
         let mut build = |builder: &mut Self, name: &str, context: &Context| {
             let kind = builder.find_type(&builder.registry.interceptors, context, &[])?;
             if let Some(filter) = filter.as_ref().filter(|_| MASKS.contains(&kind.name)) {
@@ -72,6 +73,10 @@ impl Builder<'_> {
                 );
                 filter.warn(FilterSettings::KEYS[0].names[0], cause);
             }
+            if kind.name == "redact" && has_extractor {
+                context.warn("type", "comes after an extractor, which may copy a secret into a header of another name; list it first");
+            }
+            has_extractor |= kind.name.ends_with("_extractor");
             if kind.keys.contains(&FilterSettings::KEYS)
                 && FilterSettings::read(context).is_ok_and(|it| it.dead_letter)
             {

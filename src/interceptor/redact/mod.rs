@@ -1,17 +1,20 @@
 //! The `redact` interceptor. It takes any bytes in linear time, so it can also be run on dead letters.
 
+mod escapes;
 mod fields;
 mod patterns;
+mod search;
 
 use ring::hmac;
 
 use self::fields::Fields;
 use self::patterns::Pattern;
+use self::search::Search;
 use super::Built;
 use crate::api::{Counter, Environment, Interceptor, Verdict};
 use crate::config::{Choice, Context, InterceptorType, Secret, Words, choose};
 use crate::event::{Event, HeaderBuf};
-use crate::source::unpack::is_compressed;
+use crate::unpack::is_compressed;
 
 pub(super) const TYPES: &[InterceptorType] = &[InterceptorType {
     name: "redact",
@@ -85,6 +88,11 @@ fn build(context: &Context, env: &Environment) -> Built {
         (Action::Mask, Some(_)) => {
             return Err(context.error("action", "must be `hash`, since `hashKey` is set"));
         }
+        (Action::Hash, Some(Secret(key))) if key.contains("${") => {
+            return Err(
+                context.error("hashKey", "has a `${` that nothing has replaced, and would be no secret")
+            );
+        }
         (Action::Hash, Some(Secret(key))) if key.len() >= MIN_KEY_BYTES => {
             Some(hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()))
         }
@@ -106,9 +114,11 @@ impl Redactor {
 
     /// Says whether anything was taken out.
     fn redact(&self, event: &mut Event) -> bool {
-        let value = |key: &str, value: &str| match self.fields.has_header(key) {
-            true => Some(self.substitute_field(value.as_bytes())),
-            false => Some(String::from_utf8_lossy(&self.redact_text(value.as_bytes(), 0)?).into_owned()),
+        let value = |key: &str, value: &str| match [b".", key.as_bytes()].concat() {
+            path if self.fields.has(&path) => Some(self.substitute_field(value.as_bytes())),
+            path => Some(
+                String::from_utf8_lossy(&Search::under(self, path).redact(value.as_bytes())?).into_owned(),
+            ),
         };
         let edits = Vec::from_iter(
             event.headers.view().iter().filter_map(|(key, old)| Some((key, value(key, old)?))),
@@ -118,7 +128,8 @@ impl Redactor {
             let edited = edits.iter().map(|(key, value)| (*key, value.as_str()));
             event.headers = HeaderBuf::from_iter(event.headers.view().iter().chain(edited));
         }
-        let body = is_text(&event.body).then(|| self.redact_text(&event.body, 0)).flatten();
+        let body =
+            is_text(&event.body).then(|| Search::under(self, Vec::new()).redact(&event.body)).flatten();
         body.map(|body| event.body = body).is_some() || has_edits
     }
 }
@@ -156,31 +167,5 @@ impl Interceptor for Redactor {
 
     fn unstable_headers(&self) -> Option<Vec<String>> {
         Some(Vec::new())
-    }
-}
-
-/// A text with some of its parts replaced, from front to back. It is copied only if any is.
-struct Edit<'a> {
-    text: &'a [u8],
-    edited: Option<Vec<u8>>,
-    copied: usize,
-}
-
-impl<'a> Edit<'a> {
-    fn of(text: &'a [u8]) -> Self {
-        Self { text, edited: None, copied: 0 }
-    }
-
-    fn replace(&mut self, part: std::ops::Range<usize>, with: &[u8]) {
-        let edited = self.edited.get_or_insert_with(|| Vec::with_capacity(self.text.len()));
-        edited.extend_from_slice(&self.text[self.copied..part.start]);
-        edited.extend_from_slice(with);
-        self.copied = part.end;
-    }
-
-    fn finish(self) -> Option<Vec<u8>> {
-        let mut edited = self.edited?;
-        edited.extend_from_slice(&self.text[self.copied..]);
-        Some(edited)
     }
 }

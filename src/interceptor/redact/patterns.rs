@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Edit, Redactor};
+use super::Redactor;
 use crate::config::Choice;
 
-/// What follows an `@` and a dot in the names of systemd's units and of images.
-const NO_DOMAINS: [&str; 9] = ["service", "socket", "slice", "scope", "timer", "png", "jpg", "svg", "webp"];
+/// What follows an `@` and a dot in the names of systemd's units, images and scripts.
+const NO_DOMAINS: &[&str] = &[
+    "service", "socket", "slice", "scope", "timer", "png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css",
+];
 const MAX_LOCAL_BYTES: usize = 256;
 const MAX_DOMAIN_BYTES: usize = 255;
 
@@ -33,33 +35,28 @@ impl Pattern {
     fn normalize(self, found: &[u8]) -> Vec<u8> {
         match self {
             Self::Card => found.iter().copied().filter(u8::is_ascii_digit).collect(),
-            Self::Email => String::from_utf8_lossy(found).to_lowercase().replace("%40", "@").into_bytes(),
+            Self::Email => String::from_utf8_lossy(found).to_lowercase().into_bytes(),
         }
     }
 }
 
 impl Redactor {
-    pub(super) fn without_patterns(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let mut edit = Edit::of(text);
-        self.redact_patterns(&mut edit, 0..text.len());
-        edit.finish()
-    }
-
-    pub(super) fn redact_patterns(&self, edit: &mut Edit<'_>, part: Range<usize>) {
-        let (text, mut found) = (&edit.text[part.clone()], Vec::new());
+    /// The matches from front to back, each with what takes its place.
+    pub(super) fn find_patterns(&self, text: &[u8]) -> impl Iterator<Item = (Range<usize>, String)> {
+        let mut found = Vec::new();
         for pattern in &self.patterns {
             let all = std::iter::successors(pattern.find(text, 0), |last| pattern.find(text, last.end));
             found.extend(all.map(|place| (place, *pattern)));
         }
         found.sort_unstable_by_key(|(place, _)| (place.start, usize::MAX - place.end));
         let mut found = found.into_iter().peekable();
-        while let Some((mut place, pattern)) = found.next() {
+        std::iter::from_fn(move || {
+            let (mut place, pattern) = found.next()?;
             while let Some((overlapping, _)) = found.next_if(|(next, _)| next.start < place.end) {
                 place.end = place.end.max(overlapping.end);
             }
-            let substitute = self.substitute(&pattern.normalize(&text[place.clone()]));
-            edit.replace(part.start + place.start..part.start + place.end, substitute.as_bytes());
-        }
+            Some((place.clone(), self.substitute(&pattern.normalize(&text[place]))))
+        })
     }
 
     /// A field that is a card number or an address gets the hash that it would get in a text.
@@ -82,17 +79,28 @@ fn find_card(text: &[u8], mut from: usize) -> Option<Range<usize>> {
         let start = from + text[from..].iter().position(u8::is_ascii_digit)?;
         let first = digits_at(text, start);
         from = start + first.len();
-        let is_fraction = matches!(text[..start], [.., b'0'..=b'9', b'.']);
-        match first.len() {
-            13..=19 if !is_fraction && is_card(first) => return Some(start..from),
-            4 => {
-                if let Some(end) = end_of_groups(text, start) {
-                    return Some(start..end);
-                }
-            }
-            _ => {}
+        let end = match first.len() {
+            4 => end_of_groups(text, start),
+            _ => is_card(first).then_some(from),
+        };
+        if let Some(end) =
+            end.filter(|end| !is_part_of_more(&text[..start], &text[start..*end], &text[*end..]))
+        {
+            return Some(start..end);
         }
     }
+}
+
+/// Whether the digits are a fraction's, or lie in a UUID or in hex digits as long as a checksum's.
+fn is_part_of_more(before: &[u8], digits: &[u8], after: &[u8]) -> bool {
+    const CHECKSUM_DIGITS: usize = 32;
+    fn hex_digits<'a>(bytes: impl Iterator<Item = &'a u8>) -> usize {
+        bytes.take(CHECKSUM_DIGITS).take_while(|byte| byte.is_ascii_hexdigit()).count()
+    }
+    let is_in_uuid = |before: &[u8]| digits[4] == b'-' && hex_digits(before.iter().rev()) == 8;
+    matches!(before, [.., b'0'..=b'9', b'.']) && digits[4].is_ascii_digit()
+        || before.strip_suffix(b"-").is_some_and(is_in_uuid)
+        || hex_digits(before.iter().rev()) + digits.len() + hex_digits(after.iter()) >= CHECKSUM_DIGITS
 }
 
 /// The end of the longest card number that is written in groups, of which the first is at `start`.
@@ -130,28 +138,36 @@ fn is_card(digits: &[u8]) -> bool {
     is_issued && weighted.map(|value| value / 10 + value % 10).sum::<u32>() % 10 == 0
 }
 
-/// The `@` may be written as `%40`, as in a URL.
 fn find_email(text: &[u8], from: usize) -> Option<Range<usize>> {
-    let is_letter_or_digit = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii();
-    memchr::memchr2_iter(b'@', b'%', &text[from..]).map(|at| from + at).find_map(|at| {
-        let after = text[at..].strip_prefix(b"@").or(text[at..].strip_prefix(b"%40"))?;
-        let in_domain = |byte: &&u8| is_letter_or_digit(byte) || b".-".contains(byte);
-        let domain = &after[..after.iter().take(MAX_DOMAIN_BYTES).take_while(in_domain).count()];
-        let end = text.len() - after.len() + domain_len(domain)?;
-        let in_local = |byte: &&u8| is_letter_or_digit(byte) || b"._%+-'".contains(byte);
-        let mut start = at - text[from..at].iter().rev().take(MAX_LOCAL_BYTES).take_while(in_local).count();
-        // A quote or a dash before it is not its own, and no character is cut in two.
-        start += text[start..at]
-            .iter()
-            .take_while(|byte| matches!(byte, b'\'' | b'-' | b'.' | 0x80..0xc0))
-            .count();
-        (start < at).then_some(start..end)
+    memchr::memchr_iter(b'@', &text[from..]).map(|at| from + at).find_map(|at| {
+        let after = text[at + 1..text.len().min(at + 1 + MAX_DOMAIN_BYTES)].utf8_chunks().next()?.valid();
+        let end = at
+            + 1
+            + domain_len(after.split(|next| !is_letter_or_digit(next) && !".-".contains(next)).next()?)?;
+        let before = &text[from.max(at.saturating_sub(MAX_LOCAL_BYTES))..at];
+        let before = before.utf8_chunks().last().filter(|last| last.invalid().is_empty())?.valid();
+        let before = without_colour(before);
+        let local = before.rsplit(|next| !is_letter_or_digit(next) && !"._+-'".contains(next)).next()?;
+        let local = local.trim_start_matches(['\'', '-', '.']);
+        (!matches!(local, "" | "git")).then_some(at - local.len()..end)
     })
 }
 
+/// Scripts that are written without spaces would run on into an address.
+fn is_letter_or_digit(character: char) -> bool {
+    character.is_alphanumeric() && character.len_utf8() <= 2
+}
+
+/// What follows the last of a terminal's colour codes, which end in a letter.
+fn without_colour(text: &str) -> &str {
+    let code = text
+        .rsplit_once("\x1b[")
+        .map(|(_, code)| code.trim_start_matches(|next: char| next.is_ascii_digit() || next == ';'));
+    code.and_then(|code| code.strip_prefix('m')).unwrap_or(text)
+}
+
 /// How much of the text is a domain: it ends with its last label that is made of letters.
-fn domain_len(text: &[u8]) -> Option<usize> {
-    let text = text.utf8_chunks().next()?.valid();
+fn domain_len(text: &str) -> Option<usize> {
     let mut labels = text.rmatch_indices('.').filter(|(dot, _)| *dot > 0).map(|(dot, _)| {
         let rest = &text[dot + 1..];
         let is_in_label = |next: char| next.is_alphabetic() || rest.starts_with("xn--") && next != '.';

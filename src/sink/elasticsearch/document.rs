@@ -42,7 +42,7 @@ impl Members<'_> {
     /// As in Flume, text that is a JSON object becomes one.
     fn text_or_object(&mut self, key: &str, text: &str) {
         match Some(text).filter(|text| text.trim_start().starts_with('{')).and_then(json::parse) {
-            Some(object) => json::push_on_one_line(self.key(key), object),
+            Some(object) => json::push_on_one_line(self.key(key), object.get().as_bytes()),
             None => push_string(self.key(key), text),
         }
     }
@@ -81,7 +81,9 @@ impl Layout {
             }
             Self::Json => match Object::parse(event.body) {
                 Some(object) => {
-                    object.0.iter().for_each(|(key, value)| json::push_on_one_line(members.key(key), value));
+                    object.0.iter().for_each(|(key, value)| {
+                        json::push_on_one_line(members.key(key), value.get().as_bytes())
+                    });
                     has_time = object.get("@timestamp").is_some();
                     fields = object.get(fields).map_or(fields, |_| "@headers");
                 }

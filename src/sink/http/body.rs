@@ -37,7 +37,7 @@ impl BodyFormat {
         }
         let (text, mut item) = (str::from_utf8(body).ok(), Vec::with_capacity(body.len() + 2));
         match (format, text.and_then(json::parse), text) {
-            (_, Some(value), _) => json::push_on_one_line(&mut item, value),
+            (_, Some(value), _) => json::push_on_one_line(&mut item, value.get().as_bytes()),
             (BatchFormat::JsonArray, None, Some(text)) => json::push_string(&mut item, text),
             (BatchFormat::JsonArray, None, None) => return Err("its body is not UTF-8, which JSON must be"),
             (BatchFormat::Lines, None, _) => {

@@ -23,30 +23,50 @@ pub(super) fn events(
 ) -> Result<(), Refusal> {
     let (format, mark_len) = LineFormat { input: charset, ..LineFormat::default() }.after_mark(body);
     let mut decoded = String::new();
-    let text = match format.input {
-        Charset::UTF_8 => str::from_utf8(&body[mark_len..]).ok(),
-        other => other.decode(&body[mark_len..], DecodeErrorPolicy::Fail, &mut decoded).then_some(&*decoded),
+    let not_text = || Refusal::bad(format_args!("the body is not valid {}", format.input.name()));
+    let bytes = match format.input {
+        Charset::UTF_8 => &body[mark_len..],
+        other if other.decode(&body[mark_len..], DecodeErrorPolicy::Fail, &mut decoded) => decoded.as_bytes(),
+        _ => return Err(not_text()),
     };
-    let text =
-        text.ok_or_else(|| Refusal::bad(format_args!("the body is not valid {}", format.input.name())))?;
+    let text = &with_stand_ins(bytes);
+    let is_altered = matches!(text, Cow::Owned(_));
     // As in Flume, a sender that asks for UTF-16 has its bodies stored in that.
     let stored_as = Some(charset).filter(|charset| charset.name().starts_with("UTF-16"));
-    let mut objects =
-        Objects { batch, shapes, stored_as, headers: HeaderBuf::new(), body: Vec::new(), outcome: Ok(()) };
-    let read = objects.read(text).or_else(|strict| {
-        if !strict.is_syntax || shapes == Shapes::Records || !text.trim_start().starts_with('[') {
-            return Err(strict);
-        }
+    let mut objects = Objects {
+        batch,
+        bytes,
+        start: 0,
+        shapes,
+        stored_as,
+        headers: HeaderBuf::new(),
+        body: Vec::new(),
+        outcome: Ok(()),
+    };
+    let may_be_untidy = shapes == Shapes::Both && !is_altered && text.trim_start().starts_with('[');
+    let mut read = objects.read(text);
+    let tidied;
+    if may_be_untidy && read.as_ref().is_err_and(|strict| strict.is_syntax) {
         // Tidying makes strings of numbers, which would change a record.
-        objects.shapes = Shapes::Events;
-        objects.read(&tidy(text)).map_err(|_| strict)
-    });
+        tidied = tidy(text);
+        (objects.shapes, objects.bytes) = (Shapes::Events, tidied.as_bytes());
+        read = objects.read(&tidied).or(read);
+    }
     read.map_err(|Fault { is_syntax, line, column }| {
+        if is_altered {
+            return not_text();
+        }
         let fault = if is_syntax { "invalid" } else { "unexpected" };
         let advice = r#"send objects, or [{"headers": {"key": "value"}, "body": "text"}]"#;
         Refusal::bad(format_args!("{fault} JSON at line {line}, column {column}; {advice}"))
     })?;
     Ok(objects.outcome?)
+}
+
+/// The text, with a `?` for each byte that is not UTF-8. Shippers pass such bytes on, and one record's must not cost the rest.
+fn with_stand_ins(bytes: &[u8]) -> Cow<'_, str> {
+    let pieces = || bytes.utf8_chunks().flat_map(|chunk| [chunk.valid(), &"???"[..chunk.invalid().len()]]);
+    str::from_utf8(bytes).map_or_else(|_| Cow::Owned(pieces().collect()), Cow::Borrowed)
 }
 
 /// Where a request is wrong. The library's own message may quote the events, and a refusal is logged.
@@ -74,6 +94,10 @@ pub(super) enum Shapes {
 
 struct Objects<'a> {
     batch: &'a mut Batch,
+    /// What was sent. The text that is read has the same length.
+    bytes: &'a [u8],
+    /// The address of that text.
+    start: usize,
     shapes: Shapes,
     stored_as: Option<Charset>,
     headers: HeaderBuf,
@@ -95,7 +119,7 @@ impl Objects<'_> {
     /// The text is one array of objects, or objects that follow each other.
     fn read(&mut self, text: &str) -> Result<(), Fault> {
         self.batch.clear();
-        self.outcome = Ok(());
+        (self.outcome, self.start) = (Ok(()), text.as_ptr().addr());
         let mut reader = serde_json::Deserializer::from_str(text);
         if !text.trim_start().starts_with('{') {
             return Ok(reader.deserialize_seq(self).and_then(|()| reader.end())?);
@@ -118,32 +142,31 @@ impl Objects<'_> {
             Shapes::Records => None,
             Shapes::Events | Shapes::Both => as_event(json)?,
         };
-        let mut line = std::mem::take(&mut self.body);
-        line.clear();
-        let text = match &event {
-            Some((headers, body)) => {
+        let sent = &self.bytes[json.as_ptr().addr() - self.start..][..json.len()];
+        let mut body = match &event {
+            Some((headers, body)) if sent == json.as_bytes() => {
                 self.headers.assign_pairs(&headers.0);
-                body.as_ref()
+                body.0.as_bytes()
             }
-            None if self.shapes == Shapes::Events => return None,
-            None => {
+            None if self.shapes != Shapes::Events => {
                 self.headers.clear();
-                json::push_on_one_line(&mut line, object);
-                str::from_utf8(&line).ok()?
+                self.body.clear();
+                json::push_on_one_line(&mut self.body, sent);
+                &self.body
             }
+            _ => return None,
         };
         let mut encoded = Vec::new();
-        self.stored_as.inspect(|charset| _ = charset.encode(text, &mut encoded));
-        let event = EventRef {
-            headers: self.headers.view(),
-            body: self.stored_as.map_or(text.as_bytes(), |_| &encoded),
-        };
+        if let Some(charset) = self.stored_as {
+            charset.encode(&json::decode(body), &mut encoded);
+            body = &encoded;
+        }
+        let event = EventRef { headers: self.headers.view(), body };
         let (count, limit) = (self.batch.len() as u64 + 1, MAX_REQUEST_EVENTS as u64);
         self.outcome = std::mem::replace(&mut self.outcome, Ok(()))
             .and_then(|()| check_event_size(event))
             .and_then(|()| Limit::check("events in a request", count, limit, "send fewer at once"))
             .map(|()| self.batch.push(event));
-        self.body = line;
         Some(())
     }
 }
@@ -166,22 +189,27 @@ impl<'de> Visitor<'de> for &mut Objects<'_> {
 /// The headers and body of an object that is an event. `Some(None)` for a record, and `None` for an object that has
 /// only an event's keys, and values that do not fit them.
 fn as_event(json: &str) -> Option<Option<(Pairs<'_>, Text<'_>)>> {
-    if let Ok(Element { headers, body }) = serde_json::from_str(json) {
-        let is_event = headers.is_some() || body.is_some();
-        return Some(is_event.then(|| (headers.unwrap_or_default(), body.unwrap_or_default())));
+    if let Ok(Element { headers, body: Some(body) }) = serde_json::from_str(json) {
+        return Some(Some((headers.unwrap_or_default(), body)));
     }
     let members = Object::parse(json.as_bytes())?;
+    let (headers, body) = (members.get("headers"), members.get("body"));
     let others = || members.0.iter().filter(|(key, _)| key != "headers" && key != "body");
-    others().next()?;
-    // Flume drops the other members of an event. As headers they are kept.
+    let has_others = others().next().is_some();
+    if members.0.is_empty() || has_others && headers.and(body).is_none() {
+        return Some(None);
+    }
     let event = || {
-        let headers = Pairs::deserialize(members.get("headers")?).ok()?;
-        let body = Text::deserialize(members.get("body")?).ok()?;
+        // PHP writes an empty map as an array.
+        let headers = headers.filter(|headers| !matches!(headers.get(), "null" | "[]"));
+        let headers = headers.map(Pairs::deserialize).transpose().ok()?.unwrap_or_default();
+        let body = body.map(Text::deserialize).transpose().ok()?.unwrap_or_default();
+        // Flume drops the other members of an event. As headers they are kept.
         let others =
             others().map(|(key, value)| (Text(key.clone()), Text(json::text(value).unwrap_or_default())));
         Some((Pairs(others.chain(headers.0).collect()), body))
     };
-    Some(event())
+    event().map(Some).or(has_others.then_some(None))
 }
 
 /// A string; or a number or Boolean as it was written; or nothing, for null.
@@ -196,16 +224,11 @@ impl AsRef<str> for Text<'_> {
 
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        let raw = <&RawValue>::deserialize(reader)?.get();
-        Ok(Self(match raw.as_bytes() {
-            [b'{' | b'[', ..] => return Err(D::Error::custom("a string is expected")),
-            [b'"', ..] if raw.contains('\\') => {
-                Cow::Owned(serde_json::from_str(raw).map_err(D::Error::custom)?)
-            }
-            [b'"', .., b'"'] => Cow::Borrowed(&raw[1..raw.len() - 1]),
-            b"null" => Cow::Borrowed(""),
-            _ => Cow::Borrowed(raw),
-        }))
+        let raw = <&RawValue>::deserialize(reader)?;
+        if raw.get().starts_with(['{', '[']) {
+            return Err(D::Error::custom("a string is expected"));
+        }
+        Ok(Self(json::text(raw).unwrap_or_default()))
     }
 }
 

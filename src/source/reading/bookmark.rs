@@ -96,6 +96,11 @@ impl Position {
         self.is_distinctive() && head.get(..HEAD_BYTES).is_some_and(|head| crc32fast::hash(head) == self.head)
     }
 
+    /// How many of its file's first bytes it has checked, and their checksum.
+    pub fn head(self) -> (u64, u32) {
+        (self.offset.min(HEAD_BYTES as u64), self.head)
+    }
+
     pub fn encode(self, out: &mut Encoder<'_>) {
         out.number(self.offset).number(self.head).number(self.tail);
     }

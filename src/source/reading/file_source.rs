@@ -74,7 +74,7 @@ pub(crate) fn warn_if_missing(fs: &dyn FileSystem, dir: &Path, context: &Context
     if fs.metadata(dir).is_ok_and(|found| found.kind == FileKind::Directory) {
         return;
     }
-    let has_wildcard = dir.to_string_lossy().contains(['*', '[']);
+    let has_wildcard = dir.to_string_lossy().contains(['*', '[', '{']);
     let hint = if has_wildcard { " (that is taken as a name, not as a pattern)" } else { "" };
     context.warn(key, format!("there is no directory {} on this host{hint}", dir.display()));
 }

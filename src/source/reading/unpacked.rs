@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{TAIL_BYTES, read_up_to};
 use crate::fs::{File, Metadata};
-use crate::source::unpack::{Compression, UnpackError, Unpacker};
+use crate::unpack::{Compression, UnpackError, Unpacker};
 
 /// Always the same, since how much a damaged archive yields depends on it.
 const BLOCK_BYTES: usize = 64 << 10;
@@ -23,7 +23,8 @@ pub(crate) struct Unpacked {
 }
 
 struct Buffers {
-    unpacker: Unpacker<Sequential>,
+    /// `None` once it has been closed.
+    unpacker: Option<Unpacker<Sequential>>,
     head: Vec<u8>,
     max_head_bytes: usize,
     /// The contents from `base` on.
@@ -46,7 +47,7 @@ impl Unpacked {
     /// `None` unless the file is in a format that can be unpacked.
     pub fn open(file: &Arc<dyn File>, max_head_bytes: usize, len: Option<u64>) -> io::Result<Option<Self>> {
         Ok(Compression::detect(&read_up_to(&**file, 0, Compression::HEAD_BYTES)?).map(|compression| {
-            let unpacker = Unpacker::new(compression, Sequential { file: Arc::clone(file), offset: 0 });
+            let unpacker = Some(Unpacker::new(compression, Sequential { file: Arc::clone(file), offset: 0 }));
             let buffers = Buffers { unpacker, head: Vec::new(), max_head_bytes, bytes: Vec::new(), base: 0 };
             Self { len, buffers: Mutex::new(buffers) }
         }))
@@ -61,7 +62,7 @@ impl Unpacked {
     /// Unpacks a little more, and says whether there was any.
     pub fn extend(&self) -> Result<bool, UnpackError> {
         let Buffers { unpacker, head, max_head_bytes, bytes, .. } = &mut *self.buffers.lock();
-        let before = bytes.len();
+        let (Some(unpacker), before) = (unpacker, bytes.len()) else { return Ok(false) };
         bytes.resize(before + BLOCK_BYTES, 0);
         let count = unpacker.unpack(&mut bytes[before..]);
         bytes.truncate(before + count.as_ref().map_or(0, |count| *count));
@@ -77,6 +78,14 @@ impl Unpacked {
             }
         }
         Ok(())
+    }
+
+    /// Frees all but what has been unpacked from `offset` on, and the bytes that a position there checks.
+    pub fn close_at(&self, offset: u64) {
+        self.forget_before(offset);
+        let buffers = &mut *self.buffers.lock();
+        buffers.unpacker = None;
+        buffers.bytes.shrink_to_fit();
     }
 
     /// Drops the bytes that a position at `offset` does not check.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::avro::MAX_FILE_HEADER_BYTES;
 use crate::fs::File;
 use crate::source::reading::{Unpacked, read_up_to};
-use crate::source::unpack::UnpackError;
+use crate::unpack::UnpackError;
 
 /// How much is unpacked between two chances to stop, and how far ahead of the bookmark at the least.
 const STEP_BYTES: u64 = 1 << 20;

@@ -15,7 +15,7 @@ use crate::api::Intake;
 use crate::event::HeaderBuf;
 use crate::fs::{File, Metadata, has_writer};
 use crate::source::reading::{BatchWriter, FileReader, Input, Position, Problems, Progress, ReadError};
-use crate::source::unpack::UnpackError;
+use crate::unpack::UnpackError;
 
 /// What a step came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::files::open_as;
 use crate::fs::{File, FileId, FileSystem, Metadata};
 use crate::source::reading::{HEAD_BYTES, Position, Stamp, Unpacked, read_up_to};
-use crate::source::unpack::{Compression, UnpackError};
+use crate::unpack::{Compression, UnpackError};
 
 /// About the most that is unpacked before other files have their turn.
 const STEP_BYTES: u64 = 4 << 20;

@@ -14,8 +14,6 @@ use crate::source::reading::Stamp;
 /// Names an entry and its cursor. Older files have lower keys.
 pub(super) type Key = u64;
 
-const MAX_OPEN_FILES: usize = 256;
-
 pub(super) struct Files {
     all: BTreeMap<Key, TrackedFile>,
     by_place: HashMap<PathBuf, Key>,
@@ -24,6 +22,7 @@ pub(super) struct Files {
     /// Those that have no place.
     missing: BTreeSet<Key>,
     open: HashMap<Key, (Arc<dyn File>, DescriptorPermit)>,
+    max_open: usize,
     descriptors: DescriptorShare,
     next_key: Key,
     /// Those whose cursors are to be stored or deleted.
@@ -33,10 +32,22 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn new() -> Self {
+    pub fn new(max_open: usize) -> Self {
         let (all, by_place, by_inode, by_log, missing, open, unsaved, ready) = Default::default();
         let descriptors = DescriptorShare::join();
-        Self { all, by_place, by_inode, by_log, missing, open, descriptors, next_key: 1, unsaved, ready }
+        Self {
+            all,
+            by_place,
+            by_inode,
+            by_log,
+            missing,
+            open,
+            max_open,
+            descriptors,
+            next_key: 1,
+            unsaved,
+            ready,
+        }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &TrackedFile)> {
@@ -225,7 +236,7 @@ impl Files {
             return;
         }
         let acquire =
-            |files: &Self| files.descriptors.try_acquire().filter(|_| files.open.len() < MAX_OPEN_FILES);
+            |files: &Self| files.descriptors.try_acquire().filter(|_| files.open.len() < files.max_open);
         let permit = acquire(self).or_else(|| {
             self.close_spare_files();
             acquire(self)

@@ -77,14 +77,11 @@ pub(super) fn undated_name(path: &Path) -> Option<PathBuf> {
     origins(path).into_iter().find(is_dated).map(|(origin, _)| origin)
 }
 
-/// The digits of the date and time in a name such as `0.log.20240131-120000.gz`, if the year comes first.
-pub(super) fn suffix_time(path: &Path, log: &Path) -> Option<Vec<u8>> {
-    let plain = plain_path(path);
-    let suffix = plain.file_name()?.as_bytes().strip_prefix(log.file_name()?.as_bytes())?.get(1..)?;
-    let digits = Vec::from_iter(suffix.iter().copied().filter(u8::is_ascii_digit));
-    let is_year_first =
-        suffix.starts_with(digits.get(..4)?) && matches!(digits[..], [b'2', b'0', _, _, b'0' | b'1', ..]);
-    (is_generation(suffix) && is_year_first && digits.len() >= 8).then_some(digits)
+/// The time in a name that the kubelet gives, such as `0.log.20240131-120000.gz`.
+pub(super) fn kubelet_time(path: &Path) -> Option<String> {
+    let time = plain_path(path).extension()?.to_str()?.to_owned();
+    let fits = |(at, byte): (usize, u8)| if at == 8 { byte == b'-' } else { byte.is_ascii_digit() };
+    (time.len() == 15 && time.bytes().enumerate().all(fits)).then_some(time)
 }
 
 /// The name that a numbered generation gets at the next rotation: `app.log.2` or `app.2.log` after 1.

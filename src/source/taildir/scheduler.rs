@@ -4,7 +4,7 @@
 //! generations wait for each other.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +47,8 @@ pub(super) struct Scheduler {
     behind: HashSet<PathBuf>,
     /// One archive is read at a time, since unpacking cannot be taken up in the middle.
     archive: Option<(Key, FileId, Unpacked)>,
+    /// The ends of the archives that wait at a seam, so that they are not unpacked again for each look.
+    archive_ends: HashMap<Key, (FileId, Unpacked)>,
     /// When to read files again whose last event the framer holds back.
     deadlines: BTreeSet<(Stamp, Key)>,
     /// Whether a position has moved since this was last reset.
@@ -60,9 +62,21 @@ impl Scheduler {
         let format = LineFormat { input, on_error, max_chars, ..LineFormat::default() };
         let reader = FileReader::new(&config.framer, format, "maxLineLength")
             .with_offset_header(settings.offset_header);
-        let (config, (headers, round, turn, behind, archive, deadlines)) =
+        let (config, (headers, round, turn, behind, archive, archive_ends, deadlines)) =
             (Arc::clone(config), Default::default());
-        Self { config, reader, puts, headers, round, turn, behind, archive, deadlines, has_moved: true }
+        Self {
+            config,
+            reader,
+            puts,
+            headers,
+            round,
+            turn,
+            behind,
+            archive,
+            archive_ends,
+            deadlines,
+            has_moved: true,
+        }
     }
 
     pub fn until_deadline(&self, now: Stamp) -> Duration {
@@ -100,9 +114,12 @@ impl Scheduler {
     ) -> Result<bool, ChannelError> {
         let may_wait = self.config.framer.joins_lines() && state.files[key].position().offset == 0;
         let seam = may_wait.then(|| open_seam(&state.files, key)).flatten();
-        let Some((older, next)) = seam.filter(|(older, _)| !state.files[*older].is_packed) else {
-            return Ok(true);
-        };
+        let Some((older, next)) = seam else { return Ok(true) };
+        if state.files[older].is_packed && !self.archive_ends.contains_key(&older) {
+            // Unpacking needs a turn of its own.
+            state.files.ready.extend([older, key]);
+            return Ok(false);
+        }
         let mut turn = self.new_turn(&state.files, older, now);
         let outcome = self.step(&mut turn, state, intake, now);
         let is_at_seam = matches!(outcome, Ok(Step::AtSeam));
@@ -128,6 +145,8 @@ impl Scheduler {
                 && older.any(|other| files.ready.contains(&other) && files[other].has_unseen())
         };
         self.archive.take_if(|(key, ..)| !has_unread(files, *key) || !files[*key].is_packed);
+        let is_same = |key: Key, id: FileId| files[key].found.is_some_and(|found| found.id == id);
+        self.archive_ends.retain(|key, (id, _)| has_unread(files, *key) && is_same(*key, *id));
         if let Some(turn) = self.turn.take().filter(|turn| has_unread(files, turn.key)) {
             let sent = files[turn.key].position().offset.saturating_sub(turn.from);
             if turn.puts_left > 0
@@ -186,7 +205,7 @@ impl Scheduler {
         }
         let handle = files.open(key, &*config.environment.fs)?.ok_or(ReadError::Changed)?;
         let (file, found) = (&files[key], files[key].found.ok_or(ReadError::Changed)?);
-        if file.is_packed {
+        if file.is_packed && !self.archive_ends.contains_key(&key) {
             if self.archive.as_ref().is_none_or(|(unpacking, id, _)| (*unpacking, *id) != (key, found.id)) {
                 self.archive = Some((key, found.id, open_archive(&handle, Some(file.len))?));
             }
@@ -197,12 +216,15 @@ impl Scheduler {
             }
             files[key].zeros.final_to = u64::MAX;
         }
-        let unpacked = self.archive.as_ref().filter(|_| files[key].is_packed);
-        let contents: &dyn File = unpacked.map_or(&*handle, |(.., unpacked)| unpacked);
+        let unpacking = self.archive.as_ref().filter(|_| files[key].is_packed).map(|(.., unpacked)| unpacked);
+        let unpacked = self.archive_ends.get(&key).map(|(_, end)| end).or(unpacking);
+        let contents: &dyn File = unpacked.map_or(&*handle, |unpacked| unpacked);
         if files[key].zeros.review(contents, now)? {
             files[key].touch(now);
         }
-        let mut next = NextGeneration::open(config, files, key);
+        // A file that ends in zeros is joined to no other, and its search for what follows them must not begin anew.
+        let mut next =
+            if files[key].zeros.are_met() { None } else { NextGeneration::open(config, files, key) };
         let (path, file) = (files.name(key).to_owned(), &mut files[key]);
         set_headers(config, file, &mut self.headers);
         // Where the system gives no hints, the rest of a record may have come since the last scan.
@@ -245,9 +267,7 @@ impl Scheduler {
             Ok((step, file.zeros.are_met()))
         };
         let outcome = match &mut next {
-            Some(next) => {
-                next.read_older(config, &mut self.reader, &mut input, &mut read, is_packed, &problems)
-            }
+            Some(next) => next.read_older(config, &mut self.reader, &mut input, &mut read, &problems),
             None => read(&mut self.reader, &mut input).map(|(step, _)| step),
         };
         self.has_moved |= input.puts_left < turn.puts_left;
@@ -259,8 +279,15 @@ impl Scheduler {
         if file.zeros.are_met() && !is_packed {
             file.synced_len = file.synced_len.min(file.scanned_to);
         }
+        let is_at_seam = matches!(outcome, Ok(Step::AtSeam));
+        if let Some((_, id, unpacked)) =
+            self.archive.take_if(|(unpacking, ..)| is_at_seam && *unpacking == key)
+        {
+            unpacked.close_at(file.position().offset);
+            self.archive_ends.insert(key, (id, unpacked));
+        }
         if let Some(next) = next {
-            next.put_back(files, !matches!(outcome, Ok(Step::AtSeam)));
+            next.put_back(files, !is_at_seam);
         }
         outcome
     }

@@ -68,7 +68,6 @@ impl NextGeneration {
         reader: &mut FileReader,
         input: &mut Input<'_>,
         read: &mut impl FnMut(&mut FileReader, &mut Input<'_>) -> Result<(Step, bool), ReadError>,
-        older_is_packed: bool,
         problems: &RefCell<&mut Problems>,
     ) -> Result<Step, ReadError> {
         let alone = (input.quiet, input.at_end);
@@ -78,11 +77,7 @@ impl NextGeneration {
             return Ok(step);
         }
         (input.quiet, input.at_end) = alone;
-        let seam = if has_met_zeros {
-            Seam::Apart
-        } else {
-            self.read_seam(config, reader, input, older_is_packed, problems)?
-        };
+        let seam = if has_met_zeros { Seam::Apart } else { self.read_seam(config, reader, input, problems)? };
         match seam {
             Seam::Closed => Ok(Step::CaughtUp),
             Seam::Open => Ok(Step::AtSeam),
@@ -108,7 +103,6 @@ impl NextGeneration {
         config: &Config,
         reader: &mut FileReader,
         input: &mut Input<'_>,
-        older_is_packed: bool,
         problems: &RefCell<&mut Problems>,
     ) -> Result<Seam, ReadError> {
         let unpacked = self.is_packed.then(|| open_archive(&self.handle, Some(self.len))).transpose();
@@ -116,10 +110,8 @@ impl NextGeneration {
         let has_grown = !self.is_packed && found.len != self.len;
         let quiet = if has_grown { Duration::ZERO } else { config.now().distance(self.active) };
         input.quiet = input.quiet.min(quiet);
-        // An empty successor has nothing to hold up, and the rest of a line may be in its writer's buffer.
-        input.at_end = older_is_packed
-            || self.is_over
-            || input.at_end && (self.len > 0 || input.quiet >= config.settings.idle_timeout.0);
+        let has_timed_out = input.at_end && input.quiet >= config.settings.idle_timeout.0;
+        input.at_end = self.is_over || has_timed_out;
         let Self { handle, path, bookmark, .. } = self;
         let mut sync = || {
             if config.settings.sync_input {

@@ -11,6 +11,10 @@ use super::scan::Folders;
 use super::tracked::Role;
 use crate::source::reading::{Position, Problems, Stamp};
 
+const MAX_OPEN_FILES: usize = 256;
+/// A container's log may be deleted just after its last lines, which only an open file then still has.
+const MAX_OPEN_CONTAINER_FILES: usize = 4096;
+
 pub(super) struct TailState {
     pub files: Files,
     pub directories: Directories,
@@ -41,9 +45,10 @@ pub(super) struct Baseline {
 
 impl TailState {
     pub fn new(config: &Config) -> Self {
+        let max_open = if config.reads_containers() { MAX_OPEN_CONTAINER_FILES } else { MAX_OPEN_FILES };
         let (folders, archives, recheck, postponed, unsynced, history_before, baseline) = Default::default();
         let (files, directories, problems) =
-            (Files::new(), Directories::default(), Problems::new(&config.environment));
+            (Files::new(max_open), Directories::default(), Problems::new(&config.environment));
         Self {
             files,
             directories,

@@ -160,7 +160,9 @@ impl Tailer {
     fn scan(&mut self) {
         let mut changes = self.watcher.take();
         let is_due = self.config.now().distance(self.rescanned) >= self.rescan_interval;
-        let has_rested = std::mem::take(&mut self.has_rested);
+        // A rest that a record's timeout has cut short is no reason to look at everything.
+        let has_rested = std::mem::take(&mut self.has_rested)
+            && !self.scheduler.until_deadline(self.config.now()).is_zero();
         if is_due || changes.overflowed || self.is_unwatched && has_rested && changes.paths.is_empty() {
             self.rescan(changes.paths);
         } else if !changes.paths.is_empty() || !self.state.recheck.is_empty() {

@@ -90,6 +90,7 @@ impl<'a> Timeouts<'a> {
             None => false,
             Some(_) if file.is_packed => is_done,
             Some(_) if is_missing => is_done && self.is_abandoned(key, quiet),
+            Some(_) if self.config.reads_containers() && !is_over => false,
             Some(_) => quiet >= timeout && !file.has_unseen(),
         };
         if closes {
@@ -152,8 +153,9 @@ impl<'a> Timeouts<'a> {
                 |home| if_found(self.config.environment.fs.metadata(home)).is_ok_and(|found| found.is_none());
             self.config.reads_containers() && home.is_some_and(is_gone)
         };
-        let is_worth_keeping = file.found.is_none()
-            || (file.position().is_distinctive() || file.seen.is_distinctive()) && !has_ended();
+        let is_worth_keeping =
+            (file.found.is_none() || file.position().is_distinctive() || file.seen.is_distinctive())
+                && !has_ended();
         if !file.is_gone {
             let (name, unread) = (file.bookmark.path.display(), file.unread_bytes());
             let (cause, how) = match file.was_cut {

@@ -94,3 +94,19 @@ fn a_torn_tail_is_not_made_whole_by_the_zeros_that_its_file_is_reused_with() {
         (0..24).for_each(|variant| drop(encrypting.open(&killed.image(Crash::PowerCut, variant)).unwrap()));
     }
 }
+
+#[test]
+fn a_padding_alone_does_not_make_a_stray_since_any_zeros_can_complete_one() {
+    let disk = SimDisk::new(1);
+    drop(open(&disk));
+    let clone = disk.image(Crash::Kill, 1);
+    drop(open(&clone));
+    disk.advance_clock(Duration::from_secs(60));
+    drop(open(&disk));
+    let (path, mut bytes) =
+        copy(&clone).into_iter().find(|(path, _)| path.to_str().unwrap().contains("/0000000003-")).unwrap();
+    bytes[..20].fill(0);
+    bytes[4096..].fill(0);
+    disk.write(path, bytes).unwrap();
+    assert!(drain(&open(&disk)).is_empty());
+}

@@ -20,25 +20,27 @@ pub(super) struct Holdings {
 }
 
 pub(super) fn holdings(opener: &Opener, file: &SegmentFile) -> Result<Holdings, OpenError> {
-    let (mut scanner, mut found) = (opener.open(file)?, Holdings::default());
+    let (mut scanner, mut found, mut has_meaning) = (opener.open(file)?, Holdings::default(), false);
     while !found.events
         && let Some((_, _, record)) = scanner.next_record(u64::MAX)?
     {
         found.records = true;
+        has_meaning |= !matches!(record, Record::Ignorable { .. });
         match record {
             Record::Snapshot(_) => found.snapshot = true,
             Record::Commit { events, .. } => found.events = events > 0,
             _ => {}
         }
     }
-    // Only an unbroken run up to the last record proves that no Commit is hidden.
+    // Only an unbroken run up to the last record proves that no Commit is hidden. Padding alone hints at none: the
+    // zeros that a file is reused with can complete one that a crash had torn.
     scanner.seek(0, 0);
     let mut is_after_gap = false;
     while !found.events
         && found.records
         && let Some(item) = scanner.next(u64::MAX)?
     {
-        found.events = is_after_gap || matches!(item.content, Content::Put { .. });
+        found.events = is_after_gap && has_meaning || matches!(item.content, Content::Put { .. });
         is_after_gap = matches!(item.content, Content::Gap(_));
     }
     Ok(Holdings { is_unreadable: scanner.window.unreadable_in(0..u64::MAX) == Some(0), ..found })

@@ -12,12 +12,12 @@ pub(crate) use self::seam::{Seam, Successor};
 use super::batch_writer::CHUNK_BYTES;
 use super::bookmark::{HEAD_BYTES, TAIL_BYTES, read_up_to};
 use super::event_maker::EventMaker;
-use super::framing::{Ahead, Frame, Pending};
+use super::framing::{Ahead, Covered, Frame, Pending};
 use super::zero_runs::{find_zeros, may_be_unfilled};
 use super::{Framer, Input, LineError, LineFormat, Position, Progress, ReadError};
 use crate::event::MAX_BODY_BYTES;
 use crate::fs::File;
-use crate::source::unpack::is_compressed;
+use crate::unpack::is_compressed;
 
 /// The largest line, with room for a byte order mark and a line end.
 const MAX_READ_BYTES: usize = MAX_BODY_BYTES + 8;
@@ -67,8 +67,11 @@ impl Chunk<'_> {
         }
     }
 
-    /// Puts the batch, with the bookmark at `index`.
+    /// Puts the batch with the bookmark at `index`, unless it is there already.
     fn send(&self, input: &mut Input<'_>, index: usize, ahead: Ahead) -> Result<(), ReadError> {
+        if (self.base + index as u64, ahead.0) <= (input.bookmark.position.offset, input.bookmark.records) {
+            return Ok(());
+        }
         if ahead.bytes() > 0 {
             (input.before_put)(self.base + index as u64 + ahead.bytes());
         }
@@ -153,11 +156,12 @@ impl FileReader {
             {
                 return Err(ReadError::Changed);
             }
-            let zeros = growing.and_then(|Growing { final_to, .. }| {
-                let unit = self.format.after_mark(chunk.head).0.unit();
-                let final_to = final_to.saturating_sub(chunk.base);
-                find_zeros(chunk.bytes, chunk.start, unit, final_to, chunk.is_last)
-            });
+            let zeros =
+                growing.filter(|_| self.framer.awaits_zeros()).and_then(|Growing { final_to, .. }| {
+                    let unit = self.format.after_mark(chunk.head).0.unit();
+                    let final_to = final_to.saturating_sub(chunk.base);
+                    find_zeros(chunk.bytes, chunk.start, unit, final_to, chunk.is_last)
+                });
             if let Some(zeros) = zeros {
                 (chunk.bytes, chunk.is_last) = (&chunk.bytes[..zeros], true);
             }
@@ -188,7 +192,14 @@ impl FileReader {
         self.framer.reset(ahead, usize::MAX);
         self.maker.begin(input.headers);
         input.hold = None;
+        // Records that only time has ended go in a put of their own. A channel that is ahead of another then gets
+        // the same batches after a restart, when that time has yet to pass again.
+        let (mut ending, mut later) = match self.framer.joins_lines() {
+            true => ((Duration::ZERO, false), Some((quiet, at_end))),
+            false => ((quiet, at_end), None),
+        };
         while input.puts_left > 0 {
+            let (quiet, at_end) = ending;
             let pending = Pending { bytes: &chunk.bytes[next..], format: &format, scanned: 0, quiet, at_end };
             let (is_full, covered) = match self.framer.next(&pending) {
                 Frame::Record(record, start, covered) => {
@@ -203,8 +214,12 @@ impl FileReader {
                 }
                 Frame::Given(covered) => (false, covered),
                 Frame::Wait(hold) => {
-                    input.hold = hold;
-                    break;
+                    let Some(real) = later.take() else {
+                        input.hold = hold;
+                        break;
+                    };
+                    ending = real;
+                    (true, Covered { bytes: 0, ahead })
                 }
             };
             (next, ahead) = (next + covered.bytes, covered.ahead);
@@ -212,9 +227,7 @@ impl FileReader {
                 chunk.send(input, next, ahead)?;
             }
         }
-        if (chunk.base + next as u64, ahead.0) > (input.bookmark.position.offset, input.bookmark.records) {
-            chunk.send(input, next, ahead)?;
-        }
+        chunk.send(input, next, ahead)?;
         outcome.map_err(|error| self.explain(error))
     }
 

@@ -58,7 +58,8 @@ impl FileReader {
                 return Ok(Seam::Apart);
             }
             let is_all = newer.len() < wanted;
-            let zeros = find_zeros(&newer, mark_len, format.unit(), 0, is_all);
+            let zeros =
+                find_zeros(&newer, mark_len, format.unit(), 0, is_all).filter(|_| self.framer.awaits_zeros());
             let lines = &newer[mark_len..zeros.unwrap_or(newer.len())];
             let is_last = zeros.is_some() || is_all && (input.at_end || successor.at_end);
             let lines = if is_last && !successor.at_end { format.whole_lines(lines) } else { lines };

@@ -16,6 +16,9 @@ use crate::source::reading::Charset;
 /// How much the other stream may write while a line waits for its next part. Each read goes over that again.
 const MAX_GAP_BYTES: usize = 1 << 20;
 
+/// How long a line that a rotation has split waits for its next part, while the other stream waits behind it.
+const SEAM_WAIT: Duration = Duration::from_secs(10);
+
 /// Offsets count from the last reset.
 #[derive(Clone, Default)]
 pub(crate) struct Streams {
@@ -144,9 +147,11 @@ impl Streams {
             // The file is not quiet while the other stream writes, so the lines' own times show this one's quiet.
             let other = part.filter(|part| part.stream != index);
             let quiet = other.and_then(|part| u64::try_from(part.millis - stream.last_millis).ok());
-            if quiet.is_some_and(|quiet| {
-                stream.times_out(Duration::from_millis(quiet), self.rule.as_ref(), charset)
-            }) {
+            let Some(quiet) = quiet.map(Duration::from_millis) else { continue };
+            if self.next >= self.limit && quiet >= SEAM_WAIT {
+                stream.cut = Cut::All;
+                return true;
+            } else if stream.times_out(quiet, self.rule.as_ref(), charset) {
                 return true;
             }
         }
@@ -159,7 +164,8 @@ impl Streams {
         Pending { bytes, format, quiet, at_end, .. }: &Pending<'_>,
     ) -> Option<Frame<'static>> {
         let Some(first) = self.first_open() else { return Some(Frame::Wait(None)) };
-        if *at_end || bytes.len() >= MAX_HELD_BYTES {
+        let seam_wait = self.streams[1 - first].left.map(|_| SEAM_WAIT);
+        if *at_end || bytes.len() >= MAX_HELD_BYTES || seam_wait.is_some_and(|wait| *quiet >= wait) {
             self.streams[first].cut = Cut::All;
             return None;
         }
@@ -171,7 +177,7 @@ impl Streams {
             return None;
         }
         let timeout = rule.map(|rule| rule.timeout).filter(|timeout| timeout > quiet);
-        Some(Frame::Wait(timeout.or(Some(UNTIL_THE_END))))
+        Some(Frame::Wait(timeout.into_iter().chain(seam_wait).min().or(Some(UNTIL_THE_END))))
     }
 
     #[inline]

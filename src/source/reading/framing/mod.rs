@@ -103,6 +103,11 @@ impl Framer {
         !matches!(self, Self::Lines)
     }
 
+    /// Whether zeros may stand for what is yet to be written. A runtime only appends, and passes a container's zeros on.
+    pub fn awaits_zeros(&self) -> bool {
+        !matches!(self, Self::Container(_))
+    }
+
     /// Fails if `key`, which splits long lines, is set although lines are joined.
     pub fn refuse_split_lines(&self, is_set: bool, context: &Context, key: &str) -> Result<(), ConfigError> {
         let cause = "cannot be set where lines are joined; `multiline.maxBytes` limits a record";

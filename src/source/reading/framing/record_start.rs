@@ -28,6 +28,12 @@ enum Start {
 
 impl Value for Start {
     fn parse(text: &str) -> Result<Self, String> {
+        let is_words = text.chars().all(|next| next.is_ascii_lowercase() || ", ".contains(next));
+        if is_words && Languages::parse(text).is_none() {
+            return Err(format!(
+                "`{text}` is not among `java`, `python` and `go`; if it is a regular expression, begin it with `^`"
+            ));
+        }
         Languages::parse(text)
             .map_or_else(|| Regex::parse(text).map(Self::Pattern), |all| Ok(Self::Traces(all)))
     }

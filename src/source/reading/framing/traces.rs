@@ -3,10 +3,17 @@
 /// How many lines an exception's message may have before its frames.
 const MAX_MESSAGE_LINES: u8 = 50;
 const TRACEBACK: &[u8] = b"Traceback (most recent call last):";
-const PYTHON_CHAINS: [&[u8]; 2] = [
+/// The lines that come between tracebacks, or before a stack that has no exception.
+const PYTHON_CHAINS: [&[u8]; 4] = [
+    br#"""""#,
+    b"Stack (most recent call last):",
     b"During handling of the above exception, another exception occurred:",
     b"The above exception was the direct cause of the following exception:",
 ];
+
+/// The further lines of SQLAlchemy's and PostgreSQL's messages.
+const DATABASE_DETAILS: [&str; 5] =
+    ["[SQL: ", "[parameters: ", "(Background on this error", "DETAIL: ", "HINT: "];
 
 /// The part of a trace that a record has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +64,9 @@ impl Languages {
             {
                 *trace = Trace::JavaFrames;
             }
+            if self.java && line.trim_ascii_start().starts_with(b"Suppressed: ") {
+                *trace = Trace::JavaMessage(0);
+            }
             return true;
         }
         let verdict = self.python.then(|| python(*trace, line)).flatten();
@@ -75,6 +85,7 @@ fn java(trace: Trace, line: &[u8]) -> Verdict {
         _ if matches!(line, [b'A'..=b'Z', _, _, b' ', _, b'0'..=b'9', b',', b' ', ..]) => {
             Some((false, Trace::JavaHeading))
         }
+        Trace::JavaMessage(_) if line.iter().all(|byte| b"{}[],".contains(byte)) => Some((true, trace)),
         _ if is_log_line(line) => None,
         _ if line.starts_with(b"Caused by: ") || line.starts_with(b"Wrapped by: ") => Some((true, message)),
         _ if line.starts_with(b"Exception in thread \"") => Some((false, message)),
@@ -115,6 +126,9 @@ fn python(trace: Trace, line: &[u8]) -> Verdict {
             Some((line == TRACEBACK && trace != Trace::PythonMessage, Trace::PythonFrames))
         }
         _ if PYTHON_CHAINS.contains(&line) => Some((true, Trace::None)),
+        Trace::PythonMessage if DATABASE_DETAILS.iter().any(|start| line.starts_with(start.as_bytes())) => {
+            Some((true, trace))
+        }
         Trace::PythonFrames if exception_name(line).is_some() => Some((true, Trace::PythonMessage)),
         _ => None,
     }

@@ -12,7 +12,7 @@ use crate::source::reading::{HEAD_BYTES, Position, read_up_to};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::rotation::unpacked_name;
-use crate::source::unpack::{Compression, is_compressed};
+use crate::unpack::{Compression, is_compressed};
 
 /// How long a log's newer files wait for an archive that may come before them, and for one that is unlikely to.
 pub(super) const LONG_HOLD: Duration = Duration::from_secs(30);

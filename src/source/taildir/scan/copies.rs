@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::contents::LONG_HOLD;
 use super::evidence::{Comparison, Fit};
+use super::namesakes::Namesakes;
 use super::{Candidate, DirScan};
 use crate::source::reading::{Position, Stamp};
 use crate::source::taildir::archives::Summary;
@@ -117,13 +118,13 @@ impl DirScan<'_> {
     fn to_compare(&self) -> BTreeMap<PathBuf, (Candidate, Option<Key>, Vec<Key>)> {
         let files = &self.state.files;
         let (mut by_second, mut by_name) =
-            (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Vec<Key>>::new());
+            (HashMap::<u64, Vec<Key>>::new(), HashMap::<&OsStr, Namesakes>::new());
         let second = |time: Stamp| time.0 / 1_000_000_000;
         let (mut by_series, mut comparisons) = (HashMap::<PathBuf, Vec<Key>>::new(), BTreeMap::new());
         for key in files.missing() {
             let file = &files[key];
             by_second.entry(second(file.bookmark.modified)).or_default().push(key);
-            by_name.entry(file.bookmark.path.file_name().unwrap_or_default()).or_default().push(key);
+            by_name.entry(file.bookmark.path.file_name().unwrap_or_default()).or_default().add(key, file);
             if let Some(name) = unnumbered_name(&file.log) {
                 by_series.entry(name).or_default().push(key);
             }
@@ -145,7 +146,8 @@ impl DirScan<'_> {
                 let twins = by_second.get(&second(candidate.modified())).into_iter().flatten();
                 let (len, is_packed) = (candidate.metadata.len, unpacked_name(path).is_some());
                 keys.extend(twins.filter(|key| is_packed || files[**key].len == len));
-                keys.extend(path.file_name().and_then(|name| by_name.get(name)).into_iter().flatten());
+                let namesakes = path.file_name().and_then(|name| by_name.get(name));
+                keys.extend(namesakes.into_iter().flat_map(|all| all.like(candidate, self.fs)));
             }
             // A generation that was met without its log counts as a log itself.
             let series = unpacked_name(path).and_then(|name| by_series.get(&unnumbered_name(&name)?));

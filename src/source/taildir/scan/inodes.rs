@@ -11,7 +11,7 @@ use crate::fs::File;
 use crate::source::taildir::files::{Key, open_as};
 use crate::source::taildir::rotation::{Style, is_temporary};
 use crate::source::taildir::tracked::Role;
-use crate::source::unpack::is_compressed;
+use crate::unpack::is_compressed;
 
 impl DirScan<'_> {
     /// Finds files that were renamed, and at the start all files.

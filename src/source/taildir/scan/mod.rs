@@ -9,6 +9,7 @@ mod copies;
 mod evidence;
 mod folders;
 mod inodes;
+mod namesakes;
 mod new_files;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -25,7 +26,7 @@ use super::state::TailState;
 use super::tracked::Role;
 use crate::fs::{File, FileKind, FileSystem, Metadata, if_found};
 use crate::source::reading::{HEAD_BYTES, Stamp, read_up_to};
-use crate::source::unpack::is_compressed;
+use crate::unpack::is_compressed;
 
 /// How often a scan looks at names that keep changing before it goes on with what it has.
 const MOST_LOOKS: usize = 5;

@@ -11,7 +11,7 @@ use crate::fs::{File, if_found};
 use crate::source::reading::{Bookmark, Stamp};
 use crate::source::taildir::archives::Summary;
 use crate::source::taildir::files::{Files, Key};
-use crate::source::taildir::rotation::{Age, Style, is_temporary, plain_path, suffix_time, unpacked_name};
+use crate::source::taildir::rotation::{Age, Style, is_temporary, kubelet_time, plain_path, unpacked_name};
 use crate::source::taildir::state::Baseline;
 use crate::source::taildir::tracked::{Role, TrackedFile};
 
@@ -352,12 +352,12 @@ fn order_by_names(files: &Files, keys: &mut [Key]) {
     keys.iter()
         .enumerate()
         .for_each(|(place, key)| _ = logs.entry(&files[*key].log).or_default().insert(*key, place));
-    for (log, places) in logs {
-        let mut generations = Vec::<(Vec<u8>, Key)>::new();
+    for places in logs.into_values() {
+        let mut generations = Vec::<(String, Key)>::new();
         for key in places.keys().copied() {
             // One that is missing may be in an archive that is still to be unpacked, and stays behind its elder.
             let elders = || generations.last().map(|(time, _)| time.clone()).unwrap_or_default();
-            let time = files.place(key).map_or_else(|| Some(elders()), |place| suffix_time(place, log));
+            let time = files.place(key).map_or_else(|| Some(elders()), kubelet_time);
             generations.extend(time.map(|time| (time, key)));
         }
         if generations.iter().any(|(time, key)| !time.is_empty() && files[*key].is_packed) {
