@@ -160,3 +160,22 @@ impl Drop for Spilled {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Context;
+
+    #[test]
+    fn the_file_shows_nothing_of_a_request() {
+        let limits = LimitSettings::read(&Context::from_pairs([("max-connections", "1")])).unwrap();
+        let (overflow, mut spilled, secret) = (Overflow::default(), Spilled::default(), [b'x'; 50_000]);
+        (0..2).for_each(|_| overflow.append(&limits, &mut spilled, &secret).unwrap());
+        let mut stored = vec![0; 100_000];
+        spilled.file.as_ref().unwrap().file.read_exact_at(&mut stored, 0).unwrap();
+        assert!(
+            memchr::memmem::find(&stored, &secret[..8]).is_none() && stored[..8] != stored[50_000..][..8]
+        );
+        assert_eq!(spilled.read_with(b"x").unwrap(), [b'x'; 100_001]);
+    }
+}

@@ -125,6 +125,8 @@ fn what_cannot_run_is_an_error_at_its_line() {
         ("sinks.k1.useSSL = true", "guards data"),
         ("sinks.k1.headers.Authorization = Bearer x", "guards data"),
         ("sinks.k1.apiToken = x", "guards data"),
+        ("sources.r1.bearertoken = x", "guards data"),
+        ("sources.r1.interceptors.i1.type = redact", "would take no secret out"),
         (&format!("sinkgroups.g1.sinks = k1 k2{group}"), "`failover` or `load_balance`"),
         (&format!("sinkgroups.g1.sinks = k3{group}"), "`k3` is not listed"),
     ] {

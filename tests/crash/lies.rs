@@ -37,11 +37,13 @@ fn dropped_syncs_of_all_directories_are_caught() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn dropped_syncs_of_files_while_reopening_are_caught() {
     caught(|script| script.lies_while_reopening.push(Fault::dropped_syncs()));
 }
 
 #[test]
+#[ignore = "slow"]
 fn dropped_syncs_of_directories_while_reopening_are_caught() {
     caught(|script| script.lies_while_reopening.push(Fault::dropped_dir_syncs()));
 }

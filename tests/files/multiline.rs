@@ -188,6 +188,17 @@ fn held_lines_that_are_overwritten_are_counted() {
     assert_eq!((rig.read_for_a_minute(), rig.lost_bytes()), ("the next\n".into(), 7));
 }
 
+/// A channel that is ahead of another skips a batch only if the same one comes again after a restart.
+#[test]
+fn a_record_that_only_time_has_ended_is_put_by_itself() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("a"), "one\ntwo\nthree\n").unwrap();
+    let settings = [("spoolDir", dir.path().to_str().unwrap()), ("quietPeriod", "0"), UNINDENTED];
+    let mut spooldir = PolledSource::start("spooldir", &settings[..]).unwrap();
+    spooldir.poll_until(|it| it.bodies().len() == 3).unwrap();
+    assert_eq!(Vec::from_iter(spooldir.batch_sizes().into_iter().filter(|size| *size > 0)), [2, 1]);
+}
+
 #[test]
 fn spooldir_gives_the_last_record_of_a_finished_file_at_once() {
     let text = "one\n at 1\ntwo\n at 1";

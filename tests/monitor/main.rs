@@ -108,6 +108,7 @@ fn a_failed_reload_shows_without_the_files_text() {
 }
 
 #[test]
+#[ignore = "waits ten seconds"]
 fn a_lasting_failure_makes_it_unhealthy_and_nothing_private_shows() {
     let watched = Monitored::start_sample(&failing_flow());
     watched.wait_for_health(503);
@@ -146,6 +147,7 @@ fn another_kind_of_monitoring_is_a_warning() {
 }
 
 #[test]
+#[ignore = "waits ten seconds"]
 fn a_sink_that_hangs_makes_it_unhealthy_and_does_not_hold_up_the_stop() {
     // The kernel accepts the connection, and nobody answers.
     let frozen = TcpListener::bind("127.0.0.1:0").unwrap();

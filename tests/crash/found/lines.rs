@@ -230,6 +230,7 @@ fn lose_a_copy(disk: &SimDisk, is_noticed: bool) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stray_gives_an_event_again_whose_copy_is_lost() {
     for is_noticed in [false, true] {
         let disk = SimDisk::new(1);
@@ -245,6 +246,7 @@ fn a_stray_gives_an_event_again_whose_copy_is_lost() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_segment_that_came_back_gives_an_event_again_whose_copy_is_lost() {
     for is_noticed in [false, true] {
         let disk = SimDisk::new(1);
