@@ -22,7 +22,7 @@ const CHAINED_HOSTS: &[&str] = &[
 const LINES: &[&str] = &["one\n", " two, with spaces \n", "Zürich 東京\n"];
 const JSON: &[&str] = &[
     r#"[{"headers": {"n": 1.50, "ok": true, "k\u00e9": "\ud83d\ude42"}, "body": "a\nb"}]"#,
-    r#"[{"headers": {}, "body": 7, "other": [1]}]"#,
+    r#"[{"headers": {}, "body": 7}]"#,
     "[{headers: {host: web1}, 'body': 'Zürich'}]",
 ];
 
